@@ -1,0 +1,7 @@
+name: fpconform-lint
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - clang-tools=22
+  - clangxx=22

@@ -1,0 +1,156 @@
+#include "backends/cpu/codec.h"
+
+#include <cmath>
+#include <cstring>
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/codec.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#include "backends/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace fpconform::cpu::HWY_NAMESPACE {
+
+constexpr uint32_t kSignBit = 0x80000000;
+constexpr uint32_t kInfinityBits = 0x7F800000;
+constexpr uint32_t kNanBits = 0x7FC00000;
+
+HWY_INLINE Words word(uint32_t value) { return hn::Set(kWords, value); }
+// All operands here are below 2^31, and signed comparisons are the cheap ones.
+HWY_INLINE hn::Mask<WordTag> above(Words left, Words right) {
+  return hn::RebindMask(kWords, hn::Gt(hn::BitCast(kIntegers, left), hn::BitCast(kIntegers, right)));
+}
+
+HWY_INLINE Words decode_vector(const Codec& codec, float subnormal_unit, Words code) {
+  if (codec.mantissa_bits == 0) {
+    // Byte 0 is an f32 subnormal, so shifting it into the exponent field would give zero.
+    const Words power = hn::IfThenElse(hn::Eq(code, word(0)), word(0x00400000), hn::ShiftLeft<23>(code));
+    return hn::IfThenElse(hn::Eq(code, word(codec.nan)), word(kNanBits), power);
+  }
+  const Words widened = hn::ShiftLeftSame(code, 23 - codec.mantissa_bits);
+  if (codec.bias == 127) return widened;
+
+  const Words magnitude = hn::AndNot(word(codec.sign), code);
+  const Words normal = hn::Add(hn::ShiftLeftSame(magnitude, 23 - codec.mantissa_bits),
+                               word(static_cast<uint32_t>(127 - codec.bias) << 23));
+  const Floats subnormal = hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, magnitude)), hn::Set(kFloats, subnormal_unit));
+  Words bits = hn::IfThenElse(above(word(1U << codec.mantissa_bits), magnitude), hn::BitCast(kWords, subnormal), normal);
+  bits = hn::IfThenElse(hn::Or(above(magnitude, word(codec.max)), hn::Eq(code, word(codec.nan))), word(kNanBits), bits);
+  bits = hn::IfThenElse(hn::Eq(magnitude, word(codec.infinity)), word(kInfinityBits), bits);
+  return hn::Or(bits, hn::IfThenZeroElse(hn::Eq(magnitude, code), word(kSignBit)));
+}
+
+HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits) {
+  const Codec& codec = encoder.codec;
+  const Words magnitude = hn::AndNot(word(kSignBit), bits);
+  const auto negative = hn::Ne(hn::And(bits, word(codec.sign == 0 ? 0 : kSignBit)), word(0));
+
+  // 1. Find a number and a shift such that number >> shift is the code, truncated.
+  Words number;
+  Words shift = word(static_cast<uint32_t>(23 - codec.mantissa_bits));
+  if (codec.mantissa_bits == 0) {
+    // Stretch the subnormals from 2^-127 to 2^-126 into a binade of their own.
+    const Words stretched = hn::ShiftLeft<1>(hn::Sub(hn::Max(magnitude, word(0x00400000)), word(0x00400000)));
+    number = hn::Min(magnitude, stretched);
+  } else {
+    const Words field = hn::Max(hn::ShiftRight<23>(magnitude), word(1));
+    const Words first_normal = word(static_cast<uint32_t>(128 - codec.bias));
+    const Words kept = hn::Min(field, first_normal);
+    number = hn::Sub(magnitude, hn::ShiftLeft<23>(hn::Sub(kept, word(1))));
+    shift = hn::Min(hn::Add(shift, hn::Sub(first_normal, kept)), word(26));
+  }
+
+  // 2. Add what makes the truncation round. The carry moves into the exponent by itself.
+  const Words dropped = hn::Sub(word(1) << shift, word(1));
+  const Words below_half = hn::ShiftRight<1>(dropped);
+  auto inward = hn::FirstN(kWords, 0);
+  Words nudge;
+  if (encoder.round == Round::nearest_even && codec.mantissa_bits != 0) {
+    nudge = hn::Add(below_half, hn::And(number >> shift, word(1)));
+  } else if (encoder.round == Round::nearest_even || encoder.round == Round::nearest_away) {
+    nudge = hn::Add(below_half, word(1));
+  } else {
+    if (encoder.round == Round::toward_zero) inward = hn::Not(inward);
+    if (encoder.round == Round::up) inward = negative;
+    if (encoder.round == Round::down) inward = hn::Not(negative);
+    nudge = hn::IfThenZeroElse(inward, dropped);
+  }
+  Words code = hn::Add(number, nudge) >> shift;
+
+  // 3. Overflow, infinity and NaN. A format without NaN gives its largest value for one.
+  const uint32_t nonfinite = codec.infinity != kNone ? codec.infinity : codec.nan;
+  const Words overflowed = word(encoder.saturate || nonfinite == kNone ? codec.max : nonfinite);
+  code = hn::IfThenElse(above(code, word(codec.max)), hn::IfThenElse(inward, word(codec.max), overflowed), code);
+  code = hn::IfThenElse(hn::Eq(magnitude, word(kInfinityBits)), overflowed, code);
+  // Where the sign bit alone is NaN, zero has no sign.
+  const auto keeps_sign = codec.nan == codec.sign ? hn::And(negative, hn::Ne(code, word(0))) : negative;
+  code = hn::Or(code, hn::IfThenElseZero(keeps_sign, word(codec.sign)));
+  return hn::IfThenElse(above(magnitude, word(kInfinityBits)), word(codec.nan == kNone ? codec.max : codec.nan), code);
+}
+
+template <class Narrow>
+void decode_all(const Codec codec, const Narrow* codes, float* values, int64_t count) {
+  const float unit = std::ldexp(1.0F, 1 - codec.bias - codec.mantissa_bits);
+  map_vectors(codes, values, count, [&](const Narrow* from, float* to) HWY_ATTR {
+    const Words code = hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<Narrow, WordTag>(), from));
+    hn::StoreU(hn::BitCast(kFloats, decode_vector(codec, unit, code)), kFloats, to);
+  });
+}
+
+template <class Narrow>
+void encode_all(const Encoder encoder, const float* values, Narrow* codes, int64_t count) {
+  const hn::Rebind<Narrow, WordTag> narrow;
+  map_vectors(values, codes, count, [&](const float* from, Narrow* to) HWY_ATTR {
+    const Words code = encode_vector(encoder, hn::BitCast(kWords, hn::LoadU(kFloats, from)));
+    hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(kIntegers, code)), narrow, to);
+  });
+}
+
+void decode_narrow(const Codec& codec, const void* codes, float* values, int64_t count) {
+  if (codec.bytes == 1) {
+    decode_all(codec, static_cast<const uint8_t*>(codes), values, count);
+  } else {
+    decode_all(codec, static_cast<const uint16_t*>(codes), values, count);
+  }
+}
+
+void encode_narrow(const Encoder& encoder, const float* values, void* codes, int64_t count) {
+  if (encoder.codec.bytes == 1) {
+    encode_all(encoder, values, static_cast<uint8_t*>(codes), count);
+  } else {
+    encode_all(encoder, values, static_cast<uint16_t*>(codes), count);
+  }
+}
+
+}  // namespace fpconform::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fpconform::cpu {
+
+HWY_EXPORT(decode_narrow);
+HWY_EXPORT(encode_narrow);
+
+void decode(const Codec& codec, const void* codes, float* values, int64_t count) {
+  if (codec.bytes == 4) {
+    std::memcpy(values, codes, static_cast<size_t>(count) * sizeof(float));
+  } else {
+    HWY_DYNAMIC_DISPATCH(decode_narrow)(codec, codes, values, count);
+  }
+}
+
+void encode(const Encoder& encoder, const float* values, void* codes, int64_t count) {
+  if (encoder.codec.bytes != 4) {
+    HWY_DYNAMIC_DISPATCH(encode_narrow)(encoder, values, codes, count);
+    return;
+  }
+  if (encoder.saturate) throw backend::Unsupported("no kernel saturates to f32");
+  std::memcpy(codes, values, static_cast<size_t>(count) * sizeof(float));
+}
+
+}  // namespace fpconform::cpu
+#endif

@@ -1,0 +1,44 @@
+#pragma once
+
+// Vector conversion between f32 and every other format. Like the rest of this backend, it shares no table and
+// no arithmetic with the references.
+
+#include <cstdint>
+#include <string_view>
+
+#include "backends/support/call.h"
+
+namespace fpconform::cpu {
+
+inline constexpr uint32_t kNone = 0xFFFFFFFF;
+
+struct Codec {
+  std::string_view name;
+  int bytes;
+  int mantissa_bits;
+  int bias;
+  uint32_t sign;  // the bit; 0 if there is none
+  uint32_t max;
+  uint32_t infinity;  // kNone if there is none, likewise below
+  uint32_t nan;
+};
+
+enum class Round : uint8_t { nearest_even, nearest_away, toward_zero, up, down };
+
+struct Encoder {
+  Codec codec;
+  Round round = Round::nearest_even;
+  bool saturate = false;
+};
+
+// Throws Unsupported for a format that this backend does not know.
+const Codec& codec_of(std::string_view format);
+// For the tensor `out`.
+Encoder encoder_of(const backend::Call& call);
+
+void decode(const Codec& codec, const void* codes, float* values, int64_t count);
+void encode(const Encoder& encoder, const float* values, void* codes, int64_t count);
+
+float load_value(const backend::TensorView& tensor, int64_t row = 0, int64_t column = 0);
+
+}  // namespace fpconform::cpu

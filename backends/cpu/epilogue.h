@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "backends/cpu/codec.h"
+#include "backends/support/call.h"
+
+namespace fpconform::cpu {
+
+// What follows a matmul's sums: out = round(scale_out * (alpha * sum + c + bias)).
+class Epilogue {
+ public:
+  explicit Epilogue(const backend::Call& call);
+
+  // Rows count on through the batch. `sums` is used up.
+  void finish_row(int64_t row, float* sums) const;
+
+ private:
+  backend::TensorView out_;
+  Encoder encoder_;
+  float alpha_;
+  float scale_out_;
+  std::optional<backend::TensorView> c_;
+  std::optional<backend::TensorView> bias_;
+};
+
+}  // namespace fpconform::cpu

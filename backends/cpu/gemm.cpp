@@ -1,0 +1,76 @@
+#include "backends/cpu/gemm.h"
+
+#include <algorithm>
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#include "backends/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace fpconform::cpu::HWY_NAMESPACE {
+
+// This much of one panel of B stays in the first-level cache while the rows of A pass it.
+constexpr int64_t kDepthBlock = 256;
+
+// Six rows by two vectors: twelve sums, two vectors of B and one of A fit in sixteen registers.
+HWY_INLINE void multiply_tile(const float* a, int64_t a_stride, const float* b, int64_t depth, float* sums,
+                              int64_t sums_stride) {
+  std::array<Floats, kTileRows> left;
+  std::array<Floats, kTileRows> right;
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    left[row] = hn::LoadU(kFloats, sums + (row * sums_stride));
+    right[row] = hn::LoadU(kFloats, sums + (row * sums_stride) + lanes());
+  }
+  for (int64_t k = 0; k < depth; ++k, b += 2 * lanes()) {
+    const Floats b_left = hn::LoadU(kFloats, b);
+    const Floats b_right = hn::LoadU(kFloats, b + lanes());
+    for (int64_t row = 0; row < kTileRows; ++row) {
+      const Floats element = hn::Set(kFloats, a[(row * a_stride) + k]);
+      left[row] = hn::MulAdd(element, b_left, left[row]);
+      right[row] = hn::MulAdd(element, b_right, right[row]);
+    }
+  }
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    hn::StoreU(left[row], kFloats, sums + (row * sums_stride));
+    hn::StoreU(right[row], kFloats, sums + (row * sums_stride) + lanes());
+  }
+}
+
+int64_t tile_width() { return 2 * lanes(); }
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
+void multiply_tiles(const GemmBlock& block) {
+  for (int64_t k = 0; k < block.depth; k += kDepthBlock) {
+    const int64_t depth = std::min(kDepthBlock, block.depth - k);
+    for (int64_t column = 0; column < block.columns; column += tile_width()) {
+      const float* const panel = block.b + (column * block.depth) + (k * tile_width());
+      for (int64_t row = 0; row < block.rows; row += kTileRows) {
+        multiply_tile(block.a + (row * block.depth) + k, block.depth, panel, depth,
+                      block.sums + (row * block.columns) + column, block.columns);
+      }
+    }
+  }
+}
+
+}  // namespace fpconform::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fpconform::cpu {
+
+HWY_EXPORT(tile_width);
+HWY_EXPORT(target_name);
+HWY_EXPORT(multiply_tiles);
+
+int64_t tile_columns() { return HWY_DYNAMIC_DISPATCH(tile_width)(); }
+const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+void multiply_block(const GemmBlock& block) { HWY_DYNAMIC_DISPATCH(multiply_tiles)(block); }
+
+}  // namespace fpconform::cpu
+#endif

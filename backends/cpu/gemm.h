@@ -1,0 +1,28 @@
+#pragma once
+
+// The register-tiled core of the matmul.
+
+#include <cstdint>
+
+namespace fpconform::cpu {
+
+inline constexpr int64_t kTileRows = 6;
+
+// The columns of a tile on the instruction set in use.
+int64_t tile_columns();
+
+// The name of that instruction set.
+const char* instruction_set();
+
+struct GemmBlock {
+  const float* a;  // [rows][depth]
+  const float* b;  // [columns / tile_columns()][depth][tile_columns()]
+  float* sums;     // [rows][columns], which the products are added to
+  int64_t rows;    // whole tiles, as are the columns
+  int64_t columns;
+  int64_t depth;
+};
+
+void multiply_block(const GemmBlock& block);
+
+}  // namespace fpconform::cpu

@@ -1,0 +1,65 @@
+#include <oneapi/dnnl/dnnl_debug.h>
+
+#include "backends/onednn/session.h"
+#include "backends/support/host.h"
+
+namespace fpconform::onednn {
+namespace {
+
+std::string instruction_set() {
+#if defined(__x86_64__) || defined(_M_X64)
+  const std::string name = dnnl_cpu_isa2str(dnnl_get_effective_cpu_isa());
+  constexpr std::string_view kPrefix = "cpu_isa_";
+  return name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : name;
+#else
+  return "default";
+#endif
+}
+
+class Kernels {
+ public:
+  Kernels(std::string route, int32_t device, const backend::Reply& reply) : route_(std::move(route)) {
+    if (!route_.empty() && route_ != "native" && route_ != "widened") {
+      throw backend::Unsupported("no matmul route '" + route_ + "': use onednn, onednn:native or onednn:widened");
+    }
+    backend::open_host(device, instruction_set(), reply);
+    reply.add("version.onednn", library_version());
+    if (route_ != "native") reply.add("documented", "matmul/*");
+#ifdef FPCONFORM_ONEDNN_HAS_FP8
+    for (const char* pair : {"f32-e4m3", "f32-e5m2", "e4m3-f32", "e5m2-f32"}) {
+      reply.add("documented", "convert/" + std::string(pair) + "/rne-nosat/*");
+    }
+#endif
+    reply.add("declare.unrepresentable_nan", "signed-max");
+    reply.add("declare.negative_to_unsigned", "magnitude");
+    reply.add("declare.e8m0_underflow", "smallest");
+  }
+
+  void run(const backend::Call& call, const backend::Reply& reply) { reply.add("implementation", dispatch(call)); }
+
+ private:
+  std::string dispatch(const backend::Call& call) {
+    const std::string_view op = call.op();
+    if (op == "convert") return reorder(session_, call);
+    if (op == "matmul") return matmul(call);
+    if (op == "quantize" || op == "dequantize") throw backend::Unsupported("this backend has no " + std::string(op) + " kernel");
+    return elementwise(session_, call);
+  }
+
+  std::string matmul(const backend::Call& call) {
+    try {
+      if (route_ != "widened") return native_matmul(session_, call);
+    } catch (const backend::Unsupported&) {
+      if (route_ == "native") throw;
+    }
+    return widened_matmul(session_, call);
+  }
+
+  std::string route_;
+  Session session_;
+};
+
+}  // namespace
+}  // namespace fpconform::onednn
+
+const fpconform_backend* fpconform_get_backend() { return &fpconform::backend::kBackendOf<fpconform::onednn::Kernels>; }

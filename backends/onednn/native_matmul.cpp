@@ -1,0 +1,149 @@
+// oneDNN's own FP8 matmul: scales as attributes, the epilogue as post-ops, one batch item at a time.
+
+#include <cstring>
+#include <unordered_map>
+#include <vector>
+
+#include "backends/onednn/session.h"
+
+namespace fpconform::onednn {
+
+#if defined(FPCONFORM_ONEDNN_HAS_FP8) && defined(FPCONFORM_ONEDNN_HAS_SCALE_GROUPS)
+
+namespace {
+
+using backend::TensorView;
+using dnnl::memory;
+
+// oneDNN's weights are [K, N], where the problem's b is [N, K].
+enum class Order : uint8_t { as_given, transposed };
+
+class NativeMatmul {
+ public:
+  NativeMatmul(Session& session, const backend::Call& call, int64_t item) : session_(session), call_(call), item_(item) {}
+
+  std::string run() {
+    arguments_[DNNL_ARG_SRC] = matrix(call_.tensor("a"), Order::as_given);
+    arguments_[DNNL_ARG_WEIGHTS] = matrix(call_.tensor("b"), Order::transposed);
+    arguments_[DNNL_ARG_DST] = matrix(call_.tensor("out"), Order::as_given);
+    require_native_rounding(call_);
+    add_scales("a", DNNL_ARG_SRC, Order::as_given);
+    add_scales("b", DNNL_ARG_WEIGHTS, Order::transposed);
+    add_epilogue();
+
+    const auto described = [&](int argument) {
+      return arguments_.contains(argument) ? arguments_[argument].get_desc() : memory::desc();
+    };
+    const auto description = create("matmul", [&] {
+      return dnnl::matmul::primitive_desc(session_.engine, described(DNNL_ARG_SRC), described(DNNL_ARG_WEIGHTS),
+                                          described(DNNL_ARG_BIAS), described(DNNL_ARG_DST), attributes_);
+    });
+    dnnl::matmul(description).execute(session_.stream, arguments_);
+    session_.stream.wait();
+    return description.impl_info_str();
+  }
+
+ private:
+  int64_t first_row(const TensorView& tensor) const { return tensor.matrices() > 1 ? item_ * tensor.matrix_rows() : 0; }
+
+  memory matrix(const TensorView& tensor, Order order) const {
+    if (tensor.format() == "e2m1") throw backend::Unsupported("this backend packs FP4 only for reorders");
+    const fpconform_tensor& raw = tensor.raw();
+    memory::dims shape{tensor.matrix_rows(), tensor.columns()};
+    memory::dims strides{raw.rank > 1 ? raw.strides[raw.rank - 2] : tensor.columns(), 1};
+    if (order == Order::transposed) {
+      std::swap(shape[0], shape[1]);
+      std::swap(strides[0], strides[1]);
+    }
+    return {{shape, data_type_of(tensor.format()), strides}, session_.engine, tensor.at(first_row(tensor))};
+  }
+
+  // oneDNN takes scales dense, in the order of their operand's dimensions.
+  void add_scales(const std::string& operand, int argument, Order order) {
+    const std::optional<TensorView> scales = call_.find("scale_" + operand);
+    if (!scales) return;
+    const int64_t rows = scales->matrix_rows();
+    const int64_t groups = scales->columns();
+    const int64_t width = scales->element_bytes();
+    const DataType type = data_type_of(scales->format());
+    const memory dense({{rows * groups}, type, memory::format_tag::a}, session_.engine);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t group = 0; group < groups; ++group) {
+        const int64_t at = order == Order::as_given ? (row * groups) + group : (group * rows) + row;
+        std::memcpy(static_cast<std::byte*>(dense.get_data_handle()) + (at * width),
+                    scales->at(first_row(*scales) + row, group), static_cast<size_t>(width));
+      }
+    }
+    arguments_[DNNL_ARG_ATTR_SCALES | argument] = dense;
+
+    constexpr int kBothDimensions = 0b11;
+    constexpr int kColumnsOnly = 0b10;
+    const backend::BlockShape block = call_.block("block_" + operand);
+    if (rows * groups == 1) {
+      attributes_.set_scales(argument, 0, {}, type);
+    } else if (order == Order::as_given) {
+      attributes_.set_scales(argument, kBothDimensions, {block.rows, block.columns}, type);
+    } else if (groups == 1 && block.rows == 1) {
+      attributes_.set_scales(argument, kColumnsOnly, {}, type);
+    } else {
+      attributes_.set_scales(argument, kBothDimensions, {block.columns, block.rows}, type);
+    }
+  }
+
+  void add_epilogue() {
+    dnnl::post_ops steps;
+    const auto multiply = [&](const char* name) {
+      const std::optional<TensorView> factor = call_.find(name);
+      if (factor) steps.append_eltwise(dnnl::algorithm::eltwise_linear, *static_cast<const float*>(factor->raw().data), 0);
+    };
+    const auto add = [&](const TensorView& tensor) {
+      const memory addend = matrix(tensor, Order::as_given);
+      arguments_[DNNL_ARG_ATTR_MULTIPLE_POST_OP(steps.len()) | DNNL_ARG_SRC_1] = addend;
+      steps.append_binary(dnnl::algorithm::binary_add, addend.get_desc());
+    };
+    multiply("alpha");
+    if (const std::optional<TensorView> bias = call_.find("bias")) {
+      // oneDNN adds its own bias before any post-op, so alpha would multiply it.
+      if (call_.find("alpha")) {
+        add(*bias);
+      } else {
+        arguments_[DNNL_ARG_BIAS] = matrix(*bias, Order::as_given);
+      }
+    }
+    if (const std::optional<TensorView> c = call_.find("c")) add(*c);
+    multiply("scale_out");
+    attributes_.set_post_ops(steps);
+  }
+
+  Session& session_;
+  const backend::Call& call_;
+  int64_t item_;
+  dnnl::primitive_attr attributes_;
+  std::unordered_map<int, memory> arguments_;
+};
+
+}  // namespace
+
+std::string native_matmul(Session& session, const backend::Call& call) {
+  std::string implementation;
+  for (int64_t item = 0; item < call.tensor("out").matrices(); ++item) {
+    try {
+      implementation = NativeMatmul(session, call, item).run();
+    } catch (const dnnl::error& error) {
+      // This is oneDNN's answer to scale groups that do not divide the shape.
+      if (error.status != dnnl_invalid_arguments) throw;
+      throw backend::Unsupported("oneDNN cannot create this matmul here: dnnl_invalid_arguments");
+    }
+  }
+  return implementation;
+}
+
+#else
+
+std::string native_matmul(Session& /*session*/, const backend::Call& /*call*/) {
+  throw backend::Unsupported("oneDNN " + library_version() + " has no FP8 matmul with scale groups");
+}
+
+#endif
+
+}  // namespace fpconform::onednn

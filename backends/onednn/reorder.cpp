@@ -1,0 +1,58 @@
+#include <vector>
+
+#include "backends/onednn/session.h"
+
+namespace fpconform::onednn {
+namespace {
+
+// oneDNN packs FP4 two to a byte, the first in the low half. The whole allocation is packed and unpacked, so
+// an output that is left unwritten, or a write beside it, still shows.
+class Buffer {
+ public:
+  explicit Buffer(const backend::TensorView& tensor) : tensor_(tensor.raw()) {
+    if (tensor.format() != "e2m1") return;
+    packed_.resize(tensor_.allocation_bytes / 2);
+    for (size_t i = 0; i < packed_.size(); ++i) packed_[i] = codes()[2 * i] | (codes()[(2 * i) + 1] << 4);
+  }
+
+  void* data() {
+    return packed_.empty() ? tensor_.data : packed_.data() + ((static_cast<std::byte*>(tensor_.data) - codes()) / 2);
+  }
+
+  void unpack() const {
+    for (size_t i = 0; i < packed_.size(); ++i) {
+      codes()[2 * i] = packed_[i] & std::byte{0x0F};
+      codes()[(2 * i) + 1] = packed_[i] >> 4;
+    }
+  }
+
+ private:
+  std::byte* codes() const { return static_cast<std::byte*>(tensor_.allocation); }
+
+  const fpconform_tensor& tensor_;
+  std::vector<std::byte> packed_;
+};
+
+}  // namespace
+
+std::string reorder(Session& session, const backend::Call& call) {
+  const backend::TensorView x = call.tensor("x");
+  const backend::TensorView out = call.tensor("out");
+  const dnnl::memory::desc from = describe(x);
+  const dnnl::memory::desc to = describe(out);
+  require_native_rounding(call);
+  const auto description =
+      create("reorder", [&] { return dnnl::reorder::primitive_desc(session.engine, from, session.engine, to); });
+
+  Buffer source(x);
+  Buffer destination(out);
+  dnnl::memory source_memory(from, session.engine, source.data());
+  dnnl::memory destination_memory(to, session.engine, destination.data());
+  dnnl::reorder(description).execute(session.stream, source_memory, destination_memory);
+  session.stream.wait();
+  source.unpack();
+  destination.unpack();
+  return description.impl_info_str();
+}
+
+}  // namespace fpconform::onednn

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cases/random.h"
+#include "framework/problem.h"
+#include "framework/result.h"
+
+namespace fpconform {
+
+// The kinds of bug that low-precision kernels are known to have.
+enum class Fault : uint8_t {
+  rounding, overflow, special_codes, e8m0, scale_choice, scale_use, layout, tails, memory, precision, race,
+};
+template <>
+inline constexpr auto kNames<Fault> =
+    std::array{"rounding", "overflow", "special-codes", "e8m0",      "scale-choice", "scale-use",
+               "layout",   "tails",    "memory",        "precision", "race"};
+
+// What a generator is for.
+struct Aim {
+  std::string_view name;  // its part of the case id
+  Tier tier;
+  Fault fault;
+  std::string_view hunts;
+};
+
+struct Case {
+  std::string id;
+  Aim aim;
+  std::function<Problem(Random& random, int part)> build;
+  int parts = 1;     // problems that are judged together as this case
+  int launches = 2;  // of each part; two are needed to see unwritten outputs
+
+  Problem problem(uint64_t seed, int part) const {
+    Random random(seed, id, part);
+    return build(random, part);
+  }
+};
+
+// What cases are fitted to. A case that depends on it says so in its id.
+struct Fit {
+  int accumulator_bits = kF32.fraction_bits;
+};
+
+// Each operation has one of these.
+using AddCases = void(std::string_view op, const Fit& fit, std::vector<Case>& cases);
+AddCases add_convert_cases;
+AddCases add_quantize_cases;
+AddCases add_dequantize_cases;
+AddCases add_matmul_cases;
+AddCases add_elementwise_cases;
+
+}  // namespace fpconform

@@ -1,0 +1,94 @@
+#include <fmt/format.h>
+
+#include "cases/case.h"
+#include "cases/values.h"
+
+namespace fpconform {
+namespace {
+
+struct Scheme {
+  std::string_view name;
+  Block block;
+  const Format* scale;
+  bool has_tensor_scale = false;
+};
+
+constexpr std::array<Scheme, 4> kF32Schemes{{
+    {"tensor", {kWhole, kWhole}, &kF32},
+    {"row", {1, kWhole}, &kF32},
+    {"1x128", {1, 128}, &kF32},
+    {"128x128", {128, 128}, &kF32},
+}};
+constexpr Scheme kMx{"mx32", {1, 32}, &kE8m0};
+constexpr Scheme kNvfp4{"nvfp4", {1, 16}, &kUe4m3, true};
+
+enum class Data : uint8_t { every_code, random };
+
+struct Generator {
+  Aim aim;
+  Data data;
+  std::array<int64_t, 2> shape;
+  Padding padding;
+};
+
+constexpr std::array<Generator, 4> kGenerators{{
+    {{"every-code", Tier::smoke, Fault::special_codes, "an element code or a scale byte that is misread"},
+     Data::every_code, {256, 256}},
+    {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, Data::random, {1, 1}},
+    {{"ragged", Tier::smoke, Fault::layout, "the scale of another block"}, Data::random, {131, 161}},
+    {{"padded-strides", Tier::standard, Fault::memory, "a strided view taken for dense, or padding that is read"},
+     Data::random, {20, 160}, {.row = 16}},
+}};
+
+Problem build(const Format& element, const Format& out, const Scheme& scheme, const Generator& generator,
+              Random& random) {
+  const Shape shape(generator.shape.begin(), generator.shape.end());
+  const Block block = resolved(scheme.block, shape);
+  const bool every_code = generator.data == Data::every_code;
+  Problem problem{.op = "dequantize", .attributes = {{"block", block.text()}}};
+
+  // Each row holds every element code, and each column of 8-bit scales every scale code.
+  Tensor& x = problem.add_input("x", element, shape);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    x.set_code(i, every_code ? static_cast<Code>(i % element.code_count()) : random_finite_code(element, random));
+  }
+  Tensor& scale = problem.add_input("scale", *scheme.scale, block.grid(shape));
+  const int64_t groups = scale.spec().columns();
+  for (int64_t i = 0; i < scale.size(); ++i) {
+    if (every_code && scheme.scale->bits() <= 8) {
+      scale.set_code(i, static_cast<Code>(((i / groups) + (37 * (i % groups))) % scheme.scale->code_count()));
+    } else {
+      store(scale, i, random_magnitude(random, -6, 0));
+    }
+  }
+  if (scheme.has_tensor_scale) store(problem.add_input("tensor_scale", kF32, {1}), 0, random_magnitude(random, -6, -2));
+  problem.add_out({&out}, shape);
+  if (generator.padding.row != 0) problem.pad_all(generator.padding);
+  return problem;
+}
+
+void add_setup(const Format& element, const Scheme& scheme, std::vector<Case>& cases) {
+  for (const Format* out : {&kF32, &kBf16, &kF16}) {
+    for (const Generator& generator : kGenerators) {
+      Aim aim = generator.aim;
+      if (generator.data == Data::every_code && scheme.scale == &kE8m0) aim.fault = Fault::e8m0;
+      cases.push_back({fmt::format("dequantize/{}-{}/{}/{}/{}x{}", element.name, out->name, scheme.name, aim.name,
+                                   generator.shape[0], generator.shape[1]),
+                       aim, [&element, out, &scheme, &generator](Random& random, int) {
+                         return build(element, *out, scheme, generator, random);
+                       }});
+    }
+  }
+}
+
+}  // namespace
+
+void add_dequantize_cases(std::string_view /*op*/, const Fit& /*fit*/, std::vector<Case>& cases) {
+  for (const Format* element : kFp8Formats) {
+    for (const Scheme& scheme : kF32Schemes) add_setup(*element, scheme, cases);
+  }
+  for (const Format* element : kMxElementFormats) add_setup(*element, kMx, cases);
+  add_setup(kE2m1, kNvfp4, cases);
+}
+
+}  // namespace fpconform

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "cases/random.h"
+#include "cases/values.h"
+#include "framework/problem.h"
+
+namespace fpconform {
+
+struct Scaling {
+  std::string_view name;
+  const Format* format;  // null if there are no scales
+  Block a;
+  Block b;
+  bool two_level = false;  // alpha carries the product of two per-tensor scales
+
+  bool varies_along_k() const { return format != nullptr && a.columns != kWhole; }
+};
+
+struct MatmulSetup {
+  const Format* a;
+  const Format* b;
+  const Format* out;
+  const Scaling* scaling;
+
+  bool has_fp8_operands() const { return a->bits() == 8 && b->bits() == 8; }
+  bool has_wide_output() const { return out->exponent_bits == kF32.exponent_bits; }
+};
+
+struct Dimensions {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  int64_t batch = 0;  // 0 for tensors without a batch dimension
+};
+
+// One operand and its scales. Rows count on through the batch.
+class DraftOperand {
+ public:
+  DraftOperand(Problem& problem, const std::string& name, const Format& format, Shape shape, const Format* scale_format,
+               Block block);
+
+  const Format& format() const { return data_.format(); }
+  int64_t rows() const { return data_.size() / depth(); }
+  int64_t depth() const { return data_.spec().columns(); }
+  double at(int64_t row, int64_t k) const { return data_.value((row * depth()) + k); }
+  void set(int64_t row, int64_t k, double value) { store(data_, (row * depth()) + k, value); }
+  void set_code(int64_t row, int64_t k, Code code) { data_.set_code((row * depth()) + k, code); }
+
+  // Null without scales, which then read as 1.
+  Tensor* scales() const { return scales_; }
+  const Block& block() const { return block_; }
+  int64_t groups() const { return ceil_div(depth(), block_.columns); }
+  int64_t scale_index(int64_t row, int64_t k) const { return block_.scale_index(data_.spec(), row, k); }
+  double scale_at(int64_t row, int64_t k) const { return scales_ == nullptr ? 1 : scales_->value(scale_index(row, k)); }
+  void set_scale(int64_t row, int64_t k, double value) { store(*scales_, scale_index(row, k), value); }
+
+ private:
+  Tensor& data_;
+  Block block_;
+  Tensor* scales_ = nullptr;
+};
+
+// A matmul problem while a generator fills it. It starts with zero elements and scales of 1.
+class MatmulDraft {
+ public:
+  MatmulDraft(const MatmulSetup& setup, const Dimensions& dimensions);
+  MatmulDraft(const MatmulDraft&) = delete;
+  MatmulDraft& operator=(const MatmulDraft&) = delete;
+  ~MatmulDraft() = default;
+
+  const MatmulSetup& setup() const { return setup_; }
+  Problem& problem() { return problem_; }
+  DraftOperand& a() { return a_; }
+  DraftOperand& b() { return b_; }
+
+  // alpha and scale_out are 1 until they are set.
+  double scalar(std::string_view name) const;
+  void set_scalar(const std::string& name, double value);
+  // A power of two that puts the outputs of an FP8 result in its upper binades; 1 for wider results.
+  double fitting_scale_out() const;
+
+  // Gives an FP8 result its scale_out if it has none yet.
+  Problem finish();
+
+ private:
+  MatmulSetup setup_;
+  Problem problem_;
+  DraftOperand a_;
+  DraftOperand b_;
+};
+
+}  // namespace fpconform

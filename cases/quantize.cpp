@@ -1,0 +1,252 @@
+#include <fmt/format.h>
+
+#include <cmath>
+#include <span>
+
+#include "cases/case.h"
+#include "cases/values.h"
+
+namespace fpconform {
+namespace {
+
+enum class TensorScale : uint8_t { none, chosen, given };
+
+struct Scheme {
+  std::string_view name;
+  Block block;
+  ScaleRule rule;
+  const Format* scale;
+  std::array<int64_t, 2> shape;  // of the cases that have no shape of their own
+  TensorScale tensor_scale = TensorScale::none;
+};
+
+constexpr std::array<Scheme, 5> kF32Schemes{{
+    {"tensor", {kWhole, kWhole}, ScaleRule::amax, &kF32, {16, 32}},
+    {"tensor-given", {kWhole, kWhole}, ScaleRule::given, &kF32, {16, 32}},
+    {"row", {1, kWhole}, ScaleRule::amax, &kF32, {64, 128}},
+    {"1x128", {1, 128}, ScaleRule::amax, &kF32, {32, 256}},
+    {"128x128", {128, 128}, ScaleRule::amax, &kF32, {256, 256}},
+}};
+constexpr std::array<Scheme, 4> kMxSchemes{{
+    {"mx32-floor", {1, 32}, ScaleRule::floor, &kE8m0, {32, 256}},
+    {"mx32-ceil", {1, 32}, ScaleRule::ceil, &kE8m0, {32, 256}},
+    {"mx32-rceil", {1, 32}, ScaleRule::rceil, &kE8m0, {32, 256}},
+    {"mx32-even", {1, 32}, ScaleRule::even, &kE8m0, {32, 256}},
+}};
+constexpr std::array<Scheme, 2> kNvfp4Schemes{{
+    {"nvfp4", {1, 16}, ScaleRule::amax, &kUe4m3, {32, 128}, TensorScale::chosen},
+    {"nvfp4-given", {1, 16}, ScaleRule::amax, &kUe4m3, {32, 128}, TensorScale::given},
+}};
+
+struct Setup {
+  const Format& source;
+  const Format& element;
+  const Scheme& scheme;
+};
+
+// Fills one block. Blocks are numbered on through the parts of a case.
+using Recipe = void(const Setup& setup, int64_t serial, Random& random, std::span<double> values);
+
+// Values of every size below `largest`, which lies at a random place.
+void fill_below(double largest, Random& random, std::span<double> values) {
+  for (double& value : values) {
+    const double share = random_magnitude(random, -8, -2);
+    value = random.either_sign(largest * share);
+  }
+  const auto place = static_cast<size_t>(random.below(static_cast<int64_t>(values.size())));
+  values[place] = random.either_sign(largest);
+}
+
+void ordinary(const Setup& /*setup*/, int64_t /*serial*/, Random& random, std::span<double> values) {
+  const double deviation = random_magnitude(random, -5, 3);
+  for (double& value : values) value = deviation * random.normal();
+}
+
+constexpr int64_t kMaximumKinds = 8;
+constexpr int64_t kBinades = 254;
+
+// Both sides of each point at which a scale rule steps, in every binade.
+void maxima(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+  // A second level of scale spans few binades. An f32 scale must stay normal: tiny-blocks goes below that.
+  const bool two_level = setup.scheme.tensor_scale != TensorScale::none;
+  const int least = std::max(setup.source.min_exponent(), setup.scheme.scale == &kF32 ? -100 : kF32.min_exponent());
+  const int binades = two_level ? 20 : setup.source.max_exponent() - least + 1;
+  // A stride that shares no factor with the count spreads a short run of blocks over the whole range.
+  const double power = power_of_two((two_level ? -10 : least) + static_cast<int>(serial / kMaximumKinds * 101 % binades));
+
+  const double top = power * max_value(setup.element) / power_of_two(setup.element.max_exponent());
+  const double tie = power * (2 - power_of_two(-setup.element.fraction_bits - 1));
+  const std::array<std::pair<double, int>, kMaximumKinds> kinds{
+      {{power, 0}, {power, 1}, {top, -1}, {top, 0}, {top, 1}, {tie, -1}, {tie, 0}, {power * (2 - 0x1p-30), -1}}};
+  const auto [boundary, steps] = kinds[static_cast<size_t>(serial % kMaximumKinds)];
+  fill_below(neighbour(boundary, setup.source, steps), random, values);
+}
+
+void maximum_position(const Setup& /*setup*/, int64_t serial, Random& random, std::span<double> values) {
+  const auto size = static_cast<int64_t>(values.size());
+  for (double& value : values) value = random.normal();
+  // Short blocks get every position in turn; long ones their two ends and then any.
+  const int64_t position = size <= 128 || serial < 2 ? (serial + size - 1) % size : random.below(size);
+  const double outlier = random_magnitude(random, 4, 6);
+  values[static_cast<size_t>(position)] = random.either_sign(outlier);
+}
+
+// The largest magnitude makes the scale a power of two, so the other elements stay ties when they are scaled.
+void ties(const Setup& setup, int64_t /*serial*/, Random& random, std::span<double> values) {
+  const double scale = power_of_two(random.between(-4, 0));
+  for (double& value : values) {
+    const double tie = scale * midpoint_above(setup.element, random.below(setup.element.max_code()));
+    const double near_tie = neighbour(tie, setup.source, random.between(-1, 1));
+    value = random.either_sign(near_tie);
+  }
+  values[0] = scale * max_value(setup.element);
+}
+
+void zero_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+  ordinary(setup, serial, random, values);
+  // A small tensor makes a stand-in scale of 1 overflow when a second level normalizes it.
+  for (double& value : values) value *= serial % 3 == 0 ? 0 : 0x1p-12;
+  if (serial % 6 == 1) std::fill(values.begin() + 1, values.end(), 0);
+}
+
+// Around where the scale, its reciprocal or the input itself leaves the normal range.
+void tiny_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+  const int least = setup.source.min_exponent();
+  if (serial % 4 == 3 && setup.scheme.tensor_scale == TensorScale::none) {
+    ordinary(setup, serial, random, values);
+    return;
+  }
+  const int lowest = serial % 4 == 0 ? least - setup.source.fraction_bits : least;
+  fill_below(random_magnitude(random, lowest, least + setup.element.max_exponent() + 3), random, values);
+}
+
+void nonfinite_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+  ordinary(setup, serial, random, values);
+  // One scale for the whole tensor passes a NaN on to every block, so most parts have none.
+  const int64_t blocks_per_part = setup.scheme.shape[0] * setup.scheme.shape[1] / static_cast<int64_t>(values.size());
+  if (setup.scheme.tensor_scale == TensorScale::chosen && serial >= blocks_per_part) return;
+  if (serial % 3 != 0) return;
+  const auto place = static_cast<size_t>(random.below(static_cast<int64_t>(values.size())));
+  values[place] = std::array{kNan, kInfinity, kNan, -kInfinity}[static_cast<size_t>(serial / 3 % 4)];
+}
+
+struct Generator {
+  Aim aim;
+  Recipe* recipe;
+  int64_t blocks;  // wanted, over all parts
+  bool tests_scale_choice = false;
+  std::array<int64_t, 2> shape{};
+  Padding padding;
+};
+
+constexpr std::array<Generator, 11> kGenerators{{
+    {{"random", Tier::smoke, Fault::scale_use, "a scale that is dropped or inverted"}, ordinary, 4},
+    {{"maxima", Tier::standard, Fault::scale_choice, "a scale rule that steps at the wrong place"},
+     maxima, kMaximumKinds * kBinades, true},
+    {{"maximum-position", Tier::standard, Fault::scale_choice, "a reduction that misses a lane or a sign"},
+     maximum_position, 128, true},
+    {{"ties", Tier::smoke, Fault::rounding, "elements that are rounded twice, or ties broken the wrong way"}, ties, 8},
+    {{"zero-blocks", Tier::smoke, Fault::scale_choice, "a zero scale, and then 0/0"}, zero_blocks, 6, true},
+    {{"tiny-blocks", Tier::standard, Fault::scale_choice, "a scale that underflows, or its reciprocal that overflows"},
+     tiny_blocks, 256, true},
+    {{"nonfinite-blocks", Tier::standard, Fault::special_codes, "a NaN that is lost or spoils another block"},
+     nonfinite_blocks, 1024},
+    {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {1, 1}},
+    {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {3, 96}},
+    {{"ragged", Tier::smoke, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {131, 161}},
+    {{"padded-strides", Tier::standard, Fault::memory, "a strided view taken for dense, or padding that is read"},
+     ordinary, 1, false, {20, 160}, {.row = 16}},
+}};
+
+// Bounds on a case whose blocks are large, or one to a problem.
+constexpr int64_t kMostElements = 1 << 17;
+constexpr int64_t kMostParts = 24;
+
+void fill_blocks(Tensor& x, const Block& block, const Setup& setup, Recipe* recipe, int64_t serial, Random& random) {
+  const int64_t rows = x.spec().rows();
+  const int64_t columns = x.spec().columns();
+  std::vector<double> values;
+  for (int64_t top = 0; top < rows; top += block.rows) {
+    for (int64_t left = 0; left < columns; left += block.columns) {
+      const int64_t width = std::min(block.columns, columns - left);
+      values.assign(static_cast<size_t>(std::min(block.rows, rows - top) * width), 0);
+      recipe(setup, serial++, random, values);
+      for (int64_t i = 0; i < std::ssize(values); ++i) {
+        store(x, ((top + (i / width)) * columns) + left + (i % width), values[static_cast<size_t>(i)]);
+      }
+    }
+  }
+}
+
+// What a calibration might give: at times too small, so that elements must saturate.
+double calibrated_scale(const Tensor& x, double top, int part) {
+  double largest = 0x1p-100;
+  for (int64_t i = 0; i < x.size(); ++i) {
+    if (std::isfinite(x.value(i))) largest = std::max(largest, std::fabs(x.value(i)));
+  }
+  return largest / top * (part % 2 == 0 ? 1 : 0.25);
+}
+
+Problem build(const Setup& setup, const Generator& generator, const Shape& shape, Random& random, int part) {
+  const Scheme& scheme = setup.scheme;
+  const Block block = resolved(scheme.block, shape);
+  const Shape grid = block.grid(shape);
+  Problem problem{.op = "quantize",
+                  .attributes = {{"block", block.text()}, {"scale_rule", std::string(name_of(scheme.rule))}}};
+  Tensor& x = problem.add_input("x", setup.source, shape);
+  fill_blocks(x, block, setup, generator.recipe, part * grid[0] * grid[1], random);
+  problem.add_out({&setup.element, Rounding::nearest_even, Overflow::saturate}, shape);
+
+  const double top = max_value(setup.element);
+  if (scheme.rule == ScaleRule::given) {
+    store(problem.add_input("scale", *scheme.scale, grid), 0, calibrated_scale(x, top, part));
+  } else {
+    problem.add_output("scale", *scheme.scale, grid);
+  }
+  if (scheme.tensor_scale != TensorScale::none) {
+    const double two_level_top = top * max_value(*scheme.scale);
+    if (generator.recipe == ties) store(x, 0, two_level_top);
+    if (scheme.tensor_scale == TensorScale::chosen) {
+      problem.add_output("tensor_scale", kF32, {1});
+    } else {
+      store(problem.add_input("tensor_scale", kF32, {1}), 0, calibrated_scale(x, two_level_top, part));
+    }
+  }
+  if (generator.padding.row != 0) problem.pad_all(generator.padding);
+  return problem;
+}
+
+void add_setup(const Setup& setup, std::vector<Case>& cases) {
+  const Scheme& scheme = setup.scheme;
+  for (const Generator& generator : kGenerators) {
+    if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
+    const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
+    const Shape shape{rows, columns};
+    const Shape grid = resolved(scheme.block, shape).grid(shape);
+    const int64_t parts = std::min({ceil_div(generator.blocks, grid[0] * grid[1]), kMostParts,
+                                    ceil_div(kMostElements, rows * columns)});
+    Aim aim = generator.aim;
+    if (&setup.source == &kF16) aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 ? Tier::standard : Tier::full;
+    cases.push_back(
+        {fmt::format("quantize/{}-{}/{}/{}/{}", setup.source.name, setup.element.name, scheme.name, aim.name,
+                     shape_text(shape)),
+         aim, [setup, &generator, shape](Random& random, int part) { return build(setup, generator, shape, random, part); },
+         static_cast<int>(parts)});
+  }
+}
+
+}  // namespace
+
+void add_quantize_cases(std::string_view /*op*/, const Fit& /*fit*/, std::vector<Case>& cases) {
+  for (const Format* source : {&kF32, &kBf16, &kF16}) {
+    for (const Format* element : kFp8Formats) {
+      for (const Scheme& scheme : kF32Schemes) add_setup({*source, *element, scheme}, cases);
+    }
+    for (const Format* element : kMxElementFormats) {
+      for (const Scheme& scheme : kMxSchemes) add_setup({*source, *element, scheme}, cases);
+    }
+    for (const Scheme& scheme : kNvfp4Schemes) add_setup({*source, kE2m1, scheme}, cases);
+  }
+}
+
+}  // namespace fpconform

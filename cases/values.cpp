@@ -1,0 +1,48 @@
+#include "cases/values.h"
+
+#include <cmath>
+
+#include "references/rounding.h"
+
+namespace fpconform {
+
+std::string encoding_id(const Encoding& encoding) {
+  constexpr std::array kShortNames{"rne", "rna", "rtz", "rup", "rdn"};
+  return kShortNames[static_cast<size_t>(encoding.rounding)] +
+         std::string(encoding.overflow == Overflow::saturate ? "-sat" : "-nosat");
+}
+
+void store(Tensor& tensor, int64_t index, double value) {
+  const Format& format = tensor.format();
+  if (std::isfinite(value)) {
+    tensor.set_code(index, nearest_code(value, format));
+  } else if (std::isinf(value) && format.has_infinity()) {
+    tensor.set_code(index, (format.max_code() + 1) | (value < 0 ? format.sign_mask() : 0));
+  } else {
+    tensor.set_code(index, format.nan_code());
+  }
+}
+
+double neighbour(double value, const Format& format, int steps) {
+  const int64_t magnitude = nearest_code(std::fabs(value), format);
+  return std::copysign(magnitude_value(format, std::clamp<int64_t>(magnitude + steps, 0, format.max_code())), value);
+}
+
+Code random_finite_code(const Format& format, Random& random) {
+  for (;;) {
+    const auto code = static_cast<Code>(random.below(format.code_count()));
+    if (format.is_finite(code)) return code;
+  }
+}
+
+double random_magnitude(Random& random, int least, int most) {
+  const double significand = 1 + random.uniform();
+  return significand * power_of_two(random.between(least, most));
+}
+
+Block resolved(Block block, const Shape& data) {
+  return {block.rows == kWhole ? data[data.size() - 2] : block.rows,
+          block.columns == kWhole ? data.back() : block.columns};
+}
+
+}  // namespace fpconform

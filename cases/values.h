@@ -1,0 +1,42 @@
+#pragma once
+
+// Small tools that the generators share.
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cases/random.h"
+#include "framework/problem.h"
+
+namespace fpconform {
+
+// Lengths on both sides of the usual vector widths, unroll counts and work-group sizes.
+inline constexpr std::array<int64_t, 18> kOddLengths{1,  2,  3,  5,   7,   9,   15,  17,   31,
+                                                     33, 63, 65, 127, 129, 255, 257, 1025, 4099};
+
+// "rne-sat"
+std::string encoding_id(const Encoding& encoding);
+
+// Stores the nearest finite value, or a NaN or an infinity as such.
+void store(Tensor& tensor, int64_t index, double value);
+
+// The value that lies `steps` codes further from zero than the one nearest to `value`.
+double neighbour(double value, const Format& format, int steps);
+
+// Halfway between a magnitude and the next, even past the largest.
+constexpr double midpoint_above(const Format& format, int64_t magnitude) {
+  return (magnitude_value(format, magnitude) + magnitude_value(format, magnitude + 1)) / 2;
+}
+
+Code random_finite_code(const Format& format, Random& random);
+
+// A full-precision number from 2^least up to 2^(most + 1).
+double random_magnitude(Random& random, int least, int most);
+
+// A block whose extents may be kWhole, for the whole of that dimension.
+inline constexpr int64_t kWhole = 0;
+Block resolved(Block block, const Shape& data);
+
+}  // namespace fpconform

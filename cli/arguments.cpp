@@ -1,0 +1,176 @@
+#include "cli/arguments.h"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <limits>
+#include <optional>
+
+#include "engine/settings_file.h"
+#include "framework/error.h"
+
+namespace fpconform {
+namespace {
+
+std::string shell_quoted(const std::string& word) {
+  constexpr std::string_view kPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return quoted + "'";
+}
+
+// Flags are taken as text and checked by us, so that every message has the same form.
+class Parser {
+ public:
+  explicit Parser(Arguments& arguments) : arguments_(arguments) {
+    app_.set_version_flag("--version", "fpconform " FPCONFORM_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer("Exit: 0 passed, 1 failed, 2 bad input, 3 required target not met, 77 nothing judged, 130 interrupted.");
+
+    CLI::App& devices = command(Command::devices, "devices", "Show backends, targets, versions, and why any is unavailable");
+    add_backend_flags(devices);
+
+    CLI::App& list = command(Command::list, "list", "Print one case id a line");
+    add_selection_flags(list);
+    add_backend_flags(list);
+
+    CLI::App& run = command(Command::run, "run", "Run cases on backends and judge the outputs");
+    add_selection_flags(run);
+    add_backend_flags(run);
+    flag(run, "--seed", "N", seed_, "Seed of the generated inputs (default 1)");
+    flag(run, "--jobs,-j", "N", jobs_, "Cases to run at once, each in its own worker (default 1)");
+    flag(run, "--timeout", "SECONDS", timeout_, "Time that one launch may take (default 60)");
+    repeatable(run, "--require-target", "T", required_, "Exit 3 unless T really ran; also FPCONFORM_REQUIRE_TARGET=T,U");
+    CLI::Option* const waivers = repeatable(run, "--waivers", "FILE", arguments.run.waiver_files, "TOML file of known failures");
+    run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")->excludes(waivers);
+    flag(run, "--json", "FILE", json_, "Write the results as JSON");
+    flag(run, "--junit", "FILE", junit_, "Write the results as JUnit XML");
+    run.add_flag("--in-process", arguments.run.backend.in_process, "Call kernels in this process, for a debugger");
+    run.add_flag("--verbose,-v", arguments.verbose, "List every result, and show every failure in full");
+  }
+
+  void parse(int argc, char** argv) {
+    if (argc > 1 && argv[1][0] != '-') check_command(argv[1]);
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::CallForHelp&) {
+      arguments_.command = Command::print;
+      arguments_.text = app_.help();
+      return;
+    } catch (const CLI::CallForVersion& version) {
+      arguments_.command = Command::print;
+      arguments_.text = std::string(version.what()) + "\n";
+      return;
+    } catch (const CLI::ParseError& error) {
+      const std::vector<CLI::App*> chosen = app_.get_subcommands();
+      throw UsageError(fmt::format("{}; see `fpconform {}--help`", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " "));
+    }
+    if (arguments_.command == Command::print) throw UsageError(fmt::format("no command given: use {}, or --help", join(commands_, ", ")));
+    read_values();
+  }
+
+ private:
+  using Text = std::optional<std::string>;
+
+  CLI::App& command(Command which, const std::string& name, const std::string& description) {
+    commands_.push_back(name);
+    return *app_.add_subcommand(name, description)->callback([this, which] { arguments_.command = which; });
+  }
+
+  void check_command(const std::string& name) const {
+    if (!contains(commands_, name)) throw UsageError(fmt::format("unknown command '{}': use one of {}", name, join(commands_, ", ")));
+  }
+
+  static void flag(CLI::App& app, const std::string& name, const char* kind, Text& text, const std::string& help) {
+    app.add_option_function<std::string>(name, [&text](const std::string& value) { text = value; }, help)->type_name(kind);
+  }
+
+  static CLI::Option* repeatable(CLI::App& app, const std::string& name, const char* kind, std::vector<std::string>& values,
+                                 const std::string& help) {
+    // One value each time, so that a pattern after it stays a pattern.
+    return app.add_option(name, values, help + " (repeatable)")->type_name(kind)->allow_extra_args(false);
+  }
+
+  void add_selection_flags(CLI::App& app) {
+    app.add_option("PATTERN", arguments_.run.patterns, "Case ids, their beginnings, or patterns in which * also crosses /")->type_name("");
+    flag(app, "--tier", "TIER", tier_, "smoke, standard (default) or full");
+    flag(app, "--declare", "FILE", declare_, "TOML file of what the kernel promises");
+    flag(app, "--accumulator", "NAME[:N]", accumulator_, "How sums are added up, promoted to f32 every N terms (default fp32)");
+  }
+
+  void add_backend_flags(CLI::App& app) {
+    repeatable(app, "--backend", "NAME[:ARG]|PATH", arguments_.run.backends, "cpu, onednn, all, or a module of your own");
+    flag(app, "--device", "N", device_, "Which of the backend's devices (default 0)");
+  }
+
+  void repeat_on_rerun(std::string_view name, const Text& value) {
+    if (value) arguments_.rerun_flags += fmt::format(" {} {}", name, shell_quoted(*value));
+  }
+
+  static std::string report_path(std::string_view name, const Text& path) {
+    if (path && path->empty()) throw UsageError(fmt::format("{} is empty: name a file", name));
+    return path.value_or("");
+  }
+
+  void read_values() {
+    RunOptions& run = arguments_.run;
+    if (tier_) run.tier = fpconform::parse<Tier>("tier", *tier_);
+    if (seed_) run.seed = static_cast<uint64_t>(parse_integer("--seed", *seed_, 0, std::numeric_limits<int64_t>::max()));
+    if (jobs_) run.jobs = static_cast<int>(parse_integer("--jobs", *jobs_, 1, 256));
+    if (device_) run.backend.device = static_cast<int>(parse_integer("--device", *device_, 0, 1023));
+    if (timeout_) run.backend.timeout = std::chrono::seconds(parse_integer("--timeout", *timeout_, 1, 1'000'000));
+    if (run.backend.in_process && run.jobs > 1) throw UsageError("--in-process runs one case at a time: drop it or --jobs");
+    if (declare_) run.backend.declared = read_declaration_file(*declare_);
+    if (accumulator_) {
+      parse_accumulator(*accumulator_);
+      run.backend.declared.emplace_back("accumulator", *accumulator_);
+    }
+    run.shipped_waivers = !no_waivers_;
+    arguments_.json = report_path("--json", json_);
+    arguments_.junit = report_path("--junit", junit_);
+    if (json_ && json_ == junit_) throw UsageError("--json and --junit name the same file: give each its own");
+
+    if (std::ranges::any_of(required_, [](const std::string& list) { return split(list, ',').empty(); })) {
+      throw UsageError("--require-target is empty: name a target that `fpconform devices` shows");
+    }
+    // The variable adds to the flag, so that no command line can loosen a CI machine's gate.
+    if (const char* variable = std::getenv("FPCONFORM_REQUIRE_TARGET")) required_.emplace_back(variable);
+    for (const std::string& list : required_) {
+      for (std::string& target : split(list, ',')) {
+        if (!contains(run.required_targets, target)) run.required_targets.push_back(std::move(target));
+      }
+    }
+
+    repeat_on_rerun("--seed", std::to_string(run.seed));
+    repeat_on_rerun("--device", device_);
+    repeat_on_rerun("--timeout", timeout_);
+    repeat_on_rerun("--declare", declare_);
+    repeat_on_rerun("--accumulator", accumulator_);
+    for (const std::string& file : run.waiver_files) repeat_on_rerun("--waivers", file);
+    if (no_waivers_) arguments_.rerun_flags += " --no-waivers";
+  }
+
+  Arguments& arguments_;
+  CLI::App app_{"Judges low-precision kernels against an exact reference.", "fpconform"};
+  std::vector<std::string> commands_;
+  Text tier_, seed_, jobs_, device_, timeout_, declare_, accumulator_, json_, junit_;
+  std::vector<std::string> required_;
+  bool no_waivers_ = false;
+};
+
+}  // namespace
+
+Arguments parse_arguments(int argc, char** argv) {
+  Arguments arguments{.program = argv[0]};
+  Parser(arguments).parse(argc, argv);
+  return arguments;
+}
+
+std::string rerun_command(const Arguments& arguments, const Result& result) {
+  return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), result.id, shell_quoted(result.backend),
+                     arguments.rerun_flags);
+}
+
+}  // namespace fpconform

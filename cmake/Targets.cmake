@@ -1,0 +1,67 @@
+# How this project's targets are made.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A reference that the compiler may reorder or fuse is no reference.
+string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+if("${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}" MATCHES "-ffast-math|-Ofast|-funsafe-math|-ffinite-math")
+  message(FATAL_ERROR "The references need IEEE arithmetic: remove ${CMAKE_MATCH_0} from the compiler flags.")
+endif()
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(FPCONFORM_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(FPCONFORM_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# fpconform_layer(NAME SOURCES ... [USES layers...] [LIBRARIES ...])
+# Makes a folder the library fpconform_NAME. It may include its own headers and those of the layers that it
+# uses: any other include of ours stops the configuration.
+function(fpconform_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;LIBRARIES")
+  fpconform_check_includes(${name} ${arg_USES})
+  add_library(fpconform_${name} STATIC ${arg_SOURCES})
+  list(TRANSFORM arg_USES PREPEND fpconform_)
+  target_include_directories(fpconform_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(fpconform_${name} PUBLIC ${arg_USES} PRIVATE fmt::fmt ${arg_LIBRARIES})
+endfunction()
+
+# fpconform_check_includes(FOLDER...): the folders that the current one may include from.
+function(fpconform_check_includes)
+  list(JOIN ARGN "|" allowed)
+  file(GLOB_RECURSE files *.h *.cpp)
+  foreach(file IN LISTS files)
+    file(STRINGS ${file} includes REGEX "^#include \"")
+    list(FILTER includes EXCLUDE REGEX "\"(fpconform|${allowed})/")
+    if(includes)
+      message(FATAL_ERROR "${file} reaches outside its layer (${allowed}): ${includes}")
+    endif()
+  endforeach()
+endfunction()
+
+# fpconform_module(TARGET FILE_NAME FOLDER SOURCES...): a backend that is loaded at run time.
+function(fpconform_module target file_name folder)
+  add_library(${target} MODULE ${ARGN})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE fpconform_abi)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${file_name} LIBRARY_OUTPUT_DIRECTORY ${folder})
+endfunction()
+
+# fpconform_built_in(NAME WHY_MISSING): tells the program of a backend. WHY_MISSING is "" if it is built.
+function(fpconform_built_in name why_missing)
+  set_property(GLOBAL APPEND PROPERTY FPCONFORM_BACKENDS ${name})
+  set_property(GLOBAL PROPERTY FPCONFORM_WHY_NO_${name} "${why_missing}")
+  if(why_missing)
+    message(STATUS "The ${name} backend is off: ${why_missing}")
+  endif()
+endfunction()

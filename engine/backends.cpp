@@ -1,0 +1,110 @@
+#include "engine/backends.h"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "framework/error.h"
+
+namespace fpconform {
+
+namespace fs = std::filesystem;
+
+Backend::Backend(const std::string& name, const Installation& installation, const BackendOptions& options,
+                 const std::atomic<bool>& cancelled)
+    : installation_(&installation), options_(&options), cancelled_(&cancelled), spec_{.device = options.device} {
+  resolve(name);
+  if (info_.reason.empty()) {
+    first_ = make_executor();
+    const Reply reply = first_->open();
+    outcome_ = reply.outcome;
+    info_.reason = reply.value("reason");
+    // A built-in module that does not load lacks a vendor's library, which is the machine's state and no mistake.
+    if (outcome_ == Outcome::not_loaded && built_in_) outcome_ = Outcome::unavailable;
+    if (outcome_ == Outcome::not_loaded || outcome_ == Outcome::unsupported) {
+      throw UsageError(fmt::format("cannot use the backend {}: {}", info_.name, info_.reason));
+    }
+    info_.available = outcome_ == Outcome::ok;
+    if (info_.available) at_origin("the backend " + info_.name, [&] { read_description(reply); });
+  }
+  for (const auto& [key, value] : options.declared) info_.declaration.set(key, value);
+}
+
+void Backend::resolve(const std::string& name) {
+  const size_t colon = name.find(':');
+  const std::string base = normalized(name.substr(0, colon));
+  const std::vector<Installation::BuiltIn>& built_ins = installation_->built_ins;
+  if (const auto found = std::ranges::find(built_ins, base, &Installation::BuiltIn::name); found != built_ins.end()) {
+    built_in_ = true;
+    info_.name = normalized(name);
+    info_.reason = found->why_missing;
+    if (colon != std::string::npos) spec_.argument = normalized(name.substr(colon + 1));
+    const fs::path stem = fs::path(installation_->module_folder) / base;
+    if (found != built_ins.begin()) spec_.path = stem.string() + installation_->module_suffix;
+    if (const std::string waivers = stem.string() + ".waivers.toml"; fs::exists(waivers)) shipped_waivers_ = waivers;
+    return;
+  }
+
+  // A path may hold colons of its own: it is the longest start of the name that is a file.
+  info_.name = name;
+  for (size_t end = name.size(); end != std::string::npos && end > 0; end = name.rfind(':', end - 1)) {
+    std::error_code unreadable;
+    if (!fs::is_regular_file(name.substr(0, end), unreadable)) continue;
+    spec_.path = fs::absolute(name.substr(0, end)).string();
+    if (end < name.size()) spec_.argument = name.substr(end + 1);
+    return;
+  }
+  std::vector<std::string> known;
+  known.reserve(built_ins.size());
+  for (const Installation::BuiltIn& built_in : built_ins) known.push_back(built_in.name);
+  throw UsageError(fmt::format("'{}' is neither a backend nor a file: use {}, all, or the path of a module", name, join(known, ", ")));
+}
+
+std::unique_ptr<Executor> Backend::make_executor() const {
+  if (options_->in_process) return make_in_process_executor(spec_, installation_->embedded);
+  return make_worker_executor(spec_, {installation_->worker_command, options_->timeout, cancelled_});
+}
+
+std::unique_ptr<Executor> Backend::take_executor() {
+  if (first_) return std::move(first_);
+  std::unique_ptr<Executor> executor = make_executor();
+  return executor->open().outcome == Outcome::ok ? std::move(executor) : nullptr;
+}
+
+// Keys that this version does not know are left alone, so that a newer module still runs.
+void Backend::read_description(const Reply& reply) {
+  constexpr std::string_view kVersion = "version.";
+  constexpr std::string_view kDeclare = "declare.";
+  info_.target = "unnamed";
+  // Only a backend's own word makes a result count as run on hardware.
+  info_.evidence = Evidence::emulated;
+  for (const auto& [key, value] : reply.properties) {
+    if (key == "target") info_.target = value;
+    if (key == "device") info_.device = value;
+    if (key == "evidence") info_.evidence = static_cast<Evidence>(parse_choice(key, value, {"hardware", "emulated"}));
+    if (key == "documented") info_.documented.push_back(value);
+    if (key.starts_with(kVersion)) info_.versions.emplace_back(key.substr(kVersion.size()), value);
+    if (key.starts_with(kDeclare)) info_.declaration.set(key.substr(kDeclare.size()), value);
+  }
+}
+
+std::vector<Backend> open_backends(const std::vector<std::string>& names, const Installation& installation,
+                                   const BackendOptions& options, const std::atomic<bool>& cancelled) {
+  std::vector<Backend> backends;
+  const auto open = [&](const std::string& name) {
+    Backend backend(name, installation, options, cancelled);
+    const auto same = [&](const Backend& other) { return other.info().name == backend.info().name; };
+    if (std::ranges::none_of(backends, same)) backends.push_back(std::move(backend));
+  };
+  if (names.empty()) open(installation.built_ins.front().name);
+  for (const std::string& name : names) {
+    if (normalized(name) != "all") {
+      open(name);
+      continue;
+    }
+    for (const Installation::BuiltIn& built_in : installation.built_ins) open(built_in.name);
+  }
+  return backends;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,77 @@
+#include "engine/gate.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+namespace fpconform {
+namespace {
+
+// A backend's name can be required too, since several backends share the target "cpu".
+bool provides(const BackendInfo& backend, const std::string& target) {
+  const std::string name = normalized(backend.name);
+  return backend.available && (normalized(backend.target) == target || name == target || name.starts_with(target + ":"));
+}
+
+std::string absence(const RunReport& report, const std::string& target) {
+  std::vector<std::string> found;
+  found.reserve(report.backends.size());
+  for (const BackendInfo& backend : report.backends) {
+    found.push_back(backend.available ? fmt::format("{} runs on {}", backend.name, backend.target)
+                                      : fmt::format("{} is unavailable", backend.name));
+  }
+  return fmt::format("{} is absent: {}", target, join(found, ", "));
+}
+
+void check_target(const RunReport& report, const std::string& target, std::vector<std::string>& unmet) {
+  std::map<std::string, const BackendInfo*> providers;
+  for (const BackendInfo& backend : report.backends) {
+    if (provides(backend, target)) providers[backend.name] = &backend;
+  }
+  if (providers.empty()) {
+    unmet.push_back(absence(report, target));
+    return;
+  }
+
+  std::map<std::string, bool> passed_by_operation;
+  std::vector<const Result*> missed;
+  bool any_pass = false;
+  for (const Result& result : report.results) {
+    const auto provider = providers.find(result.backend);
+    if (provider == providers.end()) continue;
+    const bool passed = result.status == Status::pass && result.evidence == Evidence::hardware;
+    const bool documented = matches_any(provider->second->documented, result.id);
+    any_pass = any_pass || passed;
+    if (documented || passed) passed_by_operation[result.operation()] |= passed;
+    if (result.status == Status::skipped || (documented && result.status == Status::unsupported)) missed.push_back(&result);
+  }
+  if (!missed.empty()) {
+    unmet.push_back(fmt::format("{} did not run {} of the cases that it must, such as {}: {}", target, missed.size(),
+                                missed.front()->id, missed.front()->reason));
+  }
+  std::vector<std::string> lacking;
+  for (const auto& [operation, passed] : passed_by_operation) {
+    if (!passed) lacking.push_back(operation);
+  }
+  if (!lacking.empty() || !any_pass) {
+    unmet.push_back(fmt::format("{} has no pass on hardware for {}", target, lacking.empty() ? "any case" : join(lacking, ", ")));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> unmet_requirements(const RunReport& report) {
+  std::vector<std::string> unmet;
+  for (const std::string& target : report.required_targets) check_target(report, target, unmet);
+  return unmet;
+}
+
+ExitCode exit_code_of(const RunReport& report) {
+  if (!report.complete()) return ExitCode::interrupted;
+  if (std::ranges::any_of(report.results, fails_run, &Result::status)) return ExitCode::failed;
+  if (!report.unmet_requirements.empty()) return ExitCode::target_unmet;
+  // A waived case was judged and behaved as expected, so rerunning one alone is not a skip.
+  return report.count(Status::pass) + report.count(Status::waived) > 0 ? ExitCode::passed : ExitCode::nothing_judged;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,140 @@
+#include "engine/run_case.h"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "engine/operations.h"
+#include "framework/staging.h"
+
+namespace fpconform {
+namespace {
+
+// Unwritten elements hold each launch's own filler, and are no difference.
+bool same_outputs(const Outputs& first, const Outputs& later) {
+  for (size_t which = 0; which < first.size(); ++which) {
+    const Tensor& left = first[which].tensor;
+    const Tensor& right = later[which].tensor;
+    if (std::memcmp(left.bytes().data(), right.bytes().data(), left.bytes().size()) == 0) continue;
+    const std::vector<bool>& unwritten = first[which].unwritten;
+    for (int64_t i = 0; i < left.size(); ++i) {
+      if (left.code(i) != right.code(i) && (unwritten.empty() || !unwritten[static_cast<size_t>(i)])) return false;
+    }
+  }
+  return true;
+}
+
+// Adds what a later launch showed and the earlier ones did not, so that no output is counted twice.
+void add_news(Verdict& verdict, Verdict later) {
+  std::erase_if(later.findings, [&](const auto& finding) { return verdict.findings.contains(finding.first); });
+  if (!later.failed()) return;
+  std::erase_if(later.mismatches, [&](const Mismatch& m) { return !later.findings.contains(m.symptoms); });
+  later.strength = {};
+  later.wrong = std::max<int64_t>(later.wrong - verdict.wrong, 0);
+  verdict.add(later);
+}
+
+class CaseRun {
+ public:
+  CaseRun(const Case& test, const BackendInfo& backend, Executor& executor, Result& result)
+      : test_(test), backend_(backend), executor_(executor), result_(result) {}
+
+  // Returns the reply that stopped the part, if one did.
+  std::optional<Reply> run_part(const Problem& problem, int part) {
+    std::vector<Observation> launches;
+    for (int launch = 0; launch < test_.launches; ++launch) {
+      const Observation& seen = launches.emplace_back(observe(executor_, problem, launch % 2 == 0 ? Filler::nan : Filler::large));
+      const std::string implementation = seen.reply.value("implementation");
+      if (!implementation.empty() && !contains(result_.implementations, implementation)) {
+        result_.implementations.push_back(implementation);
+      }
+      if (seen.reply.outcome != Outcome::ok) return seen.reply;
+    }
+    Verdict verdict = judge(problem, launches);
+    for (Mismatch& mismatch : verdict.mismatches) mismatch.part = part;
+    if (test_.parts > 1 && !verdict.where.empty()) verdict.where.push_back(fmt::format("first in part {} of {}", part + 1, test_.parts));
+    result_.verdict.add(verdict);
+    record_checks(problem);
+    return std::nullopt;
+  }
+
+ private:
+  // Launches may differ, as sums by atomic additions do, but each must be right.
+  Verdict judge(const Problem& problem, std::vector<Observation>& launches) const {
+    const auto judge_outputs = find_operation(problem.op).judge;
+    mark_unwritten(launches[0].outputs, launches[1].outputs);
+    Verdict verdict = judge_outputs(problem, launches[0].outputs, backend_.declaration);
+    bool differed = false;
+    for (const Observation& launch : launches) {
+      add_news(verdict, launch.memory);
+      if (same_outputs(launches[0].outputs, launch.outputs)) continue;
+      differed = true;
+      add_news(verdict, judge_outputs(problem, launch.outputs, backend_.declaration));
+    }
+    if (differed && verdict.wrong > 0) {
+      verdict.notes.emplace_back("the outputs differ between launches: a race, or a read of padding or of the old output");
+    }
+    return verdict;
+  }
+
+  void record_checks(const Problem& problem) {
+    if (!result_.checks.empty()) return;
+    result_.checks = {"values", "outputs-written", "guard-zones", "inputs-unchanged", "repeated-launches"};
+    if (problem.outputs.front().padding.row != 0) result_.checks.emplace_back("padding");
+  }
+
+  const Case& test_;
+  const BackendInfo& backend_;
+  Executor& executor_;
+  Result& result_;
+};
+
+Status status_after(const Reply& stop, Result& result) {
+  result.reason = stop.value("reason");
+  const auto died = [&](Symptom symptom, Status status) {
+    ++result.verdict.findings[{symptom}];
+    return status;
+  };
+  switch (stop.outcome) {
+    case Outcome::crash: return died(Symptom::crash, Status::crash);
+    case Outcome::timeout: return died(Symptom::timeout, Status::timeout);
+    // A case with a declined part is never a pass, but what its other parts got wrong stays wrong.
+    case Outcome::unsupported: return result.verdict.failed() ? Status::fail : Status::unsupported;
+    case Outcome::unavailable: return result.verdict.failed() ? Status::fail : Status::skipped;
+    default: return died(Symptom::error, Status::fail);
+  }
+}
+
+}  // namespace
+
+std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend, Executor& executor,
+                               const std::atomic<bool>& cancelled) {
+  const auto start = std::chrono::steady_clock::now();
+  Result result{.id = test.id, .backend = backend.name, .target = backend.target, .hunts = std::string(test.aim.hunts)};
+  CaseRun run(test, backend, executor, result);
+  std::optional<Reply> stop;
+  for (int part = 0; part < test.parts && !stop; ++part) {
+    if (cancelled) return std::nullopt;
+    stop = run.run_part(test.problem(seed, part), part);
+  }
+  if (stop && stop->outcome == Outcome::cancelled) return std::nullopt;
+
+  if (stop) {
+    result.status = status_after(*stop, result);
+  } else if (result.verdict.failed()) {
+    result.status = Status::fail;
+  } else {
+    result.status = result.verdict.strength.is_weak() ? Status::weak : Status::pass;
+  }
+  if (result.status == Status::unsupported || result.status == Status::skipped) {
+    result.verdict = {};
+    result.checks.clear();
+  } else {
+    result.evidence = backend.evidence;
+  }
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return result;
+}
+
+}  // namespace fpconform

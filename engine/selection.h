@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cases/case.h"
+#include "framework/declaration.h"
+
+namespace fpconform {
+
+// Every case of every tier.
+std::vector<Case> all_cases(const Fit& fit);
+
+Fit fit_for(const Declaration& declaration);
+
+// A pattern matches a whole id, or the start of one up to a slash.
+bool selects(std::string_view pattern, std::string_view id);
+
+// A pattern as users type it, in the form that `selects` takes.
+std::string normalized_pattern(std::string_view pattern);
+
+// The cases up to `tier` that the patterns select, or all of them if there is no pattern. A full id selects its
+// case whatever the tier and the fit. Throws UsageError for a pattern that selects nothing.
+std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit);
+
+}  // namespace fpconform

@@ -1,0 +1,21 @@
+name: fpconform
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cxx-compiler
+  - cmake>=3.22
+  - ninja
+  - cli11
+  - fmt
+  - gmock
+  - gtest
+  - libboost-devel
+  - libhwy
+  - nlohmann_json
+  # The shipped waivers cover releases up to this one.
+  - onednn=3.13
+  - openblas
+  - pugixml
+  - rapidcheck
+  - tomlplusplus

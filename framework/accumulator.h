@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "framework/format.h"
+
+namespace fpconform {
+
+// The exact cases need room for a product of small integers and a few neighbours.
+inline constexpr int kLeastAccumulatorBits = 7;
+
+// How a kernel adds up products. docs/bounds.md derives the error bound from these parameters.
+struct Accumulator {
+  std::string name = "fp32";
+  int terms = 1;           // products that one step adds to the running sum
+  int alignment_bits = 0;  // bits kept below a step's largest exponent; 0 if all are, as in an IEEE addition
+  int result_bits = 23;    // fraction bits of a step's result
+  const Format* format = &kF32;  // the running sum's range
+  Rounding rounding = Rounding::nearest_even;
+  int64_t promote_every = 0;  // terms after which the running sum moves to f32; 0 for never
+
+  bool aligns() const { return alignment_bits != 0; }
+  int step_bits() const { return std::min(result_bits, format->fraction_bits); }
+  // The fraction bits that survive every part of a step.
+  int exact_bits() const { return aligns() ? std::min(alignment_bits, step_bits()) : step_bits(); }
+};
+
+// The most accurate come first.
+std::span<const Accumulator> known_accumulators();
+
+// NAME, or NAME:TERMS for a sum that is promoted every TERMS terms.
+Accumulator parse_accumulator(std::string_view text);
+
+}  // namespace fpconform

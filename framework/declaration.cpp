@@ -1,0 +1,108 @@
+#include "framework/declaration.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <type_traits>
+
+#include "framework/error.h"
+
+namespace fpconform {
+namespace {
+
+struct Range {
+  int64_t least;
+  int64_t most;
+};
+
+// The one list of keys, for reading and for writing.
+template <class SomeDeclaration, class Visit>
+void for_each_key(SomeDeclaration& declaration, Visit visit) {
+  auto& accumulator = declaration.accumulator;
+  visit("accumulator.name", accumulator);
+  visit("accumulator.terms", accumulator.terms, Range{1, 1024});
+  visit("accumulator.alignment_bits", accumulator.alignment_bits, Range{0, 52});
+  visit("accumulator.result_bits", accumulator.result_bits, Range{kLeastAccumulatorBits, 23});
+  visit("accumulator.format", accumulator.format);
+  visit("accumulator.rounding", accumulator.rounding);
+  visit("accumulator.promote_every", accumulator.promote_every, Range{0, 1 << 30});
+  visit("intermediate", declaration.intermediate);
+  visit("intermediate_range", declaration.intermediate_range);
+  visit("function_ulps", declaration.function_ulps, Range{1, 1 << 20});
+  visit("scale_floor", declaration.scale_floor);
+  visit("saturated_infinity", declaration.saturated_infinity);
+  visit("unrepresentable_nan", declaration.unrepresentable_nan);
+  visit("negative_to_unsigned", declaration.negative_to_unsigned);
+  visit("e8m0_underflow", declaration.e8m0_underflow);
+  visit("e8m0_ties", declaration.e8m0_ties);
+  visit("min_max_nan", declaration.min_max_nan);
+  visit("min_max_zero", declaration.min_max_zero);
+  visit("activation_limit", declaration.activation_limit);
+  visit("nonfinite_block", declaration.nonfinite_block);
+  visit("zero_block", declaration.zero_block);
+}
+
+void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
+  field = parse_accumulator(text);
+}
+
+void read(std::string_view key, std::string_view text, const Format*& field) {
+  field = std::array{&kF32, &kF16, &kBf16}[parse_choice(key, text, {"f32", "f16", "bf16"})];
+}
+
+void read(std::string_view key, std::string_view text, double& field) {
+  const std::string digits = normalized(text);
+  char* stop = nullptr;
+  field = std::strtod(digits.c_str(), &stop);
+  const bool in_range = field >= 0 && field <= 1;
+  if (digits.empty() || *stop != '\0' || !in_range) {
+    throw UsageError(fmt::format("{} is '{}': use a number from 0 to 1", key, text));
+  }
+}
+
+template <class Integer>
+void read(std::string_view key, std::string_view text, Integer& field, Range range) {
+  field = static_cast<Integer>(parse_integer(key, text, range.least, range.most));
+}
+
+template <class Enum>
+  requires std::is_enum_v<Enum>
+void read(std::string_view key, std::string_view text, Enum& field) {
+  field = parse<Enum>(key, text);
+}
+
+std::string written(const Accumulator& field) { return field.name; }
+std::string written(const Format* field) { return std::string(field->name); }
+
+template <class Value>
+std::string written(Value field) {
+  if constexpr (std::is_enum_v<Value>) {
+    return std::string(name_of(field));
+  } else {
+    return fmt::format("{}", field);
+  }
+}
+
+}  // namespace
+
+void Declaration::set(std::string_view key, std::string_view value) {
+  std::vector<std::string> keys;
+  for_each_key(*this, [&](const char* name, const auto&...) { keys.emplace_back(name); });
+  const std::string& chosen = keys[normalized(key) == "accumulator" ? 0 : parse_choice("key", key, keys)];
+  for_each_key(*this, [&](const char* name, auto& field, auto... range) {
+    if (chosen == name) read(name, value, field, range...);
+  });
+  if (accumulator.exact_bits() < kLeastAccumulatorBits) {
+    throw UsageError(fmt::format("{} is '{}': use 0 for no alignment, or 7 to 52", chosen, value));
+  }
+}
+
+Properties Declaration::entries() const {
+  Properties result;
+  for_each_key(*this, [&](const char* name, const auto& field, auto...) {
+    result.emplace_back(name, written(field));
+  });
+  return result;
+}
+
+}  // namespace fpconform

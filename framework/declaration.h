@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "framework/accumulator.h"
+
+namespace fpconform {
+
+// Ordered pairs of key and value.
+using Properties = std::vector<std::pair<std::string, std::string>>;
+
+// Each of these is a point that the specifications leave open. `any` accepts every way of settling it.
+enum class SaturatedInfinity : uint8_t { any, max, nonfinite };
+enum class UnrepresentableNan : uint8_t { any, max, signed_max, zero };
+enum class NegativeToUnsigned : uint8_t { any, magnitude, smallest, nan };
+enum class E8m0Underflow : uint8_t { any, smallest, nan };
+enum class E8m0Ties : uint8_t { any, up, even_code };
+enum class MinMaxNan : uint8_t { any, propagate, ignore };
+enum class MinMaxZero : uint8_t { any, ordered };
+enum class ActivationLimit : uint8_t { any, zero, nan };
+enum class NonfiniteBlock : uint8_t { any, nan_scale };
+enum class ZeroBlock : uint8_t { any, by_rule };
+enum class IntermediateRange : uint8_t { limited, unlimited };
+
+template <>
+inline constexpr auto kNames<SaturatedInfinity> = std::array{"any", "max", "nonfinite"};
+template <>
+inline constexpr auto kNames<UnrepresentableNan> = std::array{"any", "max", "signed-max", "zero"};
+template <>
+inline constexpr auto kNames<NegativeToUnsigned> = std::array{"any", "magnitude", "smallest", "nan"};
+template <>
+inline constexpr auto kNames<E8m0Underflow> = std::array{"any", "smallest", "nan"};
+template <>
+inline constexpr auto kNames<E8m0Ties> = std::array{"any", "up", "even-code"};
+template <>
+inline constexpr auto kNames<MinMaxNan> = std::array{"any", "propagate", "ignore"};
+template <>
+inline constexpr auto kNames<MinMaxZero> = std::array{"any", "ordered"};
+template <>
+inline constexpr auto kNames<ActivationLimit> = std::array{"any", "zero", "nan"};
+template <>
+inline constexpr auto kNames<NonfiniteBlock> = std::array{"any", "nan-scale"};
+template <>
+inline constexpr auto kNames<ZeroBlock> = std::array{"any", "by-rule"};
+template <>
+inline constexpr auto kNames<IntermediateRange> = std::array{"limited", "unlimited"};
+
+// True if the declaration names `option`, or leaves the point open.
+template <class Choice>
+constexpr bool allows(Choice declared, Choice option) {
+  return declared == Choice::any || declared == option;
+}
+
+// What a kernel promises. docs/declarations.md describes each key.
+struct Declaration {
+  Accumulator accumulator;
+  const Format* intermediate = &kF32;
+  IntermediateRange intermediate_range = IntermediateRange::limited;
+  int function_ulps = 16;
+  double scale_floor = 0;
+  SaturatedInfinity saturated_infinity = SaturatedInfinity::any;
+  UnrepresentableNan unrepresentable_nan = UnrepresentableNan::any;
+  NegativeToUnsigned negative_to_unsigned = NegativeToUnsigned::any;
+  E8m0Underflow e8m0_underflow = E8m0Underflow::any;
+  E8m0Ties e8m0_ties = E8m0Ties::any;
+  MinMaxNan min_max_nan = MinMaxNan::any;
+  MinMaxZero min_max_zero = MinMaxZero::any;
+  ActivationLimit activation_limit = ActivationLimit::any;
+  NonfiniteBlock nonfinite_block = NonfiniteBlock::any;
+  ZeroBlock zero_block = ZeroBlock::any;
+
+  // Throws UsageError for an unknown key or value. Naming an accumulator resets all of its parameters.
+  void set(std::string_view key, std::string_view value);
+
+  // Every key with its value. Setting them in this order reproduces the declaration.
+  Properties entries() const;
+};
+
+}  // namespace fpconform

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <string_view>
+
+#include "framework/text.h"
+
+namespace fpconform {
+
+// The bits of one value, in the low end of the word.
+using Code = uint32_t;
+
+enum class Specials : uint8_t {
+  ieee,                  // the top exponent holds the infinities and NaNs
+  nan_at_all_ones,       // the largest magnitude is NaN, and there is no infinity
+  nan_at_negative_zero,  // FNUZ: one zero, one NaN, no infinity
+  none,
+};
+
+struct Format {
+  std::string_view name;
+  int sign_bits;
+  int exponent_bits;
+  int fraction_bits;
+  int bias;
+  Specials specials;
+  bool has_zero = true;  // without it, exponent field 0 is an ordinary binade
+
+  constexpr int bits() const { return sign_bits + exponent_bits + fraction_bits; }
+  constexpr int bytes() const { return (bits() + 7) / 8; }
+  constexpr int64_t code_count() const { return int64_t{1} << bits(); }
+  constexpr Code magnitude_mask() const { return (Code{1} << (exponent_bits + fraction_bits)) - 1; }
+  constexpr Code sign_mask() const { return sign_bits == 0 ? 0 : magnitude_mask() + 1; }
+
+  constexpr bool has_nan() const { return specials != Specials::none; }
+  constexpr bool has_infinity() const { return specials == Specials::ieee; }
+  constexpr bool has_negative_zero() const {
+    return sign_bits != 0 && specials != Specials::nan_at_negative_zero;
+  }
+
+  // The largest finite value. Where there is an infinity, it is the next code.
+  constexpr Code max_code() const {
+    if (has_infinity()) return magnitude_mask() - (Code{1} << fraction_bits);
+    return magnitude_mask() - (specials == Specials::nan_at_all_ones ? 1 : 0);
+  }
+  constexpr Code nan_code() const {
+    return specials == Specials::nan_at_negative_zero ? sign_mask() : magnitude_mask();
+  }
+  constexpr bool is_nan(Code code) const {
+    if (specials == Specials::nan_at_negative_zero) return code == sign_mask();
+    return (code & magnitude_mask()) > max_code() + (has_infinity() ? 1 : 0);
+  }
+  constexpr bool is_finite(Code code) const { return !is_nan(code) && (code & magnitude_mask()) <= max_code(); }
+  // False for a byte with bits set above a format that is narrower.
+  constexpr bool is_valid(Code code) const { return code < code_count(); }
+
+  // Exponents of the smallest normal value and of the largest finite one.
+  constexpr int min_exponent() const { return (has_zero ? 1 : 0) - bias; }
+  constexpr int max_exponent() const { return static_cast<int>(max_code() >> fraction_bits) - bias; }
+};
+
+inline constexpr Format kF32{"f32", 1, 8, 23, 127, Specials::ieee};
+inline constexpr Format kF16{"f16", 1, 5, 10, 15, Specials::ieee};
+inline constexpr Format kBf16{"bf16", 1, 8, 7, 127, Specials::ieee};
+inline constexpr Format kE4m3{"e4m3", 1, 4, 3, 7, Specials::nan_at_all_ones};
+inline constexpr Format kE5m2{"e5m2", 1, 5, 2, 15, Specials::ieee};
+inline constexpr Format kE4m3Fnuz{"e4m3fnuz", 1, 4, 3, 8, Specials::nan_at_negative_zero};
+inline constexpr Format kE5m2Fnuz{"e5m2fnuz", 1, 5, 2, 16, Specials::nan_at_negative_zero};
+inline constexpr Format kE2m3{"e2m3", 1, 2, 3, 1, Specials::none};
+inline constexpr Format kE3m2{"e3m2", 1, 3, 2, 3, Specials::none};
+inline constexpr Format kE2m1{"e2m1", 1, 2, 1, 1, Specials::none};
+inline constexpr Format kE8m0{"e8m0", 0, 8, 0, 127, Specials::nan_at_all_ones, false};
+inline constexpr Format kUe4m3{"ue4m3", 0, 4, 3, 7, Specials::nan_at_all_ones};
+
+inline constexpr std::array kFormats{&kF32,      &kF16,  &kBf16, &kE4m3, &kE5m2, &kE4m3Fnuz,
+                                     &kE5m2Fnuz, &kE2m3, &kE3m2, &kE2m1, &kE8m0, &kUe4m3};
+inline constexpr std::array kFp8Formats{&kE4m3, &kE5m2, &kE4m3Fnuz, &kE5m2Fnuz};
+inline constexpr std::array kMxElementFormats{&kE4m3, &kE5m2, &kE2m3, &kE3m2, &kE2m1};
+
+const Format& parse_format(std::string_view name);
+
+enum class Rounding : uint8_t { nearest_even, nearest_away, toward_zero, up, down };
+template <>
+inline constexpr auto kNames<Rounding> = std::array{"nearest-even", "nearest-away", "toward-zero", "up", "down"};
+inline constexpr std::array kRoundings{Rounding::nearest_even, Rounding::nearest_away, Rounding::toward_zero,
+                                       Rounding::up, Rounding::down};
+
+constexpr bool is_nearest(Rounding rounding) {
+  return rounding == Rounding::nearest_even || rounding == Rounding::nearest_away;
+}
+
+enum class Overflow : uint8_t { saturate, nonfinite };
+template <>
+inline constexpr auto kNames<Overflow> = std::array{"saturate", "nonfinite"};
+
+// How a real number becomes a code.
+struct Encoding {
+  const Format* format;
+  Rounding rounding = Rounding::nearest_even;
+  Overflow overflow = Overflow::nonfinite;
+};
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+// For exponents in float64's normal range.
+constexpr double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
+}
+
+// The value of an unsigned code as if the format had no special values and no largest exponent.
+constexpr double magnitude_value(const Format& format, int64_t magnitude) {
+  const int64_t implicit_bit = int64_t{1} << format.fraction_bits;
+  const int field = static_cast<int>(magnitude >> format.fraction_bits);
+  const bool subnormal = format.has_zero && field == 0;
+  const int64_t significand = (magnitude & (implicit_bit - 1)) + (subnormal ? 0 : implicit_bit);
+  const int exponent = subnormal ? format.min_exponent() : field - format.bias;
+  return static_cast<double>(significand) * power_of_two(exponent - format.fraction_bits);
+}
+
+constexpr double max_value(const Format& format) { return magnitude_value(format, format.max_code()); }
+
+// Exact: every value of every format is a float64.
+constexpr double decode(const Format& format, Code code) {
+  if (format.is_nan(code)) return kNan;
+  const Code magnitude = code & format.magnitude_mask();
+  const double value = magnitude > format.max_code() ? kInfinity : magnitude_value(format, magnitude);
+  return (code & format.sign_mask()) != 0 ? -value : value;
+}
+
+// A code's place on the number line. Neighbouring values have neighbouring ranks, +0 has rank 0 and -0,
+// where it exists, rank -1.
+constexpr int64_t rank_of(const Format& format, bool negative, int64_t magnitude) {
+  return negative ? -magnitude - (format.has_negative_zero() ? 1 : 0) : magnitude;
+}
+
+constexpr int64_t rank_of(const Format& format, Code code) {
+  return rank_of(format, (code & format.sign_mask()) != 0, code & format.magnitude_mask());
+}
+
+constexpr int64_t magnitude_at(const Format& format, int64_t rank) {
+  return rank >= 0 ? rank : -rank - (format.has_negative_zero() ? 1 : 0);
+}
+
+constexpr Code code_at(const Format& format, int64_t rank) {
+  return static_cast<Code>(magnitude_at(format, rank)) | (rank < 0 ? format.sign_mask() : 0);
+}
+
+}  // namespace fpconform

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "framework/declaration.h"
+#include "framework/verdict.h"
+
+namespace fpconform {
+
+enum class Tier : uint8_t { smoke, standard, full };
+template <>
+inline constexpr auto kNames<Tier> = std::array{"smoke", "standard", "full"};
+
+enum class Status : uint8_t { pass, fail, crash, timeout, waived, unexpected_pass, unsupported, skipped, weak };
+template <>
+inline constexpr auto kNames<Status> = std::array{"pass",        "fail",    "crash", "timeout", "waived",
+                                                  "unexpected-pass", "unsupported", "skipped", "weak"};
+
+constexpr bool fails_run(Status status) {
+  return status == Status::fail || status == Status::crash || status == Status::timeout ||
+         status == Status::unexpected_pass;
+}
+
+// `none` is for results on which no kernel ran.
+enum class Evidence : uint8_t { hardware, emulated, none };
+template <>
+inline constexpr auto kNames<Evidence> = std::array{"hardware", "emulated", "none"};
+
+enum class ExitCode : uint8_t {
+  passed = 0,
+  failed = 1,
+  usage = 2,
+  target_unmet = 3,
+  internal_error = 70,
+  nothing_judged = 77,
+  interrupted = 130,
+};
+
+// What a backend said about itself when it was opened.
+struct BackendInfo {
+  std::string name;  // as it is given to --backend
+  bool available = false;
+  std::string reason;  // why it is not available
+  std::string target;
+  std::string device;
+  Evidence evidence = Evidence::none;
+  Properties versions;
+  std::vector<std::string> documented;  // patterns of the cases that the target is documented to support
+  Declaration declaration;
+};
+
+struct Result {
+  std::string id;
+  std::string backend;
+  std::string target;
+  Evidence evidence = Evidence::none;
+  Status status = Status::skipped;
+  std::string reason;  // why it was declined or skipped, or how the kernel died
+  std::vector<std::string> implementations;
+  std::vector<std::string> checks;  // those that ran
+  std::vector<std::string> waivers;
+  Verdict verdict;
+  std::string hunts;
+  std::string rerun;
+  double seconds = 0;
+
+  std::string operation() const { return id.substr(0, id.find('/')); }
+};
+
+struct AppliedWaiver {
+  std::string name;
+  std::string backend;
+  std::string reason;
+  std::string origin;  // file and line
+  int64_t cases = 0;
+};
+
+struct RunReport {
+  std::string version;
+  Tier tier = Tier::standard;
+  uint64_t seed = 1;
+  std::vector<std::string> patterns;
+  std::vector<std::string> required_targets;
+  std::vector<BackendInfo> backends;
+  std::vector<Result> results;
+  std::vector<AppliedWaiver> waivers;
+  std::vector<std::string> unmet_requirements;
+  int64_t planned = 0;  // the results that a whole run has
+  double seconds = 0;
+  ExitCode exit_code = ExitCode::nothing_judged;
+
+  bool complete() const { return static_cast<int64_t>(results.size()) == planned; }
+  int64_t count(Status status) const { return std::ranges::count(results, status, &Result::status); }
+};
+
+}  // namespace fpconform

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "framework/format.h"
+
+namespace fpconform {
+
+using Shape = std::vector<int64_t>;
+
+// "16x16x128"
+std::string shape_text(const Shape& shape);
+
+// The coordinates of a row-major index.
+Shape coordinates(const Shape& shape, int64_t index);
+
+constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+
+// Unused elements that the kernel finds after each row and after each matrix of a batch.
+struct Padding {
+  int64_t row = 0;
+  int64_t matrix = 0;
+};
+
+struct TensorSpec {
+  std::string name;
+  const Format* format = &kF32;
+  Shape shape;
+  Padding padding;
+
+  // Any tensor is a batch of matrices; a vector is one row.
+  int64_t size() const;
+  int64_t columns() const { return shape.back(); }
+  int64_t rows() const { return shape.size() < 2 ? 1 : shape[shape.size() - 2]; }
+  int64_t matrices() const { return size() / (rows() * columns()); }
+};
+
+// Dense, row-major codes. Padding exists only in the copy that is staged for a kernel.
+class Tensor {
+ public:
+  // All codes start as 0.
+  explicit Tensor(TensorSpec spec);
+
+  const TensorSpec& spec() const { return spec_; }
+  const Format& format() const { return *spec_.format; }
+  int64_t size() const { return size_; }
+  void set_padding(Padding padding) { spec_.padding = padding; }
+
+  std::span<std::byte> bytes() { return bytes_; }
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+  Code code(int64_t index) const {
+    if (width_ == 1) return load<uint8_t>(index);
+    return width_ == 2 ? load<uint16_t>(index) : load<uint32_t>(index);
+  }
+  double value(int64_t index) const { return decode(format(), code(index)); }
+
+  void set_code(int64_t index, Code code) {
+    if (width_ == 1) {
+      store(index, static_cast<uint8_t>(code));
+    } else if (width_ == 2) {
+      store(index, static_cast<uint16_t>(code));
+    } else {
+      store(index, code);
+    }
+  }
+
+ private:
+  template <class Word>
+  Word load(int64_t index) const {
+    Word word;
+    std::memcpy(&word, &bytes_[static_cast<size_t>(index) * sizeof word], sizeof word);
+    return word;
+  }
+  template <class Word>
+  void store(int64_t index, Word word) {
+    std::memcpy(&bytes_[static_cast<size_t>(index) * sizeof word], &word, sizeof word);
+  }
+
+  TensorSpec spec_;
+  int64_t size_;
+  int width_;
+  std::vector<std::byte> bytes_;
+};
+
+}  // namespace fpconform

@@ -1,0 +1,60 @@
+#include "framework/verdict.h"
+
+#include <fmt/format.h>
+
+namespace fpconform {
+namespace {
+
+constexpr int kExamplesPerFinding = 2;
+constexpr size_t kMostNotes = 6;
+
+void add_note(std::vector<std::string>& notes, std::string note) {
+  if (notes.size() < kMostNotes && !contains(notes, note)) notes.push_back(std::move(note));
+}
+
+}  // namespace
+
+std::vector<std::string> Symptoms::names() const {
+  std::vector<std::string> result;
+  for (size_t i = 0; i < kNames<Symptom>.size(); ++i) {
+    if (has(static_cast<Symptom>(i))) result.emplace_back(kNames<Symptom>[i]);
+  }
+  return result;
+}
+
+Element element_of(const Tensor& tensor, int64_t index) {
+  std::string position = shape_text(coordinates(tensor.spec().shape, index));
+  std::ranges::replace(position, 'x', ',');
+  return {fmt::format("{}[{}]", tensor.spec().name, position), &tensor.format(), tensor.code(index)};
+}
+
+void Strength::add(const Strength& other) {
+  outputs += other.outputs;
+  pinned += other.pinned;
+  nonzero += other.nonzero;
+  accept_zero += other.accept_zero;
+  caught_above = std::min(caught_above, other.caught_above);
+  caught_below = std::min(caught_below, other.caught_below);
+}
+
+bool Verdict::wants_example(Symptoms symptoms) const {
+  return std::ranges::count(mismatches, symptoms, &Mismatch::symptoms) < kExamplesPerFinding;
+}
+
+void Verdict::add_finding(Symptom symptom, std::string note) {
+  ++findings[{symptom}];
+  add_note(notes, std::move(note));
+}
+
+void Verdict::add(const Verdict& other) {
+  strength.add(other.strength);
+  wrong += other.wrong;
+  for (const auto& [symptoms, count] : other.findings) findings[symptoms] += count;
+  for (const Mismatch& mismatch : other.mismatches) {
+    if (wants_example(mismatch.symptoms)) mismatches.push_back(mismatch);
+  }
+  if (where.empty()) where = other.where;
+  for (const std::string& note : other.notes) add_note(notes, note);
+}
+
+}  // namespace fpconform

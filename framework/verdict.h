@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "framework/acceptance.h"
+#include "framework/tensor.h"
+
+namespace fpconform {
+
+// What can be said about one wrong output, or one misbehaviour. Waivers name these as their signature.
+enum class Symptom : uint8_t {
+  wrong_value,  // every written output that is outside its set has this one
+  one_code_off,
+  zero_sign,
+  rounded_through_f16,
+  flushed_to_zero,
+  nan_lost,
+  unexpected_nan,
+  unwritten,
+  out_of_bounds_write,
+  input_changed,
+  error,
+  crash,
+  timeout,
+};
+template <>
+inline constexpr auto kNames<Symptom> =
+    std::array{"wrong-value", "one-code-off", "zero-sign", "rounded-through-f16", "flushed-to-zero",
+               "nan-lost",    "unexpected-nan", "unwritten", "out-of-bounds-write", "input-changed",
+               "error",       "crash",          "timeout"};
+
+class Symptoms {
+ public:
+  constexpr Symptoms(std::initializer_list<Symptom> symptoms = {}) {
+    for (const Symptom symptom : symptoms) add(symptom);
+  }
+  constexpr void add(Symptom symptom) { bits_ |= uint32_t{1} << static_cast<int>(symptom); }
+  constexpr void add(Symptoms other) { bits_ |= other.bits_; }
+  constexpr bool overlaps(Symptoms other) const { return (bits_ & other.bits_) != 0; }
+  constexpr bool has(Symptom symptom) const { return overlaps({symptom}); }
+  std::vector<std::string> names() const;
+
+  auto operator<=>(const Symptoms&) const = default;
+
+ private:
+  uint32_t bits_ = 0;
+};
+
+// One element of a tensor, such as a[3,17].
+struct Element {
+  std::string name;
+  const Format* format;
+  Code code;
+};
+
+Element element_of(const Tensor& tensor, int64_t index);
+
+struct Mismatch {
+  Element got;
+  Acceptance expected;
+  Symptoms symptoms;
+  double exact = 0;  // the real result, as a float64
+  double bound = 0;  // the error allowed before rounding
+  std::vector<Element> inputs;
+  int part = 0;
+};
+
+// How much a verdict proves.
+struct Strength {
+  int64_t outputs = 0;
+  int64_t pinned = 0;        // outputs with one right value
+  int64_t nonzero = 0;       // outputs whose correctly rounded value is not zero
+  int64_t accept_zero = 0;   // those of them that would accept zero
+  double caught_above = kInfinity;  // all results too large by more than this share would have failed
+  double caught_below = kInfinity;
+
+  double caught_error() const { return std::max(caught_above, caught_below); }
+  bool is_weak() const { return 2 * accept_zero > nonzero; }
+  void add(const Strength& other);
+};
+
+struct Verdict {
+  Strength strength;
+  int64_t wrong = 0;
+  std::map<Symptoms, int64_t> findings;  // how often each combination was seen
+  std::vector<Mismatch> mismatches;      // the first few of each combination
+  std::vector<std::string> where;        // the wrong outputs' rows and columns
+  std::vector<std::string> notes;
+
+  bool failed() const { return !findings.empty(); }
+  bool wants_example(Symptoms symptoms) const;
+  // A finding that is about no single output.
+  void add_finding(Symptom symptom, std::string note);
+  // Takes in the verdict on another part of the same case.
+  void add(const Verdict& other);
+};
+
+}  // namespace fpconform

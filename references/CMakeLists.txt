@@ -1,0 +1,11 @@
+fpconform_layer(references
+  SOURCES
+    convert.cpp dequantize.cpp elementwise.cpp exact.cpp matmul.cpp matmul_definition.cpp matmul_enclosure.cpp
+    matmul_terms.cpp output_check.cpp quantize.cpp real_functions.cpp rounding.cpp sum_bound.cpp
+  USES framework
+  LIBRARIES Boost::headers BLAS::BLAS)
+target_include_directories(fpconform_references SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
+
+# GCC reads the small-number storage of Boost's cpp_int, once inlined, as an overrun.
+set_source_files_properties(exact.cpp matmul_definition.cpp real_functions.cpp elementwise.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds;-Wno-stringop-overflow;-Wno-stringop-overread>")

@@ -1,0 +1,194 @@
+#include "references/matmul_terms.h"
+
+#include <cmath>
+
+namespace fpconform {
+namespace {
+
+// A term can underflow in five multiplications, two alignments, the rounding of its step and one promotion.
+constexpr int kUnderflowsPerTerm = 9;
+// Lifts a float64 estimate above the rounding errors of computing it, for up to 2^30 terms.
+constexpr double kRoundUp = 1 + 0x1p-20;
+
+double scalar_or_one(const Problem& problem, std::string_view name) {
+  const Tensor* tensor = problem.find_input(name);
+  return tensor == nullptr ? 1 : tensor->value(0);
+}
+
+// Multiplying by a power of two is exact, and so is a product of two elements that fits in 24 bits.
+int inexact_multiplications(const Problem& problem) {
+  int factors = 0;
+  for (const char* name : {"scale_a", "scale_b", "alpha", "scale_out"}) {
+    const Tensor* tensor = problem.find_input(name);
+    if (tensor != nullptr && tensor->format().fraction_bits != 0) ++factors;
+  }
+  const int product_bits = problem.input("a").format().fraction_bits + problem.input("b").format().fraction_bits + 2;
+  return factors == 0 && product_bits <= kF32.fraction_bits + 1 ? 0 : factors + 1;
+}
+
+std::vector<double> heaviest_of_rows(const MatmulOperand& operand, double floor) {
+  std::vector<double> heaviest(static_cast<size_t>(operand.rows()));
+  for (int64_t row = 0; row < operand.rows(); ++row) {
+    const std::span elements = operand.elements(row);
+    const std::span scales = operand.scales(row);
+    double& weight = heaviest[static_cast<size_t>(row)];
+    for (size_t k = 0; k < elements.size(); ++k) {
+      if (elements[k] != 0) weight = std::max(weight, std::max(std::fabs(elements[k]), floor) * std::fabs(scales[k]));
+    }
+  }
+  return heaviest;
+}
+
+// Gathers a RangeSurvey term by term.
+class Surveyor {
+ public:
+  explicit Surveyor(const SumBound& bound) : underflow_bit_(bound.underflow_bit()) {}
+
+  // `left * right` is what gets summed; the scales may be applied before or after.
+  void add(double left, double right, std::initializer_list<double> scales) {
+    double scale = 1;
+    double gain = 1;
+    for (const double factor : scales) {
+      scale *= factor;
+      gain *= std::max(1.0, std::fabs(factor));
+    }
+    const double term = left * right * scale;
+    if (!std::isfinite(term)) {
+      survey_.nonfinite += term;
+      survey_.infinite_scale = survey_.infinite_scale || std::isinf(scale);
+      return;
+    }
+    const double largest_product = std::max(1.0, std::fabs(left)) * std::max(1.0, std::fabs(right)) * gain;
+    survey_.peak = std::max(survey_.peak, largest_product);
+    largest_sum_ += std::fabs(left * right) * gain;
+    if (term == 0) return;
+    int lowest = std::min(lowest_bit(left), 0) + std::min(lowest_bit(right), 0);
+    for (const double factor : scales) lowest += std::min(lowest_bit(factor), 0);
+    if (lowest < underflow_bit_) survey_.underflow += kUnderflowsPerTerm * power_of_two(underflow_bit_) * largest_product;
+  }
+
+  RangeSurvey finish() {
+    survey_.peak = std::max(survey_.peak, largest_sum_) * kRoundUp;
+    survey_.underflow *= kRoundUp;
+    return survey_;
+  }
+
+ private:
+  int underflow_bit_;
+  double largest_sum_ = 0;
+  RangeSurvey survey_;
+};
+
+}  // namespace
+
+MatmulOperand::MatmulOperand(const Problem& problem, const std::string& name, int64_t item)
+    : data_(problem.input(name)),
+      scale_(problem.find_input("scale_" + name)),
+      block_(scale_ == nullptr ? Block{} : problem.block("block_" + name)),
+      rows_(data_.spec().rows()),
+      depth_(data_.spec().columns()),
+      first_row_(item * rows_),
+      elements_(static_cast<size_t>(rows_ * depth_)),
+      scales_(elements_.size(), 1) {
+  for (int64_t i = 0; i < rows_ * depth_; ++i) elements_[static_cast<size_t>(i)] = data_.value((first_row_ * depth_) + i);
+  if (scale_ == nullptr) return;
+  for (int64_t row = 0; row < rows_; ++row) {
+    int64_t at = block_.scale_index(data_.spec(), first_row_ + row, 0);
+    for (int64_t k = 0; k < depth_; k += block_.columns) {
+      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(block_.columns, depth_ - k), scale_->value(at++));
+    }
+  }
+}
+
+void MatmulOperand::describe(int64_t row, int64_t k, std::vector<Element>& description) const {
+  description.push_back(element_of(data_, ((first_row_ + row) * depth_) + k));
+  if (scale_ != nullptr) description.push_back(element_of(*scale_, block_.scale_index(data_.spec(), first_row_ + row, k)));
+}
+
+MatmulTerms::MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration)
+    : problem_(problem),
+      declaration_(declaration),
+      item_(item),
+      a_(problem, "a", item),
+      b_(problem, "b", item),
+      c_(problem.find_input("c")),
+      bias_(problem.find_input("bias")),
+      alpha_(scalar_or_one(problem, "alpha")),
+      scale_out_(scalar_or_one(problem, "scale_out")),
+      encoding_(problem.out_encoding()),
+      bound_(declaration.accumulator, a_.depth(), (c_ == nullptr ? 0 : 1) + (bias_ == nullptr ? 0 : 1),
+             inexact_multiplications(problem)),
+      heaviest_a_(heaviest_of_rows(a_, bound_.weight_floor(a_.format()))),
+      heaviest_b_(heaviest_of_rows(b_, bound_.weight_floor(b_.format()))) {}
+
+double MatmulTerms::chain_weight(int64_t i, int64_t j) const {
+  const auto [c, bias] = addends(i, j);
+  const double products = static_cast<double>(bound_.chain_length()) * heaviest_a_[static_cast<size_t>(i)] *
+                          heaviest_b_[static_cast<size_t>(j)] * std::fabs(alpha_);
+  return (products + std::fabs(c) + std::fabs(bias)) * std::fabs(scale_out_) * kRoundUp;
+}
+
+RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
+  const std::span a = a_.elements(i);
+  const std::span b = b_.elements(j);
+  const std::span scale_a = a_.scales(i);
+  const std::span scale_b = b_.scales(j);
+  Surveyor surveyor(bound_);
+  for (size_t k = 0; k < a.size(); ++k) {
+    if (declaration_.intermediate_range == IntermediateRange::limited || !std::isfinite(scale_a[k] * scale_b[k])) {
+      surveyor.add(a[k], b[k], {scale_a[k], scale_b[k], alpha_, scale_out_});
+    } else {
+      surveyor.add(a[k] * scale_a[k] * b[k] * scale_b[k], 1, {alpha_, scale_out_});
+    }
+  }
+  for (const double addend : addends(i, j)) {
+    if (addend != 0) surveyor.add(addend, 1, {scale_out_});
+  }
+  return surveyor.finish();
+}
+
+Expectation MatmulTerms::expect_nonfinite(const RangeSurvey& range) const {
+  Acceptance set = accept_rounded(range.nonfinite, encoding_, declaration_);
+  // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
+  // whether it meets each term or their sum.
+  if (range.infinite_scale || range.peak > bound_.largest()) set = set | accept_rounded(kNan, encoding_, declaration_);
+  if (range.infinite_scale) set.ends = std::min(set.ends, overflow_ends());
+  return {set, range.nonfinite};
+}
+
+// The least magnitude that an infinity can become in the output.
+int64_t MatmulTerms::overflow_ends() const {
+  const Format& format = *encoding_.format;
+  if (encoding_.overflow == Overflow::saturate || !format.has_nan()) return format.max_code();
+  return format.has_infinity() ? format.max_code() + 1 : Acceptance::kFar;
+}
+
+Acceptance MatmulTerms::accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error) const {
+  Acceptance set = accept_between(low, high, encoding_).with_either_zero(*encoding_.format);
+  if (range.peak * (1 + relative_error) > bound_.largest()) {
+    set = set | accept_rounded(kNan, encoding_, declaration_);
+    set.ends = std::min(set.ends, overflow_ends());
+  }
+  return set;
+}
+
+std::vector<Element> MatmulTerms::describe(int64_t i, int64_t j) const {
+  size_t largest = 0;
+  double largest_size = 0;
+  for (size_t k = 0; k < a_.elements(i).size(); ++k) {
+    const double term = a_.elements(i)[k] * a_.scales(i)[k] * b_.elements(j)[k] * b_.scales(j)[k];
+    const double size = std::isnan(term) ? kInfinity : std::fabs(term);
+    if (size <= largest_size) continue;
+    largest = k;
+    largest_size = size;
+  }
+  std::vector<Element> description;
+  a_.describe(i, static_cast<int64_t>(largest), description);
+  b_.describe(j, static_cast<int64_t>(largest), description);
+  for (const auto& [name, at] : {std::pair{"alpha", int64_t{0}}, {"c", index(i, j)}, {"bias", j}, {"scale_out", 0}}) {
+    if (const Tensor* tensor = problem_.find_input(name)) description.push_back(element_of(*tensor, at));
+  }
+  return description;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,134 @@
+#include "references/output_check.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "references/rounding.h"
+
+namespace fpconform {
+namespace {
+
+constexpr size_t kMostRanges = 6;
+
+// "3, 16-31 of 64"
+std::string describe_positions(const std::vector<bool>& wrong) {
+  std::vector<std::string> ranges;
+  for (size_t first = 0; first < wrong.size(); ++first) {
+    if (!wrong[first]) continue;
+    size_t last = first;
+    while (last + 1 < wrong.size() && wrong[last + 1]) ++last;
+    ranges.push_back(first == last ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));
+    first = last;
+  }
+  if (ranges.size() <= kMostRanges) return fmt::format("{} of {}", join(ranges, ", "), wrong.size());
+  ranges.erase(ranges.begin() + kMostRanges - 2, ranges.end() - 1);
+  ranges.insert(ranges.end() - 1, "...");
+  return fmt::format("{} ({} of {})", join(ranges, ", "), std::count(wrong.begin(), wrong.end(), true), wrong.size());
+}
+
+std::string_view axis_name(size_t axis, size_t rank) {
+  if (rank == 1) return "elements";
+  if (axis + 1 == rank) return "columns";
+  return axis + 2 == rank ? "rows" : "batch items";
+}
+
+bool rounds_to_zero(double exact, const Encoding& encoding) {
+  if (!std::isfinite(exact)) return false;
+  if (exact < 0 && encoding.format->sign_bits == 0) return true;
+  return round_unbounded(exact, *encoding.format, encoding.rounding).magnitude == 0;
+}
+
+}  // namespace
+
+void OutputCheck::measure(const Expectation& expected) {
+  const Format& format = *encoding_.format;
+  Strength& strength = verdict_.strength;
+  const bool pinned = expected.set.is_pinned(format);
+  ++strength.outputs;
+  if (pinned) ++strength.pinned;
+  if (!expected.set.has_zero(format)) {
+    ++strength.nonzero;
+    if (strength.caught_error() > 0) measure_caught_error(expected);
+  } else if (!pinned && !rounds_to_zero(expected.exact, encoding_)) {
+    ++strength.nonzero;
+    ++strength.accept_zero;
+  }
+}
+
+// How far the exact value could grow or shrink before it rounds to a code outside the set.
+void OutputCheck::measure_caught_error(const Expectation& expected) {
+  const Format& format = *encoding_.format;
+  const Acceptance& set = expected.set;
+  const double size = std::fabs(expected.exact);
+  if (!set.has_range() || !std::isfinite(size) || size == 0) return;
+  const int64_t outer = magnitude_at(format, set.low < 0 ? set.low : set.high);
+  const int64_t inner = magnitude_at(format, set.low < 0 ? set.high : set.low);
+  const auto edge = [&](int64_t inside, int64_t outside) {
+    const double beyond = magnitude_value(format, outside);
+    return is_nearest(encoding_.rounding) ? (magnitude_value(format, inside) + beyond) / 2 : beyond;
+  };
+  Strength& strength = verdict_.strength;
+  if (outer < format.max_code()) {
+    strength.caught_above = std::clamp((edge(outer, outer + 1) / size) - 1, 0.0, strength.caught_above);
+  }
+  if (inner > 0) {
+    strength.caught_below = std::clamp(1 - (edge(inner, inner - 1) / size), 0.0, strength.caught_below);
+  }
+}
+
+Symptoms OutputCheck::symptoms(Code got, const Expectation& expected) const {
+  const Format& format = *encoding_.format;
+  const Acceptance& set = expected.set;
+  const double exact = expected.exact;
+  Symptoms found{Symptom::wrong_value};
+  if (!format.is_valid(got)) return found;
+
+  if (format.is_nan(got)) {
+    found.add(Symptom::unexpected_nan);
+  } else if (!set.has_range()) {
+    if (set.nan) found.add(Symptom::nan_lost);
+  } else {
+    const int64_t rank = rank_of(format, got);
+    if (rank == set.low - 1 || rank == set.high + 1) found.add(Symptom::one_code_off);
+    if (decode(format, got) == 0) {
+      if (exact == 0) found.add(Symptom::zero_sign);
+      const bool subnormal = std::fabs(exact) < power_of_two(format.min_exponent());
+      if (subnormal && !set.has_zero(format)) found.add(Symptom::flushed_to_zero);
+    }
+  }
+  // Only a format that f16 could stand in for, and only where that detour changes the value.
+  const double through_f16 = round_to(exact, kF16);
+  if (format.exponent_bits <= kF16.exponent_bits && format.bits() < kF16.bits() && std::isfinite(through_f16) &&
+      through_f16 != exact && accept_between(through_f16, through_f16, encoding_).contains(format, got)) {
+    found.add(Symptom::rounded_through_f16);
+  }
+  return found;
+}
+
+Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
+  const Shape& shape = output_.tensor.spec().shape;
+  if (wrong_along_.empty()) {
+    for (const int64_t extent : shape) wrong_along_.emplace_back(static_cast<size_t>(extent));
+  }
+  const Shape position = coordinates(shape, index);
+  for (size_t axis = 0; axis < shape.size(); ++axis) wrong_along_[axis][static_cast<size_t>(position[axis])] = true;
+
+  const Symptoms found =
+      is_written(index) ? symptoms(output_.tensor.code(index), expected) : Symptoms{Symptom::unwritten};
+  ++verdict_.wrong;
+  ++verdict_.findings[found];
+  if (!verdict_.wants_example(found)) return nullptr;
+  return &verdict_.mismatches.emplace_back(
+      Mismatch{element_of(output_.tensor, index), expected.set, found, expected.exact, expected.bound});
+}
+
+Verdict OutputCheck::finish() {
+  for (size_t axis = 0; axis < wrong_along_.size(); ++axis) {
+    verdict_.where.push_back(fmt::format("{} {} {}", output_.tensor.spec().name, axis_name(axis, wrong_along_.size()),
+                                         describe_positions(wrong_along_[axis])));
+  }
+  return std::move(verdict_);
+}
+
+}  // namespace fpconform

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "framework/accumulator.h"
+
+namespace fpconform {
+
+// The error that an accumulator can make in one sum, in any order. docs/bounds.md has the derivation.
+class SumBound {
+ public:
+  // The sum has `products` products and `addends` other terms. Each term passes through at most
+  // `multiplications` multiplications that round to f32.
+  SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications);
+
+  // The error over the sum's weight, when `nonzero` of its terms are not zero. Infinite if it is useless.
+  double relative(int64_t nonzero) const;
+
+  // No step loses a bit if the weight of each chain is below 2^chain_limit and that of the whole sum below
+  // 2^sum_limit, when every term is a multiple of 2^lowest_bit.
+  int chain_limit(int lowest_bit) const { return lowest_bit + accumulator_.exact_bits() + 1; }
+  static int sum_limit(int lowest_bit) { return lowest_bit + kF32.fraction_bits + 1; }
+
+  // The products that are added up before the running sum moves to f32.
+  int64_t chain_length() const { return chain_length_; }
+
+  // A unit aligns by stored exponents, so a subnormal factor weighs as much as the smallest normal one.
+  double weight_floor(const Format& element) const {
+    return accumulator_.aligns() ? power_of_two(element.min_exponent()) : 0;
+  }
+
+  // Multiples of 2^underflow_bit lose nothing to underflow, and magnitudes up to largest() nothing to overflow.
+  int underflow_bit() const { return accumulator_.format->min_exponent() - accumulator_.exact_bits(); }
+  double largest() const { return max_value(*accumulator_.format); }
+
+ private:
+  Accumulator accumulator_;
+  int64_t products_;
+  int64_t chain_length_;
+  int addends_;
+  int multiplications_;
+};
+
+}  // namespace fpconform

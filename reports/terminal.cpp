@@ -1,0 +1,235 @@
+#include "reports/terminal.h"
+
+#include <fmt/format.h>
+
+#include <cctype>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "reports/wording.h"
+
+namespace fpconform {
+namespace {
+
+constexpr size_t kFailuresInFull = 6;
+constexpr size_t kFailuresByName = 12;
+constexpr size_t kMostReasons = 5;
+constexpr size_t kPageWidth = 110;
+
+// Counts things in the order in which they first appear.
+template <class Value>
+class InOrder {
+ public:
+  Value& operator[](const std::string& key) {
+    const auto [place, added] = index_.try_emplace(key, entries_.size());
+    if (added) entries_.emplace_back(key, Value{});
+    return entries_[place->second].second;
+  }
+  const std::vector<std::pair<std::string, Value>>& entries() const { return entries_; }
+
+ private:
+  std::map<std::string, size_t> index_;
+  std::vector<std::pair<std::string, Value>> entries_;
+};
+
+// "  label     item, item, ...", folded between items.
+std::string folded(std::string_view label, const std::vector<std::string>& items, std::string_view separator = ", ") {
+  if (items.empty()) return {};
+  std::string text;
+  std::string current = fmt::format("  {:<9} ", label);
+  const size_t indent = current.size();
+  for (const std::string& item : items) {
+    if (current.size() > indent && current.size() + item.size() > kPageWidth) {
+      text += current.substr(0, current.size() - 1) + "\n";
+      current.assign(indent, ' ');
+    }
+    current += printable(item) + std::string(&item == &items.back() ? "" : separator);
+  }
+  return text + current + "\n";
+}
+
+std::string describe_backend(const BackendInfo& backend) {
+  if (!backend.available) return fmt::format("{}: unavailable: {}\n", printable(backend.name), printable(backend.reason));
+  std::vector<std::string> facts{"target " + backend.target, std::string(name_of(backend.evidence))};
+  if (!backend.device.empty()) facts.push_back(backend.device);
+  for (const auto& [library, version] : backend.versions) facts.push_back(fmt::format("{} {}", library, version));
+
+  // The accumulator's name says all, unless some of its parameters were changed.
+  const Properties as_named = Declaration{parse_accumulator(backend.declaration.accumulator.name)}.entries();
+  std::vector<std::string> declared;
+  std::vector<std::string> open;
+  for (const auto& entry : backend.declaration.entries()) {
+    const auto& [key, value] = entry;
+    if (key == "accumulator.name") {
+      declared.push_back("accumulator=" + value);
+    } else if (value == "any") {
+      open.push_back(key);
+    } else if (!key.starts_with("accumulator.") || !contains(as_named, entry)) {
+      declared.push_back(fmt::format("{}={}", key, value));
+    }
+  }
+  return printable(backend.name + ": " + join(facts, ", ")) + "\n" + folded("declared", declared) + folded("left open", open);
+}
+
+class Page {
+ public:
+  Page(const RunReport& report, const TerminalStyle& style) : report_(report), style_(style) {}
+
+  std::string render() {
+    text_ = fmt::format("fpconform {}, {} tier, seed {}{}\n", report_.version, name_of(report_.tier), report_.seed,
+                        report_.patterns.empty() ? "" : ", only " + printable(join(report_.patterns, " ")));
+    for (const BackendInfo& backend : report_.backends) text_ += describe_backend(backend);
+    if (style_.verbose) add_every_result();
+    add_failures();
+    for (const BackendInfo& backend : report_.backends) {
+      if (backend.available) add_summary(backend);
+    }
+    add_verdict();
+    return std::move(text_);
+  }
+
+ private:
+  enum class Color : uint8_t { red = 31, green = 32, yellow = 33 };
+
+  std::string painted(std::string_view text, Color color) const {
+    return style_.color ? fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(color), text) : std::string(text);
+  }
+
+  static Color color_of(Status status) {
+    if (fails_run(status)) return Color::red;
+    return status == Status::pass ? Color::green : Color::yellow;
+  }
+
+  void add_title(const Result& result) {
+    std::string status(name_of(result.status));
+    for (char& letter : status) letter = static_cast<char>(std::toupper(letter));
+    text_ += fmt::format("{} {}{}   {}\n", painted(status, color_of(result.status)), result.id,
+                         report_.backends.size() > 1 ? " on " + printable(result.backend) : "", headline(result));
+  }
+
+  void add_every_result() {
+    text_ += "\n";
+    for (const Result& result : report_.results) add_title(result);
+  }
+
+  // Those that show a new kind of failure are given in full, so that one bug cannot crowd out another.
+  void add_failures() {
+    std::set<std::tuple<std::string, Status, Symptoms>> kinds;
+    std::set<std::pair<std::string, std::string>> operations;
+    std::vector<const Result*> others;
+    size_t in_full = 0;
+    for (const Result& result : report_.results) {
+      if (!fails_run(result.status) && !(style_.verbose && result.status == Status::waived)) continue;
+      bool novel = kinds.emplace(result.backend, result.status, Symptoms{}).second;
+      for (const auto& finding : result.verdict.findings) novel |= kinds.emplace(result.backend, result.status, finding.first).second;
+      novel |= operations.emplace(result.backend, result.operation()).second && in_full < kFailuresInFull;
+      if (!style_.verbose && (!novel || in_full >= 2 * kFailuresInFull)) {
+        others.push_back(&result);
+        continue;
+      }
+      ++in_full;
+      text_ += "\n";
+      add_title(result);
+      for (const std::string& line : explanation(result)) text_ += "  " + line + "\n";
+    }
+    if (others.empty()) return;
+    text_ += "\n";
+    for (size_t i = 0; i < std::min(others.size(), kFailuresByName); ++i) add_title(*others[i]);
+    if (others.size() > kFailuresByName) text_ += fmt::format("... and {} more. ", others.size() - kFailuresByName);
+    text_ += "--verbose shows each in full.\n";
+  }
+
+  struct Row {
+    std::map<Status, int64_t> counts;
+    Strength strength;
+  };
+
+  void add_table(const std::string& backend, const InOrder<Row>& rows) {
+    std::vector<Status> columns{Status::pass, Status::fail};
+    for (size_t i = columns.size(); i < kNames<Status>.size(); ++i) {
+      if (report_.count(static_cast<Status>(i)) > 0) columns.push_back(static_cast<Status>(i));
+    }
+    const auto width = [](Status status) { return std::max<size_t>(name_of(status).size(), 5) + 2; };
+    const size_t first_width = std::max<size_t>(printable(backend).size(), 12);
+    text_ += fmt::format("\n{:<{}}", printable(backend), first_width);
+    for (const Status status : columns) text_ += fmt::format("{:>{}}", name_of(status), width(status));
+    text_ += fmt::format("{:>12}{:>9}\n", "outputs", "pinned");
+    for (const auto& [operation, row] : rows.entries()) {
+      text_ += fmt::format("  {:<{}}", operation, first_width - 2);
+      for (const Status status : columns) {
+        const auto count = row.counts.find(status);
+        text_ += count == row.counts.end() ? fmt::format("{:>{}}", "-", width(status))
+                                           : painted(fmt::format("{:>{}}", count->second, width(status)), color_of(status));
+      }
+      if (row.strength.outputs > 0) text_ += fmt::format("{:>12}{:>8.1f}%", row.strength.outputs, pinned_percent(row.strength));
+      text_ += "\n";
+    }
+  }
+
+  void add_summary(const BackendInfo& backend) {
+    InOrder<Row> rows;
+    InOrder<int64_t> kernels;
+    InOrder<int64_t> not_run;
+    for (const Result& result : report_.results) {
+      if (result.backend != backend.name) continue;
+      Row& row = rows[result.operation()];
+      ++row.counts[result.status];
+      row.strength.add(result.verdict.strength);
+      if (result.status == Status::unsupported || result.status == Status::skipped) {
+        ++not_run[result.reason];
+      } else {
+        for (const std::string& implementation : result.implementations) ++kernels[implementation];
+      }
+    }
+    if (rows.entries().empty()) return;
+    add_table(backend.name, rows);
+
+    std::vector<std::string> names;
+    for (const auto& [name, count] : kernels.entries()) names.push_back(fmt::format("{} ({})", name, count));
+    text_ += folded("kernels", names);
+    std::vector reasons = not_run.entries();
+    std::ranges::stable_sort(reasons, std::greater(), &std::pair<std::string, int64_t>::second);
+    for (size_t i = 0; i < std::min(reasons.size(), kMostReasons); ++i) {
+      text_ += folded(i == 0 ? "not run" : "", {fmt::format("{} x {}", reasons[i].second, reasons[i].first)});
+    }
+    if (reasons.size() > kMostReasons) text_ += folded("", {fmt::format("and {} more reasons: see --verbose", reasons.size() - kMostReasons)});
+    for (const AppliedWaiver& waiver : report_.waivers) {
+      if (waiver.backend != backend.name) continue;
+      std::vector<std::string> words{fmt::format("{} x {}:", waiver.cases, waiver.name)};
+      std::istringstream reason(waiver.reason);
+      for (std::string word; reason >> word;) words.push_back(word);
+      text_ += folded("waiver", words, " ");
+    }
+  }
+
+  void add_verdict() {
+    text_ += "\n";
+    for (const std::string& unmet : report_.unmet_requirements) text_ += "required target " + printable(unmet) + "\n";
+    std::vector<std::string> counts;
+    for (size_t i = 0; i < kNames<Status>.size(); ++i) {
+      const int64_t count = report_.count(static_cast<Status>(i));
+      if (count > 0) counts.push_back(fmt::format("{} {}", count, kNames<Status>[i]));
+    }
+    if (!report_.complete()) counts.push_back(fmt::format("{} never run", report_.planned - std::ssize(report_.results)));
+    Color color = report_.exit_code == ExitCode::passed ? Color::green : Color::red;
+    if (report_.exit_code == ExitCode::nothing_judged) color = Color::yellow;
+    text_ += fmt::format("{}: {} in {:.1f} s\n", painted(outcome_text(report_.exit_code), color), join(counts, ", "), report_.seconds);
+  }
+
+  const RunReport& report_;
+  const TerminalStyle& style_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string terminal_report(const RunReport& report, const TerminalStyle& style) { return Page(report, style).render(); }
+
+std::string devices_report(const std::vector<BackendInfo>& backends) {
+  std::string text;
+  for (const BackendInfo& backend : backends) text += describe_backend(backend);
+  return text;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "framework/result.h"
+
+namespace fpconform {
+
+struct TerminalStyle {
+  bool color = false;
+  bool verbose = false;  // every result, and every failure in full
+};
+
+std::string terminal_report(const RunReport& report, const TerminalStyle& style);
+
+// For `fpconform devices`.
+std::string devices_report(const std::vector<BackendInfo>& backends);
+
+// One line on standard error that is redrawn as results come in, if that is a terminal.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  void update(const Result& latest, int64_t done, int64_t planned);
+
+ private:
+  bool enabled_;
+  int64_t failures_ = 0;
+  std::chrono::steady_clock::time_point last_drawn_;
+};
+
+}  // namespace fpconform

@@ -1,0 +1,156 @@
+#include "reports/wording.h"
+
+#include <fmt/format.h>
+
+#include <boost/locale/encoding_utf.hpp>
+#include <cmath>
+#include <set>
+
+namespace fpconform {
+namespace {
+
+constexpr size_t kMostExamples = 3;
+
+std::string line(std::string_view label, std::string_view text) { return fmt::format("{:<9} {}", label, printable(text)); }
+
+std::string bit_fields(const Format& format, Code code) {
+  std::string bits = fmt::format("{:0{}b}", code, format.bits());
+  if (format.fraction_bits != 0) bits.insert(bits.size() - static_cast<size_t>(format.fraction_bits), ".");
+  if (format.sign_bits != 0) bits.insert(1, ".");
+  return bits;
+}
+
+void add_example(const Mismatch& mismatch, std::vector<std::string>& lines) {
+  size_t width = mismatch.got.name.size();
+  for (const Element& input : mismatch.inputs) width = std::max(width, input.name.size());
+  const auto row = [&](std::string_view label, std::string_view name, const std::string& text) {
+    lines.push_back(line(label, fmt::format("{:<{}}  {}", name, width, text)));
+  };
+  for (const Element& input : mismatch.inputs) {
+    row(&input == mismatch.inputs.data() ? "input" : "", input.name, code_text(*input.format, input.code));
+  }
+  const bool exact_is_an_input = mismatch.inputs.size() == 1 &&
+                                 decode(*mismatch.inputs[0].format, mismatch.inputs[0].code) == mismatch.exact;
+  if (std::isfinite(mismatch.exact) && !exact_is_an_input) {
+    row("exact", "", number_text(mismatch.exact) + (mismatch.bound == 0 ? "" : fmt::format(" +- {:.3g}", mismatch.bound)));
+  }
+  const Element& got = mismatch.got;
+  row("expected", "", acceptance_text(*got.format, mismatch.expected));
+  row("got", got.name, mismatch.symptoms.has(Symptom::unwritten) ? "never written" : code_text(*got.format, got.code));
+}
+
+// A hint is given only for what it fits: "252 of 254 wrong outputs ...".
+void add_hints(const Verdict& verdict, std::vector<std::string>& lines) {
+  constexpr std::array<std::pair<Symptom, std::string_view>, 7> kHints{{
+      {Symptom::unwritten, "were never written"},
+      {Symptom::rounded_through_f16, "are consistent with rounding through f16 first"},
+      {Symptom::zero_sign, "are a zero of the wrong sign"},
+      {Symptom::flushed_to_zero, "are subnormals flushed to zero"},
+      {Symptom::nan_lost, "are a number where NaN is due"},
+      {Symptom::unexpected_nan, "are NaN where a number is due"},
+      {Symptom::one_code_off, "are one code off"},
+  }};
+  int64_t total = 0;
+  std::map<Symptom, int64_t> counts;
+  for (const auto& [symptoms, count] : verdict.findings) {
+    if (symptoms.overlaps({Symptom::wrong_value, Symptom::unwritten})) total += count;
+    // Each output counts under its most telling symptom alone.
+    const auto* const first = std::ranges::find_if(kHints, [found = symptoms](const auto& hint) { return found.has(hint.first); });
+    if (first != kHints.end()) counts[first->first] += count;
+  }
+  for (const auto& [symptom, text] : kHints) {
+    if (!counts.contains(symptom)) continue;
+    lines.push_back(line("hint", fmt::format("{} of {} wrong outputs {} ({})", counts[symptom], total, text, name_of(symptom))));
+  }
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::u32string shown;
+  for (const char32_t letter : boost::locale::conv::utf_to_utf<char32_t>(text.data(), text.data() + text.size())) {
+    const bool control = letter < 0x20 || (letter >= 0x7F && letter < 0xA0) || letter == 0xFFFE || letter == 0xFFFF;
+    if (!control) {
+      shown += letter;
+    } else if (letter == '\n' || letter == '\t') {
+      shown += U' ';
+    } else {
+      const std::string escape = fmt::format("\\x{:02x}", static_cast<uint32_t>(letter));
+      shown.append(escape.begin(), escape.end());
+    }
+  }
+  return boost::locale::conv::utf_to_utf<char>(shown);
+}
+
+std::string hex_code(const Format& format, Code code) { return fmt::format("0x{:0{}x}", code, 2 * format.bytes()); }
+
+std::string number_text(double value) { return std::isnan(value) ? "nan" : fmt::format("{}", value); }
+
+std::string code_text(const Format& format, Code code) {
+  if (!format.is_valid(code)) return fmt::format("{}  not a code of {}", hex_code(format, code), format.name);
+  const double value = decode(format, code);
+  if (format.bits() < 32) return fmt::format("{}  {}  {}", hex_code(format, code), bit_fields(format, code), number_text(value));
+  if (!std::isfinite(value)) return fmt::format("{}  {}", hex_code(format, code), number_text(value));
+  return fmt::format("{}  {:a}  {}", hex_code(format, code), value, static_cast<float>(value));
+}
+
+std::string acceptance_text(const Format& format, const Acceptance& set) {
+  std::vector<std::string> parts;
+  if (set.has_range()) {
+    parts.push_back(code_text(format, code_at(format, set.low)));
+    if (set.high != set.low) parts.back() += "  to  " + code_text(format, code_at(format, set.high));
+  }
+  if (set.ends != Acceptance::kFar) parts.push_back("+-" + number_text(decode(format, static_cast<Code>(set.ends))));
+  if (set.nan) parts.emplace_back("NaN");
+  return join(parts, ", or ");
+}
+
+std::string headline(const Result& result) {
+  if (!result.reason.empty()) return printable(result.reason);
+  const Verdict& verdict = result.verdict;
+  if (verdict.wrong > 0) return fmt::format("{} of {} differ", verdict.wrong, verdict.strength.outputs);
+  if (verdict.failed()) return "the values are right, but other memory was changed";
+  if (result.status == Status::weak) {
+    return fmt::format("{} of {} non-zero outputs would accept zero", verdict.strength.accept_zero, verdict.strength.nonzero);
+  }
+  return strength_text(verdict.strength);
+}
+
+std::vector<std::string> explanation(const Result& result) {
+  const Verdict& verdict = result.verdict;
+  std::vector<std::string> lines;
+  std::set<Symptoms> shown;
+  for (const Mismatch& mismatch : verdict.mismatches) {
+    if (shown.size() < kMostExamples && shown.insert(mismatch.symptoms).second) add_example(mismatch, lines);
+  }
+  if (!verdict.where.empty()) lines.push_back(line("where", join(verdict.where, "; ")));
+  add_hints(verdict, lines);
+  for (const std::string& note : verdict.notes) lines.push_back(line("note", note));
+  if (!result.implementations.empty()) lines.push_back(line("kernel", join(result.implementations, ", ")));
+  if (verdict.failed() && !result.hunts.empty()) lines.push_back(line("case for", result.hunts));
+  if (!result.rerun.empty()) lines.push_back(line("rerun", result.rerun));
+  return lines;
+}
+
+double pinned_percent(const Strength& strength) {
+  const int64_t per_mille = strength.outputs == 0 ? 0 : 1000 * strength.pinned / strength.outputs;
+  return static_cast<double>(per_mille) / 10;
+}
+
+std::string strength_text(const Strength& strength) {
+  std::string text = fmt::format("{} outputs, {:g}% pinned", strength.outputs, pinned_percent(strength));
+  if (std::isfinite(strength.caught_error())) text += fmt::format(", catches a relative error above {:.2g}", strength.caught_error());
+  return text;
+}
+
+std::string_view outcome_text(ExitCode code) {
+  switch (code) {
+    case ExitCode::passed: return "PASSED";
+    case ExitCode::target_unmet: return "REQUIRED TARGET NOT MET";
+    case ExitCode::nothing_judged: return "NOTHING JUDGED";
+    case ExitCode::interrupted: return "INCOMPLETE";
+    default: return "FAILED";
+  }
+}
+
+}  // namespace fpconform

@@ -1,0 +1,37 @@
+#pragma once
+
+// The words and numbers that all reports share.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "framework/result.h"
+
+namespace fpconform {
+
+// Valid UTF-8 with control characters spelled out, so that a backend's or a user's text stays text.
+std::string printable(std::string_view text);
+
+// "0x39"
+std::string hex_code(const Format& format, Code code);
+// The shortest decimal that reads back exactly, "-0", "inf" or "nan".
+std::string number_text(double value);
+// "0x39  0.0111.001  1.125"
+std::string code_text(const Format& format, Code code);
+// "0x38  0.0111.000  1  to  0x39  0.0111.001  1.125, or NaN"
+std::string acceptance_text(const Format& format, const Acceptance& set);
+
+// "252 of 756 differ", or how the kernel died.
+std::string headline(const Result& result);
+// The lines that explain a result which is not a pass, each "label  text".
+std::vector<std::string> explanation(const Result& result);
+// Rounded down to a tenth, so that 100 means all.
+double pinned_percent(const Strength& strength);
+// "756 outputs, 100% pinned, catches a relative error above 3e-05"
+std::string strength_text(const Strength& strength);
+
+// The run's verdict in a few words.
+std::string_view outcome_text(ExitCode code);
+
+}  // namespace fpconform
