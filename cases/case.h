@@ -15,7 +15,17 @@ namespace fpconform {
 
 // The kinds of bug that low-precision kernels are known to have.
 enum class Fault : uint8_t {
-  rounding, overflow, special_codes, e8m0, scale_choice, scale_use, layout, tails, memory, precision, race,
+  rounding,
+  overflow,
+  special_codes,
+  e8m0,
+  scale_choice,
+  scale_use,
+  layout,
+  tails,
+  memory,
+  precision,
+  race,
 };
 template <>
 inline constexpr auto kNames<Fault> =

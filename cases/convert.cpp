@@ -43,7 +43,8 @@ Codes ties(const Format& target, Random& /*random*/) {
 
 Codes exact_values(const Format& target, Random& /*random*/) {
   Patterns patterns(target);
-  for (int64_t code = 0; code <= target.max_code(); ++code) patterns.add_around(magnitude_value(target, code));
+  for (int64_t code = 0; code <= target.max_code(); ++code)
+    patterns.add_around(magnitude_value(target, code));
   return patterns.take();
 }
 
@@ -63,8 +64,9 @@ Codes sticky_bits(const Format& target, Random& /*random*/) {
 }
 
 void add_binade(Patterns& patterns, Code field, Random& random) {
-  for (const Code fraction : {Code{0}, Code{1}, kF32Fraction / 2, (kF32Fraction / 2) + 1, (kF32Fraction / 2) + 2,
-                              kF32Fraction, static_cast<Code>(random.next()) & kF32Fraction}) {
+  for (const Code fraction :
+       {Code{0}, Code{1}, kF32Fraction / 2, (kF32Fraction / 2) + 1, (kF32Fraction / 2) + 2, kF32Fraction,
+        static_cast<Code>(random.next()) & kF32Fraction}) {
     patterns.add((field << kF32.fraction_bits) | fraction);
   }
 }
@@ -84,8 +86,10 @@ Codes overflow(const Format& target, Random& random) {
     patterns.add_around(power_of_two(top) * (1 + (step / 256.0)));
     patterns.add_around(power_of_two(top + 1) * (1 + (step / 256.0)));
   }
-  for (const double edge : {max_value(target), midpoint_above(target, target.max_code())}) patterns.add_around(edge, 8);
-  for (auto field = static_cast<Code>(top + kF32.bias + 1); field < 255; ++field) add_binade(patterns, field, random);
+  for (const double edge : {max_value(target), midpoint_above(target, target.max_code())})
+    patterns.add_around(edge, 8);
+  for (auto field = static_cast<Code>(top + kF32.bias + 1); field < 255; ++field)
+    add_binade(patterns, field, random);
   patterns.add(kF32Infinity);
   return patterns.take();
 }
@@ -131,7 +135,8 @@ struct Generator {
 constexpr std::array<Generator, 8> kFromF32{{
     {{"ties", Tier::smoke, Fault::rounding, "rounding twice, and ties broken the wrong way"}, ties},
     {{"exact-values", Tier::standard, Fault::rounding, "representable values that move"}, exact_values},
-    {{"sticky-bits", Tier::standard, Fault::rounding, "a low bit left out of the rounding decision"}, sticky_bits},
+    {{"sticky-bits", Tier::standard, Fault::rounding, "a low bit left out of the rounding decision"},
+     sticky_bits},
     {{"exponents", Tier::smoke, Fault::rounding, "shifts and exponent arithmetic that wrap"}, exponents},
     {{"overflow", Tier::smoke, Fault::overflow, "a wrong overflow threshold or rule"}, overflow},
     {{"underflow", Tier::smoke, Fault::special_codes, "flushed subnormals, and the sign of zero"}, underflow},
@@ -139,9 +144,12 @@ constexpr std::array<Generator, 8> kFromF32{{
     {{"random-bits", Tier::standard, Fault::rounding, "errors away from every boundary"}, random_bits},
 }};
 
-constexpr Aim kEveryCode{"every-code", Tier::smoke, Fault::special_codes, "any code that is misread or misrounded"};
-constexpr Aim kLengths{"odd-lengths", Tier::standard, Fault::tails, "a vector tail that is dropped or overrun"};
-constexpr Aim kStrided{"padded-strides", Tier::standard, Fault::layout, "a strided view that is taken for dense"};
+constexpr Aim kEveryCode{"every-code", Tier::smoke, Fault::special_codes,
+                         "any code that is misread or misrounded"};
+constexpr Aim kLengths{"odd-lengths", Tier::standard, Fault::tails,
+                       "a vector tail that is dropped or overrun"};
+constexpr Aim kStrided{"padded-strides", Tier::standard, Fault::layout,
+                       "a strided view that is taken for dense"};
 constexpr Aim kExhaustive{"exhaustive", Tier::full, Fault::rounding, "any f32 input that is misrounded"};
 constexpr int kExhaustiveChunkBits = 20;
 
@@ -170,14 +178,17 @@ Problem plain_conversion(const Format& source, const Encoding& target, const Sha
   const int fraction_bits = std::min(source.fraction_bits, to.fraction_bits);
   Problem problem = conversion(source, target, shape);
   for (int64_t i = 0; i < problem.inputs[0].size(); ++i) {
-    const double significand = 1 + (random.between(0, (1 << fraction_bits) - 1) * power_of_two(-fraction_bits));
+    const double significand =
+        1 + (random.between(0, (1 << fraction_bits) - 1) * power_of_two(-fraction_bits));
     const double magnitude = significand * power_of_two(random.between(0, 2));
-    store(problem.inputs[0], i, source.sign_bits * to.sign_bits == 0 ? magnitude : random.either_sign(magnitude));
+    store(problem.inputs[0], i,
+          source.sign_bits * to.sign_bits == 0 ? magnitude : random.either_sign(magnitude));
   }
   return problem;
 }
 
-// The encodings that differ for this pair: a widening conversion never rounds, and FP6 and FP4 always saturate.
+// The encodings that differ for this pair: a widening conversion never rounds, and FP6 and FP4 always
+// saturate.
 std::vector<Encoding> encodings(const Format& source, const Format& target) {
   const auto smallest = [](const Format& format) { return magnitude_value(format, format.has_zero ? 1 : 0); };
   const bool rounds = target.fraction_bits < source.fraction_bits || smallest(target) > smallest(source) ||
@@ -193,7 +204,8 @@ std::vector<Encoding> encodings(const Format& source, const Format& target) {
 }
 
 void add_pair(const Format& source, const Encoding& target, std::vector<Case>& cases) {
-  const std::string prefix = fmt::format("convert/{}-{}/{}/", source.name, target.format->name, encoding_id(target));
+  const std::string prefix =
+      fmt::format("convert/{}-{}/{}/", source.name, target.format->name, encoding_id(target));
   const bool usual = target.rounding == Rounding::nearest_even;
   const auto add = [&](Aim aim, int parts, decltype(Case::build) build) {
     if (!usual) aim.tier = std::max(aim.tier, Tier::standard);
@@ -213,7 +225,8 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
     }
     if (usual && contains(kFp8Formats, target.format)) {
       add(kExhaustive, 1 << (32 - kExhaustiveChunkBits), [target](Random&, int part) {
-        return conversion_of_range(int64_t{part} << kExhaustiveChunkBits, 1 << kExhaustiveChunkBits, kF32, target);
+        return conversion_of_range(int64_t{part} << kExhaustiveChunkBits, 1 << kExhaustiveChunkBits, kF32,
+                                   target);
       });
     }
   }

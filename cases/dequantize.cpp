@@ -33,11 +33,15 @@ struct Generator {
 
 constexpr std::array<Generator, 4> kGenerators{{
     {{"every-code", Tier::smoke, Fault::special_codes, "an element code or a scale byte that is misread"},
-     Data::every_code, {256, 256}},
+     Data::every_code,
+     {256, 256}},
     {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, Data::random, {1, 1}},
     {{"ragged", Tier::smoke, Fault::layout, "the scale of another block"}, Data::random, {131, 161}},
-    {{"padded-strides", Tier::standard, Fault::memory, "a strided view taken for dense, or padding that is read"},
-     Data::random, {20, 160}, {.row = 16}},
+    {{"padded-strides", Tier::standard, Fault::memory,
+      "a strided view taken for dense, or padding that is read"},
+     Data::random,
+     {20, 160},
+     {.row = 16}},
 }};
 
 Problem build(const Format& element, const Format& out, const Scheme& scheme, const Generator& generator,
@@ -50,7 +54,8 @@ Problem build(const Format& element, const Format& out, const Scheme& scheme, co
   // Each row holds every element code, and each column of 8-bit scales every scale code.
   Tensor& x = problem.add_input("x", element, shape);
   for (int64_t i = 0; i < x.size(); ++i) {
-    x.set_code(i, every_code ? static_cast<Code>(i % element.code_count()) : random_finite_code(element, random));
+    x.set_code(
+        i, every_code ? static_cast<Code>(i % element.code_count()) : random_finite_code(element, random));
   }
   Tensor& scale = problem.add_input("scale", *scheme.scale, block.grid(shape));
   const int64_t groups = scale.spec().columns();
@@ -61,7 +66,8 @@ Problem build(const Format& element, const Format& out, const Scheme& scheme, co
       store(scale, i, random_magnitude(random, -6, 0));
     }
   }
-  if (scheme.has_tensor_scale) store(problem.add_input("tensor_scale", kF32, {1}), 0, random_magnitude(random, -6, -2));
+  if (scheme.has_tensor_scale)
+    store(problem.add_input("tensor_scale", kF32, {1}), 0, random_magnitude(random, -6, -2));
   problem.add_out({&out}, shape);
   if (generator.padding.row != 0) problem.pad_all(generator.padding);
   return problem;
@@ -72,8 +78,8 @@ void add_setup(const Format& element, const Scheme& scheme, std::vector<Case>& c
     for (const Generator& generator : kGenerators) {
       Aim aim = generator.aim;
       if (generator.data == Data::every_code && scheme.scale == &kE8m0) aim.fault = Fault::e8m0;
-      cases.push_back({fmt::format("dequantize/{}-{}/{}/{}/{}x{}", element.name, out->name, scheme.name, aim.name,
-                                   generator.shape[0], generator.shape[1]),
+      cases.push_back({fmt::format("dequantize/{}-{}/{}/{}/{}x{}", element.name, out->name, scheme.name,
+                                   aim.name, generator.shape[0], generator.shape[1]),
                        aim, [&element, out, &scheme, &generator](Random& random, int) {
                          return build(element, *out, scheme, generator, random);
                        }});

@@ -11,17 +11,21 @@
 namespace fpconform {
 namespace {
 
-constexpr Aim kEveryCode{"every-code", Tier::smoke, Fault::precision, "any code with a wrong or inaccurate result"};
+constexpr Aim kEveryCode{"every-code", Tier::smoke, Fault::precision,
+                         "any code with a wrong or inaccurate result"};
 constexpr Aim kEveryPair{"every-pair", Tier::smoke, Fault::overflow, "any operand pair with a wrong result"};
-constexpr Aim kEveryTriple{"every-triple", Tier::full, Fault::rounding, "any operand triple with a wrong result"};
+constexpr Aim kEveryTriple{"every-triple", Tier::full, Fault::rounding,
+                           "any operand triple with a wrong result"};
 constexpr Aim kRandomAddend{"random-addend", Tier::smoke, Fault::special_codes,
                             "any pair of factors with a wrong result"};
 constexpr Aim kCancellation{"cancellation", Tier::standard, Fault::precision,
                             "a product that is rounded before the addition"};
 constexpr Aim kSmallAddend{"small-addend", Tier::standard, Fault::rounding,
                            "an addend that should break a tie and does not"};
-constexpr Aim kLengths{"odd-lengths", Tier::standard, Fault::tails, "a vector tail that is dropped or overrun"};
-constexpr Aim kStrided{"padded-strides", Tier::standard, Fault::layout, "a strided view that is taken for dense"};
+constexpr Aim kLengths{"odd-lengths", Tier::standard, Fault::tails,
+                       "a vector tail that is dropped or overrun"};
+constexpr Aim kStrided{"padded-strides", Tier::standard, Fault::layout,
+                       "a strided view that is taken for dense"};
 
 constexpr int64_t kCodes = 256;
 
@@ -62,7 +66,8 @@ class Family {
  private:
   Problem empty(const Shape& shape) const {
     Problem problem{.op = std::string(name_of(function_))};
-    for (const std::string& name : operand_names(function_)) problem.add_input(name, *encoding_.format, shape);
+    for (const std::string& name : operand_names(function_))
+      problem.add_input(name, *encoding_.format, shape);
     problem.add_out(encoding_, shape);
     return problem;
   }
@@ -75,8 +80,9 @@ void add_family(Function function, const Encoding& encoding, std::vector<Case>& 
   const Family family(function, encoding);
   const Format& format = *encoding.format;
   const auto add = [&](const Aim& aim, int parts, decltype(Case::build) build) {
-    cases.push_back({fmt::format("{}/{}/{}/{}", name_of(function), format.name, encoding_id(encoding), aim.name), aim,
-                     std::move(build), parts});
+    cases.push_back(
+        {fmt::format("{}/{}/{}/{}", name_of(function), format.name, encoding_id(encoding), aim.name), aim,
+         std::move(build), parts});
   };
 
   if (function == Function::fma) {

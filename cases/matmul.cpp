@@ -40,12 +40,15 @@ class Builder {
   enum class Width : uint8_t { portable, whole, ignored };
 
   Case& add(Aim aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
-    const int bits = width == Width::whole ? bits_ : width == Width::portable ? std::min(bits_, kPortableBits) : kPortableBits;
+    const int bits = width == Width::whole      ? bits_
+                     : width == Width::portable ? std::min(bits_, kPortableBits)
+                                                : kPortableBits;
     const bool fitted = width == Width::whole || bits != kPortableBits;
     aim.tier = std::max(aim.tier, least_tier_);
-    std::string id = fmt::format("matmul/{}-{}-{}/{}/{}/{}{}x{}x{}{}", setup_.a->name, setup_.b->name, setup_.out->name,
-                                 setup_.scaling->name, aim.name, size.batch == 0 ? "" : fmt::format("{}x", size.batch),
-                                 size.m, size.n, size.k, fitted ? fmt::format("/acc{}", bits) : "");
+    std::string id =
+        fmt::format("matmul/{}-{}-{}/{}/{}/{}{}x{}x{}{}", setup_.a->name, setup_.b->name, setup_.out->name,
+                    setup_.scaling->name, aim.name, size.batch == 0 ? "" : fmt::format("{}x", size.batch),
+                    size.m, size.n, size.k, fitted ? fmt::format("/acc{}", bits) : "");
     const auto build = [setup = setup_, size, fill, bits](Random& random, int part) {
       MatmulDraft draft(setup, size);
       fill(draft, {random, bits, part});
@@ -57,18 +60,23 @@ class Builder {
   // The least shape that has several scales along each dimension that has them.
   Dimensions scale_shape() const {
     const Scaling& scaling = *setup_.scaling;
-    return {scaling.a.rows == 128 ? 144 : 16, scaling.b.rows == 128 ? 144 : 16, scaling.a.columns == 128 ? 384 : 128};
+    return {scaling.a.rows == 128 ? 144 : 16, scaling.b.rows == 128 ? 144 : 16,
+            scaling.a.columns == 128 ? 384 : 128};
   }
 
   void add_scale_cases() {
     using enum Tier;
     const Scaling& scaling = *setup_.scaling;
     const Dimensions size = scale_shape();
-    add({"neutral", smoke, Fault::layout, "operands read in the wrong order or format"}, neutral_scales, size);
-    add({"alpha", standard, Fault::scale_use, "alpha that is dropped or loses its sign"}, with_alpha, {16, 32, 128});
+    add({"neutral", smoke, Fault::layout, "operands read in the wrong order or format"}, neutral_scales,
+        size);
+    add({"alpha", standard, Fault::scale_use, "alpha that is dropped or loses its sign"}, with_alpha,
+        {16, 32, 128});
     add({"c", standard, Fault::layout, "c that is dropped, scaled or transposed"}, with_c, {16, 32, 128});
-    add({"bias", standard, Fault::layout, "a bias that is dropped, scaled or added by row"}, with_bias, {16, 32, 128});
-    add({"scale-out", standard, Fault::scale_use, "scale_out that is dropped or inverted"}, with_scale_out, {16, 32, 128});
+    add({"bias", standard, Fault::layout, "a bias that is dropped, scaled or added by row"}, with_bias,
+        {16, 32, 128});
+    add({"scale-out", standard, Fault::scale_use, "scale_out that is dropped or inverted"}, with_scale_out,
+        {16, 32, 128});
     add({"epilogue", smoke, Fault::scale_use, "alpha, c, bias and scale_out applied in the wrong order"},
         with_whole_epilogue, {16, 32, 128, 2});
     if (scaling.format == nullptr) return;
@@ -76,15 +84,15 @@ class Builder {
     add({"a-only", standard, Fault::scale_use, "A's scales dropped, or used for B"}, scales_on_a, size);
     add({"b-only", standard, Fault::scale_use, "B's scales dropped, or used for A"}, scales_on_b, size);
     add({"mixed", smoke, Fault::layout, "the scale of another row or block"}, mixed_scales, size);
-    add({"distant-scales", standard, Fault::scale_use, "scales held in a format of too little range"}, distant_scales,
-        size, 2);
+    add({"distant-scales", standard, Fault::scale_use, "scales held in a format of too little range"},
+        distant_scales, size, 2);
     if (scaling.varies_along_k()) {
-      add({"isolated-groups", standard, Fault::layout, "one K group that meets another's scale"}, isolated_group, size,
-          size.k / scaling.a.columns);
+      add({"isolated-groups", standard, Fault::layout, "one K group that meets another's scale"},
+          isolated_group, size, size.k / scaling.a.columns);
     }
     if (scaling.format == &kF32 || scaling.two_level) {
-      add({"full-precision-scales", standard, Fault::scale_use, "an f32 scale cut to fewer bits"}, full_precision_scales,
-          {128, size.n, 128}, 4, Width::ignored);
+      add({"full-precision-scales", standard, Fault::scale_use, "an f32 scale cut to fewer bits"},
+          full_precision_scales, {128, size.n, 128}, 4, Width::ignored);
     }
     if (scaling.format->bits() <= 8) add_scale_byte_cases();
   }
@@ -94,16 +102,17 @@ class Builder {
     const Format& format = *setup_.scaling->format;
     const int64_t width = setup_.scaling->a.columns;
     if (&format == &kE8m0) {
-      add({"high-bit-scales", smoke, Fault::e8m0, "a scale byte that is sign-extended"}, high_bit_scales, {16, 16, 128});
+      add({"high-bit-scales", smoke, Fault::e8m0, "a scale byte that is sign-extended"}, high_bit_scales,
+          {16, 16, 128});
       add({"opposed-scales", standard, Fault::e8m0, "a misread scale byte, 0x00 above all"}, opposed_scales,
           {16, 16, 16 * width}, 16, Width::ignored);
     }
     if (&format != &kE8m0 || setup_.has_wide_output()) {
       const Fault fault = &format == &kE8m0 ? Fault::e8m0 : Fault::special_codes;
-      add({"every-scale-a", smoke, fault, "a misread scale byte of A, in any packed position"}, every_scale_on_a,
-          {format.code_count(), 16, 128}, 128 / width, Width::ignored);
-      add({"every-scale-b", standard, fault, "a misread scale byte of B, in any packed position"}, every_scale_on_b,
-          {16, format.code_count(), 128}, 128 / width, Width::ignored);
+      add({"every-scale-a", smoke, fault, "a misread scale byte of A, in any packed position"},
+          every_scale_on_a, {format.code_count(), 16, 128}, 128 / width, Width::ignored);
+      add({"every-scale-b", standard, fault, "a misread scale byte of B, in any packed position"},
+          every_scale_on_b, {16, format.code_count(), 128}, 128 / width, Width::ignored);
     }
   }
 
@@ -111,21 +120,23 @@ class Builder {
     using enum Tier;
     const int64_t codes_a = setup_.a->code_count();
     const int64_t codes_b = setup_.b->code_count();
-    add({"every-code-a", standard, Fault::special_codes, "a code of A misread at some K position"}, every_code_in_a,
-        {codes_a, 128, 128}, 1, Width::ignored);
-    add({"every-code-b", standard, Fault::special_codes, "a code of B misread at some K position"}, every_code_in_b,
-        {128, codes_b, 128}, 1, Width::ignored);
+    add({"every-code-a", standard, Fault::special_codes, "a code of A misread at some K position"},
+        every_code_in_a, {codes_a, 128, 128}, 1, Width::ignored);
+    add({"every-code-b", standard, Fault::special_codes, "a code of B misread at some K position"},
+        every_code_in_b, {128, codes_b, 128}, 1, Width::ignored);
     add({"code-pairs", smoke, Fault::special_codes, "any product of two codes that is wrong"}, code_pairs,
         {codes_a, codes_b, 128}, 1, Width::ignored);
-    add({"one-hot-k", smoke, Fault::layout, "A and B that disagree on the order of K"}, one_hot_k, {256, 16, 256}, 1,
+    add({"one-hot-k", smoke, Fault::layout, "A and B that disagree on the order of K"}, one_hot_k,
+        {256, 16, 256}, 1, Width::ignored);
+    add({"nonfinite", smoke, Fault::special_codes, "a NaN or an infinity that is lost or spreads"},
+        nonfinite_elements, {16, 16, 128});
+    add({"random", smoke, Fault::precision, "errors on ordinary data"}, random_data, {48, 48, 128}, 1,
         Width::ignored);
-    add({"nonfinite", smoke, Fault::special_codes, "a NaN or an infinity that is lost or spreads"}, nonfinite_elements,
-        {16, 16, 128});
-    add({"random", smoke, Fault::precision, "errors on ordinary data"}, random_data, {48, 48, 128}, 1, Width::ignored);
-    add({"random", full, Fault::precision, "errors on ordinary data"}, random_data, {256, 256, 1024}, 1, Width::ignored);
+    add({"random", full, Fault::precision, "errors on ordinary data"}, random_data, {256, 256, 1024}, 1,
+        Width::ignored);
     if (setup_.has_wide_output()) {
-      add({"wide-range", standard, Fault::precision, "terms of very different sizes"}, wide_range_data, {32, 32, 128}, 1,
-          Width::ignored);
+      add({"wide-range", standard, Fault::precision, "terms of very different sizes"}, wide_range_data,
+          {32, 32, 128}, 1, Width::ignored);
     }
   }
 
@@ -133,13 +144,16 @@ class Builder {
     using enum Tier;
     const Format& out = *setup_.out;
     const int64_t depth = power_slots_depth(setup_);
-    add({"cancellation", smoke, Fault::precision, "an accumulator with fewer bits than declared"}, cancellation,
-        {16, 16, depth}, 1, Width::whole);
-    const Aim same_sign{"same-sign", standard, Fault::precision, "a narrow running sum that is never promoted"};
+    add({"cancellation", smoke, Fault::precision, "an accumulator with fewer bits than declared"},
+        cancellation, {16, 16, depth}, 1, Width::whole);
+    const Aim same_sign{"same-sign", standard, Fault::precision,
+                        "a narrow running sum that is never promoted"};
     add(same_sign, same_sign_sum, {16, 16, 4096}, 1, Width::ignored);
-    add({same_sign.name, full, same_sign.fault, same_sign.hunts}, same_sign_sum, {16, 16, 65536}, 1, Width::ignored);
+    add({same_sign.name, full, same_sign.fault, same_sign.hunts}, same_sign_sum, {16, 16, 65536}, 1,
+        Width::ignored);
     if (setup_.has_fp8_operands() && setup_.scaling->format != nullptr) {
-      add({"large-raw-sums", standard, Fault::precision, "unscaled sums held in f16"}, large_raw_sums, {16, 16, 128});
+      add({"large-raw-sums", standard, Fault::precision, "unscaled sums held in f16"}, large_raw_sums,
+          {16, 16, 128});
     }
     if (&out == &kF32) {
       add({"small-after-large", standard, Fault::precision, "an accumulator with fewer bits than declared"},
@@ -163,24 +177,30 @@ class Builder {
       add({"ragged", tier, Fault::tails, "a partial tile that is dropped or overrun"}, mixed_scales, size);
     };
     ragged(smoke, {33, 47, 161});
-    for (const Dimensions size : {Dimensions{1, 1, 1}, {1, 16, 128}, {16, 1, 128}, {17, 31, 256}, {130, 134, 48}}) {
+    for (const Dimensions size :
+         {Dimensions{1, 1, 1}, {1, 16, 128}, {16, 1, 128}, {17, 31, 256}, {130, 134, 48}}) {
       ragged(standard, size);
     }
     for (const Dimensions size : {Dimensions{257, 255, 513}, {512, 384, 1024}}) ragged(full, size);
 
     const auto k_tail = [&](Tier tier, int64_t k) {
-      add({"k-tail", tier, Fault::tails, "the end of K dropped, repeated or read past"}, mixed_scales, {16, 16, k});
+      add({"k-tail", tier, Fault::tails, "the end of K dropped, repeated or read past"}, mixed_scales,
+          {16, 16, k});
     };
     for (const int64_t k : {1, 15, 17, 31, 33, 48, 63, 65, 96, 127, 129, 160, 257, 1056}) k_tail(standard, k);
-    for (const int64_t k : {2, 3, 16, 32, 64, 144, 192, 255, 288, 511, 513, 640, 1023, 1025, 2080}) k_tail(full, k);
-    add({"long-k", standard, Fault::tails, "splits of K that overlap or take the wrong scales"}, sparse_long_sum,
-        {8, 16, 12800});
+    for (const int64_t k : {2, 3, 16, 32, 64, 144, 192, 255, 288, 511, 513, 640, 1023, 1025, 2080})
+      k_tail(full, k);
+    add({"long-k", standard, Fault::tails, "splits of K that overlap or take the wrong scales"},
+        sparse_long_sum, {8, 16, 12800});
 
-    const Aim padded{"padded-strides", smoke, Fault::memory, "a strided view taken for dense, or padding that is read"};
+    const Aim padded{"padded-strides", smoke, Fault::memory,
+                     "a strided view taken for dense, or padding that is read"};
     add(padded, padded_strides, {24, 48, 160});
     add({padded.name, standard, padded.fault, padded.hunts}, padded_strides, {19, 21, 75, 2});
-    add({"batched", smoke, Fault::layout, "the data or scales of another batch item"}, mixed_scales, {16, 32, 256, 3});
-    add({"repeated", standard, Fault::race, "outputs that differ between launches"}, mixed_scales, {128, 128, 256})
+    add({"batched", smoke, Fault::layout, "the data or scales of another batch item"}, mixed_scales,
+        {16, 32, 256, 3});
+    add({"repeated", standard, Fault::race, "outputs that differ between launches"}, mixed_scales,
+        {128, 128, 256})
         .launches = 12;
   }
 
@@ -198,7 +218,9 @@ Tier tier_of(const MatmulSetup& setup) {
   const auto& [a, b, out, scaling] = setup;
   const bool same = a == b;
   const bool usual_operands = same && contains(std::array{&kE4m3, &kE4m3Fnuz, &kE2m1}, a);
-  const auto scaled_by = [&setup](std::initializer_list<const Scaling*> any) { return contains(any, setup.scaling); };
+  const auto scaled_by = [&setup](std::initializer_list<const Scaling*> any) {
+    return contains(any, setup.scaling);
+  };
   if (usual_operands && out == &kBf16 && !scaled_by({&kTiles})) return Tier::smoke;
 
   bool offered = false;

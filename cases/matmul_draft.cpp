@@ -25,10 +25,13 @@ DraftOperand::DraftOperand(Problem& problem, const std::string& name, const Form
 MatmulDraft::MatmulDraft(const MatmulSetup& setup, const Dimensions& dimensions)
     : setup_(setup),
       problem_{.op = "matmul"},
-      a_(problem_, "a", *setup.a, batched(dimensions, dimensions.m, dimensions.k), setup.scaling->format, setup.scaling->a),
-      b_(problem_, "b", *setup.b, batched(dimensions, dimensions.n, dimensions.k), setup.scaling->format, setup.scaling->b) {
+      a_(problem_, "a", *setup.a, batched(dimensions, dimensions.m, dimensions.k), setup.scaling->format,
+         setup.scaling->a),
+      b_(problem_, "b", *setup.b, batched(dimensions, dimensions.n, dimensions.k), setup.scaling->format,
+         setup.scaling->b) {
   const Overflow overflow = setup.out->bits() == 8 ? Overflow::saturate : Overflow::nonfinite;
-  problem_.add_out({setup.out, Rounding::nearest_even, overflow}, batched(dimensions, dimensions.m, dimensions.n));
+  problem_.add_out({setup.out, Rounding::nearest_even, overflow},
+                   batched(dimensions, dimensions.m, dimensions.n));
   if (setup.scaling->two_level) set_scalar("alpha", 0.5);
 }
 
@@ -38,7 +41,8 @@ double MatmulDraft::scalar(std::string_view name) const {
 }
 
 void MatmulDraft::set_scalar(const std::string& name, double value) {
-  const auto found = std::ranges::find_if(problem_.inputs, [&](const Tensor& t) { return t.spec().name == name; });
+  const auto found =
+      std::ranges::find_if(problem_.inputs, [&](const Tensor& t) { return t.spec().name == name; });
   store(found != problem_.inputs.end() ? *found : problem_.add_input(name, kF32, {1}), 0, value);
 }
 
@@ -60,7 +64,8 @@ double MatmulDraft::fitting_scale_out() const {
 }
 
 Problem MatmulDraft::finish() {
-  if (setup_.out->bits() == 8 && problem_.find_input("scale_out") == nullptr) set_scalar("scale_out", fitting_scale_out());
+  if (setup_.out->bits() == 8 && problem_.find_input("scale_out") == nullptr)
+    set_scalar("scale_out", fitting_scale_out());
   return std::move(problem_);
 }
 

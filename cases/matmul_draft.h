@@ -39,8 +39,8 @@ struct Dimensions {
 // One operand and its scales. Rows count on through the batch.
 class DraftOperand {
  public:
-  DraftOperand(Problem& problem, const std::string& name, const Format& format, Shape shape, const Format* scale_format,
-               Block block);
+  DraftOperand(Problem& problem, const std::string& name, const Format& format, Shape shape,
+               const Format* scale_format, Block block);
 
   const Format& format() const { return data_.format(); }
   int64_t rows() const { return data_.size() / depth(); }
@@ -54,7 +54,9 @@ class DraftOperand {
   const Block& block() const { return block_; }
   int64_t groups() const { return ceil_div(depth(), block_.columns); }
   int64_t scale_index(int64_t row, int64_t k) const { return block_.scale_index(data_.spec(), row, k); }
-  double scale_at(int64_t row, int64_t k) const { return scales_ == nullptr ? 1 : scales_->value(scale_index(row, k)); }
+  double scale_at(int64_t row, int64_t k) const {
+    return scales_ == nullptr ? 1 : scales_->value(scale_index(row, k));
+  }
   void set_scale(int64_t row, int64_t k, double value) { store(*scales_, scale_index(row, k), value); }
 
  private:

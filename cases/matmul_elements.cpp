@@ -134,7 +134,8 @@ void random_data(MatmulDraft& draft, const Draw& draw) {
 void wide_range_data(MatmulDraft& draft, const Draw& draw) {
   const int reach = draft.setup().scaling->format == &kE8m0 ? 20 : 3;
   for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
-    fill_each(*operand, [&] { return decode(operand->format(), random_finite_code(operand->format(), draw.random)); });
+    fill_each(*operand,
+              [&] { return decode(operand->format(), random_finite_code(operand->format(), draw.random)); });
     draw_scales(*operand, draw.random, {.base = -reach, .along_k = 2 * reach});
   }
 }

@@ -74,7 +74,8 @@ void fill_lattice(MatmulDraft& draft, Random& random, const Lattice& lattice) {
       if (k == lattice.first_k || k % b.block().columns == 0) scale = b.scale_at(j, k);
       const double element = draw_element(b.format(), lattice, random);
       b.set(j, k, element);
-      price[static_cast<size_t>(k)] = std::max(price[static_cast<size_t>(k)], std::fabs(element) * scale * per_grain);
+      price[static_cast<size_t>(k)] =
+          std::max(price[static_cast<size_t>(k)], std::fabs(element) * scale * per_grain);
     }
   }
 

@@ -21,9 +21,9 @@ struct ScaleSpread {
 void draw_scales(DraftOperand& operand, Random& random, const ScaleSpread& spread = {});
 
 struct Lattice {
-  int bits;            // the accumulator's fraction bits
-  int largest = 4;     // elements are 1 to this many units
-  int headroom = 1;    // leaves room for later factors and addends
+  int bits;             // the accumulator's fraction bits
+  int largest = 4;      // elements are 1 to this many units
+  int headroom = 1;     // leaves room for later factors and addends
   bool at_top = false;  // the units are as large as the formats allow, and all elements positive
   int64_t first_k = 0;
   int64_t end_k = std::numeric_limits<int64_t>::max();
@@ -35,8 +35,8 @@ int unit_exponent(const Format& format, const Lattice& lattice);
 // Every scaled element of this row is a multiple of 2 to this power.
 int grain_exponent(const DraftOperand& operand, int64_t row, const Lattice& lattice);
 
-// Fills B, and as much of each row of A as the bits allow under the draft's scales. Where that is not all, the
-// rows take turns, so that together they still reach every K position.
+// Fills B, and as much of each row of A as the bits allow under the draft's scales. Where that is not all,
+// the rows take turns, so that together they still reach every K position.
 void fill_lattice(MatmulDraft& draft, Random& random, const Lattice& lattice);
 
 }  // namespace fpconform

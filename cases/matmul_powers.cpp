@@ -14,7 +14,10 @@ constexpr int kOffsetsPerSignificand = 6;
 class PowerSlots {
  public:
   PowerSlots(MatmulDraft& draft, int bits)
-      : draft_(draft), by_scales_(!draft.setup().has_fp8_operands()), lowest_(-(bits + 1) / 2), elements_(count()) {}
+      : draft_(draft),
+        by_scales_(!draft.setup().has_fp8_operands()),
+        lowest_(-(bits + 1) / 2),
+        elements_(count()) {}
 
   size_t count() const { return by_scales_ ? kBlockSlots : kFp8Slots; }
   int exponent_of(int bit) const { return lowest_ + bit; }
@@ -33,7 +36,9 @@ class PowerSlots {
     for (int64_t i = 0; by_scales_ && i < a.rows(); ++i) a.set_scale(i, position(slot), half);
   }
 
-  void use(int64_t row, size_t slot, double sign = 1) { draft_.a().set(row, position(slot), sign * elements_[slot]); }
+  void use(int64_t row, size_t slot, double sign = 1) {
+    draft_.a().set(row, position(slot), sign * elements_[slot]);
+  }
 
  private:
   int64_t position(size_t slot) const {
@@ -76,7 +81,8 @@ void output_range(MatmulDraft& draft, const Draw& draw, Overflow overflow) {
   const int top = spell_ties(draft, draw, [&](int64_t row) {
     return rows >= patterns || row < rows / 2 ? row : patterns - rows + row;
   });
-  draft.set_scalar("scale_out", power_of_two(out.max_exponent() + 1 - draw.part - top) / draft.scalar("alpha"));
+  draft.set_scalar("scale_out",
+                   power_of_two(out.max_exponent() + 1 - draw.part - top) / draft.scalar("alpha"));
   draft.problem().attributes["overflow"] = name_of(overflow);
 }
 
@@ -84,7 +90,8 @@ void output_range(MatmulDraft& draft, const Draw& draw, Overflow overflow) {
 void small_terms_beside(MatmulDraft& draft, const Draw& draw, int large_bit, bool undone) {
   PowerSlots slots(draft, draw.bits);
   const std::array<size_t, 3> large{0, slots.count() / 2, slots.count() - 1};
-  for (size_t slot = 0; slot < slots.count(); ++slot) slots.define(slot, contains(large, slot) ? large_bit : 0);
+  for (size_t slot = 0; slot < slots.count(); ++slot)
+    slots.define(slot, contains(large, slot) ? large_bit : 0);
   for (int64_t row = 0; row < draft.a().rows(); ++row) {
     const auto turn = static_cast<size_t>(row);
     slots.use(row, large[turn % 3]);
@@ -105,15 +112,25 @@ int64_t power_slots_depth(const MatmulSetup& setup) {
 
 int64_t tie_patterns(const Format& out) { return int64_t{kOffsetsPerSignificand} << out.fraction_bits; }
 
-int output_binades(const Format& out) { return out.max_exponent() - out.min_exponent() + out.fraction_bits + 4; }
+int output_binades(const Format& out) {
+  return out.max_exponent() - out.min_exponent() + out.fraction_bits + 4;
+}
 
 void output_ties(MatmulDraft& draft, const Draw& draw) {
   spell_ties(draft, draw, [&](int64_t row) { return (draw.part * draft.a().rows()) + row; });
 }
 
-void output_range_saturating(MatmulDraft& draft, const Draw& draw) { output_range(draft, draw, Overflow::saturate); }
-void output_range_nonfinite(MatmulDraft& draft, const Draw& draw) { output_range(draft, draw, Overflow::nonfinite); }
-void small_after_large(MatmulDraft& draft, const Draw& draw) { small_terms_beside(draft, draw, draw.bits, false); }
-void cancellation(MatmulDraft& draft, const Draw& draw) { small_terms_beside(draft, draw, draw.bits - 1, true); }
+void output_range_saturating(MatmulDraft& draft, const Draw& draw) {
+  output_range(draft, draw, Overflow::saturate);
+}
+void output_range_nonfinite(MatmulDraft& draft, const Draw& draw) {
+  output_range(draft, draw, Overflow::nonfinite);
+}
+void small_after_large(MatmulDraft& draft, const Draw& draw) {
+  small_terms_beside(draft, draw, draw.bits, false);
+}
+void cancellation(MatmulDraft& draft, const Draw& draw) {
+  small_terms_beside(draft, draw, draw.bits - 1, true);
+}
 
 }  // namespace fpconform

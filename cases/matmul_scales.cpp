@@ -60,8 +60,9 @@ void fill_with_epilogue(MatmulDraft& draft, const Draw& draw, const Epilogue& ep
 
   const Format& out = *draft.setup().out;
   const Shape shape = draft.problem().outputs[0].shape;
-  const double grain = power_of_two(grain_exponent(draft.a(), 0, lattice) + grain_exponent(draft.b(), 0, lattice)) *
-                       draft.scalar("alpha");
+  const double grain =
+      power_of_two(grain_exponent(draft.a(), 0, lattice) + grain_exponent(draft.b(), 0, lattice)) *
+      draft.scalar("alpha");
   if (epilogue.alpha) draft.set_scalar("alpha", -0.75 * draft.scalar("alpha"));
   if (epilogue.c) add_addend(draft, "c", out.bits() == 8 ? kBf16 : out, shape, grain, draw);
   if (epilogue.bias) add_addend(draft, "bias", &out == &kF16 ? kF16 : kBf16, {shape.back()}, grain, draw);
@@ -94,7 +95,8 @@ void isolated_group(MatmulDraft& draft, const Draw& draw) {
   draw_scales(draft.a(), draw.random);
   draw_scales(draft.b(), draw.random);
   const int64_t width = draft.a().block().columns;
-  fill_lattice(draft, draw.random, {.bits = draw.bits, .first_k = draw.part * width, .end_k = (draw.part + 1) * width});
+  fill_lattice(draft, draw.random,
+               {.bits = draw.bits, .first_k = draw.part * width, .end_k = (draw.part + 1) * width});
 }
 
 // The bits of a row's number say which of four neighbouring bytes have their top bit set.
@@ -155,7 +157,9 @@ void full_precision_scales(MatmulDraft& draft, const Draw& draw) {
 void with_alpha(MatmulDraft& draft, const Draw& draw) { fill_with_epilogue(draft, draw, {.alpha = true}); }
 void with_c(MatmulDraft& draft, const Draw& draw) { fill_with_epilogue(draft, draw, {.c = true}); }
 void with_bias(MatmulDraft& draft, const Draw& draw) { fill_with_epilogue(draft, draw, {.bias = true}); }
-void with_scale_out(MatmulDraft& draft, const Draw& draw) { fill_with_epilogue(draft, draw, {.scale_out = true}); }
+void with_scale_out(MatmulDraft& draft, const Draw& draw) {
+  fill_with_epilogue(draft, draw, {.scale_out = true});
+}
 void with_whole_epilogue(MatmulDraft& draft, const Draw& draw) {
   fill_with_epilogue(draft, draw, {.alpha = true, .c = true, .bias = true, .scale_out = true});
 }

@@ -69,15 +69,23 @@ constexpr int64_t kBinades = 254;
 void maxima(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
   // A second level of scale spans few binades. An f32 scale must stay normal: tiny-blocks goes below that.
   const bool two_level = setup.scheme.tensor_scale != TensorScale::none;
-  const int least = std::max(setup.source.min_exponent(), setup.scheme.scale == &kF32 ? -100 : kF32.min_exponent());
+  const int least =
+      std::max(setup.source.min_exponent(), setup.scheme.scale == &kF32 ? -100 : kF32.min_exponent());
   const int binades = two_level ? 20 : setup.source.max_exponent() - least + 1;
   // A stride that shares no factor with the count spreads a short run of blocks over the whole range.
-  const double power = power_of_two((two_level ? -10 : least) + static_cast<int>(serial / kMaximumKinds * 101 % binades));
+  const double power =
+      power_of_two((two_level ? -10 : least) + static_cast<int>(serial / kMaximumKinds * 101 % binades));
 
   const double top = power * max_value(setup.element) / power_of_two(setup.element.max_exponent());
   const double tie = power * (2 - power_of_two(-setup.element.fraction_bits - 1));
-  const std::array<std::pair<double, int>, kMaximumKinds> kinds{
-      {{power, 0}, {power, 1}, {top, -1}, {top, 0}, {top, 1}, {tie, -1}, {tie, 0}, {power * (2 - 0x1p-30), -1}}};
+  const std::array<std::pair<double, int>, kMaximumKinds> kinds{{{power, 0},
+                                                                 {power, 1},
+                                                                 {top, -1},
+                                                                 {top, 0},
+                                                                 {top, 1},
+                                                                 {tie, -1},
+                                                                 {tie, 0},
+                                                                 {power * (2 - 0x1p-30), -1}}};
   const auto [boundary, steps] = kinds[static_cast<size_t>(serial % kMaximumKinds)];
   fill_below(neighbour(boundary, setup.source, steps), random, values);
 }
@@ -123,7 +131,8 @@ void tiny_blocks(const Setup& setup, int64_t serial, Random& random, std::span<d
 void nonfinite_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
   ordinary(setup, serial, random, values);
   // One scale for the whole tensor passes a NaN on to every block, so most parts have none.
-  const int64_t blocks_per_part = setup.scheme.shape[0] * setup.scheme.shape[1] / static_cast<int64_t>(values.size());
+  const int64_t blocks_per_part =
+      setup.scheme.shape[0] * setup.scheme.shape[1] / static_cast<int64_t>(values.size());
   if (setup.scheme.tensor_scale == TensorScale::chosen && serial >= blocks_per_part) return;
   if (serial % 3 != 0) return;
   const auto place = static_cast<size_t>(random.below(static_cast<int64_t>(values.size())));
@@ -142,27 +151,43 @@ struct Generator {
 constexpr std::array<Generator, 11> kGenerators{{
     {{"random", Tier::smoke, Fault::scale_use, "a scale that is dropped or inverted"}, ordinary, 4},
     {{"maxima", Tier::standard, Fault::scale_choice, "a scale rule that steps at the wrong place"},
-     maxima, kMaximumKinds * kBinades, true},
+     maxima,
+     kMaximumKinds* kBinades,
+     true},
     {{"maximum-position", Tier::standard, Fault::scale_choice, "a reduction that misses a lane or a sign"},
-     maximum_position, 128, true},
-    {{"ties", Tier::smoke, Fault::rounding, "elements that are rounded twice, or ties broken the wrong way"}, ties, 8},
+     maximum_position,
+     128,
+     true},
+    {{"ties", Tier::smoke, Fault::rounding, "elements that are rounded twice, or ties broken the wrong way"},
+     ties,
+     8},
     {{"zero-blocks", Tier::smoke, Fault::scale_choice, "a zero scale, and then 0/0"}, zero_blocks, 6, true},
-    {{"tiny-blocks", Tier::standard, Fault::scale_choice, "a scale that underflows, or its reciprocal that overflows"},
-     tiny_blocks, 256, true},
+    {{"tiny-blocks", Tier::standard, Fault::scale_choice,
+      "a scale that underflows, or its reciprocal that overflows"},
+     tiny_blocks,
+     256,
+     true},
     {{"nonfinite-blocks", Tier::standard, Fault::special_codes, "a NaN that is lost or spoils another block"},
-     nonfinite_blocks, 1024},
+     nonfinite_blocks,
+     1024},
     {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {1, 1}},
     {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {3, 96}},
     {{"ragged", Tier::smoke, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {131, 161}},
-    {{"padded-strides", Tier::standard, Fault::memory, "a strided view taken for dense, or padding that is read"},
-     ordinary, 1, false, {20, 160}, {.row = 16}},
+    {{"padded-strides", Tier::standard, Fault::memory,
+      "a strided view taken for dense, or padding that is read"},
+     ordinary,
+     1,
+     false,
+     {20, 160},
+     {.row = 16}},
 }};
 
 // Bounds on a case whose blocks are large, or one to a problem.
 constexpr int64_t kMostElements = 1 << 17;
 constexpr int64_t kMostParts = 24;
 
-void fill_blocks(Tensor& x, const Block& block, const Setup& setup, Recipe* recipe, int64_t serial, Random& random) {
+void fill_blocks(Tensor& x, const Block& block, const Setup& setup, Recipe* recipe, int64_t serial,
+                 Random& random) {
   const int64_t rows = x.spec().rows();
   const int64_t columns = x.spec().columns();
   std::vector<double> values;
@@ -223,15 +248,18 @@ void add_setup(const Setup& setup, std::vector<Case>& cases) {
     const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
     const Shape shape{rows, columns};
     const Shape grid = resolved(scheme.block, shape).grid(shape);
-    const int64_t parts = std::min({ceil_div(generator.blocks, grid[0] * grid[1]), kMostParts,
-                                    ceil_div(kMostElements, rows * columns)});
+    const int64_t parts = std::min(
+        {ceil_div(generator.blocks, grid[0] * grid[1]), kMostParts, ceil_div(kMostElements, rows * columns)});
     Aim aim = generator.aim;
-    if (&setup.source == &kF16) aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 ? Tier::standard : Tier::full;
-    cases.push_back(
-        {fmt::format("quantize/{}-{}/{}/{}/{}", setup.source.name, setup.element.name, scheme.name, aim.name,
-                     shape_text(shape)),
-         aim, [setup, &generator, shape](Random& random, int part) { return build(setup, generator, shape, random, part); },
-         static_cast<int>(parts)});
+    if (&setup.source == &kF16)
+      aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 ? Tier::standard : Tier::full;
+    cases.push_back({fmt::format("quantize/{}-{}/{}/{}/{}", setup.source.name, setup.element.name,
+                                 scheme.name, aim.name, shape_text(shape)),
+                     aim,
+                     [setup, &generator, shape](Random& random, int part) {
+                       return build(setup, generator, shape, random, part);
+                     },
+                     static_cast<int>(parts)});
   }
 }
 

@@ -22,7 +22,9 @@ class Random {
   }
 
   // From 0 to count - 1, for a count of at most 2^32.
-  int64_t below(int64_t count) { return static_cast<int64_t>(((next() >> 32) * static_cast<uint64_t>(count)) >> 32); }
+  int64_t below(int64_t count) {
+    return static_cast<int64_t>(((next() >> 32) * static_cast<uint64_t>(count)) >> 32);
+  }
   int between(int least, int most) { return least + static_cast<int>(below(most - least + 1)); }
   bool coin() { return (next() >> 63) != 0; }
   double either_sign(double magnitude) { return coin() ? -magnitude : magnitude; }

@@ -25,7 +25,8 @@ void store(Tensor& tensor, int64_t index, double value) {
 
 double neighbour(double value, const Format& format, int steps) {
   const int64_t magnitude = nearest_code(std::fabs(value), format);
-  return std::copysign(magnitude_value(format, std::clamp<int64_t>(magnitude + steps, 0, format.max_code())), value);
+  return std::copysign(magnitude_value(format, std::clamp<int64_t>(magnitude + steps, 0, format.max_code())),
+                       value);
 }
 
 Code random_finite_code(const Format& format, Random& random) {

@@ -14,7 +14,8 @@ namespace fpconform {
 namespace {
 
 std::string shell_quoted(const std::string& word) {
-  constexpr std::string_view kPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@";
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@";
   if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
@@ -27,9 +28,12 @@ class Parser {
   explicit Parser(Arguments& arguments) : arguments_(arguments) {
     app_.set_version_flag("--version", "fpconform " FPCONFORM_VERSION);
     app_.require_subcommand(0, 1);
-    app_.footer("Exit: 0 passed, 1 failed, 2 bad input, 3 required target not met, 77 nothing judged, 130 interrupted.");
+    app_.footer(
+        "Exit: 0 passed, 1 failed, 2 bad input, 3 required target not met, 77 nothing judged, 130 "
+        "interrupted.");
 
-    CLI::App& devices = command(Command::devices, "devices", "Show backends, targets, versions, and why any is unavailable");
+    CLI::App& devices =
+        command(Command::devices, "devices", "Show backends, targets, versions, and why any is unavailable");
     add_backend_flags(devices);
 
     CLI::App& list = command(Command::list, "list", "Print one case id a line");
@@ -42,12 +46,16 @@ class Parser {
     flag(run, "--seed", "N", seed_, "Seed of the generated inputs (default 1)");
     flag(run, "--jobs,-j", "N", jobs_, "Cases to run at once, each in its own worker (default 1)");
     flag(run, "--timeout", "SECONDS", timeout_, "Time that one launch may take (default 60)");
-    repeatable(run, "--require-target", "T", required_, "Exit 3 unless T really ran; also FPCONFORM_REQUIRE_TARGET=T,U");
-    CLI::Option* const waivers = repeatable(run, "--waivers", "FILE", arguments.run.waiver_files, "TOML file of known failures");
-    run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")->excludes(waivers);
+    repeatable(run, "--require-target", "T", required_,
+               "Exit 3 unless T really ran; also FPCONFORM_REQUIRE_TARGET=T,U");
+    CLI::Option* const waivers =
+        repeatable(run, "--waivers", "FILE", arguments.run.waiver_files, "TOML file of known failures");
+    run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")
+        ->excludes(waivers);
     flag(run, "--json", "FILE", json_, "Write the results as JSON");
     flag(run, "--junit", "FILE", junit_, "Write the results as JUnit XML");
-    run.add_flag("--in-process", arguments.run.backend.in_process, "Call kernels in this process, for a debugger");
+    run.add_flag("--in-process", arguments.run.backend.in_process,
+                 "Call kernels in this process, for a debugger");
     run.add_flag("--verbose,-v", arguments.verbose, "List every result, and show every failure in full");
   }
 
@@ -65,9 +73,11 @@ class Parser {
       return;
     } catch (const CLI::ParseError& error) {
       const std::vector<CLI::App*> chosen = app_.get_subcommands();
-      throw UsageError(fmt::format("{}; see `fpconform {}--help`", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " "));
+      throw UsageError(fmt::format("{}; see `fpconform {}--help`", error.what(),
+                                   chosen.empty() ? "" : chosen[0]->get_name() + " "));
     }
-    if (arguments_.command == Command::print) throw UsageError(fmt::format("no command given: use {}, or --help", join(commands_, ", ")));
+    if (arguments_.command == Command::print)
+      throw UsageError(fmt::format("no command given: use {}, or --help", join(commands_, ", ")));
     read_values();
   }
 
@@ -80,28 +90,36 @@ class Parser {
   }
 
   void check_command(const std::string& name) const {
-    if (!contains(commands_, name)) throw UsageError(fmt::format("unknown command '{}': use one of {}", name, join(commands_, ", ")));
+    if (!contains(commands_, name))
+      throw UsageError(fmt::format("unknown command '{}': use one of {}", name, join(commands_, ", ")));
   }
 
-  static void flag(CLI::App& app, const std::string& name, const char* kind, Text& text, const std::string& help) {
-    app.add_option_function<std::string>(name, [&text](const std::string& value) { text = value; }, help)->type_name(kind);
+  static void flag(CLI::App& app, const std::string& name, const char* kind, Text& text,
+                   const std::string& help) {
+    app.add_option_function<std::string>(
+           name, [&text](const std::string& value) { text = value; }, help)
+        ->type_name(kind);
   }
 
-  static CLI::Option* repeatable(CLI::App& app, const std::string& name, const char* kind, std::vector<std::string>& values,
-                                 const std::string& help) {
+  static CLI::Option* repeatable(CLI::App& app, const std::string& name, const char* kind,
+                                 std::vector<std::string>& values, const std::string& help) {
     // One value each time, so that a pattern after it stays a pattern.
     return app.add_option(name, values, help + " (repeatable)")->type_name(kind)->allow_extra_args(false);
   }
 
   void add_selection_flags(CLI::App& app) {
-    app.add_option("PATTERN", arguments_.run.patterns, "Case ids, their beginnings, or patterns in which * also crosses /")->type_name("");
+    app.add_option("PATTERN", arguments_.run.patterns,
+                   "Case ids, their beginnings, or patterns in which * also crosses /")
+        ->type_name("");
     flag(app, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     flag(app, "--declare", "FILE", declare_, "TOML file of what the kernel promises");
-    flag(app, "--accumulator", "NAME[:N]", accumulator_, "How sums are added up, promoted to f32 every N terms (default fp32)");
+    flag(app, "--accumulator", "NAME[:N]", accumulator_,
+         "How sums are added up, promoted to f32 every N terms (default fp32)");
   }
 
   void add_backend_flags(CLI::App& app) {
-    repeatable(app, "--backend", "NAME[:ARG]|PATH", arguments_.run.backends, "cpu, onednn, all, or a module of your own");
+    repeatable(app, "--backend", "NAME[:ARG]|PATH", arguments_.run.backends,
+               "cpu, onednn, all, or a module of your own");
     flag(app, "--device", "N", device_, "Which of the backend's devices (default 0)");
   }
 
@@ -117,11 +135,15 @@ class Parser {
   void read_values() {
     RunOptions& run = arguments_.run;
     if (tier_) run.tier = fpconform::parse<Tier>("tier", *tier_);
-    if (seed_) run.seed = static_cast<uint64_t>(parse_integer("--seed", *seed_, 0, std::numeric_limits<int64_t>::max()));
+    if (seed_)
+      run.seed =
+          static_cast<uint64_t>(parse_integer("--seed", *seed_, 0, std::numeric_limits<int64_t>::max()));
     if (jobs_) run.jobs = static_cast<int>(parse_integer("--jobs", *jobs_, 1, 256));
     if (device_) run.backend.device = static_cast<int>(parse_integer("--device", *device_, 0, 1023));
-    if (timeout_) run.backend.timeout = std::chrono::seconds(parse_integer("--timeout", *timeout_, 1, 1'000'000));
-    if (run.backend.in_process && run.jobs > 1) throw UsageError("--in-process runs one case at a time: drop it or --jobs");
+    if (timeout_)
+      run.backend.timeout = std::chrono::seconds(parse_integer("--timeout", *timeout_, 1, 1'000'000));
+    if (run.backend.in_process && run.jobs > 1)
+      throw UsageError("--in-process runs one case at a time: drop it or --jobs");
     if (declare_) run.backend.declared = read_declaration_file(*declare_);
     if (accumulator_) {
       parse_accumulator(*accumulator_);
@@ -130,7 +152,8 @@ class Parser {
     run.shipped_waivers = !no_waivers_;
     arguments_.json = report_path("--json", json_);
     arguments_.junit = report_path("--junit", junit_);
-    if (json_ && json_ == junit_) throw UsageError("--json and --junit name the same file: give each its own");
+    if (json_ && json_ == junit_)
+      throw UsageError("--json and --junit name the same file: give each its own");
 
     if (std::ranges::any_of(required_, [](const std::string& list) { return split(list, ',').empty(); })) {
       throw UsageError("--require-target is empty: name a target that `fpconform devices` shows");
@@ -169,8 +192,8 @@ Arguments parse_arguments(int argc, char** argv) {
 }
 
 std::string rerun_command(const Arguments& arguments, const Result& result) {
-  return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), result.id, shell_quoted(result.backend),
-                     arguments.rerun_flags);
+  return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), result.id,
+                     shell_quoted(result.backend), arguments.rerun_flags);
 }
 
 }  // namespace fpconform

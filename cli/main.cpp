@@ -44,9 +44,11 @@ void print(const std::string& text) {
 
 ExitCode show_devices(const RunOptions& options) {
   const Installation installation = this_installation();
-  const std::vector<std::string> names = options.backends.empty() ? std::vector<std::string>{"all"} : options.backends;
+  const std::vector<std::string> names =
+      options.backends.empty() ? std::vector<std::string>{"all"} : options.backends;
   std::vector<BackendInfo> backends;
-  for (const Backend& backend : open_backends(names, installation, options.backend, interrupted)) backends.push_back(backend.info());
+  for (const Backend& backend : open_backends(names, installation, options.backend, interrupted))
+    backends.push_back(backend.info());
   print(devices_report(backends));
   return ExitCode::passed;
 }
@@ -56,7 +58,8 @@ ExitCode list_cases(const RunOptions& options) {
   std::string text;
   std::set<std::string> listed;
   for (const Backend& backend : open_backends(options.backends, installation, options.backend, interrupted)) {
-    for (const Case& test : select_cases(options.patterns, options.tier, fit_for(backend.info().declaration))) {
+    for (const Case& test :
+         select_cases(options.patterns, options.tier, fit_for(backend.info().declaration))) {
       if (listed.insert(test.id).second) text += test.id + "\n";
     }
   }
@@ -80,7 +83,8 @@ ExitCode run_cases(const Arguments& arguments) {
   for (Result& result : report.results) {
     if (result.verdict.failed() || fails_run(result.status)) result.rerun = rerun_command(arguments, result);
   }
-  print(terminal_report(report, {is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose}));
+  print(terminal_report(report,
+                        {is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose}));
   if (!arguments.json.empty()) write_atomically(arguments.json, json_report(report));
   if (!arguments.junit.empty()) write_atomically(arguments.junit, junit_report(report));
   return report.exit_code;

@@ -12,14 +12,18 @@ namespace fs = std::filesystem;
 
 Backend::Backend(const std::string& name, const Installation& installation, const BackendOptions& options,
                  const std::atomic<bool>& cancelled)
-    : installation_(&installation), options_(&options), cancelled_(&cancelled), spec_{.device = options.device} {
+    : installation_(&installation),
+      options_(&options),
+      cancelled_(&cancelled),
+      spec_{.device = options.device} {
   resolve(name);
   if (info_.reason.empty()) {
     first_ = make_executor();
     const Reply reply = first_->open();
     outcome_ = reply.outcome;
     info_.reason = reply.value("reason");
-    // A built-in module that does not load lacks a vendor's library, which is the machine's state and no mistake.
+    // A built-in module that does not load lacks a vendor's library, which is the machine's state and no
+    // mistake.
     if (outcome_ == Outcome::not_loaded && built_in_) outcome_ = Outcome::unavailable;
     if (outcome_ == Outcome::not_loaded || outcome_ == Outcome::unsupported) {
       throw UsageError(fmt::format("cannot use the backend {}: {}", info_.name, info_.reason));
@@ -34,14 +38,16 @@ void Backend::resolve(const std::string& name) {
   const size_t colon = name.find(':');
   const std::string base = normalized(name.substr(0, colon));
   const std::vector<Installation::BuiltIn>& built_ins = installation_->built_ins;
-  if (const auto found = std::ranges::find(built_ins, base, &Installation::BuiltIn::name); found != built_ins.end()) {
+  if (const auto found = std::ranges::find(built_ins, base, &Installation::BuiltIn::name);
+      found != built_ins.end()) {
     built_in_ = true;
     info_.name = normalized(name);
     info_.reason = found->why_missing;
     if (colon != std::string::npos) spec_.argument = normalized(name.substr(colon + 1));
     const fs::path stem = fs::path(installation_->module_folder) / base;
     if (found != built_ins.begin()) spec_.path = stem.string() + installation_->module_suffix;
-    if (const std::string waivers = stem.string() + ".waivers.toml"; fs::exists(waivers)) shipped_waivers_ = waivers;
+    if (const std::string waivers = stem.string() + ".waivers.toml"; fs::exists(waivers))
+      shipped_waivers_ = waivers;
     return;
   }
 
@@ -57,7 +63,8 @@ void Backend::resolve(const std::string& name) {
   std::vector<std::string> known;
   known.reserve(built_ins.size());
   for (const Installation::BuiltIn& built_in : built_ins) known.push_back(built_in.name);
-  throw UsageError(fmt::format("'{}' is neither a backend nor a file: use {}, all, or the path of a module", name, join(known, ", ")));
+  throw UsageError(fmt::format("'{}' is neither a backend nor a file: use {}, all, or the path of a module",
+                               name, join(known, ", ")));
 }
 
 std::unique_ptr<Executor> Backend::make_executor() const {
@@ -81,7 +88,8 @@ void Backend::read_description(const Reply& reply) {
   for (const auto& [key, value] : reply.properties) {
     if (key == "target") info_.target = value;
     if (key == "device") info_.device = value;
-    if (key == "evidence") info_.evidence = static_cast<Evidence>(parse_choice(key, value, {"hardware", "emulated"}));
+    if (key == "evidence")
+      info_.evidence = static_cast<Evidence>(parse_choice(key, value, {"hardware", "emulated"}));
     if (key == "documented") info_.documented.push_back(value);
     if (key.starts_with(kVersion)) info_.versions.emplace_back(key.substr(kVersion.size()), value);
     if (key.starts_with(kDeclare)) info_.declaration.set(key.substr(kDeclare.size()), value);

@@ -10,7 +10,8 @@ namespace {
 // A backend's name can be required too, since several backends share the target "cpu".
 bool provides(const BackendInfo& backend, const std::string& target) {
   const std::string name = normalized(backend.name);
-  return backend.available && (normalized(backend.target) == target || name == target || name.starts_with(target + ":"));
+  return backend.available &&
+         (normalized(backend.target) == target || name == target || name.starts_with(target + ":"));
 }
 
 std::string absence(const RunReport& report, const std::string& target) {
@@ -43,18 +44,20 @@ void check_target(const RunReport& report, const std::string& target, std::vecto
     const bool documented = matches_any(provider->second->documented, result.id);
     any_pass = any_pass || passed;
     if (documented || passed) passed_by_operation[result.operation()] |= passed;
-    if (result.status == Status::skipped || (documented && result.status == Status::unsupported)) missed.push_back(&result);
+    if (result.status == Status::skipped || (documented && result.status == Status::unsupported))
+      missed.push_back(&result);
   }
   if (!missed.empty()) {
-    unmet.push_back(fmt::format("{} did not run {} of the cases that it must, such as {}: {}", target, missed.size(),
-                                missed.front()->id, missed.front()->reason));
+    unmet.push_back(fmt::format("{} did not run {} of the cases that it must, such as {}: {}", target,
+                                missed.size(), missed.front()->id, missed.front()->reason));
   }
   std::vector<std::string> lacking;
   for (const auto& [operation, passed] : passed_by_operation) {
     if (!passed) lacking.push_back(operation);
   }
   if (!lacking.empty() || !any_pass) {
-    unmet.push_back(fmt::format("{} has no pass on hardware for {}", target, lacking.empty() ? "any case" : join(lacking, ", ")));
+    unmet.push_back(fmt::format("{} has no pass on hardware for {}", target,
+                                lacking.empty() ? "any case" : join(lacking, ", ")));
   }
 }
 
@@ -71,7 +74,8 @@ ExitCode exit_code_of(const RunReport& report) {
   if (std::ranges::any_of(report.results, fails_run, &Result::status)) return ExitCode::failed;
   if (!report.unmet_requirements.empty()) return ExitCode::target_unmet;
   // A waived case was judged and behaved as expected, so rerunning one alone is not a skip.
-  return report.count(Status::pass) + report.count(Status::waived) > 0 ? ExitCode::passed : ExitCode::nothing_judged;
+  return report.count(Status::pass) + report.count(Status::waived) > 0 ? ExitCode::passed
+                                                                       : ExitCode::nothing_judged;
 }
 
 }  // namespace fpconform

@@ -16,7 +16,8 @@ std::span<const Operation> operations() {
         {"dequantize", add_dequantize_cases, judge_dequantize},
         {"matmul", add_matmul_cases, judge_matmul},
     };
-    for (const char* name : kNames<Function>) rows.push_back({name, add_elementwise_cases, judge_elementwise});
+    for (const char* name : kNames<Function>)
+      rows.push_back({name, add_elementwise_cases, judge_elementwise});
     return rows;
   }();
   return table;

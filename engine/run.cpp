@@ -32,7 +32,8 @@ Result unopened_result(const Case& test, const Backend& backend) {
 
 class Runner {
  public:
-  Runner(const RunOptions& options, const std::atomic<bool>& cancelled, const Progress& progress, RunReport& report)
+  Runner(const RunOptions& options, const std::atomic<bool>& cancelled, const Progress& progress,
+         RunReport& report)
       : options_(options), cancelled_(cancelled), progress_(progress), report_(report) {}
 
   // Results keep the order of the cases, however many jobs there are.
@@ -71,8 +72,8 @@ class Runner {
     for (std::optional<Result>& result : results) {
       if (result) report_.results.push_back(*std::move(result));
     }
-    const std::vector<AppliedWaiver> applied =
-        plan.waivers.close(std::span(report_.results).subspan(first), options_.tier, fit_for(plan.backend.info().declaration));
+    const std::vector<AppliedWaiver> applied = plan.waivers.close(
+        std::span(report_.results).subspan(first), options_.tier, fit_for(plan.backend.info().declaration));
     report_.waivers.insert(report_.waivers.end(), applied.begin(), applied.end());
   }
 
@@ -96,7 +97,8 @@ RunReport run(const RunOptions& options, const Installation& installation, const
                    .required_targets = options.required_targets};
 
   std::vector<Waiver> own_waivers;
-  for (const std::string& path : options.waiver_files) std::ranges::move(read_waiver_file(path), std::back_inserter(own_waivers));
+  for (const std::string& path : options.waiver_files)
+    std::ranges::move(read_waiver_file(path), std::back_inserter(own_waivers));
   std::vector<Backend> backends = open_backends(options.backends, installation, options.backend, cancelled);
   std::vector<Plan> plans;
   for (Backend& backend : backends) {
@@ -104,7 +106,8 @@ RunReport run(const RunOptions& options, const Installation& installation, const
     if (options.shipped_waivers && !backend.shipped_waivers().empty()) {
       std::ranges::move(read_waiver_file(backend.shipped_waivers()), std::back_inserter(waivers));
     }
-    plans.push_back({backend, select_cases(options.patterns, options.tier, fit_for(backend.info().declaration)),
+    plans.push_back({backend,
+                     select_cases(options.patterns, options.tier, fit_for(backend.info().declaration)),
                      WaiverBook(waivers, backend.info())});
     report.backends.push_back(backend.info());
     report.planned += std::ssize(plans.back().cases);

@@ -19,7 +19,8 @@ bool same_outputs(const Outputs& first, const Outputs& later) {
     if (std::memcmp(left.bytes().data(), right.bytes().data(), left.bytes().size()) == 0) continue;
     const std::vector<bool>& unwritten = first[which].unwritten;
     for (int64_t i = 0; i < left.size(); ++i) {
-      if (left.code(i) != right.code(i) && (unwritten.empty() || !unwritten[static_cast<size_t>(i)])) return false;
+      if (left.code(i) != right.code(i) && (unwritten.empty() || !unwritten[static_cast<size_t>(i)]))
+        return false;
     }
   }
   return true;
@@ -27,7 +28,8 @@ bool same_outputs(const Outputs& first, const Outputs& later) {
 
 // Adds what a later launch showed and the earlier ones did not, so that no output is counted twice.
 void add_news(Verdict& verdict, Verdict later) {
-  std::erase_if(later.findings, [&](const auto& finding) { return verdict.findings.contains(finding.first); });
+  std::erase_if(later.findings,
+                [&](const auto& finding) { return verdict.findings.contains(finding.first); });
   if (!later.failed()) return;
   std::erase_if(later.mismatches, [&](const Mismatch& m) { return !later.findings.contains(m.symptoms); });
   later.strength = {};
@@ -44,7 +46,8 @@ class CaseRun {
   std::optional<Reply> run_part(const Problem& problem, int part) {
     std::vector<Observation> launches;
     for (int launch = 0; launch < test_.launches; ++launch) {
-      const Observation& seen = launches.emplace_back(observe(executor_, problem, launch % 2 == 0 ? Filler::nan : Filler::large));
+      const Observation& seen =
+          launches.emplace_back(observe(executor_, problem, launch % 2 == 0 ? Filler::nan : Filler::large));
       const std::string implementation = seen.reply.value("implementation");
       if (!implementation.empty() && !contains(result_.implementations, implementation)) {
         result_.implementations.push_back(implementation);
@@ -53,7 +56,8 @@ class CaseRun {
     }
     Verdict verdict = judge(problem, launches);
     for (Mismatch& mismatch : verdict.mismatches) mismatch.part = part;
-    if (test_.parts > 1 && !verdict.where.empty()) verdict.where.push_back(fmt::format("first in part {} of {}", part + 1, test_.parts));
+    if (test_.parts > 1 && !verdict.where.empty())
+      verdict.where.push_back(fmt::format("first in part {} of {}", part + 1, test_.parts));
     result_.verdict.add(verdict);
     record_checks(problem);
     return std::nullopt;
@@ -73,7 +77,8 @@ class CaseRun {
       add_news(verdict, judge_outputs(problem, launch.outputs, backend_.declaration));
     }
     if (differed && verdict.wrong > 0) {
-      verdict.notes.emplace_back("the outputs differ between launches: a race, or a read of padding or of the old output");
+      verdict.notes.emplace_back(
+          "the outputs differ between launches: a race, or a read of padding or of the old output");
     }
     return verdict;
   }
@@ -108,10 +113,11 @@ Status status_after(const Reply& stop, Result& result) {
 
 }  // namespace
 
-std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend, Executor& executor,
-                               const std::atomic<bool>& cancelled) {
+std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
+                               Executor& executor, const std::atomic<bool>& cancelled) {
   const auto start = std::chrono::steady_clock::now();
-  Result result{.id = test.id, .backend = backend.name, .target = backend.target, .hunts = std::string(test.aim.hunts)};
+  Result result{
+      .id = test.id, .backend = backend.name, .target = backend.target, .hunts = std::string(test.aim.hunts)};
   CaseRun run(test, backend, executor, result);
   std::optional<Reply> stop;
   for (int part = 0; part < test.parts && !stop; ++part) {

@@ -11,7 +11,7 @@
 namespace fpconform {
 
 // Builds, launches and judges each part of a case. Nothing if the run was cancelled meanwhile.
-std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend, Executor& executor,
-                               const std::atomic<bool>& cancelled);
+std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
+                               Executor& executor, const std::atomic<bool>& cancelled);
 
 }  // namespace fpconform

@@ -20,7 +20,8 @@ std::optional<int> named_width(std::string_view pattern) {
   int bits = 0;
   const char* const end = pattern.data() + pattern.size();
   const bool whole = std::from_chars(pattern.data() + at + kSuffix.size(), end, bits).ptr == end;
-  return whole && bits >= kLeastAccumulatorBits && bits <= kF32.fraction_bits ? std::optional(bits) : std::nullopt;
+  return whole && bits >= kLeastAccumulatorBits && bits <= kF32.fraction_bits ? std::optional(bits)
+                                                                              : std::nullopt;
 }
 
 // Names the first part of the pattern that leads nowhere, and what could stand there.
@@ -28,7 +29,8 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
   constexpr size_t kMostSuggestions = 8;
   std::string known;
   for (const std::string& part : split(pattern, '/')) {
-    const bool leads_on = std::ranges::any_of(cases, [&](const Case& c) { return selects(known + part, c.id); });
+    const bool leads_on =
+        std::ranges::any_of(cases, [&](const Case& c) { return selects(known + part, c.id); });
     if (!leads_on) break;
     known += part + "/";
   }
@@ -44,7 +46,8 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
     next.resize(kMostSuggestions);
     next.emplace_back("... (see `fpconform list`)");
   }
-  return fmt::format("{} {}", known.empty() ? "an id starts with" : "after " + known + " comes", join(next, ", "));
+  return fmt::format("{} {}", known.empty() ? "an id starts with" : "after " + known + " comes",
+                     join(next, ", "));
 }
 
 [[noreturn]] void throw_no_match(const std::string& pattern, const std::vector<Case>& cases, Tier tier) {
@@ -53,7 +56,8 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
     if (selects(pattern, candidate.id)) least = std::min(least.value_or(Tier::full), candidate.aim.tier);
   }
   if (least) {
-    throw UsageError(fmt::format("'{}' matches no case of the {} tier: add --tier {}", pattern, name_of(tier), name_of(*least)));
+    throw UsageError(fmt::format("'{}' matches no case of the {} tier: add --tier {}", pattern, name_of(tier),
+                                 name_of(*least)));
   }
   throw UsageError(fmt::format("'{}' matches no case: {}", pattern, suggestion(pattern, cases)));
 }
@@ -88,7 +92,8 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
   const auto take_from = [&](const std::vector<Case>& cases, const std::vector<std::string> wanted) {
     for (const Case& candidate : cases) {
       for (const std::string& pattern : wanted) {
-        if (pattern != candidate.id && (candidate.aim.tier > tier || !selects(pattern, candidate.id))) continue;
+        if (pattern != candidate.id && (candidate.aim.tier > tier || !selects(pattern, candidate.id)))
+          continue;
         std::erase(unmatched, pattern);
         if (taken.insert(candidate.id).second) selected.push_back(candidate);
       }

@@ -20,8 +20,8 @@ bool selects(std::string_view pattern, std::string_view id);
 // A pattern as users type it, in the form that `selects` takes.
 std::string normalized_pattern(std::string_view pattern);
 
-// The cases up to `tier` that the patterns select, or all of them if there is no pattern. A full id selects its
-// case whatever the tier and the fit. Throws UsageError for a pattern that selects nothing.
+// The cases up to `tier` that the patterns select, or all of them if there is no pattern. A full id selects
+// its case whatever the tier and the fit. Throws UsageError for a pattern that selects nothing.
 std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit);
 
 }  // namespace fpconform

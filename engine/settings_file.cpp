@@ -18,7 +18,8 @@ constexpr size_t kMostBytes = size_t{1} << 20;
 constexpr size_t kLongestLine = 4096;
 
 std::string read_text(const std::string& path) {
-  if (std::filesystem::is_directory(path)) throw UsageError(fmt::format("{} is a folder: name a TOML file", path));
+  if (std::filesystem::is_directory(path))
+    throw UsageError(fmt::format("{} is a folder: name a TOML file", path));
   std::ifstream file(path, std::ios::binary);
   if (!file) throw UsageError(fmt::format("cannot read {}: {}", path, std::strerror(errno)));
   std::string text(kMostBytes + 1, '\0');
@@ -29,7 +30,8 @@ std::string read_text(const std::string& path) {
   for (size_t start = 0; start < text.size(); ++line) {
     const size_t end = std::min(text.find('\n', start), text.size());
     if (end - start > kLongestLine) {
-      throw UsageError(fmt::format("{}:{}: the line is longer than {} bytes: break it up", path, line, kLongestLine));
+      throw UsageError(
+          fmt::format("{}:{}: the line is longer than {} bytes: break it up", path, line, kLongestLine));
     }
     start = end + 1;
   }
@@ -46,14 +48,17 @@ class Flattener {
   }
 
  private:
-  std::string origin(const toml::node& node) const { return fmt::format("{}:{}", path_, node.source().begin.line); }
+  std::string origin(const toml::node& node) const {
+    return fmt::format("{}:{}", path_, node.source().begin.line);
+  }
 
   std::string text_of(const toml::node& node, const std::string& key) const {
     if (const auto* text = node.as_string()) return text->get();
     if (const auto* integer = node.as_integer()) return fmt::format("{}", integer->get());
     // A version such as 3.10 would lose its zero, so a number stays recognizable as one.
     if (const auto* number = node.as_floating_point()) return fmt::format("{:.17e}", number->get());
-    throw UsageError(fmt::format("{}: {} must be a number, text in quotes, or a list of such", origin(node), key));
+    throw UsageError(
+        fmt::format("{}: {} must be a number, text in quotes, or a list of such", origin(node), key));
   }
 
   // NOLINTNEXTLINE(misc-no-recursion): tables nest, and kLongestLine bounds how deep.
@@ -102,14 +107,17 @@ std::vector<Section> read_settings_file(const std::string& path) {
   try {
     sections = Flattener(path).flatten(toml::parse(read_text(path), path));
   } catch (const toml::parse_error& error) {
-    throw UsageError(fmt::format("{}:{}: not valid TOML in UTF-8: {}", path, error.source().begin.line, error.description()));
+    throw UsageError(fmt::format("{}:{}: not valid TOML in UTF-8: {}", path, error.source().begin.line,
+                                 error.description()));
   }
   std::vector<Setting>& top = sections.front().settings;
   const auto format = std::ranges::find(top, "format", &Setting::key);
-  if (format == top.end()) throw UsageError(fmt::format("{} names no format: make `format = 1` its first line", path));
+  if (format == top.end())
+    throw UsageError(fmt::format("{} names no format: make `format = 1` its first line", path));
   if (format->values != std::vector<std::string>{"1"}) {
-    throw UsageError(fmt::format("{}: this fpconform reads format 1, not '{}': correct it or use a newer fpconform",
-                                 format->origin, join(format->values, ", ")));
+    throw UsageError(
+        fmt::format("{}: this fpconform reads format 1, not '{}': correct it or use a newer fpconform",
+                    format->origin, join(format->values, ", ")));
   }
   top.erase(format);
   return sections;
@@ -118,11 +126,13 @@ std::vector<Section> read_settings_file(const std::string& path) {
 Properties read_declaration_file(const std::string& path) {
   std::vector<Section> sections = read_settings_file(path);
   if (sections.size() > 1) {
-    throw UsageError(fmt::format("{}: a declaration has no [[{}]]: see docs/declarations.md", sections[1].origin, sections[1].name));
+    throw UsageError(fmt::format("{}: a declaration has no [[{}]]: see docs/declarations.md",
+                                 sections[1].origin, sections[1].name));
   }
   std::vector<Setting>& settings = sections.front().settings;
   // The name resets the accumulator's parameters, so it goes first.
-  std::ranges::stable_partition(settings, [](const Setting& setting) { return setting.key == "accumulator.name"; });
+  std::ranges::stable_partition(settings,
+                                [](const Setting& setting) { return setting.key == "accumulator.name"; });
   Properties properties;
   Declaration trial;
   for (const Setting& setting : settings) {

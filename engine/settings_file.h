@@ -8,7 +8,7 @@
 namespace fpconform {
 
 struct Setting {
-  std::string key;                  // in lower case, with the names of its tables before it: accumulator.terms
+  std::string key;  // in lower case, with the names of its tables before it: accumulator.terms
   std::vector<std::string> values;  // one, unless it is an array
   std::string origin;               // file:line
 

@@ -8,20 +8,34 @@
 namespace fpconform {
 namespace {
 
-enum class Key : uint8_t { name, reason, cases, signature, backend, target, device, implementation, library, since, before };
+enum class Key : uint8_t {
+  name,
+  reason,
+  cases,
+  signature,
+  backend,
+  target,
+  device,
+  implementation,
+  library,
+  since,
+  before
+};
 
 }  // namespace
 
 template <>
-inline constexpr auto kNames<Key> = std::array{"name",   "reason",         "cases",   "signature", "backend", "target",
-                                               "device", "implementation", "library", "since",     "before"};
+inline constexpr auto kNames<Key> =
+    std::array{"name",   "reason",         "cases",   "signature", "backend", "target",
+               "device", "implementation", "library", "since",     "before"};
 
 namespace {
 
 std::vector<std::string> patterns_of(const Setting& setting) {
   std::vector<std::string> patterns;
   std::ranges::transform(setting.values, std::back_inserter(patterns), normalized_pattern);
-  if (patterns.empty() || contains(patterns, "")) throw UsageError(fmt::format("{} is empty: name a pattern", setting.key));
+  if (patterns.empty() || contains(patterns, ""))
+    throw UsageError(fmt::format("{} is empty: name a pattern", setting.key));
   return patterns;
 }
 
@@ -31,7 +45,8 @@ Version version_of(const Setting& setting) {
     throw UsageError(fmt::format("{} must be a version in quotes, such as \"3.10\"", setting.key));
   }
   Version version;
-  for (const std::string& part : split(text, '.')) version.push_back(parse_integer(setting.key, part, 0, 1 << 30));
+  for (const std::string& part : split(text, '.'))
+    version.push_back(parse_integer(setting.key, part, 0, 1 << 30));
   return version;
 }
 
@@ -56,7 +71,8 @@ void read_setting(const Setting& setting, Waiver& waiver) {
 void check(const Waiver& waiver, const std::vector<Waiver>& earlier) {
   if (waiver.cases.empty()) throw UsageError("the waiver names no cases: add cases = [\"PATTERN\"]");
   if (waiver.signature == Symptoms{}) {
-    throw UsageError("the waiver has no signature: add one of " + join({kNames<Symptom>.begin(), kNames<Symptom>.end()}, ", "));
+    throw UsageError("the waiver has no signature: add one of " +
+                     join({kNames<Symptom>.begin(), kNames<Symptom>.end()}, ", "));
   }
   if (normalized(waiver.reason).empty()) throw UsageError("the waiver gives no reason: add reason = \"...\"");
   if (waiver.library.empty() && !(waiver.since.empty() && waiver.before.empty())) {
@@ -72,16 +88,19 @@ void check(const Waiver& waiver, const std::vector<Waiver>& earlier) {
 std::vector<Waiver> read_waiver_file(const std::string& path) {
   const std::vector<Section> sections = read_settings_file(path);
   if (const std::vector<Setting>& top = sections.front().settings; !top.empty()) {
-    throw UsageError(fmt::format("{}: {} stands outside a waiver: start each with [[waiver]]", top[0].origin, top[0].key));
+    throw UsageError(
+        fmt::format("{}: {} stands outside a waiver: start each with [[waiver]]", top[0].origin, top[0].key));
   }
   const std::vector<Case> cases = all_cases({});
   std::vector<Waiver> waivers;
   for (const Section& section : std::span(sections).subspan(1)) {
     Waiver waiver{.name = section.origin, .origin = section.origin};
     if (section.name != "waiver") {
-      throw UsageError(fmt::format("{}: unknown section [[{}]]: use [[waiver]]", section.origin, section.name));
+      throw UsageError(
+          fmt::format("{}: unknown section [[{}]]: use [[waiver]]", section.origin, section.name));
     }
-    for (const Setting& setting : section.settings) at_origin(setting.origin, [&] { read_setting(setting, waiver); });
+    for (const Setting& setting : section.settings)
+      at_origin(setting.origin, [&] { read_setting(setting, waiver); });
     at_origin(section.origin, [&] {
       check(waiver, waivers);
       for (const std::string& pattern : waiver.cases) {

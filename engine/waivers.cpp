@@ -17,7 +17,8 @@ bool fits(const std::vector<std::string>& patterns, std::string_view text) {
 // Compares as many parts as the limit has, so that 3.13.4 is 3.13. Suffixes such as "-rc1" are ignored.
 bool is_before(const std::string& version, const Version& limit) {
   Version parts;
-  for (const std::string& part : split(version, '.')) parts.push_back(std::strtoll(part.c_str(), nullptr, 10));
+  for (const std::string& part : split(version, '.'))
+    parts.push_back(std::strtoll(part.c_str(), nullptr, 10));
   parts.resize(limit.size());
   return parts < limit;
 }
@@ -26,14 +27,17 @@ bool is_before(const std::string& version, const Version& limit) {
 bool covers(const Waiver& waiver, const Result& result) {
   if (!waiver.names(result.id)) return false;
   if (result.implementations.empty()) return waiver.implementations.empty();
-  return std::ranges::all_of(result.implementations, [&](const std::string& name) { return fits(waiver.implementations, name); });
+  return std::ranges::all_of(result.implementations,
+                             [&](const std::string& name) { return fits(waiver.implementations, name); });
 }
 
 bool was_needed(const Waiver& waiver, const Result& result) {
-  return std::ranges::any_of(result.verdict.findings, [&](const auto& finding) { return finding.first.overlaps(waiver.signature); });
+  return std::ranges::any_of(result.verdict.findings,
+                             [&](const auto& finding) { return finding.first.overlaps(waiver.signature); });
 }
 
-bool is_stale(const Waiver& waiver, std::span<const Result> results, const std::vector<Case>& cases, Tier tier) {
+bool is_stale(const Waiver& waiver, std::span<const Result> results, const std::vector<Case>& cases,
+              Tier tier) {
   std::set<std::string_view> ran;
   for (const Result& result : results) {
     if (result.status != Status::skipped) ran.insert(result.id);
@@ -41,13 +45,15 @@ bool is_stale(const Waiver& waiver, std::span<const Result> results, const std::
                               result.status == Status::timeout || result.status == Status::weak;
     if (covers(waiver, result) && (inconclusive || was_needed(waiver, result))) return false;
   }
-  return std::ranges::all_of(cases, [&](const Case& c) { return c.aim.tier > tier || !waiver.names(c.id) || ran.contains(c.id); });
+  return std::ranges::all_of(
+      cases, [&](const Case& c) { return c.aim.tier > tier || !waiver.names(c.id) || ran.contains(c.id); });
 }
 
 }  // namespace
 
 bool Waiver::applies_to(const BackendInfo& backend) const {
-  const bool named = fits(backends, backend.name) || fits(backends, backend.name.substr(0, backend.name.find(':')));
+  const bool named =
+      fits(backends, backend.name) || fits(backends, backend.name.substr(0, backend.name.find(':')));
   if (!named || !fits(targets, backend.target) || !fits(devices, backend.device)) return false;
   return library.empty() || std::ranges::any_of(backend.versions, [&](const auto& version) {
            return normalized(version.first) == library && !is_before(version.second, since) &&
@@ -60,7 +66,8 @@ bool Waiver::names(std::string_view case_id) const {
 }
 
 WaiverBook::WaiverBook(std::span<const Waiver> waivers, const BackendInfo& backend) : backend_(backend.name) {
-  std::ranges::copy_if(waivers, std::back_inserter(waivers_), [&](const Waiver& waiver) { return waiver.applies_to(backend); });
+  std::ranges::copy_if(waivers, std::back_inserter(waivers_),
+                       [&](const Waiver& waiver) { return waiver.applies_to(backend); });
 }
 
 void WaiverBook::apply(Result& result) const {
@@ -72,12 +79,15 @@ void WaiverBook::apply(Result& result) const {
     waived.add(waiver.signature);
     used.push_back(waiver.name);
   }
-  if (std::ranges::all_of(result.verdict.findings, [&](const auto& finding) { return finding.first.overlaps(waived); })) {
+  if (std::ranges::all_of(result.verdict.findings,
+                          [&](const auto& finding) { return finding.first.overlaps(waived); })) {
     result.status = Status::waived;
     result.waivers = std::move(used);
   } else if (!used.empty()) {
-    std::ranges::stable_partition(result.verdict.mismatches, [&](const Mismatch& m) { return !m.symptoms.overlaps(waived); });
-    result.verdict.notes.push_back(fmt::format("not all of this fits the signature of the waiver {}", join(used, ", ")));
+    std::ranges::stable_partition(result.verdict.mismatches,
+                                  [&](const Mismatch& m) { return !m.symptoms.overlaps(waived); });
+    result.verdict.notes.push_back(
+        fmt::format("not all of this fits the signature of the waiver {}", join(used, ", ")));
   }
 }
 
@@ -90,7 +100,8 @@ std::vector<AppliedWaiver> WaiverBook::close(std::span<Result> results, Tier tie
     const bool stale = is_stale(waiver, results, cases, std::max(tier, Tier::standard));
     AppliedWaiver record{waiver.name, backend_, waiver.reason, waiver.origin};
     for (Result& result : results) {
-      if (stale && covers(waiver, result) && (result.status == Status::pass || result.status == Status::unexpected_pass)) {
+      if (stale && covers(waiver, result) &&
+          (result.status == Status::pass || result.status == Status::unexpected_pass)) {
         result.status = Status::unexpected_pass;
         result.reason = fmt::format("no case needed the waiver at {}: remove or narrow it", waiver.origin);
         result.waivers.push_back(waiver.name);

@@ -49,7 +49,8 @@ struct Acceptance {
 
   // The smallest set that holds both.
   constexpr Acceptance operator|(const Acceptance& other) const {
-    return {std::min(low, other.low), std::max(high, other.high), nan || other.nan, std::min(ends, other.ends)};
+    return {std::min(low, other.low), std::max(high, other.high), nan || other.nan,
+            std::min(ends, other.ends)};
   }
 
   constexpr Acceptance with_either_zero(const Format& format) const {

@@ -47,8 +47,8 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command) {
   state_ = std::make_unique<State>();
   state_->child = process::child(process::exe = command.front(),
                                  process::args = std::vector<std::string>(command.begin() + 1, command.end()),
-                                 (process::std_in < state_->to_child), (process::std_out > state_->from_child),
-                                 state_->group);
+                                 (process::std_in < state_->to_child),
+                                 (process::std_out > state_->from_child), state_->group);
   state_->reader = std::thread([state = state_.get()] {
     for (std::string line; std::getline(state->from_child, line) && !line.empty();) state->lines.put(line);
     state->lines.put("");

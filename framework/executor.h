@@ -41,7 +41,9 @@ struct Reply {
   Outcome outcome = Outcome::ok;
   Properties properties;
 
-  static Reply because(Outcome outcome, std::string reason) { return {outcome, {{"reason", std::move(reason)}}}; }
+  static Reply because(Outcome outcome, std::string reason) {
+    return {outcome, {{"reason", std::move(reason)}}};
+  }
   // The first value under `key`, or "".
   std::string value(std::string_view key) const;
 };

@@ -54,7 +54,9 @@ struct Format {
     if (specials == Specials::nan_at_negative_zero) return code == sign_mask();
     return (code & magnitude_mask()) > max_code() + (has_infinity() ? 1 : 0);
   }
-  constexpr bool is_finite(Code code) const { return !is_nan(code) && (code & magnitude_mask()) <= max_code(); }
+  constexpr bool is_finite(Code code) const {
+    return !is_nan(code) && (code & magnitude_mask()) <= max_code();
+  }
   // False for a byte with bits set above a format that is narrower.
   constexpr bool is_valid(Code code) const { return code < code_count(); }
 
@@ -85,7 +87,8 @@ const Format& parse_format(std::string_view name);
 
 enum class Rounding : uint8_t { nearest_even, nearest_away, toward_zero, up, down };
 template <>
-inline constexpr auto kNames<Rounding> = std::array{"nearest-even", "nearest-away", "toward-zero", "up", "down"};
+inline constexpr auto kNames<Rounding> =
+    std::array{"nearest-even", "nearest-away", "toward-zero", "up", "down"};
 inline constexpr std::array kRoundings{Rounding::nearest_even, Rounding::nearest_away, Rounding::toward_zero,
                                        Rounding::up, Rounding::down};
 

@@ -54,17 +54,20 @@ Reply Module::open(const ModuleSpec& spec, const fpconform_backend* embedded) {
       return Reply::because(Outcome::not_loaded, error.what());
     }
     if (!library_->has("fpconform_get_backend")) {
-      return Reply::because(Outcome::not_loaded, "it does not export fpconform_get_backend: see docs/backends.md");
+      return Reply::because(Outcome::not_loaded,
+                            "it does not export fpconform_get_backend: see docs/backends.md");
     }
     backend = library_->get<const fpconform_backend*()>("fpconform_get_backend")();
   }
   if (backend != nullptr && backend->abi_version != FPCONFORM_ABI_VERSION) {
-    return Reply::because(Outcome::not_loaded,
-                          fmt::format("it has ABI version {}: rebuild it against fpconform/backend.h of version {}",
-                                      backend->abi_version, FPCONFORM_ABI_VERSION));
+    return Reply::because(
+        Outcome::not_loaded,
+        fmt::format("it has ABI version {}: rebuild it against fpconform/backend.h of version {}",
+                    backend->abi_version, FPCONFORM_ABI_VERSION));
   }
   if (backend == nullptr || backend->open == nullptr || backend->run == nullptr) {
-    return Reply::because(Outcome::not_loaded, "fpconform_get_backend must return a backend with open and run");
+    return Reply::because(Outcome::not_loaded,
+                          "fpconform_get_backend must return a backend with open and run");
   }
   Reply reply = ask([&](const fpconform_reply* sink) {
     return backend->open(spec.argument.c_str(), spec.device, sink, &state_);
@@ -92,7 +95,8 @@ Reply Module::run(const Launch& launch, std::byte* memory) {
   attributes.reserve(launch.attributes.size());
   for (const auto& [key, value] : launch.attributes) attributes.push_back({key.c_str(), value.c_str()});
   const fpconform_problem problem{launch.op.c_str(), tensors.data(), attributes.data(),
-                                  static_cast<int32_t>(tensors.size()), static_cast<int32_t>(attributes.size())};
+                                  static_cast<int32_t>(tensors.size()),
+                                  static_cast<int32_t>(attributes.size())};
   return ask([&](const fpconform_reply* sink) { return backend_->run(state_, &problem, sink); });
 }
 

@@ -21,7 +21,8 @@ Channel take_standard_streams();
 // Reads up to and including a line feed. False at the end of the file.
 bool read_line(std::FILE* file, std::string& line);
 
-// Ends this worker and whatever its kernel started, without running destructors that a hung kernel could block.
+// Ends this worker and whatever its kernel started, without running destructors that a hung kernel could
+// block.
 [[noreturn]] void end_process_group();
 
 // Makes a write to a dead child an error instead of a signal.

@@ -78,7 +78,8 @@ Encoding Problem::out_encoding() const {
 }
 
 const Output* find_output(const Outputs& outputs, std::string_view name) {
-  const auto found = std::ranges::find_if(outputs, [&](const Output& o) { return o.tensor.spec().name == name; });
+  const auto found =
+      std::ranges::find_if(outputs, [&](const Output& o) { return o.tensor.spec().name == name; });
   return found == outputs.end() ? nullptr : &*found;
 }
 

@@ -14,10 +14,20 @@ enum class Tier : uint8_t { smoke, standard, full };
 template <>
 inline constexpr auto kNames<Tier> = std::array{"smoke", "standard", "full"};
 
-enum class Status : uint8_t { pass, fail, crash, timeout, waived, unexpected_pass, unsupported, skipped, weak };
+enum class Status : uint8_t {
+  pass,
+  fail,
+  crash,
+  timeout,
+  waived,
+  unexpected_pass,
+  unsupported,
+  skipped,
+  weak
+};
 template <>
-inline constexpr auto kNames<Status> = std::array{"pass",        "fail",    "crash", "timeout", "waived",
-                                                  "unexpected-pass", "unsupported", "skipped", "weak"};
+inline constexpr auto kNames<Status> = std::array{
+    "pass", "fail", "crash", "timeout", "waived", "unexpected-pass", "unsupported", "skipped", "weak"};
 
 constexpr bool fails_run(Status status) {
   return status == Status::fail || status == Status::crash || status == Status::timeout ||

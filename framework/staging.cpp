@@ -26,8 +26,14 @@ class Staged {
     // A tile that runs past the last row lands a whole row further on.
     const int64_t guard = round_up(kGuardBytes + (rank > 1 ? strides[rank - 2] * width_ : 0));
     const int64_t bytes = (2 * guard) + round_up(strides[0] * spec.shape[0] * width_);
-    placement_ = {spec.name, std::string(spec.format->name), input == nullptr, spec.shape, strides,
-                  offset, static_cast<uint64_t>(bytes), offset + static_cast<uint64_t>(guard)};
+    placement_ = {spec.name,
+                  std::string(spec.format->name),
+                  input == nullptr,
+                  spec.shape,
+                  strides,
+                  offset,
+                  static_cast<uint64_t>(bytes),
+                  offset + static_cast<uint64_t>(guard)};
   }
 
   const Placement& placement() const { return placement_; }
@@ -53,15 +59,16 @@ class Staged {
     });
     const std::optional<uint64_t> beyond = first_change(memory, gap, placement_.offset + placement_.bytes);
     if (stray || beyond) {
-      observation.memory.add_finding(Symptom::out_of_bounds_write, describe_stray(stray ? *stray : *beyond, gap));
+      observation.memory.add_finding(Symptom::out_of_bounds_write,
+                                     describe_stray(stray ? *stray : *beyond, gap));
     }
     if (input_ == nullptr) {
       observation.outputs.push_back({std::move(after)});
     } else if (std::memcmp(after.bytes().data(), input_->bytes().data(), after.bytes().size()) != 0) {
       int64_t index = 0;
       while (after.code(index) == input_->code(index)) ++index;
-      observation.memory.add_finding(Symptom::input_changed,
-                                     fmt::format("the kernel changed its input {}", element_of(after, index).name));
+      observation.memory.add_finding(Symptom::input_changed, fmt::format("the kernel changed its input {}",
+                                                                         element_of(after, index).name));
     }
   }
 
@@ -77,9 +84,10 @@ class Staged {
     for (int64_t first = 0; first < size; first += length) {
       const Shape position = coordinates(spec_.shape, first);
       int64_t element = 0;
-      for (size_t axis = 0; axis < position.size(); ++axis) element += position[axis] * placement_.strides[axis];
-      visit(placement_.data_offset + static_cast<uint64_t>(element * width_), static_cast<size_t>(first * width_),
-            static_cast<size_t>(length * width_));
+      for (size_t axis = 0; axis < position.size(); ++axis)
+        element += position[axis] * placement_.strides[axis];
+      visit(placement_.data_offset + static_cast<uint64_t>(element * width_),
+            static_cast<size_t>(first * width_), static_cast<size_t>(length * width_));
     }
   }
 
@@ -89,7 +97,8 @@ class Staged {
     for (uint64_t at = begin; at < end; at += kAlignment) {
       const size_t bytes = std::min<uint64_t>(kAlignment, end - at);
       if (std::memcmp(memory + at, expected, bytes) == 0) continue;
-      return at + static_cast<uint64_t>(std::mismatch(expected, expected + bytes, memory + at).first - expected);
+      return at +
+             static_cast<uint64_t>(std::mismatch(expected, expected + bytes, memory + at).first - expected);
     }
     return std::nullopt;
   }

@@ -31,7 +31,7 @@ enum class Symptom : uint8_t {
 };
 template <>
 inline constexpr auto kNames<Symptom> =
-    std::array{"wrong-value", "one-code-off", "zero-sign", "rounded-through-f16", "flushed-to-zero",
+    std::array{"wrong-value", "one-code-off",   "zero-sign", "rounded-through-f16", "flushed-to-zero",
                "nan-lost",    "unexpected-nan", "unwritten", "out-of-bounds-write", "input-changed",
                "error",       "crash",          "timeout"};
 
@@ -74,9 +74,9 @@ struct Mismatch {
 // How much a verdict proves.
 struct Strength {
   int64_t outputs = 0;
-  int64_t pinned = 0;        // outputs with one right value
-  int64_t nonzero = 0;       // outputs whose correctly rounded value is not zero
-  int64_t accept_zero = 0;   // those of them that would accept zero
+  int64_t pinned = 0;               // outputs with one right value
+  int64_t nonzero = 0;              // outputs whose correctly rounded value is not zero
+  int64_t accept_zero = 0;          // those of them that would accept zero
   double caught_above = kInfinity;  // all results too large by more than this share would have failed
   double caught_below = kInfinity;
 

@@ -15,7 +15,8 @@ namespace {
 namespace ipc = boost::interprocess;
 using namespace std::chrono_literals;
 
-// Starting a worker and opening a device are not the kernel's time, so a short --timeout leaves them this long.
+// Starting a worker and opening a device are not the kernel's time, so a short --timeout leaves them this
+// long.
 constexpr std::chrono::milliseconds kLeastSetUpTime = 60s;
 constexpr std::chrono::milliseconds kCloseTime = 5s;
 constexpr std::chrono::milliseconds kCancelCheckInterval = 20ms;
@@ -39,7 +40,8 @@ class TemporaryName {
 
 class WorkerExecutor final : public Executor {
  public:
-  WorkerExecutor(ModuleSpec spec, WorkerOptions options) : spec_(std::move(spec)), options_(std::move(options)) {}
+  WorkerExecutor(ModuleSpec spec, WorkerOptions options)
+      : spec_(std::move(spec)), options_(std::move(options)) {}
   WorkerExecutor(const WorkerExecutor&) = delete;
   WorkerExecutor& operator=(const WorkerExecutor&) = delete;
 
@@ -59,7 +61,8 @@ class WorkerExecutor final : public Executor {
 
   std::span<std::byte> memory(size_t bytes) override {
     set_up_ = worker_ ? Reply{} : reopen();
-    if (!mapped_by_worker_ || bytes > region_.get_size()) share(std::bit_ceil(std::max<size_t>(bytes, 1 << 20)));
+    if (!mapped_by_worker_ || bytes > region_.get_size())
+      share(std::bit_ceil(std::max<size_t>(bytes, 1 << 20)));
     return {static_cast<std::byte*>(region_.get_address()), bytes};
   }
 
@@ -83,7 +86,8 @@ class WorkerExecutor final : public Executor {
 
   void share(size_t bytes) {
     const TemporaryName name;
-    ipc::shared_memory_object object(ipc::create_only, name.text().c_str(), ipc::read_write, ipc::permissions(0600));
+    ipc::shared_memory_object object(ipc::create_only, name.text().c_str(), ipc::read_write,
+                                     ipc::permissions(0600));
     object.truncate(static_cast<ipc::offset_t>(bytes));
     region_ = ipc::mapped_region(object, ipc::read_write);
     if (!worker_) return;

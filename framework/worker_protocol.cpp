@@ -4,7 +4,8 @@
 
 namespace fpconform {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, name, format, is_output, shape, strides, offset, bytes, data_offset)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, name, format, is_output, shape, strides, offset, bytes,
+                                   data_offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, op, attributes, tensors)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModuleSpec, path, argument, device)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, kind, module, memory_name, launch)

@@ -11,7 +11,8 @@ Verdict judge_convert(const Problem& problem, const Outputs& outputs, const Decl
   OutputCheck check(output(outputs, "out"), encoding);
   for (int64_t i = 0; i < x.size(); ++i) {
     const double value = x.value(i);
-    check(i, {accept_rounded(value, encoding, declaration), value}, [&] { return std::vector{element_of(x, i)}; });
+    check(i, {accept_rounded(value, encoding, declaration), value},
+          [&] { return std::vector{element_of(x, i)}; });
   }
   return check.finish();
 }

@@ -17,7 +17,8 @@ Expectation expect_product(double x, double scale, double tensor_scale, const En
   for (const double computed : {round_to(round_to(x * scale, kF32) * tensor_scale, kF32),
                                 round_to(round_to(x * tensor_scale, kF32) * scale, kF32),
                                 round_to(round_to(scale * tensor_scale, kF32) * x, kF32)}) {
-    const bool excluded = !std::isfinite(computed) && declaration.intermediate_range == IntermediateRange::unlimited;
+    const bool excluded =
+        !std::isfinite(computed) && declaration.intermediate_range == IntermediateRange::unlimited;
     if (computed != exact && !excluded) set = set | accept_rounded(computed, encoding, declaration);
   }
   return {set, exact};

@@ -15,7 +15,8 @@ namespace {
 // docs/bounds.md derives each rule.
 class Rules {
  public:
-  Rules(const Encoding& encoding, const Declaration& declaration) : encoding_(encoding), declaration_(declaration) {}
+  Rules(const Encoding& encoding, const Declaration& declaration)
+      : encoding_(encoding), declaration_(declaration) {}
 
   Expectation rounded(double exact) const { return {accept(exact), exact}; }
 
@@ -29,8 +30,8 @@ class Rules {
   Expectation fma(double a, double b, double c) const {
     Expectation expected = sum(a * b, c);
     const Format& intermediate = *declaration_.intermediate;
-    for (const double computed :
-         {round_to(expected.exact, intermediate), round_to(round_to(a * b, intermediate) + c, intermediate)}) {
+    for (const double computed : {round_to(expected.exact, intermediate),
+                                  round_to(round_to(a * b, intermediate) + c, intermediate)}) {
       if (computed == expected.exact || (!std::isfinite(computed) && !limited())) continue;
       expected.set = expected.set | accept(computed);
     }
@@ -63,7 +64,8 @@ class Rules {
     if (x == 0 && function == Function::tanh) return rounded(x);
     const double exact = real_value(function, {x}).approximate();
     const double size = std::fabs(exact);
-    const double bound = function_error() * std::max(size, power_of_two(declaration_.intermediate->min_exponent()));
+    const double bound =
+        function_error() * std::max(size, power_of_two(declaration_.intermediate->min_exponent()));
     const double inner = std::copysign(std::max(size - bound, 0.0), exact);
     const double outer = std::copysign(size + bound, exact);
     return {computed_between(std::min(inner, outer), std::max(inner, outer)), exact, bound};
@@ -75,7 +77,8 @@ class Rules {
     const Format& format = *encoding_.format;
     if (x == -kInfinity) {
       const ActivationLimit limit = declaration_.activation_limit;
-      Acceptance set = allows(limit, ActivationLimit::zero) ? accept(0).with_either_zero(format) : Acceptance{};
+      Acceptance set =
+          allows(limit, ActivationLimit::zero) ? accept(0).with_either_zero(format) : Acceptance{};
       if (allows(limit, ActivationLimit::nan)) set = set | accept(kNan);
       return {set, 0};
     }
@@ -150,7 +153,8 @@ Verdict judge_elementwise(const Problem& problem, const Outputs& outputs, const 
   for (const std::string& name : operand_names(function)) {
     const Tensor* input = inputs.emplace_back(&problem.input(name));
     if (!contains(kFp8Formats, &input->format())) {
-      throw UsageError(fmt::format("{} is {}: {} takes FP8 operands", name, input->format().name, problem.op));
+      throw UsageError(
+          fmt::format("{} is {}: {} takes FP8 operands", name, input->format().name, problem.op));
     }
   }
 

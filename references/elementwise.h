@@ -12,11 +12,27 @@
 namespace fpconform {
 
 enum class Function : uint8_t {
-  add, sub, mul, div, sqrt, fma, min, max, neg, abs, relu, exp, tanh, silu, gelu_erf, gelu_tanh,
+  add,
+  sub,
+  mul,
+  div,
+  sqrt,
+  fma,
+  min,
+  max,
+  neg,
+  abs,
+  relu,
+  exp,
+  tanh,
+  silu,
+  gelu_erf,
+  gelu_tanh,
 };
 template <>
-inline constexpr auto kNames<Function> = std::array{"add", "sub", "mul",  "div", "sqrt", "fma",  "min",      "max",
-                                                    "neg", "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
+inline constexpr auto kNames<Function> =
+    std::array{"add", "sub", "mul",  "div", "sqrt", "fma",  "min",      "max",
+               "neg", "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
 
 // The names of its input tensors: x, or a and b, or a, b and c.
 std::vector<std::string> operand_names(Function function);

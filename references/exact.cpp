@@ -17,7 +17,8 @@ double Exact::approximate() const {
   if (sign() == 0) return 0;
   const Integer magnitude = boost::multiprecision::abs(significand_);
   const int dropped = std::max(static_cast<int>(boost::multiprecision::msb(magnitude)) - 62, 0);
-  return sign() * std::ldexp(static_cast<double>((magnitude >> dropped).convert_to<int64_t>()), exponent_ + dropped);
+  return sign() *
+         std::ldexp(static_cast<double>((magnitude >> dropped).convert_to<int64_t>()), exponent_ + dropped);
 }
 
 Exact operator+(const Exact& left, const Exact& right) {

@@ -9,7 +9,8 @@ namespace fpconform {
 // An integer of any size times a power of two. Sums and products lose nothing. There is one zero.
 class Exact {
  public:
-  using Integer = boost::multiprecision::number<boost::multiprecision::cpp_int_backend<>, boost::multiprecision::et_off>;
+  using Integer =
+      boost::multiprecision::number<boost::multiprecision::cpp_int_backend<>, boost::multiprecision::et_off>;
 
   Exact() = default;
   Exact(Integer significand, int exponent) : significand_(std::move(significand)), exponent_(exponent) {}

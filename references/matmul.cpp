@@ -19,7 +19,8 @@ void spot_check(const MatmulTerms& terms, MatmulEnclosure& enclosure) {
   const int64_t j = terms.b().rows() / 2;
   const std::optional<Expectation> fast = enclosure.expect(i, j);
   if (fast && fast->set != define_matmul_output(terms, i, j).set) {
-    throw std::logic_error("the float64 matmul reference disagrees with the multiprecision one: check the BLAS");
+    throw std::logic_error(
+        "the float64 matmul reference disagrees with the multiprecision one: check the BLAS");
   }
 }
 
@@ -34,7 +35,8 @@ Verdict judge(const Problem& problem, const Output& out, const Declaration& decl
     for (int64_t i = 0; i < terms.a().rows(); ++i) {
       for (int64_t j = 0; j < terms.b().rows(); ++j) {
         const std::optional<Expectation> fast = enclosure.expect(i, j);
-        check(terms.index(i, j), fast ? *fast : define_matmul_output(terms, i, j), [&] { return terms.describe(i, j); });
+        check(terms.index(i, j), fast ? *fast : define_matmul_output(terms, i, j),
+              [&] { return terms.describe(i, j); });
       }
       if (stop == Stop::at_first_wrong && check.has_failed()) return check.finish();
     }
@@ -42,7 +44,8 @@ Verdict judge(const Problem& problem, const Output& out, const Declaration& decl
   return check.finish();
 }
 
-void note_accepting_accumulators(const Problem& problem, const Output& out, Declaration declaration, Verdict& verdict) {
+void note_accepting_accumulators(const Problem& problem, const Output& out, Declaration declaration,
+                                 Verdict& verdict) {
   std::vector<std::string> names;
   for (const Accumulator& known : known_accumulators()) {
     if (known.exact_bits() < kF32.fraction_bits && known.promote_every == 0) {
@@ -60,8 +63,8 @@ void note_accepting_accumulators(const Problem& problem, const Output& out, Decl
   if (!accepting.empty()) {
     verdict.notes.push_back("these outputs are right for --accumulator " + join(accepting, ", "));
   } else if (!too_wide.empty()) {
-    verdict.notes.push_back(fmt::format("--accumulator {} would accept these outputs, but almost any others too",
-                                        join(too_wide, ", ")));
+    verdict.notes.push_back(fmt::format(
+        "--accumulator {} would accept these outputs, but almost any others too", join(too_wide, ", ")));
   }
 }
 
@@ -70,7 +73,8 @@ void note_accepting_accumulators(const Problem& problem, const Output& out, Decl
 Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
   const Output& out = output(outputs, "out");
   Verdict verdict = judge(problem, out, declaration, Stop::never);
-  if (verdict.failed() && out.unwritten.empty()) note_accepting_accumulators(problem, out, declaration, verdict);
+  if (verdict.failed() && out.unwritten.empty())
+    note_accepting_accumulators(problem, out, declaration, verdict);
   return verdict;
 }
 

@@ -43,8 +43,12 @@ Sum sum_of(const MatmulTerms& terms, int64_t i, int64_t j) {
   const double floor_b = terms.bound().weight_floor(b.format());
   Sum sum;
   for (size_t k = 0; k < a.elements(i).size(); ++k) {
-    sum.add({{a.elements(i)[k], floor_a}, {a.scales(i)[k]}, {b.elements(j)[k], floor_b}, {b.scales(j)[k]},
-             {terms.alpha()}, {terms.scale_out()}});
+    sum.add({{a.elements(i)[k], floor_a},
+             {a.scales(i)[k]},
+             {b.elements(j)[k], floor_b},
+             {b.scales(j)[k]},
+             {terms.alpha()},
+             {terms.scale_out()}});
   }
   for (const double addend : terms.addends(i, j)) sum.add({{addend}, {terms.scale_out()}});
   return sum;
@@ -68,7 +72,8 @@ Expectation define_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j)
   const Encoding& encoding = terms.encoding();
   const bool exact = range.underflow == 0 && loses_no_bit(sum, terms, i, j);
   const double relative = exact ? 0 : terms.bound().relative(sum.nonzero);
-  if (std::isinf(relative)) return {Acceptance::anything(*encoding.format), sum.value.approximate(), kInfinity};
+  if (std::isinf(relative))
+    return {Acceptance::anything(*encoding.format), sum.value.approximate(), kInfinity};
 
   const Exact underflow(range.underflow);
   const Exact error = (Exact(relative) * (sum.weight + underflow)) + underflow;

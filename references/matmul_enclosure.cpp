@@ -17,7 +17,8 @@ std::vector<double> times_transposed(const std::vector<double>& a, const std::ve
   const auto n = static_cast<int>(terms.b().rows());
   const auto k = static_cast<int>(terms.a().depth());
   std::vector<double> product(static_cast<size_t>(m) * static_cast<size_t>(n));
-  cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, a.data(), k, b.data(), k, 0, product.data(), n);
+  cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, a.data(), k, b.data(), k, 0,
+              product.data(), n);
   return product;
 }
 
@@ -46,9 +47,11 @@ MatmulEnclosure::Side MatmulEnclosure::prepare(const MatmulOperand& operand, con
       const double value = elements[k] * scales[k];
       row.finite = row.finite && std::isfinite(value);
       if (!row.finite) continue;
-      row.peak = std::max(row.peak, std::max(1.0, std::fabs(elements[k])) * std::max(1.0, std::fabs(scales[k])));
+      row.peak =
+          std::max(row.peak, std::max(1.0, std::fabs(elements[k])) * std::max(1.0, std::fabs(scales[k])));
       if (value == 0) continue;
-      row.lowest = std::min(row.lowest, std::min(lowest_bit(elements[k]), 0) + std::min(lowest_bit(scales[k]), 0));
+      row.lowest =
+          std::min(row.lowest, std::min(lowest_bit(elements[k]), 0) + std::min(lowest_bit(scales[k]), 0));
       side.values[at] = value;
       side.weights[at] = std::max(std::fabs(elements[k]), floor) * std::fabs(scales[k]);
       side.lowest_bits[at] = static_cast<int16_t>(lowest_bit(value));
@@ -84,7 +87,8 @@ MatmulEnclosure::Sum MatmulEnclosure::sum_of(int64_t i, int64_t j) const {
   for (const double addend : terms_.addends(i, j)) {
     const double term = addend * terms_.scale_out();
     if (term == 0) continue;
-    sum = {sum.value + term, sum.weight + std::fabs(term), sum.nonzero + 1, std::min(sum.lowest, lowest_bit(term))};
+    sum = {sum.value + term, sum.weight + std::fabs(term), sum.nonzero + 1,
+           std::min(sum.lowest, lowest_bit(term))};
   }
   return sum;
 }
@@ -93,7 +97,8 @@ MatmulEnclosure::Sum MatmulEnclosure::sum_of(int64_t i, int64_t j) const {
 bool MatmulEnclosure::clearly_in_range(int64_t i, int64_t j, double relative_error) const {
   const Row& a = a_.rows[static_cast<size_t>(i)];
   const Row& b = b_.rows[static_cast<size_t>(j)];
-  double peak = static_cast<double>(terms_.a().depth()) * a.peak * b.peak * std::max(1.0, std::fabs(terms_.alpha()));
+  double peak =
+      static_cast<double>(terms_.a().depth()) * a.peak * b.peak * std::max(1.0, std::fabs(terms_.alpha()));
   int lowest = a.lowest + b.lowest + fraction_part_of_lowest_bit(terms_.alpha());
   for (const double addend : terms_.addends(i, j)) {
     peak += std::fabs(addend);
@@ -126,7 +131,9 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   const int chain_limit = terms_.bound().chain_limit(sum.lowest);
   const bool exact = range.underflow == 0 && below(sum.weight, SumBound::sum_limit(sum.lowest)) &&
                      (below(sum.weight, chain_limit) || below(terms_.chain_weight(i, j), chain_limit));
-  const auto round = [&](double value) { return round_unbounded(value, *encoding.format, encoding.rounding); };
+  const auto round = [&](double value) {
+    return round_unbounded(value, *encoding.format, encoding.rounding);
+  };
   if (exact) {
     const Rounded only = round(sum.value);
     return Expectation{terms_.accept_sum(only, only, range, 0), sum.value};
@@ -138,7 +145,8 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   const double doubt = static_cast<double>(terms_.a().depth() + 16) * 0x1p-52 * (sum.weight + error);
   const Rounded low = round(sum.value - error - doubt);
   const Rounded high = round(sum.value + error + doubt);
-  if (low != round(sum.value - error + doubt) || high != round(sum.value + error - doubt)) return std::nullopt;
+  if (low != round(sum.value - error + doubt) || high != round(sum.value + error - doubt))
+    return std::nullopt;
   return Expectation{terms_.accept_sum(low, high, range, relative), sum.value, error};
 }
 

@@ -20,8 +20,8 @@ class MatmulEnclosure {
   // What is known of one row of an operand.
   struct Row {
     bool finite = true;
-    double peak = 1;    // no product of an element, its scale or both is larger
-    int lowest = 0;     // and none has a bit below 2^lowest
+    double peak = 1;  // no product of an element, its scale or both is larger
+    int lowest = 0;   // and none has a bit below 2^lowest
   };
   struct Side {
     std::vector<double> values;  // element times scale, which is exact

@@ -22,7 +22,8 @@ int inexact_multiplications(const Problem& problem) {
     const Tensor* tensor = problem.find_input(name);
     if (tensor != nullptr && tensor->format().fraction_bits != 0) ++factors;
   }
-  const int product_bits = problem.input("a").format().fraction_bits + problem.input("b").format().fraction_bits + 2;
+  const int product_bits =
+      problem.input("a").format().fraction_bits + problem.input("b").format().fraction_bits + 2;
   return factors == 0 && product_bits <= kF32.fraction_bits + 1 ? 0 : factors + 1;
 }
 
@@ -33,7 +34,8 @@ std::vector<double> heaviest_of_rows(const MatmulOperand& operand, double floor)
     const std::span scales = operand.scales(row);
     double& weight = heaviest[static_cast<size_t>(row)];
     for (size_t k = 0; k < elements.size(); ++k) {
-      if (elements[k] != 0) weight = std::max(weight, std::max(std::fabs(elements[k]), floor) * std::fabs(scales[k]));
+      if (elements[k] != 0)
+        weight = std::max(weight, std::max(std::fabs(elements[k]), floor) * std::fabs(scales[k]));
     }
   }
   return heaviest;
@@ -64,7 +66,8 @@ class Surveyor {
     if (term == 0) return;
     int lowest = std::min(lowest_bit(left), 0) + std::min(lowest_bit(right), 0);
     for (const double factor : scales) lowest += std::min(lowest_bit(factor), 0);
-    if (lowest < underflow_bit_) survey_.underflow += kUnderflowsPerTerm * power_of_two(underflow_bit_) * largest_product;
+    if (lowest < underflow_bit_)
+      survey_.underflow += kUnderflowsPerTerm * power_of_two(underflow_bit_) * largest_product;
   }
 
   RangeSurvey finish() {
@@ -90,19 +93,22 @@ MatmulOperand::MatmulOperand(const Problem& problem, const std::string& name, in
       first_row_(item * rows_),
       elements_(static_cast<size_t>(rows_ * depth_)),
       scales_(elements_.size(), 1) {
-  for (int64_t i = 0; i < rows_ * depth_; ++i) elements_[static_cast<size_t>(i)] = data_.value((first_row_ * depth_) + i);
+  for (int64_t i = 0; i < rows_ * depth_; ++i)
+    elements_[static_cast<size_t>(i)] = data_.value((first_row_ * depth_) + i);
   if (scale_ == nullptr) return;
   for (int64_t row = 0; row < rows_; ++row) {
     int64_t at = block_.scale_index(data_.spec(), first_row_ + row, 0);
     for (int64_t k = 0; k < depth_; k += block_.columns) {
-      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(block_.columns, depth_ - k), scale_->value(at++));
+      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(block_.columns, depth_ - k),
+                  scale_->value(at++));
     }
   }
 }
 
 void MatmulOperand::describe(int64_t row, int64_t k, std::vector<Element>& description) const {
   description.push_back(element_of(data_, ((first_row_ + row) * depth_) + k));
-  if (scale_ != nullptr) description.push_back(element_of(*scale_, block_.scale_index(data_.spec(), first_row_ + row, k)));
+  if (scale_ != nullptr)
+    description.push_back(element_of(*scale_, block_.scale_index(data_.spec(), first_row_ + row, k)));
 }
 
 MatmulTerms::MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration)
@@ -135,7 +141,8 @@ RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
   const std::span scale_b = b_.scales(j);
   Surveyor surveyor(bound_);
   for (size_t k = 0; k < a.size(); ++k) {
-    if (declaration_.intermediate_range == IntermediateRange::limited || !std::isfinite(scale_a[k] * scale_b[k])) {
+    if (declaration_.intermediate_range == IntermediateRange::limited ||
+        !std::isfinite(scale_a[k] * scale_b[k])) {
       surveyor.add(a[k], b[k], {scale_a[k], scale_b[k], alpha_, scale_out_});
     } else {
       surveyor.add(a[k] * scale_a[k] * b[k] * scale_b[k], 1, {alpha_, scale_out_});
@@ -151,7 +158,8 @@ Expectation MatmulTerms::expect_nonfinite(const RangeSurvey& range) const {
   Acceptance set = accept_rounded(range.nonfinite, encoding_, declaration_);
   // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
   // whether it meets each term or their sum.
-  if (range.infinite_scale || range.peak > bound_.largest()) set = set | accept_rounded(kNan, encoding_, declaration_);
+  if (range.infinite_scale || range.peak > bound_.largest())
+    set = set | accept_rounded(kNan, encoding_, declaration_);
   if (range.infinite_scale) set.ends = std::min(set.ends, overflow_ends());
   return {set, range.nonfinite};
 }
@@ -163,7 +171,8 @@ int64_t MatmulTerms::overflow_ends() const {
   return format.has_infinity() ? format.max_code() + 1 : Acceptance::kFar;
 }
 
-Acceptance MatmulTerms::accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error) const {
+Acceptance MatmulTerms::accept_sum(Rounded low, Rounded high, const RangeSurvey& range,
+                                   double relative_error) const {
   Acceptance set = accept_between(low, high, encoding_).with_either_zero(*encoding_.format);
   if (range.peak * (1 + relative_error) > bound_.largest()) {
     set = set | accept_rounded(kNan, encoding_, declaration_);
@@ -185,7 +194,8 @@ std::vector<Element> MatmulTerms::describe(int64_t i, int64_t j) const {
   std::vector<Element> description;
   a_.describe(i, static_cast<int64_t>(largest), description);
   b_.describe(j, static_cast<int64_t>(largest), description);
-  for (const auto& [name, at] : {std::pair{"alpha", int64_t{0}}, {"c", index(i, j)}, {"bias", j}, {"scale_out", 0}}) {
+  for (const auto& [name, at] :
+       {std::pair{"alpha", int64_t{0}}, {"c", index(i, j)}, {"bias", j}, {"scale_out", 0}}) {
     if (const Tensor* tensor = problem_.find_input(name)) description.push_back(element_of(*tensor, at));
   }
   return description;

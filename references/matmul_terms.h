@@ -44,10 +44,10 @@ class MatmulOperand {
 
 // Whether one output's intermediates stay in range, in whatever order its factors are multiplied.
 struct RangeSurvey {
-  double nonfinite = 0;      // the sum of the terms that are NaN or infinite; 0 if there is none
+  double nonfinite = 0;  // the sum of the terms that are NaN or infinite; 0 if there is none
   bool infinite_scale = false;
-  double peak = 0;           // no intermediate is larger, rounding errors aside
-  double underflow = 0;      // the error that underflow can cause, likewise
+  double peak = 0;       // no intermediate is larger, rounding errors aside
+  double underflow = 0;  // the error that underflow can cause, likewise
 };
 
 // One batch item of a matmul, seen as a sum of terms for each output:

@@ -24,7 +24,8 @@ std::string describe_positions(const std::vector<bool>& wrong) {
   if (ranges.size() <= kMostRanges) return fmt::format("{} of {}", join(ranges, ", "), wrong.size());
   ranges.erase(ranges.begin() + kMostRanges - 2, ranges.end() - 1);
   ranges.insert(ranges.end() - 1, "...");
-  return fmt::format("{} ({} of {})", join(ranges, ", "), std::count(wrong.begin(), wrong.end(), true), wrong.size());
+  return fmt::format("{} ({} of {})", join(ranges, ", "), std::count(wrong.begin(), wrong.end(), true),
+                     wrong.size());
 }
 
 std::string_view axis_name(size_t axis, size_t rank) {
@@ -99,8 +100,9 @@ Symptoms OutputCheck::symptoms(Code got, const Expectation& expected) const {
   }
   // Only a format that f16 could stand in for, and only where that detour changes the value.
   const double through_f16 = round_to(exact, kF16);
-  if (format.exponent_bits <= kF16.exponent_bits && format.bits() < kF16.bits() && std::isfinite(through_f16) &&
-      through_f16 != exact && accept_between(through_f16, through_f16, encoding_).contains(format, got)) {
+  if (format.exponent_bits <= kF16.exponent_bits && format.bits() < kF16.bits() &&
+      std::isfinite(through_f16) && through_f16 != exact &&
+      accept_between(through_f16, through_f16, encoding_).contains(format, got)) {
     found.add(Symptom::rounded_through_f16);
   }
   return found;
@@ -112,7 +114,8 @@ Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
     for (const int64_t extent : shape) wrong_along_.emplace_back(static_cast<size_t>(extent));
   }
   const Shape position = coordinates(shape, index);
-  for (size_t axis = 0; axis < shape.size(); ++axis) wrong_along_[axis][static_cast<size_t>(position[axis])] = true;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    wrong_along_[axis][static_cast<size_t>(position[axis])] = true;
 
   const Symptoms found =
       is_written(index) ? symptoms(output_.tensor.code(index), expected) : Symptoms{Symptom::unwritten};
@@ -125,7 +128,8 @@ Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
 
 Verdict OutputCheck::finish() {
   for (size_t axis = 0; axis < wrong_along_.size(); ++axis) {
-    verdict_.where.push_back(fmt::format("{} {} {}", output_.tensor.spec().name, axis_name(axis, wrong_along_.size()),
+    verdict_.where.push_back(fmt::format("{} {} {}", output_.tensor.spec().name,
+                                         axis_name(axis, wrong_along_.size()),
                                          describe_positions(wrong_along_[axis])));
   }
   return std::move(verdict_);

@@ -114,7 +114,8 @@ class QuantizeJudge {
     if (tensor_scale_ == nullptr) {
       // The last rounding is that to the scale's own format.
       const double error = rounding_error(kScaleRoundings - 1, kF32);
-      return with_open_choices(near(std::max(ideal, declaration_.scale_floor), error, format), extent, format);
+      return with_open_choices(near(std::max(ideal, declaration_.scale_floor), error, format), extent,
+                               format);
     }
     if (!std::isfinite(tensor_scale())) return {Acceptance::anything(format), kNan};
     if (tensor_scale() == 0) return with_open_choices({Acceptance::any_finite(format), 0}, extent, format);
@@ -128,7 +129,8 @@ class QuantizeJudge {
     const double scale = block_scale * tensor_scale();
     if (!std::isfinite(scale)) return {Acceptance::anything(format), kNan};
     if (!std::isfinite(x)) return {accept_rounded(x * std::copysign(1.0, scale), encoding_, declaration_), x};
-    if (scale == 0) return {x == 0 ? Acceptance::only(0).with_either_zero(format) : Acceptance::any_finite(format), 0};
+    if (scale == 0)
+      return {x == 0 ? Acceptance::only(0).with_either_zero(format) : Acceptance::any_finite(format), 0};
 
     const double exact = x / scale;
     const double bound = std::fabs(exact) * element_error(block_scale, extent);
@@ -155,7 +157,8 @@ class QuantizeJudge {
     }
     if (exact) return 0;
     const int roundings = tensor_scale_ == nullptr ? kElementRoundings : kTwoLevelRoundings;
-    return rounding_error(roundings, kF32) + (kF32Quantum / std::min(std::fabs(scale), std::fabs(tensor_scale())));
+    return rounding_error(roundings, kF32) +
+           (kF32Quantum / std::min(std::fabs(scale), std::fabs(tensor_scale())));
   }
 
   Verdict judge_tensor_scale() const {
@@ -184,11 +187,12 @@ class QuantizeJudge {
   Verdict judge_elements() const {
     OutputCheck check(output(outputs_, "out"), encoding_);
     for_each_element([&](int64_t index, int64_t block) {
-      check(index, expect_element(x_.value(index), scale_.value(block), blocks_[static_cast<size_t>(block)]), [&] {
-        std::vector elements{element_of(x_, index), element_of(scale_, block)};
-        if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
-        return elements;
-      });
+      check(index, expect_element(x_.value(index), scale_.value(block), blocks_[static_cast<size_t>(block)]),
+            [&] {
+              std::vector elements{element_of(x_, index), element_of(scale_, block)};
+              if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
+              return elements;
+            });
     });
     return check.finish();
   }
@@ -214,9 +218,10 @@ int mx_scale_exponent(double largest, const Format& element, ScaleRule rule) {
   const int exponent = leading_bit(largest);
   const double significand = largest / power_of_two(exponent);
   const double max_significand = max_value(element) / power_of_two(element.max_exponent());
-  const bool above_floor = (rule == ScaleRule::ceil && significand > 1) ||
-                           (rule == ScaleRule::rceil && significand > max_significand) ||
-                           (rule == ScaleRule::even && significand >= 2 - power_of_two(-element.fraction_bits - 1));
+  const bool above_floor =
+      (rule == ScaleRule::ceil && significand > 1) ||
+      (rule == ScaleRule::rceil && significand > max_significand) ||
+      (rule == ScaleRule::even && significand >= 2 - power_of_two(-element.fraction_bits - 1));
   return std::clamp(exponent - element.max_exponent() + (above_floor ? 1 : 0), kE8m0.min_exponent(),
                     kE8m0.max_exponent());
 }

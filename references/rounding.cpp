@@ -13,7 +13,8 @@ Acceptance accept_max(const Format& format, bool negative) {
 
 Acceptance accept_nan(const Format& format, UnrepresentableNan choice) {
   if (format.has_nan()) return Acceptance::only_nan();
-  Acceptance set = when(allows(choice, UnrepresentableNan::zero), Acceptance::only(0).with_either_zero(format));
+  Acceptance set =
+      when(allows(choice, UnrepresentableNan::zero), Acceptance::only(0).with_either_zero(format));
   if (choice == UnrepresentableNan::max) set = accept_max(format, false);
   // Arithmetic need not keep the sign of a NaN, so either end is right.
   if (allows(choice, UnrepresentableNan::signed_max)) set.ends = format.max_code();
@@ -39,7 +40,9 @@ Acceptance accept_power_of_two(double value, const Encoding& encoding, const Dec
     return when(allows(declaration.e8m0_underflow, E8m0Underflow::smallest), Acceptance::only(0)) |
            when(allows(declaration.e8m0_underflow, E8m0Underflow::nan), Acceptance::only_nan());
   }
-  const auto by = [&](Rounding rounding) { return accept_finite(round_unbounded(value, format, rounding), encoding); };
+  const auto by = [&](Rounding rounding) {
+    return accept_finite(round_unbounded(value, format, rounding), encoding);
+  };
   if (encoding.rounding != Rounding::nearest_even) return by(encoding.rounding);
   return when(allows(declaration.e8m0_ties, E8m0Ties::even_code), by(Rounding::nearest_even)) |
          when(allows(declaration.e8m0_ties, E8m0Ties::up), by(Rounding::nearest_away));

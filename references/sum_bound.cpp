@@ -17,7 +17,8 @@ constexpr double kUselessExponent = 64;
 SumBound::SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications)
     : accumulator_(std::move(accumulator)),
       products_(products),
-      chain_length_(accumulator_.promote_every == 0 ? products : std::min(products, accumulator_.promote_every)),
+      chain_length_(accumulator_.promote_every == 0 ? products
+                                                    : std::min(products, accumulator_.promote_every)),
       addends_(addends),
       multiplications_(multiplications) {}
 
@@ -27,7 +28,8 @@ double SumBound::relative(int64_t nonzero) const {
 
   // A step without a term changes the running sum only by aligning it to fewer bits than it has.
   const bool idle_steps_lose = unit.aligns() && unit.alignment_bits < unit.step_bits();
-  const int64_t steps = std::min(ceil_div(chain_length_, unit.terms) + addends_, nonzero * (idle_steps_lose ? 2 : 1));
+  const int64_t steps =
+      std::min(ceil_div(chain_length_, unit.terms) + addends_, nonzero * (idle_steps_lose ? 2 : 1));
   const int64_t aligned = std::min(chain_length_ + addends_, nonzero) + steps;
   const int result_bits = unit.step_bits() + (is_nearest(unit.rounding) ? 1 : 0);
 

@@ -29,7 +29,8 @@ class SumBound {
     return accumulator_.aligns() ? power_of_two(element.min_exponent()) : 0;
   }
 
-  // Multiples of 2^underflow_bit lose nothing to underflow, and magnitudes up to largest() nothing to overflow.
+  // Multiples of 2^underflow_bit lose nothing to underflow, and magnitudes up to largest() nothing to
+  // overflow.
   int underflow_bit() const { return accumulator_.format->min_exponent() - accumulator_.exact_bits(); }
   double largest() const { return max_value(*accumulator_.format); }
 

@@ -16,7 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void throw_unwritable(const std::string& path, const std::string& cause) {
-  throw UsageError(fmt::format("cannot write {}: {}; name a file in a folder that exists and has room", path, cause));
+  throw UsageError(
+      fmt::format("cannot write {}: {}; name a file in a folder that exists and has room", path, cause));
 }
 
 // A device or a pipe, such as /dev/stdout, must be written to and never replaced.
@@ -64,7 +65,8 @@ void check_writable(const std::string& path) {
 
 void write_atomically(const std::string& path, const std::string& contents) {
   if (is_stream(path)) {
-    if (const std::string cause = write(path, contents, Target::stream); !cause.empty()) throw_unwritable(path, cause);
+    if (const std::string cause = write(path, contents, Target::stream); !cause.empty())
+      throw_unwritable(path, cause);
     return;
   }
   const fs::path file = destination(path);

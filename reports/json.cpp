@@ -35,7 +35,8 @@ Json json_of(const Mismatch& mismatch) {
     expected["low"] = json_of(format, code_at(format, set.low));
     expected["high"] = json_of(format, code_at(format, set.high));
   }
-  if (set.ends != Acceptance::kFar) expected["magnitudes_from"] = json_of(format, static_cast<Code>(set.ends));
+  if (set.ends != Acceptance::kFar)
+    expected["magnitudes_from"] = json_of(format, static_cast<Code>(set.ends));
   Json inputs = Json::array();
   for (const Element& input : mismatch.inputs) inputs.push_back(json_of(input));
   return {{"part", mismatch.part},
@@ -49,10 +50,15 @@ Json json_of(const Mismatch& mismatch) {
 
 Json failure_of(const Verdict& verdict) {
   Json findings = Json::array();
-  for (const auto& [symptoms, count] : verdict.findings) findings.push_back({{"symptoms", symptoms.names()}, {"count", count}});
+  for (const auto& [symptoms, count] : verdict.findings)
+    findings.push_back({{"symptoms", symptoms.names()}, {"count", count}});
   Json examples = Json::array();
   for (const Mismatch& mismatch : verdict.mismatches) examples.push_back(json_of(mismatch));
-  return {{"wrong", verdict.wrong}, {"findings", findings}, {"examples", examples}, {"where", verdict.where}, {"notes", verdict.notes}};
+  return {{"wrong", verdict.wrong},
+          {"findings", findings},
+          {"examples", examples},
+          {"where", verdict.where},
+          {"notes", verdict.notes}};
 }
 
 Json json_of(const Result& result) {
@@ -94,7 +100,11 @@ Json json_of(const BackendInfo& backend) {
 }
 
 Json json_of(const AppliedWaiver& waiver) {
-  return {{"name", waiver.name}, {"backend", waiver.backend}, {"reason", waiver.reason}, {"origin", waiver.origin}, {"cases", waiver.cases}};
+  return {{"name", waiver.name},
+          {"backend", waiver.backend},
+          {"reason", waiver.reason},
+          {"origin", waiver.origin},
+          {"cases", waiver.cases}};
 }
 
 template <class Item>
@@ -108,7 +118,8 @@ Json array_of(const std::vector<Item>& items) {
 
 std::string json_report(const RunReport& report) {
   Json counts = Json::object();
-  for (size_t i = 0; i < kNames<Status>.size(); ++i) counts[kNames<Status>[i]] = report.count(static_cast<Status>(i));
+  for (size_t i = 0; i < kNames<Status>.size(); ++i)
+    counts[kNames<Status>[i]] = report.count(static_cast<Status>(i));
   Json json{{"format", 1},
             {"fpconform", report.version},
             {"complete", report.complete()},

@@ -13,7 +13,8 @@ void set(pugi::xml_node node, const char* name, std::string_view value) {
   node.append_attribute(name).set_value(printable(value).c_str());
 }
 
-pugi::xml_node add_testcase(pugi::xml_node suite, const std::string& group, const std::string& name, double seconds) {
+pugi::xml_node add_testcase(pugi::xml_node suite, const std::string& group, const std::string& name,
+                            double seconds) {
   const pugi::xml_node testcase = suite.append_child("testcase");
   set(testcase, "classname", group);
   set(testcase, "name", name);
@@ -21,13 +22,16 @@ pugi::xml_node add_testcase(pugi::xml_node suite, const std::string& group, cons
   return testcase;
 }
 
-// JUnit has three outcomes. Whatever is neither a pass nor a failure is a skip, so that it never looks like a pass.
+// JUnit has three outcomes. Whatever is neither a pass nor a failure is a skip, so that it never looks like a
+// pass.
 void add_result(pugi::xml_node suite, const Result& result) {
-  pugi::xml_node testcase = add_testcase(suite, result.backend + "." + result.operation(), result.id, result.seconds);
+  pugi::xml_node testcase =
+      add_testcase(suite, result.backend + "." + result.operation(), result.id, result.seconds);
   if (result.status == Status::pass) return;
   const bool died = result.status == Status::crash || result.status == Status::timeout;
   if (!fails_run(result.status)) {
-    set(testcase.append_child("skipped"), "message", fmt::format("{}: {}", name_of(result.status), headline(result)));
+    set(testcase.append_child("skipped"), "message",
+        fmt::format("{}: {}", name_of(result.status), headline(result)));
     return;
   }
   const pugi::xml_node outcome = testcase.append_child(died ? "error" : "failure");
@@ -46,8 +50,10 @@ void add_properties(pugi::xml_node suite, const RunReport& report, const Backend
                         {"target", backend.target},
                         {"device", backend.device},
                         {"evidence", std::string(name_of(backend.evidence))}};
-  for (const auto& [library, version] : backend.versions) properties.emplace_back("version." + library, version);
-  for (const auto& [key, value] : backend.declaration.entries()) properties.emplace_back("declare." + key, value);
+  for (const auto& [library, version] : backend.versions)
+    properties.emplace_back("version." + library, version);
+  for (const auto& [key, value] : backend.declaration.entries())
+    properties.emplace_back("declare." + key, value);
   pugi::xml_node list = suite.append_child("properties");
   for (const auto& [name, value] : properties) {
     const pugi::xml_node property = list.append_child("property");
@@ -72,8 +78,10 @@ void add_run_failures(pugi::xml_node root, const RunReport& report) {
 }
 
 void add_counts(pugi::xml_node node) {
-  for (const auto& [attribute, element] :
-       {std::pair{"tests", ".//testcase"}, {"failures", ".//failure"}, {"errors", ".//error"}, {"skipped", ".//skipped"}}) {
+  for (const auto& [attribute, element] : {std::pair{"tests", ".//testcase"},
+                                           {"failures", ".//failure"},
+                                           {"errors", ".//error"},
+                                           {"skipped", ".//skipped"}}) {
     set(node, attribute, std::to_string(node.select_nodes(element).size()));
   }
 }

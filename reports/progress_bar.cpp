@@ -26,7 +26,8 @@ void ProgressBar::update(const Result& latest, int64_t done, int64_t planned) {
   if (!enabled_ || now - last_drawn_ < kRedrawInterval) return;
   last_drawn_ = now;
   const std::string filled(static_cast<size_t>(kWidth * done / planned), '#');
-  fmt::print(stderr, "{}[{:.<{}}] {}/{}  {} failed  {}", kClearLine, filled, kWidth, done, planned, failures_, latest.operation());
+  fmt::print(stderr, "{}[{:.<{}}] {}/{}  {} failed  {}", kClearLine, filled, kWidth, done, planned, failures_,
+             latest.operation());
 }
 
 }  // namespace fpconform

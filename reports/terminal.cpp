@@ -34,7 +34,8 @@ class InOrder {
 };
 
 // "  label     item, item, ...", folded between items.
-std::string folded(std::string_view label, const std::vector<std::string>& items, std::string_view separator = ", ") {
+std::string folded(std::string_view label, const std::vector<std::string>& items,
+                   std::string_view separator = ", ") {
   if (items.empty()) return {};
   std::string text;
   std::string current = fmt::format("  {:<9} ", label);
@@ -50,10 +51,12 @@ std::string folded(std::string_view label, const std::vector<std::string>& items
 }
 
 std::string describe_backend(const BackendInfo& backend) {
-  if (!backend.available) return fmt::format("{}: unavailable: {}\n", printable(backend.name), printable(backend.reason));
+  if (!backend.available)
+    return fmt::format("{}: unavailable: {}\n", printable(backend.name), printable(backend.reason));
   std::vector<std::string> facts{"target " + backend.target, std::string(name_of(backend.evidence))};
   if (!backend.device.empty()) facts.push_back(backend.device);
-  for (const auto& [library, version] : backend.versions) facts.push_back(fmt::format("{} {}", library, version));
+  for (const auto& [library, version] : backend.versions)
+    facts.push_back(fmt::format("{} {}", library, version));
 
   // The accumulator's name says all, unless some of its parameters were changed.
   const Properties as_named = Declaration{parse_accumulator(backend.declaration.accumulator.name)}.entries();
@@ -69,7 +72,8 @@ std::string describe_backend(const BackendInfo& backend) {
       declared.push_back(fmt::format("{}={}", key, value));
     }
   }
-  return printable(backend.name + ": " + join(facts, ", ")) + "\n" + folded("declared", declared) + folded("left open", open);
+  return printable(backend.name + ": " + join(facts, ", ")) + "\n" + folded("declared", declared) +
+         folded("left open", open);
 }
 
 class Page {
@@ -77,7 +81,8 @@ class Page {
   Page(const RunReport& report, const TerminalStyle& style) : report_(report), style_(style) {}
 
   std::string render() {
-    text_ = fmt::format("fpconform {}, {} tier, seed {}{}\n", report_.version, name_of(report_.tier), report_.seed,
+    text_ = fmt::format("fpconform {}, {} tier, seed {}{}\n", report_.version, name_of(report_.tier),
+                        report_.seed,
                         report_.patterns.empty() ? "" : ", only " + printable(join(report_.patterns, " ")));
     for (const BackendInfo& backend : report_.backends) text_ += describe_backend(backend);
     if (style_.verbose) add_every_result();
@@ -93,7 +98,8 @@ class Page {
   enum class Color : uint8_t { red = 31, green = 32, yellow = 33 };
 
   std::string painted(std::string_view text, Color color) const {
-    return style_.color ? fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(color), text) : std::string(text);
+    return style_.color ? fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(color), text)
+                        : std::string(text);
   }
 
   static Color color_of(Status status) {
@@ -104,8 +110,9 @@ class Page {
   void add_title(const Result& result) {
     std::string status(name_of(result.status));
     for (char& letter : status) letter = static_cast<char>(std::toupper(letter));
-    text_ += fmt::format("{} {}{}   {}\n", painted(status, color_of(result.status)), result.id,
-                         report_.backends.size() > 1 ? " on " + printable(result.backend) : "", headline(result));
+    text_ +=
+        fmt::format("{} {}{}   {}\n", painted(status, color_of(result.status)), result.id,
+                    report_.backends.size() > 1 ? " on " + printable(result.backend) : "", headline(result));
   }
 
   void add_every_result() {
@@ -122,7 +129,8 @@ class Page {
     for (const Result& result : report_.results) {
       if (!fails_run(result.status) && !(style_.verbose && result.status == Status::waived)) continue;
       bool novel = kinds.emplace(result.backend, result.status, Symptoms{}).second;
-      for (const auto& finding : result.verdict.findings) novel |= kinds.emplace(result.backend, result.status, finding.first).second;
+      for (const auto& finding : result.verdict.findings)
+        novel |= kinds.emplace(result.backend, result.status, finding.first).second;
       novel |= operations.emplace(result.backend, result.operation()).second && in_full < kFailuresInFull;
       if (!style_.verbose && (!novel || in_full >= 2 * kFailuresInFull)) {
         others.push_back(&result);
@@ -136,7 +144,8 @@ class Page {
     if (others.empty()) return;
     text_ += "\n";
     for (size_t i = 0; i < std::min(others.size(), kFailuresByName); ++i) add_title(*others[i]);
-    if (others.size() > kFailuresByName) text_ += fmt::format("... and {} more. ", others.size() - kFailuresByName);
+    if (others.size() > kFailuresByName)
+      text_ += fmt::format("... and {} more. ", others.size() - kFailuresByName);
     text_ += "--verbose shows each in full.\n";
   }
 
@@ -159,10 +168,12 @@ class Page {
       text_ += fmt::format("  {:<{}}", operation, first_width - 2);
       for (const Status status : columns) {
         const auto count = row.counts.find(status);
-        text_ += count == row.counts.end() ? fmt::format("{:>{}}", "-", width(status))
-                                           : painted(fmt::format("{:>{}}", count->second, width(status)), color_of(status));
+        text_ += count == row.counts.end()
+                     ? fmt::format("{:>{}}", "-", width(status))
+                     : painted(fmt::format("{:>{}}", count->second, width(status)), color_of(status));
       }
-      if (row.strength.outputs > 0) text_ += fmt::format("{:>12}{:>8.1f}%", row.strength.outputs, pinned_percent(row.strength));
+      if (row.strength.outputs > 0)
+        text_ += fmt::format("{:>12}{:>8.1f}%", row.strength.outputs, pinned_percent(row.strength));
       text_ += "\n";
     }
   }
@@ -193,7 +204,8 @@ class Page {
     for (size_t i = 0; i < std::min(reasons.size(), kMostReasons); ++i) {
       text_ += folded(i == 0 ? "not run" : "", {fmt::format("{} x {}", reasons[i].second, reasons[i].first)});
     }
-    if (reasons.size() > kMostReasons) text_ += folded("", {fmt::format("and {} more reasons: see --verbose", reasons.size() - kMostReasons)});
+    if (reasons.size() > kMostReasons)
+      text_ += folded("", {fmt::format("and {} more reasons: see --verbose", reasons.size() - kMostReasons)});
     for (const AppliedWaiver& waiver : report_.waivers) {
       if (waiver.backend != backend.name) continue;
       std::vector<std::string> words{fmt::format("{} x {}:", waiver.cases, waiver.name)};
@@ -205,16 +217,19 @@ class Page {
 
   void add_verdict() {
     text_ += "\n";
-    for (const std::string& unmet : report_.unmet_requirements) text_ += "required target " + printable(unmet) + "\n";
+    for (const std::string& unmet : report_.unmet_requirements)
+      text_ += "required target " + printable(unmet) + "\n";
     std::vector<std::string> counts;
     for (size_t i = 0; i < kNames<Status>.size(); ++i) {
       const int64_t count = report_.count(static_cast<Status>(i));
       if (count > 0) counts.push_back(fmt::format("{} {}", count, kNames<Status>[i]));
     }
-    if (!report_.complete()) counts.push_back(fmt::format("{} never run", report_.planned - std::ssize(report_.results)));
+    if (!report_.complete())
+      counts.push_back(fmt::format("{} never run", report_.planned - std::ssize(report_.results)));
     Color color = report_.exit_code == ExitCode::passed ? Color::green : Color::red;
     if (report_.exit_code == ExitCode::nothing_judged) color = Color::yellow;
-    text_ += fmt::format("{}: {} in {:.1f} s\n", painted(outcome_text(report_.exit_code), color), join(counts, ", "), report_.seconds);
+    text_ += fmt::format("{}: {} in {:.1f} s\n", painted(outcome_text(report_.exit_code), color),
+                         join(counts, ", "), report_.seconds);
   }
 
   const RunReport& report_;
@@ -224,7 +239,9 @@ class Page {
 
 }  // namespace
 
-std::string terminal_report(const RunReport& report, const TerminalStyle& style) { return Page(report, style).render(); }
+std::string terminal_report(const RunReport& report, const TerminalStyle& style) {
+  return Page(report, style).render();
+}
 
 std::string devices_report(const std::vector<BackendInfo>& backends) {
   std::string text;

@@ -11,12 +11,14 @@ namespace {
 
 constexpr size_t kMostExamples = 3;
 
-std::string line(std::string_view label, std::string_view text) { return fmt::format("{:<9} {}", label, printable(text)); }
+std::string line(std::string_view label, std::string_view text) {
+  return fmt::format("{:<9} {}", label, printable(text));
+}
 
 std::string bit_fields(const Format& format, Code code) {
   std::string bits = fmt::format("{:0{}b}", code, format.bits());
-  if (format.fraction_bits != 0) bits.insert(bits.size() - static_cast<size_t>(format.fraction_bits), ".");
-  if (format.sign_bits != 0) bits.insert(1, ".");
+  if (format.fraction_bits != 0) bits.insert(bits.size() - static_cast<size_t>(format.fraction_bits), 1, '.');
+  if (format.sign_bits != 0) bits.insert(1, 1, '.');
   return bits;
 }
 
@@ -29,14 +31,17 @@ void add_example(const Mismatch& mismatch, std::vector<std::string>& lines) {
   for (const Element& input : mismatch.inputs) {
     row(&input == mismatch.inputs.data() ? "input" : "", input.name, code_text(*input.format, input.code));
   }
-  const bool exact_is_an_input = mismatch.inputs.size() == 1 &&
-                                 decode(*mismatch.inputs[0].format, mismatch.inputs[0].code) == mismatch.exact;
+  const bool exact_is_an_input =
+      mismatch.inputs.size() == 1 &&
+      decode(*mismatch.inputs[0].format, mismatch.inputs[0].code) == mismatch.exact;
   if (std::isfinite(mismatch.exact) && !exact_is_an_input) {
-    row("exact", "", number_text(mismatch.exact) + (mismatch.bound == 0 ? "" : fmt::format(" +- {:.3g}", mismatch.bound)));
+    row("exact", "",
+        number_text(mismatch.exact) + (mismatch.bound == 0 ? "" : fmt::format(" +- {:.3g}", mismatch.bound)));
   }
   const Element& got = mismatch.got;
   row("expected", "", acceptance_text(*got.format, mismatch.expected));
-  row("got", got.name, mismatch.symptoms.has(Symptom::unwritten) ? "never written" : code_text(*got.format, got.code));
+  row("got", got.name,
+      mismatch.symptoms.has(Symptom::unwritten) ? "never written" : code_text(*got.format, got.code));
 }
 
 // A hint is given only for what it fits: "252 of 254 wrong outputs ...".
@@ -55,12 +60,14 @@ void add_hints(const Verdict& verdict, std::vector<std::string>& lines) {
   for (const auto& [symptoms, count] : verdict.findings) {
     if (symptoms.overlaps({Symptom::wrong_value, Symptom::unwritten})) total += count;
     // Each output counts under its most telling symptom alone.
-    const auto* const first = std::ranges::find_if(kHints, [found = symptoms](const auto& hint) { return found.has(hint.first); });
+    const auto* const first =
+        std::ranges::find_if(kHints, [found = symptoms](const auto& hint) { return found.has(hint.first); });
     if (first != kHints.end()) counts[first->first] += count;
   }
   for (const auto& [symptom, text] : kHints) {
     if (!counts.contains(symptom)) continue;
-    lines.push_back(line("hint", fmt::format("{} of {} wrong outputs {} ({})", counts[symptom], total, text, name_of(symptom))));
+    lines.push_back(line("hint", fmt::format("{} of {} wrong outputs {} ({})", counts[symptom], total, text,
+                                             name_of(symptom))));
   }
 }
 
@@ -68,8 +75,10 @@ void add_hints(const Verdict& verdict, std::vector<std::string>& lines) {
 
 std::string printable(std::string_view text) {
   std::u32string shown;
-  for (const char32_t letter : boost::locale::conv::utf_to_utf<char32_t>(text.data(), text.data() + text.size())) {
-    const bool control = letter < 0x20 || (letter >= 0x7F && letter < 0xA0) || letter == 0xFFFE || letter == 0xFFFF;
+  for (const char32_t letter :
+       boost::locale::conv::utf_to_utf<char32_t>(text.data(), text.data() + text.size())) {
+    const bool control =
+        letter < 0x20 || (letter >= 0x7F && letter < 0xA0) || letter == 0xFFFE || letter == 0xFFFF;
     if (!control) {
       shown += letter;
     } else if (letter == '\n' || letter == '\t') {
@@ -82,15 +91,19 @@ std::string printable(std::string_view text) {
   return boost::locale::conv::utf_to_utf<char>(shown);
 }
 
-std::string hex_code(const Format& format, Code code) { return fmt::format("0x{:0{}x}", code, 2 * format.bytes()); }
+std::string hex_code(const Format& format, Code code) {
+  return fmt::format("0x{:0{}x}", code, 2 * format.bytes());
+}
 
 std::string number_text(double value) { return std::isnan(value) ? "nan" : fmt::format("{}", value); }
 
 std::string code_text(const Format& format, Code code) {
   if (!format.is_valid(code)) return fmt::format("{}  not a code of {}", hex_code(format, code), format.name);
   const double value = decode(format, code);
-  if (format.bits() < 32) return fmt::format("{}  {}  {}", hex_code(format, code), bit_fields(format, code), number_text(value));
-  if (!std::isfinite(value)) return fmt::format("{}  {}", hex_code(format, code), number_text(value));
+  if (format.bits() < 32)
+    return fmt::format("{}  {}  {}", hex_code(format, code), bit_fields(format, code), number_text(value));
+  if (!std::isfinite(value) || value == 0)
+    return fmt::format("{}  {}", hex_code(format, code), number_text(value));
   return fmt::format("{}  {:a}  {}", hex_code(format, code), value, static_cast<float>(value));
 }
 
@@ -100,7 +113,8 @@ std::string acceptance_text(const Format& format, const Acceptance& set) {
     parts.push_back(code_text(format, code_at(format, set.low)));
     if (set.high != set.low) parts.back() += "  to  " + code_text(format, code_at(format, set.high));
   }
-  if (set.ends != Acceptance::kFar) parts.push_back("+-" + number_text(decode(format, static_cast<Code>(set.ends))));
+  if (set.ends != Acceptance::kFar)
+    parts.push_back("+-" + number_text(decode(format, static_cast<Code>(set.ends))));
   if (set.nan) parts.emplace_back("NaN");
   return join(parts, ", or ");
 }
@@ -111,7 +125,8 @@ std::string headline(const Result& result) {
   if (verdict.wrong > 0) return fmt::format("{} of {} differ", verdict.wrong, verdict.strength.outputs);
   if (verdict.failed()) return "the values are right, but other memory was changed";
   if (result.status == Status::weak) {
-    return fmt::format("{} of {} non-zero outputs would accept zero", verdict.strength.accept_zero, verdict.strength.nonzero);
+    return fmt::format("{} of {} non-zero outputs would accept zero", verdict.strength.accept_zero,
+                       verdict.strength.nonzero);
   }
   return strength_text(verdict.strength);
 }
@@ -139,7 +154,8 @@ double pinned_percent(const Strength& strength) {
 
 std::string strength_text(const Strength& strength) {
   std::string text = fmt::format("{} outputs, {:g}% pinned", strength.outputs, pinned_percent(strength));
-  if (std::isfinite(strength.caught_error())) text += fmt::format(", catches a relative error above {:.2g}", strength.caught_error());
+  if (std::isfinite(strength.caught_error()))
+    text += fmt::format(", catches a relative error above {:.2g}", strength.caught_error());
   return text;
 }
 

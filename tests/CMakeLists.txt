@@ -1,0 +1,30 @@
+include(conformance.cmake)
+
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+include(GoogleTest)
+
+fpconform_module(fpconform_misbehaving misbehaving ${CMAKE_CURRENT_BINARY_DIR} modules/misbehaving.cpp)
+target_link_libraries(fpconform_misbehaving PRIVATE fpconform_cpu)
+# In C, which also shows that the interface is C.
+foreach(kind IN ITEMS minimal future nameless)
+  fpconform_module(fpconform_${kind} ${kind} ${CMAKE_CURRENT_BINARY_DIR} modules/minimal.c)
+  list(APPEND modules fpconform_${kind})
+endforeach()
+target_compile_definitions(fpconform_future PRIVATE CLAIMED_ABI_VERSION=99)
+target_compile_definitions(fpconform_nameless PRIVATE fpconform_get_backend=some_other_name)
+
+add_executable(fpconform_tests
+  captures_test.cpp cases_test.cpp cli_test.cpp elementwise_test.cpp gate_test.cpp main.cpp matmul_test.cpp
+  misbehaving_test.cpp onednn_test.cpp program.cpp quantize_test.cpp reports_test.cpp rounding_test.cpp
+  settings_test.cpp support.cpp vectors_test.cpp waivers_test.cpp)
+target_link_libraries(fpconform_tests PRIVATE
+  fpconform_engine fpconform_reports Boost::headers GTest::gmock rapidcheck fmt::fmt nlohmann_json::nlohmann_json
+  pugixml::pugixml)
+target_compile_definitions(fpconform_tests PRIVATE
+  PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
+  MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}")
+# The tests spend their time in the libraries, so optimizing them only slows the build.
+target_compile_options(fpconform_tests PRIVATE -O0)
+add_dependencies(fpconform_tests fpconform fpconform_misbehaving ${modules})
+gtest_discover_tests(fpconform_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS unit TIMEOUT 900)

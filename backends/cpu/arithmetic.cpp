@@ -22,7 +22,9 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Floats constant(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats keep_nan(Floats x, Floats result) { return hn::IfThenElse(hn::IsNaN(x), x, result); }
-HWY_INLINE Floats clamped(Floats x, float limit) { return hn::Min(hn::Max(x, constant(-limit)), constant(limit)); }
+HWY_INLINE Floats clamped(Floats x, float limit) {
+  return hn::Min(hn::Max(x, constant(-limit)), constant(limit));
+}
 
 // The instructions differ between processors on NaN and on zeros, so both are settled here.
 HWY_INLINE Floats maximum(Floats a, Floats b) {
@@ -35,7 +37,9 @@ HWY_NOINLINE Floats exponential(Floats x) {
   return keep_nan(x, hn::IfThenElse(hn::Gt(x, constant(kLargestArgument)), constant(kInfinity), finite));
 }
 
-HWY_INLINE Floats logistic(Floats x) { return hn::Div(constant(1), hn::Add(constant(1), exponential(hn::Neg(x)))); }
+HWY_INLINE Floats logistic(Floats x) {
+  return hn::Div(constant(1), hn::Add(constant(1), exponential(hn::Neg(x))));
+}
 
 // The normal distribution function, from the erfc of Abramowitz and Stegun 7.1.26 (absolute error 1.5e-7).
 HWY_INLINE Floats normal_cdf(Floats x) {
@@ -51,7 +55,8 @@ HWY_INLINE Floats normal_cdf(Floats x) {
 
 HWY_INLINE Floats tanh_gelu_gate(Floats x) {
   const Floats cubic = hn::MulAdd(hn::Mul(x, x), hn::Mul(x, constant(0.044715F)), x);
-  return logistic(hn::Mul(cubic, constant(2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>)));
+  return logistic(
+      hn::Mul(cubic, constant(2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>)));
 }
 
 // At minus infinity the limit is zero, not the NaN of infinity times zero.
@@ -84,8 +89,8 @@ HWY_INLINE Floats evaluate(Pointwise function, Floats a, Floats b, Floats c) {
 void apply_vectors(Pointwise function, std::array<Chunk, 3>& operands, int64_t count) {
   auto& [a, b, c] = operands;
   for (int64_t i = 0; i < count; i += lanes()) {
-    const Floats result = evaluate(function, hn::LoadU(kFloats, a.data() + i), hn::LoadU(kFloats, b.data() + i),
-                                   hn::LoadU(kFloats, c.data() + i));
+    const Floats result = evaluate(function, hn::LoadU(kFloats, a.data() + i),
+                                   hn::LoadU(kFloats, b.data() + i), hn::LoadU(kFloats, c.data() + i));
     hn::StoreU(result, kFloats, a.data() + i);
   }
 }

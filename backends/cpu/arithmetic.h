@@ -9,10 +9,26 @@
 namespace fpconform::cpu {
 
 enum class Pointwise : uint8_t {
-  add, sub, mul, div, sqrt, fma, min, max, neg, abs, relu, exp, tanh, silu, gelu_erf, gelu_tanh,
+  add,
+  sub,
+  mul,
+  div,
+  sqrt,
+  fma,
+  min,
+  max,
+  neg,
+  abs,
+  relu,
+  exp,
+  tanh,
+  silu,
+  gelu_erf,
+  gelu_tanh,
 };
 inline constexpr std::array<std::string_view, 16> kPointwiseNames{
-    "add", "sub", "mul", "div", "sqrt", "fma", "min", "max", "neg", "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
+    "add", "sub", "mul",  "div", "sqrt", "fma",  "min",      "max",
+    "neg", "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
 
 // What a thread works on at once: a whole number of vectors that stays in the first-level cache.
 inline constexpr int64_t kChunkSize = 1024;

@@ -40,7 +40,8 @@ class Kernels {
     const std::string instructions = lower_case(instruction_set());
     implementation_ = "highway:" + instructions;
     backend::open_host(device, instructions, reply);
-    reply.add("version.highway", std::to_string(HWY_MAJOR) + "." + std::to_string(HWY_MINOR) + "." + std::to_string(HWY_PATCH));
+    reply.add("version.highway",
+              std::to_string(HWY_MAJOR) + "." + std::to_string(HWY_MINOR) + "." + std::to_string(HWY_PATCH));
     reply.add("documented", "*");
     reply.add("declare.saturated_infinity", "max");
     reply.add("declare.unrepresentable_nan", "max");

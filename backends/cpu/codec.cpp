@@ -37,9 +37,12 @@ HWY_INLINE Words decode_vector(const Codec& codec, float subnormal_unit, Words c
   const Words magnitude = hn::AndNot(word(codec.sign), code);
   const Words normal = hn::Add(hn::ShiftLeftSame(magnitude, 23 - codec.mantissa_bits),
                                word(static_cast<uint32_t>(127 - codec.bias) << 23));
-  const Floats subnormal = hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, magnitude)), hn::Set(kFloats, subnormal_unit));
-  Words bits = hn::IfThenElse(above(word(1U << codec.mantissa_bits), magnitude), hn::BitCast(kWords, subnormal), normal);
-  bits = hn::IfThenElse(hn::Or(above(magnitude, word(codec.max)), hn::Eq(code, word(codec.nan))), word(kNanBits), bits);
+  const Floats subnormal =
+      hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, magnitude)), hn::Set(kFloats, subnormal_unit));
+  Words bits = hn::IfThenElse(above(word(1U << codec.mantissa_bits), magnitude),
+                              hn::BitCast(kWords, subnormal), normal);
+  bits = hn::IfThenElse(hn::Or(above(magnitude, word(codec.max)), hn::Eq(code, word(codec.nan))),
+                        word(kNanBits), bits);
   bits = hn::IfThenElse(hn::Eq(magnitude, word(codec.infinity)), word(kInfinityBits), bits);
   return hn::Or(bits, hn::IfThenZeroElse(hn::Eq(magnitude, code), word(kSignBit)));
 }
@@ -84,12 +87,14 @@ HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits) {
   // 3. Overflow, infinity and NaN. A format without NaN gives its largest value for one.
   const uint32_t nonfinite = codec.infinity != kNone ? codec.infinity : codec.nan;
   const Words overflowed = word(encoder.saturate || nonfinite == kNone ? codec.max : nonfinite);
-  code = hn::IfThenElse(above(code, word(codec.max)), hn::IfThenElse(inward, word(codec.max), overflowed), code);
+  code =
+      hn::IfThenElse(above(code, word(codec.max)), hn::IfThenElse(inward, word(codec.max), overflowed), code);
   code = hn::IfThenElse(hn::Eq(magnitude, word(kInfinityBits)), overflowed, code);
   // Where the sign bit alone is NaN, zero has no sign.
   const auto keeps_sign = codec.nan == codec.sign ? hn::And(negative, hn::Ne(code, word(0))) : negative;
   code = hn::Or(code, hn::IfThenElseZero(keeps_sign, word(codec.sign)));
-  return hn::IfThenElse(above(magnitude, word(kInfinityBits)), word(codec.nan == kNone ? codec.max : codec.nan), code);
+  return hn::IfThenElse(above(magnitude, word(kInfinityBits)),
+                        word(codec.nan == kNone ? codec.max : codec.nan), code);
 }
 
 template <class Narrow>

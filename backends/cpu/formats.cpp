@@ -26,7 +26,8 @@ const Codec& codec_of(std::string_view format) {
 }
 
 Encoder encoder_of(const backend::Call& call) {
-  static constexpr std::array<std::string_view, 5> kModes{"nearest-even", "nearest-away", "toward-zero", "up", "down"};
+  static constexpr std::array<std::string_view, 5> kModes{"nearest-even", "nearest-away", "toward-zero", "up",
+                                                          "down"};
   const std::string rounding = call.attribute("rounding");
   const auto* const mode = std::ranges::find(kModes, rounding);
   if (mode == kModes.end()) throw backend::Unsupported("no kernel for the rounding " + rounding);

@@ -16,7 +16,9 @@ constexpr int64_t kBlockRows = 12 * kTileRows;
 class Operand {
  public:
   Operand(const backend::Call& call, const std::string& name)
-      : data_(call.tensor(name)), codec_(codec_of(data_.format())), scales_(call, data_, "scale_" + name, "block_" + name) {}
+      : data_(call.tensor(name)),
+        codec_(codec_of(data_.format())),
+        scales_(call, data_, "scale_" + name, "block_" + name) {}
 
   int64_t rows() const { return data_.matrix_rows(); }
   int64_t depth() const { return data_.columns(); }
@@ -58,19 +60,21 @@ void matmul(const backend::Call& call) {
   for (int64_t item = 0; item < call.tensor("out").matrices(); ++item) {
     pack_panels(b, item, panels);
     // A product costs about a sixteenth of a converted element.
-    parallel_for(blocks_of(a.rows(), kTileRows), kTileRows * depth * columns / 16, [&](int64_t first, int64_t end) {
-      const int64_t most_rows = std::min(kBlockRows, (end - first) * kTileRows);
-      std::vector<float> block(static_cast<size_t>(most_rows * depth));
-      std::vector<float> sums;
-      for (int64_t top = first * kTileRows; top < end * kTileRows; top += kBlockRows) {
-        const int64_t padded_rows = std::min(kBlockRows, (end * kTileRows) - top);
-        const int64_t rows = std::min(padded_rows, a.rows() - top);
-        for (int64_t row = 0; row < rows; ++row) a.load(item, top + row, &block[row * depth]);
-        sums.assign(static_cast<size_t>(padded_rows * columns), 0);
-        multiply_block({block.data(), panels.data(), sums.data(), padded_rows, columns, depth});
-        for (int64_t row = 0; row < rows; ++row) epilogue.finish_row((item * a.rows()) + top + row, &sums[row * columns]);
-      }
-    });
+    parallel_for(blocks_of(a.rows(), kTileRows), kTileRows * depth * columns / 16,
+                 [&](int64_t first, int64_t end) {
+                   const int64_t most_rows = std::min(kBlockRows, (end - first) * kTileRows);
+                   std::vector<float> block(static_cast<size_t>(most_rows * depth));
+                   std::vector<float> sums;
+                   for (int64_t top = first * kTileRows; top < end * kTileRows; top += kBlockRows) {
+                     const int64_t padded_rows = std::min(kBlockRows, (end * kTileRows) - top);
+                     const int64_t rows = std::min(padded_rows, a.rows() - top);
+                     for (int64_t row = 0; row < rows; ++row) a.load(item, top + row, &block[row * depth]);
+                     sums.assign(static_cast<size_t>(padded_rows * columns), 0);
+                     multiply_block({block.data(), panels.data(), sums.data(), padded_rows, columns, depth});
+                     for (int64_t row = 0; row < rows; ++row)
+                       epilogue.finish_row((item * a.rows()) + top + row, &sums[row * columns]);
+                   }
+                 });
   }
 }
 

@@ -41,12 +41,15 @@ void convert(const Call& call) {
 
 void elementwise(const Call& call, Pointwise function) {
   // Rounding to f32 first is harmless only when both roundings are to nearest.
-  if (encoder_of(call).round != Round::nearest_even) throw backend::Unsupported("elementwise kernels round to nearest-even");
+  if (encoder_of(call).round != Round::nearest_even)
+    throw backend::Unsupported("elementwise kernels round to nearest-even");
   std::vector<TensorView> inputs;
   for (const char* name : {"x", "a", "b", "c"}) {
     if (const std::optional<TensorView> input = call.find(name)) inputs.push_back(*input);
   }
-  stream(call, inputs, [&](std::array<Chunk, 3>& chunks, int64_t, int64_t, int64_t count) { apply(function, chunks, count); });
+  stream(call, inputs, [&](std::array<Chunk, 3>& chunks, int64_t, int64_t, int64_t count) {
+    apply(function, chunks, count);
+  });
 }
 
 void dequantize(const Call& call) {

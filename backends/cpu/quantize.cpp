@@ -45,19 +45,22 @@ void for_each_row(const TensorView& x, Visit visit) {
 }
 
 // The bits of each block's largest magnitude, laid out like the scales.
-std::vector<uint32_t> block_maxima(const TensorView& x, const TensorView& scale, const backend::BlockShape& block) {
+std::vector<uint32_t> block_maxima(const TensorView& x, const TensorView& scale,
+                                   const backend::BlockShape& block) {
   const int64_t groups = scale.columns();
   std::vector<uint32_t> of_rows(static_cast<size_t>(x.rows() * groups));
   for_each_row(x, [&](int64_t row, const float* values) {
     for (int64_t group = 0; group < groups; ++group) {
       const int64_t column = group * block.columns;
-      of_rows[(row * groups) + group] = largest_bits(values + column, std::min(block.columns, x.columns() - column));
+      of_rows[(row * groups) + group] =
+          largest_bits(values + column, std::min(block.columns, x.columns() - column));
     }
   });
   std::vector<uint32_t> of_blocks(static_cast<size_t>(scale.rows() * groups));
   for (int64_t row = 0; row < x.rows(); ++row) {
     uint32_t* const into = &of_blocks[scale_row(row, x.matrix_rows(), block.rows) * groups];
-    for (int64_t group = 0; group < groups; ++group) into[group] = std::max(into[group], of_rows[(row * groups) + group]);
+    for (int64_t group = 0; group < groups; ++group)
+      into[group] = std::max(into[group], of_rows[(row * groups) + group]);
   }
   return of_blocks;
 }

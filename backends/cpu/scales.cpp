@@ -18,11 +18,13 @@ Scales::Scales(const backend::Call& call, const backend::TensorView& data, const
   groups_ = scales->columns();
   values_.resize(static_cast<size_t>(scales->rows() * groups_));
   const Codec& codec = codec_of(scales->format());
-  for (int64_t row = 0; row < scales->rows(); ++row) decode(codec, scales->at(row), values_.data() + (row * groups_), groups_);
+  for (int64_t row = 0; row < scales->rows(); ++row)
+    decode(codec, scales->at(row), values_.data() + (row * groups_), groups_);
 }
 
 float Scales::at(int64_t row, int64_t column) const {
-  return values_[static_cast<size_t>((scale_row(row, matrix_rows_, block_.rows) * groups_) + (column / block_.columns))];
+  return values_[static_cast<size_t>((scale_row(row, matrix_rows_, block_.rows) * groups_) +
+                                     (column / block_.columns))];
 }
 
 void Scales::apply(int64_t row, int64_t first_column, float* values, int64_t count) const {

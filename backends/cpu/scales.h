@@ -12,7 +12,8 @@ namespace fpconform::cpu {
 class Scales {
  public:
   // Without the tensor `name`, one scale of 1 covers all of `data`.
-  Scales(const backend::Call& call, const backend::TensorView& data, const std::string& name, const std::string& block_key);
+  Scales(const backend::Call& call, const backend::TensorView& data, const std::string& name,
+         const std::string& block_key);
 
   const backend::BlockShape& block() const { return block_; }
   float at(int64_t row, int64_t column) const;

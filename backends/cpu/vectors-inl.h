@@ -28,12 +28,13 @@ using Words = hn::Vec<WordTag>;
 
 HWY_INLINE int64_t lanes() { return static_cast<int64_t>(hn::Lanes(kFloats)); }
 
-// Calls step(from, to) on whole vectors. The tail goes through buffers, so nothing past either end is touched.
+// Calls step(from, to) on whole vectors. The tail goes through buffers, so nothing past either end is
+// touched.
 template <class From, class To, class Step>
 HWY_INLINE void map_vectors(const From* from, To* to, int64_t count, Step step) {
   int64_t done = 0;
   for (; done + lanes() <= count; done += lanes()) step(from + done, to + done);
-  if (done == count) return;
+  if (done >= count) return;
   std::array<From, kMostLanes> tail_in{};
   std::array<To, kMostLanes> tail_out{};
   std::copy(from + done, from + count, tail_in.begin());

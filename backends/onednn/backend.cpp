@@ -20,7 +20,8 @@ class Kernels {
  public:
   Kernels(std::string route, int32_t device, const backend::Reply& reply) : route_(std::move(route)) {
     if (!route_.empty() && route_ != "native" && route_ != "widened") {
-      throw backend::Unsupported("no matmul route '" + route_ + "': use onednn, onednn:native or onednn:widened");
+      throw backend::Unsupported("no matmul route '" + route_ +
+                                 "': use onednn, onednn:native or onednn:widened");
     }
     backend::open_host(device, instruction_set(), reply);
     reply.add("version.onednn", library_version());
@@ -35,14 +36,17 @@ class Kernels {
     reply.add("declare.e8m0_underflow", "smallest");
   }
 
-  void run(const backend::Call& call, const backend::Reply& reply) { reply.add("implementation", dispatch(call)); }
+  void run(const backend::Call& call, const backend::Reply& reply) {
+    reply.add("implementation", dispatch(call));
+  }
 
  private:
   std::string dispatch(const backend::Call& call) {
     const std::string_view op = call.op();
     if (op == "convert") return reorder(session_, call);
     if (op == "matmul") return matmul(call);
-    if (op == "quantize" || op == "dequantize") throw backend::Unsupported("this backend has no " + std::string(op) + " kernel");
+    if (op == "quantize" || op == "dequantize")
+      throw backend::Unsupported("this backend has no " + std::string(op) + " kernel");
     return elementwise(session_, call);
   }
 
@@ -62,4 +66,6 @@ class Kernels {
 }  // namespace
 }  // namespace fpconform::onednn
 
-const fpconform_backend* fpconform_get_backend() { return &fpconform::backend::kBackendOf<fpconform::onednn::Kernels>; }
+const fpconform_backend* fpconform_get_backend() {
+  return &fpconform::backend::kBackendOf<fpconform::onednn::Kernels>;
+}

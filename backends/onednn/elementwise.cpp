@@ -52,8 +52,9 @@ std::string elementwise(Session& session, const backend::Call& call) {
   if (call.find("x")) {
     const dnnl::memory x = memory("x");
     const auto description = create("eltwise", [&] {
-      return dnnl::eltwise_forward::primitive_desc(session.engine, dnnl::prop_kind::forward_inference, chosen.kind,
-                                                   x.get_desc(), out.get_desc(), chosen.alpha, chosen.beta);
+      return dnnl::eltwise_forward::primitive_desc(session.engine, dnnl::prop_kind::forward_inference,
+                                                   chosen.kind, x.get_desc(), out.get_desc(), chosen.alpha,
+                                                   chosen.beta);
     });
     dnnl::eltwise_forward(description).execute(session.stream, {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, out}});
     session.stream.wait();
@@ -62,9 +63,11 @@ std::string elementwise(Session& session, const backend::Call& call) {
   const dnnl::memory a = memory("a");
   const dnnl::memory b = memory("b");
   const auto description = create("binary", [&] {
-    return dnnl::binary::primitive_desc(session.engine, chosen.kind, a.get_desc(), b.get_desc(), out.get_desc());
+    return dnnl::binary::primitive_desc(session.engine, chosen.kind, a.get_desc(), b.get_desc(),
+                                        out.get_desc());
   });
-  dnnl::binary(description).execute(session.stream, {{DNNL_ARG_SRC_0, a}, {DNNL_ARG_SRC_1, b}, {DNNL_ARG_DST, out}});
+  dnnl::binary(description)
+      .execute(session.stream, {{DNNL_ARG_SRC_0, a}, {DNNL_ARG_SRC_1, b}, {DNNL_ARG_DST, out}});
   session.stream.wait();
   return description.impl_info_str();
 }

@@ -20,7 +20,8 @@ enum class Order : uint8_t { as_given, transposed };
 
 class NativeMatmul {
  public:
-  NativeMatmul(Session& session, const backend::Call& call, int64_t item) : session_(session), call_(call), item_(item) {}
+  NativeMatmul(Session& session, const backend::Call& call, int64_t item)
+      : session_(session), call_(call), item_(item) {}
 
   std::string run() {
     arguments_[DNNL_ARG_SRC] = matrix(call_.tensor("a"), Order::as_given);
@@ -35,8 +36,9 @@ class NativeMatmul {
       return arguments_.contains(argument) ? arguments_[argument].get_desc() : memory::desc();
     };
     const auto description = create("matmul", [&] {
-      return dnnl::matmul::primitive_desc(session_.engine, described(DNNL_ARG_SRC), described(DNNL_ARG_WEIGHTS),
-                                          described(DNNL_ARG_BIAS), described(DNNL_ARG_DST), attributes_);
+      return dnnl::matmul::primitive_desc(session_.engine, described(DNNL_ARG_SRC),
+                                          described(DNNL_ARG_WEIGHTS), described(DNNL_ARG_BIAS),
+                                          described(DNNL_ARG_DST), attributes_);
     });
     dnnl::matmul(description).execute(session_.stream, arguments_);
     session_.stream.wait();
@@ -44,7 +46,9 @@ class NativeMatmul {
   }
 
  private:
-  int64_t first_row(const TensorView& tensor) const { return tensor.matrices() > 1 ? item_ * tensor.matrix_rows() : 0; }
+  int64_t first_row(const TensorView& tensor) const {
+    return tensor.matrices() > 1 ? item_ * tensor.matrix_rows() : 0;
+  }
 
   memory matrix(const TensorView& tensor, Order order) const {
     if (tensor.format() == "e2m1") throw backend::Unsupported("this backend packs FP4 only for reorders");
@@ -94,7 +98,9 @@ class NativeMatmul {
     dnnl::post_ops steps;
     const auto multiply = [&](const char* name) {
       const std::optional<TensorView> factor = call_.find(name);
-      if (factor) steps.append_eltwise(dnnl::algorithm::eltwise_linear, *static_cast<const float*>(factor->raw().data), 0);
+      if (factor)
+        steps.append_eltwise(dnnl::algorithm::eltwise_linear, *static_cast<const float*>(factor->raw().data),
+                             0);
     };
     const auto add = [&](const TensorView& tensor) {
       const memory addend = matrix(tensor, Order::as_given);

@@ -9,20 +9,23 @@ namespace {
 // an output that is left unwritten, or a write beside it, still shows.
 class Buffer {
  public:
-  explicit Buffer(const backend::TensorView& tensor) : tensor_(tensor.raw()) {
+  explicit Buffer(const backend::TensorView& tensor)
+      : tensor_(tensor.raw()), last_(tensor.at(tensor.rows() - 1, tensor.columns() - 1)) {
     if (tensor.format() != "e2m1") return;
     packed_.resize(tensor_.allocation_bytes / 2);
     for (size_t i = 0; i < packed_.size(); ++i) packed_[i] = codes()[2 * i] | (codes()[(2 * i) + 1] << 4);
   }
 
   void* data() {
-    return packed_.empty() ? tensor_.data : packed_.data() + ((static_cast<std::byte*>(tensor_.data) - codes()) / 2);
+    return packed_.empty() ? tensor_.data
+                           : packed_.data() + ((static_cast<std::byte*>(tensor_.data) - codes()) / 2);
   }
 
   void unpack() const {
     for (size_t i = 0; i < packed_.size(); ++i) {
       codes()[2 * i] = packed_[i] & std::byte{0x0F};
-      codes()[(2 * i) + 1] = packed_[i] >> 4;
+      // After an odd count, the rest of the last byte is the kernel's to overwrite.
+      if (&codes()[2 * i] != last_) codes()[(2 * i) + 1] = packed_[i] >> 4;
     }
   }
 
@@ -30,6 +33,7 @@ class Buffer {
   std::byte* codes() const { return static_cast<std::byte*>(tensor_.allocation); }
 
   const fpconform_tensor& tensor_;
+  const std::byte* last_;
   std::vector<std::byte> packed_;
 };
 
@@ -41,8 +45,8 @@ std::string reorder(Session& session, const backend::Call& call) {
   const dnnl::memory::desc from = describe(x);
   const dnnl::memory::desc to = describe(out);
   require_native_rounding(call);
-  const auto description =
-      create("reorder", [&] { return dnnl::reorder::primitive_desc(session.engine, from, session.engine, to); });
+  const auto description = create(
+      "reorder", [&] { return dnnl::reorder::primitive_desc(session.engine, from, session.engine, to); });
 
   Buffer source(x);
   Buffer destination(out);

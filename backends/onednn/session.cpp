@@ -4,7 +4,8 @@ namespace fpconform::onednn {
 
 std::string library_version() {
   const dnnl::version_t* version = dnnl::version();
-  return std::to_string(version->major) + "." + std::to_string(version->minor) + "." + std::to_string(version->patch);
+  return std::to_string(version->major) + "." + std::to_string(version->minor) + "." +
+         std::to_string(version->patch);
 }
 
 DataType data_type_of(std::string_view format) {
@@ -29,7 +30,8 @@ void require_native_rounding(const backend::Call& call) {
   const std::string rounding = format == "e8m0" ? "toward-zero" : "nearest-even";
   const std::string overflow = format == "e2m1" ? "saturate" : "nonfinite";
   if (call.attribute("rounding") != rounding || call.attribute("overflow") != overflow) {
-    throw backend::Unsupported("oneDNN has one rounding and one overflow rule for each type, and this is another");
+    throw backend::Unsupported(
+        "oneDNN has one rounding and one overflow rule for each type, and this is another");
   }
 }
 

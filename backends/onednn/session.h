@@ -38,7 +38,8 @@ auto create(std::string_view primitive, Make make) {
     return make();
   } catch (const dnnl::error& error) {
     if (error.status != dnnl_unimplemented) throw;
-    throw backend::Unsupported("oneDNN cannot create this " + std::string(primitive) + " here: dnnl_unimplemented");
+    throw backend::Unsupported("oneDNN cannot create this " + std::string(primitive) +
+                               " here: dnnl_unimplemented");
   }
 }
 

@@ -44,7 +44,8 @@ class WidenedMatmul {
     std::string implementation;
     for (int64_t item = 0; item < a_.matrices(); ++item) {
       std::vector<float> sums(static_cast<size_t>(m_ * n_));
-      for (const Groups groups : {Groups{depth - (depth % width), 1, depth % width}, Groups{0, depth / width, width}}) {
+      for (const Groups groups :
+           {Groups{depth - (depth % width), 1, depth % width}, Groups{0, depth / width, width}}) {
         if (groups.count * groups.width != 0) implementation = add_groups(item, groups, sums);
       }
       for (int64_t i = 0; i < m_; ++i) epilogue_.finish_row((item * m_) + i, &sums[i * n_]);
@@ -66,7 +67,8 @@ class WidenedMatmul {
   }
 
   // As [group][row][position].
-  memory widen(const TensorView& operand, int64_t item, const Groups& groups, const memory::desc& description) const {
+  memory widen(const TensorView& operand, int64_t item, const Groups& groups,
+               const memory::desc& description) const {
     const cpu::Encoder encoder{cpu::codec_of(wide_format_)};
     const cpu::Codec& codec = cpu::codec_of(operand.format());
     const int64_t rows = operand.matrix_rows();
@@ -75,7 +77,8 @@ class WidenedMatmul {
     std::vector<float> values(static_cast<size_t>(groups.width));
     for (int64_t group = 0; group < groups.count; ++group) {
       for (int64_t row = 0; row < rows; ++row, next += groups.width * encoder.codec.bytes) {
-        cpu::decode(codec, operand.at((item * rows) + row, groups.first + (group * groups.width)), values.data(), groups.width);
+        cpu::decode(codec, operand.at((item * rows) + row, groups.first + (group * groups.width)),
+                    values.data(), groups.width);
         cpu::encode(encoder, values.data(), next, groups.width);
       }
     }
@@ -90,7 +93,8 @@ class WidenedMatmul {
     std::fill_n(partial_sum, groups.count * m_ * n_, std::numeric_limits<float>::quiet_NaN());
     const memory a = widen(a_, item, groups, description.src_desc());
     const memory b = widen(b_, item, groups, description.weights_desc());
-    dnnl::matmul(description).execute(session_.stream, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, partial}});
+    dnnl::matmul(description)
+        .execute(session_.stream, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, partial}});
     session_.stream.wait();
 
     std::vector<float> column_scales(static_cast<size_t>(n_));

@@ -47,8 +47,12 @@ class TensorView {
   }
 
  private:
-  int64_t extent(int from_end) const { return tensor_->rank < from_end ? 1 : tensor_->shape[tensor_->rank - from_end]; }
-  int64_t stride(int from_end) const { return tensor_->rank < from_end ? 0 : tensor_->strides[tensor_->rank - from_end]; }
+  int64_t extent(int from_end) const {
+    return tensor_->rank < from_end ? 1 : tensor_->shape[tensor_->rank - from_end];
+  }
+  int64_t stride(int from_end) const {
+    return tensor_->rank < from_end ? 0 : tensor_->strides[tensor_->rank - from_end];
+  }
 
   const fpconform_tensor* tensor_;
 };
@@ -61,7 +65,9 @@ struct BlockShape {
 class Reply {
  public:
   explicit Reply(const fpconform_reply& reply) : reply_(&reply) {}
-  void add(const char* key, const std::string& value) const { reply_->add(reply_->context, key, value.c_str()); }
+  void add(const char* key, const std::string& value) const {
+    reply_->add(reply_->context, key, value.c_str());
+  }
 
  private:
   const fpconform_reply* reply_;
@@ -128,7 +134,8 @@ inline constexpr fpconform_backend kBackendOf{
       return guarded(sink, [&](const Reply& reply) { *state = new Kernels(argument, device, reply); });
     },
     [](void* state, const fpconform_problem* problem, const fpconform_reply* sink) {
-      return guarded(sink, [&](const Reply& reply) { static_cast<Kernels*>(state)->run(Call(*problem), reply); });
+      return guarded(sink,
+                     [&](const Reply& reply) { static_cast<Kernels*>(state)->run(Call(*problem), reply); });
     },
     [](void* state) { delete static_cast<Kernels*>(state); }};
 

@@ -1,0 +1,68 @@
+// The sum bounds against inner products that were recorded on real GPUs.
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "references/matmul.h"
+#include "tests/support.h"
+
+namespace fpconform {
+namespace {
+
+// Each sample of a file is one batch item with one output.
+struct Capture {
+  explicit Capture(const std::filesystem::path& path) {
+    const std::string file = read_file(path);
+    uint64_t header_bytes = 0;
+    std::memcpy(&header_bytes, file.data(), sizeof header_bytes);
+    const nlohmann::json header = nlohmann::json::parse(file.substr(8, header_bytes));
+    const auto load = [&](const char* key, const char* name) {
+      std::string dtype = header[key]["dtype"];
+      if (dtype.starts_with("F8_")) dtype.erase(0, 3);
+      const Shape shape = header[key]["shape"];
+      Tensor tensor({name, &parse_format(dtype), {shape[0], 1, shape.size() == 2 ? shape[1] : 1}});
+      std::memcpy(tensor.bytes().data(),
+                  &file.at(8 + header_bytes + header[key]["data_offsets"][0].get<size_t>()),
+                  tensor.bytes().size());
+      return tensor;
+    };
+    for (const char* name : {"a", "b", "c"}) problem.inputs.push_back(load(name, name));
+    outputs.push_back({load("d", "out")});
+    problem.add_out({&outputs[0].tensor.format()}, outputs[0].tensor.spec().shape);
+
+    declaration.set("accumulator", header["__metadata__"]["model"].get<std::string>());
+    if (&outputs[0].tensor.format() == &kF16) {
+      declaration.set("accumulator.format", "f16");
+      declaration.set("accumulator.rounding", "nearest-even");
+    }
+  }
+
+  Problem problem{.op = "matmul"};
+  Outputs outputs;
+  Declaration declaration;
+};
+
+using Captures = WithTestData;
+
+TEST_F(Captures, EveryRecordedSumLiesWithinItsUnitsBound) {
+  int64_t samples = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(data("captures"))) {
+    if (entry.path().extension() != ".safetensors") continue;
+    const Capture capture(entry.path());
+    const Verdict verdict = judge_matmul(capture.problem, capture.outputs, capture.declaration);
+    EXPECT_EQ(verdict.wrong, 0) << entry.path().filename() << " " << verdict.mismatches.front().got.name;
+    samples += verdict.strength.outputs;
+  }
+  EXPECT_EQ(samples, 171394);
+}
+
+TEST_F(Captures, ARightH100ResultFailsAsFp32AndTheFailureNamesItsUnit) {
+  const Capture capture(data("captures/h100-e4m3-f32.safetensors"));
+  const Verdict verdict = judge_matmul(capture.problem, capture.outputs, {});
+  EXPECT_GT(verdict.wrong, 1000);
+  EXPECT_THAT(verdict.notes,
+              testing::Contains(testing::ContainsRegex("right for --accumulator .*hopper-fp8")));
+}
+
+}  // namespace
+}  // namespace fpconform

@@ -1,0 +1,50 @@
+// The suite must find oneDNN's real deviations, and the shipped waivers must cover them and no more.
+
+#include "tests/program.h"
+
+namespace fpconform {
+namespace {
+
+using testing::HasSubstr;
+
+class OneDnn : public testing::Test {
+ protected:
+  // Skips unless this processor and this oneDNN run the case, with the kernel that is known to be wrong.
+  static void expect_deviation(const std::string& id, const std::string& kernel, const std::string& symptom) {
+    const Finished strict = run_program({"run", id, "--backend", "onednn", "--no-waivers"});
+    const nlohmann::json result = strict.results().at(0);
+    if (!result.contains("implementations") || result["implementations"][0] != kernel) {
+      GTEST_SKIP() << kernel << " does not run " << id
+                   << " here: " << result.value("reason", "another kernel does");
+    }
+    EXPECT_EQ(strict.exit_code, 1);
+    EXPECT_THAT(strict.out, HasSubstr("(" + symptom + ")"));
+    const Finished waived = run_program({"run", id, "--backend", "onednn"});
+    EXPECT_EQ(waived.exit_code, 0);
+    EXPECT_EQ(waived.count("waived"), 1);
+  }
+};
+
+TEST_F(OneDnn, RoundsTwiceThroughF16) {
+  expect_deviation("convert/f32-e4m3/rne-nosat/ties", "simple:any", "rounded-through-f16");
+}
+
+TEST_F(OneDnn, LosesNegativeZero) {
+  expect_deviation("convert/e5m2-f32/rne-nosat/every-code", "simple:any", "zero-sign");
+}
+
+TEST_F(OneDnn, WritesNothingFromBf16ToE8m0) {
+  expect_deviation("convert/bf16-e8m0/rtz-nosat/every-code", "jit_direct_copy:uni", "unwritten");
+}
+
+TEST_F(OneDnn, TheWaiversHoldOnOlderProcessors) {
+  for (const std::string set : {"SSE41", "AVX2", "AVX512_CORE"}) {
+    const Finished run =
+        run_program({"run", "convert", "--backend", "onednn"}, {"ONEDNN_MAX_CPU_ISA=" + set});
+    if (run.exit_code == 77) GTEST_SKIP() << run.out;
+    EXPECT_EQ(run.exit_code, 0) << run.out;
+  }
+}
+
+}  // namespace
+}  // namespace fpconform

@@ -1,0 +1,83 @@
+#include "tests/support.h"
+
+#include <cstdlib>
+#include <fstream>
+#include <random>
+#include <sstream>
+
+#include "cases/values.h"
+
+namespace fpconform {
+
+namespace fs = std::filesystem;
+
+Scratch::Scratch()
+    : folder_(fs::temp_directory_path() / ("fpconform-test-" + std::to_string(std::random_device()()))) {
+  fs::create_directories(folder_);
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+std::string Scratch::write(const std::string& name, const std::string& contents) const {
+  std::ofstream(path(name), std::ios::binary) << contents;
+  return path(name);
+}
+
+std::string read_file(const fs::path& path) {
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::runtime_error("cannot read " + path.string());
+  std::ostringstream text;
+  text << file.rdbuf();
+  return text.str();
+}
+
+void WithTestData::SetUp() {
+  if (std::getenv("FPCONFORM_TEST_DATA") == nullptr)
+    GTEST_SKIP() << "FPCONFORM_TEST_DATA is not set: see CONTRIBUTING.md";
+}
+
+fs::path WithTestData::data(const std::string& name) {
+  const char* const folder = std::getenv("FPCONFORM_TEST_DATA");
+  return fs::path(folder == nullptr ? "" : folder) / name;
+}
+
+Tensor& add_values(Problem& problem, const std::string& name, const Format& format, Shape shape,
+                   const std::vector<double>& values) {
+  Tensor& tensor = problem.add_input(name, format, std::move(shape));
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    store(tensor, i, values[static_cast<size_t>(i) % values.size()]);
+  return tensor;
+}
+
+Output output_with_codes(const TensorSpec& spec, const std::vector<Code>& codes) {
+  Output output{Tensor(spec)};
+  for (int64_t i = 0; i < spec.size(); ++i) output.tensor.set_code(i, codes.at(static_cast<size_t>(i)));
+  return output;
+}
+
+Output output_with_values(const TensorSpec& spec, const std::vector<double>& values) {
+  Output output{Tensor(spec)};
+  for (int64_t i = 0; i < spec.size(); ++i)
+    store(output.tensor, i, values[static_cast<size_t>(i) % values.size()]);
+  return output;
+}
+
+Declaration declared(const Properties& entries) {
+  Declaration declaration;
+  for (const auto& [key, value] : entries) declaration.set(key, value);
+  return declaration;
+}
+
+std::vector<double> values_in(const Acceptance& set, const Format& format) {
+  std::vector<double> values;
+  for (int64_t rank = set.low; rank <= set.high && values.size() < 100; ++rank) {
+    values.push_back(decode(format, code_at(format, rank)));
+  }
+  if (set.nan) values.push_back(kNan);
+  return values;
+}
+
+}  // namespace fpconform

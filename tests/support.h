@@ -1,0 +1,62 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "framework/declaration.h"
+#include "framework/error.h"
+#include "framework/problem.h"
+#include "framework/verdict.h"
+
+namespace fpconform {
+
+// A folder of its own for one test.
+class Scratch {
+ public:
+  Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  std::string path(const std::string& name) const { return (folder_ / name).string(); }
+  std::string write(const std::string& name, const std::string& contents) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+std::string read_file(const std::filesystem::path& path);
+
+// Tests of recorded data, which is not in the repository.
+class WithTestData : public testing::Test {
+ protected:
+  void SetUp() override;
+  static std::filesystem::path data(const std::string& name);
+};
+
+// Stores the nearest values.
+Tensor& add_values(Problem& problem, const std::string& name, const Format& format, Shape shape,
+                   const std::vector<double>& values);
+Output output_with_codes(const TensorSpec& spec, const std::vector<Code>& codes);
+Output output_with_values(const TensorSpec& spec, const std::vector<double>& values);
+
+Declaration declared(const Properties& entries);
+
+// The values of a set that has no NaN and few members.
+std::vector<double> values_in(const Acceptance& set, const Format& format);
+
+// The message of the UsageError that `action` throws.
+template <class Action>
+std::string usage_error(Action action) {
+  try {
+    action();
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+}  // namespace fpconform
