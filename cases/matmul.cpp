@@ -40,9 +40,8 @@ class Builder {
   enum class Width : uint8_t { portable, whole, ignored };
 
   Case& add(Aim aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
-    const int bits = width == Width::whole      ? bits_
-                     : width == Width::portable ? std::min(bits_, kPortableBits)
-                                                : kPortableBits;
+    int bits = width == Width::ignored ? kPortableBits : bits_;
+    if (width == Width::portable) bits = std::min(bits, kPortableBits);
     const bool fitted = width == Width::whole || bits != kPortableBits;
     aim.tier = std::max(aim.tier, least_tier_);
     std::string id =

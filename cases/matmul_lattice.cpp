@@ -17,7 +17,7 @@ double draw_element(const Format& format, const Lattice& lattice, Random& random
 std::vector<int64_t> visiting_order(int64_t first, int64_t end, Random& random) {
   std::vector<int64_t> order(static_cast<size_t>(end - first));
   std::iota(order.begin(), order.end(), first);
-  std::rotate(order.begin(), order.end() - 1, order.end());
+  std::ranges::rotate(order, order.end() - 1);
   for (size_t i = order.size(); i > 3; --i) {
     std::swap(order[i - 1], order[2 + static_cast<size_t>(random.below(static_cast<int64_t>(i) - 2))]);
   }
@@ -36,7 +36,8 @@ void draw_scales(DraftOperand& operand, Random& random, const ScaleSpread& sprea
   int row_base = 0;
   for (int64_t i = 0; i < scales->size(); ++i) {
     const double before = i % groups == 0 ? 0 : scales->value(i - 1);
-    const double above = i < groups ? (scales->size() == 1 ? 1 : 0) : scales->value(i - groups);
+    double above = i < groups ? 0 : scales->value(i - groups);
+    if (scales->size() == 1) above = 1;
     double scale = 0;
     // Where the spread leaves no other value, the last draw stands.
     for (int attempt = 0; attempt < 8 && (scale == 0 || scale == before || scale == above); ++attempt) {

@@ -101,7 +101,7 @@ void isolated_group(MatmulDraft& draft, const Draw& draw) {
 
 // The bits of a row's number say which of four neighbouring bytes have their top bit set.
 void high_bit_scales(MatmulDraft& draft, const Draw& draw) {
-  for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
+  for (const DraftOperand* operand : {&draft.a(), &draft.b()}) {
     for (int64_t row = 0; row < operand->rows(); ++row) {
       for (int64_t group = 0; group < operand->groups(); ++group) {
         const bool high = ((row >> (group % 4)) & 1) != 0;

@@ -89,7 +89,8 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
 
   std::vector<Case> selected;
   std::set<std::string> taken;
-  const auto take_from = [&](const std::vector<Case>& cases, const std::vector<std::string> wanted) {
+  const auto take_from = [&](const std::vector<Case>& cases) {
+    const std::vector<std::string> wanted = unmatched;
     for (const Case& candidate : cases) {
       for (const std::string& pattern : wanted) {
         if (pattern != candidate.id && (candidate.aim.tier > tier || !selects(pattern, candidate.id)))
@@ -100,13 +101,14 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
     }
   };
   const std::vector<Case> fitted = all_cases(fit);
-  take_from(fitted, unmatched);
+  take_from(fitted);
 
   // An id says what it was fitted to, so it can be built whatever is declared now.
   while (!unmatched.empty()) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): take_from erases the original.
     const std::string pattern = unmatched.front();
     const std::vector<Case> refitted = all_cases({named_width(pattern).value_or(kF32.fraction_bits)});
-    take_from(refitted, unmatched);
+    take_from(refitted);
     if (contains(unmatched, pattern)) throw_no_match(pattern, refitted, tier);
   }
   return selected;

@@ -3,10 +3,19 @@
 #include <fmt/format.h>
 
 #include <boost/dll/shared_library.hpp>
+#include <deque>
 #include <mutex>
 
 namespace fpconform {
 namespace {
+
+// Runtimes such as OpenMP leave threads in their code, so a library is never unloaded.
+const boost::dll::shared_library& load_for_good(const std::string& path) {
+  static auto* const loaded = new std::deque<boost::dll::shared_library>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return loaded->emplace_back(path, boost::dll::load_mode::rtld_now);
+}
 
 // Calls into the backend with a reply for it to fill.
 template <class Call>
@@ -34,30 +43,24 @@ std::string Reply::value(std::string_view key) const {
   return found == properties.end() ? "" : found->second;
 }
 
-Module::Module() = default;
-
 Module::~Module() {
   if (backend_ != nullptr && backend_->close != nullptr) backend_->close(state_);
-  // Runtimes such as OpenMP leave threads in their code, so a library is never unloaded.
-  static auto* const retired = new std::vector<std::unique_ptr<boost::dll::shared_library>>;
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  retired->push_back(std::move(library_));
 }
 
 Reply Module::open(const ModuleSpec& spec, const fpconform_backend* embedded) {
   const fpconform_backend* backend = embedded;
   if (!spec.path.empty()) {
+    const boost::dll::shared_library* library = nullptr;
     try {
-      library_ = std::make_unique<boost::dll::shared_library>(spec.path, boost::dll::load_mode::rtld_now);
+      library = &load_for_good(spec.path);
     } catch (const std::exception& error) {
       return Reply::because(Outcome::not_loaded, error.what());
     }
-    if (!library_->has("fpconform_get_backend")) {
+    if (!library->has("fpconform_get_backend")) {
       return Reply::because(Outcome::not_loaded,
                             "it does not export fpconform_get_backend: see docs/backends.md");
     }
-    backend = library_->get<const fpconform_backend*()>("fpconform_get_backend")();
+    backend = library->get<const fpconform_backend*()>("fpconform_get_backend")();
   }
   if (backend != nullptr && backend->abi_version != FPCONFORM_ABI_VERSION) {
     return Reply::because(

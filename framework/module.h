@@ -1,20 +1,15 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 
 #include "framework/executor.h"
-
-namespace boost::dll {
-class shared_library;
-}
 
 namespace fpconform {
 
 // A backend in this process: the only code that speaks the C interface.
 class Module {
  public:
-  Module();
+  Module() = default;
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
   ~Module();
@@ -23,7 +18,6 @@ class Module {
   Reply run(const Launch& launch, std::byte* memory);
 
  private:
-  std::unique_ptr<boost::dll::shared_library> library_;
   const fpconform_backend* backend_ = nullptr;  // set while it is open
   void* state_ = nullptr;
 };

@@ -85,7 +85,7 @@ class QuantizeJudge {
   }
 
   // A scale near `ideal`, or at most the smallest normal one if `ideal` is below that.
-  Expectation near(double ideal, double relative_error, const Format& format) const {
+  static Expectation near(double ideal, double relative_error, const Format& format) {
     const double bound = ideal * relative_error;
     const Encoding encoding{&format, Rounding::nearest_even, Overflow::saturate};
     const double high = std::max(ideal + bound, power_of_two(format.min_exponent()));

@@ -127,7 +127,8 @@ class Page {
     std::vector<const Result*> others;
     size_t in_full = 0;
     for (const Result& result : report_.results) {
-      if (!fails_run(result.status) && !(style_.verbose && result.status == Status::waived)) continue;
+      const bool shown = fails_run(result.status) || (style_.verbose && result.status == Status::waived);
+      if (!shown) continue;
       bool novel = kinds.emplace(result.backend, result.status, Symptoms{}).second;
       for (const auto& finding : result.verdict.findings)
         novel |= kinds.emplace(result.backend, result.status, finding.first).second;

@@ -17,6 +17,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace fpconform::cpu::HWY_NAMESPACE {
+namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -118,6 +119,7 @@ uint32_t largest_of_vectors(const float* values, int64_t count) {
   return result;
 }
 
+}  // namespace
 }  // namespace fpconform::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -14,6 +14,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace fpconform::cpu::HWY_NAMESPACE {
+namespace {
 
 constexpr uint32_t kSignBit = 0x80000000;
 constexpr uint32_t kInfinityBits = 0x7F800000;
@@ -131,6 +132,7 @@ void encode_narrow(const Encoder& encoder, const float* values, void* codes, int
   }
 }
 
+}  // namespace
 }  // namespace fpconform::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

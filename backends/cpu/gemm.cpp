@@ -13,6 +13,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace fpconform::cpu::HWY_NAMESPACE {
+namespace {
 
 // This much of one panel of B stays in the first-level cache while the rows of A pass it.
 constexpr int64_t kDepthBlock = 256;
@@ -58,6 +59,7 @@ void multiply_tiles(const GemmBlock& block) {
   }
 }
 
+}  // namespace
 }  // namespace fpconform::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
