@@ -4,3 +4,6 @@ fpconform_check_includes(backends)
 # The first is the default, and is linked into the program.
 add_subdirectory(cpu)
 add_subdirectory(onednn)
+add_subdirectory(gpu)
+add_subdirectory(hip)
+add_subdirectory(cuda)

@@ -12,6 +12,7 @@ constexpr Scaling kUnscaled{"unscaled", nullptr, {kWhole, kWhole}, {kWhole, kWho
 constexpr Scaling kTensor{"tensor", &kF32, {kWhole, kWhole}, {kWhole, kWhole}};
 constexpr Scaling kRow{"row", &kF32, {1, kWhole}, {1, kWhole}};
 constexpr Scaling kVectors{"1x128", &kF32, {1, 128}, {1, 128}};
+constexpr Scaling kHalfVectors{"1x128-f16", &kF16, {1, 128}, {1, 128}};
 constexpr Scaling kVectorsAndTiles{"1x128-128x128", &kF32, {1, 128}, {128, 128}};
 constexpr Scaling kTiles{"128x128", &kF32, {128, 128}, {128, 128}};
 constexpr Scaling kMx32{"mx32", &kE8m0, {1, 32}, {1, 32}};
@@ -83,14 +84,16 @@ class Builder {
     add({"a-only", standard, Fault::scale_use, "A's scales dropped, or used for B"}, scales_on_a, size);
     add({"b-only", standard, Fault::scale_use, "B's scales dropped, or used for A"}, scales_on_b, size);
     add({"mixed", smoke, Fault::layout, "the scale of another row or block"}, mixed_scales, size);
-    add({"distant-scales", standard, Fault::scale_use, "scales held in a format of too little range"},
-        distant_scales, size, 2);
+    if (scaling.format != &kF16) {
+      add({"distant-scales", standard, Fault::scale_use, "scales held in a format of too little range"},
+          distant_scales, size, 2);
+    }
     if (scaling.varies_along_k()) {
       add({"isolated-groups", standard, Fault::layout, "one K group that meets another's scale"},
           isolated_group, size, size.k / scaling.a.columns);
     }
-    if (scaling.format == &kF32 || scaling.two_level) {
-      add({"full-precision-scales", standard, Fault::scale_use, "an f32 scale cut to fewer bits"},
+    if (scaling.format->bits() > 8 || scaling.two_level) {
+      add({"full-precision-scales", standard, Fault::scale_use, "a scale cut to fewer bits"},
           full_precision_scales, {128, size.n, 128}, 4, Width::ignored);
     }
     if (scaling.format->bits() <= 8) add_scale_byte_cases();
@@ -209,6 +212,35 @@ class Builder {
   std::vector<Case>& cases_;
 };
 
+// The 25 comparisons with which AMD's rocKE first checked the scaled WMMAs of gfx1250, numbered by its
+// seven configurations. Its fifth and sixth repeat the two before through another compiler.
+void add_rocke_cases(std::vector<Case>& cases) {
+  const auto add = [&](int number, const Scaling& scaling, Dimensions size, const std::string& name, Fill* fill,
+                       int group = 0) {
+    constexpr Aim kAim{"rocke", Tier::smoke, Fault::layout, "a wrong lane layout or scale operand"};
+    const MatmulSetup setup{&kE4m3, &kE4m3, &kBf16, &scaling};
+    cases.push_back({fmt::format("matmul/e4m3-e4m3-bf16/{}/rocke-{}-{}/{}x{}x{}", scaling.name, number, name, size.m,
+                                 size.n, size.k),
+                     kAim, [=](Random& random, int) {
+                       MatmulDraft draft(setup, size);
+                       fill(draft, {random, kPortableBits, group});
+                       return draft.finish();
+                     }});
+  };
+  constexpr Dimensions kOneTile{16, 16, 128};
+  for (const auto& [number, scaling] : {std::pair{1, &kMx32}, {2, &kMx16}}) {
+    add(number, *scaling, kOneTile, "neutral", rocke_neutral);
+    add(number, *scaling, kOneTile, "a-only", rocke_a_only);
+    add(number, *scaling, kOneTile, "b-only", rocke_b_only);
+    add(number, *scaling, kOneTile, "mixed", rocke_mixed);
+    for (int group = 0; group < kOneTile.k / scaling->a.columns; ++group)
+      add(number, *scaling, kOneTile, fmt::format("group-{}", group), rocke_group, group);
+  }
+  for (int number = 3; number <= 6; ++number)
+    add(number, number % 2 == 1 ? kMx32 : kMx16, {32, 48, 256}, "mixed", rocke_mixed);
+  add(7, kVectors, kOneTile, "mixed", rocke_software_scales);
+}
+
 bool is_fnuz(const Format* format) { return format->specials == Specials::nan_at_negative_zero; }
 
 // The full tier has every setup. The standard one has those that libraries offer, and the smoke tier the
@@ -220,7 +252,7 @@ Tier tier_of(const MatmulSetup& setup) {
   const auto scaled_by = [&setup](std::initializer_list<const Scaling*> any) {
     return contains(any, setup.scaling);
   };
-  if (usual_operands && out == &kBf16 && !scaled_by({&kTiles})) return Tier::smoke;
+  if (usual_operands && out == &kBf16 && !scaled_by({&kTiles, &kHalfVectors})) return Tier::smoke;
 
   bool offered = false;
   if (!setup.has_wide_output()) {
@@ -242,6 +274,7 @@ std::vector<const Scaling*> scalings_for(const Format* a, const Format* b) {
   if (contains(kFp8Formats, a) && contains(kFp8Formats, b) && is_fnuz(a) == is_fnuz(b)) {
     scalings = {&kUnscaled, &kTensor, &kRow, &kVectors, &kVectorsAndTiles, &kTiles};
   }
+  if (mx && a->bits() == 8 && b->bits() == 8) scalings.push_back(&kHalfVectors);
   if (mx) scalings.insert(scalings.end(), {&kMx32, &kMx16});
   if (a == &kE2m1 && b == &kE2m1) scalings.push_back(&kNvfp4);
   return scalings;
@@ -260,6 +293,7 @@ void add_matmul_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>
       }
     }
   }
+  add_rocke_cases(cases);
 }
 
 }  // namespace fpconform

@@ -25,6 +25,9 @@ Fill with_alpha, with_c, with_bias, with_scale_out, with_whole_epilogue;
 Fill every_code_in_a, every_code_in_b, code_pairs, one_hot_k, nonfinite_elements;
 Fill sparse_long_sum, same_sign_sum, large_raw_sums, padded_strides, random_data, wide_range_data;
 
+// matmul_rocke.cpp: rocke_group takes its group from `part`.
+Fill rocke_neutral, rocke_a_only, rocke_b_only, rocke_mixed, rocke_group, rocke_software_scales;
+
 // matmul_powers.cpp: these need K = power_slots_depth(setup).
 Fill output_ties, output_range_saturating, output_range_nonfinite, small_after_large, cancellation;
 int64_t power_slots_depth(const MatmulSetup& setup);

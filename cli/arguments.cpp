@@ -119,7 +119,7 @@ class Parser {
 
   void add_backend_flags(CLI::App& app) {
     repeatable(app, "--backend", "NAME[:ARG]|PATH", arguments_.run.backends,
-               "cpu, onednn, all, or a module of your own");
+               "A name that `fpconform devices` shows, all, or a module of your own");
     flag(app, "--device", "N", device_, "Which of the backend's devices (default 0)");
   }
 

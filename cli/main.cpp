@@ -49,6 +49,11 @@ ExitCode show_devices(const RunOptions& options) {
   std::vector<BackendInfo> backends;
   for (const Backend& backend : open_backends(names, installation, options.backend, interrupted))
     backends.push_back(backend.info());
+  // A stand-in has many routes, which are named and not opened.
+  for (const Installation::BuiltIn& built_in : installation.built_ins) {
+    if (built_in.stand_in && options.backends.empty())
+      backends.push_back(Backend(built_in.name, installation, options.backend, interrupted).info());
+  }
   print(devices_report(backends));
   return ExitCode::passed;
 }

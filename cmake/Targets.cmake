@@ -39,7 +39,7 @@ endfunction()
 # fpconform_check_includes(FOLDER...): the folders that the current one may include from.
 function(fpconform_check_includes)
   list(JOIN ARGN "|" allowed)
-  file(GLOB_RECURSE files *.h *.cpp)
+  file(GLOB_RECURSE files *.h *.cpp *.hip *.cu)
   foreach(file IN LISTS files)
     file(STRINGS ${file} includes REGEX "^#include \"")
     list(FILTER includes EXCLUDE REGEX "\"(fpconform|${allowed})/")
@@ -57,10 +57,13 @@ function(fpconform_module target file_name folder)
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${file_name} LIBRARY_OUTPUT_DIRECTORY ${folder})
 endfunction()
 
-# fpconform_built_in(NAME WHY_MISSING): tells the program of a backend. WHY_MISSING is "" if it is built.
+# fpconform_built_in(NAME WHY_MISSING [STAND_IN]): tells the program of a backend. WHY_MISSING is "" if it is built.
 function(fpconform_built_in name why_missing)
   set_property(GLOBAL APPEND PROPERTY FPCONFORM_BACKENDS ${name})
   set_property(GLOBAL PROPERTY FPCONFORM_WHY_NO_${name} "${why_missing}")
+  cmake_parse_arguments(PARSE_ARGV 2 arg STAND_IN "" "")
+  string(TOLOWER ${arg_STAND_IN} stand_in)
+  set_property(GLOBAL PROPERTY FPCONFORM_STAND_IN_${name} ${stand_in})
   if(why_missing)
     message(STATUS "The ${name} backend is off: ${why_missing}")
   endif()

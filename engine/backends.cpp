@@ -42,6 +42,7 @@ void Backend::resolve(const std::string& name) {
       found != built_ins.end()) {
     built_in_ = true;
     info_.name = normalized(name);
+    if (info_.name.ends_with(':')) info_.name.pop_back();
     info_.reason = found->why_missing;
     if (colon != std::string::npos) spec_.argument = normalized(name.substr(colon + 1));
     const fs::path stem = fs::path(installation_->module_folder) / base;
@@ -90,6 +91,8 @@ void Backend::read_description(const Reply& reply) {
     if (key == "device") info_.device = value;
     if (key == "evidence")
       info_.evidence = static_cast<Evidence>(parse_choice(key, value, {"hardware", "emulated"}));
+    if (key == "note") info_.notes.push_back(value);
+    if (key == "route" && spec_.argument.empty()) info_.routes.push_back(info_.name + ":" + value);
     if (key == "documented") info_.documented.push_back(value);
     if (key.starts_with(kVersion)) info_.versions.emplace_back(key.substr(kVersion.size()), value);
     if (key.starts_with(kDeclare)) info_.declaration.set(key.substr(kDeclare.size()), value);
@@ -99,10 +102,19 @@ void Backend::read_description(const Reply& reply) {
 std::vector<Backend> open_backends(const std::vector<std::string>& names, const Installation& installation,
                                    const BackendOptions& options, const std::atomic<bool>& cancelled) {
   std::vector<Backend> backends;
-  const auto open = [&](const std::string& name) {
-    Backend backend(name, installation, options, cancelled);
+  const auto add = [&](Backend backend) {
     const auto same = [&](const Backend& other) { return other.info().name == backend.info().name; };
     if (std::ranges::none_of(backends, same)) backends.push_back(std::move(backend));
+  };
+  const auto open = [&](const std::string& name) {
+    std::vector<std::string> routes;
+    {
+      // It is closed before its routes open, since a device may admit one process at a time.
+      Backend backend(name, installation, options, cancelled);
+      routes = backend.info().routes;
+      if (routes.empty()) add(std::move(backend));
+    }
+    for (const std::string& route : routes) add(Backend(route, installation, options, cancelled));
   };
   if (names.empty()) open(installation.built_ins.front().name);
   for (const std::string& name : names) {
@@ -110,7 +122,9 @@ std::vector<Backend> open_backends(const std::vector<std::string>& names, const 
       open(name);
       continue;
     }
-    for (const Installation::BuiltIn& built_in : installation.built_ins) open(built_in.name);
+    for (const Installation::BuiltIn& built_in : installation.built_ins) {
+      if (!built_in.stand_in) open(built_in.name);
+    }
   }
   return backends;
 }

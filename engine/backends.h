@@ -16,6 +16,7 @@ struct Installation {
   struct BuiltIn {
     std::string name;
     std::string why_missing;  // empty if it was built
+    bool stand_in = false;    // it models a device, so "all" leaves it out
   };
 
   std::vector<std::string> worker_command;
@@ -64,7 +65,8 @@ class Backend {
   std::unique_ptr<Executor> first_;
 };
 
-// Opens each named backend once. "all" stands for every built-in one, and no name for the embedded one.
+// Opens each named backend once, or in its place each of its routes. "all" stands for every built-in one
+// that is no stand-in, and no name for the embedded one.
 std::vector<Backend> open_backends(const std::vector<std::string>& names, const Installation& installation,
                                    const BackendOptions& options, const std::atomic<bool>& cancelled);
 

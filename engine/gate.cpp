@@ -21,7 +21,7 @@ std::string absence(const RunReport& report, const std::string& target) {
     found.push_back(backend.available ? fmt::format("{} runs on {}", backend.name, backend.target)
                                       : fmt::format("{} is unavailable", backend.name));
   }
-  return fmt::format("{} is absent: {}", target, join(found, ", "));
+  return fmt::format("{} is absent from the backends that --backend chose: {}", target, join(found, ", "));
 }
 
 void check_target(const RunReport& report, const std::string& target, std::vector<std::string>& unmet) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 
 #include "engine/operations.h"
@@ -37,33 +38,61 @@ void add_news(Verdict& verdict, Verdict later) {
   verdict.add(later);
 }
 
+void add_name(std::vector<std::string>& names, const Reply& reply) {
+  std::string name = reply.value("implementation");
+  if (!name.empty() && !contains(names, name)) names.push_back(std::move(name));
+}
+
+int64_t variants_in(const Reply& reply) { return std::max(std::strtoll(reply.value("variants").c_str(), nullptr, 10), 1LL); }
+
 class CaseRun {
  public:
   CaseRun(const Case& test, const BackendInfo& backend, Executor& executor, Result& result)
       : test_(test), backend_(backend), executor_(executor), result_(result) {}
 
-  // Returns the reply that stopped the part, if one did.
+  // Runs each of the backend's kernels for the problem. Returns the reply that stopped the part, if one did.
   std::optional<Reply> run_part(const Problem& problem, int part) {
-    std::vector<Observation> launches;
-    for (int launch = 0; launch < test_.launches; ++launch) {
-      const Observation& seen =
-          launches.emplace_back(observe(executor_, problem, launch % 2 == 0 ? Filler::nan : Filler::large));
-      const std::string implementation = seen.reply.value("implementation");
-      if (!implementation.empty() && !contains(result_.implementations, implementation)) {
-        result_.implementations.push_back(implementation);
+    Verdict verdict;
+    std::optional<Reply> stop;
+    for (int64_t variant = 0, variants = 1; variant < variants && !stop; ++variant) {
+      std::vector<Observation> launches = launch(problem, variant);
+      const Reply& reply = launches.back().reply;
+      if (variant == 0) variants = variants_in(launches.front().reply);
+      if (reply.outcome != Outcome::ok) {
+        stop = reply;
+        if (variants > 1) verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
+        continue;
       }
-      if (seen.reply.outcome != Outcome::ok) return seen.reply;
+      const Verdict own = judge(problem, launches);
+      if (own.failed()) add_name(result_.failed_implementations, reply);
+      if (variant == 0) {
+        verdict = own;
+      } else {
+        add_news(verdict, own);
+      }
     }
-    Verdict verdict = judge(problem, launches);
     for (Mismatch& mismatch : verdict.mismatches) mismatch.part = part;
     if (test_.parts > 1 && !verdict.where.empty())
       verdict.where.push_back(fmt::format("first in part {} of {}", part + 1, test_.parts));
     result_.verdict.add(verdict);
-    record_checks(problem);
-    return std::nullopt;
+    if (!stop) record_checks(problem);
+    return stop;
   }
 
  private:
+  // Ends with the launch that did not succeed, if there is one.
+  std::vector<Observation> launch(const Problem& problem, int64_t variant) {
+    std::vector<Observation> launches;
+    while (std::ssize(launches) < test_.launches) {
+      const Filler filler = launches.size() % 2 == 0 ? Filler::nan : Filler::large;
+      const Reply& reply = launches.emplace_back(observe(executor_, problem, filler, variant)).reply;
+      add_name(result_.implementations, reply);
+      if (reply.outcome == Outcome::error) add_name(result_.failed_implementations, reply);
+      if (reply.outcome != Outcome::ok) break;
+    }
+    return launches;
+  }
+
   // Launches may differ, as sums by atomic additions do, but each must be right.
   Verdict judge(const Problem& problem, std::vector<Observation>& launches) const {
     const auto judge_outputs = find_operation(problem.op).judge;
@@ -98,6 +127,8 @@ class CaseRun {
 Status status_after(const Reply& stop, Result& result) {
   result.reason = stop.value("reason");
   const auto died = [&](Symptom symptom, Status status) {
+    // The kernels that were wrong before do not account for one that died without a name.
+    if (stop.value("implementation").empty()) result.failed_implementations.clear();
     ++result.verdict.findings[{symptom}];
     return status;
   };

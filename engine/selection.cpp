@@ -79,7 +79,8 @@ bool selects(std::string_view pattern, std::string_view id) {
 std::string normalized_pattern(std::string_view pattern) {
   std::string result = normalized(pattern);
   while (result.size() > 1 && result.back() == '/') result.pop_back();
-  return result;
+  // The one selection that has a name of its own.
+  return result == "rocke" ? "matmul/*/rocke-*" : result;
 }
 
 std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit) {

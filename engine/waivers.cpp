@@ -23,12 +23,13 @@ bool is_before(const std::string& version, const Version& limit) {
   return parts < limit;
 }
 
-// A kernel that died named no implementation, so only a waiver for all of them can cover that.
+// A kernel that died named no implementation, so only a waiver for all of them can cover that failure.
 bool covers(const Waiver& waiver, const Result& result) {
   if (!waiver.names(result.id)) return false;
-  if (result.implementations.empty()) return waiver.implementations.empty();
-  return std::ranges::all_of(result.implementations,
-                             [&](const std::string& name) { return fits(waiver.implementations, name); });
+  const auto fitting = [&](const std::string& name) { return fits(waiver.implementations, name); };
+  if (waiver.implementations.empty()) return true;
+  if (!result.verdict.failed()) return std::ranges::any_of(result.implementations, fitting);
+  return !result.failed_implementations.empty() && std::ranges::all_of(result.failed_implementations, fitting);
 }
 
 bool was_needed(const Waiver& waiver, const Result& result) {

@@ -9,7 +9,7 @@ std::span<const Accumulator> known_accumulators() {
   constexpr Rounding kNearest = Rounding::nearest_even;
   constexpr Rounding kTruncate = Rounding::toward_zero;
   // Where a unit fuses fewer 16-bit terms than 8-bit ones, `terms` is the smaller count, which covers both.
-  static const std::array<Accumulator, 12> known{{
+  static const std::array<Accumulator, 13> known{{
       {"fp32", 1, 0, 23, &kF32, kNearest},
       {"blackwell-fp8", 32, 25, 23, &kF32, kTruncate},
       {"hopper", 16, 25, 23, &kF32, kTruncate},
@@ -18,7 +18,8 @@ std::span<const Accumulator> known_accumulators() {
       {"rdna4", 4, 24, 23, &kF32, kNearest},
       {"ampere", 8, 24, 23, &kF32, kTruncate},
       {"volta", 4, 23, 23, &kF32, kTruncate},
-      {"cdna4", 8, 13, 23, &kF32, kNearest, 8},
+      {"cdna4", 8, 13, 23, &kF32, kNearest, 8, ScaleBlocks::separate},
+      {"cdna5-assumed", 16, 13, 13, &kF32, kTruncate, 32, ScaleBlocks::separate},
       {"hopper-fp8", 32, 13, 13, &kF32, kTruncate},
       {"ada-fp8", 16, 13, 13, &kF32, kTruncate},
       {"fp16", 1, 0, 10, &kF16, kNearest},

@@ -12,6 +12,11 @@ namespace fpconform {
 // The exact cases need room for a product of small integers and a few neighbours.
 inline constexpr int kLeastAccumulatorBits = 7;
 
+// Whether one chain of narrow steps can hold products that have different scales.
+enum class ScaleBlocks : uint8_t { mixed, separate };
+template <>
+inline constexpr auto kNames<ScaleBlocks> = std::array{"mixed", "separate"};
+
 // How a kernel adds up products. docs/bounds.md derives the error bound from these parameters.
 struct Accumulator {
   std::string name = "fp32";
@@ -21,6 +26,7 @@ struct Accumulator {
   const Format* format = &kF32;  // the running sum's range
   Rounding rounding = Rounding::nearest_even;
   int64_t promote_every = 0;  // terms after which the running sum moves to f32; 0 for never
+  ScaleBlocks scale_blocks = ScaleBlocks::mixed;
 
   bool aligns() const { return alignment_bits != 0; }
   int step_bits() const { return std::min(result_bits, format->fraction_bits); }

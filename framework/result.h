@@ -60,6 +60,8 @@ struct BackendInfo {
   Properties versions;
   std::vector<std::string> documented;  // patterns of the cases that the target is documented to support
   Declaration declaration;
+  std::vector<std::string> notes;   // what a reader of its results must know
+  std::vector<std::string> routes;  // the backends that this name stands for, if it is none itself
 };
 
 struct Result {
@@ -70,6 +72,7 @@ struct Result {
   Status status = Status::skipped;
   std::string reason;  // why it was declined or skipped, or how the kernel died
   std::vector<std::string> implementations;
+  std::vector<std::string> failed_implementations;
   std::vector<std::string> checks;  // those that ran
   std::vector<std::string> waivers;
   Verdict verdict;

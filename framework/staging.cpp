@@ -128,9 +128,10 @@ Code filler_code(const Format& format, Filler filler) {
   return format.has_nan() ? format.nan_code() : format.max_code();
 }
 
-Observation observe(Executor& executor, const Problem& problem, Filler filler) {
+Observation observe(Executor& executor, const Problem& problem, Filler filler, int64_t variant) {
   std::vector<Staged> tensors;
   Launch launch{problem.op, {problem.attributes.begin(), problem.attributes.end()}};
+  launch.attributes.emplace_back("variant", std::to_string(variant));
   uint64_t bytes = 0;
   const auto place = [&](const TensorSpec& spec, const Tensor* input) {
     launch.tensors.push_back(tensors.emplace_back(spec, input, bytes, filler).placement());

@@ -24,7 +24,8 @@ struct Observation {
 };
 
 // Lays the problem out between guard zones in the executor's memory, launches it, and looks at what changed.
-Observation observe(Executor& executor, const Problem& problem, Filler filler);
+// `variant` chooses among the kernels that the backend has for it.
+Observation observe(Executor& executor, const Problem& problem, Filler filler, int64_t variant = 0);
 
 // Marks, in both launches, the elements that still hold their filler after each.
 void mark_unwritten(Outputs& after_nan, Outputs& after_large);

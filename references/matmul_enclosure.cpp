@@ -130,7 +130,7 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   const auto below = [](double value, int exponent) { return leading_bit(value) < exponent; };
   const int chain_limit = terms_.bound().chain_limit(sum.lowest);
   const bool exact = range.underflow == 0 && below(sum.weight, SumBound::sum_limit(sum.lowest)) &&
-                     (below(sum.weight, chain_limit) || below(terms_.chain_weight(i, j), chain_limit));
+                     (below(sum.weight, chain_limit) || terms_.chains_are_exact(i, j, sum.lowest));
   const auto round = [&](double value) {
     return round_unbounded(value, *encoding.format, encoding.rounding);
   };

@@ -27,20 +27,6 @@ int inexact_multiplications(const Problem& problem) {
   return factors == 0 && product_bits <= kF32.fraction_bits + 1 ? 0 : factors + 1;
 }
 
-std::vector<double> heaviest_of_rows(const MatmulOperand& operand, double floor) {
-  std::vector<double> heaviest(static_cast<size_t>(operand.rows()));
-  for (int64_t row = 0; row < operand.rows(); ++row) {
-    const std::span elements = operand.elements(row);
-    const std::span scales = operand.scales(row);
-    double& weight = heaviest[static_cast<size_t>(row)];
-    for (size_t k = 0; k < elements.size(); ++k) {
-      if (elements[k] != 0)
-        weight = std::max(weight, std::max(std::fabs(elements[k]), floor) * std::fabs(scales[k]));
-    }
-  }
-  return heaviest;
-}
-
 // Gathers a RangeSurvey term by term.
 class Surveyor {
  public:
@@ -123,15 +109,40 @@ MatmulTerms::MatmulTerms(const Problem& problem, int64_t item, const Declaration
       scale_out_(scalar_or_one(problem, "scale_out")),
       encoding_(problem.out_encoding()),
       bound_(declaration.accumulator, a_.depth(), (c_ == nullptr ? 0 : 1) + (bias_ == nullptr ? 0 : 1),
-             inexact_multiplications(problem)),
+             inexact_multiplications(problem), a_.scale_changes() + b_.scale_changes()),
       heaviest_a_(heaviest_of_rows(a_, bound_.weight_floor(a_.format()))),
       heaviest_b_(heaviest_of_rows(b_, bound_.weight_floor(b_.format()))) {}
 
-double MatmulTerms::chain_weight(int64_t i, int64_t j) const {
+std::vector<MatmulTerms::Heaviest> MatmulTerms::heaviest_of_rows(const MatmulOperand& operand, double floor) {
+  std::vector<Heaviest> rows(static_cast<size_t>(operand.rows()));
+  for (int64_t row = 0; row < operand.rows(); ++row) {
+    const std::span elements = operand.elements(row);
+    const std::span scales = operand.scales(row);
+    Heaviest& heaviest = rows[static_cast<size_t>(row)];
+    int lowest = kF32.max_exponent();
+    for (size_t k = 0; k < elements.size(); ++k) {
+      if (elements[k] == 0) continue;
+      const double weight = std::max(std::fabs(elements[k]), floor);
+      heaviest.scaled = std::max(heaviest.scaled, weight * std::fabs(scales[k]));
+      heaviest.in_grains = std::max(heaviest.in_grains, weight);
+      lowest = std::min(lowest, lowest_bit(elements[k]));
+    }
+    heaviest.in_grains *= power_of_two(-lowest);
+  }
+  return rows;
+}
+
+bool MatmulTerms::chains_are_exact(int64_t i, int64_t j, int lowest) const {
+  const Heaviest& a = heaviest_a_[static_cast<size_t>(i)];
+  const Heaviest& b = heaviest_b_[static_cast<size_t>(j)];
+  const auto length = static_cast<double>(bound_.chain_length());
+  // Scales, and whatever is added, reach such a chain only after it has moved to f32.
+  if (bound_.chains_hold_one_scale() && leading_bit(length * a.in_grains * b.in_grains) < bound_.chain_limit(0))
+    return true;
   const auto [c, bias] = addends(i, j);
-  const double products = static_cast<double>(bound_.chain_length()) * heaviest_a_[static_cast<size_t>(i)] *
-                          heaviest_b_[static_cast<size_t>(j)] * std::fabs(alpha_);
-  return (products + std::fabs(c) + std::fabs(bias)) * std::fabs(scale_out_) * kRoundUp;
+  const double products = length * a.scaled * b.scaled * std::fabs(alpha_);
+  const double weight = (products + std::fabs(c) + std::fabs(bias)) * std::fabs(scale_out_) * kRoundUp;
+  return leading_bit(weight) < bound_.chain_limit(lowest);
 }
 
 RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {

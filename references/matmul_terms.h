@@ -22,7 +22,7 @@ class MatmulOperand {
   int64_t rows() const { return rows_; }
   int64_t depth() const { return depth_; }
   const Format& format() const { return data_.format(); }
-  const Tensor* scale_tensor() const { return scale_; }
+  int64_t scale_changes() const { return scale_ == nullptr ? 0 : scale_->spec().columns() - 1; }
   std::span<const double> elements(int64_t row) const { return slice(elements_, row); }
   std::span<const double> scales(int64_t row) const { return slice(scales_, row); }
   void describe(int64_t row, int64_t k, std::vector<Element>& description) const;
@@ -70,8 +70,8 @@ class MatmulTerms {
     return {c_ == nullptr ? 0 : c_->value(index(i, j)), bias_ == nullptr ? 0 : bias_->value(j)};
   }
 
-  // No chain of this output weighs more.
-  double chain_weight(int64_t i, int64_t j) const;
+  // True if rows i and j alone show that no chain loses a bit, given that terms are multiples of 2^lowest.
+  bool chains_are_exact(int64_t i, int64_t j, int lowest) const;
   RangeSurvey survey(int64_t i, int64_t j) const;
 
   // The expectation for an output with a term that is not finite.
@@ -83,6 +83,13 @@ class MatmulTerms {
   std::vector<Element> describe(int64_t i, int64_t j) const;
 
  private:
+  // The largest weight in one row.
+  struct Heaviest {
+    double scaled = 0;
+    double in_grains = 0;  // without scales, in units of the row's lowest bit
+  };
+
+  static std::vector<Heaviest> heaviest_of_rows(const MatmulOperand& operand, double floor);
   int64_t overflow_ends() const;
 
   const Problem& problem_;
@@ -96,8 +103,8 @@ class MatmulTerms {
   double scale_out_;
   Encoding encoding_;
   SumBound bound_;
-  std::vector<double> heaviest_a_;  // of each row's scaled elements
-  std::vector<double> heaviest_b_;
+  std::vector<Heaviest> heaviest_a_;
+  std::vector<Heaviest> heaviest_b_;
 };
 
 }  // namespace fpconform

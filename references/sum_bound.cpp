@@ -14,13 +14,15 @@ constexpr double kUselessExponent = 64;
 
 }  // namespace
 
-SumBound::SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications)
+SumBound::SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications, int64_t scale_changes)
     : accumulator_(std::move(accumulator)),
-      products_(products),
       chain_length_(accumulator_.promote_every == 0 ? products
                                                     : std::min(products, accumulator_.promote_every)),
+      promotions_(accumulator_.promote_every == 0 ? 0 : ceil_div(products, chain_length_)),
       addends_(addends),
-      multiplications_(multiplications) {}
+      multiplications_(multiplications) {
+  if (chains_hold_one_scale()) promotions_ = ceil_div(products, chain_length_) + scale_changes;
+}
 
 double SumBound::relative(int64_t nonzero) const {
   const Accumulator& unit = accumulator_;
@@ -38,10 +40,8 @@ double SumBound::relative(int64_t nonzero) const {
   // Chains, scale groups and splits of K are joined by f32 additions. If the steps are f32 additions of one
   // term each, these have been counted already.
   const bool steps_are_f32_additions = !unit.aligns() && unit.terms == 1 && result_bits == 24;
-  if (!steps_are_f32_additions || unit.promote_every != 0) exponent += times(nonzero, kF32Unit);
-  if (unit.promote_every != 0) {
-    exponent += times(std::min(ceil_div(products_, chain_length_), nonzero), kPromotionLoss);
-  }
+  if (!steps_are_f32_additions || promotions_ != 0) exponent += times(nonzero, kF32Unit);
+  exponent += times(std::min(promotions_, nonzero), kPromotionLoss);
   // The factor covers the error of expm1 itself.
   return exponent > kUselessExponent ? kInfinity : std::expm1(exponent) * (1 + 0x1p-40);
 }

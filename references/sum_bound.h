@@ -10,8 +10,8 @@ namespace fpconform {
 class SumBound {
  public:
   // The sum has `products` products and `addends` other terms. Each term passes through at most
-  // `multiplications` multiplications that round to f32.
-  SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications);
+  // `multiplications` multiplications that round to f32. A scale changes at `scale_changes` K positions.
+  SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications, int64_t scale_changes);
 
   // The error over the sum's weight, when `nonzero` of its terms are not zero. Infinite if it is useless.
   double relative(int64_t nonzero) const;
@@ -23,6 +23,7 @@ class SumBound {
 
   // The products that are added up before the running sum moves to f32.
   int64_t chain_length() const { return chain_length_; }
+  bool chains_hold_one_scale() const { return accumulator_.scale_blocks == ScaleBlocks::separate; }
 
   // A unit aligns by stored exponents, so a subnormal factor weighs as much as the smallest normal one.
   double weight_floor(const Format& element) const {
@@ -36,8 +37,8 @@ class SumBound {
 
  private:
   Accumulator accumulator_;
-  int64_t products_;
   int64_t chain_length_;
+  int64_t promotions_;
   int addends_;
   int multiplications_;
 };

@@ -70,6 +70,7 @@ Json json_of(const Result& result) {
             {"seconds", std::round(result.seconds * 1e6) / 1e6}};
   if (!result.reason.empty()) json["reason"] = result.reason;
   if (!result.implementations.empty()) json["implementations"] = result.implementations;
+  if (!result.failed_implementations.empty()) json["failed_implementations"] = result.failed_implementations;
   if (!result.checks.empty()) json["checks"] = result.checks;
   if (const Strength& strength = result.verdict.strength; strength.outputs > 0) {
     json["strength"] = {{"outputs", strength.outputs},
@@ -95,6 +96,7 @@ Json json_of(const BackendInfo& backend) {
           {"device", backend.device},
           {"evidence", name_of(backend.evidence)},
           {"versions", object_of(backend.versions)},
+          {"notes", backend.notes},
           {"documented", backend.documented},
           {"declaration", object_of(backend.declaration.entries())}};
 }

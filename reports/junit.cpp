@@ -54,6 +54,7 @@ void add_properties(pugi::xml_node suite, const RunReport& report, const Backend
     properties.emplace_back("version." + library, version);
   for (const auto& [key, value] : backend.declaration.entries())
     properties.emplace_back("declare." + key, value);
+  for (const std::string& note : backend.notes) properties.emplace_back("note", note);
   pugi::xml_node list = suite.append_child("properties");
   for (const auto& [name, value] : properties) {
     const pugi::xml_node property = list.append_child("property");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cctype>
+#include <iterator>
 #include <map>
 #include <set>
 #include <sstream>
@@ -50,9 +51,15 @@ std::string folded(std::string_view label, const std::vector<std::string>& items
   return text + current + "\n";
 }
 
+std::vector<std::string> words_of(const std::string& sentence) {
+  std::istringstream stream(sentence);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
 std::string describe_backend(const BackendInfo& backend) {
   if (!backend.available)
     return fmt::format("{}: unavailable: {}\n", printable(backend.name), printable(backend.reason));
+  if (!backend.routes.empty()) return printable(backend.name) + ": a stand-in\n" + folded("routes", backend.routes);
   std::vector<std::string> facts{"target " + backend.target, std::string(name_of(backend.evidence))};
   if (!backend.device.empty()) facts.push_back(backend.device);
   for (const auto& [library, version] : backend.versions)
@@ -72,8 +79,9 @@ std::string describe_backend(const BackendInfo& backend) {
       declared.push_back(fmt::format("{}={}", key, value));
     }
   }
-  return printable(backend.name + ": " + join(facts, ", ")) + "\n" + folded("declared", declared) +
-         folded("left open", open);
+  std::string text = printable(backend.name + ": " + join(facts, ", ")) + "\n";
+  for (const std::string& note : backend.notes) text += folded("note", words_of(note), " ");
+  return text + folded("declared", declared) + folded("left open", open);
 }
 
 class Page {
@@ -209,10 +217,7 @@ class Page {
       text_ += folded("", {fmt::format("and {} more reasons: see --verbose", reasons.size() - kMostReasons)});
     for (const AppliedWaiver& waiver : report_.waivers) {
       if (waiver.backend != backend.name) continue;
-      std::vector<std::string> words{fmt::format("{} x {}:", waiver.cases, waiver.name)};
-      std::istringstream reason(waiver.reason);
-      for (std::string word; reason >> word;) words.push_back(word);
-      text_ += folded("waiver", words, " ");
+      text_ += folded("waiver", words_of(fmt::format("{} x {}: {}", waiver.cases, waiver.name, waiver.reason)), " ");
     }
   }
 

@@ -141,7 +141,14 @@ std::vector<std::string> explanation(const Result& result) {
   if (!verdict.where.empty()) lines.push_back(line("where", join(verdict.where, "; ")));
   add_hints(verdict, lines);
   for (const std::string& note : verdict.notes) lines.push_back(line("note", note));
-  if (!result.implementations.empty()) lines.push_back(line("kernel", join(result.implementations, ", ")));
+  std::vector<std::string> others = result.implementations;
+  std::erase_if(others, [&](const std::string& name) { return contains(result.failed_implementations, name); });
+  if (!result.failed_implementations.empty()) {
+    lines.push_back(line("kernel", join(result.failed_implementations, ", ")));
+    if (!others.empty()) lines.push_back(line("but not", join(others, ", ")));
+  } else if (!others.empty()) {
+    lines.push_back(line("kernel", join(others, ", ")));
+  }
   if (verdict.failed() && !result.hunts.empty()) lines.push_back(line("case for", result.hunts));
   if (!result.rerun.empty()) lines.push_back(line("rerun", result.rerun));
   return lines;

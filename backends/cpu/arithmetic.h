@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstdint>
-#include <string_view>
 
 namespace fpconform::cpu {
 
@@ -26,9 +25,6 @@ enum class Pointwise : uint8_t {
   gelu_erf,
   gelu_tanh,
 };
-inline constexpr std::array<std::string_view, 16> kPointwiseNames{
-    "add", "sub", "mul",  "div", "sqrt", "fma",  "min",      "max",
-    "neg", "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
 
 // What a thread works on at once: a whole number of vectors that stays in the first-level cache.
 inline constexpr int64_t kChunkSize = 1024;

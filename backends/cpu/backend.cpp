@@ -57,8 +57,8 @@ class Kernels {
 
   void run(const backend::Call& call, const backend::Reply& reply) const {
     const std::string_view op = call.op();
-    if (const auto* found = std::ranges::find(kPointwiseNames, op); found != kPointwiseNames.end()) {
-      elementwise(call, static_cast<Pointwise>(found - kPointwiseNames.begin()));
+    if (const std::optional<size_t> function = backend::find_elementwise(op)) {
+      elementwise(call, static_cast<Pointwise>(*function));
     } else if (op == "convert") {
       convert(call);
     } else if (op == "quantize") {

@@ -2,10 +2,13 @@
 
 // A C++ view of the C interface, for the backends in this tree. It knows nothing about numbers.
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -35,6 +38,9 @@ class TensorView {
   int64_t matrix_rows() const { return extent(2); }
   int64_t matrices() const { return extent(3); }
   int64_t rows() const { return matrices() * matrix_rows(); }
+
+  int64_t row_stride() const { return tensor_->rank < 2 ? columns() : stride(2); }
+  int64_t batch_stride() const { return stride(3); }
 
   int64_t element_bytes() const {
     if (format() == "f32") return 4;
@@ -79,9 +85,13 @@ class Call {
 
   std::string_view op() const { return problem_->op; }
 
+  std::span<const fpconform_tensor> tensors() const {
+    return {problem_->tensors, static_cast<size_t>(problem_->tensor_count)};
+  }
+
   std::optional<TensorView> find(std::string_view name) const {
-    for (int32_t i = 0; i < problem_->tensor_count; ++i) {
-      if (name == problem_->tensors[i].name) return TensorView(problem_->tensors[i]);
+    for (const fpconform_tensor& tensor : tensors()) {
+      if (name == tensor.name) return TensorView(tensor);
     }
     return std::nullopt;
   }
@@ -99,6 +109,14 @@ class Call {
     throw std::invalid_argument("the problem has no attribute " + std::string(key));
   }
 
+  // Which of its `count` kernels for this problem the backend must run now. The runner asks for each in turn.
+  size_t choose_variant(size_t count, const Reply& reply) const {
+    reply.add("variants", std::to_string(count));
+    const size_t variant = std::stoul(attribute("variant"));
+    if (variant >= count) throw std::runtime_error("the number of kernels for this problem changed between launches");
+    return variant;
+  }
+
   BlockShape block(std::string_view key) const {
     const std::string text = attribute(key);
     return {std::stoll(text), std::stoll(text.substr(text.find('x') + 1))};
@@ -107,6 +125,32 @@ class Call {
  private:
   const fpconform_problem* problem_;
 };
+
+// The place of an elementwise operation in this list, which the backends' enumerations follow.
+inline std::optional<size_t> find_elementwise(std::string_view op) {
+  static constexpr std::array<std::string_view, 16> kNames{"add", "sub", "mul", "div", "sqrt", "fma", "min", "max", "neg",
+      "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
+  const auto* const found = std::ranges::find(kNames, op);
+  return found == kNames.end() ? std::nullopt : std::optional<size_t>(found - kNames.begin());
+}
+
+// For a backend whose device is there, but not its compiler or library. It opens all the same and then throws
+// this for each problem, so that the results count against the target.
+template <class Prepare>
+std::exception_ptr refusal_of(const Reply& reply, Prepare prepare) {
+  const auto noted = [&](const std::exception& reason) {
+    reply.add("note", std::string("Nothing can run: ") + reason.what());
+    return std::current_exception();
+  };
+  try {
+    prepare();
+    return nullptr;
+  } catch (const Unsupported& reason) {
+    return noted(reason);
+  } catch (const Unavailable& reason) {
+    return noted(reason);
+  }
+}
 
 template <class Action>
 fpconform_status guarded(const fpconform_reply* reply, Action action) noexcept {

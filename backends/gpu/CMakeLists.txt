@@ -1,0 +1,9 @@
+# What the hip and cuda backends share.
+include(Gpu.cmake)
+
+add_library(fpconform_gpu STATIC device.cpp launch.cpp targets.cpp)
+target_include_directories(fpconform_gpu PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(fpconform_gpu PUBLIC fpconform_abi ${CMAKE_DL_LIBS})
+
+add_library(fpconform_gpu_emulator STATIC emulator/emulated_device.cpp emulator/wave.cpp)
+target_link_libraries(fpconform_gpu_emulator PUBLIC fpconform_gpu fpconform_cpu)

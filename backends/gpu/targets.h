@@ -1,0 +1,53 @@
+#pragma once
+
+// Everything that is known about a GPU is a row of one table. Nothing is inferred from its name.
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fpconform::gpu {
+
+enum class Vendor : uint8_t { amd, nvidia };
+
+struct MatrixInstruction {
+  std::string_view kernel;  // the operand types follow: mfma_16x16x32_fp8_bf8
+  int tile_columns = 16;    // every tile has 16 rows
+  int scale_block = 0;      // the K positions under one E8M0 scale; 0 if scales are applied in software
+};
+
+struct Target {
+  Vendor vendor;
+  std::vector<std::string_view> names;  // the first is the one whose kernels the emulator builds
+  std::string_view family;
+  int lanes;
+  bool fnuz = false;        // its FP8 formats are not those of OCP
+  bool mx_converts = false;  // the kernels convert FP6, FP4 and E8M0 too
+  bool dot2 = false;
+  std::vector<MatrixInstruction> instructions;
+  std::string_view accumulator;
+  std::string_view assumption;  // where the accumulator is not known from measurements
+
+  // cuBLASLt's unit with and without fast accumulation, and the scalings that it documents here.
+  std::string_view library_accumulator;
+  std::string_view fast_library_accumulator;
+  std::vector<std::string_view> library_scalings;
+
+  std::string fp8() const { return fnuz ? "e4m3fnuz" : "e4m3"; }
+  std::string bf8() const { return fnuz ? "e5m2fnuz" : "e5m2"; }
+};
+
+std::span<const Target> targets();
+
+// Null if the table has no such target.
+const Target* find_target(Vendor vendor, std::string_view name);
+
+// "gfx942, gfx950, ..."
+std::string target_names(Vendor vendor);
+
+// Patterns of the cases that the target's instructions are documented to support.
+std::vector<std::string> documented_cases(const Target& target);
+
+}  // namespace fpconform::gpu

@@ -1,0 +1,102 @@
+#include "backends/hip/compiler.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "backends/gpu/embedded.h"
+#include "backends/hip/runtime.h"
+
+namespace fpconform::hip {
+namespace {
+
+constexpr size_t kMostLogBytes = 2000;
+
+class Program {
+ public:
+  Program(const backend::Library& library, const std::string& source) : library_(library) {
+    const char* const* const no_headers = nullptr;
+    call("hiprtcCreateProgram", &program_, source.c_str(), static_cast<const char*>("kernels.hip"), 0, no_headers, no_headers);
+  }
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program() { destroy_(&program_); }
+
+  std::string compile(const std::string& target) const {
+    const std::string architecture = "--offload-arch=" + target;
+    const std::array<const char*, 3> options{architecture.c_str(), "-std=c++17", "-O2"};
+    const int error = attempt("hiprtcCompileProgram", program_, static_cast<int>(options.size()), options.data());
+    if (error != 0) {
+      const std::string log = fetch("hiprtcGetProgramLogSize", "hiprtcGetProgramLog");
+      throw std::runtime_error("hiprtcCompileProgram returned " + std::to_string(error) + ": " +
+                               log.substr(0, std::min(log.find('\0'), kMostLogBytes)));
+    }
+    return fetch("hiprtcGetCodeSize", "hiprtcGetCode");
+  }
+
+ private:
+  template <class... Arguments>
+  int attempt(const char* name, Arguments... arguments) const {
+    return library_.function<int(Arguments...)>(name)(arguments...);
+  }
+  template <class... Arguments>
+  void call(const char* name, Arguments... arguments) const {
+    const int error = attempt(name, arguments...);
+    if (error != 0) throw std::runtime_error(name + (" returned " + std::to_string(error)));
+  }
+
+  std::string fetch(const char* size_function, const char* data_function) const {
+    size_t size = 0;
+    call(size_function, program_, &size);
+    std::string bytes(size, '\0');
+    if (size != 0) call(data_function, program_, bytes.data());
+    return bytes;
+  }
+
+  const backend::Library& library_;
+  int (*destroy_)(void**) = library_.function<int(void**)>("hiprtcDestroyProgram");
+  void* program_ = nullptr;
+};
+
+}  // namespace
+
+Compiler::Compiler(const std::filesystem::path& runtime_folder)
+    : library_("hiprtc (libhiprtc)", "FPCONFORM_HIPRTC_LIBRARY", rocm_candidates("libhiprtc", runtime_folder)) {
+  // hiprtcVersion says 9.0 in every release, but the file is named like libhiprtc.so.6.3.42134.
+  const std::string file = library_.file_of("hiprtcCompileProgram").filename();
+  const size_t suffix = file.find(".so.");
+  version_ = suffix == std::string::npos ? "unknown" : file.substr(suffix + 4);
+}
+
+// hiprtc 6.3 does not refuse a newer target but crashes on it, so a child process does the asking.
+bool Compiler::knows(const std::string& target) const {
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "fork");
+  if (child == 0) {
+    const rlimit no_core{};
+    setrlimit(RLIMIT_CORE, &no_core);
+    dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+    try {
+      compile(gpu::embedded_file("probe.hip"), target);
+      _exit(EXIT_SUCCESS);
+    } catch (const std::exception&) {
+      _exit(EXIT_FAILURE);
+    }
+  }
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0) {
+    if (errno != EINTR) throw std::system_error(errno, std::generic_category(), "waitpid");
+  }
+  return status == 0;
+}
+
+std::string Compiler::compile(std::string_view source, const std::string& target) const {
+  return Program(library_, std::string(source)).compile(target);
+}
+
+}  // namespace fpconform::hip

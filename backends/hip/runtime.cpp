@@ -1,0 +1,126 @@
+#include "backends/hip/runtime.h"
+
+#include <array>
+#include <cstring>
+
+namespace fpconform::hip {
+namespace {
+
+constexpr int kNoDevice = 100;
+constexpr int kOldestMajor = 6;
+constexpr int kNewestMajor = 12;
+
+// The fields of hipDeviceProp_tR0600 that we read. The plain name keeps the layout of ROCm 5.
+struct alignas(8) Properties {
+  std::array<char, 256> name;
+  std::array<char, 52> before_warp_size;
+  int warp_size;
+  std::array<char, 848> before_architecture;
+  std::array<char, 256> architecture;
+  std::array<char, 56> rest;
+};
+static_assert(offsetof(Properties, warp_size) == 308 && offsetof(Properties, architecture) == 1160 &&
+              sizeof(Properties) == 1472);
+
+std::string text_of(const std::array<char, 256>& field) { return {field.data(), strnlen(field.data(), field.size())}; }
+
+}  // namespace
+
+std::vector<std::string> rocm_candidates(const std::string& stem, const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> folders{folder};
+  if (!folder.empty()) folders.emplace_back();
+  if (const char* root = std::getenv("ROCM_PATH")) folders.push_back(std::filesystem::path(root) / "lib");
+  folders.emplace_back("/opt/rocm/lib");
+  std::vector<std::string> names;
+  for (const std::filesystem::path& place : folders) {
+    for (int major = kNewestMajor; major >= kOldestMajor; --major)
+      names.push_back(place / (stem + ".so." + std::to_string(major)));
+    names.push_back(place / (stem + ".so"));
+  }
+  return names;
+}
+
+template <class... Arguments>
+int Runtime::attempt(const char* name, Arguments... arguments) const {
+  return library_.function<int(Arguments...)>(name)(arguments...);
+}
+
+template <class... Arguments>
+void Runtime::call(const char* name, Arguments... arguments) const {
+  const int error = attempt(name, arguments...);
+  if (error != 0) throw std::runtime_error(name + (" returned " + error_text(error)));
+}
+
+std::string Runtime::error_text(int error) const {
+  const char* const name = library_.function<const char*(int)>("hipGetErrorName")(error);
+  return std::string(name == nullptr ? "an error" : name) + " (" + std::to_string(error) + ")";
+}
+
+Runtime::Runtime(int32_t device)
+    : library_("the HIP runtime of ROCm 6 or later (libamdhip64)", "FPCONFORM_HIP_LIBRARY",
+               rocm_candidates("libamdhip64")) {
+  int number = 0;
+  version_ = attempt("hipRuntimeGetVersion", &number) != 0
+                 ? "unknown"
+                 : std::to_string(number / 10'000'000) + "." + std::to_string(number / 100'000 % 100) + "." +
+                       std::to_string(number % 100'000);
+  int count = 0;
+  int error = attempt("hipInit", 0U);
+  if (error == 0) error = attempt("hipGetDeviceCount", &count);
+  if (error != 0 || count == 0) {
+    throw backend::Unavailable("HIP " + version_ + " finds no GPU: " + error_text(error == 0 ? kNoDevice : error) +
+                               "; a runtime that is older than the GPU says the same");
+  }
+  if (device >= count) {
+    throw backend::Unavailable("there is no device " + std::to_string(device) + ": HIP finds " +
+                               std::to_string(count) + ", numbered from 0");
+  }
+  call("hipSetDevice", device);
+  read_properties(device);
+}
+
+void Runtime::read_properties(int32_t device) {
+  Properties properties{};
+  call("hipGetDevicePropertiesR0600", static_cast<void*>(&properties), device);
+  device_name_ = text_of(properties.name);
+  lanes_ = properties.warp_size;
+  // As in gfx942:sramecc+:xnack-.
+  const std::string architecture = text_of(properties.architecture);
+  target_ = architecture.substr(0, architecture.find(':'));
+}
+
+void Runtime::load(std::string_view code_object) {
+  call("hipModuleLoadData", &module_, static_cast<const void*>(code_object.data()));
+}
+
+std::byte* Runtime::allocate(size_t bytes) {
+  void* memory = nullptr;
+  call("hipMalloc", &memory, bytes);
+  return static_cast<std::byte*>(memory);
+}
+
+// It fails only after an error that has been reported.
+void Runtime::release(std::byte* memory) noexcept { free_(memory); }
+
+void Runtime::upload(std::byte* to, const void* from, size_t bytes) {
+  call("hipMemcpyHtoD", static_cast<void*>(to), from, bytes);
+}
+
+void Runtime::download(void* to, const std::byte* from, size_t bytes) {
+  call("hipMemcpyDtoH", to, static_cast<const void*>(from), bytes);
+}
+
+void Runtime::launch(const std::string& kernel, uint32_t groups, uint32_t threads,
+                     std::span<const std::byte> arguments) {
+  void* function = nullptr;
+  call("hipModuleGetFunction", &function, module_, kernel.c_str());
+  // Each kernel has one parameter, its argument block.
+  std::array<const void*, 1> parameters{arguments.data()};
+  void* const default_stream = nullptr;
+  const void** const no_extras = nullptr;
+  call("hipModuleLaunchKernel", function, groups, 1U, 1U, threads, 1U, 1U, 0U, default_stream, parameters.data(),
+       no_extras);
+  call("hipDeviceSynchronize");
+}
+
+}  // namespace fpconform::hip

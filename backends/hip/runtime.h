@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "backends/gpu/device.h"
+#include "backends/support/library.h"
+
+namespace fpconform::hip {
+
+// One AMD GPU through the installed HIP runtime, which needs no headers here.
+class Runtime final : public gpu::Device {
+ public:
+  // Throws Unavailable without a runtime or without that device.
+  explicit Runtime(int32_t device);
+
+  const std::string& version() const { return version_; }
+  const std::string& device_name() const { return device_name_; }
+  const std::string& target() const { return target_; }
+  int lanes() const { return lanes_; }
+  std::filesystem::path folder() const { return library_.file_of("hipInit").parent_path(); }
+
+  // The runtime may keep pointing into `code_object`.
+  void load(std::string_view code_object);
+
+  std::byte* allocate(size_t bytes) override;
+  void release(std::byte* memory) noexcept override;
+  void upload(std::byte* to, const void* from, size_t bytes) override;
+  void download(void* to, const std::byte* from, size_t bytes) override;
+  void launch(const std::string& kernel, uint32_t groups, uint32_t threads,
+              std::span<const std::byte> arguments) override;
+
+ private:
+  // Every function returns a hipError_t. The arguments must have exactly the types of its parameters.
+  template <class... Arguments>
+  int attempt(const char* name, Arguments... arguments) const;
+  template <class... Arguments>
+  void call(const char* name, Arguments... arguments) const;
+  std::string error_text(int error) const;
+  void read_properties(int32_t device);
+
+  backend::Library library_;
+  int (*free_)(void*) = library_.function<int(void*)>("hipFree");
+  std::string version_;
+  std::string device_name_;
+  std::string target_;
+  int lanes_ = 0;
+  void* module_ = nullptr;
+};
+
+// The names under which a ROCm library may be found, the newest first. `folder` is tried before the rest.
+std::vector<std::string> rocm_candidates(const std::string& stem, const std::filesystem::path& folder = {});
+
+}  // namespace fpconform::hip
