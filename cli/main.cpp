@@ -7,6 +7,7 @@
 #include "backends/cpu/backend.h"
 #include "cli/arguments.h"
 #include "cli/built_ins.h"
+#include "engine/operations.h"
 #include "engine/selection.h"
 #include "framework/error.h"
 #include "framework/platform.h"
@@ -117,6 +118,7 @@ int main(int argc, char** argv) {
   using namespace fpconform;
   try {
     if (argc == 2 && argv[1] == kWorkerCommand) serve_worker(cpu::embedded_backend());
+    tune_process();
     return static_cast<int>(dispatch(parse_arguments(argc, argv)));
   } catch (const UsageError& error) {
     return complain("", error, ExitCode::usage);

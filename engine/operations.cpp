@@ -29,4 +29,6 @@ const Operation& find_operation(std::string_view name) {
   return operations()[parse_choice("operation", name, names)];
 }
 
+void tune_process() { keep_blas_to_one_thread(); }
+
 }  // namespace fpconform

@@ -19,4 +19,7 @@ struct Operation {
 std::span<const Operation> operations();
 const Operation& find_operation(std::string_view name);
 
+// Sets process-wide state that suits the references. A library that lives in another's process leaves it out.
+void tune_process();
+
 }  // namespace fpconform

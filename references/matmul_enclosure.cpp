@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "references/matmul.h"
+
 namespace fpconform {
 namespace {
 
@@ -25,6 +27,8 @@ std::vector<double> times_transposed(const std::vector<double>& a, const std::ve
 int fraction_part_of_lowest_bit(double value) { return value == 0 ? 0 : std::min(lowest_bit(value), 0); }
 
 }  // namespace
+
+void keep_blas_to_one_thread() { openblas_set_num_threads(1); }
 
 MatmulEnclosure::MatmulEnclosure(const MatmulTerms& terms)
     : terms_(terms),

@@ -191,9 +191,18 @@ class Page {
     InOrder<Row> rows;
     InOrder<int64_t> kernels;
     InOrder<int64_t> not_run;
+    // Operations of which nothing ran share one row.
+    std::set<std::string> ran;
+    std::vector<std::string> absent;
+    for (const Result& result : report_.results) {
+      if (result.backend == backend.name && result.evidence != Evidence::none) ran.insert(result.operation());
+    }
+    Row others;
     for (const Result& result : report_.results) {
       if (result.backend != backend.name) continue;
-      Row& row = rows[result.operation()];
+      const std::string operation = result.operation();
+      if (!ran.contains(operation) && !contains(absent, operation)) absent.push_back(operation);
+      Row& row = ran.contains(operation) ? rows[operation] : others;
       ++row.counts[result.status];
       row.strength.add(result.verdict.strength);
       if (result.status == Status::unsupported || result.status == Status::skipped) {
@@ -202,8 +211,10 @@ class Page {
         for (const std::string& implementation : result.implementations) ++kernels[implementation];
       }
     }
+    if (!absent.empty()) rows[absent.size() == 1 ? absent.front() : "others"] = others;
     if (rows.entries().empty()) return;
     add_table(backend.name, rows);
+    if (absent.size() > 1) text_ += folded("others", absent);
 
     std::vector<std::string> names;
     for (const auto& [name, count] : kernels.entries()) names.push_back(fmt::format("{} ({})", name, count));

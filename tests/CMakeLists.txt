@@ -14,8 +14,10 @@ endforeach()
 target_compile_definitions(fpconform_future PRIVATE CLAIMED_ABI_VERSION=99)
 target_compile_definitions(fpconform_nameless PRIVATE fpconform_get_backend=some_other_name)
 
+include(gpu.cmake)
+
 add_executable(fpconform_tests
-  captures_test.cpp cases_test.cpp cli_test.cpp elementwise_test.cpp gate_test.cpp main.cpp matmul_test.cpp
+  captures_test.cpp cases_test.cpp cli_test.cpp elementwise_test.cpp gate_test.cpp gpu_test.cpp main.cpp matmul_test.cpp
   misbehaving_test.cpp onednn_test.cpp program.cpp quantize_test.cpp reports_test.cpp rounding_test.cpp
   settings_test.cpp support.cpp vectors_test.cpp waivers_test.cpp)
 target_link_libraries(fpconform_tests PRIVATE
@@ -23,7 +25,7 @@ target_link_libraries(fpconform_tests PRIVATE
   pugixml::pugixml)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
-  MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}")
+  MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" ${gpu_paths})
 # The tests spend their time in the libraries, so optimizing them only slows the build.
 target_compile_options(fpconform_tests PRIVATE -O0)
 add_dependencies(fpconform_tests fpconform fpconform_misbehaving ${modules})

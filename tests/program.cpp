@@ -15,11 +15,11 @@ std::vector<nlohmann::json> Finished::results(const std::string& prefix) const {
   return found;
 }
 
-Program::Program(Words arguments, const Words& environment) {
+Program::Program(Words arguments, const Words& environment, const char* program) {
   if (!arguments.empty() && arguments[0] == "run" && !contains(arguments, "--json")) {
     arguments.insert(arguments.begin() + 1, {"--json", scratch_.path("report.json")});
   }
-  arguments.insert(arguments.begin(), PROGRAM_PATH);
+  arguments.insert(arguments.begin(), program);
   arguments.insert(arguments.begin(), environment.begin(), environment.end());
   arguments.insert(arguments.begin(), "env");
   std::vector<char*> words;

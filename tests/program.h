@@ -28,7 +28,7 @@ struct Finished {
 class Program {
  public:
   // `run` gets a --json of its own. `environment` holds NAME=VALUE.
-  explicit Program(Words arguments, const Words& environment = {});
+  explicit Program(Words arguments, const Words& environment = {}, const char* program = PROGRAM_PATH);
 
   pid_t pid() const { return pid_; }
   std::string errors_so_far() const { return read_file(scratch_.path("err")); }

@@ -55,8 +55,9 @@ function(fpconform_embed target)
   target_sources(${target} PRIVATE ${generated})
 endfunction()
 
-# fpconform_emulated_kernels(LIBRARY SOURCE GPU): the kernel source, built for the processor as that target.
-function(fpconform_emulated_kernels library source gpu)
+# fpconform_emulated_kernels(LIBRARY SOURCE NAME GPU): the kernel source, built for the processor as GPU and
+# listed under NAME.
+function(fpconform_emulated_kernels library source name gpu)
   add_library(${library} OBJECT ${source})
   target_link_libraries(${library} PUBLIC fpconform_gpu_emulator)
   if(gpu MATCHES "^sm_([0-9]+)")
@@ -64,17 +65,19 @@ function(fpconform_emulated_kernels library source gpu)
   else()
     set(macro __${gpu}__)
   endif()
-  target_compile_definitions(${library} PRIVATE FPCONFORM_ISA=${gpu} ${macro})
+  target_compile_definitions(${library} PRIVATE FPCONFORM_ISA=${name} ${macro})
   target_compile_options(${library} PRIVATE -Wno-unknown-pragmas -Wno-psabi $<$<CONFIG:Release>:-O2>)
 endfunction()
 
 # fpconform_emulated_backend(NAME VENDOR GPU...): from the folder's emulated_kernels.cpp.
 function(fpconform_emulated_backend name vendor)
-  fpconform_module(fpconform_${name} ${name} ${PROJECT_BINARY_DIR}/backends
-    ${PROJECT_SOURCE_DIR}/backends/gpu/emulator/backend.cpp)
-  target_compile_definitions(fpconform_${name} PRIVATE FPCONFORM_VENDOR=${vendor})
+  add_library(fpconform_${vendor}_emulator OBJECT ${PROJECT_SOURCE_DIR}/backends/gpu/emulator/backend.cpp)
+  target_compile_definitions(fpconform_${vendor}_emulator PRIVATE FPCONFORM_VENDOR=${vendor})
+  target_link_libraries(fpconform_${vendor}_emulator PUBLIC fpconform_gpu_emulator)
+  fpconform_module(fpconform_${name} ${name} ${PROJECT_BINARY_DIR}/backends)
+  target_link_libraries(fpconform_${name} PRIVATE fpconform_${vendor}_emulator)
   foreach(gpu IN LISTS ARGN)
-    fpconform_emulated_kernels(fpconform_emulated_${gpu} emulated_kernels.cpp ${gpu})
+    fpconform_emulated_kernels(fpconform_emulated_${gpu} emulated_kernels.cpp ${gpu} ${gpu})
     target_link_libraries(fpconform_${name} PRIVATE fpconform_emulated_${gpu})
   endforeach()
   fpconform_built_in(${name} "" STAND_IN)

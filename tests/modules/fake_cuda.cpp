@@ -1,0 +1,118 @@
+// An NVIDIA driver whose GPU is the emulator. It holds the real cubin to the target, the kernel's name and the
+// size of its argument block.
+
+#include <cuda.h>
+
+#include <bit>
+
+#include "tests/modules/fake_gpu.h"
+
+using namespace fpconform;
+using fake::current;
+using fake::unless_thrown;
+
+namespace {
+
+constexpr CUresult kInvalid = CUDA_ERROR_INVALID_VALUE;
+
+int capability_of(CUdevice device) { return std::stoi(fake::device_targets().at(static_cast<size_t>(device)).substr(3)); }
+
+// A kernel's section .nv.info.NAME holds a record 03 19 with the size of its parameters.
+size_t parameter_bytes(const void* image, const std::string& kernel) {
+  const auto* const bytes = static_cast<const unsigned char*>(image);
+  const auto* const header = static_cast<const Elf64_Ehdr*>(image);
+  const std::span sections(reinterpret_cast<const Elf64_Shdr*>(bytes + header->e_shoff), header->e_shnum);
+  const auto* const names = reinterpret_cast<const char*>(bytes + sections[header->e_shstrndx].sh_offset);
+  for (const Elf64_Shdr& section : sections) {
+    if (".nv.info." + kernel != names + section.sh_name) continue;
+    for (const unsigned char* record = bytes + section.sh_offset; record < bytes + section.sh_offset + section.sh_size;) {
+      const size_t value = record[2] | (record[3] << 8);
+      if (record[0] == 3 && record[1] == 0x19) return value;
+      record += 4 + (record[0] == 4 ? value : 0);
+    }
+  }
+  return 0;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): cuda.h has its own style.
+CUresult cuInit(unsigned flags) { return flags == 0 ? CUDA_SUCCESS : kInvalid; }
+
+CUresult cuGetErrorName(CUresult /*error*/, const char** name) {
+  *name = "CUDA_ERROR_FAKE";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  *version = fake::setting("FAKE_OLD_DRIVER").empty() ? CUDA_VERSION : 12020;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = static_cast<int>(fake::device_targets().size());
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int index) {
+  *device = index;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
+  std::strncpy(name, "Fake NVIDIA", static_cast<size_t>(length));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? capability_of(device) / 10 : capability_of(device) % 10;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  *context = std::bit_cast<CUcontext>(intptr_t{device} + 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return unless_thrown(kInvalid, [&] { current.select(gpu::Vendor::nvidia, static_cast<int>(std::bit_cast<intptr_t>(context)) - 1); });
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  if (!fake::setting("FAKE_OLD_DRIVER").empty()) return CUDA_ERROR_INVALID_IMAGE;
+  // The architecture is in the low byte of the flags up to version 7 of the ABI, and then in the next.
+  const auto* const header = static_cast<const Elf64_Ehdr*>(image);
+  const unsigned architecture = (header->e_flags >> (header->e_ident[EI_ABIVERSION] > 7 ? 8 : 0)) & 0xFF;
+  *module = std::bit_cast<CUmodule>(image);
+  return current.name == "sm_" + std::to_string(architecture) ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  if (fake::find_symbol(module, name) == nullptr) return CUDA_ERROR_NOT_FOUND;
+  *function = std::bit_cast<CUfunction>(&(fake::latest_function = {name, parameter_bytes(module, name)}));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads,
+                        unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream,
+                        void** parameters, void** extra) {
+  if (groups_y * groups_z * threads_y * threads_z != 1 || shared_bytes != 0 || stream != nullptr || extra != nullptr)
+    return kInvalid;
+  return unless_thrown(kInvalid, [&] { std::bit_cast<fake::Function*>(function)->launch(groups, threads, parameters); });
+}
+
+CUresult cuStreamSynchronize(CUstream /*stream*/) { return CUDA_SUCCESS; }
+
+CUresult cuMemAlloc(CUdeviceptr* memory, size_t bytes) {
+  return unless_thrown(kInvalid, [&] { *memory = std::bit_cast<CUdeviceptr>(current.chosen().allocate(bytes)); });
+}
+CUresult cuMemFree(CUdeviceptr memory) {
+  return unless_thrown(kInvalid, [&] { current.chosen().release(std::bit_cast<std::byte*>(memory)); });
+}
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
+  return unless_thrown(kInvalid, [&] { current.chosen().upload(std::bit_cast<std::byte*>(to), from, bytes); });
+}
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  return unless_thrown(kInvalid, [&] { current.chosen().download(to, std::bit_cast<std::byte*>(from), bytes); });
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,81 @@
+#pragma once
+
+// What the stand-ins for both vendors' runtimes share. FAKE_GPU names the targets of the devices, with commas.
+
+#include <elf.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+#include <sstream>
+
+#include "backends/gpu/emulator/emulated_device.h"
+
+namespace fpconform::fake {
+
+inline std::string setting(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+inline std::vector<std::string> device_targets() {
+  std::vector<std::string> names;
+  std::istringstream list(setting("FAKE_GPU"));
+  for (std::string name; std::getline(list, name, ',');) names.push_back(name);
+  return names;
+}
+
+struct Gpu {
+  std::string name;
+  std::optional<gpu::emulator::EmulatedDevice> device;
+
+  void select(gpu::Vendor vendor, int index) {
+    name = device_targets().at(static_cast<size_t>(index));
+    if (const gpu::Target* target = gpu::find_target(vendor, name)) device.emplace(*target);
+  }
+  gpu::emulator::EmulatedDevice& chosen() {
+    if (!device) throw std::runtime_error("no device is current");
+    return *device;
+  }
+};
+inline Gpu current;
+
+// The error code for whatever the emulated device refuses.
+template <class Error, class Action>
+Error unless_thrown(Error error, Action action) {
+  try {
+    action();
+    return Error{};
+  } catch (const std::exception&) {
+    return error;
+  }
+}
+
+// The bytes of a symbol in a code object, or null.
+inline const char* find_symbol(const void* image, const std::string& name) {
+  const auto* const bytes = static_cast<const char*>(image);
+  const auto* const header = static_cast<const Elf64_Ehdr*>(image);
+  const std::span sections(reinterpret_cast<const Elf64_Shdr*>(bytes + header->e_shoff), header->e_shnum);
+  for (const Elf64_Shdr& table : sections) {
+    if (table.sh_type != SHT_SYMTAB) continue;
+    for (const Elf64_Sym& symbol :
+         std::span(reinterpret_cast<const Elf64_Sym*>(bytes + table.sh_offset), table.sh_size / sizeof(Elf64_Sym))) {
+      if (name != bytes + sections[table.sh_link].sh_offset + symbol.st_name) continue;
+      const Elf64_Shdr& section = sections[symbol.st_shndx];
+      return bytes + section.sh_offset + (symbol.st_value - section.sh_addr);
+    }
+  }
+  return nullptr;
+}
+
+struct Function {
+  std::string name;
+  size_t argument_bytes;  // as the real compiler laid them out
+
+  void launch(unsigned groups, unsigned threads, void** parameters) const {
+    current.chosen().launch(name, groups, threads, {static_cast<const std::byte*>(parameters[0]), argument_bytes});
+  }
+};
+inline Function latest_function;
+
+}  // namespace fpconform::fake
