@@ -5,3 +5,4 @@ channels:
 dependencies:
   - clang-tools=22
   - clangxx=22
+  - compiler-rt=22

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -56,7 +57,17 @@ struct Case {
 // What cases are fitted to. A case that depends on it says so in its id.
 struct Fit {
   int accumulator_bits = kF32.fraction_bits;
+  ShapeLimits shapes;
+
+  // Of the last dimension of an operand, whose elements may be packed two to a byte.
+  int64_t columns_multiple(const Format& format) const {
+    return std::lcm(shapes.k, ceil_div(shapes.alignment * (format.bits() == 4 ? 2 : 1), format.bytes()));
+  }
 };
+
+// For an operation whose tensors all have one shape: makes the cases from `first` on repeat their elements up to
+// the fit's multiples.
+void fit_pointwise_cases(const Fit& fit, std::vector<Case>& cases, size_t first);
 
 // Each operation has one of these.
 using AddCases = void(std::string_view op, const Fit& fit, std::vector<Case>& cases);

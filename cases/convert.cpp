@@ -245,13 +245,15 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
 
 }  // namespace
 
-void add_convert_cases(std::string_view /*op*/, const Fit& /*fit*/, std::vector<Case>& cases) {
+void add_convert_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>& cases) {
+  const size_t first = cases.size();
   for (const Format* source : kFormats) {
     for (const Format* target : kFormats) {
       if (source == target) continue;
       for (const Encoding& encoding : encodings(*source, *target)) add_pair(*source, encoding, cases);
     }
   }
+  fit_pointwise_cases(fit, cases, first);
 }
 
 }  // namespace fpconform

@@ -45,8 +45,7 @@ constexpr std::array<Generator, 4> kGenerators{{
 }};
 
 Problem build(const Format& element, const Format& out, const Scheme& scheme, const Generator& generator,
-              Random& random) {
-  const Shape shape(generator.shape.begin(), generator.shape.end());
+              const Shape& shape, Random& random) {
   const Block block = resolved(scheme.block, shape);
   const bool every_code = generator.data == Data::every_code;
   Problem problem{.op = "dequantize", .attributes = {{"block", block.text()}}};
@@ -73,15 +72,16 @@ Problem build(const Format& element, const Format& out, const Scheme& scheme, co
   return problem;
 }
 
-void add_setup(const Format& element, const Scheme& scheme, std::vector<Case>& cases) {
+void add_setup(const Format& element, const Scheme& scheme, const Fit& fit, std::vector<Case>& cases) {
   for (const Format* out : {&kF32, &kBf16, &kF16}) {
     for (const Generator& generator : kGenerators) {
       Aim aim = generator.aim;
       if (generator.data == Data::every_code && scheme.scale == &kE8m0) aim.fault = Fault::e8m0;
-      cases.push_back({fmt::format("dequantize/{}-{}/{}/{}/{}x{}", element.name, out->name, scheme.name,
-                                   aim.name, generator.shape[0], generator.shape[1]),
-                       aim, [&element, out, &scheme, &generator](Random& random, int) {
-                         return build(element, *out, scheme, generator, random);
+      const Shape shape{round_up(generator.shape[0], fit.shapes.m), round_up(generator.shape[1], fit.columns_multiple(element))};
+      cases.push_back({fmt::format("dequantize/{}-{}/{}/{}/{}", element.name, out->name, scheme.name,
+                                   aim.name, shape_text(shape)),
+                       aim, [&element, out, &scheme, &generator, shape](Random& random, int) {
+                         return build(element, *out, scheme, generator, shape, random);
                        }});
     }
   }
@@ -89,12 +89,12 @@ void add_setup(const Format& element, const Scheme& scheme, std::vector<Case>& c
 
 }  // namespace
 
-void add_dequantize_cases(std::string_view /*op*/, const Fit& /*fit*/, std::vector<Case>& cases) {
+void add_dequantize_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>& cases) {
   for (const Format* element : kFp8Formats) {
-    for (const Scheme& scheme : kF32Schemes) add_setup(*element, scheme, cases);
+    for (const Scheme& scheme : kF32Schemes) add_setup(*element, scheme, fit, cases);
   }
-  for (const Format* element : kMxElementFormats) add_setup(*element, kMx, cases);
-  add_setup(kE2m1, kNvfp4, cases);
+  for (const Format* element : kMxElementFormats) add_setup(*element, kMx, fit, cases);
+  add_setup(kE2m1, kNvfp4, fit, cases);
 }
 
 }  // namespace fpconform

@@ -117,12 +117,14 @@ void add_family(Function function, const Encoding& encoding, std::vector<Case>& 
 
 }  // namespace
 
-void add_elementwise_cases(std::string_view op, const Fit& /*fit*/, std::vector<Case>& cases) {
+void add_elementwise_cases(std::string_view op, const Fit& fit, std::vector<Case>& cases) {
+  const size_t first = cases.size();
   for (const Format* format : kFp8Formats) {
     for (const Overflow overflow : {Overflow::saturate, Overflow::nonfinite}) {
       add_family(parse<Function>("operation", op), {format, Rounding::nearest_even, overflow}, cases);
     }
   }
+  fit_pointwise_cases(fit, cases, first);
 }
 
 }  // namespace fpconform

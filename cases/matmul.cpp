@@ -23,17 +23,24 @@ constexpr Scaling kNvfp4{"nvfp4", &kUe4m3, {1, 16}, {1, 16}, true};
 // their ids and inputs are the same on all such hardware.
 constexpr int kPortableBits = 13;
 
+Dimensions fitted_size(Dimensions size, const MatmulSetup& setup, const Fit& fit) {
+  const int64_t n_multiple = std::lcm(fit.shapes.n, ceil_div(fit.shapes.alignment, setup.out->bytes()));
+  const int64_t k_multiple = std::lcm(fit.columns_multiple(*setup.a), fit.columns_multiple(*setup.b));
+  return {round_up(size.m, fit.shapes.m), round_up(size.n, n_multiple), round_up(size.k, k_multiple), size.batch};
+}
+
 // Adds the cases of one setup.
 class Builder {
  public:
   Builder(const MatmulSetup& setup, Tier least_tier, const Fit& fit, std::vector<Case>& cases)
-      : setup_(setup), least_tier_(least_tier), bits_(fit.accumulator_bits), cases_(cases) {}
+      : setup_(setup), least_tier_(least_tier), fit_(fit), bits_(fit.accumulator_bits), cases_(cases) {}
 
   void add_all() {
     add_scale_cases();
     add_element_cases();
     add_precision_cases();
     add_shape_cases();
+    if (setup_.scaling->format == nullptr && setup_.a == setup_.b && setup_.a == setup_.out) add_bare_cases();
   }
 
  private:
@@ -45,6 +52,7 @@ class Builder {
     if (width == Width::portable) bits = std::min(bits, kPortableBits);
     const bool fitted = width == Width::whole || bits != kPortableBits;
     aim.tier = std::max(aim.tier, least_tier_);
+    size = fitted_size(size, setup_, fit_);
     std::string id =
         fmt::format("matmul/{}-{}-{}/{}/{}/{}{}x{}x{}{}", setup_.a->name, setup_.b->name, setup_.out->name,
                     setup_.scaling->name, aim.name, size.batch == 0 ? "" : fmt::format("{}x", size.batch),
@@ -173,6 +181,13 @@ class Builder {
         output_range_nonfinite, {64, 16, depth}, output_binades(out), Width::whole);
   }
 
+  // FP8 in and out with no other tensor, as an eager mm has it. No other case of this setup is so common.
+  void add_bare_cases() {
+    constexpr std::string_view kHunts = "a plain product that is missing or wrong";
+    add({"bare-sat", Tier::smoke, Fault::precision, kHunts}, bare_saturating, {32, 48, 128}).aim.tier = Tier::smoke;
+    add({"bare-nosat", Tier::smoke, Fault::precision, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier = Tier::smoke;
+  }
+
   void add_shape_cases() {
     using enum Tier;
     const auto ragged = [&](Tier tier, Dimensions size) {
@@ -208,17 +223,19 @@ class Builder {
 
   MatmulSetup setup_;
   Tier least_tier_;
+  const Fit& fit_;
   int bits_;
   std::vector<Case>& cases_;
 };
 
 // The 25 comparisons with which AMD's rocKE first checked the scaled WMMAs of gfx1250, numbered by its
 // seven configurations. Its fifth and sixth repeat the two before through another compiler.
-void add_rocke_cases(std::vector<Case>& cases) {
+void add_rocke_cases(const Fit& fit, std::vector<Case>& cases) {
   const auto add = [&](int number, const Scaling& scaling, Dimensions size, const std::string& name, Fill* fill,
                        int group = 0) {
     constexpr Aim kAim{"rocke", Tier::smoke, Fault::layout, "a wrong lane layout or scale operand"};
     const MatmulSetup setup{&kE4m3, &kE4m3, &kBf16, &scaling};
+    size = fitted_size(size, setup, fit);
     cases.push_back({fmt::format("matmul/e4m3-e4m3-bf16/{}/rocke-{}-{}/{}x{}x{}", scaling.name, number, name, size.m,
                                  size.n, size.k),
                      kAim, [=](Random& random, int) {
@@ -293,7 +310,7 @@ void add_matmul_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>
       }
     }
   }
-  add_rocke_cases(cases);
+  add_rocke_cases(fit, cases);
 }
 
 }  // namespace fpconform

@@ -64,7 +64,7 @@ double MatmulDraft::fitting_scale_out() const {
 }
 
 Problem MatmulDraft::finish() {
-  if (setup_.out->bits() == 8 && problem_.find_input("scale_out") == nullptr)
+  if (setup_.out->bits() == 8 && !omits_scale_out_ && problem_.find_input("scale_out") == nullptr)
     set_scalar("scale_out", fitting_scale_out());
   return std::move(problem_);
 }

@@ -84,7 +84,9 @@ class MatmulDraft {
   // A power of two that puts the outputs of an FP8 result in its upper binades; 1 for wider results.
   double fitting_scale_out() const;
 
-  // Gives an FP8 result its scale_out if it has none yet.
+  void omit_scale_out() { omits_scale_out_ = true; }
+
+  // Gives an FP8 result its scale_out if it has none yet, unless it is to have none.
   Problem finish();
 
  private:
@@ -92,6 +94,7 @@ class MatmulDraft {
   Problem problem_;
   DraftOperand a_;
   DraftOperand b_;
+  bool omits_scale_out_ = false;
 };
 
 }  // namespace fpconform

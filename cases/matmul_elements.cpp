@@ -22,7 +22,7 @@ void draw_both_scales(MatmulDraft& draft, const Draw& draw, const ScaleSpread& s
 void every_code(DraftOperand& swept, DraftOperand& other, const Draw& draw) {
   const Format& format = swept.format();
   for (int64_t k = 0; k < swept.depth(); ++k) {
-    other.set(k, k, draw.random.either_sign(1));
+    other.set(k % other.rows(), k, draw.random.either_sign(1));
     for (int64_t row = 0; row < swept.rows(); ++row) {
       const auto code = static_cast<Code>((row + (37 * k)) % format.code_count());
       swept.set_code(row, k, format.is_finite(code) ? code : 0);
@@ -65,7 +65,7 @@ void code_pairs(MatmulDraft& draft, const Draw& draw) {
   draw_both_scales(draft, draw, {.fractions = false});
   const int64_t k = draw.random.below(draft.a().depth());
   for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
-    for (int64_t row = 0; row < operand->rows(); ++row) operand->set_code(row, k, static_cast<Code>(row));
+    for (int64_t row = 0; row < operand->rows(); ++row) operand->set_code(row, k, static_cast<Code>(row % operand->format().code_count()));
   }
 }
 
@@ -86,6 +86,16 @@ void nonfinite_elements(MatmulDraft& draft, const Draw& draw) {
   // Infinity times zero, from each side.
   draft.b().set(0, 5, 0);
   draft.a().set(0, 5, 0);
+}
+
+void bare_saturating(MatmulDraft& draft, const Draw& draw) {
+  neutral_scales(draft, draw);
+  draft.omit_scale_out();
+}
+
+void bare_nonfinite(MatmulDraft& draft, const Draw& draw) {
+  bare_saturating(draft, draw);
+  draft.problem().attributes["overflow"] = name_of(Overflow::nonfinite);
 }
 
 void sparse_long_sum(MatmulDraft& draft, const Draw& draw) {

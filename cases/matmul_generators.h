@@ -23,6 +23,7 @@ Fill with_alpha, with_c, with_bias, with_scale_out, with_whole_epilogue;
 
 // matmul_elements.cpp
 Fill every_code_in_a, every_code_in_b, code_pairs, one_hot_k, nonfinite_elements;
+Fill bare_saturating, bare_nonfinite;
 Fill sparse_long_sum, same_sign_sum, large_raw_sums, padded_strides, random_data, wide_range_data;
 
 // matmul_rocke.cpp: rocke_group takes its group from `part`.

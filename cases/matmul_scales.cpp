@@ -24,7 +24,7 @@ void every_scale(DraftOperand& swept, DraftOperand& other, const Draw& draw) {
   const int64_t width = swept.block().columns;
   for (int64_t row = 0; row < swept.rows(); ++row) {
     const int64_t k = ((row + draw.part) % swept.groups() * width) + draw.random.below(width);
-    const auto code = static_cast<Code>(row);
+    const auto code = static_cast<Code>(row % swept.scales()->format().code_count());
     swept.scales()->set_code(swept.scale_index(row, k), code);
     // The element keeps the result a normal number under the smallest scale, and finite under the largest.
     swept.set(row, k, draw.random.either_sign(decode(swept.scales()->format(), code) < 1 ? 4 : 1));
@@ -127,7 +127,7 @@ void opposed_scales(MatmulDraft& draft, const Draw& draw) {
     for (int64_t i = 0; i < a.rows(); ++i) a.set_scale(i, group * width, power_of_two(exponent));
     for (int64_t j = 0; j < b.rows(); ++j) b.set_scale(j, group * width, power_of_two(-exponent));
     const int64_t k = (group * width) + draw.random.below(width);
-    a.set(group, k, draw.random.either_sign(1));
+    a.set(group % a.rows(), k, draw.random.either_sign(1));
   }
 }
 

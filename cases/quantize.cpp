@@ -241,11 +241,13 @@ Problem build(const Setup& setup, const Generator& generator, const Shape& shape
   return problem;
 }
 
-void add_setup(const Setup& setup, std::vector<Case>& cases) {
+void add_setup(const Setup& setup, const Fit& fit, std::vector<Case>& cases) {
   const Scheme& scheme = setup.scheme;
   for (const Generator& generator : kGenerators) {
     if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
-    const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
+    const auto [least_rows, least_columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
+    const int64_t rows = round_up(least_rows, fit.shapes.m);
+    const int64_t columns = round_up(least_columns, fit.columns_multiple(setup.element));
     const Shape shape{rows, columns};
     const Shape grid = resolved(scheme.block, shape).grid(shape);
     const int64_t parts = std::min(
@@ -265,15 +267,15 @@ void add_setup(const Setup& setup, std::vector<Case>& cases) {
 
 }  // namespace
 
-void add_quantize_cases(std::string_view /*op*/, const Fit& /*fit*/, std::vector<Case>& cases) {
+void add_quantize_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>& cases) {
   for (const Format* source : {&kF32, &kBf16, &kF16}) {
     for (const Format* element : kFp8Formats) {
-      for (const Scheme& scheme : kF32Schemes) add_setup({*source, *element, scheme}, cases);
+      for (const Scheme& scheme : kF32Schemes) add_setup({*source, *element, scheme}, fit, cases);
     }
     for (const Format* element : kMxElementFormats) {
-      for (const Scheme& scheme : kMxSchemes) add_setup({*source, *element, scheme}, cases);
+      for (const Scheme& scheme : kMxSchemes) add_setup({*source, *element, scheme}, fit, cases);
     }
-    for (const Scheme& scheme : kNvfp4Schemes) add_setup({*source, kE2m1, scheme}, cases);
+    for (const Scheme& scheme : kNvfp4Schemes) add_setup({*source, kE2m1, scheme}, fit, cases);
   }
 }
 

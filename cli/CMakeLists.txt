@@ -11,7 +11,7 @@ configure_file(built_ins.h.in generated/cli/built_ins.h @ONLY)
 add_executable(fpconform arguments.cpp main.cpp)
 target_include_directories(fpconform PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(fpconform PRIVATE
-  fpconform_engine fpconform_reports fpconform_cpu Boost::filesystem CLI11::CLI11 fmt::fmt)
+  fpconform_engine fpconform_reports fpconform_cpu fpconform_boost CLI11::CLI11 fmt::fmt)
 set_target_properties(fpconform PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 foreach(backend IN LISTS backends)
   if(TARGET fpconform_${backend})

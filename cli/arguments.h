@@ -3,17 +3,22 @@
 #include <cstdint>
 #include <string>
 
+#include "engine/case_files.h"
 #include "engine/run.h"
+#include "engine/verify.h"
 
 namespace fpconform {
 
-enum class Command : uint8_t { print, devices, list, run };
+enum class Command : uint8_t { print, devices, list, run, export_cases, verify };
 
 struct Arguments {
   Command command = Command::print;
   std::string text;  // what `print` prints: the help or the version
   std::string program;
   RunOptions run;
+  VerifyOptions verify;
+  std::string folder;  // to export to
+  FileForm form = FileForm::safetensors;
   std::string json;
   std::string junit;
   bool verbose = false;

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <atomic>
 #include <boost/dll/runtime_symbol_info.hpp>
 #include <csignal>
@@ -31,11 +33,18 @@ void interrupt(int /*signal*/) {
 
 Installation this_installation() {
   const auto program = boost::dll::program_location();
+  // The Python package's command names its interpreter, in which the torch backend then runs.
+  std::vector<Installation::BuiltIn> built_ins = built_in_backends();
+  if (const char* python = std::getenv("FPCONFORM_PYTHON")) {
+    built_ins.push_back({.name = "torch", .worker_command = {python, "-m", "fpconform._torch_worker"}});
+  } else {
+    built_ins.push_back({"torch", "it needs the fpconform command of the Python package: pip install ."});
+  }
   return {{program.string(), std::string(kWorkerCommand)},
           (program.parent_path() / "backends").string(),
           kModuleSuffix,
           cpu::embedded_backend(),
-          built_in_backends()};
+          std::move(built_ins)};
 }
 
 void print(const std::string& text) {
@@ -59,33 +68,47 @@ ExitCode show_devices(const RunOptions& options) {
   return ExitCode::passed;
 }
 
-ExitCode list_cases(const RunOptions& options) {
+// As fitted to each backend, and each id once.
+std::vector<Case> selected_cases(const RunOptions& options) {
   const Installation installation = this_installation();
-  std::string text;
+  std::vector<Case> cases;
   std::set<std::string> listed;
   for (const Backend& backend : open_backends(options.backends, installation, options.backend, interrupted)) {
-    for (const Case& test :
-         select_cases(options.patterns, options.tier, fit_for(backend.info().declaration))) {
-      if (listed.insert(test.id).second) text += test.id + "\n";
+    for (Case& test : select_for(backend.info(), options.patterns, options.tier)) {
+      if (listed.insert(test.id).second) cases.push_back(std::move(test));
     }
   }
+  return cases;
+}
+
+ExitCode list_cases(const RunOptions& options) {
+  std::string text;
+  for (const Case& test : selected_cases(options)) text += test.id + "\n";
   print(text);
   return ExitCode::passed;
 }
 
-RunReport run_with_progress(const RunOptions& options) {
-  ProgressBar bar;
-  return run(options, this_installation(), interrupted,
-             [&](const Result& latest, int64_t done, int64_t planned) { bar.update(latest, done, planned); });
+ExitCode export_cases(const Arguments& arguments) {
+  const std::vector<Case> cases = selected_cases(arguments.run);
+  for (const Case& test : cases) export_case(test, arguments.run.seed, arguments.folder, arguments.form);
+  print(fmt::format("{} cases are in {}\n", cases.size(), printable(arguments.folder)));
+  return ExitCode::passed;
 }
 
-ExitCode run_cases(const Arguments& arguments) {
+RunReport judge_with_progress(const Arguments& arguments) {
+  ProgressBar bar;
+  const auto progress = [&](const Result& latest, int64_t done, int64_t planned) { bar.update(latest, done, planned); };
+  if (arguments.command == Command::verify) return verify(arguments.verify, arguments.run, interrupted, progress);
+  return run(arguments.run, this_installation(), interrupted, progress);
+}
+
+ExitCode judge_and_report(const Arguments& arguments) {
   for (const std::string& path : {arguments.json, arguments.junit}) {
     if (!path.empty()) check_writable(path);
   }
   std::signal(SIGINT, interrupt);
   std::signal(SIGTERM, interrupt);
-  RunReport report = run_with_progress(arguments.run);
+  RunReport report = judge_with_progress(arguments);
   for (Result& result : report.results) {
     if (result.verdict.failed() || fails_run(result.status)) result.rerun = rerun_command(arguments, result);
   }
@@ -100,7 +123,9 @@ ExitCode dispatch(const Arguments& arguments) {
   switch (arguments.command) {
     case Command::devices: return show_devices(arguments.run);
     case Command::list: return list_cases(arguments.run);
-    case Command::run: return run_cases(arguments);
+    case Command::export_cases: return export_cases(arguments);
+    case Command::run:
+    case Command::verify: return judge_and_report(arguments);
     case Command::print: print(arguments.text);
   }
   return ExitCode::passed;

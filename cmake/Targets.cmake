@@ -15,6 +15,12 @@ if("${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}" MATCHES "-ffast-math|-O
   message(FATAL_ERROR "The references need IEEE arithmetic: remove ${CMAKE_MATCH_0} from the compiler flags.")
 endif()
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# Inside a project with no build type, unoptimized references would take many times as long.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  add_compile_options(-O2)
+endif()
+# Unlike RUNPATH, RPATH also serves the libraries that ours need.
+add_link_options(LINKER:--disable-new-dtags)
 if(FPCONFORM_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -1,7 +1,7 @@
 fpconform_layer(engine
   SOURCES
-    backends.cpp gate.cpp operations.cpp run.cpp run_case.cpp selection.cpp settings_file.cpp waiver_file.cpp
-    waivers.cpp
-  USES framework references cases
+    backends.cpp case_files.cpp embedding.cpp gate.cpp operations.cpp run.cpp run_case.cpp selection.cpp settings_file.cpp
+    verify.cpp waiver_file.cpp waivers.cpp
+  USES framework references cases files
   LIBRARIES tomlplusplus::tomlplusplus)
 target_compile_definitions(fpconform_engine PUBLIC FPCONFORM_VERSION="${PROJECT_VERSION}")

@@ -15,7 +15,8 @@ Backend::Backend(const std::string& name, const Installation& installation, cons
     : installation_(&installation),
       options_(&options),
       cancelled_(&cancelled),
-      spec_{.device = options.device} {
+      spec_{.device = options.device},
+      worker_command_(installation.worker_command) {
   resolve(name);
   if (info_.reason.empty()) {
     first_ = make_executor();
@@ -46,8 +47,13 @@ void Backend::resolve(const std::string& name) {
     info_.reason = found->why_missing;
     if (colon != std::string::npos) spec_.argument = normalized(name.substr(colon + 1));
     const fs::path stem = fs::path(installation_->module_folder) / base;
-    if (found != built_ins.begin()) spec_.path = stem.string() + installation_->module_suffix;
-    if (const std::string waivers = stem.string() + ".waivers.toml"; fs::exists(waivers))
+    if (!found->worker_command.empty()) {
+      if (options_->in_process) throw UsageError(fmt::format("{} runs in a process of its own: drop --in-process", base));
+      worker_command_ = found->worker_command;
+    } else if (found != built_ins.begin()) {
+      spec_.path = stem.string() + installation_->module_suffix;
+    }
+    if (const std::string waivers = stem.string() + ".waivers.toml"; !stem.parent_path().empty() && fs::exists(waivers))
       shipped_waivers_ = waivers;
     return;
   }
@@ -70,7 +76,7 @@ void Backend::resolve(const std::string& name) {
 
 std::unique_ptr<Executor> Backend::make_executor() const {
   if (options_->in_process) return make_in_process_executor(spec_, installation_->embedded);
-  return make_worker_executor(spec_, {installation_->worker_command, options_->timeout, cancelled_});
+  return make_worker_executor(spec_, {worker_command_, options_->timeout, cancelled_});
 }
 
 std::unique_ptr<Executor> Backend::take_executor() {
@@ -91,6 +97,7 @@ void Backend::read_description(const Reply& reply) {
     if (key == "device") info_.device = value;
     if (key == "evidence")
       info_.evidence = static_cast<Evidence>(parse_choice(key, value, {"hardware", "emulated"}));
+    info_.limits.set(key, value);
     if (key == "note") info_.notes.push_back(value);
     if (key == "route" && spec_.argument.empty()) info_.routes.push_back(info_.name + ":" + value);
     if (key == "documented") info_.documented.push_back(value);

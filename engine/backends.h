@@ -17,6 +17,7 @@ struct Installation {
     std::string name;
     std::string why_missing;  // empty if it was built
     bool stand_in = false;    // it models a device, so "all" leaves it out
+    std::vector<std::string> worker_command;  // of the program that holds it, if it is no module
   };
 
   std::vector<std::string> worker_command;
@@ -58,6 +59,7 @@ class Backend {
   const BackendOptions* options_;
   const std::atomic<bool>* cancelled_;
   ModuleSpec spec_;
+  std::vector<std::string> worker_command_;
   bool built_in_ = false;
   std::string shipped_waivers_;
   BackendInfo info_;

@@ -78,4 +78,10 @@ ExitCode exit_code_of(const RunReport& report) {
                                                                        : ExitCode::nothing_judged;
 }
 
+void conclude(RunReport& report, std::chrono::steady_clock::time_point start) {
+  report.unmet_requirements = unmet_requirements(report);
+  report.exit_code = exit_code_of(report);
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 }  // namespace fpconform

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -11,5 +12,8 @@ namespace fpconform {
 std::vector<std::string> unmet_requirements(const RunReport& report);
 
 ExitCode exit_code_of(const RunReport& report);
+
+// Fills in both, and the time taken, once the results are in.
+void conclude(RunReport& report, std::chrono::steady_clock::time_point start);
 
 }  // namespace fpconform

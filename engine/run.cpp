@@ -73,7 +73,7 @@ class Runner {
       if (result) report_.results.push_back(*std::move(result));
     }
     const std::vector<AppliedWaiver> applied = plan.waivers.close(
-        std::span(report_.results).subspan(first), options_.tier, fit_for(plan.backend.info().declaration));
+        std::span(report_.results).subspan(first), options_.tier, fit_for(plan.backend.info()));
     report_.waivers.insert(report_.waivers.end(), applied.begin(), applied.end());
   }
 
@@ -96,9 +96,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
                    .patterns = options.patterns,
                    .required_targets = options.required_targets};
 
-  std::vector<Waiver> own_waivers;
-  for (const std::string& path : options.waiver_files)
-    std::ranges::move(read_waiver_file(path), std::back_inserter(own_waivers));
+  const std::vector<Waiver> own_waivers = read_waiver_files(options.waiver_files);
   std::vector<Backend> backends = open_backends(options.backends, installation, options.backend, cancelled);
   std::vector<Plan> plans;
   for (Backend& backend : backends) {
@@ -107,7 +105,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
       std::ranges::move(read_waiver_file(backend.shipped_waivers()), std::back_inserter(waivers));
     }
     plans.push_back({backend,
-                     select_cases(options.patterns, options.tier, fit_for(backend.info().declaration)),
+                     select_for(backend.info(), options.patterns, options.tier),
                      WaiverBook(waivers, backend.info())});
     report.backends.push_back(backend.info());
     report.planned += std::ssize(plans.back().cases);
@@ -115,9 +113,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
 
   Runner runner(options, cancelled, progress, report);
   for (Plan& plan : plans) runner.run(plan);
-  report.unmet_requirements = unmet_requirements(report);
-  report.exit_code = exit_code_of(report);
-  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  conclude(report, start);
   return report;
 }
 

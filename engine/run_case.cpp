@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "engine/operations.h"
+#include "engine/selection.h"
 #include "framework/staging.h"
 
 namespace fpconform {
@@ -64,6 +65,7 @@ class CaseRun {
         continue;
       }
       const Verdict own = judge(problem, launches);
+      record_checks(problem, reply);
       if (own.failed()) add_name(result_.failed_implementations, reply);
       if (variant == 0) {
         verdict = own;
@@ -75,7 +77,6 @@ class CaseRun {
     if (test_.parts > 1 && !verdict.where.empty())
       verdict.where.push_back(fmt::format("first in part {} of {}", part + 1, test_.parts));
     result_.verdict.add(verdict);
-    if (!stop) record_checks(problem);
     return stop;
   }
 
@@ -112,10 +113,11 @@ class CaseRun {
     return verdict;
   }
 
-  void record_checks(const Problem& problem) {
+  void record_checks(const Problem& problem, const Reply& reply) {
     if (!result_.checks.empty()) return;
     result_.checks = {"values", "outputs-written", "guard-zones", "inputs-unchanged", "repeated-launches"};
     if (problem.outputs.front().padding.row != 0) result_.checks.emplace_back("padding");
+    for (const std::string& check : split(reply.value("unchecked"), ',')) std::erase(result_.checks, check);
   }
 
   const Case& test_;
@@ -151,18 +153,23 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
       .id = test.id, .backend = backend.name, .target = backend.target, .hunts = std::string(test.aim.hunts)};
   CaseRun run(test, backend, executor, result);
   std::optional<Reply> stop;
+  if (!takes(backend, test.id)) stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
   for (int part = 0; part < test.parts && !stop; ++part) {
     if (cancelled) return std::nullopt;
-    stop = run.run_part(test.problem(seed, part), part);
+    Problem problem = test.problem(seed, part);
+    problem.align_padding(backend.limits.shapes.alignment);
+    if (const std::optional<Feature> lacking = backend.limits.lacks(problem)) {
+      stop = Reply::because(Outcome::unsupported, fmt::format("the kernel does not take {}", name_of(*lacking)));
+    } else {
+      stop = run.run_part(problem, part);
+    }
   }
   if (stop && stop->outcome == Outcome::cancelled) return std::nullopt;
 
   if (stop) {
     result.status = status_after(*stop, result);
-  } else if (result.verdict.failed()) {
-    result.status = Status::fail;
   } else {
-    result.status = result.verdict.strength.is_weak() ? Status::weak : Status::pass;
+    result.status = status_of(result.verdict);
   }
   if (result.status == Status::unsupported || result.status == Status::skipped) {
     result.verdict = {};

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
+#include <cstdlib>
 #include <optional>
 #include <set>
 
@@ -12,16 +12,25 @@
 namespace fpconform {
 namespace {
 
-// The width that a pattern ending in /accN names, if cases can be built for it.
-std::optional<int> named_width(std::string_view pattern) {
-  constexpr std::string_view kSuffix = "/acc";
-  const size_t at = pattern.rfind(kSuffix);
-  if (at == std::string_view::npos) return std::nullopt;
-  int bits = 0;
-  const char* const end = pattern.data() + pattern.size();
-  const bool whole = std::from_chars(pattern.data() + at + kSuffix.size(), end, bits).ptr == end;
-  return whole && bits >= kLeastAccumulatorBits && bits <= kF32.fraction_bits ? std::optional(bits)
-                                                                              : std::nullopt;
+// A fit that yields this id, if any does: each extent that an id shows is a multiple of itself.
+Fit fit_named_by(std::string_view id) {
+  constexpr int64_t kLargestExtent = 1 << 20;
+  Fit fit;
+  for (const std::string& part : split(id, '/')) {
+    const size_t digits = part.find_first_of("0123456789");
+    if (digits == std::string::npos || part.find_first_not_of("0123456789x", digits) != std::string::npos) continue;
+    std::vector<int64_t> numbers;
+    for (const std::string& number : split(part.substr(digits), 'x'))
+      numbers.push_back(std::clamp<int64_t>(std::strtoll(number.c_str(), nullptr, 10), 1, kLargestExtent));
+    const size_t count = numbers.size();
+    const std::string label = part.substr(0, digits);
+    if (label == "acc") {
+      fit.accumulator_bits = std::clamp(static_cast<int>(numbers[0]), kLeastAccumulatorBits, kF32.fraction_bits);
+    } else if ((label.empty() || label == "by") && count >= 2) {
+      fit.shapes = count == 2 ? ShapeLimits{numbers[0], 1, numbers[1]} : ShapeLimits{numbers[count - 3], numbers[count - 2], numbers[count - 1]};
+    }
+  }
+  return fit;
 }
 
 // Names the first part of the pattern that leads nowhere, and what could stand there.
@@ -70,7 +79,7 @@ std::vector<Case> all_cases(const Fit& fit) {
   return cases;
 }
 
-Fit fit_for(const Declaration& declaration) { return {declaration.accumulator.exact_bits()}; }
+Fit fit_for(const BackendInfo& backend) { return {backend.declaration.accumulator.exact_bits(), backend.limits.shapes}; }
 
 bool selects(std::string_view pattern, std::string_view id) {
   return matches(pattern, id) || matches(std::string(pattern) + "/*", id);
@@ -89,6 +98,7 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
   if (unmatched.empty()) unmatched.emplace_back("*");
 
   std::vector<Case> selected;
+  // Fitting can give two cases one shape, and so one id.
   std::set<std::string> taken;
   const auto take_from = [&](const std::vector<Case>& cases) {
     const std::vector<std::string> wanted = unmatched;
@@ -108,11 +118,29 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
   while (!unmatched.empty()) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): take_from erases the original.
     const std::string pattern = unmatched.front();
-    const std::vector<Case> refitted = all_cases({named_width(pattern).value_or(kF32.fraction_bits)});
+    std::vector<Case> refitted = all_cases(fit_named_by(pattern));
+    std::erase_if(refitted, [&](const Case& candidate) { return !selects(pattern, candidate.id); });
     take_from(refitted);
-    if (contains(unmatched, pattern)) throw_no_match(pattern, refitted, tier);
+    if (contains(unmatched, pattern)) throw_no_match(pattern, fitted, tier);
   }
   return selected;
+}
+
+std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier) {
+  const Fit fit = fit_for(backend);
+  if (backend.limits.cases.empty()) return select_cases(patterns, tier, fit);
+  std::vector<Case> taken;
+  // A mistyped pattern would quietly shrink the suite, so each is held to all the tiers.
+  at_origin("the cases that " + backend.name + " takes", [&] { taken = select_cases(backend.limits.cases, Tier::full, fit); });
+  if (!patterns.empty()) return select_cases(patterns, tier, fit);
+  std::erase_if(taken, [&](const Case& candidate) { return candidate.aim.tier > tier; });
+  if (taken.empty()) throw UsageError(fmt::format("{} takes no case of the {} tier: use a higher one", backend.name, name_of(tier)));
+  return taken;
+}
+
+bool takes(const BackendInfo& backend, std::string_view id) {
+  const std::vector<std::string>& patterns = backend.limits.cases;
+  return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) { return selects(normalized_pattern(pattern), id); });
 }
 
 }  // namespace fpconform

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "cases/case.h"
-#include "framework/declaration.h"
+#include "framework/result.h"
 
 namespace fpconform {
 
 // Every case of every tier.
 std::vector<Case> all_cases(const Fit& fit);
 
-Fit fit_for(const Declaration& declaration);
+Fit fit_for(const BackendInfo& backend);
 
 // A pattern matches a whole id, or the start of one up to a slash.
 bool selects(std::string_view pattern, std::string_view id);
@@ -23,5 +23,10 @@ std::string normalized_pattern(std::string_view pattern);
 // The cases up to `tier` that the patterns select, or all of them if there is no pattern. A full id selects
 // its case whatever the tier and the fit. Throws UsageError for a pattern that selects nothing.
 std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit);
+
+// The same, fitted to a backend. Without patterns, these are the cases that it takes.
+std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier);
+
+bool takes(const BackendInfo& backend, std::string_view id);
 
 }  // namespace fpconform

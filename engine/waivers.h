@@ -32,6 +32,7 @@ struct Waiver {
 
 // Throws UsageError for anything that is wrong, a pattern that names no case included.
 std::vector<Waiver> read_waiver_file(const std::string& path);
+std::vector<Waiver> read_waiver_files(const std::vector<std::string>& paths);
 
 // Applies the waivers of one backend to its results.
 class WaiverBook {

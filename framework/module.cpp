@@ -72,6 +72,7 @@ Reply Module::open(const ModuleSpec& spec, const fpconform_backend* embedded) {
     return Reply::because(Outcome::not_loaded,
                           "fpconform_get_backend must return a backend with open and run");
   }
+  state_ = const_cast<fpconform_backend*>(backend);
   Reply reply = ask([&](const fpconform_reply* sink) {
     return backend->open(spec.argument.c_str(), spec.device, sink, &state_);
   });

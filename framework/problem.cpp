@@ -46,6 +46,12 @@ void Problem::pad_all(Padding padding) {
   for (TensorSpec& spec : outputs) spec.padding = next();
 }
 
+void Problem::align_padding(int64_t multiple) {
+  const auto aligned = [&](Padding padding) { return Padding{round_up(padding.row, multiple), round_up(padding.matrix, multiple)}; };
+  for (Tensor& tensor : inputs) tensor.set_padding(aligned(tensor.spec().padding));
+  for (TensorSpec& spec : outputs) spec.padding = aligned(spec.padding);
+}
+
 const Tensor* Problem::find_input(std::string_view name) const {
   const auto found = std::ranges::find_if(inputs, [&](const Tensor& t) { return t.spec().name == name; });
   return found == inputs.end() ? nullptr : &*found;

@@ -43,6 +43,8 @@ struct Problem {
   // Adds the output `out`, and the attributes that say how it is rounded.
   void add_out(const Encoding& encoding, Shape shape);
   void pad_all(Padding padding);
+  // Rounds any padding up to multiples of this many elements.
+  void align_padding(int64_t multiple);
 
   const Tensor* find_input(std::string_view name) const;
   const Tensor& input(std::string_view name) const;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "framework/declaration.h"
+#include "framework/limits.h"
 #include "framework/verdict.h"
 
 namespace fpconform {
@@ -34,6 +35,11 @@ constexpr bool fails_run(Status status) {
          status == Status::unexpected_pass;
 }
 
+inline Status status_of(const Verdict& verdict) {
+  if (verdict.failed()) return Status::fail;
+  return verdict.strength.is_weak() ? Status::weak : Status::pass;
+}
+
 // `none` is for results on which no kernel ran.
 enum class Evidence : uint8_t { hardware, emulated, none };
 template <>
@@ -60,6 +66,7 @@ struct BackendInfo {
   Properties versions;
   std::vector<std::string> documented;  // patterns of the cases that the target is documented to support
   Declaration declaration;
+  Limits limits;
   std::vector<std::string> notes;   // what a reader of its results must know
   std::vector<std::string> routes;  // the backends that this name stands for, if it is none itself
 };
@@ -76,6 +83,8 @@ struct Result {
   std::vector<std::string> checks;  // those that ran
   std::vector<std::string> waivers;
   Verdict verdict;
+  std::vector<std::string> assumptions;  // how a user's own tensors were read
+  std::string file;                      // for a result of `verify`
   std::string hunts;
   std::string rerun;
   double seconds = 0;
@@ -93,6 +102,7 @@ struct AppliedWaiver {
 
 struct RunReport {
   std::string version;
+  bool from_files = false;  // then the tier and the seed say nothing
   Tier tier = Tier::standard;
   uint64_t seed = 1;
   std::vector<std::string> patterns;

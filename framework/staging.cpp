@@ -24,8 +24,8 @@ class Staged {
       strides[axis] = (strides[axis + 1] * spec.shape[axis + 1]) + padding;
     }
     // A tile that runs past the last row lands a whole row further on.
-    const int64_t guard = round_up(kGuardBytes + (rank > 1 ? strides[rank - 2] * width_ : 0));
-    const int64_t bytes = (2 * guard) + round_up(strides[0] * spec.shape[0] * width_);
+    const int64_t guard = round_up(kGuardBytes + (rank > 1 ? strides[rank - 2] * width_ : 0), kAlignment);
+    const int64_t bytes = (2 * guard) + round_up(strides[0] * spec.shape[0] * width_, kAlignment);
     placement_ = {spec.name,
                   std::string(spec.format->name),
                   input == nullptr,
@@ -73,8 +73,6 @@ class Staged {
   }
 
  private:
-  static int64_t round_up(int64_t bytes) { return ceil_div(bytes, kAlignment) * kAlignment; }
-
   // Visits each stretch of elements without padding: its staged offset, its dense offset and its length.
   template <class Visit>
   void for_each_run(Visit visit) const {

@@ -21,6 +21,8 @@ Shape coordinates(const Shape& shape, int64_t index);
 
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 
+constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
+
 // Unused elements that the kernel finds after each row and after each matrix of a batch.
 struct Padding {
   int64_t row = 0;

@@ -1,6 +1,6 @@
 fpconform_layer(references
   SOURCES
-    convert.cpp dequantize.cpp elementwise.cpp exact.cpp matmul.cpp matmul_definition.cpp matmul_enclosure.cpp
+    compute.cpp convert.cpp dequantize.cpp elementwise.cpp exact.cpp matmul.cpp matmul_definition.cpp matmul_enclosure.cpp
     matmul_terms.cpp output_check.cpp quantize.cpp real_functions.cpp rounding.cpp sum_bound.cpp
   USES framework
   LIBRARIES Boost::headers BLAS::BLAS)

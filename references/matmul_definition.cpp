@@ -81,4 +81,8 @@ Expectation define_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j)
   return {terms.accept_sum(low, high, range, relative), sum.value.approximate(), error.approximate()};
 }
 
+Rounded round_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j) {
+  return round_unbounded(sum_of(terms, i, j).value, *terms.encoding().format, terms.encoding().rounding);
+}
+
 }  // namespace fpconform

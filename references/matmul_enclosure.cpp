@@ -119,11 +119,27 @@ double MatmulEnclosure::relative_error(int64_t nonzero) {
   return known;
 }
 
-std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
+bool MatmulEnclosure::is_finite(int64_t i, int64_t j) const {
   const auto [c, bias] = terms_.addends(i, j);
-  const bool finite = a_.rows[static_cast<size_t>(i)].finite && b_.rows[static_cast<size_t>(j)].finite &&
+  return a_.rows[static_cast<size_t>(i)].finite && b_.rows[static_cast<size_t>(j)].finite &&
                       std::isfinite(terms_.alpha() + terms_.scale_out() + c + bias);
-  if (!finite) return terms_.expect_nonfinite(terms_.survey(i, j));
+}
+
+// Each float64 sum here is within (K + 16) roundings of the true one, in any order and with or without FMA.
+double MatmulEnclosure::doubt_of(double weight) const { return static_cast<double>(terms_.a().depth() + 16) * 0x1p-52 * weight; }
+
+std::optional<Rounded> MatmulEnclosure::rounded(int64_t i, int64_t j) const {
+  const Sum sum = sum_of(i, j);
+  const Encoding& encoding = terms_.encoding();
+  // Terms that span at most 52 bits add up exactly.
+  const double doubt = leading_bit(sum.weight) < sum.lowest + 52 ? 0 : doubt_of(sum.weight);
+  const Rounded low = round_unbounded(sum.value - doubt, *encoding.format, encoding.rounding);
+  if (low != round_unbounded(sum.value + doubt, *encoding.format, encoding.rounding)) return std::nullopt;
+  return low;
+}
+
+std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
+  if (!is_finite(i, j)) return terms_.expect_nonfinite(terms_.survey(i, j));
 
   const Sum sum = sum_of(i, j);
   const Encoding& encoding = terms_.encoding();
@@ -144,9 +160,8 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   }
   if (std::isinf(relative)) return Expectation{Acceptance::anything(*encoding.format), sum.value, kInfinity};
 
-  // Each float64 sum here is within (K + 16) roundings of the true one, in any order and with or without FMA.
   const double error = (relative * (sum.weight + range.underflow)) + range.underflow;
-  const double doubt = static_cast<double>(terms_.a().depth() + 16) * 0x1p-52 * (sum.weight + error);
+  const double doubt = doubt_of(sum.weight + error);
   const Rounded low = round(sum.value - error - doubt);
   const Rounded high = round(sum.value + error + doubt);
   if (low != round(sum.value - error + doubt) || high != round(sum.value + error - doubt))

@@ -16,6 +16,10 @@ class MatmulEnclosure {
 
   std::optional<Expectation> expect(int64_t i, int64_t j);
 
+  bool is_finite(int64_t i, int64_t j) const;
+  // What round_matmul_output gives, or nothing.
+  std::optional<Rounded> rounded(int64_t i, int64_t j) const;
+
  private:
   // What is known of one row of an operand.
   struct Row {
@@ -40,6 +44,7 @@ class MatmulEnclosure {
   Sum sum_of(int64_t i, int64_t j) const;
   bool clearly_in_range(int64_t i, int64_t j, double relative_error) const;
   double relative_error(int64_t nonzero);
+  double doubt_of(double weight) const;
 
   const MatmulTerms& terms_;
   Side a_;

@@ -71,6 +71,8 @@ Json json_of(const Result& result) {
   if (!result.reason.empty()) json["reason"] = result.reason;
   if (!result.implementations.empty()) json["implementations"] = result.implementations;
   if (!result.failed_implementations.empty()) json["failed_implementations"] = result.failed_implementations;
+  if (!result.file.empty()) json["file"] = result.file;
+  if (!result.assumptions.empty()) json["read_as"] = result.assumptions;
   if (!result.checks.empty()) json["checks"] = result.checks;
   if (const Strength& strength = result.verdict.strength; strength.outputs > 0) {
     json["strength"] = {{"outputs", strength.outputs},
@@ -96,6 +98,7 @@ Json json_of(const BackendInfo& backend) {
           {"device", backend.device},
           {"evidence", name_of(backend.evidence)},
           {"versions", object_of(backend.versions)},
+          {"limits", object_of(backend.limits.entries())},
           {"notes", backend.notes},
           {"documented", backend.documented},
           {"declaration", object_of(backend.declaration.entries())}};
@@ -136,6 +139,7 @@ std::string json_report(const RunReport& report) {
             {"seconds", std::round(report.seconds * 1e3) / 1e3},
             {"backends", array_of(report.backends)},
             {"waivers", array_of(report.waivers)}};
+  if (report.from_files) json["tier"] = json["seed"] = nullptr;
   json["results"] = array_of(report.results);
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }

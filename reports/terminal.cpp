@@ -81,7 +81,9 @@ std::string describe_backend(const BackendInfo& backend) {
   }
   std::string text = printable(backend.name + ": " + join(facts, ", ")) + "\n";
   for (const std::string& note : backend.notes) text += folded("note", words_of(note), " ");
-  return text + folded("declared", declared) + folded("left open", open);
+  std::vector<std::string> limits;
+  for (const auto& [key, value] : backend.limits.entries()) limits.push_back(fmt::format("{}={}", key, value));
+  return text + folded("limits", limits) + folded("declared", declared) + folded("left open", open);
 }
 
 class Page {
@@ -89,11 +91,12 @@ class Page {
   Page(const RunReport& report, const TerminalStyle& style) : report_(report), style_(style) {}
 
   std::string render() {
-    text_ = fmt::format("fpconform {}, {} tier, seed {}{}\n", report_.version, name_of(report_.tier),
-                        report_.seed,
+    text_ = fmt::format("fpconform {}, {}{}\n", report_.version,
+                        report_.from_files ? "outputs from files" : fmt::format("{} tier, seed {}", name_of(report_.tier), report_.seed),
                         report_.patterns.empty() ? "" : ", only " + printable(join(report_.patterns, " ")));
     for (const BackendInfo& backend : report_.backends) text_ += describe_backend(backend);
     if (style_.verbose) add_every_result();
+    add_assumptions();
     add_failures();
     for (const BackendInfo& backend : report_.backends) {
       if (backend.available) add_summary(backend);
@@ -119,13 +122,28 @@ class Page {
     std::string status(name_of(result.status));
     for (char& letter : status) letter = static_cast<char>(std::toupper(letter));
     text_ +=
-        fmt::format("{} {}{}   {}\n", painted(status, color_of(result.status)), result.id,
+        fmt::format("{} {}{}   {}\n", painted(status, color_of(result.status)), printable(result.id),
                     report_.backends.size() > 1 ? " on " + printable(result.backend) : "", headline(result));
   }
 
   void add_every_result() {
     text_ += "\n";
     for (const Result& result : report_.results) add_title(result);
+  }
+
+  // A pass rests on these as much as a failure does, which shows them itself.
+  void add_assumptions() {
+    size_t shown = 0;
+    for (const Result& result : report_.results) {
+      if (result.assumptions.empty() || fails_run(result.status)) continue;
+      if (++shown > kFailuresByName && !style_.verbose) {
+        text_ += "--verbose shows how the other files were read.\n";
+        return;
+      }
+      text_ += "\n";
+      add_title(result);
+      text_ += folded("read as", result.assumptions, "; ");
+    }
   }
 
   // Those that show a new kind of failure are given in full, so that one bug cannot crowd out another.

@@ -141,6 +141,7 @@ std::vector<std::string> explanation(const Result& result) {
   if (!verdict.where.empty()) lines.push_back(line("where", join(verdict.where, "; ")));
   add_hints(verdict, lines);
   for (const std::string& note : verdict.notes) lines.push_back(line("note", note));
+  if (!result.assumptions.empty()) lines.push_back(line("read as", join(result.assumptions, "; ")));
   std::vector<std::string> others = result.implementations;
   std::erase_if(others, [&](const std::string& name) { return contains(result.failed_implementations, name); });
   if (!result.failed_implementations.empty()) {
@@ -152,6 +153,12 @@ std::vector<std::string> explanation(const Result& result) {
   if (verdict.failed() && !result.hunts.empty()) lines.push_back(line("case for", result.hunts));
   if (!result.rerun.empty()) lines.push_back(line("rerun", result.rerun));
   return lines;
+}
+
+std::string full_text(const Result& result) {
+  std::string text = fmt::format("{} {}   {}", name_of(result.status), printable(result.id), headline(result));
+  for (const std::string& detail : explanation(result)) text += "\n  " + detail;
+  return text;
 }
 
 double pinned_percent(const Strength& strength) {

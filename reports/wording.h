@@ -26,6 +26,8 @@ std::string acceptance_text(const Format& format, const Acceptance& set);
 std::string headline(const Result& result);
 // The lines that explain a result which is not a pass, each "label  text".
 std::vector<std::string> explanation(const Result& result);
+// The status, the id and the headline, and then the explanation: all that a test framework shows of a result.
+std::string full_text(const Result& result);
 // Rounded down to a tenth, so that 100 means all.
 double pinned_percent(const Strength& strength);
 // "756 outputs, 100% pinned, catches a relative error above 3e-05"

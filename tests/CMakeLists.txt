@@ -14,14 +14,25 @@ endforeach()
 target_compile_definitions(fpconform_future PRIVATE CLAIMED_ABI_VERSION=99)
 target_compile_definitions(fpconform_nameless PRIVATE fpconform_get_backend=some_other_name)
 
-include(gpu.cmake)
+if(FPCONFORM_GPU)
+  include(gpu.cmake)
+  set(gpu_tests gpu_test.cpp)
+endif()
+
+# These are built elsewhere, by `./dev fuzz` and `./dev test-install`. As targets, they are linted too.
+add_executable(fpconform_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp)
+target_link_libraries(fpconform_fuzz PRIVATE fpconform_engine)
+target_link_options(fpconform_fuzz PRIVATE -fsanitize=fuzzer)
+add_library(fpconform_examples OBJECT EXCLUDE_FROM_ALL ../examples/gtest/kernel_test.cpp ../examples/plugin/plugin.cpp)
+target_link_libraries(fpconform_examples PRIVATE fpconform::library GTest::gmock)
 
 add_executable(fpconform_tests
-  captures_test.cpp cases_test.cpp cli_test.cpp elementwise_test.cpp gate_test.cpp gpu_test.cpp main.cpp matmul_test.cpp
+  captures_test.cpp cases_test.cpp cli_test.cpp elementwise_test.cpp files_test.cpp gate_test.cpp ${gpu_tests}
+  library_test.cpp main.cpp matmul_test.cpp
   misbehaving_test.cpp onednn_test.cpp program.cpp quantize_test.cpp reports_test.cpp rounding_test.cpp
   settings_test.cpp support.cpp vectors_test.cpp waivers_test.cpp)
 target_link_libraries(fpconform_tests PRIVATE
-  fpconform_engine fpconform_reports Boost::headers GTest::gmock rapidcheck fmt::fmt nlohmann_json::nlohmann_json
+  fpconform_engine fpconform_reports fpconform_cpu fpconform_library Boost::headers GTest::gmock rapidcheck fmt::fmt nlohmann_json::nlohmann_json
   pugixml::pugixml)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"

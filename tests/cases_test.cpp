@@ -111,7 +111,7 @@ TEST(Cases, BuiltCasesPinEveryOutputOnNarrowUnits) {
     const Declaration declaration{parse_accumulator(name)};
     for (const Case& test : select_cases({"matmul/e4m3-e4m3-f32/mx32", "matmul/e4m3-e5m2-bf16/1x128-128x128",
                                           "matmul/e4m3-e4m3-e4m3/row", "matmul/e2m1-e2m1-bf16/nvfp4"},
-                                         Tier::standard, fit_for(declaration))) {
+                                         Tier::standard, fit_for({.declaration = declaration}))) {
       if (contains(bounded, test.aim.name)) continue;
       const Strength strength = strength_of(test, declaration);
       EXPECT_EQ(strength.pinned, strength.outputs) << test.id << " " << name;

@@ -62,6 +62,9 @@ class Kernels {
       reply.add("documented", "matmul/" + operands + "-bf16/" + std::string(scaling) + "/code-pairs/*");
       reply.add("documented", "matmul/" + operands + "-bf16/" + std::string(scaling) + "/repeated/*");
     }
+    for (const std::string kind : {"bf16/tensor/bias", "bf16/tensor/c", "bf16/unscaled/batched", "f16/tensor/repeated", "f32/tensor/repeated", "e4m3/tensor/repeated"})
+      reply.add("documented", "matmul/e4m3-e4m3-" + kind + "/*");
+    reply.add("note", "Algorithms that join splits of K in the output's format are not tried.");
     library_.emplace(driver_, fast ? Accumulation::fast : Accumulation::promoted);
     reply.add("version.cublaslt", library_->version());
   }

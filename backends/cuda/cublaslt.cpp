@@ -81,12 +81,12 @@ class CublasLt::Product {
     std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> results{};
     int count = 0;
     const cublasStatus_t status = FPCONFORM_LOAD(lt_.library_, cublasLtMatmulAlgoGetHeuristic)(
-        lt_.handle_.get(), description_.get(), b_.get(), a_.get(), c_.get(), out_layout_.get(), created,
+        lt_.handle_.get(), description_.get(), b_.get(), a_.get(), c_layout(), out_layout_.get(), created,
         kMostAlgorithms, results.data(), &count);
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_INVALID_VALUE &&
-        status != CUBLAS_STATUS_ARCH_MISMATCH) {
-      lt_.check("cublasLtMatmulAlgoGetHeuristic", status);
-    }
+    // A scale mode of another architecture may be called invalid. Without one, that would be our mistake.
+    const bool declined = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH ||
+                          (status == CUBLAS_STATUS_INVALID_VALUE && scaling_.a > ScaleLayout::scalar);
+    if (!declined) lt_.check("cublasLtMatmulAlgoGetHeuristic", status);
     std::vector<cublasLtMatmulAlgo_t> found;
     for (int i = 0; status == CUBLAS_STATUS_SUCCESS && i < count; ++i) {
       if (results[i].state == CUBLAS_STATUS_SUCCESS) found.push_back(results[i].algo);
@@ -102,7 +102,8 @@ class CublasLt::Product {
       FPCONFORM_CALL(lt_, cublasLtMatmulAlgoConfigGetAttribute, &algorithm, attribute, &value, sizeof value, &written);
       return label + std::to_string(value);
     };
-    return std::string(scaling_.name) + (items_per_call_ > 1 ? "-strided" : "") +
+    const char* const batching = items_per_call_ > 1 ? "-strided" : "-per-item";
+    return std::string(scaling_.name) + (out_.matrices() > 1 ? batching : "") +
            field(":algo", CUBLASLT_ALGO_CONFIG_ID, int32_t{}) + field("-tile", CUBLASLT_ALGO_CONFIG_TILE_ID, uint32_t{}) +
            field("-stages", CUBLASLT_ALGO_CONFIG_STAGES_ID, uint32_t{}) +
            field("-cluster", CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, uint16_t{}) +
@@ -123,7 +124,7 @@ class CublasLt::Product {
       const std::byte* c = out_.element_bytes() == 1 ? nullptr : out;
       if (beta != 0) c = address("c", item);
       FPCONFORM_CALL(lt_, cublasLtMatmul, lt_.handle_.get(), description_.get(), &alpha, address("b", item), b_.get(),
-                     address("a", item), a_.get(), &beta, c, c_.get(), out, out_layout_.get(), &algorithm,
+                     address("a", item), a_.get(), &beta, c, c_layout(), out, out_layout_.get(), &algorithm,
                      lt_.workspace_.data(), kWorkspaceBytes, nullptr);
     }
     lt_.driver_.synchronize();
@@ -145,10 +146,9 @@ class CublasLt::Product {
   }
 
   Layout describe(const TensorView& tensor, std::string_view format = {}) const {
-    const int64_t leading = tensor.format() == "e2m1" ? tensor.columns() : tensor.row_stride();
     cublasLtMatrixLayout_t created = nullptr;
     FPCONFORM_CALL(lt_, cublasLtMatrixLayoutCreate, &created, type_of(format.empty() ? tensor.format() : format),
-                   tensor.columns(), tensor.matrix_rows(), leading);
+                   tensor.columns(), tensor.matrix_rows(), tensor.row_stride());
     Layout layout(created, FPCONFORM_LOAD(lt_.library_, cublasLtMatrixLayoutDestroy));
     const auto set_layout = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
       FPCONFORM_CALL(lt_, cublasLtMatrixLayoutSetAttribute, created, attribute, &value, sizeof value);
@@ -162,8 +162,11 @@ class CublasLt::Product {
 
   Layout describe_c() const {
     if (const std::optional<TensorView> c = call_.find("c")) return describe(*c);
-    return describe(out_, out_.element_bytes() == 1 ? "bf16" : "");
+    return out_.element_bytes() == 1 ? describe(out_, "bf16") : Layout(nullptr, nullptr);
   }
+
+  // C may be D only under the very same descriptor.
+  cublasLtMatrixLayout_t c_layout() const { return c_ ? c_.get() : out_layout_.get(); }
 
   void set_epilogue() const {
     set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
@@ -187,19 +190,34 @@ class CublasLt::Product {
     set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode_of(scaling_.a));
   }
 
-  std::byte* upload(const std::vector<std::byte>& bytes) { return packed_.emplace_back(lt_.driver_, bytes).data(); }
+  // Between zones of a byte that is NaN in every scale format, so that a read beside the scales shows.
+  std::byte* upload(std::vector<std::byte> scales) {
+    constexpr size_t kGuardBytes = 4096;
+    scales.insert(scales.begin(), kGuardBytes, std::byte{0xFF});
+    scales.insert(scales.end(), kGuardBytes, std::byte{0xFF});
+    return packed_.emplace_back(lt_.driver_, scales).data() + kGuardBytes;
+  }
+
+  // Two codes to a byte, with the padding and the guard zones. The first element stays aligned to 256 bytes.
+  std::byte* upload_fp4(const TensorView& tensor, int64_t item) {
+    const auto* const codes = static_cast<const std::byte*>(tensor.raw().allocation);
+    const auto before = static_cast<size_t>(tensor.at(0) - codes) / 2;
+    std::vector<std::byte> bytes(before);
+    for (size_t i = 0; i < tensor.raw().allocation_bytes; i += 2) bytes.push_back(codes[i] | (codes[i + 1] << 4));
+    return packed_.emplace_back(lt_.driver_, bytes).data() + (2 * before) + (item * tensor.batch_stride() / 2);
+  }
 
   std::byte* address(std::string_view name, int64_t item) {
     const TensorView tensor = call_.tensor(name);
-    if (tensor.format() == "e2m1") return upload(pack_fp4(tensor, item));
+    if (tensor.format() == "e2m1") return upload_fp4(tensor, item);
     return copy_.address(name) + (item * tensor.batch_stride() * tensor.element_bytes());
   }
 
   // Of every item's first element. The heuristic assumes 256 bytes unless it is told.
   uint32_t alignment_of(std::string_view name) const {
     const TensorView tensor = call_.tensor(name);
-    const auto bits = static_cast<uint64_t>(tensor.batch_stride() * tensor.element_bytes()) | 256;
-    return uint32_t{1} << std::countr_zero(bits);
+    const int64_t bytes = tensor.batch_stride() * tensor.element_bytes() / (tensor.format() == "e2m1" ? 2 : 1);
+    return uint32_t{1} << std::countr_zero(static_cast<uint64_t>(bytes) | 256);
   }
 
   const CublasLt& lt_;

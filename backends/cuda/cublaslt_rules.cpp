@@ -1,7 +1,8 @@
 #include "backends/cuda/cublaslt_rules.h"
 
 #include <array>
-#include <cstring>
+
+#include "fpconform/layouts.h"
 
 namespace fpconform::cuda {
 namespace {
@@ -23,8 +24,6 @@ constexpr std::array<LibraryScaling, 8> kScalings{{
     {"mx32", ue8m0_tiles, ue8m0_tiles, 120800, kBlackwell},
     {"nvfp4", ue4m3_tiles, ue4m3_tiles, 120800, kBlackwell},
 }};
-
-int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
 bool describes(ScaleLayout layout, const backend::Call& call, const std::string& name) {
   const TensorView operand = call.tensor(name);
@@ -49,9 +48,8 @@ bool describes(ScaleLayout layout, const backend::Call& call, const std::string&
 }
 
 bool is_aligned(const TensorView& tensor) {
-  // FP4 operands are repacked, so only their extent counts.
-  if (tensor.format() == "e2m1") return tensor.columns() % 32 == 0;
-  const auto fits = [&](int64_t elements) { return elements * tensor.element_bytes() % 16 == 0; };
+  const int64_t bits = tensor.format() == "e2m1" ? 4 : 8 * tensor.element_bytes();
+  const auto fits = [&](int64_t elements) { return elements * bits % 128 == 0; };
   return fits(tensor.columns()) && fits(tensor.row_stride()) && fits(tensor.batch_stride());
 }
 
@@ -106,36 +104,8 @@ std::vector<LibraryScaling> library_scalings(const backend::Call& call, Accumula
 }
 
 std::vector<std::byte> pack_scales(const TensorView& scales, int64_t item, ScaleLayout layout) {
-  constexpr int64_t kTileRows = 128;
-  constexpr int64_t kTileBytes = 512;
-  const bool tiled = layout == ue8m0_tiles || layout == ue4m3_tiles;
-  const int64_t rows = scales.matrix_rows();
-  const int64_t padded_groups = tiled || layout == block_128 ? round_up(scales.columns(), 4) : scales.columns();
-  const auto place_of = [&](int64_t row, int64_t group) {
-    if (layout == block_128) return (row * padded_groups) + group;
-    if (!tiled) return (group * rows) + row;
-    const int64_t tile = (row / kTileRows * (padded_groups / 4)) + (group / 4);
-    return (tile * kTileBytes) + (row % 32 * 16) + (row % kTileRows / 32 * 4) + (group % 4);
-  };
-
-  const int64_t width = scales.element_bytes();
-  std::vector<std::byte> packed(static_cast<size_t>((tiled ? round_up(rows, kTileRows) : rows) * padded_groups * width));
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t group = 0; group < scales.columns(); ++group) {
-      std::memcpy(&packed[static_cast<size_t>(place_of(row, group) * width)], scales.at((item * rows) + row, group),
-                  static_cast<size_t>(width));
-    }
-  }
-  return packed;
-}
-
-std::vector<std::byte> pack_fp4(const TensorView& operand, int64_t item) {
-  std::vector<std::byte> packed;
-  for (int64_t row = 0; row < operand.matrix_rows(); ++row) {
-    const std::byte* const codes = operand.at((item * operand.matrix_rows()) + row);
-    for (int64_t k = 0; k < operand.columns(); k += 2) packed.push_back(codes[k] | (codes[k + 1] << 4));
-  }
-  return packed;
+  if (layout == ue8m0_tiles || layout == ue4m3_tiles) return backend::tiled_scales(scales, item);
+  return layout == block_128 ? backend::row_major(scales, item, 4) : backend::column_major(scales, item);
 }
 
 }  // namespace fpconform::cuda

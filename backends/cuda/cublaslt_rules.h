@@ -32,7 +32,4 @@ std::vector<LibraryScaling> library_scalings(const backend::Call& call, Accumula
 // The scales of one batch item, as the library reads them.
 std::vector<std::byte> pack_scales(const backend::TensorView& scales, int64_t item, ScaleLayout layout);
 
-// One batch item, dense, with two codes in a byte and the first in its low half.
-std::vector<std::byte> pack_fp4(const backend::TensorView& operand, int64_t item);
-
 }  // namespace fpconform::cuda

@@ -84,8 +84,11 @@ bool Compiler::knows(const std::string& target) const {
     try {
       compile(gpu::embedded_file("probe.hip"), target);
       _exit(EXIT_SUCCESS);
-    } catch (const std::exception&) {
-      _exit(EXIT_FAILURE);
+    } catch (const std::exception& error) {
+      // Any other failure is left to the real compilation, which reports it with its log.
+      const std::string_view log = error.what();
+      const bool too_old = log.find("too old") != std::string_view::npos || log.find("target ID") != std::string_view::npos || log.find("gpu architecture") != std::string_view::npos;
+      _exit(too_old ? EXIT_FAILURE : EXIT_SUCCESS);
     }
   }
   int status = 0;

@@ -177,7 +177,7 @@ struct State {
 
 fpconform_status open_backend(const char* argument, int32_t device, const fpconform_reply* reply,
                               void** state) {
-  return backend::guarded(reply, [&](const backend::Reply&) {
+  return backend::detail::guarded(reply, [&](const backend::Reply&) {
     if (argument == std::string_view("absent")) throw backend::Unavailable("no board is plugged in");
     if (argument == std::string_view("crash-on-open")) std::abort();
     if (!faults().contains(argument)) throw backend::Unsupported("no such fault");
@@ -188,7 +188,7 @@ fpconform_status open_backend(const char* argument, int32_t device, const fpconf
 }
 
 fpconform_status run(void* state, const fpconform_problem* problem, const fpconform_reply* reply) {
-  return backend::guarded(reply, [&](const backend::Reply&) {
+  return backend::detail::guarded(reply, [&](const backend::Reply&) {
     Launch launch(*problem, static_cast<State*>(state)->kernels);
     static_cast<State*>(state)->fault(launch);
   });

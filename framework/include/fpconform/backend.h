@@ -65,7 +65,8 @@ typedef struct fpconform_reply {
 
 typedef struct fpconform_backend {
   uint32_t abi_version; /* FPCONFORM_ABI_VERSION */
-  /* `argument` is what follows the colon of --backend NAME:ARG, or "". */
+  /* `argument` is what follows the colon of --backend NAME:ARG, or "". `*state` starts as the address of this
+   * structure, and whatever it is afterwards goes to `run` and `close`. */
   fpconform_status (*open)(const char* argument, int32_t device, const fpconform_reply* reply, void** state);
   /* Returns once the outputs are in their buffers. */
   fpconform_status (*run)(void* state, const fpconform_problem* problem, const fpconform_reply* reply);

@@ -1,0 +1,17 @@
+name: fpconform-python
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - iverilog
+  - ml_dtypes
+  - mypy
+  - nanobind
+  - numpy
+  - pip
+  - pytest
+  - pytorch-cpu=2.13
+  - ruff
+  - safetensors
+  - scikit-build-core

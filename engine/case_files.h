@@ -1,0 +1,28 @@
+#pragma once
+
+// How cases lie on disk. docs/case-files.md describes it.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cases/case.h"
+#include "files/dump.h"
+
+namespace fpconform {
+
+enum class FileForm : uint8_t { safetensors, hex };
+
+// Writes one file or folder for each part of a case. It replaces nothing that differs. Throws UsageError.
+void export_case(const Case& test, uint64_t seed, const std::filesystem::path& folder, FileForm form);
+
+// The cases that these files and folders hold, each once. Throws UsageError for one that holds none.
+std::vector<std::filesystem::path> find_case_files(const std::vector<std::string>& paths);
+
+// A case with the outputs that lie beside it.
+Dump read_case_file(const std::filesystem::path& path);
+
+// Where its output is expected, for a message.
+std::string output_file_of(const std::filesystem::path& path);
+
+}  // namespace fpconform

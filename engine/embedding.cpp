@@ -1,0 +1,58 @@
+#include "engine/embedding.h"
+
+#include <fmt/format.h>
+
+#include <limits>
+
+#include "engine/settings_file.h"
+#include "engine/verify.h"
+#include "framework/error.h"
+
+namespace fpconform {
+namespace {
+
+constexpr std::string_view kDeclare = "declare.";
+
+bool is_declaration(const std::string& key) { return key == "default_accumulator" || key == "accumulator" || key == "declare" || key.starts_with(kDeclare); }
+
+}  // namespace
+
+RunOptions options_from(const Properties& settings) {
+  RunOptions options{.backend = {.in_process = true}};
+  Properties& declared = options.backend.declared;
+  std::string default_accumulator = "fp32";
+  for (const auto& [key, value] : settings) {
+    if (key == "tier") {
+      options.tier = parse<Tier>(key, value);
+    } else if (key == "seed") {
+      options.seed = static_cast<uint64_t>(parse_integer(key, value, 0, std::numeric_limits<int64_t>::max()));
+    } else if (key == "waivers") {
+      options.waiver_files.push_back(value);
+    } else if (key == "declare") {
+      // As on the command line, what is named directly wins over the file.
+      const Properties from_file = read_declaration_file(value);
+      declared.insert(declared.begin(), from_file.begin(), from_file.end());
+    } else if (key == "default_accumulator") {
+      default_accumulator = value;
+    } else if (is_declaration(key)) {
+      declared.emplace_back(key == "accumulator" ? key : key.substr(kDeclare.size()), value);
+    } else {
+      throw UsageError(fmt::format("unknown option '{}': use tier, seed, accumulator, declare or waivers", key));
+    }
+  }
+  if (default_accumulator != "fp32") declared.insert(declared.begin(), {"accumulator", default_accumulator});
+  return options;
+}
+
+Installation installation_of(const fpconform_backend& backend, const std::string& name) {
+  return {.embedded = &backend, .built_ins = {{.name = name}}};
+}
+
+Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how) {
+  Properties declaring;
+  Hints hints{.how = how, .refuses_unused = true};
+  for (const auto& setting : settings) (is_declaration(setting.first) ? declaring : hints.values).push_back(setting);
+  return judge_dump(dump, hints, declaration_of(options_from(declaring).backend.declared));
+}
+
+}  // namespace fpconform

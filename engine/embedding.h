@@ -1,0 +1,23 @@
+#pragma once
+
+// What the front ends that live in a user's process share.
+
+#include <string>
+
+#include "engine/run.h"
+#include "files/dump.h"
+
+namespace fpconform {
+
+// From the keys tier, seed, accumulator, declare and waivers, declare.KEY, and default_accumulator, which the
+// others override. Throws UsageError for any other.
+RunOptions options_from(const Properties& settings);
+
+// With that one backend, which stays the caller's.
+Installation installation_of(const fpconform_backend& backend, const std::string& name);
+
+// Settings are those of options_from, or hints. `how` shows how the front end writes one: "{}={}".
+// A tensor that has no part in the operation is an error, since here it can only be a slip.
+Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how);
+
+}  // namespace fpconform

@@ -1,0 +1,234 @@
+#include "files/dump_reader.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "framework/error.h"
+#include "framework/verdict.h"
+#include "references/rounding.h"
+
+namespace fpconform {
+namespace {
+
+// Each role, and the other names that are taken for it when no tensor has its own.
+const std::map<std::string, std::vector<std::string>> kRoles{
+    {"a", {"mat1", "lhs"}},
+    {"b", {"mat2", "rhs"}},
+    {"c", {}},
+    {"x", {"input"}},
+    {"out", {"output", "result", "d", "y"}},
+    {"scale_a", {"a_scale", "a_scales", "scales_a", "scalea", "sa"}},
+    {"scale_b", {"b_scale", "b_scales", "scales_b", "scaleb", "sb"}},
+    {"scale", {"scales"}},
+    {"tensor_scale", {}},
+    {"alpha", {}},
+    {"bias", {}},
+    {"scale_out", {}},
+};
+const std::vector<std::string> kSettings{"op", "b_layout", "block_a", "block_b", "block", "rounding", "overflow", "scale_rule", "outputs"};
+
+bool is_bare(std::string_view dtype) { return dtype == "u8" || dtype == "u16" || dtype == "u32"; }
+
+const Format* find_format(std::string_view name) {
+  const auto* const found = std::ranges::find(kFormats, name, &Format::name);
+  return found == kFormats.end() ? nullptr : *found;
+}
+
+std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs) {
+  std::vector<std::byte> codes;
+  for (const std::byte pair : pairs) codes.insert(codes.end(), {pair & std::byte{0xF}, pair >> 4});
+  return codes;
+}
+
+// For values that were saved in a wider type. Nothing is rounded: that would judge numbers that the kernel never saw.
+template <class ValueAt>
+void narrow_exactly(Tensor& tensor, const std::string& stored, ValueAt value_at) {
+  const Format& format = tensor.format();
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = value_at(i);
+    const Acceptance set = accept_rounded(value, {&format}, {.negative_to_unsigned = NegativeToUnsigned::magnitude});
+    tensor.set_code(i, set.has_range() ? code_at(format, set.low) : format.nan_code());
+    if (std::isnan(value) ? !std::isnan(tensor.value(i)) : tensor.value(i) != value) {
+      throw UsageError(fmt::format("{} is {} in {}, which is no {} value: save it as the kernel had it",
+                                   element_of(tensor, i).name, value, stored, format.name));
+    }
+  }
+}
+
+}  // namespace
+
+void Hints::check() const {
+  for (const auto& [key, value] : values) {
+    const std::string role = key.ends_with("_format") ? key.substr(0, key.size() - 7) : key;
+    if (kRoles.contains(role) || contains(kSettings, key)) continue;
+    throw UsageError(fmt::format("unknown setting '{}': use {}, a tensor's role such as out, or ROLE_format", key, join(kSettings, ", ")));
+  }
+}
+
+bool DumpReader::is_hint(const std::string& key) const {
+  return std::ranges::count(hints_.values, key, &Properties::value_type::first) != 0;
+}
+
+std::string DumpReader::setting(const std::string& key) const {
+  std::string value = dump_.value(key);
+  for (const auto& hint : hints_.values) {
+    if (hint.first == key) value = hint.second;
+  }
+  return normalized(value);
+}
+
+std::string DumpReader::advice(std::string_view key, std::string_view value) const {
+  return fmt::format(fmt::runtime(hints_.how), key, value);
+}
+
+std::optional<std::string> DumpReader::name_of_role(const std::string& role) const {
+  const auto among = [&](const std::vector<std::string>& keys) -> std::optional<std::string> {
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : dump_.tensors) {
+      // A tensor that a hint gives to another role is not this one's.
+      const bool taken = std::ranges::any_of(hints_.values, [&, &key = name](const auto& hint) {
+        return hint.first != role && kRoles.contains(hint.first) && key_of(hint.second) == key_of(key);
+      });
+      if (contains(keys, key_of(name)) && !taken) names.push_back(name);
+    }
+    if (names.size() < 2) return names.empty() ? std::nullopt : std::optional(names[0]);
+    throw UsageError(fmt::format("{} could be {}: choose one, as in {}", role, join(names, " or "), advice(role, names[0])));
+  };
+  for (const auto& [key, name] : hints_.values) {
+    if (key != role) continue;
+    if (dump_.tensors.contains(name)) return name;
+    if (std::optional<std::string> found = among({key_of(name)})) return found;
+    throw UsageError(fmt::format("it has no tensor '{}' to take as {}", name, role));
+  }
+  const std::optional<std::string> own = among({role});
+  return own ? own : among(kRoles.at(role));
+}
+
+const RawTensor& DumpReader::raw(const std::string& role) const {
+  const std::optional<std::string> name = name_of_role(role);
+  if (!name) throw UsageError(fmt::format("it has no tensor {}: if that has another name, give {}", role, advice(role, "NAME")));
+  return dump_.tensors.at(*name);
+}
+
+std::string DumpReader::format_name(const std::string& role) const {
+  const std::string named = setting(role + "_format");
+  if (named.empty()) return raw(role).dtype == "f64" ? "f32" : raw(role).dtype;
+  std::string name = dtype_named(named);
+  if (name != "e2m1x2") at_origin(role + "_format", [&] { parse_format(name); });
+  return name;
+}
+
+const Format* DumpReader::format_of(const std::string& role) const {
+  const std::string name = format_name(role);
+  return name == "e2m1x2" ? &kE2m1 : find_format(name);
+}
+
+Output DumpReader::load(const std::string& role, const Format* bare) {
+  const RawTensor& stored = raw(role);
+  const std::string name = name_of_role(role).value_or(role);
+  used_.insert(name);
+  if (key_of(name) != role) assume(fmt::format("{} is the tensor {}", role, name));
+  if (element_bytes(stored.dtype) == 0) throw UsageError(fmt::format("{} is {}, which fpconform does not judge", name, stored.dtype));
+
+  const Format* format = format_of(role);
+  if (format == nullptr && stored.dtype == "u8" && bare != nullptr) {
+    format = bare;
+    assume(fmt::format("{} is {}", role, bare->name));
+  }
+  if (format == nullptr || (is_bare(stored.dtype) && element_bytes(stored.dtype) != format->bytes())) {
+    const int bytes = element_bytes(stored.dtype);
+    throw UsageError(fmt::format("{} holds bare {}-bit integers: name a format of that width, as in {}", name, 8 * bytes,
+                                 advice(role + "_format", std::array{"e4m3", "bf16", "f32"}[static_cast<size_t>(bytes / 2)])));
+  }
+  if (const std::string named = setting(role + "_format"); named == "fp8" || named == "bf8")
+    assume(fmt::format("{} is OCP {}, not FNUZ", role, format->name));
+
+  Shape shape = stored.shape.empty() ? Shape{1} : stored.shape;
+  const int64_t size = checked_size(name, shape);
+  RawData data = stored.load();
+  std::string dtype = is_bare(stored.dtype) ? format_name(role) : stored.dtype;
+  if (is_bare(dtype) || (dtype == "e4m3" && format == &kUe4m3)) dtype = format->name;
+  if (dtype == "e2m1x2") {
+    shape.back() *= 2;
+    data = {unpacked_pairs(data.bytes), {}};
+    dtype = "e2m1";
+  }
+  if (std::ssize(data.bytes) != TensorSpec{.shape = shape}.size() * element_bytes(dtype))
+    throw UsageError(fmt::format("{} does not have the {} elements of its shape", name, size));
+
+  Output output{Tensor({role, format, shape}), std::move(data.unwritten)};
+  if (dtype == format->name) {
+    std::ranges::copy(data.bytes, output.tensor.bytes().begin());
+  } else if (dtype == "f64") {
+    narrow_exactly(output.tensor, dtype, [&](int64_t i) {
+      double value = 0;
+      std::memcpy(&value, &data.bytes[static_cast<size_t>(i) * sizeof value], sizeof value);
+      return value;
+    });
+  } else {
+    Tensor wide({role, &parse_format(dtype), shape});
+    std::ranges::copy(data.bytes, wide.bytes().begin());
+    narrow_exactly(output.tensor, dtype, [&](int64_t i) { return wide.value(i); });
+  }
+
+  // A simulator writes the elements of a case's output as one list.
+  Shape expected;
+  for (const std::string& extent : split(shape.size() == 1 ? dump_.value(role + "_shape") : "", 'x'))
+    expected.push_back(std::strtoll(extent.c_str(), nullptr, 10));
+  const bool is_ours = !dump_.value("fpconform_format").empty() && expected.size() > 1;
+  return is_ours && checked_size(name, expected) == output.tensor.size() ? reshaped(std::move(output), expected) : output;
+}
+
+Tensor DumpReader::input(const std::string& role, const Format* bare) {
+  Output loaded = load(role, bare);
+  const Format& format = loaded.tensor.format();
+  if (!loaded.unwritten.empty()) throw UsageError(fmt::format("the input {} has elements that are missing or unknown", role));
+  for (int64_t i = 0; format.bits() < 8 && i < loaded.tensor.size(); ++i) {
+    if (format.is_valid(loaded.tensor.code(i))) continue;
+    throw UsageError(fmt::format("{} is 0x{:x}, which is no code of {}{}", element_of(loaded.tensor, i).name, loaded.tensor.code(i), format.name,
+                                 &format == &kE2m1 ? ": if each byte holds two, give " + advice(role + "_format", "e2m1x2") : ""));
+  }
+  return std::move(loaded.tensor);
+}
+
+std::vector<std::string> DumpReader::assumptions() const {
+  constexpr size_t kMostNames = 8;
+  std::vector<std::string> unused;
+  for (const auto& [name, tensor] : dump_.tensors) {
+    if (!used_.contains(name) && unused.size() <= kMostNames) unused.push_back(unused.size() == kMostNames ? "..." : name);
+  }
+  if (hints_.refuses_unused && !unused.empty())
+    throw UsageError(fmt::format("{} has no part in this operation: see docs/operations.md for the names", join(unused, ", ")));
+  std::vector<std::string> all = assumptions_;
+  if (!unused.empty()) all.push_back("not used: " + join(unused, ", "));
+  return all;
+}
+
+Output reshaped(Output output, Shape shape) {
+  const Tensor& old = output.tensor;
+  checked_size(old.spec().name, shape);
+  Tensor tensor({old.spec().name, &old.format(), std::move(shape)});
+  for (size_t at = 0; at < tensor.bytes().size(); at += old.bytes().size())
+    std::ranges::copy(old.bytes(), tensor.bytes().subspan(at).begin());
+  for (size_t i = output.unwritten.size(); i != 0 && std::cmp_less(i, tensor.size()); ++i)
+    output.unwritten.push_back(output.unwritten[i % static_cast<size_t>(old.size())]);
+  return {std::move(tensor), std::move(output.unwritten)};
+}
+
+Output transposed(const Output& output) {
+  const TensorSpec& old = output.tensor.spec();
+  const int64_t rows = old.rows();
+  const int64_t columns = old.columns();
+  Shape shape = old.shape.size() < 2 ? Shape{1, columns} : old.shape;
+  std::swap(shape[shape.size() - 2], shape.back());
+  Output result{Tensor({old.name, old.format, shape}), output.unwritten};
+  for (int64_t i = 0; i < output.tensor.size(); ++i) {
+    const int64_t to = (i / (rows * columns) * rows * columns) + (i % columns * rows) + (i / columns % rows);
+    result.tensor.set_code(to, output.tensor.code(i));
+    if (!output.unwritten.empty()) result.unwritten[static_cast<size_t>(to)] = output.unwritten[static_cast<size_t>(i)];
+  }
+  return result;
+}
+
+}  // namespace fpconform

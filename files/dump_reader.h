@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "files/dump.h"
+
+namespace fpconform {
+
+// What the user says beside the tensors. It wins over a file's metadata.
+struct Hints {
+  Properties values;
+  std::string how = "--set {}={}";  // how this front end writes one, for messages
+  bool refuses_unused = false;       // a tensor that has no part in the operation is an error
+
+  // Throws UsageError for a key that means nothing.
+  void check() const;
+};
+
+// Finds a dump's tensors by their roles, and keeps a list of what it had to assume.
+class DumpReader {
+ public:
+  DumpReader(const Dump& dump, const Hints& hints) : dump_(dump), hints_(hints) {}
+
+  // A hint, else the metadata, else "".
+  std::string setting(const std::string& key) const;
+  bool is_hint(const std::string& key) const;
+  std::string advice(std::string_view key, std::string_view value) const;
+
+  bool has(const std::string& role) const { return name_of_role(role).has_value(); }
+  // Bare bytes are taken as `bare` if no format is named for them.
+  Output load(const std::string& role, const Format* bare = nullptr);
+  // The same for a tensor that must be whole and valid.
+  Tensor input(const std::string& role, const Format* bare = nullptr);
+  // Its format if that can be told without loading it, else null.
+  const Format* format_of(const std::string& role) const;
+  Shape shape_of(const std::string& role) const { return raw(role).shape; }
+
+  void assume(std::string assumption) { assumptions_.push_back(std::move(assumption)); }
+  // They end with the tensors that were not used.
+  std::vector<std::string> assumptions() const;
+
+ private:
+  std::optional<std::string> name_of_role(const std::string& role) const;
+  const RawTensor& raw(const std::string& role) const;
+  std::string format_name(const std::string& role) const;
+
+  const Dump& dump_;
+  const Hints& hints_;
+  std::set<std::string> used_;
+  std::vector<std::string> assumptions_;
+};
+
+// The same elements in another shape. If that is larger, they repeat.
+Output reshaped(Output output, Shape shape);
+// With its last two axes exchanged.
+Output transposed(const Output& output);
+
+}  // namespace fpconform

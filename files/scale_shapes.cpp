@@ -1,0 +1,93 @@
+#include "files/scale_shapes.h"
+
+#include <fmt/format.h>
+
+#include "framework/error.h"
+
+namespace fpconform {
+namespace {
+
+// One way to see the stored scales as a grid for each batch item.
+struct Grid {
+  int64_t rows;
+  int64_t groups;
+  bool transposed;
+  bool shared;
+};
+
+// `expected` holds the orientation to expect, and both for a row or a column.
+std::vector<Grid> grids_of(const Shape& stored, int64_t batch, bool transposed, bool expected) {
+  const TensorSpec spec{.shape = stored};
+  std::vector<Grid> grids;
+  const auto add = [&](int64_t rows, int64_t columns, bool shared) {
+    for (const bool turned : {false, true}) {
+      const bool is_vector = rows == 1 || columns == 1;
+      if (expected != (is_vector || turned == transposed)) continue;
+      grids.push_back({turned ? columns : rows, turned ? rows : columns, turned && !is_vector, shared});
+    }
+  };
+  if (spec.matrices() == 1 || spec.matrices() == batch) add(spec.rows(), spec.columns(), spec.matrices() == 1);
+  if (batch > 1 && stored.size() <= 2 && stored.front() == batch) add(1, spec.size() / batch, false);
+  return grids;
+}
+
+std::vector<Block> usual_blocks(const TensorSpec& data) {
+  return {{data.rows(), data.columns()}, {1, data.columns()}, {1, 16}, {1, 32}, {1, 64}, {1, 128}, {128, 128}};
+}
+
+}  // namespace
+
+std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& data, std::optional<Block> named, bool transposed) {
+  std::vector<ScaleReading> readings;
+  const auto add = [&](const Grid& grid, const Block& block) {
+    if (ceil_div(data.rows(), block.rows) != grid.rows || ceil_div(data.columns(), block.columns) != grid.groups) return;
+    // Blocks that reach past the data cover the same elements.
+    const auto same = [&](const ScaleReading& other) {
+      return std::min(other.block.rows, data.rows()) == std::min(block.rows, data.rows()) &&
+             std::min(other.block.columns, data.columns()) == std::min(block.columns, data.columns()) &&
+             other.shared == grid.shared && other.transposed == grid.transposed;
+    };
+    if (std::ranges::none_of(readings, same)) readings.push_back({block, grid.transposed, grid.shared});
+  };
+  for (const bool expected : {true, false}) {
+    for (const Grid& grid : grids_of(stored, data.matrices(), transposed, expected)) {
+      for (const Block& block : named ? std::vector{*named} : usual_blocks(data)) add(grid, block);
+    }
+    if (!readings.empty()) break;
+  }
+  return readings;
+}
+
+std::optional<Block> named_block(const DumpReader& reader, const std::string& block_key) {
+  const std::string text = reader.setting(block_key);
+  if (text.empty()) return std::nullopt;
+  return Problem{.attributes = {{block_key, text}}}.block(block_key);
+}
+
+Output read_scales(DumpReader& reader, Output scales, const TensorSpec& data, const std::string& block_key,
+                   bool transposed, Problem& problem) {
+  const TensorSpec stored = scales.tensor.spec();
+  const std::optional<Block> named = named_block(reader, block_key);
+  const std::vector<ScaleReading> readings = scale_readings(stored.shape, data, named, transposed);
+  const std::string situation = fmt::format("{} is {} for {} rows of {} elements", stored.name, bracketed(stored.shape), data.rows(), data.columns());
+  if (readings.empty() && named) {
+    throw UsageError(fmt::format("{}, where blocks of {} need {}", situation, named->text(), bracketed(named->grid(data.shape))));
+  }
+  if (readings.empty()) {
+    throw UsageError(fmt::format("{}, which fits no usual block: undo any padding or tiling, or give {}", situation, reader.advice(block_key, "RxC")));
+  }
+  if (readings.size() > 1) {
+    std::vector<std::string> choices;
+    choices.reserve(readings.size());
+    for (const ScaleReading& reading : readings) choices.push_back(reader.advice(block_key, reading.block.text()));
+    throw UsageError(fmt::format("{}, which can be read in several ways: give {}", situation, named ? "it three axes, the batch first" : join(choices, " or ")));
+  }
+  const ScaleReading& reading = readings.front();
+  problem.attributes[block_key] = reading.block.text();
+  if (!named || reading.transposed) {
+    reader.assume(fmt::format("{} is for blocks of {}{}", stored.name, reading.block.text(), reading.transposed ? ", with K first" : ""));
+  }
+  return reshaped(reading.transposed ? fpconform::transposed(scales) : std::move(scales), reading.block.grid(data.shape));
+}
+
+}  // namespace fpconform

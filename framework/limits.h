@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "framework/declaration.h"
+#include "framework/problem.h"
+
+namespace fpconform {
+
+// The parts of a problem that a kernel may lack.
+enum class Feature : uint8_t { alpha, c, bias, scale_out, batches, strides };
+template <>
+inline constexpr auto kNames<Feature> = std::array{"alpha", "c", "bias", "scale_out", "batches", "strides"};
+
+// What shapes must be multiples of. Outside matmul, m is for rows and k for the last dimension.
+struct ShapeLimits {
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  int64_t alignment = 1;  // of rows, in bytes
+};
+
+// The problems that a backend takes.
+struct Limits {
+  std::vector<std::string> cases;  // patterns; none stands for all
+  ShapeLimits shapes;
+  std::optional<std::vector<Feature>> features;  // all, if it names no list
+
+  // Takes a key of the reply to `open`, and ignores one that is no limit. Throws UsageError for a bad value.
+  void set(std::string_view key, std::string_view value);
+  // A feature of the problem that the backend lacks, if there is one.
+  std::optional<Feature> lacks(const Problem& problem) const;
+  // As the reports show them. Empty if there is no limit.
+  Properties entries() const;
+};
+
+}  // namespace fpconform

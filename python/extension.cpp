@@ -1,0 +1,136 @@
+// The module fpconform._core. fpconform/_core.pyi describes it.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "backends/gpu/targets.h"
+#include "engine/embedding.h"
+#include "engine/selection.h"
+#include "files/interpret.h"
+#include "framework/error.h"
+#include "python/python_kernel.h"
+#include "references/compute.h"
+#include "reports/files.h"
+#include "reports/terminal.h"
+#include "reports/wording.h"
+
+namespace fpconform {
+namespace {
+
+namespace nb = nanobind;
+
+using Array = nb::ndarray<nb::ro, nb::device::cpu>;
+// An array with the name of its dtype, or with "" if DLPack's own code is to say.
+using Tensors = std::map<std::string, std::pair<std::string, Array>>;
+
+constexpr const char* kHow = "{}='{}'";
+
+std::string dlpack_dtype(const nb::dlpack::dtype& dtype) {
+  constexpr int kFirstNarrowCode = 10;
+  constexpr std::array kNarrow{"e4m3", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0", "e2m3", "e3m2", "e2m1"};
+  const std::string bits = std::to_string(dtype.bits);
+  const auto narrow = static_cast<size_t>(dtype.code - kFirstNarrowCode);
+  if (narrow == kNarrow.size() - 1 && dtype.bits * dtype.lanes == 8) return dtype.lanes == 2 ? "e2m1x2" : "e2m1";
+  if (dtype.lanes == 1 && narrow < kNarrow.size() && dtype.bits == 8) return kNarrow[narrow];
+  if (dtype.lanes == 1 && dtype.code <= 4) return std::array{"u", "u", "f", "handle", "bf"}[dtype.code] + bits;
+  return "of the DLPack type " + std::to_string(dtype.code) + " with " + bits + " bits";
+}
+
+Dump dump_from(const Tensors& tensors) {
+  Dump dump;
+  for (const auto& [name, typed] : tensors) {
+    const auto& [named, array] = typed;
+    const std::string dtype = named.empty() ? dlpack_dtype(array.dtype()) : dtype_named(named);
+    dump.tensors[name] = raw_view(dtype, {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+                                  {array.stride_ptr(), array.stride_ptr() + array.ndim()}, array.data());
+  }
+  return dump;
+}
+
+nb::tuple judge(const Tensors& tensors, const Properties& settings) {
+  const Dump dump = dump_from(tensors);
+  Result result;
+  {
+    const nb::gil_scoped_release unlocked;
+    result = judge_in_memory(dump, settings, kHow);
+  }
+  const Strength& strength = result.verdict.strength;
+  return nb::make_tuple(std::string(name_of(result.status)), full_text(result), strength.outputs, strength.pinned, strength.caught_error());
+}
+
+// The outputs among `tensors` give only their formats and shapes.
+nb::dict compute_outputs(const Tensors& tensors, const Properties& settings) {
+  nb::dict outputs;
+  for (const Output& output : compute(interpret(dump_from(tensors), {settings, kHow, true}).problem)) {
+    const std::span bytes = output.tensor.bytes();
+    outputs[output.tensor.spec().name.c_str()] = nb::bytearray(bytes.data(), bytes.size());
+  }
+  return outputs;
+}
+
+nb::tuple read_dlpack(const Array& array) {
+  const RawTensor tensor = dump_from({{"", {"", array}}}).tensors.at("");
+  if (element_bytes(tensor.dtype) == 0) throw UsageError("the tensor is " + tensor.dtype + ", which fpconform does not judge");
+  const std::vector<std::byte> bytes = tensor.load().bytes;
+  return nb::make_tuple(tensor.dtype, tensor.shape, nb::bytearray(bytes.data(), bytes.size()));
+}
+
+std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::string>& patterns, const Properties& settings) {
+  const PythonKernel kernel(std::move(adapter));
+  const RunOptions options = options_from(settings);
+  const Installation installation = installation_of(kernel, "python");
+  const Backend backend("python", installation, options.backend, kernel.cancelled());
+  kernel.rethrow_if_cancelled();
+  std::vector<std::string> ids;
+  for (const Case& test : select_for(backend.info(), patterns, options.tier)) ids.push_back(test.id);
+  return ids;
+}
+
+nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns, const Properties& settings) {
+  PythonKernel kernel(std::move(adapter));
+  RunOptions options = options_from(settings);
+  options.patterns = patterns;
+  RunReport report = run(options, installation_of(kernel, "python"), kernel.cancelled(), [&](const Result&, int64_t, int64_t) { kernel.check_signals(); });
+  kernel.rethrow_if_cancelled();
+  for (Result& result : report.results) {
+    if (fails_run(result.status)) result.rerun = "the same call with '" + result.id + "' as its only pattern";
+  }
+  return nb::make_tuple(static_cast<int>(report.exit_code), terminal_report(report, {}), json_report(report), junit_report(report));
+}
+
+// The accumulator of the vendor's matmul library, and the target's own E4M3.
+std::optional<std::pair<std::string, std::string>> describe_target(const std::string& name) {
+  for (const gpu::Vendor vendor : {gpu::Vendor::amd, gpu::Vendor::nvidia}) {
+    const gpu::Target* const target = gpu::find_target(vendor, name);
+    if (target == nullptr) continue;
+    return std::pair{std::string(target->library_accumulator.empty() ? target->accumulator : target->library_accumulator), target->fp8()};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+}  // namespace fpconform
+
+// NOLINTNEXTLINE(readability-identifier-naming,performance-unnecessary-value-param): the macro is nanobind's.
+NB_MODULE(_core, module) {
+  using namespace fpconform;
+  const nanobind::exception<UsageError> usage_error(module, "UsageError", PyExc_ValueError);
+  module.attr("version") = FPCONFORM_VERSION;
+  module.def("judge", judge);
+  module.def("compute", compute_outputs);
+  module.def("read_dlpack", read_dlpack);
+  module.def("list_cases", list_cases);
+  module.def("run", run_suite);
+  module.def("describe_target", describe_target);
+  module.def("dtype_named", [](const std::string& name) { return dtype_named(name); });
+  module.def("serve", [](nanobind::object adapter) {
+    const PythonKernel kernel(std::move(adapter));
+    serve_worker(&kernel);
+  });
+}

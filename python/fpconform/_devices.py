@@ -1,0 +1,36 @@
+"""What is known about the device that a tensor is on."""
+
+import sys
+from typing import Any, NamedTuple
+
+from fpconform import _core
+from fpconform._arrays import is_torch
+
+_DLPACK_HOST_TYPES = (1, 3, 11)
+
+
+class Device(NamedTuple):
+    target: str
+    name: str
+    accumulator: str | None  # None if the target is not in the table
+    fp8: str
+
+
+def describe(device: Any) -> Device:
+    """For a torch.device."""
+    if device.type == "cpu":
+        return Device("cpu", "the processor", "fp32", "e4m3")
+    if device.type != "cuda":
+        return Device(device.type, str(device), None, "e4m3")
+    torch = sys.modules["torch"]
+    properties = torch.cuda.get_device_properties(device)
+    target = properties.gcnArchName.split(":")[0] if torch.version.hip else f"sm_{properties.major}{properties.minor}"
+    accumulator, fp8 = _core.describe_target(target) or (None, "e4m3")
+    return Device(target, properties.name, accumulator, fp8)
+
+
+def accumulator_of(tensor: Any) -> str | None:
+    if is_torch(tensor):
+        return describe(tensor.device).accumulator
+    on_host = not hasattr(tensor, "__dlpack_device__") or tensor.__dlpack_device__()[0] in _DLPACK_HOST_TYPES
+    return "fp32" if on_host else None

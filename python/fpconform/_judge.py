@@ -1,0 +1,80 @@
+"""Judging one output that the caller already has."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fpconform import _core
+from fpconform._arrays import as_bits, format_of
+from fpconform._devices import accumulator_of
+
+Declaration = Mapping[str, object] | str | os.PathLike[str]
+
+
+class ConformanceError(AssertionError):
+    """A kernel's output is wrong. The message says where, and why."""
+
+
+class WeakVerdictWarning(UserWarning):
+    """Nothing wrong was seen, but with these inputs and this accumulator little could have been."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: str  # "pass" or "weak"
+    text: str
+    outputs: int
+    pinned: int  # outputs with one right value
+    caught_error: float  # the smallest relative error in every output that would have failed
+
+
+def declaration_settings(declare: Declaration | None, accumulator: str | None, default: str | None) -> list[tuple[str, str]]:
+    """In the order in which they apply: the device's accumulator only if nothing else names one."""
+    if declare is None:
+        settings = []
+    elif isinstance(declare, Mapping):
+        settings = [(f"declare.{key}", str(value)) for key, value in declare.items()]
+    else:
+        settings = [("declare", os.fspath(declare))]
+    if default is not None:
+        settings.insert(0, ("default_accumulator", default))
+    return settings if accumulator is None else [*settings, ("accumulator", accumulator)]
+
+
+def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, Any]], list[tuple[str, str]]]:
+    """Into tensors and settings."""
+    tensors, settings = {}, []
+    for key, value in arguments.items():
+        if value is None:
+            continue
+        if key.endswith("_format") and not isinstance(value, str):
+            settings.append((key, format_of(value)))
+        elif key.startswith("block") and not isinstance(value, str):
+            settings.append((key, "x".join(map(str, value))))
+        elif isinstance(value, str):
+            settings.append((key, value))
+        else:
+            tensors[key] = as_bits(value)
+    return tensors, settings
+
+
+def assert_conforms(out: Any, *, accumulator: str | None = None, declare: Declaration | None = None, **inputs: Any) -> Verdict:
+    """Raises ConformanceError unless every element of `out` is right for the inputs.
+
+    Tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles what their shapes and
+    dtypes leave open, as in op="mul" or b_layout="kn". The accumulator defaults to that of out's device.
+    """
+    __tracebackhide__ = True
+    default = accumulator_of(out)
+    multiplies = inputs.get("b") is not None and inputs.get("op") in (None, "matmul")
+    if multiplies and default is None and accumulator is None and declare is None:
+        raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
+    tensors, settings = split_arguments({"out": out, **inputs})
+    verdict = Verdict(*_core.judge(tensors, settings + declaration_settings(declare, accumulator, default)))
+    if verdict.status == "fail":
+        raise ConformanceError(verdict.text)
+    if verdict.status == "weak":
+        warnings.warn(verdict.text, WeakVerdictWarning, stacklevel=2)
+    return verdict

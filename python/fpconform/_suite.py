@@ -1,0 +1,132 @@
+"""Running the generated cases on a callable."""
+
+import importlib
+import inspect
+import json
+import os
+import unittest
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fpconform import _core
+from fpconform._devices import describe
+from fpconform._judge import ConformanceError, Declaration, declaration_settings
+from fpconform._kernel import Adapter, Problem, Reply
+
+_NOTHING_JUDGED = 77
+
+
+class NothingJudged(unittest.SkipTest):
+    """The kernel declined every case, or no verdict was strong enough. pytest shows it as a skip."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The shapes that a kernel takes. Outside matmul, m is for rows and k for the last dimension."""
+
+    m: int = 1
+    n: int = 1
+    k: int = 1
+    alignment: int = 1  # of every row, in bytes
+    batches: bool = False
+    strides: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    exit_code: int  # as on the command line
+    text: str
+    json: str
+    junit: str
+
+    @property
+    def results(self) -> list[dict[str, Any]]:
+        results: list[dict[str, Any]] = json.loads(self.json)["results"]
+        return results
+
+    def __bool__(self) -> bool:
+        return self.exit_code == 0
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _facts(limits: Limits) -> Reply:
+    # Whether it takes an optional tensor shows in the kernel's parameters.
+    features = ["alpha", "c", "bias", "scale_out", *(name for name in ("batches", "strides") if getattr(limits, name))]
+    multiples = [(f"multiple.{axis}", str(getattr(limits, axis))) for axis in "mnk"]
+    return [*multiples, ("alignment", str(limits.alignment)), ("features", ",".join(features))]
+
+
+def _by_parameter_names(kernel: Callable[..., Any]) -> Callable[[Problem, Reply], Any]:
+    parameters = inspect.signature(kernel).parameters
+    named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+
+    def call(problem: Problem, reply: Reply) -> Any:
+        extras = {"problem": problem, "out_dtype": problem.outputs["out"].dtype, **problem.outputs}
+        arguments = {name: value for name, value in {**extras, **problem.inputs}.items() if name in named}
+        unnamed = {name: value for name, value in problem.inputs.items() if name not in named}
+        if takes_any:
+            arguments.update(unnamed)
+        elif unnamed and "problem" not in named:
+            raise NotImplementedError(f"the kernel has no parameter {', '.join(unnamed)}")
+        lacking = [name for name, p in named.items() if p.default is p.empty and name not in arguments]
+        if lacking:
+            raise NotImplementedError(f"the case has nothing for the parameter {', '.join(lacking)}")
+        return kernel(**arguments)
+
+    return call
+
+
+def _adapter(kernel: Callable[[Problem, Reply], Any], limits: Limits | None, device: Any) -> tuple[Adapter, str | None]:
+    facts = _facts(limits or Limits())
+    if device is None:
+        return Adapter(kernel, [*facts, ("target", "cpu"), ("evidence", "hardware")]), "fp32"
+    device = importlib.import_module("torch").device(device)
+    known = describe(device)
+    facts += [("target", known.target), ("device", known.name), ("evidence", "hardware")]
+    return Adapter(kernel, facts, device), known.accumulator
+
+
+def _settings(tier: str, declare: Declaration | None, accumulator: str | None, default: str | None) -> Reply:
+    if default is None and accumulator is None and declare is None:
+        raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
+    return [("tier", tier), *declaration_settings(declare, accumulator, default)]
+
+
+def cases(*patterns: str, tier: str = "standard", limits: Limits | None = None, accumulator: str | None = None) -> list[str]:
+    """The ids that the patterns select, fitted to the limits and the accumulator: parameters for pytest."""
+    adapter, default = _adapter(lambda problem, reply: None, limits, None)
+    return _core.list_cases(adapter, list(patterns), _settings(tier, None, accumulator, default))
+
+
+def check(
+    kernel: Callable[..., Any],
+    *patterns: str,
+    tier: str = "standard",
+    seed: int = 1,
+    limits: Limits | None = None,
+    device: Any = None,
+    accumulator: str | None = None,
+    declare: Declaration | None = None,
+    waivers: Sequence[str | os.PathLike[str]] = (),
+    raising: bool = True,
+) -> Report:
+    """Runs the cases that the patterns select on `kernel`, and raises ConformanceError if one fails.
+
+    The kernel gets a case's tensors by the names of its parameters, as NumPy arrays, or as PyTorch tensors on
+    `device`. It returns the outputs, or writes into a parameter `out`. NotImplementedError declines a case.
+    """
+    __tracebackhide__ = True
+    if not patterns:
+        raise _core.UsageError("name the cases that the kernel is for, such as 'matmul/e4m3-e4m3-bf16/row'")
+    adapter, default = _adapter(_by_parameter_names(kernel), limits, device)
+    files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
+    settings = _settings(tier, declare, accumulator, default)
+    settings += [("seed", str(seed)), *(("waivers", os.fspath(path)) for path in files)]
+    report = Report(*_core.run(adapter, list(patterns), settings))
+    if raising and not report:
+        raise (NothingJudged if report.exit_code == _NOTHING_JUDGED else ConformanceError)(report.text)
+    return report

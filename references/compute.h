@@ -1,0 +1,13 @@
+#pragma once
+
+// The references as functions, for those who want the right answer and not a verdict.
+
+#include "framework/problem.h"
+
+namespace fpconform {
+
+// The outputs of a convert, quantize or matmul problem, each rounded once from its exact value. Open choices are
+// made as the cpu backend declares them. Throws UsageError for another operation.
+Outputs compute(const Problem& problem);
+
+}  // namespace fpconform
