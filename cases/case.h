@@ -61,12 +61,13 @@ struct Fit {
 
   // Of the last dimension of an operand, whose elements may be packed two to a byte.
   int64_t columns_multiple(const Format& format) const {
+    if (shapes.alignment == 1) return shapes.k;
     return std::lcm(shapes.k, ceil_div(shapes.alignment * (format.bits() == 4 ? 2 : 1), format.bytes()));
   }
 };
 
-// For an operation whose tensors all have one shape: makes the cases from `first` on repeat their elements up to
-// the fit's multiples.
+// For an operation whose tensors all have one shape: makes the cases from `first` on repeat their elements up
+// to the fit's multiples.
 void fit_pointwise_cases(const Fit& fit, std::vector<Case>& cases, size_t first);
 
 // Each operation has one of these.

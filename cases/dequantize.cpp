@@ -77,7 +77,8 @@ void add_setup(const Format& element, const Scheme& scheme, const Fit& fit, std:
     for (const Generator& generator : kGenerators) {
       Aim aim = generator.aim;
       if (generator.data == Data::every_code && scheme.scale == &kE8m0) aim.fault = Fault::e8m0;
-      const Shape shape{round_up(generator.shape[0], fit.shapes.m), round_up(generator.shape[1], fit.columns_multiple(element))};
+      const Shape shape{round_up(generator.shape[0], fit.shapes.m),
+                        round_up(generator.shape[1], fit.columns_multiple(element))};
       cases.push_back({fmt::format("dequantize/{}-{}/{}/{}/{}", element.name, out->name, scheme.name,
                                    aim.name, shape_text(shape)),
                        aim, [&element, out, &scheme, &generator, shape](Random& random, int) {

@@ -26,7 +26,8 @@ constexpr int kPortableBits = 13;
 Dimensions fitted_size(Dimensions size, const MatmulSetup& setup, const Fit& fit) {
   const int64_t n_multiple = std::lcm(fit.shapes.n, ceil_div(fit.shapes.alignment, setup.out->bytes()));
   const int64_t k_multiple = std::lcm(fit.columns_multiple(*setup.a), fit.columns_multiple(*setup.b));
-  return {round_up(size.m, fit.shapes.m), round_up(size.n, n_multiple), round_up(size.k, k_multiple), size.batch};
+  return {round_up(size.m, fit.shapes.m), round_up(size.n, n_multiple), round_up(size.k, k_multiple),
+          size.batch};
 }
 
 // Adds the cases of one setup.
@@ -184,8 +185,10 @@ class Builder {
   // FP8 in and out with no other tensor, as an eager mm has it. No other case of this setup is so common.
   void add_bare_cases() {
     constexpr std::string_view kHunts = "a plain product that is missing or wrong";
-    add({"bare-sat", Tier::smoke, Fault::precision, kHunts}, bare_saturating, {32, 48, 128}).aim.tier = Tier::smoke;
-    add({"bare-nosat", Tier::smoke, Fault::precision, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier = Tier::smoke;
+    add({"bare-sat", Tier::smoke, Fault::precision, kHunts}, bare_saturating, {32, 48, 128}).aim.tier =
+        Tier::smoke;
+    add({"bare-nosat", Tier::smoke, Fault::precision, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier =
+        Tier::smoke;
   }
 
   void add_shape_cases() {
@@ -231,13 +234,13 @@ class Builder {
 // The 25 comparisons with which AMD's rocKE first checked the scaled WMMAs of gfx1250, numbered by its
 // seven configurations. Its fifth and sixth repeat the two before through another compiler.
 void add_rocke_cases(const Fit& fit, std::vector<Case>& cases) {
-  const auto add = [&](int number, const Scaling& scaling, Dimensions size, const std::string& name, Fill* fill,
-                       int group = 0) {
+  const auto add = [&](int number, const Scaling& scaling, Dimensions size, const std::string& name,
+                       Fill* fill, int group = 0) {
     constexpr Aim kAim{"rocke", Tier::smoke, Fault::layout, "a wrong lane layout or scale operand"};
     const MatmulSetup setup{&kE4m3, &kE4m3, &kBf16, &scaling};
     size = fitted_size(size, setup, fit);
-    cases.push_back({fmt::format("matmul/e4m3-e4m3-bf16/{}/rocke-{}-{}/{}x{}x{}", scaling.name, number, name, size.m,
-                                 size.n, size.k),
+    cases.push_back({fmt::format("matmul/e4m3-e4m3-bf16/{}/rocke-{}-{}/{}x{}x{}", scaling.name, number, name,
+                                 size.m, size.n, size.k),
                      kAim, [=](Random& random, int) {
                        MatmulDraft draft(setup, size);
                        fill(draft, {random, kPortableBits, group});

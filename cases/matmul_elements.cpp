@@ -65,7 +65,8 @@ void code_pairs(MatmulDraft& draft, const Draw& draw) {
   draw_both_scales(draft, draw, {.fractions = false});
   const int64_t k = draw.random.below(draft.a().depth());
   for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
-    for (int64_t row = 0; row < operand->rows(); ++row) operand->set_code(row, k, static_cast<Code>(row % operand->format().code_count()));
+    for (int64_t row = 0; row < operand->rows(); ++row)
+      operand->set_code(row, k, static_cast<Code>(row % operand->format().code_count()));
   }
 }
 

@@ -245,11 +245,9 @@ void add_setup(const Setup& setup, const Fit& fit, std::vector<Case>& cases) {
   const Scheme& scheme = setup.scheme;
   for (const Generator& generator : kGenerators) {
     if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
-    const auto [least_rows, least_columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
-    const int64_t rows = round_up(least_rows, fit.shapes.m);
-    const int64_t columns = round_up(least_columns, fit.columns_multiple(setup.element));
-    const Shape shape{rows, columns};
-    const Shape grid = resolved(scheme.block, shape).grid(shape);
+    const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
+    const Shape shape{round_up(rows, fit.shapes.m), round_up(columns, fit.columns_multiple(setup.element))};
+    const Shape grid = resolved(scheme.block, {rows, columns}).grid({rows, columns});
     const int64_t parts = std::min(
         {ceil_div(generator.blocks, grid[0] * grid[1]), kMostParts, ceil_div(kMostElements, rows * columns)});
     Aim aim = generator.aim;

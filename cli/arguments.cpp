@@ -47,21 +47,29 @@ class Parser {
     flag(run, "--jobs,-j", "N", jobs_, "Cases to run at once, each in its own worker (default 1)");
     flag(run, "--timeout", "SECONDS", timeout_, "Time that one launch may take (default 60)");
     add_verdict_flags(run);
-    run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")->excludes("--waivers");
-    run.add_flag("--in-process", arguments.run.backend.in_process, "Call kernels in this process, for a debugger");
+    run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")
+        ->excludes("--waivers");
+    run.add_flag("--in-process", arguments.run.backend.in_process,
+                 "Call kernels in this process, for a debugger");
 
     CLI::App& exporting = command(Command::export_cases, "export", "Write the inputs of cases to files");
     add_selection_flags(exporting);
     add_backend_flags(exporting);
     add_seed_flag(exporting);
     exporting.add_option("--to", arguments.folder, "The folder to write to")->type_name("DIR")->required();
-    exporting.add_flag_callback("--hex", [&arguments] { arguments.form = FileForm::hex; }, "Write text for $readmemh, not safetensors");
+    exporting.add_flag_callback(
+        "--hex", [&arguments] { arguments.form = FileForm::hex; },
+        "Write text for $readmemh, not safetensors");
 
-    CLI::App& verify = command(Command::verify, "verify", "Judge the outputs in case files or in your own dumps");
+    CLI::App& verify =
+        command(Command::verify, "verify", "Judge the outputs in case files or in your own dumps");
     verify.add_option("PATH", arguments.verify.paths, "Files, or folders of them")->type_name("")->required();
-    repeatable(verify, "--set", "KEY=VALUE", hints_, "Say what the file does not, such as b_layout=kn or a_format=e4m3");
-    verify.add_flag("--require-outputs", arguments.verify.require_outputs, "Fail a case that has no output yet");
-    verify.add_option("--ran-on", arguments.verify.ran_on, "The hardware target that made the outputs")->type_name("T");
+    repeatable(verify, "--set", "KEY=VALUE", hints_,
+               "Say what the file does not, such as b_layout=kn or a_format=e4m3");
+    verify.add_flag("--require-outputs", arguments.verify.require_outputs,
+                    "Fail a case that has no output yet");
+    verify.add_option("--ran-on", arguments.verify.ran_on, "The hardware target that made the outputs")
+        ->type_name("T");
     add_declaration_flags(verify);
     add_verdict_flags(verify);
   }
@@ -122,10 +130,13 @@ class Parser {
     add_declaration_flags(app);
   }
 
-  void add_seed_flag(CLI::App& app) { flag(app, "--seed", "N", seed_, "Seed of the generated inputs (default 1)"); }
+  void add_seed_flag(CLI::App& app) {
+    flag(app, "--seed", "N", seed_, "Seed of the generated inputs (default 1)");
+  }
 
   void add_verdict_flags(CLI::App& app) {
-    repeatable(app, "--require-target", "T", required_, "Exit 3 unless T really ran; also FPCONFORM_REQUIRE_TARGET=T,U");
+    repeatable(app, "--require-target", "T", required_,
+               "Exit 3 unless T really ran; also FPCONFORM_REQUIRE_TARGET=T,U");
     repeatable(app, "--waivers", "FILE", arguments_.run.waiver_files, "TOML file of known failures");
     flag(app, "--json", "FILE", json_, "Write the results as JSON");
     flag(app, "--junit", "FILE", junit_, "Write the results as JUnit XML");
@@ -190,7 +201,8 @@ class Parser {
     if (arguments_.command == Command::export_cases) report_path("--to", arguments_.folder);
     for (const std::string& hint : hints_) {
       const size_t equals = hint.find('=');
-      if (equals == std::string::npos) throw UsageError(fmt::format("--set is '{}': write it as KEY=VALUE", hint));
+      if (equals == std::string::npos)
+        throw UsageError(fmt::format("--set is '{}': write it as KEY=VALUE", hint));
       arguments_.verify.hints.values.emplace_back(key_of(hint.substr(0, equals)), hint.substr(equals + 1));
       repeat_on_rerun("--set", hint);
     }
@@ -223,7 +235,8 @@ Arguments parse_arguments(int argc, char** argv) {
 
 std::string rerun_command(const Arguments& arguments, const Result& result) {
   if (!result.file.empty())
-    return fmt::format("{} verify {}{}", shell_quoted(arguments.program), shell_quoted(result.file), arguments.rerun_flags);
+    return fmt::format("{} verify {}{}", shell_quoted(arguments.program), shell_quoted(result.file),
+                       arguments.rerun_flags);
   return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), result.id,
                      shell_quoted(result.backend), arguments.rerun_flags);
 }

@@ -97,8 +97,11 @@ ExitCode export_cases(const Arguments& arguments) {
 
 RunReport judge_with_progress(const Arguments& arguments) {
   ProgressBar bar;
-  const auto progress = [&](const Result& latest, int64_t done, int64_t planned) { bar.update(latest, done, planned); };
-  if (arguments.command == Command::verify) return verify(arguments.verify, arguments.run, interrupted, progress);
+  const auto progress = [&](const Result& latest, int64_t done, int64_t planned) {
+    bar.update(latest, done, planned);
+  };
+  if (arguments.command == Command::verify)
+    return verify(arguments.verify, arguments.run, interrupted, progress);
   return run(arguments.run, this_installation(), interrupted, progress);
 }
 

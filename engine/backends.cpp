@@ -48,12 +48,14 @@ void Backend::resolve(const std::string& name) {
     if (colon != std::string::npos) spec_.argument = normalized(name.substr(colon + 1));
     const fs::path stem = fs::path(installation_->module_folder) / base;
     if (!found->worker_command.empty()) {
-      if (options_->in_process) throw UsageError(fmt::format("{} runs in a process of its own: drop --in-process", base));
+      if (options_->in_process)
+        throw UsageError(fmt::format("{} runs in a process of its own: drop --in-process", base));
       worker_command_ = found->worker_command;
     } else if (found != built_ins.begin()) {
       spec_.path = stem.string() + installation_->module_suffix;
     }
-    if (const std::string waivers = stem.string() + ".waivers.toml"; !stem.parent_path().empty() && fs::exists(waivers))
+    if (const std::string waivers = stem.string() + ".waivers.toml";
+        !stem.parent_path().empty() && fs::exists(waivers))
       shipped_waivers_ = waivers;
     return;
   }

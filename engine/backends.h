@@ -15,8 +15,8 @@ namespace fpconform {
 struct Installation {
   struct BuiltIn {
     std::string name;
-    std::string why_missing;  // empty if it was built
-    bool stand_in = false;    // it models a device, so "all" leaves it out
+    std::string why_missing;                  // empty if it was built
+    bool stand_in = false;                    // it models a device, so "all" leaves it out
     std::vector<std::string> worker_command;  // of the program that holds it, if it is no module
   };
 

@@ -21,12 +21,15 @@ constexpr std::string_view kSuffix = ".safetensors";
 constexpr std::string_view kOutputSuffix = ".out.safetensors";
 constexpr std::string_view kManifest = "case.toml";
 
-bool has_suffix(const fs::path& path, std::string_view suffix) { return normalized(path.filename().string()).ends_with(suffix); }
+bool has_suffix(const fs::path& path, std::string_view suffix) {
+  return normalized(path.filename().string()).ends_with(suffix);
+}
 bool is_manifest(const fs::path& path) { return normalized(path.filename().string()) == kManifest; }
 
 std::shared_ptr<std::ifstream> open_file(const fs::path& path) {
   std::error_code absent;
-  if (fs::exists(path, absent) && !fs::is_regular_file(path, absent)) throw UsageError("it is not a regular file");
+  if (fs::exists(path, absent) && !fs::is_regular_file(path, absent))
+    throw UsageError("it is not a regular file");
   auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
   if (!*file) throw UsageError(fmt::format("it cannot be read: {}", std::strerror(errno)));
   return file;
@@ -37,7 +40,8 @@ void write_new(const fs::path& path, const std::string& contents) {
   if (fs::exists(path)) {
     std::ifstream old(path, std::ios::binary);
     if (std::equal(contents.begin(), contents.end(), std::istreambuf_iterator<char>(old), {})) return;
-    throw UsageError(fmt::format("{} exists with other contents: remove it, or export to another folder", path.string()));
+    throw UsageError(
+        fmt::format("{} exists with other contents: remove it, or export to another folder", path.string()));
   }
   const fs::path unfinished = path.string() + ".unfinished";
   std::ofstream file(unfinished, std::ios::binary);
@@ -57,7 +61,8 @@ void write_hex_case(const Problem& problem, const Dump& dump, const fs::path& fo
   for (const auto& [key, value] : dump.metadata) {
     if (key != "fpconform_format") manifest += fmt::format("{} = \"{}\"\n", key, value);
   }
-  for (const Tensor& input : problem.inputs) write_new(folder / (input.spec().name + ".hex"), hex_text(input));
+  for (const Tensor& input : problem.inputs)
+    write_new(folder / (input.spec().name + ".hex"), hex_text(input));
   write_new(folder / kManifest, manifest);
 }
 
@@ -77,7 +82,8 @@ Dump read_hex_case(const fs::path& manifest) {
     });
     tensor.load = [path = entry.path(), name, shape = tensor.shape, bytes = element_bytes(tensor.dtype)] {
       RawData data;
-      at_origin(path.filename().string(), [&] { data = read_hex(*open_file(path), checked_size(name, shape), bytes); });
+      at_origin(path.filename().string(),
+                [&] { data = read_hex(*open_file(path), checked_size(name, shape), bytes); });
       return data;
     };
   }
@@ -93,22 +99,26 @@ Dump read_tensor_file(const fs::path& path) {
 // The case that a file of outputs belongs to, if that is there.
 fs::path case_of(const fs::path& path) {
   const std::string name = path.string();
-  if (has_suffix(path, ".hex") && fs::exists(path.parent_path() / kManifest)) return path.parent_path() / kManifest;
+  if (has_suffix(path, ".hex") && fs::exists(path.parent_path() / kManifest))
+    return path.parent_path() / kManifest;
   if (!has_suffix(path, kOutputSuffix)) return path;
   const fs::path base = name.substr(0, name.size() - kOutputSuffix.size()) + std::string(kSuffix);
   return fs::exists(base) ? base : path;
 }
 
 std::vector<fs::path> cases_under(const fs::path& path) {
-  if (!fs::exists(path)) throw UsageError(fmt::format("cannot read {}: there is no such file or folder", path.string()));
+  if (!fs::exists(path))
+    throw UsageError(fmt::format("cannot read {}: there is no such file or folder", path.string()));
   if (!fs::is_directory(path)) return {case_of(path)};
   std::vector<fs::path> found;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
     // macOS leaves a ._NAME beside each file that it copies.
     if (entry.path().filename().string().starts_with("._") || entry.is_directory()) continue;
-    if (has_suffix(entry.path(), kSuffix) || is_manifest(entry.path())) found.push_back(case_of(entry.path()));
+    if (has_suffix(entry.path(), kSuffix) || is_manifest(entry.path()))
+      found.push_back(case_of(entry.path()));
   }
-  if (found.empty()) throw UsageError(fmt::format("{} holds no .safetensors file and no case.toml", path.string()));
+  if (found.empty())
+    throw UsageError(fmt::format("{} holds no .safetensors file and no case.toml", path.string()));
   std::ranges::sort(found);
   return found;
 }

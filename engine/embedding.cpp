@@ -13,7 +13,10 @@ namespace {
 
 constexpr std::string_view kDeclare = "declare.";
 
-bool is_declaration(const std::string& key) { return key == "default_accumulator" || key == "accumulator" || key == "declare" || key.starts_with(kDeclare); }
+bool is_declaration(const std::string& key) {
+  return key == "default_accumulator" || key == "accumulator" || key == "declare" ||
+         key.starts_with(kDeclare);
+}
 
 }  // namespace
 
@@ -37,7 +40,8 @@ RunOptions options_from(const Properties& settings) {
     } else if (is_declaration(key)) {
       declared.emplace_back(key == "accumulator" ? key : key.substr(kDeclare.size()), value);
     } else {
-      throw UsageError(fmt::format("unknown option '{}': use tier, seed, accumulator, declare or waivers", key));
+      throw UsageError(
+          fmt::format("unknown option '{}': use tier, seed, accumulator, declare or waivers", key));
     }
   }
   if (default_accumulator != "fp32") declared.insert(declared.begin(), {"accumulator", default_accumulator});
@@ -51,7 +55,8 @@ Installation installation_of(const fpconform_backend& backend, const std::string
 Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how) {
   Properties declaring;
   Hints hints{.how = how, .refuses_unused = true};
-  for (const auto& setting : settings) (is_declaration(setting.first) ? declaring : hints.values).push_back(setting);
+  for (const auto& setting : settings)
+    (is_declaration(setting.first) ? declaring : hints.values).push_back(setting);
   return judge_dump(dump, hints, declaration_of(options_from(declaring).backend.declared));
 }
 

@@ -104,8 +104,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
     if (options.shipped_waivers && !backend.shipped_waivers().empty()) {
       std::ranges::move(read_waiver_file(backend.shipped_waivers()), std::back_inserter(waivers));
     }
-    plans.push_back({backend,
-                     select_for(backend.info(), options.patterns, options.tier),
+    plans.push_back({backend, select_for(backend.info(), options.patterns, options.tier),
                      WaiverBook(waivers, backend.info())});
     report.backends.push_back(backend.info());
     report.planned += std::ssize(plans.back().cases);

@@ -44,7 +44,9 @@ void add_name(std::vector<std::string>& names, const Reply& reply) {
   if (!name.empty() && !contains(names, name)) names.push_back(std::move(name));
 }
 
-int64_t variants_in(const Reply& reply) { return std::max(std::strtoll(reply.value("variants").c_str(), nullptr, 10), 1LL); }
+int64_t variants_in(const Reply& reply) {
+  return std::max(std::strtoll(reply.value("variants").c_str(), nullptr, 10), 1LL);
+}
 
 class CaseRun {
  public:
@@ -61,7 +63,8 @@ class CaseRun {
       if (variant == 0) variants = variants_in(launches.front().reply);
       if (reply.outcome != Outcome::ok) {
         stop = reply;
-        if (variants > 1) verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
+        if (variants > 1)
+          verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
         continue;
       }
       const Verdict own = judge(problem, launches);
@@ -153,13 +156,15 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
       .id = test.id, .backend = backend.name, .target = backend.target, .hunts = std::string(test.aim.hunts)};
   CaseRun run(test, backend, executor, result);
   std::optional<Reply> stop;
-  if (!takes(backend, test.id)) stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
+  if (!takes(backend, test.id))
+    stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
   for (int part = 0; part < test.parts && !stop; ++part) {
     if (cancelled) return std::nullopt;
     Problem problem = test.problem(seed, part);
     problem.align_padding(backend.limits.shapes.alignment);
     if (const std::optional<Feature> lacking = backend.limits.lacks(problem)) {
-      stop = Reply::because(Outcome::unsupported, fmt::format("the kernel does not take {}", name_of(*lacking)));
+      stop =
+          Reply::because(Outcome::unsupported, fmt::format("the kernel does not take {}", name_of(*lacking)));
     } else {
       stop = run.run_part(problem, part);
     }

@@ -18,16 +18,19 @@ Fit fit_named_by(std::string_view id) {
   Fit fit;
   for (const std::string& part : split(id, '/')) {
     const size_t digits = part.find_first_of("0123456789");
-    if (digits == std::string::npos || part.find_first_not_of("0123456789x", digits) != std::string::npos) continue;
+    if (digits == std::string::npos || part.find_first_not_of("0123456789x", digits) != std::string::npos)
+      continue;
     std::vector<int64_t> numbers;
     for (const std::string& number : split(part.substr(digits), 'x'))
       numbers.push_back(std::clamp<int64_t>(std::strtoll(number.c_str(), nullptr, 10), 1, kLargestExtent));
     const size_t count = numbers.size();
     const std::string label = part.substr(0, digits);
     if (label == "acc") {
-      fit.accumulator_bits = std::clamp(static_cast<int>(numbers[0]), kLeastAccumulatorBits, kF32.fraction_bits);
+      fit.accumulator_bits =
+          std::clamp(static_cast<int>(numbers[0]), kLeastAccumulatorBits, kF32.fraction_bits);
     } else if ((label.empty() || label == "by") && count >= 2) {
-      fit.shapes = count == 2 ? ShapeLimits{numbers[0], 1, numbers[1]} : ShapeLimits{numbers[count - 3], numbers[count - 2], numbers[count - 1]};
+      fit.shapes = count == 2 ? ShapeLimits{numbers[0], 1, numbers[1]}
+                              : ShapeLimits{numbers[count - 3], numbers[count - 2], numbers[count - 1]};
     }
   }
   return fit;
@@ -79,7 +82,9 @@ std::vector<Case> all_cases(const Fit& fit) {
   return cases;
 }
 
-Fit fit_for(const BackendInfo& backend) { return {backend.declaration.accumulator.exact_bits(), backend.limits.shapes}; }
+Fit fit_for(const BackendInfo& backend) {
+  return {backend.declaration.accumulator.exact_bits(), backend.limits.shapes};
+}
 
 bool selects(std::string_view pattern, std::string_view id) {
   return matches(pattern, id) || matches(std::string(pattern) + "/*", id);
@@ -126,21 +131,27 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
   return selected;
 }
 
-std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier) {
+std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns,
+                             Tier tier) {
   const Fit fit = fit_for(backend);
   if (backend.limits.cases.empty()) return select_cases(patterns, tier, fit);
   std::vector<Case> taken;
   // A mistyped pattern would quietly shrink the suite, so each is held to all the tiers.
-  at_origin("the cases that " + backend.name + " takes", [&] { taken = select_cases(backend.limits.cases, Tier::full, fit); });
+  at_origin("the cases that " + backend.name + " takes",
+            [&] { taken = select_cases(backend.limits.cases, Tier::full, fit); });
   if (!patterns.empty()) return select_cases(patterns, tier, fit);
   std::erase_if(taken, [&](const Case& candidate) { return candidate.aim.tier > tier; });
-  if (taken.empty()) throw UsageError(fmt::format("{} takes no case of the {} tier: use a higher one", backend.name, name_of(tier)));
+  if (taken.empty())
+    throw UsageError(
+        fmt::format("{} takes no case of the {} tier: use a higher one", backend.name, name_of(tier)));
   return taken;
 }
 
 bool takes(const BackendInfo& backend, std::string_view id) {
   const std::vector<std::string>& patterns = backend.limits.cases;
-  return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) { return selects(normalized_pattern(pattern), id); });
+  return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) {
+           return selects(normalized_pattern(pattern), id);
+         });
 }
 
 }  // namespace fpconform

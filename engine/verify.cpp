@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-
 #include "engine/case_files.h"
 #include "engine/gate.h"
 #include "engine/operations.h"
@@ -37,8 +36,10 @@ std::vector<Group> group_parts(const std::vector<fs::path>& files) {
       });
     }
     // Two folders may hold the same case from two boards.
-    const fs::path folder = file.extension() == ".toml" ? file.parent_path().parent_path() : file.parent_path();
-    const std::string key = fmt::format("{}\n{}\n{}\n{}", folder.string(), own.id, dump.value("seed"), own.parts);
+    const fs::path folder =
+        file.extension() == ".toml" ? file.parent_path().parent_path() : file.parent_path();
+    const std::string key =
+        fmt::format("{}\n{}\n{}\n{}", folder.string(), own.id, dump.value("seed"), own.parts);
     if (!index.contains(key) || groups[index[key]].files.contains(part)) {
       index[key] = groups.size();
       groups.push_back(std::move(own));
@@ -53,18 +54,27 @@ class Verifier {
   Verifier(const VerifyOptions& options, const BackendInfo& backend) : options_(options), backend_(backend) {}
 
   Result judge(const Group& group) const {
-    Result result{.id = group.id, .backend = backend_.name, .target = backend_.target, .file = group.files.begin()->second.string()};
-    if (std::ssize(group.files) < group.parts) result.reason = fmt::format("only {} of its {} parts are here", group.files.size(), group.parts);
+    Result result{.id = group.id,
+                  .backend = backend_.name,
+                  .target = backend_.target,
+                  .file = group.files.begin()->second.string()};
+    if (std::ssize(group.files) < group.parts)
+      result.reason = fmt::format("only {} of its {} parts are here", group.files.size(), group.parts);
     for (const auto& [part, file] : group.files) {
       const Dump dump = read_case_file(file);
-      at_origin(file.string(), [&, &part = part, &file = file] { add_part(dump, file, static_cast<int>(part), result); });
+      at_origin(file.string(),
+                [&, &part = part, &file = file] { add_part(dump, file, static_cast<int>(part), result); });
     }
     result.status = status_of(result.verdict);
     if (result.verdict.failed()) {
       result.reason.clear();
     } else if (!result.reason.empty()) {
-      result = {.id = result.id, .backend = result.backend, .target = result.target,
-                .status = options_.require_outputs ? Status::fail : Status::skipped, .reason = result.reason, .file = result.file};
+      result = {.id = result.id,
+                .backend = result.backend,
+                .target = result.target,
+                .status = options_.require_outputs ? Status::fail : Status::skipped,
+                .reason = result.reason,
+                .file = result.file};
     }
     return result;
   }
@@ -74,7 +84,8 @@ class Verifier {
     if (!has_output(dump, options_.hints)) {
       const bool is_ours = !result.id.empty();
       if (!is_ours) result.id = "unknown/" + file.filename().string();
-      result.reason = is_ours ? "there is no output yet" : "it has no tensor out: if that has another name, give --set out=NAME";
+      result.reason = is_ours ? "there is no output yet"
+                              : "it has no tensor out: if that has another name, give --set out=NAME";
       if (options_.require_outputs) result.reason += ", and no " + output_file_of(file);
       return;
     }
@@ -106,7 +117,10 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   hints.check();
   Interpretation read = interpret(dump, hints);
   const auto judge = find_operation(read.problem.op).judge;
-  Result result{.id = read.problem.op, .checks = {"values"}, .verdict = judge(read.problem, read.outputs, declaration), .assumptions = read.assumptions};
+  Result result{.id = read.problem.op,
+                .checks = {"values"},
+                .verdict = judge(read.problem, read.outputs, declaration),
+                .assumptions = read.assumptions};
   // An open choice fails no kernel, but all outputs must have made it the same way.
   if (read.overflow_is_open && result.verdict.failed()) {
     read.problem.attributes["overflow"] = name_of(Overflow::saturate);
@@ -132,8 +146,11 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
                             .declaration = declaration_of(common.backend.declared)};
   const WaiverBook waivers(read_waiver_files(common.waiver_files), backend);
   const std::vector<Group> groups = group_parts(find_case_files(options.paths));
-  RunReport report{.version = FPCONFORM_VERSION, .from_files = true, .required_targets = common.required_targets,
-                   .backends = {backend}, .planned = std::ssize(groups)};
+  RunReport report{.version = FPCONFORM_VERSION,
+                   .from_files = true,
+                   .required_targets = common.required_targets,
+                   .backends = {backend},
+                   .planned = std::ssize(groups)};
   const Verifier verifier(options, backend);
   for (const Group& group : groups) {
     if (cancelled) break;

@@ -21,7 +21,8 @@ struct VerifyOptions {
   std::string ran_on;  // the hardware that made the outputs, by the user's word
 };
 
-// Of `common` it uses the declaration, the waiver files and the required targets. Throws UsageError for a bad file.
+// Of `common` it uses the declaration, the waiver files and the required targets. Throws UsageError for a bad
+// file.
 RunReport verify(const VerifyOptions& options, const RunOptions& common, const std::atomic<bool>& cancelled,
                  const Progress& progress);
 

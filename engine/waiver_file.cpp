@@ -116,7 +116,8 @@ std::vector<Waiver> read_waiver_file(const std::string& path) {
 
 std::vector<Waiver> read_waiver_files(const std::vector<std::string>& paths) {
   std::vector<Waiver> waivers;
-  for (const std::string& path : paths) std::ranges::move(read_waiver_file(path), std::back_inserter(waivers));
+  for (const std::string& path : paths)
+    std::ranges::move(read_waiver_file(path), std::back_inserter(waivers));
   return waivers;
 }
 

@@ -29,7 +29,8 @@ bool covers(const Waiver& waiver, const Result& result) {
   const auto fitting = [&](const std::string& name) { return fits(waiver.implementations, name); };
   if (waiver.implementations.empty()) return true;
   if (!result.verdict.failed()) return std::ranges::any_of(result.implementations, fitting);
-  return !result.failed_implementations.empty() && std::ranges::all_of(result.failed_implementations, fitting);
+  return !result.failed_implementations.empty() &&
+         std::ranges::all_of(result.failed_implementations, fitting);
 }
 
 bool was_needed(const Waiver& waiver, const Result& result) {

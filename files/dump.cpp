@@ -28,9 +28,11 @@ std::string bracketed(const Shape& shape) {
 int64_t checked_size(const std::string& name, const Shape& shape) {
   int64_t size = 1;
   for (const int64_t extent : shape) {
-    if (extent < 1) throw UsageError(fmt::format("{} is {}, which holds nothing to judge", name, bracketed(shape)));
+    if (extent < 1)
+      throw UsageError(fmt::format("{} is {}, which holds nothing to judge", name, bracketed(shape)));
     if (extent > kMostElements / size)
-      throw UsageError(fmt::format("{} is {}, and the limit is 2^28 elements: judge a slice of it", name, bracketed(shape)));
+      throw UsageError(fmt::format("{} is {}, and the limit is 2^28 elements: judge a slice of it", name,
+                                   bracketed(shape)));
     size *= extent;
   }
   return size;
@@ -50,10 +52,13 @@ RawTensor raw_view(const std::string& dtype, const Shape& shape, const Shape& st
     RawData dense{std::vector<std::byte>(static_cast<size_t>(size * width)), {}};
     for (int64_t first = 0; first < size; first += columns) {
       const Shape position = coordinates(shape, first);
-      const std::byte* const row = static_cast<const std::byte*>(data) + (std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0}) * width);
+      const std::byte* const row =
+          static_cast<const std::byte*>(data) +
+          (std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0}) * width);
       const int64_t run = step == 1 ? columns : 1;
       for (int64_t column = 0; column < columns; column += run)
-        std::memcpy(&dense.bytes[static_cast<size_t>((first + column) * width)], row + (column * step * width), static_cast<size_t>(run * width));
+        std::memcpy(&dense.bytes[static_cast<size_t>((first + column) * width)],
+                    row + (column * step * width), static_cast<size_t>(run * width));
     }
     return dense;
   };

@@ -26,7 +26,8 @@ const std::map<std::string, std::vector<std::string>> kRoles{
     {"bias", {}},
     {"scale_out", {}},
 };
-const std::vector<std::string> kSettings{"op", "b_layout", "block_a", "block_b", "block", "rounding", "overflow", "scale_rule", "outputs"};
+const std::vector<std::string> kSettings{"op",       "b_layout", "block_a",    "block_b", "block",
+                                         "rounding", "overflow", "scale_rule", "outputs"};
 
 bool is_bare(std::string_view dtype) { return dtype == "u8" || dtype == "u16" || dtype == "u32"; }
 
@@ -41,13 +42,15 @@ std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs) {
   return codes;
 }
 
-// For values that were saved in a wider type. Nothing is rounded: that would judge numbers that the kernel never saw.
+// For values that were saved in a wider type. Nothing is rounded: that would judge numbers that the kernel
+// never saw.
 template <class ValueAt>
 void narrow_exactly(Tensor& tensor, const std::string& stored, ValueAt value_at) {
   const Format& format = tensor.format();
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const double value = value_at(i);
-    const Acceptance set = accept_rounded(value, {&format}, {.negative_to_unsigned = NegativeToUnsigned::magnitude});
+    const Acceptance set =
+        accept_rounded(value, {&format}, {.negative_to_unsigned = NegativeToUnsigned::magnitude});
     tensor.set_code(i, set.has_range() ? code_at(format, set.low) : format.nan_code());
     if (std::isnan(value) ? !std::isnan(tensor.value(i)) : tensor.value(i) != value) {
       throw UsageError(fmt::format("{} is {} in {}, which is no {} value: save it as the kernel had it",
@@ -62,7 +65,8 @@ void Hints::check() const {
   for (const auto& [key, value] : values) {
     const std::string role = key.ends_with("_format") ? key.substr(0, key.size() - 7) : key;
     if (kRoles.contains(role) || contains(kSettings, key)) continue;
-    throw UsageError(fmt::format("unknown setting '{}': use {}, a tensor's role such as out, or ROLE_format", key, join(kSettings, ", ")));
+    throw UsageError(fmt::format("unknown setting '{}': use {}, a tensor's role such as out, or ROLE_format",
+                                 key, join(kSettings, ", ")));
   }
 }
 
@@ -93,7 +97,8 @@ std::optional<std::string> DumpReader::name_of_role(const std::string& role) con
       if (contains(keys, key_of(name)) && !taken) names.push_back(name);
     }
     if (names.size() < 2) return names.empty() ? std::nullopt : std::optional(names[0]);
-    throw UsageError(fmt::format("{} could be {}: choose one, as in {}", role, join(names, " or "), advice(role, names[0])));
+    throw UsageError(fmt::format("{} could be {}: choose one, as in {}", role, join(names, " or "),
+                                 advice(role, names[0])));
   };
   for (const auto& [key, name] : hints_.values) {
     if (key != role) continue;
@@ -107,7 +112,9 @@ std::optional<std::string> DumpReader::name_of_role(const std::string& role) con
 
 const RawTensor& DumpReader::raw(const std::string& role) const {
   const std::optional<std::string> name = name_of_role(role);
-  if (!name) throw UsageError(fmt::format("it has no tensor {}: if that has another name, give {}", role, advice(role, "NAME")));
+  if (!name)
+    throw UsageError(
+        fmt::format("it has no tensor {}: if that has another name, give {}", role, advice(role, "NAME")));
   return dump_.tensors.at(*name);
 }
 
@@ -129,7 +136,8 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   const std::string name = name_of_role(role).value_or(role);
   used_.insert(name);
   if (key_of(name) != role) assume(fmt::format("{} is the tensor {}", role, name));
-  if (element_bytes(stored.dtype) == 0) throw UsageError(fmt::format("{} is {}, which fpconform does not judge", name, stored.dtype));
+  if (element_bytes(stored.dtype) == 0)
+    throw UsageError(fmt::format("{} is {}, which fpconform does not judge", name, stored.dtype));
 
   const Format* format = format_of(role);
   if (format == nullptr && stored.dtype == "u8" && bare != nullptr) {
@@ -138,8 +146,9 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   }
   if (format == nullptr || (is_bare(stored.dtype) && element_bytes(stored.dtype) != format->bytes())) {
     const int bytes = element_bytes(stored.dtype);
-    throw UsageError(fmt::format("{} holds bare {}-bit integers: name a format of that width, as in {}", name, 8 * bytes,
-                                 advice(role + "_format", std::array{"e4m3", "bf16", "f32"}[static_cast<size_t>(bytes / 2)])));
+    throw UsageError(fmt::format(
+        "{} holds bare {}-bit integers: name a format of that width, as in {}", name, 8 * bytes,
+        advice(role + "_format", std::array{"e4m3", "bf16", "f32"}[static_cast<size_t>(bytes / 2)])));
   }
   if (const std::string named = setting(role + "_format"); named == "fp8" || named == "bf8")
     assume(fmt::format("{} is OCP {}, not FNUZ", role, format->name));
@@ -177,17 +186,22 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   for (const std::string& extent : split(shape.size() == 1 ? dump_.value(role + "_shape") : "", 'x'))
     expected.push_back(std::strtoll(extent.c_str(), nullptr, 10));
   const bool is_ours = !dump_.value("fpconform_format").empty() && expected.size() > 1;
-  return is_ours && checked_size(name, expected) == output.tensor.size() ? reshaped(std::move(output), expected) : output;
+  return is_ours && checked_size(name, expected) == output.tensor.size()
+             ? reshaped(std::move(output), expected)
+             : output;
 }
 
 Tensor DumpReader::input(const std::string& role, const Format* bare) {
   Output loaded = load(role, bare);
   const Format& format = loaded.tensor.format();
-  if (!loaded.unwritten.empty()) throw UsageError(fmt::format("the input {} has elements that are missing or unknown", role));
+  if (!loaded.unwritten.empty())
+    throw UsageError(fmt::format("the input {} has elements that are missing or unknown", role));
   for (int64_t i = 0; format.bits() < 8 && i < loaded.tensor.size(); ++i) {
     if (format.is_valid(loaded.tensor.code(i))) continue;
-    throw UsageError(fmt::format("{} is 0x{:x}, which is no code of {}{}", element_of(loaded.tensor, i).name, loaded.tensor.code(i), format.name,
-                                 &format == &kE2m1 ? ": if each byte holds two, give " + advice(role + "_format", "e2m1x2") : ""));
+    throw UsageError(fmt::format(
+        "{} is 0x{:x}, which is no code of {}{}", element_of(loaded.tensor, i).name, loaded.tensor.code(i),
+        format.name,
+        &format == &kE2m1 ? ": if each byte holds two, give " + advice(role + "_format", "e2m1x2") : ""));
   }
   return std::move(loaded.tensor);
 }
@@ -196,10 +210,12 @@ std::vector<std::string> DumpReader::assumptions() const {
   constexpr size_t kMostNames = 8;
   std::vector<std::string> unused;
   for (const auto& [name, tensor] : dump_.tensors) {
-    if (!used_.contains(name) && unused.size() <= kMostNames) unused.push_back(unused.size() == kMostNames ? "..." : name);
+    if (!used_.contains(name) && unused.size() <= kMostNames)
+      unused.push_back(unused.size() == kMostNames ? "..." : name);
   }
   if (hints_.refuses_unused && !unused.empty())
-    throw UsageError(fmt::format("{} has no part in this operation: see docs/operations.md for the names", join(unused, ", ")));
+    throw UsageError(fmt::format("{} has no part in this operation: see docs/operations.md for the names",
+                                 join(unused, ", ")));
   std::vector<std::string> all = assumptions_;
   if (!unused.empty()) all.push_back("not used: " + join(unused, ", "));
   return all;
@@ -226,7 +242,8 @@ Output transposed(const Output& output) {
   for (int64_t i = 0; i < output.tensor.size(); ++i) {
     const int64_t to = (i / (rows * columns) * rows * columns) + (i % columns * rows) + (i / columns % rows);
     result.tensor.set_code(to, output.tensor.code(i));
-    if (!output.unwritten.empty()) result.unwritten[static_cast<size_t>(to)] = output.unwritten[static_cast<size_t>(i)];
+    if (!output.unwritten.empty())
+      result.unwritten[static_cast<size_t>(to)] = output.unwritten[static_cast<size_t>(i)];
   }
   return result;
 }

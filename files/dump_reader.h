@@ -13,7 +13,7 @@ namespace fpconform {
 struct Hints {
   Properties values;
   std::string how = "--set {}={}";  // how this front end writes one, for messages
-  bool refuses_unused = false;       // a tensor that has no part in the operation is an error
+  bool refuses_unused = false;      // a tensor that has no part in the operation is an error
 
   // Throws UsageError for a key that means nothing.
   void check() const;

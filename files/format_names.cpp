@@ -3,7 +3,8 @@
 namespace fpconform {
 
 int element_bytes(std::string_view dtype) {
-  static const std::map<std::string_view, int> others{{"u8", 1}, {"u16", 2}, {"u32", 4}, {"f64", 8}, {"e2m1x2", 1}};
+  static const std::map<std::string_view, int> others{
+      {"u8", 1}, {"u16", 2}, {"u32", 4}, {"f64", 8}, {"e2m1x2", 1}};
   for (const Format* format : kFormats) {
     if (format->name == dtype) return format->bytes();
   }
@@ -14,19 +15,23 @@ int element_bytes(std::string_view dtype) {
 std::string dtype_named(std::string_view name) {
   // Signed integers hold bare bits as well as unsigned ones do.
   static const std::map<std::string, std::string> aliases{
-      {"float32", "f32"},    {"fp32", "f32"},       {"float", "f32"},        {"single", "f32"},
-      {"float16", "f16"},    {"fp16", "f16"},       {"half", "f16"},         {"bfloat16", "bf16"},
-      {"float64", "f64"},    {"fp64", "f64"},       {"double", "f64"},       {"fp8", "e4m3"},
-      {"mxfp8", "e4m3"},     {"e4m3fn", "e4m3"},    {"bf8", "e5m2"},         {"fp8fnuz", "e4m3fnuz"},
-      {"bf8fnuz", "e5m2fnuz"}, {"fp6", "e2m3"},     {"e2m3fn", "e2m3"},      {"bf6", "e3m2"},
-      {"e3m2fn", "e3m2"},    {"fp4", "e2m1"},       {"f4", "e2m1"},          {"mxfp4", "e2m1"},
-      {"nvfp4", "e2m1"},     {"e2m1fn", "e2m1"},    {"e2m1fnx2", "e2m1x2"},  {"fp4x2", "e2m1x2"},
-      {"e8m0fnu", "e8m0"},   {"ue8m0", "e8m0"},     {"uint8", "u8"},         {"int8", "u8"},
-      {"i8", "u8"},          {"uint16", "u16"},     {"int16", "u16"},        {"i16", "u16"},
-      {"uint32", "u32"},     {"int32", "u32"},      {"i32", "u32"}};
+      {"float32", "f32"},      {"fp32", "f32"},         {"float", "f32"},
+      {"single", "f32"},       {"float16", "f16"},      {"fp16", "f16"},
+      {"half", "f16"},         {"bfloat16", "bf16"},    {"float64", "f64"},
+      {"fp64", "f64"},         {"double", "f64"},       {"fp8", "e4m3"},
+      {"mxfp8", "e4m3"},       {"e4m3fn", "e4m3"},      {"bf8", "e5m2"},
+      {"fp8fnuz", "e4m3fnuz"}, {"bf8fnuz", "e5m2fnuz"}, {"fp6", "e2m3"},
+      {"e2m3fn", "e2m3"},      {"bf6", "e3m2"},         {"e3m2fn", "e3m2"},
+      {"fp4", "e2m1"},         {"f4", "e2m1"},          {"mxfp4", "e2m1"},
+      {"nvfp4", "e2m1"},       {"e2m1fn", "e2m1"},      {"e2m1fnx2", "e2m1x2"},
+      {"fp4x2", "e2m1x2"},     {"e8m0fnu", "e8m0"},     {"ue8m0", "e8m0"},
+      {"uint8", "u8"},         {"int8", "u8"},          {"i8", "u8"},
+      {"uint16", "u16"},       {"int16", "u16"},        {"i16", "u16"},
+      {"uint32", "u32"},       {"int32", "u32"},        {"i32", "u32"}};
   std::string word = normalized(name.substr(name.rfind('.') + 1));
   std::erase_if(word, [](char letter) { return letter == '_' || letter == '-' || letter == ' '; });
-  for (const std::string_view width : {"float8e", "float6e", "float4e", "fp8e", "fp6e", "fp4e", "f8e", "f6e", "f4e"}) {
+  for (const std::string_view width :
+       {"float8e", "float6e", "float4e", "fp8e", "fp6e", "fp4e", "f8e", "f6e", "f4e"}) {
     if (word.starts_with(width)) word.erase(0, width.size() - 1);
   }
   const auto found = aliases.find(word);

@@ -22,7 +22,9 @@ class Words {
     }
   }
 
-  [[noreturn]] void refuse(std::string_view cause) const { throw UsageError(fmt::format("line {}: {}", word_line_, cause)); }
+  [[noreturn]] void refuse(std::string_view cause) const {
+    throw UsageError(fmt::format("line {}: {}", word_line_, cause));
+  }
 
   // Empty at the end.
   std::string next() {
@@ -70,13 +72,15 @@ class Words {
 std::string hex_text(const Tensor& tensor) {
   std::string text;
   const auto digits = static_cast<int>(ceil_div(tensor.format().bits(), 4));
-  for (int64_t i = 0; i < tensor.size(); ++i) fmt::format_to(std::back_inserter(text), "{:0{}x}\n", tensor.code(i), digits);
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    fmt::format_to(std::back_inserter(text), "{:0{}x}\n", tensor.code(i), digits);
   return text;
 }
 
 RawData read_hex(std::istream& text, int64_t count, int element_bytes) {
   const auto width = static_cast<size_t>(element_bytes);
-  std::vector<std::pair<uint32_t, uint32_t>> values;  // by address; nothing is allocated for what is only claimed
+  std::vector<std::pair<uint32_t, uint32_t>>
+      values;  // by address; nothing is allocated for what is only claimed
   Words words(text);
   uint64_t address = 0;
   int64_t seen = 0;
@@ -85,32 +89,39 @@ RawData read_hex(std::istream& text, int64_t count, int element_bytes) {
     const bool is_address = word[0] == '@';
     std::string digits = word.substr(is_address ? 1 : 0);
     std::erase(digits, '_');
-    // To Verilog, 0x is a zero and an unknown digit. It is C's prefix unless the word has just the format's digits.
+    // To Verilog, 0x is a zero and an unknown digit. It is C's prefix unless the word has just the format's
+    // digits.
     if (digits.starts_with("0x") && digits.size() > 2 && digits.find_first_of("xz", 2) == std::string::npos &&
         digits.size() != 2 * width) {
       digits.erase(0, 2);
     }
     const bool unknown = !is_address && digits.find_first_of("xz") != std::string::npos;
-    if (unknown) std::ranges::replace_if(digits, [](char digit) { return digit == 'x' || digit == 'z'; }, '0');
+    if (unknown)
+      std::ranges::replace_if(digits, [](char digit) { return digit == 'x' || digit == 'z'; }, '0');
     uint64_t value = 0;
     const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, 16);
-    if (error != std::errc() || stop != digits.data() + digits.size()) words.refuse(fmt::format("'{}' is no hexadecimal number", word));
+    if (error != std::errc() || stop != digits.data() + digits.size())
+      words.refuse(fmt::format("'{}' is no hexadecimal number", word));
     if (is_address) {
       address = value;
       has_addresses = true;
       continue;
     }
-    if (value >> (8 * width) != 0) words.refuse(fmt::format("'{}' has more than {} bits: write one element a word", word, 8 * width));
-    if (address >= static_cast<uint64_t>(count)) words.refuse(fmt::format("it goes on past its {} elements", count));
+    if (value >> (8 * width) != 0)
+      words.refuse(fmt::format("'{}' has more than {} bits: write one element a word", word, 8 * width));
+    if (address >= static_cast<uint64_t>(count))
+      words.refuse(fmt::format("it goes on past its {} elements", count));
     if (!unknown) values.emplace_back(static_cast<uint32_t>(address), static_cast<uint32_t>(value));
     ++address;
     ++seen;
   }
-  // Addresses may leave gaps, but a text that is nearly all gap does not get the memory that its shape claims.
+  // Addresses may leave gaps, but a text that is nearly all gap does not get the memory that its shape
+  // claims.
   if (seen < (has_addresses ? count / 1024 : count))
     throw UsageError(fmt::format("it is truncated: it has {} of {} elements", seen, count));
 
-  RawData data{std::vector<std::byte>(static_cast<size_t>(count) * width), std::vector<bool>(static_cast<size_t>(count), true)};
+  RawData data{std::vector<std::byte>(static_cast<size_t>(count) * width),
+               std::vector<bool>(static_cast<size_t>(count), true)};
   for (const auto& [at, value] : values) {
     std::memcpy(&data.bytes[at * width], &value, width);
     data.unwritten[at] = false;

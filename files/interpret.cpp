@@ -13,14 +13,17 @@ bool is_narrow(const Format* format) { return format == nullptr || format->bits(
 
 // At most three axes: any before the last two become one batch.
 Shape as_batch(const TensorSpec& spec) {
-  return spec.shape.size() > 2 ? Shape{spec.matrices(), spec.rows(), spec.columns()} : Shape{spec.rows(), spec.columns()};
+  return spec.shape.size() > 2 ? Shape{spec.matrices(), spec.rows(), spec.columns()}
+                               : Shape{spec.rows(), spec.columns()};
 }
 
 class Interpreter {
  public:
-  Interpreter(const Dump& dump, const Hints& hints) : reader_(dump, hints), is_ours_(!dump.value("fpconform_format").empty()) {
+  Interpreter(const Dump& dump, const Hints& hints)
+      : reader_(dump, hints), is_ours_(!dump.value("fpconform_format").empty()) {
     if (is_ours_ && normalized(dump.value("fpconform_format")) != "1") {
-      throw UsageError(fmt::format("it has fpconform_format {}, and this fpconform reads 1: use a newer one", dump.value("fpconform_format")));
+      throw UsageError(fmt::format("it has fpconform_format {}, and this fpconform reads 1: use a newer one",
+                                   dump.value("fpconform_format")));
     }
   }
 
@@ -40,7 +43,8 @@ class Interpreter {
   }
 
  private:
-  [[noreturn]] void ask(std::string_view doubt, std::string_view key, const std::vector<std::string>& values) const {
+  [[noreturn]] void ask(std::string_view doubt, std::string_view key,
+                        const std::vector<std::string>& values) const {
     std::vector<std::string> choices;
     choices.reserve(values.size());
     for (const std::string& value : values) choices.push_back(reader_.advice(key, value));
@@ -56,30 +60,37 @@ class Interpreter {
     if (named == "cast") return "convert";
     if (named == "gelu") ask("there are two gelus", "op", {"gelu-erf", "gelu-tanh"});
     // Another program's metadata may have an op of its own.
-    if (contains(names, named) || is_ours_ || reader_.is_hint("op")) return names[parse_choice("op", named, names)];
+    if (contains(names, named) || is_ours_ || reader_.is_hint("op"))
+      return names[parse_choice("op", named, names)];
     std::string inferred = infer_operation();
-    reader_.assume("op is " + inferred + (named.empty() ? "" : ", whatever the metadata's '" + named + "' means"));
+    reader_.assume("op is " + inferred +
+                   (named.empty() ? "" : ", whatever the metadata's '" + named + "' means"));
     return inferred;
   }
 
   std::string infer_operation() const {
     const Format* const out = reader_.format_of("out");
     if (reader_.has("a") || reader_.has("b")) {
-      const bool could_be_elementwise = reader_.shape_of("a") == reader_.shape_of("b") && reader_.shape_of("a") == reader_.shape_of("out") &&
-                                        is_narrow(out) && !reader_.has("scale_a") && !reader_.has("scale_b");
-      if (could_be_elementwise) ask("a, b and out have one shape, so the operation is in doubt", "op", {"matmul", "mul", "add"});
+      const bool could_be_elementwise = reader_.shape_of("a") == reader_.shape_of("b") &&
+                                        reader_.shape_of("a") == reader_.shape_of("out") && is_narrow(out) &&
+                                        !reader_.has("scale_a") && !reader_.has("scale_b");
+      if (could_be_elementwise)
+        ask("a, b and out have one shape, so the operation is in doubt", "op", {"matmul", "mul", "add"});
       return "matmul";
     }
-    if (!reader_.has("x")) throw UsageError("it has neither a and b nor x: name them, as in " + reader_.advice("a", "NAME"));
+    if (!reader_.has("x"))
+      throw UsageError("it has neither a and b nor x: name them, as in " + reader_.advice("a", "NAME"));
     const Format* const x = reader_.format_of("x");
     if (reader_.has("scale")) return is_narrow(x) && !is_narrow(out) ? "dequantize" : "quantize";
-    if (x == out && x != nullptr) ask("x and out have one format, so the operation is in doubt", "op", {"convert", "exp", "relu"});
+    if (x == out && x != nullptr)
+      ask("x and out have one format, so the operation is in doubt", "op", {"convert", "exp", "relu"});
     return "convert";
   }
 
   void require_shape(const Tensor& tensor, const Shape& shape, std::string_view reason) const {
     if (tensor.spec().shape == shape) return;
-    throw UsageError(fmt::format("{} is {}, but {} needs {}", tensor.spec().name, bracketed(tensor.spec().shape), reason, bracketed(shape)));
+    throw UsageError(fmt::format("{} is {}, but {} needs {}", tensor.spec().name,
+                                 bracketed(tensor.spec().shape), reason, bracketed(shape)));
   }
 
   const Tensor& add(Tensor tensor, Shape shape) {
@@ -95,13 +106,16 @@ class Interpreter {
 
   void pointwise() {
     const bool converts = problem_.op == "convert";
-    for (const std::string& role : converts ? std::vector<std::string>{"x"} : operand_names(parse<Function>("op", problem_.op))) {
-      require_shape(problem_.inputs.emplace_back(reader_.input(role)), out_.tensor.spec().shape, "the shape of out");
+    for (const std::string& role :
+         converts ? std::vector<std::string>{"x"} : operand_names(parse<Function>("op", problem_.op))) {
+      require_shape(problem_.inputs.emplace_back(reader_.input(role)), out_.tensor.spec().shape,
+                    "the shape of out");
     }
   }
 
   // Bytes are E8M0, unless they could be NVFP4's.
-  Output scales_of(const TensorSpec& data, const Format& element, const std::string& role, const std::string& block_key, bool transposed, bool is_output) {
+  Output scales_of(const TensorSpec& data, const Format& element, const std::string& role,
+                   const std::string& block_key, bool transposed, bool is_output) {
     Output stored = is_output ? reader_.load(role, &kE8m0) : Output{reader_.input(role, &kE8m0), {}};
     Output scales = read_scales(reader_, std::move(stored), data, block_key, transposed, problem_);
     if (reader_.format_of(role) == nullptr && &element == &kE2m1 && problem_.block(block_key).columns == 16)
@@ -118,11 +132,13 @@ class Interpreter {
     out_ = reshaped(std::move(out_), shape);
     const Format& element = quantizes ? out_.tensor.format() : x.format();
     if (element.bits() > 8 || element.sign_bits == 0)
-      throw UsageError(fmt::format("{} is {}, but {} needs FP8, FP6 or FP4 there", quantizes ? "out" : "x", element.name, problem_.op));
+      throw UsageError(fmt::format("{} is {}, but {} needs FP8, FP6 or FP4 there", quantizes ? "out" : "x",
+                                   element.name, problem_.op));
 
     const std::string rule = reader_.setting("scale_rule");
     if (quantizes && rule.empty()) {
-      ask("how the scales were chosen is not known", "scale_rule", {"amax", "floor", "ceil", "rceil", "even", "given"});
+      ask("how the scales were chosen is not known", "scale_rule",
+          {"amax", "floor", "ceil", "rceil", "even", "given"});
     }
     const ScaleRule chosen = quantizes ? parse<ScaleRule>("scale_rule", rule) : ScaleRule::given;
     if (quantizes) problem_.attributes["scale_rule"] = name_of(chosen);
@@ -134,7 +150,8 @@ class Interpreter {
     }
     if (quantizes && contains(split(reader_.setting("outputs"), ','), "tensor_scale")) {
       Output chosen_scale = reader_.load("tensor_scale");
-      if (chosen_scale.tensor.size() != 1 || &chosen_scale.tensor.format() != &kF32) throw UsageError("tensor_scale must be one f32");
+      if (chosen_scale.tensor.size() != 1 || &chosen_scale.tensor.format() != &kF32)
+        throw UsageError("tensor_scale must be one f32");
       add_output(reshaped(std::move(chosen_scale), {1}));
     } else {
       add_scalar("tensor_scale");
@@ -148,8 +165,9 @@ class Interpreter {
       scales.tensor = std::move(relabelled);
     }
     if ((rule != ScaleRule::amax) != (&scales.tensor.format() == &kE8m0)) {
-      throw UsageError(fmt::format("scale is {}, which the rule {} does not give: E8M0 goes with floor, ceil, rceil and even",
-                                   scales.tensor.format().name, name_of(rule)));
+      throw UsageError(fmt::format(
+          "scale is {}, which the rule {} does not give: E8M0 goes with floor, ceil, rceil and even",
+          scales.tensor.format().name, name_of(rule)));
     }
     add_output(std::move(scales));
   }
@@ -168,15 +186,22 @@ class Interpreter {
     if (!named.empty()) k_first = parse_choice("b_layout", named, {"nk", "kn"}) == 1;
     if (k_first ? !fits_kn : !fits_nk) {
       throw UsageError(fmt::format("b is {}, but a and out need {}", bracketed(b.shape),
-                                   named.empty() ? bracketed({n, k}) + " or " + bracketed({k, n}) : bracketed(k_first ? Shape{k, n} : Shape{n, k})));
+                                   named.empty() ? bracketed({n, k}) + " or " + bracketed({k, n})
+                                                 : bracketed(k_first ? Shape{k, n} : Shape{n, k})));
     }
     if (!named.empty() || (is_ours_ && !k_first) || b.rows() * b.columns() == 1) return k_first;
     if (fits_nk && fits_kn) {
-      const TensorSpec scales{.shape = reader_.has("scale_b") && reader_.shape_of("scale_b").size() > 1 ? reader_.shape_of("scale_b") : Shape{1}};
+      const TensorSpec scales{.shape = reader_.has("scale_b") && reader_.shape_of("scale_b").size() > 1
+                                           ? reader_.shape_of("scale_b")
+                                           : Shape{1}};
       const std::optional<Block> block = named_block(reader_, "block_b");
-      const std::vector<ScaleReading> readings = scale_readings(scales.shape, {.shape = {batch, n, k}}, block, false);
-      const bool telling = scales.rows() > 1 && scales.columns() > 1 && scales.rows() != scales.columns() && readings.size() == 1;
-      if (!telling && !block) ask(fmt::format("b is {}, which could be [N,K] or [K,N]", bracketed(b.shape)), "b_layout", {"nk", "kn"});
+      const std::vector<ScaleReading> readings =
+          scale_readings(scales.shape, {.shape = {batch, n, k}}, block, false);
+      const bool telling = scales.rows() > 1 && scales.columns() > 1 && scales.rows() != scales.columns() &&
+                           readings.size() == 1;
+      if (!telling && !block)
+        ask(fmt::format("b is {}, which could be [N,K] or [K,N]", bracketed(b.shape)), "b_layout",
+            {"nk", "kn"});
       k_first = telling && readings[0].transposed;
     }
     reader_.assume(k_first ? "b is [K,N]" : "b is [N,K]");
@@ -191,11 +216,16 @@ class Interpreter {
     const int64_t m = a.spec().rows();
     const int64_t n = out.columns();
     const int64_t k = a.spec().columns();
-    const auto batched = [&](int64_t rows, int64_t columns) { return out.shape.size() > 2 ? Shape{batch, rows, columns} : Shape{rows, columns}; };
-    const auto spreads = [&](const TensorSpec& spec) { return spec.matrices() == 1 || spec.matrices() == batch; };
+    const auto batched = [&](int64_t rows, int64_t columns) {
+      return out.shape.size() > 2 ? Shape{batch, rows, columns} : Shape{rows, columns};
+    };
+    const auto spreads = [&](const TensorSpec& spec) {
+      return spec.matrices() == 1 || spec.matrices() == batch;
+    };
     if (!spreads(a.spec()) || !spreads(b.tensor.spec()) || out.matrices() != batch || out.rows() != m) {
-      throw UsageError(fmt::format("a is {}, b {} and out {}, which is no matmul of [M,K] to [M,N]", bracketed(a.spec().shape),
-                                   bracketed(b.tensor.spec().shape), bracketed(out.shape)));
+      throw UsageError(fmt::format("a is {}, b {} and out {}, which is no matmul of [M,K] to [M,N]",
+                                   bracketed(a.spec().shape), bracketed(b.tensor.spec().shape),
+                                   bracketed(out.shape)));
     }
     const bool k_first = b_has_k_first(b.tensor.spec(), n, k, batch);
     out_ = reshaped(std::move(out_), batched(m, n));
@@ -204,17 +234,21 @@ class Interpreter {
     for (const std::string operand : {"a", "b"}) {
       if (!reader_.has("scale_" + operand)) continue;
       const Tensor& data = problem_.input(operand);
-      problem_.inputs.push_back(scales_of(data.spec(), data.format(), "scale_" + operand, "block_" + operand, operand == "b" && k_first, false).tensor);
+      problem_.inputs.push_back(scales_of(data.spec(), data.format(), "scale_" + operand, "block_" + operand,
+                                          operand == "b" && k_first, false)
+                                    .tensor);
     }
     add_scalar("alpha");
     if (reader_.has("c")) {
       Tensor c = reader_.input("c");
-      if (!spreads(c.spec()) || c.spec().rows() != m || c.spec().columns() != n) require_shape(c, out.shape, "the shape of out");
+      if (!spreads(c.spec()) || c.spec().rows() != m || c.spec().columns() != n)
+        require_shape(c, out.shape, "the shape of out");
       add(std::move(c), batched(m, n));
     }
     if (reader_.has("bias")) {
       Tensor bias = reader_.input("bias");
-      if (bias.size() != n || bias.spec().columns() != n) require_shape(bias, {n}, "one value for each column");
+      if (bias.size() != n || bias.spec().columns() != n)
+        require_shape(bias, {n}, "one value for each column");
       add(std::move(bias), {n});
     }
     add_scalar("scale_out");
@@ -223,7 +257,8 @@ class Interpreter {
   // Returns whether the overflow rule is open.
   bool add_out() {
     const Format& format = out_.tensor.format();
-    if (format.sign_bits == 0 && problem_.op != "convert") throw UsageError(fmt::format("out is {}, which only convert gives", format.name));
+    if (format.sign_bits == 0 && problem_.op != "convert")
+      throw UsageError(fmt::format("out is {}, which only convert gives", format.name));
     const std::string rounding = reader_.setting("rounding");
     const std::string overflow = reader_.setting("overflow");
     Encoding encoding{&format};

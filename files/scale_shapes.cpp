@@ -26,21 +26,26 @@ std::vector<Grid> grids_of(const Shape& stored, int64_t batch, bool transposed, 
       grids.push_back({turned ? columns : rows, turned ? rows : columns, turned && !is_vector, shared});
     }
   };
-  if (spec.matrices() == 1 || spec.matrices() == batch) add(spec.rows(), spec.columns(), spec.matrices() == 1);
+  if (spec.matrices() == 1 || spec.matrices() == batch)
+    add(spec.rows(), spec.columns(), spec.matrices() == 1);
   if (batch > 1 && stored.size() <= 2 && stored.front() == batch) add(1, spec.size() / batch, false);
   return grids;
 }
 
 std::vector<Block> usual_blocks(const TensorSpec& data) {
-  return {{data.rows(), data.columns()}, {1, data.columns()}, {1, 16}, {1, 32}, {1, 64}, {1, 128}, {128, 128}};
+  return {
+      {data.rows(), data.columns()}, {1, data.columns()}, {1, 16}, {1, 32}, {1, 64}, {1, 128}, {128, 128}};
 }
 
 }  // namespace
 
-std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& data, std::optional<Block> named, bool transposed) {
+std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& data,
+                                         std::optional<Block> named, bool transposed) {
   std::vector<ScaleReading> readings;
   const auto add = [&](const Grid& grid, const Block& block) {
-    if (ceil_div(data.rows(), block.rows) != grid.rows || ceil_div(data.columns(), block.columns) != grid.groups) return;
+    if (ceil_div(data.rows(), block.rows) != grid.rows ||
+        ceil_div(data.columns(), block.columns) != grid.groups)
+      return;
     // Blocks that reach past the data cover the same elements.
     const auto same = [&](const ScaleReading& other) {
       return std::min(other.block.rows, data.rows()) == std::min(block.rows, data.rows()) &&
@@ -69,25 +74,32 @@ Output read_scales(DumpReader& reader, Output scales, const TensorSpec& data, co
   const TensorSpec stored = scales.tensor.spec();
   const std::optional<Block> named = named_block(reader, block_key);
   const std::vector<ScaleReading> readings = scale_readings(stored.shape, data, named, transposed);
-  const std::string situation = fmt::format("{} is {} for {} rows of {} elements", stored.name, bracketed(stored.shape), data.rows(), data.columns());
+  const std::string situation = fmt::format("{} is {} for {} rows of {} elements", stored.name,
+                                            bracketed(stored.shape), data.rows(), data.columns());
   if (readings.empty() && named) {
-    throw UsageError(fmt::format("{}, where blocks of {} need {}", situation, named->text(), bracketed(named->grid(data.shape))));
+    throw UsageError(fmt::format("{}, where blocks of {} need {}", situation, named->text(),
+                                 bracketed(named->grid(data.shape))));
   }
   if (readings.empty()) {
-    throw UsageError(fmt::format("{}, which fits no usual block: undo any padding or tiling, or give {}", situation, reader.advice(block_key, "RxC")));
+    throw UsageError(fmt::format("{}, which fits no usual block: undo any padding or tiling, or give {}",
+                                 situation, reader.advice(block_key, "RxC")));
   }
   if (readings.size() > 1) {
     std::vector<std::string> choices;
     choices.reserve(readings.size());
-    for (const ScaleReading& reading : readings) choices.push_back(reader.advice(block_key, reading.block.text()));
-    throw UsageError(fmt::format("{}, which can be read in several ways: give {}", situation, named ? "it three axes, the batch first" : join(choices, " or ")));
+    for (const ScaleReading& reading : readings)
+      choices.push_back(reader.advice(block_key, reading.block.text()));
+    throw UsageError(fmt::format("{}, which can be read in several ways: give {}", situation,
+                                 named ? "it three axes, the batch first" : join(choices, " or ")));
   }
   const ScaleReading& reading = readings.front();
   problem.attributes[block_key] = reading.block.text();
   if (!named || reading.transposed) {
-    reader.assume(fmt::format("{} is for blocks of {}{}", stored.name, reading.block.text(), reading.transposed ? ", with K first" : ""));
+    reader.assume(fmt::format("{} is for blocks of {}{}", stored.name, reading.block.text(),
+                              reading.transposed ? ", with K first" : ""));
   }
-  return reshaped(reading.transposed ? fpconform::transposed(scales) : std::move(scales), reading.block.grid(data.shape));
+  return reshaped(reading.transposed ? fpconform::transposed(scales) : std::move(scales),
+                  reading.block.grid(data.shape));
 }
 
 }  // namespace fpconform

@@ -16,9 +16,10 @@ struct ScaleReading {
   bool shared;      // one set of scales serves every batch item
 };
 
-// The readings of scales of shape `stored` for `data`, whose last axis is K. `transposed` is the orientation to
-// expect. More than one is a real doubt.
-std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& data, std::optional<Block> named, bool transposed);
+// The readings of scales of shape `stored` for `data`, whose last axis is K. `transposed` is the orientation
+// to expect. More than one is a real doubt.
+std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& data,
+                                         std::optional<Block> named, bool transposed);
 
 // Puts the scales of `data` into the shape of a problem, and their block into its attribute `block_key`.
 Output read_scales(DumpReader& reader, Output scales, const TensorSpec& data, const std::string& block_key,

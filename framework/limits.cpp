@@ -27,7 +27,8 @@ void Limits::set(std::string_view key, std::string_view value) {
   for (const auto& [name, field] : keys_of(shapes)) {
     if (key == name) *field = parse_integer(key, value, 1, kLargestMultiple);
   }
-  if (256 % shapes.alignment != 0) throw UsageError("alignment is " + std::string(value) + ": use a power of two up to 256");
+  if (256 % shapes.alignment != 0)
+    throw UsageError("alignment is " + std::string(value) + ": use a power of two up to 256");
   if (key != "features") return;
   features.emplace();
   for (const std::string& name : split(value, ',')) features->push_back(parse<Feature>("feature", name));

@@ -47,7 +47,9 @@ void Problem::pad_all(Padding padding) {
 }
 
 void Problem::align_padding(int64_t multiple) {
-  const auto aligned = [&](Padding padding) { return Padding{round_up(padding.row, multiple), round_up(padding.matrix, multiple)}; };
+  const auto aligned = [&](Padding padding) {
+    return Padding{round_up(padding.row, multiple), round_up(padding.matrix, multiple)};
+  };
   for (Tensor& tensor : inputs) tensor.set_padding(aligned(tensor.spec().padding));
   for (TensorSpec& spec : outputs) spec.padding = aligned(spec.padding);
 }

@@ -36,7 +36,8 @@ namespace {
 
 Properties properties_of(const fpconform_attribute* attributes, int32_t count) {
   Properties properties;
-  for (const fpconform_attribute& each : std::span(attributes, static_cast<size_t>(count))) properties.emplace_back(key_of(each.key), each.value);
+  for (const fpconform_attribute& each : std::span(attributes, static_cast<size_t>(count)))
+    properties.emplace_back(key_of(each.key), each.value);
   return properties;
 }
 
@@ -47,8 +48,9 @@ void answer(const Result& result, const backend::Reply& reply) {
 
 }  // namespace
 
-fpconform_status fpconform_open_suite(const fpconform_backend* backend, const fpconform_attribute* options, int32_t option_count,
-                                      const fpconform_reply* reply, fpconform_suite** suite) {
+fpconform_status fpconform_open_suite(const fpconform_backend* backend, const fpconform_attribute* options,
+                                      int32_t option_count, const fpconform_reply* reply,
+                                      fpconform_suite** suite) {
   return backend::detail::guarded(reply, [&](const backend::Reply& sink) {
     *suite = new fpconform_suite(*backend, properties_of(options, option_count));
     for (const Case& test : (*suite)->cases) sink.add("case", test.id);
@@ -59,7 +61,8 @@ fpconform_status fpconform_run_case(fpconform_suite* suite, const char* id, cons
   return backend::detail::guarded(reply, [&](const backend::Reply& sink) {
     const auto test = std::ranges::find(suite->cases, id, &Case::id);
     if (test == suite->cases.end()) throw UsageError(std::string(id) + " is no case of this suite");
-    std::optional<Result> result = run_case(*test, suite->options.seed, suite->backend.info(), *suite->executor, suite->never);
+    std::optional<Result> result =
+        run_case(*test, suite->options.seed, suite->backend.info(), *suite->executor, suite->never);
     if (!result) throw std::runtime_error("the case was cancelled");
     suite->waivers.apply(*result);
     answer(*result, sink);
@@ -74,8 +77,9 @@ fpconform_status fpconform_judge(const fpconform_problem* problem, const fpconfo
     for (const fpconform_tensor& tensor : backend::Call(*problem).tensors()) {
       if (tensor.rank < 0 || tensor.rank > FPCONFORM_MAX_RANK || tensor.data == nullptr)
         throw UsageError(std::string(tensor.name) + " has no data, or a rank outside 0 to 6");
-      dump.tensors[tensor.name] = raw_view(dtype_named(tensor.format), {tensor.shape, tensor.shape + tensor.rank},
-                                           {tensor.strides, tensor.strides + tensor.rank}, tensor.data);
+      dump.tensors[tensor.name] =
+          raw_view(dtype_named(tensor.format), {tensor.shape, tensor.shape + tensor.rank},
+                   {tensor.strides, tensor.strides + tensor.rank}, tensor.data);
     }
     Properties settings = properties_of(problem->attributes, problem->attribute_count);
     if (*problem->op != '\0') settings.emplace_back("op", problem->op);

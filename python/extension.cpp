@@ -36,9 +36,11 @@ std::string dlpack_dtype(const nb::dlpack::dtype& dtype) {
   constexpr std::array kNarrow{"e4m3", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0", "e2m3", "e3m2", "e2m1"};
   const std::string bits = std::to_string(dtype.bits);
   const auto narrow = static_cast<size_t>(dtype.code - kFirstNarrowCode);
-  if (narrow == kNarrow.size() - 1 && dtype.bits * dtype.lanes == 8) return dtype.lanes == 2 ? "e2m1x2" : "e2m1";
+  if (narrow == kNarrow.size() - 1 && dtype.bits * dtype.lanes == 8)
+    return dtype.lanes == 2 ? "e2m1x2" : "e2m1";
   if (dtype.lanes == 1 && narrow < kNarrow.size() && dtype.bits == 8) return kNarrow[narrow];
-  if (dtype.lanes == 1 && dtype.code <= 4) return std::array{"u", "u", "f", "handle", "bf"}[dtype.code] + bits;
+  if (dtype.lanes == 1 && dtype.code <= 4)
+    return std::array{"u", "u", "f", "handle", "bf"}[dtype.code] + bits;
   return "of the DLPack type " + std::to_string(dtype.code) + " with " + bits + " bits";
 }
 
@@ -61,7 +63,8 @@ nb::tuple judge(const Tensors& tensors, const Properties& settings) {
     result = judge_in_memory(dump, settings, kHow);
   }
   const Strength& strength = result.verdict.strength;
-  return nb::make_tuple(std::string(name_of(result.status)), full_text(result), strength.outputs, strength.pinned, strength.caught_error());
+  return nb::make_tuple(std::string(name_of(result.status)), full_text(result), strength.outputs,
+                        strength.pinned, strength.caught_error());
 }
 
 // The outputs among `tensors` give only their formats and shapes.
@@ -76,12 +79,14 @@ nb::dict compute_outputs(const Tensors& tensors, const Properties& settings) {
 
 nb::tuple read_dlpack(const Array& array) {
   const RawTensor tensor = dump_from({{"", {"", array}}}).tensors.at("");
-  if (element_bytes(tensor.dtype) == 0) throw UsageError("the tensor is " + tensor.dtype + ", which fpconform does not judge");
+  if (element_bytes(tensor.dtype) == 0)
+    throw UsageError("the tensor is " + tensor.dtype + ", which fpconform does not judge");
   const std::vector<std::byte> bytes = tensor.load().bytes;
   return nb::make_tuple(tensor.dtype, tensor.shape, nb::bytearray(bytes.data(), bytes.size()));
 }
 
-std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::string>& patterns, const Properties& settings) {
+std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::string>& patterns,
+                                    const Properties& settings) {
   const PythonKernel kernel(std::move(adapter));
   const RunOptions options = options_from(settings);
   const Installation installation = installation_of(kernel, "python");
@@ -92,16 +97,19 @@ std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::s
   return ids;
 }
 
-nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns, const Properties& settings) {
+nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns,
+                    const Properties& settings) {
   PythonKernel kernel(std::move(adapter));
   RunOptions options = options_from(settings);
   options.patterns = patterns;
-  RunReport report = run(options, installation_of(kernel, "python"), kernel.cancelled(), [&](const Result&, int64_t, int64_t) { kernel.check_signals(); });
+  RunReport report = run(options, installation_of(kernel, "python"), kernel.cancelled(),
+                         [&](const Result&, int64_t, int64_t) { kernel.check_signals(); });
   kernel.rethrow_if_cancelled();
   for (Result& result : report.results) {
     if (fails_run(result.status)) result.rerun = "the same call with '" + result.id + "' as its only pattern";
   }
-  return nb::make_tuple(static_cast<int>(report.exit_code), terminal_report(report, {}), json_report(report), junit_report(report));
+  return nb::make_tuple(static_cast<int>(report.exit_code), terminal_report(report, {}), json_report(report),
+                        junit_report(report));
 }
 
 // The accumulator of the vendor's matmul library, and the target's own E4M3.
@@ -109,7 +117,9 @@ std::optional<std::pair<std::string, std::string>> describe_target(const std::st
   for (const gpu::Vendor vendor : {gpu::Vendor::amd, gpu::Vendor::nvidia}) {
     const gpu::Target* const target = gpu::find_target(vendor, name);
     if (target == nullptr) continue;
-    return std::pair{std::string(target->library_accumulator.empty() ? target->accumulator : target->library_accumulator), target->fp8()};
+    return std::pair{
+        std::string(target->library_accumulator.empty() ? target->accumulator : target->library_accumulator),
+        target->fp8()};
   }
   return std::nullopt;
 }

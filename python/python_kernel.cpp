@@ -14,7 +14,9 @@ namespace {
 
 namespace nb = nanobind;
 
-PythonKernel& self(void* state) { return *static_cast<PythonKernel*>(static_cast<fpconform_backend*>(state)); }
+PythonKernel& self(void* state) {
+  return *static_cast<PythonKernel*>(static_cast<fpconform_backend*>(state));
+}
 
 }  // namespace
 
@@ -37,7 +39,8 @@ PythonKernel::PythonKernel(nb::object adapter)
     : fpconform_backend{FPCONFORM_ABI_VERSION,
                         [](const char* argument, int32_t device, const fpconform_reply* reply, void** state) {
                           PythonKernel& kernel = self(*state);
-                          return kernel.answer(*reply, [&] { return kernel.adapter_.attr("open")(argument, device); });
+                          return kernel.answer(
+                              *reply, [&] { return kernel.adapter_.attr("open")(argument, device); });
                         },
                         [](void* state, const fpconform_problem* problem, const fpconform_reply* reply) {
                           return self(state).answer(*reply, [&] { return self(state).launch(*problem); });
@@ -48,20 +51,23 @@ PythonKernel::PythonKernel(nb::object adapter)
 // Python gets copies, so that an array which a kernel keeps never points into our memory.
 nb::object PythonKernel::launch(const fpconform_problem& problem) const {
   nb::dict attributes;
-  for (const fpconform_attribute& each : std::span(problem.attributes, static_cast<size_t>(problem.attribute_count)))
+  for (const fpconform_attribute& each :
+       std::span(problem.attributes, static_cast<size_t>(problem.attribute_count)))
     attributes[each.key] = each.value;
   const std::span tensors(problem.tensors, static_cast<size_t>(problem.tensor_count));
   std::vector<nb::bytearray> copies;
   nb::list staged;
   for (const fpconform_tensor& tensor : tensors) {
-    staged.append(nb::make_tuple(tensor.name, tensor.format, tensor.is_output != 0, std::vector(tensor.shape, tensor.shape + tensor.rank),
+    staged.append(nb::make_tuple(tensor.name, tensor.format, tensor.is_output != 0,
+                                 std::vector(tensor.shape, tensor.shape + tensor.rank),
                                  std::vector(tensor.strides, tensor.strides + tensor.rank),
                                  static_cast<char*>(tensor.data) - static_cast<char*>(tensor.allocation),
                                  copies.emplace_back(tensor.allocation, tensor.allocation_bytes)));
   }
   nb::object outcome = adapter_.attr("run")(problem.op, attributes, staged);
   for (size_t i = 0; i < tensors.size(); ++i)
-    std::memcpy(tensors[i].allocation, copies[i].data(), std::min<size_t>(copies[i].size(), tensors[i].allocation_bytes));
+    std::memcpy(tensors[i].allocation, copies[i].data(),
+                std::min<size_t>(copies[i].size(), tensors[i].allocation_bytes));
   return outcome;
 }
 

@@ -16,9 +16,13 @@ const Declaration kChoices{.saturated_infinity = SaturatedInfinity::max,
                            .e8m0_underflow = E8m0Underflow::smallest,
                            .e8m0_ties = E8m0Ties::up};
 
-Code code_in(const Acceptance& set, const Format& format) { return set.has_range() ? code_at(format, set.low) : format.nan_code(); }
+Code code_in(const Acceptance& set, const Format& format) {
+  return set.has_range() ? code_at(format, set.low) : format.nan_code();
+}
 
-Code rounded_code(double value, const Encoding& encoding) { return code_in(accept_rounded(value, encoding, kChoices), *encoding.format); }
+Code rounded_code(double value, const Encoding& encoding) {
+  return code_in(accept_rounded(value, encoding, kChoices), *encoding.format);
+}
 
 void compute_matmul(const Problem& problem, Tensor& out) {
   const Encoding encoding = problem.out_encoding();
@@ -47,7 +51,8 @@ Code scale_code(double largest, double divisor, const Format& format) {
 
 void compute_quantize(const Problem& problem, Outputs& outputs) {
   const auto tensor = [&](std::string_view name) -> Tensor* {
-    const auto found = std::ranges::find_if(outputs, [&](const Output& each) { return each.tensor.spec().name == name; });
+    const auto found =
+        std::ranges::find_if(outputs, [&](const Output& each) { return each.tensor.spec().name == name; });
     return found == outputs.end() ? nullptr : &found->tensor;
   };
   const Tensor& x = problem.input("x");
@@ -73,11 +78,13 @@ void compute_quantize(const Problem& problem, Outputs& outputs) {
   for (int64_t i = 0; rule != ScaleRule::given && i < scales.size(); ++i) {
     const double own = std::isfinite(tensor_scale) ? largest[static_cast<size_t>(i)] : kInfinity;
     const bool by_exponent = rule != ScaleRule::amax && std::isfinite(own);
-    tensor("scale")->set_code(i, by_exponent ? nearest_code(power_of_two(mx_scale_exponent(own, *encoding.format, rule)), kE8m0)
-                                             : scale_code(own, top * tensor_scale, scales.format()));
+    tensor("scale")->set_code(
+        i, by_exponent ? nearest_code(power_of_two(mx_scale_exponent(own, *encoding.format, rule)), kE8m0)
+                       : scale_code(own, top * tensor_scale, scales.format()));
   }
   Tensor& out = *tensor("out");
-  for (int64_t i = 0; i < x.size(); ++i) out.set_code(i, rounded_code(x.value(i) / (scales.value(block_of(i)) * tensor_scale), encoding));
+  for (int64_t i = 0; i < x.size(); ++i)
+    out.set_code(i, rounded_code(x.value(i) / (scales.value(block_of(i)) * tensor_scale), encoding));
 }
 
 }  // namespace

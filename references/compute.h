@@ -6,8 +6,8 @@
 
 namespace fpconform {
 
-// The outputs of a convert, quantize or matmul problem, each rounded once from its exact value. Open choices are
-// made as the cpu backend declares them. Throws UsageError for another operation.
+// The outputs of a convert, quantize or matmul problem, each rounded once from its exact value. Open choices
+// are made as the cpu backend declares them. Throws UsageError for another operation.
 Outputs compute(const Problem& problem);
 
 }  // namespace fpconform

@@ -6,8 +6,8 @@
 
 namespace fpconform {
 
-// For a program that owns its process. Between the many small products of a run, OpenBLAS's threads would spin
-// on the cores that the kernels need.
+// For a program that owns its process. Between the many small products of a run, OpenBLAS's threads would
+// spin on the cores that the kernels need.
 void keep_blas_to_one_thread();
 
 // A failed verdict notes the known accumulators that would have accepted the outputs.

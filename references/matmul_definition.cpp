@@ -58,7 +58,8 @@ bool loses_no_bit(const Sum& sum, const MatmulTerms& terms, int64_t i, int64_t j
   if (sum.nonzero == 0) return true;
   const auto below = [](const Exact& value, int exponent) { return compare(value, Exact(1, exponent)) < 0; };
   return below(sum.weight, SumBound::sum_limit(sum.lowest)) &&
-         (below(sum.weight, terms.bound().chain_limit(sum.lowest)) || terms.chains_are_exact(i, j, sum.lowest));
+         (below(sum.weight, terms.bound().chain_limit(sum.lowest)) ||
+          terms.chains_are_exact(i, j, sum.lowest));
 }
 
 }  // namespace

@@ -122,11 +122,13 @@ double MatmulEnclosure::relative_error(int64_t nonzero) {
 bool MatmulEnclosure::is_finite(int64_t i, int64_t j) const {
   const auto [c, bias] = terms_.addends(i, j);
   return a_.rows[static_cast<size_t>(i)].finite && b_.rows[static_cast<size_t>(j)].finite &&
-                      std::isfinite(terms_.alpha() + terms_.scale_out() + c + bias);
+         std::isfinite(terms_.alpha() + terms_.scale_out() + c + bias);
 }
 
 // Each float64 sum here is within (K + 16) roundings of the true one, in any order and with or without FMA.
-double MatmulEnclosure::doubt_of(double weight) const { return static_cast<double>(terms_.a().depth() + 16) * 0x1p-52 * weight; }
+double MatmulEnclosure::doubt_of(double weight) const {
+  return static_cast<double>(terms_.a().depth() + 16) * 0x1p-52 * weight;
+}
 
 std::optional<Rounded> MatmulEnclosure::rounded(int64_t i, int64_t j) const {
   const Sum sum = sum_of(i, j);

@@ -137,7 +137,8 @@ bool MatmulTerms::chains_are_exact(int64_t i, int64_t j, int lowest) const {
   const Heaviest& b = heaviest_b_[static_cast<size_t>(j)];
   const auto length = static_cast<double>(bound_.chain_length());
   // Scales, and whatever is added, reach such a chain only after it has moved to f32.
-  if (bound_.chains_hold_one_scale() && leading_bit(length * a.in_grains * b.in_grains) < bound_.chain_limit(0))
+  if (bound_.chains_hold_one_scale() &&
+      leading_bit(length * a.in_grains * b.in_grains) < bound_.chain_limit(0))
     return true;
   const auto [c, bias] = addends(i, j);
   const double products = length * a.scaled * b.scaled * std::fabs(alpha_);

@@ -14,7 +14,8 @@ constexpr double kUselessExponent = 64;
 
 }  // namespace
 
-SumBound::SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications, int64_t scale_changes)
+SumBound::SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications,
+                   int64_t scale_changes)
     : accumulator_(std::move(accumulator)),
       chain_length_(accumulator_.promote_every == 0 ? products
                                                     : std::min(products, accumulator_.promote_every)),

@@ -11,7 +11,8 @@ class SumBound {
  public:
   // The sum has `products` products and `addends` other terms. Each term passes through at most
   // `multiplications` multiplications that round to f32. A scale changes at `scale_changes` K positions.
-  SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications, int64_t scale_changes);
+  SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications,
+           int64_t scale_changes);
 
   // The error over the sum's weight, when `nonzero` of its terms are not zero. Infinite if it is useless.
   double relative(int64_t nonzero) const;

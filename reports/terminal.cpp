@@ -59,7 +59,8 @@ std::vector<std::string> words_of(const std::string& sentence) {
 std::string describe_backend(const BackendInfo& backend) {
   if (!backend.available)
     return fmt::format("{}: unavailable: {}\n", printable(backend.name), printable(backend.reason));
-  if (!backend.routes.empty()) return printable(backend.name) + ": a stand-in\n" + folded("routes", backend.routes);
+  if (!backend.routes.empty())
+    return printable(backend.name) + ": a stand-in\n" + folded("routes", backend.routes);
   std::vector<std::string> facts{"target " + backend.target, std::string(name_of(backend.evidence))};
   if (!backend.device.empty()) facts.push_back(backend.device);
   for (const auto& [library, version] : backend.versions)
@@ -82,7 +83,8 @@ std::string describe_backend(const BackendInfo& backend) {
   std::string text = printable(backend.name + ": " + join(facts, ", ")) + "\n";
   for (const std::string& note : backend.notes) text += folded("note", words_of(note), " ");
   std::vector<std::string> limits;
-  for (const auto& [key, value] : backend.limits.entries()) limits.push_back(fmt::format("{}={}", key, value));
+  for (const auto& [key, value] : backend.limits.entries())
+    limits.push_back(fmt::format("{}={}", key, value));
   return text + folded("limits", limits) + folded("declared", declared) + folded("left open", open);
 }
 
@@ -91,9 +93,11 @@ class Page {
   Page(const RunReport& report, const TerminalStyle& style) : report_(report), style_(style) {}
 
   std::string render() {
-    text_ = fmt::format("fpconform {}, {}{}\n", report_.version,
-                        report_.from_files ? "outputs from files" : fmt::format("{} tier, seed {}", name_of(report_.tier), report_.seed),
-                        report_.patterns.empty() ? "" : ", only " + printable(join(report_.patterns, " ")));
+    text_ =
+        fmt::format("fpconform {}, {}{}\n", report_.version,
+                    report_.from_files ? "outputs from files"
+                                       : fmt::format("{} tier, seed {}", name_of(report_.tier), report_.seed),
+                    report_.patterns.empty() ? "" : ", only " + printable(join(report_.patterns, " ")));
     for (const BackendInfo& backend : report_.backends) text_ += describe_backend(backend);
     if (style_.verbose) add_every_result();
     add_assumptions();
@@ -246,7 +250,8 @@ class Page {
       text_ += folded("", {fmt::format("and {} more reasons: see --verbose", reasons.size() - kMostReasons)});
     for (const AppliedWaiver& waiver : report_.waivers) {
       if (waiver.backend != backend.name) continue;
-      text_ += folded("waiver", words_of(fmt::format("{} x {}: {}", waiver.cases, waiver.name, waiver.reason)), " ");
+      text_ += folded("waiver",
+                      words_of(fmt::format("{} x {}: {}", waiver.cases, waiver.name, waiver.reason)), " ");
     }
   }
 

@@ -143,7 +143,8 @@ std::vector<std::string> explanation(const Result& result) {
   for (const std::string& note : verdict.notes) lines.push_back(line("note", note));
   if (!result.assumptions.empty()) lines.push_back(line("read as", join(result.assumptions, "; ")));
   std::vector<std::string> others = result.implementations;
-  std::erase_if(others, [&](const std::string& name) { return contains(result.failed_implementations, name); });
+  std::erase_if(others,
+                [&](const std::string& name) { return contains(result.failed_implementations, name); });
   if (!result.failed_implementations.empty()) {
     lines.push_back(line("kernel", join(result.failed_implementations, ", ")));
     if (!others.empty()) lines.push_back(line("but not", join(others, ", ")));
@@ -156,7 +157,8 @@ std::vector<std::string> explanation(const Result& result) {
 }
 
 std::string full_text(const Result& result) {
-  std::string text = fmt::format("{} {}   {}", name_of(result.status), printable(result.id), headline(result));
+  std::string text =
+      fmt::format("{} {}   {}", name_of(result.status), printable(result.id), headline(result));
   for (const std::string& detail : explanation(result)) text += "\n  " + detail;
   return text;
 }

@@ -64,7 +64,7 @@ TEST(Cases, InputsAreTheSameFromEveryCompiler) {
            Tier::standard, {})) {
     hash = digest(test.problem(1, test.parts - 1), hash);
   }
-  EXPECT_EQ(hash, 7819849319770234175U);
+  EXPECT_EQ(hash, 8463106572051319638U);
 }
 
 TEST(Cases, AnotherSeedGivesOtherInputs) {

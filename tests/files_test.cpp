@@ -27,11 +27,14 @@ std::string with_header(const std::string& header, size_t data_bytes = 0) {
 }
 
 std::string refusal_of(const std::string& file) {
-  return usage_error([&] { judge_dump(read_safetensors(std::make_shared<std::istringstream>(file)), {}, {}); });
+  return usage_error(
+      [&] { judge_dump(read_safetensors(std::make_shared<std::istringstream>(file)), {}, {}); });
 }
 
-std::string entry(const std::string& name, const std::string& dtype, const std::string& shape, const std::string& offsets) {
-  return fmt::format(R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{}]}})", name, dtype, shape, offsets);
+std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,
+                  const std::string& offsets) {
+  return fmt::format(R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{}]}})", name, dtype, shape,
+                     offsets);
 }
 
 TEST(Safetensors, ABrokenFileIsRefusedWithItsCause) {
@@ -41,21 +44,31 @@ TEST(Safetensors, ABrokenFileIsRefusedWithItsCause) {
   EXPECT_THAT(refusal_of(std::string(8, '\xff') + "{}"), HasSubstr("the limit is 4 MiB"));
   EXPECT_THAT(refusal_of(with_header("{" + x + "}", 8).substr(0, 30)), HasSubstr("truncated"));
   EXPECT_THAT(refusal_of(with_header("{" + x + "}", 7)), HasSubstr("truncated: x ends at byte 8"));
-  EXPECT_THAT(refusal_of(with_header("{" + x + "," + entry("out", "U8", "2", "7,9") + "}", 9)), HasSubstr("x and of out overlap"));
+  EXPECT_THAT(refusal_of(with_header("{" + x + "," + entry("out", "U8", "2", "7,9") + "}", 9)),
+              HasSubstr("x and of out overlap"));
   EXPECT_THAT(refusal_of(with_header("{" + x + "," + x + "}", 8)), HasSubstr("names x twice"));
-  EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "4294967296,4294967296", "0,0") + "}")), HasSubstr("does not fit its 0 bytes"));
-  EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "-2", "0,8") + "}", 8)), HasSubstr("shape of x"));
-  EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "2", "8,0") + "}", 8)), HasSubstr("not a start and an end"));
-  EXPECT_THAT(refusal_of(with_header("{\"x\":" + std::string(9999, '[') + std::string(9999, ']') + "}")), HasSubstr("nests deeper"));
+  EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "4294967296,4294967296", "0,0") + "}")),
+              HasSubstr("does not fit its 0 bytes"));
+  EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "-2", "0,8") + "}", 8)),
+              HasSubstr("shape of x"));
+  EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "2", "8,0") + "}", 8)),
+              HasSubstr("not a start and an end"));
+  EXPECT_THAT(refusal_of(with_header("{\"x\":" + std::string(9999, '[') + std::string(9999, ']') + "}")),
+              HasSubstr("nests deeper"));
   EXPECT_THAT(refusal_of(with_header("{\"x\":1e999}")), HasSubstr("not valid JSON"));
-  EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "0", "0,0") + "," + entry("out", "F16", "0", "0,0") + "}")), HasSubstr("holds nothing"));
+  EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "0", "0,0") + "," +
+                                     entry("out", "F16", "0", "0,0") + "}")),
+              HasSubstr("holds nothing"));
 }
 
 TEST(Safetensors, PackedCodesStartInTheLowestBits) {
-  const std::string file = with_header("{" + entry("a", "F4", "2", "0,1") + "," + entry("b", "F6_E2M3", "4", "1,4") + "}") + "\x21\x81\x30\x10";
+  const std::string file =
+      with_header("{" + entry("a", "F4", "2", "0,1") + "," + entry("b", "F6_E2M3", "4", "1,4") + "}") +
+      "\x21\x81\x30\x10";
   const Dump dump = read_safetensors(std::make_shared<std::istringstream>(file));
   EXPECT_THAT(dump.tensors.at("a").load().bytes, ElementsAre(std::byte{1}, std::byte{2}));
-  EXPECT_THAT(dump.tensors.at("b").load().bytes, ElementsAre(std::byte{1}, std::byte{2}, std::byte{3}, std::byte{4}));
+  EXPECT_THAT(dump.tensors.at("b").load().bytes,
+              ElementsAre(std::byte{1}, std::byte{2}, std::byte{3}, std::byte{4}));
 }
 
 RawData hex(const std::string& text, int64_t count = 3) {
@@ -64,8 +77,11 @@ RawData hex(const std::string& text, int64_t count = 3) {
 }
 
 TEST(Hex, IsReadAsSimulatorsAndPeopleWriteIt) {
-  for (const char* text : {"0a\n1b\n2c\n", "// 0x00000000\r\n0A\r\n\r\n1B\r\n2C", "a 1_b /* two\nlines */ 002c", "\xEF\xBB\xBF" "0x0a\r0x1B\r0x2c\r",
-                           "@2 2c @0 0a 1b//done"}) {
+  for (const char* text :
+       {"0a\n1b\n2c\n", "// 0x00000000\r\n0A\r\n\r\n1B\r\n2C", "a 1_b /* two\nlines */ 002c",
+        "\xEF\xBB\xBF"
+        "0x0a\r0x1B\r0x2c\r",
+        "@2 2c @0 0a 1b//done"}) {
     EXPECT_THAT(hex(text).bytes, ElementsAre(std::byte{0x0A}, std::byte{0x1B}, std::byte{0x2C})) << text;
     EXPECT_TRUE(hex(text).unwritten.empty()) << text;
   }
@@ -79,9 +95,16 @@ TEST(Hex, IsReadAsSimulatorsAndPeopleWriteIt) {
 }
 
 TEST(FormatNames, TakeTheUsualSpellings) {
-  for (const auto& [typed, name] : Properties{{"torch.float8_e4m3fn", "e4m3"}, {" FP8 ", "e4m3"}, {"BF8", "e5m2"}, {"F8_E5M2FNUZ", "e5m2fnuz"},
-                                              {"float8_e8m0fnu", "e8m0"}, {"fp4-e2m1", "e2m1"}, {"float4_e2m1fn_x2", "e2m1x2"},
-                                              {"BFloat16", "bf16"}, {"half", "f16"}, {"float8_e4m3b11fnuz", "float8_e4m3b11fnuz"}}) {
+  for (const auto& [typed, name] : Properties{{"torch.float8_e4m3fn", "e4m3"},
+                                              {" FP8 ", "e4m3"},
+                                              {"BF8", "e5m2"},
+                                              {"F8_E5M2FNUZ", "e5m2fnuz"},
+                                              {"float8_e8m0fnu", "e8m0"},
+                                              {"fp4-e2m1", "e2m1"},
+                                              {"float4_e2m1fn_x2", "e2m1x2"},
+                                              {"BFloat16", "bf16"},
+                                              {"half", "f16"},
+                                              {"float8_e4m3b11fnuz", "float8_e4m3b11fnuz"}}) {
     EXPECT_EQ(dtype_named(typed), name);
   }
 }
@@ -90,15 +113,19 @@ TEST(FormatNames, TakeTheUsualSpellings) {
 Dump dump_with(const std::map<std::string, std::pair<std::string, Shape>>& tensors) {
   Dump dump;
   for (const auto& [name, typed] : tensors) {
-    const auto bytes = static_cast<size_t>(TensorSpec{.shape = typed.second}.size() * element_bytes(typed.first));
-    dump.tensors[name] = {typed.first, typed.second, [bytes] { return RawData{std::vector<std::byte>(bytes), {}}; }};
+    const auto bytes =
+        static_cast<size_t>(TensorSpec{.shape = typed.second}.size() * element_bytes(typed.first));
+    dump.tensors[name] = {typed.first, typed.second,
+                          [bytes] { return RawData{std::vector<std::byte>(bytes), {}}; }};
   }
   return dump;
 }
 
 // How b and its scales are read, or the error.
-std::string reading(const Shape& a, const Shape& b, const Shape& out, const Shape& scale_b, const Properties& hints = {}) {
-  const Dump dump = dump_with({{"A", {"e4m3", a}}, {"B", {"e4m3", b}}, {"output", {"bf16", out}}, {"b-scale", {"f32", scale_b}}});
+std::string reading(const Shape& a, const Shape& b, const Shape& out, const Shape& scale_b,
+                    const Properties& hints = {}) {
+  const Dump dump = dump_with(
+      {{"A", {"e4m3", a}}, {"B", {"e4m3", b}}, {"output", {"bf16", out}}, {"b-scale", {"f32", scale_b}}});
   try {
     return join(interpret(dump, {hints}).assumptions, "; ");
   } catch (const UsageError& error) {
@@ -108,45 +135,67 @@ std::string reading(const Shape& a, const Shape& b, const Shape& out, const Shap
 
 TEST(Dumps, ShapesSettleWhatTheyCan) {
   for (const Shape& per_row : {Shape{8}, {8, 1}, {1, 8}}) {
-    EXPECT_THAT(reading({4, 64}, {8, 64}, {4, 8}, per_row), testing::ContainsRegex("b is \\[N,K\\].*blocks of 1x64"));
-    EXPECT_THAT(reading({4, 64}, {64, 8}, {4, 8}, per_row), testing::ContainsRegex("b is \\[K,N\\].*blocks of 1x64"));
+    EXPECT_THAT(reading({4, 64}, {8, 64}, {4, 8}, per_row),
+                testing::ContainsRegex("b is \\[N,K\\].*blocks of 1x64"));
+    EXPECT_THAT(reading({4, 64}, {64, 8}, {4, 8}, per_row),
+                testing::ContainsRegex("b is \\[K,N\\].*blocks of 1x64"));
   }
   EXPECT_THAT(reading({4, 64}, {8, 64}, {4, 8}, {}), HasSubstr("blocks of 8x64"));
-  EXPECT_THAT(reading({4, 64}, {64, 64}, {4, 64}, {2, 64}), testing::ContainsRegex("b is \\[K,N\\].*blocks of 1x32, with K first"));
-  EXPECT_THAT(reading({4, 64}, {64, 64}, {4, 64}, {64, 4}), testing::ContainsRegex("b is \\[N,K\\].*blocks of 1x16"));
+  EXPECT_THAT(reading({4, 64}, {64, 64}, {4, 64}, {2, 64}),
+              testing::ContainsRegex("b is \\[K,N\\].*blocks of 1x32, with K first"));
+  EXPECT_THAT(reading({4, 64}, {64, 64}, {4, 64}, {64, 4}),
+              testing::ContainsRegex("b is \\[N,K\\].*blocks of 1x16"));
   EXPECT_THAT(reading({4, 300}, {200, 300}, {4, 200}, {2, 3}), HasSubstr("blocks of 128x128"));
   EXPECT_THAT(reading({3, 4, 64}, {8, 64}, {3, 4, 8}, {3}), HasSubstr("blocks of 8x64"));
 }
 
 TEST(Dumps, ARealDoubtNamesTheHintThatSettlesIt) {
-  EXPECT_THAT(reading({4, 64}, {64, 64}, {4, 64}, {1, 64}), HasSubstr("give --set b_layout=nk or --set b_layout=kn"));
-  EXPECT_THAT(reading({4, 64}, {64, 64}, {4, 64}, {1, 64}, {{"b_layout", "KN"}}), HasSubstr("blocks of 1x64"));
-  EXPECT_THAT(reading({4, 256}, {2, 256}, {4, 2}, {1, 2}), testing::AllOf(HasSubstr("block_b=1x256"), HasSubstr("block_b=128x128")));
+  EXPECT_THAT(reading({4, 64}, {64, 64}, {4, 64}, {1, 64}),
+              HasSubstr("give --set b_layout=nk or --set b_layout=kn"));
+  EXPECT_THAT(reading({4, 64}, {64, 64}, {4, 64}, {1, 64}, {{"b_layout", "KN"}}),
+              HasSubstr("blocks of 1x64"));
+  EXPECT_THAT(reading({4, 256}, {2, 256}, {4, 2}, {1, 2}),
+              testing::AllOf(HasSubstr("block_b=1x256"), HasSubstr("block_b=128x128")));
   EXPECT_THAT(reading({4, 64}, {8, 64}, {4, 8}, {512}), HasSubstr("undo any padding or tiling"));
-  EXPECT_THAT(reading({4, 64}, {8, 32}, {4, 8}, {}), HasSubstr("b is [8,32], but a and out need [8,64] or [64,8]"));
-  const auto error_of = [](const std::map<std::string, std::pair<std::string, Shape>>& tensors) { return usage_error([&] { interpret(dump_with(tensors), {}); }); };
-  EXPECT_THAT(error_of({{"a", {"e4m3", {4, 4}}}, {"b", {"e4m3", {4, 4}}}, {"out", {"e4m3", {4, 4}}}}), HasSubstr("--set op=matmul or --set op=mul"));
+  EXPECT_THAT(reading({4, 64}, {8, 32}, {4, 8}, {}),
+              HasSubstr("b is [8,32], but a and out need [8,64] or [64,8]"));
+  const auto error_of = [](const std::map<std::string, std::pair<std::string, Shape>>& tensors) {
+    return usage_error([&] { interpret(dump_with(tensors), {}); });
+  };
+  EXPECT_THAT(error_of({{"a", {"e4m3", {4, 4}}}, {"b", {"e4m3", {4, 4}}}, {"out", {"e4m3", {4, 4}}}}),
+              HasSubstr("--set op=matmul or --set op=mul"));
   EXPECT_THAT(error_of({{"x", {"f32", {4}}}, {"out", {"u8", {4}}}}), HasSubstr("--set out_format=e4m3"));
-  EXPECT_THAT(error_of({{"x", {"e2m1", {2, 32}}}, {"scale", {"u8", {2, 2}}}, {"out", {"f32", {2, 32}}}}), HasSubstr("scale_format=ue4m3 or"));
-  EXPECT_THAT(error_of({{"x", {"f32", {2, 32}}}, {"scale", {"e8m0", {2, 1}}}, {"out", {"e4m3", {2, 32}}}}), HasSubstr("--set scale_rule=floor"));
+  EXPECT_THAT(error_of({{"x", {"e2m1", {2, 32}}}, {"scale", {"u8", {2, 2}}}, {"out", {"f32", {2, 32}}}}),
+              HasSubstr("scale_format=ue4m3 or"));
+  EXPECT_THAT(error_of({{"x", {"f32", {2, 32}}}, {"scale", {"e8m0", {2, 1}}}, {"out", {"e4m3", {2, 32}}}}),
+              HasSubstr("--set scale_rule=floor"));
 }
 
-const Words kKinds{"convert/f32-e2m3/rne-sat/ties", "convert/f32-e8m0/rup-sat/overflow", "quantize/bf16-e2m1/nvfp4/zero-blocks/32x128",
-                   "quantize/f32-e4m3/mx32-rceil/maxima/32x256", "quantize/f32-e5m2/tensor-given/random/16x32",
-                   "matmul/e4m3-e5m2-f32/mx32/isolated-groups/16x16x128", "matmul/e4m3-e4m3-e4m3/tensor/epilogue/2x16x32x128",
-                   "matmul/e2m1-e2m1-bf16/nvfp4/neutral/16x16x128", "matmul/e4m3-e4m3-bf16/1x128-128x128/random/48x48x128",
-                   "matmul/e5m2-e4m3-f32/mx32/wide-range/32x32x128", "matmul/e5m2-e5m2-bf16/row/nonfinite/16x16x128"};
+const Words kKinds{"convert/f32-e2m3/rne-sat/ties",
+                   "convert/f32-e8m0/rup-sat/overflow",
+                   "quantize/bf16-e2m1/nvfp4/zero-blocks/32x128",
+                   "quantize/f32-e4m3/mx32-rceil/maxima/32x256",
+                   "quantize/f32-e5m2/tensor-given/random/16x32",
+                   "matmul/e4m3-e5m2-f32/mx32/isolated-groups/16x16x128",
+                   "matmul/e4m3-e4m3-e4m3/tensor/epilogue/2x16x32x128",
+                   "matmul/e2m1-e2m1-bf16/nvfp4/neutral/16x16x128",
+                   "matmul/e4m3-e4m3-bf16/1x128-128x128/random/48x48x128",
+                   "matmul/e5m2-e4m3-f32/mx32/wide-range/32x32x128",
+                   "matmul/e5m2-e5m2-bf16/row/nonfinite/16x16x128"};
 
 // Plays the simulator: reads each exported case, and writes the reference's outputs beside it.
 void answer_all(const std::string& folder) {
   for (const fs::path& file : find_case_files({folder})) {
     const Dump dump = read_case_file(file);
     const int part = dump.value("part").empty() ? 0 : std::stoi(dump.value("part"));
-    const Outputs outputs = compute(select_cases({dump.value("id")}, Tier::full, {}).at(0).problem(std::stoull(dump.value("seed")), part));
+    const Outputs outputs = compute(select_cases({dump.value("id")}, Tier::full, {})
+                                        .at(0)
+                                        .problem(std::stoull(dump.value("seed")), part));
     Dump answer;
     for (const Output& output : outputs) {
       answer.tensors[output.tensor.spec().name] = raw_tensor(output.tensor);
-      if (file.extension() == ".toml") std::ofstream(file.parent_path() / (output.tensor.spec().name + ".hex")) << hex_text(output.tensor);
+      if (file.extension() == ".toml")
+        std::ofstream(file.parent_path() / (output.tensor.spec().name + ".hex")) << hex_text(output.tensor);
     }
     if (file.extension() != ".toml") std::ofstream(output_file_of(file)) << safetensors_bytes(answer);
   }
@@ -155,7 +204,8 @@ void answer_all(const std::string& folder) {
 Finished verified(const Scratch& scratch, Words arguments) {
   arguments.insert(arguments.begin(), {"verify", "--json", scratch.path("report.json")});
   Finished finished = run_program(arguments);
-  if (finished.exit_code != 2) finished.report = nlohmann::json::parse(read_file(scratch.path("report.json")));
+  if (finished.exit_code != 2)
+    finished.report = nlohmann::json::parse(read_file(scratch.path("report.json")));
   return finished;
 }
 
@@ -186,9 +236,11 @@ TEST(CaseFiles, ACaseWithAMissingPartIsNoPassAndAWrongOrUnknownValueFails) {
   std::ofstream(part + "/out.hex") << "xxxxxxxx\n3f800001\n" << right.substr(18);
   const Finished wrong = verified(scratch, {folder});
   EXPECT_EQ(wrong.exit_code, 1);
-  EXPECT_THAT(wrong.out, testing::AllOf(HasSubstr("2 of 1024 differ"), HasSubstr("never written"), HasSubstr("verify " + part + "/case.toml")));
+  EXPECT_THAT(wrong.out, testing::AllOf(HasSubstr("2 of 1024 differ"), HasSubstr("never written"),
+                                        HasSubstr("verify " + part + "/case.toml")));
   fs::remove_all(part);
-  EXPECT_THAT(verified(scratch, {folder}).results().at(0).value("reason", ""), HasSubstr("only 3 of its 4 parts"));
+  EXPECT_THAT(verified(scratch, {folder}).results().at(0).value("reason", ""),
+              HasSubstr("only 3 of its 4 parts"));
 }
 
 TEST(CaseFiles, ASecondExportTakesNothingAway) {
@@ -204,11 +256,14 @@ TEST(CaseFiles, ASecondExportTakesNothingAway) {
 
 TEST(CaseFiles, ABadFileGetsOneLineWithItsNameAndExit2) {
   const Scratch scratch;
-  const Finished run = run_program({"verify", scratch.write("broken.safetensors", with_header("{" + entry("x", "F32", "2", "0,8") + "}"))});
+  const Finished run =
+      run_program({"verify", scratch.write("broken.safetensors",
+                                           with_header("{" + entry("x", "F32", "2", "0,8") + "}"))});
   EXPECT_EQ(run.exit_code, 2);
   EXPECT_THAT(run.err, testing::MatchesRegex("fpconform: .*broken.safetensors: it is truncated[^\n]*\n"));
   EXPECT_THAT(run_program({"verify", scratch.path("none")}).err, HasSubstr("no such file or folder"));
-  EXPECT_THAT(run_program({"verify", scratch.path("broken.safetensors"), "--set", "blok_a=1x32"}).err, HasSubstr("unknown setting 'blok_a'"));
+  EXPECT_THAT(run_program({"verify", scratch.path("broken.safetensors"), "--set", "blok_a=1x32"}).err,
+              HasSubstr("unknown setting 'blok_a'"));
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ const Words kTypePairs{"fp8_fp8", "fp8_bf8", "bf8_fp8", "bf8_bf8"};
 std::set<std::string> kernels_in(const Finished& run) {
   std::set<std::string> names;
   for (const nlohmann::json& result : run.results()) {
-    for (const nlohmann::json& name : result.value("implementations", nlohmann::json::array())) names.insert(name.get<std::string>());
+    for (const nlohmann::json& name : result.value("implementations", nlohmann::json::array()))
+      names.insert(name.get<std::string>());
   }
   return names;
 }
@@ -34,18 +35,23 @@ TEST(Emulated, Gfx1250RunsRockesComparisonsAndPinsTheNativeOnes) {
     EXPECT_EQ(result["strength"]["pinned"], result["strength"]["outputs"]) << result["case"];
     EXPECT_EQ(result["evidence"], "emulated");
   }
-  EXPECT_THAT(kernels_in(run), testing::ElementsAre("wmma_16x16x64_fp8_fp8", "wmma_scale16_16x16x128_fp8_fp8", "wmma_scale_16x16x128_fp8_fp8"));
+  EXPECT_THAT(kernels_in(run), testing::ElementsAre("wmma_16x16x64_fp8_fp8", "wmma_scale16_16x16x128_fp8_fp8",
+                                                    "wmma_scale_16x16x128_fp8_fp8"));
   EXPECT_THAT(run.out, HasSubstr("assumption"));
 }
 
 TEST(Emulated, NeverMeetsARequiredTarget) {
-  EXPECT_EQ(run_program({"run", kMatmul, "--backend", "hip-emulated:gfx950", "--require-target", "gfx950"}).exit_code, 3);
+  EXPECT_EQ(run_program({"run", kMatmul, "--backend", "hip-emulated:gfx950", "--require-target", "gfx950"})
+                .exit_code,
+            3);
 }
 
 TEST(Emulated, EveryNameInTheTableRunsAndNoOtherDoes) {
-  for (const std::string backend : {"hip-emulated:gfx1200", "hip-emulated:GFX1251", "cuda-emulated:sm_103", "cuda-emulated:sm_121"})
+  for (const std::string backend :
+       {"hip-emulated:gfx1200", "hip-emulated:GFX1251", "cuda-emulated:sm_103", "cuda-emulated:sm_121"})
     EXPECT_EQ(run_program({"run", kMatmul, "--backend", backend}).exit_code, 0) << backend;
-  EXPECT_THAT(run_program({"devices", "--backend", "hip-emulated:gfx1251"}).out, HasSubstr("(CDNA5, 32 lanes, OCP FP8)"));
+  EXPECT_THAT(run_program({"devices", "--backend", "hip-emulated:gfx1251"}).out,
+              HasSubstr("(CDNA5, 32 lanes, OCP FP8)"));
   const Finished unknown = run_program({"run", "--backend", "hip-emulated:gfx1252"});
   EXPECT_EQ(unknown.exit_code, 2);
   EXPECT_THAT(unknown.err, HasSubstr("unknown target 'gfx1252': use one of gfx942, gfx950"));
@@ -56,24 +62,28 @@ TEST(Mutants, AContiguousLaneLayoutPassesNeutralScalesAndFailsVaryingOnes) {
   EXPECT_EQ(run_program({"run", "matmul/*/rocke-*-neutral", "--backend", backend}).exit_code, 0);
   const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/mx*/mixed", "--backend", backend});
   EXPECT_EQ(run.count("fail"), 2);
-  EXPECT_THAT(run.out, testing::ContainsRegex("kernel +wmma_scale_16x16x128_fp8_fp8\n +but not +wmma_16x16x64_fp8_fp8"));
+  EXPECT_THAT(run.out, testing::ContainsRegex(
+                           "kernel +wmma_scale_16x16x128_fp8_fp8\n +but not +wmma_16x16x64_fp8_fp8"));
 }
 
 TEST(Mutants, ASignExtendedScaleByteFails) {
-  const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/*/high-bit-scales", "--backend", test_module("sign-extended") + ":gfx1250"});
+  const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/*/high-bit-scales", "--backend",
+                                    test_module("sign-extended") + ":gfx1250"});
   EXPECT_EQ(run.count("fail"), 2);
 }
 
 TEST(Mutants, TheWrongFp8FamilyFailsEveryOperation) {
   const Finished run = run_program({"run", "convert/e4m3fnuz-f32/*/every-code", "mul/e4m3fnuz/*/every-pair",
-                                    "matmul/e4m3fnuz-e4m3fnuz-bf16/tensor/mixed", "--backend", test_module("wrong-family") + ":gfx942"});
+                                    "matmul/e4m3fnuz-e4m3fnuz-bf16/tensor/mixed", "--backend",
+                                    test_module("wrong-family") + ":gfx942"});
   EXPECT_EQ(run.count("fail"), run.report["planned"]);
 }
 
 // The text from a kernel's label to its end.
 std::string body_of(const std::string& listing, const std::string& label, const std::string& end) {
   const size_t first = listing.find(label);
-  return first == std::string::npos ? "" : listing.substr(first, listing.find(end, first + label.size()) - first);
+  return first == std::string::npos ? ""
+                                    : listing.substr(first, listing.find(end, first + label.size()) - first);
 }
 
 struct AmdTarget {
@@ -92,8 +102,10 @@ TEST_P(AmdCode, HasTheIntendedInstructions) {
   const std::string assembly = read_file(file);
   for (const auto& [kernel, instruction] : GetParam().instructions) {
     for (const std::string& types : kTypePairs) {
-      const std::string body = body_of(assembly, fmt::format("\n{}_{}:", kernel, types), ".end_amdhsa_kernel");
-      EXPECT_TRUE(body.find(fmt::format(fmt::runtime(instruction), types)) != std::string::npos) << kernel << "_" << types;
+      const std::string body =
+          body_of(assembly, fmt::format("\n{}_{}:", kernel, types), ".end_amdhsa_kernel");
+      EXPECT_TRUE(body.find(fmt::format(fmt::runtime(instruction), types)) != std::string::npos)
+          << kernel << "_" << types;
     }
   }
   for (const std::string kernel : {"\nconvert:", "\nelementwise:"}) {
@@ -112,7 +124,10 @@ const Properties kCdna5{{"wmma_16x16x64", "v_wmma_f32_16x16x64_{}"},
 INSTANTIATE_TEST_SUITE_P(
     Compiled, AmdCode,
     testing::Values(AmdTarget{"gfx942", 64, {{"mfma_16x16x32", "v_mfma_f32_16x16x32_{}"}}},
-                    AmdTarget{"gfx950", 64, {{"mfma_16x16x32", "v_mfma_f32_16x16x32_{}"}, {"mfma_scale_16x16x128", "v_mfma_scale_f32_16x16x128_f8f6f4"}}},
+                    AmdTarget{"gfx950",
+                              64,
+                              {{"mfma_16x16x32", "v_mfma_f32_16x16x32_{}"},
+                               {"mfma_scale_16x16x128", "v_mfma_scale_f32_16x16x128_f8f6f4"}}},
                     AmdTarget{"gfx1200", 32, {{"wmma_16x16x16", "v_wmma_f32_16x16x16_{}"}}},
                     AmdTarget{"gfx1201", 32, {{"wmma_16x16x16", "v_wmma_f32_16x16x16_{}"}}},
                     AmdTarget{"gfx1250", 32, kCdna5}, AmdTarget{"gfx1251", 32, kCdna5}),
@@ -123,37 +138,51 @@ class NvidiaCode : public testing::TestWithParam<std::string> {};
 TEST_P(NvidiaCode, HasTheIntendedInstructions) {
   const std::string target = GetParam();
   const fs::path cubin = fs::path(BUILD_FOLDER) / "backends/cuda" / (target + ".cubin");
-  if (!fs::exists(cubin) || !fs::exists(CUOBJDUMP_PATH)) GTEST_SKIP() << "this build has no nvcc or no cuobjdump";
+  if (!fs::exists(cubin) || !fs::exists(CUOBJDUMP_PATH))
+    GTEST_SKIP() << "this build has no nvcc or no cuobjdump";
   // cuobjdump starts nvdisasm, which lies beside it.
-  const std::string listing = Program({"-sass", cubin}, {"PATH=" + fs::path(CUOBJDUMP_PATH).parent_path().string()}, CUOBJDUMP_PATH).wait().out;
+  const std::string listing =
+      Program({"-sass", cubin}, {"PATH=" + fs::path(CUOBJDUMP_PATH).parent_path().string()}, CUOBJDUMP_PATH)
+          .wait()
+          .out;
   const auto has = [&](const std::string& kernel, const std::string& instruction) {
-    return body_of(listing, "Function : " + kernel + "\n", "Function : ").find(instruction) != std::string::npos;
+    return body_of(listing, "Function : " + kernel + "\n", "Function : ").find(instruction) !=
+           std::string::npos;
   };
   const bool native = target == "sm_89" || target.starts_with("sm_12");
   const Words sass_types{"E4M3.E4M3", "E4M3.E5M2", "E5M2.E4M3", "E5M2.E5M2"};
   for (size_t i = 0; i < kTypePairs.size(); ++i) {
     // Elsewhere the compiler unpacks to f16, which is why those targets declare fp8-via-fp16.
-    EXPECT_TRUE(has("mma_m16n8k32_" + kTypePairs[i], native ? "QMMA.16832.F32." + sass_types[i] : "HMMA.16816.F32")) << kTypePairs[i];
-    EXPECT_EQ(has("mma_block_scale_m16n8k32_" + kTypePairs[i], "QMMA.SF.16832.F32." + sass_types[i] + ".E8"), target.starts_with("sm_12"));
+    EXPECT_TRUE(
+        has("mma_m16n8k32_" + kTypePairs[i], native ? "QMMA.16832.F32." + sass_types[i] : "HMMA.16816.F32"))
+        << kTypePairs[i];
+    EXPECT_EQ(has("mma_block_scale_m16n8k32_" + kTypePairs[i], "QMMA.SF.16832.F32." + sass_types[i] + ".E8"),
+              target.starts_with("sm_12"));
   }
-  for (const char* instruction : {"F2FP.SATFINITE.E4M3.F32", "F2FP.SATFINITE.E5M2.F32", "F2FP.F16.E4M3.UNPACK_B"})
+  for (const char* instruction :
+       {"F2FP.SATFINITE.E4M3.F32", "F2FP.SATFINITE.E5M2.F32", "F2FP.F16.E4M3.UNPACK_B"})
     EXPECT_TRUE(has("convert", instruction) && has("elementwise", instruction)) << instruction;
   EXPECT_EQ(has("convert", "F2FP.SATFINITE.E2M1.F32"), target.size() == 6);
 }
-INSTANTIATE_TEST_SUITE_P(Compiled, NvidiaCode, testing::Values("sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"),
+INSTANTIATE_TEST_SUITE_P(Compiled, NvidiaCode,
+                         testing::Values("sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"),
                          [](const auto& each) { return each.param; });
 
-void expect_no_gpu(const std::string& backend, const std::string& target, const std::string& setting, const std::string& reason) {
+void expect_no_gpu(const std::string& backend, const std::string& target, const std::string& setting,
+                   const std::string& reason) {
   const Finished run = run_program({"run", "--tier", "smoke", "--backend", backend}, {setting});
   if (run.report["backends"][0]["available"]) GTEST_SKIP() << "this machine has a GPU";
   EXPECT_EQ(run.exit_code, 77);
   EXPECT_THAT(run.out, HasSubstr(reason));
-  EXPECT_EQ(run_program({"run", kMatmul, "--backend", backend, "--require-target", target}, {setting}).exit_code, 3);
+  EXPECT_EQ(
+      run_program({"run", kMatmul, "--backend", backend, "--require-target", target}, {setting}).exit_code,
+      3);
 }
 
 TEST(WithoutAGpu, TheRealHipRuntimeSkips) {
   if (!fs::exists(ROCM_6_3_PATH)) GTEST_SKIP() << "this build found no HIP runtime";
-  expect_no_gpu("hip", "gfx1250", "FPCONFORM_HIP_LIBRARY=" ROCM_6_3_PATH, "finds no GPU: hipErrorNoDevice (100)");
+  expect_no_gpu("hip", "gfx1250", "FPCONFORM_HIP_LIBRARY=" ROCM_6_3_PATH,
+                "finds no GPU: hipErrorNoDevice (100)");
 }
 
 TEST(WithoutAGpu, TheToolkitsDriverStubSkips) {
@@ -169,8 +198,10 @@ TEST(WithoutAGpu, ALibraryThatIsMissingOrAnotherSkips) {
 // The modules hip and cuda themselves, on runtimes that stand in for the vendors'.
 Finished run_on(const std::string& gpu, Words arguments, Words settings = {}) {
   settings.insert(settings.begin(), {"FAKE_GPU=" + gpu, "FPCONFORM_HIP_LIBRARY=" + test_module("fake-hip"),
-                   "FPCONFORM_HIPRTC_LIBRARY=" + (fs::path(ROCM_6_3_PATH).parent_path() / "libhiprtc.so.6").string(),
-                   "FPCONFORM_CUDA_LIBRARY=" + test_module("fake-cuda"), "FPCONFORM_CUBLASLT_LIBRARY=" + test_module("fake-cuda")});
+                                     "FPCONFORM_HIPRTC_LIBRARY=" +
+                                         (fs::path(ROCM_6_3_PATH).parent_path() / "libhiprtc.so.6").string(),
+                                     "FPCONFORM_CUDA_LIBRARY=" + test_module("fake-cuda"),
+                                     "FPCONFORM_CUBLASLT_LIBRARY=" + test_module("fake-cuda")});
   arguments.insert(arguments.begin(), "run");
   return run_program(arguments, settings);
 }
@@ -184,7 +215,8 @@ class FakeHip : public testing::Test {
 
 TEST_F(FakeHip, TheCodeObjectsOfEachTargetMeetItsGate) {
   for (const std::string gpu : {"gfx942", "gfx950", "gfx1201", "gfx1250"}) {
-    const Finished run = run_on(gpu, {"matmul/*-bf16/*/epilogue", "convert/f32-*/ties", "mul", "--backend", "hip:aot", "--require-target", gpu});
+    const Finished run = run_on(gpu, {"matmul/*-bf16/*/epilogue", "convert/f32-*/ties", "mul", "--backend",
+                                      "hip:aot", "--require-target", gpu});
     EXPECT_EQ(run.exit_code, 0) << run.out;
     EXPECT_EQ(run.report["backends"][0]["versions"]["hip"], "7.1.12345");
   }
@@ -192,7 +224,8 @@ TEST_F(FakeHip, TheCodeObjectsOfEachTargetMeetItsGate) {
 
 TEST_F(FakeHip, TheRealHiprtcCompilesTheSameSource) {
   for (const std::string gpu : {"gfx942", "gfx1201"}) {
-    const Finished run = run_on(gpu, {"matmul/*-bf16/row/mixed", "mul", "--backend", "hip", "--require-target", gpu});
+    const Finished run =
+        run_on(gpu, {"matmul/*-bf16/row/mixed", "mul", "--backend", "hip", "--require-target", gpu});
     EXPECT_EQ(run.exit_code, 0) << run.out;
     EXPECT_EQ(run.report["backends"][1]["name"], "hip:rtc");
   }
@@ -202,18 +235,24 @@ TEST_F(FakeHip, AHiprtcThatCrashesOnTheTargetIsTooOldAndFailsOnlyItsGate) {
   const Finished run = run_on("gfx1250", {kMatmul, "--backend", "hip"});
   EXPECT_EQ(run.exit_code, 0);
   EXPECT_EQ(run.results().at(1)["status"], "unsupported");
-  EXPECT_THAT(run.results().at(1).value("reason", ""), testing::ContainsRegex("hiprtc 6.3.* is too old for gfx1250"));
+  EXPECT_THAT(run.results().at(1).value("reason", ""),
+              testing::ContainsRegex("hiprtc 6.3.* is too old for gfx1250"));
   EXPECT_EQ(run_on("gfx950", {kMatmul, "--backend", "hip", "--require-target", "gfx950"}).exit_code, 3);
 }
 
 TEST_F(FakeHip, TheDeviceFlagPicksTheGpu) {
-  EXPECT_EQ(run_on("gfx942,gfx1201", {kMatmul, "--backend", "hip:aot", "--device", "1"}).results().at(0)["target"], "gfx1201");
-  EXPECT_THAT(reason_of(run_on("gfx942", {kMatmul, "--backend", "hip", "--device", "1"})), HasSubstr("there is no device 1"));
-  EXPECT_THAT(reason_of(run_on("gfx90a", {kMatmul, "--backend", "hip"})), HasSubstr("gfx90a, which this fpconform does not know"));
+  EXPECT_EQ(
+      run_on("gfx942,gfx1201", {kMatmul, "--backend", "hip:aot", "--device", "1"}).results().at(0)["target"],
+      "gfx1201");
+  EXPECT_THAT(reason_of(run_on("gfx942", {kMatmul, "--backend", "hip", "--device", "1"})),
+              HasSubstr("there is no device 1"));
+  EXPECT_THAT(reason_of(run_on("gfx90a", {kMatmul, "--backend", "hip"})),
+              HasSubstr("gfx90a, which this fpconform does not know"));
 }
 
 TEST_F(FakeHip, AFaultOnTheDeviceFailsOneCase) {
-  const Finished run = run_on("gfx950", {"convert/f32-e4m3/rne-sat/ties", kMatmul, "--backend", "hip:aot"}, {"FAKE_FAULT_IN=convert"});
+  const Finished run = run_on("gfx950", {"convert/f32-e4m3/rne-sat/ties", kMatmul, "--backend", "hip:aot"},
+                              {"FAKE_FAULT_IN=convert"});
   EXPECT_THAT(reason_of(run), HasSubstr("hipDeviceSynchronize returned hipErrorLaunchFailure (719)"));
   EXPECT_EQ(run.count("fail"), 1);
   EXPECT_EQ(run.count("pass"), 1);
@@ -227,19 +266,24 @@ class FakeCuda : public testing::Test {
 
 TEST_F(FakeCuda, TheCubinsOfEachTargetMeetItsGate) {
   for (const std::string gpu : {"sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"}) {
-    const Finished run = run_on(gpu, {"matmul/*-bf16/*/epilogue", "convert/f32-*/ties", "mul", "--backend", "cuda:kernels", "--require-target", gpu});
+    const Finished run = run_on(gpu, {"matmul/*-bf16/*/epilogue", "convert/f32-*/ties", "mul", "--backend",
+                                      "cuda:kernels", "--require-target", gpu});
     EXPECT_EQ(run.exit_code, 0) << run.out;
   }
 }
 
 TEST_F(FakeCuda, EveryScaleModeIsDescribedAsTheManualSays) {
-  const std::map<std::string, Words> modes{{"sm_90", {"unscaled", "unscaled-strided", "tensor", "row", "1x128", "1x128-128x128"}},
-                                           {"sm_120", {"mx32", "nvfp4"}}};
+  const std::map<std::string, Words> modes{
+      {"sm_90", {"unscaled", "unscaled-strided", "tensor", "row", "1x128", "1x128-128x128"}},
+      {"sm_120", {"mx32", "nvfp4"}}};
   for (const auto& [gpu, names] : modes) {
-    const Finished run = run_on(gpu, {"matmul/e4m3-e4m3-bf16/*/code-pairs", "matmul/e2m1-e2m1-bf16/*/code-pairs", "matmul/*/batched", "matmul/*/padded-strides", "matmul/*/bias", "matmul/*/epilogue", "matmul/*/k-tail/16x16x1056",
-                                      "--backend", "cuda:cublaslt", "--require-target", gpu});
+    const Finished run =
+        run_on(gpu, {"matmul/e4m3-e4m3-bf16/*/code-pairs", "matmul/e2m1-e2m1-bf16/*/code-pairs",
+                     "matmul/*/batched", "matmul/*/padded-strides", "matmul/*/bias", "matmul/*/epilogue",
+                     "matmul/*/k-tail/16x16x1056", "--backend", "cuda:cublaslt", "--require-target", gpu});
     EXPECT_EQ(run.exit_code, 0) << run.out;
-    for (const std::string& name : names) EXPECT_THAT(kernels_in(run), Contains(testing::StartsWith(name + ":"))) << name;
+    for (const std::string& name : names)
+      EXPECT_THAT(kernels_in(run), Contains(testing::StartsWith(name + ":"))) << name;
   }
 }
 
@@ -248,7 +292,8 @@ TEST_F(FakeCuda, FastAccumulationDeclaresAnUnpromotedSum) {
   EXPECT_EQ(run.count("pass"), 3);
   Properties declared;
   for (const nlohmann::json& backend : run.report["backends"]) {
-    declared.emplace_back(backend["declaration"]["accumulator.name"], backend["declaration"]["accumulator.promote_every"]);
+    declared.emplace_back(backend["declaration"]["accumulator.name"],
+                          backend["declaration"]["accumulator.promote_every"]);
   }
   EXPECT_EQ(declared, (Properties{{"fp8-via-fp16", "0"}, {"hopper-fp8", "128"}, {"hopper-fp8", "0"}}));
 }
@@ -262,10 +307,12 @@ TEST_F(FakeCuda, AWrongAlgorithmIsFoundAndNamedThoughItIsNotTheFirst) {
 }
 
 TEST_F(FakeCuda, AnEmptyHeuristicSaysWhatWouldBeNeeded) {
-  const Words ada{"matmul/e4m3-e4m3-bf16/tensor/code-pairs", "--backend", "cuda:cublaslt", "--require-target", "sm_89"};
+  const Words ada{"matmul/e4m3-e4m3-bf16/tensor/code-pairs", "--backend", "cuda:cublaslt", "--require-target",
+                  "sm_89"};
   const Finished old = run_on("sm_89", ada, {"FAKE_CUBLASLT_VERSION=120100"});
   EXPECT_EQ(old.exit_code, 3);
-  EXPECT_THAT(reason_of(old), testing::ContainsRegex("cuBLASLt 12.1.0 .* capability 8.9 .*NOT_SUPPORTED.* CUDA 12.1 update 1"));
+  EXPECT_THAT(reason_of(old), testing::ContainsRegex(
+                                  "cuBLASLt 12.1.0 .* capability 8.9 .*NOT_SUPPORTED.* CUDA 12.1 update 1"));
   EXPECT_THAT(reason_of(run_on("sm_90", {"matmul/e4m3-e4m3-bf16/mx32/mixed", "--backend", "cuda:cublaslt"})),
               HasSubstr("mx32 needs compute capability 10.0"));
 }
@@ -273,10 +320,12 @@ TEST_F(FakeCuda, AnEmptyHeuristicSaysWhatWouldBeNeeded) {
 TEST_F(FakeCuda, AnOldDriverOrAMissingLibraryIsASkipOnThatTarget) {
   const Finished old = run_on("sm_90", {kMatmul, "--backend", "cuda:kernels"}, {"FAKE_OLD_DRIVER=1"});
   EXPECT_THAT(reason_of(old), HasSubstr("the driver is for CUDA 12.2"));
-  const Finished missing = run_on("sm_90", {kMatmul, "--backend", "cuda", "--require-target", "sm_90"}, {"FPCONFORM_CUBLASLT_LIBRARY=/nowhere.so"});
+  const Finished missing = run_on("sm_90", {kMatmul, "--backend", "cuda", "--require-target", "sm_90"},
+                                  {"FPCONFORM_CUBLASLT_LIBRARY=/nowhere.so"});
   EXPECT_EQ(missing.count("skipped"), 2);
   EXPECT_EQ(missing.exit_code, 3);
-  EXPECT_THAT(reason_of(run_on("sm_80", {kMatmul, "--backend", "cuda"})), HasSubstr("sm_80, which has no FP8"));
+  EXPECT_THAT(reason_of(run_on("sm_80", {kMatmul, "--backend", "cuda"})),
+              HasSubstr("sm_80, which has no FP8"));
 }
 
 }  // namespace

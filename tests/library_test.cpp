@@ -32,21 +32,30 @@ void on_cpu(const Call& call) {
 RunReport run_kernel(const backend::Kernel& kernel, std::vector<std::string> patterns = {}) {
   RunOptions options = options_from({});
   options.patterns = std::move(patterns);
-  return run(options, installation_of(kernel, "kernel"), std::atomic<bool>(), [](const Result&, int64_t, int64_t) {});
+  return run(options, installation_of(kernel, "kernel"), std::atomic<bool>(),
+             [](const Result&, int64_t, int64_t) {});
 }
 
 TEST(Limits, ShapesAreFittedSoThatNoCaseIsLostAndEachStaysRight) {
-  const backend::Kernel kernel({.cases = {"matmul/e4m3-e4m3-bf16/mx16", "matmul/e2m1-e2m1-f32/nvfp4", "quantize/bf16-e2m1/nvfp4", "dequantize/e4m3-f32/mx32", "convert/f32-e4m3/rne-sat", "fma/e5m2"},
-                                .m = 24, .n = 5, .k = 160, .alignment = 64, .features = {"alpha", "c", "bias", "scale_out", "batches", "strides"}},
-                               [](const Call& call) {
-                                 const backend::TensorView out = call.tensor("out");
-                                 const backend::TensorView first(call.tensors().front());
-                                 const bool fits = first.columns() % 160 == 0 && first.row_stride() * first.element_bytes() % 64 == 0 &&
-                                                   out.row_stride() * out.element_bytes() % 64 == 0 && (out.raw().rank == 1 || out.matrix_rows() % 24 == 0) &&
-                                                   (call.op() != "matmul" || out.columns() % 5 == 0);
-                                 if (!fits) throw std::logic_error("a shape was not fitted");
-                                 on_cpu(call);
-                               });
+  const backend::Kernel kernel(
+      {.cases = {"matmul/e4m3-e4m3-bf16/mx16", "matmul/e2m1-e2m1-f32/nvfp4", "quantize/bf16-e2m1/nvfp4",
+                 "dequantize/e4m3-f32/mx32", "convert/f32-e4m3/rne-sat", "fma/e5m2"},
+       .m = 24,
+       .n = 5,
+       .k = 160,
+       .alignment = 64,
+       .features = {"alpha", "c", "bias", "scale_out", "batches", "strides"}},
+      [](const Call& call) {
+        const backend::TensorView out = call.tensor("out");
+        const backend::TensorView first(call.tensors().front());
+        const bool fits = first.columns() % 160 == 0 &&
+                          first.row_stride() * first.element_bytes() % 64 == 0 &&
+                          out.row_stride() * out.element_bytes() % 64 == 0 &&
+                          (out.raw().rank == 1 || out.matrix_rows() % 24 == 0) &&
+                          (call.op() != "matmul" || out.columns() % 5 == 0);
+        if (!fits) throw std::logic_error("a shape was not fitted");
+        on_cpu(call);
+      });
   const RunReport report = run_kernel(kernel);
   std::set<std::string> generators;
   for (const Result& result : report.results) {
@@ -59,29 +68,38 @@ TEST(Limits, ShapesAreFittedSoThatNoCaseIsLostAndEachStaysRight) {
 
 TEST(Limits, AFittedIdGivesTheSameInputsWithoutItsBackend) {
   const Fit fit{13, {.m = 24, .n = 5, .k = 160}};
-  for (const char* pattern : {"matmul/e4m3-e4m3-bf16/mx32/cancellation", "matmul/e4m3-e4m3-bf16/row/batched", "quantize/f32-e4m3/row/maxima", "add/e4m3/rne-sat/odd-lengths"}) {
+  for (const char* pattern : {"matmul/e4m3-e4m3-bf16/mx32/cancellation", "matmul/e4m3-e4m3-bf16/row/batched",
+                              "quantize/f32-e4m3/row/maxima", "add/e4m3/rne-sat/odd-lengths"}) {
     const Case fitted = select_cases({pattern}, Tier::standard, fit).at(0);
     const Case named = select_cases({fitted.id}, Tier::smoke, {}).at(0);
     ASSERT_EQ(named.parts, fitted.parts);
-    EXPECT_TRUE(std::ranges::equal(named.problem(3, 0).inputs[0].bytes(), fitted.problem(3, 0).inputs[0].bytes())) << fitted.id;
+    EXPECT_TRUE(
+        std::ranges::equal(named.problem(3, 0).inputs[0].bytes(), fitted.problem(3, 0).inputs[0].bytes()))
+        << fitted.id;
   }
 }
 
 TEST(Limits, AKernelNeverSeesAFeatureOrACaseThatItDidNotName) {
   int calls = 0;
-  const backend::Kernel kernel({.cases = {"matmul/e4m3-e4m3-bf16/row"}, .features = {"bias"}}, [&](const Call& call) {
-    ++calls;
-    on_cpu(call);
-  });
-  const RunReport declined = run_kernel(kernel, {"matmul/*-bf16/row/alpha", "matmul/*-bf16/row/c", "matmul/*-bf16/row/batched", "matmul/*-bf16/row/padded-strides", "neg"});
+  const backend::Kernel kernel({.cases = {"matmul/e4m3-e4m3-bf16/row"}, .features = {"bias"}},
+                               [&](const Call& call) {
+                                 ++calls;
+                                 on_cpu(call);
+                               });
+  const RunReport declined =
+      run_kernel(kernel, {"matmul/*-bf16/row/alpha", "matmul/*-bf16/row/c", "matmul/*-bf16/row/batched",
+                          "matmul/*-bf16/row/padded-strides", "neg"});
   EXPECT_EQ(declined.count(Status::unsupported), declined.planned);
   EXPECT_EQ(calls, 0);
   EXPECT_EQ(run_kernel(kernel, {"matmul/e4m3-e4m3-bf16/row/bias"}).count(Status::pass), 1);
 }
 
 TEST(Limits, AMistypedOneIsAnErrorAndNotASmallerSuite) {
-  const auto error_of = [](backend::Limits limits) { return usage_error([&] { run_kernel({std::move(limits), on_cpu}); }); };
-  EXPECT_THAT(error_of({.cases = {"neg", "matmul/e4m3-e4m3-bf61"}}), HasSubstr("the cases that kernel takes: 'matmul/e4m3-e4m3-bf61' matches no case"));
+  const auto error_of = [](backend::Limits limits) {
+    return usage_error([&] { run_kernel({std::move(limits), on_cpu}); });
+  };
+  EXPECT_THAT(error_of({.cases = {"neg", "matmul/e4m3-e4m3-bf61"}}),
+              HasSubstr("the cases that kernel takes: 'matmul/e4m3-e4m3-bf61' matches no case"));
   EXPECT_THAT(error_of({.k = 0}), HasSubstr("multiple.k is '0'"));
   EXPECT_THAT(error_of({.alignment = 24}), HasSubstr("power of two"));
   EXPECT_THAT(error_of({.features = {"batch"}}), HasSubstr("unknown feature 'batch'"));
@@ -106,15 +124,18 @@ TEST(Layouts, PutEachElementWhereTheirNamesSay) {
   EXPECT_THAT(backend::packed_codes(view), ElementsAre(std::byte{0x81}, std::byte{0x30}, std::byte{0x10}));
 }
 
-FPCONFORM_TEST_SUITE(Registered, {.cases = {"convert/e4m3-f32"}, .features = {"strides"}}, on_cpu, {{"seed", "5"}});
+FPCONFORM_TEST_SUITE(Registered, {.cases = {"convert/e4m3-f32"}, .features = {"strides"}}, on_cpu,
+                     {{"seed", "5"}});
 
 TEST(Matcher, JudgesOneOutputAndExplainsAWrongOne) {
   static constexpr float kInput = 1.0625001F;
   static constexpr std::array<uint8_t, 2> kRightAndWrong{0x39, 0x38};
   static const auto conforms = gtest::ConformsTo({{"x", {"float32", {1}, &kInput}}});
   EXPECT_THAT((gtest::Array{"e4m3", {1}, kRightAndWrong.data()}), conforms);
-  EXPECT_NONFATAL_FAILURE(EXPECT_THAT((gtest::Array{"e4m3", {1}, &kRightAndWrong[1]}), conforms), "rounded-through-f16");
-  EXPECT_THROW(testing::Value(gtest::Array{"e4m3", {2}, kRightAndWrong.data()}, testing::Not(conforms)), std::invalid_argument);
+  EXPECT_NONFATAL_FAILURE(EXPECT_THAT((gtest::Array{"e4m3", {1}, &kRightAndWrong[1]}), conforms),
+                          "rounded-through-f16");
+  EXPECT_THROW(testing::Value(gtest::Array{"e4m3", {2}, kRightAndWrong.data()}, testing::Not(conforms)),
+               std::invalid_argument);
 }
 
 }  // namespace

@@ -26,9 +26,10 @@ const BackendInfo kBackend{
 
 Result result_with(const std::vector<Symptoms>& findings,
                    const std::string& id = "neg/e4m3/rne-sat/every-code") {
-  Result result{
-      .id = id, .status = findings.empty() ? Status::pass : Status::fail, .implementations = {"jit:uni"},
-.failed_implementations = std::vector<std::string>(findings.empty() ? 0 : 1, "jit:uni")};
+  Result result{.id = id,
+                .status = findings.empty() ? Status::pass : Status::fail,
+                .implementations = {"jit:uni"},
+                .failed_implementations = std::vector<std::string>(findings.empty() ? 0 : 1, "jit:uni")};
   for (const Symptoms symptoms : findings) ++result.verdict.findings[symptoms];
   return result;
 }

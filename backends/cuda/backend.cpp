@@ -12,13 +12,16 @@ constexpr std::array<std::string_view, 3> kRoutes{"kernels", "cublaslt", "cublas
 
 const std::string& checked(const std::string& route) {
   if (route.empty() || std::ranges::count(kRoutes, route) != 0) return route;
-  throw backend::Unsupported("no route '" + route + "': use cuda, cuda:kernels, cuda:cublaslt or cuda:cublaslt-fast");
+  throw backend::Unsupported("no route '" + route +
+                             "': use cuda, cuda:kernels, cuda:cublaslt or cuda:cublaslt-fast");
 }
 
 class Kernels {
  public:
   Kernels(const std::string& route, int32_t device, const backend::Reply& reply)
-      : route_(checked(route)), driver_(device), target_(gpu::find_target(gpu::Vendor::nvidia, driver_.target())) {
+      : route_(checked(route)),
+        driver_(device),
+        target_(gpu::find_target(gpu::Vendor::nvidia, driver_.target())) {
     if (target_ == nullptr) {
       throw backend::Unavailable("device " + std::to_string(device) + " is an " + driver_.target() +
                                  ", which has no FP8 or is newer than this fpconform: it has kernels for " +
@@ -31,7 +34,8 @@ class Kernels {
     reply.add("evidence", "hardware");
     reply.add("version.driver", driver_.version());
     gpu::describe_device(*target_, driver_.target(), driver_.device_name(), reply);
-    refusal_ = backend::refusal_of(reply, [&] { route_ == "kernels" ? open_kernels(reply) : open_library(reply); });
+    refusal_ =
+        backend::refusal_of(reply, [&] { route_ == "kernels" ? open_kernels(reply) : open_library(reply); });
   }
 
   void run(const backend::Call& call, const backend::Reply& reply) {
@@ -54,7 +58,8 @@ class Kernels {
 
   void open_library(const backend::Reply& reply) {
     const bool fast = route_ == "cublaslt-fast";
-    reply.add("declare.accumulator", std::string(fast ? target_->fast_library_accumulator : target_->library_accumulator));
+    reply.add("declare.accumulator",
+              std::string(fast ? target_->fast_library_accumulator : target_->library_accumulator));
     // These cases have shapes that fit the library's rules.
     for (const std::string_view scaling : target_->library_scalings) {
       if (fast && scaling != "tensor") continue;
@@ -62,7 +67,8 @@ class Kernels {
       reply.add("documented", "matmul/" + operands + "-bf16/" + std::string(scaling) + "/code-pairs/*");
       reply.add("documented", "matmul/" + operands + "-bf16/" + std::string(scaling) + "/repeated/*");
     }
-    for (const std::string kind : {"bf16/tensor/bias", "bf16/tensor/c", "bf16/unscaled/batched", "f16/tensor/repeated", "f32/tensor/repeated", "e4m3/tensor/repeated"})
+    for (const std::string kind : {"bf16/tensor/bias", "bf16/tensor/c", "bf16/unscaled/batched",
+                                   "f16/tensor/repeated", "f32/tensor/repeated", "e4m3/tensor/repeated"})
       reply.add("documented", "matmul/e4m3-e4m3-" + kind + "/*");
     reply.add("note", "Algorithms that join splits of K in the output's format are not tried.");
     library_.emplace(driver_, fast ? Accumulation::fast : Accumulation::promoted);

@@ -8,7 +8,8 @@
 #include <deque>
 #include <map>
 
-#define FPCONFORM_CALL(owner, name, ...) (owner).check(#name, FPCONFORM_LOAD((owner).library_, name)(__VA_ARGS__))
+#define FPCONFORM_CALL(owner, name, ...) \
+  (owner).check(#name, FPCONFORM_LOAD((owner).library_, name)(__VA_ARGS__))
 
 namespace fpconform::cuda {
 namespace {
@@ -45,7 +46,8 @@ int32_t mode_of(ScaleLayout layout) {
 // without scales is one call; others take a call for each item.
 class CublasLt::Product {
  public:
-  Product(const CublasLt& lt, const backend::Call& call, const gpu::DeviceCopy& copy, const LibraryScaling& scaling)
+  Product(const CublasLt& lt, const backend::Call& call, const gpu::DeviceCopy& copy,
+          const LibraryScaling& scaling)
       : lt_(lt),
         call_(call),
         copy_(copy),
@@ -66,7 +68,8 @@ class CublasLt::Product {
   std::vector<cublasLtMatmulAlgo_t> algorithms(std::string& refusal) const {
     cublasLtMatmulPreference_t created = nullptr;
     FPCONFORM_CALL(lt_, cublasLtMatmulPreferenceCreate, &created);
-    const Owned<cublasLtMatmulPreferenceOpaque_t> preference(created, FPCONFORM_LOAD(lt_.library_, cublasLtMatmulPreferenceDestroy));
+    const Owned<cublasLtMatmulPreferenceOpaque_t> preference(
+        created, FPCONFORM_LOAD(lt_.library_, cublasLtMatmulPreferenceDestroy));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       FPCONFORM_CALL(lt_, cublasLtMatmulPreferenceSetAttribute, created, attribute, &value, sizeof value);
     };
@@ -99,12 +102,14 @@ class CublasLt::Product {
   std::string name_of(const cublasLtMatmulAlgo_t& algorithm) const {
     const auto field = [&](const char* label, cublasLtMatmulAlgoConfigAttributes_t attribute, auto value) {
       size_t written = 0;
-      FPCONFORM_CALL(lt_, cublasLtMatmulAlgoConfigGetAttribute, &algorithm, attribute, &value, sizeof value, &written);
+      FPCONFORM_CALL(lt_, cublasLtMatmulAlgoConfigGetAttribute, &algorithm, attribute, &value, sizeof value,
+                     &written);
       return label + std::to_string(value);
     };
     const char* const batching = items_per_call_ > 1 ? "-strided" : "-per-item";
     return std::string(scaling_.name) + (out_.matrices() > 1 ? batching : "") +
-           field(":algo", CUBLASLT_ALGO_CONFIG_ID, int32_t{}) + field("-tile", CUBLASLT_ALGO_CONFIG_TILE_ID, uint32_t{}) +
+           field(":algo", CUBLASLT_ALGO_CONFIG_ID, int32_t{}) +
+           field("-tile", CUBLASLT_ALGO_CONFIG_TILE_ID, uint32_t{}) +
            field("-stages", CUBLASLT_ALGO_CONFIG_STAGES_ID, uint32_t{}) +
            field("-cluster", CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, uint16_t{}) +
            field("-inner", CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID, uint16_t{}) +
@@ -123,9 +128,9 @@ class CublasLt::Product {
       // With beta = 0, C is not read. Where it can have D's type, it is given as D.
       const std::byte* c = out_.element_bytes() == 1 ? nullptr : out;
       if (beta != 0) c = address("c", item);
-      FPCONFORM_CALL(lt_, cublasLtMatmul, lt_.handle_.get(), description_.get(), &alpha, address("b", item), b_.get(),
-                     address("a", item), a_.get(), &beta, c, c_layout(), out, out_layout_.get(), &algorithm,
-                     lt_.workspace_.data(), kWorkspaceBytes, nullptr);
+      FPCONFORM_CALL(lt_, cublasLtMatmul, lt_.handle_.get(), description_.get(), &alpha, address("b", item),
+                     b_.get(), address("a", item), a_.get(), &beta, c, c_layout(), out, out_layout_.get(),
+                     &algorithm, lt_.workspace_.data(), kWorkspaceBytes, nullptr);
     }
     lt_.driver_.synchronize();
   }
@@ -135,7 +140,8 @@ class CublasLt::Product {
 
   template <class Value>
   void set(cublasLtMatmulDescAttributes_t attribute, Value value) const {
-    // NOLINTNEXTLINE(bugprone-sizeof-expression,bugprone-multi-level-implicit-pointer-conversion): some are pointers.
+    // NOLINTNEXTLINE(bugprone-sizeof-expression,bugprone-multi-level-implicit-pointer-conversion): some are
+    // pointers.
     FPCONFORM_CALL(lt_, cublasLtMatmulDescSetAttribute, description_.get(), attribute, &value, sizeof value);
   }
 
@@ -147,8 +153,9 @@ class CublasLt::Product {
 
   Layout describe(const TensorView& tensor, std::string_view format = {}) const {
     cublasLtMatrixLayout_t created = nullptr;
-    FPCONFORM_CALL(lt_, cublasLtMatrixLayoutCreate, &created, type_of(format.empty() ? tensor.format() : format),
-                   tensor.columns(), tensor.matrix_rows(), tensor.row_stride());
+    FPCONFORM_CALL(lt_, cublasLtMatrixLayoutCreate, &created,
+                   type_of(format.empty() ? tensor.format() : format), tensor.columns(), tensor.matrix_rows(),
+                   tensor.row_stride());
     Layout layout(created, FPCONFORM_LOAD(lt_.library_, cublasLtMatrixLayoutDestroy));
     const auto set_layout = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
       FPCONFORM_CALL(lt_, cublasLtMatrixLayoutSetAttribute, created, attribute, &value, sizeof value);
@@ -203,8 +210,10 @@ class CublasLt::Product {
     const auto* const codes = static_cast<const std::byte*>(tensor.raw().allocation);
     const auto before = static_cast<size_t>(tensor.at(0) - codes) / 2;
     std::vector<std::byte> bytes(before);
-    for (size_t i = 0; i < tensor.raw().allocation_bytes; i += 2) bytes.push_back(codes[i] | (codes[i + 1] << 4));
-    return packed_.emplace_back(lt_.driver_, bytes).data() + (2 * before) + (item * tensor.batch_stride() / 2);
+    for (size_t i = 0; i < tensor.raw().allocation_bytes; i += 2)
+      bytes.push_back(codes[i] | (codes[i + 1] << 4));
+    return packed_.emplace_back(lt_.driver_, bytes).data() + (2 * before) +
+           (item * tensor.batch_stride() / 2);
   }
 
   std::byte* address(std::string_view name, int64_t item) {
@@ -216,7 +225,8 @@ class CublasLt::Product {
   // Of every item's first element. The heuristic assumes 256 bytes unless it is told.
   uint32_t alignment_of(std::string_view name) const {
     const TensorView tensor = call_.tensor(name);
-    const int64_t bytes = tensor.batch_stride() * tensor.element_bytes() / (tensor.format() == "e2m1" ? 2 : 1);
+    const int64_t bytes =
+        tensor.batch_stride() * tensor.element_bytes() / (tensor.format() == "e2m1" ? 2 : 1);
     return uint32_t{1} << std::countr_zero(static_cast<uint64_t>(bytes) | 256);
   }
 
@@ -239,26 +249,28 @@ CublasLt::CublasLt(Driver& driver, Accumulation accumulation)
       accumulation_(accumulation),
       // A library of a newer major version than the driver does not start.
       library_("cuBLASLt (libcublasLt)", "FPCONFORM_CUBLASLT_LIBRARY",
-               {"libcublasLt.so." + std::to_string(std::stoi(driver.version())), "libcublasLt.so.13", "libcublasLt.so.12",
-                "libcublasLt.so", "/usr/local/cuda/lib64/libcublasLt.so"}),
+               {"libcublasLt.so." + std::to_string(std::stoi(driver.version())), "libcublasLt.so.13",
+                "libcublasLt.so.12", "libcublasLt.so", "/usr/local/cuda/lib64/libcublasLt.so"}),
       version_(FPCONFORM_LOAD(library_, cublasLtGetVersion)()),
       handle_(create_handle()),
       workspace_(driver, kWorkspaceBytes) {
-  if (version_ >= 120800 && version_ <= kLastWithCacheBug) FPCONFORM_CALL(*this, cublasLtHeuristicsCacheSetCapacity, 0);
+  if (version_ >= 120800 && version_ <= kLastWithCacheBug)
+    FPCONFORM_CALL(*this, cublasLtHeuristicsCacheSetCapacity, 0);
 }
 
 CublasLt::Owned<cublasLtContext> CublasLt::create_handle() const {
   cublasLtHandle_t handle = nullptr;
   const cublasStatus_t status = FPCONFORM_LOAD(library_, cublasLtCreate)(&handle);
   if (status != CUBLAS_STATUS_SUCCESS) {
-    throw backend::Unavailable("cuBLASLt " + version() + " does not start on a driver for CUDA " + driver_.version() +
-                               ": " + status_text(status));
+    throw backend::Unavailable("cuBLASLt " + version() + " does not start on a driver for CUDA " +
+                               driver_.version() + ": " + status_text(status));
   }
   return {handle, FPCONFORM_LOAD(library_, cublasLtDestroy)};
 }
 
 std::string CublasLt::version() const {
-  return std::to_string(version_ / 10000) + "." + std::to_string(version_ / 100 % 100) + "." + std::to_string(version_ % 100);
+  return std::to_string(version_ / 10000) + "." + std::to_string(version_ / 100 % 100) + "." +
+         std::to_string(version_ % 100);
 }
 
 std::string CublasLt::status_text(cublasStatus_t status) const {
@@ -280,12 +292,13 @@ void CublasLt::matmul(const backend::Call& call, const backend::Reply& reply) {
     refusal = "it is too old to be asked";
     if (version_ < scaling.least_version) continue;
     Product& product = products.emplace_back(*this, call, copy, scaling);
-    for (const cublasLtMatmulAlgo_t& algorithm : product.algorithms(refusal)) variants.emplace_back(&product, algorithm);
+    for (const cublasLtMatmulAlgo_t& algorithm : product.algorithms(refusal))
+      variants.emplace_back(&product, algorithm);
   }
   if (variants.empty()) {
-    throw backend::Unsupported("cuBLASLt " + version() + " has no algorithm on compute capability " + driver_.capability() +
-                               " (" + refusal + "): " + std::string(scalings.back().name) + " needs " +
-                               std::string(scalings.back().needs));
+    throw backend::Unsupported(
+        "cuBLASLt " + version() + " has no algorithm on compute capability " + driver_.capability() + " (" +
+        refusal + "): " + std::string(scalings.back().name) + " needs " + std::string(scalings.back().needs));
   }
   const auto& [product, algorithm] = variants[call.choose_variant(variants.size(), reply)];
   reply.add("implementation", product->name_of(algorithm));

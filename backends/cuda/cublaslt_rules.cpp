@@ -58,7 +58,8 @@ std::string_view broken_rule(const backend::Call& call) {
   const TensorView out = call.tensor("out");
   const std::optional<TensorView> c = call.find("c");
   const std::optional<TensorView> bias = call.find("bias");
-  const int e5m2_operands = (call.tensor("a").format() == "e5m2" ? 1 : 0) + (call.tensor("b").format() == "e5m2" ? 1 : 0);
+  const int e5m2_operands =
+      (call.tensor("a").format() == "e5m2" ? 1 : 0) + (call.tensor("b").format() == "e5m2" ? 1 : 0);
   const bool fp8_out = out.element_bytes() == 1;
   std::string_view c_format = fp8_out ? "bf16" : out.format();
   if (c && fp8_out && c->format() == "f16") c_format = "f16";
@@ -69,14 +70,18 @@ std::string_view broken_rule(const backend::Call& call) {
   if (call.attribute("rounding") != "nearest-even" || (call.attribute("overflow") == "saturate") != fp8_out)
     return "rounds to nearest-even, and saturates FP8 results and no others";
   if (call.find("scale_out") && !fp8_out) return "has an output scale only for FP8 results";
-  if (c && c->format() != c_format) return "takes c in the format of the result, or in 16 bits for an FP8 result";
-  if (bias && bias->format() != (c_format == "f16" ? "f16" : "bf16")) return "takes an f16 bias with f16, and else bf16";
-  if (!is_aligned(call.tensor("a")) || !is_aligned(call.tensor("b")) || !is_aligned(out) || (c && !is_aligned(*c)))
+  if (c && c->format() != c_format)
+    return "takes c in the format of the result, or in 16 bits for an FP8 result";
+  if (bias && bias->format() != (c_format == "f16" ? "f16" : "bf16"))
+    return "takes an f16 bias with f16, and else bf16";
+  if (!is_aligned(call.tensor("a")) || !is_aligned(call.tensor("b")) || !is_aligned(out) ||
+      (c && !is_aligned(*c)))
     return "needs rows and strides that are multiples of 16 bytes";
   return {};
 }
 
-std::string_view broken_rule(const backend::Call& call, const LibraryScaling& scaling, Accumulation accumulation) {
+std::string_view broken_rule(const backend::Call& call, const LibraryScaling& scaling,
+                             Accumulation accumulation) {
   const TensorView out = call.tensor("out");
   const bool by_128 = scaling.a == vector_128 || scaling.a == block_128;
   if (out.element_bytes() == 1 && scaling.a != none && scaling.a != scalar)

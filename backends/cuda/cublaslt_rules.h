@@ -13,7 +13,15 @@
 
 namespace fpconform::cuda {
 
-enum class ScaleLayout : uint8_t { none, scalar, outer_vector, vector_128, block_128, ue8m0_tiles, ue4m3_tiles };
+enum class ScaleLayout : uint8_t {
+  none,
+  scalar,
+  outer_vector,
+  vector_128,
+  block_128,
+  ue8m0_tiles,
+  ue4m3_tiles
+};
 
 // A pair of scale modes that the library allows together.
 struct LibraryScaling {

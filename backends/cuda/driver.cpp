@@ -7,9 +7,12 @@
 
 namespace fpconform::cuda {
 
-std::string release_text(int number) { return std::to_string(number / 1000) + "." + std::to_string(number % 1000 / 10); }
+std::string release_text(int number) {
+  return std::to_string(number / 1000) + "." + std::to_string(number % 1000 / 10);
+}
 
-Driver::Driver(int32_t device) : library_("the NVIDIA driver (libcuda.so.1)", "FPCONFORM_CUDA_LIBRARY", {"libcuda.so.1"}) {
+Driver::Driver(int32_t device)
+    : library_("the NVIDIA driver (libcuda.so.1)", "FPCONFORM_CUDA_LIBRARY", {"libcuda.so.1"}) {
   int count = 0;
   CUresult error = FPCONFORM_LOAD(library_, cuInit)(0);
   if (error == CUDA_SUCCESS) error = FPCONFORM_LOAD(library_, cuDeviceGetCount)(&count);
@@ -39,7 +42,8 @@ Driver::Driver(int32_t device) : library_("the NVIDIA driver (libcuda.so.1)", "F
 
 std::string Driver::error_text(CUresult error) const {
   const char* name = nullptr;
-  if (FPCONFORM_LOAD(library_, cuGetErrorName)(error, &name) != CUDA_SUCCESS || name == nullptr) name = "error";
+  if (FPCONFORM_LOAD(library_, cuGetErrorName)(error, &name) != CUDA_SUCCESS || name == nullptr)
+    name = "error";
   return std::string(name) + " (" + std::to_string(error) + ")";
 }
 
@@ -83,7 +87,8 @@ void Driver::launch(const std::string& kernel, uint32_t groups, uint32_t threads
   FPCONFORM_CALL(cuModuleGetFunction, &function, module_, kernel.c_str());
   // Each kernel has one parameter, its argument block, which the driver only reads.
   std::array<void*, 1> parameters{const_cast<std::byte*>(arguments.data())};
-  FPCONFORM_CALL(cuLaunchKernel, function, groups, 1, 1, threads, 1, 1, 0, nullptr, parameters.data(), nullptr);
+  FPCONFORM_CALL(cuLaunchKernel, function, groups, 1, 1, threads, 1, 1, 0, nullptr, parameters.data(),
+                 nullptr);
   synchronize();
 }
 

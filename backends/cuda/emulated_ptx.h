@@ -17,7 +17,8 @@ namespace model {
 
 using emulator::Cell;
 
-inline cpu::Encoder encoder(std::string_view format, bool saturate, cpu::Round round = cpu::Round::nearest_even) {
+inline cpu::Encoder encoder(std::string_view format, bool saturate,
+                            cpu::Round round = cpu::Round::nearest_even) {
   return {cpu::codec_of(format), round, saturate};
 }
 
@@ -60,19 +61,21 @@ inline float cvt_f32_f16(Half code) {
   return value;
 }
 inline Half cvt_rn_f16_f32(float x) { return static_cast<Half>(emulator::encode_pair(model::kToF16, x, 0)); }
-inline Half cvt_rn_bf16_f32(float x) { return static_cast<Half>(emulator::encode_pair(model::kToBf16, x, 0)); }
+inline Half cvt_rn_bf16_f32(float x) {
+  return static_cast<Half>(emulator::encode_pair(model::kToBf16, x, 0));
+}
 
 // The codes of a pair lie `width` bits apart.
-#define FPCONFORM_WIDEN(name, format, width, to)                                          \
-  inline Word name(Half pair) {                                                           \
-    static const emulator::Decoder values = emulator::decoder_of(format);                 \
+#define FPCONFORM_WIDEN(name, format, width, to)                                             \
+  inline Word name(Half pair) {                                                              \
+    static const emulator::Decoder values = emulator::decoder_of(format);                    \
     return emulator::encode_pair(to, values[pair & 0xFF], values[(pair >> (width)) & 0xFF]); \
   }
-#define FPCONFORM_NARROW(name, width, ...)                            \
-  inline Half name(float upper, float lower) {                        \
-    static const cpu::Encoder encoder = model::encoder(__VA_ARGS__);  \
+#define FPCONFORM_NARROW(name, width, ...)                               \
+  inline Half name(float upper, float lower) {                           \
+    static const cpu::Encoder encoder = model::encoder(__VA_ARGS__);     \
     const uint32_t bytes = emulator::encode_pair(encoder, lower, upper); \
-    return static_cast<Half>((bytes & 0xFF) | (bytes >> 8 << (width))); \
+    return static_cast<Half>((bytes & 0xFF) | (bytes >> 8 << (width)));  \
   }
 
 FPCONFORM_WIDEN(cvt_f16x2_e4m3x2, "e4m3", 8, model::kToF16)
@@ -93,12 +96,14 @@ FPCONFORM_NARROW(cvt_rp_satfinite_ue8m0x2, 8, "e8m0", true, cpu::Round::up)
 
 template <Type kA, Type kB>
 Values mma_m16n8k32(const Array<Word, 4>& a, const Array<Word, 2>& b, Values c) {
-  emulator::matrix_instruction(model::kM16n8k32, model::kArithmetic, 0, model::fragment<kA>(a), model::fragment<kB>(b), c.elements);
+  emulator::matrix_instruction(model::kM16n8k32, model::kArithmetic, 0, model::fragment<kA>(a),
+                               model::fragment<kB>(b), c.elements);
   return c;
 }
 
 template <Type kA, Type kB>
-Values mma_block_scale_m16n8k32(const Array<Word, 4>& a, const Array<Word, 2>& b, Values c, Word scale_a, Word scale_b) {
+Values mma_block_scale_m16n8k32(const Array<Word, 4>& a, const Array<Word, 2>& b, Values c, Word scale_a,
+                                Word scale_b) {
   const auto [group, thread] = std::div(emulator::current_lane(), 4);
   emulator::Fragment left = model::fragment<kA>(a);
   emulator::Fragment right = model::fragment<kB>(b);

@@ -33,7 +33,8 @@ std::string narrow_with(const TensorView& x, const TensorView& out, FromFloat fr
     return "float";
   }
   if (x.format() == "bf16") {
-    convert_each<__nv_bfloat16_raw, uint8_t>(x, out, [&](auto value) { return from_bfloat(value, modes...); });
+    convert_each<__nv_bfloat16_raw, uint8_t>(x, out,
+                                             [&](auto value) { return from_bfloat(value, modes...); });
     return "bfloat16raw";
   }
   if constexpr (!std::is_null_pointer_v<FromHalf>) {
@@ -52,21 +53,26 @@ std::string narrow(const backend::Call& call, const TensorView& x, const TensorV
   const bool nearest = rounding == "nearest-even";
   const bool truncates = rounding == "toward-zero";
   if ((to == "e4m3" || to == "e5m2") && nearest) {
-    return narrow_with(x, out, __nv_cvt_float_to_fp8, __nv_cvt_halfraw_to_fp8, __nv_cvt_bfloat16raw_to_fp8, saturation,
-                       to == "e4m3" ? __NV_E4M3 : __NV_E5M2) + "_to_fp8";
+    return narrow_with(x, out, __nv_cvt_float_to_fp8, __nv_cvt_halfraw_to_fp8, __nv_cvt_bfloat16raw_to_fp8,
+                       saturation, to == "e4m3" ? __NV_E4M3 : __NV_E5M2) +
+           "_to_fp8";
   }
   const cudaRoundMode mode = nearest ? cudaRoundNearest : cudaRoundZero;
   if ((to == "e2m3" || to == "e3m2") && (nearest || truncates)) {
     return narrow_with(x, out, __nv_cvt_float_to_fp6, __nv_cvt_halfraw_to_fp6, __nv_cvt_bfloat16raw_to_fp6,
-                       to == "e2m3" ? __NV_E2M3 : __NV_E3M2, mode) + "_to_fp6";
+                       to == "e2m3" ? __NV_E2M3 : __NV_E3M2, mode) +
+           "_to_fp6";
   }
   if (to == "e2m1" && (nearest || truncates)) {
-    return narrow_with(x, out, __nv_cvt_float_to_fp4, __nv_cvt_halfraw_to_fp4, __nv_cvt_bfloat16raw_to_fp4, __NV_E2M1, mode) + "_to_fp4";
+    return narrow_with(x, out, __nv_cvt_float_to_fp4, __nv_cvt_halfraw_to_fp4, __nv_cvt_bfloat16raw_to_fp4,
+                       __NV_E2M1, mode) +
+           "_to_fp4";
   }
   // Any other mode aborts the process.
   if (to == "e8m0" && (truncates || rounding == "up")) {
     return narrow_with(x, out, __nv_cvt_float_to_e8m0, nullptr, __nv_cvt_bfloat16raw_to_e8m0, saturation,
-                       truncates ? cudaRoundZero : cudaRoundPosInf) + "_to_e8m0";
+                       truncates ? cudaRoundZero : cudaRoundPosInf) +
+           "_to_e8m0";
   }
   throw Unsupported("the headers have no function for this format and rounding");
 }
@@ -77,7 +83,8 @@ void widen_with(const TensorView& x, const TensorView& out, Convert convert) {
   constexpr bool kIsHalf = std::is_same_v<Raw, __half_raw>;
   using Number = std::conditional_t<kIsHalf, __half, __nv_bfloat16>;
   if (out.format() == "f32") {
-    convert_each<uint8_t, float>(x, out, [&](uint8_t code) { return static_cast<float>(Number(convert(code))); });
+    convert_each<uint8_t, float>(x, out,
+                                 [&](uint8_t code) { return static_cast<float>(Number(convert(code))); });
   } else if (out.format() == (kIsHalf ? "f16" : "bf16")) {
     convert_each<uint8_t, Raw>(x, out, convert);
   } else {
@@ -111,7 +118,8 @@ class Kernels {
   Kernels(const std::string& argument, int32_t device, const backend::Reply& reply) {
     if (!argument.empty()) throw Unsupported("it takes no argument: use cuda-host");
     backend::open_host(device, "NVIDIA's headers in software", reply);
-    reply.add("version.cuda", std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10));
+    reply.add("version.cuda",
+              std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10));
     reply.add("documented", "convert/f32-e4m3/rne-*");
     reply.add("documented", "convert/f32-e5m2/rne-*");
     reply.add("declare.saturated_infinity", "max");
@@ -124,7 +132,8 @@ class Kernels {
     if (call.op() != "convert") throw Unsupported("the headers have only conversions");
     const TensorView x = call.tensor("x");
     const TensorView out = call.tensor("out");
-    reply.add("implementation", "__nv_cvt_" + (out.element_bytes() == 1 ? narrow(call, x, out) : widen(x, out)));
+    reply.add("implementation",
+              "__nv_cvt_" + (out.element_bytes() == 1 ? narrow(call, x, out) : widen(x, out)));
   }
 };
 

@@ -20,7 +20,9 @@ struct Layout {
   static FPCONFORM_DEVICE Place word_of_a(int lane, int word) {
     return {(lane / 4) + (word % 2 * 8), (lane % 4 * 4) + (word / 2 * 16)};
   }
-  static FPCONFORM_DEVICE Place word_of_b(int lane, int word) { return {lane / 4, (lane % 4 * 4) + (word * 16)}; }
+  static FPCONFORM_DEVICE Place word_of_b(int lane, int word) {
+    return {lane / 4, (lane % 4 * 4) + (word * 16)};
+  }
   static FPCONFORM_DEVICE Place sum_at(int lane, int sum) {
     return {(lane / 4) + (sum / 2 * 8), (lane % 4 * 2) + (sum % 2)};
   }
@@ -48,7 +50,8 @@ struct ScaledMma : Layout {
 
   static FPCONFORM_DEVICE Values multiply(const WordsA& a, const WordsB& b, const Values& c,
                                           PackedScales scale_a, PackedScales scale_b) {
-    return ptx::mma_block_scale_m16n8k32<kA, kB>(a, b, c, static_cast<Word>(scale_a), static_cast<Word>(scale_b));
+    return ptx::mma_block_scale_m16n8k32<kA, kB>(a, b, c, static_cast<Word>(scale_a),
+                                                 static_cast<Word>(scale_b));
   }
 };
 FPCONFORM_MATMUL_KERNELS(mma_block_scale_m16n8k32, ScaledMma)

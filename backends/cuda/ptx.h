@@ -18,11 +18,11 @@ FPCONFORM_DEVICE Word tid_x() { return threadIdx.x; }
     return d;                                                  \
   }
 // The first operand goes to the upper half.
-#define FPCONFORM_PAIR(name, instruction)                    \
-  FPCONFORM_DEVICE Half name(float upper, float lower) {     \
-    Half d;                                                  \
-    asm(instruction : "=h"(d) : "f"(upper), "f"(lower));     \
-    return d;                                                \
+#define FPCONFORM_PAIR(name, instruction)                \
+  FPCONFORM_DEVICE Half name(float upper, float lower) { \
+    Half d;                                              \
+    asm(instruction : "=h"(d) : "f"(upper), "f"(lower)); \
+    return d;                                            \
   }
 
 FPCONFORM_UNARY(ex2_approx, float, "f", float, "f", "ex2.approx.f32 %0, %1;")
@@ -53,20 +53,20 @@ FPCONFORM_PAIR(cvt_rp_satfinite_ue8m0x2, "cvt.rp.satfinite.ue8m0x2.f32 %0, %1, %
 #endif
 
 // Guarded loads come before it, and every lane must arrive at the instruction together.
-#define FPCONFORM_MMA(qualifiers, types, tail, ...)                                                    \
-  __syncwarp();                                                                                        \
-  asm volatile("mma.sync.aligned.m16n8k32.row.col" qualifiers ".f32." types ".f32" tail                \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                        \
+#define FPCONFORM_MMA(qualifiers, types, tail, ...)                                     \
+  __syncwarp();                                                                         \
+  asm volatile("mma.sync.aligned.m16n8k32.row.col" qualifiers ".f32." types ".f32" tail \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                         \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), ##__VA_ARGS__)
-#define FPCONFORM_MMA_BY_TYPES(qualifiers, ...)           \
-  if constexpr (kA == Type::fp8 && kB == Type::fp8) {     \
-    FPCONFORM_MMA(qualifiers, "e4m3.e4m3", __VA_ARGS__);  \
-  } else if constexpr (kA == Type::fp8) {                 \
-    FPCONFORM_MMA(qualifiers, "e4m3.e5m2", __VA_ARGS__);  \
-  } else if constexpr (kB == Type::fp8) {                 \
-    FPCONFORM_MMA(qualifiers, "e5m2.e4m3", __VA_ARGS__);  \
-  } else {                                                \
-    FPCONFORM_MMA(qualifiers, "e5m2.e5m2", __VA_ARGS__);  \
+#define FPCONFORM_MMA_BY_TYPES(qualifiers, ...)          \
+  if constexpr (kA == Type::fp8 && kB == Type::fp8) {    \
+    FPCONFORM_MMA(qualifiers, "e4m3.e4m3", __VA_ARGS__); \
+  } else if constexpr (kA == Type::fp8) {                \
+    FPCONFORM_MMA(qualifiers, "e4m3.e5m2", __VA_ARGS__); \
+  } else if constexpr (kB == Type::fp8) {                \
+    FPCONFORM_MMA(qualifiers, "e5m2.e4m3", __VA_ARGS__); \
+  } else {                                               \
+    FPCONFORM_MMA(qualifiers, "e5m2.e5m2", __VA_ARGS__); \
   }
 #define FPCONFORM_MMA_OPERANDS " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}"
 

@@ -33,7 +33,8 @@ class Launcher {
   void convert() const {
     const Type from = type_of("x");
     const Type to = type_of("out");
-    if (std::max(from, to) <= Type::bf16) throw Unsupported("the kernels convert only to or from 8 bits or fewer");
+    if (std::max(from, to) <= Type::bf16)
+      throw Unsupported("the kernels convert only to or from 8 bits or fewer");
     pointwise("convert", "x", {});
   }
 
@@ -72,9 +73,10 @@ class Launcher {
     arguments.scale_out = scalar(copy, "scale_out");
     arguments.out = matrix(copy, "out");
     const auto suffix = [](Type type) { return type == Type::fp8 ? "_fp8" : "_bf8"; };
-    launch(std::string(instruction.kernel) + suffix(type_a) + suffix(type_b),
-           out.matrices() * blocks_of(arguments.m, kTileRows) * blocks_of(arguments.n, instruction.tile_columns),
-           target_.lanes, arguments);
+    launch(
+        std::string(instruction.kernel) + suffix(type_a) + suffix(type_b),
+        out.matrices() * blocks_of(arguments.m, kTileRows) * blocks_of(arguments.n, instruction.tile_columns),
+        target_.lanes, arguments);
     copy.copy_back();
   }
 
@@ -87,9 +89,11 @@ class Launcher {
     Type last = target_.mx_converts ? Type::e2m1 : Type::bf8;
     // Any target can read an E8M0 scale, which takes only a shift.
     if (tensor.starts_with("scale_")) last = Type::e8m0;
-    const bool is_addend_or_scale = tensor.starts_with("scale_") || (call_.op() == "matmul" && (tensor == "c" || tensor == "bias"));
+    const bool is_addend_or_scale =
+        tensor.starts_with("scale_") || (call_.op() == "matmul" && (tensor == "c" || tensor == "bias"));
     if (type > last || (is_addend_or_scale && is_fp8(type))) {
-      throw Unsupported("the kernels for " + std::string(target_.family) + " do not take " + std::string(format));
+      throw Unsupported("the kernels for " + std::string(target_.family) + " do not take " +
+                        std::string(format));
     }
     return type;
   }
@@ -133,10 +137,16 @@ class Launcher {
     if (out.matrices() > 1) throw Unsupported("the pointwise kernels take one matrix");
     const Narrowing to = narrowing();
     const DeviceCopy copy(device_, call_);
-    const PointwiseArguments arguments{matrix(copy, first), matrix(copy, "b"), matrix(copy, "c"), matrix(copy, "out"),
-                                       out.rows(), out.columns(), to, function};
-    launch(kernel, blocks_of(out.rows() * blocks_of(out.columns(), kQuad), kPointwiseThreads), kPointwiseThreads,
-           arguments);
+    const PointwiseArguments arguments{matrix(copy, first),
+                                       matrix(copy, "b"),
+                                       matrix(copy, "c"),
+                                       matrix(copy, "out"),
+                                       out.rows(),
+                                       out.columns(),
+                                       to,
+                                       function};
+    launch(kernel, blocks_of(out.rows() * blocks_of(out.columns(), kQuad), kPointwiseThreads),
+           kPointwiseThreads, arguments);
     copy.copy_back();
   }
 
@@ -160,8 +170,9 @@ class Launcher {
 void describe_device(const Target& target, const std::string& name, const std::string& device,
                      const backend::Reply& reply) {
   reply.add("target", name);
-  reply.add("device", device + " (" + std::string(target.family) + ", " + std::to_string(target.lanes) + " lanes, " +
-                          (target.fnuz ? "FNUZ" : "OCP") + " FP8" + (target.dot2 ? ", dot2)" : ")"));
+  reply.add("device", device + " (" + std::string(target.family) + ", " + std::to_string(target.lanes) +
+                          " lanes, " + (target.fnuz ? "FNUZ" : "OCP") + " FP8" +
+                          (target.dot2 ? ", dot2)" : ")"));
 }
 
 void describe_kernels(const Target& target, const backend::Reply& reply) {
@@ -175,7 +186,8 @@ void describe_kernels(const Target& target, const backend::Reply& reply) {
   if (target.mx_converts) reply.add("declare.unrepresentable_nan", "max");
 }
 
-void run_kernels(const Target& target, Device& device, const backend::Call& call, const backend::Reply& reply) {
+void run_kernels(const Target& target, Device& device, const backend::Call& call,
+                 const backend::Reply& reply) {
   const Launcher launcher(target, device, call, reply);
   if (const std::optional<size_t> function = backend::find_elementwise(call.op())) {
     launcher.elementwise(static_cast<Function>(*function));

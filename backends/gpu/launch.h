@@ -16,6 +16,7 @@ void describe_device(const Target& target, const std::string& name, const std::s
 // What the kernels promise, and what they must support.
 void describe_kernels(const Target& target, const backend::Reply& reply);
 
-void run_kernels(const Target& target, Device& device, const backend::Call& call, const backend::Reply& reply);
+void run_kernels(const Target& target, Device& device, const backend::Call& call,
+                 const backend::Reply& reply);
 
 }  // namespace fpconform::gpu

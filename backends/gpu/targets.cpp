@@ -35,7 +35,9 @@ std::span<const Target> targets() {
        .names = {"gfx1250", "gfx1251"},
        .family = "CDNA5",
        .lanes = 32,
-       .instructions = {{"wmma_scale_16x16x128", 16, 32}, {"wmma_scale16_16x16x128", 16, 16}, {"wmma_16x16x64"}},
+       .instructions = {{"wmma_scale_16x16x128", 16, 32},
+                        {"wmma_scale16_16x16x128", 16, 16},
+                        {"wmma_16x16x64"}},
        .accumulator = "cdna5-assumed",
        .assumption = "AMD has not published this accumulator. 13 bits inside a scale block and f32 between "
                      "blocks is an assumption."},

@@ -23,7 +23,7 @@ struct Target {
   std::vector<std::string_view> names;  // the first is the one whose kernels the emulator builds
   std::string_view family;
   int lanes;
-  bool fnuz = false;        // its FP8 formats are not those of OCP
+  bool fnuz = false;         // its FP8 formats are not those of OCP
   bool mx_converts = false;  // the kernels convert FP6, FP4 and E8M0 too
   bool dot2 = false;
   std::vector<MatrixInstruction> instructions;

@@ -16,7 +16,9 @@ const std::string& checked(const std::string& route) {
 class Kernels {
  public:
   Kernels(const std::string& route, int32_t device, const backend::Reply& reply)
-      : route_(checked(route)), runtime_(device), target_(gpu::find_target(gpu::Vendor::amd, runtime_.target())) {
+      : route_(checked(route)),
+        runtime_(device),
+        target_(gpu::find_target(gpu::Vendor::amd, runtime_.target())) {
     if (target_ == nullptr) {
       throw backend::Unavailable("device " + std::to_string(device) + " is a " + runtime_.target() +
                                  ", which this fpconform does not know: it has kernels for " +
@@ -35,7 +37,8 @@ class Kernels {
     reply.add("version.hip", runtime_.version());
     gpu::describe_device(*target_, runtime_.target(), runtime_.device_name(), reply);
     gpu::describe_kernels(*target_, reply);
-    refusal_ = backend::refusal_of(reply, [&] { runtime_.load(route_ == "aot" ? built_ahead(reply) : built_now(reply)); });
+    refusal_ = backend::refusal_of(
+        reply, [&] { runtime_.load(route_ == "aot" ? built_ahead(reply) : built_now(reply)); });
   }
 
   void run(const backend::Call& call, const backend::Reply& reply) {
@@ -47,7 +50,8 @@ class Kernels {
   std::string_view built_ahead(const backend::Reply& reply) const {
     const std::string_view version = gpu::embedded_file("clang-version");
     if (version.empty())
-      throw backend::Unavailable("this build found no clang for AMD GPUs: build again with one, or use hip:rtc");
+      throw backend::Unavailable(
+          "this build found no clang for AMD GPUs: build again with one, or use hip:rtc");
     reply.add("version.clang", std::string(version));
     const std::string_view code = gpu::embedded_file(runtime_.target() + ".co");
     if (code.empty())

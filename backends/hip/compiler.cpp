@@ -21,7 +21,8 @@ class Program {
  public:
   Program(const backend::Library& library, const std::string& source) : library_(library) {
     const char* const* const no_headers = nullptr;
-    call("hiprtcCreateProgram", &program_, source.c_str(), static_cast<const char*>("kernels.hip"), 0, no_headers, no_headers);
+    call("hiprtcCreateProgram", &program_, source.c_str(), static_cast<const char*>("kernels.hip"), 0,
+         no_headers, no_headers);
   }
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
@@ -30,7 +31,8 @@ class Program {
   std::string compile(const std::string& target) const {
     const std::string architecture = "--offload-arch=" + target;
     const std::array<const char*, 3> options{architecture.c_str(), "-std=c++17", "-O2"};
-    const int error = attempt("hiprtcCompileProgram", program_, static_cast<int>(options.size()), options.data());
+    const int error =
+        attempt("hiprtcCompileProgram", program_, static_cast<int>(options.size()), options.data());
     if (error != 0) {
       const std::string log = fetch("hiprtcGetProgramLogSize", "hiprtcGetProgramLog");
       throw std::runtime_error("hiprtcCompileProgram returned " + std::to_string(error) + ": " +
@@ -66,7 +68,8 @@ class Program {
 }  // namespace
 
 Compiler::Compiler(const std::filesystem::path& runtime_folder)
-    : library_("hiprtc (libhiprtc)", "FPCONFORM_HIPRTC_LIBRARY", rocm_candidates("libhiprtc", runtime_folder)) {
+    : library_("hiprtc (libhiprtc)", "FPCONFORM_HIPRTC_LIBRARY",
+               rocm_candidates("libhiprtc", runtime_folder)) {
   // hiprtcVersion says 9.0 in every release, but the file is named like libhiprtc.so.6.3.42134.
   const std::string file = library_.file_of("hiprtcCompileProgram").filename();
   const size_t suffix = file.find(".so.");
@@ -87,7 +90,9 @@ bool Compiler::knows(const std::string& target) const {
     } catch (const std::exception& error) {
       // Any other failure is left to the real compilation, which reports it with its log.
       const std::string_view log = error.what();
-      const bool too_old = log.find("too old") != std::string_view::npos || log.find("target ID") != std::string_view::npos || log.find("gpu architecture") != std::string_view::npos;
+      const bool too_old = log.find("too old") != std::string_view::npos ||
+                           log.find("target ID") != std::string_view::npos ||
+                           log.find("gpu architecture") != std::string_view::npos;
       _exit(too_old ? EXIT_FAILURE : EXIT_SUCCESS);
     }
   }

@@ -24,7 +24,8 @@ inline constexpr std::array kFormats{"e4m3fnuz", "e5m2fnuz"};
 inline constexpr std::array kFormats{"e4m3", "e5m2"};
 #endif
 inline const std::array kDecoders{emulator::decoder_of(kFormats[0]), emulator::decoder_of(kFormats[1])};
-inline const std::array kEncoders{cpu::Encoder{cpu::codec_of(kFormats[0])}, cpu::Encoder{cpu::codec_of(kFormats[1])}};
+inline const std::array kEncoders{cpu::Encoder{cpu::codec_of(kFormats[0])},
+                                  cpu::Encoder{cpu::codec_of(kFormats[1])}};
 
 #ifdef __gfx950__
 inline constexpr emulator::Arithmetic kArithmetic{8, 13, 0};
@@ -37,15 +38,19 @@ inline constexpr emulator::Arithmetic kArithmetic{16, 52, 0};
 // `k_of` takes the lane's group of sixteen and the number of the byte.
 inline MatrixLayout square(int lanes, int depth, int (*k_of)(int g, int e)) {
   const auto operand = [=](int lane, int e) { return Cell{lane % 16, k_of(lane / 16, e)}; };
-  const auto sum = [=](int lane, int v) { return Cell{((lanes == 64 ? 4 : 8) * (lane / 16)) + v, lane % 16}; };
+  const auto sum = [=](int lane, int v) {
+    return Cell{((lanes == 64 ? 4 : 8) * (lane / 16)) + v, lane % 16};
+  };
   return {lanes, 16, depth, operand, operand, sum};
 }
 
 inline const MatrixLayout kMfma32 = square(64, 32, [](int g, int e) { return (8 * g) + e; });
-inline const MatrixLayout kMfma128 = square(64, 128, [](int g, int e) { return (64 * (e / 16)) + (16 * g) + (e % 16); });
+inline const MatrixLayout kMfma128 =
+    square(64, 128, [](int g, int e) { return (64 * (e / 16)) + (16 * g) + (e % 16); });
 inline const MatrixLayout kWmma16 = square(32, 16, [](int g, int e) { return (8 * g) + e; });
 inline const MatrixLayout kWmma64 = square(32, 64, [](int g, int e) { return (32 * g) + e; });
-inline const MatrixLayout kWmma128 = square(32, 128, [](int g, int e) { return (32 * (e / 16)) + (16 * g) + (e % 16); });
+inline const MatrixLayout kWmma128 =
+    square(32, 128, [](int g, int e) { return (32 * (e / 16)) + (16 * g) + (e % 16); });
 
 template <class Registers>
 Fragment fragment(const Registers& registers, int format) {
@@ -54,8 +59,8 @@ Fragment fragment(const Registers& registers, int format) {
 
 // The last operands select modifiers that the kernels do not use.
 template <class Sums, class... Modifiers>
-Sums multiply(const MatrixLayout& layout, int scale_block, const Fragment& a, const Fragment& b, const Sums& c,
-              Modifiers... modifiers) {
+Sums multiply(const MatrixLayout& layout, int scale_block, const Fragment& a, const Fragment& b,
+              const Sums& c, Modifiers... modifiers) {
   if ((... || (static_cast<int>(modifiers) != 0))) throw std::logic_error("this modifier is not modelled");
   auto sums = std::bit_cast<std::array<float, sizeof(Sums) / sizeof(float)>>(c);
   emulator::matrix_instruction(layout, kArithmetic, scale_block, a, b, sums);
@@ -108,21 +113,22 @@ inline int __builtin_amdgcn_cvt_pk_bf8_f32(float x, float y, int old, bool upper
   return model::pack(1, x, y, old, upper);
 }
 
-#define FPCONFORM_UNSCALED_BUILTINS(types, format_a, format_b)                                                     \
-  template <class Sums>                                                                                            \
-  Sums __builtin_amdgcn_mfma_f32_16x16x32_##types(long a, long b, Sums c, int cbsz, int abid, int blgp) {          \
-    return model::multiply(model::kMfma32, 0, model::fragment(a, format_a), model::fragment(b, format_b), c, cbsz, \
-                           abid, blgp);                                                                            \
-  }                                                                                                                \
-  template <class Bytes, class Sums>                                                                               \
-  Sums __builtin_amdgcn_wmma_f32_16x16x16_##types##_w32_gfx12(Bytes a, Bytes b, Sums c) {                          \
-    return model::multiply(model::kWmma16, 0, model::fragment(a, format_a), model::fragment(b, format_b), c);      \
-  }                                                                                                                \
-  template <class Bytes, class Sums>                                                                               \
-  Sums __builtin_amdgcn_wmma_f32_16x16x64_##types(Bytes a, Bytes b, short mod_c, Sums c, bool reuse_a,             \
-                                                  bool reuse_b) {                                                  \
-    return model::multiply(model::kWmma64, 0, model::fragment(a, format_a), model::fragment(b, format_b), c,       \
-                           mod_c, reuse_a, reuse_b);                                                               \
+#define FPCONFORM_UNSCALED_BUILTINS(types, format_a, format_b)                                               \
+  template <class Sums>                                                                                      \
+  Sums __builtin_amdgcn_mfma_f32_16x16x32_##types(long a, long b, Sums c, int cbsz, int abid, int blgp) {    \
+    return model::multiply(model::kMfma32, 0, model::fragment(a, format_a), model::fragment(b, format_b), c, \
+                           cbsz, abid, blgp);                                                                \
+  }                                                                                                          \
+  template <class Bytes, class Sums>                                                                         \
+  Sums __builtin_amdgcn_wmma_f32_16x16x16_##types##_w32_gfx12(Bytes a, Bytes b, Sums c) {                    \
+    return model::multiply(model::kWmma16, 0, model::fragment(a, format_a), model::fragment(b, format_b),    \
+                           c);                                                                               \
+  }                                                                                                          \
+  template <class Bytes, class Sums>                                                                         \
+  Sums __builtin_amdgcn_wmma_f32_16x16x64_##types(Bytes a, Bytes b, short mod_c, Sums c, bool reuse_a,       \
+                                                  bool reuse_b) {                                            \
+    return model::multiply(model::kWmma64, 0, model::fragment(a, format_a), model::fragment(b, format_b), c, \
+                           mod_c, reuse_a, reuse_b);                                                         \
   }
 FPCONFORM_UNSCALED_BUILTINS(fp8_fp8, 0, 0)
 FPCONFORM_UNSCALED_BUILTINS(fp8_bf8, 0, 1)
@@ -132,18 +138,20 @@ FPCONFORM_UNSCALED_BUILTINS(bf8_bf8, 1, 1)
 template <class Bytes, class Sums>
 Sums __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(Bytes a, Bytes b, Sums c, int format_a, int format_b,
                                                       int byte_a, int scale_a, int byte_b, int scale_b) {
-  return model::multiply(model::kMfma128, 32, model::with_mfma_scale(model::fragment(a, format_a), byte_a, scale_a),
+  return model::multiply(model::kMfma128, 32,
+                         model::with_mfma_scale(model::fragment(a, format_a), byte_a, scale_a),
                          model::with_mfma_scale(model::fragment(b, format_b), byte_b, scale_b), c);
 }
 
-#define FPCONFORM_SCALED_WMMA_BUILTIN(name, Scales, block)                                                         \
-  template <class Bytes, class Sums>                                                                               \
-  Sums name(int format_a, Bytes a, int format_b, Bytes b, short mod_c, Sums c, int half_a, int scale_format_a,     \
-            Scales scales_a, int half_b, int scale_format_b, Scales scales_b, bool reuse_a, bool reuse_b) {        \
-    return model::multiply(model::kWmma128, block,                                                                 \
-                           model::with_wmma_scales(model::fragment(a, format_a), half_a, scales_a),                \
-                           model::with_wmma_scales(model::fragment(b, format_b), half_b, scales_b), c, mod_c,      \
-                           scale_format_a, scale_format_b, reuse_a, reuse_b);                                      \
+#define FPCONFORM_SCALED_WMMA_BUILTIN(name, Scales, block)                                             \
+  template <class Bytes, class Sums>                                                                   \
+  Sums name(int format_a, Bytes a, int format_b, Bytes b, short mod_c, Sums c, int half_a,             \
+            int scale_format_a, Scales scales_a, int half_b, int scale_format_b, Scales scales_b,      \
+            bool reuse_a, bool reuse_b) {                                                              \
+    return model::multiply(model::kWmma128, block,                                                     \
+                           model::with_wmma_scales(model::fragment(a, format_a), half_a, scales_a),    \
+                           model::with_wmma_scales(model::fragment(b, format_b), half_b, scales_b), c, \
+                           mod_c, scale_format_a, scale_format_b, reuse_a, reuse_b);                   \
   }
 FPCONFORM_SCALED_WMMA_BUILTIN(__builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4, int, 32)
 FPCONFORM_SCALED_WMMA_BUILTIN(__builtin_amdgcn_wmma_scale16_f32_16x16x128_f8f6f4, long, 16)

@@ -37,14 +37,14 @@ struct Layout {
 };
 
 // The unscaled instructions carry the operand types in their names.
-#define FPCONFORM_RETURN_BY_TYPES(prefix, suffix, ...)            \
-  if constexpr (kA == Type::fp8 && kB == Type::fp8) {             \
+#define FPCONFORM_RETURN_BY_TYPES(prefix, suffix, ...)           \
+  if constexpr (kA == Type::fp8 && kB == Type::fp8) {            \
     return bits_as<Sums>(prefix##_fp8_fp8##suffix(__VA_ARGS__)); \
-  } else if constexpr (kA == Type::fp8) {                         \
+  } else if constexpr (kA == Type::fp8) {                        \
     return bits_as<Sums>(prefix##_fp8_bf8##suffix(__VA_ARGS__)); \
-  } else if constexpr (kB == Type::fp8) {                         \
+  } else if constexpr (kB == Type::fp8) {                        \
     return bits_as<Sums>(prefix##_bf8_fp8##suffix(__VA_ARGS__)); \
-  } else {                                                        \
+  } else {                                                       \
     return bits_as<Sums>(prefix##_bf8_bf8##suffix(__VA_ARGS__)); \
   }
 
@@ -98,8 +98,8 @@ FPCONFORM_MATMUL_KERNELS(mfma_scale_16x16x128, ScaledMfma)
 template <Type kA, Type kB>
 struct Wmma : Layout<32, 16, 8> {
   static FPCONFORM_DEVICE Sums multiply(const Words& a, const Words& b, const Sums& c) {
-    FPCONFORM_RETURN_BY_TYPES(__builtin_amdgcn_wmma_f32_16x16x16, _w32_gfx12, bits_as<Int2>(a), bits_as<Int2>(b),
-                              bits_as<Float8>(c))
+    FPCONFORM_RETURN_BY_TYPES(__builtin_amdgcn_wmma_f32_16x16x16, _w32_gfx12, bits_as<Int2>(a),
+                              bits_as<Int2>(b), bits_as<Float8>(c))
   }
 };
 FPCONFORM_MATMUL_KERNELS(wmma_16x16x16, Wmma)

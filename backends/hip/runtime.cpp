@@ -22,7 +22,9 @@ struct alignas(8) Properties {
 static_assert(offsetof(Properties, warp_size) == 308 && offsetof(Properties, architecture) == 1160 &&
               sizeof(Properties) == 1472);
 
-std::string text_of(const std::array<char, 256>& field) { return {field.data(), strnlen(field.data(), field.size())}; }
+std::string text_of(const std::array<char, 256>& field) {
+  return {field.data(), strnlen(field.data(), field.size())};
+}
 
 }  // namespace
 
@@ -68,7 +70,8 @@ Runtime::Runtime(int32_t device)
   int error = attempt("hipInit", 0U);
   if (error == 0) error = attempt("hipGetDeviceCount", &count);
   if (error != 0 || count == 0) {
-    throw backend::Unavailable("HIP " + version_ + " finds no GPU: " + error_text(error == 0 ? kNoDevice : error) +
+    throw backend::Unavailable("HIP " + version_ +
+                               " finds no GPU: " + error_text(error == 0 ? kNoDevice : error) +
                                "; a runtime that is older than the GPU says the same");
   }
   if (device >= count) {
@@ -118,8 +121,8 @@ void Runtime::launch(const std::string& kernel, uint32_t groups, uint32_t thread
   std::array<const void*, 1> parameters{arguments.data()};
   void* const default_stream = nullptr;
   const void** const no_extras = nullptr;
-  call("hipModuleLaunchKernel", function, groups, 1U, 1U, threads, 1U, 1U, 0U, default_stream, parameters.data(),
-       no_extras);
+  call("hipModuleLaunchKernel", function, groups, 1U, 1U, threads, 1U, 1U, 0U, default_stream,
+       parameters.data(), no_extras);
   call("hipDeviceSynchronize");
 }
 

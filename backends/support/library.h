@@ -24,7 +24,8 @@ class Library {
     for (const std::string& candidate : candidates) {
       if (load(candidate)) return;
       // A library that is there but lacks another says more than all those that are not.
-      if (const std::string error = dlerror(); !error.starts_with(candidate + ": cannot open")) broken = error;
+      if (const std::string error = dlerror(); !error.starts_with(candidate + ": cannot open"))
+        broken = error;
     }
     throw Unavailable(what + (broken.empty() ? " was not found" : " does not load (" + broken + ")") +
                       ": install it, or set " + variable + " to its path");

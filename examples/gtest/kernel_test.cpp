@@ -10,8 +10,8 @@ using fpconform::gtest::ConformsTo;
 void run(const fpconform::backend::Call& call) {
   const auto bytes = [&](const char* name) { return call.tensor(name).data<const uint8_t>(); };
   const auto out = call.tensor("out");
-  mx_matmul(bytes("a"), bytes("b"), bytes("scale_a"), bytes("scale_b"), out.data<float>(), out.rows(), out.columns(),
-            call.tensor("a").columns());
+  mx_matmul(bytes("a"), bytes("b"), bytes("scale_a"), bytes("scale_b"), out.data<float>(), out.rows(),
+            out.columns(), call.tensor("a").columns());
 }
 
 // Each case becomes a test.
@@ -25,7 +25,8 @@ TEST(OwnInputs, AScaleOfFour) {
   mx_matmul(ones.data(), ones.data(), &four, &four, &out, 1, 1, 32);
   const Array operand{"e4m3", {1, 32}, ones.data()};
   const Array scale{"e8m0", {1, 1}, &four};
-  EXPECT_THAT((Array{"f32", {1, 1}, &out}), ConformsTo({{"a", operand}, {"b", operand}, {"scale_a", scale}, {"scale_b", scale}}));
+  EXPECT_THAT((Array{"f32", {1, 1}, &out}),
+              ConformsTo({{"a", operand}, {"b", operand}, {"scale_a", scale}, {"scale_b", scale}}));
 }
 
 }  // namespace

@@ -24,6 +24,10 @@ def test_each_case(case):
 
 def test_my_own_inputs():
     random = np.random.default_rng(0)
-    a, scale_a = fpconform.reference.quantize(random.normal(size=(8, 64)).astype(np.float32), "e4m3", block=(1, 64))
-    b, scale_b = fpconform.reference.quantize(random.normal(size=(24, 64)).astype(np.float32), "e4m3", block=(1, 64))
+    a, scale_a = fpconform.reference.quantize(
+        random.normal(size=(8, 64)).astype(np.float32), "e4m3", block=(1, 64)
+    )
+    b, scale_b = fpconform.reference.quantize(
+        random.normal(size=(24, 64)).astype(np.float32), "e4m3", block=(1, 64)
+    )
     fpconform.assert_conforms(my_matmul(a, b, scale_a, scale_b), a=a, b=b, scale_a=scale_a, scale_b=scale_b)

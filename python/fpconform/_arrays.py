@@ -1,4 +1,4 @@
-"""Between the arrays of NumPy, PyTorch and DLPack and bare bits. PyTorch is never imported for a test of type."""
+"""Between the arrays of NumPy, PyTorch and DLPack and bare bits, without importing PyTorch."""
 
 import sys
 from typing import Any
@@ -59,6 +59,15 @@ def _numpy_name(dtype: np.dtype[Any]) -> str:
     return "ml_dtypes' IEEE-style float8_e4m3" if dtype.name == "float8_e4m3" else dtype.name
 
 
+def _capsule(value: Any) -> object:
+    if tuple(value.__dlpack_device__()) != _DLPACK_CPU:
+        return value.__dlpack__(max_version=(1, 1), dl_device=_DLPACK_CPU, copy=True)
+    try:
+        return value.__dlpack__(max_version=(1, 1))
+    except TypeError:  # as the protocol has it, for a producer from before version 1
+        return value.__dlpack__()
+
+
 def as_bits(value: Any) -> tuple[str, Any]:
     """The name of a tensor's dtype, and its bits on the processor."""
     if is_torch(value):
@@ -66,8 +75,7 @@ def as_bits(value: Any) -> tuple[str, Any]:
         integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[value.element_size()]
         return str(value.dtype), value.detach().resolve_neg().view(integers).cpu().numpy()
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        on_cpu = tuple(value.__dlpack_device__()) == _DLPACK_CPU
-        return "", value if on_cpu else value.__dlpack__(max_version=(1, 1), dl_device=_DLPACK_CPU, copy=True)
+        return "", _capsule(value)
     # A Python number reaches a kernel as an f32.
     array = np.asarray(value, np.float32 if type(value) in (int, float, list, tuple) else None)
     array = np.require(array, array.dtype.newbyteorder("="), "A") if not array.dtype.isnative else array

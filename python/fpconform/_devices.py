@@ -24,7 +24,11 @@ def describe(device: Any) -> Device:
         return Device(device.type, str(device), None, "e4m3")
     torch = sys.modules["torch"]
     properties = torch.cuda.get_device_properties(device)
-    target = properties.gcnArchName.split(":")[0] if torch.version.hip else f"sm_{properties.major}{properties.minor}"
+    target = (
+        properties.gcnArchName.split(":")[0]
+        if torch.version.hip
+        else f"sm_{properties.major}{properties.minor}"
+    )
     accumulator, fp8 = _core.describe_target(target) or (None, "e4m3")
     return Device(target, properties.name, accumulator, fp8)
 

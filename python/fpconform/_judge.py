@@ -30,7 +30,9 @@ class Verdict:
     caught_error: float  # the smallest relative error in every output that would have failed
 
 
-def declaration_settings(declare: Declaration | None, accumulator: str | None, default: str | None) -> list[tuple[str, str]]:
+def declaration_settings(
+    declare: Declaration | None, accumulator: str | None, default: str | None
+) -> list[tuple[str, str]]:
     """In the order in which they apply: the device's accumulator only if nothing else names one."""
     if declare is None:
         settings = []
@@ -60,7 +62,9 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, 
     return tensors, settings
 
 
-def assert_conforms(out: Any, *, accumulator: str | None = None, declare: Declaration | None = None, **inputs: Any) -> Verdict:
+def assert_conforms(
+    out: Any, *, accumulator: str | None = None, declare: Declaration | None = None, **inputs: Any
+) -> Verdict:
     """Raises ConformanceError unless every element of `out` is right for the inputs.
 
     Tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles what their shapes and

@@ -28,7 +28,9 @@ class Staged(NamedTuple):
 
     def view(self, memory: Any) -> Array:
         dtype = numpy_dtype(self.format)
-        return np.ndarray(self.shape, dtype, memory, self.offset, [step * dtype.itemsize for step in self.strides])
+        return np.ndarray(
+            self.shape, dtype, memory, self.offset, [step * dtype.itemsize for step in self.strides]
+        )
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,13 @@ def _store(result: Any, output: Staged) -> None:
     target = output.view(output.allocation)
     bare = f"u{8 * target.itemsize}"
     if name not in (output.format, bare) and (name, output.format) != ("e4m3", "ue4m3"):
-        raise TypeError(f"the kernel returned {output.name} as {dtype}, and the case asks for {output.format}")
+        raise TypeError(
+            f"the kernel returned {output.name} as {dtype}, and the case asks for {output.format}"
+        )
     if np.squeeze(bits).shape != np.squeeze(target).shape:
-        raise TypeError(f"the kernel returned {output.name} as {list(bits.shape)}, and the case asks for {output.shape}")
+        raise TypeError(
+            f"the kernel returned {output.name} as {list(bits.shape)}, and the case asks for {output.shape}"
+        )
     target.view(bits.dtype)[...] = bits.reshape(target.shape)
 
 
@@ -97,7 +103,10 @@ class Adapter:
             return UNSUPPORTED, [("reason", str(refusal).partition("\n")[0] or "NotImplementedError")]
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
-            return ERROR, [*reply, ("reason", f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})")]
+            return ERROR, [
+                *reply,
+                ("reason", f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"),
+            ]
         return OK, reply
 
     def _launch(self, op: str, attributes: dict[str, str], staged: list[Staged], reply: Reply) -> None:
@@ -119,8 +128,10 @@ class Adapter:
             return
         results = result if isinstance(result, tuple) else (result,)
         if len(results) != len(outputs):
-            raise TypeError(f"the kernel returned {len(results)} tensors for {', '.join(o.name for o in outputs)}")
+            raise TypeError(
+                f"the kernel returned {len(results)} tensors for {', '.join(o.name for o in outputs)}"
+            )
         for value, output in zip(results, outputs, strict=True):
             _store(value, output)
-        # A kernel that allocates its own outputs cannot be caught leaving them unwritten, or overrunning them.
+        # Outputs that the kernel allocates itself have no filler and no guard zones.
         reply.append(("unchecked", "outputs-written,guard-zones"))

@@ -54,7 +54,13 @@ class Report:
 
 def _facts(limits: Limits) -> Reply:
     # Whether it takes an optional tensor shows in the kernel's parameters.
-    features = ["alpha", "c", "bias", "scale_out", *(name for name in ("batches", "strides") if getattr(limits, name))]
+    features = [
+        "alpha",
+        "c",
+        "bias",
+        "scale_out",
+        *(name for name in ("batches", "strides") if getattr(limits, name)),
+    ]
     multiples = [(f"multiple.{axis}", str(getattr(limits, axis))) for axis in "mnk"]
     return [*multiples, ("alignment", str(limits.alignment)), ("features", ",".join(features))]
 
@@ -80,7 +86,9 @@ def _by_parameter_names(kernel: Callable[..., Any]) -> Callable[[Problem, Reply]
     return call
 
 
-def _adapter(kernel: Callable[[Problem, Reply], Any], limits: Limits | None, device: Any) -> tuple[Adapter, str | None]:
+def _adapter(
+    kernel: Callable[[Problem, Reply], Any], limits: Limits | None, device: Any
+) -> tuple[Adapter, str | None]:
     facts = _facts(limits or Limits())
     if device is None:
         return Adapter(kernel, [*facts, ("target", "cpu"), ("evidence", "hardware")]), "fp32"
@@ -96,7 +104,9 @@ def _settings(tier: str, declare: Declaration | None, accumulator: str | None, d
     return [("tier", tier), *declaration_settings(declare, accumulator, default)]
 
 
-def cases(*patterns: str, tier: str = "standard", limits: Limits | None = None, accumulator: str | None = None) -> list[str]:
+def cases(
+    *patterns: str, tier: str = "standard", limits: Limits | None = None, accumulator: str | None = None
+) -> list[str]:
     """The ids that the patterns select, fitted to the limits and the accumulator: parameters for pytest."""
     adapter, default = _adapter(lambda problem, reply: None, limits, None)
     return _core.list_cases(adapter, list(patterns), _settings(tier, None, accumulator, default))

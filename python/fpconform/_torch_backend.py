@@ -11,7 +11,10 @@ from fpconform._devices import describe
 from fpconform._kernel import Problem, Reply
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "sqrt", "neg", "abs", "relu", "exp", "tanh")},
+    **{
+        name: getattr(torch, name)
+        for name in ("add", "sub", "mul", "div", "sqrt", "neg", "abs", "relu", "exp", "tanh")
+    },
     "fma": lambda a, b, c: torch.addcmul(c, a, b),
     "min": torch.minimum,
     "max": torch.maximum,
@@ -19,6 +22,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "gelu-erf": torch.nn.functional.gelu,
     "gelu-tanh": functools.partial(torch.nn.functional.gelu, approximate="tanh"),
 }
+_OPERANDS = ("x", "a", "b", "c")
 # Any other RuntimeError is one of PyTorch's checks of its arguments.
 _DEVICE_FAULTS = ("CUDA error", "HIP error", "INTERNAL ASSERT", "out of memory")
 _REFUSALS = ("CUBLAS_STATUS_NOT_SUPPORTED", "HIPBLAS_STATUS_NOT_SUPPORTED")
@@ -58,14 +62,16 @@ class TorchKernels:
             overflow = self._overflow(problem.formats["out"])
             # The operator is called first, so that its absence is the reason wherever it is absent.
             reply.append(("implementation", name))
-            result = operator(*problem.inputs.values())
+            result = operator(*(problem.inputs[name] for name in _OPERANDS if name in problem.inputs))
         except (RuntimeError, ValueError) as error:
             text = str(error)
             if any(fault in text for fault in _DEVICE_FAULTS) and not any(word in text for word in _REFUSALS):
                 raise
             raise NotImplementedError(text) from error
         if (problem.attributes["rounding"], problem.attributes["overflow"]) != ("nearest-even", overflow):
-            raise NotImplementedError("PyTorch has one rounding and one overflow rule for each dtype, and this is another")
+            raise NotImplementedError(
+                "PyTorch has one rounding and one overflow rule for each dtype, and this is another"
+            )
         return result
 
     def _overflow(self, name: str) -> str:
@@ -87,10 +93,11 @@ class TorchKernels:
         if len(problem.inputs) == 2 and len(set(problem.formats.values())) == 1:
             return "mm", lambda a, b: torch.mm(a, b.t())
         scale_a, scale_b = (self._scale(problem, operand) for operand in "ab")
-        if scale_a.numel() != 1 or scale_b.numel() != 1:
-            scale_a, scale_b = scale_a.reshape(-1, 1), scale_b.reshape(1, -1)
+        scale_a, scale_b = scale_a.reshape(-1, 1), scale_b.reshape(1, -1)
         bias = problem.inputs.get("bias")
-        return "_scaled_mm", lambda a, b, *_: torch._scaled_mm(a, b.t(), scale_a, scale_b, bias, out_dtype=out_dtype)
+        return "_scaled_mm", lambda a, b: torch._scaled_mm(
+            a, b.t(), scale_a, scale_b, bias, out_dtype=out_dtype
+        )
 
     def _scale(self, problem: Problem, operand: str) -> Any:
         scale = problem.inputs.get(f"scale_{operand}")

@@ -12,7 +12,12 @@ class TorchAdapter(Adapter):
 
     def open(self, argument: str, device_index: int) -> tuple[int, Reply]:
         if argument not in ("", "cpu", "cuda"):
-            return UNSUPPORTED, [("reason", f"no device '{argument}': use torch, torch:cpu, or torch:cuda, which serves ROCm too")]
+            return UNSUPPORTED, [
+                (
+                    "reason",
+                    f"no device '{argument}': use torch, torch:cpu, or torch:cuda, which serves ROCm too",
+                )
+            ]
         try:
             torch = importlib.import_module("torch")
         except ImportError as error:
@@ -20,7 +25,9 @@ class TorchAdapter(Adapter):
         kind = argument or ("cuda" if torch.cuda.is_available() else "cpu")
         count = torch.cuda.device_count() if kind == "cuda" else 1
         if device_index >= count:
-            return UNAVAILABLE, [("reason", f"there is no device {device_index}: PyTorch finds {count} of type {kind}")]
+            return UNAVAILABLE, [
+                ("reason", f"there is no device {device_index}: PyTorch finds {count} of type {kind}")
+            ]
         self.device = torch.device(kind, device_index)
         kernels = importlib.import_module("fpconform._torch_backend").TorchKernels(self.device)
         self.kernel = kernels

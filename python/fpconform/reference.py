@@ -16,7 +16,7 @@ __all__ = ["convert", "matmul", "quantize"]
 _Shape = tuple[int, ...]
 
 
-def _compute(first: Any, outputs: dict[str, tuple[str, _Shape]], **arguments: Any) -> list[Any]:
+def _compute(first: Any, outputs: dict[str, tuple[str, _Shape]], /, **arguments: Any) -> list[Any]:
     tensors, settings = split_arguments(arguments)
     for name, (format_name, shape) in outputs.items():
         tensors[name] = (format_name, np.zeros(shape, f"u{numpy_dtype(format_name).itemsize}"))
@@ -28,13 +28,17 @@ def _shape(tensor: Any) -> _Shape:
     return tuple(tensor.shape if hasattr(tensor, "shape") else np.shape(tensor))
 
 
-def convert(x: Any, to: Any, *, rounding: str = "nearest-even", overflow: str = "nonfinite", x_format: Any = None) -> Any:
+def convert(
+    x: Any, to: Any, *, rounding: str = "nearest-even", overflow: str = "nonfinite", x_format: Any = None
+) -> Any:
     """`to` is a dtype or the name of a format."""
     outputs = {"out": (format_of(to), _shape(x))}
     return _compute(x, outputs, op="convert", x=x, rounding=rounding, overflow=overflow, x_format=x_format)[0]
 
 
-def quantize(x: Any, to: Any, *, block: tuple[int, int], scale_rule: str = "amax", two_level: bool = False) -> tuple[Any, ...]:
+def quantize(
+    x: Any, to: Any, *, block: tuple[int, int], scale_rule: str = "amax", two_level: bool = False
+) -> tuple[Any, ...]:
     """The elements and their scales, and with `two_level`, as NVFP4 has it, the tensor's scale too."""
     *batch, rows, columns = (1, *_shape(x)) if len(_shape(x)) < 2 else _shape(x)
     if min(block) < 1:
@@ -46,7 +50,12 @@ def quantize(x: Any, to: Any, *, block: tuple[int, int], scale_rule: str = "amax
     }
     if two_level:
         outputs["tensor_scale"] = ("f32", (1,))
-    settings = {"block": block, "scale_rule": scale_rule, "overflow": "saturate", "outputs": ",".join(outputs)}
+    settings = {
+        "block": block,
+        "scale_rule": scale_rule,
+        "overflow": "saturate",
+        "outputs": ",".join(outputs),
+    }
     return tuple(_compute(x, outputs, op="quantize", x=x, **settings))
 
 

@@ -15,23 +15,53 @@ namespace {
 Dump dump_chosen_by(std::string_view bytes) {
   size_t at = 0;
   const auto next = [&] { return static_cast<unsigned char>(bytes[at++ % bytes.size()]); };
-  const auto pick = [&](std::initializer_list<const char*> words) { return std::string(words.begin()[next() % words.size()]); };
+  const auto pick = [&](std::initializer_list<const char*> words) {
+    return std::string(words.begin()[next() % words.size()]);
+  };
   Dump dump;
   for (int count = next() % 8; count > 0; --count) {
-    const std::string role = pick({"a", "b", "c", "x", "out", "scale_a", "scale_b", "scale", "tensor_scale", "alpha", "bias", "scale_out"});
-    RawTensor tensor{pick({"f32", "bf16", "f16", "e4m3", "e5m2", "e4m3fnuz", "e2m1", "e2m3", "e8m0", "u8", "u16", "f64"}), {}, {}};
-    for (int rank = next() % 5; rank > 0; --rank) tensor.shape.push_back(rank == 1 && next() % 4 == 0 ? 33 : 1 + (next() % 3));
+    const std::string role = pick({"a", "b", "c", "x", "out", "scale_a", "scale_b", "scale", "tensor_scale",
+                                   "alpha", "bias", "scale_out"});
+    RawTensor tensor{
+        pick({"f32", "bf16", "f16", "e4m3", "e5m2", "e4m3fnuz", "e2m1", "e2m3", "e8m0", "u8", "u16", "f64"}),
+        {},
+        {}};
+    for (int rank = next() % 5; rank > 0; --rank)
+      tensor.shape.push_back(rank == 1 && next() % 4 == 0 ? 33 : 1 + (next() % 3));
     RawData data;
-    for (int64_t i = TensorSpec{.shape = tensor.shape}.size() * element_bytes(tensor.dtype); i > 0; --i) data.bytes.push_back(std::byte{next()});
+    for (int64_t i = TensorSpec{.shape = tensor.shape}.size() * element_bytes(tensor.dtype); i > 0; --i)
+      data.bytes.push_back(std::byte{next()});
     tensor.load = [data] { return data; };
     dump.tensors[role] = tensor;
   }
   for (int count = next() % 5; count > 0; --count) {
-    const std::vector<std::string> entry =
-        split(pick({"op=matmul", "op=quantize", "op=dequantize", "op=convert", "op=fma", "op=exp", "op=div", "b_layout=kn", "b_layout=nk",
-                    "block=1x32", "block=2x1", "block_a=1x1", "block_b=2x16", "scale_rule=amax", "scale_rule=even", "scale_rule=given",
-                    "outputs=tensor_scale", "a_format=e2m1x2", "x_format=e3m2", "out_format=bf16", "out_format=e2m1", "scale_format=ue4m3",
-                    "rounding=up", "overflow=saturate", "fpconform_format=1", "out_shape=1x3"}), '=');
+    const std::vector<std::string> entry = split(pick({"op=matmul",
+                                                       "op=quantize",
+                                                       "op=dequantize",
+                                                       "op=convert",
+                                                       "op=fma",
+                                                       "op=exp",
+                                                       "op=div",
+                                                       "b_layout=kn",
+                                                       "b_layout=nk",
+                                                       "block=1x32",
+                                                       "block=2x1",
+                                                       "block_a=1x1",
+                                                       "block_b=2x16",
+                                                       "scale_rule=amax",
+                                                       "scale_rule=even",
+                                                       "scale_rule=given",
+                                                       "outputs=tensor_scale",
+                                                       "a_format=e2m1x2",
+                                                       "x_format=e3m2",
+                                                       "out_format=bf16",
+                                                       "out_format=e2m1",
+                                                       "scale_format=ue4m3",
+                                                       "rounding=up",
+                                                       "overflow=saturate",
+                                                       "fpconform_format=1",
+                                                       "out_shape=1x3"}),
+                                                 '=');
     dump.metadata[entry[0]] = entry[1];
   }
   return dump;

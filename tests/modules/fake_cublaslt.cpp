@@ -19,14 +19,17 @@ template <class Value, class Get, class Descriptor, class Attribute>
 Value read(Get get, Descriptor descriptor, Attribute attribute) {
   Value value{};
   size_t written = 0;
-  // NOLINTNEXTLINE(bugprone-sizeof-expression,bugprone-multi-level-implicit-pointer-conversion): some are pointers.
-  if (get(descriptor, attribute, &value, sizeof value, &written) != CUBLAS_STATUS_SUCCESS) throw std::runtime_error("");
+  // NOLINTNEXTLINE(bugprone-sizeof-expression,bugprone-multi-level-implicit-pointer-conversion): some are
+  // pointers.
+  if (get(descriptor, attribute, &value, sizeof value, &written) != CUBLAS_STATUS_SUCCESS)
+    throw std::runtime_error("");
   return value;
 }
 
 const cpu::Codec& codec_of(int type) {
-  const std::map<int, std::string_view> names{{CUDA_R_32F, "f32"},      {CUDA_R_16F, "f16"},      {CUDA_R_16BF, "bf16"},
-                                              {CUDA_R_8F_E4M3, "e4m3"}, {CUDA_R_8F_E5M2, "e5m2"}, {CUDA_R_4F_E2M1, "e2m1"}};
+  const std::map<int, std::string_view> names{{CUDA_R_32F, "f32"},      {CUDA_R_16F, "f16"},
+                                              {CUDA_R_16BF, "bf16"},    {CUDA_R_8F_E4M3, "e4m3"},
+                                              {CUDA_R_8F_E5M2, "e5m2"}, {CUDA_R_4F_E2M1, "e2m1"}};
   return cpu::codec_of(names.at(type));
 }
 
@@ -48,10 +51,13 @@ struct Matrix {
         columns(read<int64_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_COLS)),
         leading(read<int64_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_LD)),
         count(read<int32_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT)),
-        stride(read<int64_t>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)),
+        stride(read<int64_t>(cublasLtMatrixLayoutGetAttribute, layout,
+                             CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)),
         codec(codec_of(type)) {}
 
-  int64_t index(int64_t item, int64_t row, int64_t column) const { return (item * stride) + (column * leading) + row; }
+  int64_t index(int64_t item, int64_t row, int64_t column) const {
+    return (item * stride) + (column * leading) + row;
+  }
   bool is_aligned() const {
     const int64_t bits = type == CUDA_R_4F_E2M1 ? 4 : 8 * codec.bytes;
     return leading >= rows && rows * bits % 128 == 0 && leading * bits % 128 == 0 && stride * bits % 128 == 0;
@@ -69,7 +75,8 @@ struct Scale {
   int32_t mode;
 
   bool by_128() const {
-    return mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F || mode == CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+    return mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F ||
+           mode == CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
   }
 
   // The operand is stored K by `outer_count`.
@@ -80,8 +87,10 @@ struct Scale {
     switch (mode) {
       case CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F: return load(f32, values, 0);
       case CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F: return load(f32, values, outer);
-      case CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F: return load(f32, values, outer + (operand.columns * (k / 128)));
-      case CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F: return load(f32, values, (k / 128) + (padded(128) * (outer / 128)));
+      case CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F:
+        return load(f32, values, outer + (operand.columns * (k / 128)));
+      case CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F:
+        return load(f32, values, (k / 128) + (padded(128) * (outer / 128)));
       default: break;
     }
     const bool mx = mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
@@ -103,24 +112,29 @@ struct Request {
 
   cublasLtMatmulDesc_t operation;
   Matrix a, b, c, d;
-  Scale scale_a{get<const void*>(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER), get<int32_t>(CUBLASLT_MATMUL_DESC_A_SCALE_MODE)};
-  Scale scale_b{get<const void*>(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER), get<int32_t>(CUBLASLT_MATMUL_DESC_B_SCALE_MODE)};
+  Scale scale_a{get<const void*>(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER),
+                get<int32_t>(CUBLASLT_MATMUL_DESC_A_SCALE_MODE)};
+  Scale scale_b{get<const void*>(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER),
+                get<int32_t>(CUBLASLT_MATMUL_DESC_B_SCALE_MODE)};
   const void* scale_d = get<const void*>(CUBLASLT_MATMUL_DESC_D_SCALE_POINTER);
   const void* bias = get<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER);
   int32_t bias_type = get<int32_t>(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE);
 
   bool has_valid_shapes() const {
-    return get<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T && get<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_N &&
-           a.rows == b.rows && d.rows == a.columns && d.columns == b.columns && c.rows == d.rows && c.columns == d.columns &&
-           std::ranges::all_of(std::array{&a, &b, &c, &d}, [&](const Matrix* m) { return m->is_aligned() && m->count == d.count; }) &&
+    return get<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T &&
+           get<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_N && a.rows == b.rows &&
+           d.rows == a.columns && d.columns == b.columns && c.rows == d.rows && c.columns == d.columns &&
+           std::ranges::all_of(std::array{&a, &b, &c, &d},
+                               [&](const Matrix* m) { return m->is_aligned() && m->count == d.count; }) &&
            (!scale_a.by_128() || (d.rows % 4 == 0 && d.columns % 4 == 0));
   }
 
   bool has_valid_types() const {
     const bool narrow_d = d.codec.bytes == 1;
     const bool any_e5m2 = a.type == CUDA_R_8F_E5M2 || b.type == CUDA_R_8F_E5M2;
-    return (a.type != CUDA_R_8F_E5M2 || b.type != CUDA_R_8F_E5M2) && (narrow_d ? c.codec.bytes == 2 : c.type == d.type) &&
-           (d.type != CUDA_R_8F_E5M2 || any_e5m2) && (narrow_d || scale_d == nullptr) &&
+    return (a.type != CUDA_R_8F_E5M2 || b.type != CUDA_R_8F_E5M2) &&
+           (narrow_d ? c.codec.bytes == 2 : c.type == d.type) && (d.type != CUDA_R_8F_E5M2 || any_e5m2) &&
+           (narrow_d || scale_d == nullptr) &&
            (!narrow_d || scale_a.mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F) &&
            (bias != nullptr) == (get<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_BIAS) &&
            (bias == nullptr || bias_type == (c.type == CUDA_R_16F ? CUDA_R_16F : CUDA_R_16BF));
@@ -128,16 +142,19 @@ struct Request {
 
   bool has_valid_scales() const {
     const bool fp4 = a.type == CUDA_R_4F_E2M1;
-    const bool paired = scale_a.by_128() ? scale_b.by_128() && std::min(scale_a.mode, scale_b.mode) == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F
+    const bool paired = scale_a.by_128() ? scale_b.by_128() && std::min(scale_a.mode, scale_b.mode) ==
+                                                                   CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F
                                          : scale_a.mode == scale_b.mode;
     return paired && fp4 == (scale_a.mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3) &&
-           (scale_a.mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F || (scale_a.values != nullptr && scale_b.values != nullptr)) &&
+           (scale_a.mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F ||
+            (scale_a.values != nullptr && scale_b.values != nullptr)) &&
            (get<int8_t>(CUBLASLT_MATMUL_DESC_FAST_ACCUM) == 0 || (!fp4 && !scale_a.by_128()));
   }
 
   bool suits_device() const {
     const int capability = std::stoi(fake::current.name.substr(3));
-    if (scale_a.mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F) return capability > 89 || cublasLtGetVersion() >= 120103;
+    if (scale_a.mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F)
+      return capability > 89 || cublasLtGetVersion() >= 120103;
     return scale_a.mode >= CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F ? capability == 90 : capability >= 100;
   }
 };
@@ -197,8 +214,9 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t /*handle*/) { return CUBLAS_STATUS_SUCCESS; }
 
-cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
-                                              cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
                                               cublasLtMatmulPreference_t /*preference*/, int wanted,
                                               cublasLtMatmulHeuristicResult_t* results, int* count) {
   const Request request{operation, Matrix(a), Matrix(b), Matrix(c), Matrix(d)};
@@ -215,18 +233,21 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, const void* alpha, const void* a,
-                              cublasLtMatrixLayout_t a_layout, const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
-                              const void* c, cublasLtMatrixLayout_t c_layout, void* d, cublasLtMatrixLayout_t d_layout,
-                              const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes, cudaStream_t /*stream*/) {
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, const void* alpha,
+                              const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
+                              cublasLtMatrixLayout_t b_layout, const void* beta, const void* c,
+                              cublasLtMatrixLayout_t c_layout, void* d, cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes,
+                              cudaStream_t /*stream*/) {
   return fake::unless_thrown(CUBLAS_STATUS_EXECUTION_FAILED, [&] {
     const Request request{operation, Matrix(a_layout), Matrix(b_layout), Matrix(c_layout), Matrix(d_layout)};
     fake::current.chosen().check_range(workspace, workspace_bytes);
-    const auto tile = read<uint32_t>(cublasLtMatmulAlgoConfigGetAttribute, algorithm, CUBLASLT_ALGO_CONFIG_TILE_ID);
+    const auto tile =
+        read<uint32_t>(cublasLtMatmulAlgoConfigGetAttribute, algorithm, CUBLASLT_ALGO_CONFIG_TILE_ID);
     const bool drops_tail = std::to_string(tile) == fake::setting("FAKE_WRONG_TILE");
     for (int64_t item = 0; item < request.d.count; ++item) {
-      multiply(request, *static_cast<const float*>(alpha), *static_cast<const float*>(beta), {a, b, c, d}, item,
-               request.a.rows - (drops_tail ? 16 : 0));
+      multiply(request, *static_cast<const float*>(alpha), *static_cast<const float*>(beta), {a, b, c, d},
+               item, request.a.rows - (drops_tail ? 16 : 0));
     }
   });
 }

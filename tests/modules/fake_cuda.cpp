@@ -1,5 +1,5 @@
-// An NVIDIA driver whose GPU is the emulator. It holds the real cubin to the target, the kernel's name and the
-// size of its argument block.
+// An NVIDIA driver whose GPU is the emulator. It holds the real cubin to the target, the kernel's name and
+// the size of its argument block.
 
 #include <cuda.h>
 
@@ -15,7 +15,9 @@ namespace {
 
 constexpr CUresult kInvalid = CUDA_ERROR_INVALID_VALUE;
 
-int capability_of(CUdevice device) { return std::stoi(fake::device_targets().at(static_cast<size_t>(device)).substr(3)); }
+int capability_of(CUdevice device) {
+  return std::stoi(fake::device_targets().at(static_cast<size_t>(device)).substr(3));
+}
 
 // A kernel's section .nv.info.NAME holds a record 03 19 with the size of its parameters.
 size_t parameter_bytes(const void* image, const std::string& kernel) {
@@ -25,7 +27,8 @@ size_t parameter_bytes(const void* image, const std::string& kernel) {
   const auto* const names = reinterpret_cast<const char*>(bytes + sections[header->e_shstrndx].sh_offset);
   for (const Elf64_Shdr& section : sections) {
     if (".nv.info." + kernel != names + section.sh_name) continue;
-    for (const unsigned char* record = bytes + section.sh_offset; record < bytes + section.sh_offset + section.sh_size;) {
+    for (const unsigned char* record = bytes + section.sh_offset;
+         record < bytes + section.sh_offset + section.sh_size;) {
       const size_t value = record[2] | (record[3] << 8);
       if (record[0] == 3 && record[1] == 0x19) return value;
       record += 4 + (record[0] == 4 ? value : 0);
@@ -65,7 +68,8 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? capability_of(device) / 10 : capability_of(device) % 10;
+  *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? capability_of(device) / 10
+                                                                     : capability_of(device) % 10;
   return CUDA_SUCCESS;
 }
 
@@ -75,7 +79,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-  return unless_thrown(kInvalid, [&] { current.select(gpu::Vendor::nvidia, static_cast<int>(std::bit_cast<intptr_t>(context)) - 1); });
+  return unless_thrown(kInvalid, [&] {
+    current.select(gpu::Vendor::nvidia, static_cast<int>(std::bit_cast<intptr_t>(context)) - 1);
+  });
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
@@ -93,26 +99,31 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads,
-                        unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream,
-                        void** parameters, void** extra) {
-  if (groups_y * groups_z * threads_y * threads_z != 1 || shared_bytes != 0 || stream != nullptr || extra != nullptr)
+CUresult cuLaunchKernel(CUfunction function, unsigned groups, unsigned groups_y, unsigned groups_z,
+                        unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
+                        CUstream stream, void** parameters, void** extra) {
+  if (groups_y * groups_z * threads_y * threads_z != 1 || shared_bytes != 0 || stream != nullptr ||
+      extra != nullptr)
     return kInvalid;
-  return unless_thrown(kInvalid, [&] { std::bit_cast<fake::Function*>(function)->launch(groups, threads, parameters); });
+  return unless_thrown(
+      kInvalid, [&] { std::bit_cast<fake::Function*>(function)->launch(groups, threads, parameters); });
 }
 
 CUresult cuStreamSynchronize(CUstream /*stream*/) { return CUDA_SUCCESS; }
 
 CUresult cuMemAlloc(CUdeviceptr* memory, size_t bytes) {
-  return unless_thrown(kInvalid, [&] { *memory = std::bit_cast<CUdeviceptr>(current.chosen().allocate(bytes)); });
+  return unless_thrown(kInvalid,
+                       [&] { *memory = std::bit_cast<CUdeviceptr>(current.chosen().allocate(bytes)); });
 }
 CUresult cuMemFree(CUdeviceptr memory) {
   return unless_thrown(kInvalid, [&] { current.chosen().release(std::bit_cast<std::byte*>(memory)); });
 }
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
-  return unless_thrown(kInvalid, [&] { current.chosen().upload(std::bit_cast<std::byte*>(to), from, bytes); });
+  return unless_thrown(kInvalid,
+                       [&] { current.chosen().upload(std::bit_cast<std::byte*>(to), from, bytes); });
 }
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
-  return unless_thrown(kInvalid, [&] { current.chosen().download(to, std::bit_cast<std::byte*>(from), bytes); });
+  return unless_thrown(kInvalid,
+                       [&] { current.chosen().download(to, std::bit_cast<std::byte*>(from), bytes); });
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

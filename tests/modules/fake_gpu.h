@@ -1,6 +1,7 @@
 #pragma once
 
-// What the stand-ins for both vendors' runtimes share. FAKE_GPU names the targets of the devices, with commas.
+// What the stand-ins for both vendors' runtimes share. FAKE_GPU names the targets of the devices, with
+// commas.
 
 #include <elf.h>
 
@@ -58,8 +59,8 @@ inline const char* find_symbol(const void* image, const std::string& name) {
   const std::span sections(reinterpret_cast<const Elf64_Shdr*>(bytes + header->e_shoff), header->e_shnum);
   for (const Elf64_Shdr& table : sections) {
     if (table.sh_type != SHT_SYMTAB) continue;
-    for (const Elf64_Sym& symbol :
-         std::span(reinterpret_cast<const Elf64_Sym*>(bytes + table.sh_offset), table.sh_size / sizeof(Elf64_Sym))) {
+    for (const Elf64_Sym& symbol : std::span(reinterpret_cast<const Elf64_Sym*>(bytes + table.sh_offset),
+                                             table.sh_size / sizeof(Elf64_Sym))) {
       if (name != bytes + sections[table.sh_link].sh_offset + symbol.st_name) continue;
       const Elf64_Shdr& section = sections[symbol.st_shndx];
       return bytes + section.sh_offset + (symbol.st_value - section.sh_addr);
@@ -73,7 +74,8 @@ struct Function {
   size_t argument_bytes;  // as the real compiler laid them out
 
   void launch(unsigned groups, unsigned threads, void** parameters) const {
-    current.chosen().launch(name, groups, threads, {static_cast<const std::byte*>(parameters[0]), argument_bytes});
+    current.chosen().launch(name, groups, threads,
+                            {static_cast<const std::byte*>(parameters[0]), argument_bytes});
   }
 };
 inline Function latest_function;

@@ -42,7 +42,8 @@ int hipGetDevicePropertiesR0600(char* properties, int index) {
 }
 
 int hipModuleLoadData(const void** module, const void* image) {
-  const std::map<std::string, unsigned> machines{{"gfx942", 0x4c}, {"gfx950", 0x4f}, {"gfx1201", 0x4e}, {"gfx1250", 0x49}};
+  const std::map<std::string, unsigned> machines{
+      {"gfx942", 0x4c}, {"gfx950", 0x4f}, {"gfx1201", 0x4e}, {"gfx1250", 0x49}};
   const auto* const header = static_cast<const Elf64_Ehdr*>(image);
   *module = image;
   return header->e_machine == EM_AMDGPU && (header->e_flags & 0xFF) == machines.at(current.name) ? 0 : 209;
@@ -57,10 +58,11 @@ int hipModuleGetFunction(fake::Function** function, const void* module, const ch
   return 0;
 }
 
-int hipModuleLaunchKernel(const fake::Function* function, unsigned groups, unsigned groups_y, unsigned groups_z,
-                          unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
-                          const void* stream, void** parameters, void* const* extra) {
-  if (groups_y * groups_z * threads_y * threads_z != 1 || shared_bytes != 0 || stream != nullptr || extra != nullptr)
+int hipModuleLaunchKernel(const fake::Function* function, unsigned groups, unsigned groups_y,
+                          unsigned groups_z, unsigned threads, unsigned threads_y, unsigned threads_z,
+                          unsigned shared_bytes, const void* stream, void** parameters, void* const* extra) {
+  if (groups_y * groups_z * threads_y * threads_z != 1 || shared_bytes != 0 || stream != nullptr ||
+      extra != nullptr)
     return kInvalidValue;
   return unless_thrown(kInvalidValue, [&] { function->launch(groups, threads, parameters); });
 }

@@ -12,7 +12,9 @@ E4M3 = torch.float8_e4m3fn
 
 
 def command(*arguments):
-    return subprocess.run([sys.executable, "-m", "fpconform", *map(str, arguments)], capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-m", "fpconform", *map(str, arguments)], capture_output=True, text=True
+    )
 
 
 @pytest.fixture
@@ -61,7 +63,10 @@ def test_packed_fp4_and_scale_bytes_verify(tmp_path):
 
 
 def test_every_kind_of_exported_tensor_loads_and_can_be_answered(tmp_path):
-    assert command("export", "convert/*-f32/*/every-code", "matmul/*/nvfp4/neutral", "--to", tmp_path).returncode == 0
+    assert (
+        command("export", "convert/*-f32/*/every-code", "matmul/*/nvfp4/neutral", "--to", tmp_path).returncode
+        == 0
+    )
     answered = 0
     for path in sorted(tmp_path.iterdir()):
         x = safetensors.torch.load_file(path).get("x")
@@ -77,7 +82,9 @@ def test_check_hands_a_kernel_tensors_and_dlpack_carries_fp8():
     def kernel(a, b, scale_a, scale_b, out_dtype, bias=None):
         return torch._scaled_mm(a, b.t(), scale_a, scale_b.t(), bias, out_dtype=out_dtype)
 
-    report = fpconform.check(kernel, "matmul/e4m3-e4m3-bf16/tensor", device="cpu", limits=fpconform.Limits(k=16))
+    report = fpconform.check(
+        kernel, "matmul/e4m3-e4m3-bf16/tensor", device="cpu", limits=fpconform.Limits(k=16)
+    )
     assert any("/bias/" in result["case"] and result["status"] == "pass" for result in report.results)
 
     class Foreign:

@@ -37,5 +37,4 @@ class EmulatedDevice final : public Device {
   std::map<const std::byte*, size_t> allocations_;
 };
 
-
 }  // namespace fpconform::gpu::emulator

@@ -9,10 +9,10 @@
 
 #define FPCONFORM_DEVICE inline
 // NOLINTBEGIN(bugprone-macro-parentheses): Arguments is a type.
-#define FPCONFORM_KERNEL(name, Arguments)                                                                \
-  inline void name(const Arguments& p);                                                                  \
-  const bool name##_is_listed = emulator::list_kernel(                                                   \
-      FPCONFORM_NAME_OF(FPCONFORM_ISA), #name,                                                           \
+#define FPCONFORM_KERNEL(name, Arguments)                                                                   \
+  inline void name(const Arguments& p);                                                                     \
+  const bool name##_is_listed = emulator::list_kernel(                                                      \
+      FPCONFORM_NAME_OF(FPCONFORM_ISA), #name,                                                              \
       {sizeof(Arguments), [](const void* arguments) { name(*static_cast<const Arguments*>(arguments)); }}); \
   inline void name(const Arguments& p)
 // NOLINTEND(bugprone-macro-parentheses)

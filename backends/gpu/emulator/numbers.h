@@ -16,7 +16,8 @@ namespace fpconform::gpu::emulator {
 inline Decoder decoder_of(std::string_view format) {
   const cpu::Codec& codec = cpu::codec_of(format);
   std::array<uint8_t, 256> codes{};
-  for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<uint8_t>(codec.sign == 0 ? i : i % (size_t{2} * codec.sign));
+  for (size_t i = 0; i < codes.size(); ++i)
+    codes[i] = static_cast<uint8_t>(codec.sign == 0 ? i : i % (size_t{2} * codec.sign));
   Decoder values{};
   cpu::decode(codec, codes.data(), values.data(), codes.size());
   return values;

@@ -41,7 +41,8 @@ struct Step {
         for (size_t k = first; k < first + terms; ++k) {
           // A product of two FP8 values is exact in f32.
           const float left = a[(row * depth) + k];
-          for (size_t column = 0; column < kColumns; ++column) sums[column] += left * b[(k * kColumns) + column];
+          for (size_t column = 0; column < kColumns; ++column)
+            sums[column] += left * b[(k * kColumns) + column];
         }
         for (size_t column = 0; column < kColumns; ++column, ++next) {
           *next = truncated(sums[column], arithmetic.block_bits);
@@ -77,7 +78,8 @@ void gather(const Fragment& fragment, const std::vector<uint16_t>& offsets, std:
   if (fragment.bytes.size() * static_cast<size_t>(wave.steps[wave.next_step].layout->lanes) != offsets.size())
     throw std::logic_error("a matrix instruction got an operand of the wrong size");
   const uint16_t* offset = &offsets[static_cast<size_t>(wave.lane) * fragment.bytes.size()];
-  for (const std::byte code : fragment.bytes) elements[*offset++] = (*fragment.decoder)[static_cast<size_t>(code)];
+  for (const std::byte code : fragment.bytes)
+    elements[*offset++] = (*fragment.decoder)[static_cast<size_t>(code)];
   static const Decoder& e8m0 = decoder_of("e8m0");
   for (int i = 0; i < fragment.scale_count; ++i) {
     const auto [row, first_block] = fragment.scale_cell;
@@ -91,7 +93,8 @@ void gather(const Fragment& fragment, const std::vector<uint16_t>& offsets, std:
 
 }  // namespace
 
-MatrixLayout::MatrixLayout(int lane_count, int column_count, int k_count, const Rule& a, const Rule& b, const Rule& sum)
+MatrixLayout::MatrixLayout(int lane_count, int column_count, int k_count, const Rule& a, const Rule& b,
+                           const Rule& sum)
     : lanes(lane_count), columns(column_count), depth(k_count) {
   const auto tabulate = [&](const Rule& rule, int size, int row_step, int column_step) {
     std::vector<uint16_t> offsets;

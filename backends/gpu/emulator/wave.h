@@ -24,7 +24,8 @@ struct Cell {
 struct MatrixLayout {
   using Rule = std::function<Cell(int lane, int index)>;
 
-  // `a` gives a byte's row and K position, `b` its column and K position, and `sum` a result's row and column.
+  // `a` gives a byte's row and K position, `b` its column and K position, and `sum` a result's row and
+  // column.
   MatrixLayout(int lane_count, int column_count, int k_count, const Rule& a, const Rule& b, const Rule& sum);
 
   static constexpr int kRows = 16;

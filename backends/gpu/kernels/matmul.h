@@ -144,7 +144,8 @@ class Tile {
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
         const Place output = output_at(first + i);
-        if (is_inside(output)) store_code(p_.out, offset_in(p_.out, a_.item, output.row, output.column), codes[i]);
+        if (is_inside(output))
+          store_code(p_.out, offset_in(p_.out, a_.item, output.row, output.column), codes[i]);
       }
     }
   }

@@ -121,7 +121,8 @@ class Call {
   size_t choose_variant(size_t count, const Reply& reply) const {
     reply.add("variants", std::to_string(count));
     const size_t variant = std::stoul(attribute("variant"));
-    if (variant >= count) throw std::runtime_error("the number of kernels for this problem changed between launches");
+    if (variant >= count)
+      throw std::runtime_error("the number of kernels for this problem changed between launches");
     return variant;
   }
 
@@ -161,11 +162,12 @@ template <class Kernels>
 inline constexpr fpconform_backend kBackendOf{
     FPCONFORM_ABI_VERSION,
     [](const char* argument, int32_t device, const fpconform_reply* sink, void** state) {
-      return detail::guarded(sink, [&](const Reply& reply) { *state = new Kernels(argument, device, reply); });
+      return detail::guarded(sink,
+                             [&](const Reply& reply) { *state = new Kernels(argument, device, reply); });
     },
     [](void* state, const fpconform_problem* problem, const fpconform_reply* sink) {
-      return detail::guarded(sink,
-                     [&](const Reply& reply) { static_cast<Kernels*>(state)->run(Call(*problem), reply); });
+      return detail::guarded(
+          sink, [&](const Reply& reply) { static_cast<Kernels*>(state)->run(Call(*problem), reply); });
     },
     [](void* state) { delete static_cast<Kernels*>(state); }};
 
@@ -204,12 +206,16 @@ class Kernel : public fpconform_backend {
         function_(std::move(function)) {}
 
  private:
-  static const Kernel& self(void* state) { return *static_cast<Kernel*>(static_cast<fpconform_backend*>(state)); }
+  static const Kernel& self(void* state) {
+    return *static_cast<Kernel*>(static_cast<fpconform_backend*>(state));
+  }
 
-  static fpconform_status open_kernel(const char* /*argument*/, int32_t /*device*/, const fpconform_reply* sink, void** state) {
+  static fpconform_status open_kernel(const char* /*argument*/, int32_t /*device*/,
+                                      const fpconform_reply* sink, void** state) {
     return detail::guarded(sink, [&](const Reply& reply) { self(*state).limits_.describe(reply); });
   }
-  static fpconform_status run_kernel(void* state, const fpconform_problem* problem, const fpconform_reply* sink) {
+  static fpconform_status run_kernel(void* state, const fpconform_problem* problem,
+                                     const fpconform_reply* sink) {
     return detail::guarded(sink, [&](const Reply&) { self(state).function_(Call(*problem)); });
   }
 

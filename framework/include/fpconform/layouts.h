@@ -10,7 +10,9 @@
 namespace fpconform::backend {
 namespace detail {
 
-constexpr int64_t round_up(int64_t value, int64_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+constexpr int64_t round_up(int64_t value, int64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
 
 // place_of(row, column) gives each element's index among `size`.
 template <class PlaceOf>
@@ -28,7 +30,8 @@ std::vector<std::byte> rearranged(const TensorView& tensor, int64_t item, int64_
 
 }  // namespace detail
 
-// Rows padded to a multiple of elements. For E8M0 scales, 4 gives the 32-bit words that scaled matrix instructions take.
+// Rows padded to a multiple of elements. For E8M0 scales, 4 gives the 32-bit words that scaled matrix
+// instructions take.
 inline std::vector<std::byte> row_major(const TensorView& tensor, int64_t item = 0, int64_t multiple = 1) {
   const int64_t stride = detail::round_up(tensor.columns(), multiple);
   return detail::rearranged(tensor, item, tensor.matrix_rows() * stride,
@@ -61,7 +64,8 @@ inline std::vector<std::byte> packed_codes(const TensorView& tensor, int64_t ite
     int count = 0;
     for (int64_t column = 0; column < tensor.columns(); ++column) {
       pending |= std::to_integer<unsigned>(*tensor.at((item * tensor.matrix_rows()) + row, column)) << count;
-      for (count += bits; count >= 8; count -= 8, pending >>= 8) bytes.push_back(static_cast<std::byte>(pending & 0xFF));
+      for (count += bits; count >= 8; count -= 8, pending >>= 8)
+        bytes.push_back(static_cast<std::byte>(pending & 0xFF));
     }
     if (count > 0) bytes.push_back(static_cast<std::byte>(pending));
   }

@@ -14,7 +14,8 @@
 
 namespace fpconform::gtest {
 
-// For a suite: tier, seed, accumulator, declare and waivers. The matcher takes the keys of `verify --set` too.
+// For a suite: tier, seed, accumulator, declare and waivers. The matcher takes the keys of `verify --set`
+// too.
 using Options = std::map<std::string, std::string>;
 
 // Dense and row-major, with one FP6 or FP4 code in each byte.
@@ -33,10 +34,11 @@ namespace detail {
 struct Answer {
   std::map<std::string, std::string> values;
   std::vector<std::string> cases;
-  fpconform_reply sink{this, [](void* context, const char* key, const char* value) {
-                         Answer& answer = *static_cast<Answer*>(context);
-                         (std::string_view(key) == "case" ? answer.cases.emplace_back() : answer.values[key]) = value;
-                       }};
+  fpconform_reply sink{
+      this, [](void* context, const char* key, const char* value) {
+        Answer& answer = *static_cast<Answer*>(context);
+        (std::string_view(key) == "case" ? answer.cases.emplace_back() : answer.values[key]) = value;
+      }};
 };
 
 inline std::vector<fpconform_attribute> attributes_of(const Options& options) {
@@ -59,7 +61,8 @@ class CaseTest : public testing::Test {
   void TestBody() override {
     ASSERT_TRUE(suite_->handle) << suite_->why_not_open;
     Answer answer;
-    ASSERT_EQ(fpconform_run_case(suite_->handle.get(), id_.c_str(), &answer.sink), FPCONFORM_OK) << answer.values["reason"];
+    ASSERT_EQ(fpconform_run_case(suite_->handle.get(), id_.c_str(), &answer.sink), FPCONFORM_OK)
+        << answer.values["reason"];
     if (answer.values["status"] == "fail") FAIL() << answer.values["text"];
     if (answer.values["status"] != "pass") GTEST_SKIP() << answer.values["text"];
   }
@@ -71,11 +74,13 @@ class CaseTest : public testing::Test {
 
 inline bool register_suite(const char* name, const char* file, int line, backend::Limits limits,
                            std::function<void(const backend::Call&)> kernel, const Options& options = {}) {
-  const auto suite = std::make_shared<Suite>(Suite{{std::move(limits), std::move(kernel)}, {nullptr, fpconform_close_suite}, ""});
+  const auto suite = std::make_shared<Suite>(
+      Suite{{std::move(limits), std::move(kernel)}, {nullptr, fpconform_close_suite}, ""});
   const std::vector<fpconform_attribute> attributes = attributes_of(options);
   Answer answer;
   fpconform_suite* handle = nullptr;
-  if (fpconform_open_suite(&suite->kernel, attributes.data(), static_cast<int32_t>(attributes.size()), &answer.sink, &handle) != FPCONFORM_OK) {
+  if (fpconform_open_suite(&suite->kernel, attributes.data(), static_cast<int32_t>(attributes.size()),
+                           &answer.sink, &handle) != FPCONFORM_OK) {
     suite->why_not_open = answer.values["reason"];
     answer.cases = {"opens"};
   }
@@ -84,7 +89,8 @@ inline bool register_suite(const char* name, const char* file, int line, backend
     // To --gtest_filter, a minus starts the patterns to leave out.
     std::string test = id;
     std::ranges::replace(test, '-', '_');
-    testing::RegisterTest(name, test.c_str(), nullptr, nullptr, file, line, [suite, id]() -> CaseTest* { return new CaseTest(suite, id); });
+    testing::RegisterTest(name, test.c_str(), nullptr, nullptr, file, line,
+                          [suite, id]() -> CaseTest* { return new CaseTest(suite, id); });
   }
   return true;
 }
@@ -94,16 +100,20 @@ class ConformsMatcher {
  public:
   using is_gtest_matcher = void;
 
-  ConformsMatcher(std::map<std::string, Array> inputs, Options options) : inputs_(std::move(inputs)), options_(std::move(options)) {}
+  ConformsMatcher(std::map<std::string, Array> inputs, Options options)
+      : inputs_(std::move(inputs)), options_(std::move(options)) {}
 
   bool MatchAndExplain(const Array& out, std::ostream* explanation) const {
     std::vector<fpconform_tensor> tensors{tensor_of("out", out)};
     for (const auto& [name, array] : inputs_) tensors.push_back(tensor_of(name.c_str(), array));
     const std::vector<fpconform_attribute> attributes = attributes_of(options_);
-    const fpconform_problem problem{"", tensors.data(), attributes.data(), static_cast<int32_t>(tensors.size()), static_cast<int32_t>(attributes.size())};
+    const fpconform_problem problem{"", tensors.data(), attributes.data(),
+                                    static_cast<int32_t>(tensors.size()),
+                                    static_cast<int32_t>(attributes.size())};
     Answer answer;
     // A question that cannot be judged must not satisfy Not(ConformsTo(...)).
-    if (fpconform_judge(&problem, &answer.sink) != FPCONFORM_OK) throw std::invalid_argument(answer.values["reason"]);
+    if (fpconform_judge(&problem, &answer.sink) != FPCONFORM_OK)
+      throw std::invalid_argument(answer.values["reason"]);
     if (explanation != nullptr) *explanation << "\n" << answer.values["text"];
     return answer.values["status"] == "pass";
   }
@@ -112,7 +122,8 @@ class ConformsMatcher {
 
  private:
   static fpconform_tensor tensor_of(const char* name, const Array& array) {
-    if (array.shape.size() > FPCONFORM_MAX_RANK) throw std::invalid_argument(std::string(name) + " has too many axes");
+    if (array.shape.size() > FPCONFORM_MAX_RANK)
+      throw std::invalid_argument(std::string(name) + " has too many axes");
     fpconform_tensor tensor{};
     tensor.name = name;
     tensor.format = array.format.c_str();
@@ -132,7 +143,8 @@ class ConformsMatcher {
 
 }  // namespace detail
 
-// EXPECT_THAT(Array{"bf16", {m, n}, out}, ConformsTo({{"a", ...}, {"b", ...}}, {{"accumulator", "hopper-fp8:128"}}))
+// EXPECT_THAT(Array{"bf16", {m, n}, out}, ConformsTo({{"a", ...}, {"b", ...}}, {{"accumulator",
+// "hopper-fp8:128"}}))
 inline detail::ConformsMatcher ConformsTo(std::map<std::string, Array> inputs, Options options = {}) {
   return {std::move(inputs), std::move(options)};
 }
@@ -141,5 +153,6 @@ inline detail::ConformsMatcher ConformsTo(std::map<std::string, Array> inputs, O
 }  // namespace fpconform::gtest
 
 // FPCONFORM_TEST_SUITE(Name, limits, callable) makes each case a test. Options may follow.
-#define FPCONFORM_TEST_SUITE(name, ...) \
-  [[maybe_unused]] static const bool fpconform_has_##name = fpconform::gtest::detail::register_suite(#name, __FILE__, __LINE__, __VA_ARGS__)
+#define FPCONFORM_TEST_SUITE(name, ...)                     \
+  [[maybe_unused]] static const bool fpconform_has_##name = \
+      fpconform::gtest::detail::register_suite(#name, __FILE__, __LINE__, __VA_ARGS__)
