@@ -91,7 +91,8 @@ ExitCode list_cases(const RunOptions& options) {
 ExitCode export_cases(const Arguments& arguments) {
   const std::vector<Case> cases = selected_cases(arguments.run);
   for (const Case& test : cases) export_case(test, arguments.run.seed, arguments.folder, arguments.form);
-  print(fmt::format("{} cases are in {}\n", cases.size(), printable(arguments.folder)));
+  print(fmt::format("exported {} case{} to {}\n", cases.size(), cases.size() == 1 ? "" : "s",
+                    printable(arguments.folder)));
   return ExitCode::passed;
 }
 

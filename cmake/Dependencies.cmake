@@ -30,6 +30,7 @@ function(fpconform_provide_dependencies)
     file(COPY_FILE ${PROJECT_SOURCE_DIR}/environment.yml ${prefix}/created-from.yml)
   endif()
   set(CMAKE_PREFIX_PATH ${prefix} ${CMAKE_PREFIX_PATH} PARENT_SCOPE)
+  set(provided_libraries ${prefix}/lib PARENT_SCOPE)
 endfunction()
 fpconform_provide_dependencies()
 

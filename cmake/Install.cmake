@@ -2,8 +2,9 @@
 # the system's are copied into it too, so that nothing installed depends on the checkout.
 include(CMakePackageConfigHelpers)
 
+install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()" ALL_COMPONENTS)
 set(home ${FPCONFORM_HOME})
-set_target_properties(fpconform PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+fpconform_finds_libraries_in(fpconform lib)
 install(TARGETS fpconform EXPORT fpconform RUNTIME_DEPENDENCY_SET program RUNTIME DESTINATION ${home} COMPONENT program)
 
 get_property(backends GLOBAL PROPERTY FPCONFORM_BACKENDS)
@@ -18,7 +19,7 @@ foreach(backend IN LISTS backends)
     set(part onednn)
     install(FILES ${PROJECT_BINARY_DIR}/backends/onednn.waivers.toml DESTINATION ${home}/backends COMPONENT onednn)
   endif()
-  set_target_properties(fpconform_${backend} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  fpconform_finds_libraries_in(fpconform_${backend} ../lib)
   install(TARGETS fpconform_${backend} RUNTIME_DEPENDENCY_SET ${part} LIBRARY DESTINATION ${home}/backends COMPONENT ${part})
   list(APPEND parts ${part})
 endforeach()
@@ -47,7 +48,7 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/link)
 file(CREATE_LINK ${from_bin}/fpconform ${PROJECT_BINARY_DIR}/link/fpconform SYMBOLIC)
 install(FILES ${PROJECT_BINARY_DIR}/link/fpconform TYPE BIN)
 
-set_target_properties(fpconform_library PROPERTIES INSTALL_RPATH $ORIGIN/${from_lib}/lib)
+fpconform_finds_libraries_in(fpconform_library ${from_lib}/lib)
 install(TARGETS fpconform_abi fpconform_library EXPORT fpconform)
 install(DIRECTORY framework/include/ library/include/ TYPE INCLUDE)
 

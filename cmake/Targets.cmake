@@ -30,6 +30,13 @@ if(FPCONFORM_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+# fpconform_finds_libraries_in(TARGET FOLDER): for a target that is installed. It is linked with that search path from
+# the start, since the room that CMake would leave for it reads as the current directory.
+function(fpconform_finds_libraries_in target folder)
+  set(path $ORIGIN/${folder} ${provided_libraries})
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${path}" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
+
 # fpconform_layer(NAME SOURCES ... [USES layers...] [LIBRARIES ...])
 # Makes a folder the library fpconform_NAME. It may include its own headers and those of the layers that it
 # uses: any other include of ours stops the configuration.

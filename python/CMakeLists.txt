@@ -14,7 +14,8 @@ nanobind_add_module(fpconform_python NB_SUPPRESS_WARNINGS extension.cpp python_k
 target_link_libraries(fpconform_python PRIVATE fpconform_engine fpconform_reports)
 # Python may have loaded an older C++ runtime than the one that we are built with.
 target_link_options(fpconform_python PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
-set_target_properties(fpconform_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/native/lib)
+set_target_properties(fpconform_python PROPERTIES OUTPUT_NAME _core)
+fpconform_finds_libraries_in(fpconform_python native/lib)
 if(SKBUILD)
   install(TARGETS fpconform_python LIBRARY DESTINATION fpconform COMPONENT program)
 endif()
