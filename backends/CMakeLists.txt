@@ -1,5 +1,6 @@
 # A backend sees the C interface and nothing else of ours, so it cannot share arithmetic with a reference.
-fpconform_check_includes(backends)
+# Only model and faulty, which test no product, may use the references.
+fpconform_check_includes(backends EXCEPT "/(model|faulty)/")
 
 # The first is the default, and is linked into the program.
 add_subdirectory(cpu)
@@ -13,3 +14,5 @@ else()
     fpconform_built_in(${name} "it was left out of this build: configure with -DFPCONFORM_GPU=ON")
   endforeach()
 endif()
+add_subdirectory(model)
+add_subdirectory(faulty)

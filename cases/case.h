@@ -47,6 +47,7 @@ struct Case {
   std::function<Problem(Random& random, int part)> build;
   int parts = 1;     // problems that are judged together as this case
   int launches = 2;  // of each part; two are needed to see unwritten outputs
+  std::string file;  // that it is replayed from
 
   Problem problem(uint64_t seed, int part) const {
     Random random(seed, id, part);

@@ -47,6 +47,8 @@ class Parser {
     flag(run, "--jobs,-j", "N", jobs_, "Cases to run at once, each in its own worker (default 1)");
     flag(run, "--timeout", "SECONDS", timeout_, "Time that one launch may take (default 60)");
     add_verdict_flags(run);
+    arguments.run.reproducer_folder = "fpconform-reproducers";
+    run.add_option("--reproducers", arguments.run.reproducer_folder, "Where shrunk failures go (default fpconform-reproducers; '' for nowhere)")->type_name("DIR");
     run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")
         ->excludes("--waivers");
     run.add_flag("--in-process", arguments.run.backend.in_process,
@@ -72,6 +74,16 @@ class Parser {
         ->type_name("T");
     add_declaration_flags(verify);
     add_verdict_flags(verify);
+
+    CLI::App& probe = command(Command::probe, "probe", "Measure how a kernel really rounds and accumulates");
+    add_backend_flags(probe);
+    probe.add_option("--to", arguments.declaration_file, "Write the declaration to this file")->type_name("FILE");
+
+    CLI::App& faults = command(Command::faults, "faults", "Run the suite against the catalogue of faulty kernels");
+    faults.add_option("NAME", arguments.run.patterns, "Names of kernels, in which * stands for any text")->type_name("");
+    flag(faults, "--tier", "TIER", tier_, "smoke, standard (default) or full");
+    add_seed_flag(faults);
+    flag(faults, "--jobs,-j", "N", jobs_, "Kernels to run at once (default 1)");
   }
 
   void parse(int argc, char** argv) {
@@ -124,7 +136,7 @@ class Parser {
 
   void add_selection_flags(CLI::App& app) {
     app.add_option("PATTERN", arguments_.run.patterns,
-                   "Case ids, their beginnings, or patterns in which * also crosses /")
+                   "Case ids, their beginnings, patterns in which * also crosses /, or case files")
         ->type_name("");
     flag(app, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     add_declaration_flags(app);
@@ -147,6 +159,7 @@ class Parser {
     flag(app, "--declare", "FILE", declare_, "TOML file of what the kernel promises");
     flag(app, "--accumulator", "NAME[:N]", accumulator_,
          "How sums are added up, promoted to f32 every N terms (default fp32)");
+    app.add_flag("--bit-exact", bit_exact_, "Demand the very bits of the accumulator's model");
   }
 
   void add_backend_flags(CLI::App& app) {
@@ -180,6 +193,10 @@ class Parser {
     if (accumulator_) {
       parse_accumulator(*accumulator_);
       run.backend.declared.emplace_back("accumulator", *accumulator_);
+    }
+    if (bit_exact_) {
+      run.backend.declared.emplace_back("sums", "bit-exact");
+      arguments_.rerun_flags += " --bit-exact";
     }
     run.shipped_waivers = !no_waivers_;
     arguments_.json = report_path("--json", json_);
@@ -223,6 +240,7 @@ class Parser {
   std::vector<std::string> required_;
   std::vector<std::string> hints_;
   bool no_waivers_ = false;
+  bool bit_exact_ = false;
 };
 
 }  // namespace
@@ -234,11 +252,14 @@ Arguments parse_arguments(int argc, char** argv) {
 }
 
 std::string rerun_command(const Arguments& arguments, const Result& result) {
-  if (!result.file.empty())
+  if (arguments.command == Command::verify)
     return fmt::format("{} verify {}{}", shell_quoted(arguments.program), shell_quoted(result.file),
                        arguments.rerun_flags);
-  return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), result.id,
-                     shell_quoted(result.backend), arguments.rerun_flags);
+  return replay_command(arguments, result, result.file.empty() ? result.id : result.file);
+}
+
+std::string replay_command(const Arguments& arguments, const Result& result, const std::string& file) {
+  return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), shell_quoted(file), shell_quoted(result.backend), arguments.rerun_flags);
 }
 
 }  // namespace fpconform

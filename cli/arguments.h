@@ -9,7 +9,7 @@
 
 namespace fpconform {
 
-enum class Command : uint8_t { print, devices, list, run, export_cases, verify };
+enum class Command : uint8_t { print, devices, list, run, export_cases, verify, probe, faults };
 
 struct Arguments {
   Command command = Command::print;
@@ -18,6 +18,7 @@ struct Arguments {
   RunOptions run;
   VerifyOptions verify;
   std::string folder;  // to export to
+  std::string declaration_file;  // that probe writes
   FileForm form = FileForm::safetensors;
   std::string json;
   std::string junit;
@@ -30,5 +31,6 @@ Arguments parse_arguments(int argc, char** argv);
 
 // A command that runs one case again as this run did.
 std::string rerun_command(const Arguments& arguments, const Result& result);
+std::string replay_command(const Arguments& arguments, const Result& result, const std::string& file);
 
 }  // namespace fpconform

@@ -9,8 +9,11 @@
 #include "backends/cpu/backend.h"
 #include "cli/arguments.h"
 #include "cli/built_ins.h"
+#include "engine/fault_survey.h"
 #include "engine/operations.h"
+#include "engine/probe.h"
 #include "engine/selection.h"
+#include "engine/settings_file.h"
 #include "framework/error.h"
 #include "framework/platform.h"
 #include "reports/files.h"
@@ -115,12 +118,42 @@ ExitCode judge_and_report(const Arguments& arguments) {
   RunReport report = judge_with_progress(arguments);
   for (Result& result : report.results) {
     if (result.verdict.failed() || fails_run(result.status)) result.rerun = rerun_command(arguments, result);
+    if (std::optional<Reproducer>& least = result.reproducer; least && !least->file.empty()) least->replay = replay_command(arguments, result, least->file);
   }
   print(terminal_report(report,
                         {is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose}));
   if (!arguments.json.empty()) write_atomically(arguments.json, json_report(report));
   if (!arguments.junit.empty()) write_atomically(arguments.junit, junit_report(report));
   return report.exit_code;
+}
+
+ExitCode probe_backends(const Arguments& arguments) {
+  const Installation installation = this_installation();
+  std::vector<Backend> backends = open_backends(arguments.run.backends, installation, arguments.run.backend, interrupted);
+  const std::string& file = arguments.declaration_file;
+  if (!file.empty() && backends.size() > 1) throw UsageError("--to takes the declaration of one backend: name one, such as " + backends.front().info().name);
+  if (!file.empty()) check_writable(file);
+  ExitCode code = ExitCode::nothing_judged;
+  for (Backend& backend : backends) {
+    const ProbeReport report = probe(backend);
+    print(printable(backend.info().name) + "\n");
+    for (const auto& [question, answer] : report.answers) print(fmt::format("  {:<19} {}\n", question, printable(answer)));
+    if (report.declaration.empty()) continue;
+    code = ExitCode::passed;
+    const std::string text = declaration_file_text(report.declaration);
+    if (file.empty()) {
+      print("\n" + text);
+    } else {
+      write_atomically(file, text);
+    }
+  }
+  return code;
+}
+
+ExitCode show_faults(const RunOptions& options) {
+  const std::vector<FaultRow> rows = survey_faults(options, this_installation(), interrupted);
+  print(fault_table(rows));
+  return std::ranges::all_of(rows, &FaultRow::is_as_expected) ? ExitCode::passed : ExitCode::failed;
 }
 
 ExitCode dispatch(const Arguments& arguments) {
@@ -130,6 +163,8 @@ ExitCode dispatch(const Arguments& arguments) {
     case Command::export_cases: return export_cases(arguments);
     case Command::run:
     case Command::verify: return judge_and_report(arguments);
+    case Command::probe: return probe_backends(arguments);
+    case Command::faults: return show_faults(arguments.run);
     case Command::print: print(arguments.text);
   }
   return ExitCode::passed;

@@ -49,10 +49,14 @@ function(fpconform_layer name)
   target_link_libraries(fpconform_${name} PUBLIC ${arg_USES} PRIVATE fmt::fmt ${arg_LIBRARIES})
 endfunction()
 
-# fpconform_check_includes(FOLDER...): the folders that the current one may include from.
+# fpconform_check_includes(FOLDER... [EXCEPT regex]): the folders that the current one may include from.
 function(fpconform_check_includes)
-  list(JOIN ARGN "|" allowed)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" EXCEPT "")
+  list(JOIN arg_UNPARSED_ARGUMENTS "|" allowed)
   file(GLOB_RECURSE files *.h *.cpp *.hip *.cu)
+  if(arg_EXCEPT)
+    list(FILTER files EXCLUDE REGEX "backends${arg_EXCEPT}")
+  endif()
   foreach(file IN LISTS files)
     file(STRINGS ${file} includes REGEX "^#include \"")
     list(FILTER includes EXCLUDE REGEX "\"(fpconform|${allowed})/")

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "engine/operations.h"
 #include "framework/error.h"
 
 namespace fpconform {
@@ -30,9 +31,11 @@ Backend::Backend(const std::string& name, const Installation& installation, cons
       throw UsageError(fmt::format("cannot use the backend {}: {}", info_.name, info_.reason));
     }
     info_.available = outcome_ == Outcome::ok;
+    description_ = reply;
     if (info_.available) at_origin("the backend " + info_.name, [&] { read_description(reply); });
   }
   for (const auto& [key, value] : options.declared) info_.declaration.set(key, value);
+  if (info_.available && info_.routes.empty()) at_origin(info_.name, [&] { check_declaration(info_.declaration); });
 }
 
 void Backend::resolve(const std::string& name) {

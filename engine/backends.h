@@ -42,6 +42,7 @@ class Backend {
           const std::atomic<bool>& cancelled);
 
   const BackendInfo& info() const { return info_; }
+  const Reply& description() const { return description_; }
   // How opening went. Anything but ok or unavailable is the backend's failure.
   Outcome outcome() const { return outcome_; }
   // The waiver file that ships with it, or "".
@@ -63,6 +64,7 @@ class Backend {
   bool built_in_ = false;
   std::string shipped_waivers_;
   BackendInfo info_;
+  Reply description_;
   Outcome outcome_ = Outcome::unavailable;
   std::unique_ptr<Executor> first_;
 };

@@ -16,6 +16,13 @@ enum class FileForm : uint8_t { safetensors, hex };
 // Writes one file or folder for each part of a case. It replaces nothing that differs. Throws UsageError.
 void export_case(const Case& test, uint64_t seed, const std::filesystem::path& folder, FileForm form);
 
+// Writes a problem, padding included, under a name that its contents decide. Returns the path.
+std::string save_problem(const Problem& problem, const std::string& name, const std::filesystem::path& folder);
+
+bool names_case_file(const std::string& pattern);
+// A case that runs the inputs of a file again.
+Case case_from_file(const std::string& path);
+
 // The cases that these files and folders hold, each once. Throws UsageError for one that holds none.
 std::vector<std::filesystem::path> find_case_files(const std::vector<std::string>& paths);
 

@@ -4,6 +4,7 @@
 #include "references/dequantize.h"
 #include "references/elementwise.h"
 #include "references/matmul.h"
+#include "references/matmul_model.h"
 #include "references/quantize.h"
 
 namespace fpconform {
@@ -27,6 +28,10 @@ const Operation& find_operation(std::string_view name) {
   std::vector<std::string> names;
   for (const Operation& operation : operations()) names.emplace_back(operation.name);
   return operations()[parse_choice("operation", name, names)];
+}
+
+void check_declaration(const Declaration& declaration) {
+  if (declaration.sums == SumCheck::bit_exact) modelled_unit(declaration.accumulator);
 }
 
 void tune_process() { keep_blas_to_one_thread(); }

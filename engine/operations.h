@@ -19,6 +19,9 @@ struct Operation {
 std::span<const Operation> operations();
 const Operation& find_operation(std::string_view name);
 
+// Throws UsageError if the references cannot judge by it.
+void check_declaration(const Declaration& declaration);
+
 // Sets process-wide state that suits the references. A library that lives in another's process leaves it out.
 void tune_process();
 

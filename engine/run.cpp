@@ -3,6 +3,7 @@
 #include <future>
 #include <mutex>
 
+#include "engine/diagnosis.h"
 #include "engine/gate.h"
 #include "engine/run_case.h"
 #include "engine/selection.h"
@@ -40,7 +41,7 @@ class Runner {
   void run(Plan& plan) {
     std::vector<std::optional<Result>> results(plan.cases.size());
     std::atomic<size_t> next = 0;
-    const auto work = [&](std::unique_ptr<Executor> executor) {
+    const auto work = [&](const std::unique_ptr<Executor>& executor) {
       for (size_t i = next++; i < plan.cases.size() && !cancelled_; i = next++) {
         std::optional<Result> result =
             executor ? run_case(plan.cases[i], options_.seed, plan.backend.info(), *executor, cancelled_)
@@ -61,9 +62,13 @@ class Runner {
       std::unique_ptr<Executor> executor = plan.backend.take_executor();
       if (executor) helpers.push_back(std::async(std::launch::async, work, std::move(executor)));
     }
-    work(std::move(own));
+    work(own);
     for (std::future<void>& helper : helpers) helper.get();
+    const size_t first = report_.results.size();
     collect(plan, results);
+    if (own) {
+      diagnose(std::span(report_.results).subspan(first), plan.cases, {*own, plan.backend.info(), options_.seed, options_.reproducer_folder, cancelled_});
+    }
   }
 
  private:

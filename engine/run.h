@@ -21,6 +21,7 @@ struct RunOptions {
   std::vector<std::string> required_targets;
   std::vector<std::string> waiver_files;
   bool shipped_waivers = true;
+  std::string reproducer_folder;  // empty to save none
 };
 
 // Called after each result, from one thread at a time.

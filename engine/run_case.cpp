@@ -48,6 +48,26 @@ int64_t variants_in(const Reply& reply) {
   return std::max(std::strtoll(reply.value("variants").c_str(), nullptr, 10), 1LL);
 }
 
+// Launches may differ, as sums by atomic additions do, but each must be right.
+void judge_launches(const Problem& problem, const Declaration& declaration, std::vector<Observation>& launches, Trial& trial) {
+  const auto judge = find_operation(problem.op).judge;
+  mark_unwritten(launches[0].outputs, launches[1].outputs);
+  trial.verdict = judge(problem, launches[0].outputs, declaration);
+  size_t shown = 0;
+  for (size_t i = 0; i < launches.size(); ++i) {
+    add_news(trial.verdict, launches[i].memory);
+    if (same_outputs(launches[0].outputs, launches[i].outputs)) continue;
+    trial.varies = true;
+    trial.varies_on_same_memory = trial.varies_on_same_memory || !same_outputs(launches[i % 2].outputs, launches[i].outputs);
+    const Verdict own = judge(problem, launches[i].outputs, declaration);
+    if (trial.verdict.wrong == 0 && own.wrong > 0) shown = i;
+    add_news(trial.verdict, own);
+  }
+  trial.outputs = std::move(launches[shown].outputs);
+  if (trial.varies && trial.verdict.wrong > 0)
+    trial.verdict.notes.emplace_back("the outputs differ between launches: a race, or a read of padding or of the old output");
+}
+
 class CaseRun {
  public:
   CaseRun(const Case& test, const BackendInfo& backend, Executor& executor, Result& result)
@@ -58,22 +78,24 @@ class CaseRun {
     Verdict verdict;
     std::optional<Reply> stop;
     for (int64_t variant = 0, variants = 1; variant < variants && !stop; ++variant) {
-      std::vector<Observation> launches = launch(problem, variant);
-      const Reply& reply = launches.back().reply;
-      if (variant == 0) variants = variants_in(launches.front().reply);
-      if (reply.outcome != Outcome::ok) {
-        stop = reply;
-        if (variants > 1)
-          verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
+      const Trial trial = try_problem(executor_, problem, backend_.declaration, test_.launches, variant);
+      if (variant == 0) variants = variants_in(trial.reply);
+      add_name(result_.implementations, trial.reply);
+      if (trial.verdict.failed() || trial.reply.outcome == Outcome::error) add_name(result_.failed_implementations, trial.reply);
+      if (trial.reply.outcome != Outcome::ok) {
+        stop = trial.reply;
+        if (variants > 1) verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
         continue;
       }
-      const Verdict own = judge(problem, launches);
-      record_checks(problem, reply);
-      if (own.failed()) add_name(result_.failed_implementations, reply);
+      record_checks(problem, trial.reply);
+      if (trial.verdict.failed() && !verdict.failed() && !result_.verdict.failed()) {
+        result_.failed_part = part;
+        result_.failed_variant = variant;
+      }
       if (variant == 0) {
-        verdict = own;
+        verdict = trial.verdict;
       } else {
-        add_news(verdict, own);
+        add_news(verdict, trial.verdict);
       }
     }
     for (Mismatch& mismatch : verdict.mismatches) mismatch.part = part;
@@ -84,38 +106,6 @@ class CaseRun {
   }
 
  private:
-  // Ends with the launch that did not succeed, if there is one.
-  std::vector<Observation> launch(const Problem& problem, int64_t variant) {
-    std::vector<Observation> launches;
-    while (std::ssize(launches) < test_.launches) {
-      const Filler filler = launches.size() % 2 == 0 ? Filler::nan : Filler::large;
-      const Reply& reply = launches.emplace_back(observe(executor_, problem, filler, variant)).reply;
-      add_name(result_.implementations, reply);
-      if (reply.outcome == Outcome::error) add_name(result_.failed_implementations, reply);
-      if (reply.outcome != Outcome::ok) break;
-    }
-    return launches;
-  }
-
-  // Launches may differ, as sums by atomic additions do, but each must be right.
-  Verdict judge(const Problem& problem, std::vector<Observation>& launches) const {
-    const auto judge_outputs = find_operation(problem.op).judge;
-    mark_unwritten(launches[0].outputs, launches[1].outputs);
-    Verdict verdict = judge_outputs(problem, launches[0].outputs, backend_.declaration);
-    bool differed = false;
-    for (const Observation& launch : launches) {
-      add_news(verdict, launch.memory);
-      if (same_outputs(launches[0].outputs, launch.outputs)) continue;
-      differed = true;
-      add_news(verdict, judge_outputs(problem, launch.outputs, backend_.declaration));
-    }
-    if (differed && verdict.wrong > 0) {
-      verdict.notes.emplace_back(
-          "the outputs differ between launches: a race, or a read of padding or of the old output");
-    }
-    return verdict;
-  }
-
   void record_checks(const Problem& problem, const Reply& reply) {
     if (!result_.checks.empty()) return;
     result_.checks = {"values", "outputs-written", "guard-zones", "inputs-unchanged", "repeated-launches"};
@@ -149,19 +139,36 @@ Status status_after(const Reply& stop, Result& result) {
 
 }  // namespace
 
+Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration, int launch_count, int64_t variant) {
+  Trial trial;
+  std::vector<Observation> launches;
+  while (std::ssize(launches) < launch_count) {
+    const Filler filler = launches.size() % 2 == 0 ? Filler::nan : Filler::large;
+    trial.reply = launches.emplace_back(observe(executor, problem, filler, variant)).reply;
+    if (trial.reply.outcome != Outcome::ok) return trial;
+  }
+  judge_launches(problem, declaration, launches, trial);
+  return trial;
+}
+
+Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo& backend) {
+  Problem problem = test.problem(seed, part);
+  problem.align_padding(backend.limits.shapes.alignment);
+  return problem;
+}
+
 std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
                                Executor& executor, const std::atomic<bool>& cancelled) {
   const auto start = std::chrono::steady_clock::now();
   Result result{
-      .id = test.id, .backend = backend.name, .target = backend.target, .hunts = std::string(test.aim.hunts)};
+      .id = test.id, .backend = backend.name, .target = backend.target, .file = test.file, .hunts = std::string(test.aim.hunts)};
   CaseRun run(test, backend, executor, result);
   std::optional<Reply> stop;
-  if (!takes(backend, test.id))
+  if (test.file.empty() && !takes(backend, test.id))
     stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
   for (int part = 0; part < test.parts && !stop; ++part) {
     if (cancelled) return std::nullopt;
-    Problem problem = test.problem(seed, part);
-    problem.align_padding(backend.limits.shapes.alignment);
+    const Problem problem = problem_for(test, seed, part, backend);
     if (const std::optional<Feature> lacking = backend.limits.lacks(problem)) {
       stop =
           Reply::because(Outcome::unsupported, fmt::format("the kernel does not take {}", name_of(*lacking)));

@@ -10,6 +10,19 @@
 
 namespace fpconform {
 
+// One problem on one kernel. Unless the reply is ok, there is nothing else.
+struct Trial {
+  Reply reply;
+  Outputs outputs;  // of the first launch with a wrong value, or else of the first
+  Verdict verdict;
+  bool varies = false;                 // between launches
+  bool varies_on_same_memory = false;  // even between those with the same filler
+};
+
+Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration, int launch_count, int64_t variant);
+
+Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo& backend);
+
 // Builds, launches and judges each part of a case. Nothing if the run was cancelled meanwhile.
 std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
                                Executor& executor, const std::atomic<bool>& cancelled);

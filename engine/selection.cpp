@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "engine/case_files.h"
 #include "engine/operations.h"
 #include "framework/error.h"
 
@@ -131,7 +132,9 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
   return selected;
 }
 
-std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns,
+namespace {
+
+std::vector<Case> select_generated(const BackendInfo& backend, const std::vector<std::string>& patterns,
                              Tier tier) {
   const Fit fit = fit_for(backend);
   if (backend.limits.cases.empty()) return select_cases(patterns, tier, fit);
@@ -145,6 +148,24 @@ std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::
     throw UsageError(
         fmt::format("{} takes no case of the {} tier: use a higher one", backend.name, name_of(tier)));
   return taken;
+}
+
+}  // namespace
+
+std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier) {
+  std::vector<std::string> generated;
+  std::vector<Case> replayed;
+  for (const std::string& pattern : patterns) {
+    if (names_case_file(pattern)) {
+      replayed.push_back(case_from_file(pattern));
+    } else {
+      generated.push_back(pattern);
+    }
+  }
+  if (generated.empty() && !replayed.empty()) return replayed;
+  std::vector<Case> cases = select_generated(backend, generated, tier);
+  cases.insert(cases.end(), replayed.begin(), replayed.end());
+  return cases;
 }
 
 bool takes(const BackendInfo& backend, std::string_view id) {

@@ -142,4 +142,10 @@ Properties read_declaration_file(const std::string& path) {
   return properties;
 }
 
+std::string declaration_file_text(const Properties& declared) {
+  std::string text = "format = 1\n";
+  for (const auto& [key, value] : declared) text += fmt::format("{} = \"{}\"\n", key, value);
+  return text;
+}
+
 }  // namespace fpconform

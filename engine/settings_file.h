@@ -28,4 +28,7 @@ std::vector<Section> read_settings_file(const std::string& path);
 // The keys and values of a --declare file, checked, in the order in which they apply.
 Properties read_declaration_file(const std::string& path);
 
+// The other way, for keys and values of our own making.
+std::string declaration_file_text(const Properties& declared);
+
 }  // namespace fpconform

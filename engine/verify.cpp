@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/case_files.h"
+#include "engine/causes.h"
 #include "engine/gate.h"
 #include "engine/operations.h"
 #include "engine/selection.h"
@@ -91,7 +92,10 @@ class Verifier {
     }
     Result own = judge_dump(dump, options_.hints, backend_.declaration);
     if (result.id.empty()) result.id = own.id + "/" + file.filename().string();
-    if (own.verdict.failed() && !result.verdict.failed()) result.file = file.string();
+    if (own.verdict.failed() && !result.verdict.failed()) {
+      result.file = file.string();
+      result.cause = own.cause;
+    }
     for (Mismatch& mismatch : own.verdict.mismatches) mismatch.part = part;
     result.verdict.add(own.verdict);
     result.evidence = backend_.evidence;
@@ -109,6 +113,7 @@ class Verifier {
 Declaration declaration_of(const Properties& declared) {
   Declaration declaration;
   for (const auto& [key, value] : declared) declaration.set(key, value);
+  check_declaration(declaration);
   return declaration;
 }
 
@@ -128,9 +133,12 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
     if (saturating.wrong < result.verdict.wrong) {
       result.verdict = std::move(saturating);
       result.assumptions.emplace_back("overflow is saturate, which fits best");
+    } else {
+      read.problem.attributes["overflow"] = name_of(Overflow::nonfinite);
     }
   }
   result.status = status_of(result.verdict);
+  if (result.verdict.failed()) result.cause = sole_cause(causes_of(Failure(read.problem, read.outputs, declaration)));
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }

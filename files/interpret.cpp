@@ -87,7 +87,7 @@ class Interpreter {
     return "convert";
   }
 
-  void require_shape(const Tensor& tensor, const Shape& shape, std::string_view reason) const {
+  static void require_shape(const Tensor& tensor, const Shape& shape, std::string_view reason) {
     if (tensor.spec().shape == shape) return;
     throw UsageError(fmt::format("{} is {}, but {} needs {}", tensor.spec().name,
                                  bracketed(tensor.spec().shape), reason, bracketed(shape)));

@@ -60,4 +60,11 @@ struct Acceptance {
   bool operator==(const Acceptance&) const = default;
 };
 
+// What a reference says about one output.
+struct Expectation {
+  Acceptance set;
+  double exact = 0;
+  double bound = 0;
+};
+
 }  // namespace fpconform

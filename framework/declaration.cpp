@@ -27,6 +27,7 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("accumulator.rounding", accumulator.rounding);
   visit("accumulator.promote_every", accumulator.promote_every, Range{0, 1 << 30});
   visit("accumulator.scale_blocks", accumulator.scale_blocks);
+  visit("sums", declaration.sums);
   visit("intermediate", declaration.intermediate);
   visit("intermediate_range", declaration.intermediate_range);
   visit("function_ulps", declaration.function_ulps, Range{1, 1 << 20});

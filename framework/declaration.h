@@ -26,6 +26,8 @@ enum class ActivationLimit : uint8_t { any, zero, nan };
 enum class NonfiniteBlock : uint8_t { any, nan_scale };
 enum class ZeroBlock : uint8_t { any, by_rule };
 enum class IntermediateRange : uint8_t { limited, unlimited };
+// Whether a sum must lie within its accumulator's bound, or have the very bits of that unit's model.
+enum class SumCheck : uint8_t { bounded, bit_exact };
 
 template <>
 inline constexpr auto kNames<SaturatedInfinity> = std::array{"any", "max", "nonfinite"};
@@ -49,6 +51,8 @@ template <>
 inline constexpr auto kNames<ZeroBlock> = std::array{"any", "by-rule"};
 template <>
 inline constexpr auto kNames<IntermediateRange> = std::array{"limited", "unlimited"};
+template <>
+inline constexpr auto kNames<SumCheck> = std::array{"bounded", "bit-exact"};
 
 // True if the declaration names `option`, or leaves the point open.
 template <class Choice>
@@ -59,6 +63,7 @@ constexpr bool allows(Choice declared, Choice option) {
 // What a kernel promises. docs/declarations.md describes each key.
 struct Declaration {
   Accumulator accumulator;
+  SumCheck sums = SumCheck::bounded;
   const Format* intermediate = &kF32;
   IntermediateRange intermediate_range = IntermediateRange::limited;
   int function_ulps = 16;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "framework/acceptance.h"
 #include "framework/tensor.h"
 
 namespace fpconform {
@@ -57,6 +58,9 @@ struct Problem {
 struct Output {
   Tensor tensor;
   std::vector<bool> unwritten;  // empty if every element was written
+  // For diagnosis, which judges an output many times and wants no notes.
+  std::vector<Expectation>* expectations = nullptr;  // gets each element's, in order
+  bool needs_only_first_wrong = false;
 };
 
 using Outputs = std::vector<Output>;

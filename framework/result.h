@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -71,6 +72,21 @@ struct BackendInfo {
   std::vector<std::string> routes;  // the backends that this name stands for, if it is none itself
 };
 
+// An explanation that reproduces a failure's outputs.
+struct Cause {
+  std::string id;  // "unknown" if none does; several with | if they fit equally well
+  std::string text;
+};
+
+// The least problem that was found to fail as a case does.
+struct Reproducer {
+  std::string shapes;
+  int64_t terms = 0;  // of a matmul, the K positions that are not zero
+  Mismatch example;
+  std::string file;
+  std::string replay;
+};
+
 struct Result {
   std::string id;
   std::string backend;
@@ -84,12 +100,18 @@ struct Result {
   std::vector<std::string> waivers;
   Verdict verdict;
   std::vector<std::string> assumptions;  // how a user's own tensors were read
-  std::string file;                      // for a result of `verify`
+  std::string file;                      // that the case came from
+  int failed_part = 0;
+  int64_t failed_variant = 0;
+  Cause cause;
+  std::optional<Reproducer> reproducer;  // for one failure of each cause
   std::string hunts;
   std::string rerun;
   double seconds = 0;
 
   std::string operation() const { return id.substr(0, id.find('/')); }
+  // Failures with the same key are one finding. Nothing links unexplained ones of different operations.
+  std::string finding_key() const { return backend + "\n" + cause.id + (cause.id == "unknown" ? operation() : ""); }
 };
 
 struct AppliedWaiver {

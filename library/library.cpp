@@ -1,5 +1,6 @@
 #include "fpconform/library.h"
 
+#include "engine/diagnosis.h"
 #include "engine/embedding.h"
 #include "engine/run_case.h"
 #include "engine/selection.h"
@@ -65,6 +66,7 @@ fpconform_status fpconform_run_case(fpconform_suite* suite, const char* id, cons
         run_case(*test, suite->options.seed, suite->backend.info(), *suite->executor, suite->never);
     if (!result) throw std::runtime_error("the case was cancelled");
     suite->waivers.apply(*result);
+    diagnose({&*result, 1}, {&*test, 1}, {*suite->executor, suite->backend.info(), suite->options.seed, "", suite->never});
     answer(*result, sink);
   });
 }

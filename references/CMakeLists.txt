@@ -1,7 +1,7 @@
 fpconform_layer(references
   SOURCES
     compute.cpp convert.cpp dequantize.cpp elementwise.cpp exact.cpp matmul.cpp matmul_definition.cpp matmul_enclosure.cpp
-    matmul_terms.cpp output_check.cpp quantize.cpp real_functions.cpp rounding.cpp sum_bound.cpp
+    matmul_model.cpp matmul_terms.cpp matrix_units.cpp output_check.cpp quantize.cpp real_functions.cpp rounding.cpp sum_bound.cpp
   USES framework
   LIBRARIES Boost::headers BLAS::BLAS)
 target_include_directories(fpconform_references SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})

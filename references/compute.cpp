@@ -20,10 +20,6 @@ Code code_in(const Acceptance& set, const Format& format) {
   return set.has_range() ? code_at(format, set.low) : format.nan_code();
 }
 
-Code rounded_code(double value, const Encoding& encoding) {
-  return code_in(accept_rounded(value, encoding, kChoices), *encoding.format);
-}
-
 void compute_matmul(const Problem& problem, Tensor& out) {
   const Encoding encoding = problem.out_encoding();
   for (int64_t item = 0; item < out.spec().matrices(); ++item) {
@@ -50,18 +46,14 @@ Code scale_code(double largest, double divisor, const Format& format) {
 }
 
 void compute_quantize(const Problem& problem, Outputs& outputs) {
-  const auto tensor = [&](std::string_view name) -> Tensor* {
-    const auto found =
-        std::ranges::find_if(outputs, [&](const Output& each) { return each.tensor.spec().name == name; });
-    return found == outputs.end() ? nullptr : &found->tensor;
-  };
+  const auto tensor = [&](std::string_view name) -> Tensor& { return outputs[static_cast<size_t>(&output(outputs, name) - outputs.data())].tensor; };
   const Tensor& x = problem.input("x");
   const Block block = problem.block("block");
   const Encoding encoding = problem.out_encoding();
   const auto rule = parse<ScaleRule>("scale_rule", problem.attribute("scale_rule"));
   const int64_t columns = x.spec().columns();
   const auto block_of = [&](int64_t i) { return block.scale_index(x.spec(), i / columns, i % columns); };
-  const Tensor& scales = rule == ScaleRule::given ? problem.input("scale") : *tensor("scale");
+  const Tensor& scales = rule == ScaleRule::given ? problem.input("scale") : tensor("scale");
 
   std::vector<double> largest(static_cast<size_t>(scales.size()));
   for (int64_t i = 0; i < x.size(); ++i) {
@@ -70,7 +62,8 @@ void compute_quantize(const Problem& problem, Outputs& outputs) {
   }
   const double top = max_value(*encoding.format);
   const Tensor* second_level = problem.find_input("tensor_scale");
-  if (Tensor* chosen = tensor("tensor_scale")) {
+  if (find_output(outputs, "tensor_scale") != nullptr) {
+    Tensor* const chosen = &tensor("tensor_scale");
     chosen->set_code(0, scale_code(std::ranges::max(largest), top * max_value(scales.format()), kF32));
     second_level = chosen;
   }
@@ -78,16 +71,20 @@ void compute_quantize(const Problem& problem, Outputs& outputs) {
   for (int64_t i = 0; rule != ScaleRule::given && i < scales.size(); ++i) {
     const double own = std::isfinite(tensor_scale) ? largest[static_cast<size_t>(i)] : kInfinity;
     const bool by_exponent = rule != ScaleRule::amax && std::isfinite(own);
-    tensor("scale")->set_code(
+    tensor("scale").set_code(
         i, by_exponent ? nearest_code(power_of_two(mx_scale_exponent(own, *encoding.format, rule)), kE8m0)
                        : scale_code(own, top * tensor_scale, scales.format()));
   }
-  Tensor& out = *tensor("out");
+  Tensor& out = tensor("out");
   for (int64_t i = 0; i < x.size(); ++i)
     out.set_code(i, rounded_code(x.value(i) / (scales.value(block_of(i)) * tensor_scale), encoding));
 }
 
 }  // namespace
+
+Code rounded_code(double value, const Encoding& encoding) {
+  return code_in(accept_rounded(value, encoding, kChoices), *encoding.format);
+}
 
 Outputs compute(const Problem& problem) {
   Outputs outputs;

@@ -8,13 +8,6 @@
 
 namespace fpconform {
 
-// What a reference says about one output.
-struct Expectation {
-  Acceptance set;
-  double exact = 0;
-  double bound = 0;
-};
-
 // Holds the elements of one output tensor to their expectations, and writes the verdict.
 class OutputCheck {
  public:
@@ -24,6 +17,7 @@ class OutputCheck {
   template <class Inputs>
   void operator()(int64_t index, const Expectation& expected, Inputs inputs) {
     measure(expected);
+    if (output_.expectations != nullptr) output_.expectations->push_back(expected);
     if (is_written(index) && expected.set.contains(*encoding_.format, output_.tensor.code(index))) return;
     if (Mismatch* example = reject(index, expected)) example->inputs = inputs();
   }

@@ -13,8 +13,9 @@
 namespace fpconform {
 namespace {
 
-constexpr size_t kFailuresInFull = 6;
-constexpr size_t kFailuresByName = 12;
+constexpr size_t kFindingsInFull = 12;
+constexpr size_t kAlsoByName = 3;
+constexpr size_t kMostReadings = 12;
 constexpr size_t kMostReasons = 5;
 constexpr size_t kPageWidth = 110;
 
@@ -59,8 +60,12 @@ std::vector<std::string> words_of(const std::string& sentence) {
 std::string describe_backend(const BackendInfo& backend) {
   if (!backend.available)
     return fmt::format("{}: unavailable: {}\n", printable(backend.name), printable(backend.reason));
-  if (!backend.routes.empty())
-    return printable(backend.name) + ": a stand-in\n" + folded("routes", backend.routes);
+  if (!backend.routes.empty()) {
+    std::vector<std::string> arguments;
+    arguments.reserve(backend.routes.size());
+    for (const std::string& route : backend.routes) arguments.push_back(route.substr(backend.name.size() + 1));
+    return printable(backend.name) + ":NAME: a stand-in\n" + folded("names", arguments);
+  }
   std::vector<std::string> facts{"target " + backend.target, std::string(name_of(backend.evidence))};
   if (!backend.device.empty()) facts.push_back(backend.device);
   for (const auto& [library, version] : backend.versions)
@@ -140,7 +145,7 @@ class Page {
     size_t shown = 0;
     for (const Result& result : report_.results) {
       if (result.assumptions.empty() || fails_run(result.status)) continue;
-      if (++shown > kFailuresByName && !style_.verbose) {
+      if (++shown > kMostReadings && !style_.verbose) {
         text_ += "--verbose shows how the other files were read.\n";
         return;
       }
@@ -150,34 +155,39 @@ class Page {
     }
   }
 
-  // Those that show a new kind of failure are given in full, so that one bug cannot crowd out another.
-  void add_failures() {
-    std::set<std::tuple<std::string, Status, Symptoms>> kinds;
-    std::set<std::pair<std::string, std::string>> operations;
-    std::vector<const Result*> others;
-    size_t in_full = 0;
-    for (const Result& result : report_.results) {
-      const bool shown = fails_run(result.status) || (style_.verbose && result.status == Status::waived);
-      if (!shown) continue;
-      bool novel = kinds.emplace(result.backend, result.status, Symptoms{}).second;
-      for (const auto& finding : result.verdict.findings)
-        novel |= kinds.emplace(result.backend, result.status, finding.first).second;
-      novel |= operations.emplace(result.backend, result.operation()).second && in_full < kFailuresInFull;
-      if (!style_.verbose && (!novel || in_full >= 2 * kFailuresInFull)) {
-        others.push_back(&result);
-        continue;
-      }
-      ++in_full;
-      text_ += "\n";
-      add_title(result);
-      for (const std::string& line : explanation(result)) text_ += "  " + line + "\n";
-    }
-    if (others.empty()) return;
+  void add_in_full(const Result& result) {
     text_ += "\n";
-    for (size_t i = 0; i < std::min(others.size(), kFailuresByName); ++i) add_title(*others[i]);
-    if (others.size() > kFailuresByName)
-      text_ += fmt::format("... and {} more. ", others.size() - kFailuresByName);
-    text_ += "--verbose shows each in full.\n";
+    add_title(result);
+    for (const std::string& line : explanation(result)) text_ += "  " + line + "\n";
+  }
+
+  // One bug reads as one finding, however many cases it fails.
+  void add_failures() {
+    if (style_.verbose) {
+      for (const Result& result : report_.results) {
+        if (fails_run(result.status) || result.status == Status::waived) add_in_full(result);
+      }
+      return;
+    }
+    std::vector<std::vector<const Result*>> findings = findings_of(report_);
+    // What was never diagnosed, such as a stale waiver, goes by its status and reason.
+    InOrder<std::vector<const Result*>> others;
+    for (const Result& result : report_.results) {
+      if (fails_run(result.status) && result.cause.id.empty())
+        others[fmt::format("{} {} {}", result.backend, name_of(result.status), result.reason)].push_back(&result);
+    }
+    for (const auto& [key, results] : others.entries()) findings.push_back(results);
+
+    bool abridged = findings.size() > kFindingsInFull;
+    for (const std::vector<const Result*>& finding : std::span(findings).first(std::min(findings.size(), kFindingsInFull))) {
+      add_in_full(*finding.front());
+      std::vector<std::string> ids;
+      for (size_t i = 1; i < std::min(finding.size(), kAlsoByName + 1); ++i) ids.push_back(finding[i]->id);
+      if (finding.size() > kAlsoByName + 1) ids.push_back(fmt::format("and {} more", finding.size() - kAlsoByName - 1));
+      text_ += folded("also", ids);
+      abridged = abridged || !ids.empty();
+    }
+    if (abridged) text_ += fmt::format("\n{} finding(s). --verbose shows each failure in full.\n", findings.size());
   }
 
   struct Row {
@@ -241,6 +251,11 @@ class Page {
     std::vector<std::string> names;
     for (const auto& [name, count] : kernels.entries()) names.push_back(fmt::format("{} ({})", name, count));
     text_ += folded("kernels", names);
+    add_excuses(backend, not_run);
+  }
+
+  // Why cases did not run, and why failures were let through.
+  void add_excuses(const BackendInfo& backend, const InOrder<int64_t>& not_run) {
     std::vector reasons = not_run.entries();
     std::ranges::stable_sort(reasons, std::greater(), &std::pair<std::string, int64_t>::second);
     for (size_t i = 0; i < std::min(reasons.size(), kMostReasons); ++i) {

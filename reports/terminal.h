@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "framework/fault_row.h"
 #include "framework/result.h"
 
 namespace fpconform {
@@ -18,6 +19,9 @@ std::string terminal_report(const RunReport& report, const TerminalStyle& style)
 
 // For `fpconform devices`.
 std::string devices_report(const std::vector<BackendInfo>& backends);
+
+// For `fpconform faults`.
+std::string fault_table(const std::vector<FaultRow>& rows);
 
 // One line on standard error that is redrawn as results come in, if that is a terminal.
 class ProgressBar {

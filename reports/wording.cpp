@@ -134,6 +134,7 @@ std::string headline(const Result& result) {
 std::vector<std::string> explanation(const Result& result) {
   const Verdict& verdict = result.verdict;
   std::vector<std::string> lines;
+  if (!result.cause.id.empty()) lines.push_back(line("cause", fmt::format("{} [{}]", result.cause.text, result.cause.id)));
   std::set<Symptoms> shown;
   for (const Mismatch& mismatch : verdict.mismatches) {
     if (shown.size() < kMostExamples && shown.insert(mismatch.symptoms).second) add_example(mismatch, lines);
@@ -153,7 +154,25 @@ std::vector<std::string> explanation(const Result& result) {
   }
   if (verdict.failed() && !result.hunts.empty()) lines.push_back(line("case for", result.hunts));
   if (!result.rerun.empty()) lines.push_back(line("rerun", result.rerun));
+  if (const std::optional<Reproducer>& least = result.reproducer) {
+    lines.push_back(line("smallest", least->shapes + (least->terms == 0 ? "" : fmt::format(", with {} non-zero K position(s)", least->terms))));
+    if (least->example.got.format != nullptr) add_example(least->example, lines);
+    if (!least->replay.empty()) lines.push_back(line("replay", least->replay));
+  }
   return lines;
+}
+
+std::vector<std::vector<const Result*>> findings_of(const RunReport& report) {
+  std::vector<std::vector<const Result*>> findings;
+  std::map<std::string, size_t> index;
+  for (const Result& result : report.results) {
+    if (result.cause.id.empty() || !fails_run(result.status)) continue;
+    const auto [place, added] = index.try_emplace(result.finding_key(), findings.size());
+    std::vector<const Result*>& finding = added ? findings.emplace_back() : findings[place->second];
+    finding.insert(result.reproducer ? finding.begin() : finding.end(), &result);
+  }
+  std::ranges::stable_sort(findings, std::greater(), [](const auto& finding) { return finding.size(); });
+  return findings;
 }
 
 std::string full_text(const Result& result) {

@@ -26,6 +26,8 @@ std::string acceptance_text(const Format& format, const Acceptance& set);
 std::string headline(const Result& result);
 // The lines that explain a result which is not a pass, each "label  text".
 std::vector<std::string> explanation(const Result& result);
+// The failures of each cause, the largest group first. Each starts with the one that was shrunk.
+std::vector<std::vector<const Result*>> findings_of(const RunReport& report);
 // The status, the id and the headline, and then the explanation: all that a test framework shows of a result.
 std::string full_text(const Result& result);
 // Rounded down to a tenth, so that 100 means all.

@@ -136,7 +136,7 @@ INSTANTIATE_TEST_SUITE_P(
 class NvidiaCode : public testing::TestWithParam<std::string> {};
 
 TEST_P(NvidiaCode, HasTheIntendedInstructions) {
-  const std::string target = GetParam();
+  const std::string& target = GetParam();
   const fs::path cubin = fs::path(BUILD_FOLDER) / "backends/cuda" / (target + ".cubin");
   if (!fs::exists(cubin) || !fs::exists(CUOBJDUMP_PATH))
     GTEST_SKIP() << "this build has no nvcc or no cuobjdump";
@@ -207,6 +207,7 @@ Finished run_on(const std::string& gpu, Words arguments, Words settings = {}) {
 }
 
 class FakeHip : public testing::Test {
+ protected:
   void SetUp() override {
     if (!fs::exists(BUILD_FOLDER "/backends/hip/gfx1250.co") || !fs::exists(ROCM_6_3_PATH))
       GTEST_SKIP() << "this build has no clang for AMD GPUs, or no hiprtc 6.3";
@@ -259,6 +260,7 @@ TEST_F(FakeHip, AFaultOnTheDeviceFailsOneCase) {
 }
 
 class FakeCuda : public testing::Test {
+ protected:
   void SetUp() override {
     if (!fs::exists(test_module("fake-cuda"))) GTEST_SKIP() << "this build has no CUDA toolkit";
   }

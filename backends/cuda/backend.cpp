@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kRoutes{"kernels", "cublaslt", "cublaslt-fast"};
 
-const std::string& checked(const std::string& route) {
+std::string checked(const std::string& route) {
   if (route.empty() || std::ranges::count(kRoutes, route) != 0) return route;
   throw backend::Unsupported("no route '" + route +
                              "': use cuda, cuda:kernels, cuda:cublaslt or cuda:cublaslt-fast");

@@ -124,7 +124,7 @@ class CublasLt::Product {
     const float beta = call_.find("c") ? 1 : 0;
     for (int64_t item = 0; item < out_.matrices(); item += items_per_call_) {
       if (item > 0) set_scales(item);
-      std::byte* const out = address("out", item);
+      auto* const out = address("out", item);
       // With beta = 0, C is not read. Where it can have D's type, it is given as D.
       const std::byte* c = out_.element_bytes() == 1 ? nullptr : out;
       if (beta != 0) c = address("c", item);
@@ -140,9 +140,8 @@ class CublasLt::Product {
 
   template <class Value>
   void set(cublasLtMatmulDescAttributes_t attribute, Value value) const {
-    // NOLINTNEXTLINE(bugprone-sizeof-expression,bugprone-multi-level-implicit-pointer-conversion): some are
-    // pointers.
-    FPCONFORM_CALL(lt_, cublasLtMatmulDescSetAttribute, description_.get(), attribute, &value, sizeof value);
+    const std::span bytes = std::as_bytes(std::span(&value, 1));
+    FPCONFORM_CALL(lt_, cublasLtMatmulDescSetAttribute, description_.get(), attribute, bytes.data(), bytes.size());
   }
 
   Owned<cublasLtMatmulDescOpaque_t> describe_operation() const {

@@ -128,7 +128,8 @@ class Kernels {
     reply.add("declare.e8m0_underflow", "smallest");
   }
 
-  static void run(const backend::Call& call, const backend::Reply& reply) {
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): kBackendOf calls it on an object.
+  void run(const backend::Call& call, const backend::Reply& reply) {
     if (call.op() != "convert") throw Unsupported("the headers have only conversions");
     const TensorView x = call.tensor("x");
     const TensorView out = call.tensor("out");

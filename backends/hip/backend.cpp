@@ -8,7 +8,7 @@
 namespace fpconform::hip {
 namespace {
 
-const std::string& checked(const std::string& route) {
+std::string checked(const std::string& route) {
   if (route.empty() || route == "aot" || route == "rtc") return route;
   throw backend::Unsupported("no route '" + route + "': use hip, hip:aot or hip:rtc");
 }

@@ -50,7 +50,7 @@ struct Layout {
 
 // The scaled ones take them as operands.
 template <Type kType>
-constexpr int kFormatCode = kType == Type::fp8 ? 0 : 1;
+constexpr int kFormatCode = kType == Type::fp8 ? 0 : 1;  // NOLINT(modernize-avoid-c-style-cast): no cast
 
 // A scale in a scalar register or an inline constant does not mean what it means in a vector register.
 template <class Scale>

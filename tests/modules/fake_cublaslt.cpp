@@ -19,9 +19,8 @@ template <class Value, class Get, class Descriptor, class Attribute>
 Value read(Get get, Descriptor descriptor, Attribute attribute) {
   Value value{};
   size_t written = 0;
-  // NOLINTNEXTLINE(bugprone-sizeof-expression,bugprone-multi-level-implicit-pointer-conversion): some are
-  // pointers.
-  if (get(descriptor, attribute, &value, sizeof value, &written) != CUBLAS_STATUS_SUCCESS)
+  const std::span bytes = std::as_writable_bytes(std::span(&value, 1));
+  if (get(descriptor, attribute, bytes.data(), bytes.size(), &written) != CUBLAS_STATUS_SUCCESS)
     throw std::runtime_error("");
   return value;
 }

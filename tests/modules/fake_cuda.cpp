@@ -89,13 +89,13 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   // The architecture is in the low byte of the flags up to version 7 of the ABI, and then in the next.
   const auto* const header = static_cast<const Elf64_Ehdr*>(image);
   const unsigned architecture = (header->e_flags >> (header->e_ident[EI_ABIVERSION] > 7 ? 8 : 0)) & 0xFF;
-  *module = std::bit_cast<CUmodule>(image);
+  *module = static_cast<CUmodule>(const_cast<void*>(image));
   return current.name == "sm_" + std::to_string(architecture) ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   if (fake::find_symbol(module, name) == nullptr) return CUDA_ERROR_NOT_FOUND;
-  *function = std::bit_cast<CUfunction>(&(fake::latest_function = {name, parameter_bytes(module, name)}));
+  *function = reinterpret_cast<CUfunction>(&(fake::latest_function = {name, parameter_bytes(module, name)}));
   return CUDA_SUCCESS;
 }
 
@@ -106,7 +106,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned groups, unsigned groups_y,
       extra != nullptr)
     return kInvalid;
   return unless_thrown(
-      kInvalid, [&] { std::bit_cast<fake::Function*>(function)->launch(groups, threads, parameters); });
+      kInvalid, [&] { reinterpret_cast<fake::Function*>(function)->launch(groups, threads, parameters); });
 }
 
 CUresult cuStreamSynchronize(CUstream /*stream*/) { return CUDA_SUCCESS; }

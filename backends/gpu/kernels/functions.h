@@ -10,6 +10,7 @@ namespace fpconform::gpu::FPCONFORM_ISA {
 // log2(e) is split, so that its upper part times an FP8 value is exact and large arguments lose nothing.
 FPCONFORM_DEVICE float exponential(float x) {
   const float bounded = clamped(x, 200);
+  // NOLINTNEXTLINE(modernize-use-std-numbers)
   return two_to_the(bounded * 0x1.715p0F) * two_to_the(bounded * 0x1.1d94aep-14F);
 }
 

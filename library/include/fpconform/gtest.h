@@ -57,6 +57,7 @@ class CaseTest : public testing::Test {
  public:
   CaseTest(std::shared_ptr<Suite> suite, std::string id) : suite_(std::move(suite)), id_(std::move(id)) {}
 
+ private:
   // Only a pass passes: a case that was declined, waived or weak is skipped.
   void TestBody() override {
     ASSERT_TRUE(suite_->handle) << suite_->why_not_open;
@@ -67,7 +68,6 @@ class CaseTest : public testing::Test {
     if (answer.values["status"] != "pass") GTEST_SKIP() << answer.values["text"];
   }
 
- private:
   std::shared_ptr<Suite> suite_;
   std::string id_;
 };

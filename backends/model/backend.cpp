@@ -1,0 +1,64 @@
+// The backend model:NAME, which computes a matmul as that matrix unit would.
+
+#include "backends/cpu/parallel.h"
+#include "backends/model/problem_of.h"
+#include "framework/error.h"
+#include "references/compute.h"
+#include "references/matmul_model.h"
+
+namespace fpconform::model {
+namespace {
+
+class Kernels {
+ public:
+  Kernels(const std::string& name, int32_t device, const backend::Reply& reply) {
+    if (device != 0) throw backend::Unavailable("there is no device " + std::to_string(device) + ": a model is device 0");
+    if (name.empty()) {
+      for (const MatrixUnit& unit : matrix_units()) reply.add("route", std::string(unit.name));
+      return;
+    }
+    try {
+      declaration_.accumulator = parse_accumulator(name);
+      modelled_unit(declaration_.accumulator);
+    } catch (const UsageError& error) {
+      throw backend::Unsupported(error.what());
+    }
+    reply.add("target", declaration_.accumulator.name);
+    reply.add("evidence", "emulated");
+    reply.add("device", "a bit-exact model on the processor");
+    reply.add("takes", "matmul");
+    reply.add("declare.accumulator", name);
+  }
+
+  void run(const backend::Call& call, const backend::Reply& reply) const {
+    const Problem problem = backend::problem_of(call);
+    const MatrixUnit& unit = modelled_unit(declaration_.accumulator);
+    for (const char* operand : {"a", "b"}) {
+      const Format& format = problem.input(operand).format();
+      const bool is_fnuz = format.specials == Specials::nan_at_negative_zero;
+      if (is_fnuz != (unit.engine == Engine::cdna3) || (format.bits() < 8 && !unit.takes_scales))
+        throw backend::Unsupported("this unit does not take " + std::string(format.name));
+    }
+    const backend::TensorView out = call.tensor("out");
+    const Encoding encoding = problem.out_encoding();
+    for (int64_t item = 0; item < out.matrices(); ++item) {
+      const MatmulTerms terms(problem, item, declaration_);
+      const MatmulModel model(problem, terms, declaration_.accumulator);
+      cpu::parallel_for(out.matrix_rows(), out.columns() * terms.a().depth(), [&](int64_t first, int64_t end) {
+        for (int64_t i = first; i < end; ++i) {
+          for (int64_t j = 0; j < out.columns(); ++j)
+            backend::store_code(out, (item * out.matrix_rows()) + i, j, rounded_code(model.output(i, j), encoding));
+        }
+      });
+    }
+    reply.add("implementation", std::string(unit.name));
+  }
+
+ private:
+  Declaration declaration_;
+};
+
+}  // namespace
+}  // namespace fpconform::model
+
+const fpconform_backend* fpconform_get_backend() { return &fpconform::backend::kBackendOf<fpconform::model::Kernels>; }

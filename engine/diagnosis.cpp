@@ -1,0 +1,165 @@
+#include "engine/diagnosis.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "engine/case_files.h"
+#include "engine/causes.h"
+#include "engine/run_case.h"
+#include "engine/shrink.h"
+#include "framework/error.h"
+
+namespace fpconform {
+namespace {
+
+// After this many searches of all explanations in one operation, only those that have fitted are tried.
+constexpr int kFullSearches = 24;
+constexpr int kLaunchesForRace = 12;
+constexpr size_t kMostReproducers = 12;
+
+const Cause kRace{"race", "the same launch on the same memory gives different outputs"};
+const Cause kStrides{"strides", "it is right once the rows have no padding: a stride is ignored, or padding is read"};
+const Cause kStale{"reads-stale-memory", "the outputs depend on what lies beside the inputs, or in the output beforehand"};
+
+struct Suspect {
+  Result* result;
+  const Case* test;
+  std::vector<Cause> fitting;
+};
+
+class Diagnosis {
+ public:
+  explicit Diagnosis(const Subject& subject) : subject_(subject) {}
+
+  void run(std::vector<Suspect> suspects) {
+    // Small cases are the quickest to search, but one of a few outputs fits too much.
+    std::ranges::stable_sort(suspects, {}, [](const Suspect& each) {
+      const Verdict& verdict = each.result->verdict;
+      return std::pair(verdict.strength.outputs < 64, verdict.strength.outputs);
+    });
+    for (Suspect& suspect : suspects) {
+      if (subject_.cancelled) return;
+      const std::optional<Cause> evident = evident_cause(suspect.result->verdict);
+      suspect.fitting = evident ? std::vector{*evident} : examine(suspect);
+    }
+    assign_causes(suspects);
+    std::vector<std::string> shrunk;
+    for (const Suspect& suspect : suspects) {
+      if (shrunk.size() == kMostReproducers || subject_.cancelled) return;
+      if (contains(shrunk, suspect.result->finding_key())) continue;
+      shrunk.push_back(suspect.result->finding_key());
+      add_reproducer(suspect);
+    }
+  }
+
+ private:
+  Problem problem_of(const Suspect& suspect) const { return problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend); }
+
+  Trial attempt(const Suspect& suspect, const Problem& problem, int launches = 2) const {
+    return try_problem(subject_.executor, problem, subject_.backend.declaration, launches, suspect.result->failed_variant);
+  }
+
+  // What only launching it again can show.
+  std::optional<Cause> cause_by_experiment(const Suspect& suspect, const Problem& problem, const Trial& trial) const {
+    if (!trial.verdict.failed() || trial.varies_on_same_memory) return kRace;
+    if (trial.varies && attempt(suspect, problem, kLaunchesForRace).varies_on_same_memory) return kRace;
+    if (problem.outputs.front().padding.row != 0) {
+      Problem dense = problem;
+      for (Tensor& input : dense.inputs) input.set_padding({});
+      for (TensorSpec& spec : dense.outputs) spec.padding = {};
+      const Trial other = attempt(suspect, dense);
+      if (other.reply.outcome == Outcome::ok && !other.verdict.failed()) return kStrides;
+    }
+    return trial.varies ? std::optional(kStale) : std::nullopt;
+  }
+
+  std::vector<Cause> examine(const Suspect& suspect) {
+    const Problem problem = problem_of(suspect);
+    const Trial trial = attempt(suspect, problem, suspect.test->launches);
+    if (trial.reply.outcome != Outcome::ok) return {};
+    if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial)) return {*cause};
+    const Failure failure(problem, trial.outputs, subject_.backend.declaration);
+    int& searches = searches_[problem.op];
+    // Half of the searches are kept for failures that nothing found so far explains.
+    std::vector<Cause> causes;
+    if (searches >= kFullSearches / 2 && !found_.empty()) causes = causes_of(failure, found_);
+    if (!causes.empty() || searches++ >= kFullSearches) return causes;
+    causes = causes_of(failure);
+    for (const Cause& cause : causes) {
+      if (!contains(found_, cause.id)) found_.push_back(cause.id);
+    }
+    return causes;
+  }
+
+  // One case may fit several explanations by chance. Each failure goes to that which explains the most.
+  static void assign_causes(std::vector<Suspect>& suspects) {
+    for (;;) {
+      std::map<std::string, std::vector<Suspect*>> explained;
+      for (Suspect& suspect : suspects) {
+        if (!suspect.result->cause.id.empty()) continue;
+        for (const Cause& cause : suspect.fitting) explained[cause.id].push_back(&suspect);
+      }
+      if (explained.empty()) break;
+      const auto& best = std::ranges::max_element(explained, {}, [](const auto& each) { return each.second.size(); })->second;
+      for (Suspect* suspect : best) {
+        std::erase_if(suspect->fitting, [&](const Cause& cause) { return explained[cause.id] != best; });
+        std::ranges::sort(suspect->fitting, {}, &Cause::id);
+        suspect->result->cause = sole_cause(suspect->fitting);
+      }
+    }
+    for (const Suspect& suspect : suspects) {
+      if (suspect.result->cause.id.empty()) suspect.result->cause = sole_cause({});
+    }
+  }
+
+  // A smaller problem counts only if it fails for the same reason.
+  bool fails_alike(const Suspect& suspect, const Problem& problem, const Trial& trial) const {
+    const std::string& id = suspect.result->cause.id;
+    if (trial.reply.outcome != Outcome::ok || !trial.verdict.failed()) return false;
+    if (const std::optional<Cause> evident = evident_cause(trial.verdict)) return evident->id == id;
+    if (id == "unknown") return true;
+    if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial)) return cause->id == id;
+    return !causes_of(Failure(problem, trial.outputs, subject_.backend.declaration), split(id, '|')).empty();
+  }
+
+  void add_reproducer(const Suspect& suspect) const {
+    Result& result = *suspect.result;
+    if (contains(std::array{"race", "crash", "hang", "error"}, result.cause.id)) return;
+    const Problem least = shrink(problem_of(suspect), subject_.backend.limits.shapes, [&](const Problem& problem) {
+      return !subject_.cancelled && fails_alike(suspect, problem, attempt(suspect, problem));
+    });
+    const Verdict verdict = attempt(suspect, least).verdict;
+    if (!verdict.failed()) return;
+    std::vector<std::string> shapes;
+    for (const Tensor& input : least.inputs) {
+      if (contains(std::array{"x", "a", "b"}, input.spec().name)) shapes.push_back(input.spec().name + " " + bracketed(input.spec().shape));
+    }
+    Reproducer& reproducer = result.reproducer.emplace(Reproducer{join(shapes, ", "), live_terms(least), {}, "", ""});
+    if (!verdict.mismatches.empty()) reproducer.example = verdict.mismatches.front();
+    if (subject_.reproducer_folder.empty()) return;
+    try {
+      reproducer.file = save_problem(least, least.op + "-" + split(result.cause.id, '|').front(), subject_.reproducer_folder);
+    } catch (const UsageError& error) {
+      result.verdict.notes.push_back(fmt::format("the smallest case was not saved: {}", error.what()));
+    }
+  }
+
+  const Subject& subject_;
+  std::map<std::string, int> searches_;
+  std::vector<std::string> found_;
+};
+
+}  // namespace
+
+void diagnose(std::span<Result> results, std::span<const Case> cases, const Subject& subject) {
+  std::map<std::string_view, const Case*> by_id;
+  for (const Case& test : cases) by_id[test.id] = &test;
+  std::vector<Suspect> suspects;
+  for (Result& result : results) {
+    if (fails_run(result.status) && result.verdict.failed()) suspects.push_back({&result, by_id.at(result.id), {}});
+  }
+  Diagnosis(subject).run(std::move(suspects));
+}
+
+}  // namespace fpconform

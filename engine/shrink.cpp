@@ -1,0 +1,154 @@
+#include "engine/shrink.h"
+
+#include <bit>
+#include <numeric>
+
+namespace fpconform {
+namespace {
+
+constexpr int kMostTrials = 300;
+
+// Outside matmul, rows are m and columns are k.
+enum class Axis : uint8_t { batch, m, n, k };
+
+// Which of a tensor's dimensions runs along the axis, if one does.
+std::optional<size_t> dimension_of(const Problem& problem, const TensorSpec& spec, Axis axis) {
+  if (contains(std::array{"alpha", "scale_out", "tensor_scale"}, spec.name)) return std::nullopt;
+  std::array axes{Axis::k, Axis::m, Axis::batch};
+  if (problem.op == "matmul" && (spec.name == "b" || spec.name == "scale_b")) axes[1] = Axis::n;
+  if (problem.op == "matmul" && contains(std::array{"c", "bias", "out"}, spec.name)) axes[0] = Axis::n;
+  const auto from_end = static_cast<size_t>(std::ranges::find(axes, axis) - axes.begin());
+  return from_end < std::min(spec.shape.size(), axes.size()) ? std::optional(spec.shape.size() - 1 - from_end) : std::nullopt;
+}
+
+int64_t extent_of(const Problem& problem, Axis axis) {
+  const Tensor* const x = problem.find_input("x");
+  const TensorSpec& spec = (x != nullptr ? *x : problem.input(axis == Axis::n ? "b" : "a")).spec();
+  const std::optional<size_t> dimension = dimension_of(problem, spec, axis);
+  return dimension ? spec.shape[*dimension] : 1;
+}
+
+Tensor sliced(const Tensor& tensor, const TensorSpec& spec, size_t dimension, int64_t first) {
+  const Shape& shape = tensor.spec().shape;
+  const int64_t inner = std::accumulate(shape.begin() + static_cast<ptrdiff_t>(dimension) + 1, shape.end(), int64_t{1}, std::multiplies<>());
+  const int64_t run = spec.shape[dimension] * inner;
+  Tensor part(spec);
+  for (int64_t i = 0; i < part.size(); ++i) part.set_code(i, tensor.code((i / run * shape[dimension] * inner) + (first * inner) + (i % run)));
+  return part;
+}
+
+// Nothing if the slice would move the edges of scale blocks.
+std::optional<Problem> slice(const Problem& problem, Axis axis, int64_t first, int64_t count) {
+  Problem part = problem;
+  bool valid = true;
+  // Changes the shape, and returns where the tensor's own slice starts.
+  const auto cut = [&](TensorSpec& spec, size_t dimension) {
+    int64_t covered = 1;
+    if (spec.name.starts_with("scale") && axis != Axis::batch) {
+      const std::string key = "block" + spec.name.substr(5);
+      Block block = problem.block(key);
+      int64_t& extent = axis == Axis::k ? block.columns : block.rows;
+      covered = extent;
+      // A scale for all of an axis stays that.
+      if (extent == extent_of(problem, axis) && extent != 1 && spec.format == &kF32) extent = count;
+      part.attributes[key] = block.text();
+    }
+    spec.shape[dimension] = ((first + count - 1) / covered) - (first / covered) + 1;
+    valid = valid && (first % covered == 0 || spec.shape[dimension] == 1);
+    return first / covered;
+  };
+  for (Tensor& input : part.inputs) {
+    TensorSpec spec = input.spec();
+    if (const std::optional<size_t> dimension = dimension_of(problem, spec, axis)) {
+      const int64_t start = cut(spec, *dimension);
+      input = sliced(input, spec, *dimension, start);
+    }
+  }
+  for (TensorSpec& spec : part.outputs) {
+    if (const std::optional<size_t> dimension = dimension_of(problem, spec, axis)) cut(spec, *dimension);
+  }
+  return valid ? std::optional(std::move(part)) : std::nullopt;
+}
+
+// Nothing if those K positions are zero already.
+std::optional<Problem> without_terms(Problem problem, int64_t first, int64_t count) {
+  bool changed = false;
+  for (Tensor& input : problem.inputs) {
+    if (input.spec().name != "a" && input.spec().name != "b") continue;
+    const int64_t depth = input.spec().columns();
+    for (int64_t i = 0; i < input.size(); ++i) {
+      if (i % depth < first || i % depth >= first + count || input.code(i) == 0) continue;
+      input.set_code(i, 0);
+      changed = true;
+    }
+  }
+  return changed ? std::optional(std::move(problem)) : std::nullopt;
+}
+
+class Shrinker {
+ public:
+  Shrinker(Problem problem, const ShapeLimits& limits, const std::function<bool(const Problem&)>& still_fails)
+      : problem_(std::move(problem)), limits_(limits), still_fails_(still_fails) {}
+
+  Problem run() && {
+    cut_every_axis();
+    if (problem_.op != "matmul") return std::move(problem_);
+    const int64_t depth = extent_of(problem_, Axis::k);
+    for (auto count = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(depth))) / 2; count >= 1; count /= 2) {
+      for (int64_t first = 0; first < depth && trials_ < kMostTrials; first += count) keep(without_terms(problem_, first, count));
+    }
+    trials_ = 0;
+    cut_every_axis();
+    return std::move(problem_);
+  }
+
+ private:
+  bool keep(std::optional<Problem> smaller) {
+    if (!smaller || ++trials_ > kMostTrials || !still_fails_(*smaller)) return false;
+    problem_ = *std::move(smaller);
+    return true;
+  }
+
+  void cut_every_axis() {
+    // Twice the alignment suits any element, FP4 included.
+    const int64_t aligned = limits_.alignment == 1 ? 1 : 2 * limits_.alignment;
+    cut(Axis::batch, 1);
+    cut(Axis::m, limits_.m);
+    if (problem_.op == "matmul") cut(Axis::n, std::lcm(limits_.n, aligned));
+    cut(Axis::k, std::lcm(limits_.k, aligned));
+  }
+
+  void cut(Axis axis, int64_t unit) {
+    for (auto step = unit * static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(extent_of(problem_, axis) / unit))); step >= unit; step /= 2) {
+      const int64_t extent = extent_of(problem_, axis);
+      if (step >= extent) continue;
+      // The head or the tail of this size, or what is left without one of them.
+      if (keep(slice(problem_, axis, 0, step)) || keep(slice(problem_, axis, step, extent - step)) || extent == 2 * step) continue;
+      keep(slice(problem_, axis, 0, extent - step));
+    }
+  }
+
+  Problem problem_;
+  const ShapeLimits& limits_;
+  const std::function<bool(const Problem&)>& still_fails_;
+  int trials_ = 0;
+};
+
+}  // namespace
+
+Problem shrink(Problem problem, const ShapeLimits& limits, const std::function<bool(const Problem&)>& still_fails) {
+  return Shrinker(std::move(problem), limits, still_fails).run();
+}
+
+int64_t live_terms(const Problem& problem) {
+  if (problem.op != "matmul") return 0;
+  const int64_t depth = extent_of(problem, Axis::k);
+  std::vector<int> seen(static_cast<size_t>(depth));
+  for (const auto& [name, bit] : {std::pair{"a", 1}, {"b", 2}}) {
+    const Tensor& operand = problem.input(name);
+    for (int64_t i = 0; i < operand.size(); ++i) seen[static_cast<size_t>(i % depth)] |= operand.value(i) != 0 ? bit : 0;
+  }
+  return std::ranges::count(seen, 3);
+}
+
+}  // namespace fpconform
