@@ -48,7 +48,9 @@ class Parser {
     flag(run, "--timeout", "SECONDS", timeout_, "Time that one launch may take (default 60)");
     add_verdict_flags(run);
     arguments.run.reproducer_folder = "fpconform-reproducers";
-    run.add_option("--reproducers", arguments.run.reproducer_folder, "Where shrunk failures go (default fpconform-reproducers; '' for nowhere)")->type_name("DIR");
+    run.add_option("--reproducers", arguments.run.reproducer_folder,
+                   "Where shrunk failures go (default fpconform-reproducers; '' for nowhere)")
+        ->type_name("DIR");
     run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")
         ->excludes("--waivers");
     run.add_flag("--in-process", arguments.run.backend.in_process,
@@ -77,10 +79,13 @@ class Parser {
 
     CLI::App& probe = command(Command::probe, "probe", "Measure how a kernel really rounds and accumulates");
     add_backend_flags(probe);
-    probe.add_option("--to", arguments.declaration_file, "Write the declaration to this file")->type_name("FILE");
+    probe.add_option("--to", arguments.declaration_file, "Write the declaration to this file")
+        ->type_name("FILE");
 
-    CLI::App& faults = command(Command::faults, "faults", "Run the suite against the catalogue of faulty kernels");
-    faults.add_option("NAME", arguments.run.patterns, "Names of kernels, in which * stands for any text")->type_name("");
+    CLI::App& faults =
+        command(Command::faults, "faults", "Run the suite against the catalogue of faulty kernels");
+    faults.add_option("NAME", arguments.run.patterns, "Names of kernels, in which * stands for any text")
+        ->type_name("");
     flag(faults, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     add_seed_flag(faults);
     flag(faults, "--jobs,-j", "N", jobs_, "Kernels to run at once (default 1)");
@@ -259,7 +264,8 @@ std::string rerun_command(const Arguments& arguments, const Result& result) {
 }
 
 std::string replay_command(const Arguments& arguments, const Result& result, const std::string& file) {
-  return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), shell_quoted(file), shell_quoted(result.backend), arguments.rerun_flags);
+  return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), shell_quoted(file),
+                     shell_quoted(result.backend), arguments.rerun_flags);
 }
 
 }  // namespace fpconform

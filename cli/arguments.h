@@ -17,7 +17,7 @@ struct Arguments {
   std::string program;
   RunOptions run;
   VerifyOptions verify;
-  std::string folder;  // to export to
+  std::string folder;            // to export to
   std::string declaration_file;  // that probe writes
   FileForm form = FileForm::safetensors;
   std::string json;

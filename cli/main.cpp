@@ -118,7 +118,8 @@ ExitCode judge_and_report(const Arguments& arguments) {
   RunReport report = judge_with_progress(arguments);
   for (Result& result : report.results) {
     if (result.verdict.failed() || fails_run(result.status)) result.rerun = rerun_command(arguments, result);
-    if (std::optional<Reproducer>& least = result.reproducer; least && !least->file.empty()) least->replay = replay_command(arguments, result, least->file);
+    if (std::optional<Reproducer>& least = result.reproducer; least && !least->file.empty())
+      least->replay = replay_command(arguments, result, least->file);
   }
   print(terminal_report(report,
                         {is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose}));
@@ -129,15 +130,19 @@ ExitCode judge_and_report(const Arguments& arguments) {
 
 ExitCode probe_backends(const Arguments& arguments) {
   const Installation installation = this_installation();
-  std::vector<Backend> backends = open_backends(arguments.run.backends, installation, arguments.run.backend, interrupted);
+  std::vector<Backend> backends =
+      open_backends(arguments.run.backends, installation, arguments.run.backend, interrupted);
   const std::string& file = arguments.declaration_file;
-  if (!file.empty() && backends.size() > 1) throw UsageError("--to takes the declaration of one backend: name one, such as " + backends.front().info().name);
+  if (!file.empty() && backends.size() > 1)
+    throw UsageError("--to takes the declaration of one backend: name one, such as " +
+                     backends.front().info().name);
   if (!file.empty()) check_writable(file);
   ExitCode code = ExitCode::nothing_judged;
   for (Backend& backend : backends) {
     const ProbeReport report = probe(backend);
     print(printable(backend.info().name) + "\n");
-    for (const auto& [question, answer] : report.answers) print(fmt::format("  {:<19} {}\n", question, printable(answer)));
+    for (const auto& [question, answer] : report.answers)
+      print(fmt::format("  {:<19} {}\n", question, printable(answer)));
     if (report.declaration.empty()) continue;
     code = ExitCode::passed;
     const std::string text = declaration_file_text(report.declaration);

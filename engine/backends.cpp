@@ -35,7 +35,8 @@ Backend::Backend(const std::string& name, const Installation& installation, cons
     if (info_.available) at_origin("the backend " + info_.name, [&] { read_description(reply); });
   }
   for (const auto& [key, value] : options.declared) info_.declaration.set(key, value);
-  if (info_.available && info_.routes.empty()) at_origin(info_.name, [&] { check_declaration(info_.declaration); });
+  if (info_.available && info_.routes.empty())
+    at_origin(info_.name, [&] { check_declaration(info_.declaration); });
 }
 
 void Backend::resolve(const std::string& name) {

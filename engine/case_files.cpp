@@ -161,7 +161,8 @@ void export_case(const Case& test, uint64_t seed, const fs::path& folder, FileFo
 std::string save_problem(const Problem& problem, const std::string& name, const fs::path& folder) {
   Dump dump = dump_of(problem);
   const auto note_padding = [&](const TensorSpec& spec) {
-    if (spec.padding.row != 0) dump.metadata[spec.name + "_padding"] = shape_text({spec.padding.row, spec.padding.matrix});
+    if (spec.padding.row != 0)
+      dump.metadata[spec.name + "_padding"] = shape_text({spec.padding.row, spec.padding.matrix});
   };
   for (const Tensor& input : problem.inputs) note_padding(input.spec());
   std::ranges::for_each(problem.outputs, note_padding);
@@ -174,30 +175,42 @@ std::string save_problem(const Problem& problem, const std::string& name, const 
   return path.string();
 }
 
-bool names_case_file(const std::string& pattern) { return has_suffix(pattern, kSuffix) || is_manifest(pattern); }
+bool names_case_file(const std::string& pattern) {
+  return has_suffix(pattern, kSuffix) || is_manifest(pattern);
+}
 
 Case case_from_file(const std::string& path) {
   Dump dump = read_case_file(path);
   Problem problem;
   at_origin(path, [&] {
     // Only the formats and shapes of the outputs count here.
-    for (const std::string& name : split(dump.value("fpconform_format").empty() ? "" : dump.value("outputs"), ',')) {
-      RawTensor& output = dump.tensors[name] = {std::string(parse_format(dump.value(name + "_format")).name), {}, {}};
-      for (const std::string& extent : split(dump.value(name + "_shape"), 'x')) output.shape.push_back(parse_integer(name + "_shape", extent, 1, kMostElements));
-      output.load = [bytes = checked_size(name, output.shape) * element_bytes(output.dtype)] { return RawData{std::vector<std::byte>(static_cast<size_t>(bytes)), {}}; };
+    for (const std::string& name :
+         split(dump.value("fpconform_format").empty() ? "" : dump.value("outputs"), ',')) {
+      RawTensor& output =
+          dump.tensors[name] = {std::string(parse_format(dump.value(name + "_format")).name), {}, {}};
+      for (const std::string& extent : split(dump.value(name + "_shape"), 'x'))
+        output.shape.push_back(parse_integer(name + "_shape", extent, 1, kMostElements));
+      output.load = [bytes = checked_size(name, output.shape) * element_bytes(output.dtype)] {
+        return RawData{std::vector<std::byte>(static_cast<size_t>(bytes)), {}};
+      };
     }
     problem = interpret(dump, {.how = "the metadata {}={}"}).problem;
-    if (problem.outputs.front().shape.size() > 3) throw UsageError("its tensors have more than three axes, which no backend takes");
+    if (problem.outputs.front().shape.size() > 3)
+      throw UsageError("its tensors have more than three axes, which no backend takes");
     const auto padding_of = [&](const std::string& name) {
       const std::vector<std::string> parts = split(dump.value(name + "_padding") + "x0x0", 'x');
-      return Padding{parse_integer("padding", parts[0], 0, 4096), parse_integer("padding", parts[1], 0, 4096)};
+      return Padding{parse_integer("padding", parts[0], 0, 4096),
+                     parse_integer("padding", parts[1], 0, 4096)};
     };
     for (Tensor& input : problem.inputs) input.set_padding(padding_of(input.spec().name));
     for (TensorSpec& spec : problem.outputs) spec.padding = padding_of(spec.name);
   });
   // Backends may count on `out` being the first output.
   std::ranges::stable_partition(problem.outputs, [](const TensorSpec& spec) { return spec.name == "out"; });
-  return {.id = problem.op + "/" + fs::path(path).filename().string(), .aim = {}, .build = [problem](Random&, int) { return problem; }, .file = path};
+  return {.id = problem.op + "/" + fs::path(path).filename().string(),
+          .aim = {},
+          .build = [problem](Random&, int) { return problem; },
+          .file = path};
 }
 
 std::vector<fs::path> find_case_files(const std::vector<std::string>& paths) {

@@ -17,7 +17,8 @@ enum class FileForm : uint8_t { safetensors, hex };
 void export_case(const Case& test, uint64_t seed, const std::filesystem::path& folder, FileForm form);
 
 // Writes a problem, padding included, under a name that its contents decide. Returns the path.
-std::string save_problem(const Problem& problem, const std::string& name, const std::filesystem::path& folder);
+std::string save_problem(const Problem& problem, const std::string& name,
+                         const std::filesystem::path& folder);
 
 bool names_case_file(const std::string& pattern);
 // A case that runs the inputs of a file again.

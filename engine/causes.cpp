@@ -11,11 +11,14 @@ Output& out_of(Outputs& outputs) {
   return *std::ranges::find_if(outputs, [](const Output& each) { return each.tensor.spec().name == "out"; });
 }
 
-bool same(const Format& format, Code left, Code right) { return left == right || (format.is_nan(left) && format.is_nan(right)); }
+bool same(const Format& format, Code left, Code right) {
+  return left == right || (format.is_nan(left) && format.is_nan(right));
+}
 
 }  // namespace
 
-Failure::Failure(const Problem& failed, Outputs got, const Declaration& declared) : problem(failed), outputs(std::move(got)), declaration(declared) {
+Failure::Failure(const Problem& failed, Outputs got, const Declaration& declared)
+    : problem(failed), outputs(std::move(got)), declaration(declared) {
   out_of(outputs).expectations = &expected;
   verdict = find_operation(problem.op).judge(problem, outputs, declaration);
   out_of(outputs).expectations = nullptr;
@@ -50,7 +53,8 @@ bool Failure::is_rounded_by(const std::function<Code(double)>& rounding) const {
       continue;
     }
     if (bound == 0 || !std::isfinite(bound) || !format.is_valid(got)) return false;
-    const bool within = decode(format, rounding(exact - bound)) <= decode(format, got) && decode(format, got) <= decode(format, rounding(exact + bound));
+    const bool within = decode(format, rounding(exact - bound)) <= decode(format, got) &&
+                        decode(format, got) <= decode(format, rounding(exact + bound));
     if (!within) return false;
   }
   return only_out_is_wrong;
@@ -79,8 +83,10 @@ std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::stri
   for (const bool last_resort : {false, true}) {
     for (const std::span<const Explainer> explainers : {explainers_of_outputs(), explainers_of_inputs()}) {
       for (const Explainer& explainer : explainers) {
-        if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id))) continue;
-        if (Explanation text = explainer.explain(failure)) causes.push_back({std::string(explainer.id), *std::move(text)});
+        if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id)))
+          continue;
+        if (Explanation text = explainer.explain(failure))
+          causes.push_back({std::string(explainer.id), *std::move(text)});
       }
     }
     if (!causes.empty()) break;
@@ -91,7 +97,8 @@ std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::stri
 Cause sole_cause(const std::vector<Cause>& causes) {
   if (causes.empty()) return {"unknown", "no known explanation reproduces these outputs"};
   Cause all = causes.front();
-  for (const Cause& other : std::span(causes).subspan(1)) all = {all.id + "|" + other.id, all.text + "; or, fitting as well: " + other.text};
+  for (const Cause& other : std::span(causes).subspan(1))
+    all = {all.id + "|" + other.id, all.text + "; or, fitting as well: " + other.text};
   return all;
 }
 

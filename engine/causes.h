@@ -1,7 +1,7 @@
 #pragma once
 
-// Known explanations of wrong outputs. Each says what the kernel would have given had it made one mistake, and
-// fits only if that is what it gave, in every output. docs/diagnosis.md lists them.
+// Known explanations of wrong outputs. Each says what the kernel would have given had it made one mistake,
+// and fits only if that is what it gave, in every output. docs/diagnosis.md lists them.
 
 #include <functional>
 #include <optional>
@@ -27,7 +27,9 @@ class Failure {
   bool is_rounded_by(const std::function<Code(double exact)>& rounding) const;
 
   const Tensor& out() const { return output(outputs, "out").tensor; }
-  bool is_wrong(int64_t i) const { return !expected[static_cast<size_t>(i)].set.contains(out().format(), out().code(i)); }
+  bool is_wrong(int64_t i) const {
+    return !expected[static_cast<size_t>(i)].set.contains(out().format(), out().code(i));
+  }
 
   const Problem& problem;
   Outputs outputs;
@@ -43,7 +45,8 @@ using Explanation = std::optional<std::string>;
 struct Explainer {
   std::string_view id;
   Explanation (*explain)(const Failure& failure);
-  bool last_resort = false;  // it would fit many other mistakes too, so it is tried only if none of those does
+  bool last_resort =
+      false;  // it would fit many other mistakes too, so it is tried only if none of those does
 };
 
 std::span<const Explainer> explainers_of_inputs();

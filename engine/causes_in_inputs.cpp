@@ -1,5 +1,5 @@
-// Explanations in which the outputs are right for another problem, or under another promise. Since the reference
-// judges that problem, they hold whatever order the kernel sums in.
+// Explanations in which the outputs are right for another problem, or under another promise. Since the
+// reference judges that problem, they hold whatever order the kernel sums in.
 
 #include <fmt/format.h>
 
@@ -79,14 +79,17 @@ bool fits_edit(const Failure& failure, const Names& names, const Edit& edit) {
 std::optional<std::string> fitting(const Failure& failure, Names names, const Edit& edit) {
   std::erase_if(names, [&](const std::string& name) { return failure.problem.find_input(name) == nullptr; });
   if (names.size() > 1 && fits_edit(failure, names, edit)) return join(names, " and ");
-  const auto found = std::ranges::find_if(names, [&](const std::string& name) { return fits_edit(failure, {name}, edit); });
+  const auto found =
+      std::ranges::find_if(names, [&](const std::string& name) { return fits_edit(failure, {name}, edit); });
   return found == names.end() ? std::nullopt : std::optional(*found);
 }
 
 // `text` has {} for the tensor.
-Explanation first_fitting(const Failure& failure, const Names& names, const std::vector<std::pair<std::string, Edit>>& edits) {
+Explanation first_fitting(const Failure& failure, const Names& names,
+                          const std::vector<std::pair<std::string, Edit>>& edits) {
   for (const auto& [text, edit] : edits) {
-    if (const std::optional<std::string> name = fitting(failure, names, edit)) return fmt::format(fmt::runtime(text), *name);
+    if (const std::optional<std::string> name = fitting(failure, names, edit))
+      return fmt::format(fmt::runtime(text), *name);
   }
   return std::nullopt;
 }
@@ -97,13 +100,15 @@ bool is_matmul(const Failure& failure) { return failure.problem.op == "matmul"; 
 Edit as_sibling(ptrdiff_t flip) {
   return [=](Tensor& tensor) {
     const auto* const found = std::ranges::find(kFp8Formats, &tensor.format());
-    if (found != kFp8Formats.end()) tensor = relabelled(tensor, *kFp8Formats[static_cast<size_t>((found - kFp8Formats.begin()) ^ flip)]);
+    if (found != kFp8Formats.end())
+      tensor = relabelled(tensor, *kFp8Formats[static_cast<size_t>((found - kFp8Formats.begin()) ^ flip)]);
   };
 }
 
 Explanation other_fp8_family(const Failure& failure) {
   const Names inputs{"x", "a", "b", "c"};
-  if (fits_edit(failure, inputs, as_sibling(2))) return "FP8 inputs are read as the other family: OCP for FNUZ, or the reverse";
+  if (fits_edit(failure, inputs, as_sibling(2)))
+    return "FP8 inputs are read as the other family: OCP for FNUZ, or the reverse";
   if (!contains(kFp8Formats, &failure.out().format())) return std::nullopt;
   Outputs outputs = failure.outputs;
   Problem other = failure.problem;
@@ -112,32 +117,43 @@ Explanation other_fp8_family(const Failure& failure) {
     as_sibling(2)(outputs[i].tensor);
     std::ranges::find(other.outputs, "out", &TensorSpec::name)->format = &outputs[i].tensor.format();
   }
-  if (failure.is_right_for(other, outputs)) return "the FP8 output is written as the other family: OCP for FNUZ, or the reverse";
+  if (failure.is_right_for(other, outputs))
+    return "the FP8 output is written as the other family: OCP for FNUZ, or the reverse";
   for (Tensor& input : other.inputs) as_sibling(2)(input);
-  return failure.is_right_for(other, outputs) ? "all FP8 codes are taken as the other family: OCP for FNUZ, or the reverse" : Explanation();
+  return failure.is_right_for(other, outputs)
+             ? "all FP8 codes are taken as the other family: OCP for FNUZ, or the reverse"
+             : Explanation();
 }
 
-Explanation other_format(const Failure& failure) { return first_fitting(failure, kElements, {{"{} is read with E4M3 and E5M2 exchanged", as_sibling(1)}}); }
+Explanation other_format(const Failure& failure) {
+  return first_fitting(failure, kElements, {{"{} is read with E4M3 and E5M2 exchanged", as_sibling(1)}});
+}
 
 Explanation inputs_flushed(const Failure& failure) {
-  return first_fitting(failure, kElements, {{"subnormal values of {} are read as zero", with_values([](const Tensor& old, int64_t i) {
-                                               return old.format().has_zero && std::fabs(old.value(i)) < power_of_two(old.format().min_exponent()) ? old.value(i) * 0 : old.value(i);
-                                             })}});
+  return first_fitting(
+      failure, kElements,
+      {{"subnormal values of {} are read as zero", with_values([](const Tensor& old, int64_t i) {
+          return old.format().has_zero && std::fabs(old.value(i)) < power_of_two(old.format().min_exponent())
+                     ? old.value(i) * 0
+                     : old.value(i);
+        })}});
 }
 
 Explanation nan_read_as_number(const Failure& failure) {
   if (!is_matmul(failure)) return std::nullopt;
-  return first_fitting(failure, kElements, {{"a NaN in {} is decoded like any other code", with_values([](const Tensor& old, int64_t i) {
-                                               const double plain = magnitude_value(old.format(), old.code(i) & old.format().magnitude_mask());
-                                               if (!std::isnan(old.value(i))) return old.value(i);
-                                               return (old.code(i) & old.format().sign_mask()) != 0 ? -plain : plain;
-                                             })}});
+  return first_fitting(
+      failure, kElements,
+      {{"a NaN in {} is decoded like any other code", with_values([](const Tensor& old, int64_t i) {
+          const double plain = magnitude_value(old.format(), old.code(i) & old.format().magnitude_mask());
+          if (!std::isnan(old.value(i))) return old.value(i);
+          return (old.code(i) & old.format().sign_mask()) != 0 ? -plain : plain;
+        })}});
 }
 
 // For E8M0 tensors alone.
 Edit with_bytes(const std::function<double(const Tensor& old, int64_t i)>& value) {
-  return [=](Tensor& tensor) {
-    if (&tensor.format() == &kE8m0) with_values(value)(tensor);
+  return [edit = with_values(value)](Tensor& tensor) {
+    if (&tensor.format() == &kE8m0) edit(tensor);
   };
 }
 
@@ -150,11 +166,14 @@ Explanation scale_sign_extended(const Failure& failure) {
       return old.value(i);
     });
   };
-  return first_fitting(failure, kScales,
-                       {{"bytes of {} from 128 up are read as negative", with_bytes([](const Tensor& old, int64_t i) { return old.code(i) < 128 ? old.value(i) : 0; })},
-                        {"bytes of {} from 128 up are read as negative, but for NaN", with_bytes([](const Tensor& old, int64_t i) { return old.value(i) > 1 ? 0 : old.value(i); })},
-                        {"a byte of {} is sign-extended over those above it in a word of four", spilling(4)},
-                        {"a byte of {} is sign-extended over those above it in a word of eight", spilling(8)}});
+  return first_fitting(
+      failure, kScales,
+      {{"bytes of {} from 128 up are read as negative",
+        with_bytes([](const Tensor& old, int64_t i) { return old.code(i) < 128 ? old.value(i) : 0; })},
+       {"bytes of {} from 128 up are read as negative, but for NaN",
+        with_bytes([](const Tensor& old, int64_t i) { return old.value(i) > 1 ? 0 : old.value(i); })},
+       {"a byte of {} is sign-extended over those above it in a word of four", spilling(4)},
+       {"a byte of {} is sign-extended over those above it in a word of eight", spilling(8)}});
 }
 
 Explanation e8m0_shifted(const Failure& failure) {
@@ -167,7 +186,8 @@ Explanation e8m0_shifted(const Failure& failure) {
   return first_fitting(failure, {"x", "scale", "scale_a", "scale_b"},
                        {{"byte 0x00 of {} is read as zero, not as 2^-127", shifting(true, false)},
                         {"byte 0xFF of {} is read as infinity, not as NaN", shifting(false, true)},
-                        {"bytes of {} are shifted into an f32's exponent, so 0x00 is zero and 0xFF infinity", shifting(true, true)}});
+                        {"bytes of {} are shifted into an f32's exponent, so 0x00 is zero and 0xFF infinity",
+                         shifting(true, true)}});
 }
 
 Explanation input_dropped(const Failure& failure) {
@@ -175,11 +195,14 @@ Explanation input_dropped(const Failure& failure) {
   for (const Names& factors : {kScales, Names{"alpha", "scale_out", "tensor_scale"}}) {
     if (Explanation text = first_fitting(failure, factors, {{"{} is not applied", one}})) return text;
   }
-  return is_matmul(failure) ? first_fitting(failure, {"c", "bias"}, {{"{} is not added", mapping([](double) { return 0.0; })}}) : std::nullopt;
+  return is_matmul(failure) ? first_fitting(failure, {"c", "bias"},
+                                            {{"{} is not added", mapping([](double) { return 0.0; })}})
+                            : std::nullopt;
 }
 
 Explanation scale_inverted(const Failure& failure) {
-  const std::vector<std::pair<std::string, Edit>> inverting{{"{} is applied as its reciprocal", mapping([](double value) { return 1 / value; })}};
+  const std::vector<std::pair<std::string, Edit>> inverting{
+      {"{} is applied as its reciprocal", mapping([](double value) { return 1 / value; })}};
   const Explanation text = first_fitting(failure, kScales, inverting);
   return text ? text : first_fitting(failure, {"alpha", "scale_out", "tensor_scale"}, inverting);
 }
@@ -188,7 +211,9 @@ Explanation narrow_scales(const Failure& failure) {
   std::vector<std::pair<std::string, Edit>> edits;
   for (const Format* format : {&kBf16, &kF16}) {
     for (const Rounding rounding : {Rounding::nearest_even, Rounding::toward_zero}) {
-      edits.emplace_back(fmt::format("{{}} is held in {}", format->name), mapping([=](double value) { return decode(*format, rounded_code(value, {format, rounding})); }));
+      edits.emplace_back(fmt::format("{{}} is held in {}", format->name), mapping([=](double value) {
+                           return decode(*format, rounded_code(value, {format, rounding}));
+                         }));
     }
   }
   return first_fitting(failure, kScales, edits);
@@ -197,9 +222,11 @@ Explanation narrow_scales(const Failure& failure) {
 Explanation epilogue_order(const Failure& failure) {
   std::vector<std::pair<std::string, Edit>> edits;
   if (const Tensor* alpha = failure.problem.find_input("alpha"))
-    edits.emplace_back("alpha multiplies {} too", mapping([factor = alpha->value(0)](double value) { return value * factor; }));
+    edits.emplace_back("alpha multiplies {} too",
+                       mapping([factor = alpha->value(0)](double value) { return value * factor; }));
   if (const Tensor* scale = failure.problem.find_input("scale_out"))
-    edits.emplace_back("{} is added after scale_out", mapping([factor = scale->value(0)](double value) { return value / factor; }));
+    edits.emplace_back("{} is added after scale_out",
+                       mapping([factor = scale->value(0)](double value) { return value / factor; }));
   return first_fitting(failure, {"c", "bias"}, edits);
 }
 
@@ -207,18 +234,23 @@ Explanation wrong_scale(const Failure& failure) {
   std::vector<std::pair<std::string, Edit>> edits;
   for (const auto& [from_end, what] : {std::pair<size_t, const char*>{0, "block along K"}, {1, "row"}}) {
     for (const int64_t step : {-1, 1})
-      edits.emplace_back(fmt::format("{{}} is that of the {} {}", what, step < 0 ? "before" : "after"), moving(from_end, [=](int64_t at) { return at + step; }));
-    edits.emplace_back(fmt::format("{{}} is always that of the first {}", what), moving(from_end, [](int64_t) { return 0; }));
+      edits.emplace_back(fmt::format("{{}} is that of the {} {}", what, step < 0 ? "before" : "after"),
+                         moving(from_end, [=](int64_t at) { return at + step; }));
+    edits.emplace_back(fmt::format("{{}} is always that of the first {}", what),
+                       moving(from_end, [](int64_t) { return 0; }));
     for (int64_t period = 2; period <= 256; period *= 2)
-      edits.emplace_back(fmt::format("{{}} is indexed by its {} modulo {}", what, period), moving(from_end, [=](int64_t at) { return at % period; }));
+      edits.emplace_back(fmt::format("{{}} is indexed by its {} modulo {}", what, period),
+                         moving(from_end, [=](int64_t at) { return at % period; }));
     for (const int64_t mask : {1, 2, 3, 7})
-      edits.emplace_back(fmt::format("{{}} is indexed by its {} XOR {}", what, mask), moving(from_end, [=](int64_t at) { return at ^ mask; }));
+      edits.emplace_back(fmt::format("{{}} is indexed by its {} XOR {}", what, mask),
+                         moving(from_end, [=](int64_t at) { return at ^ mask; }));
   }
   return first_fitting(failure, kScales, edits);
 }
 
 Explanation wrong_batch_item(const Failure& failure) {
-  const std::vector<std::pair<std::string, Edit>> first{{"{} is always that of the first batch item", moving(2, [](int64_t) { return 0; })}};
+  const std::vector<std::pair<std::string, Edit>> first{
+      {"{} is always that of the first batch item", moving(2, [](int64_t) { return 0; })}};
   for (const Names& names : {kScales, Names{"a", "scale_a"}, Names{"b", "scale_b"}, Names{"c"}}) {
     if (Explanation text = first_fitting(failure, names, first)) return text;
   }
@@ -228,7 +260,8 @@ Explanation wrong_batch_item(const Failure& failure) {
 Explanation k_order(const Failure& failure) {
   std::vector<std::pair<std::string, Edit>> edits;
   for (int64_t run = 1; run <= 64; run *= 2)
-    edits.emplace_back(fmt::format("neighbouring runs of {} element(s) of {{}} are exchanged", run), moving(0, [=](int64_t at) { return at ^ run; }));
+    edits.emplace_back(fmt::format("neighbouring runs of {} element(s) of {{}} are exchanged", run),
+                       moving(0, [=](int64_t at) { return at ^ run; }));
   return first_fitting(failure, kElements, edits);
 }
 
@@ -238,7 +271,9 @@ Explanation k_tail_dropped(const Failure& failure) {
   for (int64_t tile = 2; tile <= std::max<int64_t>(depth, 256); tile *= 2) {
     const int64_t kept = depth / tile * tile;
     if (std::exchange(tried, kept) == kept) continue;
-    if (fits_edit(failure, {"a", "b"}, with_values([&](const Tensor& old, int64_t i) { return i % depth < kept ? old.value(i) : 0; })))
+    if (fits_edit(failure, {"a", "b"}, with_values([&](const Tensor& old, int64_t i) {
+                    return i % depth < kept ? old.value(i) : 0;
+                  })))
       return fmt::format("the last {} of {} K positions are dropped", depth - kept, depth);
   }
   return std::nullopt;
@@ -250,7 +285,9 @@ Explanation other_scale_rule(const Failure& failure) {
   Problem other = failure.problem;
   for (const char* rule : {"floor", "ceil", "rceil", "even"}) {
     other.attributes["scale_rule"] = rule;
-    if (failure.is_right_for(other)) return fmt::format("the scales follow the rule {}, not {}", rule, failure.problem.attribute("scale_rule"));
+    if (failure.is_right_for(other))
+      return fmt::format("the scales follow the rule {}, not {}", rule,
+                         failure.problem.attribute("scale_rule"));
   }
   return std::nullopt;
 }
@@ -262,7 +299,8 @@ Explanation other_function(const Failure& failure) {
   Problem other = failure.problem;
   for (const char* name : kNames<Function>) {
     other.op = name;
-    if (operand_names(parse<Function>("op", name)).size() == other.inputs.size() && failure.is_right_for(other))
+    if (operand_names(parse<Function>("op", name)).size() == other.inputs.size() &&
+        failure.is_right_for(other))
       return fmt::format("it computes {}, not {}", name, failure.problem.op);
   }
   return std::nullopt;
@@ -276,7 +314,9 @@ Explanation product_rounded(const Failure& failure) {
     const Tensor& c = failure.problem.input("c");
     Tensor& product = other.add_input("a", a.format(), a.spec().shape);
     const Tensor& b = failure.problem.input("b");
-    for (int64_t i = 0; i < a.size(); ++i) product.set_code(i, rounded_code(a.value(i) * b.value(i), {&a.format(), Rounding::nearest_even, overflow}));
+    for (int64_t i = 0; i < a.size(); ++i)
+      product.set_code(
+          i, rounded_code(a.value(i) * b.value(i), {&a.format(), Rounding::nearest_even, overflow}));
     std::ranges::copy(c.bytes(), other.add_input("b", c.format(), c.spec().shape).bytes().begin());
     if (failure.is_right_for(other)) return "the product is rounded to FP8 before the addition";
   }
@@ -288,7 +328,8 @@ Explanation narrow_intermediate(const Failure& failure) {
   other.function_ulps = 1;
   for (const Format* format : {&kF16, &kBf16}) {
     other.intermediate = format;
-    if (is_elementwise(failure) && failure.is_right_under(other)) return fmt::format("the errors are those of computing in {}", format->name);
+    if (is_elementwise(failure) && failure.is_right_under(other))
+      return fmt::format("the errors are those of computing in {}", format->name);
   }
   return std::nullopt;
 }
@@ -298,10 +339,12 @@ Explanation narrow_accumulator(const Failure& failure) {
   Declaration other = failure.declaration;
   if (std::exchange(other.sums, SumCheck::bounded) == SumCheck::bit_exact && failure.is_right_under(other))
     return "the sums are within the accumulator's bound, but are not its model's bits";
-  if (std::exchange(other.accumulator.promote_every, 0) != 0 && failure.is_right_under(other)) return "the errors are those of a running sum that is never promoted to f32";
+  if (std::exchange(other.accumulator.promote_every, 0) != 0 && failure.is_right_under(other))
+    return "the errors are those of a running sum that is never promoted to f32";
   for (int bits = other.accumulator.exact_bits() - 1; bits >= kF16.fraction_bits; --bits) {
     other.accumulator = {"fp32", 32, bits, bits, &kF32, Rounding::toward_zero};
-    if (failure.is_right_under(other)) return fmt::format("the errors are those of an accumulator of {} fraction bits or fewer", bits);
+    if (failure.is_right_under(other))
+      return fmt::format("the errors are those of an accumulator of {} fraction bits or fewer", bits);
   }
   other.accumulator = parse_accumulator("fp16");
   return failure.is_right_under(other) ? "the errors are those of sums that are held in f16" : Explanation();
@@ -311,12 +354,25 @@ Explanation narrow_accumulator(const Failure& failure) {
 
 std::span<const Explainer> explainers_of_inputs() {
   static constexpr std::array<Explainer, 19> kExplainers{{
-      {"other-fp8-family", other_fp8_family}, {"other-format", other_format}, {"inputs-flushed", inputs_flushed},
-      {"nan-read-as-number", nan_read_as_number}, {"scale-sign-extended", scale_sign_extended}, {"e8m0-shifted", e8m0_shifted},
-      {"input-dropped", input_dropped}, {"scale-inverted", scale_inverted}, {"narrow-scales", narrow_scales}, {"epilogue-order", epilogue_order},
-      {"wrong-scale", wrong_scale}, {"wrong-batch-item", wrong_batch_item}, {"k-order", k_order}, {"k-tail-dropped", k_tail_dropped},
-      {"other-scale-rule", other_scale_rule}, {"other-function", other_function}, {"product-rounded", product_rounded},
-      {"narrow-intermediate", narrow_intermediate, true}, {"narrow-accumulator", narrow_accumulator, true},
+      {"other-fp8-family", other_fp8_family},
+      {"other-format", other_format},
+      {"inputs-flushed", inputs_flushed},
+      {"nan-read-as-number", nan_read_as_number},
+      {"scale-sign-extended", scale_sign_extended},
+      {"e8m0-shifted", e8m0_shifted},
+      {"input-dropped", input_dropped},
+      {"scale-inverted", scale_inverted},
+      {"narrow-scales", narrow_scales},
+      {"epilogue-order", epilogue_order},
+      {"wrong-scale", wrong_scale},
+      {"wrong-batch-item", wrong_batch_item},
+      {"k-order", k_order},
+      {"k-tail-dropped", k_tail_dropped},
+      {"other-scale-rule", other_scale_rule},
+      {"other-function", other_function},
+      {"product-rounded", product_rounded},
+      {"narrow-intermediate", narrow_intermediate, true},
+      {"narrow-accumulator", narrow_accumulator, true},
   }};
   return kExplainers;
 }

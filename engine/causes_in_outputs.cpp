@@ -15,7 +15,8 @@ namespace {
 template <class Change>
 bool fits_with(const Failure& failure, Change change) {
   const Encoding encoding = failure.problem.out_encoding();
-  return failure.is_rounded_by([&](double exact) { return rounded_code(std::isfinite(exact) ? change(exact) : exact, encoding); });
+  return failure.is_rounded_by(
+      [&](double exact) { return rounded_code(std::isfinite(exact) ? change(exact) : exact, encoding); });
 }
 
 bool fits_encoding(const Failure& failure, const Encoding& other) {
@@ -26,7 +27,8 @@ double least_normal(const Failure& failure) { return power_of_two(failure.out().
 
 Explanation rounds_twice(const Failure& failure) {
   for (const Format* detour : {&kF16, &kBf16, &kF32}) {
-    if (detour->fraction_bits > failure.out().format().fraction_bits && fits_with(failure, [&](double exact) { return round_to(exact, *detour); }))
+    if (detour->fraction_bits > failure.out().format().fraction_bits &&
+        fits_with(failure, [&](double exact) { return round_to(exact, *detour); }))
       return fmt::format("the result is rounded twice, first to {}", detour->name);
   }
   return std::nullopt;
@@ -42,25 +44,37 @@ Explanation other_rounding(const Failure& failure) {
 }
 
 Explanation low_bits_ignored(const Failure& failure) {
-  for (int bits = kF32.fraction_bits - 1; failure.problem.op == "convert" && bits > failure.out().format().fraction_bits + 1; --bits) {
+  for (int bits = kF32.fraction_bits - 1;
+       failure.problem.op == "convert" && bits > failure.out().format().fraction_bits + 1; --bits) {
     const auto shortened = [&](double exact) {
-      return exact == 0 ? exact : std::trunc(exact / power_of_two(leading_bit(exact) - bits)) * power_of_two(leading_bit(exact) - bits);
+      return exact == 0 ? exact
+                        : std::trunc(exact / power_of_two(leading_bit(exact) - bits)) *
+                              power_of_two(leading_bit(exact) - bits);
     };
-    if (fits_with(failure, shortened)) return fmt::format("the rounding sees at most {} fraction bits of its input", bits);
+    if (fits_with(failure, shortened))
+      return fmt::format("the rounding sees at most {} fraction bits of its input", bits);
   }
   return std::nullopt;
 }
 
 Explanation subnormals_misrounded(const Failure& failure) {
   const double unit = 2 * magnitude_value(failure.out().format(), 1);
-  if (!fits_with(failure, [&](double exact) { return std::fabs(exact) < least_normal(failure) ? std::nearbyint(exact / unit) * unit : exact; })) return std::nullopt;
+  if (!fits_with(failure, [&](double exact) {
+        return std::fabs(exact) < least_normal(failure) ? std::nearbyint(exact / unit) * unit : exact;
+      }))
+    return std::nullopt;
   return "subnormal results are rounded one bit too high";
 }
 
 Explanation outputs_flushed(const Failure& failure) {
   const Format& format = failure.out().format();
-  const auto before = [&](double exact) { return std::fabs(exact) < least_normal(failure) ? exact * 0 : exact; };
-  const auto after = [&](double exact) { return format.sign_bits != 0 && std::fabs(round_to(exact, format)) < least_normal(failure) ? exact * 0 : exact; };
+  const auto before = [&](double exact) {
+    return std::fabs(exact) < least_normal(failure) ? exact * 0 : exact;
+  };
+  const auto after = [&](double exact) {
+    return format.sign_bits != 0 && std::fabs(round_to(exact, format)) < least_normal(failure) ? exact * 0
+                                                                                               : exact;
+  };
   if (!format.has_zero || (!fits_with(failure, before) && !fits_with(failure, after))) return std::nullopt;
   return "subnormal results are flushed to zero";
 }
@@ -68,39 +82,52 @@ Explanation outputs_flushed(const Failure& failure) {
 Explanation other_overflow_rule(const Failure& failure) {
   const Encoding asked = failure.problem.out_encoding();
   const bool saturates = asked.overflow == Overflow::saturate;
-  if (!fits_encoding(failure, {asked.format, asked.rounding, saturates ? Overflow::nonfinite : Overflow::saturate})) return std::nullopt;
+  if (!fits_encoding(failure,
+                     {asked.format, asked.rounding, saturates ? Overflow::nonfinite : Overflow::saturate}))
+    return std::nullopt;
   return saturates ? "the result does not saturate" : "the result saturates where it should overflow";
 }
 
 Explanation overflows_early(const Failure& failure) {
   const Format& format = failure.out().format();
   const double top = power_of_two(format.max_exponent());
-  if (fits_with(failure, [&](double exact) { return std::fabs(exact) > max_value(format) ? 4 * exact : exact; }))
+  if (fits_with(failure,
+                [&](double exact) { return std::fabs(exact) > max_value(format) ? 4 * exact : exact; }))
     return "overflow is decided before the rounding, not after it";
-  if (fits_with(failure, [&](double exact) { return std::fabs(exact) >= top ? 4 * exact : exact; })) return fmt::format("everything from {} up is taken for an overflow", top);
+  if (fits_with(failure, [&](double exact) { return std::fabs(exact) >= top ? 4 * exact : exact; }))
+    return fmt::format("everything from {} up is taken for an overflow", top);
   return std::nullopt;
 }
 
 Explanation clamps_early(const Failure& failure) {
   double limit = 0;
-  for (int64_t i = 0; i < failure.out().size(); ++i) limit = std::max(limit, std::fabs(failure.out().value(i)));
+  for (int64_t i = 0; i < failure.out().size(); ++i)
+    limit = std::max(limit, std::fabs(failure.out().value(i)));
   const Encoding encoding = failure.problem.out_encoding();
   const double most = max_value(*encoding.format);
-  if (limit >= most || limit < most / 4 || !failure.is_rounded_by([&](double exact) { return rounded_code(std::clamp(exact, -limit, limit), encoding); })) return std::nullopt;
+  if (limit >= most || limit < most / 4 || !failure.is_rounded_by([&](double exact) {
+        return rounded_code(std::clamp(exact, -limit, limit), encoding);
+      }))
+    return std::nullopt;
   return fmt::format("results are clamped at {}, not at {}", limit, most);
 }
 
 template <class Holds>
 bool each_wrong_output(const Failure& failure, Holds holds) {
   for (int64_t i = 0; i < failure.out().size(); ++i) {
-    if (failure.is_wrong(i) && !holds(i, failure.expected[static_cast<size_t>(i)], failure.out().value(i))) return false;
+    if (failure.is_wrong(i) && !holds(i, failure.expected[static_cast<size_t>(i)], failure.out().value(i)))
+      return false;
   }
   return true;
 }
 
 Explanation zero_sign(const Failure& failure) {
   const Format& format = failure.out().format();
-  if (!failure.only_out_is_wrong || !each_wrong_output(failure, [&](int64_t, const Expectation& due, double got) { return got == 0 && due.set.has_zero(format); })) return std::nullopt;
+  if (!failure.only_out_is_wrong ||
+      !each_wrong_output(failure, [&](int64_t, const Expectation& due, double got) {
+        return got == 0 && due.set.has_zero(format);
+      }))
+    return std::nullopt;
   return "the only error is the sign of zero";
 }
 
@@ -110,19 +137,24 @@ Explanation negative_zero_is_nan(const Failure& failure) {
     const Code code = rounded_code(exact, encoding);
     return code == 0 && std::signbit(exact) ? encoding.format->sign_mask() : code;
   };
-  if (encoding.format->specials != Specials::nan_at_negative_zero || !failure.is_rounded_by(keeping_sign)) return std::nullopt;
+  if (encoding.format->specials != Specials::nan_at_negative_zero || !failure.is_rounded_by(keeping_sign))
+    return std::nullopt;
   return "a negative zero keeps its sign bit, which is NaN in an FNUZ format";
 }
 
 Explanation nan_lost(const Failure& failure) {
-  const auto is_lost = [](int64_t, const Expectation& due, double got) { return std::isnan(due.exact) && std::isfinite(got); };
-  if (failure.problem.op == "matmul" || !failure.only_out_is_wrong || !each_wrong_output(failure, is_lost)) return std::nullopt;
+  const auto is_lost = [](int64_t, const Expectation& due, double got) {
+    return std::isnan(due.exact) && std::isfinite(got);
+  };
+  if (failure.problem.op == "matmul" || !failure.only_out_is_wrong || !each_wrong_output(failure, is_lost))
+    return std::nullopt;
   return "NaN becomes a number, and nothing else is wrong";
 }
 
 Explanation off_by_factor(const Failure& failure) {
   for (const double factor : {0.5, 2.0, 0.25, 4.0, -1.0}) {
-    if (fits_with(failure, [&](double exact) { return exact * factor; })) return fmt::format("every result is {} times what it should be", factor);
+    if (fits_with(failure, [&](double exact) { return exact * factor; }))
+      return fmt::format("every result is {} times what it should be", factor);
   }
   return std::nullopt;
 }
@@ -150,7 +182,8 @@ std::vector<ChosenScale> chosen_scales(const Failure& failure) {
   const Format& format = got->tensor.format();
   for (int64_t i = 0; i < got->tensor.size(); ++i) {
     const double value = output(right, "scale").tensor.value(i);
-    if (value > power_of_two(format.min_exponent()) && got->tensor.value(i) < max_value(format)) scales.push_back({i, got->tensor.value(i), value});
+    if (value > power_of_two(format.min_exponent()) && got->tensor.value(i) < max_value(format))
+      scales.push_back({i, got->tensor.value(i), value});
   }
   return scales;
 }
@@ -161,7 +194,10 @@ Explanation scale_off_by_factor(const Failure& failure) {
   const std::vector<ChosenScale> scales = chosen_scales(failure);
   if (scales.size() < 2) return std::nullopt;
   const double factor = scales[0].got / scales[0].right;
-  if (is_close(factor, 1) || !std::ranges::all_of(scales, [&](const ChosenScale& each) { return is_close(each.got, factor * each.right); })) return std::nullopt;
+  if (is_close(factor, 1) || !std::ranges::all_of(scales, [&](const ChosenScale& each) {
+        return is_close(each.got, factor * each.right);
+      }))
+    return std::nullopt;
   return fmt::format("every scale is {:.6g} times what the rule gives", factor);
 }
 
@@ -178,8 +214,10 @@ Explanation maximum_of_some(const Failure& failure) {
     if (each.got > power_of_two(kF32.min_exponent())) unmatched[each.block] = each.got;
   }
   for (int64_t i = 0; i < x.size(); ++i) {
-    const auto found = unmatched.find(block.scale_index(x.spec(), i / x.spec().columns(), i % x.spec().columns()));
-    if (found != unmatched.end() && is_close(found->second * top, std::fabs(x.value(i)))) unmatched.erase(found);
+    const auto found =
+        unmatched.find(block.scale_index(x.spec(), i / x.spec().columns(), i % x.spec().columns()));
+    if (found != unmatched.end() && is_close(found->second * top, std::fabs(x.value(i))))
+      unmatched.erase(found);
   }
   return unmatched.empty() ? "a scale comes from an element that is not its block's largest" : Explanation();
 }
@@ -190,20 +228,34 @@ Explanation zero_scale(const Failure& failure) {
   const TensorSpec& spec = failure.out().spec();
   const Block block = failure.problem.block("block");
   const auto is_zero_by_zero = [&](int64_t i, const Expectation&, double got) {
-    return std::isnan(got) && scale->tensor.value(block.scale_index(spec, i / spec.columns(), i % spec.columns())) == 0;
+    return std::isnan(got) &&
+           scale->tensor.value(block.scale_index(spec, i / spec.columns(), i % spec.columns())) == 0;
   };
-  return each_wrong_output(failure, is_zero_by_zero) ? "a block gets the scale 0, and its zeros are divided by that" : Explanation();
+  return each_wrong_output(failure, is_zero_by_zero)
+             ? "a block gets the scale 0, and its zeros are divided by that"
+             : Explanation();
 }
 
 }  // namespace
 
 std::span<const Explainer> explainers_of_outputs() {
   static constexpr std::array<Explainer, 16> kExplainers{{
-      {"rounds-twice", rounds_twice}, {"other-rounding", other_rounding}, {"low-bits-ignored", low_bits_ignored},
-      {"subnormals-misrounded", subnormals_misrounded}, {"outputs-flushed", outputs_flushed}, {"other-overflow-rule", other_overflow_rule},
-      {"overflows-early", overflows_early}, {"clamps-early", clamps_early}, {"zero-sign", zero_sign},
-      {"negative-zero-is-nan", negative_zero_is_nan}, {"nan-lost", nan_lost}, {"off-by-factor", off_by_factor}, {"all-zero", all_zero},
-      {"scale-off-by-factor", scale_off_by_factor}, {"maximum-of-some", maximum_of_some}, {"zero-scale", zero_scale},
+      {"rounds-twice", rounds_twice},
+      {"other-rounding", other_rounding},
+      {"low-bits-ignored", low_bits_ignored},
+      {"subnormals-misrounded", subnormals_misrounded},
+      {"outputs-flushed", outputs_flushed},
+      {"other-overflow-rule", other_overflow_rule},
+      {"overflows-early", overflows_early},
+      {"clamps-early", clamps_early},
+      {"zero-sign", zero_sign},
+      {"negative-zero-is-nan", negative_zero_is_nan},
+      {"nan-lost", nan_lost},
+      {"off-by-factor", off_by_factor},
+      {"all-zero", all_zero},
+      {"scale-off-by-factor", scale_off_by_factor},
+      {"maximum-of-some", maximum_of_some},
+      {"zero-scale", zero_scale},
   }};
   return kExplainers;
 }

@@ -19,8 +19,10 @@ constexpr int kLaunchesForRace = 12;
 constexpr size_t kMostReproducers = 12;
 
 const Cause kRace{"race", "the same launch on the same memory gives different outputs"};
-const Cause kStrides{"strides", "it is right once the rows have no padding: a stride is ignored, or padding is read"};
-const Cause kStale{"reads-stale-memory", "the outputs depend on what lies beside the inputs, or in the output beforehand"};
+const Cause kStrides{"strides",
+                     "it is right once the rows have no padding: a stride is ignored, or padding is read"};
+const Cause kStale{"reads-stale-memory",
+                   "the outputs depend on what lies beside the inputs, or in the output beforehand"};
 
 struct Suspect {
   Result* result;
@@ -54,14 +56,18 @@ class Diagnosis {
   }
 
  private:
-  Problem problem_of(const Suspect& suspect) const { return problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend); }
+  Problem problem_of(const Suspect& suspect) const {
+    return problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend);
+  }
 
   Trial attempt(const Suspect& suspect, const Problem& problem, int launches = 2) const {
-    return try_problem(subject_.executor, problem, subject_.backend.declaration, launches, suspect.result->failed_variant);
+    return try_problem(subject_.executor, problem, subject_.backend.declaration, launches,
+                       suspect.result->failed_variant);
   }
 
   // What only launching it again can show.
-  std::optional<Cause> cause_by_experiment(const Suspect& suspect, const Problem& problem, const Trial& trial) const {
+  std::optional<Cause> cause_by_experiment(const Suspect& suspect, const Problem& problem,
+                                           const Trial& trial) const {
     if (!trial.verdict.failed() || trial.varies_on_same_memory) return kRace;
     if (trial.varies && attempt(suspect, problem, kLaunchesForRace).varies_on_same_memory) return kRace;
     if (problem.outputs.front().padding.row != 0) {
@@ -101,7 +107,9 @@ class Diagnosis {
         for (const Cause& cause : suspect.fitting) explained[cause.id].push_back(&suspect);
       }
       if (explained.empty()) break;
-      const auto& best = std::ranges::max_element(explained, {}, [](const auto& each) { return each.second.size(); })->second;
+      const auto& best = std::ranges::max_element(explained, {}, [](const auto& each) {
+                           return each.second.size();
+                         })->second;
       for (Suspect* suspect : best) {
         std::erase_if(suspect->fitting, [&](const Cause& cause) { return explained[cause.id] != best; });
         std::ranges::sort(suspect->fitting, {}, &Cause::id);
@@ -119,27 +127,32 @@ class Diagnosis {
     if (trial.reply.outcome != Outcome::ok || !trial.verdict.failed()) return false;
     if (const std::optional<Cause> evident = evident_cause(trial.verdict)) return evident->id == id;
     if (id == "unknown") return true;
-    if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial)) return cause->id == id;
+    if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial))
+      return cause->id == id;
     return !causes_of(Failure(problem, trial.outputs, subject_.backend.declaration), split(id, '|')).empty();
   }
 
   void add_reproducer(const Suspect& suspect) const {
     Result& result = *suspect.result;
     if (contains(std::array{"race", "crash", "hang", "error"}, result.cause.id)) return;
-    const Problem least = shrink(problem_of(suspect), subject_.backend.limits.shapes, [&](const Problem& problem) {
-      return !subject_.cancelled && fails_alike(suspect, problem, attempt(suspect, problem));
-    });
+    const Problem least =
+        shrink(problem_of(suspect), subject_.backend.limits.shapes, [&](const Problem& problem) {
+          return !subject_.cancelled && fails_alike(suspect, problem, attempt(suspect, problem));
+        });
     const Verdict verdict = attempt(suspect, least).verdict;
     if (!verdict.failed()) return;
     std::vector<std::string> shapes;
     for (const Tensor& input : least.inputs) {
-      if (contains(std::array{"x", "a", "b"}, input.spec().name)) shapes.push_back(input.spec().name + " " + bracketed(input.spec().shape));
+      if (contains(std::array{"x", "a", "b"}, input.spec().name))
+        shapes.push_back(input.spec().name + " " + bracketed(input.spec().shape));
     }
-    Reproducer& reproducer = result.reproducer.emplace(Reproducer{join(shapes, ", "), live_terms(least), {}, "", ""});
+    Reproducer& reproducer =
+        result.reproducer.emplace(Reproducer{join(shapes, ", "), live_terms(least), {}, "", ""});
     if (!verdict.mismatches.empty()) reproducer.example = verdict.mismatches.front();
     if (subject_.reproducer_folder.empty()) return;
     try {
-      reproducer.file = save_problem(least, least.op + "-" + split(result.cause.id, '|').front(), subject_.reproducer_folder);
+      reproducer.file = save_problem(least, least.op + "-" + split(result.cause.id, '|').front(),
+                                     subject_.reproducer_folder);
     } catch (const UsageError& error) {
       result.verdict.notes.push_back(fmt::format("the smallest case was not saved: {}", error.what()));
     }
@@ -157,7 +170,8 @@ void diagnose(std::span<Result> results, std::span<const Case> cases, const Subj
   for (const Case& test : cases) by_id[test.id] = &test;
   std::vector<Suspect> suspects;
   for (Result& result : results) {
-    if (fails_run(result.status) && result.verdict.failed()) suspects.push_back({&result, by_id.at(result.id), {}});
+    if (fails_run(result.status) && result.verdict.failed())
+      suspects.push_back({&result, by_id.at(result.id), {}});
   }
   Diagnosis(subject).run(std::move(suspects));
 }

@@ -18,7 +18,8 @@ struct Subject {
   const std::atomic<bool>& cancelled;
 };
 
-// Gives each failure among the results its cause, and one failure of each cause its reproducer. No status changes.
+// Gives each failure among the results its cause, and one failure of each cause its reproducer. No status
+// changes.
 void diagnose(std::span<Result> results, std::span<const Case> cases, const Subject& subject);
 
 }  // namespace fpconform

@@ -23,22 +23,27 @@ class Survey {
   FaultRow row_of(const std::string& route) const {
     Backend backend(route, installation_, options_.backend, cancelled_);
     const std::unique_ptr<Executor> executor = backend.take_executor();
-    FaultRow row{route.substr(kCatalogue.size() + 1), backend.description().value("fault.kind"), backend.description().value("fault.cause")};
+    FaultRow row{route.substr(kCatalogue.size() + 1), backend.description().value("fault.kind"),
+                 backend.description().value("fault.cause")};
     const std::vector<Case> cases = in_trial_order(backend.info());
     std::vector<Result> failures = first_failures(cases, backend.info(), *executor, kEnoughCatches);
     diagnose(failures, cases, {*executor, backend.info(), options_.seed, "", cancelled_});
     for (const Result& failure : failures) {
       row.caught_by.push_back(failure.id);
       if (!row.tier) row.tier = std::ranges::find(cases, failure.id, &Case::id)->aim.tier;
-      if (failure.cause.id != "unknown" && !contains(row.named_causes, failure.cause.id)) row.named_causes.push_back(failure.cause.id);
+      if (failure.cause.id != "unknown" && !contains(row.named_causes, failure.cause.id))
+        row.named_causes.push_back(failure.cause.id);
     }
     if (row.kind.empty()) return row;
 
     // The right kernel of the catalogue computes every operation, whatever cases it names.
-    const std::unique_ptr<Executor> right = Backend(std::string(kCatalogue) + ":right-in-lanes", installation_, options_.backend, cancelled_).take_executor();
+    const std::unique_ptr<Executor> right =
+        Backend(std::string(kCatalogue) + ":right-in-lanes", installation_, options_.backend, cancelled_)
+            .take_executor();
     row.caught_by_tolerance = usual_method_catches(UsualMethod::tolerance, cases, *executor, *right);
     row.caught_by_integers = usual_method_catches(UsualMethod::small_integers, cases, *executor, *right);
-    if (!cases.empty() && cases.front().id.starts_with("matmul/")) row.caught_when_narrow = is_caught_when_narrow(backend.info(), *executor);
+    if (!cases.empty() && cases.front().id.starts_with("matmul/"))
+      row.caught_when_narrow = is_caught_when_narrow(backend.info(), *executor);
     return row;
   }
 
@@ -47,11 +52,13 @@ class Survey {
   std::vector<Case> in_trial_order(const BackendInfo& backend) const {
     std::vector<Case> cases = select_cases(backend.limits.cases, Tier::full, fit_for(backend));
     std::erase_if(cases, [&](const Case& test) { return test.aim.tier > options_.tier; });
-    std::ranges::sort(cases, {}, [](const Case& test) { return std::pair(test.aim.tier, Random(0, test.id, 0).next()); });
+    std::ranges::sort(
+        cases, {}, [](const Case& test) { return std::pair(test.aim.tier, Random(0, test.id, 0).next()); });
     return cases;
   }
 
-  std::vector<Result> first_failures(const std::vector<Case>& cases, const BackendInfo& backend, Executor& executor, size_t enough) const {
+  std::vector<Result> first_failures(const std::vector<Case>& cases, const BackendInfo& backend,
+                                     Executor& executor, size_t enough) const {
     std::vector<Result> failures;
     for (const Case& test : cases) {
       std::optional<Result> result = run_case(test, options_.seed, backend, executor, cancelled_);
@@ -75,14 +82,21 @@ class Survey {
 
 }  // namespace
 
-std::vector<FaultRow> survey_faults(const RunOptions& options, const Installation& installation, const std::atomic<bool>& cancelled) {
-  const BackendInfo catalogue = Backend(std::string(kCatalogue), installation, options.backend, cancelled).info();
+std::vector<FaultRow> survey_faults(const RunOptions& options, const Installation& installation,
+                                    const std::atomic<bool>& cancelled) {
+  const BackendInfo catalogue =
+      Backend(std::string(kCatalogue), installation, options.backend, cancelled).info();
   if (!catalogue.available) throw UsageError("the catalogue of faults is unavailable: " + catalogue.reason);
   std::vector<std::string> routes;
-  for (const std::string& pattern : options.patterns.empty() ? std::vector<std::string>{"*"} : options.patterns) {
-    const auto fits = [&](const std::string& route) { return matches(std::string(kCatalogue) + ":" + normalized(pattern), route); };
-    if (std::ranges::none_of(catalogue.routes, fits)) throw UsageError("'" + pattern + "' names no kernel of the catalogue: `fpconform devices` lists them");
-    std::ranges::copy_if(catalogue.routes, std::back_inserter(routes), [&](const std::string& route) { return fits(route) && !contains(routes, route); });
+  for (const std::string& pattern :
+       options.patterns.empty() ? std::vector<std::string>{"*"} : options.patterns) {
+    const auto fits = [&](const std::string& route) {
+      return matches(std::string(kCatalogue) + ":" + normalized(pattern), route);
+    };
+    if (std::ranges::none_of(catalogue.routes, fits))
+      throw UsageError("'" + pattern + "' names no kernel of the catalogue: `fpconform devices` lists them");
+    std::ranges::copy_if(catalogue.routes, std::back_inserter(routes),
+                         [&](const std::string& route) { return fits(route) && !contains(routes, route); });
   }
 
   const Survey survey(options, installation, cancelled);

@@ -6,6 +6,7 @@
 namespace fpconform {
 
 // Runs the tier on each kernel of the catalogue whose name fits the options' patterns.
-std::vector<FaultRow> survey_faults(const RunOptions& options, const Installation& installation, const std::atomic<bool>& cancelled);
+std::vector<FaultRow> survey_faults(const RunOptions& options, const Installation& installation,
+                                    const std::atomic<bool>& cancelled);
 
 }  // namespace fpconform

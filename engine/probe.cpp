@@ -22,12 +22,14 @@ struct Sample {
   Outputs outputs;
 };
 
-std::optional<Sample> first_that_runs(const Prober& prober, const std::vector<Case>& cases, const std::vector<std::string>& patterns) {
+std::optional<Sample> first_that_runs(const Prober& prober, const std::vector<Case>& cases,
+                                      const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
     for (const Case& test : cases) {
       if (!selects(pattern, test.id)) continue;
       Problem problem = test.problem(1, 0);
-      if (std::optional<Outputs> outputs = prober.launch(test.id, problem)) return Sample{test.id, std::move(problem), *std::move(outputs)};
+      if (std::optional<Outputs> outputs = prober.launch(test.id, problem))
+        return Sample{test.id, std::move(problem), *std::move(outputs)};
     }
   }
   return std::nullopt;
@@ -51,7 +53,9 @@ double result_for(const Sample& sample, IsWanted is_wanted) {
 
 void probe_conversions(const Prober& prober, const std::vector<Case>& cases, ProbeReport& report) {
   const auto sample = [&](const std::string& rest) {
-    return first_that_runs(prober, cases, {"convert/f32-e4m3/" + rest, "convert/f32-e4m3fnuz/" + rest, "convert/f32-e5m2*/" + rest});
+    return first_that_runs(
+        prober, cases,
+        {"convert/f32-e4m3/" + rest, "convert/f32-e4m3fnuz/" + rest, "convert/f32-e5m2*/" + rest});
   };
   const std::optional<Sample> ties = sample("rne-*/ties");
   if (!ties) {
@@ -63,13 +67,19 @@ void probe_conversions(const Prober& prober, const std::vector<Case>& cases, Pro
     const std::optional<Sample> overflow = sample("rne-" + rule + "/overflow");
     if (!overflow) continue;
     const double infinity = result_for(*overflow, [](double x) { return x == kInfinity; });
-    report.answers.emplace_back("overflow, " + rule, fmt::format("1e30 gives {}, and infinity {}", result_for(*overflow, [](double x) { return x > 1e30; }), infinity));
-    if (rule == "sat") report.declaration.emplace_back("saturated_infinity", std::isfinite(infinity) ? "max" : "nonfinite");
+    report.answers.emplace_back(
+        "overflow, " + rule, fmt::format("1e30 gives {}, and infinity {}",
+                                         result_for(*overflow, [](double x) { return x > 1e30; }), infinity));
+    if (rule == "sat")
+      report.declaration.emplace_back("saturated_infinity", std::isfinite(infinity) ? "max" : "nonfinite");
   }
-  if (const std::optional<Sample> nans = sample("rne-*/nans")) report.answers.emplace_back("NaN", behaviour(*nans, "kept, whatever its payload"));
+  if (const std::optional<Sample> nans = sample("rne-*/nans"))
+    report.answers.emplace_back("NaN", behaviour(*nans, "kept, whatever its payload"));
   if (const std::optional<Sample> small = sample("rne-*/underflow")) {
     const double least = magnitude_value(output(small->outputs, "out").tensor.format(), 1);
-    report.answers.emplace_back("subnormal results", result_for(*small, [&](double x) { return x == least; }) == least ? "kept" : "flushed");
+    report.answers.emplace_back(
+        "subnormal results",
+        result_for(*small, [&](double x) { return x == least; }) == least ? "kept" : "flushed");
   }
 }
 
@@ -77,9 +87,12 @@ void probe_scale_rule(const Prober& prober, const std::vector<Case>& cases, Prob
   std::vector<std::string> answers;
   for (const std::string asked : {"floor", "ceil", "rceil", "even"}) {
     const std::string rest = "/mx32-" + asked + "/maxima";
-    if (const std::optional<Sample> sample = first_that_runs(prober, cases, {"quantize/*-e4m3" + rest, "quantize/*" + rest})) answers.push_back(behaviour(*sample, asked));
+    if (const std::optional<Sample> sample =
+            first_that_runs(prober, cases, {"quantize/*-e4m3" + rest, "quantize/*" + rest}))
+      answers.push_back(behaviour(*sample, asked));
   }
-  report.answers.emplace_back("MX scale rule", answers.empty() ? "not measured: it takes no MX quantize" : join(answers, "; "));
+  report.answers.emplace_back(
+      "MX scale rule", answers.empty() ? "not measured: it takes no MX quantize" : join(answers, "; "));
 }
 
 }  // namespace
@@ -87,8 +100,11 @@ void probe_scale_rule(const Prober& prober, const std::vector<Case>& cases, Prob
 std::optional<Outputs> Prober::launch(const std::string& id, const Problem& problem) const {
   if (!takes(backend_, id) || backend_.limits.lacks(problem)) return std::nullopt;
   Observation seen = observe(executor_, problem, Filler::nan);
-  if (seen.reply.outcome == Outcome::unsupported || seen.reply.outcome == Outcome::unavailable) return std::nullopt;
-  if (seen.reply.outcome != Outcome::ok) throw UsageError(fmt::format("{} cannot be probed, since it fails {}: {}", backend_.name, id, seen.reply.value("reason")));
+  if (seen.reply.outcome == Outcome::unsupported || seen.reply.outcome == Outcome::unavailable)
+    return std::nullopt;
+  if (seen.reply.outcome != Outcome::ok)
+    throw UsageError(fmt::format("{} cannot be probed, since it fails {}: {}", backend_.name, id,
+                                 seen.reply.value("reason")));
   return std::move(seen.outputs);
 }
 

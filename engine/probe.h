@@ -11,7 +11,8 @@ struct ProbeReport {
   Properties declaration;  // empty if nothing could be measured
 };
 
-// Measures a backend's first kernel for each question from its outputs alone. What it declares is not looked at.
+// Measures a backend's first kernel for each question from its outputs alone. What it declares is not looked
+// at.
 ProbeReport probe(Backend& backend);
 
 // Launches the problems of a probe.

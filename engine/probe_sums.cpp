@@ -1,5 +1,5 @@
-// Measures an accumulator with sums of a few powers of two. Each experiment is one row of A and one of B, and its
-// result lies on the output's diagonal.
+// Measures an accumulator with sums of a few powers of two. Each experiment is one row of A and one of B, and
+// its result lies on the output's diagonal.
 
 #include <fmt/format.h>
 
@@ -32,12 +32,15 @@ class Bench {
   // Takes the first setup that runs: an f32 result shows more, and scales along K would end chains.
   static std::optional<Bench> find(const Prober& prober) {
     Fit fit{.shapes = prober.backend().limits.shapes};
-    fit.shapes = {std::lcm(fit.shapes.m, kRows), std::lcm(fit.shapes.n, kRows), std::lcm(fit.shapes.k, kDepth), fit.shapes.alignment};
+    fit.shapes = {std::lcm(fit.shapes.m, kRows), std::lcm(fit.shapes.n, kRows),
+                  std::lcm(fit.shapes.k, kDepth), fit.shapes.alignment};
     const std::vector<Case> cases = all_cases(fit);
     for (const char* out : {"f32", "bf16"}) {
       for (const Case& test : cases) {
-        const bool fits = matches(fmt::format("matmul/e4m3-e4m3-{}/*/neutral/*", out), test.id) || matches(fmt::format("matmul/e4m3fnuz-e4m3fnuz-{}/*/neutral/*", out), test.id);
-        if (fits && takes(prober.backend(), test.id) && prober.launch(test.id, test.problem(1, 0))) return Bench(prober, test.id, test.problem(1, 0));
+        const bool fits = matches(fmt::format("matmul/e4m3-e4m3-{}/*/neutral/*", out), test.id) ||
+                          matches(fmt::format("matmul/e4m3fnuz-e4m3fnuz-{}/*/neutral/*", out), test.id);
+        if (fits && takes(prober.backend(), test.id) && prober.launch(test.id, test.problem(1, 0)))
+          return Bench(prober, test.id, test.problem(1, 0));
       }
     }
     return std::nullopt;
@@ -59,7 +62,8 @@ class Bench {
         }
       }
       const Tensor out = launch(problem);
-      for (int64_t row = 0; row < count; ++row) values.push_back(out.value((row * out.spec().columns()) + row));
+      for (int64_t row = 0; row < count; ++row)
+        values.push_back(out.value((row * out.spec().columns()) + row));
     }
     return values;
   }
@@ -70,14 +74,17 @@ class Bench {
     Random random(1, "probe", 0);
     for (const char* name : {"a", "b"}) {
       Tensor& tensor = operand(problem, name);
-      for (int64_t i = 0; i < tensor.size(); ++i) tensor.set_code(i, random_finite_code(tensor.format(), random));
+      for (int64_t i = 0; i < tensor.size(); ++i)
+        tensor.set_code(i, random_finite_code(tensor.format(), random));
     }
     const Tensor out = launch(problem);
     std::vector<std::string> names;
     for (const MatrixUnit& unit : matrix_units()) {
       Declaration declaration{parse_accumulator(unit.name)};
       const bool promoted = promote_every != 0 && promote_every != declaration.accumulator.promote_every;
-      for (const int64_t interval : promoted ? std::vector{promote_every} : std::vector<int64_t>{declaration.accumulator.promote_every, 128}) {
+      for (const int64_t interval : promoted
+                                        ? std::vector{promote_every}
+                                        : std::vector<int64_t>{declaration.accumulator.promote_every, 128}) {
         declaration.accumulator.promote_every = interval;
         if (!has_bits_of(problem, out, declaration)) continue;
         const bool as_named = interval == parse_accumulator(unit.name).promote_every;
@@ -89,19 +96,23 @@ class Bench {
   }
 
  private:
-  Bench(const Prober& prober, std::string id, Problem problem) : prober_(prober), id_(std::move(id)), blank_(std::move(problem)) {
+  Bench(const Prober& prober, std::string id, Problem problem)
+      : prober_(prober), id_(std::move(id)), blank_(std::move(problem)) {
     for (const char* name : {"a", "b"}) std::ranges::fill(operand(blank_, name).bytes(), std::byte{0});
   }
 
   static Tensor& operand(Problem& problem, std::string_view name) {
-    return *std::ranges::find_if(problem.inputs, [&](const Tensor& each) { return each.spec().name == name; });
+    return *std::ranges::find_if(problem.inputs,
+                                 [&](const Tensor& each) { return each.spec().name == name; });
   }
 
   static bool has_bits_of(const Problem& problem, const Tensor& out, const Declaration& declaration) {
     const MatmulTerms terms(problem, 0, declaration);
     const MatmulModel model(problem, terms, declaration.accumulator);
     for (int64_t i = 0; i < kRows * kRows; ++i) {
-      if (out.code(terms.index(i / kRows, i % kRows)) != rounded_code(model.output(i / kRows, i % kRows), terms.encoding())) return false;
+      if (out.code(terms.index(i / kRows, i % kRows)) !=
+          rounded_code(model.output(i / kRows, i % kRows), terms.encoding()))
+        return false;
     }
     return true;
   }
@@ -117,7 +128,8 @@ class Bench {
   Problem blank_;
 };
 
-// The greatest j for which a term 2^-j below the largest still counts, and all above it. `with` adds it to an experiment.
+// The greatest j for which a term 2^-j below the largest still counts, and all above it. `with` adds it to an
+// experiment.
 template <class With>
 int bits_kept(const Bench& bench, double rest, With with) {
   std::vector<Experiment> experiments;
@@ -128,23 +140,30 @@ int bits_kept(const Bench& bench, double rest, With with) {
   return kept;
 }
 
-Experiment beside_cancelling_pair(int64_t k, int exponent) { return {{0, kLarge}, {1, kLarge, -1}, {k, exponent}}; }
+Experiment beside_cancelling_pair(int64_t k, int exponent) {
+  return {{0, kLarge}, {1, kLarge, -1}, {k, exponent}};
+}
 
 // A fused step loses a small term even beside two large ones that cancel. Sets terms and alignment_bits.
 void measure_step(const Bench& bench, Accumulator& found) {
   constexpr int64_t kFarthest = 2 + 128;
   int alignment = kDeepest;
-  for (const int64_t k : {2, 4}) alignment = std::min(alignment, bits_kept(bench, 0, [&](int exponent) { return beside_cancelling_pair(k, exponent); }));
+  for (const int64_t k : {2, 4})
+    alignment = std::min(
+        alignment, bits_kept(bench, 0, [&](int exponent) { return beside_cancelling_pair(k, exponent); }));
   if (alignment == kDeepest) return;
   std::vector<Experiment> experiments;
-  for (int64_t k = 2; k < kFarthest; ++k) experiments.push_back(beside_cancelling_pair(k, kLarge - alignment - 1));
+  for (int64_t k = 2; k < kFarthest; ++k)
+    experiments.push_back(beside_cancelling_pair(k, kLarge - alignment - 1));
   found.terms = 2 + static_cast<int>(std::ranges::count(bench.results(experiments), 0.0));
   found.alignment_bits = alignment;
 }
 
 // Four large terms carry into two more bits, which a result as narrow as the alignment cannot keep.
 void measure_result(const Bench& bench, Accumulator& found) {
-  const auto after_carry = [](int64_t k, int exponent) { return Experiment{{0, kLarge}, {1, kLarge}, {2, kLarge}, {3, kLarge}, {k, exponent}}; };
+  const auto after_carry = [](int64_t k, int exponent) {
+    return Experiment{{0, kLarge}, {1, kLarge}, {2, kLarge}, {3, kLarge}, {k, exponent}};
+  };
   const double four = power_of_two(kLarge + 2);
   int64_t place = 4;
   found.result_bits = 0;
@@ -161,7 +180,8 @@ void measure_result(const Bench& bench, Accumulator& found) {
   experiments[1] = experiments[0];
   for (Term& term : experiments[1]) term.sign = -term.sign;
   const std::vector<double> sums = bench.results(experiments);
-  constexpr std::array kByDirection{Rounding::toward_zero, Rounding::up, Rounding::down, Rounding::nearest_even};
+  constexpr std::array kByDirection{Rounding::toward_zero, Rounding::up, Rounding::down,
+                                    Rounding::nearest_even};
   found.rounding = kByDirection[(sums[0] > four ? 1 : 0) + (sums[1] < -four ? 2 : 0)];
 }
 
@@ -170,11 +190,13 @@ int64_t measure_promotion(const Bench& bench, const Accumulator& found) {
   const int lost = found.exact_bits() + 1;
   if (lost > kF32.fraction_bits) return 0;
   std::vector<Experiment> experiments;
-  for (int64_t k = 4; k + 1 < kDepth; k += 4) experiments.push_back({{0, kLarge}, {k, kLarge - lost}, {kDepth - 1, kLarge, -1}});
+  for (int64_t k = 4; k + 1 < kDepth; k += 4)
+    experiments.push_back({{0, kLarge}, {k, kLarge - lost}, {kDepth - 1, kLarge, -1}});
   // Without f32 results the large term has to be taken away again, in a later chain.
   for (Experiment& experiment : experiments) experiment.resize(bench.has_f32_output() ? 2 : 3);
   const std::vector<double> sums = bench.results(experiments);
-  const auto kept = std::ranges::find(sums, (bench.has_f32_output() ? power_of_two(kLarge) : 0) + power_of_two(kLarge - lost));
+  const auto kept = std::ranges::find(
+      sums, (bench.has_f32_output() ? power_of_two(kLarge) : 0) + power_of_two(kLarge - lost));
   return kept == sums.end() ? 0 : 4 * (kept - sums.begin() + 1);
 }
 
@@ -188,7 +210,8 @@ void probe_sums(const Prober& prober, ProbeReport& report) {
     return;
   }
   answers.emplace_back("measured on", bench->setup());
-  answers.emplace_back("subnormal operands", bench->results({{{0, -16}}}).front() == 0x1p-16 ? "kept" : "flushed");
+  answers.emplace_back("subnormal operands",
+                       bench->results({{{0, -16}}}).front() == 0x1p-16 ? "kept" : "flushed");
   Accumulator found;
   measure_step(*bench, found);
   if (bench->has_f32_output()) {
@@ -200,15 +223,22 @@ void probe_sums(const Prober& prober, ProbeReport& report) {
   const std::string assumed = bench->has_f32_output() ? "" : " (assumed: only an f32 output shows it)";
   found.promote_every = measure_promotion(*bench, found);
   answers.emplace_back("terms fused", std::to_string(found.terms));
-  answers.emplace_back("alignment bits", found.aligns() ? std::to_string(found.alignment_bits) : fmt::format("all, as far as {} show", kDeepest));
+  answers.emplace_back("alignment bits", found.aligns() ? std::to_string(found.alignment_bits)
+                                                        : fmt::format("all, as far as {} show", kDeepest));
   answers.emplace_back("result bits", std::to_string(found.result_bits) + assumed);
   answers.emplace_back("sum rounding", std::string(name_of(found.rounding)) + assumed);
-  answers.emplace_back("promoted every", found.promote_every != 0 ? std::to_string(found.promote_every) : fmt::format("no sign of it in {} terms", kDepth));
+  answers.emplace_back("promoted every", found.promote_every != 0
+                                             ? std::to_string(found.promote_every)
+                                             : fmt::format("no sign of it in {} terms", kDepth));
 
   const std::vector<std::string> units = bench->matching_units(found.promote_every);
-  const bool is_ieee = !found.aligns() && found.result_bits == kF32.fraction_bits && found.rounding == Rounding::nearest_even;
+  const bool is_ieee =
+      !found.aligns() && found.result_bits == kF32.fraction_bits && found.rounding == Rounding::nearest_even;
   if (!units.empty() || is_ieee) {
-    answers.emplace_back("known unit", units.empty() ? "fp32: IEEE additions, in some order" : join(units, " or ") + fmt::format(", bit for bit on {} sums", kRows * kRows));
+    answers.emplace_back("known unit",
+                         units.empty()
+                             ? "fp32: IEEE additions, in some order"
+                             : join(units, " or ") + fmt::format(", bit for bit on {} sums", kRows * kRows));
     report.declaration.emplace_back("accumulator.name", units.empty() ? "fp32" : units.front());
     return;
   }
@@ -218,7 +248,8 @@ void probe_sums(const Prober& prober, ProbeReport& report) {
     return;
   }
   for (auto& entry : Declaration{found}.entries()) {
-    if (entry.first.starts_with("accumulator.") && entry.first != "accumulator.name") report.declaration.push_back(std::move(entry));
+    if (entry.first.starts_with("accumulator.") && entry.first != "accumulator.name")
+      report.declaration.push_back(std::move(entry));
   }
 }
 

@@ -67,7 +67,8 @@ class Runner {
     const size_t first = report_.results.size();
     collect(plan, results);
     if (own) {
-      diagnose(std::span(report_.results).subspan(first), plan.cases, {*own, plan.backend.info(), options_.seed, options_.reproducer_folder, cancelled_});
+      diagnose(std::span(report_.results).subspan(first), plan.cases,
+               {*own, plan.backend.info(), options_.seed, options_.reproducer_folder, cancelled_});
     }
   }
 

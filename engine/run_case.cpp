@@ -49,7 +49,8 @@ int64_t variants_in(const Reply& reply) {
 }
 
 // Launches may differ, as sums by atomic additions do, but each must be right.
-void judge_launches(const Problem& problem, const Declaration& declaration, std::vector<Observation>& launches, Trial& trial) {
+void judge_launches(const Problem& problem, const Declaration& declaration,
+                    std::vector<Observation>& launches, Trial& trial) {
   const auto judge = find_operation(problem.op).judge;
   mark_unwritten(launches[0].outputs, launches[1].outputs);
   trial.verdict = judge(problem, launches[0].outputs, declaration);
@@ -58,14 +59,16 @@ void judge_launches(const Problem& problem, const Declaration& declaration, std:
     add_news(trial.verdict, launches[i].memory);
     if (same_outputs(launches[0].outputs, launches[i].outputs)) continue;
     trial.varies = true;
-    trial.varies_on_same_memory = trial.varies_on_same_memory || !same_outputs(launches[i % 2].outputs, launches[i].outputs);
+    trial.varies_on_same_memory =
+        trial.varies_on_same_memory || !same_outputs(launches[i % 2].outputs, launches[i].outputs);
     const Verdict own = judge(problem, launches[i].outputs, declaration);
     if (trial.verdict.wrong == 0 && own.wrong > 0) shown = i;
     add_news(trial.verdict, own);
   }
   trial.outputs = std::move(launches[shown].outputs);
   if (trial.varies && trial.verdict.wrong > 0)
-    trial.verdict.notes.emplace_back("the outputs differ between launches: a race, or a read of padding or of the old output");
+    trial.verdict.notes.emplace_back(
+        "the outputs differ between launches: a race, or a read of padding or of the old output");
 }
 
 class CaseRun {
@@ -81,10 +84,12 @@ class CaseRun {
       const Trial trial = try_problem(executor_, problem, backend_.declaration, test_.launches, variant);
       if (variant == 0) variants = variants_in(trial.reply);
       add_name(result_.implementations, trial.reply);
-      if (trial.verdict.failed() || trial.reply.outcome == Outcome::error) add_name(result_.failed_implementations, trial.reply);
+      if (trial.verdict.failed() || trial.reply.outcome == Outcome::error)
+        add_name(result_.failed_implementations, trial.reply);
       if (trial.reply.outcome != Outcome::ok) {
         stop = trial.reply;
-        if (variants > 1) verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
+        if (variants > 1)
+          verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
         continue;
       }
       record_checks(problem, trial.reply);
@@ -139,7 +144,8 @@ Status status_after(const Reply& stop, Result& result) {
 
 }  // namespace
 
-Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration, int launch_count, int64_t variant) {
+Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
+                  int launch_count, int64_t variant) {
   Trial trial;
   std::vector<Observation> launches;
   while (std::ssize(launches) < launch_count) {
@@ -160,8 +166,11 @@ Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo
 std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
                                Executor& executor, const std::atomic<bool>& cancelled) {
   const auto start = std::chrono::steady_clock::now();
-  Result result{
-      .id = test.id, .backend = backend.name, .target = backend.target, .file = test.file, .hunts = std::string(test.aim.hunts)};
+  Result result{.id = test.id,
+                .backend = backend.name,
+                .target = backend.target,
+                .file = test.file,
+                .hunts = std::string(test.aim.hunts)};
   CaseRun run(test, backend, executor, result);
   std::optional<Reply> stop;
   if (test.file.empty() && !takes(backend, test.id))

@@ -19,7 +19,8 @@ struct Trial {
   bool varies_on_same_memory = false;  // even between those with the same filler
 };
 
-Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration, int launch_count, int64_t variant);
+Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
+                  int launch_count, int64_t variant);
 
 Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo& backend);
 

@@ -135,7 +135,7 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
 namespace {
 
 std::vector<Case> select_generated(const BackendInfo& backend, const std::vector<std::string>& patterns,
-                             Tier tier) {
+                                   Tier tier) {
   const Fit fit = fit_for(backend);
   if (backend.limits.cases.empty()) return select_cases(patterns, tier, fit);
   std::vector<Case> taken;
@@ -152,7 +152,8 @@ std::vector<Case> select_generated(const BackendInfo& backend, const std::vector
 
 }  // namespace
 
-std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier) {
+std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns,
+                             Tier tier) {
   std::vector<std::string> generated;
   std::vector<Case> replayed;
   for (const std::string& pattern : patterns) {

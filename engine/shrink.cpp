@@ -18,7 +18,8 @@ std::optional<size_t> dimension_of(const Problem& problem, const TensorSpec& spe
   if (problem.op == "matmul" && (spec.name == "b" || spec.name == "scale_b")) axes[1] = Axis::n;
   if (problem.op == "matmul" && contains(std::array{"c", "bias", "out"}, spec.name)) axes[0] = Axis::n;
   const auto from_end = static_cast<size_t>(std::ranges::find(axes, axis) - axes.begin());
-  return from_end < std::min(spec.shape.size(), axes.size()) ? std::optional(spec.shape.size() - 1 - from_end) : std::nullopt;
+  return from_end < std::min(spec.shape.size(), axes.size()) ? std::optional(spec.shape.size() - 1 - from_end)
+                                                             : std::nullopt;
 }
 
 int64_t extent_of(const Problem& problem, Axis axis) {
@@ -30,10 +31,12 @@ int64_t extent_of(const Problem& problem, Axis axis) {
 
 Tensor sliced(const Tensor& tensor, const TensorSpec& spec, size_t dimension, int64_t first) {
   const Shape& shape = tensor.spec().shape;
-  const int64_t inner = std::accumulate(shape.begin() + static_cast<ptrdiff_t>(dimension) + 1, shape.end(), int64_t{1}, std::multiplies<>());
+  const int64_t inner = std::accumulate(shape.begin() + static_cast<ptrdiff_t>(dimension) + 1, shape.end(),
+                                        int64_t{1}, std::multiplies<>());
   const int64_t run = spec.shape[dimension] * inner;
   Tensor part(spec);
-  for (int64_t i = 0; i < part.size(); ++i) part.set_code(i, tensor.code((i / run * shape[dimension] * inner) + (first * inner) + (i % run)));
+  for (int64_t i = 0; i < part.size(); ++i)
+    part.set_code(i, tensor.code((i / run * shape[dimension] * inner) + (first * inner) + (i % run)));
   return part;
 }
 
@@ -94,8 +97,10 @@ class Shrinker {
     cut_every_axis();
     if (problem_.op != "matmul") return std::move(problem_);
     const int64_t depth = extent_of(problem_, Axis::k);
-    for (auto count = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(depth))) / 2; count >= 1; count /= 2) {
-      for (int64_t first = 0; first < depth && trials_ < kMostTrials; first += count) keep(without_terms(problem_, first, count));
+    for (auto count = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(depth))) / 2; count >= 1;
+         count /= 2) {
+      for (int64_t first = 0; first < depth && trials_ < kMostTrials; first += count)
+        keep(without_terms(problem_, first, count));
     }
     trials_ = 0;
     cut_every_axis();
@@ -119,11 +124,15 @@ class Shrinker {
   }
 
   void cut(Axis axis, int64_t unit) {
-    for (auto step = unit * static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(extent_of(problem_, axis) / unit))); step >= unit; step /= 2) {
+    for (auto step = unit * static_cast<int64_t>(
+                                std::bit_floor(static_cast<uint64_t>(extent_of(problem_, axis) / unit)));
+         step >= unit; step /= 2) {
       const int64_t extent = extent_of(problem_, axis);
       if (step >= extent) continue;
       // The head or the tail of this size, or what is left without one of them.
-      if (keep(slice(problem_, axis, 0, step)) || keep(slice(problem_, axis, step, extent - step)) || extent == 2 * step) continue;
+      if (keep(slice(problem_, axis, 0, step)) || keep(slice(problem_, axis, step, extent - step)) ||
+          extent == 2 * step)
+        continue;
       keep(slice(problem_, axis, 0, extent - step));
     }
   }
@@ -136,7 +145,8 @@ class Shrinker {
 
 }  // namespace
 
-Problem shrink(Problem problem, const ShapeLimits& limits, const std::function<bool(const Problem&)>& still_fails) {
+Problem shrink(Problem problem, const ShapeLimits& limits,
+               const std::function<bool(const Problem&)>& still_fails) {
   return Shrinker(std::move(problem), limits, still_fails).run();
 }
 
@@ -146,7 +156,8 @@ int64_t live_terms(const Problem& problem) {
   std::vector<int> seen(static_cast<size_t>(depth));
   for (const auto& [name, bit] : {std::pair{"a", 1}, {"b", 2}}) {
     const Tensor& operand = problem.input(name);
-    for (int64_t i = 0; i < operand.size(); ++i) seen[static_cast<size_t>(i % depth)] |= operand.value(i) != 0 ? bit : 0;
+    for (int64_t i = 0; i < operand.size(); ++i)
+      seen[static_cast<size_t>(i % depth)] |= operand.value(i) != 0 ? bit : 0;
   }
   return std::ranges::count(seen, 3);
 }

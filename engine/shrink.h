@@ -8,7 +8,8 @@
 namespace fpconform {
 
 // Cuts the problem down, within the limits, for as long as it still fails. It asks a bounded number of times.
-Problem shrink(Problem problem, const ShapeLimits& limits, const std::function<bool(const Problem&)>& still_fails);
+Problem shrink(Problem problem, const ShapeLimits& limits,
+               const std::function<bool(const Problem&)>& still_fails);
 
 // Of a matmul, the K positions at which both operands have an element that is not zero.
 int64_t live_terms(const Problem& problem);

@@ -12,15 +12,19 @@ constexpr double kTolerance = 7e-2;
 
 // Only its formats, scale blocks and tensors are used. These have dense shapes of whole tiles.
 bool is_template(const Case& test) {
-  const bool rounds_to_nearest = !test.id.starts_with("convert") || test.id.find("/rne-") != std::string::npos;
-  return rounds_to_nearest && contains(std::array{"ties", "every-code", "every-pair", "random-addend", "random", "mixed", "epilogue", "batched"}, test.aim.name);
+  const bool rounds_to_nearest =
+      !test.id.starts_with("convert") || test.id.find("/rne-") != std::string::npos;
+  return rounds_to_nearest && contains(std::array{"ties", "every-code", "every-pair", "random-addend",
+                                                  "random", "mixed", "epilogue", "batched"},
+                                       test.aim.name);
 }
 
 void refill(Problem& problem, UsualMethod method, Random& random) {
   const bool integers = method == UsualMethod::small_integers;
   for (Tensor& input : problem.inputs) {
     const std::string& name = input.spec().name;
-    const bool is_factor = name.find("scale") != std::string::npos || name == "alpha" || input.format().sign_bits == 0;
+    const bool is_factor =
+        name.find("scale") != std::string::npos || name == "alpha" || input.format().sign_bits == 0;
     for (int64_t i = 0; i < input.size(); ++i) {
       if (is_factor) {
         store(input, i, integers ? random.between(1, 2) : 0.5 + random.uniform());
@@ -34,7 +38,8 @@ void refill(Problem& problem, UsualMethod method, Random& random) {
 bool differs(const Tensor& got, const Tensor& right, double tolerance) {
   for (int64_t i = 0; i < got.size(); ++i) {
     const double value = right.value(i);
-    const bool close = got.value(i) == value || (std::isnan(value) && std::isnan(got.value(i))) || std::fabs(got.value(i) - value) <= tolerance * (1 + std::fabs(value));
+    const bool close = got.value(i) == value || (std::isnan(value) && std::isnan(got.value(i))) ||
+                       std::fabs(got.value(i) - value) <= tolerance * (1 + std::fabs(value));
     if (!close) return true;
   }
   return false;
@@ -42,7 +47,8 @@ bool differs(const Tensor& got, const Tensor& right, double tolerance) {
 
 }  // namespace
 
-bool usual_method_catches(UsualMethod method, std::span<const Case> cases, Executor& tested, Executor& right) {
+bool usual_method_catches(UsualMethod method, std::span<const Case> cases, Executor& tested,
+                          Executor& right) {
   for (const Case& test : cases) {
     if (!is_template(test)) continue;
     Problem problem = test.problem(1, 0);
@@ -51,7 +57,8 @@ bool usual_method_catches(UsualMethod method, std::span<const Case> cases, Execu
     const Outputs got = observe(tested, problem, Filler::nan).outputs;
     const Outputs due = observe(right, problem, Filler::nan).outputs;
     for (size_t i = 0; i < std::min(got.size(), due.size()); ++i) {
-      if (differs(got[i].tensor, due[i].tensor, method == UsualMethod::tolerance ? kTolerance : 0)) return true;
+      if (differs(got[i].tensor, due[i].tensor, method == UsualMethod::tolerance ? kTolerance : 0))
+        return true;
     }
   }
   return false;

@@ -1,6 +1,7 @@
 #pragma once
 
-// How kernels are commonly tested without a suite like this, for comparison. docs/diagnosis.md describes both.
+// How kernels are commonly tested without a suite like this, for comparison. docs/diagnosis.md describes
+// both.
 
 #include <span>
 

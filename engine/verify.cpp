@@ -138,7 +138,8 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
     }
   }
   result.status = status_of(result.verdict);
-  if (result.verdict.failed()) result.cause = sole_cause(causes_of(Failure(read.problem, read.outputs, declaration)));
+  if (result.verdict.failed())
+    result.cause = sole_cause(causes_of(Failure(read.problem, read.outputs, declaration)));
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }

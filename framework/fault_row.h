@@ -15,7 +15,7 @@ struct FaultRow {
   std::string kind;           // empty for a right kernel
   std::string planted_cause;  // empty if diagnosis has no word for it
   std::vector<std::string> caught_by;
-  std::optional<Tier> tier;               // the least that caught it
+  std::optional<Tier> tier;                // the least that caught it
   std::optional<bool> caught_when_narrow;  // for a matmul: with bf16 output and a 13-bit accumulator declared
   std::vector<std::string> named_causes;
   bool caught_by_tolerance = false;
@@ -24,7 +24,8 @@ struct FaultRow {
   bool has_right_cause() const { return named_causes == std::vector{planted_cause}; }
   // Causes that fit equally well are not named, but listed.
   bool has_wrong_cause() const {
-    return std::ranges::any_of(named_causes, [&](const std::string& cause) { return !contains(split(cause, '|'), planted_cause); });
+    return std::ranges::any_of(
+        named_causes, [&](const std::string& cause) { return !contains(split(cause, '|'), planted_cause); });
   }
   bool is_as_expected() const { return kind.empty() == caught_by.empty() && !has_wrong_cause(); }
 };

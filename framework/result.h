@@ -111,7 +111,9 @@ struct Result {
 
   std::string operation() const { return id.substr(0, id.find('/')); }
   // Failures with the same key are one finding. Nothing links unexplained ones of different operations.
-  std::string finding_key() const { return backend + "\n" + cause.id + (cause.id == "unknown" ? operation() : ""); }
+  std::string finding_key() const {
+    return backend + "\n" + cause.id + (cause.id == "unknown" ? operation() : "");
+  }
 };
 
 struct AppliedWaiver {

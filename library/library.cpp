@@ -66,7 +66,8 @@ fpconform_status fpconform_run_case(fpconform_suite* suite, const char* id, cons
         run_case(*test, suite->options.seed, suite->backend.info(), *suite->executor, suite->never);
     if (!result) throw std::runtime_error("the case was cancelled");
     suite->waivers.apply(*result);
-    diagnose({&*result, 1}, {&*test, 1}, {*suite->executor, suite->backend.info(), suite->options.seed, "", suite->never});
+    diagnose({&*result, 1}, {&*test, 1},
+             {*suite->executor, suite->backend.info(), suite->options.seed, "", suite->never});
     answer(*result, sink);
   });
 }

@@ -46,7 +46,9 @@ Code scale_code(double largest, double divisor, const Format& format) {
 }
 
 void compute_quantize(const Problem& problem, Outputs& outputs) {
-  const auto tensor = [&](std::string_view name) -> Tensor& { return outputs[static_cast<size_t>(&output(outputs, name) - outputs.data())].tensor; };
+  const auto tensor = [&](std::string_view name) -> Tensor& {
+    return outputs[static_cast<size_t>(&output(outputs, name) - outputs.data())].tensor;
+  };
   const Tensor& x = problem.input("x");
   const Block block = problem.block("block");
   const Encoding encoding = problem.out_encoding();

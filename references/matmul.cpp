@@ -27,12 +27,15 @@ void spot_check(const MatmulTerms& terms, MatmulEnclosure& enclosure) {
 
 enum class Stop : uint8_t { never, at_first_wrong };
 
-void hold_to_model(const Problem& problem, const MatmulTerms& terms, const Declaration& declaration, OutputCheck& check) {
+void hold_to_model(const Problem& problem, const MatmulTerms& terms, const Declaration& declaration,
+                   OutputCheck& check) {
   const MatmulModel model(problem, terms, declaration.accumulator);
   for (int64_t i = 0; i < terms.a().rows(); ++i) {
     for (int64_t j = 0; j < terms.b().rows(); ++j) {
       const double value = model.output(i, j);
-      check(terms.index(i, j), {accept_rounded(value, terms.encoding(), declaration).with_either_zero(*terms.encoding().format), value},
+      check(terms.index(i, j),
+            {accept_rounded(value, terms.encoding(), declaration).with_either_zero(*terms.encoding().format),
+             value},
             [&] { return terms.describe(i, j); });
     }
   }
@@ -90,7 +93,8 @@ void note_accepting_accumulators(const Problem& problem, const Output& out, Decl
 
 Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
   const Output& out = output(outputs, "out");
-  Verdict verdict = judge(problem, out, declaration, out.needs_only_first_wrong ? Stop::at_first_wrong : Stop::never);
+  Verdict verdict =
+      judge(problem, out, declaration, out.needs_only_first_wrong ? Stop::at_first_wrong : Stop::never);
   if (verdict.failed() && out.unwritten.empty() && !out.needs_only_first_wrong && out.expectations == nullptr)
     note_accepting_accumulators(problem, out, declaration, verdict);
   return verdict;

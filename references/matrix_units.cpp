@@ -19,7 +19,9 @@ constexpr Code kRdnaNan = 0xFFC00A3D;
 double cut(double value, int q) { return std::trunc(value * power_of_two(-q)) * power_of_two(q); }
 double floored(double value, int q) { return std::floor(value * power_of_two(-q)) * power_of_two(q); }
 
-int stored_exponent(double value, const Format& format) { return std::max(leading_bit(value), format.min_exponent()); }
+int stored_exponent(double value, const Format& format) {
+  return std::max(leading_bit(value), format.min_exponent());
+}
 
 // A product's exponent is that of its factors as they are stored, and is not normalized. Zero has none.
 struct Product {
@@ -46,9 +48,11 @@ Product group_sum(const Block& block, int first, int end, int step, int bits, Al
 
 // A zero result is +0.
 Code encoded(double value, const Format& format, Rounding rounding) {
-  Rounded rounded = std::isinf(value) ? Rounded{value < 0, format.max_code() + 1} : round_unbounded(value, format, rounding);
+  Rounded rounded = std::isinf(value) ? Rounded{value < 0, format.max_code() + 1}
+                                      : round_unbounded(value, format, rounding);
   rounded.magnitude = std::min<int64_t>(rounded.magnitude, format.max_code() + 1);
-  return static_cast<Code>(rounded.magnitude) | (rounded.negative && rounded.magnitude != 0 ? format.sign_mask() : 0);
+  return static_cast<Code>(rounded.magnitude) |
+         (rounded.negative && rounded.magnitude != 0 ? format.sign_mask() : 0);
 }
 
 Code nvidia_block(const MatrixUnit& unit, const Block& block, Code c_code, const Format& format) {
@@ -82,7 +86,8 @@ Code cdna_block(const MatrixUnit& unit, const Block& block, Code c_code, bool na
   for (int i = 0; unit.engine == Engine::cdna3 && i < block.size; ++i) {
     if (std::fabs(block.products[i].value) >= 0x1p128) special += block.products[i].value * kInfinity;
   }
-  if (!std::isfinite(special)) return std::isnan(special) ? kAmdNan : encoded(special, kF32, Rounding::nearest_even);
+  if (!std::isfinite(special))
+    return std::isnan(special) ? kAmdNan : encoded(special, kF32, Rounding::nearest_even);
 
   Product sum;
   const auto merge = [&](const Product& group) {
@@ -95,7 +100,8 @@ Code cdna_block(const MatrixUnit& unit, const Block& block, Code c_code, bool na
   } else if (unit.engine == Engine::cdna3) {
     for (const int parity : {0, 1}) merge(group_sum(block, parity, block.size, 2, unit.alignment_bits, cut));
   } else {
-    for (int first = 0; first < block.size; first += 8) merge(group_sum(block, first, first + 8, 1, unit.alignment_bits, cut));
+    for (int first = 0; first < block.size; first += 8)
+      merge(group_sum(block, first, first + 8, 1, unit.alignment_bits, cut));
   }
   const int c_exponent = stored_exponent(c, kF32);
   const int exponent = std::max(sum.exponent, c_exponent);
@@ -116,7 +122,8 @@ Code rdna_block(const MatrixUnit& unit, const Block& block, Code c_code, bool na
   const Product high = group_sum(block, block.size / 2, block.size, 1, unit.alignment_bits, floored);
   const int q = std::max(std::max(low.exponent, high.exponent) - 24, stored_exponent(c, kF32) - 26);
   if (std::fabs(c) < power_of_two(q) && q > -126) c = 0;
-  return encoded(floored(low.value, q) + floored(high.value, q) + floored(c, q), kF32, Rounding::nearest_even);
+  return encoded(floored(low.value, q) + floored(high.value, q) + floored(c, q), kF32,
+                 Rounding::nearest_even);
 }
 
 int block_size(const MatrixUnit& unit, int operand_bits) {
@@ -134,7 +141,8 @@ Block block_of(const UnitOperand& a, const UnitOperand& b, size_t first, int siz
       block.nonfinite += value;
       block.has_nan_factor = block.has_nan_factor || std::isnan(a.elements[k]) || std::isnan(b.elements[k]);
     } else if (value != 0) {
-      block.products[k - first] = {value, stored_exponent(a.elements[k], *a.format) + stored_exponent(b.elements[k], *b.format) + leading_bit(scale)};
+      block.products[k - first] = {value, stored_exponent(a.elements[k], *a.format) +
+                                              stored_exponent(b.elements[k], *b.format) + leading_bit(scale)};
     }
   }
   return block;

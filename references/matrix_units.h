@@ -18,7 +18,7 @@ struct MatrixUnit {
   int terms;  // of one block of 8-bit operands; for a 16-bit unit, of 16-bit ones
   int alignment_bits;
   int result_bits;
-  bool is_16_bit = false;    // narrower operands are widened to f16
+  bool is_16_bit = false;     // narrower operands are widened to f16
   bool takes_scales = false;  // it applies E8M0 scales of blocks of 32 itself
 };
 
@@ -32,7 +32,8 @@ struct UnitOperand {
   std::span<const double> scales;  // one for each element; empty without
 };
 
-// c plus the inner product, as a chain of the unit's instructions gives it. `sum` is f32, or f16 on NVIDIA's units.
+// c plus the inner product, as a chain of the unit's instructions gives it. `sum` is f32, or f16 on NVIDIA's
+// units.
 Code run_unit(const MatrixUnit& unit, const UnitOperand& a, const UnitOperand& b, Code c, const Format& sum);
 
 }  // namespace fpconform

@@ -88,7 +88,8 @@ Json json_of(const Result& result) {
   }
   if (!result.cause.id.empty()) json["cause"] = {{"id", result.cause.id}, {"text", result.cause.text}};
   if (const std::optional<Reproducer>& least = result.reproducer) {
-    json["reproducer"] = {{"shapes", least->shapes}, {"terms", least->terms}, {"file", least->file}, {"replay", least->replay}};
+    json["reproducer"] = {
+        {"shapes", least->shapes}, {"terms", least->terms}, {"file", least->file}, {"replay", least->replay}};
   }
   if (!result.rerun.empty()) json["rerun"] = result.rerun;
   return json;

@@ -63,7 +63,8 @@ std::string describe_backend(const BackendInfo& backend) {
   if (!backend.routes.empty()) {
     std::vector<std::string> arguments;
     arguments.reserve(backend.routes.size());
-    for (const std::string& route : backend.routes) arguments.push_back(route.substr(backend.name.size() + 1));
+    for (const std::string& route : backend.routes)
+      arguments.push_back(route.substr(backend.name.size() + 1));
     return printable(backend.name) + ":NAME: a stand-in\n" + folded("names", arguments);
   }
   std::vector<std::string> facts{"target " + backend.target, std::string(name_of(backend.evidence))};
@@ -174,20 +175,24 @@ class Page {
     InOrder<std::vector<const Result*>> others;
     for (const Result& result : report_.results) {
       if (fails_run(result.status) && result.cause.id.empty())
-        others[fmt::format("{} {} {}", result.backend, name_of(result.status), result.reason)].push_back(&result);
+        others[fmt::format("{} {} {}", result.backend, name_of(result.status), result.reason)].push_back(
+            &result);
     }
     for (const auto& [key, results] : others.entries()) findings.push_back(results);
 
     bool abridged = findings.size() > kFindingsInFull;
-    for (const std::vector<const Result*>& finding : std::span(findings).first(std::min(findings.size(), kFindingsInFull))) {
+    for (const std::vector<const Result*>& finding :
+         std::span(findings).first(std::min(findings.size(), kFindingsInFull))) {
       add_in_full(*finding.front());
       std::vector<std::string> ids;
       for (size_t i = 1; i < std::min(finding.size(), kAlsoByName + 1); ++i) ids.push_back(finding[i]->id);
-      if (finding.size() > kAlsoByName + 1) ids.push_back(fmt::format("and {} more", finding.size() - kAlsoByName - 1));
+      if (finding.size() > kAlsoByName + 1)
+        ids.push_back(fmt::format("and {} more", finding.size() - kAlsoByName - 1));
       text_ += folded("also", ids);
       abridged = abridged || !ids.empty();
     }
-    if (abridged) text_ += fmt::format("\n{} finding(s). --verbose shows each failure in full.\n", findings.size());
+    if (abridged)
+      text_ += fmt::format("\n{} finding(s). --verbose shows each failure in full.\n", findings.size());
   }
 
   struct Row {

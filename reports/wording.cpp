@@ -134,7 +134,8 @@ std::string headline(const Result& result) {
 std::vector<std::string> explanation(const Result& result) {
   const Verdict& verdict = result.verdict;
   std::vector<std::string> lines;
-  if (!result.cause.id.empty()) lines.push_back(line("cause", fmt::format("{} [{}]", result.cause.text, result.cause.id)));
+  if (!result.cause.id.empty())
+    lines.push_back(line("cause", fmt::format("{} [{}]", result.cause.text, result.cause.id)));
   std::set<Symptoms> shown;
   for (const Mismatch& mismatch : verdict.mismatches) {
     if (shown.size() < kMostExamples && shown.insert(mismatch.symptoms).second) add_example(mismatch, lines);
@@ -155,7 +156,10 @@ std::vector<std::string> explanation(const Result& result) {
   if (verdict.failed() && !result.hunts.empty()) lines.push_back(line("case for", result.hunts));
   if (!result.rerun.empty()) lines.push_back(line("rerun", result.rerun));
   if (const std::optional<Reproducer>& least = result.reproducer) {
-    lines.push_back(line("smallest", least->shapes + (least->terms == 0 ? "" : fmt::format(", with {} non-zero K position(s)", least->terms))));
+    lines.push_back(
+        line("smallest",
+             least->shapes +
+                 (least->terms == 0 ? "" : fmt::format(", with {} non-zero K position(s)", least->terms))));
     if (least->example.got.format != nullptr) add_example(least->example, lines);
     if (!least->replay.empty()) lines.push_back(line("replay", least->replay));
   }

@@ -79,8 +79,7 @@ RawData hex(const std::string& text, int64_t count = 3) {
 TEST(Hex, IsReadAsSimulatorsAndPeopleWriteIt) {
   for (const char* text :
        {"0a\n1b\n2c\n", "// 0x00000000\r\n0A\r\n\r\n1B\r\n2C", "a 1_b /* two\nlines */ 002c",
-        "\357\273\2770x0a\r0x1B\r0x2c\r",
-        "@2 2c @0 0a 1b//done"}) {
+        "\357\273\2770x0a\r0x1B\r0x2c\r", "@2 2c @0 0a 1b//done"}) {
     EXPECT_THAT(hex(text).bytes, ElementsAre(std::byte{0x0A}, std::byte{0x1B}, std::byte{0x2C})) << text;
     EXPECT_TRUE(hex(text).unwritten.empty()) << text;
   }

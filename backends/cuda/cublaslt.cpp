@@ -141,7 +141,8 @@ class CublasLt::Product {
   template <class Value>
   void set(cublasLtMatmulDescAttributes_t attribute, Value value) const {
     const std::span bytes = std::as_bytes(std::span(&value, 1));
-    FPCONFORM_CALL(lt_, cublasLtMatmulDescSetAttribute, description_.get(), attribute, bytes.data(), bytes.size());
+    FPCONFORM_CALL(lt_, cublasLtMatmulDescSetAttribute, description_.get(), attribute, bytes.data(),
+                   bytes.size());
   }
 
   Owned<cublasLtMatmulDescOpaque_t> describe_operation() const {

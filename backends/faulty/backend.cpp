@@ -8,15 +8,20 @@ namespace {
 class Kernels {
  public:
   Kernels(const std::string& name, int32_t device, const backend::Reply& reply) {
-    if (device != 0) throw backend::Unavailable("there is no device " + std::to_string(device) + ": the processor is device 0");
+    if (device != 0)
+      throw backend::Unavailable("there is no device " + std::to_string(device) +
+                                 ": the processor is device 0");
     Catalogue catalogue;
-    for (const auto add : {add_conversion_faults, add_elementwise_faults, add_quantize_faults, add_matmul_faults}) add(catalogue);
+    for (const auto add :
+         {add_conversion_faults, add_elementwise_faults, add_quantize_faults, add_matmul_faults})
+      add(catalogue);
     if (name.empty()) {
       for (const Entry& entry : catalogue.entries()) reply.add("route", entry.name);
       return;
     }
     const auto entry = std::ranges::find(catalogue.entries(), name, &Entry::name);
-    if (entry == catalogue.entries().end()) throw backend::Unsupported("no kernel '" + name + "': `fpconform devices` lists them");
+    if (entry == catalogue.entries().end())
+      throw backend::Unsupported("no kernel '" + name + "': `fpconform devices` lists them");
     steps_ = entry->steps;
     reply.add("target", "cpu");
     reply.add("evidence", "emulated");
@@ -37,4 +42,6 @@ class Kernels {
 }  // namespace
 }  // namespace fpconform::faulty
 
-const fpconform_backend* fpconform_get_backend() { return &fpconform::backend::kBackendOf<fpconform::faulty::Kernels>; }
+const fpconform_backend* fpconform_get_backend() {
+  return &fpconform::backend::kBackendOf<fpconform::faulty::Kernels>;
+}

@@ -28,7 +28,8 @@ class Catalogue {
     kind_ = std::move(kind);
   }
   Entry& add(std::string name, std::string cause, std::string what, Steps steps, std::string report = "") {
-    return entries_.emplace_back(Entry{std::move(name), kind_, std::move(cause), std::move(what), std::move(steps), std::move(report), "", cases_});
+    return entries_.emplace_back(Entry{std::move(name), kind_, std::move(cause), std::move(what),
+                                       std::move(steps), std::move(report), "", cases_});
   }
   const std::vector<Entry>& entries() const { return entries_; }
 
@@ -48,7 +49,8 @@ Steps rounding_as(Rounding rounding);
 Steps rounding_through(const Format& detour);
 Steps overflowing_as(Overflow overflow);
 // `change` gets the value that was read for each code of the tensors that `which` picks.
-Steps reading(std::function<bool(const Site&)> which, std::function<double(const Format&, Code, double value)> change);
+Steps reading(std::function<bool(const Site&)> which,
+              std::function<double(const Format&, Code, double value)> change);
 Steps reading_other_family();
 Steps flushing_inputs();
 

@@ -14,7 +14,11 @@ using backend::TensorView;
 class Kernel {
  public:
   Kernel(const Steps& steps, const backend::Call& call)
-      : steps_(steps), call_(call), problem_(backend::problem_of(call)), out_(call.tensor("out")), encoding_(problem_.out_encoding()) {}
+      : steps_(steps),
+        call_(call),
+        problem_(backend::problem_of(call)),
+        out_(call.tensor("out")),
+        encoding_(problem_.out_encoding()) {}
 
   void run() const {
     if (problem_.op == "matmul") {
@@ -42,9 +46,12 @@ class Kernel {
     const int64_t width = view->element_bytes();
     for (int64_t row = 0; row < view->rows(); ++row) {
       for (int64_t column = 0; column < view->columns(); ++column) {
-        Site site{name, *view, row / view->matrix_rows(), row % view->matrix_rows(), column, view->row_stride()};
+        Site site{
+            name, *view, row / view->matrix_rows(), row % view->matrix_rows(), column, view->row_stride()};
         steps_.locate(site);
-        const int64_t offset = ((site.item * view->batch_stride()) + (site.row * site.row_stride) + site.column) & site.offset_mask;
+        const int64_t offset =
+            ((site.item * view->batch_stride()) + (site.row * site.row_stride) + site.column) &
+            site.offset_mask;
         Code code = 0;
         std::memcpy(&code, view->at(0) + (offset * width), static_cast<size_t>(width));
         values.push_back(steps_.read(site, format, code));
@@ -59,14 +66,16 @@ class Kernel {
   }
 
   // A scale beside each element of `data`.
-  std::vector<double> spread(const std::vector<double>& scales, std::string_view data, const std::string& block_key) const {
+  std::vector<double> spread(const std::vector<double>& scales, std::string_view data,
+                             const std::string& block_key) const {
     const TensorSpec& spec = problem_.input(data).spec();
     std::vector<double> each(static_cast<size_t>(spec.size()), 1);
     if (scales.empty()) return each;
     const Block block = problem_.block(block_key);
     for (int64_t row = 0; row < spec.size() / spec.columns(); ++row) {
       const int64_t first = block.scale_index(spec, row, 0);
-      for (int64_t column = 0; column < spec.columns(); ++column) each[(row * spec.columns()) + column] = scales[first + (column / block.columns)];
+      for (int64_t column = 0; column < spec.columns(); ++column)
+        each[(row * spec.columns()) + column] = scales[first + (column / block.columns)];
     }
     return each;
   }
@@ -91,7 +100,9 @@ class Kernel {
     if (problem_.op == "convert") {
       write([&](size_t at) { return a[at]; });
     } else {
-      write([&](size_t at) { return steps_.evaluate(problem_.op, a[at], b.empty() ? 0 : b[at], c.empty() ? 0 : c[at]); });
+      write([&](size_t at) {
+        return steps_.evaluate(problem_.op, a[at], b.empty() ? 0 : b[at], c.empty() ? 0 : c[at]);
+      });
     }
   }
 
@@ -102,15 +113,18 @@ class Kernel {
     const auto operand = [&](std::string_view name, const std::vector<double>& scales) {
       const std::vector<double> values = load(name);
       std::vector<float> floats(values.size());
-      for (size_t i = 0; i < values.size(); ++i) floats[i] = static_cast<float>(values[i] * (steps_.scales_first ? scales[i] : 1));
+      for (size_t i = 0; i < values.size(); ++i)
+        floats[i] = static_cast<float>(values[i] * (steps_.scales_first ? scales[i] : 1));
       return floats;
     };
     const std::vector<float> a = operand("a", scales_a);
     const std::vector<float> b = operand("b", scales_b);
     const std::vector<double> c = load("c");
     const std::vector<double> bias = load("bias");
-    Epilogue epilogue{.alpha = static_cast<float>(scalar("alpha")), .scale_out = static_cast<float>(scalar("scale_out"))};
-    const auto group = static_cast<size_t>(steps_.scales_first || !call_.find("scale_a") ? depth : problem_.block("block_a").columns);
+    Epilogue epilogue{.alpha = static_cast<float>(scalar("alpha")),
+                      .scale_out = static_cast<float>(scalar("scale_out"))};
+    const auto group = static_cast<size_t>(
+        steps_.scales_first || !call_.find("scale_a") ? depth : problem_.block("block_a").columns);
     const auto end = static_cast<size_t>(steps_.depth(depth));
     const auto m = static_cast<size_t>(out_.matrix_rows());
     const auto n = static_cast<size_t>(out_.columns());
@@ -121,7 +135,9 @@ class Kernel {
       for (size_t k = 0; k < end; k += group) {
         const size_t count = std::min(group, end - k);
         const float sum = steps_.dot({&a[of_a + k], count}, {&b[of_b + k], count});
-        epilogue.sum += steps_.scales_first ? sum : sum * static_cast<float>(scales_a[of_a + k]) * static_cast<float>(scales_b[of_b + k]);
+        epilogue.sum += steps_.scales_first ? sum
+                                            : sum * static_cast<float>(scales_a[of_a + k]) *
+                                                  static_cast<float>(scales_b[of_b + k]);
       }
       epilogue.c = c.empty() ? 0 : static_cast<float>(c[at]);
       epilogue.bias = bias.empty() ? 0 : static_cast<float>(bias[at % n]);
@@ -146,19 +162,26 @@ class Kernel {
     const std::optional<TensorView> second_level = call_.find("tensor_scale");
     const auto chosen = [&](std::span<const double> block, double divisor, const Format& format) {
       const double largest = steps_.largest(block);
-      return std::isfinite(largest) && std::isfinite(divisor) ? steps_.scale(largest, divisor, element, format, rule) : kNan;
+      return std::isfinite(largest) && std::isfinite(divisor)
+                 ? steps_.scale(largest, divisor, element, format, rule)
+                 : kNan;
     };
     const bool chooses_tensor_scale = second_level && second_level->raw().is_output != 0;
-    const double tensor_scale = chooses_tensor_scale ? store_scale(*second_level, 0, chosen(x, max_value(element) * max_value(scale_format), kF32)) : scalar("tensor_scale");
+    const double tensor_scale =
+        chooses_tensor_scale
+            ? store_scale(*second_level, 0, chosen(x, max_value(element) * max_value(scale_format), kF32))
+            : scalar("tensor_scale");
 
     std::vector<double> scales = rule == ScaleRule::given ? load("scale") : std::vector<double>();
     if (rule != ScaleRule::given) {
       const TensorSpec& spec = problem_.input("x").spec();
       const Block block = problem_.block("block");
       std::vector<std::vector<double>> blocks(static_cast<size_t>(scale.rows() * scale.columns()));
-      for (int64_t i = 0; i < spec.size(); ++i) blocks[block.scale_index(spec, i / out_.columns(), i % out_.columns())].push_back(x[i]);
+      for (int64_t i = 0; i < spec.size(); ++i)
+        blocks[block.scale_index(spec, i / out_.columns(), i % out_.columns())].push_back(x[i]);
       for (const std::vector<double>& values : blocks)
-        scales.push_back(store_scale(scale, std::ssize(scales), chosen(values, max_value(element) * tensor_scale, scale_format)));
+        scales.push_back(store_scale(scale, std::ssize(scales),
+                                     chosen(values, max_value(element) * tensor_scale, scale_format)));
     }
     const std::vector<double> each = spread(scales, "x", "block");
     write([&](size_t at) { return steps_.unscale(x[at], each[at] * tensor_scale); });
@@ -205,18 +228,21 @@ double evaluate(std::string_view op, double a, double b, double c) {
     case Function::tanh: return std::tanh(a);
     case Function::silu: return a * logistic(a);
     case Function::gelu_erf: return a * std::erfc(-a / std::numbers::sqrt2) / 2;
-    case Function::gelu_tanh: return a * logistic(std::sqrt(8 / std::numbers::pi) * (a + (0.044715 * a * a * a)));
+    case Function::gelu_tanh:
+      return a * logistic(std::sqrt(8 / std::numbers::pi) * (a + (0.044715 * a * a * a)));
   }
   return a;
 }
 
 double largest_magnitude(std::span<const double> block) {
   double largest = 0;
-  for (const double value : block) largest = std::isnan(value) ? kInfinity : std::max(largest, std::fabs(value));
+  for (const double value : block)
+    largest = std::isnan(value) ? kInfinity : std::max(largest, std::fabs(value));
   return largest;
 }
 
-double choose_scale(double largest, double divisor, const Format& element, const Format& scale, ScaleRule rule) {
+double choose_scale(double largest, double divisor, const Format& element, const Format& scale,
+                    ScaleRule rule) {
   if (rule != ScaleRule::amax) return power_of_two(mx_scale_exponent(largest, element, rule));
   return std::max(largest / divisor, power_of_two(scale.min_exponent()));
 }

@@ -43,11 +43,13 @@ float dot(Floats a, Floats b);
 double evaluate(std::string_view op, double a, double b, double c);
 double largest_magnitude(std::span<const double> block);
 // For a block whose largest magnitude is finite. `divisor` is the largest element times any tensor scale.
-double choose_scale(double largest, double divisor, const Format& element, const Format& scale, ScaleRule rule);
+double choose_scale(double largest, double divisor, const Format& element, const Format& scale,
+                    ScaleRule rule);
 
 struct Steps {
   std::function<void(Site& site)> locate = [](Site&) {};
-  std::function<double(const Site& site, const Format& format, Code code)> read = [](const Site&, const Format& format, Code code) { return decode(format, code); };
+  std::function<double(const Site& site, const Format& format, Code code)> read =
+      [](const Site&, const Format& format, Code code) { return decode(format, code); };
   std::function<Code(double value, const Encoding& encoding)> write = rounded_code;
   Extent rows = std::identity();
   Extent columns = std::identity();
@@ -56,13 +58,17 @@ struct Steps {
   Extent depth = std::identity();
   bool scales_first = false;
   std::function<float(Floats a, Floats b)> dot = faulty::dot;
-  std::function<float(const Epilogue& e)> finish = [](const Epilogue& e) { return ((e.alpha * e.sum) + e.c + e.bias) * e.scale_out; };
+  std::function<float(const Epilogue& e)> finish = [](const Epilogue& e) {
+    return ((e.alpha * e.sum) + e.c + e.bias) * e.scale_out;
+  };
 
   std::function<double(std::string_view op, double a, double b, double c)> evaluate = faulty::evaluate;
 
   std::function<double(std::span<const double> block)> largest = largest_magnitude;
   std::function<decltype(choose_scale)> scale = choose_scale;
-  std::function<double(double x, double scale)> unscale = [](double x, double divisor) { return x / divisor; };
+  std::function<double(double x, double scale)> unscale = [](double x, double divisor) {
+    return x / divisor;
+  };
 
   // What happens once the outputs are written.
   std::function<void(const backend::Call& call)> afterwards = [](const backend::Call&) {};

@@ -12,7 +12,8 @@ namespace {
 class Kernels {
  public:
   Kernels(const std::string& name, int32_t device, const backend::Reply& reply) {
-    if (device != 0) throw backend::Unavailable("there is no device " + std::to_string(device) + ": a model is device 0");
+    if (device != 0)
+      throw backend::Unavailable("there is no device " + std::to_string(device) + ": a model is device 0");
     if (name.empty()) {
       for (const MatrixUnit& unit : matrix_units()) reply.add("route", std::string(unit.name));
       return;
@@ -44,12 +45,14 @@ class Kernels {
     for (int64_t item = 0; item < out.matrices(); ++item) {
       const MatmulTerms terms(problem, item, declaration_);
       const MatmulModel model(problem, terms, declaration_.accumulator);
-      cpu::parallel_for(out.matrix_rows(), out.columns() * terms.a().depth(), [&](int64_t first, int64_t end) {
-        for (int64_t i = first; i < end; ++i) {
-          for (int64_t j = 0; j < out.columns(); ++j)
-            backend::store_code(out, (item * out.matrix_rows()) + i, j, rounded_code(model.output(i, j), encoding));
-        }
-      });
+      cpu::parallel_for(out.matrix_rows(), out.columns() * terms.a().depth(),
+                        [&](int64_t first, int64_t end) {
+                          for (int64_t i = first; i < end; ++i) {
+                            for (int64_t j = 0; j < out.columns(); ++j)
+                              backend::store_code(out, (item * out.matrix_rows()) + i, j,
+                                                  rounded_code(model.output(i, j), encoding));
+                          }
+                        });
     }
     reply.add("implementation", std::string(unit.name));
   }
@@ -61,4 +64,6 @@ class Kernels {
 }  // namespace
 }  // namespace fpconform::model
 
-const fpconform_backend* fpconform_get_backend() { return &fpconform::backend::kBackendOf<fpconform::model::Kernels>; }
+const fpconform_backend* fpconform_get_backend() {
+  return &fpconform::backend::kBackendOf<fpconform::model::Kernels>;
+}

@@ -11,7 +11,8 @@ namespace fpconform::backend {
 
 inline Problem problem_of(const Call& call) {
   Problem problem{.op = std::string(call.op())};
-  for (const fpconform_attribute& each : std::span(call.raw().attributes, static_cast<size_t>(call.raw().attribute_count)))
+  for (const fpconform_attribute& each :
+       std::span(call.raw().attributes, static_cast<size_t>(call.raw().attribute_count)))
     problem.attributes[each.key] = each.value;
   for (const fpconform_tensor& raw : call.tensors()) {
     const Shape shape(raw.shape, raw.shape + raw.rank);
@@ -22,7 +23,8 @@ inline Problem problem_of(const Call& call) {
     const TensorView view(raw);
     const std::span bytes = problem.add_input(raw.name, parse_format(raw.format), shape).bytes();
     const auto row_bytes = static_cast<size_t>(view.columns() * view.element_bytes());
-    for (int64_t row = 0; row < view.rows(); ++row) std::memcpy(&bytes[static_cast<size_t>(row) * row_bytes], view.at(row), row_bytes);
+    for (int64_t row = 0; row < view.rows(); ++row)
+      std::memcpy(&bytes[static_cast<size_t>(row) * row_bytes], view.at(row), row_bytes);
   }
   return problem;
 }
