@@ -11,14 +11,44 @@ namespace fpconform {
 
 namespace fs = std::filesystem;
 
-Backend::Backend(const std::string& name, const Installation& installation, const BackendOptions& options,
-                 const std::atomic<bool>& cancelled)
+namespace {
+
+constexpr int kMostDevices = 128;
+
+std::string without_digits(std::string text) {
+  std::erase_if(text, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return text;
+}
+
+// The C interface has no count of devices. They end where a backend refuses in the words that it has for a
+// number that no machine reaches. So a device that is there but unusable is reported, and hides none after
+// it.
+int count_devices(const std::string& name, const Installation& installation, const BackendOptions& options,
+                  const std::atomic<bool>& cancelled) {
+  const auto describe = [&](int device) {
+    return Backend(name, device, installation, options, cancelled).info();
+  };
+  const BackendInfo beyond = describe(kMostDevices);
+  if (beyond.available) return 1;  // it ignores the number
+  int count = 1;
+  for (; count < kMostDevices && !cancelled; ++count) {
+    const BackendInfo next = describe(count);
+    if (!next.available && without_digits(next.reason) == without_digits(beyond.reason)) break;
+  }
+  return count;
+}
+
+}  // namespace
+
+Backend::Backend(const std::string& name, int device, const Installation& installation,
+                 const BackendOptions& options, const std::atomic<bool>& cancelled)
     : installation_(&installation),
       options_(&options),
       cancelled_(&cancelled),
-      spec_{.device = options.device},
+      spec_{.device = device},
       worker_command_(installation.worker_command) {
   resolve(name);
+  info_.device_number = device;
   if (info_.reason.empty()) {
     first_ = make_executor();
     const Reply reply = first_->open();
@@ -115,19 +145,24 @@ void Backend::read_description(const Reply& reply) {
 std::vector<Backend> open_backends(const std::vector<std::string>& names, const Installation& installation,
                                    const BackendOptions& options, const std::atomic<bool>& cancelled) {
   std::vector<Backend> backends;
-  const auto add = [&](Backend backend) {
+  const auto add = [&](Backend backend, int devices) {
+    if (devices > 1) backend.name_after_device();
     const auto same = [&](const Backend& other) { return other.info().name == backend.info().name; };
     if (std::ranges::none_of(backends, same)) backends.push_back(std::move(backend));
   };
   const auto open = [&](const std::string& name) {
-    std::vector<std::string> routes;
-    {
-      // It is closed before its routes open, since a device may admit one process at a time.
-      Backend backend(name, installation, options, cancelled);
-      routes = backend.info().routes;
-      if (routes.empty()) add(std::move(backend));
+    const int devices = options.all_devices ? count_devices(name, installation, options, cancelled) : 1;
+    for (int device = options.device; device < options.device + devices; ++device) {
+      std::vector<std::string> routes;
+      {
+        // It is closed before its routes open, since a device may admit one process at a time.
+        Backend backend(name, device, installation, options, cancelled);
+        routes = backend.info().routes;
+        if (routes.empty()) add(std::move(backend), devices);
+      }
+      for (const std::string& route : routes)
+        add(Backend(route, device, installation, options, cancelled), devices);
     }
-    for (const std::string& route : routes) add(Backend(route, installation, options, cancelled));
   };
   if (names.empty()) open(installation.built_ins.front().name);
   for (const std::string& name : names) {

@@ -29,6 +29,7 @@ struct Installation {
 
 struct BackendOptions {
   int device = 0;
+  bool all_devices = false;
   bool in_process = false;
   std::chrono::milliseconds timeout = std::chrono::minutes(1);
   Properties declared;  // applied over what the backend declares itself
@@ -39,7 +40,13 @@ class Backend {
  public:
   // Throws UsageError for an unknown name, and for a module or an argument that cannot work.
   Backend(const std::string& name, const Installation& installation, const BackendOptions& options,
-          const std::atomic<bool>& cancelled);
+          const std::atomic<bool>& cancelled)
+      : Backend(name, options.device, installation, options, cancelled) {}
+  Backend(const std::string& name, int device, const Installation& installation,
+          const BackendOptions& options, const std::atomic<bool>& cancelled);
+
+  // Makes its name "NAME@N", for a run on several devices.
+  void name_after_device() { info_.name += "@" + std::to_string(info_.device_number); }
 
   const BackendInfo& info() const { return info_; }
   const Reply& description() const { return description_; }
@@ -70,7 +77,7 @@ class Backend {
 };
 
 // Opens each named backend once, or in its place each of its routes. "all" stands for every built-in one
-// that is no stand-in, and no name for the embedded one.
+// that is no stand-in, and no name for the embedded one. With `all_devices`, each is opened on each device.
 std::vector<Backend> open_backends(const std::vector<std::string>& names, const Installation& installation,
                                    const BackendOptions& options, const std::atomic<bool>& cancelled);
 

@@ -94,7 +94,7 @@ class Runner {
 }  // namespace
 
 RunReport run(const RunOptions& options, const Installation& installation, const std::atomic<bool>& cancelled,
-              const Progress& progress) {
+              const Progress& progress, const Checkpoints& /*checkpoints*/) {
   const auto start = std::chrono::steady_clock::now();
   RunReport report{.version = FPCONFORM_VERSION,
                    .tier = options.tier,

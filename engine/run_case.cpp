@@ -5,27 +5,37 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "engine/operations.h"
+#include "engine/pictures.h"
 #include "engine/selection.h"
+#include "framework/digest.h"
 #include "framework/staging.h"
 
 namespace fpconform {
 namespace {
 
-// Unwritten elements hold each launch's own filler, and are no difference.
-bool same_outputs(const Outputs& first, const Outputs& later) {
+// The first element that differs, or "". Unwritten ones hold each launch's own filler, and are no difference.
+std::string difference(const Outputs& first, const Outputs& later) {
   for (size_t which = 0; which < first.size(); ++which) {
     const Tensor& left = first[which].tensor;
     const Tensor& right = later[which].tensor;
     if (std::memcmp(left.bytes().data(), right.bytes().data(), left.bytes().size()) == 0) continue;
     const std::vector<bool>& unwritten = first[which].unwritten;
     for (int64_t i = 0; i < left.size(); ++i) {
-      if (left.code(i) != right.code(i) && (unwritten.empty() || !unwritten[static_cast<size_t>(i)]))
-        return false;
+      if (left.code(i) == right.code(i) || (!unwritten.empty() && unwritten[static_cast<size_t>(i)]))
+        continue;
+      return fmt::format("{} was {:#x}, then {:#x}", element_of(left, i).name, left.code(i), right.code(i));
     }
   }
-  return true;
+  return {};
+}
+
+uint64_t digest_of(const Outputs& outputs) {
+  Digest digest;
+  for (const Output& each : outputs) digest.add(each.tensor.bytes());
+  return digest.value();
 }
 
 // Adds what a later launch showed and the earlier ones did not, so that no output is counted twice.
@@ -48,40 +58,83 @@ int64_t variants_in(const Reply& reply) {
   return std::max(std::strtoll(reply.value("variants").c_str(), nullptr, 10), 1LL);
 }
 
-// Launches may differ, as sums by atomic additions do, but each must be right.
-void judge_launches(const Problem& problem, const Declaration& declaration,
-                    std::vector<Observation>& launches, Trial& trial) {
-  const auto judge = find_operation(problem.op).judge;
-  mark_unwritten(launches[0].outputs, launches[1].outputs);
-  trial.verdict = judge(problem, launches[0].outputs, declaration);
-  size_t shown = 0;
-  for (size_t i = 0; i < launches.size(); ++i) {
-    add_news(trial.verdict, launches[i].memory);
-    if (same_outputs(launches[0].outputs, launches[i].outputs)) continue;
-    trial.varies = true;
-    trial.varies_on_same_memory =
-        trial.varies_on_same_memory || !same_outputs(launches[i % 2].outputs, launches[i].outputs);
-    const Verdict own = judge(problem, launches[i].outputs, declaration);
-    if (trial.verdict.wrong == 0 && own.wrong > 0) shown = i;
-    add_news(trial.verdict, own);
+// Launches may differ, as sums by atomic additions do, but each must be right. Only the first with each
+// filler is kept, so that a soak needs no more memory than any run.
+class LaunchSeries {
+ public:
+  LaunchSeries(const Problem& problem, const Declaration& declaration, Trial& trial)
+      : problem_(problem), declaration_(declaration), trial_(trial) {}
+
+  void add(Observation launch) {
+    const int64_t number = trial_.launches.count++;
+    if (number < 2) {
+      firsts_.push_back(std::move(launch));
+      if (number == 1) judge_firsts();
+      return;
+    }
+    const Outputs& same_filler = firsts_[static_cast<size_t>(number % 2)].outputs;
+    const bool is_new = !difference(same_filler, launch.outputs).empty();
+    trial_.varies_on_same_memory = trial_.varies_on_same_memory || is_new;
+    compare(launch, is_new);
   }
-  trial.outputs = std::move(launches[shown].outputs);
-  if (trial.varies && trial.verdict.wrong > 0)
-    trial.verdict.notes.emplace_back(
-        "the outputs differ between launches: a race, or a read of padding or of the old output");
-}
+
+  void finish() {
+    if (trial_.outputs.empty()) trial_.outputs = std::move(firsts_[0].outputs);
+    if (trial_.varies && trial_.verdict.wrong > 0)
+      trial_.verdict.notes.emplace_back(
+          "the outputs differ between launches: a race, or a read of padding or of the old output");
+  }
+
+ private:
+  Verdict judge(const Outputs& outputs) const {
+    return find_operation(problem_.op).judge(problem_, outputs, declaration_);
+  }
+
+  void judge_firsts() {
+    mark_unwritten(firsts_[0].outputs, firsts_[1].outputs);
+    trial_.verdict = judge(firsts_[0].outputs);
+    add_news(trial_.verdict, firsts_[0].memory);
+    compare(firsts_[1], true);
+  }
+
+  void compare(const Observation& launch, bool is_new) {
+    add_news(trial_.verdict, launch.memory);
+    const std::string differing = difference(firsts_[0].outputs, launch.outputs);
+    if (differing.empty()) return;
+    trial_.varies = true;
+    trial_.launches.add({0, 1, fmt::format("{} in launch {}", differing, trial_.launches.count)});
+    if (!is_new) return;
+    const Verdict own = judge(launch.outputs);
+    if (trial_.verdict.wrong == 0 && own.wrong > 0) trial_.outputs = launch.outputs;
+    add_news(trial_.verdict, own);
+  }
+
+  const Problem& problem_;
+  const Declaration& declaration_;
+  Trial& trial_;
+  std::vector<Observation> firsts_;
+};
 
 class CaseRun {
  public:
-  CaseRun(const Case& test, const BackendInfo& backend, Executor& executor, Result& result)
-      : test_(test), backend_(backend), executor_(executor), result_(result) {}
+  CaseRun(const Case& test, const BackendInfo& backend, Executor& executor, const Soak& soak, Result& result)
+      : test_(test), backend_(backend), executor_(executor), soak_(soak), result_(result) {}
+
+  const Digest& digest() const { return digest_; }
 
   // Runs each of the backend's kernels for the problem. Returns the reply that stopped the part, if one did.
   std::optional<Reply> run_part(const Problem& problem, int part) {
     Verdict verdict;
     std::optional<Reply> stop;
+    // A set, so that one more kernel with the same outputs changes nothing.
+    std::set<uint64_t> digests;
     for (int64_t variant = 0, variants = 1; variant < variants && !stop; ++variant) {
-      const Trial trial = try_problem(executor_, problem, backend_.declaration, test_.launches, variant);
+      // Only the first kernel's reply tells how many there are. It gets half of the time, and the others the
+      // rest.
+      Soak share = soak_;
+      share.time /= 2.0 * static_cast<double>(test_.parts * std::max<int64_t>(variants - 1, 1));
+      Trial trial = try_problem(executor_, problem, backend_.declaration, test_.launches, variant, share);
+      result_.launches.add(trial.launches);
       if (variant == 0) variants = variants_in(trial.reply);
       add_name(result_.implementations, trial.reply);
       if (trial.verdict.failed() || trial.reply.outcome == Outcome::error)
@@ -96,13 +149,17 @@ class CaseRun {
       if (trial.verdict.failed() && !verdict.failed() && !result_.verdict.failed()) {
         result_.failed_part = part;
         result_.failed_variant = variant;
+        result_.pictures = draw_pictures(problem, trial.outputs, trial.verdict);
       }
+      trial.verdict.first_wrong_tensor.reset();
+      digests.insert(digest_of(trial.outputs));
       if (variant == 0) {
         verdict = trial.verdict;
       } else {
         add_news(verdict, trial.verdict);
       }
     }
+    for (const uint64_t each : digests) digest_.add(each);
     for (Mismatch& mismatch : verdict.mismatches) mismatch.part = part;
     if (test_.parts > 1 && !verdict.where.empty())
       verdict.where.push_back(fmt::format("first in part {} of {}", part + 1, test_.parts));
@@ -121,7 +178,9 @@ class CaseRun {
   const Case& test_;
   const BackendInfo& backend_;
   Executor& executor_;
+  const Soak& soak_;
   Result& result_;
+  Digest digest_;
 };
 
 Status status_after(const Reply& stop, Result& result) {
@@ -145,15 +204,23 @@ Status status_after(const Reply& stop, Result& result) {
 }  // namespace
 
 Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
-                  int launch_count, int64_t variant) {
+                  int launch_count, int64_t variant, const Soak& soak) {
+  const auto start = std::chrono::steady_clock::now();
   Trial trial;
-  std::vector<Observation> launches;
-  while (std::ssize(launches) < launch_count) {
-    const Filler filler = launches.size() % 2 == 0 ? Filler::nan : Filler::large;
-    trial.reply = launches.emplace_back(observe(executor, problem, filler, variant)).reply;
-    if (trial.reply.outcome != Outcome::ok) return trial;
+  LaunchSeries series(problem, declaration, trial);
+  const auto wants_more = [&] {
+    return trial.launches.count < launch_count * soak.repeat ||
+           (!trial.verdict.failed() && std::chrono::steady_clock::now() - start < soak.time);
+  };
+  while (wants_more()) {
+    if (soak.cancelled != nullptr && *soak.cancelled) return {.reply = {Outcome::cancelled}};
+    const Filler filler = trial.launches.count % 2 == 0 ? Filler::nan : Filler::large;
+    Observation launch = observe(executor, problem, filler, variant);
+    if (launch.reply.outcome != Outcome::ok) return {.reply = launch.reply, .launches = trial.launches};
+    trial.reply = launch.reply;
+    series.add(std::move(launch));
   }
-  judge_launches(problem, declaration, launches, trial);
+  series.finish();
   return trial;
 }
 
@@ -164,14 +231,15 @@ Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo
 }
 
 std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
-                               Executor& executor, const std::atomic<bool>& cancelled) {
+                               Executor& executor, const std::atomic<bool>& cancelled, Soak soak) {
   const auto start = std::chrono::steady_clock::now();
   Result result{.id = test.id,
                 .backend = backend.name,
                 .target = backend.target,
                 .file = test.file,
                 .hunts = std::string(test.aim.hunts)};
-  CaseRun run(test, backend, executor, result);
+  soak.cancelled = &cancelled;
+  CaseRun run(test, backend, executor, soak, result);
   std::optional<Reply> stop;
   if (test.file.empty() && !takes(backend, test.id))
     stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
@@ -191,10 +259,12 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
     result.status = status_after(*stop, result);
   } else {
     result.status = status_of(result.verdict);
+    if (!result.verdict.failed()) result.digest = run.digest().text();
   }
   if (result.status == Status::unsupported || result.status == Status::skipped) {
     result.verdict = {};
     result.checks.clear();
+    result.launches = {};
   } else {
     result.evidence = backend.evidence;
   }

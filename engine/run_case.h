@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 
@@ -17,15 +18,23 @@ struct Trial {
   Verdict verdict;
   bool varies = false;                 // between launches
   bool varies_on_same_memory = false;  // even between those with the same filler
+  Launches launches;
+};
+
+// More launches than a case asks for.
+struct Soak {
+  int64_t repeat = 1;                     // times as many
+  std::chrono::duration<double> time{0};  // and then more, until this has passed
+  const std::atomic<bool>* cancelled = nullptr;
 };
 
 Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
-                  int launch_count, int64_t variant);
+                  int launch_count, int64_t variant, const Soak& soak = {});
 
 Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo& backend);
 
 // Builds, launches and judges each part of a case. Nothing if the run was cancelled meanwhile.
 std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
-                               Executor& executor, const std::atomic<bool>& cancelled);
+                               Executor& executor, const std::atomic<bool>& cancelled, Soak soak = {});
 
 }  // namespace fpconform

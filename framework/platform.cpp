@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -51,5 +54,14 @@ void ignore_broken_pipes() { std::signal(SIGPIPE, SIG_IGN); }
 bool is_terminal(std::FILE* file) { return isatty(fileno(file)) != 0; }
 
 bool sync_to_disk(std::FILE* file) { return std::fflush(file) == 0 && fsync(fileno(file)) == 0; }
+
+// Some cluster file systems have no locks, and must still take a journal.
+bool try_lock(std::FILE* file) { return flock(fileno(file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+std::pair<std::string, std::string> host_and_system() {
+  utsname names{};
+  uname(&names);
+  return {names.nodename, std::string(names.sysname) + " " + names.release + " " + names.machine};
+}
 
 }  // namespace fpconform

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <string>
+#include <utility>
 
 namespace fpconform {
 
@@ -32,5 +33,11 @@ bool is_terminal(std::FILE* file);
 
 // True once the file's contents are on the disk.
 bool sync_to_disk(std::FILE* file);
+
+// False if another process holds the file. The lock ends when the file is closed or the process dies.
+bool try_lock(std::FILE* file);
+
+// This machine's name, and its system as in "Linux 6.8.0 x86_64".
+std::pair<std::string, std::string> host_and_system();
 
 }  // namespace fpconform

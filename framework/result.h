@@ -58,7 +58,7 @@ enum class ExitCode : uint8_t {
 
 // What a backend said about itself when it was opened.
 struct BackendInfo {
-  std::string name;  // as it is given to --backend
+  std::string name;  // no other backend of the run has it
   bool available = false;
   std::string reason;  // why it is not available
   std::string target;
@@ -70,6 +70,13 @@ struct BackendInfo {
   Limits limits;
   std::vector<std::string> notes;   // what a reader of its results must know
   std::vector<std::string> routes;  // the backends that this name stands for, if it is none itself
+  int device_number = 0;
+
+  // Without the "@N" that tells apart the devices of --device all.
+  std::string plain_name() const {
+    const std::string suffix = "@" + std::to_string(device_number);
+    return name.ends_with(suffix) ? name.substr(0, name.size() - suffix.size()) : name;
+  }
 };
 
 // An explanation that reproduces a failure's outputs.
@@ -85,6 +92,19 @@ struct Reproducer {
   Mismatch example;
   std::string file;
   std::string replay;
+};
+
+// Whether a kernel gave the same bits each time. It need not, as long as each launch is right.
+struct Launches {
+  int64_t count = 0;
+  int64_t differing = 0;  // from the first launch of their problem
+  std::string first_difference;
+
+  void add(const Launches& other) {
+    count += other.count;
+    differing += other.differing;
+    if (first_difference.empty()) first_difference = other.first_difference;
+  }
 };
 
 struct Result {
@@ -108,6 +128,10 @@ struct Result {
   std::string hunts;
   std::string rerun;
   double seconds = 0;
+  std::string digest;  // of the outputs' bits, if none is wrong
+  Launches launches;
+  std::optional<Pictures> pictures;
+  int64_t position = 0;  // among its backend's cases in the whole, unsharded run
 
   std::string operation() const { return id.substr(0, id.find('/')); }
   // Failures with the same key are one finding. Nothing links unexplained ones of different operations.
@@ -122,6 +146,25 @@ struct AppliedWaiver {
   std::string reason;
   std::string origin;  // file and line
   int64_t cases = 0;
+  // What `merge` needs to tell whether it is stale.
+  std::vector<std::string> patterns;
+  std::vector<std::string> implementations;
+  Symptoms signature;
+};
+
+struct Shard {
+  int64_t index = 0;
+  int64_t count = 1;
+
+  bool is_whole() const { return count == 1; }
+  std::string text() const { return std::to_string(index) + "/" + std::to_string(count); }
+};
+
+struct Host {
+  std::string name;
+  std::string system;  // "Linux 6.8.0 x86_64"
+
+  bool operator==(const Host&) const = default;
 };
 
 struct RunReport {
@@ -138,6 +181,14 @@ struct RunReport {
   int64_t planned = 0;  // the results that a whole run has
   double seconds = 0;
   ExitCode exit_code = ExitCode::nothing_judged;
+  std::string started;  // "2030-01-31T12:00:00Z"
+  std::vector<Host> hosts;
+  Shard shard;
+  int64_t selected = 0;   // the results that all shards have together
+  std::string selection;  // a digest of their ids
+  int64_t repeat = 1;
+  int64_t duration = 0;  // in seconds
+  Properties never_run;  // the backend and the case of each result that an interruption prevented
 
   bool complete() const { return static_cast<int64_t>(results.size()) == planned; }
   int64_t count(Status status) const { return std::ranges::count(results, status, &Result::status); }

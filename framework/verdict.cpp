@@ -54,6 +54,7 @@ void Verdict::add(const Verdict& other) {
     if (wants_example(mismatch.symptoms)) mismatches.push_back(mismatch);
   }
   if (where.empty()) where = other.where;
+  if (!first_wrong_tensor) first_wrong_tensor = other.first_wrong_tensor;
   for (const std::string& note : other.notes) add_note(notes, note);
 }
 

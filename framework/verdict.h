@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <initializer_list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "framework/acceptance.h"
+#include "framework/pictures.h"
 #include "framework/tensor.h"
 
 namespace fpconform {
@@ -85,6 +87,14 @@ struct Strength {
   void add(const Strength& other);
 };
 
+// Where one tensor is wrong, and by how much. Pictures are drawn from it.
+struct WrongOutputs {
+  TensorSpec spec;
+  std::vector<bool> is_wrong;
+  ErrorBins errors{};
+  std::array<int64_t, 256> by_expected_code{};  // for a format of one byte
+};
+
 struct Verdict {
   Strength strength;
   int64_t wrong = 0;
@@ -92,6 +102,7 @@ struct Verdict {
   std::vector<Mismatch> mismatches;      // the first few of each combination
   std::vector<std::string> where;        // the wrong outputs' rows and columns
   std::vector<std::string> notes;
+  std::shared_ptr<const WrongOutputs> first_wrong_tensor;
 
   bool failed() const { return !findings.empty(); }
   bool wants_example(Symptoms symptoms) const;

@@ -40,6 +40,22 @@ bool rounds_to_zero(double exact, const Encoding& encoding) {
   return round_unbounded(exact, *encoding.format, encoding.rounding).magnitude == 0;
 }
 
+// The allowed error is the bound, and that of one rounding on top of it.
+size_t error_bin(double got, const Expectation& expected, const Encoding& encoding) {
+  constexpr size_t kNotFinite = ErrorBins().size() - 1;
+  const Format& format = *encoding.format;
+  if (!std::isfinite(got) || std::isnan(expected.exact) || !expected.set.has_range()) return kNotFinite;
+  const double exact = std::clamp(expected.exact, -max_value(format), max_value(format));
+  const int exponent =
+      exact == 0 ? format.min_exponent() : std::max(std::ilogb(exact), format.min_exponent());
+  const double rounding =
+      power_of_two(exponent - format.fraction_bits - (is_nearest(encoding.rounding) ? 1 : 0));
+  const double ratio = std::fabs(got - exact) / (expected.bound + rounding);
+  size_t bin = 0;
+  while (bin + 1 < kNotFinite && ratio > power_of_two(static_cast<int>(bin))) ++bin;
+  return bin;
+}
+
 }  // namespace
 
 void OutputCheck::measure(const Expectation& expected) {
@@ -108,7 +124,22 @@ Symptoms OutputCheck::symptoms(Code got, const Expectation& expected) const {
   return found;
 }
 
+void OutputCheck::mark(int64_t index, const Expectation& expected) {
+  const Tensor& tensor = output_.tensor;
+  const Format& format = *encoding_.format;
+  if (!marks_) {
+    marks_ = std::make_shared<WrongOutputs>(
+        WrongOutputs{tensor.spec(), std::vector<bool>(static_cast<size_t>(tensor.size()))});
+  }
+  marks_->is_wrong[static_cast<size_t>(index)] = true;
+  const bool has_value = is_written(index) && format.is_valid(tensor.code(index));
+  ++marks_->errors[error_bin(has_value ? tensor.value(index) : kNan, expected, encoding_)];
+  const Code due = expected.set.has_range() ? code_at(format, expected.set.high) : format.nan_code();
+  if (format.bytes() == 1) ++marks_->by_expected_code[due & 0xFF];
+}
+
 Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
+  if (!output_.needs_only_first_wrong) mark(index, expected);
   const Shape& shape = output_.tensor.spec().shape;
   if (wrong_along_.empty()) {
     for (const int64_t extent : shape) wrong_along_.emplace_back(static_cast<size_t>(extent));
@@ -132,6 +163,7 @@ Verdict OutputCheck::finish() {
                                          axis_name(axis, wrong_along_.size()),
                                          describe_positions(wrong_along_[axis])));
   }
+  verdict_.first_wrong_tensor = std::move(marks_);
   return std::move(verdict_);
 }
 

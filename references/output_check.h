@@ -32,12 +32,14 @@ class OutputCheck {
   void measure(const Expectation& expected);
   void measure_caught_error(const Expectation& expected);
   Symptoms symptoms(Code got, const Expectation& expected) const;
+  void mark(int64_t index, const Expectation& expected);
   Mismatch* reject(int64_t index, const Expectation& expected);
 
   const Output& output_;
   Encoding encoding_;
   Verdict verdict_;
   std::vector<std::vector<bool>> wrong_along_;  // for each axis, the positions that hold a wrong output
+  std::shared_ptr<WrongOutputs> marks_;
 };
 
 }  // namespace fpconform
