@@ -8,7 +8,7 @@ foreach(backend IN LISTS backends)
 endforeach()
 configure_file(built_ins.h.in generated/cli/built_ins.h @ONLY)
 
-add_executable(fpconform arguments.cpp main.cpp)
+add_executable(fpconform arguments.cpp main.cpp reporting.cpp sharding.cpp)
 target_include_directories(fpconform PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(fpconform PRIVATE
   fpconform_engine fpconform_reports fpconform_cpu fpconform_boost CLI11::CLI11 fmt::fmt)

@@ -7,6 +7,7 @@
 #include <limits>
 #include <optional>
 
+#include "cli/sharding.h"
 #include "engine/settings_file.h"
 #include "framework/error.h"
 
@@ -20,6 +21,22 @@ std::string shell_quoted(const std::string& word) {
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
   return quoted + "'";
+}
+
+// "90", "90s", "30m", "8h" or "2d".
+std::chrono::seconds parse_duration(const std::string& text) {
+  constexpr std::string_view kUnits = "smhd";
+  constexpr std::array<int64_t, 4> kSeconds{1, 60, 3600, 86400};
+  std::string digits = normalized(text);
+  const size_t unit = digits.empty() ? std::string_view::npos : kUnits.find(digits.back());
+  if (unit != std::string_view::npos) digits.pop_back();
+  try {
+    return std::chrono::seconds(parse_integer("", digits, 1, 100'000) *
+                                (unit == std::string_view::npos ? 1 : kSeconds[unit]));
+  } catch (const UsageError&) {
+    throw UsageError(fmt::format(
+        "--duration is '{}': use a whole number up to 100000 with s, m, h or d, such as 30m", text));
+  }
 }
 
 // Flags are taken as text and checked by us, so that every message has the same form.
@@ -39,6 +56,7 @@ class Parser {
     CLI::App& list = command(Command::list, "list", "Print one case id a line");
     add_selection_flags(list);
     add_backend_flags(list);
+    add_shard_flag(list);
 
     CLI::App& run = command(Command::run, "run", "Run cases on backends and judge the outputs");
     add_selection_flags(run);
@@ -55,6 +73,13 @@ class Parser {
         ->excludes("--waivers");
     run.add_flag("--in-process", arguments.run.backend.in_process,
                  "Call kernels in this process, for a debugger");
+    add_shard_flag(run);
+    flag(run, "--repeat", "N", repeat_, "Launch each case N times as often, and report outputs that differ");
+    flag(run, "--duration", "TIME", duration_,
+         "Go on launching until the run has lasted this long, such as 8h");
+    output(run, "--journal", arguments.outputs.journal,
+           "Keep results here as they finish (default: beside the report, until that is written)");
+    run.add_flag("--resume", arguments.resume, "Go on from the journal of the same command");
 
     CLI::App& exporting = command(Command::export_cases, "export", "Write the inputs of cases to files");
     add_selection_flags(exporting);
@@ -89,6 +114,24 @@ class Parser {
     flag(faults, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     add_seed_flag(faults);
     flag(faults, "--jobs,-j", "N", jobs_, "Kernels to run at once (default 1)");
+
+    CLI::App& merge = command(Command::merge, "merge", "Join the JSON reports of all shards of a run");
+    merge.add_option("FILE", arguments.saved_runs, "One for each shard")->type_name("")->required();
+    add_report_flags(merge);
+
+    CLI::App& compare =
+        command(Command::compare, "compare",
+                "List what changed between two runs; exit 1 on a regression or lost coverage");
+    compare
+        .add_option("OLD_NEW", arguments.saved_runs, "The JSON reports of the baseline and of the new run")
+        ->type_name("");
+    add_page_flags(compare);
+
+    CLI::App& report =
+        command(Command::report, "report", "Make reports from saved JSON; several runs go side by side");
+    report.add_option("FILE", arguments.saved_runs, "JSON reports")->type_name("")->required();
+    output(report, "--junit", arguments.outputs.junit, "Write the results as JUnit XML");
+    add_page_flags(report);
   }
 
   void parse(int argc, char** argv) {
@@ -133,6 +176,14 @@ class Parser {
         ->type_name(kind);
   }
 
+  static void output(CLI::App& app, const std::string& name, std::string& path, const std::string& help) {
+    const auto store = [name, &path](const std::string& value) {
+      if (value.empty()) throw UsageError(name + " is empty: name a file");
+      path = value;
+    };
+    app.add_option_function<std::string>(name, store, help)->type_name("FILE");
+  }
+
   static CLI::Option* repeatable(CLI::App& app, const std::string& name, const char* kind,
                                  std::vector<std::string>& values, const std::string& help) {
     // One value each time, so that a pattern after it stays a pattern.
@@ -155,8 +206,23 @@ class Parser {
     repeatable(app, "--require-target", "T", required_,
                "Exit 3 unless T really ran; also FPCONFORM_REQUIRE_TARGET=T,U");
     repeatable(app, "--waivers", "FILE", arguments_.run.waiver_files, "TOML file of known failures");
-    flag(app, "--json", "FILE", json_, "Write the results as JSON");
-    flag(app, "--junit", "FILE", junit_, "Write the results as JUnit XML");
+    add_report_flags(app);
+  }
+
+  void add_shard_flag(CLI::App& app) {
+    flag(app, "--shard", "I/N", shard_,
+         "Take share I of N, from 0; run also reads Slurm's and GoogleTest's variables");
+  }
+
+  void add_report_flags(CLI::App& app) {
+    output(app, "--json", arguments_.outputs.json, "Write the results as JSON");
+    output(app, "--junit", arguments_.outputs.junit, "Write the results as JUnit XML");
+    add_page_flags(app);
+  }
+
+  void add_page_flags(CLI::App& app) {
+    output(app, "--html", arguments_.outputs.html, "Write a report that opens offline in a browser");
+    output(app, "--markdown", arguments_.outputs.markdown, "Write a summary for a CI job's page");
     app.add_flag("--verbose,-v", arguments_.verbose, "List every result, and show every failure in full");
   }
 
@@ -170,16 +236,27 @@ class Parser {
   void add_backend_flags(CLI::App& app) {
     repeatable(app, "--backend", "NAME[:ARG]|PATH", arguments_.run.backends,
                "A name that `fpconform devices` shows, all, or a module of your own");
-    flag(app, "--device", "N", device_, "Which of the backend's devices (default 0)");
+    flag(app, "--device", "N|all", device_, "Which of the backend's devices (default 0)");
   }
 
   void repeat_on_rerun(std::string_view name, const Text& value) {
     if (value) arguments_.rerun_flags += fmt::format(" {} {}", name, shell_quoted(*value));
   }
 
-  static std::string report_path(std::string_view name, const Text& path) {
-    if (path && path->empty()) throw UsageError(fmt::format("{} is empty: name a file", name));
-    return path.value_or("");
+  void read_scale() {
+    RunOptions& run = arguments_.run;
+    run.backend.all_devices = device_ && normalized(*device_) == "all";
+    if (device_ && !run.backend.all_devices)
+      run.backend.device = static_cast<int>(parse_integer("--device, unless it is all,", *device_, 0, 1023));
+    if (run.backend.in_process && run.backend.all_devices)
+      throw UsageError("--in-process runs one case at a time: drop it or --device all");
+    if (repeat_) run.repeat = parse_integer("--repeat", *repeat_, 1, 1'000'000'000);
+    if (duration_) run.duration = parse_duration(*duration_);
+    if (shard_) {
+      run.shard = parse_shard(*shard_);
+    } else if (arguments_.command == Command::run) {
+      run.shard = shard_from_environment();
+    }
   }
 
   void read_values() {
@@ -189,7 +266,7 @@ class Parser {
       run.seed =
           static_cast<uint64_t>(parse_integer("--seed", *seed_, 0, std::numeric_limits<int64_t>::max()));
     if (jobs_) run.jobs = static_cast<int>(parse_integer("--jobs", *jobs_, 1, 256));
-    if (device_) run.backend.device = static_cast<int>(parse_integer("--device", *device_, 0, 1023));
+    read_scale();
     if (timeout_)
       run.backend.timeout = std::chrono::seconds(parse_integer("--timeout", *timeout_, 1, 1'000'000));
     if (run.backend.in_process && run.jobs > 1)
@@ -204,10 +281,6 @@ class Parser {
       arguments_.rerun_flags += " --bit-exact";
     }
     run.shipped_waivers = !no_waivers_;
-    arguments_.json = report_path("--json", json_);
-    arguments_.junit = report_path("--junit", junit_);
-    if (json_ && json_ == junit_)
-      throw UsageError("--json and --junit name the same file: give each its own");
 
     if (std::ranges::any_of(required_, [](const std::string& list) { return split(list, ',').empty(); })) {
       throw UsageError("--require-target is empty: name a target that `fpconform devices` shows");
@@ -220,7 +293,11 @@ class Parser {
       }
     }
 
-    if (arguments_.command == Command::export_cases) report_path("--to", arguments_.folder);
+    if (arguments_.command == Command::export_cases && arguments_.folder.empty())
+      throw UsageError("--to is empty: name a folder");
+    if (arguments_.command == Command::compare && arguments_.saved_runs.size() != 2)
+      throw UsageError(
+          "compare takes two JSON reports, the baseline's first; `fpconform report` shows more side by side");
     for (const std::string& hint : hints_) {
       const size_t equals = hint.find('=');
       if (equals == std::string::npos)
@@ -230,7 +307,8 @@ class Parser {
     }
     if (arguments_.verify.require_outputs) arguments_.rerun_flags += " --require-outputs";
     if (arguments_.command == Command::run) repeat_on_rerun("--seed", std::to_string(run.seed));
-    repeat_on_rerun("--device", device_);
+    repeat_on_rerun("--repeat", repeat_);
+    repeat_on_rerun("--duration", duration_);
     repeat_on_rerun("--timeout", timeout_);
     repeat_on_rerun("--declare", declare_);
     repeat_on_rerun("--accumulator", accumulator_);
@@ -241,7 +319,7 @@ class Parser {
   Arguments& arguments_;
   CLI::App app_{"Judges low-precision kernels against an exact reference.", "fpconform"};
   std::vector<std::string> commands_;
-  Text tier_, seed_, jobs_, device_, timeout_, declare_, accumulator_, json_, junit_;
+  Text tier_, seed_, jobs_, device_, timeout_, declare_, accumulator_, shard_, repeat_, duration_;
   std::vector<std::string> required_;
   std::vector<std::string> hints_;
   bool no_waivers_ = false;
@@ -256,16 +334,25 @@ Arguments parse_arguments(int argc, char** argv) {
   return arguments;
 }
 
-std::string rerun_command(const Arguments& arguments, const Result& result) {
+std::string rerun_command(const Arguments& arguments, const BackendInfo& backend,
+                          const std::string& subject) {
+  const std::string program = shell_quoted(arguments.program);
   if (arguments.command == Command::verify)
-    return fmt::format("{} verify {}{}", shell_quoted(arguments.program), shell_quoted(result.file),
-                       arguments.rerun_flags);
-  return replay_command(arguments, result, result.file.empty() ? result.id : result.file);
+    return fmt::format("{} verify {}{}", program, shell_quoted(subject), arguments.rerun_flags);
+  return fmt::format("{} run {} --backend {}{}{}", program, shell_quoted(subject),
+                     shell_quoted(backend.plain_name()),
+                     backend.device_number == 0 ? "" : fmt::format(" --device {}", backend.device_number),
+                     arguments.rerun_flags);
 }
 
-std::string replay_command(const Arguments& arguments, const Result& result, const std::string& file) {
-  return fmt::format("{} run {} --backend {}{}", shell_quoted(arguments.program), shell_quoted(file),
-                     shell_quoted(result.backend), arguments.rerun_flags);
+Properties OutputFiles::named() const {
+  Properties all{{"--json", json},
+                 {"--junit", junit},
+                 {"--html", html},
+                 {"--markdown", markdown},
+                 {"--journal", journal}};
+  std::erase_if(all, [](const auto& output) { return output.second.empty(); });
+  return all;
 }
 
 }  // namespace fpconform

@@ -9,7 +9,31 @@
 
 namespace fpconform {
 
-enum class Command : uint8_t { print, devices, list, run, export_cases, verify, probe, faults };
+enum class Command : uint8_t {
+  print,
+  devices,
+  list,
+  run,
+  export_cases,
+  verify,
+  probe,
+  faults,
+  merge,
+  compare,
+  report
+};
+
+// Each is empty unless its flag was given.
+struct OutputFiles {
+  std::string json;
+  std::string junit;
+  std::string html;
+  std::string markdown;
+  std::string journal;
+
+  // The flag and the path of each that was given.
+  Properties named() const;
+};
 
 struct Arguments {
   Command command = Command::print;
@@ -20,8 +44,9 @@ struct Arguments {
   std::string folder;            // to export to
   std::string declaration_file;  // that probe writes
   FileForm form = FileForm::safetensors;
-  std::string json;
-  std::string junit;
+  std::vector<std::string> saved_runs;  // JSON reports to read
+  OutputFiles outputs;
+  bool resume = false;
   bool verbose = false;
   std::string rerun_flags;  // those that decide a case's result, quoted for a shell
 };
@@ -29,8 +54,7 @@ struct Arguments {
 // Throws UsageError.
 Arguments parse_arguments(int argc, char** argv);
 
-// A command that runs one case again as this run did.
-std::string rerun_command(const Arguments& arguments, const Result& result);
-std::string replay_command(const Arguments& arguments, const Result& result, const std::string& file);
+// A command that runs one case or file again as this run did.
+std::string rerun_command(const Arguments& arguments, const BackendInfo& backend, const std::string& subject);
 
 }  // namespace fpconform

@@ -9,13 +9,14 @@
 #include "backends/cpu/backend.h"
 #include "cli/arguments.h"
 #include "cli/built_ins.h"
+#include "cli/reporting.h"
 #include "engine/fault_survey.h"
 #include "engine/operations.h"
 #include "engine/probe.h"
 #include "engine/selection.h"
 #include "engine/settings_file.h"
+#include "engine/shards.h"
 #include "framework/error.h"
-#include "framework/platform.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
 #include "reports/wording.h"
@@ -50,11 +51,6 @@ Installation this_installation() {
           std::move(built_ins)};
 }
 
-void print(const std::string& text) {
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
-}
-
 ExitCode show_devices(const RunOptions& options) {
   const Installation installation = this_installation();
   const std::vector<std::string> names =
@@ -77,8 +73,9 @@ std::vector<Case> selected_cases(const RunOptions& options) {
   std::vector<Case> cases;
   std::set<std::string> listed;
   for (const Backend& backend : open_backends(options.backends, installation, options.backend, interrupted)) {
-    for (Case& test : select_for(backend.info(), options.patterns, options.tier)) {
-      if (listed.insert(test.id).second) cases.push_back(std::move(test));
+    std::vector<Case> own = select_for(backend.info(), options.patterns, options.tier);
+    for (const size_t position : positions_in(own, options.shard)) {
+      if (listed.insert(own[position].id).second) cases.push_back(std::move(own[position]));
     }
   }
   return cases;
@@ -99,33 +96,10 @@ ExitCode export_cases(const Arguments& arguments) {
   return ExitCode::passed;
 }
 
-RunReport judge_with_progress(const Arguments& arguments) {
-  ProgressBar bar;
-  const auto progress = [&](const Result& latest, int64_t done, int64_t planned) {
-    bar.update(latest, done, planned);
-  };
-  if (arguments.command == Command::verify)
-    return verify(arguments.verify, arguments.run, interrupted, progress);
-  return run(arguments.run, this_installation(), interrupted, progress);
-}
-
-ExitCode judge_and_report(const Arguments& arguments) {
-  for (const std::string& path : {arguments.json, arguments.junit}) {
-    if (!path.empty()) check_writable(path);
-  }
+ExitCode judge_until_interrupted(const Arguments& arguments) {
   std::signal(SIGINT, interrupt);
   std::signal(SIGTERM, interrupt);
-  RunReport report = judge_with_progress(arguments);
-  for (Result& result : report.results) {
-    if (result.verdict.failed() || fails_run(result.status)) result.rerun = rerun_command(arguments, result);
-    if (std::optional<Reproducer>& least = result.reproducer; least && !least->file.empty())
-      least->replay = replay_command(arguments, result, least->file);
-  }
-  print(terminal_report(report,
-                        {is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose}));
-  if (!arguments.json.empty()) write_atomically(arguments.json, json_report(report));
-  if (!arguments.junit.empty()) write_atomically(arguments.junit, junit_report(report));
-  return report.exit_code;
+  return judge_and_report(arguments, this_installation(), interrupted);
 }
 
 ExitCode probe_backends(const Arguments& arguments) {
@@ -167,7 +141,10 @@ ExitCode dispatch(const Arguments& arguments) {
     case Command::list: return list_cases(arguments.run);
     case Command::export_cases: return export_cases(arguments);
     case Command::run:
-    case Command::verify: return judge_and_report(arguments);
+    case Command::verify: return judge_until_interrupted(arguments);
+    case Command::merge: return merge_shards(arguments);
+    case Command::compare: return compare_runs(arguments);
+    case Command::report: return report_saved_runs(arguments);
     case Command::probe: return probe_backends(arguments);
     case Command::faults: return show_faults(arguments.run);
     case Command::print: print(arguments.text);

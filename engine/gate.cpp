@@ -1,15 +1,19 @@
 #include "engine/gate.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
+#include <ctime>
 #include <map>
+
+#include "framework/platform.h"
 
 namespace fpconform {
 namespace {
 
 // A backend's name can be required too, since several backends share the target "cpu".
 bool provides(const BackendInfo& backend, const std::string& target) {
-  const std::string name = normalized(backend.name);
+  const std::string name = normalized(backend.plain_name());
   return backend.available &&
          (normalized(backend.target) == target || name == target || name.starts_with(target + ":"));
 }
@@ -55,7 +59,7 @@ void check_target(const RunReport& report, const std::string& target, std::vecto
   for (const auto& [operation, passed] : passed_by_operation) {
     if (!passed) lacking.push_back(operation);
   }
-  if (!lacking.empty() || !any_pass) {
+  if (report.shard.is_whole() && (!lacking.empty() || !any_pass)) {
     unmet.push_back(fmt::format("{} has no pass on hardware for {}", target,
                                 lacking.empty() ? "any case" : join(lacking, ", ")));
   }
@@ -76,6 +80,12 @@ ExitCode exit_code_of(const RunReport& report) {
   // A waived case was judged and behaved as expected, so rerunning one alone is not a skip.
   return report.count(Status::pass) + report.count(Status::waived) > 0 ? ExitCode::passed
                                                                        : ExitCode::nothing_judged;
+}
+
+void note_start(RunReport& report) {
+  report.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
+  const auto [name, system] = host_and_system();
+  report.hosts = {{name, system}};
 }
 
 void conclude(RunReport& report, std::chrono::steady_clock::time_point start) {

@@ -6,9 +6,11 @@
 #include "engine/causes.h"
 #include "engine/gate.h"
 #include "engine/operations.h"
+#include "engine/pictures.h"
 #include "engine/selection.h"
 #include "engine/waivers.h"
 #include "files/interpret.h"
+#include "framework/digest.h"
 #include "framework/error.h"
 
 namespace fpconform {
@@ -69,6 +71,7 @@ class Verifier {
     result.status = status_of(result.verdict);
     if (result.verdict.failed()) {
       result.reason.clear();
+      result.digest.clear();
     } else if (!result.reason.empty()) {
       result = {.id = result.id,
                 .backend = result.backend,
@@ -95,7 +98,12 @@ class Verifier {
     if (own.verdict.failed() && !result.verdict.failed()) {
       result.file = file.string();
       result.cause = own.cause;
+      result.pictures = own.pictures;
+      result.failed_part = part;
     }
+    Digest digest;
+    digest.add(result.digest + own.digest);
+    result.digest = digest.text();
     for (Mismatch& mismatch : own.verdict.mismatches) mismatch.part = part;
     result.verdict.add(own.verdict);
     result.evidence = backend_.evidence;
@@ -138,6 +146,11 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
     }
   }
   result.status = status_of(result.verdict);
+  result.pictures = draw_pictures(read.problem, read.outputs, result.verdict);
+  result.verdict.first_wrong_tensor.reset();
+  Digest digest;
+  for (const Output& each : read.outputs) digest.add(each.tensor.bytes());
+  result.digest = digest.text();
   if (result.verdict.failed())
     result.cause = sole_cause(causes_of(Failure(read.problem, read.outputs, declaration)));
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -160,10 +173,12 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
                    .required_targets = common.required_targets,
                    .backends = {backend},
                    .planned = std::ssize(groups)};
+  note_start(report);
   const Verifier verifier(options, backend);
   for (const Group& group : groups) {
     if (cancelled) break;
     Result& result = report.results.emplace_back(verifier.judge(group));
+    result.position = std::ssize(report.results) - 1;
     waivers.apply(result);
     progress(result, std::ssize(report.results), report.planned);
   }

@@ -54,8 +54,8 @@ bool is_stale(const Waiver& waiver, std::span<const Result> results, const std::
 }  // namespace
 
 bool Waiver::applies_to(const BackendInfo& backend) const {
-  const bool named =
-      fits(backends, backend.name) || fits(backends, backend.name.substr(0, backend.name.find(':')));
+  const std::string plain = backend.plain_name();
+  const bool named = fits(backends, plain) || fits(backends, plain.substr(0, plain.find(':')));
   if (!named || !fits(targets, backend.target) || !fits(devices, backend.device)) return false;
   return library.empty() || std::ranges::any_of(backend.versions, [&](const auto& version) {
            return normalized(version.first) == library && !is_before(version.second, since) &&
@@ -70,6 +70,19 @@ bool Waiver::names(std::string_view case_id) const {
 WaiverBook::WaiverBook(std::span<const Waiver> waivers, const BackendInfo& backend) : backend_(backend.name) {
   std::ranges::copy_if(waivers, std::back_inserter(waivers_),
                        [&](const Waiver& waiver) { return waiver.applies_to(backend); });
+}
+
+WaiverBook::WaiverBook(std::span<const AppliedWaiver> recorded, std::string backend)
+    : backend_(std::move(backend)) {
+  for (const AppliedWaiver& each : recorded) {
+    if (each.backend != backend_) continue;
+    waivers_.push_back({.name = each.name,
+                        .reason = each.reason,
+                        .origin = each.origin,
+                        .cases = each.patterns,
+                        .signature = each.signature,
+                        .implementations = each.implementations});
+  }
 }
 
 void WaiverBook::apply(Result& result) const {
@@ -94,13 +107,11 @@ void WaiverBook::apply(Result& result) const {
 }
 
 std::vector<AppliedWaiver> WaiverBook::close(std::span<Result> results, Tier tier, const Fit& fit) const {
-  std::vector<AppliedWaiver> applied;
-  if (waivers_.empty()) return applied;
+  if (waivers_.empty()) return {};
   const std::vector<Case> cases = all_cases(fit);
   for (const Waiver& waiver : waivers_) {
     // The smoke tier is a sample, and passing it says too little about a waiver's other cases.
     const bool stale = is_stale(waiver, results, cases, std::max(tier, Tier::standard));
-    AppliedWaiver record{waiver.name, backend_, waiver.reason, waiver.origin};
     for (Result& result : results) {
       if (stale && covers(waiver, result) &&
           (result.status == Status::pass || result.status == Status::unexpected_pass)) {
@@ -108,11 +119,22 @@ std::vector<AppliedWaiver> WaiverBook::close(std::span<Result> results, Tier tie
         result.reason = fmt::format("no case needed the waiver at {}: remove or narrow it", waiver.origin);
         result.waivers.push_back(waiver.name);
       }
-      if (contains(result.waivers, waiver.name)) ++record.cases;
     }
-    if (record.cases > 0) applied.push_back(std::move(record));
   }
+  std::vector<AppliedWaiver> applied = leave_open(results);
+  std::erase_if(applied, [](const AppliedWaiver& record) { return record.cases == 0; });
   return applied;
+}
+
+std::vector<AppliedWaiver> WaiverBook::leave_open(std::span<const Result> results) const {
+  std::vector<AppliedWaiver> records;
+  for (const Waiver& waiver : waivers_) {
+    const auto cases = std::ranges::count_if(
+        results, [&](const Result& each) { return contains(each.waivers, waiver.name); });
+    records.push_back({waiver.name, backend_, waiver.reason, waiver.origin, cases, waiver.cases,
+                       waiver.implementations, waiver.signature});
+  }
+  return records;
 }
 
 }  // namespace fpconform

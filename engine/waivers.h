@@ -38,6 +38,8 @@ std::vector<Waiver> read_waiver_files(const std::vector<std::string>& paths);
 class WaiverBook {
  public:
   WaiverBook(std::span<const Waiver> waivers, const BackendInfo& backend);
+  // Those that a shard left open.
+  WaiverBook(std::span<const AppliedWaiver> recorded, std::string backend);
 
   // A failure becomes `waived` if each of its findings fits the signature of some waiver.
   void apply(Result& result) const;
@@ -45,6 +47,8 @@ class WaiverBook {
   // Once all results are in: where all of a waiver's cases ran and none needed it, its passes become
   // `unexpected-pass`. Returns the waivers that were used or found stale.
   std::vector<AppliedWaiver> close(std::span<Result> results, Tier tier, const Fit& fit) const;
+  // For a shard, which cannot tell that a waiver is stale. Returns every waiver, for `merge` to close.
+  std::vector<AppliedWaiver> leave_open(std::span<const Result> results) const;
 
  private:
   std::vector<Waiver> waivers_;

@@ -153,6 +153,8 @@ struct AppliedWaiver {
 };
 
 struct Shard {
+  static constexpr int64_t kMost = 100'000;
+
   int64_t index = 0;
   int64_t count = 1;
 
@@ -187,11 +189,18 @@ struct RunReport {
   int64_t selected = 0;   // the results that all shards have together
   std::string selection;  // a digest of their ids
   int64_t repeat = 1;
-  int64_t duration = 0;  // in seconds
-  Properties never_run;  // the backend and the case of each result that an interruption prevented
+  int64_t duration = 0;    // in seconds
+  Properties never_run;    // the backend and the case of each result that an interruption prevented
+  bool cut_short = false;  // an interruption ended the soak
 
-  bool complete() const { return static_cast<int64_t>(results.size()) == planned; }
+  bool complete() const { return static_cast<int64_t>(results.size()) == planned && !cut_short; }
   int64_t count(Status status) const { return std::ranges::count(results, status, &Result::status); }
 };
+
+inline void add_hosts(RunReport& report, const std::vector<Host>& hosts) {
+  for (const Host& host : hosts) {
+    if (!contains(report.hosts, host)) report.hosts.push_back(host);
+  }
+}
 
 }  // namespace fpconform

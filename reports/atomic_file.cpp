@@ -20,12 +20,6 @@ namespace fs = std::filesystem;
       fmt::format("cannot write {}: {}; name a file in a folder that exists and has room", path, cause));
 }
 
-// A device or a pipe, such as /dev/stdout, must be written to and never replaced.
-bool is_stream(const std::string& path) {
-  std::error_code absent;
-  return fs::is_other(path, absent);
-}
-
 // Follows a link, so that the link stays one.
 fs::path destination(const std::string& path) {
   std::error_code error;
@@ -53,6 +47,19 @@ std::string write(const fs::path& path, const std::string& contents, Target targ
 }
 
 }  // namespace
+
+bool is_stream(const std::string& path) {
+  std::error_code absent;
+  return fs::is_other(path, absent);
+}
+
+File open_file(const std::string& path, const char* mode) {
+  std::error_code absent;
+  if (fs::is_directory(path, absent)) throw UsageError(fmt::format("cannot open {}: it is a folder", path));
+  File file(std::fopen(path.c_str(), mode), [](std::FILE* open) { return std::fclose(open); });
+  if (!file) throw UsageError(fmt::format("cannot open {}: {}", path, std::strerror(errno)));
+  return file;
+}
 
 void check_writable(const std::string& path) {
   if (is_stream(path)) return;

@@ -1,14 +1,34 @@
 #pragma once
 
+#include <cstdio>
+#include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "framework/result.h"
+#include "reports/comparison.h"
 
 namespace fpconform {
 
-// docs/reports.md describes both.
+// docs/reports.md describes these.
 std::string json_report(const RunReport& report);
 std::string junit_report(const RunReport& report);
+std::string markdown_report(const RunReport& report, const std::string& name = "");
+std::string markdown_report(const Comparison& comparison);
+// Runs side by side, each with its name. A comparison is of the two that are given.
+std::string html_report(std::span<const RunReport> runs, const std::vector<std::string>& names,
+                        const Comparison* comparison = nullptr);
+
+// Throws UsageError.
+RunReport read_json_report(const std::string& path);
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+// Throws UsageError.
+File open_file(const std::string& path, const char* mode);
+
+// A device or a pipe, such as /dev/stdout, which must be written to and never replaced.
+bool is_stream(const std::string& path);
 
 // Throws UsageError if a report could not be written there, so that a long run is not wasted.
 void check_writable(const std::string& path);

@@ -1,13 +1,11 @@
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "reports/files.h"
+#include "reports/json_fields.h"
 #include "reports/wording.h"
 
 namespace fpconform {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json object_of(const Properties& properties) {
   Json object = Json::object();
@@ -48,56 +46,26 @@ Json json_of(const Mismatch& mismatch) {
           {"symptoms", mismatch.symptoms.names()}};
 }
 
-Json failure_of(const Verdict& verdict) {
+Json failure_of(const Result& result) {
+  const Verdict& verdict = result.verdict;
   Json findings = Json::array();
   for (const auto& [symptoms, count] : verdict.findings)
     findings.push_back({{"symptoms", symptoms.names()}, {"count", count}});
   Json examples = Json::array();
   for (const Mismatch& mismatch : verdict.mismatches) examples.push_back(json_of(mismatch));
-  return {{"wrong", verdict.wrong},
-          {"findings", findings},
-          {"examples", examples},
-          {"where", verdict.where},
+  return {{"wrong", verdict.wrong}, {"part", result.failed_part}, {"variant", result.failed_variant},
+          {"findings", findings},   {"examples", examples},       {"where", verdict.where},
           {"notes", verdict.notes}};
 }
 
-Json json_of(const Result& result) {
-  Json json{{"case", result.id},
-            {"backend", result.backend},
-            {"target", result.target},
-            {"evidence", name_of(result.evidence)},
-            {"status", name_of(result.status)},
-            {"seconds", std::round(result.seconds * 1e6) / 1e6}};
-  if (!result.reason.empty()) json["reason"] = result.reason;
-  if (!result.implementations.empty()) json["implementations"] = result.implementations;
-  if (!result.failed_implementations.empty()) json["failed_implementations"] = result.failed_implementations;
-  if (!result.file.empty()) json["file"] = result.file;
-  if (!result.assumptions.empty()) json["read_as"] = result.assumptions;
-  if (!result.checks.empty()) json["checks"] = result.checks;
-  if (const Strength& strength = result.verdict.strength; strength.outputs > 0) {
-    json["strength"] = {{"outputs", strength.outputs},
-                        {"pinned", strength.pinned},
-                        {"nonzero", strength.nonzero},
-                        {"accept_zero", strength.accept_zero},
-                        {"caught_error", strength.caught_error()}};
-  }
-  if (!result.waivers.empty()) json["waivers"] = result.waivers;
-  if (result.verdict.failed()) {
-    json["hunts"] = result.hunts;
-    json["failure"] = failure_of(result.verdict);
-  }
-  if (!result.cause.id.empty()) json["cause"] = {{"id", result.cause.id}, {"text", result.cause.text}};
-  if (const std::optional<Reproducer>& least = result.reproducer) {
-    json["reproducer"] = {
-        {"shapes", least->shapes}, {"terms", least->terms}, {"file", least->file}, {"replay", least->replay}};
-  }
-  if (!result.rerun.empty()) json["rerun"] = result.rerun;
-  return json;
-}
-
 Json json_of(const BackendInfo& backend) {
-  if (!backend.available) return {{"name", backend.name}, {"available", false}, {"reason", backend.reason}};
+  if (!backend.available)
+    return {{"name", backend.name},
+            {"device_number", backend.device_number},
+            {"available", false},
+            {"reason", backend.reason}};
   return {{"name", backend.name},
+          {"device_number", backend.device_number},
           {"available", true},
           {"target", backend.target},
           {"device", backend.device},
@@ -114,8 +82,13 @@ Json json_of(const AppliedWaiver& waiver) {
           {"backend", waiver.backend},
           {"reason", waiver.reason},
           {"origin", waiver.origin},
-          {"cases", waiver.cases}};
+          {"cases", waiver.cases},
+          {"patterns", waiver.patterns},
+          {"implementations", waiver.implementations},
+          {"signature", waiver.signature.names()}};
 }
+
+Json json_of(const Host& host) { return {{"name", host.name}, {"system", host.system}}; }
 
 template <class Item>
 Json array_of(const std::vector<Item>& items) {
@@ -126,27 +99,102 @@ Json array_of(const std::vector<Item>& items) {
 
 }  // namespace
 
-std::string json_report(const RunReport& report) {
+Json json_of(const Pictures& pictures) {
+  Json grids = Json::array();
+  for (const Grid& grid : pictures.grids) {
+    grids.push_back({{"kind", name_of(grid.kind)},
+                     {"title", grid.title},
+                     {"row_step", grid.row_step},
+                     {"column_step", grid.column_step},
+                     {"rows", grid.rows}});
+  }
+  return {{"right", pictures.right}, {"errors", pictures.errors}, {"grids", grids}};
+}
+
+Json json_of(const Result& result) {
+  Json json{{"case", result.id},
+            {"backend", result.backend},
+            {"target", result.target},
+            {"evidence", name_of(result.evidence)},
+            {"status", name_of(result.status)},
+            {"position", result.position},
+            {"seconds", std::round(result.seconds * 1e6) / 1e6}};
+  if (!result.reason.empty()) json["reason"] = result.reason;
+  if (!result.implementations.empty()) json["implementations"] = result.implementations;
+  if (!result.failed_implementations.empty()) json["failed_implementations"] = result.failed_implementations;
+  if (!result.file.empty()) json["file"] = result.file;
+  if (!result.assumptions.empty()) json["read_as"] = result.assumptions;
+  if (!result.checks.empty()) json["checks"] = result.checks;
+  if (const Strength& strength = result.verdict.strength; strength.outputs > 0) {
+    json["strength"] = {{"outputs", strength.outputs},
+                        {"pinned", strength.pinned},
+                        {"nonzero", strength.nonzero},
+                        {"accept_zero", strength.accept_zero},
+                        {"caught_error", strength.caught_error()}};
+  }
+  if (!result.digest.empty()) json["digest"] = result.digest;
+  const Launches& launches = result.launches;
+  if (launches.count > 0) json["launches"] = launches.count;
+  if (launches.differing > 0)
+    json["varies"] = {{"launches", launches.differing}, {"first", launches.first_difference}};
+  if (!result.waivers.empty()) json["waivers"] = result.waivers;
+  if (result.verdict.failed()) {
+    json["hunts"] = result.hunts;
+    json["failure"] = failure_of(result);
+  }
+  if (result.pictures) json["pictures"] = json_of(*result.pictures);
+  if (!result.cause.id.empty()) json["cause"] = {{"id", result.cause.id}, {"text", result.cause.text}};
+  if (const std::optional<Reproducer>& least = result.reproducer) {
+    json["reproducer"] = {
+        {"shapes", least->shapes}, {"terms", least->terms}, {"file", least->file}, {"replay", least->replay}};
+    if (least->example.got.format != nullptr) json["reproducer"]["example"] = json_of(least->example);
+  }
+  if (!result.rerun.empty()) json["rerun"] = result.rerun;
+  return json;
+}
+
+Json heading_of(const RunReport& report) {
   Json counts = Json::object();
   for (size_t i = 0; i < kNames<Status>.size(); ++i)
     counts[kNames<Status>[i]] = report.count(static_cast<Status>(i));
-  Json json{{"format", 1},
+  Json json{{"format", kResultsFormat},
             {"fpconform", report.version},
             {"complete", report.complete()},
             {"exit_code", static_cast<int>(report.exit_code)},
             {"tier", name_of(report.tier)},
             {"seed", report.seed},
             {"patterns", report.patterns},
+            {"selection", report.selection},
+            {"repeat", report.repeat},
+            {"duration", report.duration},
             {"required_targets", report.required_targets},
             {"unmet_requirements", report.unmet_requirements},
             {"planned", report.planned},
             {"counts", counts},
             {"seconds", std::round(report.seconds * 1e3) / 1e3},
+            {"started", report.started},
+            {"hosts", array_of(report.hosts)},
             {"backends", array_of(report.backends)},
             {"waivers", array_of(report.waivers)}};
   if (report.from_files) json["tier"] = json["seed"] = nullptr;
-  json["results"] = array_of(report.results);
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+  if (const Shard shard = report.shard; !shard.is_whole())
+    json["shard"] = {{"index", shard.index}, {"count", shard.count}, {"selected", report.selected}};
+  if (report.cut_short) json["cut_short"] = true;
+  for (const auto& [backend, id] : report.never_run)
+    json["never_run"].push_back({{"case", id}, {"backend", backend}});
+  return json;
+}
+
+std::string line_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+// One result a line, which suits grep and diff, and needs no tree of the whole run in memory.
+std::string json_report(const RunReport& report) {
+  std::string text = heading_of(report).dump(1, ' ', false, Json::error_handler_t::replace);
+  text.resize(text.rfind('\n'));
+  text += ",\n \"results\": [";
+  for (const Result& result : report.results)
+    text += (&result == report.results.data() ? "\n  " : ",\n  ") + line_of(json_of(result));
+  return text + "\n ]\n}\n";
 }
 
 }  // namespace fpconform

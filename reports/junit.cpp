@@ -47,6 +47,7 @@ void add_properties(pugi::xml_node suite, const RunReport& report, const Backend
                         {"tier", report.from_files ? "" : std::string(name_of(report.tier))},
                         {"seed", report.from_files ? "" : std::to_string(report.seed)},
                         {"patterns", join(report.patterns, " ")},
+                        {"shard", report.shard.text()},
                         {"target", backend.target},
                         {"device", backend.device},
                         {"evidence", std::string(name_of(backend.evidence))}};
@@ -97,10 +98,14 @@ std::string junit_report(const RunReport& report) {
   for (const BackendInfo& backend : report.backends) {
     const pugi::xml_node suite = root.append_child("testsuite");
     set(suite, "name", backend.name);
+    double seconds = 0;
     add_properties(suite, report, backend);
     for (const Result& result : report.results) {
-      if (result.backend == backend.name) add_result(suite, result);
+      if (result.backend != backend.name) continue;
+      add_result(suite, result);
+      seconds += result.seconds;
     }
+    set(suite, "time", fmt::format("{:.3f}", seconds));
   }
   add_run_failures(root, report);
   for (const pugi::xml_node suite : root.children()) add_counts(suite);

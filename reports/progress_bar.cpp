@@ -4,6 +4,7 @@
 
 #include "framework/platform.h"
 #include "reports/terminal.h"
+#include "reports/wording.h"
 
 namespace fpconform {
 namespace {
@@ -27,7 +28,7 @@ void ProgressBar::update(const Result& latest, int64_t done, int64_t planned) {
   last_drawn_ = now;
   const std::string filled(static_cast<size_t>(kWidth * done / planned), '#');
   fmt::print(stderr, "{}[{:.<{}}] {}/{}  {} failed  {}", kClearLine, filled, kWidth, done, planned, failures_,
-             latest.operation());
+             printable(latest.operation()));
 }
 
 }  // namespace fpconform

@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "reports/summary.h"
 #include "reports/wording.h"
 
 namespace fpconform {
@@ -72,20 +73,7 @@ std::string describe_backend(const BackendInfo& backend) {
   for (const auto& [library, version] : backend.versions)
     facts.push_back(fmt::format("{} {}", library, version));
 
-  // The accumulator's name says all, unless some of its parameters were changed.
-  const Properties as_named = Declaration{parse_accumulator(backend.declaration.accumulator.name)}.entries();
-  std::vector<std::string> declared;
-  std::vector<std::string> open;
-  for (const auto& entry : backend.declaration.entries()) {
-    const auto& [key, value] = entry;
-    if (key == "accumulator.name") {
-      declared.push_back("accumulator=" + value);
-    } else if (value == "any") {
-      open.push_back(key);
-    } else if (!key.starts_with("accumulator.") || !contains(as_named, entry)) {
-      declared.push_back(fmt::format("{}={}", key, value));
-    }
-  }
+  const auto [declared, open] = declaration_text(backend.declaration);
   std::string text = printable(backend.name + ": " + join(facts, ", ")) + "\n";
   for (const std::string& note : backend.notes) text += folded("note", words_of(note), " ");
   std::vector<std::string> limits;
@@ -94,20 +82,28 @@ std::string describe_backend(const BackendInfo& backend) {
   return text + folded("limits", limits) + folded("declared", declared) + folded("left open", open);
 }
 
+enum class Color : uint8_t { red = 31, green = 32, yellow = 33 };
+
+std::string painted(std::string_view text, Color color, const TerminalStyle& style) {
+  return style.color ? fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(color), text) : std::string(text);
+}
+
 class Page {
  public:
   Page(const RunReport& report, const TerminalStyle& style) : report_(report), style_(style) {}
 
   std::string render() {
     text_ =
-        fmt::format("fpconform {}, {}{}\n", report_.version,
+        fmt::format("fpconform {}, {}{}{}\n", printable(report_.version),
                     report_.from_files ? "outputs from files"
                                        : fmt::format("{} tier, seed {}", name_of(report_.tier), report_.seed),
-                    report_.patterns.empty() ? "" : ", only " + printable(join(report_.patterns, " ")));
+                    report_.patterns.empty() ? "" : ", only " + printable(join(report_.patterns, " ")),
+                    report_.shard.is_whole() ? "" : ", shard " + report_.shard.text());
     for (const BackendInfo& backend : report_.backends) text_ += describe_backend(backend);
     if (style_.verbose) add_every_result();
     add_assumptions();
     add_failures();
+    add_varying();
     for (const BackendInfo& backend : report_.backends) {
       if (backend.available) add_summary(backend);
     }
@@ -116,13 +112,6 @@ class Page {
   }
 
  private:
-  enum class Color : uint8_t { red = 31, green = 32, yellow = 33 };
-
-  std::string painted(std::string_view text, Color color) const {
-    return style_.color ? fmt::format("\x1b[1;{}m{}\x1b[0m", static_cast<int>(color), text)
-                        : std::string(text);
-  }
-
   static Color color_of(Status status) {
     if (fails_run(status)) return Color::red;
     return status == Status::pass ? Color::green : Color::yellow;
@@ -132,7 +121,7 @@ class Page {
     std::string status(name_of(result.status));
     for (char& letter : status) letter = static_cast<char>(std::toupper(letter));
     text_ +=
-        fmt::format("{} {}{}   {}\n", painted(status, color_of(result.status)), printable(result.id),
+        fmt::format("{} {}{}   {}\n", painted(status, color_of(result.status), style_), printable(result.id),
                     report_.backends.size() > 1 ? " on " + printable(result.backend) : "", headline(result));
   }
 
@@ -170,16 +159,7 @@ class Page {
       }
       return;
     }
-    std::vector<std::vector<const Result*>> findings = findings_of(report_);
-    // What was never diagnosed, such as a stale waiver, goes by its status and reason.
-    InOrder<std::vector<const Result*>> others;
-    for (const Result& result : report_.results) {
-      if (fails_run(result.status) && result.cause.id.empty())
-        others[fmt::format("{} {} {}", result.backend, name_of(result.status), result.reason)].push_back(
-            &result);
-    }
-    for (const auto& [key, results] : others.entries()) findings.push_back(results);
-
+    const std::vector<std::vector<const Result*>> findings = findings_of(report_);
     bool abridged = findings.size() > kFindingsInFull;
     for (const std::vector<const Result*>& finding :
          std::span(findings).first(std::min(findings.size(), kFindingsInFull))) {
@@ -193,6 +173,20 @@ class Page {
     }
     if (abridged)
       text_ += fmt::format("\n{} finding(s). --verbose shows each failure in full.\n", findings.size());
+  }
+
+  // Those that fail say so themselves.
+  void add_varying() {
+    size_t count = 0;
+    int64_t launches = 0;
+    for (const Result& result : report_.results) {
+      launches += result.launches.count;
+      if (result.launches.differing == 0 || result.verdict.failed()) continue;
+      if (++count <= kAlsoByName || style_.verbose) add_in_full(result);
+    }
+    if (count > 0 || report_.repeat > 1 || report_.duration > 0)
+      text_ += fmt::format("\n{} launches. {} case(s) were right each time, but with different bits.\n",
+                           launches, count);
   }
 
   struct Row {
@@ -211,12 +205,12 @@ class Page {
     for (const Status status : columns) text_ += fmt::format("{:>{}}", name_of(status), width(status));
     text_ += fmt::format("{:>12}{:>9}\n", "outputs", "pinned");
     for (const auto& [operation, row] : rows.entries()) {
-      text_ += fmt::format("  {:<{}}", operation, first_width - 2);
+      text_ += fmt::format("  {:<{}}", printable(operation), first_width - 2);
       for (const Status status : columns) {
         const auto count = row.counts.find(status);
         text_ += count == row.counts.end()
                      ? fmt::format("{:>{}}", "-", width(status))
-                     : painted(fmt::format("{:>{}}", count->second, width(status)), color_of(status));
+                     : painted(fmt::format("{:>{}}", count->second, width(status)), color_of(status), style_);
       }
       if (row.strength.outputs > 0)
         text_ += fmt::format("{:>12}{:>8.1f}%", row.strength.outputs, pinned_percent(row.strength));
@@ -269,7 +263,7 @@ class Page {
     if (reasons.size() > kMostReasons)
       text_ += folded("", {fmt::format("and {} more reasons: see --verbose", reasons.size() - kMostReasons)});
     for (const AppliedWaiver& waiver : report_.waivers) {
-      if (waiver.backend != backend.name) continue;
+      if (waiver.backend != backend.name || waiver.cases == 0) continue;
       text_ += folded("waiver",
                       words_of(fmt::format("{} x {}: {}", waiver.cases, waiver.name, waiver.reason)), " ");
     }
@@ -279,17 +273,11 @@ class Page {
     text_ += "\n";
     for (const std::string& unmet : report_.unmet_requirements)
       text_ += "required target " + printable(unmet) + "\n";
-    std::vector<std::string> counts;
-    for (size_t i = 0; i < kNames<Status>.size(); ++i) {
-      const int64_t count = report_.count(static_cast<Status>(i));
-      if (count > 0) counts.push_back(fmt::format("{} {}", count, kNames<Status>[i]));
-    }
-    if (!report_.complete())
-      counts.push_back(fmt::format("{} never run", report_.planned - std::ssize(report_.results)));
-    Color color = report_.exit_code == ExitCode::passed ? Color::green : Color::red;
-    if (report_.exit_code == ExitCode::nothing_judged) color = Color::yellow;
-    text_ += fmt::format("{}: {} in {:.1f} s\n", painted(outcome_text(report_.exit_code), color),
-                         join(counts, ", "), report_.seconds);
+    text_ +=
+        fmt::format("{}: {} in {:.1f} s{}\n",
+                    outcome_in_color(outcome_text(report_.exit_code), report_.exit_code, style_),
+                    counts_text(report_), report_.seconds,
+                    report_.shard.is_whole() ? "" : fmt::format(", in shard {} alone", report_.shard.text()));
   }
 
   const RunReport& report_;
@@ -301,6 +289,11 @@ class Page {
 
 std::string terminal_report(const RunReport& report, const TerminalStyle& style) {
   return Page(report, style).render();
+}
+
+std::string outcome_in_color(std::string_view outcome, ExitCode code, const TerminalStyle& style) {
+  if (code == ExitCode::passed) return painted(outcome, Color::green, style);
+  return painted(outcome, code == ExitCode::nothing_judged ? Color::yellow : Color::red, style);
 }
 
 std::string devices_report(const std::vector<BackendInfo>& backends) {

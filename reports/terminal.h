@@ -7,6 +7,7 @@
 
 #include "framework/fault_row.h"
 #include "framework/result.h"
+#include "reports/comparison.h"
 
 namespace fpconform {
 
@@ -16,6 +17,11 @@ struct TerminalStyle {
 };
 
 std::string terminal_report(const RunReport& report, const TerminalStyle& style);
+
+// For `fpconform compare`.
+std::string comparison_table(const Comparison& comparison, const TerminalStyle& style);
+
+std::string outcome_in_color(std::string_view outcome, ExitCode code, const TerminalStyle& style);
 
 // For `fpconform devices`.
 std::string devices_report(const std::vector<BackendInfo>& backends);

@@ -74,17 +74,22 @@ void add_hints(const Verdict& verdict, std::vector<std::string>& lines) {
 }  // namespace
 
 std::string printable(std::string_view text) {
+  if (std::ranges::all_of(text, [](char letter) { return letter >= ' ' && letter <= '~'; }))
+    return std::string(text);
   std::u32string shown;
   for (const char32_t letter :
        boost::locale::conv::utf_to_utf<char32_t>(text.data(), text.data() + text.size())) {
     const bool control =
         letter < 0x20 || (letter >= 0x7F && letter < 0xA0) || letter == 0xFFFE || letter == 0xFFFF;
-    if (!control) {
+    // These would break a line, or show the rest of it backwards.
+    const bool reorders = (letter >= 0x2028 && letter <= 0x202E) || (letter >= 0x2066 && letter <= 0x2069);
+    if (!control && !reorders) {
       shown += letter;
     } else if (letter == '\n' || letter == '\t') {
       shown += U' ';
     } else {
-      const std::string escape = fmt::format("\\x{:02x}", static_cast<uint32_t>(letter));
+      const std::string escape =
+          fmt::format("\\{}{:02x}", letter > 0xFF ? 'u' : 'x', static_cast<uint32_t>(letter));
       shown.append(escape.begin(), escape.end());
     }
   }
@@ -131,6 +136,11 @@ std::string headline(const Result& result) {
   return strength_text(verdict.strength);
 }
 
+std::string launches_text(const Launches& launches) {
+  return fmt::format("{} of {} launches differ: {}", launches.differing, launches.count,
+                     printable(launches.first_difference));
+}
+
 std::vector<std::string> explanation(const Result& result) {
   const Verdict& verdict = result.verdict;
   std::vector<std::string> lines;
@@ -142,6 +152,7 @@ std::vector<std::string> explanation(const Result& result) {
   }
   if (!verdict.where.empty()) lines.push_back(line("where", join(verdict.where, "; ")));
   add_hints(verdict, lines);
+  if (result.launches.differing > 0) lines.push_back(line("varies", launches_text(result.launches)));
   for (const std::string& note : verdict.notes) lines.push_back(line("note", note));
   if (!result.assumptions.empty()) lines.push_back(line("read as", join(result.assumptions, "; ")));
   std::vector<std::string> others = result.implementations;
@@ -170,8 +181,11 @@ std::vector<std::vector<const Result*>> findings_of(const RunReport& report) {
   std::vector<std::vector<const Result*>> findings;
   std::map<std::string, size_t> index;
   for (const Result& result : report.results) {
-    if (result.cause.id.empty() || !fails_run(result.status)) continue;
-    const auto [place, added] = index.try_emplace(result.finding_key(), findings.size());
+    if (!fails_run(result.status)) continue;
+    const std::string key = result.cause.id.empty() ? fmt::format("{} {} {}", result.backend,
+                                                                  name_of(result.status), result.reason)
+                                                    : result.finding_key();
+    const auto [place, added] = index.try_emplace(key, findings.size());
     std::vector<const Result*>& finding = added ? findings.emplace_back() : findings[place->second];
     finding.insert(result.reproducer ? finding.begin() : finding.end(), &result);
   }

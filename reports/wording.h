@@ -13,6 +13,8 @@ namespace fpconform {
 // Valid UTF-8 with control characters spelled out, so that a backend's or a user's text stays text.
 std::string printable(std::string_view text);
 
+inline std::string or_none(std::string_view text) { return std::string(text.empty() ? "none" : text); }
+
 // "0x39"
 std::string hex_code(const Format& format, Code code);
 // The shortest decimal that reads back exactly, "-0", "inf" or "nan".
@@ -24,9 +26,12 @@ std::string acceptance_text(const Format& format, const Acceptance& set);
 
 // "252 of 756 differ", or how the kernel died.
 std::string headline(const Result& result);
+// "3 of 200 launches differ: out[3,5] was 0x38, then 0x39 in launch 7"
+std::string launches_text(const Launches& launches);
 // The lines that explain a result which is not a pass, each "label  text".
 std::vector<std::string> explanation(const Result& result);
-// The failures of each cause, the largest group first. Each starts with the one that was shrunk.
+// The failures of each cause, the largest group first. Each starts with the one that was shrunk. What was
+// never diagnosed, such as a stale waiver, goes by its status and reason.
 std::vector<std::vector<const Result*>> findings_of(const RunReport& report);
 // The status, the id and the headline, and then the explanation: all that a test framework shows of a result.
 std::string full_text(const Result& result);

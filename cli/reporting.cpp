@@ -1,0 +1,185 @@
+#include "cli/reporting.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+
+#include "engine/gate.h"
+#include "engine/merge.h"
+#include "framework/error.h"
+#include "framework/platform.h"
+#include "reports/files.h"
+#include "reports/journal.h"
+#include "reports/terminal.h"
+#include "reports/wording.h"
+
+namespace fpconform {
+namespace {
+
+namespace fs = std::filesystem;
+
+void tell(const std::string& news) { fmt::print(stderr, "fpconform: {}\n", printable(news)); }
+
+TerminalStyle style_of(const Arguments& arguments) {
+  return {is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose};
+}
+
+// Before any work, so that none is wasted and no file is lost.
+void check_outputs(const Arguments& arguments) {
+  std::vector<std::pair<std::string, std::string>> seen;
+  for (const std::string& path : arguments.saved_runs) seen.emplace_back("an input", path);
+  for (const auto& output : arguments.outputs.named()) {
+    const auto& [flag, path] = output;
+    check_writable(path);
+    for (const auto& [other_flag, other] : seen) {
+      std::error_code unresolved;
+      if (fs::weakly_canonical(fs::absolute(path), unresolved) ==
+              fs::weakly_canonical(fs::current_path() / other, unresolved) &&
+          !is_stream(path))
+        throw UsageError(fmt::format("{} and {} name the same file: give each its own", other_flag, flag));
+    }
+    seen.push_back(output);
+  }
+}
+
+// The JSON goes first: the others can be made from it.
+void write_reports(const OutputFiles& outputs, const RunReport& report) {
+  if (!outputs.json.empty()) write_atomically(outputs.json, json_report(report));
+  if (!outputs.junit.empty()) write_atomically(outputs.junit, junit_report(report));
+  if (!outputs.html.empty()) write_atomically(outputs.html, html_report({&report, 1}, {""}));
+  if (!outputs.markdown.empty()) write_atomically(outputs.markdown, markdown_report(report));
+}
+
+// A run that writes a report keeps a journal beside it until that is whole, so that any run can be resumed.
+std::string journal_path(const Arguments& arguments) {
+  if (arguments.command != Command::run) return {};
+  if (!arguments.outputs.journal.empty()) return arguments.outputs.journal;
+  for (const auto& [flag, path] : arguments.outputs.named()) {
+    // /dev/stdout may lead to a plain file, but has no room beside it.
+    if (!is_stream(path) && !path.starts_with("/dev/")) return path + ".journal";
+  }
+  if (arguments.resume)
+    throw UsageError("--resume has no journal to read: give the --journal or the --json of the earlier run");
+  return {};
+}
+
+// Opened only once the run is known to start, so that a mistyped command changes no file.
+RunReport open_journal(const Arguments& arguments, const std::string& path, const RunReport& plan,
+                       std::optional<Journal>& journal) {
+  if (!journal.emplace(path).is_empty() && !arguments.resume) {
+    if (!arguments.outputs.journal.empty())
+      throw UsageError(fmt::format("{} is not empty: add --resume to go on with it, or remove it", path));
+    fs::rename(path, path + ".old");
+    tell(fmt::format("starting again without --resume; the unfinished run's journal is now {}.old", path));
+    journal.emplace(path);
+  }
+  RunReport earlier = journal->resume(plan);
+  if (arguments.resume) {
+    tell(earlier.results.empty()
+             ? fmt::format("{} has no results yet, so the run starts at its beginning", path)
+             : fmt::format("going on after {} results in {}", earlier.results.size(), path));
+  }
+  return earlier;
+}
+
+void add_commands(const Arguments& arguments, RunReport& report) {
+  for (Result& result : report.results) {
+    if (!result.verdict.failed() && !fails_run(result.status) && result.launches.differing == 0) continue;
+    const BackendInfo& backend = *std::ranges::find(report.backends, result.backend, &BackendInfo::name);
+    result.rerun = rerun_command(arguments, backend, result.file.empty() ? result.id : result.file);
+    if (std::optional<Reproducer>& least = result.reproducer; least && !least->file.empty())
+      least->replay = rerun_command(arguments, backend, least->file);
+  }
+}
+
+std::vector<RunReport> read_saved_runs(const Arguments& arguments) {
+  check_outputs(arguments);
+  std::vector<RunReport> runs;
+  for (const std::string& path : arguments.saved_runs) {
+    RunReport& report = runs.emplace_back(read_json_report(path));
+    // The verdict follows from the results, whatever an edited file claims.
+    report.unmet_requirements = unmet_requirements(report);
+    report.exit_code = exit_code_of(report);
+  }
+  return runs;
+}
+
+}  // namespace
+
+void print(const std::string& text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+ExitCode judge_and_report(const Arguments& arguments, const Installation& installation,
+                          const std::atomic<bool>& interrupted) {
+  check_outputs(arguments);
+  const std::string path = journal_path(arguments);
+  std::optional<Journal> journal;
+  Checkpoints checkpoints;
+  if (!path.empty()) {
+    checkpoints = {[&](const RunReport& plan) { return open_journal(arguments, path, plan, journal); },
+                   [&](const Result& result, double elapsed) { journal->record(result, elapsed); }};
+  }
+  RunReport report;
+  {
+    ProgressBar bar;
+    const auto progress = [&](const Result& latest, int64_t done, int64_t planned) {
+      bar.update(latest, done, planned);
+    };
+    report = arguments.command == Command::verify
+                 ? verify(arguments.verify, arguments.run, interrupted, progress)
+                 : run(arguments.run, installation, interrupted, progress, checkpoints);
+  }
+  add_commands(arguments, report);
+  print(terminal_report(report, style_of(arguments)));
+  write_reports(arguments.outputs, report);
+  if (journal && interrupted) {
+    tell(fmt::format("the same command with --resume goes on from {}", path));
+  } else if (journal && arguments.outputs.journal.empty()) {
+    std::error_code already_gone;
+    fs::remove(path, already_gone);
+  }
+  return report.exit_code;
+}
+
+ExitCode merge_shards(const Arguments& arguments) {
+  const RunReport report = merge(read_saved_runs(arguments), arguments.saved_runs);
+  print(terminal_report(report, style_of(arguments)));
+  write_reports(arguments.outputs, report);
+  return report.exit_code;
+}
+
+ExitCode compare_runs(const Arguments& arguments) {
+  const std::vector<RunReport> runs = read_saved_runs(arguments);
+  const std::vector<std::string>& names = arguments.saved_runs;
+  const Comparison comparison = compare(runs[0], names[0], runs[1], names[1]);
+  print(comparison_table(comparison, style_of(arguments)));
+  const OutputFiles& outputs = arguments.outputs;
+  if (!outputs.html.empty()) write_atomically(outputs.html, html_report(runs, names, &comparison));
+  if (!outputs.markdown.empty()) write_atomically(outputs.markdown, markdown_report(comparison));
+  return comparison.exit_code;
+}
+
+ExitCode report_saved_runs(const Arguments& arguments) {
+  const OutputFiles& outputs = arguments.outputs;
+  if (arguments.saved_runs.size() > 1 && !outputs.junit.empty())
+    throw UsageError("--junit takes one run: name one file, or join shards with `fpconform merge`");
+  const std::vector<RunReport> runs = read_saved_runs(arguments);
+  const std::vector<std::string>& names = arguments.saved_runs;
+  std::string markdown;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (outputs.named().empty())
+      print((runs.size() > 1 ? "\n" + printable(names[i]) + "\n" : "") +
+            terminal_report(runs[i], style_of(arguments)));
+    markdown += (i == 0 ? "" : "\n") + markdown_report(runs[i], runs.size() > 1 ? names[i] : "");
+  }
+  if (!outputs.junit.empty()) write_atomically(outputs.junit, junit_report(runs.front()));
+  if (!outputs.html.empty()) write_atomically(outputs.html, html_report(runs, names));
+  if (!outputs.markdown.empty()) write_atomically(outputs.markdown, markdown);
+  return ExitCode::passed;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "framework/result.h"
+#include "reports/files.h"
+
+namespace fpconform {
+
+// A run's results as they finish, one line of JSON each. Whatever ends the process, the whole lines stay. All
+// methods throw UsageError.
+class Journal {
+ public:
+  // Creates the file if there is none, and keeps other processes from it.
+  explicit Journal(std::string path);
+
+  bool is_empty() const { return size_ == 0; }
+  // Returns the plan with the results, the time and the hosts of earlier attempts at the same run.
+  RunReport resume(const RunReport& plan);
+  void record(const Result& result, double elapsed);
+
+ private:
+  void append(const std::string& line);
+  void cut_to(uintmax_t size);
+
+  std::string path_;
+  File file_;
+  uintmax_t size_ = 0;
+  std::chrono::steady_clock::time_point last_synced_;
+};
+
+}  // namespace fpconform
