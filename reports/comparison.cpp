@@ -112,9 +112,10 @@ std::string Change::text() const {
     return fmt::format("{}: {}; before, {}", states, headline(*after), headline(*before));
   if (after->status != Status::pass) return states + ": " + headline(*after);
   if (after->launches.differing > 0) return states + ": " + launches_text(after->launches);
-  if (before != nullptr && ran(*before) && before->implementations != after->implementations) {
-    return printable(fmt::format("{}: kernel {} -> {}", states, join(before->implementations, ", "),
-                                 join(after->implementations, ", ")));
+  if (before != nullptr && ran(*before) && !evidence_differs &&
+      before->implementations != after->implementations) {
+    return printable(fmt::format("{}: kernel {} -> {}", states, or_none(join(before->implementations, ", ")),
+                                 or_none(join(after->implementations, ", "))));
   }
   return states;
 }

@@ -64,6 +64,9 @@ std::vector<Caveat> caveats_of(const RunReport& report) {
   std::vector<std::string> emulated;
   std::vector<std::string> unavailable;
   for (const BackendInfo& backend : report.backends) {
+    if (!backend.limits.cases.empty())
+      caveats.push_back({"Limited", "A backend takes only some cases:",
+                         backend.name + " takes " + join(backend.limits.cases, " ")});
     if (!backend.available) unavailable.push_back(backend.name);
     if (backend.available && backend.evidence != Evidence::hardware) emulated.push_back(backend.name);
   }

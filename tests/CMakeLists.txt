@@ -6,6 +6,8 @@ include(GoogleTest)
 
 fpconform_module(fpconform_misbehaving misbehaving ${CMAKE_CURRENT_BINARY_DIR} modules/misbehaving.cpp)
 target_link_libraries(fpconform_misbehaving PRIVATE fpconform_cpu)
+fpconform_module(fpconform_rack rack ${CMAKE_CURRENT_BINARY_DIR} modules/rack.cpp)
+target_link_libraries(fpconform_rack PRIVATE fpconform_cpu)
 # In C, which also shows that the interface is C.
 foreach(kind IN ITEMS minimal future nameless)
   fpconform_module(fpconform_${kind} ${kind} ${CMAKE_CURRENT_BINARY_DIR} modules/minimal.c)
@@ -28,7 +30,7 @@ target_link_libraries(fpconform_examples PRIVATE fpconform::library GTest::gmock
 
 add_executable(fpconform_tests
   captures_test.cpp cases_test.cpp cli_test.cpp elementwise_test.cpp files_test.cpp gate_test.cpp ${gpu_tests}
-  library_test.cpp main.cpp matmul_test.cpp
+  comparison_test.cpp library_test.cpp scale_test.cpp main.cpp matmul_test.cpp
   misbehaving_test.cpp onednn_test.cpp program.cpp quantize_test.cpp reports_test.cpp rounding_test.cpp
   settings_test.cpp support.cpp vectors_test.cpp waivers_test.cpp)
 target_link_libraries(fpconform_tests PRIVATE
@@ -39,5 +41,5 @@ target_compile_definitions(fpconform_tests PRIVATE
   MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" ${gpu_paths})
 # The tests spend their time in the libraries, so optimizing them only slows the build.
 target_compile_options(fpconform_tests PRIVATE -O0)
-add_dependencies(fpconform_tests fpconform fpconform_misbehaving ${modules})
+add_dependencies(fpconform_tests fpconform fpconform_misbehaving fpconform_rack ${modules})
 gtest_discover_tests(fpconform_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS unit TIMEOUT 900)

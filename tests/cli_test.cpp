@@ -18,11 +18,16 @@ void expect_usage_error(const Words& arguments, const std::string& message) {
 TEST(CommandLine, BadArgumentsGetOneLineAndExit2) {
   expect_usage_error({}, "no command given");
   expect_usage_error({"ran"},
-                     "unknown command 'ran': use one of devices, list, run, export, verify, probe, faults");
+                     "unknown command 'ran': use one of devices, list, run, export, verify, probe, faults, "
+                     "merge, compare, report");
   expect_usage_error({"run", "--teir", "smoke"}, "--teir");
   expect_usage_error({"run", "--tier", "huge"}, "use one of smoke, standard, full");
   expect_usage_error({"run", "--seed", "1.5"}, "--seed is '1.5': use a whole number");
   expect_usage_error({"run", "--jobs", "0"}, "from 1 to 256");
+  expect_usage_error({"run", "--shard", "4/4"}, "I of --shard I/N is '4': use a whole number from 0 to 3");
+  expect_usage_error({"run", "--duration", "soon"}, "such as 30m");
+  expect_usage_error({"run", "--html", ""}, "--html is empty");
+  expect_usage_error({"compare", "one.json"}, "compare takes two");
   expect_usage_error({"run", "--accumulator", "h100"}, "hopper-fp8");
   expect_usage_error({"run", "--require-target", " "}, "--require-target is empty");
   expect_usage_error({"run", "convert/f32-e4m3/rne"}, "after convert/f32-e4m3/ comes rne-sat");
@@ -101,7 +106,9 @@ TEST(CommandLine, ADeclarationChangesTheVerdict) {
   const Scratch scratch;
   const std::string file = scratch.write("d.toml", "format = 1\nsaturated_infinity = 'nonfinite'\n");
   EXPECT_EQ(run_program({"run", "convert/f32-e4m3/rne-sat/overflow"}).exit_code, 0);
-  EXPECT_EQ(run_program({"run", "convert/f32-e4m3/rne-sat/overflow", "--declare", file}).exit_code, 1);
+  EXPECT_EQ(run_program({"run", "convert/f32-e4m3/rne-sat/overflow", "--declare", file, "--reproducers", ""})
+                .exit_code,
+            1);
 }
 
 TEST(CommandLine, AVerdictThatProvesLittleIsWeakAndNoPass) {

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <pugixml.hpp>
 
+#include "engine/pictures.h"
 #include "references/convert.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
@@ -54,6 +55,28 @@ TEST(JsonReport, HoldsTheFailureInFields) {
   EXPECT_EQ(example["inputs"][0]["bits"], "0x3f880008");
   EXPECT_EQ(example["expected"]["low"]["value"], "1.125");
   EXPECT_EQ(example["got"]["name"], "out[1]");
+}
+
+TEST(Pictures, ShowTheLaneAndTheCodeThatFail) {
+  Problem problem{.op = "convert"};
+  Tensor& x = problem.add_input("x", kE4m3, {128, 128});
+  problem.add_out({&kF16}, {128, 128});
+  std::vector<double> values;
+  for (int64_t i = 0; i < x.size(); ++i) {
+    x.set_code(i, 0x30 + (i % 32));
+    values.push_back(x.value(i) * (i % 32 == 5 ? 2 : 1));
+  }
+  const Outputs outputs{output_with_values(problem.outputs[0], values)};
+  const Pictures pictures =
+      draw_pictures(problem, outputs, judge_convert(problem, outputs, {})).value_or(Pictures{});
+  ASSERT_EQ(pictures.grids.size(), 3U);
+  EXPECT_THAT(pictures.grids[0].rows, testing::Each(testing::StartsWith("..5...............5.")));
+  EXPECT_THAT(pictures.grids[1].rows, testing::Each(testing::StartsWith(".....9...")));
+  EXPECT_EQ(pictures.grids[2].rows[2], "                ");
+  EXPECT_EQ(pictures.grids[2].rows[3], ".....9..........");
+  // An error of 0.8125 is 3328 times half a unit in the last place.
+  EXPECT_EQ(pictures.errors[12], 512);
+  EXPECT_EQ(pictures.right, (128 * 128) - 512);
 }
 
 TEST(JunitReport, OnlyAPassLooksLikeOne) {

@@ -1,5 +1,30 @@
 // Failures by cause, and the waivers that excused others.
 
+// The case that was shrunk is small. Another of the finding may have tried all the codes of an input that it has few of.
+function widerCodeMap(cell, { column, rows: members }) {
+  const codeMaps = (each) => (each.pictures?.grids ?? []).filter((grid) => grid.kind === "codes");
+  const decided = (grid) => grid.rows.join("").replace(/[^.9]/g, "").length;
+  let best = { score: Math.max(32, ...codeMaps(cell).map((grid) => 2 * decided(grid))) };
+  for (const row of members) {
+    for (const grid of codeMaps(row.cells[column.index])) {
+      const isTelling = grid.rows.join("").includes("9");
+      if (isTelling && decided(grid) > best.score) best = { score: decided(grid), grid, row };
+    }
+  }
+  return best.grid && [element("h4", "More codes in ", caseName(best.row.id)), element("div.pictures", gridFigure(best.grid))];
+}
+
+function findingsIndex() {
+  const line = (finding, index) =>
+    element(
+      "li",
+      element("span.number", String(index + 1)),
+      element("span", element("a", { href: `#finding-${index + 1}` }, finding.title), " ", element("small", counted(finding.cases, "case"))),
+    );
+  const rest = findings.length > 5 && element("li", element("a", { href: "#findings" }, `and ${findings.length - 5} more`));
+  return findings.length > 0 && element("ul.index", findings.slice(0, 5).map(line), rest);
+}
+
 function findingCard(finding, index) {
   const { column, rows: [row] } = finding.places[0];
   const cell = row.cells[column.index];
@@ -10,6 +35,7 @@ function findingCard(finding, index) {
   const formats = [...new Set(finding.places.flatMap((place) => place.rows.map((each) => `${each.operation}/${each.formats}`)))];
   return element(
     "article.finding",
+    { id: `finding-${index + 1}` },
     element("h3", element("span.number", String(index + 1)), finding.title),
     element(
       "p.aside",
@@ -24,6 +50,7 @@ function findingCard(finding, index) {
     element("h4", "Seen in ", caseName(row.id), element("span.headline", cell.headline)),
     cell.pictures && picturesOf(cell.pictures),
     explanation(whole),
+    widerCodeMap(cell, finding.places[0]),
   );
 }
 

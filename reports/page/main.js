@@ -14,7 +14,7 @@ const devices = [...new Set(columns.map((column) => column.target))].filter(Bool
 const links = sections.map(([name, node]) => element("a", { href: `#${node.id}` }, name));
 document.getElementById("plain").replaceWith(
   element("header", element("p", element("strong", "fpconform"), " conformance report"), element("nav", links)),
-  element("main", runs.length === 1 ? verdictOfRun(runs[0]) : verdictOfRuns(), oddOnesOut(), sections.map(([, node]) => node)),
+  element("main", runs.length === 1 ? verdictOfRun(runs[0]) : verdictOfRuns(), sections.map(([, node]) => node)),
 );
 document.title = `${comparison?.outcome ?? (runs.length === 1 ? runs[0].outcome : `${runs.length} runs`)} · ${devices} · fpconform`;
 

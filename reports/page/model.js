@@ -33,11 +33,12 @@ columns.forEach((column, index) => {
 });
 
 // Columns that should agree: one backend on several devices or in several runs, or runs of one backend each.
+// One that is unavailable has no vote.
 const families =
   columns.length === runs.length
     ? [columns]
     : [...new Set(columns.map((column) => column.family))].map((name) => columns.filter((column) => column.family === name));
-const peers = families.filter((family) => family.length > 1);
+const peers = families.map((family) => family.filter((column) => column.available)).filter((family) => family.length > 1);
 
 // The members whose value is not that of the majority, or all of them if there is none.
 function dissenters(family, valueOf) {

@@ -25,6 +25,8 @@ function verdictOfRun(run) {
   const outcome = [run.outcome, scope.length > 0 && element("small", scope.join(", ").toLowerCase())];
   return [
     banner(run.exit, outcome, element("p.tallies", tallies(countsOf(columns)))),
+    oddOnesOut(),
+    findingsIndex(),
     definitions("dl.facts", run.facts),
     caveatList(run.caveats),
   ];
@@ -48,7 +50,7 @@ function verdictOfRuns() {
     const [title, text, subject] = JSON.parse(key);
     return [title, names.length === runs.length ? text : `${names.join(", ")}: ${text}`, subject];
   });
-  return [top, caveatList([...(comparison?.notes ?? []).map((note) => ["Note", note, ""]), ...caveats])];
+  return [top, oddOnesOut(), findingsIndex(), caveatList([...(comparison?.notes ?? []).map((note) => ["Note", note, ""]), ...caveats])];
 }
 
 // A board stands out if it leaves the majority in at least half as many cases as the worst one.

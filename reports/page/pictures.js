@@ -85,7 +85,7 @@ function errorFigure({ right, errors }) {
 }
 
 function picturesOf(pictures) {
-  const hasFiniteErrors = pictures.errors.slice(0, -1).some((count) => count > 0);
-  return element("div.pictures", pictures.grids.map(gridFigure), hasFiniteErrors && errorFigure(pictures));
+  const isBeyondBound = pictures.errors.slice(1, -1).some((count) => count > 0);
+  return element("div.pictures", pictures.grids.map(gridFigure), isBeyondBound && errorFigure(pictures));
 }
 
