@@ -86,7 +86,9 @@ RunReport open_journal(const Arguments& arguments, const std::string& path, cons
 
 void add_commands(const Arguments& arguments, RunReport& report) {
   for (Result& result : report.results) {
-    if (!result.verdict.failed() && !fails_run(result.status) && result.launches.differing == 0) continue;
+    // One case alone cannot show that a waiver is stale.
+    const bool repeats = fails_run(result.status) && result.status != Status::unexpected_pass;
+    if (!result.verdict.failed() && !repeats && result.launches.differing == 0) continue;
     const BackendInfo& backend = *std::ranges::find(report.backends, result.backend, &BackendInfo::name);
     result.rerun = rerun_command(arguments, backend, result.file.empty() ? result.id : result.file);
     if (std::optional<Reproducer>& least = result.reproducer; least && !least->file.empty())

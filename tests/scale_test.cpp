@@ -221,7 +221,7 @@ TEST_F(Scale, AFullDiskLeavesEarlierResultsWhole) {
 }
 
 TEST(Soak, FindsARaceThatAPlainRunMisses) {
-  const Words command{"run",           "add/e4m3/rne-sat/every-pair",
+  const Words command{"run",           "matmul/e4m3-e4m3-bf16/mx32/mixed/16x16x128",
                       "--backend",     test_module("misbehaving") + ":race",
                       "--reproducers", ""};
   EXPECT_EQ(run_program(command).exit_code, 0);

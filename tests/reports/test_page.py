@@ -83,7 +83,7 @@ def test_filters_and_search_select_what_the_json_holds(page):
     page.one(".finding .aside button").click()
     assert page.listed()
     assert set(page.listed()) <= set(failed)
-    page.all("#matrix td > button")[-1].click()
+    page.all("#matrix td > button.marks")[-1].click()
     assert page.listed() == page.cases("faulty", lambda each: each["case"].startswith("neg/"))
 
 
