@@ -28,6 +28,23 @@ std::string absence(const RunReport& report, const std::string& target) {
   return fmt::format("{} is absent from the backends that --backend chose: {}", target, join(found, ", "));
 }
 
+// A board that does not open cannot say what it is, and may well be one of those that are required.
+void check_other_devices(const RunReport& report, const std::string& target,
+                         std::vector<std::string>& unmet) {
+  const auto family = [](const BackendInfo& backend) {
+    const std::string name = backend.plain_name();
+    return name.substr(0, name.find(':'));
+  };
+  for (const BackendInfo& backend : report.backends) {
+    if (backend.available || backend.name == backend.plain_name()) continue;
+    const auto is_sibling = [&](const BackendInfo& other) {
+      return family(other) == family(backend) && provides(other, target);
+    };
+    if (std::ranges::any_of(report.backends, is_sibling))
+      unmet.push_back(fmt::format("{} did not run on {}: {}", target, backend.name, backend.reason));
+  }
+}
+
 void check_target(const RunReport& report, const std::string& target, std::vector<std::string>& unmet) {
   std::map<std::string, const BackendInfo*> providers;
   for (const BackendInfo& backend : report.backends) {
@@ -37,6 +54,8 @@ void check_target(const RunReport& report, const std::string& target, std::vecto
     unmet.push_back(absence(report, target));
     return;
   }
+
+  check_other_devices(report, target, unmet);
 
   std::map<std::string, bool> passed_by_operation;
   std::vector<const Result*> missed;

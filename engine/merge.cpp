@@ -29,10 +29,7 @@ Properties waivers_of(const RunReport& report) {
 void check_belongs(const RunReport& first, const std::string& first_name, const RunReport& shard,
                    const std::string& name) {
   if (shard.from_files) throw UsageError(name + " comes from `verify`, which has no shards");
-  if (!shard.complete()) {
-    throw UsageError(fmt::format("{} has only {} of its {} results: finish it with --resume", name,
-                                 shard.results.size(), shard.planned));
-  }
+  if (!shard.complete()) throw UsageError(name + " is of an interrupted run: finish it with --resume");
   at_origin("the shards are of different runs", [&] {
     if (shard.shard.count != first.shard.count) {
       throw UsageError(fmt::format("{} is shard {} and {} is shard {}", first_name, first.shard.text(), name,

@@ -80,11 +80,12 @@ void add_maps(const WrongOutputs& marks, std::vector<Grid>& grids) {
                    rows_of(tile, tile_width)});
 }
 
-// A map on which every code fails now and then points at none of them.
+// A map on which most codes fail now and then points at none of them.
 void add_code_map(std::string title, const Tallies& by_code, std::vector<Grid>& grids) {
   const auto count = [&](char letter) { return std::ranges::count(by_code, letter, &Tally::letter); };
   const int64_t used = kCodes - count(' ');
-  if (used > 1 && (count('.') > 0 || (count('9') > 0 && count('9') < used)))
+  const bool spares_many = used > 1 && 3 * count('.') >= used;
+  if (spares_many || (count('9') > 0 && count('9') < used))
     grids.push_back({GridKind::codes, std::move(title), 16, 1, rows_of(by_code, 16)});
 }
 

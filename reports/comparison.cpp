@@ -26,8 +26,7 @@ enum class Inputs : uint8_t { same, other };
 
 std::optional<ChangeKind> between_wrong(const Result& before, const Result& after, Inputs inputs) {
   const bool alike = before.verdict.findings == after.verdict.findings;
-  // Taking a waiver away changes no output.
-  if (before.status == Status::waived && is_failure(after) && !alike) return ChangeKind::regression;
+  if (before.status == Status::waived && is_failure(after)) return ChangeKind::regression;
   if (before.status != after.status || (inputs == Inputs::same && !alike)) return ChangeKind::other;
   return std::nullopt;
 }
@@ -89,6 +88,7 @@ std::vector<std::string> notes_on(const Comparison& comparison, const RunReport&
   std::vector<std::string> notes;
   if (before.seed != after.seed)
     notes.emplace_back("The seeds differ, so the outputs' bits are not compared.");
+  if (after.exit_code == ExitCode::failed) notes.push_back(comparison.after_name + " is a failed run.");
   if (!before.complete()) notes.push_back(comparison.before_name + " was interrupted.");
   if (!after.complete()) notes.push_back(comparison.after_name + " was interrupted.");
   for (const std::string& unmet : after.unmet_requirements)
@@ -108,7 +108,7 @@ std::string Change::text() const {
   };
   const std::string states = state(before) + " -> " + state(after);
   if (after == nullptr) return states;
-  if (before != nullptr && is_wrong(*before) && is_wrong(*after))
+  if (before != nullptr && is_wrong(*before) && is_wrong(*after) && headline(*before) != headline(*after))
     return fmt::format("{}: {}; before, {}", states, headline(*after), headline(*before));
   if (after->status != Status::pass) return states + ": " + headline(*after);
   if (after->launches.differing > 0) return states + ": " + launches_text(after->launches);

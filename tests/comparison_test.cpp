@@ -33,6 +33,7 @@ TEST(Comparison, FailsOnARegressionOrLostCoverage) {
     EXPECT_EQ(outcome({kPass}, {with(status)}), "lost support 1");
   EXPECT_EQ(outcome({kPass}, {with(Status::pass, "1", Evidence::emulated)}), "lost support 1");
   EXPECT_EQ(outcome({with(Status::fail)}, {with(Status::unsupported)}), "lost support 1");
+  EXPECT_EQ(outcome({with(Status::waived)}, {with(Status::fail)}), "regressions 1");
   EXPECT_EQ(outcome({kPass}, {}), "vanished 1");
   EXPECT_EQ(outcome({}, {with(Status::fail)}), "regressions 1");
 }

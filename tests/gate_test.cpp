@@ -53,6 +53,18 @@ TEST(Gate, ARequiredTargetNeedsAHardwarePassForEachDocumentedOperation) {
   EXPECT_EQ(exit_code({kPass, result("mul/b", Status::unsupported)}, {"gfx1201"}), 3);
 }
 
+TEST(Gate, ADeadBoardAmongAllDevicesFailsARequiredTarget) {
+  RunReport report{
+      .required_targets = {"gfx1201"},
+      .backends = {{.name = "hip:aot@0", .available = true, .target = "gfx1201"}, {.name = "cuda"}},
+      .results = {kPass}};
+  report.results[0].backend = "hip:aot@0";
+  EXPECT_THAT(unmet_requirements(report), testing::IsEmpty());
+  report.backends.push_back({.name = "hip@1", .reason = "it is off the bus", .device_number = 1});
+  EXPECT_THAT(unmet_requirements(report),
+              testing::ElementsAre("gfx1201 did not run on hip@1: it is off the bus"));
+}
+
 TEST(Gate, ATargetIsNotKnownByTheStartOfItsName) { EXPECT_EQ(exit_code({kPass}, {"gfx120"}), 3); }
 
 }  // namespace

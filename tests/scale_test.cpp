@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include "engine/merge.h"
 #include "engine/selection.h"
 #include "engine/shards.h"
 #include "reports/journal.h"
@@ -110,6 +111,23 @@ TEST_F(Scale, OnlyMergeFindsAStaleWaiverOrAMissingPass) {
                                     2);
   for (const std::string& file : emulated) EXPECT_NE(without_times(file)["exit_code"], 3);
   EXPECT_EQ(run_program(Words{"merge"} + emulated).exit_code, 3);
+}
+
+TEST(Merge, TakesTheNarrowerCauseThatAnotherShardFound) {
+  const auto shard = [](int64_t index, const std::string& cause) {
+    return RunReport{.backends = {{.name = "mine"}},
+                     .results = {{.id = "neg/a",
+                                  .backend = "mine",
+                                  .status = Status::fail,
+                                  .cause = {cause, cause},
+                                  .position = index}},
+                     .planned = 1,
+                     .shard = {index, 3},
+                     .selected = 3};
+  };
+  const RunReport whole = merge({shard(0, "a|b"), shard(1, "b"), shard(2, "a|c")}, {"0", "1", "2"});
+  EXPECT_EQ(whole.results[0].cause.id, "b");
+  EXPECT_EQ(whole.results[2].cause.id, "a|c");
 }
 
 TEST_F(Scale, AShardComesFromSlurmOrGoogleTestUnlessTheFlagIsGiven) {

@@ -1,8 +1,15 @@
 // The verdict, what was tested, and what changed.
 
+// The devices, once each.
+function subjects() {
+  const available = columns.filter((column) => column.available);
+  const names = [...new Set(available.map(({ device, family, target }) => (device ? `${target}: ${device}` : family)))];
+  return element("p", names.slice(0, 3).join(" · "), names.length > 3 && ` and ${names.length - 3} more`);
+}
+
 function banner(exit, outcome, ...rest) {
   const [tone, sign] = { 0: ["good", "✓"], 77: ["unsure", "–"], 130: ["unsure", "!"] }[exit] ?? ["bad", "✕"];
-  return element(`div.verdict.${tone}`, element("h1", element("b", sign), outcome), rest);
+  return element(`div.verdict.${tone}`, element("div", element("h1", element("b", sign), outcome), subjects()), rest);
 }
 
 function caveatList(caveats) {
@@ -21,7 +28,7 @@ function countsOf(someColumns) {
 }
 
 function verdictOfRun(run) {
-  const scope = run.caveats.map(([title]) => title).filter((title) => ["Partial", "Filtered", "Emulated"].includes(title));
+  const scope = run.caveats.map(([title]) => title).filter((title) => ["Partial", "Filtered", "Limited", "Emulated"].includes(title));
   const outcome = [run.outcome, scope.length > 0 && element("small", scope.join(", ").toLowerCase())];
   return [
     banner(run.exit, outcome, element("p.tallies", tallies(countsOf(columns)))),
@@ -94,8 +101,9 @@ function testedTable() {
   const line = (name, cells) => element("tr", element("th", { scope: "row" }, name), cells);
   const lines = names.map((name) => {
     const valueOf = (column) => facts[column.index].get(name) ?? "";
-    if (columns.every((column) => valueOf(column) === valueOf(columns[0]))) {
-      return line(name, element("td", { colspan: columns.length }, element("div.common", valueOf(columns[0]))));
+    const compared = name === "Unavailable" ? columns : columns.filter((column) => column.available || valueOf(column));
+    if (compared.every((column) => valueOf(column) === valueOf(compared[0]))) {
+      return line(name, element("td", { colspan: columns.length }, element("div.common", valueOf(compared[0]))));
     }
     const isOwn = ["Started", "Took", "Host", "Fingerprint", "Outputs"].includes(name);
     const odd = isOwn ? [] : peers.flatMap((family) => dissenters(family, valueOf));
