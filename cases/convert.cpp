@@ -148,7 +148,7 @@ constexpr Aim kEveryCode{"every-code", Tier::smoke, Fault::special_codes,
                          "any code that is misread or misrounded"};
 constexpr Aim kLengths{"odd-lengths", Tier::standard, Fault::tails,
                        "a vector tail that is dropped or overrun"};
-constexpr Aim kStrided{"padded-strides", Tier::standard, Fault::layout,
+constexpr Aim kStrided{"padded-strides", Tier::smoke, Fault::layout,
                        "a strided view that is taken for dense"};
 constexpr Aim kExhaustive{"exhaustive", Tier::full, Fault::rounding, "any f32 input that is misrounded"};
 constexpr int kExhaustiveChunkBits = 20;
@@ -208,7 +208,8 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
       fmt::format("convert/{}-{}/{}/", source.name, target.format->name, encoding_id(target));
   const bool usual = target.rounding == Rounding::nearest_even;
   const auto add = [&](Aim aim, int parts, decltype(Case::build) build) {
-    if (!usual) aim.tier = std::max(aim.tier, Tier::standard);
+    // Rounding up is how MX quantizers most often make a scale.
+    if (!usual && (target.format != &kE8m0 || target.rounding != Rounding::up)) aim.tier = std::max(aim.tier, Tier::standard);
     if (&source == &kE8m0 || target.format == &kE8m0) aim.fault = Fault::e8m0;
     cases.push_back({prefix + std::string(aim.name), aim, std::move(build), parts});
   };

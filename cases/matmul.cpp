@@ -157,7 +157,7 @@ class Builder {
     const int64_t depth = power_slots_depth(setup_);
     add({"cancellation", smoke, Fault::precision, "an accumulator with fewer bits than declared"},
         cancellation, {16, 16, depth}, 1, Width::whole);
-    const Aim same_sign{"same-sign", standard, Fault::precision,
+    const Aim same_sign{"same-sign", smoke, Fault::precision,
                         "a narrow running sum that is never promoted"};
     add(same_sign, same_sign_sum, {16, 16, 4096}, 1, Width::ignored);
     add({same_sign.name, full, same_sign.fault, same_sign.hunts}, same_sign_sum, {16, 16, 65536}, 1,
@@ -273,6 +273,8 @@ Tier tier_of(const MatmulSetup& setup) {
     return contains(any, setup.scaling);
   };
   if (usual_operands && out == &kBf16 && !scaled_by({&kTiles, &kHalfVectors})) return Tier::smoke;
+  // Training mixes the two FP8 formats, and inference keeps activations in one.
+  if (scaling == &kTensor && a == &kE4m3 && out == (b == &kE5m2 ? &kBf16 : &kE4m3)) return Tier::smoke;
 
   bool offered = false;
   if (!setup.has_wide_output()) {

@@ -173,7 +173,7 @@ constexpr std::array<Generator, 11> kGenerators{{
     {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {1, 1}},
     {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {3, 96}},
     {{"ragged", Tier::smoke, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {131, 161}},
-    {{"padded-strides", Tier::standard, Fault::memory,
+    {{"padded-strides", Tier::smoke, Fault::memory,
       "a strided view taken for dense, or padding that is read"},
      ordinary,
      1,

@@ -32,7 +32,11 @@ bool Failure::is_right_for(const Problem& other) const { return is_right_for(oth
 
 bool Failure::is_right_for(const Problem& other, const Outputs& relabelled) const {
   const Verdict own = find_operation(other.op).judge(other, relabelled, declaration);
-  return !own.failed() && !own.strength.is_weak() && 2 * own.strength.pinned >= verdict.strength.pinned;
+  if (own.failed() || own.strength.is_weak()) return false;
+  // After an overflow no one value is right, and yet an explanation that foresees it says much.
+  int64_t foreseen = own.strength.pinned;
+  for (int64_t i = 0; i < out().size(); ++i) foreseen += is_wrong(i) && !out().format().is_finite(out().code(i)) ? 1 : 0;
+  return 2 * foreseen >= verdict.strength.pinned;
 }
 
 bool Failure::is_right_under(const Declaration& other) const {

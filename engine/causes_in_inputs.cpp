@@ -26,7 +26,8 @@ Tensor relabelled(const Tensor& tensor, const Format& format) {
 }
 
 // The new values are kept in f32, unless the tensor's own format holds them all.
-Edit with_values(const std::function<double(const Tensor& old, int64_t i)>& value) {
+template <class ValueAt>
+Edit with_values(ValueAt value) {
   return [=](Tensor& tensor) {
     Tensor wide({tensor.spec().name, &kF32, tensor.spec().shape});
     Tensor narrow = tensor;
@@ -42,7 +43,8 @@ Edit with_values(const std::function<double(const Tensor& old, int64_t i)>& valu
   };
 }
 
-Edit mapping(const std::function<double(double)>& change) {
+template <class Change>
+Edit mapping(Change change) {
   return with_values([=](const Tensor& old, int64_t i) { return change(old.value(i)); });
 }
 
@@ -151,7 +153,8 @@ Explanation nan_read_as_number(const Failure& failure) {
 }
 
 // For E8M0 tensors alone.
-Edit with_bytes(const std::function<double(const Tensor& old, int64_t i)>& value) {
+template <class ValueAt>
+Edit with_bytes(ValueAt value) {
   return [edit = with_values(value)](Tensor& tensor) {
     if (&tensor.format() == &kE8m0) edit(tensor);
   };
@@ -220,14 +223,25 @@ Explanation narrow_scales(const Failure& failure) {
 }
 
 Explanation epilogue_order(const Failure& failure) {
-  std::vector<std::pair<std::string, Edit>> edits;
-  if (const Tensor* alpha = failure.problem.find_input("alpha"))
-    edits.emplace_back("alpha multiplies {} too",
-                       mapping([factor = alpha->value(0)](double value) { return value * factor; }));
-  if (const Tensor* scale = failure.problem.find_input("scale_out"))
-    edits.emplace_back("{} is added after scale_out",
-                       mapping([factor = scale->value(0)](double value) { return value / factor; }));
-  return first_fitting(failure, {"c", "bias"}, edits);
+  const auto times = [](double factor) { return mapping([=](double value) { return value * factor; }); };
+  if (const Tensor* alpha = failure.problem.find_input("alpha")) {
+    if (Explanation text = first_fitting(failure, {"c", "bias"}, {{"alpha multiplies {} too", times(alpha->value(0))}})) return text;
+  }
+  const Tensor* const scale_out = failure.problem.find_input("scale_out");
+  if (scale_out == nullptr) return std::nullopt;
+  for (const Names& late : {Names{"c", "bias"}, Names{"c"}, Names{"bias"}}) {
+    // Dividing these by scale_out would round, so all else is multiplied by it.
+    Problem other = failure.problem;
+    if (!std::ranges::all_of(late, [&](const std::string& name) { return other.find_input(name) != nullptr; })) continue;
+    if (other.find_input("alpha") == nullptr) other.add_input("alpha", kF32, {1}).set_code(0, rounded_code(1, {&kF32}));
+    for (Tensor& input : other.inputs) {
+      const std::string name = input.spec().name;
+      if (name == "scale_out") mapping([](double) { return 1.0; })(input);
+      if (contains(Names{"alpha", "c", "bias"}, name) && !contains(late, name)) times(scale_out->value(0))(input);
+    }
+    if (failure.is_right_for(other)) return fmt::format("{} is added after scale_out", join(late, " and "));
+  }
+  return std::nullopt;
 }
 
 Explanation wrong_scale(const Failure& failure) {

@@ -57,6 +57,20 @@ Explanation low_bits_ignored(const Failure& failure) {
   return std::nullopt;
 }
 
+// A directed rounding asks whether any dropped bit is set, and a short mask misses some.
+Explanation high_bits_ignored(const Failure& failure) {
+  const Encoding asked = failure.problem.out_encoding();
+  if (failure.problem.op != "convert" || is_nearest(asked.rounding)) return std::nullopt;
+  for (int unseen = 1; unseen <= 8; ++unseen) {
+    const auto rounding = [&](double exact) {
+      const bool seems_exact = std::isnormal(exact) && leading_bit(exact) - lowest_bit(exact) <= asked.format->fraction_bits + unseen;
+      return rounded_code(exact, {asked.format, seems_exact ? Rounding::toward_zero : asked.rounding, asked.overflow});
+    };
+    if (failure.is_rounded_by(rounding)) return fmt::format("the rounding does not see the first {} bit(s) that it drops", unseen);
+  }
+  return std::nullopt;
+}
+
 Explanation subnormals_misrounded(const Failure& failure) {
   const double unit = 2 * magnitude_value(failure.out().format(), 1);
   if (!fits_with(failure, [&](double exact) {
@@ -239,10 +253,11 @@ Explanation zero_scale(const Failure& failure) {
 }  // namespace
 
 std::span<const Explainer> explainers_of_outputs() {
-  static constexpr std::array<Explainer, 16> kExplainers{{
+  static constexpr std::array<Explainer, 17> kExplainers{{
       {"rounds-twice", rounds_twice},
       {"other-rounding", other_rounding},
       {"low-bits-ignored", low_bits_ignored},
+      {"high-bits-ignored", high_bits_ignored},
       {"subnormals-misrounded", subnormals_misrounded},
       {"outputs-flushed", outputs_flushed},
       {"other-overflow-rule", other_overflow_rule},

@@ -30,20 +30,22 @@ struct Suspect {
   std::vector<Cause> fitting;
 };
 
+bool says_little(const Verdict& verdict) { return verdict.strength.outputs < 64 || verdict.wrong < 8; }
+
 class Diagnosis {
  public:
   explicit Diagnosis(const Subject& subject) : subject_(subject) {}
 
   void run(std::vector<Suspect> suspects) {
-    // Small cases are the quickest to search, but one of a few outputs fits too much.
+    // Small cases are the quickest to search, but a few wrong outputs fit too much.
     std::ranges::stable_sort(suspects, {}, [](const Suspect& each) {
       const Verdict& verdict = each.result->verdict;
-      return std::pair(verdict.strength.outputs < 64, verdict.strength.outputs);
+      return std::pair(says_little(verdict), verdict.strength.outputs);
     });
     for (Suspect& suspect : suspects) {
       if (subject_.cancelled) return;
       const std::optional<Cause> evident = evident_cause(suspect.result->verdict);
-      suspect.fitting = evident ? std::vector{*evident} : examine(suspect);
+      suspect.fitting = evident ? std::vector{confirmed(*evident, suspect, [&] { return problem_of(suspect); })} : examine(suspect);
     }
     assign_causes(suspects);
     std::vector<std::string> shrunk;
@@ -65,18 +67,24 @@ class Diagnosis {
                        suspect.result->failed_variant);
   }
 
+  bool is_right_without_padding(const Suspect& suspect, Problem problem) const {
+    if (problem.outputs.front().padding.row == 0) return false;
+    problem.pad_all({});
+    const Trial dense = attempt(suspect, problem);
+    return dense.reply.outcome == Outcome::ok && !dense.verdict.failed();
+  }
+
+  // Outputs that are computed from padding can equal their fillers by chance.
+  Cause confirmed(const Cause& evident, const Suspect& suspect, const std::function<Problem()>& problem) const {
+    return evident.id == "unwritten" && is_right_without_padding(suspect, problem()) ? kStrides : evident;
+  }
+
   // What only launching it again can show.
   std::optional<Cause> cause_by_experiment(const Suspect& suspect, const Problem& problem,
                                            const Trial& trial) const {
     if (!trial.verdict.failed() || trial.varies_on_same_memory) return kRace;
     if (trial.varies && attempt(suspect, problem, kLaunchesForRace).varies_on_same_memory) return kRace;
-    if (problem.outputs.front().padding.row != 0) {
-      Problem dense = problem;
-      for (Tensor& input : dense.inputs) input.set_padding({});
-      for (TensorSpec& spec : dense.outputs) spec.padding = {};
-      const Trial other = attempt(suspect, dense);
-      if (other.reply.outcome == Outcome::ok && !other.verdict.failed()) return kStrides;
-    }
+    if (is_right_without_padding(suspect, problem)) return kStrides;
     return trial.varies ? std::optional(kStale) : std::nullopt;
   }
 
@@ -89,7 +97,7 @@ class Diagnosis {
     int& searches = searches_[problem.op];
     // Half of the searches are kept for failures that nothing found so far explains.
     std::vector<Cause> causes;
-    if (searches >= kFullSearches / 2 && !found_.empty()) causes = causes_of(failure, found_);
+    if ((searches >= kFullSearches / 2 || says_little(trial.verdict)) && !found_.empty()) causes = causes_of(failure, found_);
     if (!causes.empty() || searches++ >= kFullSearches) return causes;
     causes = causes_of(failure);
     for (const Cause& cause : causes) {
@@ -125,7 +133,7 @@ class Diagnosis {
   bool fails_alike(const Suspect& suspect, const Problem& problem, const Trial& trial) const {
     const std::string& id = suspect.result->cause.id;
     if (trial.reply.outcome != Outcome::ok || !trial.verdict.failed()) return false;
-    if (const std::optional<Cause> evident = evident_cause(trial.verdict)) return evident->id == id;
+    if (const std::optional<Cause> evident = evident_cause(trial.verdict)) return confirmed(*evident, suspect, [&] { return problem; }).id == id;
     if (id == "unknown") return true;
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial))
       return cause->id == id;

@@ -32,6 +32,7 @@ struct Launch {
   std::string op;
   Properties attributes;
   std::vector<Placement> tensors;
+  int64_t patience = 1;  // it may take this many times the timeout
 };
 
 // The first four are the statuses of the C interface.

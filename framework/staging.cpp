@@ -10,13 +10,25 @@ namespace {
 
 constexpr int64_t kGuardBytes = 4096;
 constexpr int64_t kAlignment = 256;
+constexpr int64_t kBytesPerTimeout = int64_t{128} << 20;
+constexpr int64_t kFillerBytes = 4096;
+
+enum class Role : uint8_t { input, output };
+
+Code filler_code(const Format& format, Filler filler, Role role) {
+  if (filler == Filler::nan) return format.has_nan() ? format.nan_code() : format.max_code();
+  // An output's differs from any input's, or a kernel that copies padding would seem to have written nothing.
+  return (format.max_code() - (role == Role::output ? 1 : 0)) | (format.has_nan() ? 0 : format.sign_mask());
+}
 
 // A tensor's place in memory, with the means to fill and inspect it.
 class Staged {
  public:
   Staged(const TensorSpec& spec, const Tensor* input, uint64_t offset, Filler filler)
-      : spec_(spec), input_(input), width_(spec.format->bytes()), filler_({"", spec.format, {kAlignment}}) {
-    for (int64_t i = 0; i < filler_.size(); ++i) filler_.set_code(i, filler_code(*spec.format, filler));
+      : spec_(spec), input_(input), width_(spec.format->bytes()) {
+    const Code code = filler_code(*spec.format, filler, input == nullptr ? Role::output : Role::input);
+    std::memcpy(filler_.data(), &code, sizeof code);
+    for (auto done = static_cast<size_t>(width_); done < filler_.size(); done *= 2) std::memcpy(&filler_[done], filler_.data(), done);
     const size_t rank = spec.shape.size();
     Shape strides(rank, 1);
     for (size_t axis = rank - 1; axis-- > 0;) {
@@ -39,36 +51,35 @@ class Staged {
   const Placement& placement() const { return placement_; }
 
   void write(std::byte* memory) const {
-    for (uint64_t at = 0; at < placement_.bytes; at += kAlignment) {
-      std::memcpy(memory + placement_.offset + at, filler_.bytes().data(), kAlignment);
+    uint64_t gap = placement_.offset;
+    if (input_ != nullptr) {
+      for_each_run([&](uint64_t staged, size_t dense, size_t bytes) {
+        fill(memory, gap, staged);
+        std::memcpy(memory + staged, &input_->bytes()[dense], bytes);
+        gap = staged + bytes;
+      });
     }
-    if (input_ == nullptr) return;
-    for_each_run([&](uint64_t staged, size_t dense, size_t bytes) {
-      std::memcpy(memory + staged, &input_->bytes()[dense], bytes);
-    });
+    fill(memory, gap, placement_.offset + placement_.bytes);
   }
 
   void read(const std::byte* memory, Observation& observation) const {
-    Tensor after(spec_);
+    Tensor* const out = input_ == nullptr ? &observation.outputs.emplace_back(Output{Tensor(spec_)}).tensor : nullptr;
     std::optional<uint64_t> stray;
+    std::optional<int64_t> changed;
     uint64_t gap = placement_.offset;
     for_each_run([&](uint64_t staged, size_t dense, size_t bytes) {
-      std::memcpy(&after.bytes()[dense], memory + staged, bytes);
+      if (out != nullptr) {
+        std::memcpy(&out->bytes()[dense], memory + staged, bytes);
+      } else if (const std::span given = input_->bytes().subspan(dense, bytes); !changed && std::memcmp(given.data(), memory + staged, bytes) != 0) {
+        changed = (std::mismatch(given.begin(), given.end(), memory + staged).first - input_->bytes().begin()) / width_;
+      }
       if (!stray) stray = first_change(memory, gap, staged);
       gap = staged + bytes;
     });
-    const std::optional<uint64_t> beyond = first_change(memory, gap, placement_.offset + placement_.bytes);
-    if (stray || beyond) {
-      observation.memory.add_finding(Symptom::out_of_bounds_write,
-                                     describe_stray(stray ? *stray : *beyond, gap));
-    }
-    if (input_ == nullptr) {
-      observation.outputs.push_back({std::move(after)});
-    } else if (std::memcmp(after.bytes().data(), input_->bytes().data(), after.bytes().size()) != 0) {
-      int64_t index = 0;
-      while (after.code(index) == input_->code(index)) ++index;
-      observation.memory.add_finding(Symptom::input_changed, fmt::format("the kernel changed its input {}",
-                                                                         element_of(after, index).name));
+    if (!stray) stray = first_change(memory, gap, placement_.offset + placement_.bytes);
+    if (stray) observation.memory.add_finding(Symptom::out_of_bounds_write, describe_stray(*stray, gap));
+    if (changed) {
+      observation.memory.add_finding(Symptom::input_changed, fmt::format("the kernel changed its input {}", element_of(*input_, *changed).name));
     }
   }
 
@@ -89,11 +100,15 @@ class Staged {
     }
   }
 
-  // `begin` is the start of an element, so the filler's bytes line up with it.
+  // Here and below, `begin` is the start of an element, so the filler's bytes line up with it.
+  void fill(std::byte* memory, uint64_t begin, uint64_t end) const {
+    for (uint64_t at = begin; at < end; at += kFillerBytes) std::memcpy(memory + at, filler_.data(), std::min<uint64_t>(kFillerBytes, end - at));
+  }
+
   std::optional<uint64_t> first_change(const std::byte* memory, uint64_t begin, uint64_t end) const {
-    const std::byte* const expected = filler_.bytes().data();
-    for (uint64_t at = begin; at < end; at += kAlignment) {
-      const size_t bytes = std::min<uint64_t>(kAlignment, end - at);
+    const std::byte* const expected = filler_.data();
+    for (uint64_t at = begin; at < end; at += kFillerBytes) {
+      const size_t bytes = std::min<uint64_t>(kFillerBytes, end - at);
       if (std::memcmp(memory + at, expected, bytes) == 0) continue;
       return at +
              static_cast<uint64_t>(std::mismatch(expected, expected + bytes, memory + at).first - expected);
@@ -115,16 +130,11 @@ class Staged {
   const TensorSpec& spec_;
   const Tensor* input_;  // null for an output
   int64_t width_;
-  Tensor filler_;
+  std::array<std::byte, kFillerBytes> filler_{};
   Placement placement_;
 };
 
 }  // namespace
-
-Code filler_code(const Format& format, Filler filler) {
-  if (filler == Filler::large) return format.max_code() | (format.has_nan() ? 0 : format.sign_mask());
-  return format.has_nan() ? format.nan_code() : format.max_code();
-}
 
 Observation observe(Executor& executor, const Problem& problem, Filler filler, int64_t variant) {
   std::vector<Staged> tensors;
@@ -138,6 +148,8 @@ Observation observe(Executor& executor, const Problem& problem, Filler filler, i
   for (const Tensor& input : problem.inputs) place(input.spec(), &input);
   for (const TensorSpec& spec : problem.outputs) place(spec, nullptr);
 
+  launch.patience = ceil_div(static_cast<int64_t>(bytes), kBytesPerTimeout);
+
   std::byte* const memory = executor.memory(bytes).data();
   for (const Staged& tensor : tensors) tensor.write(memory);
   Observation observation{executor.launch(launch)};
@@ -147,12 +159,24 @@ Observation observe(Executor& executor, const Problem& problem, Filler filler, i
   return observation;
 }
 
+bool holds_filler(const Outputs& after_nan) {
+  return std::ranges::any_of(after_nan, [](const Output& each) {
+    const Tensor& tensor = each.tensor;
+    const Code nan = filler_code(tensor.format(), Filler::nan, Role::output);
+    if (tensor.format().bytes() == 1) return std::memchr(tensor.bytes().data(), static_cast<int>(nan), tensor.bytes().size()) != nullptr;
+    int64_t count = 0;
+    for (int64_t i = 0; i < tensor.size(); ++i) count += tensor.code(i) == nan ? 1 : 0;
+    return count != 0;
+  });
+}
+
 void mark_unwritten(Outputs& after_nan, Outputs& after_large) {
   for (size_t which = 0; which < after_nan.size(); ++which) {
     Output& first = after_nan[which];
     Output& second = after_large[which];
-    const Code nan = filler_code(first.tensor.format(), Filler::nan);
-    const Code large = filler_code(first.tensor.format(), Filler::large);
+    if (std::memcmp(first.tensor.bytes().data(), second.tensor.bytes().data(), first.tensor.bytes().size()) == 0) continue;
+    const Code nan = filler_code(first.tensor.format(), Filler::nan, Role::output);
+    const Code large = filler_code(first.tensor.format(), Filler::large, Role::output);
     for (int64_t i = 0; i < first.tensor.size(); ++i) {
       if (first.tensor.code(i) != nan || second.tensor.code(i) != large) continue;
       first.unwritten.resize(static_cast<size_t>(first.tensor.size()));

@@ -14,8 +14,6 @@ namespace fpconform {
 // output can be right as both, and a kernel that ignores a stray NaN cannot also ignore a huge number.
 enum class Filler : uint8_t { nan, large };
 
-Code filler_code(const Format& format, Filler filler);
-
 // One launch of a kernel, as seen from its memory.
 struct Observation {
   Reply reply;
@@ -26,6 +24,9 @@ struct Observation {
 // Lays the problem out between guard zones in the executor's memory, launches it, and looks at what changed.
 // `variant` chooses among the kernels that the backend has for it.
 Observation observe(Executor& executor, const Problem& problem, Filler filler, int64_t variant = 0);
+
+// After a launch with Filler::nan: true if an output may not have been written.
+bool holds_filler(const Outputs& after_nan);
 
 // Marks, in both launches, the elements that still hold their filler after each.
 void mark_unwritten(Outputs& after_nan, Outputs& after_large);

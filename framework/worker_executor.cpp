@@ -20,6 +20,7 @@ using namespace std::chrono_literals;
 constexpr std::chrono::milliseconds kLeastSetUpTime = 60s;
 constexpr std::chrono::milliseconds kCloseTime = 5s;
 constexpr std::chrono::milliseconds kCancelCheckInterval = 20ms;
+constexpr size_t kRegionWorthKeeping = size_t{256} << 20;
 
 // A name for shared memory, removed as soon as both sides have mapped it so that nothing outlives the run.
 class TemporaryName {
@@ -61,14 +62,16 @@ class WorkerExecutor final : public Executor {
 
   std::span<std::byte> memory(size_t bytes) override {
     set_up_ = worker_ ? Reply{} : reopen();
-    if (!mapped_by_worker_ || bytes > region_.get_size())
+    // What a huge case needed is given back.
+    const bool wasteful = region_.get_size() > std::max(kRegionWorthKeeping, 4 * bytes);
+    if (!mapped_by_worker_ || bytes > region_.get_size() || wasteful)
       share(std::bit_ceil(std::max<size_t>(bytes, 1 << 20)));
     return {static_cast<std::byte*>(region_.get_address()), bytes};
   }
 
   Reply launch(const Launch& launch) override {
     if (set_up_.outcome != Outcome::ok) return set_up_;
-    Reply reply = call({.kind = Request::Kind::launch, .launch = launch}, options_.timeout);
+    Reply reply = call({.kind = Request::Kind::launch, .launch = launch}, options_.timeout * launch.patience);
     // An error can leave a device context unusable, and the next case must not pay for that.
     if (reply.outcome == Outcome::error) worker_.reset();
     return reply;

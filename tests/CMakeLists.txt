@@ -27,10 +27,10 @@ add_library(fpconform_examples OBJECT EXCLUDE_FROM_ALL ../examples/gtest/kernel_
 target_link_libraries(fpconform_examples PRIVATE fpconform::library GTest::gmock)
 
 add_executable(fpconform_tests
-  captures_test.cpp cases_test.cpp cli_test.cpp elementwise_test.cpp files_test.cpp gate_test.cpp ${gpu_tests}
+  captures_test.cpp cases_test.cpp cli_test.cpp diagnosis_test.cpp elementwise_test.cpp files_test.cpp gate_test.cpp ${gpu_tests}
   library_test.cpp main.cpp matmul_test.cpp
   misbehaving_test.cpp onednn_test.cpp program.cpp quantize_test.cpp reports_test.cpp rounding_test.cpp
-  settings_test.cpp support.cpp vectors_test.cpp waivers_test.cpp)
+  settings_test.cpp support.cpp units_test.cpp vectors_test.cpp waivers_test.cpp)
 target_link_libraries(fpconform_tests PRIVATE
   fpconform_engine fpconform_reports fpconform_cpu fpconform_library Boost::headers GTest::gmock rapidcheck fmt::fmt nlohmann_json::nlohmann_json
   pugixml::pugixml)

@@ -1,9 +1,10 @@
-// The sum bounds against inner products that were recorded on real GPUs.
+// The models and the sum bounds against inner products that were recorded on real GPUs.
 
 #include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "references/matmul.h"
+#include "references/matmul_model.h"
 #include "tests/support.h"
 
 namespace fpconform {
@@ -54,6 +55,40 @@ TEST_F(Captures, EveryRecordedSumLiesWithinItsUnitsBound) {
     samples += verdict.strength.outputs;
   }
   EXPECT_EQ(samples, 171394);
+}
+
+int64_t words_that_differ(const Capture& capture, const MatrixUnit& unit) {
+  const Tensor& recorded = capture.outputs[0].tensor;
+  int64_t differing = 0;
+  for (int64_t sample = 0; sample < recorded.size(); ++sample) {
+    const MatmulOperand a(capture.problem, "a", sample);
+    const MatmulOperand b(capture.problem, "b", sample);
+    const Code modelled = run_unit(unit, {&a.format(), a.elements(0)}, {&b.format(), b.elements(0)},
+                                   capture.problem.input("c").code(sample), recorded.format());
+    differing += modelled == recorded.code(sample) ? 0 : 1;
+  }
+  return differing;
+}
+
+TEST_F(Captures, EveryRecordedWordIsItsModelsNanPayloadsIncluded) {
+  int64_t samples = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(data("captures"))) {
+    if (entry.path().extension() != ".safetensors") continue;
+    Capture capture(entry.path());
+    EXPECT_EQ(words_that_differ(capture, modelled_unit(capture.declaration.accumulator)), 0) << entry.path();
+    capture.declaration.set("sums", "bit-exact");
+    const Verdict verdict = judge_matmul(capture.problem, capture.outputs, capture.declaration);
+    EXPECT_EQ(verdict.wrong, 0) << entry.path();
+    samples += verdict.strength.pinned;
+  }
+  EXPECT_EQ(samples, 171394);
+}
+
+TEST_F(Captures, TheRecordingsTellTheModelsApart) {
+  const Capture b200(data("captures/b200-e4m3-f32.safetensors"));
+  EXPECT_EQ(words_that_differ(b200, *find_unit("blackwell-fp8")), 5000 - 3207);
+  const Capture h100(data("captures/h100-e4m3-f32.safetensors"));
+  EXPECT_GT(words_that_differ(h100, *find_unit("ada-fp8")), 500);
 }
 
 TEST_F(Captures, ARightH100ResultFailsAsFp32AndTheFailureNamesItsUnit) {

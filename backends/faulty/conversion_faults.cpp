@@ -121,7 +121,7 @@ void add_range_faults(Catalogue& faults) {
 
 void add_e8m0_faults(Catalogue& faults) {
   faults.section({"convert/*-e8m0"}, "e8m0");
-  faults.add("e8m0-mask-too-short", "", "rounding up does not see the top fraction bits",
+  faults.add("e8m0-mask-too-short", "high-bits-ignored", "rounding up does not see the top fraction bits",
              {.write =
                   [](double value, const Encoding& to) {
                     const bool unseen = to.rounding == Rounding::up && std::isnormal(value) &&

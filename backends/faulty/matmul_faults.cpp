@@ -119,7 +119,7 @@ void add_layout_faults(Catalogue& faults) {
              moving("scale_a", [](Site& site) { site.row %= 32; }));
   faults.add("scale-rows-repeat-at-128", "wrong-scale", "the row of a scale is taken within its tile of 128",
              moving("scale_b", [](Site& site) { site.row %= 128; }));
-  faults.add("scale-stride-padded", "", "scale rows are read as if padded to four blocks",
+  faults.add("scale-stride-padded", "reads-stale-memory", "scale rows are read as if padded to four blocks",
              moving("scale_a", [](Site& site) { site.row_stride = round_up(site.row_stride, 4); }),
              "ROCm/aiter/pull/2900");
   faults.section({"matmul/*/tensor"}, "layout");
