@@ -176,9 +176,9 @@ class Parser {
         ->type_name(kind);
   }
 
-  static void output(CLI::App& app, const std::string& name, std::string& path, const std::string& help) {
+  static void output(CLI::App& app, const char* name, std::string& path, const std::string& help) {
     const auto store = [name, &path](const std::string& value) {
-      if (value.empty()) throw UsageError(name + " is empty: name a file");
+      if (value.empty()) throw UsageError(fmt::format("{} is empty: name a file", name));
       path = value;
     };
     app.add_option_function<std::string>(name, store, help)->type_name("FILE");

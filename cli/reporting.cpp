@@ -28,7 +28,8 @@ TerminalStyle style_of(const Arguments& arguments) {
 
 // Before any work, so that none is wasted and no file is lost.
 void check_outputs(const Arguments& arguments) {
-  std::vector<std::pair<std::string, std::string>> seen;
+  Properties seen;
+  seen.reserve(arguments.saved_runs.size());
   for (const std::string& path : arguments.saved_runs) seen.emplace_back("an input", path);
   for (const auto& output : arguments.outputs.named()) {
     const auto& [flag, path] = output;

@@ -32,14 +32,14 @@ Shard googletest_shard() {
 // An array may start anywhere and have a step, as in --array=10-40:10.
 Shard slurm_shard() {
   const int64_t count = number_in("SLURM_ARRAY_TASK_COUNT", 1, Shard::kMost);
-  const int64_t first = variable("SLURM_ARRAY_TASK_MIN").empty() ? 0 : number_in("SLURM_ARRAY_TASK_MIN", 0);
+  const int64_t least = variable("SLURM_ARRAY_TASK_MIN").empty() ? 0 : number_in("SLURM_ARRAY_TASK_MIN", 0);
   const int64_t step = variable("SLURM_ARRAY_TASK_STEP").empty() ? 1 : number_in("SLURM_ARRAY_TASK_STEP", 1);
-  const int64_t last = first + ((count - 1) * step);
-  if (!variable("SLURM_ARRAY_TASK_MAX").empty() && number_in("SLURM_ARRAY_TASK_MAX", 0) != last)
+  const int64_t most = least + ((count - 1) * step);
+  if (!variable("SLURM_ARRAY_TASK_MAX").empty() && number_in("SLURM_ARRAY_TASK_MAX", 0) != most)
     throw UsageError(
         "the tasks of this Slurm array are not evenly spaced, so they do not say which shard this is: give "
         "--shard I/N");
-  return {(number_in("SLURM_ARRAY_TASK_ID", first, last) - first) / step, count};
+  return {(number_in("SLURM_ARRAY_TASK_ID", least, most) - least) / step, count};
 }
 
 }  // namespace
