@@ -209,7 +209,8 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
   const bool usual = target.rounding == Rounding::nearest_even;
   const auto add = [&](Aim aim, int parts, decltype(Case::build) build) {
     // Rounding up is how MX quantizers most often make a scale.
-    if (!usual && (target.format != &kE8m0 || target.rounding != Rounding::up)) aim.tier = std::max(aim.tier, Tier::standard);
+    if (!usual && (target.format != &kE8m0 || target.rounding != Rounding::up))
+      aim.tier = std::max(aim.tier, Tier::standard);
     if (&source == &kE8m0 || target.format == &kE8m0) aim.fault = Fault::e8m0;
     cases.push_back({prefix + std::string(aim.name), aim, std::move(build), parts});
   };

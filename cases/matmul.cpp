@@ -157,8 +157,7 @@ class Builder {
     const int64_t depth = power_slots_depth(setup_);
     add({"cancellation", smoke, Fault::precision, "an accumulator with fewer bits than declared"},
         cancellation, {16, 16, depth}, 1, Width::whole);
-    const Aim same_sign{"same-sign", smoke, Fault::precision,
-                        "a narrow running sum that is never promoted"};
+    const Aim same_sign{"same-sign", smoke, Fault::precision, "a narrow running sum that is never promoted"};
     add(same_sign, same_sign_sum, {16, 16, 4096}, 1, Width::ignored);
     add({same_sign.name, full, same_sign.fault, same_sign.hunts}, same_sign_sum, {16, 16, 65536}, 1,
         Width::ignored);

@@ -35,7 +35,8 @@ bool Failure::is_right_for(const Problem& other, const Outputs& relabelled) cons
   if (own.failed() || own.strength.is_weak()) return false;
   // After an overflow no one value is right, and yet an explanation that foresees it says much.
   int64_t foreseen = own.strength.pinned;
-  for (int64_t i = 0; i < out().size(); ++i) foreseen += is_wrong(i) && !out().format().is_finite(out().code(i)) ? 1 : 0;
+  for (int64_t i = 0; i < out().size(); ++i)
+    foreseen += is_wrong(i) && !out().format().is_finite(out().code(i)) ? 1 : 0;
   return 2 * foreseen >= verdict.strength.pinned;
 }
 

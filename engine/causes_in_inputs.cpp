@@ -225,19 +225,25 @@ Explanation narrow_scales(const Failure& failure) {
 Explanation epilogue_order(const Failure& failure) {
   const auto times = [](double factor) { return mapping([=](double value) { return value * factor; }); };
   if (const Tensor* alpha = failure.problem.find_input("alpha")) {
-    if (Explanation text = first_fitting(failure, {"c", "bias"}, {{"alpha multiplies {} too", times(alpha->value(0))}})) return text;
+    if (Explanation text =
+            first_fitting(failure, {"c", "bias"}, {{"alpha multiplies {} too", times(alpha->value(0))}}))
+      return text;
   }
   const Tensor* const scale_out = failure.problem.find_input("scale_out");
   if (scale_out == nullptr) return std::nullopt;
   for (const Names& late : {Names{"c", "bias"}, Names{"c"}, Names{"bias"}}) {
     // Dividing these by scale_out would round, so all else is multiplied by it.
     Problem other = failure.problem;
-    if (!std::ranges::all_of(late, [&](const std::string& name) { return other.find_input(name) != nullptr; })) continue;
-    if (other.find_input("alpha") == nullptr) other.add_input("alpha", kF32, {1}).set_code(0, rounded_code(1, {&kF32}));
+    if (!std::ranges::all_of(late,
+                             [&](const std::string& name) { return other.find_input(name) != nullptr; }))
+      continue;
+    if (other.find_input("alpha") == nullptr)
+      other.add_input("alpha", kF32, {1}).set_code(0, rounded_code(1, {&kF32}));
     for (Tensor& input : other.inputs) {
       const std::string name = input.spec().name;
       if (name == "scale_out") mapping([](double) { return 1.0; })(input);
-      if (contains(Names{"alpha", "c", "bias"}, name) && !contains(late, name)) times(scale_out->value(0))(input);
+      if (contains(Names{"alpha", "c", "bias"}, name) && !contains(late, name))
+        times(scale_out->value(0))(input);
     }
     if (failure.is_right_for(other)) return fmt::format("{} is added after scale_out", join(late, " and "));
   }

@@ -63,10 +63,13 @@ Explanation high_bits_ignored(const Failure& failure) {
   if (failure.problem.op != "convert" || is_nearest(asked.rounding)) return std::nullopt;
   for (int unseen = 1; unseen <= 8; ++unseen) {
     const auto rounding = [&](double exact) {
-      const bool seems_exact = std::isnormal(exact) && leading_bit(exact) - lowest_bit(exact) <= asked.format->fraction_bits + unseen;
-      return rounded_code(exact, {asked.format, seems_exact ? Rounding::toward_zero : asked.rounding, asked.overflow});
+      const bool seems_exact = std::isnormal(exact) &&
+                               leading_bit(exact) - lowest_bit(exact) <= asked.format->fraction_bits + unseen;
+      return rounded_code(
+          exact, {asked.format, seems_exact ? Rounding::toward_zero : asked.rounding, asked.overflow});
     };
-    if (failure.is_rounded_by(rounding)) return fmt::format("the rounding does not see the first {} bit(s) that it drops", unseen);
+    if (failure.is_rounded_by(rounding))
+      return fmt::format("the rounding does not see the first {} bit(s) that it drops", unseen);
   }
   return std::nullopt;
 }

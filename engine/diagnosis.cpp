@@ -45,7 +45,9 @@ class Diagnosis {
     for (Suspect& suspect : suspects) {
       if (subject_.cancelled) return;
       const std::optional<Cause> evident = evident_cause(suspect.result->verdict);
-      suspect.fitting = evident ? std::vector{confirmed(*evident, suspect, [&] { return problem_of(suspect); })} : examine(suspect);
+      suspect.fitting = evident
+                            ? std::vector{confirmed(*evident, suspect, [&] { return problem_of(suspect); })}
+                            : examine(suspect);
     }
     assign_causes(suspects);
     std::vector<std::string> shrunk;
@@ -69,13 +71,15 @@ class Diagnosis {
 
   bool is_right_without_padding(const Suspect& suspect, Problem problem) const {
     if (problem.outputs.front().padding.row == 0) return false;
-    problem.pad_all({});
+    for (Tensor& input : problem.inputs) input.set_padding({});
+    for (TensorSpec& output : problem.outputs) output.padding = {};
     const Trial dense = attempt(suspect, problem);
     return dense.reply.outcome == Outcome::ok && !dense.verdict.failed();
   }
 
   // Outputs that are computed from padding can equal their fillers by chance.
-  Cause confirmed(const Cause& evident, const Suspect& suspect, const std::function<Problem()>& problem) const {
+  Cause confirmed(const Cause& evident, const Suspect& suspect,
+                  const std::function<Problem()>& problem) const {
     return evident.id == "unwritten" && is_right_without_padding(suspect, problem()) ? kStrides : evident;
   }
 
@@ -97,7 +101,8 @@ class Diagnosis {
     int& searches = searches_[problem.op];
     // Half of the searches are kept for failures that nothing found so far explains.
     std::vector<Cause> causes;
-    if ((searches >= kFullSearches / 2 || says_little(trial.verdict)) && !found_.empty()) causes = causes_of(failure, found_);
+    if ((searches >= kFullSearches / 2 || says_little(trial.verdict)) && !found_.empty())
+      causes = causes_of(failure, found_);
     if (!causes.empty() || searches++ >= kFullSearches) return causes;
     causes = causes_of(failure);
     for (const Cause& cause : causes) {
@@ -133,7 +138,8 @@ class Diagnosis {
   bool fails_alike(const Suspect& suspect, const Problem& problem, const Trial& trial) const {
     const std::string& id = suspect.result->cause.id;
     if (trial.reply.outcome != Outcome::ok || !trial.verdict.failed()) return false;
-    if (const std::optional<Cause> evident = evident_cause(trial.verdict)) return confirmed(*evident, suspect, [&] { return problem; }).id == id;
+    if (const std::optional<Cause> evident = evident_cause(trial.verdict))
+      return confirmed(*evident, suspect, [&] { return problem; }).id == id;
     if (id == "unknown") return true;
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial))
       return cause->id == id;

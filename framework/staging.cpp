@@ -28,7 +28,8 @@ class Staged {
       : spec_(spec), input_(input), width_(spec.format->bytes()) {
     const Code code = filler_code(*spec.format, filler, input == nullptr ? Role::output : Role::input);
     std::memcpy(filler_.data(), &code, sizeof code);
-    for (auto done = static_cast<size_t>(width_); done < filler_.size(); done *= 2) std::memcpy(&filler_[done], filler_.data(), done);
+    for (auto done = static_cast<size_t>(width_); done < filler_.size(); done *= 2)
+      std::memcpy(&filler_[done], filler_.data(), done);
     const size_t rank = spec.shape.size();
     Shape strides(rank, 1);
     for (size_t axis = rank - 1; axis-- > 0;) {
@@ -63,15 +64,19 @@ class Staged {
   }
 
   void read(const std::byte* memory, Observation& observation) const {
-    Tensor* const out = input_ == nullptr ? &observation.outputs.emplace_back(Output{Tensor(spec_)}).tensor : nullptr;
+    Tensor* const out =
+        input_ == nullptr ? &observation.outputs.emplace_back(Output{Tensor(spec_)}).tensor : nullptr;
     std::optional<uint64_t> stray;
     std::optional<int64_t> changed;
     uint64_t gap = placement_.offset;
     for_each_run([&](uint64_t staged, size_t dense, size_t bytes) {
       if (out != nullptr) {
         std::memcpy(&out->bytes()[dense], memory + staged, bytes);
-      } else if (const std::span given = input_->bytes().subspan(dense, bytes); !changed && std::memcmp(given.data(), memory + staged, bytes) != 0) {
-        changed = (std::mismatch(given.begin(), given.end(), memory + staged).first - input_->bytes().begin()) / width_;
+      } else if (const std::span given = input_->bytes().subspan(dense, bytes);
+                 !changed && std::memcmp(given.data(), memory + staged, bytes) != 0) {
+        changed =
+            (std::mismatch(given.begin(), given.end(), memory + staged).first - input_->bytes().begin()) /
+            width_;
       }
       if (!stray) stray = first_change(memory, gap, staged);
       gap = staged + bytes;
@@ -79,7 +84,8 @@ class Staged {
     if (!stray) stray = first_change(memory, gap, placement_.offset + placement_.bytes);
     if (stray) observation.memory.add_finding(Symptom::out_of_bounds_write, describe_stray(*stray, gap));
     if (changed) {
-      observation.memory.add_finding(Symptom::input_changed, fmt::format("the kernel changed its input {}", element_of(*input_, *changed).name));
+      observation.memory.add_finding(Symptom::input_changed, fmt::format("the kernel changed its input {}",
+                                                                         element_of(*input_, *changed).name));
     }
   }
 
@@ -102,7 +108,8 @@ class Staged {
 
   // Here and below, `begin` is the start of an element, so the filler's bytes line up with it.
   void fill(std::byte* memory, uint64_t begin, uint64_t end) const {
-    for (uint64_t at = begin; at < end; at += kFillerBytes) std::memcpy(memory + at, filler_.data(), std::min<uint64_t>(kFillerBytes, end - at));
+    for (uint64_t at = begin; at < end; at += kFillerBytes)
+      std::memcpy(memory + at, filler_.data(), std::min<uint64_t>(kFillerBytes, end - at));
   }
 
   std::optional<uint64_t> first_change(const std::byte* memory, uint64_t begin, uint64_t end) const {
@@ -163,7 +170,8 @@ bool holds_filler(const Outputs& after_nan) {
   return std::ranges::any_of(after_nan, [](const Output& each) {
     const Tensor& tensor = each.tensor;
     const Code nan = filler_code(tensor.format(), Filler::nan, Role::output);
-    if (tensor.format().bytes() == 1) return std::memchr(tensor.bytes().data(), static_cast<int>(nan), tensor.bytes().size()) != nullptr;
+    if (tensor.format().bytes() == 1)
+      return std::memchr(tensor.bytes().data(), static_cast<int>(nan), tensor.bytes().size()) != nullptr;
     int64_t count = 0;
     for (int64_t i = 0; i < tensor.size(); ++i) count += tensor.code(i) == nan ? 1 : 0;
     return count != 0;
@@ -174,7 +182,9 @@ void mark_unwritten(Outputs& after_nan, Outputs& after_large) {
   for (size_t which = 0; which < after_nan.size(); ++which) {
     Output& first = after_nan[which];
     Output& second = after_large[which];
-    if (std::memcmp(first.tensor.bytes().data(), second.tensor.bytes().data(), first.tensor.bytes().size()) == 0) continue;
+    if (std::memcmp(first.tensor.bytes().data(), second.tensor.bytes().data(), first.tensor.bytes().size()) ==
+        0)
+      continue;
     const Code nan = filler_code(first.tensor.format(), Filler::nan, Role::output);
     const Code large = filler_code(first.tensor.format(), Filler::large, Role::output);
     for (int64_t i = 0; i < first.tensor.size(); ++i) {

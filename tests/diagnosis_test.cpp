@@ -56,7 +56,8 @@ TEST(Diagnosis, SaysSoWhenNoExplanationFits) {
 
 TEST(Diagnosis, AFolderThatCannotBeWrittenCostsOnlyTheFile) {
   const Scratch scratch;
-  const Diagnosed found = diagnosed("faulty:through-f16", "convert/f32-e4m3/rne-sat/ties", scratch.write("file", "") + "/least");
+  const Diagnosed found =
+      diagnosed("faulty:through-f16", "convert/f32-e4m3/rne-sat/ties", scratch.write("file", "") + "/least");
   EXPECT_EQ(found.run.exit_code, 1);
   EXPECT_THAT(found.run.out, HasSubstr("the smallest case was not saved"));
 }

@@ -93,7 +93,8 @@ TEST_P(EachUnit, ASearchForItsWorstCaseStaysWithinItsBound) {
   WorstCaseSearch search(GetParam(), GetParam());
   double closest = 0;
   for (const Format* format : formats) {
-    for (const int64_t depth : {4, 16, 32, 64}) closest = std::max(closest, search.closest(*format, depth, 1500));
+    for (const int64_t depth : {4, 16, 32, 64})
+      closest = std::max(closest, search.closest(*format, depth, 1500));
   }
   fmt::print("{} reaches {:.0f}% of its bound\n", GetParam(), 100 * closest);
   EXPECT_EQ(search.outside(), 0);
@@ -107,7 +108,8 @@ TEST_P(EachUnit, TheProbeNamesItFromItsOutputsAlone) {
   const Finished probed = run_program({"probe", "--backend", "model:" + GetParam(), "--to", file});
   ASSERT_EQ(probed.exit_code, 0) << probed.err;
   EXPECT_THAT(probed.out, testing::ContainsRegex("known unit +" + GetParam() + ", bit for bit"));
-  const Finished run = run_program({"run", "matmul/*/tensor/*", "--tier", "smoke", "--backend", "model:" + GetParam(), "--declare", file});
+  const Finished run = run_program(
+      {"run", "matmul/*/tensor/*", "--tier", "smoke", "--backend", "model:" + GetParam(), "--declare", file});
   EXPECT_EQ(run.exit_code, 0) << run.out;
   EXPECT_GT(run.count("pass"), 8);
 }
@@ -133,21 +135,28 @@ TEST(Units, TheSearchLeavesABoundThatIsTooTight) {
 TEST(Probe, MeasuresAUnitsParameters) {
   const auto answers = [](const std::string& backend) {
     std::string text;
-    for (const std::string& word : split(run_program({"probe", "--backend", backend}).out, ' ')) text += word + " ";
+    for (const std::string& word : split(run_program({"probe", "--backend", backend}).out, ' '))
+      text += word + " ";
     return text;
   };
   const auto has = [](const std::string& text) { return HasSubstr(text); };
-  EXPECT_THAT(answers("model:ada-fp8"), AllOf(has("terms fused 16"), has("alignment bits 13"), has("result bits 13"), has("sum rounding toward-zero"), has("no sign of it")));
-  EXPECT_THAT(answers("model:hopper-fp8:128"), AllOf(has("terms fused 32"), has("promoted every 128"), has("hopper-fp8:128, bit for bit")));
-  EXPECT_THAT(answers("model:blackwell-fp8"), AllOf(has("terms fused 32"), has("alignment bits 25"), has("result bits 23")));
-  EXPECT_THAT(answers("cpu"), AllOf(has("nearest-even, once"), has("subnormal results kept"), has("floor; ceil; rceil; even"), has("known unit fp32")));
+  EXPECT_THAT(answers("model:ada-fp8"),
+              AllOf(has("terms fused 16"), has("alignment bits 13"), has("result bits 13"),
+                    has("sum rounding toward-zero"), has("no sign of it")));
+  EXPECT_THAT(answers("model:hopper-fp8:128"),
+              AllOf(has("terms fused 32"), has("promoted every 128"), has("hopper-fp8:128, bit for bit")));
+  EXPECT_THAT(answers("model:blackwell-fp8"),
+              AllOf(has("terms fused 32"), has("alignment bits 25"), has("result bits 23")));
+  EXPECT_THAT(answers("cpu"), AllOf(has("nearest-even, once"), has("subnormal results kept"),
+                                    has("floor; ceil; rceil; even"), has("known unit fp32")));
 }
 
 TEST(Probe, DeclaresAnUnknownUnitSoThatItPasses) {
   const Scratch scratch;
   const std::string file = scratch.path("found.toml");
   const std::string kernel = "faulty:sums-in-20-bits";
-  EXPECT_THAT(run_program({"probe", "--backend", kernel, "--to", file}).out, HasSubstr("none gives these bits"));
+  EXPECT_THAT(run_program({"probe", "--backend", kernel, "--to", file}).out,
+              HasSubstr("none gives these bits"));
   EXPECT_THAT(read_file(file), testing::ContainsRegex("result_bits = \"?20"));
   Words run{"run", "matmul/e4m3-e4m3-f32/tensor", "--backend", kernel, "--reproducers", ""};
   EXPECT_EQ(run_program(run).exit_code, 1);
@@ -157,7 +166,10 @@ TEST(Probe, DeclaresAnUnknownUnitSoThatItPasses) {
 
 TEST(BitExact, DemandsTheVeryBitsThatABoundLeavesOpen) {
   const auto exit_code = [](const std::string& backend, const Words& flags) {
-    Words words{"run", "matmul/e4m3-e4m3-f32/*/random", "--backend", backend, "--accumulator", "hopper-fp8", "--reproducers", ""};
+    Words words{"run",           "matmul/e4m3-e4m3-f32/*/random",
+                "--backend",     backend,
+                "--accumulator", "hopper-fp8",
+                "--reproducers", ""};
     words.insert(words.end(), flags.begin(), flags.end());
     return run_program(words).exit_code;
   };
