@@ -47,6 +47,18 @@ set(BLA_VENDOR OpenBLAS)
 find_package(BLAS REQUIRED)
 find_path(CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 
+add_library(fpconform_highway INTERFACE)
+target_link_libraries(fpconform_highway INTERFACE hwy::hwy)
+# Each instruction set is one more compilation of the kernels. These add nothing that the kernels use; the
+# scalable ones have vectors that cannot be kept in an array.
+if(hwy_VERSION VERSION_LESS 1.4)
+  set(unused_sets "HWY_SSSE3|HWY_AVX3_DL")
+else()
+  set(unused_sets "HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2")
+endif()
+target_compile_definitions(fpconform_highway INTERFACE
+  "HWY_DISABLED_TARGETS=(${unused_sets}|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
 # Boost.DLL and Boost.Process. Boost.Filesystem would tie us to the libstdc++ that it was built with, so it is
 # used only where they cannot do without.
 add_library(fpconform_boost INTERFACE)

@@ -108,7 +108,7 @@ class Bench {
 
   static bool has_bits_of(const Problem& problem, const Tensor& out, const Declaration& declaration) {
     const MatmulTerms terms(problem, 0, declaration);
-    const MatmulModel model(problem, terms, declaration.accumulator);
+    const MatmulModel model(terms, declaration.accumulator);
     for (int64_t i = 0; i < kRows * kRows; ++i) {
       if (out.code(terms.index(i / kRows, i % kRows)) !=
           rounded_code(model.output(i / kRows, i % kRows), terms.encoding()))

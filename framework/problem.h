@@ -61,6 +61,11 @@ struct Output {
   // For diagnosis, which judges an output many times and wants no notes.
   std::vector<Expectation>* expectations = nullptr;  // gets each element's, in order
   bool needs_only_first_wrong = false;
+
+  bool is_written(int64_t index) const { return unwritten.empty() || !unwritten[static_cast<size_t>(index)]; }
+  bool is_in(const Acceptance& set, int64_t index) const {
+    return is_written(index) && set.contains(tensor.format(), tensor.code(index));
+  }
 };
 
 using Outputs = std::vector<Output>;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
+
 namespace fpconform {
 namespace {
 
@@ -26,6 +28,13 @@ Element element_of(const Tensor& tensor, int64_t index) {
   std::string position = shape_text(coordinates(tensor.spec().shape, index));
   std::ranges::replace(position, 'x', ',');
   return {fmt::format("{}[{}]", tensor.spec().name, position), &tensor.format(), tensor.code(index)};
+}
+
+Shape position_of(const Element& element) {
+  Shape position;
+  for (const std::string& number : split(element.name.substr(element.name.find('[') + 1), ','))
+    position.push_back(std::strtoll(number.c_str(), nullptr, 10));
+  return position;
 }
 
 void Strength::add(const Strength& other) {

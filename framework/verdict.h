@@ -62,6 +62,8 @@ struct Element {
 };
 
 Element element_of(const Tensor& tensor, int64_t index);
+// The coordinates in its name.
+Shape position_of(const Element& element);
 
 struct Mismatch {
   Element got;

@@ -3,8 +3,11 @@
 #include <cmath>
 
 #include "framework/error.h"
+#include "framework/parallel.h"
+#include "references/lanes.h"
 #include "references/matmul_definition.h"
 #include "references/matmul_enclosure.h"
+#include "references/matmul_tiling.h"
 #include "references/quantize.h"
 
 namespace fpconform {
@@ -23,7 +26,7 @@ Code code_in(const Acceptance& set, const Format& format) {
 void compute_matmul(const Problem& problem, Tensor& out) {
   const Encoding encoding = problem.out_encoding();
   for (int64_t item = 0; item < out.spec().matrices(); ++item) {
-    const MatmulTerms terms(problem, item, kChoices);
+    for_each_piece({problem, item, kChoices}, [&](const MatmulTerms& terms) {
     const MatmulEnclosure enclosure(terms);
     for (int64_t i = 0; i < terms.a().rows(); ++i) {
       for (int64_t j = 0; j < terms.b().rows(); ++j) {
@@ -36,6 +39,7 @@ void compute_matmul(const Problem& problem, Tensor& out) {
         out.set_code(terms.index(i, j), code_in(accept_finite(exact, encoding), out.format()));
       }
     }
+    });
   }
 }
 
@@ -88,14 +92,29 @@ Code rounded_code(double value, const Encoding& encoding) {
   return code_in(accept_rounded(value, encoding, kChoices), *encoding.format);
 }
 
+void convert_into(const Tensor& x, const Encoding& encoding, Tensor& out) {
+  constexpr int64_t kPerTask = 1 << 18;
+  const Format& format = *encoding.format;
+  const bool in_lanes = &x.format() == &kF32 && format.bytes() == 1 && format.sign_bits != 0 && encoding.rounding == Rounding::nearest_even;
+  const auto code_of = [&](double value) { return rounded_code(value, encoding); };
+  const lanes::NarrowFormat narrow{format.fraction_bits, format.min_exponent(), format.max_code(), format.sign_mask(), code_of(-0.0), {code_of(kInfinity), code_of(-kInfinity)}, code_of(kNan)};
+  in_parallel(ceil_div(x.size(), kPerTask), [&](int64_t task) {
+    const int64_t first = task * kPerTask;
+    const int64_t end = std::min(x.size(), first + kPerTask);
+    if (in_lanes) {
+      lanes::round_to_narrow(narrow, &x.bytes()[4 * first], &out.bytes()[first], end - first);
+    } else {
+      for (int64_t i = first; i < end; ++i) out.set_code(i, code_of(x.value(i)));
+    }
+  });
+}
+
 Outputs compute(const Problem& problem) {
   Outputs outputs;
   for (const TensorSpec& spec : problem.outputs) outputs.push_back({Tensor(spec), {}});
   Tensor& first = outputs.front().tensor;
   if (problem.op == "convert") {
-    const Tensor& x = problem.input("x");
-    const Encoding encoding = problem.out_encoding();
-    for (int64_t i = 0; i < x.size(); ++i) first.set_code(i, rounded_code(x.value(i), encoding));
+    convert_into(problem.input("x"), problem.out_encoding(), first);
   } else if (problem.op == "quantize") {
     compute_quantize(problem, outputs);
   } else if (problem.op == "matmul") {

@@ -13,4 +13,7 @@ Code rounded_code(double value, const Encoding& encoding);
 // are made as the cpu backend declares them. Throws UsageError for another operation.
 Outputs compute(const Problem& problem);
 
+// rounded_code of each element, on all cores.
+void convert_into(const Tensor& x, const Encoding& encoding, Tensor& out);
+
 }  // namespace fpconform

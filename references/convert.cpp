@@ -1,20 +1,59 @@
 #include "references/convert.h"
 
+#include "references/lanes.h"
 #include "references/output_check.h"
 #include "references/rounding.h"
 
 namespace fpconform {
+namespace {
+
+constexpr int64_t kLongestRun = 1 << 13;
+constexpr int64_t kShortestRun = 16;
+
+class ConvertJudge {
+ public:
+  ConvertJudge(const Problem& problem, const Output& out, const Declaration& declaration)
+      : x_(problem.input("x")), encoding_(problem.out_encoding()), declaration_(declaration), check_(out, encoding_) {}
+
+  Verdict run() {
+    for (int64_t first = 0; first < x_.size(); first += kLongestRun)
+      judge_run(first, std::min(kLongestRun, x_.size() - first));
+    return check_.finish();
+  }
+
+ private:
+  Expectation expect(Code input) const {
+    const double value = decode(x_.format(), input);
+    return {accept_rounded(value, encoding_, declaration_), value};
+  }
+
+  // Within one binade a conversion is a step function. So if the least and the greatest input of a run are on
+  // one step, all are. A sweep has such runs, and other data is given up on at once.
+  // NOLINTNEXTLINE(misc-no-recursion): it halves its range.
+  void judge_run(int64_t first, int64_t count) {
+    if (&x_.format() == &kF32 && count >= kShortestRun) {
+      const auto [least, most] = lanes::extremes(x_.bytes().subspan(static_cast<size_t>(4 * first), static_cast<size_t>(4 * count)));
+      if (least >> kF32.fraction_bits == most >> kF32.fraction_bits) {
+        if (check_.passes_as_one(first, count, expect(least), expect(most))) return;
+        judge_run(first, count / 2);
+        judge_run(first + (count / 2), count - (count / 2));
+        return;
+      }
+    }
+    for (int64_t i = first; i < first + count; ++i)
+      check_(i, expect(x_.code(i)), [&] { return std::vector{element_of(x_, i)}; });
+  }
+
+  const Tensor& x_;
+  Encoding encoding_;
+  const Declaration& declaration_;
+  OutputCheck check_;
+};
+
+}  // namespace
 
 Verdict judge_convert(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  const Tensor& x = problem.input("x");
-  const Encoding encoding = problem.out_encoding();
-  OutputCheck check(output(outputs, "out"), encoding);
-  for (int64_t i = 0; i < x.size(); ++i) {
-    const double value = x.value(i);
-    check(i, {accept_rounded(value, encoding, declaration), value},
-          [&] { return std::vector{element_of(x, i)}; });
-  }
-  return check.finish();
+  return ConvertJudge(problem, output(outputs, "out"), declaration).run();
 }
 
 }  // namespace fpconform

@@ -2,64 +2,56 @@
 
 #include <fmt/format.h>
 
-#include <stdexcept>
-
-#include "references/matmul_definition.h"
-#include "references/matmul_enclosure.h"
-#include "references/matmul_model.h"
+#include "references/matmul_expectations.h"
+#include "references/matmul_tiling.h"
 
 namespace fpconform {
 namespace {
 
 // The promotion interval of cuBLASLt's FP8 matmul without fast accumulation.
 constexpr int kUsualPromotion = 128;
+constexpr int64_t kSampleRows = 16;
 
-// Some BLAS builds compute wrong results on some processors, and a verdict must not rest on that.
-void spot_check(const MatmulTerms& terms, MatmulEnclosure& enclosure) {
-  const int64_t i = terms.a().rows() - 1;
-  const int64_t j = terms.b().rows() / 2;
-  const std::optional<Expectation> fast = enclosure.expect(i, j);
-  if (fast && fast->set != define_matmul_output(terms, i, j).set) {
-    throw std::logic_error(
-        "the float64 matmul reference disagrees with the multiprecision one: check the BLAS");
-  }
+bool is_large(const Problem& problem) {
+  const TensorSpec& out = problem.outputs.front();
+  return out.rows() * out.columns() * problem.input("a").spec().columns() >= 1 << 24;
 }
 
 enum class Stop : uint8_t { never, at_first_wrong };
 
-void hold_to_model(const Problem& problem, const MatmulTerms& terms, const Declaration& declaration,
-                   OutputCheck& check) {
-  const MatmulModel model(problem, terms, declaration.accumulator);
+void judge_terms(const MatmulTerms& terms, OutputCheck& check, Stop stop) {
+  MatmulExpectations expected(terms);
+  if (stop == Stop::never) expected.spot_check();
   for (int64_t i = 0; i < terms.a().rows(); ++i) {
-    for (int64_t j = 0; j < terms.b().rows(); ++j) {
-      const double value = model.output(i, j);
-      check(terms.index(i, j),
-            {accept_rounded(value, terms.encoding(), declaration).with_either_zero(*terms.encoding().format),
-             value},
-            [&] { return terms.describe(i, j); });
-    }
+    for (int64_t j = 0; j < terms.b().rows(); ++j)
+      check(terms.index(i, j), expected(i, j), [&] { return terms.describe(i, j); });
+    if (stop == Stop::at_first_wrong && check.has_failed()) return;
   }
 }
 
 Verdict judge(const Problem& problem, const Output& out, const Declaration& declaration, Stop stop) {
   OutputCheck check(out, problem.out_encoding());
   for (int64_t item = 0; item < out.tensor.spec().matrices(); ++item) {
-    const MatmulTerms terms(problem, item, declaration);
-    if (declaration.sums == SumCheck::bit_exact) {
-      hold_to_model(problem, terms, declaration, check);
-      continue;
+    if (is_large(problem) && out.expectations == nullptr) {
+      judge_in_tiles({problem, item, declaration}, out, check);
+    } else {
+      judge_terms({problem, item, declaration}, check, stop);
     }
-    MatmulEnclosure enclosure(terms);
-    if (stop == Stop::never) spot_check(terms, enclosure);
-    for (int64_t i = 0; i < terms.a().rows(); ++i) {
-      for (int64_t j = 0; j < terms.b().rows(); ++j) {
-        const std::optional<Expectation> fast = enclosure.expect(i, j);
-        check(terms.index(i, j), fast ? *fast : define_matmul_output(terms, i, j),
-              [&] { return terms.describe(i, j); });
-      }
-      if (stop == Stop::at_first_wrong && check.has_failed()) return check.finish();
-    }
+    if (stop == Stop::at_first_wrong && check.has_failed()) break;
   }
+  return check.finish();
+}
+
+// The outputs from one wrong output on, down and to the right.
+Verdict judge_sample(const Problem& problem, const Output& out, const Declaration& declaration, const Element& wrong) {
+  const TensorSpec& spec = out.tensor.spec();
+  const Shape position = position_of(wrong);
+  int64_t item = 0;
+  for (size_t axis = 0; axis + 2 < position.size(); ++axis) item = (item * spec.shape[axis]) + position[axis];
+  const auto sample = [](int64_t first, int64_t end) { return rows_between(first, std::min(end, first + kSampleRows)); };
+  OutputCheck check(out, problem.out_encoding());
+  judge_terms({{problem, item, declaration}, sample(position.size() < 2 ? 0 : position.end()[-2], spec.rows()), sample(position.back(), spec.columns())},
+              check, Stop::at_first_wrong);
   return check.finish();
 }
 
@@ -74,18 +66,19 @@ void note_accepting_accumulators(const Problem& problem, const Output& out, Decl
     }
     names.push_back(known.name);
   }
+  const Element& wrong = verdict.mismatches.front().got;
+  const std::string which = is_large(problem) ? "the outputs near " + wrong.name : "these outputs";
   std::vector<std::string> accepting;
   std::vector<std::string> too_wide;
   for (const std::string& name : names) {
     declaration.accumulator = parse_accumulator(name);
-    const Verdict other = judge(problem, out, declaration, Stop::at_first_wrong);
+    const Verdict other = is_large(problem) ? judge_sample(problem, out, declaration, wrong) : judge(problem, out, declaration, Stop::at_first_wrong);
     if (!other.failed()) (other.strength.is_weak() ? too_wide : accepting).push_back(name);
   }
   if (!accepting.empty()) {
-    verdict.notes.push_back("these outputs are right for --accumulator " + join(accepting, ", ") + without);
+    verdict.notes.push_back(fmt::format("{} are right for --accumulator {}{}", which, join(accepting, ", "), without));
   } else if (!too_wide.empty()) {
-    verdict.notes.push_back(fmt::format(
-        "--accumulator {} would accept these outputs, but almost any others too", join(too_wide, ", ")));
+    verdict.notes.push_back(fmt::format("--accumulator {} would accept {}, but almost any others too", join(too_wide, ", "), which));
   }
 }
 

@@ -6,8 +6,36 @@
 #include <numeric>
 
 #include "framework/error.h"
+#include "references/lanes.h"
 
 namespace fpconform {
+namespace {
+
+float f32(double value) { return static_cast<float>(round_to(value, kF32)); }
+
+// Rows as lanes::NarrowChain takes them: `width` of them side by side.
+struct LaneRows {
+  LaneRows(const MatmulOperand& operand, int64_t first, int64_t width)
+      : values(static_cast<size_t>(operand.depth() * width)), powers(values.size()), finite(static_cast<size_t>(width), true) {
+    const int least = operand.format().min_exponent();
+    for (int64_t lane = 0; lane < std::min(width, operand.rows() - first); ++lane) {
+      const std::span elements = operand.elements(first + lane);
+      for (int64_t k = 0; k < operand.depth(); ++k) {
+        const double element = elements[k];
+        if (!std::isfinite(element)) finite[lane] = false;
+        if (!std::isfinite(element) || element == 0) continue;
+        values[(k * width) + lane] = static_cast<float>(element);
+        powers[(k * width) + lane] = static_cast<float>(power_of_two(std::max(leading_bit(element), least)));
+      }
+    }
+  }
+
+  std::vector<float> values;
+  std::vector<float> powers;
+  std::vector<bool> finite;
+};
+
+}  // namespace
 
 const MatrixUnit& modelled_unit(const Accumulator& accumulator) {
   const MatrixUnit* const unit = find_unit(accumulator.name);
@@ -30,8 +58,9 @@ const MatrixUnit& modelled_unit(const Accumulator& accumulator) {
   return *unit;
 }
 
-MatmulModel::MatmulModel(const Problem& problem, const MatmulTerms& terms, const Accumulator& accumulator)
+MatmulModel::MatmulModel(const MatmulTerms& terms, const Accumulator& accumulator)
     : terms_(terms), unit_(modelled_unit(accumulator)), sum_(*accumulator.format), group_(terms.a().depth()) {
+  const Problem& problem = terms.problem();
   int by_unit = 0;
   bool scaled = false;
   for (const std::string operand : {"a", "b"}) {
@@ -64,23 +93,74 @@ double MatmulModel::chain(int64_t i, int64_t j, int64_t first, int64_t count, do
                                c.has_range() ? code_at(sum_, c.low) : sum_.nan_code(), sum_));
 }
 
-double MatmulModel::output(int64_t i, int64_t j) const {
-  const auto f32 = [](double value) { return static_cast<float>(round_to(value, kF32)); };
-  const auto [c, bias] = terms_.addends(i, j);
-  const int64_t depth = terms_.a().depth();
-  float total = 0;
+// The f32 steps around the chains. chains(first, count) gives one chain of each column.
+template <size_t Columns, class Chains>
+std::array<double, Columns> MatmulModel::combined(int64_t i, int64_t first_column, Chains chains) const {
+  const auto count = std::min<size_t>(Columns, terms_.b().rows() - first_column);
+  const auto column = [&](size_t lane) { return first_column + static_cast<int64_t>(lane); };
+  const int64_t depth = terms_.depth();
+  std::array<float, Columns> totals{};
   for (int64_t group = 0; group < depth; group += group_) {
     const int64_t end = std::min(depth, group + group_);
-    float sum = 0;
-    for (int64_t first = group; first < end; first += chain_length_)
-      sum +=
-          f32(chain(i, j, first, std::min(chain_length_, end - first), first == 0 && starts_from_c_ ? c : 0));
+    std::array<float, Columns> sums{};
+    for (int64_t first = group; first < end; first += chain_length_) {
+      const std::array<float, Columns> own = chains(first, std::min(chain_length_, end - first));
+      for (size_t lane = 0; lane < Columns; ++lane) sums[lane] += own[lane];
+    }
     const auto at = static_cast<size_t>(group);
-    total =
-        std::fma(sum, scaled_by_unit_ ? 1 : f32(terms_.a().scales(i)[at] * terms_.b().scales(j)[at]), total);
+    for (size_t lane = 0; lane < count; ++lane) {
+      const float scale = scaled_by_unit_ ? 1 : f32(terms_.a().scales(i)[at] * terms_.b().scales(column(lane))[at]);
+      totals[lane] = std::fma(sums[lane], scale, totals[lane]);
+    }
   }
-  total = std::fma(total, f32(terms_.alpha()), starts_from_c_ ? 0 : f32(c));
-  return (total + f32(bias)) * f32(terms_.scale_out());
+  std::array<double, Columns> values{};
+  for (size_t lane = 0; lane < count; ++lane) {
+    const auto [c, bias] = terms_.addends(i, column(lane));
+    const float total = std::fma(totals[lane], f32(terms_.alpha()), starts_from_c_ ? 0 : f32(c));
+    values[lane] = (total + f32(bias)) * f32(terms_.scale_out());
+  }
+  return values;
+}
+
+double MatmulModel::output(int64_t i, int64_t j) const {
+  return combined<1>(i, j, [&](int64_t first, int64_t count) {
+    return std::array{f32(chain(i, j, first, count, first == 0 && starts_from_c_ ? terms_.addends(i, j)[0] : 0))};
+  })[0];
+}
+
+bool MatmulModel::runs_in_lanes() const {
+  const auto is_narrow = [](const Format& format) { return format.bytes() == 1 && format.sign_bits != 0; };
+  return unit_.engine == Engine::nvidia && unit_.alignment_bits == unit_.result_bits && unit_.result_bits <= 16 &&
+         &sum_ == &kF32 && is_narrow(terms_.a().format()) && is_narrow(terms_.b().format()) &&
+         (!starts_from_c_ || terms_.problem().find_input("c") == nullptr);
+}
+
+std::vector<double> MatmulModel::outputs() const {
+  constexpr int64_t kWidth = lanes::kChainColumns;
+  const int64_t m = terms_.a().rows();
+  const int64_t n = terms_.b().rows();
+  std::vector<double> values(static_cast<size_t>(m * n));
+  if (!runs_in_lanes()) {
+    for (int64_t at = 0; at < m * n; ++at) values[at] = output(at / n, at % n);
+    return values;
+  }
+  std::vector<LaneRows> rows;
+  rows.reserve(static_cast<size_t>(m));
+  for (int64_t i = 0; i < m; ++i) rows.emplace_back(terms_.a(), i, 1);
+  for (int64_t j = 0; j < n; j += kWidth) {
+    const LaneRows b(terms_.b(), j, kWidth);
+    for (int64_t i = 0; i < m; ++i) {
+      const LaneRows& a = rows[i];
+      const std::array own = combined<kWidth>(i, j, [&](int64_t first, int64_t count) {
+        std::array<float, kWidth> sums{};
+        lanes::run_narrow_chain({&a.values[first], &a.powers[first], &b.values[first * kWidth], &b.powers[first * kWidth], count, unit_.terms, unit_.result_bits}, sums.data());
+        return sums;
+      });
+      for (int64_t lane = 0; lane < std::min(kWidth, n - j); ++lane)
+        values[(i * n) + j + lane] = a.finite[0] && b.finite[lane] ? own[lane] : output(i, j + lane);
+    }
+  }
+  return values;
 }
 
 }  // namespace fpconform

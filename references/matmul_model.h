@@ -12,13 +12,19 @@ const MatrixUnit& modelled_unit(const Accumulator& accumulator);
 
 class MatmulModel {
  public:
-  MatmulModel(const Problem& problem, const MatmulTerms& terms, const Accumulator& accumulator);
+  MatmulModel(const MatmulTerms& terms, const Accumulator& accumulator);
 
   // Before its last rounding, to the output's format.
   double output(int64_t i, int64_t j) const;
+  // All of them, row by row.
+  std::vector<double> outputs() const;
+  // True if outputs() has vector code for this unit and these operands, which is about 50 times as fast.
+  bool runs_in_lanes() const;
 
  private:
   double chain(int64_t i, int64_t j, int64_t first, int64_t count, double start) const;
+  template <size_t Columns, class Chains>
+  std::array<double, Columns> combined(int64_t i, int64_t first_column, Chains chains) const;
 
   const MatmulTerms& terms_;
   const MatrixUnit& unit_;

@@ -10,23 +10,6 @@ constexpr int kUnderflowsPerTerm = 9;
 // Lifts a float64 estimate above the rounding errors of computing it, for up to 2^30 terms.
 constexpr double kRoundUp = 1 + 0x1p-20;
 
-double scalar_or_one(const Problem& problem, std::string_view name) {
-  const Tensor* tensor = problem.find_input(name);
-  return tensor == nullptr ? 1 : tensor->value(0);
-}
-
-// Multiplying by a power of two is exact, and so is a product of two elements that fits in 24 bits.
-int inexact_multiplications(const Problem& problem) {
-  int factors = 0;
-  for (const char* name : {"scale_a", "scale_b", "alpha", "scale_out"}) {
-    const Tensor* tensor = problem.find_input(name);
-    if (tensor != nullptr && tensor->format().fraction_bits != 0) ++factors;
-  }
-  const int product_bits =
-      problem.input("a").format().fraction_bits + problem.input("b").format().fraction_bits + 2;
-  return factors == 0 && product_bits <= kF32.fraction_bits + 1 ? 0 : factors + 1;
-}
-
 // Gathers a RangeSurvey term by term.
 class Surveyor {
  public:
@@ -70,48 +53,31 @@ class Surveyor {
 
 }  // namespace
 
-MatmulOperand::MatmulOperand(const Problem& problem, const std::string& name, int64_t item)
-    : data_(problem.input(name)),
-      scale_(problem.find_input("scale_" + name)),
-      block_(scale_ == nullptr ? Block{} : problem.block("block_" + name)),
-      rows_(data_.spec().rows()),
-      depth_(data_.spec().columns()),
-      first_row_(item * rows_),
-      elements_(static_cast<size_t>(rows_ * depth_)),
-      scales_(elements_.size(), 1) {
-  for (int64_t i = 0; i < rows_ * depth_; ++i)
-    elements_[static_cast<size_t>(i)] = data_.value((first_row_ * depth_) + i);
-  if (scale_ == nullptr) return;
-  for (int64_t row = 0; row < rows_; ++row) {
-    int64_t at = block_.scale_index(data_.spec(), first_row_ + row, 0);
-    for (int64_t k = 0; k < depth_; k += block_.columns) {
-      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(block_.columns, depth_ - k),
-                  scale_->value(at++));
-    }
+MatmulOperand::MatmulOperand(const StoredOperand& stored, Rows chosen)
+    : stored_(stored),
+      chosen_(std::move(chosen)),
+      depth_(stored.depth()),
+      elements_(static_cast<size_t>(rows() * depth_)),
+      scales_(elements_.size()) {
+  for (int64_t row = 0; row < rows(); ++row) {
+    const StoredRow from = stored.row(stored_row(row));
+    for (int64_t k = 0; k < depth_; ++k)
+      elements_[static_cast<size_t>((row * depth_) + k)] = decode(format(), from.code(k));
+    for (int64_t k = 0, group = 0; k < depth_; k += from.group_size, ++group)
+      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(from.group_size, depth_ - k), from.scale(group));
   }
 }
 
-void MatmulOperand::describe(int64_t row, int64_t k, std::vector<Element>& description) const {
-  description.push_back(element_of(data_, ((first_row_ + row) * depth_) + k));
-  if (scale_ != nullptr)
-    description.push_back(element_of(*scale_, block_.scale_index(data_.spec(), first_row_ + row, k)));
-}
+MatmulTerms::MatmulTerms(const MatmulItem& item, Rows of_a, Rows of_b)
+    : MatmulItem(item),
+      a_(stored_a(), std::move(of_a)),
+      b_(stored_b(), std::move(of_b)),
+      heaviest_a_(heaviest_of_rows(a_, bound().weight_floor(a_.format()))),
+      heaviest_b_(heaviest_of_rows(b_, bound().weight_floor(b_.format()))) {}
 
 MatmulTerms::MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration)
-    : problem_(problem),
-      declaration_(declaration),
-      item_(item),
-      a_(problem, "a", item),
-      b_(problem, "b", item),
-      c_(problem.find_input("c")),
-      bias_(problem.find_input("bias")),
-      alpha_(scalar_or_one(problem, "alpha")),
-      scale_out_(scalar_or_one(problem, "scale_out")),
-      encoding_(problem.out_encoding()),
-      bound_(declaration.accumulator, a_.depth(), (c_ == nullptr ? 0 : 1) + (bias_ == nullptr ? 0 : 1),
-             inexact_multiplications(problem), a_.scale_changes() + b_.scale_changes()),
-      heaviest_a_(heaviest_of_rows(a_, bound_.weight_floor(a_.format()))),
-      heaviest_b_(heaviest_of_rows(b_, bound_.weight_floor(b_.format()))) {}
+    : MatmulTerms({problem, item, declaration}, rows_between(0, problem.input("a").spec().rows()),
+                  rows_between(0, problem.input("b").spec().rows())) {}
 
 std::vector<MatmulTerms::Heaviest> MatmulTerms::heaviest_of_rows(const MatmulOperand& operand, double floor) {
   std::vector<Heaviest> rows(static_cast<size_t>(operand.rows()));
@@ -135,15 +101,15 @@ std::vector<MatmulTerms::Heaviest> MatmulTerms::heaviest_of_rows(const MatmulOpe
 bool MatmulTerms::chains_are_exact(int64_t i, int64_t j, int lowest) const {
   const Heaviest& a = heaviest_a_[static_cast<size_t>(i)];
   const Heaviest& b = heaviest_b_[static_cast<size_t>(j)];
-  const auto length = static_cast<double>(bound_.chain_length());
+  const auto length = static_cast<double>(bound().chain_length());
   // Scales, and whatever is added, reach such a chain only after it has moved to f32.
-  if (bound_.chains_hold_one_scale() &&
-      leading_bit(length * a.in_grains * b.in_grains) < bound_.chain_limit(0))
+  if (bound().chains_hold_one_scale() &&
+      leading_bit(length * a.in_grains * b.in_grains) < bound().chain_limit(0))
     return true;
   const auto [c, bias] = addends(i, j);
-  const double products = length * a.scaled * b.scaled * std::fabs(alpha_);
-  const double weight = (products + std::fabs(c) + std::fabs(bias)) * std::fabs(scale_out_) * kRoundUp;
-  return leading_bit(weight) < bound_.chain_limit(lowest);
+  const double products = length * a.scaled * b.scaled * std::fabs(alpha());
+  const double weight = (products + std::fabs(c) + std::fabs(bias)) * std::fabs(scale_out()) * kRoundUp;
+  return leading_bit(weight) < bound().chain_limit(lowest);
 }
 
 RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
@@ -151,43 +117,43 @@ RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
   const std::span b = b_.elements(j);
   const std::span scale_a = a_.scales(i);
   const std::span scale_b = b_.scales(j);
-  Surveyor surveyor(bound_);
+  Surveyor surveyor(bound());
   for (size_t k = 0; k < a.size(); ++k) {
-    if (declaration_.intermediate_range == IntermediateRange::limited ||
+    if (declaration().intermediate_range == IntermediateRange::limited ||
         !std::isfinite(scale_a[k] * scale_b[k])) {
-      surveyor.add(a[k], b[k], {scale_a[k], scale_b[k], alpha_, scale_out_});
+      surveyor.add(a[k], b[k], {scale_a[k], scale_b[k], alpha(), scale_out()});
     } else {
-      surveyor.add(a[k] * scale_a[k] * b[k] * scale_b[k], 1, {alpha_, scale_out_});
+      surveyor.add(a[k] * scale_a[k] * b[k] * scale_b[k], 1, {alpha(), scale_out()});
     }
   }
   for (const double addend : addends(i, j)) {
-    if (addend != 0) surveyor.add(addend, 1, {scale_out_});
+    if (addend != 0) surveyor.add(addend, 1, {scale_out()});
   }
   return surveyor.finish();
 }
 
 Expectation MatmulTerms::expect_nonfinite(const RangeSurvey& range) const {
-  Acceptance set = accept_rounded(range.nonfinite, encoding_, declaration_);
+  Acceptance set = accept_rounded(range.nonfinite, encoding(), declaration());
   // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
   // whether it meets each term or their sum.
-  if (range.infinite_scale || range.peak > bound_.largest())
-    set = set | accept_rounded(kNan, encoding_, declaration_);
+  if (range.infinite_scale || range.peak > bound().largest())
+    set = set | accept_rounded(kNan, encoding(), declaration());
   if (range.infinite_scale) set.ends = std::min(set.ends, overflow_ends());
   return {set, range.nonfinite};
 }
 
 // The least magnitude that an infinity can become in the output.
 int64_t MatmulTerms::overflow_ends() const {
-  const Format& format = *encoding_.format;
-  if (encoding_.overflow == Overflow::saturate || !format.has_nan()) return format.max_code();
+  const Format& format = *encoding().format;
+  if (encoding().overflow == Overflow::saturate || !format.has_nan()) return format.max_code();
   return format.has_infinity() ? format.max_code() + 1 : Acceptance::kFar;
 }
 
 Acceptance MatmulTerms::accept_sum(Rounded low, Rounded high, const RangeSurvey& range,
                                    double relative_error) const {
-  Acceptance set = accept_between(low, high, encoding_).with_either_zero(*encoding_.format);
-  if (range.peak * (1 + relative_error) > bound_.largest()) {
-    set = set | accept_rounded(kNan, encoding_, declaration_);
+  Acceptance set = accept_between(low, high, encoding()).with_either_zero(*encoding().format);
+  if (range.peak * (1 + relative_error) > bound().largest()) {
+    set = set | accept_rounded(kNan, encoding(), declaration());
     set.ends = std::min(set.ends, overflow_ends());
   }
   return set;
@@ -204,11 +170,11 @@ std::vector<Element> MatmulTerms::describe(int64_t i, int64_t j) const {
     largest_size = size;
   }
   std::vector<Element> description;
-  a_.describe(i, static_cast<int64_t>(largest), description);
-  b_.describe(j, static_cast<int64_t>(largest), description);
+  stored_a().describe(a_.stored_row(i), static_cast<int64_t>(largest), description);
+  stored_b().describe(b_.stored_row(j), static_cast<int64_t>(largest), description);
   for (const auto& [name, at] :
-       {std::pair{"alpha", int64_t{0}}, {"c", index(i, j)}, {"bias", j}, {"scale_out", 0}}) {
-    if (const Tensor* tensor = problem_.find_input(name)) description.push_back(element_of(*tensor, at));
+       {std::pair{"alpha", int64_t{0}}, {"c", index(i, j)}, {"bias", b_.stored_row(j)}, {"scale_out", 0}}) {
+    if (const Tensor* tensor = problem().find_input(name)) description.push_back(element_of(*tensor, at));
   }
   return description;
 }

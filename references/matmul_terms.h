@@ -4,40 +4,32 @@
 #include <span>
 #include <vector>
 
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "references/matmul_item.h"
 #include "references/output_check.h"
 #include "references/rounding.h"
-#include "references/sum_bound.h"
 
 namespace fpconform {
 
-// One operand of one batch item, decoded, with a scale beside each element.
+// Some rows of an operand, decoded, with a scale beside each element. They are numbered from 0 here.
 class MatmulOperand {
  public:
-  // `name` is "a" or "b".
-  MatmulOperand(const Problem& problem, const std::string& name, int64_t item);
+  MatmulOperand(const StoredOperand& stored, Rows chosen);
 
-  int64_t rows() const { return rows_; }
+  int64_t rows() const { return std::ssize(chosen_); }
   int64_t depth() const { return depth_; }
-  const Format& format() const { return data_.format(); }
-  int64_t scale_changes() const { return scale_ == nullptr ? 0 : scale_->spec().columns() - 1; }
+  const Format& format() const { return stored_.format(); }
+  int64_t stored_row(int64_t row) const { return chosen_[static_cast<size_t>(row)]; }
   std::span<const double> elements(int64_t row) const { return slice(elements_, row); }
   std::span<const double> scales(int64_t row) const { return slice(scales_, row); }
-  void describe(int64_t row, int64_t k, std::vector<Element>& description) const;
 
  private:
   std::span<const double> slice(const std::vector<double>& values, int64_t row) const {
     return std::span(values).subspan(static_cast<size_t>(row * depth_), static_cast<size_t>(depth_));
   }
 
-  const Tensor& data_;
-  const Tensor* scale_;
-  Block block_;
-  int64_t rows_;
+  StoredOperand stored_;
+  Rows chosen_;
   int64_t depth_;
-  int64_t first_row_;
   std::vector<double> elements_;
   std::vector<double> scales_;
 };
@@ -50,25 +42,18 @@ struct RangeSurvey {
   double underflow = 0;  // the error that underflow can cause, likewise
 };
 
-// One batch item of a matmul, seen as a sum of terms for each output:
-//   out = sum_k (a * scale_a * b * scale_b * alpha * scale_out) + c * scale_out + bias * scale_out
-// It holds what the definition and the fast path share.
-class MatmulTerms {
+// Some rows of A against some rows of B, seen as a sum of terms for each output. It holds what the definition
+// and the enclosure share.
+class MatmulTerms : public MatmulItem {
  public:
+  MatmulTerms(const MatmulItem& item, Rows of_a, Rows of_b);
+  // All rows.
   MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration);
 
   const MatmulOperand& a() const { return a_; }
   const MatmulOperand& b() const { return b_; }
-  const SumBound& bound() const { return bound_; }
-  const Encoding& encoding() const { return encoding_; }
-  double alpha() const { return alpha_; }
-  double scale_out() const { return scale_out_; }
-  int64_t index(int64_t i, int64_t j) const { return (((item_ * a_.rows()) + i) * b_.rows()) + j; }
-
-  // c and bias, or 0 for one that is absent.
-  std::array<double, 2> addends(int64_t i, int64_t j) const {
-    return {c_ == nullptr ? 0 : c_->value(index(i, j)), bias_ == nullptr ? 0 : bias_->value(j)};
-  }
+  int64_t index(int64_t i, int64_t j) const { return output_index(a_.stored_row(i), b_.stored_row(j)); }
+  Addends addends(int64_t i, int64_t j) const { return addends_at(a_.stored_row(i), b_.stored_row(j)); }
 
   // True if rows i and j alone show that no chain loses a bit, given that terms are multiples of 2^lowest.
   bool chains_are_exact(int64_t i, int64_t j, int lowest) const;
@@ -92,17 +77,8 @@ class MatmulTerms {
   static std::vector<Heaviest> heaviest_of_rows(const MatmulOperand& operand, double floor);
   int64_t overflow_ends() const;
 
-  const Problem& problem_;
-  const Declaration& declaration_;
-  int64_t item_;
   MatmulOperand a_;
   MatmulOperand b_;
-  const Tensor* c_;
-  const Tensor* bias_;
-  double alpha_;
-  double scale_out_;
-  Encoding encoding_;
-  SumBound bound_;
   std::vector<Heaviest> heaviest_a_;
   std::vector<Heaviest> heaviest_b_;
 };

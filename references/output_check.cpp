@@ -34,12 +34,6 @@ std::string_view axis_name(size_t axis, size_t rank) {
   return axis + 2 == rank ? "rows" : "batch items";
 }
 
-bool rounds_to_zero(double exact, const Encoding& encoding) {
-  if (!std::isfinite(exact)) return false;
-  if (exact < 0 && encoding.format->sign_bits == 0) return true;
-  return round_unbounded(exact, *encoding.format, encoding.rounding).magnitude == 0;
-}
-
 // The allowed error is the bound, and that of one rounding on top of it.
 size_t error_bin(double got, const Expectation& expected, const Encoding& encoding) {
   constexpr size_t kNotFinite = ErrorBins().size() - 1;
@@ -58,40 +52,17 @@ size_t error_bin(double got, const Expectation& expected, const Encoding& encodi
 
 }  // namespace
 
-void OutputCheck::measure(const Expectation& expected) {
-  const Format& format = *encoding_.format;
-  Strength& strength = verdict_.strength;
-  const bool pinned = expected.set.is_pinned(format);
-  ++strength.outputs;
-  if (pinned) ++strength.pinned;
-  if (!expected.set.has_zero(format)) {
-    ++strength.nonzero;
-    if (strength.caught_error() > 0) measure_caught_error(expected);
-  } else if (!pinned && !rounds_to_zero(expected.exact, encoding_)) {
-    ++strength.nonzero;
-    ++strength.accept_zero;
-  }
-}
-
-// How far the exact value could grow or shrink before it rounds to a code outside the set.
-void OutputCheck::measure_caught_error(const Expectation& expected) {
-  const Format& format = *encoding_.format;
-  const Acceptance& set = expected.set;
-  const double size = std::fabs(expected.exact);
-  if (!set.has_range() || !std::isfinite(size) || size == 0) return;
-  const int64_t outer = magnitude_at(format, set.low < 0 ? set.low : set.high);
-  const int64_t inner = magnitude_at(format, set.low < 0 ? set.high : set.low);
-  const auto edge = [&](int64_t inside, int64_t outside) {
-    const double beyond = magnitude_value(format, outside);
-    return is_nearest(encoding_.rounding) ? (magnitude_value(format, inside) + beyond) / 2 : beyond;
-  };
-  Strength& strength = verdict_.strength;
-  if (outer < format.max_code()) {
-    strength.caught_above = std::clamp((edge(outer, outer + 1) / size) - 1, 0.0, strength.caught_above);
-  }
-  if (inner > 0) {
-    strength.caught_below = std::clamp(1 - (edge(inner, inner - 1) / size), 0.0, strength.caught_below);
-  }
+bool OutputCheck::passes_as_one(int64_t first, int64_t count, const Expectation& least, const Expectation& most) {
+  const Tensor& tensor = output_.tensor;
+  if (least.set != most.set || output_.expectations != nullptr || !output_.unwritten.empty() ||
+      !least.set.contains(*encoding_.format, tensor.code(first)))
+    return false;
+  const auto width = static_cast<size_t>(encoding_.format->bytes());
+  const std::byte* const codes = &tensor.bytes()[static_cast<size_t>(first) * width];
+  if (std::memcmp(codes, codes + width, static_cast<size_t>(count - 1) * width) != 0) return false;
+  meter_.add(least);
+  meter_.add(most, count - 1);
+  return true;
 }
 
 Symptoms OutputCheck::symptoms(Code got, const Expectation& expected) const {
@@ -132,7 +103,7 @@ void OutputCheck::mark(int64_t index, const Expectation& expected) {
         WrongOutputs{tensor.spec(), std::vector<bool>(static_cast<size_t>(tensor.size()))});
   }
   marks_->is_wrong[static_cast<size_t>(index)] = true;
-  const bool has_value = is_written(index) && format.is_valid(tensor.code(index));
+  const bool has_value = output_.is_written(index) && format.is_valid(tensor.code(index));
   ++marks_->errors[error_bin(has_value ? tensor.value(index) : kNan, expected, encoding_)];
   const Code due = expected.set.has_range() ? code_at(format, expected.set.high) : format.nan_code();
   if (format.bytes() == 1) ++marks_->by_expected_code[due & 0xFF];
@@ -149,7 +120,7 @@ Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
     wrong_along_[axis][static_cast<size_t>(position[axis])] = true;
 
   const Symptoms found =
-      is_written(index) ? symptoms(output_.tensor.code(index), expected) : Symptoms{Symptom::unwritten};
+      output_.is_written(index) ? symptoms(output_.tensor.code(index), expected) : Symptoms{Symptom::unwritten};
   ++verdict_.wrong;
   ++verdict_.findings[found];
   if (!verdict_.wants_example(found)) return nullptr;
@@ -163,6 +134,7 @@ Verdict OutputCheck::finish() {
                                          axis_name(axis, wrong_along_.size()),
                                          describe_positions(wrong_along_[axis])));
   }
+  verdict_.strength = meter_.strength();
   verdict_.first_wrong_tensor = std::move(marks_);
   return std::move(verdict_);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "framework/accumulator.h"
 
@@ -42,6 +43,22 @@ class SumBound {
   int64_t promotions_;
   int addends_;
   int multiplications_;
+};
+
+// SumBound::relative, which is slow, worked out once for each count.
+class RelativeErrors {
+ public:
+  RelativeErrors(const SumBound& bound, int64_t products) : bound_(bound), known_(static_cast<size_t>(products) + 3) {}
+
+  double operator()(int64_t nonzero) {
+    double& known = known_[static_cast<size_t>(nonzero)];
+    if (known == 0) known = bound_.relative(nonzero);
+    return known;
+  }
+
+ private:
+  const SumBound& bound_;
+  std::vector<double> known_;
 };
 
 }  // namespace fpconform

@@ -61,8 +61,8 @@ int64_t words_that_differ(const Capture& capture, const MatrixUnit& unit) {
   const Tensor& recorded = capture.outputs[0].tensor;
   int64_t differing = 0;
   for (int64_t sample = 0; sample < recorded.size(); ++sample) {
-    const MatmulOperand a(capture.problem, "a", sample);
-    const MatmulOperand b(capture.problem, "b", sample);
+    const MatmulOperand a({capture.problem, "a", sample}, {0});
+    const MatmulOperand b({capture.problem, "b", sample}, {0});
     const Code modelled = run_unit(unit, {&a.format(), a.elements(0)}, {&b.format(), b.elements(0)},
                                    capture.problem.input("c").code(sample), recorded.format());
     differing += modelled == recorded.code(sample) ? 0 : 1;

@@ -71,7 +71,7 @@ class WorstCaseSearch {
   double share_of_bound(const Problem& problem) {
     const MatmulTerms terms(problem, 0, declaration_);
     const Expectation due = define_matmul_output(terms, 0, 0);
-    const double got = MatmulModel(problem, terms, unit_).output(0, 0);
+    const double got = MatmulModel(terms, unit_).output(0, 0);
     if (!due.set.contains(kF32, nearest_code(got, kF32))) ++outside_;
     return due.bound == 0 ? 0 : std::fabs(got - due.exact) / due.bound;
   }

@@ -8,13 +8,13 @@
 namespace fpconform::cpu {
 namespace {
 
-void add_row(const backend::TensorView& addend, int64_t row, float* sums) {
+void add_row(const backend::TensorView& addend, int64_t row, int64_t first_column, float* sums, int64_t count) {
   const Codec& codec = codec_of(addend.format());
   Chunk values;
-  for (int64_t column = 0; column < addend.columns(); column += kChunkSize) {
-    const int64_t count = std::min(kChunkSize, addend.columns() - column);
-    decode(codec, addend.at(row, column), values.data(), count);
-    for (int64_t i = 0; i < count; ++i) sums[column + i] += values[i];
+  for (int64_t done = 0; done < count; done += kChunkSize) {
+    const int64_t run = std::min(kChunkSize, count - done);
+    decode(codec, addend.at(row, first_column + done), values.data(), run);
+    for (int64_t i = 0; i < run; ++i) sums[done + i] += values[i];
   }
 }
 
@@ -28,12 +28,12 @@ Epilogue::Epilogue(const backend::Call& call)
       c_(call.find("c")),
       bias_(call.find("bias")) {}
 
-void Epilogue::finish_row(int64_t row, float* sums) const {
-  if (alpha_ != 1) multiply(sums, out_.columns(), alpha_);
-  if (c_) add_row(*c_, row, sums);
-  if (bias_) add_row(*bias_, 0, sums);
-  if (scale_out_ != 1) multiply(sums, out_.columns(), scale_out_);
-  encode(encoder_, sums, out_.at(row), out_.columns());
+void Epilogue::finish_row(int64_t row, int64_t first_column, float* sums, int64_t count) const {
+  if (alpha_ != 1) multiply(sums, count, alpha_);
+  if (c_) add_row(*c_, row, first_column, sums, count);
+  if (bias_) add_row(*bias_, 0, first_column, sums, count);
+  if (scale_out_ != 1) multiply(sums, count, scale_out_);
+  encode(encoder_, sums, out_.at(row, first_column), count);
 }
 
 }  // namespace fpconform::cpu

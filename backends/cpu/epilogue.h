@@ -13,8 +13,8 @@ class Epilogue {
  public:
   explicit Epilogue(const backend::Call& call);
 
-  // Rows count on through the batch. `sums` is used up.
-  void finish_row(int64_t row, float* sums) const;
+  // Part of one row. Rows count on through the batch. `sums` is used up.
+  void finish_row(int64_t row, int64_t first_column, float* sums, int64_t count) const;
 
  private:
   backend::TensorView out_;

@@ -1,7 +1,5 @@
 #include "backends/cpu/gemm.h"
 
-#include <algorithm>
-
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm.cpp"
@@ -14,9 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace fpconform::cpu::HWY_NAMESPACE {
 namespace {
-
-// This much of one panel of B stays in the first-level cache while the rows of A pass it.
-constexpr int64_t kDepthBlock = 256;
 
 // Six rows by two vectors: twelve sums, two vectors of B and one of A fit in sixteen registers.
 HWY_INLINE void multiply_tile(const float* a, int64_t a_stride, const float* b, int64_t depth, float* sums,
@@ -46,17 +41,9 @@ int64_t tile_width() { return 2 * lanes(); }
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 
-void multiply_tiles(const GemmBlock& block) {
-  for (int64_t k = 0; k < block.depth; k += kDepthBlock) {
-    const int64_t depth = std::min(kDepthBlock, block.depth - k);
-    for (int64_t column = 0; column < block.columns; column += tile_width()) {
-      const float* const panel = block.b + (column * block.depth) + (k * tile_width());
-      for (int64_t row = 0; row < block.rows; row += kTileRows) {
-        multiply_tile(block.a + (row * block.depth) + k, block.depth, panel, depth,
-                      block.sums + (row * block.columns) + column, block.columns);
-      }
-    }
-  }
+void multiply_tiles(const GemmStrip& strip) {
+  for (int64_t column = 0; column < strip.columns; column += tile_width())
+    multiply_tile(strip.a, strip.depth, strip.b + (column * strip.depth), strip.depth, strip.sums + column, strip.columns);
 }
 
 }  // namespace
@@ -72,7 +59,7 @@ HWY_EXPORT(multiply_tiles);
 
 int64_t tile_columns() { return HWY_DYNAMIC_DISPATCH(tile_width)(); }
 const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
-void multiply_block(const GemmBlock& block) { HWY_DYNAMIC_DISPATCH(multiply_tiles)(block); }
+void multiply_strip(const GemmStrip& strip) { HWY_DYNAMIC_DISPATCH(multiply_tiles)(strip); }
 
 }  // namespace fpconform::cpu
 #endif

@@ -14,15 +14,15 @@ int64_t tile_columns();
 // The name of that instruction set.
 const char* instruction_set();
 
-struct GemmBlock {
-  const float* a;  // [rows][depth]
+// One row of tiles.
+struct GemmStrip {
+  const float* a;  // [kTileRows][depth]
   const float* b;  // [columns / tile_columns()][depth][tile_columns()]
-  float* sums;     // [rows][columns], which the products are added to
-  int64_t rows;    // whole tiles, as are the columns
-  int64_t columns;
+  float* sums;     // [kTileRows][columns], which the products are added to
+  int64_t columns;  // whole tiles
   int64_t depth;
 };
 
-void multiply_block(const GemmBlock& block);
+void multiply_strip(const GemmStrip& strip);
 
 }  // namespace fpconform::cpu

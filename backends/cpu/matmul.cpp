@@ -10,8 +10,10 @@
 namespace fpconform::cpu {
 namespace {
 
-// This many rows of A share one pass over B.
-constexpr int64_t kBlockRows = 12 * kTileRows;
+// A strip of A stays in the first-level cache, and a packed block of B in the second while the strips pass it.
+constexpr int64_t kBlockRows = 171 * kTileRows;
+constexpr int64_t kBlockColumns = 512;
+constexpr int64_t kBlockDepth = 256;
 
 class Operand {
  public:
@@ -23,9 +25,9 @@ class Operand {
   int64_t rows() const { return data_.matrix_rows(); }
   int64_t depth() const { return data_.columns(); }
 
-  void load(int64_t item, int64_t row, float* values) const {
-    decode(codec_, data_.at((item * rows()) + row), values, depth());
-    scales_.apply((item * rows()) + row, 0, values, depth());
+  void load(int64_t item, int64_t row, int64_t first, float* values, int64_t count) const {
+    decode(codec_, data_.at((item * rows()) + row, first), values, count);
+    scales_.apply((item * rows()) + row, first, values, count);
   }
 
  private:
@@ -34,18 +36,41 @@ class Operand {
   Scales scales_;
 };
 
-void pack_panels(const Operand& b, int64_t item, std::vector<float>& panels) {
-  const int64_t width = tile_columns();
-  const int64_t depth = b.depth();
-  parallel_for(blocks_of(b.rows(), width), width * depth, [&](int64_t first, int64_t end) {
-    std::vector<float> values(static_cast<size_t>(depth));
-    for (int64_t j = first * width; j < std::min(end * width, b.rows()); ++j) {
-      b.load(item, j, values.data());
-      float* const lane = &panels[(j / width * width * depth) + (j % width)];
-      for (int64_t k = 0; k < depth; ++k) lane[k * width] = values[k];
+// The outputs of one block, for one thread.
+class BlockProduct {
+ public:
+  BlockProduct(const Operand& a, const Operand& b, const Epilogue& epilogue) : a_(a), b_(b), epilogue_(epilogue) {}
+
+  void run(int64_t item, int64_t top, int64_t left) {
+    const int64_t rows = std::min(kBlockRows, a_.rows() - top);
+    const int64_t columns = std::min(kBlockColumns, b_.rows() - left);
+    const int64_t padded = blocks_of(columns, width_) * width_;
+    sums_.assign(static_cast<size_t>(blocks_of(rows, kTileRows) * kTileRows * padded), 0);
+    for (int64_t k = 0; k < a_.depth(); k += kBlockDepth) {
+      const int64_t depth = std::min(kBlockDepth, a_.depth() - k);
+      panels_.resize(static_cast<size_t>(padded * depth));
+      for (int64_t j = 0; j < columns; ++j) {
+        b_.load(item, left + j, k, strip_.data(), depth);
+        float* const lane = &panels_[(j / width_ * width_ * depth) + (j % width_)];
+        for (int64_t at = 0; at < depth; ++at) lane[at * width_] = strip_[at];
+      }
+      for (int64_t i = 0; i < rows; i += kTileRows) {
+        for (int64_t row = 0; row < std::min(kTileRows, rows - i); ++row) a_.load(item, top + i + row, k, &strip_[row * depth], depth);
+        multiply_strip({strip_.data(), panels_.data(), &sums_[i * padded], padded, depth});
+      }
     }
-  });
-}
+    for (int64_t i = 0; i < rows; ++i) epilogue_.finish_row((item * a_.rows()) + top + i, left, &sums_[i * padded], columns);
+  }
+
+ private:
+  const Operand& a_;
+  const Operand& b_;
+  const Epilogue& epilogue_;
+  int64_t width_ = tile_columns();
+  std::array<float, kTileRows * kBlockDepth> strip_{};
+  std::vector<float> panels_;
+  std::vector<float> sums_;
+};
 
 }  // namespace
 
@@ -53,29 +78,16 @@ void matmul(const backend::Call& call) {
   const Operand a(call, "a");
   const Operand b(call, "b");
   const Epilogue epilogue(call);
-  const int64_t depth = a.depth();
-  const int64_t columns = blocks_of(b.rows(), tile_columns()) * tile_columns();
-  std::vector<float> panels(static_cast<size_t>(columns * depth));
-
-  for (int64_t item = 0; item < call.tensor("out").matrices(); ++item) {
-    pack_panels(b, item, panels);
-    // A product costs about a sixteenth of a converted element.
-    parallel_for(blocks_of(a.rows(), kTileRows), kTileRows * depth * columns / 16,
-                 [&](int64_t first, int64_t end) {
-                   const int64_t most_rows = std::min(kBlockRows, (end - first) * kTileRows);
-                   std::vector<float> block(static_cast<size_t>(most_rows * depth));
-                   std::vector<float> sums;
-                   for (int64_t top = first * kTileRows; top < end * kTileRows; top += kBlockRows) {
-                     const int64_t padded_rows = std::min(kBlockRows, (end * kTileRows) - top);
-                     const int64_t rows = std::min(padded_rows, a.rows() - top);
-                     for (int64_t row = 0; row < rows; ++row) a.load(item, top + row, &block[row * depth]);
-                     sums.assign(static_cast<size_t>(padded_rows * columns), 0);
-                     multiply_block({block.data(), panels.data(), sums.data(), padded_rows, columns, depth});
-                     for (int64_t row = 0; row < rows; ++row)
-                       epilogue.finish_row((item * a.rows()) + top + row, &sums[row * columns]);
-                   }
-                 });
-  }
+  const int64_t down = blocks_of(a.rows(), kBlockRows);
+  const int64_t across = blocks_of(b.rows(), kBlockColumns);
+  // A product costs about a sixteenth of a converted element.
+  const int64_t cost = std::min(a.rows(), kBlockRows) * std::min(b.rows(), kBlockColumns) * a.depth() / 16;
+  // The last blocks down are often short, so each thread gets whole columns of blocks.
+  parallel_for(call.tensor("out").matrices() * across * down, cost, [&](int64_t first, int64_t end) {
+    BlockProduct product(a, b, epilogue);
+    for (int64_t block = first; block < end; ++block)
+      product.run(block / down / across, block % down * kBlockRows, block / down % across * kBlockColumns);
+  });
 }
 
 }  // namespace fpconform::cpu

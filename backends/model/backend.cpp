@@ -1,10 +1,10 @@
 // The backend model:NAME, which computes a matmul as that matrix unit would.
 
-#include "backends/cpu/parallel.h"
 #include "backends/model/problem_of.h"
 #include "framework/error.h"
 #include "references/compute.h"
 #include "references/matmul_model.h"
+#include "references/matmul_tiling.h"
 
 namespace fpconform::model {
 namespace {
@@ -32,6 +32,9 @@ class Kernels {
   }
 
   void run(const backend::Call& call, const backend::Reply& reply) const {
+    // It works on a copy of the inputs, for which the largest cases leave no room.
+    if (call.tensor("a").raw().allocation_bytes + call.tensor("b").raw().allocation_bytes > 1 << 30)
+      throw backend::Unsupported("a model takes operands of up to 1 GiB");
     const Problem problem = backend::problem_of(call);
     const MatrixUnit& unit = modelled_unit(declaration_.accumulator);
     for (const char* operand : {"a", "b"}) {
@@ -42,17 +45,18 @@ class Kernels {
     }
     const backend::TensorView out = call.tensor("out");
     const Encoding encoding = problem.out_encoding();
+    if (!MatmulModel({{problem, 0, declaration_}, {0}, {0}}, declaration_.accumulator).runs_in_lanes())
+      backend::decline_if_large(call, "this model");
     for (int64_t item = 0; item < out.matrices(); ++item) {
-      const MatmulTerms terms(problem, item, declaration_);
-      const MatmulModel model(problem, terms, declaration_.accumulator);
-      cpu::parallel_for(out.matrix_rows(), out.columns() * terms.a().depth(),
-                        [&](int64_t first, int64_t end) {
-                          for (int64_t i = first; i < end; ++i) {
-                            for (int64_t j = 0; j < out.columns(); ++j)
-                              backend::store_code(out, (item * out.matrix_rows()) + i, j,
-                                                  rounded_code(model.output(i, j), encoding));
-                          }
-                        });
+      for_each_piece({problem, item, declaration_}, [&](const MatmulTerms& terms) {
+        const std::vector<double> values = MatmulModel(terms, declaration_.accumulator).outputs();
+        auto value = values.begin();
+        for (int64_t i = 0; i < terms.a().rows(); ++i) {
+          const int64_t row = (item * out.matrix_rows()) + terms.a().stored_row(i);
+          for (int64_t j = 0; j < terms.b().rows(); ++j)
+            backend::store_code(out, row, terms.b().stored_row(j), rounded_code(*value++, encoding));
+        }
+      });
     }
     reply.add("implementation", std::string(unit.name));
   }

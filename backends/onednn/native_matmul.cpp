@@ -40,6 +40,8 @@ class NativeMatmul {
                                           described(DNNL_ARG_WEIGHTS), described(DNNL_ARG_BIAS),
                                           described(DNNL_ARG_DST), attributes_);
     });
+    if (std::string_view(description.impl_info_str()).starts_with("ref"))
+      backend::decline_if_large(call_, "oneDNN's reference kernel, the only one for this problem,");
     dnnl::matmul(description).execute(session_.stream, arguments_);
     session_.stream.wait();
     return description.impl_info_str();

@@ -48,7 +48,7 @@ class WidenedMatmul {
            {Groups{depth - (depth % width), 1, depth % width}, Groups{0, depth / width, width}}) {
         if (groups.count * groups.width != 0) implementation = add_groups(item, groups, sums);
       }
-      for (int64_t i = 0; i < m_; ++i) epilogue_.finish_row((item * m_) + i, &sums[i * n_]);
+      for (int64_t i = 0; i < m_; ++i) epilogue_.finish_row((item * m_) + i, 0, &sums[i * n_], n_);
     }
     return "widened-" + std::string(wide_format_) + ":" + implementation;
   }
@@ -123,6 +123,7 @@ class WidenedMatmul {
 }  // namespace
 
 std::string widened_matmul(Session& session, const backend::Call& call) {
+  backend::decline_if_large(call, "the widened route");
   try {
     return WidenedMatmul(session, call, "bf16").run();
   } catch (const backend::Unsupported&) {

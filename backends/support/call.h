@@ -18,6 +18,14 @@ inline std::optional<size_t> find_elementwise(std::string_view op) {
   return found == kNames.end() ? std::nullopt : std::optional<size_t>(found - kNames.begin());
 }
 
+// For a kernel that is too slow, or needs too much memory, for the shapes of real layers.
+inline void decline_if_large(const Call& call, const std::string& kernel) {
+  if (call.op() != "matmul") return;
+  const TensorView out = call.tensor("out");
+  if (out.rows() * out.columns() * call.tensor("a").columns() > int64_t{1} << 30)
+    throw Unsupported(kernel + " takes matmuls of up to 2^30 products");
+}
+
 // For a backend whose device is there, but not its compiler or library. It opens all the same and then throws
 // this for each problem, so that the results count against the target.
 template <class Prepare>

@@ -33,6 +33,7 @@ class Kernels {
 
   void run(const backend::Call& call, const backend::Reply& reply) {
     if (!device_) throw backend::Unsupported("no target was named");
+    backend::decline_if_large(call, "the emulator");
     run_kernels(*target_, *device_, call, reply);
   }
 
