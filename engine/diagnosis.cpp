@@ -160,8 +160,9 @@ class Diagnosis {
       if (contains(std::array{"x", "a", "b"}, input.spec().name))
         shapes.push_back(input.spec().name + " " + bracketed(input.spec().shape));
     }
-    Reproducer& reproducer =
-        result.reproducer.emplace(Reproducer{join(shapes, ", "), live_terms(least), {}, "", ""});
+    Reproducer& reproducer = result.reproducer.emplace();
+    reproducer.shapes = join(shapes, ", ");
+    reproducer.terms = live_terms(least);
     if (!verdict.mismatches.empty()) reproducer.example = verdict.mismatches.front();
     if (subject_.reproducer_folder.empty()) return;
     try {
