@@ -6,6 +6,7 @@ dependencies:
   - cxx-compiler
   - cmake>=3.22
   - ninja
+  - benchmark
   - cli11
   - fmt
   - gmock

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,13 +42,22 @@ struct Aim {
   std::string_view hunts;
 };
 
+// In bytes, of one problem.
+struct Footprint {
+  int64_t inputs;
+  int64_t outputs;
+};
+
 struct Case {
   std::string id;
   Aim aim;
   std::function<Problem(Random& random, int part)> build;
   int parts = 1;     // problems that are judged together as this case
-  int launches = 2;  // of each part; two are needed to see unwritten outputs
+  int launches = 2;  // of each part; a second follows in any case if an output may be unwritten
   std::string file;  // that it is replayed from
+  std::optional<Footprint> large;  // for a case that not every machine has the memory for
+
+  bool is_sweep() const { return aim.name == "exhaustive"; }
 
   Problem problem(uint64_t seed, int part) const {
     Random random(seed, id, part);

@@ -151,7 +151,7 @@ constexpr Aim kLengths{"odd-lengths", Tier::standard, Fault::tails,
 constexpr Aim kStrided{"padded-strides", Tier::smoke, Fault::layout,
                        "a strided view that is taken for dense"};
 constexpr Aim kExhaustive{"exhaustive", Tier::full, Fault::rounding, "any f32 input that is misrounded"};
-constexpr int kExhaustiveChunkBits = 20;
+constexpr Code kSweepChunk = 1 << 20;
 
 Problem conversion(const Format& source, const Encoding& target, const Shape& shape) {
   Problem problem{.op = "convert"};
@@ -170,6 +170,14 @@ Problem conversion_of_range(int64_t first, int64_t count, const Format& source, 
   Codes codes(static_cast<size_t>(count));
   std::iota(codes.begin(), codes.end(), static_cast<Code>(first));
   return conversion_of(codes, source, target);
+}
+
+Problem chunk_of_sweep(int part, const Encoding& target) {
+  Problem problem = conversion(kF32, target, {kSweepChunk});
+  std::byte* const bytes = problem.inputs[0].bytes().data();
+  Code code = static_cast<Code>(part) * kSweepChunk;
+  for (size_t at = 0; at < kSweepChunk * sizeof code; at += sizeof code, ++code) std::memcpy(bytes + at, &code, sizeof code);
+  return problem;
 }
 
 // Normal values that both formats hold, so that a failure is about position and not about rounding.
@@ -225,12 +233,8 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
         return conversion_of(generator.codes(*target.format, random), kF32, target);
       });
     }
-    if (usual && contains(kFp8Formats, target.format)) {
-      add(kExhaustive, 1 << (32 - kExhaustiveChunkBits), [target](Random&, int part) {
-        return conversion_of_range(int64_t{part} << kExhaustiveChunkBits, 1 << kExhaustiveChunkBits, kF32,
-                                   target);
-      });
-    }
+    add(kExhaustive, static_cast<int>(kF32.code_count() / kSweepChunk), [target](Random&, int part) { return chunk_of_sweep(part, target); });
+    cases.back().launches = 1;
   }
   // E8M0 converters often have no nearest mode.
   if (usual || (target.format == &kE8m0 && target.rounding != Rounding::down)) {

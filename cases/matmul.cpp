@@ -42,6 +42,7 @@ class Builder {
     add_precision_cases();
     add_shape_cases();
     if (setup_.scaling->format == nullptr && setup_.a == setup_.b && setup_.a == setup_.out) add_bare_cases();
+    if (least_tier_ == Tier::smoke && setup_.out == &kBf16) add_large_cases();
   }
 
  private:
@@ -221,6 +222,31 @@ class Builder {
     add({"repeated", standard, Fault::race, "outputs that differ between launches"}, mixed_scales,
         {128, 128, 256})
         .launches = 12;
+  }
+
+  void add_large(std::string_view name, std::string_view hunts, Dimensions size, int64_t parts = 1) {
+    Case& test = add({name, Tier::full, Fault::layout, hunts}, periodic_rows, size, parts);
+    const auto [m, n, k, batch] = fitted_size(size, setup_, fit_);
+    const int64_t items = std::max<int64_t>(batch, 1);
+    test.launches = 1;
+    // Scales add at most a byte to 16 elements.
+    test.large = Footprint{items * (m + n) * k * 17 / 16, items * m * n * setup_.out->bytes()};
+  }
+
+  void add_large_cases() {
+    // Projections of Llama 3 and DeepSeek-V3, from one token to a prefill.
+    for (const Dimensions size : {Dimensions{1, 28672, 4096}, {16, 8192, 28672}, {333, 2112, 7168}, {2048, 6144, 4096}, {2048, 4096, 14336}, {4096, 7168, 2048}})
+      add_large("layer", "a tile or a block of K that goes wrong only at the size of a real layer", size);
+    add_large("experts", "the data or scales of another item in a long batch", {128, 512, 2048, 40});
+    constexpr std::string_view kOffsets = "an offset that is held in 32 bits";
+    add_large("huge-a", kOffsets, {131328, 16, 16384});
+    add_large("huge-b", kOffsets, {16, 131328, 16384});
+    add_large("huge-out", kOffsets, {65792, 32768, 128});
+    // Each of these has 7e12 products.
+    if (!setup_.has_fp8_operands() || setup_.a != setup_.b || !contains(std::array{&kTensor, &kMx32}, setup_.scaling)) return;
+    constexpr std::string_view kBatch = "errors in a production-size batch";
+    add_large("large-batch", kBatch, {2560, 2560, 16384, 64});
+    add_large("large-batch-by-item", kBatch, {2560, 2560, 16384}, 64);
   }
 
   MatmulSetup setup_;

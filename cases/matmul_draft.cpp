@@ -19,7 +19,8 @@ DraftOperand::DraftOperand(Problem& problem, const std::string& name, const Form
   if (scale_format == nullptr) return;
   problem.attributes["block_" + name] = block_.text();
   scales_ = &problem.add_input("scale_" + name, *scale_format, block_.grid(data_.spec().shape));
-  for (int64_t i = 0; i < scales_->size(); ++i) store(*scales_, i, 1);
+  const Code one = nearest_code(1, *scale_format);
+  for (int64_t i = 0; i < scales_->size(); ++i) scales_->set_code(i, one);
 }
 
 MatmulDraft::MatmulDraft(const MatmulSetup& setup, const Dimensions& dimensions)

@@ -42,6 +42,7 @@ class DraftOperand {
   DraftOperand(Problem& problem, const std::string& name, const Format& format, Shape shape,
                const Format* scale_format, Block block);
 
+  Tensor& data() const { return data_; }
   const Format& format() const { return data_.format(); }
   int64_t rows() const { return data_.size() / depth(); }
   int64_t depth() const { return data_.spec().columns(); }

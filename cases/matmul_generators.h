@@ -26,6 +26,9 @@ Fill every_code_in_a, every_code_in_b, code_pairs, one_hot_k, nonfinite_elements
 Fill bare_saturating, bare_nonfinite;
 Fill sparse_long_sum, same_sign_sum, large_raw_sums, padded_strides, random_data, wide_range_data;
 
+// matmul_periodic.cpp
+Fill periodic_rows;
+
 // matmul_rocke.cpp: rocke_group takes its group from `part`.
 Fill rocke_neutral, rocke_a_only, rocke_b_only, rocke_mixed, rocke_group, rocke_software_scales;
 

@@ -6,6 +6,7 @@
 
 #include "engine/case_files.h"
 #include "engine/causes.h"
+#include "engine/room.h"
 #include "engine/run_case.h"
 #include "engine/shrink.h"
 #include "framework/error.h"
@@ -23,6 +24,8 @@ const Cause kStrides{"strides",
                      "it is right once the rows have no padding: a stride is ignored, or padding is read"};
 const Cause kStale{"reads-stale-memory",
                    "the outputs depend on what lies beside the inputs, or in the output beforehand"};
+
+const Cause kNeedsSize{"needs-size", "the same rows and columns are right as a small problem of their own: the fault lies in tiling, batching or offsets, or is a race"};
 
 struct Suspect {
   Result* result;
@@ -61,7 +64,10 @@ class Diagnosis {
 
  private:
   Problem problem_of(const Suspect& suspect) const {
-    return problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend);
+    const Room room(*suspect.test, subject_.executor);
+    Problem problem = problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend);
+    if (!suspect.test->large) return problem;
+    return window_of(problem, suspect.result->verdict, subject_.backend.limits.shapes);
   }
 
   Trial attempt(const Suspect& suspect, const Problem& problem, int launches = 2) const {
@@ -94,8 +100,9 @@ class Diagnosis {
 
   std::vector<Cause> examine(const Suspect& suspect) {
     const Problem problem = problem_of(suspect);
-    const Trial trial = attempt(suspect, problem, suspect.test->launches);
+    const Trial trial = attempt(suspect, problem, std::max(suspect.test->launches, 2));
     if (trial.reply.outcome != Outcome::ok) return {};
+    if (suspect.test->large && !trial.verdict.failed()) return {kNeedsSize};
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial)) return {*cause};
     const Failure failure(problem, trial.outputs, subject_.backend.declaration);
     int& searches = searches_[problem.op];
@@ -148,7 +155,7 @@ class Diagnosis {
 
   void add_reproducer(const Suspect& suspect) const {
     Result& result = *suspect.result;
-    if (contains(std::array{"race", "crash", "hang", "error"}, result.cause.id)) return;
+    if (contains(std::array{"race", "crash", "hang", "error", "needs-size"}, result.cause.id)) return;
     const Problem least =
         shrink(problem_of(suspect), subject_.backend.limits.shapes, [&](const Problem& problem) {
           return !subject_.cancelled && fails_alike(suspect, problem, attempt(suspect, problem));

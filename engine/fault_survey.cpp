@@ -3,6 +3,7 @@
 #include <future>
 
 #include "engine/diagnosis.h"
+#include "engine/room.h"
 #include "engine/run_case.h"
 #include "engine/selection.h"
 #include "engine/usual_methods.h"
@@ -26,6 +27,8 @@ class Survey {
     FaultRow row{route.substr(kCatalogue.size() + 1), backend.description().value("fault.kind"),
                  backend.description().value("fault.cause")};
     const std::vector<Case> cases = in_trial_order(backend.info());
+    row.why_untried = cases.empty() ? "left to the full tier" : Room(cases.front(), *executor).shortage();
+    if (!row.why_untried.empty()) return row;
     std::vector<Result> failures = first_failures(cases, backend.info(), *executor, kEnoughCatches);
     diagnose(failures, cases, {*executor, backend.info(), options_.seed, "", cancelled_});
     for (const Result& failure : failures) {
@@ -42,7 +45,7 @@ class Survey {
             .take_executor();
     row.caught_by_tolerance = usual_method_catches(UsualMethod::tolerance, cases, *executor, *right);
     row.caught_by_integers = usual_method_catches(UsualMethod::small_integers, cases, *executor, *right);
-    if (!cases.empty() && cases.front().id.starts_with("matmul/"))
+    if (cases.front().id.starts_with("matmul/"))
       row.caught_when_narrow = is_caught_when_narrow(backend.info(), *executor);
     return row;
   }

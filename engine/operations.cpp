@@ -1,5 +1,6 @@
 #include "engine/operations.h"
 
+#include "framework/platform.h"
 #include "references/convert.h"
 #include "references/dequantize.h"
 #include "references/elementwise.h"
@@ -34,6 +35,9 @@ void check_declaration(const Declaration& declaration) {
   if (declaration.sums == SumCheck::bit_exact) modelled_unit(declaration.accumulator);
 }
 
-void tune_process() { keep_blas_to_one_thread(); }
+void tune_process() {
+  keep_blas_to_one_thread();
+  keep_freed_memory();
+}
 
 }  // namespace fpconform

@@ -9,6 +9,7 @@
 
 #include "engine/operations.h"
 #include "engine/pictures.h"
+#include "engine/room.h"
 #include "engine/selection.h"
 #include "framework/digest.h"
 #include "framework/staging.h"
@@ -78,7 +79,11 @@ class LaunchSeries {
     compare(launch, is_new);
   }
 
+  // One launch leaves open whether an output that equals its filler was written.
+  bool is_inconclusive() const { return firsts_.size() == 1 && holds_filler(firsts_[0].outputs); }
+
   void finish() {
+    if (firsts_.size() == 1) judge_first();
     if (trial_.outputs.empty()) trial_.outputs = std::move(firsts_[0].outputs);
     if (trial_.varies && trial_.verdict.wrong > 0)
       trial_.verdict.notes.emplace_back(
@@ -90,10 +95,14 @@ class LaunchSeries {
     return find_operation(problem_.op).judge(problem_, outputs, declaration_);
   }
 
-  void judge_firsts() {
-    mark_unwritten(firsts_[0].outputs, firsts_[1].outputs);
+  void judge_first() {
     trial_.verdict = judge(firsts_[0].outputs);
     add_news(trial_.verdict, firsts_[0].memory);
+  }
+
+  void judge_firsts() {
+    mark_unwritten(firsts_[0].outputs, firsts_[1].outputs);
+    judge_first();
     compare(firsts_[1], true);
   }
 
@@ -170,7 +179,8 @@ class CaseRun {
  private:
   void record_checks(const Problem& problem, const Reply& reply) {
     if (!result_.checks.empty()) return;
-    result_.checks = {"values", "outputs-written", "guard-zones", "inputs-unchanged", "repeated-launches"};
+    result_.checks = {"values", "outputs-written", "guard-zones", "inputs-unchanged"};
+    if (test_.launches * soak_.repeat > 1) result_.checks.emplace_back("repeated-launches");
     if (problem.outputs.front().padding.row != 0) result_.checks.emplace_back("padding");
     for (const std::string& check : split(reply.value("unchecked"), ',')) std::erase(result_.checks, check);
   }
@@ -209,7 +219,7 @@ Trial try_problem(Executor& executor, const Problem& problem, const Declaration&
   Trial trial;
   LaunchSeries series(problem, declaration, trial);
   const auto wants_more = [&] {
-    return trial.launches.count < launch_count * soak.repeat ||
+    return trial.launches.count < launch_count * soak.repeat || series.is_inconclusive() ||
            (!trial.verdict.failed() && std::chrono::steady_clock::now() - start < soak.time);
   };
   while (wants_more()) {
@@ -243,6 +253,8 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
   std::optional<Reply> stop;
   if (test.file.empty() && !takes(backend, test.id))
     stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
+  const Room room(test, executor);
+  if (!stop && !room.shortage().empty()) stop = Reply::because(Outcome::unavailable, room.shortage());
   for (int part = 0; part < test.parts && !stop; ++part) {
     if (cancelled) return std::nullopt;
     const Problem problem = problem_for(test, seed, part, backend);

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kCostOfLaunch = 500;
 constexpr int64_t kProductsPerUnit = 512;
 constexpr int64_t kInputsPerUnit = 2;
+constexpr int64_t kSweptPerUnit = 32;
+constexpr int64_t kGainOfPeriodicRows = 8;
 // Of a part whose id shows no shape.
 constexpr int64_t kUsualOutputs = 1 << 12;
 constexpr int64_t kOutputsOfSweep = 1 << 16;
@@ -36,10 +38,11 @@ int64_t cost_of_part(const Case& test) {
   if (test.id.starts_with("matmul/") && shape.size() >= 3) {
     const auto extents = std::span(shape).last<3>();
     const int64_t inputs = (size / extents[0]) + (size / extents[1]);
-    return (size / extents[2]) + (inputs / kInputsPerUnit) + (size / kProductsPerUnit);
+    const int64_t cost = (size / extents[2]) + (inputs / kInputsPerUnit) + (size / kProductsPerUnit);
+    return test.large ? cost / kGainOfPeriodicRows : cost;
   }
   if (!shape.empty()) return size;
-  if (test.aim.name == "exhaustive") return kF32.code_count() / test.parts;
+  if (test.is_sweep()) return kF32.code_count() / test.parts / kSweptPerUnit;
   return test.aim.name.starts_with("every-") ? kOutputsOfSweep : kUsualOutputs;
 }
 

@@ -35,14 +35,16 @@ Tensor sliced(const Tensor& tensor, const TensorSpec& spec, size_t dimension, in
                                         int64_t{1}, std::multiplies<>());
   const int64_t run = spec.shape[dimension] * inner;
   Tensor part(spec);
-  for (int64_t i = 0; i < part.size(); ++i)
-    part.set_code(i, tensor.code((i / run * shape[dimension] * inner) + (first * inner) + (i % run)));
+  const int64_t width = tensor.format().bytes();
+  for (int64_t outer = 0; outer < part.size() / run; ++outer) {
+    std::copy_n(tensor.bytes().begin() + (((outer * shape[dimension]) + first) * inner * width), run * width, part.bytes().begin() + (outer * run * width));
+  }
   return part;
 }
 
 // Nothing if the slice would move the edges of scale blocks.
 std::optional<Problem> slice(const Problem& problem, Axis axis, int64_t first, int64_t count) {
-  Problem part = problem;
+  Problem part{problem.op, problem.attributes, {}, problem.outputs};
   bool valid = true;
   // Changes the shape, and returns where the tensor's own slice starts.
   const auto cut = [&](TensorSpec& spec, size_t dimension) {
@@ -60,11 +62,13 @@ std::optional<Problem> slice(const Problem& problem, Axis axis, int64_t first, i
     valid = valid && (first % covered == 0 || spec.shape[dimension] == 1);
     return first / covered;
   };
-  for (Tensor& input : part.inputs) {
+  for (const Tensor& input : problem.inputs) {
     TensorSpec spec = input.spec();
     if (const std::optional<size_t> dimension = dimension_of(problem, spec, axis)) {
       const int64_t start = cut(spec, *dimension);
-      input = sliced(input, spec, *dimension, start);
+      part.inputs.push_back(sliced(input, spec, *dimension, start));
+    } else {
+      part.inputs.push_back(input);
     }
   }
   for (TensorSpec& spec : part.outputs) {
@@ -148,6 +152,31 @@ class Shrinker {
 Problem shrink(Problem problem, const ShapeLimits& limits,
                const std::function<bool(const Problem&)>& still_fails) {
   return Shrinker(std::move(problem), limits, still_fails).run();
+}
+
+Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLimits& limits) {
+  constexpr int64_t kSide = 16;
+  // The column, the row and the batch item.
+  std::array<int64_t, 3> wrong{};
+  if (!verdict.mismatches.empty()) {
+    const Shape position = position_of(verdict.mismatches.front().got);
+    std::copy_n(position.rbegin(), std::min(position.size(), wrong.size()), wrong.begin());
+  }
+  std::optional<Problem> window;
+  const auto cut = [&](Axis axis, int64_t at, int64_t count) {
+    const Problem& whole = window ? *window : problem;
+    const int64_t first = at / count * count;
+    if (count >= extent_of(whole, axis)) return;
+    if (std::optional<Problem> part = slice(whole, axis, first, std::min(count, extent_of(whole, axis) - first))) window = std::move(part);
+  };
+  const auto cut_rows = [&] { cut(Axis::m, wrong[1], std::lcm(kSide, limits.m)); };
+  // A cut copies the other operand, so the larger one goes first.
+  const bool rows_first = extent_of(problem, Axis::m) > extent_of(problem, Axis::n);
+  cut(Axis::batch, wrong[2], 1);
+  if (rows_first) cut_rows();
+  cut(Axis::n, wrong[0], std::lcm(std::lcm(kSide, limits.n), limits.alignment));
+  if (!rows_first) cut_rows();
+  return window ? *std::move(window) : Problem(problem);
 }
 
 int64_t live_terms(const Problem& problem) {

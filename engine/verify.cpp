@@ -8,6 +8,7 @@
 #include "engine/operations.h"
 #include "engine/pictures.h"
 #include "engine/selection.h"
+#include "engine/shrink.h"
 #include "engine/waivers.h"
 #include "files/interpret.h"
 #include "framework/digest.h"
@@ -17,6 +18,8 @@ namespace fpconform {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int64_t kMostTermsExplained = 1 << 26;
 
 // The files of one case.
 struct Group {
@@ -50,6 +53,21 @@ std::vector<Group> group_parts(const std::vector<fs::path>& files) {
     groups[index[key]].files[part] = file;
   }
   return groups;
+}
+
+// Each explanation judges the outputs again, so a large matmul is explained from a few of them.
+Cause cause_in(Interpretation read, const Verdict& verdict, const Declaration& declaration) {
+  if (const std::optional<Cause> evident = evident_cause(verdict)) return *evident;
+  if (read.problem.op != "matmul" || verdict.strength.outputs * read.problem.input("a").spec().columns() <= kMostTermsExplained)
+    return sole_cause(causes_of(Failure(read.problem, read.outputs, declaration)));
+  // Among the inputs, the output is cut like them.
+  read.problem.inputs.push_back(std::move(read.outputs.front().tensor));
+  Problem window = window_of(read.problem, verdict, {});
+  Outputs outputs{{window.inputs.back()}};
+  window.inputs.pop_back();
+  Cause cause = sole_cause(causes_of(Failure(window, std::move(outputs), declaration)));
+  cause.text += " (tried on the 16x16 outputs around the first wrong one)";
+  return cause;
 }
 
 class Verifier {
@@ -151,8 +169,7 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   Digest digest;
   for (const Output& each : read.outputs) digest.add(each.tensor.bytes());
   result.digest = digest.text();
-  if (result.verdict.failed())
-    result.cause = sole_cause(causes_of(Failure(read.problem, read.outputs, declaration)));
+  if (result.verdict.failed()) result.cause = cause_in(std::move(read), result.verdict, declaration);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }

@@ -64,6 +64,11 @@ class Executor {
   // Memory that the kernel can see, aligned to 256 bytes. Ask for it again before each launch.
   virtual std::span<std::byte> memory(size_t bytes) = 0;
   virtual Reply launch(const Launch& launch) = 0;
+
+  // A limit on memory() other than the machine's.
+  virtual int64_t most_memory() const { return INT64_MAX; }
+  // The next launch after it may come a little later.
+  virtual void release_memory() noexcept = 0;
 };
 
 // Calls the kernel directly, which suits a debugger. A crash or a hang is the caller's too.

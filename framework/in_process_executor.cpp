@@ -27,6 +27,8 @@ class InProcessExecutor final : public Executor {
     return in_kernel_environment([&] { return module_.run(launch, memory(0).data()); });
   }
 
+  void release_memory() noexcept override { lines_ = std::vector<Line>(); }
+
  private:
   struct alignas(256) Line {
     std::array<std::byte, 256> bytes;

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <malloc.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -57,6 +59,13 @@ bool sync_to_disk(std::FILE* file) { return std::fflush(file) == 0 && fsync(file
 
 // Some cluster file systems have no locks, and must still take a journal.
 bool try_lock(std::FILE* file) { return flock(fileno(file), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+void drop_shared_pages(void* address, size_t bytes) { madvise(address, bytes, MADV_REMOVE); }
+
+void keep_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+}
 
 std::pair<std::string, std::string> host_and_system() {
   utsname names{};

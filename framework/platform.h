@@ -1,6 +1,6 @@
 #pragma once
 
-// What neither the standard library nor Boost offers. A port to another system replaces platform.cpp.
+// What neither the standard library nor Boost offers. A port to another system replaces platform.cpp and free_memory.cpp.
 
 #include <cstdio>
 #include <string>
@@ -36,6 +36,12 @@ bool sync_to_disk(std::FILE* file);
 
 // False if another process holds the file. The lock ends when the file is closed or the process dies.
 bool try_lock(std::FILE* file);
+
+// Gives the pages of shared memory back. They read as zeros afterwards.
+void drop_shared_pages(void* address, size_t bytes);
+
+// Makes the allocator keep freed blocks of a few MiB, which it would else return and fault in again.
+void keep_freed_memory();
 
 // This machine's name, and its system as in "Linux 6.8.0 x86_64".
 std::pair<std::string, std::string> host_and_system();

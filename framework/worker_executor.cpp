@@ -7,6 +7,8 @@
 
 #include "framework/child_process.h"
 #include "framework/executor.h"
+#include "framework/free_memory.h"
+#include "framework/platform.h"
 #include "framework/worker_protocol.h"
 
 namespace fpconform {
@@ -20,7 +22,6 @@ using namespace std::chrono_literals;
 constexpr std::chrono::milliseconds kLeastSetUpTime = 60s;
 constexpr std::chrono::milliseconds kCloseTime = 5s;
 constexpr std::chrono::milliseconds kCancelCheckInterval = 20ms;
-constexpr size_t kRegionWorthKeeping = size_t{256} << 20;
 
 // A name for shared memory, removed as soon as both sides have mapped it so that nothing outlives the run.
 class TemporaryName {
@@ -62,9 +63,7 @@ class WorkerExecutor final : public Executor {
 
   std::span<std::byte> memory(size_t bytes) override {
     set_up_ = worker_ ? Reply{} : reopen();
-    // What a huge case needed is given back.
-    const bool wasteful = region_.get_size() > std::max(kRegionWorthKeeping, 4 * bytes);
-    if (!mapped_by_worker_ || bytes > region_.get_size() || wasteful)
+    if (!mapped_by_worker_ || bytes > region_.get_size())
       share(std::bit_ceil(std::max<size_t>(bytes, 1 << 20)));
     return {static_cast<std::byte*>(region_.get_address()), bytes};
   }
@@ -76,6 +75,11 @@ class WorkerExecutor final : public Executor {
     if (reply.outcome == Outcome::error) worker_.reset();
     return reply;
   }
+
+  int64_t most_memory() const override { return free_shared_memory(); }
+
+  // The worker maps the region too, so its pages are dropped in place.
+  void release_memory() noexcept override { drop_shared_pages(region_.get_address(), region_.get_size()); }
 
  private:
   std::chrono::milliseconds set_up_time() const { return std::max(options_.timeout, kLeastSetUpTime); }

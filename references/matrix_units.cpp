@@ -83,7 +83,7 @@ Code via_f16_block(const MatrixUnit& unit, const Block& block, Code c, const For
 Code cdna_block(const MatrixUnit& unit, const Block& block, Code c_code, bool narrow_operands) {
   double c = decode(kF32, c_code);
   double special = block.nonfinite + c;
-  for (int i = 0; unit.engine == Engine::cdna3 && i < block.size; ++i) {
+  for (int i = 0; !narrow_operands && i < block.size; ++i) {
     if (std::fabs(block.products[i].value) >= 0x1p128) special += block.products[i].value * kInfinity;
   }
   if (!std::isfinite(special))

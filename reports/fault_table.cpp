@@ -21,6 +21,10 @@ std::string fault_table(const std::vector<FaultRow>& rows) {
   std::vector<FaultRow> faults;
   std::string right_kernels;
   for (const FaultRow& row : rows) {
+    if (!row.why_untried.empty()) {
+      text += fmt::format("{:<31} not tried: {}\n", row.name, row.why_untried);
+      continue;
+    }
     if (row.kind.empty()) {
       right_kernels += fmt::format("{:<31} {}\n", row.name,
                                    row.caught_by.empty() ? "passes" : "FAILS " + row.caught_by.front());
@@ -34,7 +38,7 @@ std::string fault_table(const std::vector<FaultRow>& rows) {
   }
   const auto count = [&](auto is) { return std::ranges::count_if(faults, is); };
   text += fmt::format(
-      "\n{}{}Of {} faults, the suite caught {}, and its smoke tier {}. It named the planted cause of {}, and "
+      "\n{}{}Of {} faults tried, the suite caught {}, and its smoke tier {}. It named the planted cause of {}, and "
       "a wrong one of {}.\n"
       "With bf16 output and a 13-bit accumulator declared (narrow), it caught {} of {} matmul faults.\n"
       "Random inputs with atol = rtol = 7e-2 caught {}, and small integers compared exactly {}.\n",

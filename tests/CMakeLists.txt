@@ -30,11 +30,11 @@ target_link_libraries(fpconform_examples PRIVATE fpconform::library GTest::gmock
 
 add_executable(fpconform_tests
   captures_test.cpp cases_test.cpp cli_test.cpp comparison_test.cpp diagnosis_test.cpp elementwise_test.cpp
-  files_test.cpp gate_test.cpp library_test.cpp main.cpp matmul_test.cpp misbehaving_test.cpp onednn_test.cpp
+  files_test.cpp gate_test.cpp large_test.cpp library_test.cpp main.cpp matmul_test.cpp misbehaving_test.cpp onednn_test.cpp
   program.cpp quantize_test.cpp reports_test.cpp rounding_test.cpp scale_test.cpp settings_test.cpp support.cpp
   units_test.cpp vectors_test.cpp waivers_test.cpp ${gpu_tests})
 target_link_libraries(fpconform_tests PRIVATE
-  fpconform_engine fpconform_reports fpconform_cpu fpconform_library Boost::headers GTest::gmock rapidcheck fmt::fmt nlohmann_json::nlohmann_json
+  fpconform_engine fpconform_reports fpconform_cpu fpconform_highway fpconform_library Boost::headers GTest::gmock rapidcheck fmt::fmt nlohmann_json::nlohmann_json
   pugixml::pugixml)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"

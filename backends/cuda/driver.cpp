@@ -66,7 +66,9 @@ void Driver::synchronize() { FPCONFORM_CALL(cuStreamSynchronize, nullptr); }
 
 std::byte* Driver::allocate(size_t bytes) {
   CUdeviceptr memory = 0;
-  FPCONFORM_CALL(cuMemAlloc, &memory, bytes);
+  const CUresult error = FPCONFORM_LOAD(library_, cuMemAlloc)(&memory, bytes);
+  if (error == CUDA_ERROR_OUT_OF_MEMORY) gpu::throw_out_of_memory(bytes);
+  check("cuMemAlloc", error);
   return std::bit_cast<std::byte*>(memory);
 }
 

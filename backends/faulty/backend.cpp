@@ -13,7 +13,7 @@ class Kernels {
                                  ": the processor is device 0");
     Catalogue catalogue;
     for (const auto add :
-         {add_conversion_faults, add_elementwise_faults, add_quantize_faults, add_matmul_faults})
+         {add_conversion_faults, add_elementwise_faults, add_quantize_faults, add_matmul_faults, add_large_faults})
       add(catalogue);
     if (name.empty()) {
       for (const Entry& entry : catalogue.entries()) reply.add("route", entry.name);

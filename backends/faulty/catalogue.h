@@ -41,6 +41,7 @@ class Catalogue {
 
 void add_conversion_faults(Catalogue& catalogue);
 void add_elementwise_faults(Catalogue& catalogue);
+void add_large_faults(Catalogue& catalogue);
 void add_matmul_faults(Catalogue& catalogue);
 void add_quantize_faults(Catalogue& catalogue);
 

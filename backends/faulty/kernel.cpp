@@ -247,6 +247,10 @@ double choose_scale(double largest, double divisor, const Format& element, const
   return std::max(largest / divisor, power_of_two(scale.min_exponent()));
 }
 
-void run_steps(const Steps& steps, const backend::Call& call) { Kernel(steps, call).run(); }
+void run_steps(const Steps& steps, const backend::Call& call) {
+  if (steps.instead) return steps.instead(call);
+  backend::decline_if_large(call, "this kernel");
+  Kernel(steps, call).run();
+}
 
 }  // namespace fpconform::faulty

@@ -70,6 +70,9 @@ struct Steps {
     return x / divisor;
   };
 
+  // A whole kernel in place of these steps.
+  std::function<void(const backend::Call& call)> instead;
+
   // What happens once the outputs are written.
   std::function<void(const backend::Call& call)> afterwards = [](const backend::Call&) {};
 };

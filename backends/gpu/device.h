@@ -24,6 +24,11 @@ class Device {
                       std::span<const std::byte> arguments) = 0;
 };
 
+// The case is then skipped, as one is that the host has no room for.
+[[noreturn]] inline void throw_out_of_memory(size_t bytes) {
+  throw backend::Unavailable("the device has no room for the " + std::to_string((bytes >> 20) + 1) + " MiB that it needs");
+}
+
 class Buffer {
  public:
   Buffer(Device& device, size_t bytes) : device_(device), data_(device.allocate(bytes)) {}

@@ -6,6 +6,7 @@
 namespace fpconform::hip {
 namespace {
 
+constexpr int kOutOfMemory = 2;
 constexpr int kNoDevice = 100;
 constexpr int kOldestMajor = 6;
 constexpr int kNewestMajor = 12;
@@ -98,7 +99,9 @@ void Runtime::load(std::string_view code_object) {
 
 std::byte* Runtime::allocate(size_t bytes) {
   void* memory = nullptr;
-  call("hipMalloc", &memory, bytes);
+  const int error = attempt("hipMalloc", &memory, bytes);
+  if (error == kOutOfMemory) gpu::throw_out_of_memory(bytes);
+  if (error != 0) throw std::runtime_error("hipMalloc returned " + error_text(error));
   return static_cast<std::byte*>(memory);
 }
 

@@ -25,6 +25,16 @@ struct Groups {
   int64_t width;
 };
 
+// Rows of an operand, counted on through the batch.
+struct RowRange {
+  int64_t first;
+  int64_t count;
+};
+
+// A large problem goes in pieces, since each group has a partial sum for each output.
+constexpr int64_t kMostRows = 512;
+constexpr int64_t kMostPartialSums = 1 << 24;
+
 class WidenedMatmul {
  public:
   WidenedMatmul(Session& session, const backend::Call& call, std::string_view wide_format)
@@ -34,31 +44,38 @@ class WidenedMatmul {
         b_(call.tensor("b")),
         scales_a_(call, a_, "scale_a", "block_a"),
         scales_b_(call, b_, "scale_b", "block_b"),
-        epilogue_(call),
-        m_(a_.matrix_rows()),
-        n_(b_.matrix_rows()) {}
+        epilogue_(call) {}
 
   std::string run() {
-    const int64_t depth = a_.columns();
-    const int64_t width = std::gcd(scales_a_.block().columns, scales_b_.block().columns);
-    std::string implementation;
+    const int64_t m = a_.matrix_rows();
+    const int64_t n = b_.matrix_rows();
     for (int64_t item = 0; item < a_.matrices(); ++item) {
-      std::vector<float> sums(static_cast<size_t>(m_ * n_));
-      for (const Groups groups :
-           {Groups{depth - (depth % width), 1, depth % width}, Groups{0, depth / width, width}}) {
-        if (groups.count * groups.width != 0) implementation = add_groups(item, groups, sums);
+      for (int64_t i = 0; i < m; i += kMostRows) {
+        for (int64_t j = 0; j < n; j += kMostRows)
+          run_piece({(item * m) + i, std::min(kMostRows, m - i)}, {(item * n) + j, std::min(kMostRows, n - j)});
       }
-      for (int64_t i = 0; i < m_; ++i) epilogue_.finish_row((item * m_) + i, 0, &sums[i * n_], n_);
     }
-    return "widened-" + std::string(wide_format_) + ":" + implementation;
+    return "widened-" + std::string(wide_format_) + ":" + implementation_;
   }
 
  private:
-  dnnl::matmul::primitive_desc describe_product(const Groups& groups) const {
+  void run_piece(RowRange of_a, RowRange of_b) {
+    const int64_t depth = a_.columns();
+    const int64_t width = std::gcd(scales_a_.block().columns, scales_b_.block().columns);
+    std::vector<float> sums(static_cast<size_t>(of_a.count * of_b.count));
+    if (depth % width != 0) add_groups(of_a, of_b, {depth - (depth % width), 1, depth % width}, sums);
+    const int64_t at_once = kMostPartialSums / std::ssize(sums);
+    for (int64_t group = 0; group < depth / width; group += at_once)
+      add_groups(of_a, of_b, {group * width, std::min(at_once, (depth / width) - group), width}, sums);
+    for (int64_t i = 0; i < of_a.count; ++i)
+      epilogue_.finish_row(of_a.first + i, of_b.first % b_.matrix_rows(), &sums[i * of_b.count], of_b.count);
+  }
+
+  dnnl::matmul::primitive_desc describe_product(int64_t m, int64_t n, const Groups& groups) const {
     const DataType wide = data_type_of(wide_format_);
-    const memory::desc a({groups.count, m_, groups.width}, wide, memory::format_tag::abc);
-    const memory::desc b({groups.count, groups.width, n_}, wide, memory::format_tag::acb);
-    const memory::desc partial({groups.count, m_, n_}, DataType::f32, memory::format_tag::abc);
+    const memory::desc a({groups.count, m, groups.width}, wide, memory::format_tag::abc);
+    const memory::desc b({groups.count, groups.width, n}, wide, memory::format_tag::acb);
+    const memory::desc partial({groups.count, m, n}, DataType::f32, memory::format_tag::abc);
 #if DNNL_VERSION_MAJOR >= 3
     return {session_.engine, a, b, partial};
 #else
@@ -67,17 +84,16 @@ class WidenedMatmul {
   }
 
   // As [group][row][position].
-  memory widen(const TensorView& operand, int64_t item, const Groups& groups,
+  memory widen(const TensorView& operand, RowRange rows, const Groups& groups,
                const memory::desc& description) const {
     const cpu::Encoder encoder{cpu::codec_of(wide_format_)};
     const cpu::Codec& codec = cpu::codec_of(operand.format());
-    const int64_t rows = operand.matrix_rows();
     memory wide(description, session_.engine);
     auto* next = static_cast<std::byte*>(wide.get_data_handle());
     std::vector<float> values(static_cast<size_t>(groups.width));
     for (int64_t group = 0; group < groups.count; ++group) {
-      for (int64_t row = 0; row < rows; ++row, next += groups.width * encoder.codec.bytes) {
-        cpu::decode(codec, operand.at((item * rows) + row, groups.first + (group * groups.width)),
+      for (int64_t row = 0; row < rows.count; ++row, next += groups.width * encoder.codec.bytes) {
+        cpu::decode(codec, operand.at(rows.first + row, groups.first + (group * groups.width)),
                     values.data(), groups.width);
         cpu::encode(encoder, values.data(), next, groups.width);
       }
@@ -85,28 +101,30 @@ class WidenedMatmul {
     return wide;
   }
 
-  std::string add_groups(int64_t item, const Groups& groups, std::vector<float>& sums) {
-    const auto description = create("matmul", [&] { return describe_product(groups); });
+  void add_groups(RowRange of_a, RowRange of_b, const Groups& groups, std::vector<float>& sums) {
+    const int64_t m = of_a.count;
+    const int64_t n = of_b.count;
+    const auto description = create("matmul", [&] { return describe_product(m, n, groups); });
     const memory partial(description.dst_desc(), session_.engine);
     auto* partial_sum = static_cast<float*>(partial.get_data_handle());
     // The runner cannot poison this buffer, so a sum that oneDNN leaves unwritten has to show as NaN.
-    std::fill_n(partial_sum, groups.count * m_ * n_, std::numeric_limits<float>::quiet_NaN());
-    const memory a = widen(a_, item, groups, description.src_desc());
-    const memory b = widen(b_, item, groups, description.weights_desc());
+    std::fill_n(partial_sum, groups.count * m * n, std::numeric_limits<float>::quiet_NaN());
+    const memory a = widen(a_, of_a, groups, description.src_desc());
+    const memory b = widen(b_, of_b, groups, description.weights_desc());
     dnnl::matmul(description)
         .execute(session_.stream, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, partial}});
     session_.stream.wait();
 
-    std::vector<float> column_scales(static_cast<size_t>(n_));
+    std::vector<float> column_scales(static_cast<size_t>(n));
     for (int64_t group = 0; group < groups.count; ++group) {
       const int64_t k = groups.first + (group * groups.width);
-      for (int64_t j = 0; j < n_; ++j) column_scales[j] = scales_b_.at((item * n_) + j, k);
-      for (int64_t i = 0; i < m_; ++i, partial_sum += n_) {
-        const float row_scale = scales_a_.at((item * m_) + i, k);
-        for (int64_t j = 0; j < n_; ++j) sums[(i * n_) + j] += partial_sum[j] * row_scale * column_scales[j];
+      for (int64_t j = 0; j < n; ++j) column_scales[j] = scales_b_.at(of_b.first + j, k);
+      for (int64_t i = 0; i < m; ++i, partial_sum += n) {
+        const float row_scale = scales_a_.at(of_a.first + i, k);
+        for (int64_t j = 0; j < n; ++j) sums[(i * n) + j] += partial_sum[j] * row_scale * column_scales[j];
       }
     }
-    return description.impl_info_str();
+    implementation_ = description.impl_info_str();
   }
 
   Session& session_;
@@ -116,14 +134,12 @@ class WidenedMatmul {
   cpu::Scales scales_a_;
   cpu::Scales scales_b_;
   cpu::Epilogue epilogue_;
-  int64_t m_;
-  int64_t n_;
+  std::string implementation_;
 };
 
 }  // namespace
 
 std::string widened_matmul(Session& session, const backend::Call& call) {
-  backend::decline_if_large(call, "the widened route");
   try {
     return WidenedMatmul(session, call, "bf16").run();
   } catch (const backend::Unsupported&) {

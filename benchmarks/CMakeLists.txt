@@ -1,0 +1,7 @@
+find_package(benchmark CONFIG QUIET)
+if(NOT benchmark_FOUND)
+  return()
+endif()
+add_executable(fpconform_bench EXCLUDE_FROM_ALL benchmarks.cpp)
+target_include_directories(fpconform_bench SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
+target_link_libraries(fpconform_bench PRIVATE fpconform_engine fpconform_cpu benchmark::benchmark BLAS::BLAS)
