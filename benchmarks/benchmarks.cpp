@@ -57,7 +57,8 @@ void dgemm(State& state) {
   std::vector<double> out(static_cast<size_t>(m) * m);
   openblas_set_num_threads(static_cast<int>(thread_count()));
   for ([[maybe_unused]] auto turn : state) {
-    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, m, k, 1, operands.data(), k, &operands[operands.size() / 2], k, 0, out.data(), m);
+    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, m, k, 1, operands.data(), k,
+                &operands[operands.size() / 2], k, 0, out.data(), m);
   }
   openblas_set_num_threads(1);
 }
@@ -74,7 +75,8 @@ void multiply_one_period(const backend::Call& call) {
   constexpr int64_t kRows = 251;
   constexpr int64_t kColumns = 241;
   const int64_t depth = call.tensor("a").columns();
-  const std::map<std::string_view, std::array<int64_t, 2>> shapes{{"a", {kRows, depth}}, {"b", {kColumns, depth}}, {"out", {kRows, kColumns}}};
+  const std::map<std::string_view, std::array<int64_t, 2>> shapes{
+      {"a", {kRows, depth}}, {"b", {kColumns, depth}}, {"out", {kRows, kColumns}}};
   std::vector<fpconform_tensor> tensors(call.tensors().begin(), call.tensors().end());
   for (fpconform_tensor& tensor : tensors) {
     if (shapes.contains(tensor.name)) std::ranges::copy(shapes.at(tensor.name), std::begin(tensor.shape));
@@ -86,7 +88,8 @@ void multiply_one_period(const backend::Call& call) {
   const backend::TensorView out = call.tensor("out");
   for (int64_t i = 0; i < out.rows(); ++i) {
     for (int64_t j = i < kRows ? kColumns : 0; j < out.columns(); j += kColumns)
-      std::copy_n(out.at(i % kRows), std::min(kColumns, out.columns() - j) * out.element_bytes(), out.at(i, j));
+      std::copy_n(out.at(i % kRows), std::min(kColumns, out.columns() - j) * out.element_bytes(),
+                  out.at(i, j));
   }
 }
 

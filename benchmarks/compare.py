@@ -44,7 +44,12 @@ def rows_for(build: Path) -> dict[str, Row]:
     program = str(build / "fpconform")
 
     def benchmark(name: str, size: int, turns: int = TURNS) -> Cost:
-        flags = [f"filter=^{name}/{size}/", f"repetitions={turns if size != 10 else 1}", "format=json", "time_unit=s"]
+        flags = [
+            f"filter=^{name}/{size}/",
+            f"repetitions={turns if size != 10 else 1}",
+            "format=json",
+            "time_unit=s",
+        ]
         cost, text = run([str(build / "benchmarks/fpconform_bench"), *(f"--benchmark_{f}" for f in flags)])
         results = json.loads(text)["benchmarks"]
         if any("error_message" in result for result in results):

@@ -52,9 +52,9 @@ struct Case {
   std::string id;
   Aim aim;
   std::function<Problem(Random& random, int part)> build;
-  int parts = 1;     // problems that are judged together as this case
-  int launches = 2;  // of each part; a second follows in any case if an output may be unwritten
-  std::string file;  // that it is replayed from
+  int parts = 1;                   // problems that are judged together as this case
+  int launches = 2;                // of each part; a second follows in any case if an output may be unwritten
+  std::string file;                // that it is replayed from
   std::optional<Footprint> large;  // for a case that not every machine has the memory for
 
   bool is_sweep() const { return aim.name == "exhaustive"; }

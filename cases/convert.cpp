@@ -176,7 +176,8 @@ Problem chunk_of_sweep(int part, const Encoding& target) {
   Problem problem = conversion(kF32, target, {kSweepChunk});
   std::byte* const bytes = problem.inputs[0].bytes().data();
   Code code = static_cast<Code>(part) * kSweepChunk;
-  for (size_t at = 0; at < kSweepChunk * sizeof code; at += sizeof code, ++code) std::memcpy(bytes + at, &code, sizeof code);
+  for (size_t at = 0; at < kSweepChunk * sizeof code; at += sizeof code, ++code)
+    std::memcpy(bytes + at, &code, sizeof code);
   return problem;
 }
 
@@ -233,7 +234,8 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
         return conversion_of(generator.codes(*target.format, random), kF32, target);
       });
     }
-    add(kExhaustive, static_cast<int>(kF32.code_count() / kSweepChunk), [target](Random&, int part) { return chunk_of_sweep(part, target); });
+    add(kExhaustive, static_cast<int>(kF32.code_count() / kSweepChunk),
+        [target](Random&, int part) { return chunk_of_sweep(part, target); });
     cases.back().launches = 1;
   }
   // E8M0 converters often have no nearest mode.

@@ -235,7 +235,12 @@ class Builder {
 
   void add_large_cases() {
     // Projections of Llama 3 and DeepSeek-V3, from one token to a prefill.
-    for (const Dimensions size : {Dimensions{1, 28672, 4096}, {16, 8192, 28672}, {333, 2112, 7168}, {2048, 6144, 4096}, {2048, 4096, 14336}, {4096, 7168, 2048}})
+    for (const Dimensions size : {Dimensions{1, 28672, 4096},
+                                  {16, 8192, 28672},
+                                  {333, 2112, 7168},
+                                  {2048, 6144, 4096},
+                                  {2048, 4096, 14336},
+                                  {4096, 7168, 2048}})
       add_large("layer", "a tile or a block of K that goes wrong only at the size of a real layer", size);
     add_large("experts", "the data or scales of another item in a long batch", {128, 512, 2048, 40});
     constexpr std::string_view kOffsets = "an offset that is held in 32 bits";
@@ -243,7 +248,9 @@ class Builder {
     add_large("huge-b", kOffsets, {16, 131328, 16384});
     add_large("huge-out", kOffsets, {65792, 32768, 128});
     // Each of these has 7e12 products.
-    if (!setup_.has_fp8_operands() || setup_.a != setup_.b || !contains(std::array{&kTensor, &kMx32}, setup_.scaling)) return;
+    if (!setup_.has_fp8_operands() || setup_.a != setup_.b ||
+        !contains(std::array{&kTensor, &kMx32}, setup_.scaling))
+      return;
     constexpr std::string_view kBatch = "errors in a production-size batch";
     add_large("large-batch", kBatch, {2560, 2560, 16384, 64});
     add_large("large-batch-by-item", kBatch, {2560, 2560, 16384}, 64);

@@ -1,5 +1,6 @@
-// Operands for shapes of any size. Their rows repeat, so the product has few different outputs and the reference
-// computes each once. The periods are primes, so no tile size or wrapped offset leads to an equal row.
+// Operands for shapes of any size. Their rows repeat, so the product has few different outputs and the
+// reference computes each once. The periods are primes, so no tile size or wrapped offset leads to an equal
+// row.
 
 #include "cases/matmul_generators.h"
 #include "references/rounding.h"
@@ -13,7 +14,8 @@ constexpr int64_t kPeriodOfTileScales = 7;
 // A term is at most 2 x 4 units under scales of at most 2 x 2, and one more bit is spare.
 constexpr int kBitsOfTerm = 6;
 
-// fill_row(index of its first element) is called for the first rows of each matrix, and the others are copies.
+// fill_row(index of its first element) is called for the first rows of each matrix, and the others are
+// copies.
 template <class FillRow>
 void fill_periodically(Tensor& tensor, int64_t period, FillRow fill_row) {
   const TensorSpec& spec = tensor.spec();
@@ -35,7 +37,8 @@ void draw_periodic_scales(const DraftOperand& operand, int64_t period, Random& r
     const int least = random.between(-4, -2);
     const std::array codes{nearest_code(power_of_two(least), scales->format()),
                            nearest_code(power_of_two(least + 1), scales->format())};
-    for (int64_t group = 0; group < operand.groups(); ++group) scales->set_code(first + group, codes[random.coin() ? 1 : 0]);
+    for (int64_t group = 0; group < operand.groups(); ++group)
+      scales->set_code(first + group, codes[random.coin() ? 1 : 0]);
   });
 }
 

@@ -92,9 +92,13 @@ ExitCode export_cases(const Arguments& arguments) {
   std::vector<Case> cases = selected_cases(arguments.run);
   std::vector<std::string> named;
   std::ranges::transform(arguments.run.patterns, std::back_inserter(named), normalized_pattern);
-  const size_t left_out = std::erase_if(cases, [&](const Case& test) { return (test.large || test.is_sweep()) && !contains(named, test.id); });
+  const size_t left_out = std::erase_if(
+      cases, [&](const Case& test) { return (test.large || test.is_sweep()) && !contains(named, test.id); });
   if (left_out != 0) {
-    const std::string why = fmt::format("left out {} of the sweeps and large matmuls, which fill gigabytes: name one by its whole id to export it", left_out);
+    const std::string why = fmt::format(
+        "left out {} of the sweeps and large matmuls, which fill gigabytes: name one by its whole id to "
+        "export it",
+        left_out);
     if (cases.empty()) throw UsageError(why);
     print(why + "\n");
   }
@@ -140,7 +144,8 @@ ExitCode probe_backends(const Arguments& arguments) {
 ExitCode show_faults(const RunOptions& options) {
   const std::vector<FaultRow> rows = survey_faults(options, this_installation(), interrupted);
   print(fault_table(rows));
-  if (std::ranges::none_of(rows, &std::string::empty, &FaultRow::why_untried)) return ExitCode::nothing_judged;
+  if (std::ranges::none_of(rows, &std::string::empty, &FaultRow::why_untried))
+    return ExitCode::nothing_judged;
   return std::ranges::all_of(rows, &FaultRow::is_as_expected) ? ExitCode::passed : ExitCode::failed;
 }
 

@@ -25,7 +25,9 @@ const Cause kStrides{"strides",
 const Cause kStale{"reads-stale-memory",
                    "the outputs depend on what lies beside the inputs, or in the output beforehand"};
 
-const Cause kNeedsSize{"needs-size", "the same rows and columns are right as a small problem of their own: the fault lies in tiling, batching or offsets, or is a race"};
+const Cause kNeedsSize{"needs-size",
+                       "the same rows and columns are right as a small problem of their own: the fault lies "
+                       "in tiling, batching or offsets, or is a race"};
 
 struct Suspect {
   Result* result;
@@ -65,7 +67,8 @@ class Diagnosis {
  private:
   Problem problem_of(const Suspect& suspect) const {
     const Room room(*suspect.test, subject_.executor);
-    Problem problem = problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend);
+    Problem problem =
+        problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend);
     if (!suspect.test->large) return problem;
     return window_of(problem, suspect.result->verdict, subject_.backend.limits.shapes);
   }

@@ -37,7 +37,8 @@ Tensor sliced(const Tensor& tensor, const TensorSpec& spec, size_t dimension, in
   Tensor part(spec);
   const int64_t width = tensor.format().bytes();
   for (int64_t outer = 0; outer < part.size() / run; ++outer) {
-    std::copy_n(tensor.bytes().begin() + (((outer * shape[dimension]) + first) * inner * width), run * width, part.bytes().begin() + (outer * run * width));
+    std::copy_n(tensor.bytes().begin() + (((outer * shape[dimension]) + first) * inner * width), run * width,
+                part.bytes().begin() + (outer * run * width));
   }
   return part;
 }
@@ -167,7 +168,9 @@ Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLim
     const Problem& whole = window ? *window : problem;
     const int64_t first = at / count * count;
     if (count >= extent_of(whole, axis)) return;
-    if (std::optional<Problem> part = slice(whole, axis, first, std::min(count, extent_of(whole, axis) - first))) window = std::move(part);
+    if (std::optional<Problem> part =
+            slice(whole, axis, first, std::min(count, extent_of(whole, axis) - first)))
+      window = std::move(part);
   };
   const auto cut_rows = [&] { cut(Axis::m, wrong[1], std::lcm(kSide, limits.m)); };
   // A cut copies the other operand, so the larger one goes first.

@@ -58,7 +58,8 @@ std::vector<Group> group_parts(const std::vector<fs::path>& files) {
 // Each explanation judges the outputs again, so a large matmul is explained from a few of them.
 Cause cause_in(Interpretation read, const Verdict& verdict, const Declaration& declaration) {
   if (const std::optional<Cause> evident = evident_cause(verdict)) return *evident;
-  if (read.problem.op != "matmul" || verdict.strength.outputs * read.problem.input("a").spec().columns() <= kMostTermsExplained)
+  if (read.problem.op != "matmul" ||
+      verdict.strength.outputs * read.problem.input("a").spec().columns() <= kMostTermsExplained)
     return sole_cause(causes_of(Failure(read.problem, read.outputs, declaration)));
   // Among the inputs, the output is cut like them.
   read.problem.inputs.push_back(std::move(read.outputs.front().tensor));

@@ -28,7 +28,9 @@ struct FaultRow {
     return std::ranges::any_of(
         named_causes, [&](const std::string& cause) { return !contains(split(cause, '|'), planted_cause); });
   }
-  bool is_as_expected() const { return !why_untried.empty() || (kind.empty() == caught_by.empty() && !has_wrong_cause()); }
+  bool is_as_expected() const {
+    return !why_untried.empty() || (kind.empty() == caught_by.empty() && !has_wrong_cause());
+  }
 };
 
 }  // namespace fpconform

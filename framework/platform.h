@@ -1,6 +1,7 @@
 #pragma once
 
-// What neither the standard library nor Boost offers. A port to another system replaces platform.cpp and free_memory.cpp.
+// What neither the standard library nor Boost offers. A port to another system replaces platform.cpp and
+// free_memory.cpp.
 
 #include <cstdio>
 #include <string>

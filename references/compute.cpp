@@ -27,18 +27,18 @@ void compute_matmul(const Problem& problem, Tensor& out) {
   const Encoding encoding = problem.out_encoding();
   for (int64_t item = 0; item < out.spec().matrices(); ++item) {
     for_each_piece({problem, item, kChoices}, [&](const MatmulTerms& terms) {
-    const MatmulEnclosure enclosure(terms);
-    for (int64_t i = 0; i < terms.a().rows(); ++i) {
-      for (int64_t j = 0; j < terms.b().rows(); ++j) {
-        if (!enclosure.is_finite(i, j)) {
-          out.set_code(terms.index(i, j), rounded_code(terms.survey(i, j).nonfinite, encoding));
-          continue;
+      const MatmulEnclosure enclosure(terms);
+      for (int64_t i = 0; i < terms.a().rows(); ++i) {
+        for (int64_t j = 0; j < terms.b().rows(); ++j) {
+          if (!enclosure.is_finite(i, j)) {
+            out.set_code(terms.index(i, j), rounded_code(terms.survey(i, j).nonfinite, encoding));
+            continue;
+          }
+          const std::optional<Rounded> fast = enclosure.rounded(i, j);
+          const Rounded exact = fast ? *fast : round_matmul_output(terms, i, j);
+          out.set_code(terms.index(i, j), code_in(accept_finite(exact, encoding), out.format()));
         }
-        const std::optional<Rounded> fast = enclosure.rounded(i, j);
-        const Rounded exact = fast ? *fast : round_matmul_output(terms, i, j);
-        out.set_code(terms.index(i, j), code_in(accept_finite(exact, encoding), out.format()));
       }
-    }
     });
   }
 }
@@ -95,9 +95,13 @@ Code rounded_code(double value, const Encoding& encoding) {
 void convert_into(const Tensor& x, const Encoding& encoding, Tensor& out) {
   constexpr int64_t kPerTask = 1 << 18;
   const Format& format = *encoding.format;
-  const bool in_lanes = &x.format() == &kF32 && format.bytes() == 1 && format.sign_bits != 0 && encoding.rounding == Rounding::nearest_even;
+  const bool in_lanes = &x.format() == &kF32 && format.bytes() == 1 && format.sign_bits != 0 &&
+                        encoding.rounding == Rounding::nearest_even;
   const auto code_of = [&](double value) { return rounded_code(value, encoding); };
-  const lanes::NarrowFormat narrow{format.fraction_bits, format.min_exponent(), format.max_code(), format.sign_mask(), code_of(-0.0), {code_of(kInfinity), code_of(-kInfinity)}, code_of(kNan)};
+  const lanes::NarrowFormat narrow{format.fraction_bits, format.min_exponent(),
+                                   format.max_code(),    format.sign_mask(),
+                                   code_of(-0.0),        {code_of(kInfinity), code_of(-kInfinity)},
+                                   code_of(kNan)};
   in_parallel(ceil_div(x.size(), kPerTask), [&](int64_t task) {
     const int64_t first = task * kPerTask;
     const int64_t end = std::min(x.size(), first + kPerTask);

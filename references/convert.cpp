@@ -13,7 +13,10 @@ constexpr int64_t kShortestRun = 16;
 class ConvertJudge {
  public:
   ConvertJudge(const Problem& problem, const Output& out, const Declaration& declaration)
-      : x_(problem.input("x")), encoding_(problem.out_encoding()), declaration_(declaration), check_(out, encoding_) {}
+      : x_(problem.input("x")),
+        encoding_(problem.out_encoding()),
+        declaration_(declaration),
+        check_(out, encoding_) {}
 
   Verdict run() {
     for (int64_t first = 0; first < x_.size(); first += kLongestRun)
@@ -32,7 +35,8 @@ class ConvertJudge {
   // NOLINTNEXTLINE(misc-no-recursion): it halves its range.
   void judge_run(int64_t first, int64_t count) {
     if (&x_.format() == &kF32 && count >= kShortestRun) {
-      const auto [least, most] = lanes::extremes(x_.bytes().subspan(static_cast<size_t>(4 * first), static_cast<size_t>(4 * count)));
+      const auto [least, most] =
+          lanes::extremes(x_.bytes().subspan(static_cast<size_t>(4 * first), static_cast<size_t>(4 * count)));
       if (least >> kF32.fraction_bits == most >> kF32.fraction_bits) {
         if (check_.passes_as_one(first, count, expect(least), expect(most))) return;
         judge_run(first, count / 2);

@@ -34,10 +34,13 @@ HWY_INLINE Integers bits_of(Floats value) { return hn::BitCast(kIntegers, value)
 HWY_INLINE Floats from_bits(Integers bits) { return hn::BitCast(kFloats, bits); }
 HWY_INLINE Floats power_of_two(int exponent) { return from_bits(integer(int64_t{exponent + 127} << 23)); }
 // 2^floor(log2 |value|), and 0 for a subnormal.
-HWY_INLINE Floats binade_of(Floats value) { return from_bits(hn::And(bits_of(value), integer(kExponentField))); }
+HWY_INLINE Floats binade_of(Floats value) {
+  return from_bits(hn::And(bits_of(value), integer(kExponentField)));
+}
 // 2^bits / power.
 HWY_INLINE Floats per_last_place(Floats power, int bits) {
-  return from_bits(hn::Add(hn::Sub(integer(int64_t{254} << 23), bits_of(power)), integer(int64_t{bits} << 23)));
+  return from_bits(
+      hn::Add(hn::Sub(integer(int64_t{254} << 23), bits_of(power)), integer(int64_t{bits} << 23)));
 }
 
 std::pair<uint32_t, uint32_t> find_extremes(std::span<const std::byte> bytes) {
@@ -66,13 +69,17 @@ HWY_INLINE Integers narrow_codes(const NarrowFormat& format, Floats value) {
   const Integers places = hn::Sub(bits_of(hn::Add(size, from_bits(lever))), lever);
 
   // 2. Each binade above the first adds 2^fraction_bits codes.
-  const Integers code = hn::Add(places, hn::ShiftRightSame(hn::Sub(binade, least_normal), 23 - format.fraction_bits));
+  const Integers code =
+      hn::Add(places, hn::ShiftRightSame(hn::Sub(binade, least_normal), 23 - format.fraction_bits));
 
   // 3. The sign, and what the format says of zero, overflow and NaN.
   const auto negative = hn::Lt(bits_of(value), integer(0));
-  const Integers negated = hn::IfThenElse(hn::Eq(code, integer(0)), integer(format.negative_zero), hn::Or(code, integer(format.sign_mask)));
-  const Integers overflowed = hn::IfThenElse(negative, integer(format.overflow.second), integer(format.overflow.first));
-  const Integers number = hn::IfThenElse(hn::Gt(code, integer(format.max_code)), overflowed, hn::IfThenElse(negative, negated, code));
+  const Integers negated = hn::IfThenElse(hn::Eq(code, integer(0)), integer(format.negative_zero),
+                                          hn::Or(code, integer(format.sign_mask)));
+  const Integers overflowed =
+      hn::IfThenElse(negative, integer(format.overflow.second), integer(format.overflow.first));
+  const Integers number = hn::IfThenElse(hn::Gt(code, integer(format.max_code)), overflowed,
+                                         hn::IfThenElse(negative, negated, code));
   return hn::IfThenElse(hn::Gt(magnitude, integer(kExponentField)), integer(format.nan), number);
 }
 
@@ -95,11 +102,13 @@ void round_all_to_narrow(const NarrowFormat format, const float* values, uint8_t
 HWY_INLINE Integers add_pairs(Integers a, Integers b, Integers sum) {
 #if HWY_TARGET == HWY_SCALAR
   const auto low = [](Integers pair) { return hn::And(pair, integer(0xFFFF)); };
-  return hn::Add(sum, hn::Add(hn::Mul(low(a), low(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
+  return hn::Add(sum,
+                 hn::Add(hn::Mul(low(a), low(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
 #else
   const hn::Repartition<int16_t, IntegerTag> halves;
   Integers rest = hn::Zero(kIntegers);
-  const Integers first = hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(halves, a), hn::BitCast(halves, b), hn::Zero(kIntegers), rest);
+  const Integers first = hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(halves, a),
+                                                       hn::BitCast(halves, b), hn::Zero(kIntegers), rest);
   return hn::Add(sum, hn::RearrangeToOddPlusEven(first, rest));
 #endif
 }
@@ -111,7 +120,8 @@ HWY_INLINE int32_t pair_at(const int16_t* weights) {
 }
 
 // kWeightRows rows by two vectors, for one stretch.
-HWY_INLINE void add_weight_tile(const int16_t* a, int64_t depth, const int32_t* panel, float* sums, int64_t columns) {
+HWY_INLINE void add_weight_tile(const int16_t* a, int64_t depth, const int32_t* panel, float* sums,
+                                int64_t columns) {
   std::array<Integers, 2 * kWeightRows> totals;
   totals.fill(hn::Zero(kIntegers));
   for (int64_t k = 0; k < kWeightStretch; k += 2, panel += 2 * kLanes) {
@@ -143,7 +153,8 @@ void multiply_weights(const WeightProduct& product) {
     for (int64_t i = 0; i < rows; i += kWeightRows) {
       for (int64_t j = 0; j < width; j += 2 * kLanes) {
         for (int64_t k = 0; k < depth; k += kWeightStretch)
-          add_weight_tile(a + (i * depth) + k, depth, &panels[(j * depth / 2) + (k * kLanes)], sums + (i * columns) + first + j, columns);
+          add_weight_tile(a + (i * depth) + k, depth, &panels[(j * depth / 2) + (k * kLanes)],
+                          sums + (i * columns) + first + j, columns);
       }
     }
   }
@@ -160,13 +171,15 @@ void run_chain(const NarrowChain& chain, float* sums) {
       const int64_t end = std::min(first + chain.terms, chain.count);
       // Below every product, so that a block of zeros needs no case of its own.
       Integers top = bits_of(power_of_two(-100));
-      for (int64_t k = first; k < end; ++k) top = hn::Max(top, bits_of(product(chain.a_powers, chain.b_powers, k)));
+      for (int64_t k = first; k < end; ++k)
+        top = hn::Max(top, bits_of(product(chain.a_powers, chain.b_powers, k)));
       const Floats largest = hn::Max(from_bits(top), binade_of(sum));
       const Floats per_place = per_last_place(largest, chain.bits);
       Integers places = hn::ConvertTo(kIntegers, hn::Mul(sum, per_place));
       for (int64_t k = first; k < end; ++k)
         places = hn::Add(places, hn::ConvertTo(kIntegers, hn::Mul(product(chain.a, chain.b, k), per_place)));
-      const Integers cut = hn::And(bits_of(hn::ConvertTo(kFloats, places)), integer(-(int64_t{1} << (23 - chain.bits))));
+      const Integers cut =
+          hn::And(bits_of(hn::ConvertTo(kFloats, places)), integer(-(int64_t{1} << (23 - chain.bits))));
       sum = hn::Mul(from_bits(cut), hn::Mul(largest, power_of_two(-chain.bits)));
     }
     hn::StoreU(sum, kFloats, sums + lane);
@@ -189,7 +202,8 @@ std::pair<uint32_t, uint32_t> extremes(std::span<const std::byte> words) {
   return HWY_DYNAMIC_DISPATCH(find_extremes)(words);
 }
 void round_to_narrow(const NarrowFormat& format, const std::byte* values, std::byte* codes, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(round_all_to_narrow)(format, reinterpret_cast<const float*>(values), reinterpret_cast<uint8_t*>(codes), count);
+  HWY_DYNAMIC_DISPATCH(round_all_to_narrow)(format, reinterpret_cast<const float*>(values),
+                                            reinterpret_cast<uint8_t*>(codes), count);
 }
 void add_weight_product(const WeightProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_weights)(product); }
 void run_narrow_chain(const NarrowChain& chain, float* sums) { HWY_DYNAMIC_DISPATCH(run_chain)(chain, sums); }

@@ -1,7 +1,7 @@
 #pragma once
 
-// The loops of the references that need vector instructions. Each runs on the best set that the processor has,
-// and gives the same bits on all.
+// The loops of the references that need vector instructions. Each runs on the best set that the processor
+// has, and gives the same bits on all.
 
 #include <cstddef>
 #include <cstdint>

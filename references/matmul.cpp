@@ -43,14 +43,19 @@ Verdict judge(const Problem& problem, const Output& out, const Declaration& decl
 }
 
 // The outputs from one wrong output on, down and to the right.
-Verdict judge_sample(const Problem& problem, const Output& out, const Declaration& declaration, const Element& wrong) {
+Verdict judge_sample(const Problem& problem, const Output& out, const Declaration& declaration,
+                     const Element& wrong) {
   const TensorSpec& spec = out.tensor.spec();
   const Shape position = position_of(wrong);
   int64_t item = 0;
   for (size_t axis = 0; axis + 2 < position.size(); ++axis) item = (item * spec.shape[axis]) + position[axis];
-  const auto sample = [](int64_t first, int64_t end) { return rows_between(first, std::min(end, first + kSampleRows)); };
+  const auto sample = [](int64_t first, int64_t end) {
+    return rows_between(first, std::min(end, first + kSampleRows));
+  };
   OutputCheck check(out, problem.out_encoding());
-  judge_terms({{problem, item, declaration}, sample(position.size() < 2 ? 0 : position.end()[-2], spec.rows()), sample(position.back(), spec.columns())},
+  judge_terms({{problem, item, declaration},
+               sample(position.size() < 2 ? 0 : position.end()[-2], spec.rows()),
+               sample(position.back(), spec.columns())},
               check, Stop::at_first_wrong);
   return check.finish();
 }
@@ -72,13 +77,16 @@ void note_accepting_accumulators(const Problem& problem, const Output& out, Decl
   std::vector<std::string> too_wide;
   for (const std::string& name : names) {
     declaration.accumulator = parse_accumulator(name);
-    const Verdict other = is_large(problem) ? judge_sample(problem, out, declaration, wrong) : judge(problem, out, declaration, Stop::at_first_wrong);
+    const Verdict other = is_large(problem) ? judge_sample(problem, out, declaration, wrong)
+                                            : judge(problem, out, declaration, Stop::at_first_wrong);
     if (!other.failed()) (other.strength.is_weak() ? too_wide : accepting).push_back(name);
   }
   if (!accepting.empty()) {
-    verdict.notes.push_back(fmt::format("{} are right for --accumulator {}{}", which, join(accepting, ", "), without));
+    verdict.notes.push_back(
+        fmt::format("{} are right for --accumulator {}{}", which, join(accepting, ", "), without));
   } else if (!too_wide.empty()) {
-    verdict.notes.push_back(fmt::format("--accumulator {} would accept {}, but almost any others too", join(too_wide, ", "), which));
+    verdict.notes.push_back(fmt::format("--accumulator {} would accept {}, but almost any others too",
+                                        join(too_wide, ", "), which));
   }
 }
 

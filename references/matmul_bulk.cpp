@@ -25,14 +25,17 @@ void for_each_group(const StoredRow& row, int64_t first, int64_t end, Visit visi
 // One side of a tile, for one chunk of K.
 struct Chunk {
   Chunk(int64_t rows, int64_t multiple)
-      : values(static_cast<size_t>(rows * kChunk)), weights(static_cast<size_t>(round_up(rows, multiple) * kChunk)) {}
+      : values(static_cast<size_t>(rows * kChunk)),
+        weights(static_cast<size_t>(round_up(rows, multiple) * kChunk)) {}
 
-  void load(const BulkOperand& operand, std::span<const RowClass> classes, int64_t first, int64_t count, std::vector<double>& totals) {
+  void load(const BulkOperand& operand, std::span<const RowClass> classes, int64_t first, int64_t count,
+            std::vector<double>& totals) {
     const auto stride = static_cast<size_t>(round_up(count, lanes::kWeightStretch));
     if (count != kChunk) std::ranges::fill(weights, 0);
     for (size_t i = 0; i < classes.size(); ++i) {
       const std::span row = std::span(values).subspan(i * kChunk, static_cast<size_t>(count));
-      totals[i] += static_cast<double>(operand.load(operand.facts(classes[i]), first, row, &weights[i * stride]));
+      totals[i] +=
+          static_cast<double>(operand.load(operand.facts(classes[i]), first, row, &weights[i * stride]));
     }
   }
 
@@ -42,12 +45,14 @@ struct Chunk {
 
 }  // namespace
 
-BulkOperand::BulkOperand(const StoredOperand& stored, std::span<const RowClass> classes, const SumBound& bound)
+BulkOperand::BulkOperand(const StoredOperand& stored, std::span<const RowClass> classes,
+                         const SumBound& bound)
     : classes_(classes), facts_(classes.size()) {
   const Format& format = stored.format();
   for (Code code = 0; code < Code{1} << (8 * format.bytes()); ++code) {
     const double value = decode(format, code);
-    const double weight = std::isfinite(value) ? std::max(std::fabs(value), bound.weight_floor(format)) : kInfinity;
+    const double weight =
+        std::isfinite(value) ? std::max(std::fabs(value), bound.weight_floor(format)) : kInfinity;
     values_.push_back(value);
     weights_.push_back(value == 0 ? 0 : weight);
     lowest_bits_.push_back(static_cast<int16_t>(value == 0 ? kNoBit : lowest_bit(value)));
@@ -81,7 +86,8 @@ RowFacts BulkOperand::survey(const StoredRow& stored, int64_t depth) const {
     row.nonzero += nonzero;
     row.range.lowest = std::min(row.range.lowest, std::min(lowest, 0) + std::min(lowest_bit(scale), 0));
     row.coarsest = std::max(row.coarsest, coarsest + lowest_bit(scale));
-    RowFacts::Witness& finest = row.finest[static_cast<size_t>(first) * row.finest.size() / static_cast<size_t>(depth)];
+    RowFacts::Witness& finest =
+        row.finest[static_cast<size_t>(first) * row.finest.size() / static_cast<size_t>(depth)];
     if (lowest + lowest_bit(scale) >= finest.lowest) return;
     finest = {first, lowest + lowest_bit(scale)};
     while (lowest_bits_[stored.code(finest.k)] != lowest) ++finest.k;
@@ -91,7 +97,8 @@ RowFacts BulkOperand::survey(const StoredRow& stored, int64_t depth) const {
     for (; first < end; first += kLongestPiece) add_piece(first, std::min(end, first + kLongestPiece), scale);
   });
   if (row.nonzero < depth) row.coarsest = kNoBit;
-  if (row.range.finite && heaviest != 0) row.unit = power_of_two(leading_bit(heaviest) + 1 - lanes::kWeightBits);
+  if (row.range.finite && heaviest != 0)
+    row.unit = power_of_two(leading_bit(heaviest) + 1 - lanes::kWeightBits);
   return row;
 }
 
@@ -100,21 +107,23 @@ int BulkOperand::lowest_bit_at(const RowFacts& row, int64_t k) const {
   return scale == 0 ? kNoBit : lowest_bits_[row.stored.code(k)] + lowest_bit(scale);
 }
 
-int64_t BulkOperand::load(const RowFacts& row, int64_t first, std::span<double> values, int16_t* weights) const {
+int64_t BulkOperand::load(const RowFacts& row, int64_t first, std::span<double> values,
+                          int16_t* weights) const {
   if (row.unit == 0) {
     std::ranges::fill(values, 0);
     std::fill_n(weights, values.size(), 0);
     return 0;
   }
   int64_t total = 0;
-  for_each_group(row.stored, first, first + std::ssize(values), [&](int64_t begin, int64_t end, double scale) {
-    const double per_unit = std::fabs(scale) / row.unit;
-    for (int64_t k = begin; k < end; ++k) {
-      const Code code = row.stored.code(k);
-      values[k - first] = values_[code] * scale;
-      total += weights[k - first] = static_cast<int16_t>(weights_[code] * per_unit);
-    }
-  });
+  for_each_group(row.stored, first, first + std::ssize(values),
+                 [&](int64_t begin, int64_t end, double scale) {
+                   const double per_unit = std::fabs(scale) / row.unit;
+                   for (int64_t k = begin; k < end; ++k) {
+                     const Code code = row.stored.code(k);
+                     values[k - first] = values_[code] * scale;
+                     total += weights[k - first] = static_cast<int16_t>(weights_[code] * per_unit);
+                   }
+                 });
   return total;
 }
 
@@ -138,7 +147,8 @@ BulkSums::BulkSums(const Tile& tile, const BulkOperand& a, const BulkOperand& b)
                 static_cast<int>(count), 1, of_a.values.data(), kChunk, of_b.values.data(), kChunk, 1,
                 values_.data(), static_cast<int>(columns_));
     lanes::add_weight_product({of_a.weights.data(), of_b.weights.data(), weights_.data(),
-                               round_up(rows, lanes::kWeightRows), padded_columns_, round_up(count, lanes::kWeightStretch)});
+                               round_up(rows, lanes::kWeightRows), padded_columns_,
+                               round_up(count, lanes::kWeightStretch)});
   }
 }
 

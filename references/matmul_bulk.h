@@ -33,7 +33,9 @@ class BulkOperand {
   BulkOperand(const StoredOperand& stored, std::span<const RowClass> classes, const SumBound& bound);
 
   // For a class of which the constructor was given the whole list.
-  const RowFacts& facts(const RowClass& rows) const { return facts_[static_cast<size_t>(&rows - classes_.data())]; }
+  const RowFacts& facts(const RowClass& rows) const {
+    return facts_[static_cast<size_t>(&rows - classes_.data())];
+  }
   int lowest_bit_at(const RowFacts& row, int64_t k) const;
   // Writes the elements from `first` on, and their weights in units, rounded down. Returns the weights' sum.
   int64_t load(const RowFacts& row, int64_t first, std::span<double> values, int16_t* weights) const;
@@ -65,9 +67,11 @@ class BulkSums {
     const int64_t most = std::min(a.nonzero, b.nonzero);
     // Each weight is less than one unit above its integer.
     const double rest = std::min(totals_a_[place.i], kHeaviest * static_cast<double>(most)) +
-                        std::min(totals_b_[place.j], kHeaviest * static_cast<double>(most)) + static_cast<double>(most);
+                        std::min(totals_b_[place.j], kHeaviest * static_cast<double>(most)) +
+                        static_cast<double>(most);
     const double unit = a.unit * b.unit;
-    return {{value, cut * (1 - slack_) * unit, std::max<int64_t>(a.nonzero + b.nonzero - depth_, 0), std::min(a.lowest + b.coarsest, a.coarsest + b.lowest)},
+    return {{value, cut * (1 - slack_) * unit, std::max<int64_t>(a.nonzero + b.nonzero - depth_, 0),
+             std::min(a.lowest + b.coarsest, a.coarsest + b.lowest)},
             {value, (cut + rest) * (1 + slack_) * unit, most, a.lowest + b.lowest}};
   }
 

@@ -102,7 +102,8 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   const SumOfTerms sum = sum_of(i, j);
   const Encoding& encoding = terms_.encoding();
   const double relative = relative_errors_(sum.nonzero);
-  const bool in_range = terms_.clearly_in_range(a_.rows[static_cast<size_t>(i)], b_.rows[static_cast<size_t>(j)], terms_.addends(i, j), relative);
+  const bool in_range = terms_.clearly_in_range(
+      a_.rows[static_cast<size_t>(i)], b_.rows[static_cast<size_t>(j)], terms_.addends(i, j), relative);
   const RangeSurvey range = in_range ? RangeSurvey{} : terms_.survey(i, j);
 
   // A weight that passes these tests spans at most 24 bits, so float64 held it and the sum exactly.

@@ -92,7 +92,8 @@ class MatmulItem {
   int64_t output_index(int64_t row, int64_t column) const { return ((first_row_ + row) * columns_) + column; }
   bool has_addends() const { return c_ != nullptr || bias_ != nullptr; }
   Addends addends_at(int64_t row, int64_t column) const {
-    return {c_ == nullptr ? 0 : c_->value(output_index(row, column)), bias_ == nullptr ? 0 : bias_->value(column)};
+    return {c_ == nullptr ? 0 : c_->value(output_index(row, column)),
+            bias_ == nullptr ? 0 : bias_->value(column)};
   }
 
   // From the sum of the scaled products to that of all terms.
@@ -106,7 +107,8 @@ class MatmulItem {
     for (const double addend : addends) {
       const double term = addend * scale_out_;
       if (term == 0) continue;
-      sum = {sum.value + term, sum.weight + std::fabs(term), sum.nonzero + 1, std::min(sum.lowest, lowest_bit(term))};
+      sum = {sum.value + term, sum.weight + std::fabs(term), sum.nonzero + 1,
+             std::min(sum.lowest, lowest_bit(term))};
     }
     return sum;
   }
@@ -116,7 +118,8 @@ class MatmulItem {
 
   // True if two whole rows show that no intermediate leaves the accumulator's range. That spares nearly every
   // output the survey of its terms.
-  bool clearly_in_range(const RowRange& a, const RowRange& b, const Addends& addends, double relative_error) const;
+  bool clearly_in_range(const RowRange& a, const RowRange& b, const Addends& addends,
+                        double relative_error) const;
 
  private:
   const Problem* problem_;

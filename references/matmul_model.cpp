@@ -16,7 +16,9 @@ float f32(double value) { return static_cast<float>(round_to(value, kF32)); }
 // Rows as lanes::NarrowChain takes them: `width` of them side by side.
 struct LaneRows {
   LaneRows(const MatmulOperand& operand, int64_t first, int64_t width)
-      : values(static_cast<size_t>(operand.depth() * width)), powers(values.size()), finite(static_cast<size_t>(width), true) {
+      : values(static_cast<size_t>(operand.depth() * width)),
+        powers(values.size()),
+        finite(static_cast<size_t>(width), true) {
     const int least = operand.format().min_exponent();
     for (int64_t lane = 0; lane < std::min(width, operand.rows() - first); ++lane) {
       const std::span elements = operand.elements(first + lane);
@@ -109,7 +111,8 @@ std::array<double, Columns> MatmulModel::combined(int64_t i, int64_t first_colum
     }
     const auto at = static_cast<size_t>(group);
     for (size_t lane = 0; lane < count; ++lane) {
-      const float scale = scaled_by_unit_ ? 1 : f32(terms_.a().scales(i)[at] * terms_.b().scales(column(lane))[at]);
+      const float scale =
+          scaled_by_unit_ ? 1 : f32(terms_.a().scales(i)[at] * terms_.b().scales(column(lane))[at]);
       totals[lane] = std::fma(sums[lane], scale, totals[lane]);
     }
   }
@@ -124,15 +127,16 @@ std::array<double, Columns> MatmulModel::combined(int64_t i, int64_t first_colum
 
 double MatmulModel::output(int64_t i, int64_t j) const {
   return combined<1>(i, j, [&](int64_t first, int64_t count) {
-    return std::array{f32(chain(i, j, first, count, first == 0 && starts_from_c_ ? terms_.addends(i, j)[0] : 0))};
+    return std::array{
+        f32(chain(i, j, first, count, first == 0 && starts_from_c_ ? terms_.addends(i, j)[0] : 0))};
   })[0];
 }
 
 bool MatmulModel::runs_in_lanes() const {
   const auto is_narrow = [](const Format& format) { return format.bytes() == 1 && format.sign_bits != 0; };
-  return unit_.engine == Engine::nvidia && unit_.alignment_bits == unit_.result_bits && unit_.result_bits <= 16 &&
-         &sum_ == &kF32 && is_narrow(terms_.a().format()) && is_narrow(terms_.b().format()) &&
-         (!starts_from_c_ || terms_.problem().find_input("c") == nullptr);
+  return unit_.engine == Engine::nvidia && unit_.alignment_bits == unit_.result_bits &&
+         unit_.result_bits <= 16 && &sum_ == &kF32 && is_narrow(terms_.a().format()) &&
+         is_narrow(terms_.b().format()) && (!starts_from_c_ || terms_.problem().find_input("c") == nullptr);
 }
 
 std::vector<double> MatmulModel::outputs() const {
@@ -153,7 +157,9 @@ std::vector<double> MatmulModel::outputs() const {
       const LaneRows& a = rows[i];
       const std::array own = combined<kWidth>(i, j, [&](int64_t first, int64_t count) {
         std::array<float, kWidth> sums{};
-        lanes::run_narrow_chain({&a.values[first], &a.powers[first], &b.values[first * kWidth], &b.powers[first * kWidth], count, unit_.terms, unit_.result_bits}, sums.data());
+        lanes::run_narrow_chain({&a.values[first], &a.powers[first], &b.values[first * kWidth],
+                                 &b.powers[first * kWidth], count, unit_.terms, unit_.result_bits},
+                                sums.data());
         return sums;
       });
       for (int64_t lane = 0; lane < std::min(kWidth, n - j); ++lane)

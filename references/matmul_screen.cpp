@@ -32,8 +32,10 @@ class NearestEven {
     const double size = std::fabs(value);
     const auto bits = std::bit_cast<int64_t>(size);
     // The lever's last place is that of the format's subnormals.
-    const int64_t step = size < least_normal_ ? std::bit_cast<int64_t>(size + lever_) - std::bit_cast<int64_t>(lever_)
-                                              : std::min(((bits + below_half_ + ((bits >> dropped_) & 1)) >> dropped_) - rebias_, most_);
+    const int64_t step =
+        size < least_normal_
+            ? std::bit_cast<int64_t>(size + lever_) - std::bit_cast<int64_t>(lever_)
+            : std::min(((bits + below_half_ + ((bits >> dropped_) & 1)) >> dropped_) - rebias_, most_);
     const int64_t sign = std::bit_cast<int64_t>(value) >> 63;
     return (step ^ sign) - sign;
   }
@@ -94,7 +96,8 @@ class Screen {
   }
 
   // One term with a bit that f32 cannot hold beside the whole weight shows that the bound is not 0.
-  bool surely_loses_bits(SumOfTerms light, const RowFacts& a, const RowFacts& b, const Addends& addends) const {
+  bool surely_loses_bits(SumOfTerms light, const RowFacts& a, const RowFacts& b,
+                         const Addends& addends) const {
     const auto loses = [&] {
       const SumOfTerms sum = item_.with_epilogue(light, addends);
       return leading_bit(sum.weight) >= SumBound::sum_limit(sum.lowest);
@@ -125,7 +128,9 @@ class Screen {
       if (surely_loses_bits(products.light, a, b, addends)) least = relative_(light.nonzero) * light.weight;
     }
     const double value = heavy.value;
-    const Enclosed enclosed{value, least - doubt, {round_(value - least + doubt), round_(value + least - doubt)},
+    const Enclosed enclosed{value,
+                            least - doubt,
+                            {round_(value - least + doubt), round_(value + least - doubt)},
                             {round_(value - most - doubt), round_(value + most + doubt)}};
     const bool overflows = std::max(-enclosed.outer.low, enclosed.outer.high) > format_.max_code();
     return overflows || enclosed.inner.low > enclosed.inner.high ? std::nullopt : std::optional(enclosed);
@@ -133,12 +138,15 @@ class Screen {
 
   Expectation expectation(const Enclosed& enclosed, const Steps& steps) const {
     const auto rank = [&](int64_t step) { return rank_of(format_, step < 0, std::abs(step)); };
-    return {Acceptance{rank(steps.low), rank(steps.high)}.with_either_zero(format_), enclosed.value, std::max(enclosed.least_error, 0.0)};
+    return {Acceptance{rank(steps.low), rank(steps.high)}.with_either_zero(format_), enclosed.value,
+            std::max(enclosed.least_error, 0.0)};
   }
 
   // The least error that the tile catches comes from a few outputs, whose very sets are needed.
   bool may_catch_least_error(const Enclosed& enclosed) {
-    if (enclosed.inner.has_zero() || enclosed.least_error >= caught_.caught_error() * std::fabs(enclosed.value)) return false;
+    if (enclosed.inner.has_zero() ||
+        enclosed.least_error >= caught_.caught_error() * std::fabs(enclosed.value))
+      return false;
     const auto strength_of = [&](const Steps& steps) {
       StrengthMeter meter(item_.encoding());
       meter.add(expectation(enclosed, steps));
@@ -153,7 +161,8 @@ class Screen {
   // Far from every set if it is no number.
   int64_t step_at(int64_t index) const {
     const Code code = tile_.out().tensor.code(index);
-    if (!tile_.out().is_written(index) || !format_.is_valid(code) || format_.is_nan(code)) return Acceptance::kFar;
+    if (!tile_.out().is_written(index) || !format_.is_valid(code) || format_.is_nan(code))
+      return Acceptance::kFar;
     const int64_t sign = -int64_t{(code & format_.sign_mask()) != 0 ? 1 : 0};
     return (int64_t{code & format_.magnitude_mask()} ^ sign) - sign;
   }
@@ -180,10 +189,12 @@ class Screen {
     const Place place{static_cast<int32_t>(tile_.a().size() - 1), static_cast<int32_t>(tile_.b().size() / 2)};
     const std::optional<Enclosed> enclosed = enclose(place);
     if (!enclosed) return;
-    const Acceptance set = define_matmul_output({item_, {tile_.a(place).front()}, {tile_.b(place).front()}}, 0, 0).set;
+    const Acceptance set =
+        define_matmul_output({item_, {tile_.a(place).front()}, {tile_.b(place).front()}}, 0, 0).set;
     const Acceptance outer = expectation(*enclosed, enclosed->outer).set;
     if ((set | expectation(*enclosed, enclosed->inner).set) != set || (set | outer) != outer)
-      throw std::logic_error("the float64 matmul reference disagrees with the multiprecision one: check the BLAS");
+      throw std::logic_error(
+          "the float64 matmul reference disagrees with the multiprecision one: check the BLAS");
   }
 
   Tile& tile_;
@@ -203,10 +214,13 @@ class Screen {
 bool can_screen(const MatmulItem& item) {
   const Encoding& encoding = item.encoding();
   return item.stored_a().format().bytes() <= 2 && item.stored_b().format().bytes() <= 2 &&
-         encoding.rounding == Rounding::nearest_even && encoding.format->sign_bits != 0 && item.depth() <= 1 << 24 &&
+         encoding.rounding == Rounding::nearest_even && encoding.format->sign_bits != 0 &&
+         item.depth() <= 1 << 24 &&
          std::isfinite(item.alpha() + item.scale_out() + item.bound().relative(item.depth() + 2));
 }
 
-std::vector<Place> screen(Tile& tile, const BulkOperand& a, const BulkOperand& b) { return Screen(tile, a, b).run(); }
+std::vector<Place> screen(Tile& tile, const BulkOperand& a, const BulkOperand& b) {
+  return Screen(tile, a, b).run();
+}
 
 }  // namespace fpconform

@@ -1,7 +1,8 @@
 #pragma once
 
-// The fast path for large matmuls. It finds an inner set that is surely right and an outer one that surely holds
-// all that is, and settles an output where the verdict and its strength are the same for every set between.
+// The fast path for large matmuls. It finds an inner set that is surely right and an outer one that surely
+// holds all that is, and settles an output where the verdict and its strength are the same for every set
+// between.
 
 #include <vector>
 

@@ -64,7 +64,8 @@ MatmulOperand::MatmulOperand(const StoredOperand& stored, Rows chosen)
     for (int64_t k = 0; k < depth_; ++k)
       elements_[static_cast<size_t>((row * depth_) + k)] = decode(format(), from.code(k));
     for (int64_t k = 0, group = 0; k < depth_; k += from.group_size, ++group)
-      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(from.group_size, depth_ - k), from.scale(group));
+      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(from.group_size, depth_ - k),
+                  from.scale(group));
   }
 }
 

@@ -28,7 +28,8 @@ class Tile {
   };
 
   // `is_uniform`: outputs of the same two classes are known to hold the same code.
-  Tile(const MatmulItem& item, const Output& out, bool is_uniform, std::span<const RowClass> a, std::span<const RowClass> b)
+  Tile(const MatmulItem& item, const Output& out, bool is_uniform, std::span<const RowClass> a,
+       std::span<const RowClass> b)
       : item_(item), out_(out), is_uniform_(is_uniform), a_(a), b_(b), right_(item.encoding()) {}
 
   const MatmulItem& item() const { return item_; }

@@ -14,7 +14,9 @@ namespace {
 using RowClasses = std::vector<RowClass>;
 
 // The rows of one operand that may be decoded at once.
-int64_t most_decoded_rows(const MatmulItem& item) { return std::clamp<int64_t>((1 << 21) / item.depth(), 1, 512); }
+int64_t most_decoded_rows(const MatmulItem& item) {
+  return std::clamp<int64_t>((1 << 21) / item.depth(), 1, 512);
+}
 
 bool same_bytes(std::span<const std::byte> left, std::span<const std::byte> right) {
   return left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0;
@@ -28,7 +30,8 @@ RowClasses classes_of(const StoredOperand& operand, bool may_join) {
     Digest digest;
     for (const std::span part : bytes) digest.add(part);
     const size_t known = by_digest.try_emplace(digest.value(), classes.size()).first->second;
-    if (may_join && known < classes.size() && std::ranges::equal(bytes, operand.bytes_of(classes[known].front()), same_bytes)) {
+    if (may_join && known < classes.size() &&
+        std::ranges::equal(bytes, operand.bytes_of(classes[known].front()), same_bytes)) {
       classes[known].push_back(row);
     } else {
       classes.push_back({row});
@@ -41,7 +44,8 @@ bool is_uniform(const MatmulItem& item, const Output& out, const RowClasses& a, 
   if (std::ssize(a) == item.stored_a().rows() && std::ssize(b) == item.stored_b().rows()) return true;
   const int64_t width = out.tensor.format().bytes();
   const auto bytes_of = [&](int64_t row) {
-    return out.tensor.bytes().subspan(static_cast<size_t>(item.output_index(row, 0) * width), static_cast<size_t>(item.stored_b().rows() * width));
+    return out.tensor.bytes().subspan(static_cast<size_t>(item.output_index(row, 0) * width),
+                                      static_cast<size_t>(item.stored_b().rows() * width));
   };
   const auto repeats_its_columns = [&](int64_t row) {
     const auto code_in = [&](int64_t column) { return out.tensor.code(item.output_index(row, column)); };
@@ -51,7 +55,8 @@ bool is_uniform(const MatmulItem& item, const Output& out, const RowClasses& a, 
   };
   return out.unwritten.empty() && std::ranges::all_of(a, [&](const RowClass& rows) {
            return repeats_its_columns(rows.front()) &&
-                  std::all_of(rows.begin() + 1, rows.end(), [&](int64_t row) { return same_bytes(bytes_of(row), bytes_of(rows.front())); });
+                  std::all_of(rows.begin() + 1, rows.end(),
+                              [&](int64_t row) { return same_bytes(bytes_of(row), bytes_of(rows.front())); });
          });
 }
 
@@ -70,7 +75,8 @@ void settle_together(Tile& tile, const std::vector<Place>& places) {
   for (const Place place : places) tile.settle(place, expected(at_a[place.i], at_b[place.j]));
 }
 
-// Scattered places are taken in small groups, or their rows would be multiplied with many that they do not meet.
+// Scattered places are taken in small groups, or their rows would be multiplied with many that they do not
+// meet.
 void settle_exactly(Tile& tile, const std::vector<Place>& places) {
   const bool scattered = 8 * places.size() < tile.a().size() * tile.b().size();
   const int64_t side = std::min<int64_t>(most_decoded_rows(tile.item()), scattered ? 64 : INT32_MAX);
@@ -97,7 +103,8 @@ void report(Tile& tile, OutputCheck& check) {
         // The screen may have known only that the output is far off.
         const MatmulTerms terms(tile.item(), {row}, {column});
         const Expectation exact = MatmulExpectations(terms)(0, 0);
-        *example = {example->got, exact.set, example->symptoms, exact.exact, exact.bound, terms.describe(0, 0)};
+        *example = {example->got, exact.set,   example->symptoms,
+                    exact.exact,  exact.bound, terms.describe(0, 0)};
       }
     }
   }
@@ -114,7 +121,8 @@ void judge_in_tiles(const MatmulItem& item, const Output& out, OutputCheck& chec
   const bool uniform = is_uniform(item, out, a, b);
   std::optional<std::pair<BulkOperand, BulkOperand>> bulk;
   if (item.declaration().sums == SumCheck::bounded && can_screen(item))
-    bulk.emplace(BulkOperand(item.stored_a(), a, item.bound()), BulkOperand(item.stored_b(), b, item.bound()));
+    bulk.emplace(BulkOperand(item.stored_a(), a, item.bound()),
+                 BulkOperand(item.stored_b(), b, item.bound()));
 
   // The tiles depend on the item alone, so that every machine gives the same examples.
   const size_t side = std::clamp<size_t>(std::bit_ceil(std::max(a.size(), b.size())) / 4, 128, 1024);
@@ -142,7 +150,8 @@ void judge_in_tiles(const MatmulItem& item, const Output& out, OutputCheck& chec
 void for_each_piece(const MatmulItem& item, const std::function<void(const MatmulTerms&)>& visit) {
   const int64_t m = item.stored_a().rows();
   const int64_t n = item.stored_b().rows();
-  const int64_t side = std::min(most_decoded_rows(item), std::max<int64_t>(round_up(std::max(m, n) / 2, 16), 16));
+  const int64_t side =
+      std::min(most_decoded_rows(item), std::max<int64_t>(round_up(std::max(m, n) / 2, 16), 16));
   const int64_t across = ceil_div(n, side);
   in_parallel(ceil_div(m, side) * across, [&](int64_t piece) {
     const int64_t i = piece / across * side;

@@ -52,7 +52,8 @@ size_t error_bin(double got, const Expectation& expected, const Encoding& encodi
 
 }  // namespace
 
-bool OutputCheck::passes_as_one(int64_t first, int64_t count, const Expectation& least, const Expectation& most) {
+bool OutputCheck::passes_as_one(int64_t first, int64_t count, const Expectation& least,
+                                const Expectation& most) {
   const Tensor& tensor = output_.tensor;
   if (least.set != most.set || output_.expectations != nullptr || !output_.unwritten.empty() ||
       !least.set.contains(*encoding_.format, tensor.code(first)))
@@ -119,8 +120,8 @@ Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
   for (size_t axis = 0; axis < shape.size(); ++axis)
     wrong_along_[axis][static_cast<size_t>(position[axis])] = true;
 
-  const Symptoms found =
-      output_.is_written(index) ? symptoms(output_.tensor.code(index), expected) : Symptoms{Symptom::unwritten};
+  const Symptoms found = output_.is_written(index) ? symptoms(output_.tensor.code(index), expected)
+                                                   : Symptoms{Symptom::unwritten};
   ++verdict_.wrong;
   ++verdict_.findings[found];
   if (!verdict_.wants_example(found)) return nullptr;

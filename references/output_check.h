@@ -11,7 +11,8 @@ namespace fpconform {
 // Holds the elements of one output tensor to their expectations, and writes the verdict.
 class OutputCheck {
  public:
-  OutputCheck(const Output& output, const Encoding& encoding) : output_(output), encoding_(encoding), meter_(encoding) {}
+  OutputCheck(const Output& output, const Encoding& encoding)
+      : output_(output), encoding_(encoding), meter_(encoding) {}
 
   // `inputs` returns the elements on which this output depends. It is called only for an example.
   template <class Inputs>

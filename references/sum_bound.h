@@ -48,7 +48,8 @@ class SumBound {
 // SumBound::relative, which is slow, worked out once for each count.
 class RelativeErrors {
  public:
-  RelativeErrors(const SumBound& bound, int64_t products) : bound_(bound), known_(static_cast<size_t>(products) + 3) {}
+  RelativeErrors(const SumBound& bound, int64_t products)
+      : bound_(bound), known_(static_cast<size_t>(products) + 3) {}
 
   double operator()(int64_t nonzero) {
     double& known = known_[static_cast<size_t>(nonzero)];

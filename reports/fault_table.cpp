@@ -38,7 +38,8 @@ std::string fault_table(const std::vector<FaultRow>& rows) {
   }
   const auto count = [&](auto is) { return std::ranges::count_if(faults, is); };
   text += fmt::format(
-      "\n{}{}Of {} faults tried, the suite caught {}, and its smoke tier {}. It named the planted cause of {}, and "
+      "\n{}{}Of {} faults tried, the suite caught {}, and its smoke tier {}. It named the planted cause of "
+      "{}, and "
       "a wrong one of {}.\n"
       "With bf16 output and a 13-bit accumulator declared (narrow), it caught {} of {} matmul faults.\n"
       "Random inputs with atol = rtol = 7e-2 caught {}, and small integers compared exactly {}.\n",

@@ -34,7 +34,8 @@ Case case_named(const std::string& id) { return select_cases({id}, Tier::full, {
 
 auto figures_of(const Verdict& verdict) {
   const Strength& own = verdict.strength;
-  return std::tuple(verdict.wrong, verdict.findings, verdict.where, own.outputs, own.pinned, own.nonzero, own.accept_zero);
+  return std::tuple(verdict.wrong, verdict.findings, verdict.where, own.outputs, own.pinned, own.nonzero,
+                    own.accept_zero);
 }
 
 // Moves a few outputs by a code or two, or by many.
@@ -42,7 +43,8 @@ void spoil(Tensor& out, Random& random) {
   for (int count = random.between(0, 6); count > 0; --count) {
     const int64_t at = random.below(out.size());
     const int step = random.coin() ? random.between(-2, 2) : random.between(3, 100);
-    out.set_code(at, (out.code(at) + static_cast<Code>(step)) & static_cast<Code>(out.format().code_count() - 1));
+    out.set_code(at,
+                 (out.code(at) + static_cast<Code>(step)) & static_cast<Code>(out.format().code_count() - 1));
   }
 }
 
@@ -56,18 +58,22 @@ Problem problem_for_tiles(Random& random) {
   const Format* const scale = std::array<const Format*, 4>{nullptr, &kF32, &kE8m0, &kE8m0}[random.below(4)];
   const auto fill = [&](Tensor& tensor, const auto& draw) {
     const int64_t repeat = period * tensor.spec().columns();
-    for (int64_t i = 0; i < tensor.size(); ++i) store(tensor, i, i < repeat ? draw() : tensor.value(i - repeat));
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      store(tensor, i, i < repeat ? draw() : tensor.value(i - repeat));
   };
   Problem problem{.op = "matmul"};
   for (const auto& [name, rows] : {std::pair{std::string("a"), out[0]}, {"b", out[1]}}) {
-    Tensor& data = problem.add_input(name, *kMxElementFormats[random.below(std::ssize(kMxElementFormats))], {rows, depth});
+    Tensor& data = problem.add_input(name, *kMxElementFormats[random.below(std::ssize(kMxElementFormats))],
+                                     {rows, depth});
     fill(data, [&] { return integers ? random.between(-3, 3) : 2 * random.normal(); });
     if (data.format().has_nan() && random.below(8) == 0) store(data, random.below(data.size()), kNan);
     if (scale == nullptr) continue;
     problem.attributes["block_" + name] = "1x32";
-    fill(problem.add_input("scale_" + name, *scale, Block{1, 32}.grid({rows, depth})), [&] { return random_magnitude(random, -reach, reach); });
+    fill(problem.add_input("scale_" + name, *scale, Block{1, 32}.grid({rows, depth})),
+         [&] { return random_magnitude(random, -reach, reach); });
   }
-  for (const auto& [name, shape] : {std::pair{"alpha", Shape{1}}, {"c", out}, {"bias", {out[1]}}, {"scale_out", {1}}}) {
+  for (const auto& [name, shape] :
+       {std::pair{"alpha", Shape{1}}, {"c", out}, {"bias", {out[1]}}, {"scale_out", {1}}}) {
     if (random.below(6) == 0) fill(problem.add_input(name, kF32, shape), [&] { return random.normal(); });
   }
   problem.add_out({std::array{&kF32, &kBf16, &kBf16, &kF16, &kE4m3}[random.below(5)]}, out);
@@ -79,7 +85,8 @@ TEST_P(EachSet, TilesGiveTheVerdictOfTheDefinition) {
   EXPECT_TRUE(rc::check([&](uint64_t seed) {
     Random random(seed, "", GetParam() % 101);
     const Problem problem = problem_for_tiles(random);
-    const Declaration declaration{parse_accumulator(std::array{"fp32", "fp32", "hopper-fp8", "hopper-fp8:128", "cdna4", "cdna3"}[random.below(6)])};
+    const Declaration declaration{parse_accumulator(
+        std::array{"fp32", "fp32", "hopper-fp8", "hopper-fp8:128", "cdna4", "cdna3"}[random.below(6)])};
     Output out = compute(problem).front();
     spoil(out.tensor, random);
 
@@ -107,7 +114,8 @@ TEST_P(EachSet, TheScreenSettlesNearlyAllOfOrdinaryData) {
   std::vector<RowClass> rows;
   for (const int64_t row : rows_between(0, 256)) rows.push_back({row});
   Tile tile(item, out, true, rows, rows);
-  const std::vector<Place> left = screen(tile, {item.stored_a(), rows, item.bound()}, {item.stored_b(), rows, item.bound()});
+  const std::vector<Place> left =
+      screen(tile, {item.stored_a(), rows, item.bound()}, {item.stored_b(), rows, item.bound()});
   EXPECT_LT(left.size(), 256 * 256 / 100);
   EXPECT_THAT(tile.open(), testing::IsEmpty());
 }
@@ -156,11 +164,13 @@ TEST_P(EachSet, TheVectorModelGivesTheBitsOfTheScalarOne) {
     for (const auto& [name, rows] : {std::pair{"a", 3}, {"b", 19}}) {
       Tensor& operand = problem.add_input(name, random.coin() ? kE4m3 : kE5m2, {rows, depth});
       const auto kept = static_cast<Code>(random.coin() ? 0xFF : 0x8F);
-      for (int64_t i = 0; i < operand.size(); ++i) operand.set_code(i, random_finite_code(operand.format(), random) & kept);
+      for (int64_t i = 0; i < operand.size(); ++i)
+        operand.set_code(i, random_finite_code(operand.format(), random) & kept);
       if (random.below(8) == 0) store(operand, 0, kInfinity);
     }
     problem.add_out({&kF32}, {3, 19});
-    const Declaration declaration{parse_accumulator(std::array{"hopper-fp8", "hopper-fp8:128", "ada-fp8"}[random.below(3)])};
+    const Declaration declaration{
+        parse_accumulator(std::array{"hopper-fp8", "hopper-fp8:128", "ada-fp8"}[random.below(3)])};
     const MatmulTerms terms(problem, 0, declaration);
     const MatmulModel model(terms, declaration.accumulator);
     RC_ASSERT(model.runs_in_lanes());
@@ -173,9 +183,11 @@ TEST_P(EachSet, TheVectorModelGivesTheBitsOfTheScalarOne) {
 }
 
 TEST(LargeCases, PinEveryOutputOnANarrowUnit) {
-  const Finished run = run_program({"run", "matmul/*/layer/333x2112x7168", "--tier", "full", "--accumulator", "hopper-fp8"});
+  const Finished run =
+      run_program({"run", "matmul/*/layer/333x2112x7168", "--tier", "full", "--accumulator", "hopper-fp8"});
   EXPECT_EQ(run.count("pass"), 16) << run.out;
-  for (const nlohmann::json& result : run.results()) EXPECT_EQ(result["strength"]["pinned"], 333 * 2112) << result["case"];
+  for (const nlohmann::json& result : run.results())
+    EXPECT_EQ(result["strength"]["pinned"], 333 * 2112) << result["case"];
 }
 
 TEST(LargeCases, OneThatDoesNotFitIsSkippedWithTheMemoryThatItNeeds) {
@@ -194,13 +206,15 @@ TEST(LargeCases, OneThatDoesNotFitIsSkippedWithTheMemoryThatItNeeds) {
 
 TEST(LargeCases, ExportLeavesThemOutAndSaysSo) {
   const Scratch scratch;
-  const Finished exported = run_program({"export", "convert/f32-e4m3/rne-sat", "--tier", "full", "--to", scratch.path("cases")});
+  const Finished exported =
+      run_program({"export", "convert/f32-e4m3/rne-sat", "--tier", "full", "--to", scratch.path("cases")});
   EXPECT_EQ(exported.exit_code, 0);
   EXPECT_THAT(exported.out, HasSubstr("left out 1 of the sweeps"));
 }
 
 TEST(LargeCases, AFaultThatNeedsNoSizeIsExplainedFromAWindow) {
-  const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/mx32/layer/1x28672x4096", "--backend", "faulty:output-truncated", "--reproducers", ""});
+  const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/mx32/layer/1x28672x4096", "--backend",
+                                    "faulty:output-truncated", "--reproducers", ""});
   EXPECT_EQ(run.results().at(0)["cause"]["id"], "other-rounding");
   EXPECT_EQ(run.results().at(0)["reproducer"]["shapes"].get<std::string>().rfind("a [1, ", 0), 0) << run.out;
 }

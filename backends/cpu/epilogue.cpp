@@ -8,7 +8,8 @@
 namespace fpconform::cpu {
 namespace {
 
-void add_row(const backend::TensorView& addend, int64_t row, int64_t first_column, float* sums, int64_t count) {
+void add_row(const backend::TensorView& addend, int64_t row, int64_t first_column, float* sums,
+             int64_t count) {
   const Codec& codec = codec_of(addend.format());
   Chunk values;
   for (int64_t done = 0; done < count; done += kChunkSize) {

@@ -43,7 +43,8 @@ const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 
 void multiply_tiles(const GemmStrip& strip) {
   for (int64_t column = 0; column < strip.columns; column += tile_width())
-    multiply_tile(strip.a, strip.depth, strip.b + (column * strip.depth), strip.depth, strip.sums + column, strip.columns);
+    multiply_tile(strip.a, strip.depth, strip.b + (column * strip.depth), strip.depth, strip.sums + column,
+                  strip.columns);
 }
 
 }  // namespace

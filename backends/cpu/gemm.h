@@ -16,9 +16,9 @@ const char* instruction_set();
 
 // One row of tiles.
 struct GemmStrip {
-  const float* a;  // [kTileRows][depth]
-  const float* b;  // [columns / tile_columns()][depth][tile_columns()]
-  float* sums;     // [kTileRows][columns], which the products are added to
+  const float* a;   // [kTileRows][depth]
+  const float* b;   // [columns / tile_columns()][depth][tile_columns()]
+  float* sums;      // [kTileRows][columns], which the products are added to
   int64_t columns;  // whole tiles
   int64_t depth;
 };

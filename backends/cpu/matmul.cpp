@@ -10,7 +10,8 @@
 namespace fpconform::cpu {
 namespace {
 
-// A strip of A stays in the first-level cache, and a packed block of B in the second while the strips pass it.
+// A strip of A stays in the first-level cache, and a packed block of B in the second while the strips pass
+// it.
 constexpr int64_t kBlockRows = 171 * kTileRows;
 constexpr int64_t kBlockColumns = 512;
 constexpr int64_t kBlockDepth = 256;
@@ -39,7 +40,8 @@ class Operand {
 // The outputs of one block, for one thread.
 class BlockProduct {
  public:
-  BlockProduct(const Operand& a, const Operand& b, const Epilogue& epilogue) : a_(a), b_(b), epilogue_(epilogue) {}
+  BlockProduct(const Operand& a, const Operand& b, const Epilogue& epilogue)
+      : a_(a), b_(b), epilogue_(epilogue) {}
 
   void run(int64_t item, int64_t top, int64_t left) {
     const int64_t rows = std::min(kBlockRows, a_.rows() - top);
@@ -55,11 +57,13 @@ class BlockProduct {
         for (int64_t at = 0; at < depth; ++at) lane[at * width_] = strip_[at];
       }
       for (int64_t i = 0; i < rows; i += kTileRows) {
-        for (int64_t row = 0; row < std::min(kTileRows, rows - i); ++row) a_.load(item, top + i + row, k, &strip_[row * depth], depth);
+        for (int64_t row = 0; row < std::min(kTileRows, rows - i); ++row)
+          a_.load(item, top + i + row, k, &strip_[row * depth], depth);
         multiply_strip({strip_.data(), panels_.data(), &sums_[i * padded], padded, depth});
       }
     }
-    for (int64_t i = 0; i < rows; ++i) epilogue_.finish_row((item * a_.rows()) + top + i, left, &sums_[i * padded], columns);
+    for (int64_t i = 0; i < rows; ++i)
+      epilogue_.finish_row((item * a_.rows()) + top + i, left, &sums_[i * padded], columns);
   }
 
  private:

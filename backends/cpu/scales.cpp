@@ -28,7 +28,8 @@ float Scales::at(int64_t row, int64_t column) const {
 }
 
 void Scales::apply(int64_t row, int64_t first_column, float* values, int64_t count) const {
-  const float* scale = &values_[static_cast<size_t>((scale_row(row, matrix_rows_, block_.rows) * groups_) + (first_column / block_.columns))];
+  const float* scale = &values_[static_cast<size_t>((scale_row(row, matrix_rows_, block_.rows) * groups_) +
+                                                    (first_column / block_.columns))];
   int64_t run = block_.columns - (first_column % block_.columns);
   for (int64_t done = 0; done < count; done += run, run = block_.columns)
     multiply(values + done, std::min(run, count - done), *scale++);

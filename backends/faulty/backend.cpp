@@ -12,8 +12,8 @@ class Kernels {
       throw backend::Unavailable("there is no device " + std::to_string(device) +
                                  ": the processor is device 0");
     Catalogue catalogue;
-    for (const auto add :
-         {add_conversion_faults, add_elementwise_faults, add_quantize_faults, add_matmul_faults, add_large_faults})
+    for (const auto add : {add_conversion_faults, add_elementwise_faults, add_quantize_faults,
+                           add_matmul_faults, add_large_faults})
       add(catalogue);
     if (name.empty()) {
       for (const Entry& entry : catalogue.entries()) reply.add("route", entry.name);

@@ -75,15 +75,20 @@ void wrap_output_offsets(const Call& call) {
 }  // namespace
 
 void add_large_faults(Catalogue& catalogue) {
-  const auto add = [&](const char* name, const char* cases, const char* cause, const char* what, void (*kernel)(const Call&)) {
+  const auto add = [&](const char* name, const char* cases, const char* cause, const char* what,
+                       void (*kernel)(const Call&)) {
     catalogue.section({std::string("matmul/e4m3-e4m3-bf16/mx32/") + cases}, "layout");
     catalogue.add(name, cause, what, {.instead = kernel});
   };
-  add("one-tile-repeated", "layer", "needs-size", "one 16x16 tile of a large output holds its neighbour's results", repeat_one_tile);
+  add("one-tile-repeated", "layer", "needs-size",
+      "one 16x16 tile of a large output holds its neighbour's results", repeat_one_tile);
   add("late-items-swapped", "experts", "needs-size", "batch items 32 and 33 change places", swap_late_items);
-  add("one-k-block-dropped", "layer", "needs-size", "one row of tiles skips one block of 32 in a long K", drop_one_k_block);
-  add("operand-offset-in-32-bits", "huge-a", "needs-size", "offsets into A wrap at 2^31 elements", wrap_operand_offsets);
-  add("output-offset-in-32-bits", "huge-out", "unwritten", "offsets into the output wrap at 2^31 elements", wrap_output_offsets);
+  add("one-k-block-dropped", "layer", "needs-size", "one row of tiles skips one block of 32 in a long K",
+      drop_one_k_block);
+  add("operand-offset-in-32-bits", "huge-a", "needs-size", "offsets into A wrap at 2^31 elements",
+      wrap_operand_offsets);
+  add("output-offset-in-32-bits", "huge-out", "unwritten", "offsets into the output wrap at 2^31 elements",
+      wrap_output_offsets);
 }
 
 }  // namespace fpconform::faulty

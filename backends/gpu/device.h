@@ -26,7 +26,8 @@ class Device {
 
 // The case is then skipped, as one is that the host has no room for.
 [[noreturn]] inline void throw_out_of_memory(size_t bytes) {
-  throw backend::Unavailable("the device has no room for the " + std::to_string((bytes >> 20) + 1) + " MiB that it needs");
+  throw backend::Unavailable("the device has no room for the " + std::to_string((bytes >> 20) + 1) +
+                             " MiB that it needs");
 }
 
 class Buffer {

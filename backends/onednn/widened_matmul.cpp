@@ -52,7 +52,8 @@ class WidenedMatmul {
     for (int64_t item = 0; item < a_.matrices(); ++item) {
       for (int64_t i = 0; i < m; i += kMostRows) {
         for (int64_t j = 0; j < n; j += kMostRows)
-          run_piece({(item * m) + i, std::min(kMostRows, m - i)}, {(item * n) + j, std::min(kMostRows, n - j)});
+          run_piece({(item * m) + i, std::min(kMostRows, m - i)},
+                    {(item * n) + j, std::min(kMostRows, n - j)});
       }
     }
     return "widened-" + std::string(wide_format_) + ":" + implementation_;
@@ -93,8 +94,8 @@ class WidenedMatmul {
     std::vector<float> values(static_cast<size_t>(groups.width));
     for (int64_t group = 0; group < groups.count; ++group) {
       for (int64_t row = 0; row < rows.count; ++row, next += groups.width * encoder.codec.bytes) {
-        cpu::decode(codec, operand.at(rows.first + row, groups.first + (group * groups.width)),
-                    values.data(), groups.width);
+        cpu::decode(codec, operand.at(rows.first + row, groups.first + (group * groups.width)), values.data(),
+                    groups.width);
         cpu::encode(encoder, values.data(), next, groups.width);
       }
     }
