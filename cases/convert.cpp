@@ -151,7 +151,7 @@ constexpr Aim kLengths{"odd-lengths", Tier::standard, Fault::tails,
 constexpr Aim kStrided{"padded-strides", Tier::smoke, Fault::layout,
                        "a strided view that is taken for dense"};
 constexpr Aim kExhaustive{"exhaustive", Tier::full, Fault::rounding, "any f32 input that is misrounded"};
-constexpr Code kSweepChunk = 1 << 20;
+constexpr Code kSweepChunk = 1 << 19;
 
 Problem conversion(const Format& source, const Encoding& target, const Shape& shape) {
   Problem problem{.op = "convert"};

@@ -4,34 +4,15 @@
 
 #include <chrono>
 #include <cstdlib>
-#include <cstring>
 #include <set>
 
-#include "engine/operations.h"
 #include "engine/pictures.h"
 #include "engine/room.h"
 #include "engine/selection.h"
 #include "framework/digest.h"
-#include "framework/staging.h"
 
 namespace fpconform {
 namespace {
-
-// The first element that differs, or "". Unwritten ones hold each launch's own filler, and are no difference.
-std::string difference(const Outputs& first, const Outputs& later) {
-  for (size_t which = 0; which < first.size(); ++which) {
-    const Tensor& left = first[which].tensor;
-    const Tensor& right = later[which].tensor;
-    if (std::memcmp(left.bytes().data(), right.bytes().data(), left.bytes().size()) == 0) continue;
-    const std::vector<bool>& unwritten = first[which].unwritten;
-    for (int64_t i = 0; i < left.size(); ++i) {
-      if (left.code(i) == right.code(i) || (!unwritten.empty() && unwritten[static_cast<size_t>(i)]))
-        continue;
-      return fmt::format("{} was {:#x}, then {:#x}", element_of(left, i).name, left.code(i), right.code(i));
-    }
-  }
-  return {};
-}
 
 uint64_t digest_of(const Outputs& outputs) {
   Digest digest;
@@ -39,158 +20,118 @@ uint64_t digest_of(const Outputs& outputs) {
   return digest.value();
 }
 
-// Adds what a later launch showed and the earlier ones did not, so that no output is counted twice.
-void add_news(Verdict& verdict, Verdict later) {
-  std::erase_if(later.findings,
-                [&](const auto& finding) { return verdict.findings.contains(finding.first); });
-  if (!later.failed()) return;
-  std::erase_if(later.mismatches, [&](const Mismatch& m) { return !later.findings.contains(m.symptoms); });
-  later.strength = {};
-  later.wrong = std::max<int64_t>(later.wrong - verdict.wrong, 0);
-  verdict.add(later);
-}
-
-void add_name(std::vector<std::string>& names, const Reply& reply) {
-  std::string name = reply.value("implementation");
-  if (!name.empty() && !contains(names, name)) names.push_back(std::move(name));
+void add_name(std::vector<std::string>& names, const std::string& name) {
+  if (!name.empty() && !contains(names, name)) names.push_back(name);
 }
 
 int64_t variants_in(const Reply& reply) {
   return std::max(std::strtoll(reply.value("variants").c_str(), nullptr, 10), 1LL);
 }
 
-// Launches may differ, as sums by atomic additions do, but each must be right. Only the first with each
-// filler is kept, so that a soak needs no more memory than any run.
-class LaunchSeries {
- public:
-  LaunchSeries(const Problem& problem, const Declaration& declaration, Trial& trial)
-      : problem_(problem), declaration_(declaration), trial_(trial) {}
-
-  void add(Observation launch) {
-    const int64_t number = trial_.launches.count++;
-    if (number < 2) {
-      firsts_.push_back(std::move(launch));
-      if (number == 1) judge_firsts();
-      return;
-    }
-    const Outputs& same_filler = firsts_[static_cast<size_t>(number % 2)].outputs;
-    const bool is_new = !difference(same_filler, launch.outputs).empty();
-    trial_.varies_on_same_memory = trial_.varies_on_same_memory || is_new;
-    compare(launch, is_new);
-  }
-
-  // One launch leaves open whether an output that equals its filler was written.
-  bool is_inconclusive() const { return firsts_.size() == 1 && holds_filler(firsts_[0].outputs); }
-
-  void finish() {
-    if (firsts_.size() == 1) judge_first();
-    if (trial_.outputs.empty()) trial_.outputs = std::move(firsts_[0].outputs);
-    if (trial_.varies && trial_.verdict.wrong > 0)
-      trial_.verdict.notes.emplace_back(
-          "the outputs differ between launches: a race, or a read of padding or of the old output");
-  }
-
- private:
-  Verdict judge(const Outputs& outputs) const {
-    return find_operation(problem_.op).judge(problem_, outputs, declaration_);
-  }
-
-  void judge_first() {
-    trial_.verdict = judge(firsts_[0].outputs);
-    add_news(trial_.verdict, firsts_[0].memory);
-  }
-
-  void judge_firsts() {
-    mark_unwritten(firsts_[0].outputs, firsts_[1].outputs);
-    judge_first();
-    compare(firsts_[1], true);
-  }
-
-  void compare(const Observation& launch, bool is_new) {
-    add_news(trial_.verdict, launch.memory);
-    const std::string differing = difference(firsts_[0].outputs, launch.outputs);
-    if (differing.empty()) return;
-    trial_.varies = true;
-    trial_.launches.add({0, 1, fmt::format("{} in launch {}", differing, trial_.launches.count)});
-    if (!is_new) return;
-    const Verdict own = judge(launch.outputs);
-    if (trial_.verdict.wrong == 0 && own.wrong > 0) trial_.outputs = launch.outputs;
-    add_news(trial_.verdict, own);
-  }
-
-  const Problem& problem_;
-  const Declaration& declaration_;
-  Trial& trial_;
-  std::vector<Observation> firsts_;
+// What one part adds to its case's result.
+struct Part {
+  Result result;
+  std::set<uint64_t> digests;  // a set, so that one more kernel with the same outputs changes nothing
+  std::optional<Reply> stop;
 };
 
 class CaseRun {
  public:
-  CaseRun(const Case& test, const BackendInfo& backend, Executor& executor, const Soak& soak, Result& result)
-      : test_(test), backend_(backend), executor_(executor), soak_(soak), result_(result) {}
+  CaseRun(const Case& test, uint64_t seed, const BackendInfo& backend, Executor& executor, const Soak& soak)
+      : test_(test), seed_(seed), backend_(backend), executor_(executor), soak_(soak) {}
 
-  const Digest& digest() const { return digest_; }
+  // Returns the reply that stopped the case, if one did.
+  std::optional<Reply> run(Result& result) const {
+    Digest digest;
+    for (int number = 0; number < test_.parts; ++number) {
+      const Part part = run_part(number, !result.verdict.failed());
+      add_part(part.result, result);
+      if (part.stop) return part.stop;
+      for (const uint64_t each : part.digests) digest.add(each);
+    }
+    if (!result.verdict.failed()) result.digest = digest.text();
+    return std::nullopt;
+  }
 
-  // Runs each of the backend's kernels for the problem. Returns the reply that stopped the part, if one did.
-  std::optional<Reply> run_part(const Problem& problem, int part) {
-    Verdict verdict;
-    std::optional<Reply> stop;
-    // A set, so that one more kernel with the same outputs changes nothing.
-    std::set<uint64_t> digests;
-    for (int64_t variant = 0, variants = 1; variant < variants && !stop; ++variant) {
+ private:
+  static void add_part(const Result& part, Result& result) {
+    result.launches.add(part.launches);
+    for (const std::string& name : part.implementations) add_name(result.implementations, name);
+    for (const std::string& name : part.failed_implementations) add_name(result.failed_implementations, name);
+    if (result.checks.empty()) result.checks = part.checks;
+    if (part.verdict.failed() && !result.verdict.failed()) {
+      result.failed_part = part.failed_part;
+      result.failed_variant = part.failed_variant;
+      result.pictures = part.pictures;
+    }
+    result.verdict.add(part.verdict);
+  }
+
+  Part run_part(int number, bool wants_pictures) const {
+    if (*soak_.cancelled) return {.stop = Reply{Outcome::cancelled}};
+    const Problem problem = problem_for(test_, seed_, number, backend_);
+    if (const std::optional<Feature> lacking = backend_.limits.lacks(problem))
+      return {.stop = Reply::because(Outcome::unsupported,
+                                     fmt::format("the kernel does not take {}", name_of(*lacking)))};
+    Part part = run_variants(problem, wants_pictures);
+    Verdict& verdict = part.result.verdict;
+    part.result.failed_part = number;
+    for (Mismatch& mismatch : verdict.mismatches) mismatch.part = number;
+    if (test_.parts > 1 && !verdict.where.empty())
+      verdict.where.push_back(fmt::format("first in part {} of {}", number + 1, test_.parts));
+    return part;
+  }
+
+  // Runs each of the backend's kernels for the problem.
+  Part run_variants(const Problem& problem, bool wants_pictures) const {
+    Part part;
+    Result& result = part.result;
+    for (int64_t variant = 0, variants = 1; variant < variants; ++variant) {
       // Only the first kernel's reply tells how many there are. It gets half of the time, and the others the
       // rest.
       Soak share = soak_;
       share.time /= 2.0 * static_cast<double>(test_.parts * std::max<int64_t>(variants - 1, 1));
       Trial trial = try_problem(executor_, problem, backend_.declaration, test_.launches, variant, share);
-      result_.launches.add(trial.launches);
+      result.launches.add(trial.launches);
       if (variant == 0) variants = variants_in(trial.reply);
-      add_name(result_.implementations, trial.reply);
+      add_name(result.implementations, trial.reply.value("implementation"));
       if (trial.verdict.failed() || trial.reply.outcome == Outcome::error)
-        add_name(result_.failed_implementations, trial.reply);
+        add_name(result.failed_implementations, trial.reply.value("implementation"));
       if (trial.reply.outcome != Outcome::ok) {
-        stop = trial.reply;
+        part.stop = trial.reply;
         if (variants > 1)
-          verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
-        continue;
+          result.verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
+        break;
       }
-      record_checks(problem, trial.reply);
-      if (trial.verdict.failed() && !verdict.failed() && !result_.verdict.failed()) {
-        result_.failed_part = part;
-        result_.failed_variant = variant;
-        result_.pictures = draw_pictures(problem, trial.outputs, trial.verdict);
+      if (trial.verdict.failed() && !result.verdict.failed()) {
+        result.failed_variant = variant;
+        if (wants_pictures) result.pictures = draw_pictures(problem, trial.outputs, trial.verdict);
       }
       trial.verdict.first_wrong_tensor.reset();
-      digests.insert(digest_of(trial.outputs));
+      part.digests.insert(digest_of(trial.outputs));
       if (variant == 0) {
-        verdict = trial.verdict;
+        result.checks = checks_of(problem, trial.reply);
+        result.verdict = trial.verdict;
       } else {
-        add_news(verdict, trial.verdict);
+        add_news(result.verdict, trial.verdict);
       }
     }
-    for (const uint64_t each : digests) digest_.add(each);
-    for (Mismatch& mismatch : verdict.mismatches) mismatch.part = part;
-    if (test_.parts > 1 && !verdict.where.empty())
-      verdict.where.push_back(fmt::format("first in part {} of {}", part + 1, test_.parts));
-    result_.verdict.add(verdict);
-    return stop;
+    return part;
   }
 
- private:
-  void record_checks(const Problem& problem, const Reply& reply) {
-    if (!result_.checks.empty()) return;
-    result_.checks = {"values", "outputs-written", "guard-zones", "inputs-unchanged"};
-    if (test_.launches * soak_.repeat > 1) result_.checks.emplace_back("repeated-launches");
-    if (problem.outputs.front().padding.row != 0) result_.checks.emplace_back("padding");
-    for (const std::string& check : split(reply.value("unchecked"), ',')) std::erase(result_.checks, check);
+  std::vector<std::string> checks_of(const Problem& problem, const Reply& reply) const {
+    std::vector<std::string> checks{"values", "outputs-written", "guard-zones", "inputs-unchanged"};
+    if (test_.launches * soak_.repeat > 1) checks.emplace_back("repeated-launches");
+    if (problem.outputs.front().padding.row != 0) checks.emplace_back("padding");
+    for (const std::string& check : split(reply.value("unchecked"), ',')) std::erase(checks, check);
+    return checks;
   }
 
   const Case& test_;
+  uint64_t seed_;
   const BackendInfo& backend_;
   Executor& executor_;
   const Soak& soak_;
-  Result& result_;
-  Digest digest_;
 };
 
 Status status_after(const Reply& stop, Result& result) {
@@ -213,27 +154,6 @@ Status status_after(const Reply& stop, Result& result) {
 
 }  // namespace
 
-Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
-                  int launch_count, int64_t variant, const Soak& soak) {
-  const auto start = std::chrono::steady_clock::now();
-  Trial trial;
-  LaunchSeries series(problem, declaration, trial);
-  const auto wants_more = [&] {
-    return trial.launches.count < launch_count * soak.repeat || series.is_inconclusive() ||
-           (!trial.verdict.failed() && std::chrono::steady_clock::now() - start < soak.time);
-  };
-  while (wants_more()) {
-    if (soak.cancelled != nullptr && *soak.cancelled) return {.reply = {Outcome::cancelled}};
-    const Filler filler = trial.launches.count % 2 == 0 ? Filler::nan : Filler::large;
-    Observation launch = observe(executor, problem, filler, variant);
-    if (launch.reply.outcome != Outcome::ok) return {.reply = launch.reply, .launches = trial.launches};
-    trial.reply = launch.reply;
-    series.add(std::move(launch));
-  }
-  series.finish();
-  return trial;
-}
-
 Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo& backend) {
   Problem problem = test.problem(seed, part);
   problem.align_padding(backend.limits.shapes.alignment);
@@ -249,30 +169,15 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
                 .file = test.file,
                 .hunts = std::string(test.aim.hunts)};
   soak.cancelled = &cancelled;
-  CaseRun run(test, backend, executor, soak, result);
   std::optional<Reply> stop;
   if (test.file.empty() && !takes(backend, test.id))
     stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
   const Room room(test, executor);
   if (!stop && !room.shortage().empty()) stop = Reply::because(Outcome::unavailable, room.shortage());
-  for (int part = 0; part < test.parts && !stop; ++part) {
-    if (cancelled) return std::nullopt;
-    const Problem problem = problem_for(test, seed, part, backend);
-    if (const std::optional<Feature> lacking = backend.limits.lacks(problem)) {
-      stop =
-          Reply::because(Outcome::unsupported, fmt::format("the kernel does not take {}", name_of(*lacking)));
-    } else {
-      stop = run.run_part(problem, part);
-    }
-  }
+  if (!stop) stop = CaseRun(test, seed, backend, executor, soak).run(result);
   if (stop && stop->outcome == Outcome::cancelled) return std::nullopt;
 
-  if (stop) {
-    result.status = status_after(*stop, result);
-  } else {
-    result.status = status_of(result.verdict);
-    if (!result.verdict.failed()) result.digest = run.digest().text();
-  }
+  result.status = stop ? status_after(*stop, result) : status_of(result.verdict);
   if (result.status == Status::unsupported || result.status == Status::skipped) {
     result.verdict = {};
     result.checks.clear();

@@ -62,25 +62,30 @@ std::pair<uint32_t, uint32_t> find_extremes(std::span<const std::byte> bytes) {
 HWY_INLINE Integers narrow_codes(const NarrowFormat& format, Floats value) {
   // 1. Adding 2^23 last places rounds to a whole number of them, which then stands in the low bits.
   const Integers magnitude = hn::And(bits_of(value), integer(INT32_MAX));
-  const Floats size = from_bits(hn::Min(magnitude, bits_of(power_of_two(64))));
   const Integers least_normal = bits_of(power_of_two(format.min_exponent));
-  const Integers binade = hn::Max(bits_of(binade_of(size)), least_normal);
+  const Integers binade = hn::Max(bits_of(binade_of(value)), least_normal);
   const Integers lever = hn::Add(binade, integer(int64_t{23 - format.fraction_bits} << 23));
-  const Integers places = hn::Sub(bits_of(hn::Add(size, from_bits(lever))), lever);
+  const Integers places = hn::Sub(bits_of(hn::Add(from_bits(magnitude), from_bits(lever))), lever);
 
   // 2. Each binade above the first adds 2^fraction_bits codes.
   const Integers code =
       hn::Add(places, hn::ShiftRightSame(hn::Sub(binade, least_normal), 23 - format.fraction_bits));
 
-  // 3. The sign, and what the format says of zero, overflow and NaN.
-  const auto negative = hn::Lt(bits_of(value), integer(0));
-  const Integers negated = hn::IfThenElse(hn::Eq(code, integer(0)), integer(format.negative_zero),
-                                          hn::Or(code, integer(format.sign_mask)));
-  const Integers overflowed =
-      hn::IfThenElse(negative, integer(format.overflow.second), integer(format.overflow.first));
-  const Integers number = hn::IfThenElse(hn::Gt(code, integer(format.max_code)), overflowed,
-                                         hn::IfThenElse(negative, negated, code));
-  return hn::IfThenElse(hn::Gt(magnitude, integer(kExponentField)), integer(format.nan), number);
+  // 3. The sign, and what the format says of zero.
+  const Integers sign = hn::BroadcastSignBit(bits_of(value));
+  const Integers sign_of_zero = integer(format.negative_zero);
+  const Integers number = hn::Or(
+      code, hn::And(sign, hn::Or(sign_of_zero,
+                                 hn::IfThenZeroElse(hn::Eq(code, integer(0)), integer(format.sign_mask)))));
+
+  // 4. Overflow and NaN are rare. From 2^64 on, the lever may be no number.
+  const auto beyond =
+      hn::Or(hn::Gt(code, integer(format.max_code)), hn::Gt(magnitude, bits_of(power_of_two(64))));
+  if (HWY_LIKELY(hn::AllFalse(kIntegers, beyond))) return number;
+  const Integers overflowed = hn::IfThenElse(hn::Lt(sign, integer(0)), integer(format.overflow.second),
+                                             integer(format.overflow.first));
+  return hn::IfThenElse(hn::Gt(magnitude, integer(kExponentField)), integer(format.nan),
+                        hn::IfThenElse(beyond, overflowed, number));
 }
 
 void round_all_to_narrow(const NarrowFormat format, const float* values, uint8_t* codes, int64_t count) {

@@ -126,6 +126,12 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   const Rounded high = round(sum.value + error + doubt);
   if (low != round(sum.value - error + doubt) || high != round(sum.value + error - doubt))
     return std::nullopt;
+  // Strength counts whether the value itself rounds to zero.
+  const double size = std::fabs(sum.value);
+  const auto is_zero = [&](double magnitude) {
+    return round(std::copysign(magnitude, sum.value)).magnitude == 0;
+  };
+  if (is_zero(std::max(size - doubt, 0.0)) != is_zero(size + doubt)) return std::nullopt;
   return Expectation{terms_.accept_sum(low, high, range, relative), sum.value, error};
 }
 

@@ -133,6 +133,10 @@ class Screen {
                             {round_(value - least + doubt), round_(value + least - doubt)},
                             {round_(value - most - doubt), round_(value + most + doubt)}};
     const bool overflows = std::max(-enclosed.outer.low, enclosed.outer.high) > format_.max_code();
+    // Strength counts whether the value itself rounds to zero.
+    if (enclosed.outer.has_zero() && round_(std::max(std::fabs(value) - doubt, 0.0)) == 0 &&
+        round_(std::fabs(value) + doubt) != 0)
+      return std::nullopt;
     return overflows || enclosed.inner.low > enclosed.inner.high ? std::nullopt : std::optional(enclosed);
   }
 

@@ -216,7 +216,7 @@ TEST(LargeCases, AFaultThatNeedsNoSizeIsExplainedFromAWindow) {
   const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/mx32/layer/1x28672x4096", "--backend",
                                     "faulty:output-truncated", "--reproducers", ""});
   EXPECT_EQ(run.results().at(0)["cause"]["id"], "other-rounding");
-  EXPECT_EQ(run.results().at(0)["reproducer"]["shapes"].get<std::string>().rfind("a [1, ", 0), 0) << run.out;
+  EXPECT_EQ(run.results().at(0)["reproducer"]["shapes"].get<std::string>().rfind("a [1,", 0), 0) << run.out;
 }
 
 TEST(LargeCases, OneLaunchStillFindsAnUnwrittenOutput) {
@@ -224,9 +224,9 @@ TEST(LargeCases, OneLaunchStillFindsAnUnwrittenOutput) {
   const std::unique_ptr<Executor> executor = make_in_process_executor({}, &idle);
   executor->open();
   // NaN is the right answer to each of these inputs, and is the first filler too.
-  const Problem nans = case_named("convert/f32-e4m3/rne-sat/exhaustive").problem(1, 4095);
+  const Problem nans = case_named("convert/f32-e4m3/rne-sat/exhaustive").problem(1, 8191);
   const Trial trial = try_problem(*executor, nans, {}, 1, 0);
-  EXPECT_EQ(trial.verdict.findings.at({Symptom::unwritten}), 1 << 20);
+  EXPECT_EQ(trial.verdict.findings.at({Symptom::unwritten}), 1 << 19);
 }
 
 }  // namespace

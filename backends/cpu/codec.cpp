@@ -48,15 +48,17 @@ HWY_INLINE Words decode_vector(const Codec& codec, float subnormal_unit, Words c
   return hn::Or(bits, hn::IfThenZeroElse(hn::Eq(magnitude, code), word(kSignBit)));
 }
 
+// `kUsual`: nearest-even into a format with a mantissa, which needs fewer steps.
+template <bool kUsual>
 HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits) {
   const Codec& codec = encoder.codec;
   const Words magnitude = hn::AndNot(word(kSignBit), bits);
-  const auto negative = hn::Ne(hn::And(bits, word(codec.sign == 0 ? 0 : kSignBit)), word(0));
+  const auto negative = hn::Eq(hn::And(bits, word(codec.sign == 0 ? 0 : kSignBit)), word(kSignBit));
 
   // 1. Find a number and a shift such that number >> shift is the code, truncated.
   Words number;
   Words shift = word(static_cast<uint32_t>(23 - codec.mantissa_bits));
-  if (codec.mantissa_bits == 0) {
+  if (!kUsual && codec.mantissa_bits == 0) {
     // Stretch the subnormals from 2^-127 to 2^-126 into a binade of their own.
     const Words stretched = hn::ShiftLeft<1>(hn::Sub(hn::Max(magnitude, word(0x00400000)), word(0x00400000)));
     number = hn::Min(magnitude, stretched);
@@ -73,7 +75,7 @@ HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits) {
   const Words below_half = hn::ShiftRight<1>(dropped);
   auto inward = hn::FirstN(kWords, 0);
   Words nudge;
-  if (encoder.round == Round::nearest_even && codec.mantissa_bits != 0) {
+  if (kUsual) {
     nudge = hn::Add(below_half, hn::And(number >> shift, word(1)));
   } else if (encoder.round == Round::nearest_even || encoder.round == Round::nearest_away) {
     nudge = hn::Add(below_half, word(1));
@@ -88,11 +90,11 @@ HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits) {
   // 3. Overflow, infinity and NaN. A format without NaN gives its largest value for one.
   const uint32_t nonfinite = codec.infinity != kNone ? codec.infinity : codec.nan;
   const Words overflowed = word(encoder.saturate || nonfinite == kNone ? codec.max : nonfinite);
-  code =
-      hn::IfThenElse(above(code, word(codec.max)), hn::IfThenElse(inward, word(codec.max), overflowed), code);
-  code = hn::IfThenElse(hn::Eq(magnitude, word(kInfinityBits)), overflowed, code);
+  // In every format, that is the largest code or the next.
+  code = hn::Min(code, kUsual ? overflowed : hn::IfThenElse(inward, word(codec.max), overflowed));
+  if (!kUsual) code = hn::IfThenElse(hn::Eq(magnitude, word(kInfinityBits)), overflowed, code);
   // Where the sign bit alone is NaN, zero has no sign.
-  const auto keeps_sign = codec.nan == codec.sign ? hn::And(negative, hn::Ne(code, word(0))) : negative;
+  const auto keeps_sign = hn::AndNot(hn::Eq(code, word(codec.nan == codec.sign ? 0 : kNone)), negative);
   code = hn::Or(code, hn::IfThenElseZero(keeps_sign, word(codec.sign)));
   return hn::IfThenElse(above(magnitude, word(kInfinityBits)),
                         word(codec.nan == kNone ? codec.max : codec.nan), code);
@@ -107,11 +109,11 @@ void decode_all(const Codec codec, const Narrow* codes, float* values, int64_t c
   });
 }
 
-template <class Narrow>
+template <bool kUsual, class Narrow>
 void encode_all(const Encoder encoder, const float* values, Narrow* codes, int64_t count) {
   const hn::Rebind<Narrow, WordTag> narrow;
   map_vectors(values, codes, count, [&](const float* from, Narrow* to) HWY_ATTR {
-    const Words code = encode_vector(encoder, hn::BitCast(kWords, hn::LoadU(kFloats, from)));
+    const Words code = encode_vector<kUsual>(encoder, hn::BitCast(kWords, hn::LoadU(kFloats, from)));
     hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(kIntegers, code)), narrow, to);
   });
 }
@@ -125,10 +127,13 @@ void decode_narrow(const Codec& codec, const void* codes, float* values, int64_t
 }
 
 void encode_narrow(const Encoder& encoder, const float* values, void* codes, int64_t count) {
+  const bool usual = encoder.round == Round::nearest_even && encoder.codec.mantissa_bits != 0;
   if (encoder.codec.bytes == 1) {
-    encode_all(encoder, values, static_cast<uint8_t*>(codes), count);
+    (usual ? encode_all<true, uint8_t> : encode_all<false, uint8_t>)(encoder, values,
+                                                                     static_cast<uint8_t*>(codes), count);
   } else {
-    encode_all(encoder, values, static_cast<uint16_t*>(codes), count);
+    (usual ? encode_all<true, uint16_t> : encode_all<false, uint16_t>)(encoder, values,
+                                                                       static_cast<uint16_t*>(codes), count);
   }
 }
 

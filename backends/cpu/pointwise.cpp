@@ -36,7 +36,15 @@ void stream(const Call& call, const std::vector<TensorView>& inputs, Step step) 
 }  // namespace
 
 void convert(const Call& call) {
-  stream(call, {call.tensor("x")}, [](std::array<Chunk, 3>&, int64_t, int64_t, int64_t) {});
+  const TensorView x = call.tensor("x");
+  if (x.format() != "f32" || x.rows() != 1)
+    return stream(call, {x}, [](std::array<Chunk, 3>&, int64_t, int64_t, int64_t) {});
+  // One long row that needs no decoding.
+  const TensorView out = call.tensor("out");
+  const Encoder encoder = encoder_of(call);
+  parallel_for(x.columns(), 1, [&](int64_t first, int64_t end) {
+    encode(encoder, x.data<float>() + first, out.at(0, first), end - first);
+  });
 }
 
 void elementwise(const Call& call, Pointwise function) {
