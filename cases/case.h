@@ -88,5 +88,9 @@ AddCases add_quantize_cases;
 AddCases add_dequantize_cases;
 AddCases add_matmul_cases;
 AddCases add_elementwise_cases;
+AddCases add_attention_cases;
+// These are called by those of convert and of matmul.
+AddCases add_stochastic_cases;
+AddCases add_codebook_cases;
 
 }  // namespace fpconform

@@ -253,7 +253,7 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
 
 }  // namespace
 
-void add_convert_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>& cases) {
+void add_convert_cases(std::string_view op, const Fit& fit, std::vector<Case>& cases) {
   const size_t first = cases.size();
   for (const Format* source : kFormats) {
     for (const Format* target : kFormats) {
@@ -262,6 +262,7 @@ void add_convert_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case
     }
   }
   fit_pointwise_cases(fit, cases, first);
+  add_stochastic_cases(op, fit, cases);
 }
 
 }  // namespace fpconform

@@ -336,7 +336,7 @@ std::vector<const Scaling*> scalings_for(const Format* a, const Format* b) {
 
 }  // namespace
 
-void add_matmul_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>& cases) {
+void add_matmul_cases(std::string_view op, const Fit& fit, std::vector<Case>& cases) {
   for (const Format* a : kFormats) {
     for (const Format* b : kFormats) {
       for (const Scaling* scaling : scalings_for(a, b)) {
@@ -348,6 +348,7 @@ void add_matmul_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>
     }
   }
   add_rocke_cases(fit, cases);
+  add_codebook_cases(op, fit, cases);
 }
 
 }  // namespace fpconform

@@ -66,13 +66,15 @@ bool Failure::is_rounded_by(const std::function<Code(double)>& rounding) const {
 }
 
 std::optional<Cause> evident_cause(const Verdict& verdict) {
-  static const std::array<std::pair<Symptom, Cause>, 6> evident{{
+  static const std::array<std::pair<Symptom, Cause>, 8> evident{{
       {Symptom::crash, {"crash", "the kernel's process dies"}},
       {Symptom::timeout, {"hang", "the kernel does not return"}},
       {Symptom::error, {"error", "the backend reports an error"}},
       {Symptom::out_of_bounds_write, {"stray-write", "the kernel writes outside its outputs"}},
       {Symptom::input_changed, {"input-changed", "the kernel writes to an input"}},
       {Symptom::unwritten, {"unwritten", "the kernel leaves outputs unwritten"}},
+      {Symptom::seed_ignored, {"seed-ignored", "another seed gives the same draws"}},
+      {Symptom::biased, {"biased-draws", "the draws do not follow the discarded fraction"}},
   }};
   for (const auto& [symptom, cause] : evident) {
     for (const auto& [symptoms, count] : verdict.findings) {
@@ -90,6 +92,8 @@ std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::stri
       for (const Explainer& explainer : explainers) {
         if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id)))
           continue;
+        // The others suppose that each input has one right result.
+        if (failure.problem.is_stochastic() && !contains(std::array{"outputs-flushed", "zero-sign", "nan-lost"}, explainer.id)) continue;
         if (Explanation text = explainer.explain(failure))
           causes.push_back({std::string(explainer.id), *std::move(text)});
       }

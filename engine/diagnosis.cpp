@@ -158,7 +158,7 @@ class Diagnosis {
 
   void add_reproducer(const Suspect& suspect) const {
     Result& result = *suspect.result;
-    if (contains(std::array{"race", "crash", "hang", "error", "needs-size"}, result.cause.id)) return;
+    if (contains(std::array{"race", "crash", "hang", "error", "needs-size", "seed-ignored", "biased-draws"}, result.cause.id)) return;
     const Problem least =
         shrink(problem_of(suspect), subject_.backend.limits.shapes, [&](const Problem& problem) {
           return !subject_.cancelled && fails_alike(suspect, problem, attempt(suspect, problem));
@@ -167,7 +167,7 @@ class Diagnosis {
     if (!verdict.failed()) return;
     std::vector<std::string> shapes;
     for (const Tensor& input : least.inputs) {
-      if (contains(std::array{"x", "a", "b"}, input.spec().name))
+      if (contains(std::array{"x", "a", "b", "q", "v"}, input.spec().name))
         shapes.push_back(input.spec().name + " " + bracketed(input.spec().shape));
     }
     Reproducer& reproducer = result.reproducer.emplace();

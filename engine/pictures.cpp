@@ -6,6 +6,8 @@
 #include <bitset>
 #include <numeric>
 
+#include "engine/operations.h"
+
 namespace fpconform {
 namespace {
 
@@ -124,7 +126,8 @@ Tallies by_input_code(const Problem& problem, const Tensor& input, const WrongOu
     return contains(std::array{"a", "b", "scale_a", "scale_b"}, name) ? by_matmul_code(problem, input, marks)
                                                                       : Tallies{};
   const bool is_scale = name == "scale" && out.name == "out";
-  if (!is_scale && input.spec().shape != out.shape) return {};
+  const auto axes_of = find_operation(problem.op).axes_of;
+  if (!is_scale && (input.spec().shape != out.shape || axes_of(name) != axes_of(out.name))) return {};
   const Block block = is_scale ? problem.block("block") : Block{};
   const int64_t columns = out.columns();
   Tallies by_code(kCodes);

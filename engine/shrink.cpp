@@ -3,30 +3,30 @@
 #include <bit>
 #include <numeric>
 
+#include "engine/operations.h"
+
 namespace fpconform {
 namespace {
 
 constexpr int kMostTrials = 300;
 
-// Outside matmul, rows are m and columns are k.
-enum class Axis : uint8_t { batch, m, n, k };
+// The letters of Operation::axes_of.
+enum class Axis : char { batch = 'b', m = 'm', n = 'n', k = 'k' };
 
 // Which of a tensor's dimensions runs along the axis, if one does.
 std::optional<size_t> dimension_of(const Problem& problem, const TensorSpec& spec, Axis axis) {
-  if (contains(std::array{"alpha", "scale_out", "tensor_scale"}, spec.name)) return std::nullopt;
-  std::array axes{Axis::k, Axis::m, Axis::batch};
-  if (problem.op == "matmul" && (spec.name == "b" || spec.name == "scale_b")) axes[1] = Axis::n;
-  if (problem.op == "matmul" && contains(std::array{"c", "bias", "out"}, spec.name)) axes[0] = Axis::n;
-  const auto from_end = static_cast<size_t>(std::ranges::find(axes, axis) - axes.begin());
-  return from_end < std::min(spec.shape.size(), axes.size()) ? std::optional(spec.shape.size() - 1 - from_end)
-                                                             : std::nullopt;
+  const std::string_view axes = find_operation(problem.op).axes_of(spec.name);
+  const size_t at = axes.find(static_cast<char>(axis));
+  if (at == std::string_view::npos || axes.size() - at > spec.shape.size()) return std::nullopt;
+  return spec.shape.size() - (axes.size() - at);
 }
 
 int64_t extent_of(const Problem& problem, Axis axis) {
-  const Tensor* const x = problem.find_input("x");
-  const TensorSpec& spec = (x != nullptr ? *x : problem.input(axis == Axis::n ? "b" : "a")).spec();
-  const std::optional<size_t> dimension = dimension_of(problem, spec, axis);
-  return dimension ? spec.shape[*dimension] : 1;
+  int64_t extent = 1;
+  for (const Tensor& input : problem.inputs) {
+    if (const std::optional<size_t> dimension = dimension_of(problem, input.spec(), axis)) extent = std::max(extent, input.spec().shape[*dimension]);
+  }
+  return extent;
 }
 
 Tensor sliced(const Tensor& tensor, const TensorSpec& spec, size_t dimension, int64_t first) {
@@ -49,8 +49,11 @@ std::optional<Problem> slice(const Problem& problem, Axis axis, int64_t first, i
   bool valid = true;
   // Changes the shape, and returns where the tensor's own slice starts.
   const auto cut = [&](TensorSpec& spec, size_t dimension) {
-    int64_t covered = 1;
-    if (spec.name.starts_with("scale") && axis != Axis::batch) {
+    // Heads may share a tensor in groups.
+    int64_t covered = extent_of(problem, axis) / spec.shape[dimension];
+    if (axis == Axis::batch) {
+      valid = valid && (count % covered == 0 || (first % covered) + count <= covered);
+    } else if (spec.name.starts_with("scale")) {
       const std::string key = "block" + spec.name.substr(5);
       Block block = problem.block(key);
       int64_t& extent = axis == Axis::k ? block.columns : block.rows;
@@ -124,7 +127,7 @@ class Shrinker {
     const int64_t aligned = limits_.alignment == 1 ? 1 : 2 * limits_.alignment;
     cut(Axis::batch, 1);
     cut(Axis::m, limits_.m);
-    if (problem_.op == "matmul") cut(Axis::n, std::lcm(limits_.n, aligned));
+    cut(Axis::n, std::lcm(limits_.n, aligned));
     cut(Axis::k, std::lcm(limits_.k, aligned));
   }
 

@@ -26,7 +26,9 @@ void refill(Problem& problem, UsualMethod method, Random& random) {
     const bool is_factor =
         name.find("scale") != std::string::npos || name == "alpha" || input.format().sign_bits == 0;
     for (int64_t i = 0; i < input.size(); ++i) {
-      if (is_factor) {
+      if (input.format().codebook != nullptr) {
+        input.set_code(i, static_cast<Code>(random.below(16)));
+      } else if (is_factor) {
         store(input, i, integers ? random.between(1, 2) : 0.5 + random.uniform());
       } else {
         store(input, i, integers ? random.between(-3, 3) : random.normal());

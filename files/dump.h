@@ -22,7 +22,7 @@ struct RawData {
 };
 
 struct RawTensor {
-  // A format's name. Or u8, u16 or u32 for bare bits, f64, e2m1x2 for pairs of FP4, or a name that we cannot
+  // A format's name. Or u8, u16 or u32 for bare bits, f64, e2m1x2, nf4x2 or bnbfp4x2 for pairs, or a name that we cannot
   // use.
   std::string dtype;
   Shape shape;

@@ -19,26 +19,38 @@ const std::map<std::string, std::vector<std::string>> kRoles{
     {"x", {"input"}},
     {"out", {"output", "result", "d", "y"}},
     {"scale_a", {"a_scale", "a_scales", "scales_a", "scalea", "sa"}},
-    {"scale_b", {"b_scale", "b_scales", "scales_b", "scaleb", "sb"}},
+    {"scale_b", {"b_scale", "b_scales", "scales_b", "scaleb", "sb", "absmax"}},
     {"scale", {"scales"}},
     {"tensor_scale", {}},
     {"alpha", {}},
     {"bias", {}},
     {"scale_out", {}},
+    {"q", {"query"}},
+    {"k", {"key"}},
+    {"v", {"value"}},
+    {"scale_q", {"q_scale", "q_descale"}},
+    {"scale_k", {"k_scale", "k_descale"}},
+    {"scale_v", {"v_scale", "v_descale"}},
+    {"mask", {"attn_mask"}},
+    {"seed", {}},
+    {"random", {}},
 };
 const std::vector<std::string> kSettings{"op",       "b_layout", "block_a",    "block_b", "block",
-                                         "rounding", "overflow", "scale_rule", "outputs"};
+                                         "rounding", "overflow", "scale_rule", "outputs", "causal", "random_bits"};
 
 bool is_bare(std::string_view dtype) { return dtype == "u8" || dtype == "u16" || dtype == "u32"; }
 
 const Format* find_format(std::string_view name) {
-  const auto* const found = std::ranges::find(kFormats, name, &Format::name);
-  return found == kFormats.end() ? nullptr : *found;
+  return element_bytes(name) == 0 || is_bare(name) || name == "f64" ? nullptr : &parse_format(name);
 }
 
-std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs) {
+bool is_paired(std::string_view dtype) { return dtype.ends_with("x2") && element_bytes(dtype) != 0; }
+
+// E2M1 has its first element in the low half of a byte, and bitsandbytes in the high half.
+std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs, const Format& format) {
+  const int first = format.codebook == nullptr ? 0 : 4;
   std::vector<std::byte> codes;
-  for (const std::byte pair : pairs) codes.insert(codes.end(), {pair & std::byte{0xF}, pair >> 4});
+  for (const std::byte pair : pairs) codes.insert(codes.end(), {(pair >> first) & std::byte{0xF}, (pair >> (4 - first)) & std::byte{0xF}});
   return codes;
 }
 
@@ -122,13 +134,13 @@ std::string DumpReader::format_name(const std::string& role) const {
   const std::string named = setting(role + "_format");
   if (named.empty()) return raw(role).dtype == "f64" ? "f32" : raw(role).dtype;
   std::string name = dtype_named(named);
-  if (name != "e2m1x2") at_origin(role + "_format", [&] { parse_format(name); });
+  if (!is_paired(name)) at_origin(role + "_format", [&] { parse_format(name); });
   return name;
 }
 
 const Format* DumpReader::format_of(const std::string& role) const {
   const std::string name = format_name(role);
-  return name == "e2m1x2" ? &kE2m1 : find_format(name);
+  return find_format(is_paired(name) ? name.substr(0, name.size() - 2) : name);
 }
 
 Output DumpReader::load(const std::string& role, const Format* bare) {
@@ -140,9 +152,9 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
     throw UsageError(fmt::format("{} is {}, which fpconform does not judge", name, stored.dtype));
 
   const Format* format = format_of(role);
-  if (format == nullptr && stored.dtype == "u8" && bare != nullptr) {
+  if (format == nullptr && is_bare(stored.dtype) && bare != nullptr && element_bytes(stored.dtype) == bare->bytes()) {
     format = bare;
-    assume(fmt::format("{} is {}", role, bare->name));
+    if (bare != &kU32) assume(fmt::format("{} is {}", role, bare->name));
   }
   if (format == nullptr || (is_bare(stored.dtype) && element_bytes(stored.dtype) != format->bytes())) {
     const int bytes = element_bytes(stored.dtype);
@@ -158,11 +170,13 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   RawData data = stored.load();
   std::string dtype = is_bare(stored.dtype) ? format_name(role) : stored.dtype;
   if (is_bare(dtype) || (dtype == "e4m3" && format == &kUe4m3)) dtype = format->name;
-  if (dtype == "e2m1x2") {
+  if (is_paired(dtype)) {
+    dtype.resize(dtype.size() - 2);
     shape.back() *= 2;
-    data = {unpacked_pairs(data.bytes), {}};
-    dtype = "e2m1";
+    data = {unpacked_pairs(data.bytes, parse_format(dtype)), {}};
   }
+  if (format->codebook != nullptr && (role != "b" || dtype != format->name))
+    throw UsageError(fmt::format("{} cannot be {}: that is for a matmul's b, stored as bytes", name, format->name));
   if (std::ssize(data.bytes) != TensorSpec{.shape = shape}.size() * element_bytes(dtype))
     throw UsageError(fmt::format("{} does not have the {} elements of its shape", name, size));
 
@@ -201,7 +215,7 @@ Tensor DumpReader::input(const std::string& role, const Format* bare) {
     throw UsageError(fmt::format(
         "{} is 0x{:x}, which is no code of {}{}", element_of(loaded.tensor, i).name, loaded.tensor.code(i),
         format.name,
-        &format == &kE2m1 ? ": if each byte holds two, give " + advice(role + "_format", "e2m1x2") : ""));
+        format.bits() == 4 ? ": if each byte holds two, give " + advice(role + "_format", std::string(format.name) + "x2") : ""));
   }
   return std::move(loaded.tensor);
 }

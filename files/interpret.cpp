@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "files/interpret_attention.h"
 #include "files/scale_shapes.h"
 #include "framework/error.h"
 #include "references/elementwise.h"
@@ -34,6 +35,8 @@ class Interpreter {
       matmul();
     } else if (problem_.op == "quantize" || problem_.op == "dequantize") {
       scaled_conversion();
+    } else if (problem_.op == "attention") {
+      out_ = read_attention(reader_, std::move(out_), problem_);
     } else {
       pointwise();
     }
@@ -52,11 +55,12 @@ class Interpreter {
   }
 
   std::string operation() {
-    std::vector<std::string> names{"convert", "quantize", "dequantize", "matmul"};
+    std::vector<std::string> names{"convert", "quantize", "dequantize", "matmul", "attention"};
     names.insert(names.end(), kNames<Function>.begin(), kNames<Function>.end());
     std::string named = reader_.setting("op");
     std::ranges::replace(named, '_', '-');
     if (contains(std::array{"gemm", "mm", "bmm", "scaled-mm", "-scaled-mm"}, named)) return "matmul";
+    if (named == "sdpa") return "attention";
     if (named == "cast") return "convert";
     if (named == "gelu") ask("there are two gelus", "op", {"gelu-erf", "gelu-tanh"});
     // Another program's metadata may have an op of its own.
@@ -70,6 +74,7 @@ class Interpreter {
 
   std::string infer_operation() const {
     const Format* const out = reader_.format_of("out");
+    if (reader_.has("q") && reader_.has("k") && reader_.has("v")) return "attention";
     if (reader_.has("a") || reader_.has("b")) {
       const bool could_be_elementwise = reader_.shape_of("a") == reader_.shape_of("b") &&
                                         reader_.shape_of("a") == reader_.shape_of("out") && is_narrow(out) &&
@@ -79,7 +84,7 @@ class Interpreter {
       return "matmul";
     }
     if (!reader_.has("x"))
-      throw UsageError("it has neither a and b nor x: name them, as in " + reader_.advice("a", "NAME"));
+      throw UsageError("it has neither a and b nor x, nor q, k and v: name them, as in " + reader_.advice("a", "NAME"));
     const Format* const x = reader_.format_of("x");
     if (reader_.has("scale")) return is_narrow(x) && !is_narrow(out) ? "dequantize" : "quantize";
     if (x == out && x != nullptr)
@@ -117,6 +122,11 @@ class Interpreter {
   Output scales_of(const TensorSpec& data, const Format& element, const std::string& role,
                    const std::string& block_key, bool transposed, bool is_output) {
     Output stored = is_output ? reader_.load(role, &kE8m0) : Output{reader_.input(role, &kE8m0), {}};
+    // It keeps their scales as one list too.
+    if (element.codebook != nullptr && stored.tensor.spec().shape.size() == 1 && stored.tensor.size() % data.rows() == 0) {
+      const Shape shape{data.rows(), stored.tensor.size() / data.rows()};
+      stored = reshaped(std::move(stored), shape);
+    }
     Output scales = read_scales(reader_, std::move(stored), data, block_key, transposed, problem_);
     if (reader_.format_of(role) == nullptr && &element == &kE2m1 && problem_.block(block_key).columns == 16)
       ask(role + " holds bare bytes for blocks of 16", role + "_format", {"ue4m3", "e8m0"});
@@ -189,7 +199,7 @@ class Interpreter {
                                    named.empty() ? bracketed({n, k}) + " or " + bracketed({k, n})
                                                  : bracketed(k_first ? Shape{k, n} : Shape{n, k})));
     }
-    if (!named.empty() || (is_ours_ && !k_first) || b.rows() * b.columns() == 1) return k_first;
+    if (!named.empty() || ((is_ours_ || b.format->codebook != nullptr) && !k_first) || b.rows() * b.columns() == 1) return k_first;
     if (fits_nk && fits_kn) {
       const TensorSpec scales{.shape = reader_.has("scale_b") && reader_.shape_of("scale_b").size() > 1
                                            ? reader_.shape_of("scale_b")
@@ -212,6 +222,11 @@ class Interpreter {
     Tensor a = reader_.input("a");
     Output b{reader_.input("b"), {}};
     const TensorSpec out = out_.tensor.spec();
+    const bool has_codebook = b.tensor.format().codebook != nullptr;
+    if (has_codebook && a.format().bits() < 16) throw UsageError("with 4-bit weights, a must be bf16, f16 or f32");
+    // bitsandbytes keeps its weights as one list, and always as [N,K].
+    const Shape weights{out.columns(), a.spec().columns()};
+    if (has_codebook && b.tensor.spec().columns() <= 2 && b.tensor.size() == weights[0] * weights[1]) b = reshaped(std::move(b), weights);
     const int64_t batch = std::max(a.spec().matrices(), b.tensor.spec().matrices());
     const int64_t m = a.spec().rows();
     const int64_t n = out.columns();
@@ -254,6 +269,28 @@ class Interpreter {
     add_scalar("scale_out");
   }
 
+  void add_randomness() {
+    const TensorSpec& out = out_.tensor.spec();
+    if (problem_.op != "convert" || out.format->sign_bits == 0 || out.format == &kF32)
+      throw UsageError("only a conversion to a signed format narrower than f32 can be stochastic");
+    problem_.attributes["rounding"] = kStochastic;
+    const auto integers = [&](const std::string& role) {
+      Tensor tensor = reader_.input(role, &kU32);
+      if (&tensor.format() != &kU32) throw UsageError(role + " must hold 32-bit integers");
+      return tensor;
+    };
+    if (reader_.has("random")) {
+      if (reader_.setting("random_bits").empty()) ask("how many low bits of random count is not known", "random_bits", {"N"});
+      problem_.attributes["random_bits"] = std::to_string(parse_integer("random_bits", reader_.setting("random_bits"), 1, 32));
+      require_shape(problem_.inputs.emplace_back(integers("random")), out.shape, "the shape of out");
+    } else if (reader_.has("seed")) {
+      Tensor seed = integers("seed");
+      const Shape shape{out.size() / out.columns(), 1};
+      if (seed.size() != 1 && seed.size() != shape[0]) require_shape(seed, shape, "one seed for each row");
+      add(std::move(seed), shape);
+    }
+  }
+
   // Returns whether the overflow rule is open.
   bool add_out() {
     const Format& format = out_.tensor.format();
@@ -262,10 +299,11 @@ class Interpreter {
     const std::string rounding = reader_.setting("rounding");
     const std::string overflow = reader_.setting("overflow");
     Encoding encoding{&format};
-    if (!rounding.empty()) encoding.rounding = parse<Rounding>("rounding", rounding);
+    if (!rounding.empty() && rounding != kStochastic) encoding.rounding = parse<Rounding>("rounding", rounding);
     if (!overflow.empty()) encoding.overflow = parse<Overflow>("overflow", overflow);
     if (rounding.empty()) reader_.assume("rounding is nearest-even");
     problem_.add_out(encoding, out_.tensor.spec().shape);
+    if (rounding == kStochastic) add_randomness();
     return overflow.empty() && format.bits() <= 8 && format.has_nan();
   }
 

@@ -24,7 +24,7 @@ struct Dtype {
   int bits;
 };
 
-constexpr std::array<Dtype, 19> kDtypes{{
+constexpr std::array<Dtype, 21> kDtypes{{
     {"F32", "f32", 32},
     {"F16", "f16", 16},
     {"BF16", "bf16", 16},
@@ -39,6 +39,8 @@ constexpr std::array<Dtype, 19> kDtypes{{
     {"F4", "e2m1", 4},
     {"F64", "f64", 64},
     {"U8", "u8", 8},
+    {"U8", "nf4", 8},
+    {"U8", "bnbfp4", 8},
     {"I8", "u8", 8},
     {"U16", "u16", 16},
     {"I16", "u16", 16},

@@ -17,6 +17,11 @@ enum class ScaleBlocks : uint8_t { mixed, separate };
 template <>
 inline constexpr auto kNames<ScaleBlocks> = std::array{"mixed", "separate"};
 
+// Whether a codebook entry times its scale is rounded to the activations' format before it is multiplied.
+enum class Weights : uint8_t { any, exact, rounded };
+template <>
+inline constexpr auto kNames<Weights> = std::array{"any", "exact", "rounded"};
+
 // How a kernel adds up products. docs/bounds.md derives the error bound from these parameters.
 struct Accumulator {
   std::string name = "fp32";
@@ -27,6 +32,7 @@ struct Accumulator {
   Rounding rounding = Rounding::nearest_even;
   int64_t promote_every = 0;  // terms after which the running sum moves to f32; 0 for never
   ScaleBlocks scale_blocks = ScaleBlocks::mixed;
+  Weights weights = Weights::any;
 
   bool aligns() const { return alignment_bits != 0; }
   int step_bits() const { return std::min(result_bits, format->fraction_bits); }

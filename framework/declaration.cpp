@@ -27,11 +27,15 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("accumulator.rounding", accumulator.rounding);
   visit("accumulator.promote_every", accumulator.promote_every, Range{0, 1 << 30});
   visit("accumulator.scale_blocks", accumulator.scale_blocks);
+  visit("accumulator.weights", accumulator.weights);
   visit("sums", declaration.sums);
   visit("intermediate", declaration.intermediate);
   visit("intermediate_range", declaration.intermediate_range);
   visit("function_ulps", declaration.function_ulps, Range{1, 1 << 20});
   visit("scale_floor", declaration.scale_floor);
+  visit("probabilities", declaration.probabilities);
+  visit("probability_scale", declaration.probability_scale, Range{1, 57344});
+  visit("stochastic_bits", declaration.stochastic_bits, Range{1, 32});
   visit("saturated_infinity", declaration.saturated_infinity);
   visit("unrepresentable_nan", declaration.unrepresentable_nan);
   visit("negative_to_unsigned", declaration.negative_to_unsigned);
@@ -42,6 +46,8 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("activation_limit", declaration.activation_limit);
   visit("nonfinite_block", declaration.nonfinite_block);
   visit("zero_block", declaration.zero_block);
+  visit("stochastic_fraction", declaration.stochastic_fraction);
+  visit("masked_row", declaration.masked_row);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
@@ -49,7 +55,9 @@ void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
 }
 
 void read(std::string_view key, std::string_view text, const Format*& field) {
-  field = std::array{&kF32, &kF16, &kBf16}[parse_choice(key, text, {"f32", "f16", "bf16"})];
+  std::vector<std::string> names{"f32", "f16", "bf16"};
+  if (key == "probabilities") names.insert(names.end(), {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
+  field = &parse_format(names[parse_choice(key, text, names)]);
 }
 
 void read(std::string_view key, std::string_view text, double& field) {

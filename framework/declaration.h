@@ -25,6 +25,8 @@ enum class MinMaxZero : uint8_t { any, ordered };
 enum class ActivationLimit : uint8_t { any, zero, nan };
 enum class NonfiniteBlock : uint8_t { any, nan_scale };
 enum class ZeroBlock : uint8_t { any, by_rule };
+enum class StochasticFraction : uint8_t { any, cut, nearest };
+enum class MaskedRow : uint8_t { any, zero, nan };
 enum class IntermediateRange : uint8_t { limited, unlimited };
 // Whether a sum must lie within its accumulator's bound, or have the very bits of that unit's model.
 enum class SumCheck : uint8_t { bounded, bit_exact };
@@ -50,6 +52,10 @@ inline constexpr auto kNames<NonfiniteBlock> = std::array{"any", "nan-scale"};
 template <>
 inline constexpr auto kNames<ZeroBlock> = std::array{"any", "by-rule"};
 template <>
+inline constexpr auto kNames<StochasticFraction> = std::array{"any", "cut", "nearest"};
+template <>
+inline constexpr auto kNames<MaskedRow> = std::array{"any", "zero", "nan"};
+template <>
 inline constexpr auto kNames<IntermediateRange> = std::array{"limited", "unlimited"};
 template <>
 inline constexpr auto kNames<SumCheck> = std::array{"bounded", "bit-exact"};
@@ -68,6 +74,9 @@ struct Declaration {
   IntermediateRange intermediate_range = IntermediateRange::limited;
   int function_ulps = 16;
   double scale_floor = 0;
+  const Format* probabilities = &kF32;
+  int probability_scale = 256;
+  int stochastic_bits = 8;
   SaturatedInfinity saturated_infinity = SaturatedInfinity::any;
   UnrepresentableNan unrepresentable_nan = UnrepresentableNan::any;
   NegativeToUnsigned negative_to_unsigned = NegativeToUnsigned::any;
@@ -78,6 +87,8 @@ struct Declaration {
   ActivationLimit activation_limit = ActivationLimit::any;
   NonfiniteBlock nonfinite_block = NonfiniteBlock::any;
   ZeroBlock zero_block = ZeroBlock::any;
+  StochasticFraction stochastic_fraction = StochasticFraction::any;
+  MaskedRow masked_row = MaskedRow::any;
 
   // Throws UsageError for an unknown key or value. Naming an accumulator resets all of its parameters.
   void set(std::string_view key, std::string_view value);

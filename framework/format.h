@@ -29,11 +29,12 @@ struct Format {
   int bias;
   Specials specials;
   bool has_zero = true;  // without it, exponent field 0 is an ordinary binade
+  const std::array<float, 16>* codebook = nullptr;  // the values, if a code is only an index into them
 
   constexpr int bits() const { return sign_bits + exponent_bits + fraction_bits; }
   constexpr int bytes() const { return (bits() + 7) / 8; }
   constexpr int64_t code_count() const { return int64_t{1} << bits(); }
-  constexpr Code magnitude_mask() const { return (Code{1} << (exponent_bits + fraction_bits)) - 1; }
+  constexpr Code magnitude_mask() const { return static_cast<Code>((uint64_t{1} << (exponent_bits + fraction_bits)) - 1); }
   constexpr Code sign_mask() const { return sign_bits == 0 ? 0 : magnitude_mask() + 1; }
 
   constexpr bool has_nan() const { return specials != Specials::none; }
@@ -83,6 +84,21 @@ inline constexpr std::array kFormats{&kF32,      &kF16,  &kBf16, &kE4m3, &kE5m2,
 inline constexpr std::array kFp8Formats{&kE4m3, &kE5m2, &kE4m3Fnuz, &kE5m2Fnuz};
 inline constexpr std::array kMxElementFormats{&kE4m3, &kE5m2, &kE2m3, &kE3m2, &kE2m1};
 
+// The 4-bit weights of bitsandbytes. Its FP4 is not E2M1: the codes have another order and another subnormal.
+inline constexpr std::array kNf4Values{-1.0F, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F, -0.28444138169288635F, -0.18477343022823334F, -0.09105003625154495F, 0.0F, 0.07958029955625534F, 0.16093020141124725F, 0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F, 0.7229568362236023F, 1.0F};
+inline constexpr std::array kBnbFp4Values = [] {
+  std::array<float, 16> values{0, 0.0625, 8, 12, 4, 6, 2, 3};
+  for (size_t code = 0; code < 8; ++code) values[code + 8] = -(values[code] /= 12);
+  return values;
+}();
+inline constexpr Format kNf4{"nf4", 0, 0, 4, 1, Specials::none, true, &kNf4Values};
+inline constexpr Format kBnbFp4{"bnbfp4", 0, 0, 4, 1, Specials::none, true, &kBnbFp4Values};
+inline constexpr std::array kCodebookFormats{&kNf4, &kBnbFp4};
+
+// For seeds and random bits: all its values are subnormal, and so whole numbers.
+inline constexpr Format kU32{"u32", 0, 0, 32, -31, Specials::none};
+
+// Any of the above. Nothing is ever rounded to those that are not in kFormats.
 const Format& parse_format(std::string_view name);
 
 enum class Rounding : uint8_t { nearest_even, nearest_away, toward_zero, up, down };
@@ -95,6 +111,9 @@ inline constexpr std::array kRoundings{Rounding::nearest_even, Rounding::nearest
 constexpr bool is_nearest(Rounding rounding) {
   return rounding == Rounding::nearest_even || rounding == Rounding::nearest_away;
 }
+
+// A rounding that only `convert` has. It is no function of the value, so it is no Rounding.
+inline constexpr std::string_view kStochastic = "stochastic";
 
 enum class Overflow : uint8_t { saturate, nonfinite };
 template <>
@@ -129,6 +148,7 @@ constexpr double max_value(const Format& format) { return magnitude_value(format
 
 // Exact: every value of every format is a float64.
 constexpr double decode(const Format& format, Code code) {
+  if (format.codebook != nullptr) return (*format.codebook)[code % 16];
   if (format.is_nan(code)) return kNan;
   const Code magnitude = code & format.magnitude_mask();
   const double value = magnitude > format.max_code() ? kInfinity : magnitude_value(format, magnitude);

@@ -9,7 +9,7 @@ constexpr int64_t kLargestMultiple = 1024;
 
 bool has_feature(const Problem& problem, Feature feature) {
   const TensorSpec& out = problem.outputs.front();
-  if (feature == Feature::batches) return out.shape.size() > 2;
+  if (feature == Feature::batches) return problem.op != "attention" && out.shape.size() > 2;
   if (feature == Feature::strides) return out.padding.row != 0;
   return problem.op == "matmul" && problem.find_input(name_of(feature)) != nullptr;
 }

@@ -51,6 +51,8 @@ struct Problem {
   const Tensor& input(std::string_view name) const;
   const std::string& attribute(std::string_view key) const;
   Block block(std::string_view key) const;
+  bool is_stochastic() const { return attribute("rounding") == kStochastic; }
+  // Stochastic rounding overflows like nearest-even, which stands for it here.
   Encoding out_encoding() const;
 };
 

@@ -1,9 +1,9 @@
 fpconform_layer(references
   SOURCES
-    compute.cpp convert.cpp dequantize.cpp elementwise.cpp exact.cpp lanes.cpp matmul.cpp matmul_bulk.cpp
-    matmul_definition.cpp matmul_enclosure.cpp matmul_expectations.cpp matmul_item.cpp matmul_model.cpp matmul_screen.cpp
+    attention.cpp compute.cpp convert.cpp dequantize.cpp elementwise.cpp exact.cpp lanes.cpp matmul.cpp matmul_bulk.cpp
+    matmul_codebook.cpp matmul_definition.cpp matmul_enclosure.cpp matmul_expectations.cpp matmul_item.cpp matmul_model.cpp matmul_screen.cpp
     matmul_terms.cpp matmul_tiling.cpp matrix_units.cpp output_check.cpp quantize.cpp real_functions.cpp rounding.cpp
-    strength_meter.cpp sum_bound.cpp
+    stochastic.cpp strength_meter.cpp sum_bound.cpp
   USES framework
   LIBRARIES Boost::headers BLAS::BLAS fpconform_highway Threads::Threads)
 target_include_directories(fpconform_references SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})

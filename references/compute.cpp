@@ -4,11 +4,14 @@
 
 #include "framework/error.h"
 #include "framework/parallel.h"
+#include "references/attention.h"
 #include "references/lanes.h"
+#include "references/matmul_codebook.h"
 #include "references/matmul_definition.h"
 #include "references/matmul_enclosure.h"
 #include "references/matmul_tiling.h"
 #include "references/quantize.h"
+#include "references/stochastic.h"
 
 namespace fpconform {
 namespace {
@@ -117,7 +120,16 @@ Outputs compute(const Problem& problem) {
   Outputs outputs;
   for (const TensorSpec& spec : problem.outputs) outputs.push_back({Tensor(spec), {}});
   Tensor& first = outputs.front().tensor;
-  if (problem.op == "convert") {
+  if (problem.is_stochastic()) {
+    if (problem.find_input("random") == nullptr) throw UsageError("stochastic rounding has one right result only if its bits are given: pass random and random_bits");
+    for (int64_t i = 0; i < first.size(); ++i) first.set_code(i, stochastic_code(problem, i));
+  } else if (problem.op == "attention") {
+    const Encoding encoding = problem.out_encoding();
+    int64_t i = 0;
+    for (const Expectation& each : expect_attention(problem, kChoices)) first.set_code(i++, rounded_code(each.exact, encoding));
+  } else if (problem.op == "matmul" && problem.input("b").format().codebook != nullptr) {
+    compute_matmul(with_plain_weights(problem), first);
+  } else if (problem.op == "convert") {
     convert_into(problem.input("x"), problem.out_encoding(), first);
   } else if (problem.op == "quantize") {
     compute_quantize(problem, outputs);

@@ -3,6 +3,7 @@
 #include "references/lanes.h"
 #include "references/output_check.h"
 #include "references/rounding.h"
+#include "references/stochastic.h"
 
 namespace fpconform {
 namespace {
@@ -57,6 +58,7 @@ class ConvertJudge {
 }  // namespace
 
 Verdict judge_convert(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  if (problem.is_stochastic()) return judge_stochastic(problem, outputs, declaration);
   return ConvertJudge(problem, output(outputs, "out"), declaration).run();
 }
 

@@ -45,7 +45,7 @@ class TensorView {
   int64_t batch_stride() const { return stride(3); }
 
   int64_t element_bytes() const {
-    if (format() == "f32") return 4;
+    if (format() == "f32" || format() == "u32") return 4;
     return format() == "f16" || format() == "bf16" ? 2 : 1;
   }
 

@@ -1,0 +1,246 @@
+#include "references/attention.h"
+
+#include <cmath>
+
+#include "references/output_check.h"
+#include "references/rounding.h"
+#include "references/sum_bound.h"
+
+namespace fpconform {
+namespace {
+
+constexpr double kUnit = 0x1p-24;
+// On the way from a raw sum to an exponential: three scales, log2(e), the mask, the maximum and a spare two.
+constexpr int kArgumentRoundings = 8;
+// The running maximum changes at most once in so many keys.
+constexpr int64_t kLeastTile = 8;
+// Covers the float64 arithmetic of this file, and weights that underflow f32.
+constexpr double kOwnDoubt = 0x1p-36;
+
+// One head of a tensor, decoded. Heads that share one are neighbours.
+class Head {
+ public:
+  Head(const Tensor& tensor, int64_t head, int64_t heads)
+      : tensor_(tensor), columns_(tensor.spec().columns()), values_(static_cast<size_t>(tensor.spec().rows() * columns_)) {
+    first_ = head / (heads / tensor.spec().matrices()) * std::ssize(values_);
+    for (int64_t i = 0; i < std::ssize(values_); ++i) values_[i] = tensor.value(first_ + i);
+  }
+
+  const Format& format() const { return tensor_.format(); }
+  int64_t rows() const { return tensor_.spec().rows(); }
+  int64_t columns() const { return columns_; }
+  double at(int64_t row, int64_t column) const { return values_[(row * columns_) + column]; }
+  Element element(int64_t row, int64_t column) const { return element_of(tensor_, first_ + (row * columns_) + column); }
+
+ private:
+  const Tensor& tensor_;
+  int64_t columns_;
+  std::vector<double> values_;
+  int64_t first_;
+};
+
+struct Key {
+  int64_t index;
+  double logit;
+  double doubt;            // a kernel's weight for it may be off by the factor exp(doubt)
+  double probability = 0;  // of all keys' together, 1
+  double excess = 0;       // how much larger than that the kernel's may be
+};
+
+class HeadAttention {
+ public:
+  HeadAttention(const Problem& problem, int64_t head, const Declaration& declaration)
+      : heads_(problem.outputs.front().matrices()),
+        declaration_(declaration),
+        encoding_(problem.out_encoding()),
+        causal_(parse<Causal>("causal", problem.attribute("causal"))),
+        q_(problem.input("q"), head, heads_),
+        k_(problem.input("k"), head, heads_),
+        v_(problem.input("v"), head, heads_),
+        logit_bound_(declaration.accumulator, q_.columns(), 0, 0, 0),
+        logit_errors_(logit_bound_, q_.columns()),
+        value_bound_(declaration.accumulator, k_.rows(), 0, 0, 0) {
+    const auto factor = [&](const char* name) {
+      const Tensor* const tensor = problem.find_input(name);
+      return tensor == nullptr ? 1 : Head(*tensor, head, heads_).at(0, 0);
+    };
+    logit_scale_ = factor("alpha") * factor("scale_q") * factor("scale_k");
+    value_scale_ = factor("scale_v");
+    if (const Tensor* const mask = problem.find_input("mask")) mask_.emplace(*mask, head, heads_);
+  }
+
+  void expect_row(int64_t row, std::vector<Expectation>& expected) {
+    std::vector<Key> keys = visible_keys(row);
+    std::optional<Expectation> whole = whole_row(row, keys);
+    if (!whole) weigh(keys);
+    for (int64_t column = 0; column < v_.columns(); ++column) expected.push_back(whole ? *whole : expect(keys, column));
+  }
+
+  // The key that weighs most.
+  std::vector<Element> describe(int64_t row, int64_t column) {
+    const std::vector<Key> keys = visible_keys(row);
+    if (keys.empty()) return {};
+    return {v_.element(std::ranges::max(keys, {}, &Key::logit).index, column)};
+  }
+
+ private:
+  double rescales() const { return static_cast<double>(ceil_div(k_.rows(), kLeastTile) + 1); }
+
+  Key key_at(int64_t row, int64_t key, double mask) {
+    const double floor_q = logit_bound_.weight_floor(q_.format());
+    const double floor_k = logit_bound_.weight_floor(k_.format());
+    double sum = 0;
+    double weight = 0;
+    int64_t terms = 0;
+    int lowest = 1000;
+    for (int64_t d = 0; d < q_.columns(); ++d) {
+      const double term = q_.at(row, d) * k_.at(key, d);
+      if (term == 0) continue;
+      sum += term;
+      weight += std::max(std::fabs(q_.at(row, d)), floor_q) * std::max(std::fabs(k_.at(key, d)), floor_k);
+      lowest = std::min(lowest, lowest_bit(term));
+      ++terms;
+    }
+    const double in_unit = leading_bit(weight) < logit_bound_.chain_limit(lowest) ? 0 : logit_errors_(terms);
+    // A kernel that scales its operands first rounds each term, and each partial sum.
+    const double relative = in_unit + (static_cast<double>(terms + kArgumentRoundings) * kUnit);
+    return {key, (logit_scale_ * sum) + mask, (relative * weight * std::fabs(logit_scale_)) + (kArgumentRoundings * kUnit * std::fabs(mask))};
+  }
+
+  std::vector<Key> visible_keys(int64_t row) {
+    int64_t end = k_.rows();
+    if (causal_ != Causal::none) end = std::min(end, row + 1 + (causal_ == Causal::top_left ? 0 : k_.rows() - q_.rows()));
+    std::vector<Key> keys;
+    for (int64_t key = 0; key < end; ++key) {
+      const double mask = mask_ ? mask_->at(row, key) : 0;
+      if (mask != -kInfinity) keys.push_back(key_at(row, key, mask));
+    }
+    return keys;
+  }
+
+  Expectation anything() const { return {Acceptance::anything(*encoding_.format), kNan, kInfinity}; }
+  Acceptance nan() const { return accept_rounded(kNan, encoding_, declaration_); }
+
+  // For a row whose outputs do not depend on V.
+  std::optional<Expectation> whole_row(int64_t row, const std::vector<Key>& keys) {
+    if (keys.empty()) {
+      Acceptance set;
+      if (allows(declaration_.masked_row, MaskedRow::zero)) set = Acceptance::only(0).with_either_zero(*encoding_.format);
+      return Expectation{allows(declaration_.masked_row, MaskedRow::nan) ? set | nan() : set};
+    }
+    if (std::ranges::any_of(keys, [](const Key& key) { return std::isnan(key.logit); })) return Expectation{nan(), kNan};
+    // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
+    for (int64_t key = 0; (mask_ || causal_ != Causal::none) && key < k_.rows(); ++key) {
+      if (!(std::fabs(key_at(row, key, 0).logit) < 0x1p126)) return anything();
+    }
+    return std::fabs(std::ranges::max(keys, {}, &Key::logit).logit) < 0x1p126 ? std::nullopt : std::optional(anything());
+  }
+
+  void weigh(std::vector<Key>& keys) {
+    const double top = std::ranges::max(keys, {}, &Key::logit).logit;
+    std::erase_if(keys, [](const Key& key) { return key.logit == -kInfinity; });
+    total_ = 0;
+    for (const Key& key : keys) total_ += std::exp(key.logit - top);
+    least_total_ = 0;
+    for (Key& key : keys) {
+      const double size = std::max(std::fabs(key.logit), std::fabs(top));
+      key.doubt += (rescales() + 1) * ((2 * kUnit * declaration_.function_ulps) + (4 * kUnit * size));
+      key.probability = std::exp(key.logit - top) / total_;
+      key.excess = (std::exp(std::min(key.logit - top + key.doubt, 600.0)) / total_) - key.probability;
+      least_total_ += key.probability * std::exp(-key.doubt);
+    }
+  }
+
+  Expectation expect(const std::vector<Key>& keys, int64_t column) const {
+    double mean = 0;
+    for (const Key& key : keys) mean += key.probability * v_.at(key.index, column);
+    // Zero times a value that is not finite is NaN, unless a kernel skips that key.
+    for (int64_t key = 0; key < v_.rows(); ++key) {
+      if (!std::isfinite(v_.at(key, column) * value_scale_)) return anything();
+    }
+
+    const Format& format = *declaration_.probabilities;
+    const double relative = power_of_two(-format.fraction_bits - 1);
+    const double lift = format.bits() > 8 ? 1 : declaration_.probability_scale;
+    const double vanishing = magnitude_value(format, 1) / 2 / lift / total_;
+    double moved = 0;     // by wrong weights, which divisor and dividend share
+    double furthest = 0;  // that a weighted mean can move
+    double largest = 0;
+    double rounded = 0;  // by rounding the probabilities, which the divisor may or may not see
+    double lost = 0;
+    double weight = 0;
+    for (const Key& key : keys) {
+      const double value = std::fabs(v_.at(key.index, column));
+      const double distance = std::fabs(v_.at(key.index, column) - mean);
+      const double most = key.probability + key.excess;
+      const double error = std::max(relative * most, std::min(most, vanishing));
+      moved += key.excess * distance;
+      furthest = std::max(furthest, distance);
+      largest = std::max(largest, value);
+      rounded += error * std::max(value, distance);
+      lost += error;
+      // A matrix unit aligns a subnormal probability or value like the least normal one.
+      const double floor = most < vanishing ? 0 : value_bound_.weight_floor(format) / lift / total_;
+      if (value != 0) weight += std::max(most + error, floor) * std::max(value, value_bound_.weight_floor(v_.format()));
+    }
+    const auto count = std::ssize(keys);
+    // The sum of products, then that of the weights, their rescaling, and the last steps.
+    const double summed = value_bound_.relative(count) + rounding_error(static_cast<int>(count + (2 * static_cast<int64_t>(rescales())) + 8), kF32);
+    const double divisor = least_total_ - lost;
+    const double shift = std::min(moved / least_total_, furthest);
+    const double error = divisor > 0 ? shift + ((rounded + (lost * shift) + (summed * weight)) / divisor) : kInfinity;
+    const double exact = mean * value_scale_;
+    const double bound = ((error * (1 + 0x1p-10)) + (kOwnDoubt * largest)) * std::fabs(value_scale_);
+    if (!(bound < 0x1p126)) return {Acceptance::anything(*encoding_.format), exact, kInfinity};
+    return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format), exact, bound};
+  }
+
+  int64_t heads_;
+  const Declaration& declaration_;
+  Encoding encoding_;
+  Causal causal_;
+  Head q_;
+  Head k_;
+  Head v_;
+  std::optional<Head> mask_;
+  SumBound logit_bound_;
+  RelativeErrors logit_errors_;
+  SumBound value_bound_;
+  double logit_scale_;
+  double value_scale_;
+  // Of the row that was weighed last: the sum of exp(logit - top), and the least share of it in a kernel.
+  double total_ = 0;
+  double least_total_ = 0;
+};
+
+}  // namespace
+
+std::vector<Expectation> expect_attention(const Problem& problem, const Declaration& declaration) {
+  const TensorSpec& out = problem.outputs.front();
+  std::vector<Expectation> expected;
+  expected.reserve(static_cast<size_t>(out.size()));
+  for (int64_t head = 0; head < out.matrices(); ++head) {
+    HeadAttention attention(problem, head, declaration);
+    for (int64_t row = 0; row < out.rows(); ++row) attention.expect_row(row, expected);
+  }
+  return expected;
+}
+
+Verdict judge_attention(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  const Output& out = output(outputs, "out");
+  const TensorSpec& spec = out.tensor.spec();
+  OutputCheck check(out, problem.out_encoding());
+  std::vector<Expectation> expected;
+  for (int64_t head = 0, index = 0; head < spec.matrices(); ++head) {
+    HeadAttention attention(problem, head, declaration);
+    for (int64_t row = 0; row < spec.rows() && !(out.needs_only_first_wrong && check.has_failed()); ++row) {
+      expected.clear();
+      attention.expect_row(row, expected);
+      for (int64_t column = 0; column < spec.columns(); ++column)
+        check(index++, expected[column], [&] { return attention.describe(row, column); });
+    }
+  }
+  return check.finish();
+}
+
+}  // namespace fpconform

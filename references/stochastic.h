@@ -1,0 +1,15 @@
+#pragma once
+
+#include "framework/declaration.h"
+#include "framework/problem.h"
+#include "framework/verdict.h"
+
+namespace fpconform {
+
+// The code for one element of a problem with the input `random`, if the fraction is cut to as many bits.
+Code stochastic_code(const Problem& problem, int64_t index);
+
+// A conversion with stochastic rounding. docs/bounds.md derives its tests.
+Verdict judge_stochastic(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+
+}  // namespace fpconform
