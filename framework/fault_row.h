@@ -13,7 +13,7 @@ namespace fpconform {
 struct FaultRow {
   std::string name;
   std::string kind;           // empty for a right kernel
-  std::string planted_cause;  // empty if diagnosis has no word for it
+  std::string planted_cause;  // empty if diagnosis has no word for it; with commas if it has several
   std::vector<std::string> caught_by;
   std::optional<Tier> tier;                // the least that caught it
   std::optional<bool> caught_when_narrow;  // for a matmul: with bf16 output and a 13-bit accumulator declared
@@ -22,11 +22,15 @@ struct FaultRow {
   bool caught_by_integers = false;
   std::string why_untried;  // empty if its cases ran
 
-  bool has_right_cause() const { return named_causes == std::vector{planted_cause}; }
+  bool has_right_cause() const { 
+    return !named_causes.empty() && std::ranges::all_of(named_causes, [&](const std::string& cause) { return contains(split(planted_cause, ','), cause); });
+ }
   // Causes that fit equally well are not named, but listed.
   bool has_wrong_cause() const {
     return std::ranges::any_of(
-        named_causes, [&](const std::string& cause) { return !contains(split(cause, '|'), planted_cause); });
+        named_causes, [&](const std::string& cause) { 
+          return std::ranges::none_of(split(planted_cause, ','), [&](const std::string& planted) { return contains(split(cause, '|'), planted); });
+ });
   }
   bool is_as_expected() const {
     return !why_untried.empty() || (kind.empty() == caught_by.empty() && !has_wrong_cause());

@@ -29,6 +29,7 @@ add_library(fpconform_examples OBJECT EXCLUDE_FROM_ALL ../examples/gtest/kernel_
 target_link_libraries(fpconform_examples PRIVATE fpconform::library GTest::gmock)
 
 add_executable(fpconform_tests
+  attention_test.cpp stochastic_test.cpp weights_test.cpp
   captures_test.cpp cases_test.cpp cli_test.cpp comparison_test.cpp diagnosis_test.cpp elementwise_test.cpp
   files_test.cpp gate_test.cpp large_test.cpp library_test.cpp main.cpp matmul_test.cpp misbehaving_test.cpp onednn_test.cpp
   program.cpp quantize_test.cpp reports_test.cpp rounding_test.cpp scale_test.cpp settings_test.cpp support.cpp

@@ -1,6 +1,6 @@
 add_library(fpconform_cpu STATIC
-  arithmetic.cpp backend.cpp codec.cpp epilogue.cpp formats.cpp gemm.cpp matmul.cpp pointwise.cpp quantize.cpp
-  scales.cpp)
+  arithmetic.cpp attention.cpp backend.cpp codec.cpp epilogue.cpp formats.cpp gemm.cpp matmul.cpp pointwise.cpp quantize.cpp
+  scales.cpp stochastic.cpp)
 target_include_directories(fpconform_cpu PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fpconform_cpu PUBLIC fpconform_abi PRIVATE fpconform_highway Threads::Threads)
 

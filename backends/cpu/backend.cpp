@@ -53,6 +53,10 @@ class Kernels {
     reply.add("declare.activation_limit", "zero");
     reply.add("declare.nonfinite_block", "nan-scale");
     reply.add("declare.zero_block", "by-rule");
+    reply.add("declare.accumulator.weights", "exact");
+    reply.add("declare.stochastic_bits", "31");
+    reply.add("declare.stochastic_fraction", "cut");
+    reply.add("declare.masked_row", "zero");
   }
 
   void run(const backend::Call& call, const backend::Reply& reply) const {
@@ -60,7 +64,9 @@ class Kernels {
     if (const std::optional<size_t> function = backend::find_elementwise(op)) {
       elementwise(call, static_cast<Pointwise>(*function));
     } else if (op == "convert") {
-      convert(call);
+      (call.attribute("rounding") == "stochastic" ? convert_stochastically : convert)(call);
+    } else if (op == "attention") {
+      attention(call);
     } else if (op == "quantize") {
       quantize(call);
     } else if (op == "dequantize") {

@@ -50,7 +50,7 @@ HWY_INLINE Words decode_vector(const Codec& codec, float subnormal_unit, Words c
 
 // `kUsual`: nearest-even into a format with a mantissa, which needs fewer steps.
 template <bool kUsual>
-HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits) {
+HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits, Words noise) {
   const Codec& codec = encoder.codec;
   const Words magnitude = hn::AndNot(word(kSignBit), bits);
   const auto negative = hn::Eq(hn::And(bits, word(codec.sign == 0 ? 0 : kSignBit)), word(kSignBit));
@@ -67,7 +67,10 @@ HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits) {
     const Words first_normal = word(static_cast<uint32_t>(128 - codec.bias));
     const Words kept = hn::Min(field, first_normal);
     number = hn::Sub(magnitude, hn::ShiftLeft<23>(hn::Sub(kept, word(1))));
-    shift = hn::Min(hn::Add(shift, hn::Sub(first_normal, kept)), word(26));
+    const Words wanted = hn::Add(shift, hn::Sub(first_normal, kept));
+    shift = hn::Min(wanted, word(31));
+    // Only noise can see what lies this far below the last place.
+    if (!kUsual && encoder.round == Round::stochastic) number = number >> hn::Min(hn::Sub(wanted, shift), word(31));
   }
 
   // 2. Add what makes the truncation round. The carry moves into the exponent by itself.
@@ -77,6 +80,8 @@ HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits) {
   Words nudge;
   if (kUsual) {
     nudge = hn::Add(below_half, hn::And(number >> shift, word(1)));
+  } else if (encoder.round == Round::stochastic) {
+    nudge = noise >> hn::Sub(word(32), shift);
   } else if (encoder.round == Round::nearest_even || encoder.round == Round::nearest_away) {
     nudge = hn::Add(below_half, word(1));
   } else {
@@ -113,9 +118,27 @@ template <bool kUsual, class Narrow>
 void encode_all(const Encoder encoder, const float* values, Narrow* codes, int64_t count) {
   const hn::Rebind<Narrow, WordTag> narrow;
   map_vectors(values, codes, count, [&](const float* from, Narrow* to) HWY_ATTR {
-    const Words code = encode_vector<kUsual>(encoder, hn::BitCast(kWords, hn::LoadU(kFloats, from)));
+    const Words code = encode_vector<kUsual>(encoder, hn::BitCast(kWords, hn::LoadU(kFloats, from)), word(0));
     hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(kIntegers, code)), narrow, to);
   });
+}
+
+template <class Narrow>
+void encode_all_with_noise(const Encoder encoder, const float* values, const uint32_t* noise, Narrow* codes, int64_t count) {
+  const hn::Rebind<Narrow, WordTag> narrow;
+  map_vectors(values, codes, count, [&](const float* from, Narrow* to) HWY_ATTR {
+    const Words code = encode_vector<false>(encoder, hn::BitCast(kWords, hn::LoadU(kFloats, from)), hn::LoadU(kWords, noise));
+    hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(kIntegers, code)), narrow, to);
+    noise += lanes();
+  });
+}
+
+void encode_noisily(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes, int64_t count) {
+  if (encoder.codec.bytes == 1) {
+    encode_all_with_noise(encoder, values, noise, static_cast<uint8_t*>(codes), count);
+  } else {
+    encode_all_with_noise(encoder, values, noise, static_cast<uint16_t*>(codes), count);
+  }
 }
 
 void decode_narrow(const Codec& codec, const void* codes, float* values, int64_t count) {
@@ -146,6 +169,11 @@ namespace fpconform::cpu {
 
 HWY_EXPORT(decode_narrow);
 HWY_EXPORT(encode_narrow);
+HWY_EXPORT(encode_noisily);
+
+void encode_with_noise(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(encode_noisily)(encoder, values, noise, codes, count);
+}
 
 void decode(const Codec& codec, const void* codes, float* values, int64_t count) {
   if (codec.bytes == 4) {

@@ -23,7 +23,7 @@ struct Codec {
   uint32_t nan;
 };
 
-enum class Round : uint8_t { nearest_even, nearest_away, toward_zero, up, down };
+enum class Round : uint8_t { nearest_even, nearest_away, toward_zero, up, down, stochastic };
 
 struct Encoder {
   Codec codec;
@@ -38,6 +38,9 @@ Encoder encoder_of(const backend::Call& call);
 
 void decode(const Codec& codec, const void* codes, float* values, int64_t count);
 void encode(const Encoder& encoder, const float* values, void* codes, int64_t count);
+
+// Into 8 or 16 bits. Each word of noise is a fraction of a step, and `values` and `noise` fill whole vectors.
+void encode_with_noise(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes, int64_t count);
 
 float load_value(const backend::TensorView& tensor, int64_t row = 0, int64_t column = 0);
 

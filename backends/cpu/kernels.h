@@ -6,9 +6,11 @@
 namespace fpconform::cpu {
 
 void convert(const backend::Call& call);
+void convert_stochastically(const backend::Call& call);
 void elementwise(const backend::Call& call, Pointwise function);
 void dequantize(const backend::Call& call);
 void quantize(const backend::Call& call);
 void matmul(const backend::Call& call);
+void attention(const backend::Call& call);
 
 }  // namespace fpconform::cpu

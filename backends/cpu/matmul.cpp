@@ -1,5 +1,6 @@
 // A blocked matmul with f32 sums. Operands are widened and scaled while they are packed.
 
+#include "backends/cpu/codebooks.h"
 #include "backends/cpu/codec.h"
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/gemm.h"
@@ -20,20 +21,27 @@ class Operand {
  public:
   Operand(const backend::Call& call, const std::string& name)
       : data_(call.tensor(name)),
-        codec_(codec_of(data_.format())),
+        codebook_(codebook_of(data_.format())),
+        codec_(codebook_ == nullptr ? &codec_of(data_.format()) : nullptr),
         scales_(call, data_, "scale_" + name, "block_" + name) {}
 
   int64_t rows() const { return data_.matrix_rows(); }
   int64_t depth() const { return data_.columns(); }
 
   void load(int64_t item, int64_t row, int64_t first, float* values, int64_t count) const {
-    decode(codec_, data_.at((item * rows()) + row, first), values, count);
+    const std::byte* const codes = data_.at((item * rows()) + row, first);
+    if (codec_ != nullptr) {
+      decode(*codec_, codes, values, count);
+    } else {
+      std::transform(codes, codes + count, values, [&](std::byte code) { return (*codebook_)[static_cast<size_t>(code) % 16]; });
+    }
     scales_.apply((item * rows()) + row, first, values, count);
   }
 
  private:
   backend::TensorView data_;
-  const Codec& codec_;
+  const Codebook* codebook_;
+  const Codec* codec_;  // null with a codebook
   Scales scales_;
 };
 

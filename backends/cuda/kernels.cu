@@ -8,3 +8,4 @@
 
 #include "backends/cuda/kernels_matrix.h"
 #include "backends/gpu/kernels/pointwise.h"
+#include "backends/gpu/kernels/weights.h"

@@ -13,7 +13,7 @@ class Kernels {
                                  ": the processor is device 0");
     Catalogue catalogue;
     for (const auto add : {add_conversion_faults, add_elementwise_faults, add_quantize_faults,
-                           add_matmul_faults, add_large_faults})
+                           add_matmul_faults, add_large_faults, add_attention_faults, add_stochastic_faults})
       add(catalogue);
     if (name.empty()) {
       for (const Entry& entry : catalogue.entries()) reply.add("route", entry.name);
@@ -28,6 +28,7 @@ class Kernels {
     reply.add("note", (entry->kind.empty() ? "Right: " : "Wrong on purpose: ") + entry->what + ".");
     if (!entry->report.empty()) reply.add("note", "As in https://github.com/" + entry->report);
     if (!entry->accumulator.empty()) reply.add("declare.accumulator", entry->accumulator);
+    for (const auto& [key, value] : entry->declares) reply.add(("declare." + key).c_str(), value);
     reply.add("fault.kind", entry->kind);
     reply.add("fault.cause", entry->cause);
     for (const std::string& pattern : entry->cases) reply.add("takes", pattern);

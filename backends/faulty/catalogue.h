@@ -18,6 +18,7 @@ struct Entry {
   std::string report;       // a public report of this mechanism, as OWNER/REPOSITORY/issues/N on GitHub
   std::string accumulator;  // that it claims, if not fp32
   std::vector<std::string> cases;
+  Properties declares;  // beside the accumulator
 };
 
 // Collects entries under the cases that they take and their kind.
@@ -39,6 +40,8 @@ class Catalogue {
   std::vector<Entry> entries_;
 };
 
+void add_attention_faults(Catalogue& catalogue);
+void add_stochastic_faults(Catalogue& catalogue);
 void add_conversion_faults(Catalogue& catalogue);
 void add_elementwise_faults(Catalogue& catalogue);
 void add_large_faults(Catalogue& catalogue);

@@ -124,7 +124,7 @@ class Kernel {
     Epilogue epilogue{.alpha = static_cast<float>(scalar("alpha")),
                       .scale_out = static_cast<float>(scalar("scale_out"))};
     const auto group = static_cast<size_t>(
-        steps_.scales_first || !call_.find("scale_a") ? depth : problem_.block("block_a").columns);
+        steps_.scales_first || !call_.find("scale_b") ? depth : problem_.block("block_b").columns);
     const auto end = static_cast<size_t>(steps_.depth(depth));
     const auto m = static_cast<size_t>(out_.matrix_rows());
     const auto n = static_cast<size_t>(out_.columns());
@@ -249,6 +249,8 @@ double choose_scale(double largest, double divisor, const Format& element, const
 
 void run_steps(const Steps& steps, const backend::Call& call) {
   if (steps.instead) return steps.instead(call);
+  if (call.op() == "attention") return attend_plainly(call);
+  if (call.attribute("rounding") == kStochastic) throw backend::Unsupported("this kernel draws no random numbers");
   backend::decline_if_large(call, "this kernel");
   Kernel(steps, call).run();
 }

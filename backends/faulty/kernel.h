@@ -77,6 +77,7 @@ struct Steps {
   std::function<void(const backend::Call& call)> afterwards = [](const backend::Call&) {};
 };
 
+void attend_plainly(const backend::Call& call);
 void run_steps(const Steps& steps, const backend::Call& call);
 
 }  // namespace fpconform::faulty

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "backends/cpu/codebooks.h"
 #include "backends/gpu/kernels/arguments.h"
 
 namespace fpconform::gpu {
@@ -77,6 +78,27 @@ class Launcher {
         std::string(instruction.kernel) + suffix(type_a) + suffix(type_b),
         out.matrices() * blocks_of(arguments.m, kTileRows) * blocks_of(arguments.n, instruction.tile_columns),
         target_.lanes, arguments);
+    copy.copy_back();
+  }
+
+  void multiply_weights(const cpu::Codebook& codebook) const {
+    const TensorView b = call_.tensor("b");
+    const backend::BlockShape block = call_.find("scale_b") ? call_.block("block_b") : backend::BlockShape{};
+    const bool has_more = call_.find("scale_a") || call_.find("alpha") || call_.find("c") || call_.find("scale_out");
+    if (call_.tensor("a").element_bytes() != 2 || b.matrices() != 1 || block.rows != 1 || block.columns % 2 != 0 || has_more)
+      throw Unsupported("the kernel for 4-bit weights takes one 16-bit matrix, scales for even blocks of a row, and a bias");
+    const int64_t row_bytes = blocks_of(b.columns(), 2);
+    std::vector<std::byte> pairs(static_cast<size_t>(b.rows() * row_bytes));
+    for (int64_t row = 0; row < b.rows(); ++row) {
+      for (int64_t k = 0; k < b.columns(); ++k) pairs[(row * row_bytes) + (k / 2)] |= *b.at(row, k) << (k % 2 == 0 ? 4 : 0);
+    }
+    const Buffer packed(device_, pairs);
+    const Buffer entries(device_, std::as_bytes(std::span(codebook)));
+    const DeviceCopy copy(device_, call_);
+    const WeightArguments arguments{matrix(copy, "a"), reinterpret_cast<const unsigned char*>(packed.data()), reinterpret_cast<const float*>(entries.data()),
+                                    matrix(copy, "scale_b"), matrix(copy, "bias"), matrix(copy, "out"),
+                                    extent(call_.tensor("a").rows()), extent(b.rows()), extent(b.columns()), extent(block.columns), narrowing()};
+    launch(target_.weights_by_dot2 ? "weights_dot2" : "weights_fma", blocks_of(blocks_of(arguments.m, kWeightRows) * arguments.n, kPointwiseThreads), kPointwiseThreads, arguments);
     copy.copy_back();
   }
 
@@ -178,6 +200,7 @@ void describe_device(const Target& target, const std::string& name, const std::s
 void describe_kernels(const Target& target, const backend::Reply& reply) {
   for (const std::string& pattern : documented_cases(target)) reply.add("documented", pattern);
   reply.add("declare.accumulator", std::string(target.accumulator));
+  reply.add("declare.accumulator.weights", target.weights_by_dot2 ? "rounded" : "exact");
   if (!target.assumption.empty()) reply.add("note", std::string(target.assumption));
   reply.add("declare.saturated_infinity", "max");
   reply.add("declare.min_max_nan", "propagate");
@@ -194,7 +217,9 @@ void run_kernels(const Target& target, Device& device, const backend::Call& call
   } else if (call.op() == "convert") {
     launcher.convert();
   } else if (call.op() == "matmul") {
-    launcher.matmul();
+    const cpu::Codebook* const codebook = cpu::codebook_of(call.tensor("b").format());
+    if (codebook == nullptr) return launcher.matmul();
+    launcher.multiply_weights(*codebook);
   } else {
     throw Unsupported("this backend has no " + std::string(call.op()) + " kernel");
   }

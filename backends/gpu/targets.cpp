@@ -29,6 +29,7 @@ std::span<const Target> targets() {
        .family = "RDNA4",
        .lanes = 32,
        .dot2 = true,
+       .weights_by_dot2 = true,
        .instructions = {{"wmma_16x16x16"}},
        .accumulator = "rdna4"},
       {.vendor = Vendor::amd,
@@ -100,7 +101,7 @@ std::string target_names(Vendor vendor) {
 }
 
 std::vector<std::string> documented_cases(const Target& target) {
-  std::vector<std::string> patterns;
+  std::vector<std::string> patterns{"matmul/*/absmax*"};
   const auto add = [&](std::initializer_list<std::string_view> parts) {
     std::string& pattern = patterns.emplace_back();
     for (const std::string_view part : parts) pattern += part;

@@ -26,6 +26,7 @@ struct Target {
   bool fnuz = false;         // its FP8 formats are not those of OCP
   bool mx_converts = false;  // the kernels convert FP6, FP4 and E8M0 too
   bool dot2 = false;
+  bool weights_by_dot2 = false;  // 4-bit weights are rounded and go through dot2, not through f32 FMAs
   std::vector<MatrixInstruction> instructions;
   std::string_view accumulator;
   std::string_view assumption;  // where the accumulator is not known from measurements

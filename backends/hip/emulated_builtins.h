@@ -96,7 +96,25 @@ inline float unpack(int format, int word, int byte) {
   return kDecoders[static_cast<size_t>(format)][(static_cast<uint32_t>(word) >> (8 * byte)) & 0xFF];
 }
 
+// Two exact products and the sum, rounded once.
+inline float dot2(std::string_view format, uint32_t a, uint32_t b, float sum, bool clamp) {
+  if (clamp) throw std::logic_error("this modifier is not modelled");
+  const std::array words{a, b};
+  std::array<float, 4> values{};
+  cpu::decode(cpu::codec_of(format), words.data(), values.data(), values.size());
+  return static_cast<float>((double{values[0]} * values[2]) + (double{values[1]} * values[3]) + sum);
+}
+
 }  // namespace model
+
+template <class Pair>
+float __builtin_amdgcn_fdot2(Pair a, Pair b, float sum, bool clamp) {
+  return model::dot2("f16", std::bit_cast<uint32_t>(a), std::bit_cast<uint32_t>(b), sum, clamp);
+}
+template <class Pair>
+float __builtin_amdgcn_fdot2_f32_bf16(Pair a, Pair b, float sum, bool clamp) {
+  return model::dot2("bf16", std::bit_cast<uint32_t>(a), std::bit_cast<uint32_t>(b), sum, clamp);
+}
 
 inline unsigned __builtin_amdgcn_workgroup_id_x() { return static_cast<unsigned>(emulator::current_group()); }
 inline unsigned __builtin_amdgcn_workitem_id_x() { return static_cast<unsigned>(emulator::current_lane()); }

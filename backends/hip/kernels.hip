@@ -3,4 +3,5 @@
 #include "backends/hip/kernels_scalar.h"
 
 #include "backends/gpu/kernels/pointwise.h"
+#include "backends/gpu/kernels/weights.h"
 #include "backends/hip/kernels_matrix.h"

@@ -27,7 +27,7 @@ class Kernels {
     reply.add("target", declaration_.accumulator.name);
     reply.add("evidence", "emulated");
     reply.add("device", "a bit-exact model on the processor");
-    reply.add("takes", "matmul");
+    reply.add("takes", "matmul/e*");
     reply.add("declare.accumulator", name);
   }
 
@@ -40,7 +40,7 @@ class Kernels {
     for (const char* operand : {"a", "b"}) {
       const Format& format = problem.input(operand).format();
       const bool is_fnuz = format.specials == Specials::nan_at_negative_zero;
-      if (is_fnuz != (unit.engine == Engine::cdna3) || (format.bits() < 8 && !unit.takes_scales))
+      if (format.codebook != nullptr || is_fnuz != (unit.engine == Engine::cdna3) || (format.bits() < 8 && !unit.takes_scales))
         throw backend::Unsupported("this unit does not take " + std::string(format.name));
     }
     const backend::TensorView out = call.tensor("out");

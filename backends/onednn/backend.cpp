@@ -19,13 +19,13 @@ std::string instruction_set() {
 class Kernels {
  public:
   Kernels(std::string route, int32_t device, const backend::Reply& reply) : route_(std::move(route)) {
-    if (!route_.empty() && route_ != "native" && route_ != "widened") {
+    if (!route_.empty() && route_ != "native" && route_ != "widened" && route_ != "brgemm") {
       throw backend::Unsupported("no matmul route '" + route_ +
-                                 "': use onednn, onednn:native or onednn:widened");
+                                 "': use onednn, onednn:native, onednn:widened or onednn:brgemm");
     }
     backend::open_host(device, instruction_set(), reply);
     reply.add("version.onednn", library_version());
-    if (route_ != "native") reply.add("documented", "matmul/*");
+    if (route_.empty() || route_ == "widened") reply.add("documented", "matmul/e*");
 #ifdef FPCONFORM_ONEDNN_HAS_FP8
     for (const char* pair : {"f32-e4m3", "f32-e5m2", "e4m3-f32", "e5m2-f32"}) {
       reply.add("documented", "convert/" + std::string(pair) + "/rne-nosat/*");
@@ -43,7 +43,8 @@ class Kernels {
  private:
   std::string dispatch(const backend::Call& call) {
     const std::string_view op = call.op();
-    if (op == "convert") return reorder(session_, call);
+    if (op == "convert") return (call.attribute("rounding") == "stochastic" ? stochastic_conversion : reorder)(session_, call);
+    if (op == "attention") return attention(session_, call);
     if (op == "matmul") return matmul(call);
     if (op == "quantize" || op == "dequantize")
       throw backend::Unsupported("this backend has no " + std::string(op) + " kernel");
@@ -51,6 +52,7 @@ class Kernels {
   }
 
   std::string matmul(const backend::Call& call) {
+    if (route_ == "brgemm") return brgemm_matmul(call);
     try {
       if (route_ != "widened") return native_matmul(session_, call);
     } catch (const backend::Unsupported&) {

@@ -21,6 +21,9 @@ std::string reorder(Session& session, const backend::Call& call);
 std::string elementwise(Session& session, const backend::Call& call);
 std::string native_matmul(Session& session, const backend::Call& call);
 std::string widened_matmul(Session& session, const backend::Call& call);
+std::string brgemm_matmul(const backend::Call& call);
+std::string attention(Session& session, const backend::Call& call);
+std::string stochastic_conversion(Session& session, const backend::Call& call);
 
 std::string library_version();
 

@@ -25,6 +25,9 @@ DTYPE_NAMES = {
     "e2m1": "float4_e2m1fn",
     "e8m0": "float8_e8m0fnu",
     "ue4m3": "float8_e4m3fn",
+    "nf4": "uint8",
+    "bnbfp4": "uint8",
+    "u32": "uint32",
 }
 _DLPACK_CPU = (1, 0)
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fpconform import _core
 from fpconform._arrays import as_bits, format_of
 from fpconform._devices import accumulator_of
@@ -55,8 +57,10 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, 
             settings.append((key, format_of(value)))
         elif key.startswith("block") and not isinstance(value, str):
             settings.append((key, "x".join(map(str, value))))
-        elif isinstance(value, str):
-            settings.append((key, value))
+        elif isinstance(value, str) or key in ("causal", "random_bits"):
+            settings.append((key, str(value)))
+        elif key == "seed" and isinstance(value, int):
+            tensors[key] = as_bits(np.uint32(value % 2**32))
         else:
             tensors[key] = as_bits(value)
     return tensors, settings
@@ -72,7 +76,7 @@ def assert_conforms(
     """
     __tracebackhide__ = True
     default = accumulator_of(out)
-    multiplies = inputs.get("b") is not None and inputs.get("op") in (None, "matmul")
+    multiplies = inputs.get("q") is not None or (inputs.get("b") is not None and inputs.get("op") in (None, "matmul"))
     if multiplies and default is None and accumulator is None and declare is None:
         raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
     tensors, settings = split_arguments({"out": out, **inputs})

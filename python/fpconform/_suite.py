@@ -72,6 +72,10 @@ def _by_parameter_names(kernel: Callable[..., Any]) -> Callable[[Problem, Reply]
 
     def call(problem: Problem, reply: Reply) -> Any:
         extras = {"problem": problem, "out_dtype": problem.outputs["out"].dtype, **problem.outputs}
+        if "causal" in problem.attributes:
+            extras["causal"] = problem.attributes["causal"]
+            if extras["causal"] != "none" and not {"causal", "problem"} & named.keys():
+                raise NotImplementedError("the kernel has no parameter causal")
         arguments = {name: value for name, value in {**extras, **problem.inputs}.items() if name in named}
         unnamed = {name: value for name, value in problem.inputs.items() if name not in named}
         if takes_any:

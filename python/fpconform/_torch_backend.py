@@ -1,4 +1,4 @@
-"""The backend `torch`: casts, eager operators, mm and _scaled_mm."""
+"""The backend `torch`: casts, eager operators, mm and _scaled_mm, attention, and 4-bit weights."""
 
 import functools
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import torch
 from fpconform._arrays import torch_dtype
 from fpconform._devices import describe
 from fpconform._kernel import Problem, Reply
+from fpconform._torch_extensions import CODEBOOKS, attention_operator, extension_versions, weights_operator
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{
@@ -47,6 +48,8 @@ class TorchKernels:
             ("version.torch", str(torch.__version__)),
             ("features", "bias,strides"),
             ("declare.accumulator", known.accumulator or "fp32"),
+            ("declare.probabilities", "e4m3"),
+            *extension_versions(),
             ("note", f"Casts to {fp8} {'saturate' if rule == 'sat' else 'overflow to NaN'} in this build."),
         ]
         if known.accumulator is None:
@@ -55,7 +58,7 @@ class TorchKernels:
 
     def __call__(self, problem: Problem, reply: Reply) -> Any:
         for name in problem.formats.values():
-            if torch_dtype(name) == torch.uint8 or name == "ue4m3":
+            if (torch_dtype(name) == torch.uint8 and name not in CODEBOOKS) or name == "ue4m3":
                 raise NotImplementedError(f"PyTorch has no dtype with one {name} in each element")
         name, operator = self._operator(problem)
         try:
@@ -88,6 +91,10 @@ class TorchKernels:
             return "Tensor.to", lambda x: x.to(out_dtype)
         if problem.op in _ELEMENTWISE:
             return f"eager {problem.op}", _ELEMENTWISE[problem.op]
+        if problem.op == "attention":
+            return attention_operator(problem)
+        if problem.formats.get("b") in CODEBOOKS:
+            return weights_operator(problem)
         if problem.op != "matmul":
             raise NotImplementedError(f"PyTorch has no {problem.op} operator for these formats")
         if len(problem.inputs) == 2 and len(set(problem.formats.values())) == 1:

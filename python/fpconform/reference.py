@@ -11,7 +11,7 @@ from fpconform import _core
 from fpconform._arrays import format_of, numpy_dtype, typed_like
 from fpconform._judge import split_arguments
 
-__all__ = ["convert", "matmul", "quantize"]
+__all__ = ["attention", "convert", "matmul", "quantize"]
 
 _Shape = tuple[int, ...]
 
@@ -29,11 +29,11 @@ def _shape(tensor: Any) -> _Shape:
 
 
 def convert(
-    x: Any, to: Any, *, rounding: str = "nearest-even", overflow: str = "nonfinite", x_format: Any = None
+    x: Any, to: Any, *, rounding: str = "nearest-even", overflow: str = "nonfinite", **others: Any
 ) -> Any:
-    """`to` is a dtype or the name of a format."""
+    """`to` is a dtype or the name of a format. Stochastic rounding needs `random` and `random_bits`."""
     outputs = {"out": (format_of(to), _shape(x))}
-    return _compute(x, outputs, op="convert", x=x, rounding=rounding, overflow=overflow, x_format=x_format)[0]
+    return _compute(x, outputs, op="convert", x=x, rounding=rounding, overflow=overflow, **others)[0]
 
 
 def quantize(
@@ -67,3 +67,9 @@ def matmul(a: Any, b: Any, to: Any, *, b_layout: str = "nk", **others: Any) -> A
     batch = max(_shape(a)[:-2], _shape(b)[:-2], key=np.prod)
     outputs = {"out": (format_of(to), (*batch, _shape(a)[-2], n))}
     return _compute(a, outputs, op="matmul", a=a, b=b, b_layout=b_layout, **others)[0]
+
+
+def attention(q: Any, k: Any, v: Any, to: Any, **others: Any) -> Any:
+    """Evaluated in float64. The other tensors and settings are those of assert_conforms."""
+    outputs = {"out": (format_of(to), (*_shape(q)[:-1], *_shape(v)[-1:]))}
+    return _compute(q, outputs, op="attention", q=q, k=k, v=v, **others)[0]

@@ -84,4 +84,20 @@ struct MatmulArguments {
   Narrowing narrowing;
 };
 
+constexpr int kWeightRows = 8;
+
+struct WeightArguments {
+  Matrix a;
+  const unsigned char* packed;  // dense rows of two codes a byte, the first in the high half
+  const float* codebook;
+  Matrix scales;
+  Matrix bias;
+  Matrix out;
+  int m;
+  int n;
+  int k;
+  int block;  // even
+  Narrowing narrowing;
+};
+
 }  // namespace fpconform::gpu

@@ -1,0 +1,76 @@
+"""What the backend `torch` runs beyond eager operators: FP8 attention, and the weights of bitsandbytes."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from fpconform._kernel import Problem, Reply
+
+CODEBOOKS = {"nf4": "nf4", "bnbfp4": "fp4"}
+
+Operator = tuple[str, Callable[..., Any]]
+
+
+def extension_versions() -> Reply:
+    installed = [name for name in ("bitsandbytes", "torchao") if importlib.util.find_spec(name)]
+    return [(f"version.{name}", importlib.metadata.version(name)) for name in installed]
+
+
+def _module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise NotImplementedError(f"{name} cannot be imported: {error}") from error
+
+
+def weights_operator(problem: Problem) -> Operator:
+    bitsandbytes = _module("bitsandbytes")
+    block = int(problem.attributes["block_b"].partition("x")[2])
+    if problem.inputs["b"].shape[1] % block != 0:
+        raise NotImplementedError("the blocks of bitsandbytes run on from row to row, so K must be a multiple of them")
+    if problem.formats["out"] != problem.formats["a"]:
+        raise NotImplementedError("bitsandbytes returns the format of its activations")
+
+    def multiply(a: Any, b: Any) -> Any:
+        kind = CODEBOOKS[problem.formats["b"]]
+        state = bitsandbytes.functional.QuantState(
+            absmax=problem.inputs["scale_b"].flatten().contiguous(),
+            shape=b.shape,
+            code=bitsandbytes.functional.get_4bit_type(kind, device=a.device),
+            blocksize=block,
+            quant_type=kind,
+            dtype=a.dtype,
+        )
+        packed = (b[:, 0::2] << 4 | b[:, 1::2]).reshape(1, -1)
+        return bitsandbytes.matmul_4bit(a, packed, state, bias=problem.inputs.get("bias"))
+
+    return "bitsandbytes.matmul_4bit", multiply
+
+
+def attention_operator(problem: Problem) -> Operator:
+    """torchao's for an FP8 result, and else PyTorch's."""
+    inputs = {name: tensor.unsqueeze(0) for name, tensor in problem.inputs.items()}
+    q, k, v = (inputs[name] for name in "qkv")
+    scales = [inputs[f"scale_{name}"] for name in "qkv"]
+    causal = problem.attributes["causal"]
+    options = {"is_causal": causal != "none", "scale": inputs["alpha"].item()}
+
+    if problem.formats["out"] == problem.formats["q"]:
+        operators = _module("torchao.ops")
+        if causal == "bottom-right" or k.shape[1] != q.shape[1] or any(scale.numel() != 1 for scale in scales):
+            raise NotImplementedError("torchao takes one scale a tensor, no grouped heads, and causal from the top left")
+        options |= {f"{name}_scale": scale.item() for name, scale in zip("qkv", scales, strict=True)}
+        return "torchao.qscaled_dot_product", lambda: operators.qscaled_dot_product(q, k, v, inputs.get("mask"), a_scale=1 / 256, **options)
+
+    quantized = _module("torch.nn.attention.experimental._scaled_dot_product_attention_quantized")
+    # With other numbers of queries and keys, PyTorch and the FlashAttention under it disagree on the diagonal.
+    if "mask" in inputs or problem.formats["out"] != "bf16" or (causal != "none" and q.shape[2] != k.shape[2]):
+        raise NotImplementedError("this backend passes PyTorch's FP8 attention no mask, only square causal problems, and expects bf16")
+    if k.shape[1] != q.shape[1] and scales[0].numel() != 1:
+        raise NotImplementedError("PyTorch's FP8 attention has one scale of Q for each head of K")
+    options |= {f"{name}_descale": scale.reshape(1, -1).expand(1, k.shape[1]).contiguous() for name, scale in zip("qkv", scales, strict=True)}
+    return "_scaled_dot_product_attention_quantized", lambda: quantized._scaled_dot_product_attention_quantized(q, k, v, **options)
