@@ -4,6 +4,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
+  - bitsandbytes=*=cpu*
   - iverilog
   - ml_dtypes
   - mypy

@@ -1,4 +1,5 @@
-// Attention. Random inputs spread the weight over many keys and hide most faults, so these cases set the logits.
+// Attention. Random inputs spread the weight over many keys and hide most faults, so these cases set the
+// logits.
 
 #include "references/attention.h"
 
@@ -33,9 +34,12 @@ class Draft {
 
   // Scales that all differ from 1 and from each other. A raw product of 1 is a logit of `factor`.
   void set_scales(double factor, bool by_head = false) {
-    for (const auto& [name, heads, usual] : {std::tuple{"scale_q", size.heads, 0.375}, {"scale_k", size.kv_heads, 1.75}, {"scale_v", size.kv_heads, 0.75}}) {
+    for (const auto& [name, heads, usual] : {std::tuple{"scale_q", size.heads, 0.375},
+                                             {"scale_k", size.kv_heads, 1.75},
+                                             {"scale_v", size.kv_heads, 0.75}}) {
       Tensor& scale = problem.add_input(name, kF32, {by_head ? heads : 1, 1, 1});
-      for (int64_t head = 0; head < scale.size(); ++head) store(scale, head, usual * (1 + (0.25 * static_cast<double>(head))));
+      for (int64_t head = 0; head < scale.size(); ++head)
+        store(scale, head, usual * (1 + (0.25 * static_cast<double>(head))));
     }
     store(problem.add_input("alpha", kF32, {1}), 0, factor / (0.375 * 1.75));
   }
@@ -60,7 +64,8 @@ class Draft {
     }
   }
 
-  // Even columns are all ones, so their outputs must be the scale, whatever the weights. The others tell keys apart.
+  // Even columns are all ones, so their outputs must be the scale, whatever the weights. The others tell keys
+  // apart.
   void set_values() {
     for (int64_t i = 0; i < v.size(); ++i) store(v, i, i % size.depth % 2 == 0 ? 1 : random.between(-3, 8));
   }
@@ -68,7 +73,8 @@ class Draft {
   template <class Value>
   void set_mask(int64_t heads, Value value) {
     Tensor& mask = problem.add_input("mask", kF32, {heads, size.queries, size.keys});
-    for (int64_t i = 0; i < mask.size(); ++i) store(mask, i, value(i / size.keys % size.queries, i % size.keys));
+    for (int64_t i = 0; i < mask.size(); ++i)
+      store(mask, i, value(i / size.keys % size.queries, i % size.keys));
   }
 
   Problem problem{.op = "attention"};
@@ -102,13 +108,16 @@ void one_hot(Draft& draft) {
   const Sizes& size = draft.size;
   const auto bits = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(size.keys)));
   const auto spell = [&](Tensor& tensor, int64_t row, int64_t number) {
-    for (int64_t bit = 0; bit < bits; ++bit) store(tensor, (row * size.depth) + (bit * size.depth / bits), (number >> bit) % 2 == 0 ? -1 : 1);
+    for (int64_t bit = 0; bit < bits; ++bit)
+      store(tensor, (row * size.depth) + (bit * size.depth / bits), (number >> bit) % 2 == 0 ? -1 : 1);
   };
   draft.set_scales(16);
   for (int64_t row = 0; row < size.kv_heads * size.keys; ++row) spell(draft.k, row, row % size.keys);
   // From the last key back, where tails are lost.
-  for (int64_t row = 0; row < size.heads * size.queries; ++row) spell(draft.q, row, size.keys - 1 - (row * 37 % size.keys));
-  for (int64_t i = 0; i < draft.v.size(); ++i) draft.v.set_code(i, random_finite_code(draft.v.format(), draft.random));
+  for (int64_t row = 0; row < size.heads * size.queries; ++row)
+    spell(draft.q, row, size.keys - 1 - (row * 37 % size.keys));
+  for (int64_t i = 0; i < draft.v.size(); ++i)
+    draft.v.set_code(i, random_finite_code(draft.v.format(), draft.random));
 }
 
 // Each key outweighs those before it, so one that should be hidden shows at once.
@@ -126,7 +135,7 @@ void late_maximum(Draft& draft) {
   draft.set_values();
 }
 
-// Each weak key has about 2^-11 of the strong one's weight, and together they have more than it.
+// Each weak key has about 2^-11 of the strong one's weight, and thousands of them have more than it.
 void strong_among_weak(Draft& draft) {
   const int64_t strong = draft.part == 0 ? 0 : draft.size.keys - 1;
   draft.set_scales(1);
@@ -137,7 +146,8 @@ void strong_among_weak(Draft& draft) {
 // exp of these overflows or vanishes in f32, unless the maximum is taken off first.
 void large_logits(Draft& draft) {
   draft.set_scales(16);
-  draft.set_levels([&](int64_t) { return (draft.part == 0 ? 7.5 : -7.5) + (draft.random.between(0, 1) / 8.0); });
+  draft.set_levels(
+      [&](int64_t) { return (draft.part == 0 ? 7.5 : -7.5) + (draft.random.between(0, 1) / 8.0); });
   draft.set_values();
 }
 
@@ -171,7 +181,8 @@ void additive_mask(Draft& draft) {
   });
 }
 
-// Rows that see nothing, beside rows that see nothing but their last keys: a running maximum of minus infinity.
+// Rows that see nothing, beside rows that see nothing but their last keys: a running maximum of minus
+// infinity.
 void hidden_rows(Draft& draft) {
   varied(draft);
   const double hidden = draft.part == 0 ? -kInfinity : -1e9;
@@ -181,49 +192,84 @@ void hidden_rows(Draft& draft) {
   });
 }
 
-void add_setup(const Format& format, const Format& out, Tier least_tier, const Fit& fit, std::vector<Case>& cases) {
+void add_setup(const Format& format, const Format& out, Tier least_tier, const Fit& fit,
+               std::vector<Case>& cases) {
   const auto add = [&](std::string_view kind, Aim aim, void (*fill)(Draft&), Sizes size, int parts = 1) {
     aim.tier = std::max(aim.tier, least_tier);
-    size = {size.heads, size.kv_heads, round_up(size.queries, fit.shapes.m), round_up(size.keys, fit.shapes.n), round_up(size.depth, fit.columns_multiple(format))};
+    size = {size.heads, size.kv_heads, round_up(size.queries, fit.shapes.m),
+            round_up(size.keys, fit.shapes.n), round_up(size.depth, fit.columns_multiple(format))};
     Causal causal = kind == "causal" ? Causal::top_left : Causal::none;
     if (kind == "causal-end") causal = Causal::bottom_right;
     const auto build = [=, &format, &out](Random& random, int part) {
       Draft draft(format, size, random, part);
       draft.problem.attributes["causal"] = name_of(causal);
-      draft.problem.add_out({&out, Rounding::nearest_even, out.bits() == 8 ? Overflow::saturate : Overflow::nonfinite}, {size.heads, size.queries, size.depth});
+      draft.problem.add_out(
+          {&out, Rounding::nearest_even, out.bits() == 8 ? Overflow::saturate : Overflow::nonfinite},
+          {size.heads, size.queries, size.depth});
       fill(draft);
       return std::move(draft.problem);
     };
-    cases.push_back({fmt::format("attention/{}-{}/{}/{}/{}", format.name, out.name, kind, aim.name, shape_text({size.heads, size.kv_heads, size.queries, size.keys, size.depth})), aim, build, parts});
+    cases.push_back(
+        {fmt::format("attention/{}-{}/{}/{}/{}", format.name, out.name, kind, aim.name,
+                     shape_text({size.heads, size.kv_heads, size.queries, size.keys, size.depth})),
+         aim, build, parts});
   };
   using enum Tier;
   using enum Fault;
   add("plain", {"ones", smoke, precision, "weights that do not add up to 1"}, all_ones, {2, 2, 16, 320, 64});
   for (const int64_t keys : {200, 256, 1500})
-    add("plain", {"uniform", keys == 200 ? smoke : standard, precision, "probabilities that are rounded after they are normalized"}, uniform, {1, 1, 4, keys, 64});
-  add("plain", {"one-hot", smoke, layout, "a wrong key, head or position, or a misread code of V"}, one_hot, {2, 2, 64, 128, 64});
-  add("plain", {"late-maximum", smoke, overflow, "probabilities that clip, or sums that are not rescaled, when the maximum rises"}, late_maximum, {1, 1, 4, 384, 64}, kRises.size());
-  add("plain", {"strong-among-weak", smoke, precision, "small probabilities that vanish but stay in the divisor"}, strong_among_weak, {1, 1, 2, 4096, 32}, 2);
-  add("plain", {"long-sum", standard, precision, "a narrow running sum that is never promoted"}, uniform, {1, 1, 2, 16384, 32});
-  add("plain", {"large-logits", standard, overflow, "a maximum that is not taken off, or starts at 0"}, large_logits, {1, 1, 4, 160, 64}, 2);
-  add("plain", {"head-scales", smoke, scale_use, "a scale that is dropped, or is another head's"}, head_scales, {4, 4, 8, 48, 64});
+    add("plain",
+        {"uniform", keys == 200 ? smoke : standard, precision,
+         "probabilities that are rounded after they are normalized"},
+        uniform, {1, 1, 4, keys, 64});
+  add("plain", {"one-hot", smoke, layout, "a wrong key, head or position, or a misread code of V"}, one_hot,
+      {2, 2, 64, 128, 64});
+  add("plain",
+      {"late-maximum", smoke, overflow,
+       "probabilities that clip, or sums that are not rescaled, when the maximum rises"},
+      late_maximum, {1, 1, 4, 384, 64}, kRises.size());
+  for (const int64_t keys : {512, 4096}) add("plain", {"strong-among-weak", smoke, precision, "small probabilities that vanish but stay in the divisor"},
+      strong_among_weak, {1, 1, 2, keys, 32}, 2);
+  add("plain", {"long-sum", standard, precision, "a narrow running sum that is never promoted"}, uniform,
+      {1, 1, 2, 16384, 32});
+  add("plain", {"large-logits", standard, overflow, "a maximum that is not taken off, or starts at 0"},
+      large_logits, {1, 1, 4, 160, 64}, 2);
+  add("plain", {"head-scales", smoke, scale_use, "a scale that is dropped, or is another head's"},
+      head_scales, {4, 4, 8, 48, 64});
   for (const int64_t kv_heads : {1, 2})
-    add("plain", {"grouped-heads", kv_heads == 2 ? smoke : standard, layout, "a query head that meets the wrong keys and values"}, one_hot, {6, kv_heads, 8, 48, 64});
+    add("plain",
+        {"grouped-heads", kv_heads == 2 ? smoke : standard, layout,
+         "a query head that meets the wrong keys and values"},
+        one_hot, {6, kv_heads, 8, 48, 64});
   add("plain", {"random", standard, precision, "errors on ordinary data"}, ordinary_data, {2, 2, 32, 64, 64});
-  add("plain", {"nonfinite", standard, special_codes, "a NaN that is lost, or spreads to other rows"}, nan_query, {1, 1, 16, 48, 64});
-  add("plain", {"padded-strides", standard, memory, "a strided view taken for dense"}, padded, {2, 2, 19, 45, 64});
-  for (const Sizes size : {Sizes{1, 1, 1, 1, 64}, {2, 2, 1, 257, 128}, {1, 1, 17, 33, 32}, {1, 1, 65, 127, 80}, {1, 1, 130, 63, 64}}) {
-    add("plain", {"ragged", size.queries == 17 ? smoke : standard, tails, "a partial tile of keys that is dropped, or whose padding counts"}, uniform, size);
-    add("plain", {"ragged-one-hot", standard, tails, "a partial tile that is dropped or overrun"}, one_hot, size);
+  add("plain", {"nonfinite", standard, special_codes, "a NaN that is lost, or spreads to other rows"},
+      nan_query, {1, 1, 16, 48, 64});
+  add("plain", {"padded-strides", standard, memory, "a strided view taken for dense"}, padded,
+      {2, 2, 19, 45, 64});
+  for (const Sizes size : {Sizes{1, 1, 1, 1, 64},
+                           {2, 2, 1, 257, 128},
+                           {1, 1, 17, 33, 32},
+                           {1, 1, 65, 127, 80},
+                           {1, 1, 130, 63, 64}}) {
+    add("plain",
+        {"ragged", size.queries == 17 ? smoke : standard, tails,
+         "a partial tile of keys that is dropped, or whose padding counts"},
+        uniform, size);
+    add("plain", {"ragged-one-hot", standard, tails, "a partial tile that is dropped or overrun"}, one_hot,
+        size);
   }
   constexpr std::string_view kDiagonal = "a diagonal that is off by one, or aligned to the wrong corner";
   add("causal", {"rising", smoke, layout, kDiagonal}, rising, {1, 1, 100, 100, 32});
   add("causal", {"rising", standard, layout, kDiagonal}, rising, {2, 1, 24, 70, 64});
-  add("causal", {"uniform", standard, layout, "a tile of keys that is wrongly skipped"}, uniform, {1, 1, 272, 272, 32});
+  add("causal", {"uniform", standard, layout, "a tile of keys that is wrongly skipped"}, uniform,
+      {1, 1, 272, 272, 32});
   add("causal-end", {"rising", smoke, layout, kDiagonal}, rising, {2, 1, 24, 70, 64});
   add("causal-end", {"rising", standard, layout, kDiagonal}, rising, {1, 1, 40, 24, 64});
-  add("masked", {"additive", smoke, layout, "a mask that is dropped, scaled or another head's"}, additive_mask, {2, 2, 16, 80, 64}, 2);
-  add("masked", {"hidden-rows", smoke, special_codes, "NaN from a tile or a row in which every key is hidden"}, hidden_rows, {1, 1, 16, 320, 32}, 2);
+  add("masked", {"additive", smoke, layout, "a mask that is dropped, scaled or another head's"},
+      additive_mask, {2, 2, 16, 80, 64}, 2);
+  add("masked",
+      {"hidden-rows", smoke, special_codes, "NaN from a tile or a row in which every key is hidden"},
+      hidden_rows, {1, 1, 16, 320, 32}, 2);
 }
 
 }  // namespace

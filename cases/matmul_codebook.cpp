@@ -26,7 +26,8 @@ using FillOperands = void(const Operands& operands, Random& random, int part);
 // Every weight stays a normal f16, which dot2 instructions need.
 void draw_weights(const Operands& operands, Random& random) {
   for (int64_t i = 0; i < operands.b.size(); ++i) operands.b.set_code(i, static_cast<Code>(random.below(16)));
-  for (int64_t i = 0; i < operands.scales.size(); ++i) store(operands.scales, i, random_magnitude(random, -4, 2));
+  for (int64_t i = 0; i < operands.scales.size(); ++i)
+    store(operands.scales, i, random_magnitude(random, -4, 2));
 }
 
 // Each output is one weight. Rows and parts take the K positions in turn, in both halves of a byte.
@@ -34,7 +35,8 @@ void one_weight_each(const Operands& operands, Random& random, int part) {
   draw_weights(operands, random);
   const TensorSpec& a = operands.a.spec();
   for (int64_t row = 0; row < a.rows(); ++row)
-    store(operands.a, (row * a.columns()) + (((part * a.rows()) + row) * 37 % a.columns()), random.either_sign(1));
+    store(operands.a, (row * a.columns()) + (((part * a.rows()) + row) * 37 % a.columns()),
+          random.either_sign(1));
 }
 
 // Weights of 0 and of plus or minus the scale, which no path rounds.
@@ -44,9 +46,12 @@ void exact_sums(const Operands& operands, Random& random, int /*part*/) {
     const double value = std::fabs(decode(operands.b.format(), code));
     if (value == 0 || value == 1) codes.insert(codes.end(), value == 0 ? 1 : 4, code);
   }
-  for (int64_t i = 0; i < operands.b.size(); ++i) operands.b.set_code(i, codes[random.below(std::ssize(codes))]);
-  for (int64_t i = 0; i < operands.scales.size(); ++i) store(operands.scales, i, power_of_two(random.between(-3, -1)));
-  for (int64_t i = 0; i < operands.a.size(); ++i) store(operands.a, i, random.either_sign(random.between(1, 2)));
+  for (int64_t i = 0; i < operands.b.size(); ++i)
+    operands.b.set_code(i, codes[random.below(std::ssize(codes))]);
+  for (int64_t i = 0; i < operands.scales.size(); ++i)
+    store(operands.scales, i, power_of_two(random.between(-3, -1)));
+  for (int64_t i = 0; i < operands.a.size(); ++i)
+    store(operands.a, i, random.either_sign(random.between(1, 2)));
 }
 
 void ordinary_data(const Operands& operands, Random& random, int /*part*/) {
@@ -72,12 +77,16 @@ void add_setup(const Setup& setup, Tier least_tier, const Fit& fit, std::vector<
   const auto add = [&](Aim aim, FillOperands* fill, Shape size, int parts = 1, Extra extra = Extra::none) {
     aim.tier = std::max(aim.tier, least_tier);
     const int64_t m = round_up(size[0], fit.shapes.m);
-    const int64_t n = round_up(size[1], std::lcm(fit.shapes.n, ceil_div(fit.shapes.alignment, setup.out->bytes())));
+    const int64_t n =
+        round_up(size[1], std::lcm(fit.shapes.n, ceil_div(fit.shapes.alignment, setup.out->bytes())));
     const int64_t k = round_up(size[2], fit.columns_multiple(*setup.codebook));
     const auto build = [=](Random& random, int part) {
       const Block block{1, setup.block};
       Problem problem{.op = "matmul", .attributes = {{"block_b", block.text()}}};
-      fill({problem.add_input("a", *setup.activations, {m, k}), problem.add_input("b", *setup.codebook, {n, k}), problem.add_input("scale_b", kF32, block.grid({n, k}))}, random, part);
+      fill({problem.add_input("a", *setup.activations, {m, k}),
+            problem.add_input("b", *setup.codebook, {n, k}),
+            problem.add_input("scale_b", kF32, block.grid({n, k}))},
+           random, part);
       problem.add_out({setup.out}, {m, n});
       if (extra == Extra::padding) problem.pad_all({.row = 16});
       if (extra != Extra::bias) return problem;
@@ -85,22 +94,30 @@ void add_setup(const Setup& setup, Tier least_tier, const Fit& fit, std::vector<
       for (int64_t j = 0; j < n; ++j) store(bias, j, random.between(-16, 16));
       return problem;
     };
-    cases.push_back({fmt::format("matmul/{}-{}-{}/absmax{}/{}/{}x{}x{}", setup.activations->name, setup.codebook->name, setup.out->name, setup.block, aim.name, m, n, k), aim, build, parts});
+    cases.push_back({fmt::format("matmul/{}-{}-{}/absmax{}/{}/{}x{}x{}", setup.activations->name,
+                                 setup.codebook->name, setup.out->name, setup.block, aim.name, m, n, k),
+                     aim, build, parts});
   };
   using enum Tier;
   // Kernels take another path from about 8 rows on.
   for (const int64_t m : {1, 2, 4, 7, 8, 9, 16, 33}) {
     const Tier tier = m == 1 || m == 9 ? smoke : standard;
-    add({"every-entry", tier, Fault::special_codes, "a wrong codebook entry, or nibbles in the wrong order"}, one_weight_each, {m, 64, 256}, static_cast<int>(ceil_div(8, m)));
-    add({"exact-sums", tier, Fault::layout, "a wrong scale block, row or K position"}, exact_sums, {m, 48, 512});
+    add({"every-entry", tier, Fault::special_codes, "a wrong codebook entry, or nibbles in the wrong order"},
+        one_weight_each, {m, 64, 256}, static_cast<int>(ceil_div(8, m)));
+    add({"exact-sums", tier, Fault::layout, "a wrong scale block, row or K position"}, exact_sums,
+        {m, 48, 512});
   }
   for (const int64_t m : {1, 12}) {
     add({"random", standard, Fault::precision, "errors on ordinary data"}, ordinary_data, {m, 64, 256});
-    add({"same-sign", standard, Fault::precision, "a running sum that is held in 16 bits"}, one_sign, {m, 16, 1024});
-    add({"bias", standard, Fault::layout, "a bias that is dropped, scaled or added by row"}, exact_sums, {m, 32, 128}, 1, Extra::bias);
-    add({"padded-strides", standard, Fault::memory, "a strided view taken for dense"}, exact_sums, {m, 24, 128}, 1, Extra::padding);
+    add({"same-sign", standard, Fault::precision, "a running sum that is held in 16 bits"}, one_sign,
+        {m, 16, 1024});
+    add({"bias", standard, Fault::layout, "a bias that is dropped, scaled or added by row"}, exact_sums,
+        {m, 32, 128}, 1, Extra::bias);
+    add({"padded-strides", standard, Fault::memory, "a strided view taken for dense"}, exact_sums,
+        {m, 24, 128}, 1, Extra::padding);
     for (const auto& [n, k] : {std::pair{37, 384}, {1, 128}, {16, 80}, {5, 33}})
-      add({"ragged", standard, Fault::tails, "a partial tile, block or byte that is dropped or overrun"}, exact_sums, {m, n, k});
+      add({"ragged", standard, Fault::tails, "a partial tile, block or byte that is dropped or overrun"},
+          exact_sums, {m, n, k});
   }
 }
 
@@ -110,9 +127,12 @@ void add_codebook_cases(std::string_view /*op*/, const Fit& fit, std::vector<Cas
   for (const Format* activations : {&kBf16, &kF16}) {
     for (const Format* codebook : kCodebookFormats) {
       const bool is_usual = activations == &kBf16 && codebook == &kNf4;
-      add_setup({activations, codebook, activations, 64}, is_usual ? Tier::smoke : Tier::standard, fit, cases);
+      add_setup({activations, codebook, activations, 64}, is_usual ? Tier::smoke : Tier::standard, fit,
+                cases);
       add_setup({activations, codebook, &kF32, 64}, Tier::standard, fit, cases);
-      for (const int64_t block : {32, 128}) add_setup({activations, codebook, activations, block}, is_usual ? Tier::standard : Tier::full, fit, cases);
+      for (const int64_t block : {32, 128})
+        add_setup({activations, codebook, activations, block}, is_usual ? Tier::standard : Tier::full, fit,
+                  cases);
     }
   }
 }

@@ -45,7 +45,8 @@ Values representable(const Format& format, Random& /*random*/) {
 
 Values anywhere(const Format& format, Random& random) {
   return drawn(1 << 14, random, [&] {
-    const int64_t magnitude = random.coin() ? random.below(format.max_code()) : normal_magnitude(format, random);
+    const int64_t magnitude =
+        random.coin() ? random.below(format.max_code()) : normal_magnitude(format, random);
     return between(format, magnitude, random.uniform());
   });
 }
@@ -53,22 +54,30 @@ Values anywhere(const Format& format, Random& random) {
 // Sixteenths, which any kernel with four random bits can get right.
 Values on_sixteenths(const Format& format, Random& random, bool subnormal) {
   return drawn(subnormal ? 1 << 16 : 1 << 17, random, [&] {
-    const int64_t magnitude = subnormal ? random.below(first_normal(format)) : normal_magnitude(format, random);
+    const int64_t magnitude =
+        subnormal ? random.below(first_normal(format)) : normal_magnitude(format, random);
     return between(format, magnitude, random.between(1, 15) / 16.0);
   });
 }
-Values normal_sixteenths(const Format& format, Random& random) { return on_sixteenths(format, random, false); }
-Values subnormal_sixteenths(const Format& format, Random& random) { return on_sixteenths(format, random, true); }
+Values normal_sixteenths(const Format& format, Random& random) {
+  return on_sixteenths(format, random, false);
+}
+Values subnormal_sixteenths(const Format& format, Random& random) {
+  return on_sixteenths(format, random, true);
+}
 
 // Even a kernel whose noise is far too small draws at the last of these fractions.
 Values few_values(const Format& format, Random& random) {
-  return drawn(2048, random, [&] { return between(format, first_normal(format), std::array{0.5, 0.25, 0.96875, 0.998}[random.below(4)]); });
+  return drawn(2048, random, [&] {
+    return between(format, first_normal(format), std::array{0.5, 0.25, 0.96875, 0.998}[random.below(4)]);
+  });
 }
 
 Values specials(const Format& format, Random& /*random*/) {
   Values values;
   for (int turn = 0; turn < 64; ++turn) {
-    for (const double magnitude : {0.0, kInfinity, kNan, between(format, format.max_code(), 0.5), 1.99 * max_value(format), max_value(format), 1.0})
+    for (const double magnitude : {0.0, kInfinity, kNan, between(format, format.max_code(), 0.5),
+                                   1.99 * max_value(format), max_value(format), 1.0})
       values.insert(values.end(), {magnitude, -magnitude});
   }
   return values;
@@ -84,34 +93,43 @@ struct Generator {
 constexpr std::string_view kGiven = "random bits that are added in the wrong place";
 constexpr std::array<Generator, 9> kGenerators{{
     {{"representable", Tier::smoke, Fault::rounding, "representable values that move"}, representable},
-    {{"neighbours", Tier::smoke, Fault::rounding, "a result that is neither neighbour, as after a lost carry"}, anywhere},
-    {{"frequencies", Tier::smoke, Fault::rounding, "draws that do not follow the discarded fraction"}, normal_sixteenths},
-    {{"subnormal-frequencies", Tier::standard, Fault::rounding, "noise that is not shifted for subnormals"}, subnormal_sixteenths},
+    {{"neighbours", Tier::smoke, Fault::rounding,
+      "a result that is neither neighbour, as after a lost carry"},
+     anywhere},
+    {{"frequencies", Tier::smoke, Fault::rounding, "draws that do not follow the discarded fraction"},
+     normal_sixteenths},
+    {{"subnormal-frequencies", Tier::standard, Fault::rounding, "noise that is not shifted for subnormals"},
+     subnormal_sixteenths},
     {{"seeds", Tier::smoke, Fault::rounding, "a seed, or a part of it, that is ignored"}, few_values, 5},
-    {{"specials", Tier::standard, Fault::special_codes, "noise that is added to NaN, infinity or zero"}, specials},
+    {{"specials", Tier::standard, Fault::special_codes, "noise that is added to NaN, infinity or zero"},
+     specials},
     {{"given-8-bits", Tier::smoke, Fault::rounding, kGiven}, anywhere, 1, 8},
     {{"given-16-bits", Tier::standard, Fault::rounding, kGiven}, anywhere, 1, 16},
     {{"given-20-bits", Tier::standard, Fault::rounding, kGiven}, anywhere, 1, 20},
 }};
 
-Problem build(const Generator& generator, const Format& source, const Encoding& target, int64_t multiple, Random& random) {
+Problem build(const Generator& generator, const Format& source, const Encoding& target, int64_t multiple,
+              Random& random) {
   const Values values = generator.values(*target.format, random);
   const Shape shape{generator.seeds, round_up(std::ssize(values), multiple)};
   Problem problem{.op = "convert"};
   Tensor& x = problem.add_input("x", source, shape);
-  for (int64_t i = 0; i < x.size(); ++i) store(x, i, values[static_cast<size_t>(i % shape[1]) % values.size()]);
+  for (int64_t i = 0; i < x.size(); ++i)
+    store(x, i, values[static_cast<size_t>(i % shape[1]) % values.size()]);
   problem.add_out(target, shape);
   problem.attributes["rounding"] = kStochastic;
   if (generator.random_bits != 0) {
     problem.attributes["random_bits"] = std::to_string(generator.random_bits);
     Tensor& bits = problem.add_input("random", kU32, shape);
-    for (int64_t i = 0; i < bits.size(); ++i) bits.set_code(i, static_cast<Code>(random.below(int64_t{1} << generator.random_bits)));
+    for (int64_t i = 0; i < bits.size(); ++i)
+      bits.set_code(i, static_cast<Code>(random.below(int64_t{1} << generator.random_bits)));
     return problem;
   }
   // Each differs from the first in one byte. All fit a signed integer.
   Tensor& seeds = problem.add_input("seed", kU32, {generator.seeds, 1});
   const auto seed = static_cast<Code>(random.below(int64_t{1} << 31));
-  for (int64_t row = 0; row < seeds.size(); ++row) seeds.set_code(row, row == 0 ? seed : seed ^ (Code{1} << (8 * (row - 1))));
+  for (int64_t row = 0; row < seeds.size(); ++row)
+    seeds.set_code(row, row == 0 ? seed : seed ^ (Code{1} << (8 * (row - 1))));
   return problem;
 }
 
@@ -123,9 +141,12 @@ void add_stochastic_cases(std::string_view /*op*/, const Fit& fit, std::vector<C
     for (const Generator& generator : kGenerators) {
       Aim aim = generator.aim;
       if (&source != &kF32 || target.format != &kE4m3) aim.tier = Tier::standard;
-      cases.push_back({fmt::format("convert/{}-{}/stochastic-{}/{}{}", source.name, target.format->name, target.overflow == Overflow::saturate ? "sat" : "nosat", aim.name,
+      cases.push_back({fmt::format("convert/{}-{}/stochastic-{}/{}{}", source.name, target.format->name,
+                                   target.overflow == Overflow::saturate ? "sat" : "nosat", aim.name,
                                    multiple == 1 ? "" : fmt::format("/by1x{}", multiple)),
-                       aim, [=, &generator, &source](Random& random, int) { return build(generator, source, target, multiple, random); }});
+                       aim, [=, &generator, &source](Random& random, int) {
+                         return build(generator, source, target, multiple, random);
+                       }});
     }
   };
   for (const Format* target : kFormats) {

@@ -15,6 +15,12 @@ bool same(const Format& format, Code left, Code right) {
   return left == right || (format.is_nan(left) && format.is_nan(right));
 }
 
+// Most explanations of outputs suppose that each has about one right value.
+bool applies(const Explainer& explainer, bool of_outputs, const Problem& problem) {
+  if (problem.is_stochastic()) return contains(std::array{"outputs-flushed", "zero-sign", "nan-lost"}, explainer.id);
+  return problem.op != "attention" || !of_outputs || explainer.id == "nan-lost";
+}
+
 }  // namespace
 
 Failure::Failure(const Problem& failed, Outputs got, const Declaration& declared)
@@ -77,6 +83,8 @@ std::optional<Cause> evident_cause(const Verdict& verdict) {
       {Symptom::biased, {"biased-draws", "the draws do not follow the discarded fraction"}},
   }};
   for (const auto& [symptom, cause] : evident) {
+    // It would not account for the wrong values.
+    if (symptom == Symptom::biased && verdict.wrong > 0) continue;
     for (const auto& [symptoms, count] : verdict.findings) {
       if (symptoms.has(symptom)) return cause;
     }
@@ -88,12 +96,11 @@ std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::stri
   if (const std::optional<Cause> evident = evident_cause(failure.verdict)) return {*evident};
   std::vector<Cause> causes;
   for (const bool last_resort : {false, true}) {
-    for (const std::span<const Explainer> explainers : {explainers_of_outputs(), explainers_of_inputs()}) {
+    for (const std::span<const Explainer> explainers : {explainers_of_outputs(), explainers_of_inputs(), explainers_of_weights(), explainers_of_attention()}) {
       for (const Explainer& explainer : explainers) {
         if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id)))
           continue;
-        // The others suppose that each input has one right result.
-        if (failure.problem.is_stochastic() && !contains(std::array{"outputs-flushed", "zero-sign", "nan-lost"}, explainer.id)) continue;
+        if (!applies(explainer, explainers.data() == explainers_of_outputs().data(), failure.problem)) continue;
         if (Explanation text = explainer.explain(failure))
           causes.push_back({std::string(explainer.id), *std::move(text)});
       }

@@ -51,6 +51,8 @@ struct Explainer {
 
 std::span<const Explainer> explainers_of_inputs();
 std::span<const Explainer> explainers_of_outputs();
+std::span<const Explainer> explainers_of_weights();
+std::span<const Explainer> explainers_of_attention();
 
 // The explanations that fit; of those in `among`, if it names any.
 std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::string>& among = {});

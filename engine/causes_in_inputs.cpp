@@ -6,16 +6,12 @@
 #include <cmath>
 #include <utility>
 
-#include "engine/causes.h"
-#include "references/attention.h"
+#include "engine/edits.h"
 #include "references/compute.h"
 #include "references/elementwise.h"
 
 namespace fpconform {
 namespace {
-
-using Names = std::vector<std::string>;
-using Edit = std::function<void(Tensor& tensor)>;
 
 const Names kElements{"x", "a", "b", "q", "k", "v"};
 const Names kScales{"scale_a", "scale_b", "scale", "scale_q", "scale_k", "scale_v"};
@@ -24,29 +20,6 @@ Tensor relabelled(const Tensor& tensor, const Format& format) {
   Tensor other({tensor.spec().name, &format, tensor.spec().shape});
   std::ranges::copy(tensor.bytes(), other.bytes().begin());
   return other;
-}
-
-// The new values are kept in f32, unless the tensor's own format holds them all.
-template <class ValueAt>
-Edit with_values(ValueAt value) {
-  return [=](Tensor& tensor) {
-    Tensor wide({tensor.spec().name, &kF32, tensor.spec().shape});
-    Tensor narrow = tensor;
-    bool holds = true;
-    for (int64_t i = 0; i < tensor.size(); ++i) {
-      const double changed = value(tensor, i);
-      wide.set_code(i, rounded_code(changed, {&kF32}));
-      if (changed == tensor.value(i) || (std::isnan(changed) && std::isnan(tensor.value(i)))) continue;
-      narrow.set_code(i, rounded_code(changed, {&tensor.format()}));
-      holds = holds && (narrow.value(i) == changed || (std::isnan(changed) && std::isnan(narrow.value(i))));
-    }
-    tensor = holds ? std::move(narrow) : std::move(wide);
-  };
-}
-
-template <class Change>
-Edit mapping(Change change) {
-  return with_values([=](const Tensor& old, int64_t i) { return change(old.value(i)); });
 }
 
 // Each element is read from another place along one axis, counted from the last. A place outside stays.
@@ -64,18 +37,6 @@ Edit moving(size_t from_end, const std::function<int64_t(int64_t)>& source) {
       if (there >= 0 && there < extent) tensor.set_code(i, old.code(i + ((there - here) * stride)));
     }
   };
-}
-
-bool fits_edit(const Failure& failure, const Names& names, const Edit& edit) {
-  Problem other = failure.problem;
-  bool changed = false;
-  for (Tensor& input : other.inputs) {
-    if (!contains(names, input.spec().name)) continue;
-    edit(input);
-    const Tensor& old = failure.problem.input(input.spec().name);
-    changed = changed || &old.format() != &input.format() || !std::ranges::equal(old.bytes(), input.bytes());
-  }
-  return changed && failure.is_right_for(other);
 }
 
 // The tensor, or all of them together, on which the edit fits.
@@ -115,10 +76,10 @@ Explanation other_fp8_family(const Failure& failure) {
   if (!contains(kFp8Formats, &failure.out().format())) return std::nullopt;
   Outputs outputs = failure.outputs;
   Problem other = failure.problem;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].tensor.spec().name != "out") continue;
-    as_sibling(2)(outputs[i].tensor);
-    std::ranges::find(other.outputs, "out", &TensorSpec::name)->format = &outputs[i].tensor.format();
+  for (Output& each : outputs) {
+    if (each.tensor.spec().name != "out") continue;
+    as_sibling(2)(each.tensor);
+    std::ranges::find(other.outputs, "out", &TensorSpec::name)->format = &each.tensor.format();
   }
   if (failure.is_right_for(other, outputs))
     return "the FP8 output is written as the other family: OCP for FNUZ, or the reverse";
@@ -272,7 +233,8 @@ Explanation wrong_scale(const Failure& failure) {
 Explanation wrong_batch_item(const Failure& failure) {
   const std::vector<std::pair<std::string, Edit>> first{
       {"{} is always that of the first batch item", moving(2, [](int64_t) { return 0; })}};
-  for (const Names& names : {kScales, Names{"a", "scale_a"}, Names{"b", "scale_b"}, Names{"c"}, Names{"mask"}}) {
+  for (const Names& names :
+       {kScales, Names{"a", "scale_a"}, Names{"b", "scale_b"}, Names{"c"}, Names{"mask"}}) {
     if (Explanation text = first_fitting(failure, names, first)) return text;
   }
   return std::nullopt;
@@ -357,6 +319,13 @@ Explanation narrow_intermediate(const Failure& failure) {
 
 Explanation narrow_accumulator(const Failure& failure) {
   if (!is_matmul(failure)) return std::nullopt;
+  // A wrong entry of a codebook makes errors of that size too, and so may one wrong row of many.
+  if (const Tensor& b = failure.problem.input("b"); b.format().codebook != nullptr) {
+    for (int64_t i = 0; i < b.size(); ++i) {
+      if (b.value(i) != std::round(b.value(i))) return std::nullopt;
+    }
+    if (4 * failure.verdict.wrong < failure.out().size()) return std::nullopt;
+  }
   Declaration other = failure.declaration;
   if (std::exchange(other.sums, SumCheck::bounded) == SumCheck::bit_exact && failure.is_right_under(other))
     return "the sums are within the accumulator's bound, but are not its model's bits";
@@ -371,115 +340,10 @@ Explanation narrow_accumulator(const Failure& failure) {
   return failure.is_right_under(other) ? "the errors are those of sums that are held in f16" : Explanation();
 }
 
-bool has_codebook(const Failure& failure) { return is_matmul(failure) && failure.problem.input("b").format().codebook != nullptr; }
-
-// Only outputs of one term can tell. Their values give the entry, and all must agree with that.
-Explanation wrong_codebook_entry(const Failure& failure) {
-  if (!has_codebook(failure)) return std::nullopt;
-  const Tensor& a = failure.problem.input("a");
-  const Tensor& b = failure.problem.input("b");
-  const int64_t n = b.spec().rows();
-  const int64_t depth = b.spec().columns();
-  std::map<Code, std::vector<int64_t>> outputs_of;
-  for (int64_t row = 0; row < a.spec().rows() && a.spec().matrices() == 1; ++row) {
-    std::vector<int64_t> used;
-    for (int64_t k = 0; k < depth; ++k) {
-      if (a.value((row * depth) + k) != 0) used.push_back(k);
-    }
-    if (used.size() != 1) return std::nullopt;
-    for (int64_t j = 0; j < n; ++j) outputs_of[b.code((j * depth) + used[0])].push_back((row * n) + j);
-  }
-  for (const auto& [code, outputs] : outputs_of) {
-    if (std::ranges::count_if(outputs, [&](int64_t i) { return failure.is_wrong(i); }) != failure.verdict.wrong) continue;
-    std::vector<double> ratios;
-    for (const int64_t i : outputs) ratios.push_back(failure.out().value(i) / failure.expected[static_cast<size_t>(i)].exact);
-    const auto [least, most] = std::ranges::minmax(ratios);
-    const double entry = decode(b.format(), code);
-    // The weight and the output are rounded, each by at most 2^-8.
-    if (most - least <= 0x1p-6 * std::fabs(most)) return fmt::format("entry {} of the codebook is about {:.3g}, not {:.4g}", code, entry * (least + most) / 2, entry);
-  }
-  return std::nullopt;
-}
-
-Explanation weights_rounded(const Failure& failure) {
-  Declaration other = failure.declaration;
-  if (!has_codebook(failure) || std::exchange(other.accumulator.weights, Weights::any) == Weights::any || !failure.is_right_under(other)) return std::nullopt;
-  return "the weights are rounded in another way than accumulator.weights declares";
-}
-
-bool is_attention(const Failure& failure) { return failure.problem.op == "attention"; }
-
-// The problem with a mask that also hides the keys that `hides` picks.
-Problem hiding(Problem problem, const std::function<bool(int64_t query, int64_t key)>& hides) {
-  const int64_t queries = problem.input("q").spec().rows();
-  const int64_t keys = problem.input("k").spec().rows();
-  if (problem.find_input("mask") == nullptr) problem.add_input("mask", kF32, {1, queries, keys});
-  with_values([&](const Tensor& old, int64_t i) { return hides(i / keys % queries, i % keys) ? -kInfinity : old.value(i); })(
-      *std::ranges::find_if(problem.inputs, [](const Tensor& each) { return each.spec().name == "mask"; }));
-  return problem;
-}
-
-Explanation wrong_mask(const Failure& failure) {
-  if (!is_attention(failure)) return std::nullopt;
-  if (fits_edit(failure, {"mask"}, mapping([](double) { return 0.0; }))) return "the mask is not applied";
-  const std::string& causal = failure.problem.attribute("causal");
-  if (causal == "none") return std::nullopt;
-  Problem other = failure.problem;
-  for (const char* name : kNames<Causal>) {
-    other.attributes["causal"] = name;
-    if (name != causal && failure.is_right_for(other)) return fmt::format("causal is taken as {}, not {}", name, causal);
-  }
-  other.attributes["causal"] = "none";
-  const int64_t ahead = causal == "top-left" ? 0 : other.input("k").spec().rows() - other.input("q").spec().rows();
-  for (const int64_t step : {-1, 1}) {
-    if (failure.is_right_for(hiding(other, [&](int64_t query, int64_t key) { return key > query + ahead + step; })))
-      return fmt::format("each query sees one key too {}", step < 0 ? "few" : "many");
-  }
-  return std::nullopt;
-}
-
-Explanation wrong_kv_head(const Failure& failure) {
-  if (!is_attention(failure)) return std::nullopt;
-  const int64_t heads = failure.out().spec().matrices();
-  const Edit in_turn = [&](Tensor& tensor) {
-    Tensor repeated({tensor.spec().name, &tensor.format(), {heads, tensor.spec().rows(), tensor.spec().columns()}});
-    for (int64_t i = 0; i < repeated.size(); ++i) repeated.set_code(i, tensor.code(i % tensor.size()));
-    tensor = std::move(repeated);
-  };
-  return fits_edit(failure, {"k", "v", "scale_k", "scale_v"}, in_turn) ? "query heads take the heads of K and V in turn, not in groups" : Explanation();
-}
-
-Explanation key_tail_dropped(const Failure& failure) {
-  const int64_t keys = is_attention(failure) ? failure.problem.input("k").spec().rows() : 0;
-  for (int64_t tile = 8; tile <= 256; tile *= 2) {
-    const int64_t kept = keys / tile * tile;
-    if (kept != keys && failure.is_right_for(hiding(failure.problem, [&](int64_t, int64_t key) { return key >= kept; })))
-      return fmt::format("the last {} of {} keys are dropped", keys - kept, keys);
-  }
-  return std::nullopt;
-}
-
-Explanation narrow_probabilities(const Failure& failure) {
-  Declaration other = failure.declaration;
-  for (const Format* format : {&kF16, &kBf16, &kE4m3}) {
-    other.probabilities = format;
-    if (is_attention(failure) && failure.declaration.probabilities->bits() > 8 && failure.is_right_under(other))
-      return fmt::format("the errors are those of probabilities = \"{}\", which is not declared", format->name);
-  }
-  return std::nullopt;
-}
-
-Explanation probabilities_underflow(const Failure& failure) {
-  Declaration other = failure.declaration;
-  other.probability_scale = 1;
-  if (!is_attention(failure) || other.probabilities->bits() > 8 || !failure.is_right_under(other)) return std::nullopt;
-  return "the errors are those of probabilities that are cast without being scaled up";
-}
-
 }  // namespace
 
 std::span<const Explainer> explainers_of_inputs() {
-  static constexpr std::array<Explainer, 26> kExplainers{{
+  static constexpr std::array<Explainer, 19> kExplainers{{
       {"other-fp8-family", other_fp8_family},
       {"other-format", other_format},
       {"inputs-flushed", inputs_flushed},
@@ -497,13 +361,6 @@ std::span<const Explainer> explainers_of_inputs() {
       {"other-scale-rule", other_scale_rule},
       {"other-function", other_function},
       {"product-rounded", product_rounded},
-      {"wrong-codebook-entry", wrong_codebook_entry, true},
-      {"weights-rounded", weights_rounded},
-      {"wrong-mask", wrong_mask},
-      {"wrong-kv-head", wrong_kv_head},
-      {"key-tail-dropped", key_tail_dropped},
-      {"narrow-probabilities", narrow_probabilities, true},
-      {"probabilities-underflow", probabilities_underflow, true},
       {"narrow-intermediate", narrow_intermediate, true},
       {"narrow-accumulator", narrow_accumulator, true},
   }};

@@ -92,8 +92,10 @@ Explanation outputs_flushed(const Failure& failure) {
     return format.sign_bits != 0 && std::fabs(round_to(exact, format)) < least_normal(failure) ? exact * 0
                                                                                                : exact;
   };
-  if (!format.has_zero || (!fits_with(failure, before) && !fits_with(failure, after))) return std::nullopt;
-  return "subnormal results are flushed to zero";
+  const auto unsigned_zero = [&](double exact) { return exact != 0 && before(exact) == 0 ? 0 : exact; };
+  if (!format.has_zero) return std::nullopt;
+  if (fits_with(failure, before) || fits_with(failure, after)) return "subnormal results are flushed to zero";
+  return fits_with(failure, unsigned_zero) ? "subnormal results are flushed to +0" : Explanation();
 }
 
 Explanation other_overflow_rule(const Failure& failure) {

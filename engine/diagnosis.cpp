@@ -158,7 +158,9 @@ class Diagnosis {
 
   void add_reproducer(const Suspect& suspect) const {
     Result& result = *suspect.result;
-    if (contains(std::array{"race", "crash", "hang", "error", "needs-size", "seed-ignored", "biased-draws"}, result.cause.id)) return;
+    if (contains(std::array{"race", "crash", "hang", "error", "needs-size", "seed-ignored", "biased-draws"},
+                 result.cause.id))
+      return;
     const Problem least =
         shrink(problem_of(suspect), subject_.backend.limits.shapes, [&](const Problem& problem) {
           return !subject_.cancelled && fails_alike(suspect, problem, attempt(suspect, problem));

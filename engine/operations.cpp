@@ -26,7 +26,8 @@ std::string_view matmul_axes(std::string_view tensor) {
 
 // Heads, queries, keys, and the columns of V.
 std::string_view attention_axes(std::string_view tensor) {
-  static const std::map<std::string_view, std::string_view> axes{{"q", "bm."}, {"k", "bn."}, {"v", "bnk"}, {"mask", "bmn"}, {"out", "bmk"}, {"alpha", ""}};
+  static const std::map<std::string_view, std::string_view> axes{
+      {"q", "bm."}, {"k", "bn."}, {"v", "bnk"}, {"mask", "bmn"}, {"out", "bmk"}, {"alpha", ""}};
   return axes.contains(tensor) ? axes.at(tensor) : "b..";
 }
 

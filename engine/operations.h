@@ -14,8 +14,8 @@ struct Operation {
   std::string_view name;
   AddCases* add_cases;
   Verdict (*judge)(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
-  // For each of a tensor's dimensions, the axis of the problem along which it can be cut: b, m, n or k, or . for none.
-  // They are aligned to the last dimension.
+  // For each of a tensor's dimensions, the axis of the problem along which it can be cut: b, m, n or k, or .
+  // for none. They are aligned to the last dimension.
   std::string_view (*axes_of)(std::string_view tensor);
 };
 

@@ -90,8 +90,7 @@ class Runner {
         const auto found = latest.find({plan.backend.info().name, static_cast<int64_t>(plan.positions[i])});
         if (found == latest.end() || found->second->id != plan.cases[i].id || !is_final(*found->second))
           continue;
-        plan.judged[i] = std::move(*found->second);
-        report_progress(plan, *plan.judged[i]);
+        report_progress(plan, plan.judged[i].emplace(std::move(*found->second)));
       }
     }
   }
@@ -178,7 +177,8 @@ class Runner {
     while (left() > Seconds(0) && !is_stopped()) {
       std::vector<size_t> right;
       for (size_t i = 0; i < plan.judged.size(); ++i) {
-        if (plan.judged[i] && is_right(*plan.judged[i])) right.push_back(i);
+        const std::optional<Result>& result = plan.judged[i];
+        if (result && is_right(*result)) right.push_back(i);
       }
       if (right.empty()) return;
       for_each_index(executors, right.size(), [&](size_t turn, Executor* executor) {

@@ -24,7 +24,8 @@ std::optional<size_t> dimension_of(const Problem& problem, const TensorSpec& spe
 int64_t extent_of(const Problem& problem, Axis axis) {
   int64_t extent = 1;
   for (const Tensor& input : problem.inputs) {
-    if (const std::optional<size_t> dimension = dimension_of(problem, input.spec(), axis)) extent = std::max(extent, input.spec().shape[*dimension]);
+    if (const std::optional<size_t> dimension = dimension_of(problem, input.spec(), axis))
+      extent = std::max(extent, input.spec().shape[*dimension]);
   }
   return extent;
 }

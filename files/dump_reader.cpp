@@ -35,8 +35,9 @@ const std::map<std::string, std::vector<std::string>> kRoles{
     {"seed", {}},
     {"random", {}},
 };
-const std::vector<std::string> kSettings{"op",       "b_layout", "block_a",    "block_b", "block",
-                                         "rounding", "overflow", "scale_rule", "outputs", "causal", "random_bits"};
+const std::vector<std::string> kSettings{"op",      "b_layout", "block_a",    "block_b",
+                                         "block",   "rounding", "overflow",   "scale_rule",
+                                         "outputs", "causal",   "random_bits"};
 
 bool is_bare(std::string_view dtype) { return dtype == "u8" || dtype == "u16" || dtype == "u32"; }
 
@@ -50,7 +51,8 @@ bool is_paired(std::string_view dtype) { return dtype.ends_with("x2") && element
 std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs, const Format& format) {
   const int first = format.codebook == nullptr ? 0 : 4;
   std::vector<std::byte> codes;
-  for (const std::byte pair : pairs) codes.insert(codes.end(), {(pair >> first) & std::byte{0xF}, (pair >> (4 - first)) & std::byte{0xF}});
+  for (const std::byte pair : pairs)
+    codes.insert(codes.end(), {(pair >> first) & std::byte{0xF}, (pair >> (4 - first)) & std::byte{0xF}});
   return codes;
 }
 
@@ -152,7 +154,8 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
     throw UsageError(fmt::format("{} is {}, which fpconform does not judge", name, stored.dtype));
 
   const Format* format = format_of(role);
-  if (format == nullptr && is_bare(stored.dtype) && bare != nullptr && element_bytes(stored.dtype) == bare->bytes()) {
+  if (format == nullptr && is_bare(stored.dtype) && bare != nullptr &&
+      element_bytes(stored.dtype) == bare->bytes()) {
     format = bare;
     if (bare != &kU32) assume(fmt::format("{} is {}", role, bare->name));
   }
@@ -176,7 +179,8 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
     data = {unpacked_pairs(data.bytes, parse_format(dtype)), {}};
   }
   if (format->codebook != nullptr && (role != "b" || dtype != format->name))
-    throw UsageError(fmt::format("{} cannot be {}: that is for a matmul's b, stored as bytes", name, format->name));
+    throw UsageError(
+        fmt::format("{} cannot be {}: that is for a matmul's b, stored as bytes", name, format->name));
   if (std::ssize(data.bytes) != TensorSpec{.shape = shape}.size() * element_bytes(dtype))
     throw UsageError(fmt::format("{} does not have the {} elements of its shape", name, size));
 
@@ -215,7 +219,9 @@ Tensor DumpReader::input(const std::string& role, const Format* bare) {
     throw UsageError(fmt::format(
         "{} is 0x{:x}, which is no code of {}{}", element_of(loaded.tensor, i).name, loaded.tensor.code(i),
         format.name,
-        format.bits() == 4 ? ": if each byte holds two, give " + advice(role + "_format", std::string(format.name) + "x2") : ""));
+        format.bits() == 4
+            ? ": if each byte holds two, give " + advice(role + "_format", std::string(format.name) + "x2")
+            : ""));
   }
   return std::move(loaded.tensor);
 }

@@ -84,7 +84,8 @@ class Interpreter {
       return "matmul";
     }
     if (!reader_.has("x"))
-      throw UsageError("it has neither a and b nor x, nor q, k and v: name them, as in " + reader_.advice("a", "NAME"));
+      throw UsageError("it has neither a and b nor x, nor q, k and v: name them, as in " +
+                       reader_.advice("a", "NAME"));
     const Format* const x = reader_.format_of("x");
     if (reader_.has("scale")) return is_narrow(x) && !is_narrow(out) ? "dequantize" : "quantize";
     if (x == out && x != nullptr)
@@ -123,7 +124,8 @@ class Interpreter {
                    const std::string& block_key, bool transposed, bool is_output) {
     Output stored = is_output ? reader_.load(role, &kE8m0) : Output{reader_.input(role, &kE8m0), {}};
     // It keeps their scales as one list too.
-    if (element.codebook != nullptr && stored.tensor.spec().shape.size() == 1 && stored.tensor.size() % data.rows() == 0) {
+    if (element.codebook != nullptr && stored.tensor.spec().shape.size() == 1 &&
+        stored.tensor.size() % data.rows() == 0) {
       const Shape shape{data.rows(), stored.tensor.size() / data.rows()};
       stored = reshaped(std::move(stored), shape);
     }
@@ -199,7 +201,9 @@ class Interpreter {
                                    named.empty() ? bracketed({n, k}) + " or " + bracketed({k, n})
                                                  : bracketed(k_first ? Shape{k, n} : Shape{n, k})));
     }
-    if (!named.empty() || ((is_ours_ || b.format->codebook != nullptr) && !k_first) || b.rows() * b.columns() == 1) return k_first;
+    if (!named.empty() || ((is_ours_ || b.format->codebook != nullptr) && !k_first) ||
+        b.rows() * b.columns() == 1)
+      return k_first;
     if (fits_nk && fits_kn) {
       const TensorSpec scales{.shape = reader_.has("scale_b") && reader_.shape_of("scale_b").size() > 1
                                            ? reader_.shape_of("scale_b")
@@ -223,10 +227,12 @@ class Interpreter {
     Output b{reader_.input("b"), {}};
     const TensorSpec out = out_.tensor.spec();
     const bool has_codebook = b.tensor.format().codebook != nullptr;
-    if (has_codebook && a.format().bits() < 16) throw UsageError("with 4-bit weights, a must be bf16, f16 or f32");
+    if (has_codebook && a.format().bits() < 16)
+      throw UsageError("with 4-bit weights, a must be bf16, f16 or f32");
     // bitsandbytes keeps its weights as one list, and always as [N,K].
     const Shape weights{out.columns(), a.spec().columns()};
-    if (has_codebook && b.tensor.spec().columns() <= 2 && b.tensor.size() == weights[0] * weights[1]) b = reshaped(std::move(b), weights);
+    if (has_codebook && b.tensor.spec().columns() <= 2 && b.tensor.size() == weights[0] * weights[1])
+      b = reshaped(std::move(b), weights);
     const int64_t batch = std::max(a.spec().matrices(), b.tensor.spec().matrices());
     const int64_t m = a.spec().rows();
     const int64_t n = out.columns();
@@ -280,8 +286,10 @@ class Interpreter {
       return tensor;
     };
     if (reader_.has("random")) {
-      if (reader_.setting("random_bits").empty()) ask("how many low bits of random count is not known", "random_bits", {"N"});
-      problem_.attributes["random_bits"] = std::to_string(parse_integer("random_bits", reader_.setting("random_bits"), 1, 32));
+      if (reader_.setting("random_bits").empty())
+        ask("how many low bits of random count is not known", "random_bits", {"N"});
+      problem_.attributes["random_bits"] =
+          std::to_string(parse_integer("random_bits", reader_.setting("random_bits"), 1, 32));
       require_shape(problem_.inputs.emplace_back(integers("random")), out.shape, "the shape of out");
     } else if (reader_.has("seed")) {
       Tensor seed = integers("seed");
@@ -299,7 +307,8 @@ class Interpreter {
     const std::string rounding = reader_.setting("rounding");
     const std::string overflow = reader_.setting("overflow");
     Encoding encoding{&format};
-    if (!rounding.empty() && rounding != kStochastic) encoding.rounding = parse<Rounding>("rounding", rounding);
+    if (!rounding.empty() && rounding != kStochastic)
+      encoding.rounding = parse<Rounding>("rounding", rounding);
     if (!overflow.empty()) encoding.overflow = parse<Overflow>("overflow", overflow);
     if (rounding.empty()) reader_.assume("rounding is nearest-even");
     problem_.add_out(encoding, out_.tensor.spec().shape);

@@ -23,14 +23,16 @@ Shape as_heads(const TensorSpec& spec) { return {spec.matrices(), spec.rows(), s
 Tensor broadcast(const Tensor& tensor, const Shape& own, const Shape& whole) {
   const auto fits = [](int64_t extent, int64_t wanted) { return extent == 1 || extent == wanted; };
   if (!std::ranges::equal(own, whole, fits)) {
-    throw UsageError(fmt::format("{} is {}, which does not broadcast to {}", tensor.spec().name, bracketed(tensor.spec().shape), bracketed(whole)));
+    throw UsageError(fmt::format("{} is {}, which does not broadcast to {}", tensor.spec().name,
+                                 bracketed(tensor.spec().shape), bracketed(whole)));
   }
   checked_size(tensor.spec().name, whole);
   Tensor result({tensor.spec().name, &tensor.format(), as_heads({.shape = whole})});
   for (int64_t i = 0; i < result.size(); ++i) {
     const Shape position = coordinates(whole, i);
     int64_t source = 0;
-    for (size_t axis = 0; axis < own.size(); ++axis) source = (source * own[axis]) + (position[axis] % own[axis]);
+    for (size_t axis = 0; axis < own.size(); ++axis)
+      source = (source * own[axis]) + (position[axis] % own[axis]);
     result.set_code(i, tensor.code(source));
   }
   return result;
@@ -51,7 +53,9 @@ Causal causal_of(DumpReader& reader, bool is_square) {
   if (named.empty() || named == "false") return Causal::none;
   if (named != "true") return parse<Causal>("causal", named);
   if (is_square) return Causal::top_left;
-  throw UsageError(fmt::format("with other numbers of queries and keys, kernels differ on what causal means: give {} or {}", reader.advice("causal", "top-left"), reader.advice("causal", "bottom-right")));
+  throw UsageError(fmt::format(
+      "with other numbers of queries and keys, kernels differ on what causal means: give {} or {}",
+      reader.advice("causal", "top-left"), reader.advice("causal", "bottom-right")));
 }
 
 }  // namespace
@@ -67,26 +71,33 @@ Output read_attention(DumpReader& reader, Output out, Problem& problem) {
   const Shape& q = shapes["q"];
   const Shape& k = shapes["k"];
   const int64_t columns = shapes["v"].back();
-  if (q.size() != 4 || q[1] % k[1] != 0 || k != Shape{q[0], k[1], k[2], q[3]} || shapes["v"] != Shape{q[0], k[1], k[2], columns} || shapes["out"] != Shape{q[0], q[1], q[2], columns}) {
-    throw UsageError(fmt::format("q is {}, k {}, v {} and out {}, which is no attention on [batch, heads, length, depth]", bracketed(q), bracketed(k), bracketed(shapes["v"]), bracketed(shapes["out"])));
+  if (q.size() != 4 || q[1] % k[1] != 0 || k != Shape{q[0], k[1], k[2], q[3]} ||
+      shapes["v"] != Shape{q[0], k[1], k[2], columns} || shapes["out"] != Shape{q[0], q[1], q[2], columns}) {
+    throw UsageError(
+        fmt::format("q is {}, k {}, v {} and out {}, which is no attention on [batch, heads, length, depth]",
+                    bracketed(q), bracketed(k), bracketed(shapes["v"]), bracketed(shapes["out"])));
   }
-  if (reader.shape_of("q").size() > 2 && reader.setting("fpconform_format").empty()) reader.assume(fmt::format("there are {} heads, and {} queries", q[1], q[2]));
+  if (reader.shape_of("q").size() > 2 && reader.setting("fpconform_format").empty())
+    reader.assume(fmt::format("there are {} heads, and {} queries", q[1], q[2]));
 
   for (const std::string role : {"q", "k", "v"}) {
-    if (reader.has("scale_" + role)) problem.inputs.push_back(scales_of(reader.input("scale_" + role), shapes[role]));
+    if (reader.has("scale_" + role))
+      problem.inputs.push_back(scales_of(reader.input("scale_" + role), shapes[role]));
   }
   if (reader.has("alpha")) {
     Tensor alpha = reader.input("alpha");
     if (alpha.size() != 1) throw UsageError("alpha must be one number");
     problem.inputs.push_back(reshaped({std::move(alpha)}, {1}).tensor);
   } else {
-    problem.add_input("alpha", kF32, {1}).set_code(0, nearest_code(1 / std::sqrt(static_cast<double>(q[3])), kF32));
+    problem.add_input("alpha", kF32, {1})
+        .set_code(0, nearest_code(1 / std::sqrt(static_cast<double>(q[3])), kF32));
     reader.assume(fmt::format("alpha is 1/sqrt({})", q[3]));
   }
   if (reader.has("mask")) {
     const Tensor mask = reader.input("mask");
     const bool is_shared = mask.spec().matrices() == 1;
-    problem.inputs.push_back(broadcast(mask, padded_to(mask.spec().shape, 4), {is_shared ? 1 : q[0], is_shared ? 1 : q[1], q[2], k[2]}));
+    problem.inputs.push_back(broadcast(mask, padded_to(mask.spec().shape, 4),
+                                       {is_shared ? 1 : q[0], is_shared ? 1 : q[1], q[2], k[2]}));
   }
   problem.attributes["causal"] = name_of(causal_of(reader, q[2] == k[2]));
   const Shape shape = as_heads(out.tensor.spec());

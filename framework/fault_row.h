@@ -22,15 +22,18 @@ struct FaultRow {
   bool caught_by_integers = false;
   std::string why_untried;  // empty if its cases ran
 
-  bool has_right_cause() const { 
-    return !named_causes.empty() && std::ranges::all_of(named_causes, [&](const std::string& cause) { return contains(split(planted_cause, ','), cause); });
- }
+  bool has_right_cause() const {
+    return !named_causes.empty() && std::ranges::all_of(named_causes, [&](const std::string& cause) {
+      return contains(split(planted_cause, ','), cause);
+    });
+  }
   // Causes that fit equally well are not named, but listed.
   bool has_wrong_cause() const {
-    return std::ranges::any_of(
-        named_causes, [&](const std::string& cause) { 
-          return std::ranges::none_of(split(planted_cause, ','), [&](const std::string& planted) { return contains(split(cause, '|'), planted); });
- });
+    return std::ranges::any_of(named_causes, [&](const std::string& cause) {
+      return std::ranges::none_of(split(planted_cause, ','), [&](const std::string& planted) {
+        return contains(split(cause, '|'), planted);
+      });
+    });
   }
   bool is_as_expected() const {
     return !why_untried.empty() || (kind.empty() == caught_by.empty() && !has_wrong_cause());

@@ -28,13 +28,15 @@ struct Format {
   int fraction_bits;
   int bias;
   Specials specials;
-  bool has_zero = true;  // without it, exponent field 0 is an ordinary binade
+  bool has_zero = true;                             // without it, exponent field 0 is an ordinary binade
   const std::array<float, 16>* codebook = nullptr;  // the values, if a code is only an index into them
 
   constexpr int bits() const { return sign_bits + exponent_bits + fraction_bits; }
   constexpr int bytes() const { return (bits() + 7) / 8; }
   constexpr int64_t code_count() const { return int64_t{1} << bits(); }
-  constexpr Code magnitude_mask() const { return static_cast<Code>((uint64_t{1} << (exponent_bits + fraction_bits)) - 1); }
+  constexpr Code magnitude_mask() const {
+    return static_cast<Code>((uint64_t{1} << (exponent_bits + fraction_bits)) - 1);
+  }
   constexpr Code sign_mask() const { return sign_bits == 0 ? 0 : magnitude_mask() + 1; }
 
   constexpr bool has_nan() const { return specials != Specials::none; }
@@ -85,7 +87,22 @@ inline constexpr std::array kFp8Formats{&kE4m3, &kE5m2, &kE4m3Fnuz, &kE5m2Fnuz};
 inline constexpr std::array kMxElementFormats{&kE4m3, &kE5m2, &kE2m3, &kE3m2, &kE2m1};
 
 // The 4-bit weights of bitsandbytes. Its FP4 is not E2M1: the codes have another order and another subnormal.
-inline constexpr std::array kNf4Values{-1.0F, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F, -0.28444138169288635F, -0.18477343022823334F, -0.09105003625154495F, 0.0F, 0.07958029955625534F, 0.16093020141124725F, 0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F, 0.7229568362236023F, 1.0F};
+inline constexpr std::array kNf4Values{-1.0F,
+                                       -0.6961928009986877F,
+                                       -0.5250730514526367F,
+                                       -0.39491748809814453F,
+                                       -0.28444138169288635F,
+                                       -0.18477343022823334F,
+                                       -0.09105003625154495F,
+                                       0.0F,
+                                       0.07958029955625534F,
+                                       0.16093020141124725F,
+                                       0.24611230194568634F,
+                                       0.33791524171829224F,
+                                       0.44070982933044434F,
+                                       0.5626170039176941F,
+                                       0.7229568362236023F,
+                                       1.0F};
 inline constexpr std::array kBnbFp4Values = [] {
   std::array<float, 16> values{0, 0.0625, 8, 12, 4, 6, 2, 3};
   for (size_t code = 0; code < 8; ++code) values[code + 8] = -(values[code] /= 12);

@@ -81,7 +81,8 @@ Block Problem::block(std::string_view key) const {
 Encoding Problem::out_encoding() const {
   const auto out = std::ranges::find(outputs, "out", &TensorSpec::name);
   if (out == outputs.end()) throw_missing("output", "out");
-  return {out->format, is_stochastic() ? Rounding::nearest_even : parse<Rounding>("rounding", attribute("rounding")),
+  return {out->format,
+          is_stochastic() ? Rounding::nearest_even : parse<Rounding>("rounding", attribute("rounding")),
           parse<Overflow>("overflow", attribute("overflow"))};
 }
 

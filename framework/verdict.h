@@ -34,10 +34,21 @@ enum class Symptom : uint8_t {
   seed_ignored,
 };
 template <>
-inline constexpr auto kNames<Symptom> =
-    std::array{"wrong-value", "one-code-off",   "zero-sign", "rounded-through-f16", "flushed-to-zero",
-               "nan-lost",    "unexpected-nan", "unwritten", "out-of-bounds-write", "input-changed",
-               "error",       "crash",          "timeout", "biased", "seed-ignored"};
+inline constexpr auto kNames<Symptom> = std::array{"wrong-value",
+                                                   "one-code-off",
+                                                   "zero-sign",
+                                                   "rounded-through-f16",
+                                                   "flushed-to-zero",
+                                                   "nan-lost",
+                                                   "unexpected-nan",
+                                                   "unwritten",
+                                                   "out-of-bounds-write",
+                                                   "input-changed",
+                                                   "error",
+                                                   "crash",
+                                                   "timeout",
+                                                   "biased",
+                                                   "seed-ignored"};
 
 class Symptoms {
  public:

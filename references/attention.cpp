@@ -21,7 +21,9 @@ constexpr double kOwnDoubt = 0x1p-36;
 class Head {
  public:
   Head(const Tensor& tensor, int64_t head, int64_t heads)
-      : tensor_(tensor), columns_(tensor.spec().columns()), values_(static_cast<size_t>(tensor.spec().rows() * columns_)) {
+      : tensor_(tensor),
+        columns_(tensor.spec().columns()),
+        values_(static_cast<size_t>(tensor.spec().rows() * columns_)) {
     first_ = head / (heads / tensor.spec().matrices()) * std::ssize(values_);
     for (int64_t i = 0; i < std::ssize(values_); ++i) values_[i] = tensor.value(first_ + i);
   }
@@ -30,7 +32,9 @@ class Head {
   int64_t rows() const { return tensor_.spec().rows(); }
   int64_t columns() const { return columns_; }
   double at(int64_t row, int64_t column) const { return values_[(row * columns_) + column]; }
-  Element element(int64_t row, int64_t column) const { return element_of(tensor_, first_ + (row * columns_) + column); }
+  Element element(int64_t row, int64_t column) const {
+    return element_of(tensor_, first_ + (row * columns_) + column);
+  }
 
  private:
   const Tensor& tensor_;
@@ -73,7 +77,8 @@ class HeadAttention {
     std::vector<Key> keys = visible_keys(row);
     std::optional<Expectation> whole = whole_row(row, keys);
     if (!whole) weigh(keys);
-    for (int64_t column = 0; column < v_.columns(); ++column) expected.push_back(whole ? *whole : expect(keys, column));
+    for (int64_t column = 0; column < v_.columns(); ++column)
+      expected.push_back(whole ? *whole : expect(keys, column));
   }
 
   // The key that weighs most.
@@ -104,12 +109,14 @@ class HeadAttention {
     const double in_unit = leading_bit(weight) < logit_bound_.chain_limit(lowest) ? 0 : logit_errors_(terms);
     // A kernel that scales its operands first rounds each term, and each partial sum.
     const double relative = in_unit + (static_cast<double>(terms + kArgumentRoundings) * kUnit);
-    return {key, (logit_scale_ * sum) + mask, (relative * weight * std::fabs(logit_scale_)) + (kArgumentRoundings * kUnit * std::fabs(mask))};
+    return {key, (logit_scale_ * sum) + mask,
+            (relative * weight * std::fabs(logit_scale_)) + (kArgumentRoundings * kUnit * std::fabs(mask))};
   }
 
   std::vector<Key> visible_keys(int64_t row) {
     int64_t end = k_.rows();
-    if (causal_ != Causal::none) end = std::min(end, row + 1 + (causal_ == Causal::top_left ? 0 : k_.rows() - q_.rows()));
+    if (causal_ != Causal::none)
+      end = std::min(end, row + 1 + (causal_ == Causal::top_left ? 0 : k_.rows() - q_.rows()));
     std::vector<Key> keys;
     for (int64_t key = 0; key < end; ++key) {
       const double mask = mask_ ? mask_->at(row, key) : 0;
@@ -125,15 +132,18 @@ class HeadAttention {
   std::optional<Expectation> whole_row(int64_t row, const std::vector<Key>& keys) {
     if (keys.empty()) {
       Acceptance set;
-      if (allows(declaration_.masked_row, MaskedRow::zero)) set = Acceptance::only(0).with_either_zero(*encoding_.format);
+      if (allows(declaration_.masked_row, MaskedRow::zero))
+        set = Acceptance::only(0).with_either_zero(*encoding_.format);
       return Expectation{allows(declaration_.masked_row, MaskedRow::nan) ? set | nan() : set};
     }
-    if (std::ranges::any_of(keys, [](const Key& key) { return std::isnan(key.logit); })) return Expectation{nan(), kNan};
+    if (std::ranges::any_of(keys, [](const Key& key) { return std::isnan(key.logit); }))
+      return Expectation{nan(), kNan};
     // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
     for (int64_t key = 0; (mask_ || causal_ != Causal::none) && key < k_.rows(); ++key) {
       if (!(std::fabs(key_at(row, key, 0).logit) < 0x1p126)) return anything();
     }
-    return std::fabs(std::ranges::max(keys, {}, &Key::logit).logit) < 0x1p126 ? std::nullopt : std::optional(anything());
+    return std::fabs(std::ranges::max(keys, {}, &Key::logit).logit) < 0x1p126 ? std::nullopt
+                                                                              : std::optional(anything());
   }
 
   void weigh(std::vector<Key>& keys) {
@@ -181,18 +191,23 @@ class HeadAttention {
       lost += error;
       // A matrix unit aligns a subnormal probability or value like the least normal one.
       const double floor = most < vanishing ? 0 : value_bound_.weight_floor(format) / lift / total_;
-      if (value != 0) weight += std::max(most + error, floor) * std::max(value, value_bound_.weight_floor(v_.format()));
+      if (value != 0)
+        weight += std::max(most + error, floor) * std::max(value, value_bound_.weight_floor(v_.format()));
     }
     const auto count = std::ssize(keys);
     // The sum of products, then that of the weights, their rescaling, and the last steps.
-    const double summed = value_bound_.relative(count) + rounding_error(static_cast<int>(count + (2 * static_cast<int64_t>(rescales())) + 8), kF32);
+    const double summed =
+        value_bound_.relative(count) +
+        rounding_error(static_cast<int>(count + (2 * static_cast<int64_t>(rescales())) + 8), kF32);
     const double divisor = least_total_ - lost;
     const double shift = std::min(moved / least_total_, furthest);
-    const double error = divisor > 0 ? shift + ((rounded + (lost * shift) + (summed * weight)) / divisor) : kInfinity;
+    const double error =
+        divisor > 0 ? shift + ((rounded + (lost * shift) + (summed * weight)) / divisor) : kInfinity;
     const double exact = mean * value_scale_;
     const double bound = ((error * (1 + 0x1p-10)) + (kOwnDoubt * largest)) * std::fabs(value_scale_);
     if (!(bound < 0x1p126)) return {Acceptance::anything(*encoding_.format), exact, kInfinity};
-    return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format), exact, bound};
+    return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),
+            exact, bound};
   }
 
   int64_t heads_;

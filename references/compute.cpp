@@ -121,12 +121,15 @@ Outputs compute(const Problem& problem) {
   for (const TensorSpec& spec : problem.outputs) outputs.push_back({Tensor(spec), {}});
   Tensor& first = outputs.front().tensor;
   if (problem.is_stochastic()) {
-    if (problem.find_input("random") == nullptr) throw UsageError("stochastic rounding has one right result only if its bits are given: pass random and random_bits");
+    if (problem.find_input("random") == nullptr)
+      throw UsageError(
+          "stochastic rounding has one right result only if its bits are given: pass random and random_bits");
     for (int64_t i = 0; i < first.size(); ++i) first.set_code(i, stochastic_code(problem, i));
   } else if (problem.op == "attention") {
     const Encoding encoding = problem.out_encoding();
     int64_t i = 0;
-    for (const Expectation& each : expect_attention(problem, kChoices)) first.set_code(i++, rounded_code(each.exact, encoding));
+    for (const Expectation& each : expect_attention(problem, kChoices))
+      first.set_code(i++, rounded_code(each.exact, encoding));
   } else if (problem.op == "matmul" && problem.input("b").format().codebook != nullptr) {
     compute_matmul(with_plain_weights(problem), first);
   } else if (problem.op == "convert") {

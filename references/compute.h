@@ -9,8 +9,9 @@ namespace fpconform {
 // One of the right codes for a value, with the choices that `compute` makes.
 Code rounded_code(double value, const Encoding& encoding);
 
-// The outputs of a convert, quantize, matmul or attention problem, each rounded once from its exact value, which for attention is a float64. Open choices
-// are made as the cpu backend declares them. Throws UsageError for another operation.
+// The outputs of a convert, quantize, matmul or attention problem, each rounded once from its exact value,
+// which for attention is a float64. Open choices are made as the cpu backend declares them. Throws UsageError
+// for another operation.
 Outputs compute(const Problem& problem);
 
 // rounded_code of each element, on all cores.

@@ -95,7 +95,8 @@ void note_accepting_accumulators(const Problem& problem, const Output& out, Decl
 
 Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
   const Output& out = output(outputs, "out");
-  if (problem.input("b").format().codebook != nullptr) return judge_codebook_matmul(problem, out, declaration);
+  if (problem.input("b").format().codebook != nullptr)
+    return judge_codebook_matmul(problem, out, declaration);
   Verdict verdict =
       judge(problem, out, declaration, out.needs_only_first_wrong ? Stop::at_first_wrong : Stop::never);
   if (verdict.failed() && out.unwritten.empty() && !out.needs_only_first_wrong && out.expectations == nullptr)

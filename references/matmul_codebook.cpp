@@ -18,8 +18,12 @@ struct Roundings {
 std::vector<Roundings> roundings_for(Weights declared) {
   std::vector<Roundings> ways;
   if (allows(declared, Weights::exact)) ways.emplace_back();
-  if (allows(declared, Weights::rounded)) ways.insert(ways.end(), {{false, false, true, true}, {false, false, true}});
-  if (declared == Weights::any) ways.insert(ways.end(), {{true}, {true, true}, {true, false, true, true}, {false, true, true, true}, {true, true, true}});
+  if (allows(declared, Weights::rounded))
+    ways.insert(ways.end(), {{false, false, true, true}, {false, false, true}});
+  if (declared == Weights::any)
+    ways.insert(
+        ways.end(),
+        {{true}, {true, true}, {true, false, true, true}, {false, true, true, true}, {true, true, true}});
   return ways;
 }
 
@@ -40,8 +44,11 @@ Problem lowered(const Problem& problem, const Roundings& way) {
     const Block block = scales == nullptr ? Block{} : problem.block("block_b");
     for (int64_t i = 0; i < values.size(); ++i) {
       double value = rounded(spec.name == "b" ? way.entry : way.scale, input.value(i));
-      if (scales != nullptr) value *= rounded(way.scale, scales->value(block.scale_index(spec, i / spec.columns(), i % spec.columns())));
-      values.set_code(i, rounded_code(way.product_in_f32_first ? round_to(value, kF32) : value, {&values.format()}));
+      if (scales != nullptr)
+        value *= rounded(way.scale,
+                         scales->value(block.scale_index(spec, i / spec.columns(), i % spec.columns())));
+      values.set_code(
+          i, rounded_code(way.product_in_f32_first ? round_to(value, kF32) : value, {&values.format()}));
     }
   }
   return plain;
@@ -60,7 +67,9 @@ void add_expectations(const MatmulItem& item, const Rows& rows, std::vector<Expe
       for (int64_t j = 0; j < terms.b().rows(); ++j) {
         Expectation& all = expected[(i * n) + first + j];
         const Expectation own = expect(i, j);
-        all = is_first ? own : Expectation{all.set | own.set, all.exact, std::max(all.bound, std::fabs(own.exact - all.exact) + own.bound)};
+        all = is_first ? own
+                       : Expectation{all.set | own.set, all.exact,
+                                     std::max(all.bound, std::fabs(own.exact - all.exact) + own.bound)};
       }
     }
   }
@@ -76,7 +85,8 @@ Verdict judge_codebook_matmul(const Problem& problem, const Output& out, const D
   Declaration bounded = declaration;
   bounded.sums = SumCheck::bounded;
   std::vector<Problem> ways;
-  for (const Roundings& way : roundings_for(declaration.accumulator.weights)) ways.push_back(lowered(problem, way));
+  for (const Roundings& way : roundings_for(declaration.accumulator.weights))
+    ways.push_back(lowered(problem, way));
 
   const TensorSpec& spec = out.tensor.spec();
   const int64_t n = spec.columns();
@@ -85,9 +95,12 @@ Verdict judge_codebook_matmul(const Problem& problem, const Output& out, const D
     const MatmulItem stored(problem, item, bounded);
     for (int64_t top = 0; top < spec.rows(); top += kRowsAtOnce) {
       std::vector<Expectation> expected;
-      for (const Problem& way : ways) add_expectations({way, item, bounded}, rows_between(top, std::min(spec.rows(), top + kRowsAtOnce)), expected);
+      for (const Problem& way : ways)
+        add_expectations({way, item, bounded}, rows_between(top, std::min(spec.rows(), top + kRowsAtOnce)),
+                         expected);
       for (int64_t at = 0; at < std::ssize(expected); ++at) {
-        check(stored.output_index(top, at), expected[at], [&] { return MatmulTerms(stored, {top + (at / n)}, {at % n}).describe(0, 0); });
+        check(stored.output_index(top, at), expected[at],
+              [&] { return MatmulTerms(stored, {top + (at / n)}, {at % n}).describe(0, 0); });
       }
     }
   }

@@ -18,7 +18,8 @@ constexpr int kFractionBins = 16;
 
 // A finite input between its two neighbours.
 struct Position {
-  Position(double value, const Format& format) : lower(round_unbounded(value, format, Rounding::toward_zero)) {
+  Position(double value, const Format& format)
+      : lower(round_unbounded(value, format, Rounding::toward_zero)) {
     const double below = magnitude_value(format, lower.magnitude);
     fraction = (std::fabs(value) - below) / (magnitude_value(format, lower.magnitude + 1) - below);
   }
@@ -31,7 +32,8 @@ struct Position {
 
 // With n given bits r, the magnitude rises if r and the fraction's first n bits carry.
 Rounded by_given_bits(const Position& position, const Problem& problem, int64_t index, double nudge) {
-  const double range = power_of_two(static_cast<int>(parse_integer("random_bits", problem.attribute("random_bits"), 1, 32)));
+  const double range =
+      power_of_two(static_cast<int>(parse_integer("random_bits", problem.attribute("random_bits"), 1, 32)));
   const double drawn = std::fmod(problem.input("random").value(index), range);
   return std::floor((position.fraction * range) + nudge) + drawn >= range ? position.upper() : position.lower;
 }
@@ -45,7 +47,8 @@ struct Tally {
   bool has_wrong = false;  // the rest are then no fair sample
 
   void add(const Tally& other) {
-    *this = {draws + other.draws, ups + other.ups, least + other.least, most + other.most, has_wrong || other.has_wrong};
+    *this = {draws + other.draws, ups + other.ups, least + other.least, most + other.most,
+             has_wrong || other.has_wrong};
   }
   double share(double count) const { return count / static_cast<double>(draws); }
 
@@ -97,7 +100,8 @@ class StochasticJudge {
     Acceptance set;
     if (allows(declaration_.stochastic_fraction, StochasticFraction::cut)) set = given(0);
     // A tie may go either way. Any other fraction of an f32 is further from one than this.
-    if (allows(declaration_.stochastic_fraction, StochasticFraction::nearest)) set = set | given(0.5) | given(0.5 - 0x1p-26);
+    if (allows(declaration_.stochastic_fraction, StochasticFraction::nearest))
+      set = set | given(0.5) | given(0.5 - 0x1p-26);
     return set;
   }
 
@@ -105,13 +109,15 @@ class StochasticJudge {
   std::optional<Position> position_of_draw(int64_t i) const {
     if (!std::isfinite(x_.value(i))) return std::nullopt;
     const Position position(x_.value(i), format_);
-    return position.fraction != 0 && position.lower.magnitude < format_.max_code() ? std::optional(position) : std::nullopt;
+    return position.fraction != 0 && position.lower.magnitude < format_.max_code() ? std::optional(position)
+                                                                                   : std::nullopt;
   }
 
   Tally draw_at(int64_t i, const Position& position) const {
     const double steps = power_of_two(declaration_.stochastic_bits);
     const bool up = out_.is_in(accept_finite(position.upper(), encoding_), i);
-    return {1, up ? 1 : 0, std::floor(position.fraction * steps) / steps, std::ceil(position.fraction * steps) / steps,
+    return {1, up ? 1 : 0, std::floor(position.fraction * steps) / steps,
+            std::ceil(position.fraction * steps) / steps,
             !up && !out_.is_in(accept_finite(position.lower, encoding_), i)};
   }
 
@@ -124,20 +130,27 @@ class StochasticJudge {
       if (!position) continue;
       int kind = (position->lower.magnitude + 1) % per_binade == 0 ? 1 : 0;
       if (position->lower.magnitude < per_binade) kind = 2;
-      groups[{position->lower.negative ? 1 : 0, kind, static_cast<int>(position->fraction * kFractionBins)}].add(draw_at(i, *position));
+      groups[{position->lower.negative ? 1 : 0, kind, static_cast<int>(position->fraction * kFractionBins)}]
+          .add(draw_at(i, *position));
     }
     std::map<std::string, Tally> tallies;
     for (const auto& [key, tally] : groups) {
       const std::string sign = key[0] == 0 ? "positive" : "negative";
       tallies["inputs"].add(tally);
       tallies[sign + " inputs"].add(tally);
-      tallies[fmt::format("{} {}, from {}/16 of a step", sign, std::array{"inputs", "inputs below a power of two", "subnormals"}[key[1]], key[2])] = tally;
+      tallies[fmt::format("{} {}, from {}/16 of a step", sign,
+                          std::array{"inputs", "inputs below a power of two", "subnormals"}[key[1]],
+                          key[2])] = tally;
     }
-    const auto worst = std::ranges::max_element(tallies, {}, [](const auto& each) { return each.second.surprise(); });
+    const auto worst =
+        std::ranges::max_element(tallies, {}, [](const auto& each) { return each.second.surprise(); });
     if (worst == tallies.end() || worst->second.surprise() <= kSurprise + std::numbers::ln2) return;
     const Tally& tally = worst->second;
-    verdict.add_finding(Symptom::biased, fmt::format("of {} {}, {:.1f}% went to the larger magnitude, where {:.1f}% are due", tally.draws, worst->first,
-                    100 * tally.share(static_cast<double>(tally.ups)), 50 * tally.share(tally.least + tally.most)));
+    verdict.add_finding(
+        Symptom::biased,
+        fmt::format("of {} {}, {:.1f}% went to the larger magnitude, where {:.1f}% are due", tally.draws,
+                    worst->first, 100 * tally.share(static_cast<double>(tally.ups)),
+                    50 * tally.share(tally.least + tally.most)));
   }
 
   // True if two rows of equal inputs went the same way throughout, and chance cannot account for it.
@@ -152,7 +165,8 @@ class StochasticJudge {
       const Tally draw = draw_at(i, *position);
       const double likeliest = std::max(draw.most, 1 - draw.least);
       surprise -= std::log((likeliest * likeliest) + ((1 - likeliest) * (1 - likeliest)));
-      draws = draws || earlier.try_emplace(x_.code(i), out_.tensor.code(i)).first->second != out_.tensor.code(i);
+      draws =
+          draws || earlier.try_emplace(x_.code(i), out_.tensor.code(i)).first->second != out_.tensor.code(i);
     }
     return draws && surprise > kSurprise;
   }
@@ -162,7 +176,8 @@ class StochasticJudge {
     const int64_t columns = x_.spec().columns();
     for (int64_t row = 1; seed != nullptr && row < seed->size(); ++row) {
       if (seed->code(row) == seed->code(0) || !repeats_draws(0, row * columns)) continue;
-      verdict.add_finding(Symptom::seed_ignored, fmt::format("the seeds {} and {} give the same {} results", seed->code(0), seed->code(row), columns));
+      verdict.add_finding(Symptom::seed_ignored, fmt::format("the seeds {} and {} give the same {} results",
+                                                             seed->code(0), seed->code(row), columns));
       return;
     }
   }

@@ -106,7 +106,7 @@ std::string Change::text() const {
     return fmt::format("{}{}", name_of(result->status),
                        evidence_differs ? fmt::format(" ({})", name_of(result->evidence)) : "");
   };
-  const std::string states = state(before) + " -> " + state(after);
+  std::string states = state(before) + " -> " + state(after);
   if (after == nullptr) return states;
   if (before != nullptr && is_wrong(*before) && is_wrong(*after) && headline(*before) != headline(*after))
     return fmt::format("{}: {}; before, {}", states, headline(*after), headline(*before));

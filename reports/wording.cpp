@@ -129,7 +129,9 @@ std::string headline(const Result& result) {
   if (!result.reason.empty()) return printable(result.reason);
   const Verdict& verdict = result.verdict;
   if (verdict.wrong > 0) return fmt::format("{} of {} differ", verdict.wrong, verdict.strength.outputs);
-  if (verdict.failed()) return "the values are right, but other memory was changed";
+  const bool wrote_elsewhere = std::ranges::any_of(verdict.findings, [](const auto& finding) { return finding.first.overlaps({Symptom::out_of_bounds_write, Symptom::input_changed}); });
+  if (wrote_elsewhere) return "the values are right, but other memory was changed";
+  if (verdict.failed()) return "each value is right, but together they are not";
   if (result.status == Status::weak) {
     return fmt::format("{} of {} non-zero outputs would accept zero", verdict.strength.accept_zero,
                        verdict.strength.nonzero);

@@ -14,10 +14,12 @@ namespace fpconform {
 namespace {
 
 using testing::ElementsAre;
-using Real = boost::multiprecision::number<boost::multiprecision::cpp_bin_float<50>, boost::multiprecision::et_off>;
+using Real =
+    boost::multiprecision::number<boost::multiprecision::cpp_bin_float<50>, boost::multiprecision::et_off>;
 
 // One head of depth 1 with a query of 1, so that the keys are the logits.
-Problem with_logits(int64_t queries, const std::vector<double>& logits, const std::vector<double>& values, const std::string& causal = "none") {
+Problem with_logits(int64_t queries, const std::vector<double>& logits, const std::vector<double>& values,
+                    const std::string& causal = "none") {
   Problem problem{.op = "attention", .attributes = {{"causal", causal}}};
   add_values(problem, "q", kE4m3, {1, queries, 1}, {1});
   add_values(problem, "k", kE4m3, {1, std::ssize(logits), 1}, logits);
@@ -34,12 +36,15 @@ std::vector<double> exact_values(const Problem& problem) {
 
 TEST(Attention, TheTwoCausalRulesAlignOtherCorners) {
   EXPECT_THAT(exact_values(with_logits(2, {0, 0, 0, 0}, {1, 3, 5, 7}, "top-left")), ElementsAre(1, 2));
-  EXPECT_THAT(exact_values(with_logits(2, {0, 0, 0, 0}, {1, 3, 5, 7}, "bottom-right")), ElementsAre(testing::DoubleEq(3), 4));
+  EXPECT_THAT(exact_values(with_logits(2, {0, 0, 0, 0}, {1, 3, 5, 7}, "bottom-right")),
+              ElementsAre(testing::DoubleEq(3), 4));
 }
 
 TEST(Attention, ARowWithoutKeysIsZeroOrNanAsDeclared) {
   const Problem problem = with_logits(2, {0}, {5}, "bottom-right");
-  const auto accepted = [&](const char* choice) { return values_in(expect_attention(problem, declared({{"masked_row", choice}}))[0].set, kBf16); };
+  const auto accepted = [&](const char* choice) {
+    return values_in(expect_attention(problem, declared({{"masked_row", choice}}))[0].set, kBf16);
+  };
   EXPECT_THAT(accepted("zero"), ElementsAre(0, 0));
   EXPECT_THAT(accepted("nan"), ElementsAre(testing::IsNan()));
   EXPECT_THAT(values_in(expect_attention(problem, {})[1].set, kBf16), ElementsAre(5));
@@ -49,7 +54,9 @@ TEST(Attention, Fp8ProbabilitiesCostASixteenthUnlessTheyMayVanish) {
   std::vector<double> logits(4096, -7.5);
   logits[0] = 0;
   const auto bound = [&](const char* scale) {
-    return expect_attention(with_logits(1, logits, {1}), declared({{"probabilities", "e4m3"}, {"probability_scale", scale}}))[0].bound;
+    return expect_attention(with_logits(1, logits, {1}),
+                            declared({{"probabilities", "e4m3"}, {"probability_scale", scale}}))[0]
+        .bound;
   };
   EXPECT_NEAR(bound("256"), 1.0 / 15, 0.003);
   EXPECT_GT(bound("1"), 0.69);
@@ -61,7 +68,12 @@ TEST(Attention, Float64IsFarCloserToTheDefinitionThanTheBound) {
     const int64_t keys = random.between(1, 12);
     const int64_t depth = random.between(1, 6);
     Problem problem{.op = "attention", .attributes = {{"causal", "none"}}};
-    for (const auto& [name, shape] : {std::pair{"q", Shape{1, 1, depth}}, {"k", {1, keys, depth}}, {"v", {1, keys, 1}}, {"mask", {1, 1, keys}}, {"alpha", {1}}, {"scale_v", {1, 1, 1}}}) {
+    for (const auto& [name, shape] : {std::pair{"q", Shape{1, 1, depth}},
+                                      {"k", {1, keys, depth}},
+                                      {"v", {1, keys, 1}},
+                                      {"mask", {1, 1, keys}},
+                                      {"alpha", {1}},
+                                      {"scale_v", {1, 1, 1}}}) {
       Tensor& tensor = problem.add_input(name, std::string_view(name).size() == 1 ? kE5m2 : kF32, shape);
       for (int64_t i = 0; i < tensor.size(); ++i) store(tensor, i, 2 * random.normal());
     }
@@ -92,7 +104,8 @@ TEST(Attention, NoCaseIsWeakEvenWithFp8ProbabilitiesOnANarrowUnit) {
 TEST(Attention, AFailureShrinksAndReplays) {
   const Scratch scratch;
   const std::string kernel = "faulty:kv-heads-in-turn";
-  const Finished run = run_program({"run", "attention/e4m3-bf16/plain/grouped-heads", "--backend", kernel, "--reproducers", scratch.path("least")});
+  const Finished run = run_program({"run", "attention/e4m3-bf16/plain/grouped-heads", "--backend", kernel,
+                                    "--reproducers", scratch.path("least")});
   ASSERT_EQ(run.count("fail"), 1);
   const nlohmann::json reproducer = run.results().at(1).at("reproducer");
   EXPECT_THAT(reproducer["shapes"].get<std::string>(), testing::StartsWith("q [6,1,64], v [2,"));

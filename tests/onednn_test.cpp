@@ -18,7 +18,7 @@ class OneDnn : public testing::Test {
                    << " here: " << result.value("reason", "another kernel does");
     }
     EXPECT_EQ(strict.exit_code, 1);
-    EXPECT_THAT(strict.out, HasSubstr("(" + symptom + ")"));
+    EXPECT_THAT(result["findings"].dump(), HasSubstr(symptom));
     const Finished waived = run_program({"run", id, "--backend", "onednn"});
     EXPECT_EQ(waived.exit_code, 0);
     EXPECT_EQ(waived.count("waived"), 1);
@@ -35,6 +35,21 @@ TEST_F(OneDnn, LosesNegativeZero) {
 
 TEST_F(OneDnn, WritesNothingFromBf16ToE8m0) {
   expect_deviation("convert/bf16-e8m0/rtz-nosat/every-code", "jit_direct_copy:uni", "unwritten");
+}
+
+TEST_F(OneDnn, NearlyTruncatesWhenItShouldDraw) {
+  expect_deviation("convert/f32-e4m3/stochastic-sat/frequencies", "ref:any", "biased");
+}
+
+TEST_F(OneDnn, IgnoresItsRoundingSeed) {
+  expect_deviation("convert/f32-e4m3/stochastic-sat/seeds", "ref:any", "seed-ignored");
+}
+
+TEST_F(OneDnn, ItsDoubleRoundingIsNamedWithOneElement) {
+  const Finished run = run_program({"run", "convert/f32-e4m3/rne-nosat/ties", "--backend", "onednn", "--no-waivers", "--reproducers", ""});
+  if (run.exit_code == 77) GTEST_SKIP() << run.out;
+  EXPECT_EQ(run.results().at(0)["cause"]["id"], "rounds-twice");
+  EXPECT_EQ(run.results().at(0)["reproducer"]["shapes"], "x [1]");
 }
 
 TEST_F(OneDnn, TheWaiversHoldOnOlderProcessors) {

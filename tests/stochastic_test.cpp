@@ -17,9 +17,12 @@ Problem quarters(const Shape& shape) {
   return problem;
 }
 
-std::vector<std::string> symptoms_of(const Problem& problem, const std::vector<double>& out, const Declaration& declaration = {}) {
+std::vector<std::string> symptoms_of(const Problem& problem, const std::vector<double>& out,
+                                     const Declaration& declaration = {}) {
   Symptoms all;
-  for (const auto& finding : judge_stochastic(problem, {output_with_values(problem.outputs[0], out)}, declaration).findings) all.add(finding.first);
+  for (const auto& finding :
+       judge_stochastic(problem, {output_with_values(problem.outputs[0], out)}, declaration).findings)
+    all.add(finding.first);
   return all.names();
 }
 
@@ -40,7 +43,8 @@ TEST(Stochastic, TheThresholdIsWhereChanceFallsBelowOneIn2To64) {
 
 TEST(Stochastic, FewDeclaredBitsExcuseOnlyWhatTheyCannotResolve) {
   EXPECT_THAT(symptoms_of(quarters({1000}), {1}, declared({{"stochastic_bits", "1"}})), ElementsAre());
-  EXPECT_THAT(symptoms_of(quarters({1000}), {1}, declared({{"stochastic_bits", "2"}})), ElementsAre("biased"));
+  EXPECT_THAT(symptoms_of(quarters({1000}), {1}, declared({{"stochastic_bits", "2"}})),
+              ElementsAre("biased"));
 }
 
 TEST(Stochastic, EqualDrawsFailOnlyUnderOtherSeeds) {

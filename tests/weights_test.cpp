@@ -10,7 +10,8 @@ namespace {
 using testing::ElementsAre;
 
 TEST(Weights, TheKernelsAndTheReferenceHaveTheSameCodebooks) {
-  for (const Format* format : kCodebookFormats) EXPECT_EQ(*cpu::codebook_of(format->name), *format->codebook) << format->name;
+  for (const Format* format : kCodebookFormats)
+    EXPECT_EQ(*cpu::codebook_of(format->name), *format->codebook) << format->name;
 }
 
 TEST(Weights, TheDeclarationSaysWhetherTheyAreRounded) {
@@ -22,7 +23,10 @@ TEST(Weights, TheDeclarationSaysWhetherTheyAreRounded) {
   const auto accepted_by = [&](double out) {
     std::vector<std::string> names;
     for (const char* name : kNames<Weights>) {
-      if (!judge_matmul(problem, {output_with_values(problem.outputs[0], {out})}, declared({{"accumulator.weights", name}})).failed()) names.emplace_back(name);
+      if (!judge_matmul(problem, {output_with_values(problem.outputs[0], {out})},
+                        declared({{"accumulator.weights", name}}))
+               .failed())
+        names.emplace_back(name);
     }
     return names;
   };

@@ -1,4 +1,5 @@
-// Attention in f32, with an online softmax over tiles of keys. Both products run on the matmul's register tiles.
+// Attention in f32, with an online softmax over tiles of keys. Both products run on the matmul's register
+// tiles.
 
 #include <cmath>
 #include <limits>
@@ -73,7 +74,9 @@ class QueryBlock {
   void load(const TensorView& tensor, int64_t row, int64_t column, float* to, int64_t count) const {
     decode(codec_of(tensor.format()), tensor.at(row_of(tensor, row), column), to, count);
   }
-  int64_t visible_to(int64_t row) const { return ahead_ ? std::min(k_.matrix_rows(), top_ + row + *ahead_ + 1) : k_.matrix_rows(); }
+  int64_t visible_to(int64_t row) const {
+    return ahead_ ? std::min(k_.matrix_rows(), top_ + row + *ahead_ + 1) : k_.matrix_rows();
+  }
 
   void pack(int64_t first) {
     const int64_t count = std::min(kTileKeys, k_.matrix_rows() - first);
@@ -147,9 +150,11 @@ class QueryBlock {
 void attention(const backend::Call& call) {
   const TensorView out = call.tensor("out");
   const int64_t blocks = blocks_of(out.matrix_rows(), kBlockQueries);
-  const int64_t cost = std::min(out.matrix_rows(), kBlockQueries) * call.tensor("k").matrix_rows() * out.columns() / 8;
+  const int64_t cost =
+      std::min(out.matrix_rows(), kBlockQueries) * call.tensor("k").matrix_rows() * out.columns() / 8;
   parallel_for(out.matrices() * blocks, cost, [&](int64_t first, int64_t end) {
-    for (int64_t block = first; block < end; ++block) QueryBlock(call, block / blocks, block % blocks * kBlockQueries).run();
+    for (int64_t block = first; block < end; ++block)
+      QueryBlock(call, block / blocks, block % blocks * kBlockQueries).run();
   });
 }
 

@@ -70,7 +70,8 @@ HWY_INLINE Words encode_vector(const Encoder& encoder, Words bits, Words noise) 
     const Words wanted = hn::Add(shift, hn::Sub(first_normal, kept));
     shift = hn::Min(wanted, word(31));
     // Only noise can see what lies this far below the last place.
-    if (!kUsual && encoder.round == Round::stochastic) number = number >> hn::Min(hn::Sub(wanted, shift), word(31));
+    if (!kUsual && encoder.round == Round::stochastic)
+      number = number >> hn::Min(hn::Sub(wanted, shift), word(31));
   }
 
   // 2. Add what makes the truncation round. The carry moves into the exponent by itself.
@@ -124,16 +125,19 @@ void encode_all(const Encoder encoder, const float* values, Narrow* codes, int64
 }
 
 template <class Narrow>
-void encode_all_with_noise(const Encoder encoder, const float* values, const uint32_t* noise, Narrow* codes, int64_t count) {
+void encode_all_with_noise(const Encoder encoder, const float* values, const uint32_t* noise, Narrow* codes,
+                           int64_t count) {
   const hn::Rebind<Narrow, WordTag> narrow;
   map_vectors(values, codes, count, [&](const float* from, Narrow* to) HWY_ATTR {
-    const Words code = encode_vector<false>(encoder, hn::BitCast(kWords, hn::LoadU(kFloats, from)), hn::LoadU(kWords, noise));
+    const Words code = encode_vector<false>(encoder, hn::BitCast(kWords, hn::LoadU(kFloats, from)),
+                                            hn::LoadU(kWords, noise));
     hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(kIntegers, code)), narrow, to);
     noise += lanes();
   });
 }
 
-void encode_noisily(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes, int64_t count) {
+void encode_noisily(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes,
+                    int64_t count) {
   if (encoder.codec.bytes == 1) {
     encode_all_with_noise(encoder, values, noise, static_cast<uint8_t*>(codes), count);
   } else {
@@ -171,7 +175,8 @@ HWY_EXPORT(decode_narrow);
 HWY_EXPORT(encode_narrow);
 HWY_EXPORT(encode_noisily);
 
-void encode_with_noise(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes, int64_t count) {
+void encode_with_noise(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes,
+                       int64_t count) {
   HWY_DYNAMIC_DISPATCH(encode_noisily)(encoder, values, noise, codes, count);
 }
 

@@ -40,7 +40,8 @@ void decode(const Codec& codec, const void* codes, float* values, int64_t count)
 void encode(const Encoder& encoder, const float* values, void* codes, int64_t count);
 
 // Into 8 or 16 bits. Each word of noise is a fraction of a step, and `values` and `noise` fill whole vectors.
-void encode_with_noise(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes, int64_t count);
+void encode_with_noise(const Encoder& encoder, const float* values, const uint32_t* noise, void* codes,
+                       int64_t count);
 
 float load_value(const backend::TensorView& tensor, int64_t row = 0, int64_t column = 0);
 

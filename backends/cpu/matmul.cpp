@@ -33,7 +33,8 @@ class Operand {
     if (codec_ != nullptr) {
       decode(*codec_, codes, values, count);
     } else {
-      std::transform(codes, codes + count, values, [&](std::byte code) { return (*codebook_)[static_cast<size_t>(code) % 16]; });
+      std::transform(codes, codes + count, values,
+                     [&](std::byte code) { return (*codebook_)[static_cast<size_t>(code) % 16]; });
     }
     scales_.apply((item * rows()) + row, first, values, count);
   }

@@ -42,7 +42,8 @@ class AttentionKernel {
       const int64_t head = row / out_.matrix_rows();
       const std::vector<float> means = attend(head, logits_of(head, row % out_.matrix_rows()));
       for (int64_t column = 0; column < out_.columns(); ++column)
-        backend::store_code(out_, row, column, rounded_code(means[column] * at("scale_v", head, 0, 0, 1), encoding));
+        backend::store_code(out_, row, column,
+                            rounded_code(means[column] * at("scale_v", head, 0, 0, 1), encoding));
     }
   }
 
@@ -51,7 +52,8 @@ class AttentionKernel {
     const Tensor* const tensor = problem_.find_input(name);
     if (tensor == nullptr || name == how_.dropped) return absent;
     const TensorSpec& spec = tensor->spec();
-    const int64_t own = how_.heads_in_turn ? head % spec.matrices() : head / (out_.matrices() / spec.matrices());
+    const int64_t own =
+        how_.heads_in_turn ? head % spec.matrices() : head / (out_.matrices() / spec.matrices());
     return static_cast<float>(tensor->value((((own * spec.rows()) + row) * spec.columns()) + column));
   }
 
@@ -60,7 +62,8 @@ class AttentionKernel {
     std::string causal = problem_.attribute("causal");
     if (causal != "none" && !how_.causal.empty()) causal = how_.causal;
     const int64_t last = query + how_.diagonal + (causal == "top-left" ? 0 : k.rows() - out_.matrix_rows());
-    const float scale = at("alpha", head, 0, 0, 1) * at("scale_q", head, 0, 0, 1) * at("scale_k", head, 0, 0, 1);
+    const float scale =
+        at("alpha", head, 0, 0, 1) * at("scale_q", head, 0, 0, 1) * at("scale_k", head, 0, 0, 1);
     std::vector<float> logits(static_cast<size_t>(how_.drops_tail ? k.rows() / 16 * 16 : k.rows()), kHidden);
     for (int64_t key = 0; key < std::ssize(logits) && (causal == "none" || key <= last); ++key) {
       float sum = 0;
@@ -72,7 +75,8 @@ class AttentionKernel {
 
   float cast(float probability) const {
     const Encoding encoding{how_.probabilities, Rounding::nearest_even, Overflow::saturate};
-    return static_cast<float>(decode(*how_.probabilities, rounded_code(probability * how_.lift, encoding))) / how_.lift;
+    return static_cast<float>(decode(*how_.probabilities, rounded_code(probability * how_.lift, encoding))) /
+           how_.lift;
   }
 
   std::vector<float> attend(int64_t head, const std::vector<float>& logits) const {
@@ -90,7 +94,8 @@ class AttentionKernel {
         for (float& sum : sums) sum *= how_.rescales ? factor : 1;
       }
       float divisor = how_.normalizes_first ? 0 : 1;
-      for (int64_t key = first; how_.normalizes_first && key < end; ++key) divisor += std::exp(logits[key] - largest);
+      for (int64_t key = first; how_.normalizes_first && key < end; ++key)
+        divisor += std::exp(logits[key] - largest);
       for (int64_t key = first; key < end; ++key) {
         const float probability = std::exp(logits[key] - largest) / divisor;
         total += how_.divides_by_rounded ? cast(probability) : probability;
@@ -119,39 +124,58 @@ void attend_plainly(const backend::Call& call) { AttentionKernel({}, call).run()
 
 void add_attention_faults(Catalogue& catalogue) {
   // Each declares the format of its probabilities, unless that is its fault.
-  const auto add = [&](const char* name, const char* cause, const char* what, const Attention& how, const char* report = "") -> Entry& {
-    Entry& entry = catalogue.add(name, cause, what, {.instead = [how](const backend::Call& call) { AttentionKernel(how, call).run(); }}, report);
+  const auto add = [&](const char* name, const char* cause, const char* what, const Attention& how,
+                       const char* report = "") -> Entry& {
+    Entry& entry = catalogue.add(
+        name, cause, what,
+        {.instead = [how](const backend::Call& call) { AttentionKernel(how, call).run(); }}, report);
     entry.declares = {{"probabilities", std::string(how.probabilities->name)}};
     return entry;
   };
   const std::vector<std::string> cases{"attention/e4m3-bf16"};
   catalogue.section(cases, "overflow");
-  add("probabilities-clip", "", "probabilities are lifted by 256 while the running maximum lags by up to 16", {.probabilities = &kE4m3, .lift = 256, .lag = 2.77F}, "Dao-AILab/flash-attention/pull/2717");
-  add("maximum-starts-at-zero", "all-zero", "the running maximum starts at 0", {.first_maximum = 0});
+  add("probabilities-clip", "", "probabilities are lifted by 256 while the running maximum lags by up to 16",
+      {.probabilities = &kE4m3, .lift = 256, .lag = 2.77F}, "Dao-AILab/flash-attention/pull/2717");
+  add("maximum-starts-at-zero", "", "the running maximum starts at 0", {.first_maximum = 0});
   catalogue.section(cases, "precision");
-  add("probabilities-vanish", "probabilities-underflow", "probabilities are cast to E4M3 as they are", {.probabilities = &kE4m3}, "flashinfer-ai/flashinfer/pull/5020");
-  add("normalized-before-cast", "probabilities-underflow", "probabilities are divided by their sum and then cast to E4M3", {.probabilities = &kE4m3, .normalizes_first = true}, "ROCm/aiter/pull/5642");
-  add("probabilities-in-bf16", "narrow-probabilities", "probabilities pass through bf16, though that is not declared", {.probabilities = &kBf16}).declares.clear();
-  add("value-sum-never-promoted", "", "the sum over all keys keeps 13 bits", {.sum_bits = 13}, "Dao-AILab/flash-attention/pull/2250").accumulator = "hopper-fp8:128";
+  add("probabilities-vanish", "probabilities-underflow", "probabilities are cast to E4M3 as they are",
+      {.probabilities = &kE4m3}, "flashinfer-ai/flashinfer/pull/5020");
+  add("normalized-before-cast", "",
+      "probabilities are divided by their sum and then cast to E4M3",
+      {.probabilities = &kE4m3, .normalizes_first = true}, "ROCm/aiter/pull/5642");
+  add("probabilities-in-bf16", "narrow-probabilities",
+      "probabilities pass through bf16, though that is not declared", {.probabilities = &kBf16})
+      .declares.clear();
+  add("value-sum-never-promoted", "", "the sum over all keys keeps 13 bits", {.sum_bits = 13},
+      "Dao-AILab/flash-attention/pull/2250")
+      .accumulator = "hopper-fp8:128";
   add("sums-not-rescaled", "", "a new maximum rescales the divisor alone", {.rescales = false});
   catalogue.section(cases, "scale-use");
-  add("value-scale-dropped", "input-dropped", "the scale of V is not passed on", {.dropped = "scale_v"}, "vllm-project/vllm/pull/51363");
+  add("value-scale-dropped", "input-dropped", "the scale of V is not passed on", {.dropped = "scale_v"},
+      "vllm-project/vllm/pull/51363");
   add("key-scale-dropped", "input-dropped", "the scale of K is not passed on", {.dropped = "scale_k"});
   catalogue.section(cases, "layout");
   add("mask-dropped", "wrong-mask", "the additive mask is ignored", {.dropped = "mask"});
   add("causal-sees-next", "wrong-mask", "each query sees the key after its own", {.diagonal = 1});
-  add("causal-from-top-left", "wrong-mask", "the diagonal always starts at the first key", {.causal = "top-left"});
-  add("kv-heads-in-turn", "wrong-kv-head", "query heads take the heads of K and V modulo their number", {.heads_in_turn = true});
+  add("causal-from-top-left", "wrong-mask", "the diagonal always starts at the first key",
+      {.causal = "top-left"});
+  add("kv-heads-in-turn", "wrong-kv-head", "query heads take the heads of K and V modulo their number",
+      {.heads_in_turn = true});
   catalogue.section(cases, "tails");
-  add("key-tail-of-16-dropped", "key-tail-dropped", "keys past the last whole 16 are dropped", {.drops_tail = true});
+  add("key-tail-of-16-dropped", "key-tail-dropped", "keys past the last whole 16 are dropped",
+      {.drops_tail = true});
   catalogue.section(cases, "special-codes");
-  add("hidden-tile-gives-nan", "", "a first tile without a visible key computes infinity minus infinity", {.guards_hidden_tiles = false});
+  add("hidden-tile-gives-nan", "", "a first tile without a visible key computes infinity minus infinity",
+      {.guards_hidden_tiles = false});
 
   catalogue.section({"attention"}, "");
   add("right-attention", "", "an online softmax over tiles of 8 keys", {.tile = 8});
-  add("right-bf16-probabilities", "", "bf16 probabilities, and a running maximum that lags", {.probabilities = &kBf16, .lag = 5});
-  add("right-fp8-probabilities", "", "E4M3 probabilities that are lifted by 256", {.tile = 128, .probabilities = &kE4m3, .lift = 256});
-  add("right-fp8-divisor", "", "the same, and the divisor sums them as they were rounded", {.probabilities = &kE4m3, .lift = 256, .divides_by_rounded = true});
+  add("right-bf16-probabilities", "", "bf16 probabilities, and a running maximum that lags",
+      {.probabilities = &kBf16, .lag = 5});
+  add("right-fp8-probabilities", "", "E4M3 probabilities that are lifted by 256",
+      {.tile = 128, .probabilities = &kE4m3, .lift = 256});
+  add("right-fp8-divisor", "", "the same, and the divisor sums them as they were rounded",
+      {.probabilities = &kE4m3, .lift = 256, .divides_by_rounded = true});
 }
 
 }  // namespace fpconform::faulty

@@ -250,7 +250,8 @@ double choose_scale(double largest, double divisor, const Format& element, const
 void run_steps(const Steps& steps, const backend::Call& call) {
   if (steps.instead) return steps.instead(call);
   if (call.op() == "attention") return attend_plainly(call);
-  if (call.attribute("rounding") == kStochastic) throw backend::Unsupported("this kernel draws no random numbers");
+  if (call.attribute("rounding") == kStochastic)
+    throw backend::Unsupported("this kernel draws no random numbers");
   backend::decline_if_large(call, "this kernel");
   Kernel(steps, call).run();
 }

@@ -210,7 +210,8 @@ void add_precision_faults(Catalogue& faults) {
   faults.add("sums-in-10-bits", "narrow-accumulator", "the running sum keeps 10 fraction bits",
              keeping(10, 16));
   // Under a scale that is a power of two, that is a second rounding of the result too.
-  faults.add("raw-sums-in-f16", "narrow-accumulator,rounds-twice", "sums pass through f16 before they are scaled",
+  faults.add("raw-sums-in-f16", "narrow-accumulator,rounds-twice",
+             "sums pass through f16 before they are scaled",
              {.dot = [](Floats a, Floats b) { return static_cast<float>(round_to(dot(a, b), kF16)); }});
   faults.section(kEveryScaling, "rounding");
   faults.add("output-truncated", "other-rounding", "the output is cut, not rounded",
@@ -226,22 +227,31 @@ void add_precision_faults(Catalogue& faults) {
 }
 
 Steps with_entry(Code changed, double entry) {
-  return reading(named("b"), [=](const Format&, Code code, double value) { return code == changed ? entry : value; });
+  return reading(named("b"),
+                 [=](const Format&, Code code, double value) { return code == changed ? entry : value; });
 }
 
 void add_weight_faults(Catalogue& faults) {
   faults.section({"matmul/bf16-nf4-*"}, "layout");
   const auto swap = [](Site& site) { site.column = std::min(site.column ^ 1, site.view.columns() - 1); };
-  faults.add("nibbles-swapped", "k-order", "the low half of a byte is taken for the first weight", moving("b", swap));
-  faults.add("absmax-of-first-block", "wrong-scale", "every block of weights gets its row's first scale", moving("scale_b", [](Site& site) { site.column = 0; }));
-  faults.add("ninth-row-is-eighth", "", "with just more than 8 rows, the ninth repeats the eighth", moving("a", [](Site& site) { site.row -= site.row == 8 && site.view.rows() < 16 ? 1 : 0; }));
+  faults.add("nibbles-swapped", "k-order", "the low half of a byte is taken for the first weight",
+             moving("b", swap));
+  faults.add("absmax-of-first-block", "wrong-scale", "every block of weights gets its row's first scale",
+             moving("scale_b", [](Site& site) { site.column = 0; }));
+  faults.add("ninth-row-is-eighth", "", "with just more than 8 rows, the ninth repeats the eighth",
+             moving("a", [](Site& site) { site.row -= site.row == 8 && site.view.rows() < 16 ? 1 : 0; }));
   faults.section({"matmul/bf16-nf4-*"}, "special-codes");
-  faults.add("nf4-entry-mistyped", "wrong-codebook-entry", "entry 12 is 0.404, not 0.4407", with_entry(12, 0.404));
+  faults.add("nf4-entry-mistyped", "wrong-codebook-entry", "entry 12 is 0.404, not 0.4407",
+             with_entry(12, 0.404));
   faults.section({"matmul/f16-bnbfp4-*"}, "special-codes");
-  faults.add("fp4-subnormal-as-e2m1", "wrong-codebook-entry", "entry 1 is 1/12, as in E2M1, not 1/192", with_entry(1, 1.0 / 12));
+  faults.add("fp4-subnormal-as-e2m1", "wrong-codebook-entry", "entry 1 is 1/12, as in E2M1, not 1/192",
+             with_entry(1, 1.0 / 12));
   faults.section({"matmul/bf16-nf4-*"}, "precision");
-  faults.add("codebook-in-bf16", "weights-rounded", "the codebook is held in bf16, though exact weights are declared",
-           reading(named("b"), [](const Format&, Code, double value) { return round_to(value, kBf16); })).declares = {{"accumulator.weights", "exact"}};
+  faults
+      .add("codebook-in-bf16", "weights-rounded",
+           "the codebook is held in bf16, though exact weights are declared",
+           reading(named("b"), [](const Format&, Code, double value) { return round_to(value, kBf16); }))
+      .declares = {{"accumulator.weights", "exact"}};
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): it halves its range.

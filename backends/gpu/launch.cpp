@@ -84,21 +84,36 @@ class Launcher {
   void multiply_weights(const cpu::Codebook& codebook) const {
     const TensorView b = call_.tensor("b");
     const backend::BlockShape block = call_.find("scale_b") ? call_.block("block_b") : backend::BlockShape{};
-    const bool has_more = call_.find("scale_a") || call_.find("alpha") || call_.find("c") || call_.find("scale_out");
-    if (call_.tensor("a").element_bytes() != 2 || b.matrices() != 1 || block.rows != 1 || block.columns % 2 != 0 || has_more)
-      throw Unsupported("the kernel for 4-bit weights takes one 16-bit matrix, scales for even blocks of a row, and a bias");
+    const bool has_more =
+        call_.find("scale_a") || call_.find("alpha") || call_.find("c") || call_.find("scale_out");
+    if (call_.tensor("a").element_bytes() != 2 || b.matrices() != 1 || block.rows != 1 ||
+        block.columns % 2 != 0 || has_more)
+      throw Unsupported(
+          "the kernel for 4-bit weights takes one 16-bit matrix, scales for even blocks of a row, and a "
+          "bias");
     const int64_t row_bytes = blocks_of(b.columns(), 2);
     std::vector<std::byte> pairs(static_cast<size_t>(b.rows() * row_bytes));
     for (int64_t row = 0; row < b.rows(); ++row) {
-      for (int64_t k = 0; k < b.columns(); ++k) pairs[(row * row_bytes) + (k / 2)] |= *b.at(row, k) << (k % 2 == 0 ? 4 : 0);
+      for (int64_t k = 0; k < b.columns(); ++k)
+        pairs[(row * row_bytes) + (k / 2)] |= *b.at(row, k) << (k % 2 == 0 ? 4 : 0);
     }
     const Buffer packed(device_, pairs);
     const Buffer entries(device_, std::as_bytes(std::span(codebook)));
     const DeviceCopy copy(device_, call_);
-    const WeightArguments arguments{matrix(copy, "a"), reinterpret_cast<const unsigned char*>(packed.data()), reinterpret_cast<const float*>(entries.data()),
-                                    matrix(copy, "scale_b"), matrix(copy, "bias"), matrix(copy, "out"),
-                                    extent(call_.tensor("a").rows()), extent(b.rows()), extent(b.columns()), extent(block.columns), narrowing()};
-    launch(target_.weights_by_dot2 ? "weights_dot2" : "weights_fma", blocks_of(blocks_of(arguments.m, kWeightRows) * arguments.n, kPointwiseThreads), kPointwiseThreads, arguments);
+    const WeightArguments arguments{matrix(copy, "a"),
+                                    reinterpret_cast<const unsigned char*>(packed.data()),
+                                    reinterpret_cast<const float*>(entries.data()),
+                                    matrix(copy, "scale_b"),
+                                    matrix(copy, "bias"),
+                                    matrix(copy, "out"),
+                                    extent(call_.tensor("a").rows()),
+                                    extent(b.rows()),
+                                    extent(b.columns()),
+                                    extent(block.columns),
+                                    narrowing()};
+    launch(target_.weights_by_dot2 ? "weights_dot2" : "weights_fma",
+           blocks_of(blocks_of(arguments.m, kWeightRows) * arguments.n, kPointwiseThreads), kPointwiseThreads,
+           arguments);
     copy.copy_back();
   }
 

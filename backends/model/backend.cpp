@@ -40,7 +40,8 @@ class Kernels {
     for (const char* operand : {"a", "b"}) {
       const Format& format = problem.input(operand).format();
       const bool is_fnuz = format.specials == Specials::nan_at_negative_zero;
-      if (format.codebook != nullptr || is_fnuz != (unit.engine == Engine::cdna3) || (format.bits() < 8 && !unit.takes_scales))
+      if (format.codebook != nullptr || is_fnuz != (unit.engine == Engine::cdna3) ||
+          (format.bits() < 8 && !unit.takes_scales))
         throw backend::Unsupported("this unit does not take " + std::string(format.name));
     }
     const backend::TensorView out = call.tensor("out");

@@ -43,7 +43,8 @@ class Kernels {
  private:
   std::string dispatch(const backend::Call& call) {
     const std::string_view op = call.op();
-    if (op == "convert") return (call.attribute("rounding") == "stochastic" ? stochastic_conversion : reorder)(session_, call);
+    if (op == "convert")
+      return (call.attribute("rounding") == "stochastic" ? stochastic_conversion : reorder)(session_, call);
     if (op == "attention") return attention(session_, call);
     if (op == "matmul") return matmul(call);
     if (op == "quantize" || op == "dequantize")

@@ -28,12 +28,15 @@ struct Tile {
   int64_t n;
 };
 
-std::array<float, kTile * kTile> multiply(const TensorView& a, const TensorView& b, const Tile& tile, int64_t first, int64_t depth) {
+std::array<float, kTile * kTile> multiply(const TensorView& a, const TensorView& b, const Tile& tile,
+                                          int64_t first, int64_t depth) {
   const DataType type_a = data_type_of(a.format());
   const DataType type_b = data_type_of(b.format());
-  ukernel::brgemm kernel(tile.m, tile.n, depth, 1, a.row_stride(), kTile, kTile, type_a, type_b, DataType::f32, true);
+  ukernel::brgemm kernel(tile.m, tile.n, depth, 1, a.row_stride(), kTile, kTile, type_a, type_b,
+                         DataType::f32, true);
   if (kernel) kernel.set_add_C(false);
-  if (!kernel || !kernel.finalize() || ukernel::brgemm::get_B_pack_type(type_a, type_b) != ukernel::pack_type::pack32)
+  if (!kernel || !kernel.finalize() ||
+      ukernel::brgemm::get_B_pack_type(type_a, type_b) != ukernel::pack_type::pack32)
     throw backend::Unsupported("oneDNN has no brgemm for these types on this processor");
   kernel.generate();
 
@@ -57,7 +60,8 @@ std::string brgemm_matmul(const backend::Call& call) {
   backend::decline_if_large(call, "the brgemm route");
   const TensorView a = call.tensor("a");
   const TensorView b = call.tensor("b");
-  if (a.format() != "e4m3" && a.format() != "e5m2") throw backend::Unsupported("the brgemm route takes FP8 operands");
+  if (a.format() != "e4m3" && a.format() != "e5m2")
+    throw backend::Unsupported("the brgemm route takes FP8 operands");
   const cpu::Scales scales_a(call, a, "scale_a", "block_a");
   const cpu::Scales scales_b(call, b, "scale_b", "block_b");
   const cpu::Epilogue epilogue(call);
@@ -68,16 +72,19 @@ std::string brgemm_matmul(const backend::Call& call) {
       const std::array sums = multiply(a, b, tile, k, std::min(group, a.columns() - k));
       for (int64_t i = 0; i < tile.m; ++i) {
         for (int64_t j = 0; j < tile.n; ++j)
-          totals[(i * kTile) + j] += sums[(i * kTile) + j] * scales_a.at(tile.row_of_a + i, k) * scales_b.at(tile.row_of_b + j, k);
+          totals[(i * kTile) + j] +=
+              sums[(i * kTile) + j] * scales_a.at(tile.row_of_a + i, k) * scales_b.at(tile.row_of_b + j, k);
       }
     }
-    for (int64_t i = 0; i < tile.m; ++i) epilogue.finish_row(tile.row_of_a + i, tile.row_of_b % b.matrix_rows(), &totals[i * kTile], tile.n);
+    for (int64_t i = 0; i < tile.m; ++i)
+      epilogue.finish_row(tile.row_of_a + i, tile.row_of_b % b.matrix_rows(), &totals[i * kTile], tile.n);
   };
   const int64_t m = a.matrix_rows();
   const int64_t n = b.matrix_rows();
   for (int64_t item = 0; item < a.matrices(); ++item) {
     for (int64_t i = 0; i < m; i += kTile) {
-      for (int64_t j = 0; j < n; j += kTile) run_tile({(item * m) + i, (item * n) + j, std::min(kTile, m - i), std::min(kTile, n - j)});
+      for (int64_t j = 0; j < n; j += kTile)
+        run_tile({(item * m) + i, (item * n) + j, std::min(kTile, m - i), std::min(kTile, n - j)});
     }
   }
   return "brgemm";

@@ -76,7 +76,9 @@ def assert_conforms(
     """
     __tracebackhide__ = True
     default = accumulator_of(out)
-    multiplies = inputs.get("q") is not None or (inputs.get("b") is not None and inputs.get("op") in (None, "matmul"))
+    multiplies = inputs.get("q") is not None or (
+        inputs.get("b") is not None and inputs.get("op") in (None, "matmul")
+    )
     if multiplies and default is None and accumulator is None and declare is None:
         raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
     tensors, settings = split_arguments({"out": out, **inputs})

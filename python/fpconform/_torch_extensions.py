@@ -31,7 +31,9 @@ def weights_operator(problem: Problem) -> Operator:
     bitsandbytes = _module("bitsandbytes")
     block = int(problem.attributes["block_b"].partition("x")[2])
     if problem.inputs["b"].shape[1] % block != 0:
-        raise NotImplementedError("the blocks of bitsandbytes run on from row to row, so K must be a multiple of them")
+        raise NotImplementedError(
+            "the blocks of bitsandbytes run on from row to row, so K must be a multiple of them"
+        )
     if problem.formats["out"] != problem.formats["a"]:
         raise NotImplementedError("bitsandbytes returns the format of its activations")
 
@@ -61,16 +63,36 @@ def attention_operator(problem: Problem) -> Operator:
 
     if problem.formats["out"] == problem.formats["q"]:
         operators = _module("torchao.ops")
-        if causal == "bottom-right" or k.shape[1] != q.shape[1] or any(scale.numel() != 1 for scale in scales):
-            raise NotImplementedError("torchao takes one scale a tensor, no grouped heads, and causal from the top left")
+        if (
+            causal == "bottom-right"
+            or k.shape[1] != q.shape[1]
+            or any(scale.numel() != 1 for scale in scales)
+        ):
+            raise NotImplementedError(
+                "torchao takes one scale a tensor, no grouped heads, and causal from the top left"
+            )
         options |= {f"{name}_scale": scale.item() for name, scale in zip("qkv", scales, strict=True)}
-        return "torchao.qscaled_dot_product", lambda: operators.qscaled_dot_product(q, k, v, inputs.get("mask"), a_scale=1 / 256, **options)
+        return "torchao.qscaled_dot_product", lambda: operators.qscaled_dot_product(
+            q, k, v, inputs.get("mask"), a_scale=1 / 256, **options
+        )
 
     quantized = _module("torch.nn.attention.experimental._scaled_dot_product_attention_quantized")
     # With other numbers of queries and keys, PyTorch and the FlashAttention under it disagree on the diagonal.
-    if "mask" in inputs or problem.formats["out"] != "bf16" or (causal != "none" and q.shape[2] != k.shape[2]):
-        raise NotImplementedError("this backend passes PyTorch's FP8 attention no mask, only square causal problems, and expects bf16")
+    if (
+        "mask" in inputs
+        or problem.formats["out"] != "bf16"
+        or (causal != "none" and q.shape[2] != k.shape[2])
+    ):
+        raise NotImplementedError(
+            "this backend passes PyTorch's FP8 attention no mask, only square causal problems, and expects bf16"
+        )
     if k.shape[1] != q.shape[1] and scales[0].numel() != 1:
         raise NotImplementedError("PyTorch's FP8 attention has one scale of Q for each head of K")
-    options |= {f"{name}_descale": scale.reshape(1, -1).expand(1, k.shape[1]).contiguous() for name, scale in zip("qkv", scales, strict=True)}
-    return "_scaled_dot_product_attention_quantized", lambda: quantized._scaled_dot_product_attention_quantized(q, k, v, **options)
+    options |= {
+        f"{name}_descale": scale.reshape(1, -1).expand(1, k.shape[1]).contiguous()
+        for name, scale in zip("qkv", scales, strict=True)
+    }
+    return (
+        "_scaled_dot_product_attention_quantized",
+        lambda: quantized._scaled_dot_product_attention_quantized(q, k, v, **options),
+    )

@@ -14,7 +14,9 @@ FP8 = torch.float8_e4m3fn
 
 
 def sdpa(q, k, v, **options):
-    return torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), enable_gqa=True, **options)
+    return torch.nn.functional.scaled_dot_product_attention(
+        q.float(), k.float(), v.float(), enable_gqa=True, **options
+    )
 
 
 @pytest.fixture
@@ -46,7 +48,9 @@ def test_causal_must_name_its_corner_when_that_matters(qkv):
 
 def test_attention_in_another_layout_is_refused(qkv):
     with pytest.raises(fpconform.UsageError, match=r"\[batch, heads, length, depth\]"):
-        fpconform.assert_conforms(sdpa(**qkv).transpose(1, 2), **{n: t.transpose(1, 2) for n, t in qkv.items()})
+        fpconform.assert_conforms(
+            sdpa(**qkv).transpose(1, 2), **{n: t.transpose(1, 2) for n, t in qkv.items()}
+        )
 
 
 def test_the_attention_suite_runs_on_a_callable():
@@ -87,7 +91,17 @@ def test_the_tensors_of_bitsandbytes_are_taken_as_they_are(kind, name):
 
 def test_the_backend_runs_bitsandbytes(tmp_path):
     pytest.importorskip("bitsandbytes")
-    command = ["fpconform", "run", "matmul/bf16-nf4-bf16", "--tier", "smoke", "--backend", "torch", "--json", "out.json"]
+    command = [
+        "fpconform",
+        "run",
+        "matmul/bf16-nf4-bf16",
+        "--tier",
+        "smoke",
+        "--backend",
+        "torch",
+        "--json",
+        "out.json",
+    ]
     subprocess.run(command, check=True, cwd=tmp_path)
     assert json.loads((tmp_path / "out.json").read_text())["counts"]["pass"] == 4
 

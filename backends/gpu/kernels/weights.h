@@ -31,13 +31,15 @@ FPCONFORM_DEVICE void multiply_weights(const WeightArguments& p) {
   const float bias = p.bias.data == nullptr ? 0 : load_value(p.bias, 0, 0, column);
 #pragma unroll
   for (int row = 0; row < kWeightRows; ++row) {
-    if (top + row < p.m) store_code(p.out, offset_in(p.out, 0, top + row, column), narrow(p.narrowing, {{sums[row] + bias}})[0]);
+    if (top + row < p.m)
+      store_code(p.out, offset_in(p.out, 0, top + row, column), narrow(p.narrowing, {{sums[row] + bias}})[0]);
   }
 }
 
 struct FmaStep {
   static FPCONFORM_DEVICE float add(Type type, Word codes, float first, float second, float sum) {
-    return __builtin_fmaf(widen_one(type, codes >> 16), second, __builtin_fmaf(widen_one(type, codes & 0xFFFF), first, sum));
+    return __builtin_fmaf(widen_one(type, codes >> 16), second,
+                          __builtin_fmaf(widen_one(type, codes & 0xFFFF), first, sum));
   }
 };
 
@@ -52,9 +54,12 @@ struct Dot2Step {
 
   static FPCONFORM_DEVICE float add(Type type, Word codes, float first, float second, float sum) {
     if (type == Type::f16) {
-      return __builtin_amdgcn_fdot2(bits_as<Half2>(codes), bits_as<Half2>(narrow_f16(first) | (narrow_f16(second) << 16)), sum, false);
+      return __builtin_amdgcn_fdot2(
+          bits_as<Half2>(codes), bits_as<Half2>(narrow_f16(first) | (narrow_f16(second) << 16)), sum, false);
     }
-    return __builtin_amdgcn_fdot2_f32_bf16(bits_as<Short2>(codes), bits_as<Short2>(narrow_bf16(first) | (narrow_bf16(second) << 16)), sum, false);
+    return __builtin_amdgcn_fdot2_f32_bf16(bits_as<Short2>(codes),
+                                           bits_as<Short2>(narrow_bf16(first) | (narrow_bf16(second) << 16)),
+                                           sum, false);
   }
 };
 
