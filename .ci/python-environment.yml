@@ -4,7 +4,6 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - bitsandbytes=*=cpu*
   - iverilog
   - ml_dtypes
   - mypy

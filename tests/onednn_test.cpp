@@ -18,7 +18,7 @@ class OneDnn : public testing::Test {
                    << " here: " << result.value("reason", "another kernel does");
     }
     EXPECT_EQ(strict.exit_code, 1);
-    EXPECT_THAT(result["findings"].dump(), HasSubstr(symptom));
+    EXPECT_THAT(result["failure"]["findings"].dump(), HasSubstr(symptom));
     const Finished waived = run_program({"run", id, "--backend", "onednn"});
     EXPECT_EQ(waived.exit_code, 0);
     EXPECT_EQ(waived.count("waived"), 1);

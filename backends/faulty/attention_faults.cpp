@@ -140,7 +140,7 @@ void add_attention_faults(Catalogue& catalogue) {
   catalogue.section(cases, "precision");
   add("probabilities-vanish", "probabilities-underflow", "probabilities are cast to E4M3 as they are",
       {.probabilities = &kE4m3}, "flashinfer-ai/flashinfer/pull/5020");
-  add("normalized-before-cast", "",
+  add("normalized-before-cast", "probabilities-underflow",
       "probabilities are divided by their sum and then cast to E4M3",
       {.probabilities = &kE4m3, .normalizes_first = true}, "ROCm/aiter/pull/5642");
   add("probabilities-in-bf16", "narrow-probabilities",
