@@ -228,8 +228,10 @@ void add_setup(const Format& format, const Format& out, Tier least_tier, const F
       {"late-maximum", smoke, overflow,
        "probabilities that clip, or sums that are not rescaled, when the maximum rises"},
       late_maximum, {1, 1, 4, 384, 64}, kRises.size());
-  for (const int64_t keys : {512, 4096}) add("plain", {"strong-among-weak", smoke, precision, "small probabilities that vanish but stay in the divisor"},
-      strong_among_weak, {1, 1, 2, keys, 32}, 2);
+  for (const int64_t keys : {512, 4096})
+    add("plain",
+        {"strong-among-weak", smoke, precision, "small probabilities that vanish but stay in the divisor"},
+        strong_among_weak, {1, 1, 2, keys, 32}, 2);
   add("plain", {"long-sum", standard, precision, "a narrow running sum that is never promoted"}, uniform,
       {1, 1, 2, 16384, 32});
   add("plain", {"large-logits", standard, overflow, "a maximum that is not taken off, or starts at 0"},

@@ -17,7 +17,8 @@ bool same(const Format& format, Code left, Code right) {
 
 // Most explanations of outputs suppose that each has about one right value.
 bool applies(const Explainer& explainer, bool of_outputs, const Problem& problem) {
-  if (problem.is_stochastic()) return contains(std::array{"outputs-flushed", "zero-sign", "nan-lost"}, explainer.id);
+  if (problem.is_stochastic())
+    return contains(std::array{"outputs-flushed", "zero-sign", "nan-lost"}, explainer.id);
   return problem.op != "attention" || !of_outputs || explainer.id == "nan-lost";
 }
 
@@ -96,11 +97,13 @@ std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::stri
   if (const std::optional<Cause> evident = evident_cause(failure.verdict)) return {*evident};
   std::vector<Cause> causes;
   for (const bool last_resort : {false, true}) {
-    for (const std::span<const Explainer> explainers : {explainers_of_outputs(), explainers_of_inputs(), explainers_of_weights(), explainers_of_attention()}) {
+    for (const std::span<const Explainer> explainers : {explainers_of_outputs(), explainers_of_inputs(),
+                                                        explainers_of_weights(), explainers_of_attention()}) {
       for (const Explainer& explainer : explainers) {
         if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id)))
           continue;
-        if (!applies(explainer, explainers.data() == explainers_of_outputs().data(), failure.problem)) continue;
+        if (!applies(explainer, explainers.data() == explainers_of_outputs().data(), failure.problem))
+          continue;
         if (Explanation text = explainer.explain(failure))
           causes.push_back({std::string(explainer.id), *std::move(text)});
       }

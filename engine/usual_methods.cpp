@@ -53,7 +53,8 @@ bool usual_method_catches(UsualMethod method, std::span<const Case> cases, Execu
                           Executor& right) {
   for (const Case& test : cases) {
     // Right attention kernels differ on any input, so nobody compares them exactly.
-    if (!is_template(test) || (method == UsualMethod::small_integers && test.id.starts_with("attention/"))) continue;
+    if (!is_template(test) || (method == UsualMethod::small_integers && test.id.starts_with("attention/")))
+      continue;
     Problem problem = test.problem(1, 0);
     Random random(1, test.id, -1);
     refill(problem, method, random);

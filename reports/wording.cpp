@@ -129,7 +129,9 @@ std::string headline(const Result& result) {
   if (!result.reason.empty()) return printable(result.reason);
   const Verdict& verdict = result.verdict;
   if (verdict.wrong > 0) return fmt::format("{} of {} differ", verdict.wrong, verdict.strength.outputs);
-  const bool wrote_elsewhere = std::ranges::any_of(verdict.findings, [](const auto& finding) { return finding.first.overlaps({Symptom::out_of_bounds_write, Symptom::input_changed}); });
+  const bool wrote_elsewhere = std::ranges::any_of(verdict.findings, [](const auto& finding) {
+    return finding.first.overlaps({Symptom::out_of_bounds_write, Symptom::input_changed});
+  });
   if (wrote_elsewhere) return "the values are right, but other memory was changed";
   if (verdict.failed()) return "each value is right, but together they are not";
   if (result.status == Status::weak) {

@@ -115,7 +115,10 @@ TEST_P(AmdCode, HasTheIntendedInstructions) {
     // E8M0's smallest scale is an f32 subnormal.
     EXPECT_TRUE(body.find(".amdhsa_float_denorm_mode_32 3") != std::string::npos);
   }
-  const auto uses = [&](const std::string& kernel, const char* instruction) { return body_of(assembly, "\n" + kernel + ":", ".end_amdhsa_kernel").find(instruction) != std::string::npos; };
+  const auto uses = [&](const std::string& kernel, const char* instruction) {
+    return body_of(assembly, "\n" + kernel + ":", ".end_amdhsa_kernel").find(instruction) !=
+           std::string::npos;
+  };
   EXPECT_TRUE(uses("weights_fma", "v_fma"));
   EXPECT_FALSE(uses("weights_fma", "v_dot2"));
   for (const char* instruction : {"v_dot2_f32_f16", "v_dot2_f32_bf16"})

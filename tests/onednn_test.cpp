@@ -46,7 +46,8 @@ TEST_F(OneDnn, IgnoresItsRoundingSeed) {
 }
 
 TEST_F(OneDnn, ItsDoubleRoundingIsNamedWithOneElement) {
-  const Finished run = run_program({"run", "convert/f32-e4m3/rne-nosat/ties", "--backend", "onednn", "--no-waivers", "--reproducers", ""});
+  const Finished run = run_program(
+      {"run", "convert/f32-e4m3/rne-nosat/ties", "--backend", "onednn", "--no-waivers", "--reproducers", ""});
   if (run.exit_code == 77) GTEST_SKIP() << run.out;
   EXPECT_EQ(run.results().at(0)["cause"]["id"], "rounds-twice");
   EXPECT_EQ(run.results().at(0)["reproducer"]["shapes"], "x [1]");
