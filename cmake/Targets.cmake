@@ -15,6 +15,10 @@ if("${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}" MATCHES "-ffast-math|-O
   message(FATAL_ERROR "The references need IEEE arithmetic: remove ${CMAKE_MATCH_0} from the compiler flags.")
 endif()
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# GCC 12 sees overlaps in std::string's own code: its bug 105329.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict)
+endif()
 # Inside a project with no build type, unoptimized references would take many times as long.
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   add_compile_options(-O2)

@@ -39,13 +39,14 @@ Edit moving(size_t from_end, const std::function<int64_t(int64_t)>& source) {
   };
 }
 
-// The tensor, or all of them together, on which the edit fits.
+// The tensors on which the edit fits. All are blamed together only if none does alone.
 std::optional<std::string> fitting(const Failure& failure, Names names, const Edit& edit) {
   std::erase_if(names, [&](const std::string& name) { return failure.problem.find_input(name) == nullptr; });
+  Names alone = names;
+  std::erase_if(alone, [&](const std::string& name) { return !fits_edit(failure, {name}, edit); });
+  if (!alone.empty()) return join(alone, " or ");
   if (names.size() > 1 && fits_edit(failure, names, edit)) return join(names, " and ");
-  const auto found =
-      std::ranges::find_if(names, [&](const std::string& name) { return fits_edit(failure, {name}, edit); });
-  return found == names.end() ? std::nullopt : std::optional(*found);
+  return std::nullopt;
 }
 
 // `text` has {} for the tensor.

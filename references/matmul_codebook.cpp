@@ -16,14 +16,20 @@ struct Roundings {
 };
 
 std::vector<Roundings> roundings_for(Weights declared) {
+  constexpr std::array<std::pair<Weights, Roundings>, 8> kWays{{
+      {Weights::exact, {}},
+      {Weights::rounded, {.product = true, .product_in_f32_first = true}},
+      {Weights::rounded, {.product = true}},
+      {Weights::any, {.entry = true}},
+      {Weights::any, {.entry = true, .scale = true}},
+      {Weights::any, {.entry = true, .product = true, .product_in_f32_first = true}},
+      {Weights::any, {.scale = true, .product = true, .product_in_f32_first = true}},
+      {Weights::any, {.entry = true, .scale = true, .product = true}},
+  }};
   std::vector<Roundings> ways;
-  if (allows(declared, Weights::exact)) ways.emplace_back();
-  if (allows(declared, Weights::rounded))
-    ways.insert(ways.end(), {{false, false, true, true}, {false, false, true}});
-  if (declared == Weights::any)
-    ways.insert(
-        ways.end(),
-        {{true}, {true, true}, {true, false, true, true}, {false, true, true, true}, {true, true, true}});
+  for (const auto& [choice, way] : kWays) {
+    if (allows(declared, choice)) ways.push_back(way);
+  }
   return ways;
 }
 

@@ -48,6 +48,12 @@ TEST(Diagnosis, AConversionShrinksToOneElement) {
   EXPECT_THAT(found.run.out, HasSubstr("rounded twice, first to f16"));
 }
 
+TEST(Diagnosis, BlamesNoTensorThatTheOutputsSayNothingAbout) {
+  const Diagnosed found =
+      diagnosed("faulty:packed-scales-sign-extended-b", "matmul/e4m3-e4m3-bf16/mx32/b-only/16x16x128", "");
+  EXPECT_THAT(found.run.out, HasSubstr("a byte of scale_b is sign-extended"));
+}
+
 TEST(Diagnosis, SaysSoWhenNoExplanationFits) {
   const Diagnosed found = diagnosed("faulty:carry-lost", "convert/f32-e4m3/rne-sat/ties", "");
   EXPECT_THAT(found.causes, testing::ElementsAre("unknown"));

@@ -204,10 +204,15 @@ TEST(WithoutAGpu, ALibraryThatIsMissingOrAnotherSkips) {
 }
 
 // The modules hip and cuda themselves, on runtimes that stand in for the vendors'.
+const fs::path kRocmFolder = fs::path(ROCM_6_3_PATH).parent_path();
+
 Finished run_on(const std::string& gpu, Words arguments, Words settings = {}) {
+#ifdef __SANITIZE_ADDRESS__
+  // The sanitizer's dlopen ignores the search path with which hiprtc finds COMGR.
+  settings.insert(settings.begin(), "LD_LIBRARY_PATH=" + kRocmFolder.string());
+#endif
   settings.insert(settings.begin(), {"FAKE_GPU=" + gpu, "FPCONFORM_HIP_LIBRARY=" + test_module("fake-hip"),
-                                     "FPCONFORM_HIPRTC_LIBRARY=" +
-                                         (fs::path(ROCM_6_3_PATH).parent_path() / "libhiprtc.so.6").string(),
+                                     "FPCONFORM_HIPRTC_LIBRARY=" + (kRocmFolder / "libhiprtc.so.6").string(),
                                      "FPCONFORM_CUDA_LIBRARY=" + test_module("fake-cuda"),
                                      "FPCONFORM_CUBLASLT_LIBRARY=" + test_module("fake-cuda")});
   arguments.insert(arguments.begin(), "run");
@@ -247,6 +252,18 @@ TEST_F(FakeHip, AHiprtcThatCrashesOnTheTargetIsTooOldAndFailsOnlyItsGate) {
   EXPECT_THAT(run.results().at(1).value("reason", ""),
               testing::ContainsRegex("hiprtc 6.3.* is too old for gfx1250"));
   EXPECT_EQ(run_on("gfx950", {kMatmul, "--backend", "hip", "--require-target", "gfx950"}).exit_code, 3);
+}
+
+TEST_F(FakeHip, AHiprtcWithoutItsCompilerIsNotCalledTooOld) {
+  const Scratch scratch;
+  for (const char* file : {"libhiprtc.so.6", "libnuma.so.1"})
+    fs::copy_file(kRocmFolder / file, scratch.path(file));
+  scratch.write("libamd_comgr.so.2", "no library");
+  const Finished run =
+      run_on("gfx942", {kMatmul, "--backend", "hip:rtc"},
+             {"FPCONFORM_HIPRTC_LIBRARY=" + scratch.path("libhiprtc.so.6"), "LD_LIBRARY_PATH="});
+  EXPECT_EQ(run.exit_code, 77);
+  EXPECT_THAT(run.out, HasSubstr("libamd_comgr"));
 }
 
 TEST_F(FakeHip, TheDeviceFlagPicksTheGpu) {

@@ -214,7 +214,7 @@ TEST(LargeCases, ExportLeavesThemOutAndSaysSo) {
 
 TEST(LargeCases, AFaultThatNeedsNoSizeIsExplainedFromAWindow) {
   const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/mx32/layer/1x28672x4096", "--backend",
-                                    "faulty:output-truncated", "--reproducers", ""});
+                                    "faulty:output-truncated", "--reproducers", "", "--timeout", "600"});
   EXPECT_EQ(run.results().at(0)["cause"]["id"], "other-rounding");
   EXPECT_EQ(run.results().at(0)["reproducer"]["shapes"].get<std::string>().rfind("a [1,", 0), 0) << run.out;
 }

@@ -47,6 +47,15 @@ TEST(Stochastic, FewDeclaredBitsExcuseOnlyWhatTheyCannotResolve) {
               ElementsAre("biased"));
 }
 
+TEST(Stochastic, ATinyValueKeepsItsSign) {
+  Problem problem{.op = "convert"};
+  add_values(problem, "x", kF32, {1}, {-0x1p-12});
+  problem.add_out({&kE4m3}, {1});
+  problem.attributes["rounding"] = kStochastic;
+  EXPECT_THAT(symptoms_of(problem, {-0.0}), ElementsAre());
+  EXPECT_THAT(symptoms_of(problem, {0.0}), testing::Contains("zero-sign"));
+}
+
 TEST(Stochastic, EqualDrawsFailOnlyUnderOtherSeeds) {
   for (const double second : {7, 8}) {
     Problem problem = quarters({2, 400});

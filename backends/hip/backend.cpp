@@ -62,8 +62,12 @@ class Kernels {
   std::string_view built_now(const backend::Reply& reply) {
     const Compiler compiler(runtime_.folder());
     reply.add("version.hiprtc", compiler.version());
-    if (!compiler.knows(runtime_.target()))
-      throw backend::Unsupported("hiprtc " + compiler.version() + " is too old for " + runtime_.target());
+    if (!compiler.knows(runtime_.target())) {
+      const std::string name = "hiprtc " + compiler.version();
+      // Every release knows gfx90a.
+      if (compiler.knows("gfx90a")) throw backend::Unsupported(name + " is too old for " + runtime_.target());
+      throw backend::Unavailable(name + " crashes on any target: check that it can load libamd_comgr");
+    }
     code_object_ = compiler.compile(gpu::embedded_file("kernels.hip"), runtime_.target());
     return code_object_;
   }
