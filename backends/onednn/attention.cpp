@@ -67,7 +67,7 @@ class HeadGraph {
 
   Value add(Kind kind, const std::vector<Value>& inputs, int64_t rows, int64_t columns,
             const std::function<void(graph::op&)>& describe = {}) {
-    Value output = new_value(rows, columns);
+    const Value output = new_value(rows, columns);
     graph::op op(output.get_id(), kind, inputs, {output});
     if (describe) describe(op);
     graph_.add_op(op);
@@ -89,7 +89,7 @@ class HeadGraph {
   }
 
   Value mask(int64_t queries, int64_t keys) {
-    Value value = new_value(queries, keys);
+    const Value value = new_value(queries, keys);
     const std::optional<TensorView> given = call_.find("mask");
     const std::string causal = call_.attribute("causal");
     const int64_t ahead = causal == "top-left" ? 0 : keys - queries;

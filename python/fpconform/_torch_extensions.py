@@ -6,8 +6,6 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from fpconform._kernel import Problem, Reply
 
 CODEBOOKS = {"nf4": "nf4", "bnbfp4": "fp4"}
@@ -77,14 +75,14 @@ def attention_operator(problem: Problem) -> Operator:
         )
 
     quantized = _module("torch.nn.attention.experimental._scaled_dot_product_attention_quantized")
-    # With other numbers of queries and keys, PyTorch and the FlashAttention under it disagree on the diagonal.
+    # Unless it is square, PyTorch and the FlashAttention under it disagree on the causal diagonal.
     if (
         "mask" in inputs
         or problem.formats["out"] != "bf16"
         or (causal != "none" and q.shape[2] != k.shape[2])
     ):
         raise NotImplementedError(
-            "this backend passes PyTorch's FP8 attention no mask, only square causal problems, and expects bf16"
+            "PyTorch's FP8 attention is tried with a bf16 result and no mask, and causal only if square"
         )
     if k.shape[1] != q.shape[1] and scales[0].numel() != 1:
         raise NotImplementedError("PyTorch's FP8 attention has one scale of Q for each head of K")
