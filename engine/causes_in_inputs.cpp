@@ -318,7 +318,16 @@ Explanation narrow_intermediate(const Failure& failure) {
   return std::nullopt;
 }
 
+Explanation never_promoted(const Failure& failure) {
+  Declaration other = failure.declaration;
+  other.sums = SumCheck::bounded;
+  if (std::exchange(other.accumulator.promote_every, 0) == 0 || !failure.is_right_under(other))
+    return std::nullopt;
+  return "the errors are those of a running sum that is never promoted to f32";
+}
+
 Explanation narrow_accumulator(const Failure& failure) {
+  if (failure.problem.op == "attention") return never_promoted(failure);
   if (!is_matmul(failure)) return std::nullopt;
   // A wrong entry of a codebook makes errors of that size too, and so may one wrong row of many.
   if (const Tensor& b = failure.problem.input("b"); b.format().codebook != nullptr) {
@@ -330,8 +339,7 @@ Explanation narrow_accumulator(const Failure& failure) {
   Declaration other = failure.declaration;
   if (std::exchange(other.sums, SumCheck::bounded) == SumCheck::bit_exact && failure.is_right_under(other))
     return "the sums are within the accumulator's bound, but are not its model's bits";
-  if (std::exchange(other.accumulator.promote_every, 0) != 0 && failure.is_right_under(other))
-    return "the errors are those of a running sum that is never promoted to f32";
+  if (Explanation text = never_promoted(failure)) return text;
   for (int bits = other.accumulator.exact_bits() - 1; bits >= kF16.fraction_bits; --bits) {
     other.accumulator = {"fp32", 32, bits, bits, &kF32, Rounding::toward_zero};
     if (failure.is_right_under(other))

@@ -10,7 +10,7 @@ include([[${CMAKE_CURRENT_SOURCE_DIR}/discover_conformance.cmake]])
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/conformance_tests.cmake)
 
 # The catalogue in short. `fpconform faults` is the whole of it.
-add_test(NAME conformance.faults.sample COMMAND fpconform faults through-f16 *sign-extended* *fnuz* k-tail* never-promotes
+add_test(NAME conformance.faults.sample COMMAND fpconform faults through-f16 *sign-extended* *fnuz* k-tail* *never-promote*
   probabilities-* normalized-before-cast noise-too-low noise-carry-lost seed-ignored nibbles-swapped nf4-entry-mistyped)
 add_test(NAME conformance.faults.right COMMAND fpconform faults right-* --tier smoke --seed 2)
 add_test(NAME conformance.faults.large COMMAND fpconform faults one-tile-repeated late-items-swapped one-k-block-dropped

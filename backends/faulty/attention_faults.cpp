@@ -146,8 +146,8 @@ void add_attention_faults(Catalogue& catalogue) {
   add("probabilities-in-bf16", "narrow-probabilities",
       "probabilities pass through bf16, though that is not declared", {.probabilities = &kBf16})
       .declares.clear();
-  add("value-sum-never-promoted", "", "the sum over all keys keeps 13 bits", {.sum_bits = 13},
-      "Dao-AILab/flash-attention/pull/2250")
+  add("value-sum-never-promoted", "narrow-accumulator", "the sum over all keys keeps 13 bits",
+      {.sum_bits = 13}, "Dao-AILab/flash-attention/pull/2250")
       .accumulator = "hopper-fp8:128";
   add("sums-not-rescaled", "", "a new maximum rescales the divisor alone", {.rescales = false});
   catalogue.section(cases, "scale-use");
