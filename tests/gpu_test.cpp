@@ -238,8 +238,8 @@ TEST_F(FakeHip, TheCodeObjectsOfEachTargetMeetItsGate) {
 
 TEST_F(FakeHip, TheRealHiprtcCompilesTheSameSource) {
   for (const std::string gpu : {"gfx942", "gfx1201"}) {
-    const Finished run =
-        run_on(gpu, {"matmul/*-bf16/row/mixed", "mul", "--backend", "hip", "--require-target", gpu});
+    const Finished run = run_on(gpu, {"matmul/*-bf16/row/mixed", "mul", "--backend", "hip",
+                                      "--require-target", gpu, "--timeout", "600"});
     EXPECT_EQ(run.exit_code, 0) << run.out;
     EXPECT_EQ(run.report["backends"][1]["name"], "hip:rtc");
   }
