@@ -6,6 +6,7 @@ dependencies:
   - cxx-compiler
   - cmake>=3.22
   - ninja
+  - ccache
   - benchmark
   - cli11
   - fmt
@@ -20,3 +21,4 @@ dependencies:
   - pugixml
   - rapidcheck
   - tomlplusplus
+  - xxhash

@@ -1,6 +1,6 @@
-# A backend sees the C interface and nothing else of ours, so it cannot share arithmetic with a reference.
+# A backend sees the C interface and the calls to the system, so it cannot share arithmetic with a reference.
 # Only model and faulty, which test no product, may use the references.
-fpconform_check_includes(backends EXCEPT "/(model|faulty)/")
+fpconform_check_includes(backends framework/platform EXCEPT "/(model|faulty)/")
 
 # The first is the default, and is linked into the program.
 add_subdirectory(cpu)

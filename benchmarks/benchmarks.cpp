@@ -6,14 +6,14 @@
 #include "backends/cpu/backend.h"
 #include "backends/cpu/kernels.h"
 #include "cases/values.h"
-#include "engine/operations.h"
-#include "engine/run_case.h"
-#include "engine/selection.h"
+#include "engine/run/run_case.h"
+#include "engine/run/selection.h"
+#include "framework/execution/staging.h"
 #include "framework/parallel.h"
-#include "framework/staging.h"
-#include "references/compute.h"
-#include "references/matmul_model.h"
-#include "references/matmul_tiling.h"
+#include "operations/operation.h"
+#include "references/convert/convert.h"
+#include "references/matmul/fast/tiling.h"
+#include "references/matmul/model.h"
 
 namespace fpconform {
 namespace {

@@ -192,12 +192,13 @@ void hidden_rows(Draft& draft) {
   });
 }
 
-void add_setup(const Format& format, const Format& out, Tier least_tier, const Fit& fit,
-               std::vector<Case>& cases) {
+void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,
+               const Fit& fit, std::vector<Case>& cases) {
   const auto add = [&](std::string_view kind, Aim aim, void (*fill)(Draft&), Sizes size, int parts = 1) {
     aim.tier = std::max(aim.tier, least_tier);
-    size = {size.heads, size.kv_heads, round_up(size.queries, fit.shapes.m),
-            round_up(size.keys, fit.shapes.n), round_up(size.depth, fit.columns_multiple(format))};
+    size = {size.heads, size.kv_heads, fit.extent(signature, AxisKind::m, size.queries, format),
+            fit.extent(signature, AxisKind::n, size.keys, format),
+            fit.extent(signature, AxisKind::k, size.depth, format)};
     Causal causal = kind == "causal" ? Causal::top_left : Causal::none;
     if (kind == "causal-end") causal = Causal::bottom_right;
     const auto build = [=, &format, &out](Random& random, int part) {
@@ -215,73 +216,68 @@ void add_setup(const Format& format, const Format& out, Tier least_tier, const F
          aim, build, parts});
   };
   using enum Tier;
-  using enum Fault;
-  add("plain", {"ones", smoke, precision, "weights that do not add up to 1"}, all_ones, {2, 2, 16, 320, 64});
+  add("plain", {"ones", smoke, "weights that do not add up to 1"}, all_ones, {2, 2, 16, 320, 64});
   for (const int64_t keys : {200, 256, 1500})
     add("plain",
-        {"uniform", keys == 200 ? smoke : standard, precision,
+        {"uniform", keys == 200 ? smoke : standard,
          "probabilities that are rounded after they are normalized"},
         uniform, {1, 1, 4, keys, 64});
-  add("plain", {"one-hot", smoke, layout, "a wrong key, head or position, or a misread code of V"}, one_hot,
+  add("plain", {"one-hot", smoke, "a wrong key, head or position, or a misread code of V"}, one_hot,
       {2, 2, 64, 128, 64});
   add("plain",
-      {"late-maximum", smoke, overflow,
+      {"late-maximum", smoke,
        "probabilities that clip, or sums that are not rescaled, when the maximum rises"},
       late_maximum, {1, 1, 4, 384, 64}, kRises.size());
   for (const int64_t keys : {512, 4096})
-    add("plain",
-        {"strong-among-weak", smoke, precision, "small probabilities that vanish but stay in the divisor"},
+    add("plain", {"strong-among-weak", smoke, "small probabilities that vanish but stay in the divisor"},
         strong_among_weak, {1, 1, 2, keys, 32}, 2);
-  add("plain", {"long-sum", standard, precision, "a narrow running sum that is never promoted"}, uniform,
+  add("plain", {"long-sum", standard, "a narrow running sum that is never promoted"}, uniform,
       {1, 1, 2, 16384, 32});
-  add("plain", {"large-logits", standard, overflow, "a maximum that is not taken off, or starts at 0"},
-      large_logits, {1, 1, 4, 160, 64}, 2);
-  add("plain", {"head-scales", smoke, scale_use, "a scale that is dropped, or is another head's"},
-      head_scales, {4, 4, 8, 48, 64});
+  add("plain", {"large-logits", standard, "a maximum that is not taken off, or starts at 0"}, large_logits,
+      {1, 1, 4, 160, 64}, 2);
+  add("plain", {"head-scales", smoke, "a scale that is dropped, or is another head's"}, head_scales,
+      {4, 4, 8, 48, 64});
   for (const int64_t kv_heads : {1, 2})
     add("plain",
-        {"grouped-heads", kv_heads == 2 ? smoke : standard, layout,
+        {"grouped-heads", kv_heads == 2 ? smoke : standard,
          "a query head that meets the wrong keys and values"},
         one_hot, {6, kv_heads, 8, 48, 64});
-  add("plain", {"random", standard, precision, "errors on ordinary data"}, ordinary_data, {2, 2, 32, 64, 64});
-  add("plain", {"nonfinite", standard, special_codes, "a NaN that is lost, or spreads to other rows"},
-      nan_query, {1, 1, 16, 48, 64});
-  add("plain", {"padded-strides", standard, memory, "a strided view taken for dense"}, padded,
-      {2, 2, 19, 45, 64});
+  add("plain", {"random", standard, "errors on ordinary data"}, ordinary_data, {2, 2, 32, 64, 64});
+  add("plain", {"nonfinite", standard, "a NaN that is lost, or spreads to other rows"}, nan_query,
+      {1, 1, 16, 48, 64});
+  add("plain", {"padded-strides", standard, "a strided view taken for dense"}, padded, {2, 2, 19, 45, 64});
   for (const Sizes size : {Sizes{1, 1, 1, 1, 64},
                            {2, 2, 1, 257, 128},
                            {1, 1, 17, 33, 32},
                            {1, 1, 65, 127, 80},
                            {1, 1, 130, 63, 64}}) {
     add("plain",
-        {"ragged", size.queries == 17 ? smoke : standard, tails,
+        {"ragged", size.queries == 17 ? smoke : standard,
          "a partial tile of keys that is dropped, or whose padding counts"},
         uniform, size);
-    add("plain", {"ragged-one-hot", standard, tails, "a partial tile that is dropped or overrun"}, one_hot,
-        size);
+    add("plain", {"ragged-one-hot", standard, "a partial tile that is dropped or overrun"}, one_hot, size);
   }
   constexpr std::string_view kDiagonal = "a diagonal that is off by one, or aligned to the wrong corner";
-  add("causal", {"rising", smoke, layout, kDiagonal}, rising, {1, 1, 100, 100, 32});
-  add("causal", {"rising", standard, layout, kDiagonal}, rising, {2, 1, 24, 70, 64});
-  add("causal", {"uniform", standard, layout, "a tile of keys that is wrongly skipped"}, uniform,
+  add("causal", {"rising", smoke, kDiagonal}, rising, {1, 1, 100, 100, 32});
+  add("causal", {"rising", standard, kDiagonal}, rising, {2, 1, 24, 70, 64});
+  add("causal", {"uniform", standard, "a tile of keys that is wrongly skipped"}, uniform,
       {1, 1, 272, 272, 32});
-  add("causal-end", {"rising", smoke, layout, kDiagonal}, rising, {2, 1, 24, 70, 64});
-  add("causal-end", {"rising", standard, layout, kDiagonal}, rising, {1, 1, 40, 24, 64});
-  add("masked", {"additive", smoke, layout, "a mask that is dropped, scaled or another head's"},
-      additive_mask, {2, 2, 16, 80, 64}, 2);
-  add("masked",
-      {"hidden-rows", smoke, special_codes, "NaN from a tile or a row in which every key is hidden"},
-      hidden_rows, {1, 1, 16, 320, 32}, 2);
+  add("causal-end", {"rising", smoke, kDiagonal}, rising, {2, 1, 24, 70, 64});
+  add("causal-end", {"rising", standard, kDiagonal}, rising, {1, 1, 40, 24, 64});
+  add("masked", {"additive", smoke, "a mask that is dropped, scaled or another head's"}, additive_mask,
+      {2, 2, 16, 80, 64}, 2);
+  add("masked", {"hidden-rows", smoke, "NaN from a tile or a row in which every key is hidden"}, hidden_rows,
+      {1, 1, 16, 320, 32}, 2);
 }
 
 }  // namespace
 
-void add_attention_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>& cases) {
+void add_attention_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
   for (const Format* format : kFp8Formats) {
     for (const Format* out : {&kBf16, &kF32, &kF16, format}) {
       Tier tier = format == &kE4m3 || out == &kBf16 ? Tier::standard : Tier::full;
       if (format == &kE4m3 && out == &kBf16) tier = Tier::smoke;
-      add_setup(*format, *out, tier, fit, cases);
+      add_setup(signature, *format, *out, tier, fit, cases);
     }
   }
 }

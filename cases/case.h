@@ -1,9 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,30 +13,10 @@
 
 namespace fpconform {
 
-// The kinds of bug that low-precision kernels are known to have.
-enum class Fault : uint8_t {
-  rounding,
-  overflow,
-  special_codes,
-  e8m0,
-  scale_choice,
-  scale_use,
-  layout,
-  tails,
-  memory,
-  precision,
-  race,
-};
-template <>
-inline constexpr auto kNames<Fault> =
-    std::array{"rounding", "overflow", "special-codes", "e8m0",      "scale-choice", "scale-use",
-               "layout",   "tails",    "memory",        "precision", "race"};
-
 // What a generator is for.
 struct Aim {
   std::string_view name;  // its part of the case id
   Tier tier;
-  Fault fault;
   std::string_view hunts;
 };
 
@@ -70,19 +48,14 @@ struct Fit {
   int accumulator_bits = kF32.fraction_bits;
   ShapeLimits shapes;
 
-  // Of the last dimension of an operand, whose elements may be packed two to a byte.
-  int64_t columns_multiple(const Format& format) const {
-    if (shapes.alignment == 1) return shapes.k;
-    return std::lcm(shapes.k, ceil_div(shapes.alignment * (format.bits() == 4 ? 2 : 1), format.bytes()));
+  // The least extent from `wanted` up that the axis may have.
+  int64_t extent(const Signature& signature, AxisKind axis, int64_t wanted, const Format& element) const {
+    return round_up(wanted, shapes.multiple(signature, axis, element));
   }
 };
 
-// For an operation whose tensors all have one shape: makes the cases from `first` on repeat their elements up
-// to the fit's multiples.
-void fit_pointwise_cases(const Fit& fit, std::vector<Case>& cases, size_t first);
-
 // Each operation has one of these.
-using AddCases = void(std::string_view op, const Fit& fit, std::vector<Case>& cases);
+using AddCases = void(const Signature& signature, const Fit& fit, std::vector<Case>& cases);
 AddCases add_convert_cases;
 AddCases add_quantize_cases;
 AddCases add_dequantize_cases;
@@ -90,7 +63,7 @@ AddCases add_matmul_cases;
 AddCases add_elementwise_cases;
 AddCases add_attention_cases;
 // These are called by those of convert and of matmul.
-AddCases add_stochastic_cases;
+void add_stochastic_cases(const Fit& fit, std::vector<Case>& cases);
 AddCases add_codebook_cases;
 
 }  // namespace fpconform

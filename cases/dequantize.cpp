@@ -6,46 +6,45 @@
 namespace fpconform {
 namespace {
 
-struct Scheme {
+struct StoredScales {
   std::string_view name;
   Block block;
   const Format* scale;
   bool has_tensor_scale = false;
 };
 
-constexpr std::array<Scheme, 4> kF32Schemes{{
+constexpr std::array<StoredScales, 4> kStoredF32Scales{{
     {"tensor", {kWhole, kWhole}, &kF32},
     {"row", {1, kWhole}, &kF32},
     {"1x128", {1, 128}, &kF32},
     {"128x128", {128, 128}, &kF32},
 }};
-constexpr Scheme kMx{"mx32", {1, 32}, &kE8m0};
-constexpr Scheme kNvfp4{"nvfp4", {1, 16}, &kUe4m3, true};
+constexpr StoredScales kMx{"mx32", {1, 32}, &kE8m0};
+constexpr StoredScales kNvfp4{"nvfp4", {1, 16}, &kUe4m3, true};
 
 enum class Data : uint8_t { every_code, random };
 
-struct Generator {
+struct DecodingGenerator {
   Aim aim;
   Data data;
   std::array<int64_t, 2> shape;
   Padding padding;
 };
 
-constexpr std::array<Generator, 4> kGenerators{{
-    {{"every-code", Tier::smoke, Fault::special_codes, "an element code or a scale byte that is misread"},
+constexpr std::array<DecodingGenerator, 4> kDecodingGenerators{{
+    {{"every-code", Tier::smoke, "an element code or a scale byte that is misread"},
      Data::every_code,
      {256, 256}},
-    {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, Data::random, {1, 1}},
-    {{"ragged", Tier::smoke, Fault::layout, "the scale of another block"}, Data::random, {131, 161}},
-    {{"padded-strides", Tier::standard, Fault::memory,
-      "a strided view taken for dense, or padding that is read"},
+    {{"ragged", Tier::standard, "a partial block or tile"}, Data::random, {1, 1}},
+    {{"ragged", Tier::smoke, "the scale of another block"}, Data::random, {131, 161}},
+    {{"padded-strides", Tier::standard, "a strided view taken for dense, or padding that is read"},
      Data::random,
      {20, 160},
      {.row = 16}},
 }};
 
-Problem build(const Format& element, const Format& out, const Scheme& scheme, const Generator& generator,
-              const Shape& shape, Random& random) {
+Problem build(const Format& element, const Format& out, const StoredScales& scheme,
+              const DecodingGenerator& generator, const Shape& shape, Random& random) {
   const Block block = resolved(scheme.block, shape);
   const bool every_code = generator.data == Data::every_code;
   Problem problem{.op = "dequantize", .attributes = {{"block", block.text()}}};
@@ -72,13 +71,13 @@ Problem build(const Format& element, const Format& out, const Scheme& scheme, co
   return problem;
 }
 
-void add_setup(const Format& element, const Scheme& scheme, const Fit& fit, std::vector<Case>& cases) {
+void add_setup(const Signature& signature, const Format& element, const StoredScales& scheme, const Fit& fit,
+               std::vector<Case>& cases) {
   for (const Format* out : {&kF32, &kBf16, &kF16}) {
-    for (const Generator& generator : kGenerators) {
-      Aim aim = generator.aim;
-      if (generator.data == Data::every_code && scheme.scale == &kE8m0) aim.fault = Fault::e8m0;
-      const Shape shape{round_up(generator.shape[0], fit.shapes.m),
-                        round_up(generator.shape[1], fit.columns_multiple(element))};
+    for (const DecodingGenerator& generator : kDecodingGenerators) {
+      const Aim& aim = generator.aim;
+      const Shape shape{fit.extent(signature, AxisKind::m, generator.shape[0], element),
+                        fit.extent(signature, AxisKind::k, generator.shape[1], element)};
       cases.push_back({fmt::format("dequantize/{}-{}/{}/{}/{}", element.name, out->name, scheme.name,
                                    aim.name, shape_text(shape)),
                        aim, [&element, out, &scheme, &generator, shape](Random& random, int) {
@@ -90,12 +89,12 @@ void add_setup(const Format& element, const Scheme& scheme, const Fit& fit, std:
 
 }  // namespace
 
-void add_dequantize_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>& cases) {
+void add_dequantize_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
   for (const Format* element : kFp8Formats) {
-    for (const Scheme& scheme : kF32Schemes) add_setup(*element, scheme, fit, cases);
+    for (const StoredScales& scheme : kStoredF32Scales) add_setup(signature, *element, scheme, fit, cases);
   }
-  for (const Format* element : kMxElementFormats) add_setup(*element, kMx, fit, cases);
-  add_setup(kE2m1, kNvfp4, fit, cases);
+  for (const Format* element : kMxElementFormats) add_setup(signature, *element, kMx, fit, cases);
+  add_setup(signature, kE2m1, kNvfp4, fit, cases);
 }
 
 }  // namespace fpconform

@@ -1,31 +1,25 @@
-#include "references/elementwise.h"
+#include "references/elementwise/elementwise.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 
 #include "cases/case.h"
+#include "cases/shapes/shapes.h"
 #include "cases/values.h"
-#include "references/rounding.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
 
-constexpr Aim kEveryCode{"every-code", Tier::smoke, Fault::precision,
-                         "any code with a wrong or inaccurate result"};
-constexpr Aim kEveryPair{"every-pair", Tier::smoke, Fault::overflow, "any operand pair with a wrong result"};
-constexpr Aim kEveryTriple{"every-triple", Tier::full, Fault::rounding,
-                           "any operand triple with a wrong result"};
-constexpr Aim kRandomAddend{"random-addend", Tier::smoke, Fault::special_codes,
-                            "any pair of factors with a wrong result"};
-constexpr Aim kCancellation{"cancellation", Tier::standard, Fault::precision,
-                            "a product that is rounded before the addition"};
-constexpr Aim kSmallAddend{"small-addend", Tier::standard, Fault::rounding,
-                           "an addend that should break a tie and does not"};
-constexpr Aim kLengths{"odd-lengths", Tier::standard, Fault::tails,
-                       "a vector tail that is dropped or overrun"};
-constexpr Aim kStrided{"padded-strides", Tier::standard, Fault::layout,
-                       "a strided view that is taken for dense"};
+constexpr Aim kEveryCode{"every-code", Tier::smoke, "any code with a wrong or inaccurate result"};
+constexpr Aim kEveryPair{"every-pair", Tier::smoke, "any operand pair with a wrong result"};
+constexpr Aim kEveryTriple{"every-triple", Tier::full, "any operand triple with a wrong result"};
+constexpr Aim kRandomAddend{"random-addend", Tier::smoke, "any pair of factors with a wrong result"};
+constexpr Aim kCancellation{"cancellation", Tier::standard, "a product that is rounded before the addition"};
+constexpr Aim kSmallAddend{"small-addend", Tier::standard, "an addend that should break a tie and does not"};
+constexpr Aim kLengths{"odd-lengths", Tier::standard, "a vector tail that is dropped or overrun"};
+constexpr Aim kStrided{"padded-strides", Tier::standard, "a strided view that is taken for dense"};
 
 constexpr int64_t kCodes = 256;
 
@@ -66,8 +60,8 @@ class Family {
  private:
   Problem empty(const Shape& shape) const {
     Problem problem{.op = std::string(name_of(function_))};
-    for (const std::string& name : operand_names(function_))
-      problem.add_input(name, *encoding_.format, shape);
+    for (const std::string_view name : operand_names(function_))
+      problem.add_input(std::string(name), *encoding_.format, shape);
     problem.add_out(encoding_, shape);
     return problem;
   }
@@ -117,11 +111,12 @@ void add_family(Function function, const Encoding& encoding, std::vector<Case>& 
 
 }  // namespace
 
-void add_elementwise_cases(std::string_view op, const Fit& fit, std::vector<Case>& cases) {
+void add_elementwise_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
   const size_t first = cases.size();
   for (const Format* format : kFp8Formats) {
     for (const Overflow overflow : {Overflow::saturate, Overflow::nonfinite}) {
-      add_family(parse<Function>("operation", op), {format, Rounding::nearest_even, overflow}, cases);
+      add_family(parse<Function>("operation", signature.name), {format, Rounding::nearest_even, overflow},
+                 cases);
     }
   }
   fit_pointwise_cases(fit, cases, first);

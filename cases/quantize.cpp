@@ -149,32 +149,28 @@ struct Generator {
 };
 
 constexpr std::array<Generator, 11> kGenerators{{
-    {{"random", Tier::smoke, Fault::scale_use, "a scale that is dropped or inverted"}, ordinary, 4},
-    {{"maxima", Tier::standard, Fault::scale_choice, "a scale rule that steps at the wrong place"},
+    {{"random", Tier::smoke, "a scale that is dropped or inverted"}, ordinary, 4},
+    {{"maxima", Tier::standard, "a scale rule that steps at the wrong place"},
      maxima,
      kMaximumKinds* kBinades,
      true},
-    {{"maximum-position", Tier::standard, Fault::scale_choice, "a reduction that misses a lane or a sign"},
+    {{"maximum-position", Tier::standard, "a reduction that misses a lane or a sign"},
      maximum_position,
      128,
      true},
-    {{"ties", Tier::smoke, Fault::rounding, "elements that are rounded twice, or ties broken the wrong way"},
-     ties,
-     8},
-    {{"zero-blocks", Tier::smoke, Fault::scale_choice, "a zero scale, and then 0/0"}, zero_blocks, 6, true},
-    {{"tiny-blocks", Tier::standard, Fault::scale_choice,
-      "a scale that underflows, or its reciprocal that overflows"},
+    {{"ties", Tier::smoke, "elements that are rounded twice, or ties broken the wrong way"}, ties, 8},
+    {{"zero-blocks", Tier::smoke, "a zero scale, and then 0/0"}, zero_blocks, 6, true},
+    {{"tiny-blocks", Tier::standard, "a scale that underflows, or its reciprocal that overflows"},
      tiny_blocks,
      256,
      true},
-    {{"nonfinite-blocks", Tier::standard, Fault::special_codes, "a NaN that is lost or spoils another block"},
+    {{"nonfinite-blocks", Tier::standard, "a NaN that is lost or spoils another block"},
      nonfinite_blocks,
      1024},
-    {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {1, 1}},
-    {{"ragged", Tier::standard, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {3, 96}},
-    {{"ragged", Tier::smoke, Fault::tails, "a partial block or tile"}, ordinary, 1, false, {131, 161}},
-    {{"padded-strides", Tier::smoke, Fault::memory,
-      "a strided view taken for dense, or padding that is read"},
+    {{"ragged", Tier::standard, "a partial block or tile"}, ordinary, 1, false, {1, 1}},
+    {{"ragged", Tier::standard, "a partial block or tile"}, ordinary, 1, false, {3, 96}},
+    {{"ragged", Tier::smoke, "a partial block or tile"}, ordinary, 1, false, {131, 161}},
+    {{"padded-strides", Tier::smoke, "a strided view taken for dense, or padding that is read"},
      ordinary,
      1,
      false,
@@ -241,12 +237,13 @@ Problem build(const Setup& setup, const Generator& generator, const Shape& shape
   return problem;
 }
 
-void add_setup(const Setup& setup, const Fit& fit, std::vector<Case>& cases) {
+void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, std::vector<Case>& cases) {
   const Scheme& scheme = setup.scheme;
   for (const Generator& generator : kGenerators) {
     if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
     const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
-    const Shape shape{round_up(rows, fit.shapes.m), round_up(columns, fit.columns_multiple(setup.element))};
+    const Shape shape{fit.extent(signature, AxisKind::m, rows, setup.element),
+                      fit.extent(signature, AxisKind::k, columns, setup.element)};
     const Shape grid = resolved(scheme.block, {rows, columns}).grid({rows, columns});
     const int64_t parts = std::min(
         {ceil_div(generator.blocks, grid[0] * grid[1]), kMostParts, ceil_div(kMostElements, rows * columns)});
@@ -265,15 +262,15 @@ void add_setup(const Setup& setup, const Fit& fit, std::vector<Case>& cases) {
 
 }  // namespace
 
-void add_quantize_cases(std::string_view /*op*/, const Fit& fit, std::vector<Case>& cases) {
+void add_quantize_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
   for (const Format* source : {&kF32, &kBf16, &kF16}) {
     for (const Format* element : kFp8Formats) {
-      for (const Scheme& scheme : kF32Schemes) add_setup({*source, *element, scheme}, fit, cases);
+      for (const Scheme& scheme : kF32Schemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
     }
     for (const Format* element : kMxElementFormats) {
-      for (const Scheme& scheme : kMxSchemes) add_setup({*source, *element, scheme}, fit, cases);
+      for (const Scheme& scheme : kMxSchemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
     }
-    for (const Scheme& scheme : kNvfp4Schemes) add_setup({*source, kE2m1, scheme}, fit, cases);
+    for (const Scheme& scheme : kNvfp4Schemes) add_setup(signature, {*source, kE2m1, scheme}, fit, cases);
   }
 }
 

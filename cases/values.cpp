@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "references/rounding.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 

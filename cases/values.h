@@ -2,7 +2,6 @@
 
 // Small tools that the generators share.
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -11,10 +10,6 @@
 #include "framework/problem.h"
 
 namespace fpconform {
-
-// Lengths on both sides of the usual vector widths, unroll counts and work-group sizes.
-inline constexpr std::array<int64_t, 18> kOddLengths{1,  2,  3,  5,   7,   9,   15,  17,   31,
-                                                     33, 63, 65, 127, 129, 255, 257, 1025, 4099};
 
 // "rne-sat"
 std::string encoding_id(const Encoding& encoding);

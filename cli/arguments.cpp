@@ -8,8 +8,10 @@
 #include <optional>
 
 #include "cli/sharding.h"
+#include "diagnosis/diagnosis.h"
 #include "engine/settings_file.h"
 #include "framework/error.h"
+#include "operations/operation.h"
 
 namespace fpconform {
 namespace {
@@ -37,6 +39,13 @@ std::chrono::seconds parse_duration(const std::string& text) {
     throw UsageError(fmt::format(
         "--duration is '{}': use a whole number up to 100000 with s, m, h or d, such as 30m", text));
   }
+}
+
+std::string operations_help() {
+  std::string text = "Operations, with their tensors and settings (? is optional):";
+  for (const Operation& operation : operations())
+    text += fmt::format("\n  {}: {}", operation.name(), operation.signature.text());
+  return text;
 }
 
 // Flags are taken as text and checked by us, so that every message has the same form.
@@ -99,6 +108,7 @@ class Parser {
                     "Fail a case that has no output yet");
     verify.add_option("--ran-on", arguments.verify.ran_on, "The hardware target that made the outputs")
         ->type_name("T");
+    verify.footer(operations_help());
     add_declaration_flags(verify);
     add_verdict_flags(verify);
 
@@ -129,7 +139,7 @@ class Parser {
 
     CLI::App& report =
         command(Command::report, "report", "Make reports from saved JSON; several runs go side by side");
-    report.add_option("FILE", arguments.saved_runs, "JSON reports")->type_name("")->required();
+    report.add_option("FILE", arguments.saved_runs, "JSON reports or journals")->type_name("")->required();
     output(report, "--junit", arguments.outputs.junit, "Write the results as JUnit XML");
     add_page_flags(report);
   }
@@ -330,6 +340,7 @@ class Parser {
 
 Arguments parse_arguments(int argc, char** argv) {
   Arguments arguments{.program = argv[0]};
+  arguments.run.diagnostics = full_diagnostics();
   Parser(arguments).parse(argc, argv);
   return arguments;
 }

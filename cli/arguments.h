@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string>
 
-#include "engine/case_files.h"
-#include "engine/run.h"
-#include "engine/verify.h"
+#include "engine/run/run.h"
+#include "engine/verify/case_files.h"
+#include "engine/verify/verify.h"
 
 namespace fpconform {
 

@@ -1,8 +1,6 @@
 #include <fmt/format.h>
 
 #include <atomic>
-#include <boost/dll/runtime_symbol_info.hpp>
-#include <csignal>
 #include <cstdlib>
 #include <set>
 
@@ -10,13 +8,14 @@
 #include "cli/arguments.h"
 #include "cli/built_ins.h"
 #include "cli/reporting.h"
-#include "engine/fault_survey.h"
-#include "engine/operations.h"
-#include "engine/probe.h"
-#include "engine/selection.h"
+#include "diagnosis/probe/probe.h"
+#include "diagnosis/survey/fault_survey.h"
+#include "engine/run/selection.h"
+#include "engine/run/shards.h"
 #include "engine/settings_file.h"
-#include "engine/shards.h"
 #include "framework/error.h"
+#include "framework/platform/process.h"
+#include "operations/operation.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
 #include "reports/wording.h"
@@ -29,14 +28,8 @@ constexpr std::string_view kWorkerCommand = "--serve-as-worker";
 
 std::atomic<bool> interrupted = false;
 
-// A second Ctrl-C ends the program at once, which is the only way out of a kernel that hangs in process.
-void interrupt(int /*signal*/) {
-  interrupted = true;
-  std::signal(SIGINT, SIG_DFL);
-}
-
 Installation this_installation() {
-  const auto program = boost::dll::program_location();
+  const std::filesystem::path program = platform::program_path();
   // The Python package's command names its interpreter, in which the torch backend then runs.
   std::vector<Installation::BuiltIn> built_ins = built_in_backends();
   if (const char* python = std::getenv("FPCONFORM_PYTHON")) {
@@ -109,8 +102,7 @@ ExitCode export_cases(const Arguments& arguments) {
 }
 
 ExitCode judge_until_interrupted(const Arguments& arguments) {
-  std::signal(SIGINT, interrupt);
-  std::signal(SIGTERM, interrupt);
+  platform::set_on_interrupt(interrupted);
   return judge_and_report(arguments, this_installation(), interrupted);
 }
 
@@ -179,6 +171,7 @@ int main(int argc, char** argv) {
   try {
     if (argc == 2 && argv[1] == kWorkerCommand) serve_worker(cpu::embedded_backend());
     tune_process();
+    platform::ignore_broken_pipes();
     return static_cast<int>(dispatch(parse_arguments(argc, argv)));
   } catch (const UsageError& error) {
     return complain("", error, ExitCode::usage);

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <optional>
 
-#include "engine/gate.h"
-#include "engine/merge.h"
+#include "engine/gate/gate.h"
+#include "engine/gate/merge.h"
 #include "framework/error.h"
-#include "framework/platform.h"
+#include "framework/platform/streams.h"
 #include "reports/files.h"
 #include "reports/journal.h"
 #include "reports/terminal.h"
@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 void tell(const std::string& news) { fmt::print(stderr, "fpconform: {}\n", printable(news)); }
 
 TerminalStyle style_of(const Arguments& arguments) {
-  return {is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose};
+  return {platform::is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose};
 }
 
 // Before any work, so that none is wasted and no file is lost.
@@ -58,8 +58,7 @@ std::string journal_path(const Arguments& arguments) {
   if (arguments.command != Command::run) return {};
   if (!arguments.outputs.journal.empty()) return arguments.outputs.journal;
   for (const auto& [flag, path] : arguments.outputs.named()) {
-    // /dev/stdout may lead to a plain file, but has no room beside it.
-    if (!is_stream(path) && !path.starts_with("/dev/")) return path + ".journal";
+    if (!is_stream(path) && !platform::is_device_name(path)) return path + ".journal";
   }
   if (arguments.resume)
     throw UsageError("--resume has no journal to read: give the --journal or the --json of the earlier run");
@@ -101,7 +100,10 @@ std::vector<RunReport> read_saved_runs(const Arguments& arguments) {
   check_outputs(arguments);
   std::vector<RunReport> runs;
   for (const std::string& path : arguments.saved_runs) {
-    RunReport& report = runs.emplace_back(read_json_report(path));
+    const bool is_unfinished = is_journal(path);
+    if (is_unfinished && arguments.command != Command::report)
+      throw UsageError(path + " is a journal, which only `report` reads: name a file that --json wrote");
+    RunReport& report = runs.emplace_back(is_unfinished ? read_journal(path) : read_json_report(path));
     // The verdict follows from the results, whatever an edited file claims.
     report.unmet_requirements = unmet_requirements(report);
     report.exit_code = exit_code_of(report);

@@ -4,7 +4,7 @@
 function(fpconform_provide_dependencies)
   set(missing "")
   foreach(header IN ITEMS boost/version.hpp fmt/format.h hwy/highway.h CLI/CLI.hpp nlohmann/json.hpp toml++/toml.h
-          pugixml.hpp openblas_config.h)
+          pugixml.hpp xxhash.h openblas_config.h)
     unset(folder)
     find_path(folder ${header} PATH_SUFFIXES openblas NO_CACHE)
     if(NOT folder)
@@ -42,6 +42,7 @@ find_package(CLI11 2 CONFIG REQUIRED)
 find_package(nlohmann_json 3.10 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_package(pugixml CONFIG REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 set(BLA_VENDOR OpenBLAS)
 find_package(BLAS REQUIRED)
@@ -58,14 +59,3 @@ else()
 endif()
 target_compile_definitions(fpconform_highway INTERFACE
   "HWY_DISABLED_TARGETS=(${unused_sets}|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
-
-# Boost.DLL and Boost.Process. Boost.Filesystem would tie us to the libstdc++ that it was built with, so it is
-# used only where they cannot do without.
-add_library(fpconform_boost INTERFACE)
-target_link_libraries(fpconform_boost INTERFACE Boost::headers)
-if(Boost_VERSION VERSION_LESS 1.86)
-  find_package(Boost CONFIG REQUIRED COMPONENTS filesystem)
-  target_link_libraries(fpconform_boost INTERFACE Boost::filesystem)
-else()
-  target_compile_definitions(fpconform_boost INTERFACE BOOST_DLL_USE_STD_FS BOOST_PROCESS_USE_STD_FS)
-endif()

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "engine/settings_file.h"
-#include "engine/verify.h"
+#include "engine/verify/verify.h"
 #include "framework/error.h"
 
 namespace fpconform {
@@ -52,12 +52,13 @@ Installation installation_of(const fpconform_backend& backend, const std::string
   return {.embedded = &backend, .built_ins = {{.name = name}}};
 }
 
-Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how) {
+Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
+                       const Diagnostics& diagnostics) {
   Properties declaring;
   Hints hints{.how = how, .refuses_unused = true};
   for (const auto& setting : settings)
     (is_declaration(setting.first) ? declaring : hints.values).push_back(setting);
-  return judge_dump(dump, hints, declaration_of(options_from(declaring).backend.declared));
+  return judge_dump(dump, hints, declaration_of(options_from(declaring).backend.declared), diagnostics);
 }
 
 }  // namespace fpconform

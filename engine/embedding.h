@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "engine/run.h"
+#include "engine/run/run.h"
 #include "files/dump.h"
 
 namespace fpconform {
@@ -18,6 +18,7 @@ Installation installation_of(const fpconform_backend& backend, const std::string
 
 // Settings are those of options_from, or hints. `how` shows how the front end writes one: "{}={}".
 // A tensor that has no part in the operation is an error, since here it can only be a slip.
-Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how);
+Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
+                       const Diagnostics& diagnostics);
 
 }  // namespace fpconform

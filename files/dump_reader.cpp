@@ -6,50 +6,18 @@
 
 #include "framework/error.h"
 #include "framework/verdict.h"
-#include "references/rounding.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
 
-// Each role, and the other names that are taken for it when no tensor has its own.
-const std::map<std::string, std::vector<std::string>> kRoles{
-    {"a", {"mat1", "lhs"}},
-    {"b", {"mat2", "rhs"}},
-    {"c", {}},
-    {"x", {"input"}},
-    {"out", {"output", "result", "d", "y"}},
-    {"scale_a", {"a_scale", "a_scales", "scales_a", "scalea", "sa"}},
-    {"scale_b", {"b_scale", "b_scales", "scales_b", "scaleb", "sb", "absmax"}},
-    {"scale", {"scales"}},
-    {"tensor_scale", {}},
-    {"alpha", {}},
-    {"bias", {}},
-    {"scale_out", {}},
-    {"q", {"query"}},
-    {"k", {"key"}},
-    {"v", {"value"}},
-    {"scale_q", {"q_scale", "q_descale"}},
-    {"scale_k", {"k_scale", "k_descale"}},
-    {"scale_v", {"v_scale", "v_descale"}},
-    {"mask", {"attn_mask"}},
-    {"seed", {}},
-    {"random", {}},
-};
-const std::vector<std::string> kSettings{"op",      "b_layout", "block_a",    "block_b",
-                                         "block",   "rounding", "overflow",   "scale_rule",
-                                         "outputs", "causal",   "random_bits"};
-
 bool is_bare(std::string_view dtype) { return dtype == "u8" || dtype == "u16" || dtype == "u32"; }
-
-const Format* find_format(std::string_view name) {
-  return element_bytes(name) == 0 || is_bare(name) || name == "f64" ? nullptr : &parse_format(name);
-}
 
 bool is_paired(std::string_view dtype) { return dtype.ends_with("x2") && element_bytes(dtype) != 0; }
 
 // E2M1 has its first element in the low half of a byte, and bitsandbytes in the high half.
 std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs, const Format& format) {
-  const int first = format.codebook == nullptr ? 0 : 4;
+  const int first = format.is_codebook() ? 4 : 0;
   std::vector<std::byte> codes;
   for (const std::byte pair : pairs)
     codes.insert(codes.end(), {(pair >> first) & std::byte{0xF}, (pair >> (4 - first)) & std::byte{0xF}});
@@ -75,12 +43,14 @@ void narrow_exactly(Tensor& tensor, const std::string& stored, ValueAt value_at)
 
 }  // namespace
 
-void Hints::check() const {
+void Hints::check(const Vocabulary& vocabulary) const {
   for (const auto& [key, value] : values) {
-    const std::string role = key.ends_with("_format") ? key.substr(0, key.size() - 7) : key;
-    if (kRoles.contains(role) || contains(kSettings, key)) continue;
+    const bool qualifies = key.ends_with("_format") || key.ends_with("_layout");
+    if (vocabulary.roles.contains(qualifies ? key.substr(0, key.rfind('_')) : key) ||
+        contains(vocabulary.settings, key))
+      continue;
     throw UsageError(fmt::format("unknown setting '{}': use {}, a tensor's role such as out, or ROLE_format",
-                                 key, join(kSettings, ", ")));
+                                 key, join(vocabulary.settings, ", ")));
   }
 }
 
@@ -100,13 +70,22 @@ std::string DumpReader::advice(std::string_view key, std::string_view value) con
   return fmt::format(fmt::runtime(hints_.how), key, value);
 }
 
+void DumpReader::ask(std::string_view question, std::string_view key,
+                     const std::vector<std::string>& values) const {
+  std::vector<std::string> choices;
+  choices.reserve(values.size());
+  for (const std::string& value : values) choices.push_back(advice(key, value));
+  throw UsageError(fmt::format("{}: give {}", question, join(choices, " or ")));
+}
+
 std::optional<std::string> DumpReader::name_of_role(const std::string& role) const {
   const auto among = [&](const std::vector<std::string>& keys) -> std::optional<std::string> {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : dump_.tensors) {
       // A tensor that a hint gives to another role is not this one's.
       const bool taken = std::ranges::any_of(hints_.values, [&, &key = name](const auto& hint) {
-        return hint.first != role && kRoles.contains(hint.first) && key_of(hint.second) == key_of(key);
+        return hint.first != role && vocabulary_.roles.contains(hint.first) &&
+               key_of(hint.second) == key_of(key);
       });
       if (contains(keys, key_of(name)) && !taken) names.push_back(name);
     }
@@ -121,7 +100,7 @@ std::optional<std::string> DumpReader::name_of_role(const std::string& role) con
     throw UsageError(fmt::format("it has no tensor '{}' to take as {}", name, role));
   }
   const std::optional<std::string> own = among({role});
-  return own ? own : among(kRoles.at(role));
+  return own ? own : among(vocabulary_.roles.at(role));
 }
 
 const RawTensor& DumpReader::raw(const std::string& role) const {
@@ -142,7 +121,7 @@ std::string DumpReader::format_name(const std::string& role) const {
 
 const Format* DumpReader::format_of(const std::string& role) const {
   const std::string name = format_name(role);
-  return find_format(is_paired(name) ? name.substr(0, name.size() - 2) : name);
+  return is_bare(name) ? nullptr : find_format(is_paired(name) ? name.substr(0, name.size() - 2) : name);
 }
 
 Output DumpReader::load(const std::string& role, const Format* bare) {
@@ -178,7 +157,7 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
     shape.back() *= 2;
     data = {unpacked_pairs(data.bytes, parse_format(dtype)), {}};
   }
-  if (format->codebook != nullptr && (role != "b" || dtype != format->name))
+  if (format->is_codebook() && (!contains(vocabulary_.codebook_roles, role) || dtype != format->name))
     throw UsageError(
         fmt::format("{} cannot be {}: that is for a matmul's b, stored as bytes", name, format->name));
   if (std::ssize(data.bytes) != TensorSpec{.shape = shape}.size() * element_bytes(dtype))
@@ -203,8 +182,7 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   Shape expected;
   for (const std::string& extent : split(shape.size() == 1 ? dump_.value(role + "_shape") : "", 'x'))
     expected.push_back(std::strtoll(extent.c_str(), nullptr, 10));
-  const bool is_ours = !dump_.value("fpconform_format").empty() && expected.size() > 1;
-  return is_ours && checked_size(name, expected) == output.tensor.size()
+  return is_ours() && expected.size() > 1 && checked_size(name, expected) == output.tensor.size()
              ? reshaped(std::move(output), expected)
              : output;
 }
@@ -252,19 +230,13 @@ Output reshaped(Output output, Shape shape) {
   return {std::move(tensor), std::move(output.unwritten)};
 }
 
-Output transposed(const Output& output) {
-  const TensorSpec& old = output.tensor.spec();
-  const int64_t rows = old.rows();
-  const int64_t columns = old.columns();
-  Shape shape = old.shape.size() < 2 ? Shape{1, columns} : old.shape;
-  std::swap(shape[shape.size() - 2], shape.back());
-  Output result{Tensor({old.name, old.format, shape}), output.unwritten};
-  for (int64_t i = 0; i < output.tensor.size(); ++i) {
-    const int64_t to = (i / (rows * columns) * rows * columns) + (i % columns * rows) + (i / columns % rows);
-    result.tensor.set_code(to, output.tensor.code(i));
-    if (!output.unwritten.empty())
-      result.unwritten[static_cast<size_t>(to)] = output.unwritten[static_cast<size_t>(i)];
-  }
+Output rearranged(const Output& output, const std::function<Tensor(const Tensor&)>& rearrange) {
+  Output result{rearrange(output.tensor)};
+  if (output.unwritten.empty()) return result;
+  Tensor marks(output.tensor.spec());
+  for (int64_t i = 0; i < marks.size(); ++i) marks.set_code(i, output.is_written(i) ? 0 : 1);
+  marks = rearrange(marks);
+  for (int64_t i = 0; i < marks.size(); ++i) result.unwritten.push_back(marks.code(i) != 0);
   return result;
 }
 

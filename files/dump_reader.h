@@ -9,6 +9,14 @@
 
 namespace fpconform {
 
+// The words that dumps and their hints may use.
+struct Vocabulary {
+  // Each role, and the other names that are taken for it when no tensor has its own.
+  std::map<std::string, std::vector<std::string>> roles;
+  std::vector<std::string> codebook_roles;
+  std::vector<std::string> settings;
+};
+
 // What the user says beside the tensors. It wins over a file's metadata.
 struct Hints {
   Properties values;
@@ -16,18 +24,24 @@ struct Hints {
   bool refuses_unused = false;      // a tensor that has no part in the operation is an error
 
   // Throws UsageError for a key that means nothing.
-  void check() const;
+  void check(const Vocabulary& vocabulary) const;
 };
 
 // Finds a dump's tensors by their roles, and keeps a list of what it had to assume.
 class DumpReader {
  public:
-  DumpReader(const Dump& dump, const Hints& hints) : dump_(dump), hints_(hints) {}
+  DumpReader(const Dump& dump, const Hints& hints, const Vocabulary& vocabulary)
+      : dump_(dump), hints_(hints), vocabulary_(vocabulary) {}
 
   // A hint, else the metadata, else "".
   std::string setting(const std::string& key) const;
   bool is_hint(const std::string& key) const;
   std::string advice(std::string_view key, std::string_view value) const;
+  // Throws a UsageError that offers each of the values.
+  [[noreturn]] void ask(std::string_view question, std::string_view key,
+                        const std::vector<std::string>& values) const;
+  // True if fpconform wrote the dump.
+  bool is_ours() const { return !dump_.value("fpconform_format").empty(); }
 
   bool has(const std::string& role) const { return name_of_role(role).has_value(); }
   // Bare bytes are taken as `bare` if no format is named for them.
@@ -49,13 +63,14 @@ class DumpReader {
 
   const Dump& dump_;
   const Hints& hints_;
+  const Vocabulary& vocabulary_;
   std::set<std::string> used_;
   std::vector<std::string> assumptions_;
 };
 
 // The same elements in another shape. If that is larger, they repeat.
 Output reshaped(Output output, Shape shape);
-// With its last two axes exchanged.
-Output transposed(const Output& output);
+// The same elements in other places. Those that were never written stay so.
+Output rearranged(const Output& output, const std::function<Tensor(const Tensor&)>& rearrange);
 
 }  // namespace fpconform

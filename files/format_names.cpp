@@ -3,12 +3,9 @@
 namespace fpconform {
 
 int element_bytes(std::string_view dtype) {
-  static const std::map<std::string_view, int> others{{"u8", 1},    {"u16", 2},    {"u32", 4},
-                                                      {"f64", 8},   {"e2m1x2", 1}, {"nf4", 1},
-                                                      {"nf4x2", 1}, {"bnbfp4", 1}, {"bnbfp4x2", 1}};
-  for (const Format* format : kFormats) {
-    if (format->name == dtype) return format->bytes();
-  }
+  if (const Format* format = find_format(dtype)) return format->bytes();
+  static const std::map<std::string_view, int> others{{"u8", 1},     {"u16", 2},   {"f64", 8},
+                                                      {"e2m1x2", 1}, {"nf4x2", 1}, {"bnbfp4x2", 1}};
   const auto found = others.find(dtype);
   return found == others.end() ? 0 : found->second;
 }

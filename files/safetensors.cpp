@@ -7,6 +7,7 @@
 #include <set>
 
 #include "framework/error.h"
+#include "framework/layout.h"
 
 namespace fpconform {
 namespace {
@@ -81,18 +82,15 @@ std::vector<uint64_t> whole_numbers(const Json& entry, const std::string& name, 
   return list->get<std::vector<uint64_t>>();
 }
 
-std::vector<std::byte> unpacked(const std::string& stored, int bits) {
+// The file packs a whole tensor as if it were one row.
+std::vector<std::byte> unpacked(const std::string& stored, const Dtype& dtype) {
   const std::span bytes = std::as_bytes(std::span(stored));
-  if (bits >= 8) return {bytes.begin(), bytes.end()};
-  std::vector<std::byte> codes;
-  unsigned pending = 0;
-  int count = 0;
-  for (const std::byte byte : bytes) {
-    pending |= std::to_integer<unsigned>(byte) << count;
-    for (count += 8; count >= bits; count -= bits, pending >>= bits)
-      codes.push_back(static_cast<std::byte>(pending & ((1U << bits) - 1)));
-  }
-  return codes;
+  if (dtype.bits >= 8) return {bytes.begin(), bytes.end()};
+  const Tensor codes = from_layout({.format = find_format(dtype.ours),
+                                    .shape = {8 * std::ssize(bytes) / dtype.bits},
+                                    .layout = Layout::packed},
+                                   bytes);
+  return {codes.bytes().begin(), codes.bytes().end()};
 }
 
 class HeaderReader {
@@ -131,8 +129,8 @@ class HeaderReader {
                                    bracketed(tensor.shape), bytes));
     }
     tensor.dtype = dtype->ours;
-    tensor.load = [file = file_, start = data_start_ + offsets[0], bytes, bits = dtype->bits] {
-      return RawData{unpacked(read_bytes(*file, start, bytes), bits), {}};
+    tensor.load = [file = file_, start = data_start_ + offsets[0], bytes, dtype] {
+      return RawData{unpacked(read_bytes(*file, start, bytes), *dtype), {}};
     };
     return tensor;
   }

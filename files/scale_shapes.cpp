@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 
 #include "framework/error.h"
+#include "framework/layout.h"
 
 namespace fpconform {
 namespace {
 
 // One way to see the stored scales as a grid for each batch item.
-struct Grid {
+struct ScaleGrid {
   int64_t rows;
   int64_t groups;
   bool transposed;
@@ -16,9 +17,9 @@ struct Grid {
 };
 
 // `expected` holds the orientation to expect, and both for a row or a column.
-std::vector<Grid> grids_of(const Shape& stored, int64_t batch, bool transposed, bool expected) {
+std::vector<ScaleGrid> grids_of(const Shape& stored, int64_t batch, bool transposed, bool expected) {
   const TensorSpec spec{.shape = stored};
-  std::vector<Grid> grids;
+  std::vector<ScaleGrid> grids;
   const auto add = [&](int64_t rows, int64_t columns, bool shared) {
     for (const bool turned : {false, true}) {
       const bool is_vector = rows == 1 || columns == 1;
@@ -37,12 +38,27 @@ std::vector<Block> usual_blocks(const TensorSpec& data) {
       {data.rows(), data.columns()}, {1, data.columns()}, {1, 16}, {1, 32}, {1, 64}, {1, 128}, {128, 128}};
 }
 
+// Tiles hide the grid, so the block must be named.
+Output untiled(const DumpReader& reader, const Output& scales, const TensorSpec& data,
+               const std::string& block_key) {
+  const TensorSpec& stored = scales.tensor.spec();
+  const std::optional<Block> block = named_block(reader, block_key);
+  if (!block) reader.ask(stored.name + " is tiled, so its shape does not tell its block", block_key, {"RxC"});
+  const TensorSpec tiled{stored.name, stored.format, block->grid(data.shape), {}, Layout::tiled_128x4};
+  if (laid_out_bytes(tiled) != std::ssize(scales.tensor.bytes())) {
+    throw UsageError(fmt::format("{} has {} elements, but {} scales in whole tiles are {}", stored.name,
+                                 stored.size(), bracketed(tiled.shape),
+                                 laid_out_bytes(tiled) / stored.format->bytes()));
+  }
+  return rearranged(scales, [&](const Tensor& tensor) { return from_layout(tiled, tensor.bytes()); });
+}
+
 }  // namespace
 
 std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& data,
                                          std::optional<Block> named, bool transposed) {
   std::vector<ScaleReading> readings;
-  const auto add = [&](const Grid& grid, const Block& block) {
+  const auto add = [&](const ScaleGrid& grid, const Block& block) {
     if (ceil_div(data.rows(), block.rows) != grid.rows ||
         ceil_div(data.columns(), block.columns) != grid.groups)
       return;
@@ -55,7 +71,7 @@ std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& 
     if (std::ranges::none_of(readings, same)) readings.push_back({block, grid.transposed, grid.shared});
   };
   for (const bool expected : {true, false}) {
-    for (const Grid& grid : grids_of(stored, data.matrices(), transposed, expected)) {
+    for (const ScaleGrid& grid : grids_of(stored, data.matrices(), transposed, expected)) {
       for (const Block& block : named ? std::vector{*named} : usual_blocks(data)) add(grid, block);
     }
     if (!readings.empty()) break;
@@ -71,6 +87,12 @@ std::optional<Block> named_block(const DumpReader& reader, const std::string& bl
 
 Output read_scales(DumpReader& reader, Output scales, const TensorSpec& data, const std::string& block_key,
                    bool transposed, Problem& problem) {
+  const std::string layout_key = scales.tensor.spec().name + "_layout";
+  if (const std::string layout = reader.setting(layout_key);
+      !layout.empty() && parse_choice(layout_key, layout, {"dense", "tiled-128x4"}) == 1) {
+    scales = untiled(reader, scales, data, block_key);
+    transposed = false;
+  }
   const TensorSpec stored = scales.tensor.spec();
   const std::optional<Block> named = named_block(reader, block_key);
   const std::vector<ScaleReading> readings = scale_readings(stored.shape, data, named, transposed);
@@ -98,7 +120,7 @@ Output read_scales(DumpReader& reader, Output scales, const TensorSpec& data, co
     reader.assume(fmt::format("{} is for blocks of {}{}", stored.name, reading.block.text(),
                               reading.transposed ? ", with K first" : ""));
   }
-  return reshaped(reading.transposed ? fpconform::transposed(scales) : std::move(scales),
+  return reshaped(reading.transposed ? rearranged(scales, fpconform::transposed) : std::move(scales),
                   reading.block.grid(data.shape));
 }
 

@@ -17,7 +17,7 @@ struct ScaleReading {
 };
 
 // The readings of scales of shape `stored` for `data`, whose last axis is K. `transposed` is the orientation
-// to expect. More than one is a real doubt.
+// to expect. With more than one, the user must choose.
 std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& data,
                                          std::optional<Block> named, bool transposed);
 

@@ -3,9 +3,14 @@ target_include_directories(fpconform_abi INTERFACE $<BUILD_INTERFACE:${CMAKE_CUR
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(fpconform_abi INTERFACE cxx_std_20)
 
-fpconform_layer(framework
-  SOURCES
-    accumulator.cpp child_process.cpp declaration.cpp digest.cpp format.cpp free_memory.cpp in_process_executor.cpp limits.cpp module.cpp platform.cpp
-    problem.cpp setup.cpp staging.cpp tensor.cpp text.cpp verdict.cpp worker_executor.cpp worker_main.cpp worker_protocol.cpp
-  LIBRARIES fpconform_boost nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS} $<$<PLATFORM_ID:Linux>:rt>)
-target_link_libraries(fpconform_framework PUBLIC fpconform_abi)
+# Apart from the rest, since backends may use it.
+file(GLOB platform_sources CONFIGURE_DEPENDS platform/*.cpp)
+add_library(fpconform_platform STATIC ${platform_sources})
+fpconform_joins_folders(fpconform_platform)
+fpconform_optimizes(fpconform_platform 1)
+target_include_directories(fpconform_platform PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(fpconform_platform PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+fpconform_layer(framework WITHOUT platform LIBRARIES nlohmann_json::nlohmann_json Threads::Threads LEVEL 2)
+target_include_directories(fpconform_framework SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(fpconform_framework PUBLIC fpconform_abi fpconform_platform)

@@ -19,7 +19,8 @@ struct Acceptance {
   static constexpr Acceptance only(int64_t rank) { return {rank, rank}; }
   static constexpr Acceptance only_nan() { return {.nan = true}; }
   static constexpr Acceptance any_finite(const Format& format) {
-    return {format.sign_bits == 0 ? 0 : rank_of(format, true, format.max_code()), format.max_code()};
+    return {format.sign_bits == 0 ? 0 : rank_of(format, true, format.most_negative_magnitude()),
+            format.max_code()};
   }
   static constexpr Acceptance anything(const Format& format) {
     Acceptance set = any_finite(format);
@@ -31,6 +32,10 @@ struct Acceptance {
   constexpr bool has_range() const { return low <= high; }
   constexpr bool has_zero(const Format& format) const {
     return format.has_zero && low <= 0 && high >= rank_of(format, true, 0);
+  }
+
+  constexpr Code some_code(const Format& format) const {
+    return has_range() ? code_at(format, low) : format.nan_code();
   }
 
   constexpr bool contains(const Format& format, Code code) const {

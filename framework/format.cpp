@@ -1,14 +1,30 @@
 #include "framework/format.h"
 
 namespace fpconform {
+namespace {
+
+const std::vector<const Format*>& all_formats() {
+  static const std::vector<const Format*> all = [] {
+    std::vector formats(kFloatFormats.begin(), kFloatFormats.end());
+    formats.insert(formats.end(), kCodebookFormats.begin(), kCodebookFormats.end());
+    formats.insert(formats.end(), kIntegerFormats.begin(), kIntegerFormats.end());
+    return formats;
+  }();
+  return all;
+}
+
+}  // namespace
+
+const Format* find_format(std::string_view name) {
+  const auto found = std::ranges::find(all_formats(), name, &Format::name);
+  return found == all_formats().end() ? nullptr : *found;
+}
 
 const Format& parse_format(std::string_view name) {
-  std::vector formats(kFormats.begin(), kFormats.end());
-  formats.insert(formats.end(), {&kNf4, &kBnbFp4, &kU32});
+  if (const Format* const format = find_format(name)) return *format;
   std::vector<std::string> names;
-  names.reserve(formats.size());
-  for (const Format* format : formats) names.emplace_back(format->name);
-  return *formats[parse_choice("format", name, names)];
+  for (const Format* format : all_formats()) names.emplace_back(format->name);
+  return *all_formats()[parse_choice("format", name, names)];
 }
 
 }  // namespace fpconform

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <string_view>
 
 #include "framework/text.h"
@@ -21,6 +22,12 @@ enum class Specials : uint8_t {
   none,
 };
 
+enum class FormatKind : uint8_t {
+  floating,
+  integer,   // in two's complement
+  codebook,  // a code is only an index into a list of values, and nothing is ever rounded to it
+};
+
 struct Format {
   std::string_view name;
   int sign_bits;
@@ -28,9 +35,12 @@ struct Format {
   int fraction_bits;
   int bias;
   Specials specials;
-  bool has_zero = true;                             // without it, exponent field 0 is an ordinary binade
-  const std::array<float, 16>* codebook = nullptr;  // the values, if a code is only an index into them
+  bool has_zero = true;  // without it, exponent field 0 is an ordinary binade
+  FormatKind kind = FormatKind::floating;
+  std::span<const float> codebook;
 
+  constexpr bool is_integer() const { return kind == FormatKind::integer; }
+  constexpr bool is_codebook() const { return kind == FormatKind::codebook; }
   constexpr int bits() const { return sign_bits + exponent_bits + fraction_bits; }
   constexpr int bytes() const { return (bits() + 7) / 8; }
   constexpr int64_t code_count() const { return int64_t{1} << bits(); }
@@ -42,13 +52,17 @@ struct Format {
   constexpr bool has_nan() const { return specials != Specials::none; }
   constexpr bool has_infinity() const { return specials == Specials::ieee; }
   constexpr bool has_negative_zero() const {
-    return sign_bits != 0 && specials != Specials::nan_at_negative_zero;
+    return sign_bits != 0 && specials != Specials::nan_at_negative_zero && !is_integer();
   }
 
   // The largest finite value. Where there is an infinity, it is the next code.
   constexpr Code max_code() const {
     if (has_infinity()) return magnitude_mask() - (Code{1} << fraction_bits);
     return magnitude_mask() - (specials == Specials::nan_at_all_ones ? 1 : 0);
+  }
+  // Of the negative value that is furthest from zero. Two's complement reaches one further than max_code().
+  constexpr int64_t most_negative_magnitude() const {
+    return sign_bits == 0 ? 0 : int64_t{max_code()} + (is_integer() ? 1 : 0);
   }
   constexpr Code nan_code() const {
     return specials == Specials::nan_at_negative_zero ? sign_mask() : magnitude_mask();
@@ -68,6 +82,20 @@ struct Format {
   constexpr int max_exponent() const { return static_cast<int>(max_code() >> fraction_bits) - bias; }
 };
 
+enum class Signedness : uint8_t { is_unsigned, is_signed };
+
+// To the rounding, an integer is a float whose values are all subnormal, with a last place of 1.
+constexpr Format integer_format(std::string_view name, int bits, Signedness signedness) {
+  const int sign_bits = signedness == Signedness::is_signed ? 1 : 0;
+  return {name, sign_bits,          0, bits - sign_bits, 1 - (bits - sign_bits), Specials::none,
+          true, FormatKind::integer};
+}
+
+// The number of values is a power of two.
+constexpr Format codebook_format(std::string_view name, std::span<const float> values) {
+  return {name, 0, 0, std::countr_zero(values.size()), 1, Specials::none, true, FormatKind::codebook, values};
+}
+
 inline constexpr Format kF32{"f32", 1, 8, 23, 127, Specials::ieee};
 inline constexpr Format kF16{"f16", 1, 5, 10, 15, Specials::ieee};
 inline constexpr Format kBf16{"bf16", 1, 8, 7, 127, Specials::ieee};
@@ -81,8 +109,8 @@ inline constexpr Format kE2m1{"e2m1", 1, 2, 1, 1, Specials::none};
 inline constexpr Format kE8m0{"e8m0", 0, 8, 0, 127, Specials::nan_at_all_ones, false};
 inline constexpr Format kUe4m3{"ue4m3", 0, 4, 3, 7, Specials::nan_at_all_ones};
 
-inline constexpr std::array kFormats{&kF32,      &kF16,  &kBf16, &kE4m3, &kE5m2, &kE4m3Fnuz,
-                                     &kE5m2Fnuz, &kE2m3, &kE3m2, &kE2m1, &kE8m0, &kUe4m3};
+inline constexpr std::array kFloatFormats{&kF32,      &kF16,  &kBf16, &kE4m3, &kE5m2, &kE4m3Fnuz,
+                                          &kE5m2Fnuz, &kE2m3, &kE3m2, &kE2m1, &kE8m0, &kUe4m3};
 inline constexpr std::array kFp8Formats{&kE4m3, &kE5m2, &kE4m3Fnuz, &kE5m2Fnuz};
 inline constexpr std::array kMxElementFormats{&kE4m3, &kE5m2, &kE2m3, &kE3m2, &kE2m1};
 
@@ -108,14 +136,17 @@ inline constexpr std::array kBnbFp4Values = [] {
   for (size_t code = 0; code < 8; ++code) values[code + 8] = -(values[code] /= 12);
   return values;
 }();
-inline constexpr Format kNf4{"nf4", 0, 0, 4, 1, Specials::none, true, &kNf4Values};
-inline constexpr Format kBnbFp4{"bnbfp4", 0, 0, 4, 1, Specials::none, true, &kBnbFp4Values};
+inline constexpr Format kNf4 = codebook_format("nf4", kNf4Values);
+inline constexpr Format kBnbFp4 = codebook_format("bnbfp4", kBnbFp4Values);
 inline constexpr std::array kCodebookFormats{&kNf4, &kBnbFp4};
 
-// For seeds and random bits: all its values are subnormal, and so whole numbers.
-inline constexpr Format kU32{"u32", 0, 0, 32, -31, Specials::none};
+// For seeds and random bits.
+inline constexpr Format kU32 = integer_format("u32", 32, Signedness::is_unsigned);
+inline constexpr std::array kIntegerFormats{&kU32};
 
-// Any of the above. Nothing is ever rounded to those that are not in kFormats.
+// Any format of the three lists. Null if there is none of exactly that name.
+const Format* find_format(std::string_view name);
+// The same for a name as users type it. Throws UsageError.
 const Format& parse_format(std::string_view name);
 
 enum class Rounding : uint8_t { nearest_even, nearest_away, toward_zero, up, down };
@@ -163,9 +194,14 @@ constexpr double magnitude_value(const Format& format, int64_t magnitude) {
 
 constexpr double max_value(const Format& format) { return magnitude_value(format, format.max_code()); }
 
+constexpr int64_t integer_value(const Format& format, Code code) {
+  return int64_t{code & format.magnitude_mask()} - int64_t{code & format.sign_mask()};
+}
+
 // Exact: every value of every format is a float64.
 constexpr double decode(const Format& format, Code code) {
-  if (format.codebook != nullptr) return (*format.codebook)[code % 16];
+  if (format.is_codebook()) return format.codebook[code & format.magnitude_mask()];
+  if (format.is_integer()) return static_cast<double>(integer_value(format, code));
   if (format.is_nan(code)) return kNan;
   const Code magnitude = code & format.magnitude_mask();
   const double value = magnitude > format.max_code() ? kInfinity : magnitude_value(format, magnitude);
@@ -179,6 +215,7 @@ constexpr int64_t rank_of(const Format& format, bool negative, int64_t magnitude
 }
 
 constexpr int64_t rank_of(const Format& format, Code code) {
+  if (format.is_integer()) return integer_value(format, code);
   return rank_of(format, (code & format.sign_mask()) != 0, code & format.magnitude_mask());
 }
 
@@ -187,6 +224,7 @@ constexpr int64_t magnitude_at(const Format& format, int64_t rank) {
 }
 
 constexpr Code code_at(const Format& format, int64_t rank) {
+  if (format.is_integer()) return static_cast<Code>(rank & (format.code_count() - 1));
   return static_cast<Code>(magnitude_at(format, rank)) | (rank < 0 ? format.sign_mask() : 0);
 }
 

@@ -1,5 +1,7 @@
 #include "framework/limits.h"
 
+#include <numeric>
+
 #include "framework/error.h"
 
 namespace fpconform {
@@ -7,11 +9,13 @@ namespace {
 
 constexpr int64_t kLargestMultiple = 1024;
 
-bool has_feature(const Problem& problem, Feature feature) {
+bool has_feature(const Signature& signature, const Problem& problem, Feature feature) {
   const TensorSpec& out = problem.outputs.front();
-  if (feature == Feature::batches) return problem.op != "attention" && out.shape.size() > 2;
+  if (feature == Feature::batches)
+    return signature.tensor("out").axes.front().is_optional && out.shape.size() > 2;
   if (feature == Feature::strides) return out.padding.row != 0;
-  return problem.op == "matmul" && problem.find_input(name_of(feature)) != nullptr;
+  const TensorRole* const role = signature.find_tensor(name_of(feature));
+  return role != nullptr && role->presence == Presence::feature && problem.find_input(role->name) != nullptr;
 }
 
 template <class Shapes>
@@ -22,8 +26,15 @@ auto keys_of(Shapes& shapes) {
 
 }  // namespace
 
+int64_t ShapeLimits::multiple(const Signature& signature, AxisKind axis, const Format& element) const {
+  const int64_t own = std::array<int64_t, 5>{1, m, n, k, 1}[static_cast<size_t>(axis)];
+  if (alignment == 1 || !signature.is_contiguous(axis)) return own;
+  return std::lcm(own, ceil_div(alignment * (element.bits() == 4 ? 2 : 1), element.bytes()));
+}
+
 void Limits::set(std::string_view key, std::string_view value) {
   if (key == "takes") cases.emplace_back(value);
+  if (key == "understands") std::ranges::move(split(value, ','), std::back_inserter(understood));
   for (const auto& [name, field] : keys_of(shapes)) {
     if (key == name) *field = parse_integer(key, value, 1, kLargestMultiple);
   }
@@ -34,12 +45,18 @@ void Limits::set(std::string_view key, std::string_view value) {
   for (const std::string& name : split(value, ',')) features->push_back(parse<Feature>("feature", name));
 }
 
-std::optional<Feature> Limits::lacks(const Problem& problem) const {
+std::optional<Feature> Limits::lacks(const Signature& signature, const Problem& problem) const {
   for (size_t i = 0; features && i < kNames<Feature>.size(); ++i) {
     const auto feature = static_cast<Feature>(i);
-    if (has_feature(problem, feature) && !contains(*features, feature)) return feature;
+    if (has_feature(signature, problem, feature) && !contains(*features, feature)) return feature;
   }
   return std::nullopt;
+}
+
+bool Limits::understands(std::string_view word) const {
+  return contains(understood, word) || std::ranges::any_of(cases, [&](const std::string& pattern) {
+           return normalized(pattern.substr(0, pattern.find('/'))) == word;
+         });
 }
 
 Properties Limits::entries() const {

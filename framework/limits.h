@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "framework/declaration.h"
-#include "framework/problem.h"
+#include "framework/signature.h"
 
 namespace fpconform {
 
@@ -22,6 +22,9 @@ struct ShapeLimits {
   int64_t n = 1;
   int64_t k = 1;
   int64_t alignment = 1;  // of rows, in bytes
+
+  // Of an axis's extent, for elements of this format. FP4 may be packed two to a byte.
+  int64_t multiple(const Signature& signature, AxisKind axis, const Format& element) const;
 };
 
 // The problems that a backend takes.
@@ -29,11 +32,15 @@ struct Limits {
   std::vector<std::string> cases;  // patterns; none stands for all
   ShapeLimits shapes;
   std::optional<std::vector<Feature>> features;  // all, if it names no list
+  // The operations, tensors, attributes, formats and layouts that it knows beyond those of the first release.
+  std::vector<std::string> understood;
 
   // Takes a key of the reply to `open`, and ignores one that is no limit. Throws UsageError for a bad value.
   void set(std::string_view key, std::string_view value);
   // A feature of the problem that the backend lacks, if there is one.
-  std::optional<Feature> lacks(const Problem& problem) const;
+  std::optional<Feature> lacks(const Signature& signature, const Problem& problem) const;
+  // A pattern that starts with an operation's whole name says so too.
+  bool understands(std::string_view word) const;
   // As the reports show them. Empty if there is no limit.
   Properties entries() const;
 };

@@ -1,32 +1,22 @@
 #pragma once
 
-#include <algorithm>
-#include <atomic>
+// Loops on the one pool of threads.
+
 #include <cstdint>
-#include <future>
-#include <thread>
-#include <vector>
+#include <functional>
 
 namespace fpconform {
 
-// Each thread may be inside the BLAS, which has buffers for only so many.
-inline int64_t thread_count() {
-  static const int64_t count = std::clamp(std::thread::hardware_concurrency(), 1U, 32U);
-  return count;
-}
+// For work that the cores limit. Each thread may be inside the BLAS, which has buffers for only so many.
+int64_t thread_count();
 
-// Calls work(0) to work(count - 1), in no order. Each call should repay the start of a thread.
-template <class Work>
-void in_parallel(int64_t count, Work work) {
-  std::atomic<int64_t> next = 0;
-  const auto take_turns = [&] {
-    for (int64_t i = next++; i < count; i = next++) work(i);
-  };
-  std::vector<std::future<void>> others;
-  for (int64_t thread = 1; thread < std::min(count, thread_count()); ++thread)
-    others.push_back(std::async(std::launch::async, take_turns));
-  take_turns();
-  for (std::future<void>& other : others) other.get();
-}
+// Calls work(index, thread) for each index below `count`, on up to `threads` threads at once, of which the
+// caller's is number 0. The pool grows as needed, so work may block and loops may nest. After an exception no
+// further index starts, and the caller gets the first one.
+void in_parallel(int64_t count, int64_t threads,
+                 const std::function<void(int64_t index, int64_t thread)>& work);
+
+// The same on all cores.
+void in_parallel(int64_t count, const std::function<void(int64_t index)>& work);
 
 }  // namespace fpconform

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <limits>
+#include <utility>
 
 #include "framework/error.h"
 
@@ -96,6 +97,10 @@ const Output& output(const Outputs& outputs, std::string_view name) {
   const Output* found = find_output(outputs, name);
   if (found == nullptr) throw_missing("output", name);
   return *found;
+}
+
+Output& output(Outputs& outputs, std::string_view name) {
+  return outputs[static_cast<size_t>(&output(std::as_const(outputs), name) - outputs.data())];
 }
 
 }  // namespace fpconform

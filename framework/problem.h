@@ -74,5 +74,6 @@ using Outputs = std::vector<Output>;
 
 const Output* find_output(const Outputs& outputs, std::string_view name);
 const Output& output(const Outputs& outputs, std::string_view name);
+Output& output(Outputs& outputs, std::string_view name);
 
 }  // namespace fpconform

@@ -113,7 +113,9 @@ struct Result {
   std::string target;
   Evidence evidence = Evidence::none;
   Status status = Status::skipped;
-  std::string reason;  // why it was declined or skipped, or how the kernel died
+  std::string reason;           // why it was declined or skipped, or how the kernel died
+  bool was_withheld = false;    // the case is newer than the backend, which never saw it
+  bool was_terminated = false;  // its worker was asked to end, so the crash is not the kernel's
   std::vector<std::string> implementations;
   std::vector<std::string> failed_implementations;
   std::vector<std::string> checks;  // those that ran

@@ -31,4 +31,20 @@ Tensor::Tensor(TensorSpec spec)
       width_(spec_.format->bytes()),
       bytes_(static_cast<size_t>(size_ * width_)) {}
 
+Tensor transposed(const Tensor& tensor) {
+  const TensorSpec& old = tensor.spec();
+  const int64_t rows = old.rows();
+  const int64_t columns = old.columns();
+  Shape shape = old.shape.size() < 2 ? Shape{1, columns} : old.shape;
+  std::swap(shape[shape.size() - 2], shape.back());
+  Tensor result({old.name, old.format, shape});
+  for (int64_t first = 0; first < tensor.size(); first += rows * columns) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column)
+        result.set_code(first + (column * rows) + row, tensor.code(first + (row * columns) + column));
+    }
+  }
+  return result;
+}
+
 }  // namespace fpconform

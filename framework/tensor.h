@@ -29,11 +29,21 @@ struct Padding {
   int64_t matrix = 0;
 };
 
+// How a tensor lies in a kernel's memory or in a user's file. framework/layout.h converts.
+enum class Layout : uint8_t {
+  dense,        // row-major, with a byte for each code that is narrower
+  packed,       // narrow codes without gaps, the first in the lowest bits; each row starts a byte
+  tiled_128x4,  // tiles of 128 rows by 4 columns, as cuBLASLt and CUTLASS take scales
+};
+template <>
+inline constexpr auto kNames<Layout> = std::array{"dense", "packed", "tiled-128x4"};
+
 struct TensorSpec {
   std::string name;
   const Format* format = &kF32;
   Shape shape;
-  Padding padding;
+  Padding padding;  // of a dense one
+  Layout layout = Layout::dense;
 
   // Any tensor is a batch of matrices; a vector is one row.
   int64_t size() const;
@@ -42,7 +52,7 @@ struct TensorSpec {
   int64_t matrices() const { return size() / (rows() * columns()); }
 };
 
-// Dense, row-major codes. Padding exists only in the copy that is staged for a kernel.
+// Dense, row-major codes. Padding and other layouts exist only in the copy that is staged for a kernel.
 class Tensor {
  public:
   // All codes start as 0.
@@ -89,5 +99,8 @@ class Tensor {
   int width_;
   std::vector<std::byte> bytes_;
 };
+
+// With its last two axes exchanged.
+Tensor transposed(const Tensor& tensor);
 
 }  // namespace fpconform

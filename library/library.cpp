@@ -1,11 +1,11 @@
 #include "fpconform/library.h"
 
-#include "engine/diagnosis.h"
+#include "diagnosis/diagnosis.h"
 #include "engine/embedding.h"
-#include "engine/run_case.h"
-#include "engine/selection.h"
-#include "engine/verify.h"
-#include "engine/waivers.h"
+#include "engine/gate/waivers.h"
+#include "engine/run/run_case.h"
+#include "engine/run/selection.h"
+#include "engine/verify/verify.h"
 #include "fpconform/kernel.h"
 #include "framework/error.h"
 #include "reports/wording.h"
@@ -86,6 +86,6 @@ fpconform_status fpconform_judge(const fpconform_problem* problem, const fpconfo
     }
     Properties settings = properties_of(problem->attributes, problem->attribute_count);
     if (*problem->op != '\0') settings.emplace_back("op", problem->op);
-    answer(judge_in_memory(dump, settings, R"({{"{}", "{}"}})"), sink);
+    answer(judge_in_memory(dump, settings, R"({{"{}", "{}"}})", full_diagnostics()), sink);
   });
 }

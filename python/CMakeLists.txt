@@ -1,4 +1,4 @@
-fpconform_check_includes(framework references files engine reports backends/gpu python)
+fpconform_check_includes(framework references files operations engine diagnosis reports backends/gpu python)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
@@ -11,7 +11,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(fpconform_python NB_SUPPRESS_WARNINGS extension.cpp python_kernel.cpp
   ${PROJECT_SOURCE_DIR}/backends/gpu/targets.cpp)
-target_link_libraries(fpconform_python PRIVATE fpconform_engine fpconform_reports)
+target_link_libraries(fpconform_python PRIVATE fpconform_diagnosis fpconform_reports)
 # Python may have loaded an older C++ runtime than the one that we are built with.
 target_link_options(fpconform_python PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
 set_target_properties(fpconform_python PROPERTIES OUTPUT_NAME _core)

@@ -9,13 +9,16 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <nanobind/stl/string_view.h>
 #include "backends/gpu/targets.h"
+#include "diagnosis/diagnosis.h"
 #include "engine/embedding.h"
-#include "engine/selection.h"
-#include "files/interpret.h"
+#include "engine/run/selection.h"
 #include "framework/error.h"
+#include "operations/first_release.h"
+#include "operations/interpret.h"
+#include "operations/operation.h"
 #include "python/python_kernel.h"
-#include "references/compute.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
 #include "reports/wording.h"
@@ -60,7 +63,7 @@ nb::tuple judge(const Tensors& tensors, const Properties& settings) {
   Result result;
   {
     const nb::gil_scoped_release unlocked;
-    result = judge_in_memory(dump, settings, kHow);
+    result = judge_in_memory(dump, settings, kHow, full_diagnostics());
   }
   const Strength& strength = result.verdict.strength;
   return nb::make_tuple(std::string(name_of(result.status)), full_text(result), strength.outputs,
@@ -93,7 +96,9 @@ std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::s
   const Backend backend("python", installation, options.backend, kernel.cancelled());
   kernel.rethrow_if_cancelled();
   std::vector<std::string> ids;
-  for (const Case& test : select_for(backend.info(), patterns, options.tier)) ids.push_back(test.id);
+  for (const Case& test : select_for(backend.info(), patterns, options.tier)) {
+    if (knows_operation(backend.info().limits, operation_of(test.id).name())) ids.push_back(test.id);
+  }
   return ids;
 }
 
@@ -102,6 +107,7 @@ nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns
   PythonKernel kernel(std::move(adapter));
   RunOptions options = options_from(settings);
   options.patterns = patterns;
+  options.diagnostics = full_diagnostics();
   RunReport report = run(options, installation_of(kernel, "python"), kernel.cancelled(),
                          [&](const Result&, int64_t, int64_t) { kernel.check_signals(); });
   kernel.rethrow_if_cancelled();
@@ -110,6 +116,23 @@ nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns
   }
   return nb::make_tuple(static_cast<int>(report.exit_code), terminal_report(report, {}), json_report(report),
                         junit_report(report));
+}
+
+// fpconform._signatures gives these their names.
+nb::list describe_operations() {
+  nb::list rows;
+  for (const Operation& operation : operations()) {
+    nb::list tensors;
+    nb::list attributes;
+    for (const TensorRole& role : operation.signature.tensors)
+      tensors.append(nb::make_tuple(role.name, role.purpose == Purpose::operand,
+                                    role.purpose == Purpose::draws, role.presence == Presence::feature));
+    for (const AttributeRole& role : operation.signature.attributes)
+      attributes.append(nb::make_tuple(role.name, role.kind == AttributeKind::block, role.neutral));
+    rows.append(nb::make_tuple(operation.name(), operation.signature.aliases, operation.uses_accumulator,
+                               tensors, attributes));
+  }
+  return rows;
 }
 
 // The accumulator of the vendor's matmul library, and the target's own E4M3.
@@ -137,6 +160,7 @@ NB_MODULE(_core, module) {
   module.def("read_dlpack", read_dlpack);
   module.def("list_cases", list_cases);
   module.def("run", run_suite);
+  module.def("describe_operations", describe_operations);
   module.def("describe_target", describe_target);
   module.def("dtype_named", [](const std::string& name) { return dtype_named(name); });
   module.def("serve", [](nanobind::object adapter) {

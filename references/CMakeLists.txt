@@ -1,13 +1,8 @@
-fpconform_layer(references
-  SOURCES
-    attention.cpp compute.cpp convert.cpp dequantize.cpp elementwise.cpp exact.cpp lanes.cpp matmul.cpp matmul_bulk.cpp
-    matmul_codebook.cpp matmul_definition.cpp matmul_enclosure.cpp matmul_expectations.cpp matmul_item.cpp matmul_model.cpp matmul_screen.cpp
-    matmul_terms.cpp matmul_tiling.cpp matrix_units.cpp output_check.cpp quantize.cpp real_functions.cpp rounding.cpp
-    stochastic.cpp strength_meter.cpp sum_bound.cpp
-  USES framework
+# Highway includes a file once for each instruction set, so it cannot be joined to others.
+fpconform_layer(references USES framework APART numerics/lanes.cpp
   LIBRARIES Boost::headers BLAS::BLAS fpconform_highway Threads::Threads)
 target_include_directories(fpconform_references SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
 
 # GCC reads the small-number storage of Boost's cpp_int, once inlined, as an overrun.
-set_source_files_properties(exact.cpp matmul_definition.cpp real_functions.cpp elementwise.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds;-Wno-stringop-overflow;-Wno-stringop-overread>")
+target_compile_options(fpconform_references PRIVATE
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds;-Wno-stringop-overflow;-Wno-stringop-overread>")

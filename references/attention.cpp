@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "references/output_check.h"
-#include "references/rounding.h"
-#include "references/sum_bound.h"
+#include "references/numerics/output_check.h"
+#include "references/numerics/rounding.h"
+#include "references/numerics/sum_bound.h"
 
 namespace fpconform {
 namespace {
@@ -15,7 +15,7 @@ constexpr int kArgumentRoundings = 8;
 // The running maximum changes at most once in so many keys.
 constexpr int64_t kLeastTile = 8;
 // Covers the float64 arithmetic of this file, and weights that underflow f32.
-constexpr double kOwnDoubt = 0x1p-36;
+constexpr double kReferenceError = 0x1p-36;
 
 // One head of a tensor, decoded. Heads that share one are neighbours.
 class Head {
@@ -46,7 +46,7 @@ class Head {
 struct Key {
   int64_t index;
   double logit;
-  double doubt;            // a kernel's weight for it may be off by the factor exp(doubt)
+  double logit_error;      // a kernel's weight for it may be off by the factor exp(logit_error)
   double probability = 0;  // of all keys' together, 1
   double excess = 0;       // how much larger than that the kernel's may be
 };
@@ -154,10 +154,10 @@ class HeadAttention {
     least_total_ = 0;
     for (Key& key : keys) {
       const double size = std::max(std::fabs(key.logit), std::fabs(top));
-      key.doubt += (rescales() + 1) * ((2 * kUnit * declaration_.function_ulps) + (4 * kUnit * size));
+      key.logit_error += (rescales() + 1) * ((2 * kUnit * declaration_.function_ulps) + (4 * kUnit * size));
       key.probability = std::exp(key.logit - top) / total_;
-      key.excess = (std::exp(std::min(key.logit - top + key.doubt, 600.0)) / total_) - key.probability;
-      least_total_ += key.probability * std::exp(-key.doubt);
+      key.excess = (std::exp(std::min(key.logit - top + key.logit_error, 600.0)) / total_) - key.probability;
+      least_total_ += key.probability * std::exp(-key.logit_error);
     }
   }
 
@@ -204,7 +204,7 @@ class HeadAttention {
     const double error =
         divisor > 0 ? shift + ((rounded + (lost * shift) + (summed * weight)) / divisor) : kInfinity;
     const double exact = mean * value_scale_;
-    const double bound = ((error * (1 + 0x1p-10)) + (kOwnDoubt * largest)) * std::fabs(value_scale_);
+    const double bound = ((error * (1 + 0x1p-10)) + (kReferenceError * largest)) * std::fabs(value_scale_);
     if (!(bound < 0x1p126)) return {Acceptance::anything(*encoding_.format), exact, kInfinity};
     return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),
             exact, bound};
@@ -256,6 +256,14 @@ Verdict judge_attention(const Problem& problem, const Outputs& outputs, const De
     }
   }
   return check.finish();
+}
+
+void compute_attention(const Problem& problem, Outputs& outputs) {
+  Tensor& out = output(outputs, "out").tensor;
+  const Encoding encoding = problem.out_encoding();
+  int64_t i = 0;
+  for (const Expectation& each : expect_attention(problem, usual_choices()))
+    out.set_code(i++, rounded_code(each.exact, encoding));
 }
 
 }  // namespace fpconform

@@ -19,5 +19,6 @@ inline constexpr auto kNames<Causal> = std::array{"none", "top-left", "bottom-ri
 std::vector<Expectation> expect_attention(const Problem& problem, const Declaration& declaration);
 
 Verdict judge_attention(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+void compute_attention(const Problem& problem, Outputs& outputs);
 
 }  // namespace fpconform

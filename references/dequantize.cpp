@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "references/output_check.h"
-#include "references/rounding.h"
+#include "references/numerics/output_check.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {

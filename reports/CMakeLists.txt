@@ -9,9 +9,5 @@ foreach(file IN ITEMS frame.html style.css elements.js model.js pictures.js deta
 endforeach()
 configure_file(page_parts.cpp.in page_parts.cpp @ONLY)
 
-fpconform_layer(reports
-  SOURCES
-    atomic_file.cpp comparison.cpp comparison_table.cpp fault_table.cpp html.cpp journal.cpp json.cpp json_reader.cpp
-    junit.cpp markdown.cpp progress_bar.cpp summary.cpp terminal.cpp wording.cpp ${CMAKE_CURRENT_BINARY_DIR}/page_parts.cpp
-  USES framework
-  LIBRARIES Boost::headers nlohmann_json::nlohmann_json pugixml::pugixml)
+fpconform_layer(reports USES framework LIBRARIES Boost::headers nlohmann_json::nlohmann_json pugixml::pugixml LEVEL 1)
+target_sources(fpconform_reports PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_parts.cpp)

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "framework/error.h"
-#include "framework/platform.h"
+#include "framework/platform/streams.h"
 #include "reports/files.h"
 
 namespace fpconform {
@@ -40,7 +40,7 @@ std::string write(const fs::path& path, const std::string& contents, Target targ
   std::FILE* const file = std::fopen(path.string().c_str(), target == Target::new_file ? "wbx" : "ab");
   if (file == nullptr) return std::strerror(errno);
   const bool written = std::fwrite(contents.data(), 1, contents.size(), file) == contents.size() &&
-                       (target == Target::new_file ? sync_to_disk(file) : std::fflush(file) == 0);
+                       (target == Target::new_file ? platform::sync_to_disk(file) : std::fflush(file) == 0);
   std::string cause = written ? "" : std::strerror(errno);
   std::fclose(file);
   return cause;

@@ -7,8 +7,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include <map>
 #include "framework/error.h"
-#include "framework/platform.h"
+#include "framework/platform/streams.h"
 #include "framework/setup.h"
 #include "reports/json_fields.h"
 
@@ -22,13 +23,67 @@ constexpr std::string_view kOpening = R"({"fpconform_journal":)";
 // their cases run again.
 constexpr std::chrono::seconds kSyncInterval(1);
 
-void add_attempt(const nlohmann::json& line, const RunReport& plan, RunReport& earlier) {
+// What the whole lines of a journal hold.
+struct Contents {
+  std::vector<RunReport> attempts;  // without results
+  std::vector<Result> results;
+  double seconds = 0;
+  uintmax_t bytes = 0;
+};
+
+RunReport attempt_in(const nlohmann::json& line) {
   if (line.at(kFormatKey) != kJournalFormat) {
     throw UsageError(fmt::format(
         "it is a journal of format {}, and this fpconform reads format {}: use the one that wrote it",
         line.at(kFormatKey).get<int>(), kJournalFormat));
   }
-  const RunReport attempt = heading_from(line.at("run"));
+  return heading_from(line.at("run"));
+}
+
+// A damaged result is passed over, so that its case runs again.
+void add_record(const nlohmann::json& line, Contents& contents) {
+  try {
+    contents.seconds = std::clamp(line.at("elapsed").get<double>(), 0.0, 1e9);
+    contents.results.push_back(result_from(line.at("result")));
+  } catch (const nlohmann::json::exception&) {
+    return;
+  }
+}
+
+std::string opening_of(const std::string& path) {
+  std::ifstream in(path, std::ios::binary);
+  std::string opening(kOpening.size(), '\0');
+  opening.resize(static_cast<size_t>(in.read(opening.data(), std::ssize(opening)).gcount()));
+  return opening;
+}
+
+Contents contents_of(const std::string& path) {
+  if (!kOpening.starts_with(opening_of(path))) throw UsageError("it is not a journal of fpconform");
+  Contents contents;
+  std::ifstream in(path, std::ios::binary);
+  // A last line without its end was cut off.
+  for (std::string text; std::getline(in, text) && !in.eof(); contents.bytes += text.size() + 1) {
+    const auto line = nlohmann::json::parse(text, nullptr, false);
+    if (contents.bytes > 0 && !line.contains(kFormatKey)) {
+      add_record(line, contents);
+      continue;
+    }
+    try {
+      contents.attempts.push_back(attempt_in(line));
+    } catch (const nlohmann::json::exception&) {
+      throw UsageError("its description of the run is damaged: remove it to start again");
+    }
+  }
+  if (in.bad() || !in.is_open()) throw UsageError(std::strerror(errno));
+  return contents;
+}
+
+void check_same_run(const RunReport& attempt, const RunReport& plan) {
+  if (attempt.version != plan.version) {
+    throw UsageError(
+        fmt::format("fpconform {} wrote it, and this is {}: `fpconform report` still shows its results",
+                    attempt.version, plan.version));
+  }
   at_origin("it is the journal of another run", [&] {
     if (attempt.shard.text() != plan.shard.text())
       throw UsageError(
@@ -37,56 +92,61 @@ void add_attempt(const nlohmann::json& line, const RunReport& plan, RunReport& e
     check_same_setup(attempt, "the journal", heading_from(nlohmann::json::parse(line_of(heading_of(plan)))),
                      "this run");
   });
-  earlier.started = std::min(earlier.started, attempt.started);
-  add_hosts(earlier, attempt.hosts);
 }
 
-// A damaged result is passed over, so that its case runs again.
-void add_record(const nlohmann::json& line, RunReport& earlier) {
-  try {
-    earlier.seconds = std::clamp(line.at("elapsed").get<double>(), 0.0, 1e9);
-    earlier.results.push_back(result_from(line.at("result")));
-  } catch (const nlohmann::json::exception&) {
-    return;
+void add_attempts(const Contents& contents, RunReport& report) {
+  report.seconds = contents.seconds;
+  for (const RunReport& attempt : contents.attempts) {
+    report.started = std::min(report.started, attempt.started);
+    add_hosts(report, attempt.hosts);
   }
 }
 
 }  // namespace
+
+bool is_journal(const std::string& path) { return !is_stream(path) && opening_of(path) == kOpening; }
+
+RunReport read_journal(const std::string& path) {
+  Contents contents;
+  at_origin(path, [&] {
+    contents = contents_of(path);
+    if (contents.attempts.empty()) throw UsageError("it ends within its description of the run");
+  });
+  RunReport report = contents.attempts.front();
+  add_attempts(contents, report);
+  for (BackendInfo& backend : report.backends) {
+    backend.notes.emplace_back(
+        "These results are from a journal, so no waiver and no diagnosis was applied.");
+    std::map<int64_t, const Result*> latest;
+    for (const Result& result : contents.results) {
+      if (result.backend == backend.name) latest[result.position] = &result;
+    }
+    for (const auto& [position, result] : latest) report.results.push_back(*result);
+  }
+  report.cut_short = report.seconds < static_cast<double>(report.duration);
+  return report;
+}
 
 Journal::Journal(std::string path) : path_(std::move(path)), file_(nullptr, nullptr) {
   if (is_stream(path_)) throw UsageError(fmt::format("{} cannot be a journal: name a plain file", path_));
   file_ = open_file(path_, "abe");
   // With a buffer, the rest of a line that did not fit would be written later.
   std::setvbuf(file_.get(), nullptr, _IONBF, 0);
-  if (!try_lock(file_.get()))
+  if (!platform::try_lock(file_.get()))
     throw UsageError(fmt::format("another run is writing {}: give each run files of its own", path_));
   size_ = std::filesystem::file_size(path_);
 }
 
 RunReport Journal::resume(const RunReport& plan) {
-  RunReport earlier = plan;
-  uintmax_t whole = 0;
+  Contents contents;
   at_origin("cannot resume from " + path_, [&] {
-    std::ifstream in(path_, std::ios::binary);
-    std::string opening(std::min<uintmax_t>(size_, kOpening.size()), '\0');
-    in.read(opening.data(), std::ssize(opening)).seekg(0);
-    if (!kOpening.starts_with(opening)) throw UsageError("it is not a journal of fpconform");
-    // A last line without its end was cut off.
-    for (std::string text; std::getline(in, text) && !in.eof(); whole += text.size() + 1) {
-      const auto line = nlohmann::json::parse(text, nullptr, false);
-      if (whole > 0 && !line.contains(kFormatKey)) {
-        add_record(line, earlier);
-        continue;
-      }
-      try {
-        add_attempt(line, plan, earlier);
-      } catch (const nlohmann::json::exception&) {
-        throw UsageError("its description of the run is damaged: remove it to start again");
-      }
-    }
-    if (in.bad()) throw UsageError(std::strerror(errno));
+    contents = contents_of(path_);
+    for (const RunReport& attempt : contents.attempts) check_same_run(attempt, plan);
   });
-  cut_to(whole);
+  RunReport earlier = plan;
+  add_attempts(contents, earlier);
+  earlier.results = std::move(contents.results);
+  cut_to(contents.bytes);
   append(line_of({{kFormatKey, kJournalFormat}, {"run", heading_of(plan)}}));
   return earlier;
 }
@@ -100,7 +160,7 @@ void Journal::append(const std::string& line) {
   const auto now = std::chrono::steady_clock::now();
   const bool wants_sync = size_ == 0 || now - last_synced_ >= kSyncInterval;
   if (std::fwrite(text.data(), 1, text.size(), file_.get()) != text.size() ||
-      (wants_sync && !sync_to_disk(file_.get()))) {
+      (wants_sync && !platform::sync_to_disk(file_.get()))) {
     const std::string cause = std::strerror(errno);
     cut_to(size_);
     throw UsageError(fmt::format(

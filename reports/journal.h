@@ -9,6 +9,11 @@
 
 namespace fpconform {
 
+bool is_journal(const std::string& path);
+
+// The run as far as it has come, whichever release wrote it. Throws UsageError.
+RunReport read_journal(const std::string& path);
+
 // A run's results as they finish, one line of JSON each. Whatever ends the process, the whole lines stay. All
 // methods throw UsageError.
 class Journal {

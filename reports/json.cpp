@@ -120,6 +120,8 @@ Json json_of(const Result& result) {
             {"position", result.position},
             {"seconds", std::round(result.seconds * 1e6) / 1e6}};
   if (!result.reason.empty()) json["reason"] = result.reason;
+  if (result.was_withheld) json["withheld"] = true;
+  if (result.was_terminated) json["terminated"] = true;
   if (!result.implementations.empty()) json["implementations"] = result.implementations;
   if (!result.failed_implementations.empty()) json["failed_implementations"] = result.failed_implementations;
   if (!result.file.empty()) json["file"] = result.file;

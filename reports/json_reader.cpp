@@ -35,6 +35,17 @@ Enum choice_at(const Node& object, const char* key) {
   return parse<Enum>(key, text_at(object, key));
 }
 
+// A later release may write a name that this one lacks. What depends on that name is then left out.
+template <class Action>
+bool if_known(Action action) {
+  try {
+    action();
+    return true;
+  } catch (const UsageError&) {
+    return false;
+  }
+}
+
 Properties properties_at(const Node& object, const char* key) {
   const auto entries = object.at(key).get<std::map<std::string, std::string>>();
   return {entries.begin(), entries.end()};
@@ -43,8 +54,14 @@ Properties properties_at(const Node& object, const char* key) {
 Symptoms symptoms_at(const Node& object, const char* key) {
   Symptoms symptoms;
   for (const Node& name : list_at(object, key))
-    symptoms.add(parse<Symptom>("symptom", name.get<std::string>()));
+    if_known([&] { symptoms.add(parse<Symptom>("symptom", name.get<std::string>())); });
   return symptoms;
+}
+
+// Only the very word counts as hardware.
+Evidence evidence_in(const Node& json) {
+  return contains(kNames<Evidence>, text_at(json, "evidence")) ? choice_at<Evidence>(json, "evidence")
+                                                               : Evidence::emulated;
 }
 
 Code code_from(const Node& json) {
@@ -76,11 +93,17 @@ Mismatch mismatch_from(const Node& json) {
 
 void read_failure(const Node& json, Verdict& verdict) {
   verdict.wrong = count_at(json, "wrong");
-  for (const Node& finding : list_at(json, "findings"))
-    verdict.findings[symptoms_at(finding, "symptoms")] = count_at(finding, "count");
-  for (const Node& example : list_at(json, "examples")) verdict.mismatches.push_back(mismatch_from(example));
   read(json, "where", verdict.where);
   read(json, "notes", verdict.notes);
+  for (const Node& finding : list_at(json, "findings")) {
+    verdict.findings[symptoms_at(finding, "symptoms")] += count_at(finding, "count");
+    for (const std::string name : list_at(finding, "symptoms")) {
+      const std::string note = "a newer fpconform saw the symptom " + name;
+      if (!contains(kNames<Symptom>, name) && !contains(verdict.notes, note)) verdict.notes.push_back(note);
+    }
+  }
+  for (const Node& example : list_at(json, "examples"))
+    if_known([&] { verdict.mismatches.push_back(mismatch_from(example)); });
 }
 
 Strength strength_from(const Node& json) {
@@ -94,6 +117,7 @@ Strength strength_from(const Node& json) {
 Pictures pictures_from(const Node& json) {
   Pictures pictures{.right = count_at(json, "right"), .errors = json.at("errors").get<ErrorBins>()};
   for (const Node& grid : list_at(json, "grids")) {
+    if (!contains(kNames<GridKind>, text_at(grid, "kind"))) continue;
     pictures.grids.push_back({choice_at<GridKind>(grid, "kind"), text_at(grid, "title"),
                               count_at(grid, "row_step"), count_at(grid, "column_step"),
                               grid.at("rows").get<std::vector<std::string>>()});
@@ -102,16 +126,17 @@ Pictures pictures_from(const Node& json) {
 }
 
 Reproducer reproducer_from(const Node& json) {
-  return {text_at(json, "shapes"), count_at(json, "terms"),
-          json.contains("example") ? mismatch_from(json.at("example")) : Mismatch{}, text_at(json, "file"),
-          text_at(json, "replay")};
+  Reproducer least{
+      text_at(json, "shapes"), count_at(json, "terms"), {}, text_at(json, "file"), text_at(json, "replay")};
+  if (json.contains("example")) if_known([&] { least.example = mismatch_from(json.at("example")); });
+  return least;
 }
 
 Limits limits_from(const Properties& entries) {
   Limits limits;
-  for (auto [key, value] : entries) {
-    if (key == "features") std::ranges::replace(value, '+', ',');
-    limits.set(key, value == "none" ? "" : value);
+  for (Properties::value_type entry : entries) {
+    if (entry.first == "features") std::ranges::replace(entry.second, '+', ',');
+    if_known([&] { limits.set(entry.first, entry.second == "none" ? "" : entry.second); });
   }
   return limits;
 }
@@ -123,15 +148,19 @@ BackendInfo backend_from(const Node& json) {
   if (!backend.available) return backend;
   backend.target = text_at(json, "target");
   backend.device = text_at(json, "device");
-  backend.evidence = choice_at<Evidence>(json, "evidence");
+  backend.evidence = evidence_in(json);
   backend.versions = properties_at(json, "versions");
   backend.limits = limits_from(properties_at(json, "limits"));
   read(json, "notes", backend.notes);
   read(json, "documented", backend.documented);
   // In our order, since naming an accumulator resets its parameters.
   const Node& declared = json.at("declaration");
-  for (const auto& [key, usual] : Declaration().entries()) {
-    if (declared.contains(key)) backend.declaration.set(key, text_at(declared, key.c_str()));
+  for (const auto& entry : Declaration().entries()) {
+    const std::string& key = entry.first;
+    if (declared.contains(key) &&
+        !if_known([&] { backend.declaration.set(key, text_at(declared, key.c_str())); }))
+      backend.notes.push_back(
+          fmt::format("A newer fpconform declared {} = {}.", key, text_at(declared, key.c_str())));
   }
   return backend;
 }
@@ -171,10 +200,17 @@ Result result_from(const Node& json) {
   Result result{.id = text_at(json, "case"),
                 .backend = text_at(json, "backend"),
                 .target = text_at(json, "target"),
-                .evidence = choice_at<Evidence>(json, "evidence"),
-                .status = choice_at<Status>(json, "status")};
+                .evidence = evidence_in(json)};
   read(json, "seconds", result.seconds);
   read(json, "reason", result.reason);
+  // Nothing says that a status from a later release is harmless.
+  if (!if_known([&] { result.status = choice_at<Status>(json, "status"); })) {
+    result.status = Status::fail;
+    result.reason = fmt::format("its status '{}' is unknown to this fpconform, so it counts as a failure",
+                                text_at(json, "status"));
+  }
+  read(json, "withheld", result.was_withheld);
+  read(json, "terminated", result.was_terminated);
   read(json, "implementations", result.implementations);
   read(json, "failed_implementations", result.failed_implementations);
   read(json, "file", result.file);

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "framework/platform.h"
+#include "framework/platform/streams.h"
 #include "reports/terminal.h"
 #include "reports/wording.h"
 
@@ -15,7 +15,7 @@ constexpr const char* kClearLine = "\r\x1b[K";
 
 }  // namespace
 
-ProgressBar::ProgressBar() : enabled_(is_terminal(stderr)) {}
+ProgressBar::ProgressBar() : enabled_(platform::is_terminal(stderr)) {}
 
 ProgressBar::~ProgressBar() {
   if (enabled_) std::fputs(kClearLine, stderr);

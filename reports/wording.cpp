@@ -105,7 +105,8 @@ std::string number_text(double value) { return std::isnan(value) ? "nan" : fmt::
 std::string code_text(const Format& format, Code code) {
   if (!format.is_valid(code)) return fmt::format("{}  not a code of {}", hex_code(format, code), format.name);
   const double value = decode(format, code);
-  if (format.exponent_bits == 0) return fmt::format("{}  {}", hex_code(format, code), number_text(value));
+  if (format.kind != FormatKind::floating)
+    return fmt::format("{}  {}", hex_code(format, code), number_text(value));
   if (format.bits() < 32)
     return fmt::format("{}  {}  {}", hex_code(format, code), bit_fields(format, code), number_text(value));
   if (!std::isfinite(value) || value == 0)

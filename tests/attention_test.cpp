@@ -5,9 +5,9 @@
 #include <boost/multiprecision/cpp_bin_float.hpp>
 
 #include "cases/values.h"
-#include "engine/selection.h"
-#include "references/compute.h"
-#include "references/rounding.h"
+#include "engine/run/selection.h"
+#include "operations/operation.h"
+#include "references/numerics/rounding.h"
 #include "tests/program.h"
 
 namespace fpconform {
@@ -108,7 +108,7 @@ TEST(Attention, AFailureShrinksAndReplays) {
                                     "--reproducers", scratch.path("least")});
   ASSERT_EQ(run.count("fail"), 1);
   const nlohmann::json reproducer = run.results().at(1).at("reproducer");
-  EXPECT_THAT(reproducer["shapes"].get<std::string>(), testing::StartsWith("q [6,1,64], v [2,"));
+  EXPECT_THAT(reproducer["shapes"].get<std::string>(), testing::StartsWith("q [6,1,64], k [2,"));
   EXPECT_EQ(run_program({"run", reproducer["file"], "--backend", kernel, "--reproducers", ""}).exit_code, 1);
   EXPECT_EQ(run_program({"run", reproducer["file"]}).exit_code, 0);
 }

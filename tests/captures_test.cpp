@@ -3,8 +3,8 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "references/matmul.h"
-#include "references/matmul_model.h"
+#include "references/matmul/matmul.h"
+#include "references/matmul/model.h"
 #include "tests/support.h"
 
 namespace fpconform {

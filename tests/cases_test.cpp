@@ -1,8 +1,8 @@
 #include <map>
 #include <set>
 
-#include "engine/operations.h"
-#include "engine/selection.h"
+#include "engine/run/selection.h"
+#include "operations/operation.h"
 #include "tests/support.h"
 
 namespace fpconform {
@@ -47,12 +47,9 @@ TEST(Cases, IdsAreUniqueAndNeedNoQuoting) {
   }
 }
 
-TEST(Cases, EveryOperationIsInTheSmokeTierAndEveryFaultIsHunted) {
+TEST(Cases, EveryOperationIsInTheSmokeTier) {
   for (const Operation& operation : operations())
-    EXPECT_FALSE(ids_of({std::string(operation.name)}, Tier::smoke).empty());
-  std::set<Fault> hunted;
-  for (const Case& test : select_cases({}, Tier::standard, {})) hunted.insert(test.aim.fault);
-  EXPECT_EQ(hunted.size(), kNames<Fault>.size());
+    EXPECT_FALSE(ids_of({std::string(operation.name())}, Tier::smoke).empty());
 }
 
 // The digest was recorded once, and is the same from GCC 12 and 15. A change to it changes what an id means.

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "references/real_functions.h"
+#include "references/elementwise/real_functions.h"
 #include "tests/support.h"
 
 namespace fpconform {

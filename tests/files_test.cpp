@@ -5,13 +5,13 @@
 #include <fstream>
 #include <sstream>
 
-#include "engine/case_files.h"
-#include "engine/selection.h"
-#include "engine/verify.h"
+#include "engine/run/selection.h"
+#include "engine/verify/case_files.h"
+#include "engine/verify/verify.h"
 #include "files/hex.h"
-#include "files/interpret.h"
 #include "files/safetensors.h"
-#include "references/compute.h"
+#include "operations/interpret.h"
+#include "operations/operation.h"
 #include "tests/program.h"
 
 namespace fpconform {
@@ -28,7 +28,7 @@ std::string with_header(const std::string& header, size_t data_bytes = 0) {
 
 std::string refusal_of(const std::string& file) {
   return usage_error(
-      [&] { judge_dump(read_safetensors(std::make_shared<std::istringstream>(file)), {}, {}); });
+      [&] { judge_dump(read_safetensors(std::make_shared<std::istringstream>(file)), {}, {}, {}); });
 }
 
 std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,

@@ -1,4 +1,4 @@
-#include "engine/gate.h"
+#include "engine/gate/gate.h"
 
 #include "tests/support.h"
 

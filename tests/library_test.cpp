@@ -6,7 +6,7 @@
 
 #include "backends/cpu/backend.h"
 #include "engine/embedding.h"
-#include "engine/selection.h"
+#include "engine/run/selection.h"
 #include "fpconform/gtest.h"
 #include "fpconform/layouts.h"
 #include "tests/support.h"

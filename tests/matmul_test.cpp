@@ -1,12 +1,12 @@
-#include "references/matmul.h"
+#include "references/matmul/matmul.h"
 
 #include <rapidcheck.h>
 
 #include <cmath>
 
 #include "cases/values.h"
-#include "references/matmul_definition.h"
-#include "references/matmul_enclosure.h"
+#include "references/matmul/definition.h"
+#include "references/matmul/fast/enclosure.h"
 #include "tests/support.h"
 
 namespace fpconform {

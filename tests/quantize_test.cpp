@@ -1,4 +1,4 @@
-#include "references/quantize.h"
+#include "references/quantize/quantize.h"
 
 #include <rapidcheck.h>
 
@@ -6,7 +6,7 @@
 
 #include "cases/values.h"
 #include "references/dequantize.h"
-#include "references/rounding.h"
+#include "references/numerics/rounding.h"
 #include "tests/support.h"
 
 namespace fpconform {

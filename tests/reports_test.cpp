@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <pugixml.hpp>
 
-#include "engine/pictures.h"
-#include "references/convert.h"
+#include "diagnosis/pictures.h"
+#include "references/convert/convert.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
 #include "tests/support.h"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "references/exact.h"
+#include "references/numerics/exact.h"
 #include "tests/support.h"
 
 namespace fpconform {
@@ -37,7 +37,7 @@ TEST(Formats, HaveTheirPublishedLimits) {
                                                                       {&kBf16, 0x1.FEp127, 0x1p-133},
                                                                       {&kE8m0, 0x1p127, 0x1p-126},
                                                                       {&kF32, 0x1.FFFFFEp127, 0x1p-149}};
-  ASSERT_EQ(limits.size(), kFormats.size());
+  ASSERT_EQ(limits.size(), kFloatFormats.size());
   for (const auto& [format, largest, code_one] : limits) {
     EXPECT_EQ(max_value(*format), largest) << format->name;
     EXPECT_EQ(decode(*format, 1), code_one) << format->name;
@@ -45,7 +45,7 @@ TEST(Formats, HaveTheirPublishedLimits) {
 }
 
 TEST(Formats, RanksFollowTheNumberLine) {
-  for (const Format* format : kFormats) {
+  for (const Format* format : kFloatFormats) {
     if (format->bits() > 16) continue;
     const Acceptance finite = Acceptance::any_finite(*format);
     for (int64_t rank = finite.low; rank < finite.high; ++rank) {
@@ -59,7 +59,7 @@ TEST(Formats, RanksFollowTheNumberLine) {
 }
 
 TEST(Rounding, TheFastPathIsTheDefinitionAtEveryBoundaryOfTheNarrowFormats) {
-  for (const Format* format : kFormats) {
+  for (const Format* format : kFloatFormats) {
     for (int64_t code = 0; format->bits() <= 8 && code <= format->max_code(); ++code) {
       const double value = magnitude_value(*format, code);
       for (const double boundary : {value, (value + magnitude_value(*format, code + 1)) / 2}) {
@@ -83,7 +83,7 @@ TEST(Rounding, TheFastPathIsTheDefinitionForAnyNumber) {
   EXPECT_TRUE(rc::check([&](bool negative) {
     // Few significant bits make ties likely.
     const int64_t significand = any(int64_t{1}, int64_t{2} << any(0, 53));
-    for (const Format* format : kFormats) {
+    for (const Format* format : kFloatFormats) {
       const int exponent = any(format->min_exponent() - 30, format->max_exponent() + 3);
       const double value = std::ldexp(static_cast<double>(significand), exponent - std::ilogb(significand));
       for (const Rounding rounding : kRoundings)

@@ -7,9 +7,9 @@
 #include <random>
 #include <thread>
 
-#include "engine/merge.h"
-#include "engine/selection.h"
-#include "engine/shards.h"
+#include "engine/gate/merge.h"
+#include "engine/run/selection.h"
+#include "engine/run/shards.h"
 #include "reports/journal.h"
 #include "tests/program.h"
 

@@ -1,4 +1,4 @@
-#include "references/stochastic.h"
+#include "references/convert/stochastic.h"
 
 #include "cases/values.h"
 #include "tests/support.h"

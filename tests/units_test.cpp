@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "cases/values.h"
-#include "references/matmul_definition.h"
-#include "references/matmul_model.h"
+#include "references/matmul/definition.h"
+#include "references/matmul/model.h"
 #include "tests/program.h"
 
 namespace fpconform {

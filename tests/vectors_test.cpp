@@ -4,8 +4,8 @@
 #include <map>
 #include <sstream>
 
-#include "references/quantize.h"
-#include "references/rounding.h"
+#include "references/numerics/rounding.h"
+#include "references/quantize/quantize.h"
 #include "tests/support.h"
 
 namespace fpconform {

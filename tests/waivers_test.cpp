@@ -1,6 +1,6 @@
-#include "engine/waivers.h"
+#include "engine/gate/waivers.h"
 
-#include "engine/selection.h"
+#include "engine/run/selection.h"
 #include "tests/support.h"
 
 namespace fpconform {

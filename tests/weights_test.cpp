@@ -1,7 +1,7 @@
 // Matmuls with 4-bit weights.
 
 #include "backends/cpu/codebooks.h"
-#include "references/matmul.h"
+#include "references/matmul/matmul.h"
 #include "tests/program.h"
 
 namespace fpconform {
@@ -11,7 +11,7 @@ using testing::ElementsAre;
 
 TEST(Weights, TheKernelsAndTheReferenceHaveTheSameCodebooks) {
   for (const Format* format : kCodebookFormats)
-    EXPECT_EQ(*cpu::codebook_of(format->name), *format->codebook) << format->name;
+    EXPECT_THAT(*cpu::codebook_of(format->name), testing::ElementsAreArray(format->codebook)) << format->name;
 }
 
 TEST(Weights, TheDeclarationSaysWhetherTheyAreRounded) {

@@ -29,11 +29,14 @@ add_library(fpconform_cuda_headers INTERFACE)
 target_include_directories(fpconform_cuda_headers SYSTEM INTERFACE ${FPCONFORM_CUDA_INCLUDE_DIR})
 
 fpconform_module(fpconform_cuda-host cuda-host ${PROJECT_BINARY_DIR}/backends host_converters.cpp)
-target_link_libraries(fpconform_cuda-host PRIVATE fpconform_cuda_headers)
+target_link_libraries(fpconform_cuda-host PRIVATE fpconform_cuda_headers fpconform_platform)
+fpconform_optimizes(fpconform_cuda-host 2)
 
 fpconform_module(fpconform_cuda cuda ${PROJECT_BINARY_DIR}/backends
   backend.cpp cublaslt.cpp cublaslt_rules.cpp driver.cpp)
 target_link_libraries(fpconform_cuda PRIVATE fpconform_gpu fpconform_cuda_headers)
+fpconform_joins_folders(fpconform_cuda APART driver.cpp)
+fpconform_optimizes(fpconform_cuda 1)
 
 # nvcc needs a host compiler to preprocess, and refuses one that is newer than itself, though no host code is built.
 foreach(gpu IN LISTS gpus)

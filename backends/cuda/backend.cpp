@@ -20,7 +20,7 @@ class Kernels {
  public:
   Kernels(const std::string& route, int32_t device, const backend::Reply& reply)
       : route_(checked(route)),
-        driver_(device),
+        driver_(device, reply),
         target_(gpu::find_target(gpu::Vendor::nvidia, driver_.target())) {
     if (target_ == nullptr) {
       throw backend::Unavailable("device " + std::to_string(device) + " is an " + driver_.target() +

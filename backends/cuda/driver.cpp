@@ -11,7 +11,7 @@ std::string release_text(int number) {
   return std::to_string(number / 1000) + "." + std::to_string(number % 1000 / 10);
 }
 
-Driver::Driver(int32_t device)
+Driver::Driver(int32_t device, const backend::Reply& reply)
     : library_("the NVIDIA driver (libcuda.so.1)", "FPCONFORM_CUDA_LIBRARY", {"libcuda.so.1"}) {
   int count = 0;
   CUresult error = FPCONFORM_LOAD(library_, cuInit)(0);
@@ -20,6 +20,7 @@ Driver::Driver(int32_t device)
     throw backend::Unavailable("the NVIDIA driver finds no GPU: " +
                                error_text(error == CUDA_SUCCESS ? CUDA_ERROR_NO_DEVICE : error));
   }
+  reply.add("devices", std::to_string(count));
   if (device >= count) {
     throw backend::Unavailable("there is no device " + std::to_string(device) + ": CUDA finds " +
                                std::to_string(count) + ", numbered from 0");

@@ -18,8 +18,9 @@ namespace fpconform::cuda {
 // One NVIDIA GPU through the installed driver. Its primary context is current on the thread that opened it.
 class Driver final : public gpu::Device {
  public:
-  // Throws Unavailable without a driver or without that device.
-  explicit Driver(int32_t device);
+  // Throws Unavailable without a driver or without that device. Tells the reply what it learns of the
+  // devices.
+  Driver(int32_t device, const backend::Reply& reply);
 
   // The newest CUDA release that the driver supports, such as "13.0".
   const std::string& version() const { return version_; }

@@ -5,7 +5,7 @@
 
 #include "backends/faulty/catalogue.h"
 #include "backends/model/problem_of.h"
-#include "references/rounding.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform::faulty {
 namespace {

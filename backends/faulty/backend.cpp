@@ -8,9 +8,7 @@ namespace {
 class Kernels {
  public:
   Kernels(const std::string& name, int32_t device, const backend::Reply& reply) {
-    if (device != 0)
-      throw backend::Unavailable("there is no device " + std::to_string(device) +
-                                 ": the processor is device 0");
+    backend::require_only_device(device, "the processor", reply);
     Catalogue catalogue;
     for (const auto add : {add_conversion_faults, add_elementwise_faults, add_quantize_faults,
                            add_matmul_faults, add_large_faults, add_attention_faults, add_stochastic_faults})

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "backends/model/problem_of.h"
-#include "references/elementwise.h"
+#include "references/elementwise/elementwise.h"
 
 namespace fpconform::faulty {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "backends/support/call.h"
 #include "framework/problem.h"
-#include "references/compute.h"
-#include "references/quantize.h"
+#include "references/numerics/rounding.h"
+#include "references/quantize/quantize.h"
 
 namespace fpconform::faulty {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "backends/faulty/catalogue.h"
-#include "references/rounding.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform::faulty {
 namespace {

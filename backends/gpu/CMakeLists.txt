@@ -3,7 +3,9 @@ include(Gpu.cmake)
 
 add_library(fpconform_gpu STATIC device.cpp launch.cpp targets.cpp)
 target_include_directories(fpconform_gpu PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(fpconform_gpu PUBLIC fpconform_abi ${CMAKE_DL_LIBS})
+target_link_libraries(fpconform_gpu PUBLIC fpconform_abi fpconform_platform)
+fpconform_joins_folders(fpconform_gpu)
+fpconform_optimizes(fpconform_gpu 2)
 
 add_library(fpconform_gpu_emulator STATIC emulator/emulated_device.cpp emulator/wave.cpp)
 target_link_libraries(fpconform_gpu_emulator PUBLIC fpconform_gpu fpconform_cpu)

@@ -3,6 +3,8 @@ fpconform_gpu_targets(gfx gpus emulated_gpus)
 # The module needs no SDK. It holds the kernels as one text for hiprtc, and as code objects if clang is here.
 fpconform_module(fpconform_hip hip ${PROJECT_BINARY_DIR}/backends backend.cpp compiler.cpp runtime.cpp)
 target_link_libraries(fpconform_hip PRIVATE fpconform_gpu)
+fpconform_joins_folders(fpconform_hip)
+fpconform_optimizes(fpconform_hip 1)
 fpconform_built_in(hip "")
 fpconform_emulated_backend(hip-emulated amd ${emulated_gpus})
 

@@ -17,7 +17,7 @@ class Kernels {
  public:
   Kernels(const std::string& route, int32_t device, const backend::Reply& reply)
       : route_(checked(route)),
-        runtime_(device),
+        runtime_(device, reply),
         target_(gpu::find_target(gpu::Vendor::amd, runtime_.target())) {
     if (target_ == nullptr) {
       throw backend::Unavailable("device " + std::to_string(device) + " is a " + runtime_.target() +

@@ -1,16 +1,10 @@
 #include "backends/hip/compiler.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <array>
-#include <cerrno>
-#include <system_error>
 
 #include "backends/gpu/embedded.h"
 #include "backends/hip/runtime.h"
+#include "framework/platform/process.h"
 
 namespace fpconform::hip {
 namespace {
@@ -78,29 +72,19 @@ Compiler::Compiler(const std::filesystem::path& runtime_folder)
 
 // hiprtc 6.3 does not refuse a newer target but crashes on it, so a child process does the asking.
 bool Compiler::knows(const std::string& target) const {
-  const pid_t child = fork();
-  if (child < 0) throw std::system_error(errno, std::generic_category(), "fork");
-  if (child == 0) {
-    const rlimit no_core{};
-    setrlimit(RLIMIT_CORE, &no_core);
-    dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+  return platform::succeeds_in_a_copy([&] {
     try {
       compile(gpu::embedded_file("probe.hip"), target);
-      _exit(EXIT_SUCCESS);
+      return true;
     } catch (const std::exception& error) {
-      // Any other failure is left to the real compilation, which reports it with its log.
+      // hiprtc has one status for all that does not compile, so only its log can tell. Any other failure is
+      // left to the real compilation, which reports it.
       const std::string_view log = error.what();
-      const bool too_old = log.find("too old") != std::string_view::npos ||
-                           log.find("target ID") != std::string_view::npos ||
-                           log.find("gpu architecture") != std::string_view::npos;
-      _exit(too_old ? EXIT_FAILURE : EXIT_SUCCESS);
+      return std::ranges::none_of(
+          std::array{"too old", "target ID", "gpu architecture"},
+          [&](const char* words) { return log.find(words) != std::string_view::npos; });
     }
-  }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0) {
-    if (errno != EINTR) throw std::system_error(errno, std::generic_category(), "waitpid");
-  }
-  return status == 0;
+  });
 }
 
 std::string Compiler::compile(std::string_view source, const std::string& target) const {

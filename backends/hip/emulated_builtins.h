@@ -19,13 +19,14 @@ using emulator::MatrixLayout;
 
 // By the instructions' format codes.
 #ifdef __gfx942__
-inline constexpr std::array kFormats{"e4m3fnuz", "e5m2fnuz"};
+inline constexpr std::array kFloatFormats{"e4m3fnuz", "e5m2fnuz"};
 #else
-inline constexpr std::array kFormats{"e4m3", "e5m2"};
+inline constexpr std::array kFloatFormats{"e4m3", "e5m2"};
 #endif
-inline const std::array kDecoders{emulator::decoder_of(kFormats[0]), emulator::decoder_of(kFormats[1])};
-inline const std::array kEncoders{cpu::Encoder{cpu::codec_of(kFormats[0])},
-                                  cpu::Encoder{cpu::codec_of(kFormats[1])}};
+inline const std::array kDecoders{emulator::decoder_of(kFloatFormats[0]),
+                                  emulator::decoder_of(kFloatFormats[1])};
+inline const std::array kEncoders{cpu::Encoder{cpu::codec_of(kFloatFormats[0])},
+                                  cpu::Encoder{cpu::codec_of(kFloatFormats[1])}};
 
 #ifdef __gfx950__
 inline constexpr emulator::Arithmetic kArithmetic{8, 13, 0};

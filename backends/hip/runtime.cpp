@@ -59,7 +59,7 @@ std::string Runtime::error_text(int error) const {
   return std::string(name == nullptr ? "an error" : name) + " (" + std::to_string(error) + ")";
 }
 
-Runtime::Runtime(int32_t device)
+Runtime::Runtime(int32_t device, const backend::Reply& reply)
     : library_("the HIP runtime of ROCm 6 or later (libamdhip64)", "FPCONFORM_HIP_LIBRARY",
                rocm_candidates("libamdhip64")) {
   int number = 0;
@@ -75,6 +75,7 @@ Runtime::Runtime(int32_t device)
                                " finds no GPU: " + error_text(error == 0 ? kNoDevice : error) +
                                "; a runtime that is older than the GPU says the same");
   }
+  reply.add("devices", std::to_string(count));
   if (device >= count) {
     throw backend::Unavailable("there is no device " + std::to_string(device) + ": HIP finds " +
                                std::to_string(count) + ", numbered from 0");

@@ -12,8 +12,9 @@ namespace fpconform::hip {
 // One AMD GPU through the installed HIP runtime, which needs no headers here.
 class Runtime final : public gpu::Device {
  public:
-  // Throws Unavailable without a runtime or without that device.
-  explicit Runtime(int32_t device);
+  // Throws Unavailable without a runtime or without that device. Tells the reply what it learns of the
+  // devices.
+  Runtime(int32_t device, const backend::Reply& reply);
 
   const std::string& version() const { return version_; }
   const std::string& device_name() const { return device_name_; }

@@ -2,9 +2,9 @@
 
 #include "backends/model/problem_of.h"
 #include "framework/error.h"
-#include "references/compute.h"
-#include "references/matmul_model.h"
-#include "references/matmul_tiling.h"
+#include "references/matmul/fast/tiling.h"
+#include "references/matmul/model.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform::model {
 namespace {
@@ -12,8 +12,7 @@ namespace {
 class Kernels {
  public:
   Kernels(const std::string& name, int32_t device, const backend::Reply& reply) {
-    if (device != 0)
-      throw backend::Unavailable("there is no device " + std::to_string(device) + ": a model is device 0");
+    backend::require_only_device(device, "a model", reply);
     if (name.empty()) {
       for (const MatrixUnit& unit : matrix_units()) reply.add("route", std::string(unit.name));
       return;
@@ -40,7 +39,7 @@ class Kernels {
     for (const char* operand : {"a", "b"}) {
       const Format& format = problem.input(operand).format();
       const bool is_fnuz = format.specials == Specials::nan_at_negative_zero;
-      if (format.codebook != nullptr || is_fnuz != (unit.engine == Engine::cdna3) ||
+      if (format.is_codebook() || is_fnuz != (unit.engine == Engine::cdna3) ||
           (format.bits() < 8 && !unit.takes_scales))
         throw backend::Unsupported("this unit does not take " + std::string(format.name));
     }

@@ -14,6 +14,8 @@ fpconform_module(fpconform_onednn onednn ${PROJECT_BINARY_DIR}/backends
   widened_matmul.cpp)
 target_include_directories(fpconform_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 target_link_libraries(fpconform_onednn PRIVATE fpconform_cpu ${ONEDNN_LIBRARY})
+fpconform_joins_folders(fpconform_onednn)
+fpconform_optimizes(fpconform_onednn 2)
 configure_file(waivers.toml ${PROJECT_BINARY_DIR}/backends/onednn.waivers.toml COPYONLY)
 
 # What the headers have decides, not their version. The results are kept for one set of headers only.

@@ -18,6 +18,13 @@ inline std::optional<size_t> find_elementwise(std::string_view op) {
   return found == kNames.end() ? std::nullopt : std::optional<size_t>(found - kNames.begin());
 }
 
+// For a backend that has one device, which is `what`.
+inline void require_only_device(int32_t device, const std::string& what, const Reply& reply) {
+  reply.add("devices", "1");
+  if (device != 0)
+    throw Unavailable("there is no device " + std::to_string(device) + ": " + what + " is device 0");
+}
+
 // For a kernel that is too slow, or needs too much memory, for the shapes of real layers.
 inline void decline_if_large(const Call& call, const std::string& kernel) {
   if (call.op() != "matmul") return;

@@ -1,31 +1,29 @@
 #pragma once
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <vector>
 
 #include "backends/support/call.h"
+#include "framework/platform/shared_library.h"
 
 namespace fpconform::backend {
 
-// A vendor's library, loaded at run time so that one build serves all of its versions. It is never unloaded.
+// A vendor's library, loaded at run time so that one build serves all of its versions.
 class Library {
  public:
   // Takes the file that the environment `variable` names, or else the first of `candidates` that loads.
   Library(const std::string& what, const char* variable, const std::vector<std::string>& candidates) {
     if (const char* chosen = std::getenv(variable); chosen != nullptr && *chosen != '\0') {
-      if (!load(chosen)) throw Unavailable(std::string(variable) + " does not load: " + dlerror());
+      if (!load(chosen)) throw Unavailable(std::string(variable) + " does not load: " + library_.error());
       return;
     }
     std::string broken;
     for (const std::string& candidate : candidates) {
       if (load(candidate)) return;
       // A library that is there but lacks another says more than all those that are not.
-      if (const std::string error = dlerror(); !error.starts_with(candidate + ": cannot open"))
-        broken = error;
+      if (!library_.is_absent()) broken = library_.error();
     }
     throw Unavailable(what + (broken.empty() ? " was not found" : " does not load (" + broken + ")") +
                       ": install it, or set " + variable + " to its path");
@@ -33,27 +31,25 @@ class Library {
 
   template <class Function>
   Function* function(const char* name) const {
-    void* const address = dlsym(handle_, name);
+    void* const address = library_.symbol(name);
     if (address == nullptr) throw Unavailable(name_ + " is too old: it lacks " + name);
     return reinterpret_cast<Function*>(address);
   }
 
   // The file that holds a function, with links followed.
   std::filesystem::path file_of(const char* name) const {
-    Dl_info info{};
-    dladdr(function<void>(name), &info);
-    return std::filesystem::weakly_canonical(info.dli_fname);
+    return platform::file_holding(function<void>(name));
   }
 
  private:
   bool load(const std::string& name) {
     name_ = name;
-    handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-    return handle_ != nullptr;
+    library_ = platform::SharedLibrary(name);
+    return library_.is_loaded();
   }
 
   std::string name_;
-  void* handle_ = nullptr;
+  platform::SharedLibrary library_;
 };
 
 }  // namespace fpconform::backend

@@ -11,6 +11,7 @@ import numpy as np
 from fpconform import _core
 from fpconform._arrays import as_bits, format_of
 from fpconform._devices import accumulator_of
+from fpconform._signatures import ATTRIBUTES, TENSORS, uses_accumulator
 
 Declaration = Mapping[str, object] | str | os.PathLike[str]
 
@@ -55,11 +56,11 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, 
             continue
         if key.endswith("_format") and not isinstance(value, str):
             settings.append((key, format_of(value)))
-        elif key.startswith("block") and not isinstance(value, str):
+        elif key in ATTRIBUTES and ATTRIBUTES[key].is_block and not isinstance(value, str):
             settings.append((key, "x".join(map(str, value))))
-        elif isinstance(value, str) or key in ("causal", "random_bits"):
+        elif isinstance(value, str) or key in ATTRIBUTES:
             settings.append((key, str(value)))
-        elif key == "seed" and isinstance(value, int):
+        elif key in TENSORS and TENSORS[key].holds_draws and isinstance(value, int):
             tensors[key] = as_bits(np.uint32(value % 2**32))
         else:
             tensors[key] = as_bits(value)
@@ -76,9 +77,7 @@ def assert_conforms(
     """
     __tracebackhide__ = True
     default = accumulator_of(out)
-    multiplies = inputs.get("q") is not None or (
-        inputs.get("b") is not None and inputs.get("op") in (None, "matmul")
-    )
+    multiplies = uses_accumulator(inputs.get("op"), [key for key in inputs if inputs[key] is not None])
     if multiplies and default is None and accumulator is None and declare is None:
         raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
     tensors, settings = split_arguments({"out": out, **inputs})

@@ -13,6 +13,7 @@ from fpconform import _core
 from fpconform._devices import describe
 from fpconform._judge import ConformanceError, Declaration, declaration_settings
 from fpconform._kernel import Adapter, Problem, Reply
+from fpconform._signatures import ATTRIBUTES, FEATURES
 
 _NOTHING_JUDGED = 77
 
@@ -52,17 +53,22 @@ class Report:
         return self.text
 
 
-def _facts(limits: Limits) -> Reply:
+def _facts(limits: Limits, understood: Sequence[str]) -> Reply:
     # Whether it takes an optional tensor shows in the kernel's parameters.
-    features = [
-        "alpha",
-        "c",
-        "bias",
-        "scale_out",
-        *(name for name in ("batches", "strides") if getattr(limits, name)),
-    ]
+    features = [*FEATURES, *(name for name in ("batches", "strides") if getattr(limits, name))]
     multiples = [(f"multiple.{axis}", str(getattr(limits, axis))) for axis in "mnk"]
-    return [*multiples, ("alignment", str(limits.alignment)), ("features", ",".join(features))]
+    return [
+        *multiples,
+        ("alignment", str(limits.alignment)),
+        ("features", ",".join(features)),
+        ("understands", ",".join(understood)),
+    ]
+
+
+def _words_in(patterns: Sequence[str]) -> list[str]:
+    """Whoever spells out an operation or a format knows it. A * does not say so."""
+    parts = [pattern.split("/") for pattern in patterns]
+    return [word for each in parts for word in (each[0], *"".join(each[1:2]).split("-"))]
 
 
 def _by_parameter_names(kernel: Callable[..., Any]) -> Callable[[Problem, Reply], Any]:
@@ -72,10 +78,11 @@ def _by_parameter_names(kernel: Callable[..., Any]) -> Callable[[Problem, Reply]
 
     def call(problem: Problem, reply: Reply) -> Any:
         extras = {"problem": problem, "out_dtype": problem.outputs["out"].dtype, **problem.outputs}
-        if "causal" in problem.attributes:
-            extras["causal"] = problem.attributes["causal"]
-            if extras["causal"] != "none" and not {"causal", "problem"} & named.keys():
-                raise NotImplementedError("the kernel has no parameter causal")
+        for name, value in problem.attributes.items():
+            if neutral := ATTRIBUTES[name].neutral:
+                extras[name] = value
+                if value != neutral and not {name, "problem"} & named.keys():
+                    raise NotImplementedError(f"the kernel has no parameter {name}")
         arguments = {name: value for name, value in {**extras, **problem.inputs}.items() if name in named}
         unnamed = {name: value for name, value in problem.inputs.items() if name not in named}
         if takes_any:
@@ -91,9 +98,9 @@ def _by_parameter_names(kernel: Callable[..., Any]) -> Callable[[Problem, Reply]
 
 
 def _adapter(
-    kernel: Callable[[Problem, Reply], Any], limits: Limits | None, device: Any
+    kernel: Callable[[Problem, Reply], Any], limits: Limits | None, device: Any, understood: Sequence[str]
 ) -> tuple[Adapter, str | None]:
-    facts = _facts(limits or Limits())
+    facts = _facts(limits or Limits(), understood)
     if device is None:
         return Adapter(kernel, [*facts, ("target", "cpu"), ("evidence", "hardware")]), "fp32"
     device = importlib.import_module("torch").device(device)
@@ -112,7 +119,7 @@ def cases(
     *patterns: str, tier: str = "standard", limits: Limits | None = None, accumulator: str | None = None
 ) -> list[str]:
     """The ids that the patterns select, fitted to the limits and the accumulator: parameters for pytest."""
-    adapter, default = _adapter(lambda problem, reply: None, limits, None)
+    adapter, default = _adapter(lambda problem, reply: None, limits, None, _words_in(patterns))
     return _core.list_cases(adapter, list(patterns), _settings(tier, None, accumulator, default))
 
 
@@ -136,7 +143,8 @@ def check(
     __tracebackhide__ = True
     if not patterns:
         raise _core.UsageError("name the cases that the kernel is for, such as 'matmul/e4m3-e4m3-bf16/row'")
-    adapter, default = _adapter(_by_parameter_names(kernel), limits, device)
+    understood = [*_words_in(patterns), *inspect.signature(kernel).parameters]
+    adapter, default = _adapter(_by_parameter_names(kernel), limits, device, understood)
     files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
     settings = _settings(tier, declare, accumulator, default)
     settings += [("seed", str(seed)), *(("waivers", os.fspath(path)) for path in files)]

@@ -24,14 +24,14 @@ class TorchAdapter(Adapter):
             return UNAVAILABLE, [("reason", f"PyTorch cannot be imported: {error}")]
         kind = argument or ("cuda" if torch.cuda.is_available() else "cpu")
         count = torch.cuda.device_count() if kind == "cuda" else 1
+        devices = ("devices", str(count))
         if device_index >= count:
-            return UNAVAILABLE, [
-                ("reason", f"there is no device {device_index}: PyTorch finds {count} of type {kind}")
-            ]
+            reason = f"there is no device {device_index}: PyTorch finds {count} of type {kind}"
+            return UNAVAILABLE, [("reason", reason), devices]
         self.device = torch.device(kind, device_index)
         kernels = importlib.import_module("fpconform._torch_backend").TorchKernels(self.device)
         self.kernel = kernels
-        return OK, kernels.facts()
+        return OK, [*kernels.facts(), devices]
 
 
 if __name__ == "__main__":

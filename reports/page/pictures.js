@@ -1,4 +1,4 @@
-// Draws what engine/pictures.cpp recorded.
+// Draws what diagnosis/pictures.cpp recorded.
 
 function shape(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);

@@ -14,9 +14,7 @@ class Kernels {
  public:
   Kernels(const std::string& name, int32_t device, const backend::Reply& reply)
       : target_(find_target(kVendor, name)) {
-    if (device != 0)
-      throw backend::Unavailable("there is no device " + std::to_string(device) +
-                                 ": the emulator is device 0");
+    backend::require_only_device(device, "the emulator", reply);
     if (name.empty()) {
       for (const Target& target : targets()) {
         if (target.vendor == kVendor) reply.add("route", std::string(target.names.front()));

@@ -1,0 +1,138 @@
+// Weight-only matmuls: 16-bit activations, and 4-bit indices into a codebook with a scale for each block.
+
+#include <fmt/format.h>
+
+#include "cases/case.h"
+#include "cases/values.h"
+
+namespace fpconform {
+namespace {
+
+struct Setup {
+  const Format* activations;
+  const Format* codebook;
+  const Format* out;
+  int64_t block;
+};
+
+struct Operands {
+  Tensor& a;
+  Tensor& b;
+  Tensor& scales;
+};
+
+using FillOperands = void(const Operands& operands, Random& random, int part);
+
+// Every weight stays a normal f16, which dot2 instructions need.
+void draw_weights(const Operands& operands, Random& random) {
+  for (int64_t i = 0; i < operands.b.size(); ++i) operands.b.set_code(i, static_cast<Code>(random.below(16)));
+  for (int64_t i = 0; i < operands.scales.size(); ++i)
+    store(operands.scales, i, random_magnitude(random, -4, 2));
+}
+
+// Each output is one weight. Rows and parts take the K positions in turn, in both halves of a byte.
+void one_weight_each(const Operands& operands, Random& random, int part) {
+  draw_weights(operands, random);
+  const TensorSpec& a = operands.a.spec();
+  for (int64_t row = 0; row < a.rows(); ++row)
+    store(operands.a, (row * a.columns()) + (((part * a.rows()) + row) * 37 % a.columns()),
+          random.either_sign(1));
+}
+
+// Weights of 0 and of plus or minus the scale, which no path rounds.
+void exact_sums(const Operands& operands, Random& random, int /*part*/) {
+  std::vector<Code> codes;
+  for (Code code = 0; code < 16; ++code) {
+    const double value = std::fabs(decode(operands.b.format(), code));
+    if (value == 0 || value == 1) codes.insert(codes.end(), value == 0 ? 1 : 4, code);
+  }
+  for (int64_t i = 0; i < operands.b.size(); ++i)
+    operands.b.set_code(i, codes[random.below(std::ssize(codes))]);
+  for (int64_t i = 0; i < operands.scales.size(); ++i)
+    store(operands.scales, i, power_of_two(random.between(-3, -1)));
+  for (int64_t i = 0; i < operands.a.size(); ++i)
+    store(operands.a, i, random.either_sign(random.between(1, 2)));
+}
+
+void ordinary_data(const Operands& operands, Random& random, int /*part*/) {
+  draw_weights(operands, random);
+  for (int64_t i = 0; i < operands.a.size(); ++i) {
+    const double value = random.normal();
+    store(operands.a, i, std::fabs(value) < 0x1p-10 ? 0 : value);
+  }
+}
+
+// A sum that is held in 16 bits stops growing.
+void one_sign(const Operands& operands, Random& random, int part) {
+  exact_sums(operands, random, part);
+  Code one = 0;
+  while (decode(operands.b.format(), one) != 1) ++one;
+  for (int64_t i = 0; i < operands.b.size(); ++i) operands.b.set_code(i, one);
+  for (int64_t i = 0; i < operands.a.size(); ++i) store(operands.a, i, std::fabs(operands.a.value(i)));
+}
+
+enum class Extra : uint8_t { none, bias, padding };
+
+void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, const Fit& fit,
+               std::vector<Case>& cases) {
+  const auto add = [&](Aim aim, FillOperands* fill, Shape size, int parts = 1, Extra extra = Extra::none) {
+    aim.tier = std::max(aim.tier, least_tier);
+    const int64_t m = fit.extent(signature, AxisKind::m, size[0], *setup.activations);
+    const int64_t n = fit.extent(signature, AxisKind::n, size[1], *setup.out);
+    const int64_t k = fit.extent(signature, AxisKind::k, size[2], *setup.codebook);
+    const auto build = [=](Random& random, int part) {
+      const Block block{1, setup.block};
+      Problem problem{.op = "matmul", .attributes = {{"block_b", block.text()}}};
+      fill({problem.add_input("a", *setup.activations, {m, k}),
+            problem.add_input("b", *setup.codebook, {n, k}),
+            problem.add_input("scale_b", kF32, block.grid({n, k}))},
+           random, part);
+      problem.add_out({setup.out}, {m, n});
+      if (extra == Extra::padding) problem.pad_all({.row = 16});
+      if (extra != Extra::bias) return problem;
+      Tensor& bias = problem.add_input("bias", *setup.activations, {n});
+      for (int64_t j = 0; j < n; ++j) store(bias, j, random.between(-16, 16));
+      return problem;
+    };
+    cases.push_back({fmt::format("matmul/{}-{}-{}/absmax{}/{}/{}x{}x{}", setup.activations->name,
+                                 setup.codebook->name, setup.out->name, setup.block, aim.name, m, n, k),
+                     aim, build, parts});
+  };
+  using enum Tier;
+  // Kernels take another path from about 8 rows on.
+  for (const int64_t m : {1, 2, 4, 7, 8, 9, 16, 33}) {
+    const Tier tier = m == 1 || m == 9 ? smoke : standard;
+    add({"every-entry", tier, "a wrong codebook entry, or nibbles in the wrong order"}, one_weight_each,
+        {m, 64, 256}, static_cast<int>(ceil_div(8, m)));
+    add({"exact-sums", tier, "a wrong scale block, row or K position"}, exact_sums, {m, 48, 512});
+  }
+  for (const int64_t m : {1, 12}) {
+    add({"random", standard, "errors on ordinary data"}, ordinary_data, {m, 64, 256});
+    add({"same-sign", standard, "a running sum that is held in 16 bits"}, one_sign, {m, 16, 1024});
+    add({"bias", standard, "a bias that is dropped, scaled or added by row"}, exact_sums, {m, 32, 128}, 1,
+        Extra::bias);
+    add({"padded-strides", standard, "a strided view taken for dense"}, exact_sums, {m, 24, 128}, 1,
+        Extra::padding);
+    for (const auto& [n, k] : {std::pair{37, 384}, {1, 128}, {16, 80}, {5, 33}})
+      add({"ragged", standard, "a partial tile, block or byte that is dropped or overrun"}, exact_sums,
+          {m, n, k});
+  }
+}
+
+}  // namespace
+
+void add_codebook_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+  for (const Format* activations : {&kBf16, &kF16}) {
+    for (const Format* codebook : kCodebookFormats) {
+      const bool is_usual = activations == &kBf16 && codebook == &kNf4;
+      add_setup(signature, {activations, codebook, activations, 64}, is_usual ? Tier::smoke : Tier::standard,
+                fit, cases);
+      add_setup(signature, {activations, codebook, &kF32, 64}, Tier::standard, fit, cases);
+      for (const int64_t block : {32, 128})
+        add_setup(signature, {activations, codebook, activations, block},
+                  is_usual ? Tier::standard : Tier::full, fit, cases);
+    }
+  }
+}
+
+}  // namespace fpconform

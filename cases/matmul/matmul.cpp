@@ -1,0 +1,347 @@
+// Which matmul cases exist: the setups, and for each the generators and their shapes.
+
+#include <fmt/format.h>
+
+#include <numeric>
+#include "cases/case.h"
+#include "cases/matmul/generators.h"
+
+namespace fpconform {
+namespace {
+
+constexpr Scaling kUnscaled{"unscaled", nullptr, {kWhole, kWhole}, {kWhole, kWhole}};
+constexpr Scaling kTensor{"tensor", &kF32, {kWhole, kWhole}, {kWhole, kWhole}};
+constexpr Scaling kRow{"row", &kF32, {1, kWhole}, {1, kWhole}};
+constexpr Scaling kVectors{"1x128", &kF32, {1, 128}, {1, 128}};
+constexpr Scaling kHalfVectors{"1x128-f16", &kF16, {1, 128}, {1, 128}};
+constexpr Scaling kVectorsAndTiles{"1x128-128x128", &kF32, {1, 128}, {128, 128}};
+constexpr Scaling kTiles{"128x128", &kF32, {128, 128}, {128, 128}};
+constexpr Scaling kMx32{"mx32", &kE8m0, {1, 32}, {1, 32}};
+constexpr Scaling kMx16{"mx16", &kE8m0, {1, 16}, {1, 16}};
+constexpr Scaling kNvfp4{"nvfp4", &kUe4m3, {1, 16}, {1, 16}, true};
+
+// The narrowest FP8 units keep this many bits. Most cases stay within them whatever is declared, so that
+// their ids and inputs are the same on all such hardware.
+constexpr int kPortableBits = 13;
+
+Dimensions fitted_size(const Signature& signature, Dimensions size, const MatmulSetup& setup,
+                       const Fit& fit) {
+  const int64_t k_multiple = std::lcm(fit.shapes.multiple(signature, AxisKind::k, *setup.a),
+                                      fit.shapes.multiple(signature, AxisKind::k, *setup.b));
+  return {fit.extent(signature, AxisKind::m, size.m, *setup.a),
+          fit.extent(signature, AxisKind::n, size.n, *setup.out), round_up(size.k, k_multiple), size.batch};
+}
+
+// Adds the cases of one setup.
+class Builder {
+ public:
+  Builder(const Signature& signature, const MatmulSetup& setup, Tier least_tier, const Fit& fit,
+          std::vector<Case>& cases)
+      : signature_(signature),
+        setup_(setup),
+        least_tier_(least_tier),
+        fit_(fit),
+        bits_(fit.accumulator_bits),
+        cases_(cases) {}
+
+  void add_all() {
+    add_scale_cases();
+    add_element_cases();
+    add_precision_cases();
+    add_shape_cases();
+    if (setup_.scaling->format == nullptr && setup_.a == setup_.b && setup_.a == setup_.out) add_bare_cases();
+    if (least_tier_ == Tier::smoke && setup_.out == &kBf16) add_large_cases();
+  }
+
+ private:
+  // How a generator depends on the accumulator's width.
+  enum class Width : uint8_t { portable, whole, ignored };
+
+  Case& add(Aim aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
+    int bits = width == Width::ignored ? kPortableBits : bits_;
+    if (width == Width::portable) bits = std::min(bits, kPortableBits);
+    const bool fitted = width == Width::whole || bits != kPortableBits;
+    aim.tier = std::max(aim.tier, least_tier_);
+    size = fitted_size(signature_, size, setup_, fit_);
+    std::string id =
+        fmt::format("matmul/{}-{}-{}/{}/{}/{}{}x{}x{}{}", setup_.a->name, setup_.b->name, setup_.out->name,
+                    setup_.scaling->name, aim.name, size.batch == 0 ? "" : fmt::format("{}x", size.batch),
+                    size.m, size.n, size.k, fitted ? fmt::format("/acc{}", bits) : "");
+    const auto build = [setup = setup_, size, fill, bits](Random& random, int part) {
+      MatmulDraft draft(setup, size);
+      fill(draft, {random, bits, part});
+      return draft.finish();
+    };
+    return cases_.emplace_back(Case{std::move(id), aim, build, static_cast<int>(parts)});
+  }
+
+  // The least shape that has several scales along each dimension that has them.
+  Dimensions scale_shape() const {
+    const Scaling& scaling = *setup_.scaling;
+    return {scaling.a.rows == 128 ? 144 : 16, scaling.b.rows == 128 ? 144 : 16,
+            scaling.a.columns == 128 ? 384 : 128};
+  }
+
+  void add_scale_cases() {
+    using enum Tier;
+    const Scaling& scaling = *setup_.scaling;
+    const Dimensions size = scale_shape();
+    add({"neutral", smoke, "operands read in the wrong order or format"}, neutral_scales, size);
+    add({"alpha", standard, "alpha that is dropped or loses its sign"}, with_alpha, {16, 32, 128});
+    add({"c", standard, "c that is dropped, scaled or transposed"}, with_c, {16, 32, 128});
+    add({"bias", standard, "a bias that is dropped, scaled or added by row"}, with_bias, {16, 32, 128});
+    add({"scale-out", standard, "scale_out that is dropped or inverted"}, with_scale_out, {16, 32, 128});
+    add({"epilogue", smoke, "alpha, c, bias and scale_out applied in the wrong order"}, with_whole_epilogue,
+        {16, 32, 128, 2});
+    if (scaling.format == nullptr) return;
+
+    add({"a-only", standard, "A's scales dropped, or used for B"}, scales_on_a, size);
+    add({"b-only", standard, "B's scales dropped, or used for A"}, scales_on_b, size);
+    add({"mixed", smoke, "the scale of another row or block"}, mixed_scales, size);
+    if (scaling.format != &kF16) {
+      add({"distant-scales", standard, "scales held in a format of too little range"}, distant_scales, size,
+          2);
+    }
+    if (scaling.varies_along_k()) {
+      add({"isolated-groups", standard, "one K group that meets another's scale"}, isolated_group, size,
+          size.k / scaling.a.columns);
+    }
+    if (scaling.format->bits() > 8 || scaling.two_level) {
+      add({"full-precision-scales", standard, "a scale cut to fewer bits"}, full_precision_scales,
+          {128, size.n, 128}, 4, Width::ignored);
+    }
+    if (scaling.format->bits() <= 8) add_scale_byte_cases();
+  }
+
+  void add_scale_byte_cases() {
+    using enum Tier;
+    const Format& format = *setup_.scaling->format;
+    const int64_t width = setup_.scaling->a.columns;
+    if (&format == &kE8m0) {
+      add({"high-bit-scales", smoke, "a scale byte that is sign-extended"}, high_bit_scales, {16, 16, 128});
+      add({"opposed-scales", standard, "a misread scale byte, 0x00 above all"}, opposed_scales,
+          {16, 16, 16 * width}, 16, Width::ignored);
+    }
+    if (&format != &kE8m0 || setup_.has_wide_output()) {
+      add({"every-scale-a", smoke, "a misread scale byte of A, in any packed position"}, every_scale_on_a,
+          {format.code_count(), 16, 128}, 128 / width, Width::ignored);
+      add({"every-scale-b", standard, "a misread scale byte of B, in any packed position"}, every_scale_on_b,
+          {16, format.code_count(), 128}, 128 / width, Width::ignored);
+    }
+  }
+
+  void add_element_cases() {
+    using enum Tier;
+    const int64_t codes_a = setup_.a->code_count();
+    const int64_t codes_b = setup_.b->code_count();
+    add({"every-code-a", standard, "a code of A misread at some K position"}, every_code_in_a,
+        {codes_a, 128, 128}, 1, Width::ignored);
+    add({"every-code-b", standard, "a code of B misread at some K position"}, every_code_in_b,
+        {128, codes_b, 128}, 1, Width::ignored);
+    add({"code-pairs", smoke, "any product of two codes that is wrong"}, code_pairs, {codes_a, codes_b, 128},
+        1, Width::ignored);
+    add({"one-hot-k", smoke, "A and B that disagree on the order of K"}, one_hot_k, {256, 16, 256}, 1,
+        Width::ignored);
+    add({"nonfinite", smoke, "a NaN or an infinity that is lost or spreads"}, nonfinite_elements,
+        {16, 16, 128});
+    add({"random", smoke, "errors on ordinary data"}, random_data, {48, 48, 128}, 1, Width::ignored);
+    add({"random", full, "errors on ordinary data"}, random_data, {256, 256, 1024}, 1, Width::ignored);
+    if (setup_.has_wide_output()) {
+      add({"wide-range", standard, "terms of very different sizes"}, wide_range_data, {32, 32, 128}, 1,
+          Width::ignored);
+    }
+  }
+
+  void add_precision_cases() {
+    using enum Tier;
+    const Format& out = *setup_.out;
+    const int64_t depth = power_slots_depth(setup_);
+    add({"cancellation", smoke, "an accumulator with fewer bits than declared"}, cancellation,
+        {16, 16, depth}, 1, Width::whole);
+    const Aim same_sign{"same-sign", smoke, "a narrow running sum that is never promoted"};
+    add(same_sign, same_sign_sum, {16, 16, 4096}, 1, Width::ignored);
+    add({same_sign.name, full, same_sign.hunts}, same_sign_sum, {16, 16, 65536}, 1, Width::ignored);
+    if (setup_.has_fp8_operands() && setup_.scaling->format != nullptr) {
+      add({"large-raw-sums", standard, "unscaled sums held in f16"}, large_raw_sums, {16, 16, 128});
+    }
+    if (&out == &kF32) {
+      add({"small-after-large", standard, "an accumulator with fewer bits than declared"}, small_after_large,
+          {16, 16, depth}, 1, Width::whole);
+    }
+    // A tie needs one bit below the output's last, and its neighbours another.
+    if (bits_ < out.fraction_bits + 2) return;
+    const int64_t rows = tie_patterns(out) <= 64 ? 64 : 256;
+    add({"output-ties", smoke, "an output that is truncated or rounded twice"}, output_ties,
+        {rows, 16, depth}, ceil_div(tie_patterns(out), rows), Width::whole);
+    if (setup_.has_wide_output()) return;
+    add({"output-range-sat", standard, "an output that overflows or underflows wrongly"},
+        output_range_saturating, {64, 16, depth}, output_binades(out), Width::whole);
+    add({"output-range-nosat", standard, "an output that overflows or underflows wrongly"},
+        output_range_nonfinite, {64, 16, depth}, output_binades(out), Width::whole);
+  }
+
+  // FP8 in and out with no other tensor, as an eager mm has it. No other case of this setup is so common.
+  void add_bare_cases() {
+    constexpr std::string_view kHunts = "a plain product that is missing or wrong";
+    add({"bare-sat", Tier::smoke, kHunts}, bare_saturating, {32, 48, 128}).aim.tier = Tier::smoke;
+    add({"bare-nosat", Tier::smoke, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier = Tier::smoke;
+  }
+
+  void add_shape_cases() {
+    using enum Tier;
+    const auto ragged = [&](Tier tier, Dimensions size) {
+      add({"ragged", tier, "a partial tile that is dropped or overrun"}, mixed_scales, size);
+    };
+    ragged(smoke, {33, 47, 161});
+    for (const Dimensions size :
+         {Dimensions{1, 1, 1}, {1, 16, 128}, {16, 1, 128}, {17, 31, 256}, {130, 134, 48}}) {
+      ragged(standard, size);
+    }
+    for (const Dimensions size : {Dimensions{257, 255, 513}, {512, 384, 1024}}) ragged(full, size);
+
+    const auto k_tail = [&](Tier tier, int64_t k) {
+      add({"k-tail", tier, "the end of K dropped, repeated or read past"}, mixed_scales, {16, 16, k});
+    };
+    for (const int64_t k : {1, 15, 17, 31, 33, 48, 63, 65, 96, 127, 129, 160, 257, 1056}) k_tail(standard, k);
+    for (const int64_t k : {2, 3, 16, 32, 64, 144, 192, 255, 288, 511, 513, 640, 1023, 1025, 2080})
+      k_tail(full, k);
+    add({"long-k", standard, "splits of K that overlap or take the wrong scales"}, sparse_long_sum,
+        {8, 16, 12800});
+
+    const Aim padded{"padded-strides", smoke, "a strided view taken for dense, or padding that is read"};
+    add(padded, padded_strides, {24, 48, 160});
+    add({padded.name, standard, padded.hunts}, padded_strides, {19, 21, 75, 2});
+    add({"batched", smoke, "the data or scales of another batch item"}, mixed_scales, {16, 32, 256, 3});
+    add({"repeated", standard, "outputs that differ between launches"}, mixed_scales, {128, 128, 256})
+        .launches = 12;
+  }
+
+  void add_large(std::string_view name, std::string_view hunts, Dimensions size, int64_t parts = 1) {
+    Case& test = add({name, Tier::full, hunts}, periodic_rows, size, parts);
+    const auto [m, n, k, batch] = fitted_size(signature_, size, setup_, fit_);
+    const int64_t items = std::max<int64_t>(batch, 1);
+    test.launches = 1;
+    // Scales add at most a byte to 16 elements.
+    test.large = Footprint{items * (m + n) * k * 17 / 16, items * m * n * setup_.out->bytes()};
+  }
+
+  void add_large_cases() {
+    // Projections of Llama 3 and DeepSeek-V3, from one token to a prefill.
+    for (const Dimensions size : {Dimensions{1, 28672, 4096},
+                                  {16, 8192, 28672},
+                                  {333, 2112, 7168},
+                                  {2048, 6144, 4096},
+                                  {2048, 4096, 14336},
+                                  {4096, 7168, 2048}})
+      add_large("layer", "a tile or a block of K that goes wrong only at the size of a real layer", size);
+    add_large("experts", "the data or scales of another item in a long batch", {128, 512, 2048, 40});
+    constexpr std::string_view kOffsets = "an offset that is held in 32 bits";
+    add_large("huge-a", kOffsets, {131328, 16, 16384});
+    add_large("huge-b", kOffsets, {16, 131328, 16384});
+    add_large("huge-out", kOffsets, {65792, 32768, 128});
+    // Each of these has 7e12 products.
+    if (!setup_.has_fp8_operands() || setup_.a != setup_.b ||
+        !contains(std::array{&kTensor, &kMx32}, setup_.scaling))
+      return;
+    constexpr std::string_view kBatch = "errors in a production-size batch";
+    add_large("large-batch", kBatch, {2560, 2560, 16384, 64});
+    add_large("large-batch-by-item", kBatch, {2560, 2560, 16384}, 64);
+  }
+
+  const Signature& signature_;
+  MatmulSetup setup_;
+  Tier least_tier_;
+  const Fit& fit_;
+  int bits_;
+  std::vector<Case>& cases_;
+};
+
+// The 25 comparisons with which AMD's rocKE first checked the scaled WMMAs of gfx1250, numbered by its
+// seven configurations. Its fifth and sixth repeat the two before through another compiler.
+void add_rocke_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+  const auto add = [&](int number, const Scaling& scaling, Dimensions size, const std::string& name,
+                       Fill* fill, int group = 0) {
+    constexpr Aim kAim{"rocke", Tier::smoke, "a wrong lane layout or scale operand"};
+    const MatmulSetup setup{&kE4m3, &kE4m3, &kBf16, &scaling};
+    size = fitted_size(signature, size, setup, fit);
+    cases.push_back({fmt::format("matmul/e4m3-e4m3-bf16/{}/rocke-{}-{}/{}x{}x{}", scaling.name, number, name,
+                                 size.m, size.n, size.k),
+                     kAim, [=](Random& random, int) {
+                       MatmulDraft draft(setup, size);
+                       fill(draft, {random, kPortableBits, group});
+                       return draft.finish();
+                     }});
+  };
+  constexpr Dimensions kOneTile{16, 16, 128};
+  for (const auto& [number, scaling] : {std::pair{1, &kMx32}, {2, &kMx16}}) {
+    add(number, *scaling, kOneTile, "neutral", rocke_neutral);
+    add(number, *scaling, kOneTile, "a-only", rocke_a_only);
+    add(number, *scaling, kOneTile, "b-only", rocke_b_only);
+    add(number, *scaling, kOneTile, "mixed", rocke_mixed);
+    for (int group = 0; group < kOneTile.k / scaling->a.columns; ++group)
+      add(number, *scaling, kOneTile, fmt::format("group-{}", group), rocke_group, group);
+  }
+  for (int number = 3; number <= 6; ++number)
+    add(number, number % 2 == 1 ? kMx32 : kMx16, {32, 48, 256}, "mixed", rocke_mixed);
+  add(7, kVectors, kOneTile, "mixed", rocke_software_scales);
+}
+
+bool is_fnuz(const Format* format) { return format->specials == Specials::nan_at_negative_zero; }
+
+// The full tier has every setup. The standard one has those that libraries offer, and the smoke tier the
+// most common of them.
+Tier tier_of(const MatmulSetup& setup) {
+  const auto& [a, b, out, scaling] = setup;
+  const bool same = a == b;
+  const bool usual_operands = same && contains(std::array{&kE4m3, &kE4m3Fnuz, &kE2m1}, a);
+  const auto scaled_by = [&setup](std::initializer_list<const Scaling*> any) {
+    return contains(any, setup.scaling);
+  };
+  if (usual_operands && out == &kBf16 && !scaled_by({&kTiles, &kHalfVectors})) return Tier::smoke;
+  // Training mixes the two FP8 formats, and inference keeps activations in one.
+  if (scaling == &kTensor && a == &kE4m3 && out == (b == &kE5m2 ? &kBf16 : &kE4m3)) return Tier::smoke;
+
+  bool offered = false;
+  if (!setup.has_wide_output()) {
+    offered = (usual_operands && scaled_by({&kTensor, &kRow, &kMx32, &kNvfp4})) ||
+              (a->fraction_bits == 2 && b->fraction_bits == 3 && scaling == &kTensor);
+  } else if (!setup.has_fp8_operands()) {
+    offered = usual_operands || (scaling == &kMx32 && (same || out == &kF32));
+  } else if (is_fnuz(a)) {
+    offered = usual_operands ? scaling != &kTiles : scaled_by({&kTensor, &kRow});
+  } else {
+    offered = usual_operands || scaled_by({&kTensor, &kRow, &kVectorsAndTiles, &kMx32, &kMx16});
+  }
+  return offered ? Tier::standard : Tier::full;
+}
+
+std::vector<const Scaling*> scalings_for(const Format* a, const Format* b) {
+  std::vector<const Scaling*> scalings;
+  const bool mx = contains(kMxElementFormats, a) && contains(kMxElementFormats, b);
+  if (contains(kFp8Formats, a) && contains(kFp8Formats, b) && is_fnuz(a) == is_fnuz(b)) {
+    scalings = {&kUnscaled, &kTensor, &kRow, &kVectors, &kVectorsAndTiles, &kTiles};
+  }
+  if (mx && a->bits() == 8 && b->bits() == 8) scalings.push_back(&kHalfVectors);
+  if (mx) scalings.insert(scalings.end(), {&kMx32, &kMx16});
+  if (a == &kE2m1 && b == &kE2m1) scalings.push_back(&kNvfp4);
+  return scalings;
+}
+
+}  // namespace
+
+void add_matmul_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+  for (const Format* a : kFloatFormats) {
+    for (const Format* b : kFloatFormats) {
+      for (const Scaling* scaling : scalings_for(a, b)) {
+        for (const Format* out : {&kF32, &kBf16, &kF16, contains(kFp8Formats, a) ? a : &kE4m3}) {
+          const MatmulSetup setup{a, b, out, scaling};
+          Builder(signature, setup, tier_of(setup), fit, cases).add_all();
+        }
+      }
+    }
+  }
+  add_rocke_cases(signature, fit, cases);
+  add_codebook_cases(signature, fit, cases);
+}
+
+}  // namespace fpconform

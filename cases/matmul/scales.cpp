@@ -1,0 +1,167 @@
+// Generators that aim at scales and at the epilogue.
+
+#include "cases/matmul/generators.h"
+#include "cases/matmul/lattice.h"
+#include "references/numerics/rounding.h"
+
+namespace fpconform {
+namespace {
+
+// Safe beside any scale: 1.5 * 2^127 is still an f32.
+void fill_near_one(DraftOperand& operand, Random& random) {
+  for (int64_t row = 0; row < operand.rows(); ++row) {
+    for (int64_t k = 0; k < operand.depth(); ++k) {
+      const double magnitude = random.coin() ? 1 : 1.5;
+      operand.set(row, k, random.either_sign(magnitude));
+    }
+  }
+}
+
+// Row r has scale code r, in a packed position that moves on with each part, and one element under it.
+void every_scale(DraftOperand& swept, DraftOperand& other, const Draw& draw) {
+  fill_near_one(other, draw.random);
+  draw_scales(swept, draw.random);
+  const int64_t width = swept.block().columns;
+  for (int64_t row = 0; row < swept.rows(); ++row) {
+    const int64_t k = ((row + draw.part) % swept.groups() * width) + draw.random.below(width);
+    const auto code = static_cast<Code>(row % swept.scales()->format().code_count());
+    swept.scales()->set_code(swept.scale_index(row, k), code);
+    // The element keeps the result a normal number under the smallest scale, and finite under the largest.
+    swept.set(row, k, draw.random.either_sign(decode(swept.scales()->format(), code) < 1 ? 4 : 1));
+  }
+}
+
+struct Epilogue {
+  bool alpha = false;
+  bool c = false;
+  bool bias = false;
+  bool scale_out = false;
+};
+
+void add_addend(MatmulDraft& draft, const std::string& name, const Format& format, Shape shape, double grain,
+                const Draw& draw) {
+  Tensor& addend = draft.problem().add_input(name, format, std::move(shape));
+  for (int64_t i = 0; i < addend.size(); ++i) {
+    const double magnitude = draw.random.between(1, 15) * grain * power_of_two(draw.bits - 11);
+    store(addend, i, draw.random.either_sign(magnitude));
+  }
+}
+
+void fill_with_epilogue(MatmulDraft& draft, const Draw& draw, const Epilogue& epilogue) {
+  // All rows share a grain, since a bias is added to them all.
+  constexpr ScaleSpread kSpread{.base = -2, .across_rows = 0, .along_k = 1, .fractions = false};
+  draw_scales(draft.a(), draw.random, kSpread);
+  draw_scales(draft.b(), draw.random, kSpread);
+  // A factor of 3/4 or 3/2 triples a sum's size in grains, and the addends may take half of the rest.
+  const Lattice lattice{.bits = draw.bits,
+                        .largest = 3,
+                        .headroom = (epilogue.alpha ? 3 : 1) * (epilogue.scale_out ? 3 : 1) * 2};
+  fill_lattice(draft, draw.random, lattice);
+
+  const Format& out = *draft.setup().out;
+  const Shape shape = draft.problem().outputs[0].shape;
+  const double grain =
+      power_of_two(grain_exponent(draft.a(), 0, lattice) + grain_exponent(draft.b(), 0, lattice)) *
+      draft.scalar("alpha");
+  if (epilogue.alpha) draft.set_scalar("alpha", -0.75 * draft.scalar("alpha"));
+  if (epilogue.c) add_addend(draft, "c", out.bits() == 8 ? kBf16 : out, shape, grain, draw);
+  if (epilogue.bias) add_addend(draft, "bias", &out == &kF16 ? kF16 : kBf16, {shape.back()}, grain, draw);
+  if (epilogue.scale_out) draft.set_scalar("scale_out", 1.5 * draft.fitting_scale_out());
+}
+
+}  // namespace
+
+void neutral_scales(MatmulDraft& draft, const Draw& draw) { fill_lattice(draft, draw.random, {draw.bits}); }
+
+void scales_on_a(MatmulDraft& draft, const Draw& draw) {
+  draw_scales(draft.a(), draw.random, {.along_k = 3});
+  neutral_scales(draft, draw);
+}
+
+void scales_on_b(MatmulDraft& draft, const Draw& draw) {
+  draw_scales(draft.b(), draw.random, {.along_k = 3});
+  neutral_scales(draft, draw);
+}
+
+void mixed_scales(MatmulDraft& draft, const Draw& draw) {
+  // With one scale each, the two ranges keep them apart and their product away from 1.
+  const bool single = draft.a().scales() != nullptr && draft.a().scales()->size() == 1;
+  draw_scales(draft.a(), draw.random, single ? ScaleSpread{.base = -5, .across_rows = 1} : ScaleSpread{});
+  draw_scales(draft.b(), draw.random, single ? ScaleSpread{.base = 1, .across_rows = 1} : ScaleSpread{});
+  neutral_scales(draft, draw);
+}
+
+void isolated_group(MatmulDraft& draft, const Draw& draw) {
+  draw_scales(draft.a(), draw.random);
+  draw_scales(draft.b(), draw.random);
+  const int64_t width = draft.a().block().columns;
+  fill_lattice(draft, draw.random,
+               {.bits = draw.bits, .first_k = draw.part * width, .end_k = (draw.part + 1) * width});
+}
+
+// The bits of a row's number say which of four neighbouring bytes have their top bit set.
+void high_bit_scales(MatmulDraft& draft, const Draw& draw) {
+  for (const DraftOperand* operand : {&draft.a(), &draft.b()}) {
+    for (int64_t row = 0; row < operand->rows(); ++row) {
+      for (int64_t group = 0; group < operand->groups(); ++group) {
+        const bool high = ((row >> (group % 4)) & 1) != 0;
+        const int byte = high ? 0x80 + draw.random.between(0, 1) : 0x7F - draw.random.between(0, 1);
+        operand->scales()->set_code((row * operand->groups()) + group, static_cast<Code>(byte));
+      }
+    }
+  }
+  fill_lattice(draft, draw.random, {.bits = draw.bits, .largest = 3});
+}
+
+void every_scale_on_a(MatmulDraft& draft, const Draw& draw) { every_scale(draft.a(), draft.b(), draw); }
+void every_scale_on_b(MatmulDraft& draft, const Draw& draw) { every_scale(draft.b(), draft.a(), draw); }
+
+// Group g has byte s on A and 254 - s on B, so every result is near 1 and any output format can show it.
+void opposed_scales(MatmulDraft& draft, const Draw& draw) {
+  DraftOperand& a = draft.a();
+  DraftOperand& b = draft.b();
+  fill_near_one(b, draw.random);
+  const int64_t width = a.block().columns;
+  for (int64_t group = 0; group < a.groups(); ++group) {
+    const int exponent = std::min(static_cast<int>((draw.part * a.groups()) + group), 254) - kE8m0.bias;
+    for (int64_t i = 0; i < a.rows(); ++i) a.set_scale(i, group * width, power_of_two(exponent));
+    for (int64_t j = 0; j < b.rows(); ++j) b.set_scale(j, group * width, power_of_two(-exponent));
+    const int64_t k = (group * width) + draw.random.below(width);
+    a.set(group % a.rows(), k, draw.random.either_sign(1));
+  }
+}
+
+void distant_scales(MatmulDraft& draft, const Draw& draw) {
+  // An f16 result has no scale_out to bring it back, so there the two scales cancel.
+  const int far = draw.part == 0 ? -30 : 30;
+  const int other = draft.setup().out == &kF16 ? -far : far * 2 / 3;
+  const bool two_level = draft.setup().scaling->two_level;
+  draw_scales(draft.a(), draw.random, {.base = two_level ? -3 : far});
+  draw_scales(draft.b(), draw.random, {.base = two_level ? -3 : other});
+  if (two_level) draft.set_scalar("alpha", power_of_two(far + other - 1));
+  neutral_scales(draft, draw);
+}
+
+// One term in each sum, so that the bound is a few f32 roundings and a scale cut to 16 bits stands out.
+void full_precision_scales(MatmulDraft& draft, const Draw& draw) {
+  one_hot_k(draft, draw);
+  if (draft.setup().scaling->two_level) {
+    draft.set_scalar("alpha", random_magnitude(draw.random, -3, -1));
+    return;
+  }
+  for (Tensor* scales : {draft.a().scales(), draft.b().scales()}) {
+    for (int64_t i = 0; i < scales->size(); ++i) store(*scales, i, random_magnitude(draw.random, -2, 1));
+  }
+}
+
+void with_alpha(MatmulDraft& draft, const Draw& draw) { fill_with_epilogue(draft, draw, {.alpha = true}); }
+void with_c(MatmulDraft& draft, const Draw& draw) { fill_with_epilogue(draft, draw, {.c = true}); }
+void with_bias(MatmulDraft& draft, const Draw& draw) { fill_with_epilogue(draft, draw, {.bias = true}); }
+void with_scale_out(MatmulDraft& draft, const Draw& draw) {
+  fill_with_epilogue(draft, draw, {.scale_out = true});
+}
+void with_whole_epilogue(MatmulDraft& draft, const Draw& draw) {
+  fill_with_epilogue(draft, draw, {.alpha = true, .c = true, .bias = true, .scale_out = true});
+}
+
+}  // namespace fpconform

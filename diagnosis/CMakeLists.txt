@@ -1,0 +1,1 @@
+fpconform_layer(diagnosis USES framework references cases files operations engine LEVEL 2)

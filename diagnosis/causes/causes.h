@@ -1,0 +1,74 @@
+#pragma once
+
+// Known explanations of wrong outputs. Each says what the kernel would have given had it made one mistake,
+// and fits only if that is what it gave, in every output. docs/diagnosis.md lists them.
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "framework/result.h"
+
+namespace fpconform {
+
+// Wrong outputs, with the means to try an explanation on them.
+class Failure {
+ public:
+  Failure(const Problem& failed, Outputs got, const Declaration& declared);
+
+  // True if the outputs are right for this other question, and that says about as much.
+  bool is_right_for(const Problem& other) const;
+  bool is_right_for(const Problem& other, const Outputs& relabelled) const;
+  // The same under a looser promise, which need only not be weak.
+  bool is_right_under(const Declaration& other) const;
+  // True if `out` is what `rounding` makes of the exact values.
+  bool is_rounded_by(const std::function<Code(double exact)>& rounding) const;
+
+  const Signature& signature() const;
+  const Tensor& out() const { return output(outputs, "out").tensor; }
+  bool is_wrong(int64_t i) const {
+    return !expected[static_cast<size_t>(i)].set.contains(out().format(), out().code(i));
+  }
+
+  const Problem& problem;
+  Outputs outputs;
+  const Declaration& declaration;
+  std::vector<Expectation> expected;  // of `out`
+  Verdict verdict;
+  bool only_out_is_wrong = false;
+};
+
+// A sentence if it fits.
+using Explanation = std::optional<std::string>;
+
+struct Explainer {
+  std::string_view id;
+  Explanation (*explain)(const Failure& failure);
+  bool last_resort =
+      false;  // it would fit many other mistakes too, so it is tried only if none of those does
+};
+
+// Each gives those that apply to the problem. The first two serve all operations, and the others one each.
+using Explainers = std::span<const Explainer>(const Problem& problem);
+Explainers explainers_of_outputs;
+Explainers explainers_of_inputs;
+Explainers explainers_of_convert;
+Explainers explainers_of_elementwise;
+Explainers explainers_of_matmul;
+Explainers explainers_of_attention;
+
+// For operations that use an accumulator.
+Explanation never_promoted(const Failure& failure);
+
+// The explanations that fit; of those in `among`, if it names any.
+std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::string>& among = {});
+
+// The cause that the symptoms show by themselves, such as a crash.
+std::optional<Cause> evident_cause(const Verdict& verdict);
+
+// The one that fits, or what can be said if none or several do.
+Cause sole_cause(const std::vector<Cause>& causes);
+
+}  // namespace fpconform

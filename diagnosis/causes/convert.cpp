@@ -1,0 +1,53 @@
+// Explanations for conversions.
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "diagnosis/causes/edits.h"
+
+namespace fpconform {
+namespace {
+
+Explanation low_bits_ignored(const Failure& failure) {
+  for (int bits = kF32.fraction_bits - 1; bits > failure.out().format().fraction_bits + 1; --bits) {
+    const auto shortened = [&](double exact) {
+      return exact == 0 ? exact
+                        : std::trunc(exact / power_of_two(leading_bit(exact) - bits)) *
+                              power_of_two(leading_bit(exact) - bits);
+    };
+    if (fits_with(failure, shortened))
+      return fmt::format("the rounding sees at most {} fraction bits of its input", bits);
+  }
+  return std::nullopt;
+}
+
+// A directed rounding asks whether any dropped bit is set, and a short mask misses some.
+Explanation high_bits_ignored(const Failure& failure) {
+  const Encoding asked = failure.problem.out_encoding();
+  if (is_nearest(asked.rounding)) return std::nullopt;
+  for (int unseen = 1; unseen <= 8; ++unseen) {
+    const auto rounding = [&](double exact) {
+      const bool seems_exact = std::isnormal(exact) &&
+                               leading_bit(exact) - lowest_bit(exact) <= asked.format->fraction_bits + unseen;
+      return rounded_code(
+          exact, {asked.format, seems_exact ? Rounding::toward_zero : asked.rounding, asked.overflow});
+    };
+    if (failure.is_rounded_by(rounding))
+      return fmt::format("the rounding does not see the first {} bit(s) that it drops", unseen);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::span<const Explainer> explainers_of_convert(const Problem& problem) {
+  static constexpr std::array<Explainer, 2> kExplainers{{
+      {"low-bits-ignored", low_bits_ignored},
+      {"high-bits-ignored", high_bits_ignored},
+  }};
+  if (problem.op != "convert") return {};
+  return kExplainers;
+}
+
+}  // namespace fpconform

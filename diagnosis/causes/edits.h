@@ -1,0 +1,59 @@
+#pragma once
+
+// Changes to the inputs or the values of a problem, from which explanations are built.
+
+#include <cmath>
+
+#include "diagnosis/causes/causes.h"
+#include "references/numerics/rounding.h"
+
+namespace fpconform {
+
+using Names = std::vector<std::string>;
+using Edit = std::function<void(Tensor& tensor)>;
+
+// The new values are kept in f32, unless the tensor's own format holds them all.
+template <class ValueAt>
+Edit with_values(ValueAt value) {
+  return [=](Tensor& tensor) {
+    Tensor wide({tensor.spec().name, &kF32, tensor.spec().shape});
+    Tensor narrow = tensor;
+    bool holds = true;
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      const double changed = value(tensor, i);
+      wide.set_code(i, rounded_code(changed, {&kF32}));
+      if (changed == tensor.value(i) || (std::isnan(changed) && std::isnan(tensor.value(i)))) continue;
+      narrow.set_code(i, rounded_code(changed, {&tensor.format()}));
+      holds = holds && (narrow.value(i) == changed || (std::isnan(changed) && std::isnan(narrow.value(i))));
+    }
+    tensor = holds ? std::move(narrow) : std::move(wide);
+  };
+}
+
+template <class Change>
+Edit mapping(Change change) {
+  return with_values([=](const Tensor& old, int64_t i) { return change(old.value(i)); });
+}
+
+// True if the edit changes one of the named inputs, and the outputs are then right.
+inline bool fits_edit(const Failure& failure, const Names& names, const Edit& edit) {
+  Problem other = failure.problem;
+  bool changed = false;
+  for (Tensor& input : other.inputs) {
+    if (!contains(names, input.spec().name)) continue;
+    edit(input);
+    const Tensor& old = failure.problem.input(input.spec().name);
+    changed = changed || &old.format() != &input.format() || !std::ranges::equal(old.bytes(), input.bytes());
+  }
+  return changed && failure.is_right_for(other);
+}
+
+// True if each output is the right rounding of the changed value.
+template <class Change>
+bool fits_with(const Failure& failure, Change change) {
+  const Encoding encoding = failure.problem.out_encoding();
+  return failure.is_rounded_by(
+      [&](double exact) { return rounded_code(std::isfinite(exact) ? change(exact) : exact, encoding); });
+}
+
+}  // namespace fpconform

@@ -1,0 +1,56 @@
+#include "diagnosis/probe/probe.h"
+
+#include <fmt/format.h>
+
+#include "diagnosis/causes/causes.h"
+#include "engine/run/run_case.h"
+#include "engine/run/selection.h"
+#include "framework/error.h"
+#include "framework/execution/staging.h"
+
+namespace fpconform {
+
+std::optional<Sample> Prober::first_that_runs(const std::vector<std::string>& patterns) const {
+  for (const std::string& pattern : patterns) {
+    for (const Case& test : cases_) {
+      if (!selects(pattern, test.id)) continue;
+      Problem problem = test.problem(1, 0);
+      if (std::optional<Outputs> outputs = launch(test.id, problem))
+        return Sample{test.id, std::move(problem), *std::move(outputs)};
+    }
+  }
+  return std::nullopt;
+}
+
+std::string behaviour(const Sample& sample, const std::string& right) {
+  const Declaration open;
+  const Failure failure(sample.problem, sample.outputs, open);
+  return failure.verdict.failed() ? sole_cause(causes_of(failure)).text : right;
+}
+
+Prober::Prober(const BackendInfo& backend, Executor& executor)
+    : backend_(backend), executor_(executor), cases_(all_cases({.shapes = backend.limits.shapes})) {}
+
+std::optional<Outputs> Prober::launch(const std::string& id, const Problem& problem) const {
+  if (!takes(backend_, id) || refusal_by_limits(backend_, problem)) return std::nullopt;
+  Observation seen = observe(executor_, problem, Filler::nan);
+  if (seen.reply.outcome == Outcome::unsupported || seen.reply.outcome == Outcome::unavailable)
+    return std::nullopt;
+  if (seen.reply.outcome != Outcome::ok)
+    throw UsageError(fmt::format("{} cannot be probed, since it fails {}: {}", backend_.name, id,
+                                 seen.reply.value("reason")));
+  return std::move(seen.outputs);
+}
+
+ProbeReport probe(Backend& backend) {
+  if (!backend.info().available) return {{{"unavailable", backend.info().reason}}, {}};
+  const std::unique_ptr<Executor> executor = backend.take_executor();
+  const Prober prober(backend.info(), *executor);
+  ProbeReport report;
+  probe_conversions(prober, report);
+  probe_scale_rule(prober, report);
+  probe_sums(prober, report);
+  return report;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+
+#include "framework/limits.h"
+#include "framework/problem.h"
+#include "framework/verdict.h"
+
+namespace fpconform {
+
+// Cuts the problem down, within the limits, for as long as it still fails. It asks a bounded number of times.
+Problem shrink(Problem problem, const ShapeLimits& limits,
+               const std::function<bool(const Problem&)>& still_fails);
+
+// Of sums along K, the few rows and columns around the first wrong output, with all of K.
+Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLimits& limits);
+
+// Of sums along K, the K positions at which both operands have an element that is not zero.
+int64_t live_terms(const Problem& problem);
+
+}  // namespace fpconform

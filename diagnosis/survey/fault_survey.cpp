@@ -1,0 +1,115 @@
+#include "diagnosis/survey/fault_survey.h"
+
+#include "diagnosis/diagnosis.h"
+#include "diagnosis/survey/usual_methods.h"
+#include "engine/run/memory_reservation.h"
+#include "engine/run/run_case.h"
+#include "engine/run/selection.h"
+#include "framework/error.h"
+#include "framework/parallel.h"
+#include "operations/operation.h"
+
+namespace fpconform {
+namespace {
+
+constexpr std::string_view kCatalogue = "faulty";
+// A kernel's run ends after this many failures, which are then diagnosed.
+constexpr size_t kEnoughCatches = 24;
+
+class Survey {
+ public:
+  Survey(const RunOptions& options, const Installation& installation, const std::atomic<bool>& cancelled)
+      : options_(options), installation_(installation), cancelled_(cancelled) {}
+
+  FaultRow row_of(const std::string& route) const {
+    Backend backend(route, installation_, options_.backend, cancelled_);
+    const std::unique_ptr<Executor> executor = backend.take_executor();
+    FaultRow row{route.substr(kCatalogue.size() + 1), backend.description().value("fault.kind"),
+                 backend.description().value("fault.cause")};
+    const std::vector<Case> cases = in_trial_order(backend.info());
+    row.why_untried =
+        cases.empty() ? "left to the full tier" : MemoryReservation(cases.front(), *executor).shortage();
+    if (!row.why_untried.empty()) return row;
+    std::vector<Result> failures = first_failures(cases, backend.info(), *executor, kEnoughCatches);
+    diagnose(failures, cases, {*executor, backend.info(), options_.seed, "", cancelled_});
+    for (const Result& failure : failures) {
+      row.caught_by.push_back(failure.id);
+      if (!row.tier) row.tier = std::ranges::find(cases, failure.id, &Case::id)->aim.tier;
+      if (failure.cause.id != "unknown" && !contains(row.named_causes, failure.cause.id))
+        row.named_causes.push_back(failure.cause.id);
+    }
+    if (row.kind.empty()) return row;
+
+    // The right kernel of the catalogue computes every operation, whatever cases it names.
+    const std::unique_ptr<Executor> right =
+        Backend(std::string(kCatalogue) + ":right-in-lanes", installation_, options_.backend, cancelled_)
+            .take_executor();
+    row.caught_by_tolerance = usual_method_catches(UsualMethod::tolerance, cases, *executor, *right);
+    row.caught_by_integers = usual_method_catches(UsualMethod::small_integers, cases, *executor, *right);
+    if (operation_of(cases.front().id).signature.sums_along_k())
+      row.caught_when_narrow = is_caught_when_narrow(backend.info(), *executor);
+    return row;
+  }
+
+ private:
+  // The lower tiers first, and mixed within each, so that the first failures are of many kinds.
+  std::vector<Case> in_trial_order(const BackendInfo& backend) const {
+    std::vector<Case> cases = select_cases(backend.limits.cases, Tier::full, fit_for(backend));
+    std::erase_if(cases, [&](const Case& test) { return test.aim.tier > options_.tier; });
+    std::ranges::sort(
+        cases, {}, [](const Case& test) { return std::pair(test.aim.tier, Random(0, test.id, 0).next()); });
+    return cases;
+  }
+
+  std::vector<Result> first_failures(const std::vector<Case>& cases, const BackendInfo& backend,
+                                     Executor& executor, size_t enough) const {
+    std::vector<Result> failures;
+    for (const Case& test : cases) {
+      std::optional<Result> result = run_case(test, options_.seed, backend, executor, cancelled_);
+      if (result && fails_run(result->status)) failures.push_back(*std::move(result));
+      if (failures.size() == enough) break;
+    }
+    return failures;
+  }
+
+  std::optional<bool> is_caught_when_narrow(BackendInfo backend, Executor& executor) const {
+    backend.declaration.set("accumulator", "ada-fp8:128");
+    std::vector<Case> cases = in_trial_order(backend);
+    std::erase_if(cases, [](const Case& test) {
+      return !operation_of(test.id).signature.sums_along_k() || !matches("*-bf16/*", test.id);
+    });
+    return cases.empty() ? std::nullopt : std::optional(!first_failures(cases, backend, executor, 1).empty());
+  }
+
+  const RunOptions& options_;
+  const Installation& installation_;
+  const std::atomic<bool>& cancelled_;
+};
+
+}  // namespace
+
+std::vector<FaultRow> survey_faults(const RunOptions& options, const Installation& installation,
+                                    const std::atomic<bool>& cancelled) {
+  const BackendInfo catalogue =
+      Backend(std::string(kCatalogue), installation, options.backend, cancelled).info();
+  if (!catalogue.available) throw UsageError("the catalogue of faults is unavailable: " + catalogue.reason);
+  std::vector<std::string> routes;
+  for (const std::string& pattern :
+       options.patterns.empty() ? std::vector<std::string>{"*"} : options.patterns) {
+    const auto fits = [&](const std::string& route) {
+      return matches(std::string(kCatalogue) + ":" + normalized(pattern), route);
+    };
+    if (std::ranges::none_of(catalogue.routes, fits))
+      throw UsageError("'" + pattern + "' names no kernel of the catalogue: `fpconform devices` lists them");
+    std::ranges::copy_if(catalogue.routes, std::back_inserter(routes),
+                         [&](const std::string& route) { return fits(route) && !contains(routes, route); });
+  }
+
+  const Survey survey(options, installation, cancelled);
+  std::vector<FaultRow> rows(routes.size());
+  in_parallel(std::ssize(routes), options.jobs,
+              [&](int64_t i, int64_t) { rows[i] = survey.row_of(routes[i]); });
+  return rows;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/run/run.h"
+#include "framework/fault_row.h"
+
+namespace fpconform {
+
+// Runs the tier on each kernel of the catalogue whose name fits the options' patterns.
+std::vector<FaultRow> survey_faults(const RunOptions& options, const Installation& installation,
+                                    const std::atomic<bool>& cancelled);
+
+}  // namespace fpconform

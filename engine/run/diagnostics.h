@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "cases/case.h"
+#include "framework/execution/executor.h"
+
+namespace fpconform {
+
+// What it takes to launch a backend's failures again.
+struct Subject {
+  Executor& executor;
+  const BackendInfo& backend;
+  uint64_t seed;
+  std::string reproducer_folder;  // empty to save none
+  const std::atomic<bool>& cancelled;
+};
+
+// What says why a result failed. It changes no status, so the engine works without it. Front ends pass that
+// of diagnosis/.
+struct Diagnostics {
+  std::optional<Pictures> (*draw)(const Problem&, const Outputs&, const Verdict&) =
+      [](const Problem&, const Outputs&, const Verdict&) { return std::optional<Pictures>(); };
+  // From the outputs alone.
+  Cause (*explain)(Problem&&, Outputs&&, const Verdict&, const Declaration&) =
+      [](Problem&&, Outputs&&, const Verdict&, const Declaration&) { return Cause(); };
+  // With more launches.
+  void (*diagnose)(std::span<Result>, std::span<const Case>,
+                   const Subject&) = [](std::span<Result>, std::span<const Case>, const Subject&) {};
+};
+
+}  // namespace fpconform

@@ -1,0 +1,281 @@
+#include "engine/run/run.h"
+
+#include <map>
+#include <mutex>
+
+#include "engine/gate/gate.h"
+#include "engine/gate/waivers.h"
+#include "engine/run/run_case.h"
+#include "engine/run/selection.h"
+#include "engine/run/shards.h"
+#include "framework/digest.h"
+#include "framework/parallel.h"
+
+namespace fpconform {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+// One backend's share of the run.
+struct Plan {
+  Backend& backend;
+  WaiverBook waivers;
+  std::vector<Case> cases;
+  std::vector<size_t> positions;              // of the cases in the unsharded run
+  std::vector<std::optional<Result>> judged;  // for each case, before waivers
+  std::vector<Result> results;
+  std::vector<AppliedWaiver> applied;
+};
+
+// The result of a case on a backend that did not open.
+Result unopened_result(const Case& test, const Backend& backend) {
+  Result result{.id = test.id, .backend = backend.info().name, .reason = backend.info().reason};
+  switch (backend.outcome()) {
+    case Outcome::terminated: result.was_terminated = true; [[fallthrough]];
+    case Outcome::crash: result.status = Status::crash; break;
+    case Outcome::timeout: result.status = Status::timeout; break;
+    case Outcome::error: result.status = Status::fail; break;
+    default: return result;
+  }
+  result.reason = "while the backend was opened: " + result.reason;
+  return result;
+}
+
+// Not so where the device had gone, or where a shutdown or a scheduler ended the worker just before us.
+bool is_final(const Result& result) { return result.status != Status::skipped && !result.was_terminated; }
+
+bool is_right(const Result& result) { return result.status == Status::pass || result.status == Status::weak; }
+
+// One result for two runs of a case, the first of which was right.
+Result after_soak(const Result& earlier, Result later) {
+  if (is_right(later) && later.digest != earlier.digest) {
+    later.launches.add({0, 1, "the bits changed between two rounds of launches"});
+    later.digest = earlier.digest;
+  }
+  if (!is_right(later) && !fails_run(later.status)) {
+    later.status = Status::fail;
+    later.evidence = earlier.evidence;
+    later.reason = "it ran at first, but no longer in the soak: " + later.reason;
+  }
+  Launches launches = earlier.launches;
+  launches.add(later.launches);
+  later.launches = std::move(launches);
+  later.seconds += earlier.seconds;
+  return later;
+}
+
+class Runner {
+ public:
+  Runner(const RunOptions& options, const std::atomic<bool>& cancelled, const Progress& progress,
+         const Checkpoints& checkpoints, int64_t planned)
+      : options_(options),
+        cancelled_(cancelled),
+        progress_(progress),
+        checkpoints_(checkpoints),
+        planned_(planned) {}
+
+  Clock::time_point start() const { return start_; }
+  bool soak_was_cut_short() const { return soak_was_cut_short_; }
+
+  void resume(std::vector<Plan>& plans, RunReport earlier) {
+    start_ -= std::chrono::duration_cast<Clock::duration>(Seconds(earlier.seconds));
+    std::map<std::pair<std::string, int64_t>, Result*> latest;
+    for (Result& result : earlier.results) latest[{result.backend, result.position}] = &result;
+    for (Plan& plan : plans) {
+      for (size_t i = 0; i < plan.cases.size(); ++i) {
+        const auto found = latest.find({plan.backend.info().name, static_cast<int64_t>(plan.positions[i])});
+        if (found == latest.end() || found->second->id != plan.cases[i].id || !is_final(*found->second))
+          continue;
+        report_progress(plan, plan.judged[i].emplace(std::move(*found->second)));
+      }
+    }
+  }
+
+  // Devices work at the same time, and the backends of one device in turn.
+  void run(std::vector<Plan>& plans) {
+    std::map<int, std::vector<Plan*>> by_device;
+    for (Plan& plan : plans) by_device[plan.backend.info().device_number].push_back(&plan);
+    in_parallel(std::ssize(by_device), std::ssize(by_device), [&](int64_t index, int64_t) {
+      try {
+        run_device(std::next(by_device.begin(), index)->second);
+      } catch (...) {
+        has_thrown_ = true;
+        throw;
+      }
+    });
+  }
+
+ private:
+  using Executors = std::vector<std::unique_ptr<Executor>>;
+
+  bool is_stopped() const { return cancelled_ || has_thrown_; }
+
+  // A lone executor works in this thread, as a Python kernel needs.
+  void for_each_index(const Executors& executors, size_t count,
+                      const std::function<void(size_t, Executor*)>& action) const {
+    in_parallel(static_cast<int64_t>(count), std::ssize(executors), [&](int64_t index, int64_t thread) {
+      if (!is_stopped()) action(static_cast<size_t>(index), executors[static_cast<size_t>(thread)].get());
+    });
+  }
+
+  // The first is null if the backend did not open.
+  Executors open_executors(Plan& plan) const {
+    const bool available = plan.backend.info().available;
+    Executors executors;
+    executors.push_back(available ? plan.backend.take_executor() : nullptr);
+    for (int job = 1; available && job < std::min<int64_t>(options_.jobs, std::ssize(plan.cases)); ++job) {
+      // A device that admits one process leaves the work to the executors that did open.
+      if (std::unique_ptr<Executor> executor = plan.backend.take_executor())
+        executors.push_back(std::move(executor));
+    }
+    return executors;
+  }
+
+  void run_device(const std::vector<Plan*>& plans) {
+    const auto is_available = [](const Plan* plan) { return plan->backend.info().available; };
+    const auto sharing = std::ranges::count_if(plans, is_available);
+    int64_t turn = 0;
+    for (Plan* const plan : plans) {
+      const Executors executors = open_executors(*plan);
+      for_each_index(executors, plan->cases.size(), [&](size_t i, Executor* executor) {
+        if (plan->judged[i]) return;
+        const Case& test = plan->cases[i];
+        keep(*plan, i,
+             executor == nullptr ? unopened_result(test, plan->backend)
+                                 : run_case(test, options_.seed, plan->backend.info(), *executor, cancelled_,
+                                            {.repeat = options_.repeat}, options_.diagnostics));
+      });
+      if (executors.front()) soak(*plan, executors, Seconds(options_.duration) * ++turn / sharing);
+      finish(*plan, executors.front().get());
+    }
+  }
+
+  // Launches the cases that were right again and again, until the run has lasted `until`.
+  void soak(Plan& plan, const Executors& executors, Seconds until) {
+    const auto left = [&] { return until - (Clock::now() - start_); };
+    while (left() > Seconds(0) && !is_stopped()) {
+      std::vector<size_t> right;
+      for (size_t i = 0; i < plan.judged.size(); ++i) {
+        const std::optional<Result>& result = plan.judged[i];
+        if (result && is_right(*result)) right.push_back(i);
+      }
+      if (right.empty()) return;
+      for_each_index(executors, right.size(), [&](size_t turn, Executor* executor) {
+        if (left() <= Seconds(0)) return;
+        const size_t i = right[turn];
+        const auto rounds = ceil_div(static_cast<int64_t>(right.size() - turn), std::ssize(executors));
+        // Short turns keep the journal up to date.
+        const Seconds share = std::min<Seconds>(left() / rounds, std::chrono::minutes(1));
+        std::optional<Result> later = run_case(plan.cases[i], options_.seed, plan.backend.info(), *executor,
+                                               cancelled_, {.time = share}, options_.diagnostics);
+        if (later) keep(plan, i, after_soak(*plan.judged[i], *std::move(later)));
+      });
+    }
+    if (left() > Seconds(0)) soak_was_cut_short_ = true;
+  }
+
+  void keep(Plan& plan, size_t i, std::optional<Result> result) {
+    // The signal that cancelled the run may have reached the worker too.
+    if (!result || (cancelled_ && result->status == Status::crash)) return;
+    result->position = static_cast<int64_t>(plan.positions[i]);
+    const std::scoped_lock lock(mutex_);
+    if (checkpoints_.record) checkpoints_.record(*result, Seconds(Clock::now() - start_).count());
+    if (!plan.judged[i]) report_progress(plan, *result);
+    plan.judged[i] = std::move(result);
+  }
+
+  void report_progress(const Plan& plan, Result result) {
+    plan.waivers.apply(result);
+    progress_(result, ++done_, planned_);
+  }
+
+  // Results keep the order of the cases, however many jobs there are.
+  void finish(Plan& plan, Executor* executor) const {
+    for (std::optional<Result>& result : plan.judged) {
+      if (result) plan.waivers.apply(plan.results.emplace_back(*std::move(result)));
+    }
+    plan.applied = options_.shard.is_whole()
+                       ? plan.waivers.close(plan.results, options_.tier, fit_for(plan.backend.info()))
+                       : plan.waivers.leave_open(plan.results);
+    if (executor == nullptr || has_thrown_) return;
+    options_.diagnostics.diagnose(
+        plan.results, plan.cases,
+        {*executor, plan.backend.info(), options_.seed, options_.reproducer_folder, cancelled_});
+  }
+
+  const RunOptions& options_;
+  const std::atomic<bool>& cancelled_;
+  const Progress& progress_;
+  const Checkpoints& checkpoints_;
+  int64_t planned_;
+  Clock::time_point start_ = Clock::now();
+  std::atomic<bool> has_thrown_ = false;
+  std::atomic<bool> soak_was_cut_short_ = false;
+  std::mutex mutex_;
+  int64_t done_ = 0;
+};
+
+std::vector<Plan> plan_run(std::vector<Backend>& backends, const std::vector<Waiver>& own_waivers,
+                           const RunOptions& options, RunReport& report) {
+  std::vector<Plan> plans;
+  Digest selection;
+  for (Backend& backend : backends) {
+    std::vector<Waiver> waivers = own_waivers;
+    if (options.shipped_waivers && !backend.shipped_waivers().empty()) {
+      std::ranges::move(read_waiver_file(backend.shipped_waivers()), std::back_inserter(waivers));
+    }
+    std::vector<Case> cases = select_for(backend.info(), options.patterns, options.tier);
+    for (const Case& test : cases) selection.add(test.id);
+    Plan& plan = plans.emplace_back(Plan{backend, WaiverBook(waivers, backend.info())});
+    plan.positions = positions_in(cases, options.shard);
+    for (const size_t position : plan.positions) plan.cases.push_back(std::move(cases[position]));
+    plan.judged.resize(plan.cases.size());
+    report.backends.push_back(backend.info());
+    report.selected += std::ssize(cases);
+    report.planned += std::ssize(plan.cases);
+  }
+  report.selection = selection.text();
+  return plans;
+}
+
+}  // namespace
+
+RunReport run(const RunOptions& options, const Installation& installation, const std::atomic<bool>& cancelled,
+              const Progress& progress, const Checkpoints& checkpoints) {
+  RunReport report{.version = FPCONFORM_VERSION,
+                   .tier = options.tier,
+                   .seed = options.seed,
+                   .patterns = options.patterns,
+                   .required_targets = options.required_targets,
+                   .shard = options.shard,
+                   .repeat = options.repeat,
+                   .duration = options.duration.count()};
+  note_start(report);
+  const std::vector<Waiver> own_waivers = read_waiver_files(options.waiver_files);
+  std::vector<Backend> backends = open_backends(options.backends, installation, options.backend, cancelled);
+  std::vector<Plan> plans = plan_run(backends, own_waivers, options, report);
+
+  Runner runner(options, cancelled, progress, checkpoints, report.planned);
+  // A backend that was interrupted while it opened is not described as it is.
+  if (checkpoints.resume && !cancelled) {
+    RunReport earlier = checkpoints.resume(report);
+    report.started = earlier.started;
+    add_hosts(report, earlier.hosts);
+    runner.resume(plans, std::move(earlier));
+  }
+  runner.run(plans);
+
+  for (Plan& plan : plans) {
+    for (size_t i = 0; i < plan.cases.size(); ++i) {
+      if (!plan.judged[i]) report.never_run.emplace_back(plan.backend.info().name, plan.cases[i].id);
+    }
+    std::ranges::move(plan.results, std::back_inserter(report.results));
+    std::ranges::move(plan.applied, std::back_inserter(report.waivers));
+  }
+  report.cut_short = runner.soak_was_cut_short();
+  conclude(report, runner.start());
+  return report;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/run/backends.h"
+#include "engine/run/diagnostics.h"
+#include "framework/result.h"
+
+namespace fpconform {
+
+struct RunOptions {
+  std::vector<std::string> patterns;
+  std::vector<std::string> backends;
+  Tier tier = Tier::standard;
+  uint64_t seed = 1;
+  int jobs = 1;
+  BackendOptions backend;
+  std::vector<std::string> required_targets;
+  std::vector<std::string> waiver_files;
+  bool shipped_waivers = true;
+  std::string reproducer_folder;  // empty to save none
+  Shard shard;
+  int64_t repeat = 1;
+  std::chrono::seconds duration{0};
+  Diagnostics diagnostics;
+};
+
+// How a run outlives its process. The results in it are as judged, before any waiver or diagnosis.
+struct Checkpoints {
+  // Gets the report before any case has run, and returns it with what earlier attempts did.
+  std::function<RunReport(const RunReport& plan)> resume;
+  // A later result of the same case replaces the earlier one. `elapsed` covers all attempts, in seconds.
+  std::function<void(const Result& result, double elapsed)> record;
+};
+
+// Called after each result, from one thread at a time.
+using Progress = std::function<void(const Result& latest, int64_t done, int64_t planned)>;
+
+// Throws UsageError before any case has run, or else only from `checkpoints`.
+// Once `cancelled` is set it returns what it has.
+RunReport run(const RunOptions& options, const Installation& installation, const std::atomic<bool>& cancelled,
+              const Progress& progress, const Checkpoints& checkpoints = {});
+
+}  // namespace fpconform

@@ -1,0 +1,220 @@
+#include "engine/run/run_case.h"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <set>
+
+#include "engine/run/memory_reservation.h"
+#include "engine/run/selection.h"
+#include "framework/digest.h"
+#include "operations/first_release.h"
+#include "operations/operation.h"
+
+namespace fpconform {
+namespace {
+
+uint64_t digest_of(const Outputs& outputs) {
+  Digest digest;
+  for (const Output& each : outputs) digest.add(each.tensor.bytes());
+  return digest.value();
+}
+
+void add_name(std::vector<std::string>& names, const std::string& name) {
+  if (!name.empty() && !contains(names, name)) names.push_back(name);
+}
+
+Reply withheld_for(std::string_view word) {
+  return Reply::because(
+      Outcome::withheld,
+      fmt::format("{} is newer than this backend: one that knows it replies to open with understands = {}",
+                  word, word));
+}
+
+int64_t variants_in(const Reply& reply) {
+  return std::max(std::strtoll(reply.value("variants").c_str(), nullptr, 10), 1LL);
+}
+
+// What one part adds to its case's result.
+struct Part {
+  Result result;
+  std::set<uint64_t> digests;  // a set, so that one more kernel with the same outputs changes nothing
+  std::optional<Reply> stop;
+};
+
+class CaseRun {
+ public:
+  CaseRun(const Case& test, uint64_t seed, const BackendInfo& backend, Executor& executor, const Soak& soak,
+          const Diagnostics& diagnostics)
+      : test_(test),
+        seed_(seed),
+        backend_(backend),
+        executor_(executor),
+        soak_(soak),
+        diagnostics_(diagnostics) {}
+
+  // Returns the reply that stopped the case, if one did.
+  std::optional<Reply> run(Result& result) const {
+    Digest digest;
+    for (int number = 0; number < test_.parts; ++number) {
+      const Part part = run_part(number, !result.verdict.failed());
+      add_part(part.result, result);
+      if (part.stop) return part.stop;
+      for (const uint64_t each : part.digests) digest.add(each);
+    }
+    if (!result.verdict.failed()) result.digest = digest.text();
+    return std::nullopt;
+  }
+
+ private:
+  static void add_part(const Result& part, Result& result) {
+    result.launches.add(part.launches);
+    for (const std::string& name : part.implementations) add_name(result.implementations, name);
+    for (const std::string& name : part.failed_implementations) add_name(result.failed_implementations, name);
+    if (result.checks.empty()) result.checks = part.checks;
+    if (part.verdict.failed() && !result.verdict.failed()) {
+      result.failed_part = part.failed_part;
+      result.failed_variant = part.failed_variant;
+      result.pictures = part.pictures;
+    }
+    result.verdict.add(part.verdict);
+  }
+
+  Part run_part(int number, bool wants_pictures) const {
+    if (*soak_.cancelled) return {.stop = Reply{Outcome::cancelled}};
+    const Problem problem = problem_for(test_, seed_, number, backend_);
+    if (std::optional<Reply> refusal = refusal_by_limits(backend_, problem))
+      return {.stop = std::move(refusal)};
+    Part part = run_variants(problem, wants_pictures);
+    Verdict& verdict = part.result.verdict;
+    part.result.failed_part = number;
+    for (Mismatch& mismatch : verdict.mismatches) mismatch.part = number;
+    if (test_.parts > 1 && !verdict.where.empty())
+      verdict.where.push_back(fmt::format("first in part {} of {}", number + 1, test_.parts));
+    return part;
+  }
+
+  // Runs each of the backend's kernels for the problem.
+  Part run_variants(const Problem& problem, bool wants_pictures) const {
+    Part part;
+    Result& result = part.result;
+    for (int64_t variant = 0, variants = 1; variant < variants; ++variant) {
+      // Only the first kernel's reply tells how many there are. It gets half of the time, and the others the
+      // rest.
+      Soak share = soak_;
+      share.time /= 2.0 * static_cast<double>(test_.parts * std::max<int64_t>(variants - 1, 1));
+      Trial trial = try_problem(executor_, problem, backend_.declaration, test_.launches, variant, share);
+      result.launches.add(trial.launches);
+      if (variant == 0) variants = variants_in(trial.reply);
+      add_name(result.implementations, trial.reply.value("implementation"));
+      if (trial.verdict.failed() || trial.reply.outcome == Outcome::error)
+        add_name(result.failed_implementations, trial.reply.value("implementation"));
+      if (trial.reply.outcome != Outcome::ok) {
+        part.stop = trial.reply;
+        if (variants > 1)
+          result.verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
+        break;
+      }
+      if (trial.verdict.failed() && !result.verdict.failed()) {
+        result.failed_variant = variant;
+        if (wants_pictures) result.pictures = diagnostics_.draw(problem, trial.outputs, trial.verdict);
+      }
+      trial.verdict.first_wrong_tensor.reset();
+      part.digests.insert(digest_of(trial.outputs));
+      if (variant == 0) {
+        result.checks = checks_of(problem, trial.reply);
+        result.verdict = trial.verdict;
+      } else {
+        add_unseen_findings(result.verdict, trial.verdict);
+      }
+    }
+    return part;
+  }
+
+  std::vector<std::string> checks_of(const Problem& problem, const Reply& reply) const {
+    std::vector<std::string> checks{"values", "outputs-written", "guard-zones", "inputs-unchanged"};
+    if (test_.launches * soak_.repeat > 1) checks.emplace_back("repeated-launches");
+    if (problem.outputs.front().padding.row != 0) checks.emplace_back("padding");
+    for (const std::string& check : split(reply.value("unchecked"), ',')) std::erase(checks, check);
+    return checks;
+  }
+
+  const Case& test_;
+  uint64_t seed_;
+  const BackendInfo& backend_;
+  Executor& executor_;
+  const Soak& soak_;
+  const Diagnostics& diagnostics_;
+};
+
+Status status_after(const Reply& stop, Result& result) {
+  result.reason = stop.value("reason");
+  const auto died = [&](Symptom symptom, Status status) {
+    // The kernels that were wrong before do not account for one that died without a name.
+    if (stop.value("implementation").empty()) result.failed_implementations.clear();
+    ++result.verdict.findings[{symptom}];
+    return status;
+  };
+  switch (stop.outcome) {
+    case Outcome::terminated: result.was_terminated = true; [[fallthrough]];
+    case Outcome::crash: return died(Symptom::crash, Status::crash);
+    case Outcome::timeout: return died(Symptom::timeout, Status::timeout);
+    // A case with a declined part is never a pass, but what its other parts got wrong stays wrong.
+    case Outcome::withheld: result.was_withheld = true; [[fallthrough]];
+    case Outcome::unsupported: return result.verdict.failed() ? Status::fail : Status::unsupported;
+    case Outcome::unavailable: return result.verdict.failed() ? Status::fail : Status::skipped;
+    default: return died(Symptom::error, Status::fail);
+  }
+}
+
+}  // namespace
+
+Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo& backend) {
+  Problem problem = test.problem(seed, part);
+  problem.align_padding(backend.limits.shapes.alignment);
+  return problem;
+}
+
+std::optional<Reply> refusal_by_limits(const BackendInfo& backend, const Problem& problem) {
+  if (const std::optional<std::string> word = first_unknown_word(backend.limits, problem))
+    return withheld_for(*word);
+  if (const std::optional<Feature> lacking =
+          backend.limits.lacks(find_operation(problem.op).signature, problem))
+    return Reply::because(Outcome::unsupported,
+                          fmt::format("the kernel does not take {}", name_of(*lacking)));
+  return std::nullopt;
+}
+
+std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
+                               Executor& executor, const std::atomic<bool>& cancelled, Soak soak,
+                               const Diagnostics& diagnostics) {
+  const auto start = std::chrono::steady_clock::now();
+  Result result{.id = test.id,
+                .backend = backend.name,
+                .target = backend.target,
+                .file = test.file,
+                .hunts = std::string(test.aim.hunts)};
+  soak.cancelled = &cancelled;
+  std::optional<Reply> stop;
+  if (test.file.empty() && !takes(backend, test.id))
+    stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
+  if (!stop && !knows_operation(backend.limits, result.operation())) stop = withheld_for(result.operation());
+  const MemoryReservation memory(test, executor);
+  if (!stop && !memory.shortage().empty()) stop = Reply::because(Outcome::unavailable, memory.shortage());
+  if (!stop) stop = CaseRun(test, seed, backend, executor, soak, diagnostics).run(result);
+  if (stop && stop->outcome == Outcome::cancelled) return std::nullopt;
+
+  result.status = stop ? status_after(*stop, result) : status_of(result.verdict);
+  if (result.status == Status::unsupported || result.status == Status::skipped) {
+    result.verdict = {};
+    result.checks.clear();
+    result.launches = {};
+  } else {
+    result.evidence = backend.evidence;
+  }
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return result;
+}
+
+}  // namespace fpconform

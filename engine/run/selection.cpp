@@ -1,0 +1,183 @@
+#include "engine/run/selection.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <optional>
+#include <set>
+
+#include "engine/verify/case_files.h"
+#include "framework/error.h"
+#include "operations/operation.h"
+
+namespace fpconform {
+namespace {
+
+// A fit that yields this id, if any does: each extent that an id shows is a multiple of itself.
+Fit fit_named_by(std::string_view id) {
+  constexpr int64_t kLargestExtent = 1 << 20;
+  Fit fit;
+  for (const std::string& part : split(id, '/')) {
+    const size_t digits = part.find_first_of("0123456789");
+    if (digits == std::string::npos || part.find_first_not_of("0123456789x", digits) != std::string::npos)
+      continue;
+    std::vector<int64_t> numbers;
+    for (const std::string& number : split(part.substr(digits), 'x'))
+      numbers.push_back(std::clamp<int64_t>(std::strtoll(number.c_str(), nullptr, 10), 1, kLargestExtent));
+    const size_t count = numbers.size();
+    const std::string label = part.substr(0, digits);
+    if (label == "acc") {
+      fit.accumulator_bits =
+          std::clamp(static_cast<int>(numbers[0]), kLeastAccumulatorBits, kF32.fraction_bits);
+    } else if ((label.empty() || label == "by") && count >= 2) {
+      fit.shapes = count == 2 ? ShapeLimits{numbers[0], 1, numbers[1]}
+                              : ShapeLimits{numbers[count - 3], numbers[count - 2], numbers[count - 1]};
+    }
+  }
+  return fit;
+}
+
+// Names the first part of the pattern that leads nowhere, and what could stand there.
+std::string suggestion(const std::string& pattern, const std::vector<Case>& cases) {
+  constexpr size_t kMostSuggestions = 8;
+  std::string known;
+  for (const std::string& part : split(pattern, '/')) {
+    const bool leads_on =
+        std::ranges::any_of(cases, [&](const Case& c) { return selects(known + part, c.id); });
+    if (!leads_on) break;
+    known += part + "/";
+  }
+  if (known.find('*') != std::string::npos) return "see `fpconform list`";
+  std::vector<std::string> next;
+  for (const Case& candidate : cases) {
+    if (!candidate.id.starts_with(known)) continue;
+    std::string part = candidate.id.substr(known.size(), candidate.id.find('/', known.size()) - known.size());
+    if (!contains(next, part)) next.push_back(std::move(part));
+  }
+  if (next.empty()) return "see `fpconform list`";
+  if (next.size() > kMostSuggestions) {
+    next.resize(kMostSuggestions);
+    next.emplace_back("... (see `fpconform list`)");
+  }
+  return fmt::format("{} {}", known.empty() ? "an id starts with" : "after " + known + " comes",
+                     join(next, ", "));
+}
+
+[[noreturn]] void throw_no_match(const std::string& pattern, const std::vector<Case>& cases, Tier tier) {
+  std::optional<Tier> least;
+  for (const Case& candidate : cases) {
+    if (selects(pattern, candidate.id)) least = std::min(least.value_or(Tier::full), candidate.aim.tier);
+  }
+  if (least) {
+    throw UsageError(fmt::format("'{}' matches no case of the {} tier: add --tier {}", pattern, name_of(tier),
+                                 name_of(*least)));
+  }
+  throw UsageError(fmt::format("'{}' matches no case: {}", pattern, suggestion(pattern, cases)));
+}
+
+}  // namespace
+
+std::vector<Case> all_cases(const Fit& fit) {
+  std::vector<Case> cases;
+  for (const Operation& operation : operations()) operation.add_cases(operation.signature, fit, cases);
+  return cases;
+}
+
+Fit fit_for(const BackendInfo& backend) {
+  return {backend.declaration.accumulator.exact_bits(), backend.limits.shapes};
+}
+
+bool selects(std::string_view pattern, std::string_view id) {
+  return matches(pattern, id) || matches(std::string(pattern) + "/*", id);
+}
+
+std::string normalized_pattern(std::string_view pattern) {
+  std::string result = normalized(pattern);
+  while (result.size() > 1 && result.back() == '/') result.pop_back();
+  for (const Operation& operation : operations()) {
+    for (const auto& [name, selection] : operation.selections) {
+      if (result == name) return selection;
+    }
+  }
+  return result;
+}
+
+std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit) {
+  std::vector<std::string> unmatched;
+  std::ranges::transform(patterns, std::back_inserter(unmatched), normalized_pattern);
+  if (unmatched.empty()) unmatched.emplace_back("*");
+
+  std::vector<Case> selected;
+  // Fitting can give two cases one shape, and so one id.
+  std::set<std::string> taken;
+  const auto take_from = [&](const std::vector<Case>& cases) {
+    const std::vector<std::string> wanted = unmatched;
+    for (const Case& candidate : cases) {
+      for (const std::string& pattern : wanted) {
+        if (pattern != candidate.id && (candidate.aim.tier > tier || !selects(pattern, candidate.id)))
+          continue;
+        std::erase(unmatched, pattern);
+        if (taken.insert(candidate.id).second) selected.push_back(candidate);
+      }
+    }
+  };
+  const std::vector<Case> fitted = all_cases(fit);
+  take_from(fitted);
+
+  // An id says what it was fitted to, so it can be built whatever is declared now.
+  while (!unmatched.empty()) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): take_from erases the original.
+    const std::string pattern = unmatched.front();
+    std::vector<Case> refitted = all_cases(fit_named_by(pattern));
+    std::erase_if(refitted, [&](const Case& candidate) { return !selects(pattern, candidate.id); });
+    take_from(refitted);
+    if (contains(unmatched, pattern)) throw_no_match(pattern, fitted, tier);
+  }
+  return selected;
+}
+
+namespace {
+
+std::vector<Case> select_generated(const BackendInfo& backend, const std::vector<std::string>& patterns,
+                                   Tier tier) {
+  const Fit fit = fit_for(backend);
+  if (backend.limits.cases.empty()) return select_cases(patterns, tier, fit);
+  std::vector<Case> taken;
+  // A mistyped pattern would quietly shrink the suite, so each is held to all the tiers.
+  at_origin("the cases that " + backend.name + " takes",
+            [&] { taken = select_cases(backend.limits.cases, Tier::full, fit); });
+  if (!patterns.empty()) return select_cases(patterns, tier, fit);
+  std::erase_if(taken, [&](const Case& candidate) { return candidate.aim.tier > tier; });
+  if (taken.empty())
+    throw UsageError(
+        fmt::format("{} takes no case of the {} tier: use a higher one", backend.name, name_of(tier)));
+  return taken;
+}
+
+}  // namespace
+
+std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns,
+                             Tier tier) {
+  std::vector<std::string> generated;
+  std::vector<Case> replayed;
+  for (const std::string& pattern : patterns) {
+    if (names_case_file(pattern)) {
+      replayed.push_back(case_from_file(pattern));
+    } else {
+      generated.push_back(pattern);
+    }
+  }
+  if (generated.empty() && !replayed.empty()) return replayed;
+  std::vector<Case> cases = select_generated(backend, generated, tier);
+  cases.insert(cases.end(), replayed.begin(), replayed.end());
+  return cases;
+}
+
+bool takes(const BackendInfo& backend, std::string_view id) {
+  const std::vector<std::string>& patterns = backend.limits.cases;
+  return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) {
+           return selects(normalized_pattern(pattern), id);
+         });
+}
+
+}  // namespace fpconform

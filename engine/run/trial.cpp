@@ -1,0 +1,127 @@
+#include "engine/run/trial.h"
+
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "framework/execution/staging.h"
+#include "operations/operation.h"
+
+namespace fpconform {
+namespace {
+
+// The first element that differs, or "". Unwritten ones hold each launch's own filler, and are no difference.
+std::string difference(const Outputs& first, const Outputs& later) {
+  for (size_t which = 0; which < first.size(); ++which) {
+    const Tensor& left = first[which].tensor;
+    const Tensor& right = later[which].tensor;
+    if (std::memcmp(left.bytes().data(), right.bytes().data(), left.bytes().size()) == 0) continue;
+    const std::vector<bool>& unwritten = first[which].unwritten;
+    for (int64_t i = 0; i < left.size(); ++i) {
+      if (left.code(i) == right.code(i) || (!unwritten.empty() && unwritten[static_cast<size_t>(i)]))
+        continue;
+      return fmt::format("{} was {:#x}, then {:#x}", element_of(left, i).name, left.code(i), right.code(i));
+    }
+  }
+  return {};
+}
+
+// Launches may differ, as sums by atomic additions do, but each must be right. Only the first with each
+// filler is kept, so that a soak needs no more memory than any run.
+class LaunchSeries {
+ public:
+  LaunchSeries(const Problem& problem, const Declaration& declaration, Trial& trial)
+      : problem_(problem), declaration_(declaration), trial_(trial) {}
+
+  void add(Observation launch) {
+    const int64_t number = trial_.launches.count++;
+    if (number < 2) {
+      firsts_.push_back(std::move(launch));
+      if (number == 1) judge_firsts();
+      return;
+    }
+    const Outputs& same_filler = firsts_[static_cast<size_t>(number % 2)].outputs;
+    const bool is_new = !difference(same_filler, launch.outputs).empty();
+    trial_.varies_on_same_memory = trial_.varies_on_same_memory || is_new;
+    compare(launch, is_new);
+  }
+
+  // One launch leaves open whether an output that equals its filler was written.
+  bool is_inconclusive() const { return firsts_.size() == 1 && holds_filler(firsts_[0].outputs); }
+
+  void finish() {
+    if (firsts_.size() == 1) judge_first();
+    if (trial_.outputs.empty()) trial_.outputs = std::move(firsts_[0].outputs);
+    if (trial_.varies && trial_.verdict.wrong > 0)
+      trial_.verdict.notes.emplace_back(
+          "the outputs differ between launches: a race, or a read of padding or of the old output");
+  }
+
+ private:
+  Verdict judge(const Outputs& outputs) const {
+    return find_operation(problem_.op).judge(problem_, outputs, declaration_);
+  }
+
+  void judge_first() {
+    trial_.verdict = judge(firsts_[0].outputs);
+    add_unseen_findings(trial_.verdict, firsts_[0].memory);
+  }
+
+  void judge_firsts() {
+    mark_unwritten(firsts_[0].outputs, firsts_[1].outputs);
+    judge_first();
+    compare(firsts_[1], true);
+  }
+
+  void compare(const Observation& launch, bool is_new) {
+    add_unseen_findings(trial_.verdict, launch.memory);
+    const std::string differing = difference(firsts_[0].outputs, launch.outputs);
+    if (differing.empty()) return;
+    trial_.varies = true;
+    trial_.launches.add({0, 1, fmt::format("{} in launch {}", differing, trial_.launches.count)});
+    if (!is_new) return;
+    const Verdict own = judge(launch.outputs);
+    if (trial_.verdict.wrong == 0 && own.wrong > 0) trial_.outputs = launch.outputs;
+    add_unseen_findings(trial_.verdict, own);
+  }
+
+  const Problem& problem_;
+  const Declaration& declaration_;
+  Trial& trial_;
+  std::vector<Observation> firsts_;
+};
+
+}  // namespace
+
+void add_unseen_findings(Verdict& verdict, Verdict later) {
+  std::erase_if(later.findings,
+                [&](const auto& finding) { return verdict.findings.contains(finding.first); });
+  if (!later.failed()) return;
+  std::erase_if(later.mismatches, [&](const Mismatch& m) { return !later.findings.contains(m.symptoms); });
+  later.strength = {};
+  later.wrong = std::max<int64_t>(later.wrong - verdict.wrong, 0);
+  verdict.add(later);
+}
+
+Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
+                  int launch_count, int64_t variant, const Soak& soak) {
+  const auto start = std::chrono::steady_clock::now();
+  Trial trial;
+  LaunchSeries series(problem, declaration, trial);
+  const auto wants_more = [&] {
+    return trial.launches.count < launch_count * soak.repeat || series.is_inconclusive() ||
+           (!trial.verdict.failed() && std::chrono::steady_clock::now() - start < soak.time);
+  };
+  while (wants_more()) {
+    if (soak.cancelled != nullptr && *soak.cancelled) return {.reply = {Outcome::cancelled}};
+    const Filler filler = trial.launches.count % 2 == 0 ? Filler::nan : Filler::large;
+    Observation launch = observe(executor, problem, filler, variant);
+    if (launch.reply.outcome != Outcome::ok) return {.reply = launch.reply, .launches = trial.launches};
+    trial.reply = launch.reply;
+    series.add(std::move(launch));
+  }
+  series.finish();
+  return trial;
+}
+
+}  // namespace fpconform

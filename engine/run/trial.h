@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+#include "framework/execution/executor.h"
+#include "framework/problem.h"
+#include "framework/result.h"
+
+namespace fpconform {
+
+// One problem on one kernel. Unless the reply is ok, there is nothing else.
+struct Trial {
+  Reply reply;
+  Outputs outputs;  // of the first launch with a wrong value, or else of the first
+  Verdict verdict;
+  bool varies = false;                 // between launches
+  bool varies_on_same_memory = false;  // even between those with the same filler
+  Launches launches;
+};
+
+// More launches than a case asks for.
+struct Soak {
+  int64_t repeat = 1;                     // times as many
+  std::chrono::duration<double> time{0};  // and then more, until this has passed
+  const std::atomic<bool>* cancelled = nullptr;
+};
+
+Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
+                  int launch_count, int64_t variant, const Soak& soak = {});
+
+// Adds what a later launch showed and the earlier ones did not, so that no output is counted twice.
+void add_unseen_findings(Verdict& verdict, Verdict later);
+
+}  // namespace fpconform

@@ -1,0 +1,248 @@
+#include "engine/verify/case_files.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <set>
+
+#include "engine/settings_file.h"
+#include "files/hex.h"
+#include "files/safetensors.h"
+#include "framework/error.h"
+#include "framework/hash.h"
+#include "operations/interpret.h"
+
+namespace fpconform {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kSuffix = ".safetensors";
+constexpr std::string_view kOutputSuffix = ".out.safetensors";
+constexpr std::string_view kManifest = "case.toml";
+
+bool has_suffix(const fs::path& path, std::string_view suffix) {
+  return normalized(path.filename().string()).ends_with(suffix);
+}
+bool is_manifest(const fs::path& path) { return normalized(path.filename().string()) == kManifest; }
+
+std::shared_ptr<std::ifstream> open_file(const fs::path& path) {
+  std::error_code absent;
+  if (fs::exists(path, absent) && !fs::is_regular_file(path, absent))
+    throw UsageError("it is not a regular file");
+  auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
+  if (!*file) throw UsageError(fmt::format("it cannot be read: {}", std::strerror(errno)));
+  return file;
+}
+
+// A user may have added an output to the file, which a second export must not take away.
+void write_new(const fs::path& path, const std::string& contents) {
+  if (fs::exists(path)) {
+    std::ifstream old(path, std::ios::binary);
+    if (std::equal(contents.begin(), contents.end(), std::istreambuf_iterator<char>(old), {})) return;
+    throw UsageError(
+        fmt::format("{} exists with other contents: remove it, or export to another folder", path.string()));
+  }
+  const fs::path unfinished = path.string() + ".unfinished";
+  std::ofstream file(unfinished, std::ios::binary);
+  file << contents;
+  file.close();
+  if (!file) {
+    const std::string cause = std::strerror(errno);
+    fs::remove(unfinished);
+    throw UsageError(fmt::format("cannot write {}: {}", path.string(), cause));
+  }
+  fs::rename(unfinished, path);
+}
+
+void write_hex_case(const Problem& problem, const Dump& dump, const fs::path& folder) {
+  fs::create_directories(folder);
+  std::string manifest = "format = 1\n";
+  for (const auto& [key, value] : dump.metadata) {
+    if (key != "fpconform_format") manifest += fmt::format("{} = \"{}\"\n", key, value);
+  }
+  for (const Tensor& input : problem.inputs)
+    write_new(folder / (input.spec().name + ".hex"), hex_text(input));
+  write_new(folder / kManifest, manifest);
+}
+
+Dump read_hex_case(const fs::path& manifest) {
+  Dump dump{.metadata = {{"fpconform_format", "1"}}};
+  const std::vector<Section> sections = read_settings_file(manifest.string());
+  for (const Setting& setting : sections.front().settings)
+    at_origin(setting.origin, [&] { dump.metadata[setting.key] = setting.value(); });
+  for (const fs::directory_entry& entry : fs::directory_iterator(fs::absolute(manifest).parent_path())) {
+    const std::string name = key_of(entry.path().stem().string());
+    if (!has_suffix(entry.path(), ".hex") || dump.value(name + "_shape").empty()) continue;
+    RawTensor& tensor = dump.tensors[name];
+    at_origin(manifest.string(), [&] {
+      tensor.dtype = parse_format(dtype_named(dump.value(name + "_format"))).name;
+      for (const std::string& extent : split(dump.value(name + "_shape"), 'x'))
+        tensor.shape.push_back(parse_integer(name + "_shape", extent, 1, kMostElements));
+    });
+    tensor.load = [path = entry.path(), name, shape = tensor.shape, bytes = element_bytes(tensor.dtype)] {
+      RawData data;
+      at_origin(path.filename().string(),
+                [&] { data = read_hex(*open_file(path), checked_size(name, shape), bytes); });
+      return data;
+    };
+  }
+  return dump;
+}
+
+Dump read_tensor_file(const fs::path& path) {
+  Dump dump;
+  at_origin(path.string(), [&] { dump = read_safetensors(open_file(path)); });
+  return dump;
+}
+
+// The case that a file of outputs belongs to, if that is there.
+fs::path case_of(const fs::path& path) {
+  const std::string name = path.string();
+  if (has_suffix(path, ".hex") && fs::exists(path.parent_path() / kManifest))
+    return path.parent_path() / kManifest;
+  if (!has_suffix(path, kOutputSuffix)) return path;
+  const fs::path base = name.substr(0, name.size() - kOutputSuffix.size()) + std::string(kSuffix);
+  return fs::exists(base) ? base : path;
+}
+
+std::vector<fs::path> cases_under(const fs::path& path) {
+  if (!fs::exists(path))
+    throw UsageError(fmt::format("cannot read {}: there is no such file or folder", path.string()));
+  if (!fs::is_directory(path)) return {case_of(path)};
+  std::vector<fs::path> found;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
+    // macOS leaves a ._NAME beside each file that it copies.
+    if (entry.path().filename().string().starts_with("._") || entry.is_directory()) continue;
+    if (has_suffix(entry.path(), kSuffix) || is_manifest(entry.path()))
+      found.push_back(case_of(entry.path()));
+  }
+  if (found.empty())
+    throw UsageError(fmt::format("{} holds no .safetensors file and no case.toml", path.string()));
+  std::ranges::sort(found);
+  return found;
+}
+
+// The file system's errors are the user's to mend.
+template <class Action>
+auto on_disk(Action action) {
+  try {
+    return action();
+  } catch (const fs::filesystem_error& error) {
+    throw UsageError(fmt::format("cannot use {}: {}", error.path1().string(), error.code().message()));
+  }
+}
+
+}  // namespace
+
+void export_case(const Case& test, uint64_t seed, const fs::path& folder, FileForm form) {
+  on_disk([&] {
+    fs::create_directories(folder);
+    for (int part = 0; part < test.parts; ++part) {
+      const Problem problem = test.problem(seed, part);
+      Dump dump = dump_of(problem);
+      dump.metadata.insert({{"id", test.id}, {"seed", std::to_string(seed)}});
+      std::string name = test.id;
+      std::ranges::replace(name, '/', '_');
+      if (test.parts > 1) {
+        dump.metadata.insert({{"part", std::to_string(part)}, {"parts", std::to_string(test.parts)}});
+        name += fmt::format("_part{}", part);
+      }
+      if (form == FileForm::hex) {
+        write_hex_case(problem, dump, folder / name);
+      } else {
+        write_new(folder / (name + std::string(kSuffix)), safetensors_bytes(dump));
+      }
+    }
+  });
+}
+
+std::string save_problem(const Problem& problem, const std::string& name, const fs::path& folder) {
+  Dump dump = dump_of(problem);
+  const auto note_padding = [&](const TensorSpec& spec) {
+    if (spec.padding.row != 0)
+      dump.metadata[spec.name + "_padding"] = shape_text({spec.padding.row, spec.padding.matrix});
+  };
+  for (const Tensor& input : problem.inputs) note_padding(input.spec());
+  std::ranges::for_each(problem.outputs, note_padding);
+  const std::string bytes = safetensors_bytes(dump);
+  const fs::path path = folder / fmt::format("{}-{:06x}{}", name, hash_of(bytes) >> 40, kSuffix);
+  on_disk([&] {
+    fs::create_directories(folder);
+    write_new(path, bytes);
+  });
+  return path.string();
+}
+
+bool names_case_file(const std::string& pattern) {
+  return has_suffix(pattern, kSuffix) || is_manifest(pattern);
+}
+
+Case case_from_file(const std::string& path) {
+  Dump dump = read_case_file(path);
+  Problem problem;
+  at_origin(path, [&] {
+    // Only the formats and shapes of the outputs count here.
+    for (const std::string& name :
+         split(dump.value("fpconform_format").empty() ? "" : dump.value("outputs"), ',')) {
+      RawTensor& output =
+          dump.tensors[name] = {std::string(parse_format(dump.value(name + "_format")).name), {}, {}};
+      for (const std::string& extent : split(dump.value(name + "_shape"), 'x'))
+        output.shape.push_back(parse_integer(name + "_shape", extent, 1, kMostElements));
+      output.load = [bytes = checked_size(name, output.shape) * element_bytes(output.dtype)] {
+        return RawData{std::vector<std::byte>(static_cast<size_t>(bytes)), {}};
+      };
+    }
+    problem = interpret(dump, {.how = "the metadata {}={}"}).problem;
+    if (problem.outputs.front().shape.size() > 3)
+      throw UsageError("its tensors have more than three axes, which no backend takes");
+    const auto padding_of = [&](const std::string& name) {
+      const std::vector<std::string> parts = split(dump.value(name + "_padding") + "x0x0", 'x');
+      return Padding{parse_integer("padding", parts[0], 0, 4096),
+                     parse_integer("padding", parts[1], 0, 4096)};
+    };
+    for (Tensor& input : problem.inputs) input.set_padding(padding_of(input.spec().name));
+    for (TensorSpec& spec : problem.outputs) spec.padding = padding_of(spec.name);
+  });
+  // Backends may count on `out` being the first output.
+  std::ranges::stable_partition(problem.outputs, [](const TensorSpec& spec) { return spec.name == "out"; });
+  return {.id = problem.op + "/" + fs::path(path).filename().string(),
+          .aim = {},
+          .build = [problem](Random&, int) { return problem; },
+          .file = path};
+}
+
+std::vector<fs::path> find_case_files(const std::vector<std::string>& paths) {
+  return on_disk([&] {
+    std::vector<fs::path> files;
+    std::set<fs::path> seen;
+    for (const std::string& path : paths) {
+      for (const fs::path& file : cases_under(path)) {
+        if (seen.insert(fs::weakly_canonical(file)).second) files.push_back(file);
+      }
+    }
+    return files;
+  });
+}
+
+std::string output_file_of(const fs::path& path) {
+  if (is_manifest(path)) return (path.parent_path() / "out.hex").string();
+  return (path.parent_path() / path.stem()).string() + std::string(kOutputSuffix);
+}
+
+Dump read_case_file(const fs::path& path) {
+  return on_disk([&] {
+    if (is_manifest(path)) return read_hex_case(path);
+    Dump dump = read_tensor_file(path);
+    if (!fs::exists(output_file_of(path))) return dump;
+    // What the case itself holds comes first.
+    Dump outputs = read_tensor_file(output_file_of(path));
+    dump.tensors.merge(outputs.tensors);
+    dump.metadata.merge(outputs.metadata);
+    return dump;
+  });
+}
+
+}  // namespace fpconform

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace fpconform {
+
+// xxHash's XXH3. The hash of one piece can be the seed of the next. The digests of results are Digest's.
+uint64_t hash_of(std::span<const std::byte> bytes, uint64_t seed = 0);
+
+inline uint64_t hash_of(std::string_view text, uint64_t seed = 0) {
+  return hash_of(std::as_bytes(std::span(text)), seed);
+}
+
+}  // namespace fpconform

@@ -1,0 +1,33 @@
+#include "framework/platform/shared_memory.h"
+
+#include <sys/mman.h>
+
+#include "framework/platform/descriptor.h"
+
+namespace fpconform::platform {
+
+SharedMemory::SharedMemory(Side side) : side_(side), descriptor_(std::make_unique<Descriptor>()) {
+  descriptor_->adopt(side == Side::child ? kSharedMemoryDescriptor
+                                         : checked("memfd_create", memfd_create("fpconform", MFD_CLOEXEC)));
+}
+
+SharedMemory::~SharedMemory() { unmap(); }
+
+void SharedMemory::reserve(size_t bytes) {
+  if (bytes <= mapped_.size()) return;
+  unmap();
+  if (side_ == Side::parent)
+    checked("ftruncate", ftruncate(descriptor_->number(), static_cast<off_t>(bytes)));
+  void* const address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_->number(), 0);
+  checked("mmap", address == MAP_FAILED ? -1 : 0);
+  mapped_ = {static_cast<std::byte*>(address), bytes};
+}
+
+void SharedMemory::drop_pages() noexcept { madvise(mapped_.data(), mapped_.size(), MADV_REMOVE); }
+
+void SharedMemory::unmap() noexcept {
+  if (!mapped_.empty()) munmap(mapped_.data(), mapped_.size());
+  mapped_ = {};
+}
+
+}  // namespace fpconform::platform

@@ -1,0 +1,1 @@
+fpconform_layer(operations USES framework references cases files LEVEL 1)

@@ -1,0 +1,14 @@
+#include "operations/descriptions.h"
+
+namespace fpconform {
+
+Operation describe_elementwise(Function function) {
+  Signature signature{.name = name_of(function), .attributes = with_rounding()};
+  if (signature.name.starts_with("gelu-")) signature.aliases = {"gelu"};
+  for (const std::string_view name : operand_names(function))
+    signature.tensors.push_back({name, Purpose::operand, {kBatch, kM, kK}});
+  signature.tensors.push_back(out_role({kBatch, kM, kK}));
+  return {std::move(signature), add_elementwise_cases, judge_elementwise};
+}
+
+}  // namespace fpconform

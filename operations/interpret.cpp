@@ -1,0 +1,119 @@
+#include "operations/interpret.h"
+
+#include <fmt/format.h>
+
+#include "framework/error.h"
+#include "operations/operation.h"
+#include "operations/reading.h"
+
+namespace fpconform {
+namespace {
+
+void add_once(std::vector<std::string>& words, std::string_view word) {
+  if (!contains(words, word)) words.emplace_back(word);
+}
+
+void add_words(const Operation& operation, Vocabulary& words) {
+  for (const TensorRole& role : operation.signature.tensors) {
+    std::vector<std::string>& aliases = words.roles[std::string(role.name)];
+    for (const std::string_view alias : role.aliases) add_once(aliases, alias);
+    if (role.takes_codebook) add_once(words.codebook_roles, role.name);
+  }
+  for (const std::string_view setting : operation.settings) add_once(words.settings, setting);
+  for (const AttributeRole& attribute : operation.signature.attributes)
+    add_once(words.settings, attribute.name);
+}
+
+// Null if none has the name.
+const Operation* operation_named(const DumpReader& reader, const std::string& name) {
+  std::vector<const Operation*> meant;
+  std::vector<std::string> names;
+  for (const Operation& operation : operations()) {
+    if (operation.name() != name && !contains(operation.signature.aliases, name)) continue;
+    meant.push_back(&operation);
+    names.emplace_back(operation.name());
+  }
+  if (meant.size() > 1) reader.ask(fmt::format("there is more than one {}", name), "op", names);
+  return meant.empty() ? nullptr : meant.front();
+}
+
+const Operation& recognized_operation(const DumpReader& reader) {
+  for (size_t i = operations().size(); i-- > 0;) {
+    const Operation& operation = operations()[i];
+    if (operation.recognize != nullptr && operation.recognize(reader)) return operation;
+  }
+  throw UsageError("it has neither a and b nor x, nor q, k and v: name them, as in " +
+                   reader.advice("a", "NAME"));
+}
+
+const Operation& operation_in(DumpReader& reader) {
+  std::string named = reader.setting("op");
+  std::ranges::replace(named, '_', '-');
+  if (const Operation* operation = operation_named(reader, named)) return *operation;
+  // Another program's metadata may have an op of its own.
+  if (reader.is_ours() || reader.is_hint("op")) {
+    std::vector<std::string> names;
+    for (const Operation& operation : operations()) names.emplace_back(operation.name());
+    return operations()[parse_choice("op", named, names)];
+  }
+  const Operation& operation = recognized_operation(reader);
+  reader.assume(fmt::format("op is {}{}", operation.name(),
+                            named.empty() ? "" : ", whatever the metadata's '" + named + "' means"));
+  return operation;
+}
+
+// Returns whether the overflow rule is open.
+bool add_out(const Operation& operation, Reading& reading) {
+  DumpReader& reader = reading.reader;
+  const Format& format = reading.out.tensor.format();
+  if (format.sign_bits == 0 && !operation.gives_unsigned)
+    throw UsageError(fmt::format("out is {}, which only convert gives", format.name));
+  const std::string rounding = reader.setting("rounding");
+  const std::string overflow = reader.setting("overflow");
+  const bool is_stochastic = rounding == kStochastic;
+  if (is_stochastic &&
+      (operation.signature.names_of(Purpose::draws).empty() || format.sign_bits == 0 || &format == &kF32))
+    throw UsageError("only a conversion to a signed format narrower than f32 can be stochastic");
+  Encoding encoding{&format};
+  if (!rounding.empty() && !is_stochastic) encoding.rounding = parse<Rounding>("rounding", rounding);
+  if (!overflow.empty()) encoding.overflow = parse<Overflow>("overflow", overflow);
+  if (rounding.empty()) reader.assume("rounding is nearest-even");
+  reading.problem.add_out(encoding, reading.out.tensor.spec().shape);
+  if (is_stochastic) reading.problem.attributes["rounding"] = kStochastic;
+  return overflow.empty() && format.bits() <= 8 && format.has_nan();
+}
+
+}  // namespace
+
+const Vocabulary& vocabulary() {
+  static const Vocabulary all = [] {
+    Vocabulary words{.settings = {"op", "outputs"}};
+    for (const Operation& operation : operations()) add_words(operation, words);
+    return words;
+  }();
+  return all;
+}
+
+bool has_output(const Dump& dump, const Hints& hints) {
+  return DumpReader(dump, hints, vocabulary()).has("out");
+}
+
+Interpretation interpret(const Dump& dump, const Hints& hints) {
+  DumpReader reader(dump, hints, vocabulary());
+  if (reader.is_ours() && normalized(dump.value("fpconform_format")) != "1") {
+    throw UsageError(fmt::format("it has fpconform_format {}, and this fpconform reads 1: use a newer one",
+                                 dump.value("fpconform_format")));
+  }
+  const Operation& operation = operation_in(reader);
+  Reading reading(reader, operation.signature);
+  if (operation.read == nullptr) {
+    reading.read_by_signature();
+  } else {
+    operation.read(reading);
+  }
+  const bool is_open = add_out(operation, reading);
+  reading.chosen.push_back(std::move(reading.out));
+  return {std::move(reading.problem), std::move(reading.chosen), reader.assumptions(), is_open};
+}
+
+}  // namespace fpconform

@@ -1,0 +1,53 @@
+#pragma once
+
+// Each operation is described once, in a file of this folder. CONTRIBUTING.md shows how to add one.
+
+#include <span>
+#include <string_view>
+
+#include "cases/case.h"
+#include "framework/signature.h"
+#include "framework/verdict.h"
+
+namespace fpconform {
+
+class DumpReader;
+class Reading;
+
+// Everything that the rest of fpconform knows about an operation.
+struct Operation {
+  Signature signature;
+  AddCases* add_cases;
+  Verdict (*judge)(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+  // Fills in one right result. Null if the reference gives only sets of values.
+  void (*compute)(const Problem& problem, Outputs& outputs) = nullptr;
+  // True if a dump that names no operation is of this one. Later rows of the table are asked first.
+  bool (*recognize)(const DumpReader& reader) = nullptr;
+  // Null if the signature says all that it takes to read a dump.
+  void (*read)(Reading& reading) = nullptr;
+
+  bool uses_accumulator = false;
+  bool has_exact_cases = true;  // inputs exist on which all right kernels agree
+  bool gives_unsigned = false;
+  std::vector<std::string_view> settings;  // of dumps, beside the attributes
+  Properties selections;                   // patterns of cases that have a name of their own
+
+  std::string_view name() const { return signature.name; }
+};
+
+std::span<const Operation> operations();
+// Throws UsageError.
+const Operation& find_operation(std::string_view name);
+// That with which a case's id starts.
+const Operation& operation_of(std::string_view id);
+
+// One right result. Throws UsageError if the reference has none to give.
+Outputs compute(const Problem& problem);
+
+// Throws UsageError if the references cannot judge by it.
+void check_declaration(const Declaration& declaration);
+
+// Sets process-wide state that suits the references. A library that lives in another's process leaves it out.
+void tune_process();
+
+}  // namespace fpconform

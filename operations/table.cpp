@@ -1,0 +1,50 @@
+#include "framework/error.h"
+#include "framework/platform/memory.h"
+#include "operations/descriptions.h"
+#include "references/matmul/matmul.h"
+#include "references/matmul/model.h"
+
+namespace fpconform {
+
+// A new operation goes last, so that the released cases keep their order.
+std::span<const Operation> operations() {
+  static const std::vector<Operation> table = [] {
+    std::vector rows{describe_convert(), describe_quantize(), describe_dequantize(), describe_matmul(),
+                     describe_attention()};
+    for (size_t i = 0; i < kNames<Function>.size(); ++i)
+      rows.push_back(describe_elementwise(static_cast<Function>(i)));
+    return rows;
+  }();
+  return table;
+}
+
+const Operation& find_operation(std::string_view name) {
+  const std::span table = operations();
+  if (const auto found = std::ranges::find(table, name, &Operation::name); found != table.end())
+    return *found;
+  std::vector<std::string> names;
+  for (const Operation& operation : table) names.emplace_back(operation.name());
+  return table[parse_choice("operation", name, names)];
+}
+
+const Operation& operation_of(std::string_view id) { return find_operation(id.substr(0, id.find('/'))); }
+
+Outputs compute(const Problem& problem) {
+  const auto fill = find_operation(problem.op).compute;
+  if (fill == nullptr) throw UsageError("the reference of " + problem.op + " gives sets of values, not one");
+  Outputs outputs;
+  for (const TensorSpec& spec : problem.outputs) outputs.push_back({Tensor(spec)});
+  fill(problem, outputs);
+  return outputs;
+}
+
+void check_declaration(const Declaration& declaration) {
+  if (declaration.sums == SumCheck::bit_exact) modelled_unit(declaration.accumulator);
+}
+
+void tune_process() {
+  keep_blas_to_one_thread();
+  platform::keep_freed_memory();
+}
+
+}  // namespace fpconform

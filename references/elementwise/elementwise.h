@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "framework/declaration.h"
+#include "framework/problem.h"
+#include "references/numerics/output_check.h"
+
+namespace fpconform {
+
+enum class Function : uint8_t {
+  add,
+  sub,
+  mul,
+  div,
+  sqrt,
+  fma,
+  min,
+  max,
+  neg,
+  abs,
+  relu,
+  exp,
+  tanh,
+  silu,
+  gelu_erf,
+  gelu_tanh,
+};
+template <>
+inline constexpr auto kNames<Function> =
+    std::array{"add", "sub", "mul",  "div", "sqrt", "fma",  "min",      "max",
+               "neg", "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
+
+// The names of its input tensors: x, or a and b, or a, b and c.
+std::vector<std::string_view> operand_names(Function function);
+
+using Operands = std::array<double, 3>;
+
+// The operands are FP8 values. Those past the function's last are ignored.
+Expectation expect_elementwise(Function function, const Operands& operands, const Encoding& encoding,
+                               const Declaration& declaration);
+
+Verdict judge_elementwise(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+
+}  // namespace fpconform

@@ -1,0 +1,38 @@
+#include "references/matmul/codebook.h"
+#include "references/matmul/definition.h"
+#include "references/matmul/fast/enclosure.h"
+#include "references/matmul/fast/tiling.h"
+#include "references/matmul/matmul.h"
+
+namespace fpconform {
+namespace {
+
+void compute_plain(const Problem& problem, Tensor& out) {
+  const Encoding encoding = problem.out_encoding();
+  for (int64_t item = 0; item < out.spec().matrices(); ++item) {
+    for_each_piece({problem, item, usual_choices()}, [&](const MatmulTerms& terms) {
+      const MatmulEnclosure enclosure(terms);
+      for (int64_t i = 0; i < terms.a().rows(); ++i) {
+        for (int64_t j = 0; j < terms.b().rows(); ++j) {
+          if (!enclosure.is_finite(i, j)) {
+            out.set_code(terms.index(i, j), rounded_code(terms.survey(i, j).nonfinite, encoding));
+            continue;
+          }
+          const std::optional<Rounded> fast = enclosure.rounded(i, j);
+          const Rounded exact = fast ? *fast : round_matmul_output(terms, i, j);
+          out.set_code(terms.index(i, j), accept_finite(exact, encoding).some_code(out.format()));
+        }
+      }
+    });
+  }
+}
+
+}  // namespace
+
+void compute_matmul(const Problem& problem, Outputs& outputs) {
+  Tensor& out = output(outputs, "out").tensor;
+  if (problem.input("b").format().is_codebook()) return compute_plain(with_plain_weights(problem), out);
+  compute_plain(problem, out);
+}
+
+}  // namespace fpconform

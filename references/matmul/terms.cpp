@@ -1,0 +1,183 @@
+#include "references/matmul/terms.h"
+
+#include <cmath>
+
+namespace fpconform {
+namespace {
+
+// A term can underflow in five multiplications, two alignments, the rounding of its step and one promotion.
+constexpr int kUnderflowsPerTerm = 9;
+// Lifts a float64 estimate above the rounding errors of computing it, for up to 2^30 terms.
+constexpr double kRoundUp = 1 + 0x1p-20;
+
+// Gathers a RangeSurvey term by term.
+class Surveyor {
+ public:
+  explicit Surveyor(const SumBound& bound) : underflow_bit_(bound.underflow_bit()) {}
+
+  // `left * right` is what gets summed; the scales may be applied before or after.
+  void add(double left, double right, std::initializer_list<double> scales) {
+    double scale = 1;
+    double gain = 1;
+    for (const double factor : scales) {
+      scale *= factor;
+      gain *= std::max(1.0, std::fabs(factor));
+    }
+    const double term = left * right * scale;
+    if (!std::isfinite(term)) {
+      survey_.nonfinite += term;
+      survey_.infinite_scale = survey_.infinite_scale || std::isinf(scale);
+      return;
+    }
+    const double largest_product = std::max(1.0, std::fabs(left)) * std::max(1.0, std::fabs(right)) * gain;
+    survey_.peak = std::max(survey_.peak, largest_product);
+    largest_sum_ += std::fabs(left * right) * gain;
+    if (term == 0) return;
+    int lowest = std::min(lowest_bit(left), 0) + std::min(lowest_bit(right), 0);
+    for (const double factor : scales) lowest += std::min(lowest_bit(factor), 0);
+    if (lowest < underflow_bit_)
+      survey_.underflow += kUnderflowsPerTerm * power_of_two(underflow_bit_) * largest_product;
+  }
+
+  RangeSurvey finish() {
+    survey_.peak = std::max(survey_.peak, largest_sum_) * kRoundUp;
+    survey_.underflow *= kRoundUp;
+    return survey_;
+  }
+
+ private:
+  int underflow_bit_;
+  double largest_sum_ = 0;
+  RangeSurvey survey_;
+};
+
+}  // namespace
+
+MatmulOperand::MatmulOperand(const StoredOperand& stored, Rows chosen)
+    : stored_(stored),
+      chosen_(std::move(chosen)),
+      depth_(stored.depth()),
+      elements_(static_cast<size_t>(rows() * depth_)),
+      scales_(elements_.size()) {
+  for (int64_t row = 0; row < rows(); ++row) {
+    const StoredRow from = stored.row(stored_row(row));
+    for (int64_t k = 0; k < depth_; ++k)
+      elements_[static_cast<size_t>((row * depth_) + k)] = decode(format(), from.code(k));
+    for (int64_t k = 0, group = 0; k < depth_; k += from.group_size, ++group)
+      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(from.group_size, depth_ - k),
+                  from.scale(group));
+  }
+}
+
+MatmulTerms::MatmulTerms(const MatmulItem& item, Rows of_a, Rows of_b)
+    : MatmulItem(item),
+      a_(stored_a(), std::move(of_a)),
+      b_(stored_b(), std::move(of_b)),
+      heaviest_a_(heaviest_of_rows(a_, bound().weight_floor(a_.format()))),
+      heaviest_b_(heaviest_of_rows(b_, bound().weight_floor(b_.format()))) {}
+
+MatmulTerms::MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration)
+    : MatmulTerms({problem, item, declaration}, rows_between(0, problem.input("a").spec().rows()),
+                  rows_between(0, problem.input("b").spec().rows())) {}
+
+std::vector<MatmulTerms::Heaviest> MatmulTerms::heaviest_of_rows(const MatmulOperand& operand, double floor) {
+  std::vector<Heaviest> rows(static_cast<size_t>(operand.rows()));
+  for (int64_t row = 0; row < operand.rows(); ++row) {
+    const std::span elements = operand.elements(row);
+    const std::span scales = operand.scales(row);
+    Heaviest& heaviest = rows[static_cast<size_t>(row)];
+    int lowest = kF32.max_exponent();
+    for (size_t k = 0; k < elements.size(); ++k) {
+      if (elements[k] == 0) continue;
+      const double weight = std::max(std::fabs(elements[k]), floor);
+      heaviest.scaled = std::max(heaviest.scaled, weight * std::fabs(scales[k]));
+      heaviest.in_grains = std::max(heaviest.in_grains, weight);
+      lowest = std::min(lowest, lowest_bit(elements[k]));
+    }
+    heaviest.in_grains *= power_of_two(-lowest);
+  }
+  return rows;
+}
+
+bool MatmulTerms::chains_are_exact(int64_t i, int64_t j, int lowest) const {
+  const Heaviest& a = heaviest_a_[static_cast<size_t>(i)];
+  const Heaviest& b = heaviest_b_[static_cast<size_t>(j)];
+  const auto length = static_cast<double>(bound().chain_length());
+  // Scales, and whatever is added, reach such a chain only after it has moved to f32.
+  if (bound().chains_hold_one_scale() &&
+      leading_bit(length * a.in_grains * b.in_grains) < bound().chain_limit(0))
+    return true;
+  const auto [c, bias] = addends(i, j);
+  const double products = length * a.scaled * b.scaled * std::fabs(alpha());
+  const double weight = (products + std::fabs(c) + std::fabs(bias)) * std::fabs(scale_out()) * kRoundUp;
+  return leading_bit(weight) < bound().chain_limit(lowest);
+}
+
+RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
+  const std::span a = a_.elements(i);
+  const std::span b = b_.elements(j);
+  const std::span scale_a = a_.scales(i);
+  const std::span scale_b = b_.scales(j);
+  Surveyor surveyor(bound());
+  for (size_t k = 0; k < a.size(); ++k) {
+    if (declaration().intermediate_range == IntermediateRange::limited ||
+        !std::isfinite(scale_a[k] * scale_b[k])) {
+      surveyor.add(a[k], b[k], {scale_a[k], scale_b[k], alpha(), scale_out()});
+    } else {
+      surveyor.add(a[k] * scale_a[k] * b[k] * scale_b[k], 1, {alpha(), scale_out()});
+    }
+  }
+  for (const double addend : addends(i, j)) {
+    if (addend != 0) surveyor.add(addend, 1, {scale_out()});
+  }
+  return surveyor.finish();
+}
+
+Expectation MatmulTerms::expect_nonfinite(const RangeSurvey& range) const {
+  Acceptance set = accept_rounded(range.nonfinite, encoding(), declaration());
+  // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
+  // whether it meets each term or their sum.
+  if (range.infinite_scale || range.peak > bound().largest())
+    set = set | accept_rounded(kNan, encoding(), declaration());
+  if (range.infinite_scale) set.ends = std::min(set.ends, overflow_ends());
+  return {set, range.nonfinite};
+}
+
+// The least magnitude that an infinity can become in the output.
+int64_t MatmulTerms::overflow_ends() const {
+  const Format& format = *encoding().format;
+  if (encoding().overflow == Overflow::saturate || !format.has_nan()) return format.max_code();
+  return format.has_infinity() ? format.max_code() + 1 : Acceptance::kFar;
+}
+
+Acceptance MatmulTerms::accept_sum(Rounded low, Rounded high, const RangeSurvey& range,
+                                   double relative_error) const {
+  Acceptance set = accept_between(low, high, encoding()).with_either_zero(*encoding().format);
+  if (range.peak * (1 + relative_error) > bound().largest()) {
+    set = set | accept_rounded(kNan, encoding(), declaration());
+    set.ends = std::min(set.ends, overflow_ends());
+  }
+  return set;
+}
+
+std::vector<Element> MatmulTerms::describe(int64_t i, int64_t j) const {
+  size_t largest = 0;
+  double largest_size = 0;
+  for (size_t k = 0; k < a_.elements(i).size(); ++k) {
+    const double term = a_.elements(i)[k] * a_.scales(i)[k] * b_.elements(j)[k] * b_.scales(j)[k];
+    const double size = std::isnan(term) ? kInfinity : std::fabs(term);
+    if (size <= largest_size) continue;
+    largest = k;
+    largest_size = size;
+  }
+  std::vector<Element> description;
+  stored_a().describe(a_.stored_row(i), static_cast<int64_t>(largest), description);
+  stored_b().describe(b_.stored_row(j), static_cast<int64_t>(largest), description);
+  for (const auto& [name, at] :
+       {std::pair{"alpha", int64_t{0}}, {"c", index(i, j)}, {"bias", b_.stored_row(j)}, {"scale_out", 0}}) {
+    if (const Tensor* tensor = problem().find_input(name)) description.push_back(element_of(*tensor, at));
+  }
+  return description;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "references/matmul/item.h"
+#include "references/numerics/output_check.h"
+#include "references/numerics/rounding.h"
+
+namespace fpconform {
+
+// Some rows of an operand, decoded, with a scale beside each element. They are numbered from 0 here.
+class MatmulOperand {
+ public:
+  MatmulOperand(const StoredOperand& stored, Rows chosen);
+
+  int64_t rows() const { return std::ssize(chosen_); }
+  int64_t depth() const { return depth_; }
+  const Format& format() const { return stored_.format(); }
+  int64_t stored_row(int64_t row) const { return chosen_[static_cast<size_t>(row)]; }
+  std::span<const double> elements(int64_t row) const { return slice(elements_, row); }
+  std::span<const double> scales(int64_t row) const { return slice(scales_, row); }
+
+ private:
+  std::span<const double> slice(const std::vector<double>& values, int64_t row) const {
+    return std::span(values).subspan(static_cast<size_t>(row * depth_), static_cast<size_t>(depth_));
+  }
+
+  StoredOperand stored_;
+  Rows chosen_;
+  int64_t depth_;
+  std::vector<double> elements_;
+  std::vector<double> scales_;
+};
+
+// Whether one output's intermediates stay in range, in whatever order its factors are multiplied.
+struct RangeSurvey {
+  double nonfinite = 0;  // the sum of the terms that are NaN or infinite; 0 if there is none
+  bool infinite_scale = false;
+  double peak = 0;       // no intermediate is larger, rounding errors aside
+  double underflow = 0;  // the error that underflow can cause, likewise
+};
+
+// Some rows of A against some rows of B, seen as a sum of terms for each output. It holds what the definition
+// and the enclosure share.
+class MatmulTerms : public MatmulItem {
+ public:
+  MatmulTerms(const MatmulItem& item, Rows of_a, Rows of_b);
+  // All rows.
+  MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration);
+
+  const MatmulOperand& a() const { return a_; }
+  const MatmulOperand& b() const { return b_; }
+  int64_t index(int64_t i, int64_t j) const { return output_index(a_.stored_row(i), b_.stored_row(j)); }
+  Addends addends(int64_t i, int64_t j) const { return addends_at(a_.stored_row(i), b_.stored_row(j)); }
+
+  // True if rows i and j alone show that no chain loses a bit, given that terms are multiples of 2^lowest.
+  bool chains_are_exact(int64_t i, int64_t j, int lowest) const;
+  RangeSurvey survey(int64_t i, int64_t j) const;
+
+  // The expectation for an output with a term that is not finite.
+  Expectation expect_nonfinite(const RangeSurvey& range) const;
+  // The set for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
+  Acceptance accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error) const;
+
+  // The factors of the largest term, and the other inputs of this output.
+  std::vector<Element> describe(int64_t i, int64_t j) const;
+
+ private:
+  // The largest weight in one row.
+  struct Heaviest {
+    double scaled = 0;
+    double in_grains = 0;  // without scales, in units of the row's lowest bit
+  };
+
+  static std::vector<Heaviest> heaviest_of_rows(const MatmulOperand& operand, double floor);
+  int64_t overflow_ends() const;
+
+  MatmulOperand a_;
+  MatmulOperand b_;
+  std::vector<Heaviest> heaviest_a_;
+  std::vector<Heaviest> heaviest_b_;
+};
+
+}  // namespace fpconform
