@@ -44,13 +44,21 @@ TEST(Elementwise, Float64DecidesEveryPairAsMultiprecisionDoes) {
   }
 }
 
+TEST(Elementwise, RsqrtFollowsIeeeAtItsEdges) {
+  EXPECT_THAT(accepted(Function::rsqrt, {4}), ElementsAre(0.5));
+  EXPECT_THAT(accepted(Function::rsqrt, {0.0}, kE5m2), ElementsAre(kInfinity));
+  EXPECT_THAT(accepted(Function::rsqrt, {-0.0}, kE5m2), ElementsAre(-kInfinity));
+  EXPECT_THAT(accepted(Function::rsqrt, {kInfinity}, kE5m2), ElementsAre(0));
+  EXPECT_THAT(accepted(Function::rsqrt, {-1}), ElementsAre(IsNan()));
+}
+
 TEST(Elementwise, EverySetHoldsTheCorrectlyRoundedValueAndNearlyAllHoldNoOther) {
   using enum Function;
   for (const Format* format : kFp8Formats) {
-    for (const Function function : {sqrt, exp, tanh, silu, gelu_erf, gelu_tanh}) {
+    for (const Function function : {sqrt, rsqrt, exp, tanh, silu, gelu_erf, gelu_tanh}) {
       int loose = 0;
       for (const double x : nonzero_finite_values(*format)) {
-        if (function == sqrt && x < 0) continue;
+        if ((function == sqrt || function == rsqrt) && x < 0) continue;
         const Acceptance set = expect_elementwise(function, {x}, {format}, {}).set;
         ASSERT_EQ(set | correctly_rounded(function, {x}, *format), set) << name_of(function) << " " << x;
         loose += set.is_pinned(*format) ? 0 : 1;

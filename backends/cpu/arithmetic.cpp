@@ -72,6 +72,7 @@ HWY_INLINE Floats evaluate(Pointwise function, Floats a, Floats b, Floats c) {
     case Pointwise::mul: return hn::Mul(a, b);
     case Pointwise::div: return hn::Div(a, b);
     case Pointwise::sqrt: return hn::Sqrt(a);
+    case Pointwise::rsqrt: return hn::Div(constant(1), hn::Sqrt(a));
     case Pointwise::fma: return hn::MulAdd(a, b, c);
     case Pointwise::min: return hn::Neg(maximum(hn::Neg(a), hn::Neg(b)));
     case Pointwise::max: return maximum(a, b);

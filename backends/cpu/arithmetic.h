@@ -24,6 +24,7 @@ enum class Pointwise : uint8_t {
   silu,
   gelu_erf,
   gelu_tanh,
+  rsqrt,
 };
 
 // What a thread works on at once: a whole number of vectors that stays in the first-level cache.

@@ -32,9 +32,16 @@ void add_elementwise_faults(Catalogue& catalogue) {
   catalogue.section({"div"}, "rounding");
   catalogue.add("div-by-short-reciprocal", "", "division is a product with a bf16 reciprocal",
                 {.evaluate = [](Name, double a, double b, double) { return a * round_to(1 / b, kBf16); }});
+  catalogue.section({"rsqrt"}, "special-codes");
+  catalogue.add("rsqrt-newton-step-at-zero", "",
+                "a Newton step multiplies the estimate by x, which gives NaN at 0 and at infinity",
+                {.evaluate = [](Name, double x, double, double) {
+                  const double estimate = 1 / std::sqrt(x);
+                  return estimate * (1.5 - (0.5 * x * estimate * estimate));
+                }});
 
   catalogue.section({"add", "sub", "mul", "div", "sqrt", "fma", "min", "max", "neg", "abs", "relu", "exp",
-                     "tanh", "silu", "gelu-erf", "gelu-tanh"},
+                     "tanh", "silu", "gelu-erf", "gelu-tanh", "rsqrt"},
                     "");
   catalogue.add("right-in-f64", "", "elementwise functions in float64", {});
   catalogue.add("right-in-f32", "", "each result is rounded to f32 first",

@@ -218,6 +218,7 @@ double evaluate(std::string_view op, double a, double b, double c) {
     case Function::mul: return a * b;
     case Function::div: return a / b;
     case Function::sqrt: return std::sqrt(a);
+    case Function::rsqrt: return 1 / std::sqrt(a);
     case Function::fma: return (a * b) + c;
     case Function::min: return std::fmin(a, b);
     case Function::max: return std::fmax(a, b);

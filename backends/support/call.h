@@ -11,9 +11,9 @@ namespace fpconform::backend {
 
 // The place of an elementwise operation in this list, which the backends' enumerations follow.
 inline std::optional<size_t> find_elementwise(std::string_view op) {
-  static constexpr std::array<std::string_view, 16> kNames{
-      "add", "sub", "mul",  "div", "sqrt", "fma",  "min",      "max",
-      "neg", "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
+  static constexpr std::array<std::string_view, 17> kNames{
+      "add", "sub",  "mul", "div",  "sqrt", "fma",      "min",       "max",  "neg",
+      "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh", "rsqrt"};
   const auto* const found = std::ranges::find(kNames, op);
   return found == kNames.end() ? std::nullopt : std::optional<size_t>(found - kNames.begin());
 }

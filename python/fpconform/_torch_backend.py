@@ -14,7 +14,7 @@ from fpconform._torch_extensions import CODEBOOKS, attention_operator, extension
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(torch, name)
-        for name in ("add", "sub", "mul", "div", "sqrt", "neg", "abs", "relu", "exp", "tanh")
+        for name in ("add", "sub", "mul", "div", "sqrt", "rsqrt", "neg", "abs", "relu", "exp", "tanh")
     },
     "fma": lambda a, b, c: torch.addcmul(c, a, b),
     "min": torch.minimum,
@@ -47,6 +47,7 @@ class TorchKernels:
             ("evidence", "hardware"),
             ("version.torch", str(torch.__version__)),
             ("features", "bias,strides"),
+            ("understands", "rsqrt"),
             ("declare.accumulator", known.accumulator or "fp32"),
             ("declare.probabilities", "e4m3"),
             *extension_versions(),

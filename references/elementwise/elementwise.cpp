@@ -137,6 +137,8 @@ Expectation expect_elementwise(Function function, const Operands& operands, cons
     case Function::neg: return rules.rounded(-a);
     case Function::abs: return rules.rounded(std::fabs(a));
     case Function::relu: return rules.relu(a);
+    case Function::rsqrt:
+      return a > 0 && std::isfinite(a) ? rules.elementary(function, a) : rules.rounded(1 / std::sqrt(a));
     case Function::exp:
     case Function::tanh: return rules.elementary(function, a);
     case Function::silu:

@@ -28,11 +28,12 @@ enum class Function : uint8_t {
   silu,
   gelu_erf,
   gelu_tanh,
+  rsqrt,
 };
 template <>
 inline constexpr auto kNames<Function> =
-    std::array{"add", "sub", "mul",  "div", "sqrt", "fma",  "min",      "max",
-               "neg", "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh"};
+    std::array{"add", "sub",  "mul", "div",  "sqrt", "fma",      "min",       "max",  "neg",
+               "abs", "relu", "exp", "tanh", "silu", "gelu-erf", "gelu-tanh", "rsqrt"};
 
 // The names of its input tensors: x, or a and b, or a, b and c.
 std::vector<std::string_view> operand_names(Function function);

@@ -24,6 +24,7 @@ Real evaluate(Function function, const Real& a, const Real& b, const Real& c) {
     case Function::mul: return a * b;
     case Function::div: return a / b;
     case Function::sqrt: return sqrt(a);
+    case Function::rsqrt: return 1 / sqrt(a);
     case Function::fma: return (a * b) + c;
     case Function::min: return std::min(a, b);
     case Function::max: return std::max(a, b);
