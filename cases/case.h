@@ -58,6 +58,7 @@ struct Fit {
 using AddCases = void(const Signature& signature, const Fit& fit, std::vector<Case>& cases);
 AddCases add_convert_cases;
 AddCases add_quantize_cases;
+AddCases add_transpose_quantize_cases;
 AddCases add_dequantize_cases;
 AddCases add_matmul_cases;
 AddCases add_elementwise_cases;

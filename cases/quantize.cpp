@@ -208,11 +208,13 @@ double calibrated_scale(const Tensor& x, double top, int part) {
   return largest / top * (part % 2 == 0 ? 1 : 0.25);
 }
 
-Problem build(const Setup& setup, const Generator& generator, const Shape& shape, Random& random, int part) {
+// `shape` is that of out.
+Problem build(const Signature& signature, const Setup& setup, const Generator& generator, const Shape& shape,
+              Random& random, int part) {
   const Scheme& scheme = setup.scheme;
   const Block block = resolved(scheme.block, shape);
   const Shape grid = block.grid(shape);
-  Problem problem{.op = "quantize",
+  Problem problem{.op = std::string(signature.name),
                   .attributes = {{"block", block.text()}, {"scale_rule", std::string(name_of(scheme.rule))}}};
   Tensor& x = problem.add_input("x", setup.source, shape);
   fill_blocks(x, block, setup, generator.recipe, part * grid[0] * grid[1], random);
@@ -233,6 +235,7 @@ Problem build(const Setup& setup, const Generator& generator, const Shape& shape
       store(problem.add_input("tensor_scale", kF32, {1}), 0, calibrated_scale(x, two_level_top, part));
     }
   }
+  if (signature.is_transposed("x")) x = transposed(x);
   if (generator.padding.row != 0) problem.pad_all(generator.padding);
   return problem;
 }
@@ -242,19 +245,21 @@ void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, s
   for (const Generator& generator : kGenerators) {
     if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
     const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
-    const Shape shape{fit.extent(signature, AxisKind::m, rows, setup.element),
-                      fit.extent(signature, AxisKind::k, columns, setup.element)};
+    const std::vector<Axis>& axes = signature.tensor("out").axes;
+    const Shape shape{fit.extent(signature, axes[1].kind, rows, setup.element),
+                      fit.extent(signature, axes[2].kind, columns, setup.element)};
+    const Shape of_x = signature.is_transposed("x") ? Shape{shape[1], shape[0]} : shape;
     const Shape grid = resolved(scheme.block, {rows, columns}).grid({rows, columns});
     const int64_t parts = std::min(
         {ceil_div(generator.blocks, grid[0] * grid[1]), kMostParts, ceil_div(kMostElements, rows * columns)});
     Aim aim = generator.aim;
     if (&setup.source == &kF16)
       aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 ? Tier::standard : Tier::full;
-    cases.push_back({fmt::format("quantize/{}-{}/{}/{}/{}", setup.source.name, setup.element.name,
-                                 scheme.name, aim.name, shape_text(shape)),
+    cases.push_back({fmt::format("{}/{}-{}/{}/{}/{}", signature.name, setup.source.name, setup.element.name,
+                                 scheme.name, aim.name, shape_text(of_x)),
                      aim,
-                     [setup, &generator, shape](Random& random, int part) {
-                       return build(setup, generator, shape, random, part);
+                     [&signature, setup, &generator, shape](Random& random, int part) {
+                       return build(signature, setup, generator, shape, random, part);
                      },
                      static_cast<int>(parts)});
   }
@@ -268,6 +273,19 @@ void add_quantize_cases(const Signature& signature, const Fit& fit, std::vector<
       for (const Scheme& scheme : kF32Schemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
     }
     for (const Format* element : kMxElementFormats) {
+      for (const Scheme& scheme : kMxSchemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
+    }
+    for (const Scheme& scheme : kNvfp4Schemes) add_setup(signature, {*source, kE2m1, scheme}, fit, cases);
+  }
+}
+
+// The recipes that training uses.
+void add_transpose_quantize_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+  for (const Format* source : {&kF32, &kBf16}) {
+    for (const Format* element : {&kE4m3, &kE5m2}) {
+      for (const Scheme& scheme : kF32Schemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
+    }
+    for (const Format* element : {&kE4m3, &kE5m2, &kE2m1}) {
       for (const Scheme& scheme : kMxSchemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
     }
     for (const Scheme& scheme : kNvfp4Schemes) add_setup(signature, {*source, kE2m1, scheme}, fit, cases);

@@ -11,6 +11,7 @@ namespace fpconform {
 
 Operation describe_convert();
 Operation describe_quantize();
+Operation describe_transpose_quantize();
 Operation describe_dequantize();
 Operation describe_matmul();
 Operation describe_attention();

@@ -1,4 +1,4 @@
-// Quantizing, and its reverse.
+// Quantizing along rows or along columns, and its reverse.
 
 #include <fmt/format.h>
 
@@ -15,6 +15,14 @@ bool has_scaled_input(const DumpReader& reader) { return reader.has("x") && read
 
 bool widens_scaled_input(const DumpReader& reader) {
   return has_scaled_input(reader) && is_narrow(reader.format_of("x")) && !is_narrow(reader.format_of("out"));
+}
+
+bool turns_scaled_input(const DumpReader& reader) {
+  if (!has_scaled_input(reader) || !is_narrow(reader.format_of("out"))) return false;
+  const TensorSpec x{.shape = reader.shape_of("x")};
+  const TensorSpec out{.shape = reader.shape_of("out")};
+  return x.shape.size() > 1 && out.shape.size() > 1 && x.rows() != x.columns() && x.rows() == out.columns() &&
+         x.columns() == out.rows();
 }
 
 void read_scaled_conversion(Reading& reading) {
@@ -63,6 +71,19 @@ Operation describe_quantize() {
           .compute = compute_quantize,
           .recognize = has_scaled_input,
           .read = read_scaled_conversion};
+}
+
+Operation describe_transpose_quantize() {
+  Operation operation = describe_quantize();
+  operation.signature.name = "transpose-quantize";
+  for (TensorRole& role : operation.signature.tensors) {
+    if (role.name == "out" || role.scaled == "out") role.axes = {kBatch, kK, kM};
+  }
+  operation.add_cases = add_transpose_quantize_cases;
+  operation.judge = judge_transpose_quantize;
+  operation.compute = compute_transpose_quantize;
+  operation.recognize = turns_scaled_input;
+  return operation;
 }
 
 Operation describe_dequantize() {

@@ -13,6 +13,7 @@ std::span<const Operation> operations() {
                      describe_attention()};
     for (size_t i = 0; i < kNames<Function>.size(); ++i)
       rows.push_back(describe_elementwise(static_cast<Function>(i)));
+    rows.push_back(describe_transpose_quantize());
     return rows;
   }();
   return table;

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "cases/values.h"
+#include "operations/interpret.h"
+#include "operations/operation.h"
 #include "references/dequantize.h"
 #include "references/numerics/rounding.h"
 #include "tests/support.h"
@@ -105,6 +107,28 @@ TEST(Dequantize, TheSmallestScaleByteIsNotZeroAndTheLargestIsNan) {
   };
   EXPECT_EQ(wrong({0x1p-125, -0x1p-127, kNan, kNan}), 0);
   EXPECT_EQ(wrong({0, -0.0, kNan, kInfinity}), 3);
+}
+
+TEST(TransposeQuantize, ABlockIsAColumnOfXAndAFailureNamesItsPlaceInX) {
+  Problem problem{.op = "transpose-quantize", .attributes = {{"block", "1x32"}, {"scale_rule", "floor"}}};
+  add_values(problem, "x", kF32, {2, 3}, {1, 16, 256, 0.5, 24, -256});
+  problem.add_out({&kE2m1}, {3, 2});
+  problem.add_output("scale", kE8m0, {3, 1});
+  Outputs outputs{output_with_values(problem.outputs[0], {4, 2, 4, 6, 4, -4}),
+                  output_with_values(problem.outputs[1], {0.25, 4, 64})};
+  EXPECT_FALSE(judge_transpose_quantize(problem, outputs, {}).failed());
+  EXPECT_TRUE(std::ranges::equal(compute(problem)[0].tensor.bytes(), outputs[0].tensor.bytes()));
+
+  const Dump dump{{{"x", raw_tensor(problem.input("x"))},
+                   {"out", raw_tensor(outputs[0].tensor)},
+                   {"scale", raw_tensor(outputs[1].tensor)}},
+                  {{"scale_rule", "floor"}}};
+  EXPECT_EQ(interpret(dump, {}).problem.op, problem.op);
+
+  outputs[0].tensor.set_code(4, 0);
+  const Mismatch wrong = judge_transpose_quantize(problem, outputs, {}).mismatches.at(0);
+  EXPECT_EQ(wrong.got.name, "out[2,0]");
+  EXPECT_EQ(wrong.inputs.at(0).name, "x[0,2]");
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ class Kernels {
     reply.add("version.highway",
               std::to_string(HWY_MAJOR) + "." + std::to_string(HWY_MINOR) + "." + std::to_string(HWY_PATCH));
     reply.add("documented", "*");
-    reply.add("understands", "rsqrt");
+    reply.add("understands", "rsqrt,transpose-quantize");
     reply.add("declare.saturated_infinity", "max");
     reply.add("declare.unrepresentable_nan", "max");
     reply.add("declare.negative_to_unsigned", "magnitude");
@@ -70,6 +70,8 @@ class Kernels {
       attention(call);
     } else if (op == "quantize") {
       quantize(call);
+    } else if (op == "transpose-quantize") {
+      transpose_quantize(call);
     } else if (op == "dequantize") {
       dequantize(call);
     } else if (op == "matmul") {

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/scales.h"
+#include "fpconform/layouts.h"
 
 namespace fpconform::cpu {
 namespace {
@@ -122,6 +123,23 @@ void quantize(const Call& call) {
     }
     encode(encoder, values, out.at(row), x.columns());
   });
+}
+
+void transpose_quantize(const Call& call) {
+  const TensorView x = call.tensor("x");
+  std::vector<std::byte> turned;
+  for (int64_t item = 0; item < x.matrices(); ++item)
+    std::ranges::copy(backend::column_major(x, item), std::back_inserter(turned));
+  std::vector<fpconform_tensor> tensors(call.tensors().begin(), call.tensors().end());
+  tensors[&x.raw() - call.tensors().data()] = {.name = "x",
+                                               .format = x.raw().format,
+                                               .rank = 3,
+                                               .shape = {x.matrices(), x.columns(), x.matrix_rows()},
+                                               .strides = {x.columns() * x.matrix_rows(), x.matrix_rows(), 1},
+                                               .data = turned.data()};
+  fpconform_problem problem = call.raw();
+  problem.tensors = tensors.data();
+  quantize(Call(problem));
 }
 
 }  // namespace fpconform::cpu

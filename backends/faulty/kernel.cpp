@@ -24,7 +24,9 @@ class Kernel {
     if (problem_.op == "matmul") {
       matmul();
     } else if (problem_.op == "quantize") {
-      quantize();
+      quantize(load("x"));
+    } else if (problem_.op == "transpose-quantize") {
+      quantize(turned(load("x")));
     } else if (problem_.op == "dequantize") {
       const std::vector<double> x = load("x");
       const std::vector<double> scales = spread(load("scale"), "x", "block");
@@ -65,10 +67,15 @@ class Kernel {
     return values.empty() ? 1 : values[0];
   }
 
+  const TensorSpec& spec_of(std::string_view name) const {
+    return name == "out" ? *std::ranges::find(problem_.outputs, name, &TensorSpec::name)
+                         : problem_.input(name).spec();
+  }
+
   // A scale beside each element of `data`.
   std::vector<double> spread(const std::vector<double>& scales, std::string_view data,
                              const std::string& block_key) const {
-    const TensorSpec& spec = problem_.input(data).spec();
+    const TensorSpec& spec = spec_of(data);
     std::vector<double> each(static_cast<size_t>(spec.size()), 1);
     if (scales.empty()) return each;
     const Block block = problem_.block(block_key);
@@ -153,8 +160,17 @@ class Kernel {
     return decode(format, code);
   }
 
-  void quantize() const {
-    const std::vector<double> x = load("x");
+  // From the order of x to that of out.
+  std::vector<double> turned(const std::vector<double>& x) const {
+    const int64_t rows = out_.matrix_rows();
+    const int64_t columns = out_.columns();
+    std::vector<double> values(x.size());
+    for (int64_t i = 0; i < std::ssize(x); ++i)
+      values[i] = x[i - (i % (rows * columns)) + (i % columns * rows) + (i / columns % rows)];
+    return values;
+  }
+
+  void quantize(const std::vector<double>& x) const {
     const Format& element = *encoding_.format;
     const TensorView scale = call_.tensor("scale");
     const Format& scale_format = parse_format(scale.format());
@@ -174,7 +190,7 @@ class Kernel {
 
     std::vector<double> scales = rule == ScaleRule::given ? load("scale") : std::vector<double>();
     if (rule != ScaleRule::given) {
-      const TensorSpec& spec = problem_.input("x").spec();
+      const TensorSpec& spec = spec_of("out");
       const Block block = problem_.block("block");
       std::vector<std::vector<double>> blocks(static_cast<size_t>(scale.rows() * scale.columns()));
       for (int64_t i = 0; i < spec.size(); ++i)
@@ -183,7 +199,7 @@ class Kernel {
         scales.push_back(store_scale(scale, std::ssize(scales),
                                      chosen(values, max_value(element) * tensor_scale, scale_format)));
     }
-    const std::vector<double> each = spread(scales, "x", "block");
+    const std::vector<double> each = spread(scales, "out", "block");
     write([&](size_t at) { return steps_.unscale(x[at], each[at] * tensor_scale); });
   }
 

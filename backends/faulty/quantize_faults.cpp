@@ -74,9 +74,27 @@ void add_scale_choice_faults(Catalogue& faults) {
              "NVIDIA/Model-Optimizer/pull/1397");
 }
 
+void add_transposition_faults(Catalogue& faults) {
+  faults.section({"transpose-quantize/*/mx32-rceil"}, "layout");
+  faults.add("transpose-taken-for-reshape", "", "x is read in its own order, so blocks lie along its rows",
+             {.locate = [](Site& site) {
+               const int64_t in_out = (site.column * site.view.matrix_rows()) + site.row;
+               site.row = in_out / site.view.columns();
+               site.column = in_out % site.view.columns();
+             }});
+  faults.add("transposed-view-taken-for-dense", "strides", "columns are walked with the stride of a dense x",
+             {.locate = [](Site& site) { site.row_stride = site.view.columns(); }});
+  faults.section({"transpose-quantize/*/mx32-rceil"}, "tails");
+  faults.add("transpose-drops-partial-tile", "unwritten", "only whole tiles of 32 rows are turned",
+             {.columns = [](int64_t size) { return size / 32 * 32; }});
+  faults.section({"transpose-quantize"}, "");
+  faults.add("right-transposed", "", "x is turned first, and then quantized along its rows", {});
+}
+
 }  // namespace
 
 void add_quantize_faults(Catalogue& catalogue) {
+  add_transposition_faults(catalogue);
   add_scale_choice_faults(catalogue);
   catalogue.section({"quantize/*/nvfp4-given"}, "scale-use");
   catalogue.add("tensor-scale-inverted", "scale-inverted", "the tensor scale is used in the wrong direction",

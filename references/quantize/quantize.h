@@ -12,4 +12,8 @@ int mx_scale_exponent(double largest, const Format& element, ScaleRule rule);
 Verdict judge_quantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
 void compute_quantize(const Problem& problem, Outputs& outputs);
 
+Verdict judge_transpose_quantize(const Problem& problem, const Outputs& outputs,
+                                 const Declaration& declaration);
+void compute_transpose_quantize(const Problem& problem, Outputs& outputs);
+
 }  // namespace fpconform
