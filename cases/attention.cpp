@@ -169,6 +169,15 @@ void nan_query(Draft& draft) {
   store(draft.q, draft.random.below(draft.q.size()), kNan);
 }
 
+// In the first key, in the last and in one between, each in a column of its own.
+void nan_value(Draft& draft) {
+  varied(draft);
+  const Sizes& size = draft.size;
+  const std::array<int64_t, 3> keys{0, draft.random.below(size.keys), size.keys - 1};
+  for (int64_t i = 0; i < std::ssize(keys); ++i)
+    store(draft.v, (keys[i] * size.depth) + (i * (size.depth - 1) / 2), kNan);
+}
+
 void padded(Draft& draft) {
   varied(draft);
   draft.problem.pad_all({.row = 16, .matrix = 64});
@@ -244,6 +253,8 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
         one_hot, {6, kv_heads, 8, 48, 64});
   add("plain", {"random", standard, "errors on ordinary data"}, ordinary_data, {2, 2, 32, 64, 64});
   add("plain", {"nonfinite", standard, "a NaN that is lost, or spreads to other rows"}, nan_query,
+      {1, 1, 16, 48, 64});
+  add("plain", {"nan-value", standard, "a NaN in V that is lost, or spreads to other columns"}, nan_value,
       {1, 1, 16, 48, 64});
   add("plain", {"padded-strides", standard, "a strided view taken for dense"}, padded, {2, 2, 19, 45, 64});
   for (const Sizes size : {Sizes{1, 1, 1, 1, 64},

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <cstdlib>
 #include <limits>
 #include <optional>
 
@@ -127,6 +126,7 @@ class Parser {
 
     CLI::App& merge = command(Command::merge, "merge", "Join the JSON reports of all shards of a run");
     merge.add_option("FILE", arguments.saved_runs, "One for each shard")->type_name("")->required();
+    add_required_flag(merge);
     add_report_flags(merge);
 
     CLI::App& compare =
@@ -135,6 +135,7 @@ class Parser {
     compare
         .add_option("OLD_NEW", arguments.saved_runs, "The JSON reports of the baseline and of the new run")
         ->type_name("");
+    add_required_flag(compare);
     add_page_flags(compare);
 
     CLI::App& report =
@@ -212,9 +213,13 @@ class Parser {
     flag(app, "--seed", "N", seed_, "Seed of the generated inputs (default 1)");
   }
 
-  void add_verdict_flags(CLI::App& app) {
+  void add_required_flag(CLI::App& app) {
     repeatable(app, "--require-target", "T", required_,
                "Exit 3 unless T really ran; also FPCONFORM_REQUIRE_TARGET=T,U");
+  }
+
+  void add_verdict_flags(CLI::App& app) {
+    add_required_flag(app);
     repeatable(app, "--waivers", "FILE", arguments_.run.waiver_files, "TOML file of known failures");
     add_report_flags(app);
   }
@@ -295,13 +300,7 @@ class Parser {
     if (std::ranges::any_of(required_, [](const std::string& list) { return split(list, ',').empty(); })) {
       throw UsageError("--require-target is empty: name a target that `fpconform devices` shows");
     }
-    // The variable adds to the flag, so that no command line can loosen a CI machine's gate.
-    if (const char* variable = std::getenv("FPCONFORM_REQUIRE_TARGET")) required_.emplace_back(variable);
-    for (const std::string& list : required_) {
-      for (std::string& target : split(list, ',')) {
-        if (!contains(run.required_targets, target)) run.required_targets.push_back(std::move(target));
-      }
-    }
+    run.required_targets = required_;
 
     if (arguments_.command == Command::export_cases && arguments_.folder.empty())
       throw UsageError("--to is empty: name a folder");

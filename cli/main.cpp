@@ -172,7 +172,7 @@ int main(int argc, char** argv) {
     if (argc == 2 && argv[1] == kWorkerCommand) serve_worker(cpu::embedded_backend());
     tune_process();
     platform::ignore_broken_pipes();
-    return static_cast<int>(dispatch(parse_arguments(argc, argv)));
+    return static_cast<int>(after_printing(dispatch(parse_arguments(argc, argv))));
   } catch (const UsageError& error) {
     return complain("", error, ExitCode::usage);
   } catch (const std::exception& error) {

@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <optional>
 
+#include <cerrno>
+#include <cstring>
 #include "engine/gate/gate.h"
 #include "engine/gate/merge.h"
 #include "framework/error.h"
@@ -20,7 +22,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void tell(const std::string& news) { fmt::print(stderr, "fpconform: {}\n", printable(news)); }
+int print_error = 0;
+
+void tell(const std::string& news) { std::fprintf(stderr, "fpconform: %s\n", printable(news).c_str()); }
 
 TerminalStyle style_of(const Arguments& arguments) {
   return {platform::is_terminal(stdout) && std::getenv("NO_COLOR") == nullptr, arguments.verbose};
@@ -105,8 +109,7 @@ std::vector<RunReport> read_saved_runs(const Arguments& arguments) {
       throw UsageError(path + " is a journal, which only `report` reads: name a file that --json wrote");
     RunReport& report = runs.emplace_back(is_unfinished ? read_journal(path) : read_json_report(path));
     // The verdict follows from the results, whatever an edited file claims.
-    report.unmet_requirements = unmet_requirements(report);
-    report.exit_code = exit_code_of(report);
+    decide(report);
   }
   return runs;
 }
@@ -114,8 +117,16 @@ std::vector<RunReport> read_saved_runs(const Arguments& arguments) {
 }  // namespace
 
 void print(const std::string& text) {
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
+  const bool is_written =
+      std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
+  // A reader such as `head` has had all that it wants.
+  if (!is_written && errno != EPIPE && print_error == 0) print_error = errno;
+}
+
+ExitCode after_printing(ExitCode code) {
+  if (print_error == 0) return code;
+  tell(fmt::format("cannot write to standard output: {}", std::strerror(print_error)));
+  return code == ExitCode::passed || code == ExitCode::nothing_judged ? ExitCode::usage : code;
 }
 
 ExitCode judge_and_report(const Arguments& arguments, const Installation& installation,
@@ -140,6 +151,9 @@ ExitCode judge_and_report(const Arguments& arguments, const Installation& instal
   }
   add_commands(arguments, report);
   print(terminal_report(report, style_of(arguments)));
+  for (const Result& result : report.results) {
+    if (result.was_unreadable) tell(result.reason);
+  }
   write_reports(arguments.outputs, report);
   if (journal && interrupted) {
     tell(fmt::format("the same command with --resume goes on from {}", path));
@@ -151,16 +165,22 @@ ExitCode judge_and_report(const Arguments& arguments, const Installation& instal
 }
 
 ExitCode merge_shards(const Arguments& arguments) {
-  const RunReport report = merge(read_saved_runs(arguments), arguments.saved_runs);
+  const RunReport report =
+      merge(read_saved_runs(arguments), arguments.saved_runs, arguments.run.required_targets);
   print(terminal_report(report, style_of(arguments)));
   write_reports(arguments.outputs, report);
   return report.exit_code;
 }
 
 ExitCode compare_runs(const Arguments& arguments) {
-  const std::vector<RunReport> runs = read_saved_runs(arguments);
+  std::vector<RunReport> runs = read_saved_runs(arguments);
+  require_targets(runs[1], arguments.run.required_targets);
+  decide(runs[1]);
   const std::vector<std::string>& names = arguments.saved_runs;
-  const Comparison comparison = compare(runs[0], names[0], runs[1], names[1]);
+  Comparison comparison = compare(runs[0], names[0], runs[1], names[1]);
+  if (const ExitCode own = exit_code_apart_from_cases(runs[1]);
+      own != ExitCode::passed && comparison.exit_code != ExitCode::failed)
+    comparison.exit_code = own;
   print(comparison_table(comparison, style_of(arguments)));
   const OutputFiles& outputs = arguments.outputs;
   if (!outputs.html.empty()) write_atomically(outputs.html, html_report(runs, names, &comparison));

@@ -9,7 +9,10 @@
 
 namespace fpconform {
 
+// An error stops nothing, so that reports are still written.
 void print(const std::string& text);
+// The exit code, given how printing went.
+ExitCode after_printing(ExitCode code);
 
 // `run` and `verify`.
 ExitCode judge_and_report(const Arguments& arguments, const Installation& installation,

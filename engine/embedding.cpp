@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "engine/gate/gate.h"
 #include "engine/settings_file.h"
 #include "engine/verify/verify.h"
 #include "framework/error.h"
@@ -52,13 +53,35 @@ Installation installation_of(const fpconform_backend& backend, const std::string
   return {.embedded = &backend, .built_ins = {{.name = name}}};
 }
 
-Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
-                       const Diagnostics& diagnostics) {
+RunReport judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
+                          const Diagnostics& diagnostics) {
   Properties declaring;
   Hints hints{.how = how, .refuses_unused = true};
-  for (const auto& setting : settings)
-    (is_declaration(setting.first) ? declaring : hints.values).push_back(setting);
-  return judge_dump(dump, hints, declaration_of(options_from(declaring).backend.declared), diagnostics);
+  std::string ran_on;
+  for (const auto& setting : settings) {
+    if (setting.first == "ran_on") {
+      ran_on = setting.second;
+    } else {
+      (is_declaration(setting.first) ? declaring : hints.values).push_back(setting);
+    }
+  }
+  const BackendInfo backend = files_backend(ran_on, declaration_of(options_from(declaring).backend.declared));
+  RunReport report{.from_files = true,
+                   .backends = {backend},
+                   .results = {judge_dump(dump, hints, backend.declaration, diagnostics)},
+                   .planned = 1};
+  report.results.front().backend = backend.name;
+  report.results.front().evidence = backend.evidence;
+  require_targets(report, {});
+  decide(report);
+  if (!report.unmet_requirements.empty() && report.results.front().status == Status::pass) {
+    report.unmet_requirements = {
+        fmt::format("{} is named by FPCONFORM_REQUIRE_TARGET, and these outputs are from {}: if they were "
+                    "made elsewhere, give {}",
+                    join(report.required_targets, ", "), ran_on.empty() ? "no named hardware" : ran_on,
+                    fmt::format(fmt::runtime(how), "ran_on", "TARGET"))};
+  }
+  return report;
 }
 
 }  // namespace fpconform

@@ -16,9 +16,10 @@ RunOptions options_from(const Properties& settings);
 // With that one backend, which stays the caller's.
 Installation installation_of(const fpconform_backend& backend, const std::string& name);
 
-// Settings are those of options_from, or hints. `how` shows how the front end writes one: "{}={}".
+// Settings are those of options_from, ran_on, or hints. `how` shows how the front end writes one: "{}={}".
 // A tensor that has no part in the operation is an error, since here it can only be a slip.
-Result judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
-                       const Diagnostics& diagnostics);
+// The report has one result.
+RunReport judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
+                          const Diagnostics& diagnostics);
 
 }  // namespace fpconform

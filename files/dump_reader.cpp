@@ -13,6 +13,12 @@ namespace {
 
 bool is_bare(std::string_view dtype) { return dtype == "u8" || dtype == "u16" || dtype == "u32"; }
 
+bool looks_like_scales(const std::string& name, const RawTensor& tensor) {
+  return tensor.dtype == kE8m0.name ||
+         matches_any({"*scale*", "*scaling*", "*amax*", "*absmax*", "sf", "sfa", "sfb", "sf_*", "*_sf"},
+                     key_of(name));
+}
+
 bool is_paired(std::string_view dtype) { return dtype.ends_with("x2") && element_bytes(dtype) != 0; }
 
 // E2M1 has its first element in the low half of a byte, and bitsandbytes in the high half.
@@ -214,6 +220,13 @@ std::vector<std::string> DumpReader::assumptions() const {
   if (hints_.refuses_unused && !unused.empty())
     throw UsageError(fmt::format("{} has no part in this operation: see docs/operations.md for the names",
                                  join(unused, ", ")));
+  for (const auto& [name, tensor] : dump_.tensors) {
+    if (used_.contains(name) || !looks_like_scales(name, tensor) ||
+        matches_any(split(setting("unused"), ','), normalized(name)))
+      continue;
+    throw UsageError(fmt::format("{} looks like a scale, but has no role: give it one, as in {}, or give {}",
+                                 name, advice("ROLE", name), advice("unused", name)));
+  }
   std::vector<std::string> all = assumptions_;
   if (!unused.empty()) all.push_back("not used: " + join(unused, ", "));
   return all;

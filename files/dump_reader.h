@@ -43,6 +43,7 @@ class DumpReader {
   // True if fpconform wrote the dump.
   bool is_ours() const { return !dump_.value("fpconform_format").empty(); }
 
+  std::optional<std::string> name_of_role(const std::string& role) const;
   bool has(const std::string& role) const { return name_of_role(role).has_value(); }
   // Bare bytes are taken as `bare` if no format is named for them.
   Output load(const std::string& role, const Format* bare = nullptr);
@@ -53,11 +54,10 @@ class DumpReader {
   Shape shape_of(const std::string& role) const { return raw(role).shape; }
 
   void assume(std::string assumption) { assumptions_.push_back(std::move(assumption)); }
-  // They end with the tensors that were not used.
+  // They end with the tensors that were not used. Throws UsageError if one of those looks like a scale.
   std::vector<std::string> assumptions() const;
 
  private:
-  std::optional<std::string> name_of_role(const std::string& role) const;
   const RawTensor& raw(const std::string& role) const;
   std::string format_name(const std::string& role) const;
 

@@ -19,6 +19,8 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 constexpr uint64_t kMostHeaderBytes = uint64_t{4} << 20;
 constexpr size_t kMostAxes = 16;
 
+constexpr const char* kOtherKind = "it is not a safetensors file: write it with safetensors' save_file";
+
 struct Dtype {
   std::string_view stored;
   std::string_view ours;
@@ -157,7 +159,7 @@ Dump read_safetensors(const std::shared_ptr<std::istream>& file) {
   const auto size = static_cast<uint64_t>(std::max<std::streamoff>(file->seekg(0, std::ios::end).tellg(), 0));
   if (size < 10) throw UsageError(fmt::format("it has {} bytes, too few for a safetensors file", size));
   const std::string start = read_bytes(*file, 0, 9);
-  if (start[8] != '{') throw UsageError("it is not a safetensors file: write it with safetensors' save_file");
+  if (std::string_view("{ \t\r\n").find(start[8]) == std::string_view::npos) throw UsageError(kOtherKind);
   uint64_t header_bytes = 0;
   std::memcpy(&header_bytes, start.data(), sizeof header_bytes);
   if (header_bytes > kMostHeaderBytes)
@@ -167,6 +169,7 @@ Dump read_safetensors(const std::shared_ptr<std::istream>& file) {
         fmt::format("it is truncated: its header claims {} bytes, and there are {}", header_bytes, size - 8));
 
   const Json header = parse_header(read_bytes(*file, 8, header_bytes));
+  if (!header.is_object()) throw UsageError(kOtherKind);
   HeaderReader reader(file, 8 + header_bytes, size - 8 - header_bytes);
   Dump dump;
   for (const auto& [name, entry] : header.items()) {

@@ -10,6 +10,8 @@ fpconform_joins_folders(fpconform_platform)
 fpconform_optimizes(fpconform_platform 1)
 target_include_directories(fpconform_platform PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fpconform_platform PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+add_library(fpconform_exit_hooks OBJECT platform/program/exit_hooks.cpp)
+target_link_libraries(fpconform_exit_hooks PUBLIC fpconform_platform)
 
 fpconform_layer(framework WITHOUT platform LIBRARIES nlohmann_json::nlohmann_json Threads::Threads LEVEL 2)
 target_include_directories(fpconform_framework SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -48,6 +48,8 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("zero_block", declaration.zero_block);
   visit("stochastic_fraction", declaration.stochastic_fraction);
   visit("masked_row", declaration.masked_row);
+  visit("abs_zero", declaration.abs_zero);
+  visit("relu_limit", declaration.relu_limit);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
@@ -95,10 +97,16 @@ std::string written(Value field) {
 
 }  // namespace
 
+std::vector<std::string> Declaration::keys() {
+  const Declaration any;
+  std::vector<std::string> names;
+  for_each_key(any, [&](const char* name, const auto&...) { names.emplace_back(name); });
+  return names;
+}
+
 void Declaration::set(std::string_view key, std::string_view value) {
-  std::vector<std::string> keys;
-  for_each_key(*this, [&](const char* name, const auto&...) { keys.emplace_back(name); });
-  const std::string& chosen = keys[normalized(key) == "accumulator" ? 0 : parse_choice("key", key, keys)];
+  const std::vector<std::string> names = keys();
+  const std::string& chosen = names[normalized(key) == "accumulator" ? 0 : parse_choice("key", key, names)];
   for_each_key(*this, [&](const char* name, auto& field, auto... range) {
     if (chosen == name) read(name, value, field, range...);
   });
@@ -112,6 +120,8 @@ Properties Declaration::entries() const {
   for_each_key(*this, [&](const char* name, const auto& field, auto...) {
     result.emplace_back(name, written(field));
   });
+  for (const Properties::value_type& usual : Properties{{"abs_zero", "positive"}, {"relu_limit", "zero"}})
+    std::erase(result, usual);
   return result;
 }
 

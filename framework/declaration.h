@@ -27,6 +27,9 @@ enum class NonfiniteBlock : uint8_t { any, nan_scale };
 enum class ZeroBlock : uint8_t { any, by_rule };
 enum class StochasticFraction : uint8_t { any, cut, nearest };
 enum class MaskedRow : uint8_t { any, zero, nan };
+// IEEE 754 settles these, but a library may document another formula.
+enum class AbsZero : uint8_t { any, positive };
+enum class ReluLimit : uint8_t { any, zero };
 enum class IntermediateRange : uint8_t { limited, unlimited };
 // Whether a sum must lie within its accumulator's bound, or have the very bits of that unit's model.
 enum class SumCheck : uint8_t { bounded, bit_exact };
@@ -55,6 +58,10 @@ template <>
 inline constexpr auto kNames<StochasticFraction> = std::array{"any", "cut", "nearest"};
 template <>
 inline constexpr auto kNames<MaskedRow> = std::array{"any", "zero", "nan"};
+template <>
+inline constexpr auto kNames<AbsZero> = std::array{"any", "positive"};
+template <>
+inline constexpr auto kNames<ReluLimit> = std::array{"any", "zero"};
 template <>
 inline constexpr auto kNames<IntermediateRange> = std::array{"limited", "unlimited"};
 template <>
@@ -89,11 +96,15 @@ struct Declaration {
   ZeroBlock zero_block = ZeroBlock::any;
   StochasticFraction stochastic_fraction = StochasticFraction::any;
   MaskedRow masked_row = MaskedRow::any;
+  AbsZero abs_zero = AbsZero::positive;
+  ReluLimit relu_limit = ReluLimit::zero;
 
   // Throws UsageError for an unknown key or value. Naming an accumulator resets all of its parameters.
   void set(std::string_view key, std::string_view value);
 
-  // Every key with its value. Setting them in this order reproduces the declaration.
+  static std::vector<std::string> keys();
+  // Setting them in this order reproduces the declaration. Keys that are newer than the first release are
+  // left out at their defaults, so that its reports keep their fingerprints.
   Properties entries() const;
 };
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace fpconform {
@@ -13,5 +14,8 @@ uint64_t hash_of(std::span<const std::byte> bytes, uint64_t seed = 0);
 inline uint64_t hash_of(std::string_view text, uint64_t seed = 0) {
   return hash_of(std::as_bytes(std::span(text)), seed);
 }
+
+// Of a file's size and of up to so many of its first bytes. That of an empty file if it cannot be read.
+uint64_t hash_of_file(const std::string& path, uint64_t most_bytes = UINT64_MAX);
 
 }  // namespace fpconform

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include "framework/interruption.h"
 #include "framework/platform/process.h"
 
 namespace fpconform {
@@ -25,7 +26,10 @@ struct Loop {
 
   void take_turns(int64_t thread) noexcept {
     try {
-      for (int64_t index = next++; index < count && !has_failed; index = next++) work(index, thread);
+      for (int64_t index = next++; index < count && !has_failed; index = next++) {
+        InterruptionCheck::run();
+        work(index, thread);
+      }
     } catch (...) {
       if (!has_failed.exchange(true)) first_error = std::current_exception();
     }

@@ -38,7 +38,7 @@ constexpr bool fails_run(Status status) {
 
 inline Status status_of(const Verdict& verdict) {
   if (verdict.failed()) return Status::fail;
-  return verdict.strength.is_weak() ? Status::weak : Status::pass;
+  return verdict.strength.is_weak() || !verdict.why_weak.empty() ? Status::weak : Status::pass;
 }
 
 // `none` is for results on which no kernel ran.
@@ -71,6 +71,10 @@ struct BackendInfo {
   std::vector<std::string> notes;   // what a reader of its results must know
   std::vector<std::string> routes;  // the backends that this name stands for, if it is none itself
   int device_number = 0;
+  // What tells it from another of the same description. Each is empty if it is not known.
+  std::string build;      // a digest of its module
+  std::string libraries;  // and one of the libraries that came with it
+  std::string board;
 
   // Without the "@N" that tells apart the devices of --device all.
   std::string plain_name() const {
@@ -116,6 +120,8 @@ struct Result {
   std::string reason;           // why it was declined or skipped, or how the kernel died
   bool was_withheld = false;    // the case is newer than the backend, which never saw it
   bool was_terminated = false;  // its worker was asked to end, so the crash is not the kernel's
+  bool lacked_device = false;   // the backend was open, and yet said that it is unavailable
+  bool was_unreadable = false;  // its file could not be judged
   std::vector<std::string> implementations;
   std::vector<std::string> failed_implementations;
   std::vector<std::string> checks;  // those that ran
@@ -182,7 +188,8 @@ struct RunReport {
   std::vector<Result> results;
   std::vector<AppliedWaiver> waivers;
   std::vector<std::string> unmet_requirements;
-  int64_t planned = 0;  // the results that a whole run has
+  std::vector<std::string> faults;  // of backends, outside any case
+  int64_t planned = 0;              // the results that a whole run has
   double seconds = 0;
   ExitCode exit_code = ExitCode::nothing_judged;
   std::string started;  // "2030-01-31T12:00:00Z"

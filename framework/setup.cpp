@@ -9,7 +9,7 @@
 namespace fpconform {
 namespace {
 
-Properties whole_setup(const RunReport& report) {
+Properties whole_setup(const RunReport& report, Sameness sameness) {
   Properties setup = setup_of(report);
   std::vector<std::string> names;
   names.reserve(report.backends.size());
@@ -17,6 +17,12 @@ Properties whole_setup(const RunReport& report) {
   setup.emplace_back("backends", join(names, ", "));
   for (const BackendInfo& backend : report.backends) {
     for (const auto& [key, value] : setup_of(backend)) setup.emplace_back(backend.name + " " + key, value);
+  }
+  for (const BackendInfo& backend : report.backends) {
+    setup.emplace_back("the build of " + backend.name, backend.build);
+    if (sameness == Sameness::of_shards) continue;
+    setup.emplace_back("the digest of the libraries of " + backend.name, backend.libraries);
+    setup.emplace_back("the board of " + backend.name, backend.board);
   }
   setup.emplace_back("the digest of the selected cases", report.selection);
   return setup;
@@ -59,9 +65,9 @@ std::vector<Difference> differences(const Properties& before, const Properties& 
   return all;
 }
 
-void check_same_setup(const RunReport& one, const std::string& one_name, const RunReport& other,
-                      const std::string& other_name) {
-  const std::vector<Difference> found = differences(whole_setup(one), whole_setup(other));
+void check_same_setup(Sameness sameness, const RunReport& one, const std::string& one_name,
+                      const RunReport& other, const std::string& other_name) {
+  const std::vector<Difference> found = differences(whole_setup(one, sameness), whole_setup(other, sameness));
   if (found.empty()) return;
   const auto& [key, before, after] = found.front();
   throw UsageError(fmt::format("{} is '{}' in {} and '{}' in {}", key, before, one_name, after, other_name));

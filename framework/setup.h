@@ -20,8 +20,11 @@ struct Difference {
 
 std::vector<Difference> differences(const Properties& before, const Properties& after);
 
+// Shards may run on several machines. Attempts go on with the very same one.
+enum class Sameness : uint8_t { of_shards, of_attempts };
+
 // Throws a UsageError that names the first difference, unless both belong to the same run.
-void check_same_setup(const RunReport& one, const std::string& one_name, const RunReport& other,
-                      const std::string& other_name);
+void check_same_setup(Sameness sameness, const RunReport& one, const std::string& one_name,
+                      const RunReport& other, const std::string& other_name);
 
 }  // namespace fpconform

@@ -62,6 +62,7 @@ void Verdict::add(const Verdict& other) {
   for (const Mismatch& mismatch : other.mismatches) {
     if (wants_example(mismatch.symptoms)) mismatches.push_back(mismatch);
   }
+  if (why_weak.empty()) why_weak = other.why_weak;
   if (where.empty()) where = other.where;
   if (!first_wrong_tensor) first_wrong_tensor = other.first_wrong_tensor;
   for (const std::string& note : other.notes) add_note(notes, note);

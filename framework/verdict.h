@@ -117,6 +117,7 @@ struct Verdict {
   std::vector<Mismatch> mismatches;      // the first few of each combination
   std::vector<std::string> where;        // the wrong outputs' rows and columns
   std::vector<std::string> notes;
+  std::string why_weak;  // if something other than its strength makes it no pass
   std::shared_ptr<const WrongOutputs> first_wrong_tensor;
 
   bool failed() const { return !findings.empty(); }

@@ -87,11 +87,16 @@ bool add_out(const Operation& operation, Reading& reading) {
 
 const Vocabulary& vocabulary() {
   static const Vocabulary all = [] {
-    Vocabulary words{.settings = {"op", "outputs"}};
+    Vocabulary words{.settings = {"op", "outputs", "unused"}};
     for (const Operation& operation : operations()) add_words(operation, words);
     return words;
   }();
   return all;
+}
+
+std::optional<std::string> name_of_output(const Dump& dump) {
+  const Hints none;
+  return DumpReader(dump, none, vocabulary()).name_of_role("out");
 }
 
 bool has_output(const Dump& dump, const Hints& hints) {

@@ -17,6 +17,7 @@ struct Interpretation {
 // Of all operations.
 const Vocabulary& vocabulary();
 
+std::optional<std::string> name_of_output(const Dump& dump);
 bool has_output(const Dump& dump, const Hints& hints);
 
 // The problem that a dump states, checked so far that a reference can take it. Throws UsageError where it is

@@ -15,6 +15,7 @@
 #include "engine/embedding.h"
 #include "engine/run/selection.h"
 #include "framework/error.h"
+#include "framework/interruption.h"
 #include "operations/first_release.h"
 #include "operations/interpret.h"
 #include "operations/operation.h"
@@ -58,20 +59,37 @@ Dump dump_from(const Tensors& tensors) {
   return dump;
 }
 
+// For a thread that may have let go of the interpreter's lock.
+InterruptionCheck checking_signals() {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::milliseconds kInterval(50);
+  return InterruptionCheck([kInterval, last = Clock::now()]() mutable {
+    if (Clock::now() - last < kInterval) return;
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    last = Clock::now();
+  });
+}
+
 nb::tuple judge(const Tensors& tensors, const Properties& settings) {
   const Dump dump = dump_from(tensors);
-  Result result;
+  RunReport report;
   {
+    const InterruptionCheck check = checking_signals();
     const nb::gil_scoped_release unlocked;
-    result = judge_in_memory(dump, settings, kHow, full_diagnostics());
+    report = judge_in_memory(dump, settings, kHow, full_diagnostics());
   }
+  const Result& result = report.results.front();
   const Strength& strength = result.verdict.strength;
-  return nb::make_tuple(std::string(name_of(result.status)), full_text(result), strength.outputs,
-                        strength.pinned, strength.caught_error());
+  return nb::make_tuple(
+      std::string(name_of(report.exit_code == ExitCode::target_unmet ? Status::fail : result.status)),
+      run_failures_text(report) + full_text(result), strength.outputs, strength.pinned,
+      strength.caught_error());
 }
 
 // The outputs among `tensors` give only their formats and shapes.
 nb::dict compute_outputs(const Tensors& tensors, const Properties& settings) {
+  const InterruptionCheck check = checking_signals();
   nb::dict outputs;
   for (const Output& output : compute(interpret(dump_from(tensors), {settings, kHow, true}).problem)) {
     const std::span bytes = output.tensor.bytes();
@@ -107,6 +125,7 @@ nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns
   PythonKernel kernel(std::move(adapter));
   RunOptions options = options_from(settings);
   options.patterns = patterns;
+  const InterruptionCheck check = checking_signals();
   options.diagnostics = full_diagnostics();
   RunReport report = run(options, installation_of(kernel, "python"), kernel.cancelled(),
                          [&](const Result&, int64_t, int64_t) { kernel.check_signals(); });

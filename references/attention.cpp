@@ -46,9 +46,10 @@ class Head {
 struct Key {
   int64_t index;
   double logit;
-  double logit_error;      // a kernel's weight for it may be off by the factor exp(logit_error)
-  double probability = 0;  // of all keys' together, 1
-  double excess = 0;       // how much larger than that the kernel's may be
+  double logit_error;         // a kernel's weight for it may be off by the factor exp(logit_error)
+  double probability = 0;     // of all keys' together, 1
+  double excess = 0;          // how much larger than that the kernel's may be
+  bool may_overflow = false;  // the sum of its logit, in the accumulator
 };
 
 class HeadAttention {
@@ -91,6 +92,15 @@ class HeadAttention {
  private:
   double rescales() const { return static_cast<double>(ceil_div(k_.rows(), kLeastTile) + 1); }
 
+  // The range of f32 is covered by kReferenceError and by the limits of 2^126.
+  bool has_narrow_range() const { return declaration_.accumulator.format == &kF16; }
+  bool overflows(double peak) const { return has_narrow_range() && peak > logit_bound_.largest(); }
+  // Each term, and each step that adds one, may lose up to the accumulator's least value.
+  double underflow_of(int64_t terms) const {
+    return has_narrow_range() ? static_cast<double>(2 * terms) * power_of_two(logit_bound_.underflow_bit())
+                              : 0;
+  }
+
   Key key_at(int64_t row, int64_t key, double mask) {
     const double floor_q = logit_bound_.weight_floor(q_.format());
     const double floor_k = logit_bound_.weight_floor(k_.format());
@@ -109,8 +119,13 @@ class HeadAttention {
     const double in_unit = leading_bit(weight) < logit_bound_.chain_limit(lowest) ? 0 : logit_errors_(terms);
     // A kernel that scales its operands first rounds each term, and each partial sum.
     const double relative = in_unit + (static_cast<double>(terms + kArgumentRoundings) * kUnit);
-    return {key, (logit_scale_ * sum) + mask,
-            (relative * weight * std::fabs(logit_scale_)) + (kArgumentRoundings * kUnit * std::fabs(mask))};
+    const double gain = std::max(1.0, std::fabs(logit_scale_));
+    const double underflow = gain * underflow_of(terms);
+    return {.index = key,
+            .logit = (logit_scale_ * sum) + mask,
+            .logit_error = (relative * weight * std::fabs(logit_scale_)) +
+                           (kArgumentRoundings * kUnit * std::fabs(mask)) + underflow,
+            .may_overflow = overflows(weight * gain * (1 + relative))};
   }
 
   std::vector<Key> visible_keys(int64_t row) {
@@ -138,9 +153,11 @@ class HeadAttention {
     }
     if (std::ranges::any_of(keys, [](const Key& key) { return std::isnan(key.logit); }))
       return Expectation{nan(), kNan};
+    if (std::ranges::any_of(keys, &Key::may_overflow)) return anything();
     // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
     for (int64_t key = 0; (mask_ || causal_ != Causal::none) && key < k_.rows(); ++key) {
-      if (!(std::fabs(key_at(row, key, 0).logit) < 0x1p126)) return anything();
+      const Key unmasked = key_at(row, key, 0);
+      if (unmasked.may_overflow || !(std::fabs(unmasked.logit) < 0x1p126)) return anything();
     }
     return std::fabs(std::ranges::max(keys, {}, &Key::logit).logit) < 0x1p126 ? std::nullopt
                                                                               : std::optional(anything());
@@ -161,7 +178,19 @@ class HeadAttention {
     }
   }
 
+  double lift() const { return declaration_.probabilities->bits() > 8 ? 1 : declaration_.probability_scale; }
+
+  // No kernel may round its probability to zero, and so none may skip it.
+  bool must_count(const Key& key) const {
+    return key.probability * std::exp(-2 * key.logit_error) * total_ * lift() >=
+           power_of_two(declaration_.probabilities->min_exponent());
+  }
+
   Expectation expect(const std::vector<Key>& keys, int64_t column) const {
+    const auto brings_nan = [&](const Key& key) {
+      return (std::isnan(v_.at(key.index, column)) || std::isnan(value_scale_)) && must_count(key);
+    };
+    if (std::ranges::any_of(keys, brings_nan)) return {nan(), kNan};
     double mean = 0;
     for (const Key& key : keys) mean += key.probability * v_.at(key.index, column);
     // Zero times a value that is not finite is NaN, unless a kernel skips that key.
@@ -171,11 +200,11 @@ class HeadAttention {
 
     const Format& format = *declaration_.probabilities;
     const double relative = power_of_two(-format.fraction_bits - 1);
-    const double lift = format.bits() > 8 ? 1 : declaration_.probability_scale;
-    const double vanishing = magnitude_value(format, 1) / 2 / lift / total_;
+    const double vanishing = magnitude_value(format, 1) / 2 / lift() / total_;
     double moved = 0;     // by wrong weights, which divisor and dividend share
     double furthest = 0;  // that a weighted mean can move
     double largest = 0;
+    double magnitudes = 0;
     double rounded = 0;  // by rounding the probabilities, which the divisor may or may not see
     double lost = 0;
     double weight = 0;
@@ -187,10 +216,11 @@ class HeadAttention {
       moved += key.excess * distance;
       furthest = std::max(furthest, distance);
       largest = std::max(largest, value);
+      magnitudes += value;
       rounded += error * std::max(value, distance);
       lost += error;
       // A matrix unit aligns a subnormal probability or value like the least normal one.
-      const double floor = most < vanishing ? 0 : value_bound_.weight_floor(format) / lift / total_;
+      const double floor = most < vanishing ? 0 : value_bound_.weight_floor(format) / lift() / total_;
       if (value != 0)
         weight += std::max(most + error, floor) * std::max(value, value_bound_.weight_floor(v_.format()));
     }
@@ -202,10 +232,14 @@ class HeadAttention {
     const double divisor = least_total_ - lost;
     const double shift = std::min(moved / least_total_, furthest);
     const double error =
-        divisor > 0 ? shift + ((rounded + (lost * shift) + (summed * weight)) / divisor) : kInfinity;
+        divisor > 0 ? shift + ((rounded + (lost * shift) + (summed * weight) + underflow_of(count)) / divisor)
+                    : kInfinity;
     const double exact = mean * value_scale_;
     const double bound = ((error * (1 + 0x1p-10)) + (kReferenceError * largest)) * std::fabs(value_scale_);
-    if (!(bound < 0x1p126)) return {Acceptance::anything(*encoding_.format), exact, kInfinity};
+    // Until the maximum is known, every key may have the largest probability.
+    const double peak = magnitudes * lift() * std::max(1.0, std::fabs(value_scale_)) * (1 + summed);
+    if (overflows(peak) || !(bound < 0x1p126))
+      return {Acceptance::anything(*encoding_.format), exact, kInfinity};
     return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),
             exact, bound};
   }
@@ -255,7 +289,10 @@ Verdict judge_attention(const Problem& problem, const Outputs& outputs, const De
         check(index++, expected[column], [&] { return attention.describe(row, column); });
     }
   }
-  return check.finish();
+  Verdict verdict = check.finish();
+  if (declaration.sums == SumCheck::bit_exact)
+    verdict.why_weak = "bit-exact sums are demanded, but attention has no model: it is only within its bound";
+  return verdict;
 }
 
 void compute_attention(const Problem& problem, Outputs& outputs) {

@@ -93,6 +93,8 @@ std::vector<std::string> notes_on(const Comparison& comparison, const RunReport&
   if (!after.complete()) notes.push_back(comparison.after_name + " was interrupted.");
   for (const std::string& unmet : after.unmet_requirements)
     notes.push_back(fmt::format("In {}, required target {}.", comparison.after_name, unmet));
+  for (const std::string& fault : after.faults)
+    notes.push_back(fmt::format("In {}, {}.", comparison.after_name, fault));
   return notes;
 }
 
@@ -123,6 +125,7 @@ std::string Change::text() const {
 std::string_view Comparison::outcome() const {
   if (exit_code == ExitCode::nothing_judged) return "NOTHING COMPARED";
   if (exit_code == ExitCode::passed) return "NO REGRESSION";
+  if (groups.empty() || !fails_comparison(groups.front().kind)) return outcome_text(exit_code);
   return groups.front().kind == ChangeKind::regression ? "REGRESSED" : "COVERAGE LOST";
 }
 

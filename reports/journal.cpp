@@ -9,6 +9,7 @@
 
 #include <map>
 #include "framework/error.h"
+#include "framework/hash.h"
 #include "framework/platform/streams.h"
 #include "framework/setup.h"
 #include "reports/json_fields.h"
@@ -29,6 +30,7 @@ struct Contents {
   std::vector<Result> results;
   double seconds = 0;
   uintmax_t bytes = 0;
+  bool has_checks = true;
 };
 
 RunReport attempt_in(const nlohmann::json& line) {
@@ -40,13 +42,37 @@ RunReport attempt_in(const nlohmann::json& line) {
   return heading_from(line.at("run"));
 }
 
-// A damaged result is passed over, so that its case runs again.
-void add_record(const nlohmann::json& line, Contents& contents) {
+// A line ends with a hash of all before that, since a flipped bit can leave good JSON with another meaning.
+constexpr std::string_view kCheckKey = R"(,"check":")";
+
+std::string with_check(std::string_view body) {
+  return fmt::format("{}{}{:016x}\"}}", body, kCheckKey, hash_of(body));
+}
+
+bool passes_check(std::string_view text) { return with_check(text.substr(0, text.rfind(kCheckKey))) == text; }
+
+// False if the line is damaged.
+bool add_line(const std::string& text, Contents& contents) {
   try {
-    contents.seconds = std::clamp(line.at("elapsed").get<double>(), 0.0, 1e9);
-    contents.results.push_back(result_from(line.at("result")));
+    const auto line = nlohmann::json::parse(text);
+    if (contents.attempts.empty()) {
+      // The first release wrote no checks.
+      contents.has_checks = contents.attempts.emplace_back(attempt_in(line)).version != "0.1.0";
+      return !contents.has_checks || passes_check(text);
+    }
+    if (contents.has_checks && !passes_check(text)) return false;
+    if (line.contains(kFormatKey)) {
+      contents.attempts.push_back(attempt_in(line));
+    } else {
+      contents.seconds = std::clamp(line.at("elapsed").get<double>(), 0.0, 1e9);
+      contents.results.push_back(result_from(line.at("result")));
+    }
+    return true;
   } catch (const nlohmann::json::exception&) {
-    return;
+    return false;
+  } catch (const UsageError&) {
+    if (contents.attempts.empty()) throw;
+    return false;
   }
 }
 
@@ -63,16 +89,9 @@ Contents contents_of(const std::string& path) {
   std::ifstream in(path, std::ios::binary);
   // A last line without its end was cut off.
   for (std::string text; std::getline(in, text) && !in.eof(); contents.bytes += text.size() + 1) {
-    const auto line = nlohmann::json::parse(text, nullptr, false);
-    if (contents.bytes > 0 && !line.contains(kFormatKey)) {
-      add_record(line, contents);
-      continue;
-    }
-    try {
-      contents.attempts.push_back(attempt_in(line));
-    } catch (const nlohmann::json::exception&) {
+    // Any later line that is damaged is passed over, so that its case runs again.
+    if (!add_line(text, contents) && contents.bytes == 0)
       throw UsageError("its description of the run is damaged: remove it to start again");
-    }
   }
   if (in.bad() || !in.is_open()) throw UsageError(std::strerror(errno));
   return contents;
@@ -89,8 +108,8 @@ void check_same_run(const RunReport& attempt, const RunReport& plan) {
       throw UsageError(
           fmt::format("that was shard {}, and this is {}", attempt.shard.text(), plan.shard.text()));
     // Read back, so that both have had the same done to bytes that are not UTF-8.
-    check_same_setup(attempt, "the journal", heading_from(nlohmann::json::parse(line_of(heading_of(plan)))),
-                     "this run");
+    check_same_setup(Sameness::of_attempts, attempt, "the journal",
+                     heading_from(nlohmann::json::parse(line_of(heading_of(plan)))), "this run");
   });
 }
 
@@ -156,7 +175,7 @@ void Journal::record(const Result& result, double elapsed) {
 }
 
 void Journal::append(const std::string& line) {
-  const std::string text = line + "\n";
+  const std::string text = with_check(std::string_view(line).substr(0, line.size() - 1)) + "\n";
   const auto now = std::chrono::steady_clock::now();
   const bool wants_sync = size_ == 0 || now - last_synced_ >= kSyncInterval;
   if (std::fwrite(text.data(), 1, text.size(), file_.get()) != text.size() ||

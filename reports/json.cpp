@@ -70,6 +70,9 @@ Json json_of(const BackendInfo& backend) {
           {"target", backend.target},
           {"device", backend.device},
           {"evidence", name_of(backend.evidence)},
+          {"build", backend.build},
+          {"libraries", backend.libraries},
+          {"board", backend.board},
           {"versions", object_of(backend.versions)},
           {"limits", object_of(backend.limits.entries())},
           {"notes", backend.notes},
@@ -122,6 +125,8 @@ Json json_of(const Result& result) {
   if (!result.reason.empty()) json["reason"] = result.reason;
   if (result.was_withheld) json["withheld"] = true;
   if (result.was_terminated) json["terminated"] = true;
+  if (result.lacked_device) json["lacked_device"] = true;
+  if (result.was_unreadable) json["unreadable"] = true;
   if (!result.implementations.empty()) json["implementations"] = result.implementations;
   if (!result.failed_implementations.empty()) json["failed_implementations"] = result.failed_implementations;
   if (!result.file.empty()) json["file"] = result.file;
@@ -181,6 +186,7 @@ Json heading_of(const RunReport& report) {
   if (report.from_files) json["tier"] = json["seed"] = nullptr;
   if (const Shard shard = report.shard; !shard.is_whole())
     json["shard"] = {{"index", shard.index}, {"count", shard.count}, {"selected", report.selected}};
+  if (!report.faults.empty()) json["faults"] = report.faults;
   if (report.cut_short) json["cut_short"] = true;
   for (const auto& [backend, id] : report.never_run)
     json["never_run"].push_back({{"case", id}, {"backend", backend}});

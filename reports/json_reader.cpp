@@ -151,12 +151,14 @@ BackendInfo backend_from(const Node& json) {
   backend.evidence = evidence_in(json);
   backend.versions = properties_at(json, "versions");
   backend.limits = limits_from(properties_at(json, "limits"));
+  read(json, "build", backend.build);
+  read(json, "libraries", backend.libraries);
+  read(json, "board", backend.board);
   read(json, "notes", backend.notes);
   read(json, "documented", backend.documented);
   // In our order, since naming an accumulator resets its parameters.
   const Node& declared = json.at("declaration");
-  for (const auto& entry : Declaration().entries()) {
-    const std::string& key = entry.first;
+  for (const std::string& key : Declaration::keys()) {
     if (declared.contains(key) &&
         !if_known([&] { backend.declaration.set(key, text_at(declared, key.c_str())); }))
       backend.notes.push_back(
@@ -209,6 +211,8 @@ Result result_from(const Node& json) {
     result.reason = fmt::format("its status '{}' is unknown to this fpconform, so it counts as a failure",
                                 text_at(json, "status"));
   }
+  read(json, "lacked_device", result.lacked_device);
+  read(json, "unreadable", result.was_unreadable);
   read(json, "withheld", result.was_withheld);
   read(json, "terminated", result.was_terminated);
   read(json, "implementations", result.implementations);
@@ -252,6 +256,7 @@ RunReport heading_from(const Node& json) {
   read(json, "selection", report.selection);
   read(json, "repeat", report.repeat);
   read(json, "duration", report.duration);
+  read(json, "faults", report.faults);
   read(json, "cut_short", report.cut_short);
   report.selected = report.planned;
   if (const auto shard = json.find("shard"); shard != json.end()) {

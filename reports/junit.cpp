@@ -66,13 +66,16 @@ void add_properties(pugi::xml_node suite, const RunReport& report, const Backend
 
 // What fails a run without being any case's result must still turn a CI page red.
 void add_run_failures(pugi::xml_node root, const RunReport& report) {
-  if (report.complete() && report.unmet_requirements.empty()) return;
+  if (report.complete() && report.faults.empty() && report.unmet_requirements.empty()) return;
   const pugi::xml_node suite = root.append_child("testsuite");
   set(suite, "name", "fpconform");
   if (!report.complete()) {
     set(add_testcase(suite, "fpconform", "complete", 0).append_child("error"), "message",
         fmt::format("incomplete: interrupted after {} of {} cases", report.results.size(), report.planned));
   }
+  if (!report.faults.empty())
+    set(add_testcase(suite, "fpconform", "backends", 0).append_child("error"), "message",
+        join(report.faults, "; "));
   if (!report.unmet_requirements.empty()) {
     set(add_testcase(suite, "fpconform", "required-targets", 0).append_child("failure"), "message",
         join(report.unmet_requirements, "; "));

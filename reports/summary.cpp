@@ -38,6 +38,8 @@ void add_scope(const RunReport& report, std::vector<Caveat>& caveats) {
   } else if (report.cut_short) {
     caveats.push_back({"Interrupted", "Every case has a result, but the soak ended early."});
   }
+  for (const std::string& fault : report.faults)
+    caveats.push_back({"Backend", "It failed outside any case:", fault});
   for (const std::string& unmet : report.unmet_requirements)
     caveats.push_back({"Required target", "It is not met:", unmet});
   if (!report.shard.is_whole()) {

@@ -200,7 +200,9 @@ class Page {
       if (report_.count(static_cast<Status>(i)) > 0) columns.push_back(static_cast<Status>(i));
     }
     const auto width = [](Status status) { return std::max<size_t>(name_of(status).size(), 5) + 2; };
-    const size_t first_width = std::max<size_t>(printable(backend).size(), 12);
+    size_t first_width = std::max<size_t>(printable(backend).size(), 12);
+    for (const auto& [operation, row] : rows.entries())
+      first_width = std::max(first_width, printable(operation).size() + 2);
     text_ += fmt::format("\n{:<{}}", printable(backend), first_width);
     for (const Status status : columns) text_ += fmt::format("{:>{}}", name_of(status), width(status));
     text_ += fmt::format("{:>12}{:>9}\n", "outputs", "pinned");
@@ -270,9 +272,7 @@ class Page {
   }
 
   void add_verdict() {
-    text_ += "\n";
-    for (const std::string& unmet : report_.unmet_requirements)
-      text_ += "required target " + printable(unmet) + "\n";
+    text_ += "\n" + run_failures_text(report_);
     text_ +=
         fmt::format("{}: {} in {:.1f} s{}\n",
                     outcome_in_color(outcome_text(report_.exit_code), report_.exit_code, style_),

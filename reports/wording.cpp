@@ -218,11 +218,20 @@ std::string strength_text(const Strength& strength) {
   return text;
 }
 
+std::string run_failures_text(const RunReport& report) {
+  std::string text;
+  for (const std::string& fault : report.faults) text += "backend " + printable(fault) + "\n";
+  for (const std::string& unmet : report.unmet_requirements)
+    text += "required target " + printable(unmet) + "\n";
+  return text;
+}
+
 std::string_view outcome_text(ExitCode code) {
   switch (code) {
     case ExitCode::passed: return "PASSED";
     case ExitCode::target_unmet: return "REQUIRED TARGET NOT MET";
     case ExitCode::nothing_judged: return "NOTHING JUDGED";
+    case ExitCode::usage: return "NOT ALL FILES COULD BE READ";
     case ExitCode::interrupted: return "INCOMPLETE";
     default: return "FAILED";
   }

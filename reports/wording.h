@@ -41,6 +41,9 @@ double pinned_percent(const Strength& strength);
 std::string strength_text(const Strength& strength);
 
 // The run's verdict in a few words.
+// One line for each thing that fails the run and is no case's result.
+std::string run_failures_text(const RunReport& report);
+
 std::string_view outcome_text(ExitCode code);
 
 }  // namespace fpconform

@@ -1,5 +1,6 @@
 #include "engine/gate/gate.h"
 
+#include "engine/gate/targets.h"
 #include "tests/support.h"
 
 namespace fpconform {

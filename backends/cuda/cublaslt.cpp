@@ -135,6 +135,8 @@ class CublasLt::Product {
     lt_.driver_.synchronize();
   }
 
+  bool has_repacked() const { return !packed_.empty(); }
+
  private:
   using Layout = Owned<cublasLtMatrixLayoutOpaque_t>;
 
@@ -303,6 +305,7 @@ void CublasLt::matmul(const backend::Call& call, const backend::Reply& reply) {
   const auto& [product, algorithm] = variants[call.choose_variant(variants.size(), reply)];
   reply.add("implementation", product->name_of(algorithm));
   product->run(algorithm);
+  if (product->has_repacked()) backend::works_on_copies(reply);
   copy.copy_back();
 }
 

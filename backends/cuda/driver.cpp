@@ -33,6 +33,9 @@ Driver::Driver(int32_t device, const backend::Reply& reply)
   std::array<char, 256> name{};
   FPCONFORM_CALL(cuDeviceGetName, name.data(), name.size() - 1, handle);
   device_name_ = name.data();
+  CUuuid uuid{};
+  FPCONFORM_CALL(cuDeviceGetUuid, &uuid, handle);
+  backend::name_board(std::as_bytes(std::span(uuid.bytes)), reply);
   FPCONFORM_CALL(cuDeviceGetAttribute, &major_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle);
   FPCONFORM_CALL(cuDeviceGetAttribute, &minor_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle);
   // The primary context is the one that cuBLASLt's own runtime uses.

@@ -29,6 +29,7 @@ struct Attention {
   bool guards_hidden_tiles = true;
   bool heads_in_turn = false;
   bool drops_tail = false;
+  bool clamps_values = false;
 };
 
 class AttentionKernel {
@@ -108,7 +109,8 @@ class AttentionKernel {
 
   void add_value(int64_t head, int64_t key, float weight, std::vector<float>& sums) const {
     for (int64_t column = 0; column < out_.columns(); ++column) {
-      const float sum = sums[column] + (weight * at("v", head, key, column));
+      const float value = at("v", head, key, column);
+      const float sum = sums[column] + (weight * (how_.clamps_values ? std::fmin(value, 448.0F) : value));
       sums[column] = std::bit_cast<float>(std::bit_cast<uint32_t>(sum) & (~0U << (23 - how_.sum_bits)));
     }
   }
@@ -167,6 +169,8 @@ void add_attention_faults(Catalogue& catalogue) {
   catalogue.section(cases, "special-codes");
   add("hidden-tile-gives-nan", "", "a first tile without a visible key computes infinity minus infinity",
       {.guards_hidden_tiles = false});
+  add("value-nan-clamped", "nan-lost", "V passes through a minimum that ignores NaN",
+      {.clamps_values = true});
 
   catalogue.section({"attention"}, "");
   add("right-attention", "", "an online softmax over tiles of 8 keys", {.tile = 8});

@@ -98,6 +98,7 @@ class Launcher {
         pairs[(row * row_bytes) + (k / 2)] |= *b.at(row, k) << (k % 2 == 0 ? 4 : 0);
     }
     const Buffer packed(device_, pairs);
+    backend::works_on_copies(reply_);
     const Buffer entries(device_, std::as_bytes(std::span(codebook)));
     const DeviceCopy copy(device_, call_);
     const WeightArguments arguments{matrix(copy, "a"),

@@ -14,7 +14,8 @@ constexpr int kNewestMajor = 12;
 // The fields of hipDeviceProp_tR0600 that we read. The plain name keeps the layout of ROCm 5.
 struct alignas(8) Properties {
   std::array<char, 256> name;
-  std::array<char, 52> before_warp_size;
+  std::array<std::byte, 16> uuid;
+  std::array<char, 36> before_warp_size;
   int warp_size;
   std::array<char, 848> before_architecture;
   std::array<char, 256> architecture;
@@ -81,13 +82,14 @@ Runtime::Runtime(int32_t device, const backend::Reply& reply)
                                std::to_string(count) + ", numbered from 0");
   }
   call("hipSetDevice", device);
-  read_properties(device);
+  read_properties(device, reply);
 }
 
-void Runtime::read_properties(int32_t device) {
+void Runtime::read_properties(int32_t device, const backend::Reply& reply) {
   Properties properties{};
   call("hipGetDevicePropertiesR0600", static_cast<void*>(&properties), device);
   device_name_ = text_of(properties.name);
+  backend::name_board(properties.uuid, reply);
   lanes_ = properties.warp_size;
   // As in gfx942:sramecc+:xnack-.
   const std::string architecture = text_of(properties.architecture);

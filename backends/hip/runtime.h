@@ -39,7 +39,7 @@ class Runtime final : public gpu::Device {
   template <class... Arguments>
   void call(const char* name, Arguments... arguments) const;
   std::string error_text(int error) const;
-  void read_properties(int32_t device);
+  void read_properties(int32_t device, const backend::Reply& reply);
 
   backend::Library library_;
   int (*free_)(void*) = library_.function<int(void*)>("hipFree");

@@ -34,31 +34,40 @@ class Kernels {
     reply.add("declare.unrepresentable_nan", "signed-max");
     reply.add("declare.negative_to_unsigned", "magnitude");
     reply.add("declare.e8m0_underflow", "smallest");
+    // Its manual defines abs as `s > 0 ? s : -s`, and relu as `s > 0 ? s : alpha * s`.
+    reply.add("declare.abs_zero", "any");
+    reply.add("declare.relu_limit", "any");
   }
 
   void run(const backend::Call& call, const backend::Reply& reply) {
-    reply.add("implementation", dispatch(call));
+    reply.add("implementation", dispatch(call, reply));
   }
 
  private:
-  std::string dispatch(const backend::Call& call) {
+  std::string dispatch(const backend::Call& call, const backend::Reply& reply) {
     const std::string_view op = call.op();
     if (op == "convert")
       return (call.attribute("rounding") == "stochastic" ? stochastic_conversion : reorder)(session_, call);
-    if (op == "attention") return attention(session_, call);
-    if (op == "matmul") return matmul(call);
+    if (op == "attention") {
+      backend::works_on_copies(reply);
+      return attention(session_, call);
+    }
+    if (op == "matmul") return matmul(call, reply);
     if (op == "quantize" || op == "dequantize")
       throw backend::Unsupported("this backend has no " + std::string(op) + " kernel");
     return elementwise(session_, call);
   }
 
-  std::string matmul(const backend::Call& call) {
+  std::string matmul(const backend::Call& call, const backend::Reply& reply) {
+    if (route_ == "brgemm" || call.find("scale_a") || call.find("scale_b")) backend::works_on_copies(reply);
     if (route_ == "brgemm") return brgemm_matmul(call);
     try {
       if (route_ != "widened") return native_matmul(session_, call);
     } catch (const backend::Unsupported&) {
       if (route_ == "native") throw;
     }
+    backend::works_on_copies(reply);
+    reply.add("unchecked", "padding");
     return widened_matmul(session_, call);
   }
 

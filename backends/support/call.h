@@ -25,6 +25,18 @@ inline void require_only_device(int32_t device, const std::string& what, const R
     throw Unavailable("there is no device " + std::to_string(device) + ": " + what + " is device 0");
 }
 
+// For a kernel that gets a repacked copy of some tensor, so that what it does around that goes unseen.
+inline void works_on_copies(const Reply& reply) { reply.add("unchecked", "guard-zones,inputs-unchanged"); }
+
+// For a board's 16 bytes of UUID.
+inline void name_board(std::span<const std::byte> uuid, const Reply& reply) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  for (const std::byte byte : uuid)
+    text += {kDigits[std::to_integer<size_t>(byte >> 4)], kDigits[std::to_integer<size_t>(byte) % 16]};
+  reply.add("board", text);
+}
+
 // For a kernel that is too slow, or needs too much memory, for the shapes of real layers.
 inline void decline_if_large(const Call& call, const std::string& kernel) {
   if (call.op() != "matmul") return;

@@ -3,112 +3,81 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 
+#include <cstdlib>
 #include <ctime>
-#include <map>
 
+#include "engine/gate/targets.h"
 #include "framework/platform/machine.h"
 
 namespace fpconform {
 namespace {
 
-// A backend's name can be required too, since several backends share the target "cpu".
-bool provides(const BackendInfo& backend, const std::string& target) {
-  const std::string name = normalized(backend.plain_name());
-  return backend.available &&
-         (normalized(backend.target) == target || name == target || name.starts_with(target + ":"));
+bool has_every_result(const RunReport& report) { return report.complete(); }
+bool could_read_every_file(const RunReport& report) {
+  return std::ranges::none_of(report.results, &Result::was_unreadable);
+}
+bool has_no_failure(const RunReport& report) {
+  return std::ranges::none_of(report.results, fails_run, &Result::status);
+}
+bool kept_its_backends(const RunReport& report) { return report.faults.empty(); }
+bool met_its_targets(const RunReport& report) { return report.unmet_requirements.empty(); }
+// A waived case was judged and behaved as expected, so rerunning one alone is not a skip.
+bool judged_something(const RunReport& report) {
+  return report.count(Status::pass) + report.count(Status::waived) > 0;
 }
 
-std::string absence(const RunReport& report, const std::string& target) {
-  std::vector<std::string> found;
-  found.reserve(report.backends.size());
-  for (const BackendInfo& backend : report.backends) {
-    found.push_back(backend.available ? fmt::format("{} runs on {}", backend.name, backend.target)
-                                      : fmt::format("{} is unavailable", backend.name));
-  }
-  return fmt::format("{} is absent from the backends that --backend chose: {}", target, join(found, ", "));
-}
+struct Requirement {
+  bool (*holds)(const RunReport& report);
+  ExitCode otherwise;
+  bool is_about_cases = false;  // `compare` has its own rule for those: no worse than the baseline
+};
 
-// A board that does not open cannot say what it is, and may well be one of those that are required.
-void check_other_devices(const RunReport& report, const std::string& target,
-                         std::vector<std::string>& unmet) {
-  const auto family = [](const BackendInfo& backend) {
-    const std::string name = backend.plain_name();
-    return name.substr(0, name.find(':'));
-  };
-  for (const BackendInfo& backend : report.backends) {
-    if (backend.available || backend.name == backend.plain_name()) continue;
-    const auto is_sibling = [&](const BackendInfo& other) {
-      return family(other) == family(backend) && provides(other, target);
-    };
-    if (std::ranges::any_of(report.backends, is_sibling))
-      unmet.push_back(fmt::format("{} did not run on {}: {}", target, backend.name, backend.reason));
-  }
-}
-
-void check_target(const RunReport& report, const std::string& target, std::vector<std::string>& unmet) {
-  std::map<std::string, const BackendInfo*> providers;
-  for (const BackendInfo& backend : report.backends) {
-    if (provides(backend, target)) providers[backend.name] = &backend;
-  }
-  if (providers.empty()) {
-    unmet.push_back(absence(report, target));
-    return;
-  }
-
-  check_other_devices(report, target, unmet);
-
-  std::map<std::string, bool> passed_by_operation;
-  std::vector<const Result*> missed;
-  bool any_pass = false;
-  for (const Result& result : report.results) {
-    const auto provider = providers.find(result.backend);
-    if (provider == providers.end()) continue;
-    const bool passed = result.status == Status::pass && result.evidence == Evidence::hardware;
-    const bool documented = !result.was_withheld && matches_any(provider->second->documented, result.id);
-    any_pass = any_pass || passed;
-    if (documented || passed) passed_by_operation[result.operation()] |= passed;
-    if (result.status == Status::skipped || (documented && result.status == Status::unsupported))
-      missed.push_back(&result);
-  }
-  if (!missed.empty()) {
-    unmet.push_back(fmt::format("{} did not run {} of the cases that it must, such as {}: {}", target,
-                                missed.size(), missed.front()->id, missed.front()->reason));
-  }
-  std::vector<std::string> lacking;
-  for (const auto& [operation, passed] : passed_by_operation) {
-    if (!passed) lacking.push_back(operation);
-  }
-  if (report.shard.is_whole() && (!lacking.empty() || !any_pass)) {
-    unmet.push_back(fmt::format("{} has no pass on hardware for {}", target,
-                                lacking.empty() ? "any case" : join(lacking, ", ")));
-  }
-}
+// The first that does not hold gives the exit code. docs/running.md has the same table.
+constexpr std::array<Requirement, 6> kRequirements{{
+    {has_every_result, ExitCode::interrupted},
+    {could_read_every_file, ExitCode::usage},
+    {has_no_failure, ExitCode::failed, true},
+    {kept_its_backends, ExitCode::failed},
+    {met_its_targets, ExitCode::target_unmet},
+    {judged_something, ExitCode::nothing_judged, true},
+}};
 
 }  // namespace
 
-std::vector<std::string> unmet_requirements(const RunReport& report) {
-  std::vector<std::string> unmet;
-  for (const std::string& target : report.required_targets) check_target(report, target, unmet);
-  return unmet;
-}
-
 ExitCode exit_code_of(const RunReport& report) {
-  if (!report.complete()) return ExitCode::interrupted;
-  if (std::ranges::any_of(report.results, fails_run, &Result::status)) return ExitCode::failed;
-  if (!report.unmet_requirements.empty()) return ExitCode::target_unmet;
-  // A waived case was judged and behaved as expected, so rerunning one alone is not a skip.
-  return report.count(Status::pass) + report.count(Status::waived) > 0 ? ExitCode::passed
-                                                                       : ExitCode::nothing_judged;
+  for (const Requirement& requirement : kRequirements) {
+    if (!requirement.holds(report)) return requirement.otherwise;
+  }
+  return ExitCode::passed;
 }
 
-void note_start(RunReport& report) {
+ExitCode exit_code_apart_from_cases(const RunReport& report) {
+  for (const Requirement& requirement : kRequirements) {
+    if (!requirement.is_about_cases && !requirement.holds(report)) return requirement.otherwise;
+  }
+  return ExitCode::passed;
+}
+
+void require_targets(RunReport& report, const std::vector<std::string>& targets) {
+  const char* const variable = std::getenv("FPCONFORM_REQUIRE_TARGET");
+  for (std::string& target : split(join(targets, ",") + "," + (variable == nullptr ? "" : variable), ',')) {
+    if (!contains(report.required_targets, target)) report.required_targets.push_back(std::move(target));
+  }
+}
+
+void decide(RunReport& report) {
+  report.unmet_requirements = unmet_requirements(report);
+  report.exit_code = exit_code_of(report);
+}
+
+void note_start(RunReport& report, const std::vector<std::string>& required_targets) {
+  require_targets(report, required_targets);
   report.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
   report.hosts = {{platform::host_name(), platform::system_name()}};
 }
 
 void conclude(RunReport& report, std::chrono::steady_clock::time_point start) {
-  report.unmet_requirements = unmet_requirements(report);
-  report.exit_code = exit_code_of(report);
+  decide(report);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 

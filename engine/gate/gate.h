@@ -1,5 +1,7 @@
 #pragma once
 
+// What a green result requires. Every front end takes its verdict from here.
+
 #include <chrono>
 #include <string>
 #include <vector>
@@ -8,16 +10,20 @@
 
 namespace fpconform {
 
-// One line for each way in which the run falls short of its required targets. A shard need not hold
-// the passes that they need.
-std::vector<std::string> unmet_requirements(const RunReport& report);
-
 ExitCode exit_code_of(const RunReport& report);
+// Of a comparison that found no regression, by its new run.
+ExitCode exit_code_apart_from_cases(const RunReport& report);
 
-// Notes when and where the run starts.
-void note_start(RunReport& report);
+// Adds these, and those of FPCONFORM_REQUIRE_TARGET, which no caller can loosen.
+void require_targets(RunReport& report, const std::vector<std::string>& targets);
 
-// Fills in what is unmet, the exit code and the time taken, once the results are in.
+// Fills in what is unmet and the exit code, from the results alone.
+void decide(RunReport& report);
+
+// Notes when and where the run starts, and what it requires.
+void note_start(RunReport& report, const std::vector<std::string>& required_targets);
+
+// Decides, and notes the time taken.
 void conclude(RunReport& report, std::chrono::steady_clock::time_point start);
 
 }  // namespace fpconform

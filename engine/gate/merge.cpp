@@ -35,7 +35,7 @@ void check_belongs(const RunReport& first, const std::string& first_name, const 
       throw UsageError(fmt::format("{} is shard {} and {} is shard {}", first_name, first.shard.text(), name,
                                    shard.shard.text()));
     }
-    check_same_setup(first, first_name, shard, name);
+    check_same_setup(Sameness::of_shards, first, first_name, shard, name);
     const std::vector<Difference> waivers = differences(waivers_of(first), waivers_of(shard));
     if (!waivers.empty())
       throw UsageError(fmt::format("{} is not the same in {} and {}", waivers.front().key, first_name, name));
@@ -100,6 +100,22 @@ void keep_one_reproducer_each(std::span<Result> results) {
   }
 }
 
+// A shard that never reached its device cannot know that the other shards did.
+void add_lost_devices(const std::vector<RunReport>& shards, const std::string& backend,
+                      std::vector<std::string>& faults) {
+  const auto has = [&](const RunReport& shard, auto is_wanted) {
+    return std::ranges::any_of(
+        shard.results, [&](const Result& each) { return each.backend == backend && is_wanted(each); });
+  };
+  const auto ran = [&](const RunReport& shard) {
+    return has(shard, [](const Result& each) { return each.evidence != Evidence::none; });
+  };
+  for (const RunReport& shard : shards) {
+    if (!ran(shard) && has(shard, std::mem_fn(&Result::lacked_device)) && std::ranges::any_of(shards, ran))
+      faults.push_back(fmt::format("{} had no device in shard {}", backend, shard.shard.text()));
+  }
+}
+
 std::vector<Result> joined_results(std::vector<RunReport>& shards, const std::string& backend) {
   std::vector<Result> results;
   for (RunReport& shard : shards) {
@@ -118,7 +134,8 @@ std::vector<Result> joined_results(std::vector<RunReport>& shards, const std::st
 
 }  // namespace
 
-RunReport merge(std::vector<RunReport> shards, const std::vector<std::string>& names) {
+RunReport merge(std::vector<RunReport> shards, const std::vector<std::string>& names,
+                const std::vector<std::string>& required_targets) {
   check_shards(shards, names);
   std::ranges::sort(shards, {}, [](const RunReport& each) { return each.shard.index; });
   RunReport whole = shards.front();
@@ -130,8 +147,16 @@ RunReport merge(std::vector<RunReport> shards, const std::vector<std::string>& n
     whole.seconds += shard.seconds;
     whole.started = std::min(whole.started, shard.started);
     add_hosts(whole, shard.hosts);
+    whole.faults.insert(whole.faults.end(), shard.faults.begin(), shard.faults.end());
   }
-  for (const BackendInfo& backend : whole.backends) {
+  for (BackendInfo& backend : whole.backends) {
+    add_lost_devices(shards, backend.name, whole.faults);
+    // No one board or set of libraries stands for several machines.
+    for (const RunReport& shard : shards) {
+      const BackendInfo& own = *std::ranges::find(shard.backends, backend.name, &BackendInfo::name);
+      if (own.board != backend.board) backend.board.clear();
+      if (own.libraries != backend.libraries) backend.libraries.clear();
+    }
     std::vector<Result> results = joined_results(shards, backend.name);
     settle_causes(results);
     keep_one_reproducer_each(results);
@@ -144,8 +169,8 @@ RunReport merge(std::vector<RunReport> shards, const std::vector<std::string>& n
     throw UsageError(fmt::format("the shards hold {} results, but their run has {}: run them again",
                                  whole.results.size(), whole.planned));
   }
-  whole.unmet_requirements = unmet_requirements(whole);
-  whole.exit_code = exit_code_of(whole);
+  require_targets(whole, required_targets);
+  decide(whole);
   return whole;
 }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "framework/error.h"
+#include "framework/hash.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -127,12 +128,17 @@ std::unique_ptr<Executor> Backend::take_executor() {
 void Backend::read_description(const Reply& reply) {
   constexpr std::string_view kVersion = "version.";
   constexpr std::string_view kDeclare = "declare.";
+  if (!spec_.path.empty() || !worker_command_.empty())
+    info_.build =
+        fmt::format("{:016x}", hash_of_file(spec_.path.empty() ? worker_command_.front() : spec_.path));
   info_.target = "unnamed";
   // Only a backend's own word makes a result count as run on hardware.
   info_.evidence = Evidence::emulated;
   for (const auto& [key, value] : reply.properties) {
     if (key == "target") info_.target = value;
     if (key == "device") info_.device = value;
+    if (key == "board") info_.board = value;
+    if (key == kLibrariesKey) info_.libraries = value;
     if (key == "evidence")
       info_.evidence = static_cast<Evidence>(parse_choice(key, value, {"hardware", "emulated"}));
     info_.limits.set(key, value);

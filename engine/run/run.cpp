@@ -10,6 +10,7 @@
 #include "engine/run/shards.h"
 #include "framework/digest.h"
 #include "framework/parallel.h"
+#include "framework/platform/exit_guard.h"
 
 namespace fpconform {
 namespace {
@@ -26,6 +27,7 @@ struct Plan {
   std::vector<std::optional<Result>> judged;  // for each case, before waivers
   std::vector<Result> results;
   std::vector<AppliedWaiver> applied;
+  std::vector<std::string> faults;
 };
 
 // The result of a case on a backend that did not open.
@@ -46,6 +48,11 @@ Result unopened_result(const Case& test, const Backend& backend) {
 bool is_final(const Result& result) { return result.status != Status::skipped && !result.was_terminated; }
 
 bool is_right(const Result& result) { return result.status == Status::pass || result.status == Status::weak; }
+
+// The kernel answered each launch, rightly or not.
+bool got_through(const Result& result) {
+  return is_right(result) || (result.status == Status::fail && result.reason.empty());
+}
 
 // One result for two runs of a case, the first of which was right.
 Result after_soak(const Result& earlier, Result later) {
@@ -140,14 +147,51 @@ class Runner {
       const Executors executors = open_executors(*plan);
       for_each_index(executors, plan->cases.size(), [&](size_t i, Executor* executor) {
         if (plan->judged[i]) return;
-        const Case& test = plan->cases[i];
         keep(*plan, i,
-             executor == nullptr ? unopened_result(test, plan->backend)
-                                 : run_case(test, options_.seed, plan->backend.info(), *executor, cancelled_,
-                                            {.repeat = options_.repeat}, options_.diagnostics));
+             executor == nullptr ? unopened_result(plan->cases[i], plan->backend)
+                                 : first_run_of(*plan, i, *executor));
       });
-      if (executors.front()) soak(*plan, executors, Seconds(options_.duration) * ++turn / sharing);
+      if (executors.front()) {
+        look_after_absences(*plan, executors);
+        soak(*plan, executors, Seconds(options_.duration) * ++turn / sharing);
+      }
       finish(*plan, executors.front().get());
+      close(*plan, executors);
+    }
+  }
+
+  // A device that was away for a while gets those cases again. One that stays away fails the run.
+  void look_after_absences(Plan& plan, const Executors& executors) {
+    const auto lacked_device = [](const std::optional<Result>& each) {
+      return each && each->lacked_device && each->status == Status::skipped;
+    };
+    const auto ran = std::ranges::find_if(
+        plan.judged, [](const std::optional<Result>& each) { return each && got_through(*each); });
+    if (ran == plan.judged.end() || std::ranges::none_of(plan.judged, lacked_device)) return;
+    const Case& known_to_run = plan.cases[static_cast<size_t>(ran - plan.judged.begin())];
+    for_each_index(executors, plan.cases.size(), [&](size_t i, Executor* executor) {
+      if (lacked_device(plan.judged[i])) keep(plan, i, first_run_of(plan, i, *executor));
+    });
+    for (const std::unique_ptr<Executor>& executor : executors) {
+      if (is_stopped() || !plan.faults.empty() || std::ranges::none_of(plan.judged, lacked_device)) return;
+      if (std::optional<std::string> loss =
+              loss_of_device(known_to_run, options_.seed, plan.backend.info(), *executor))
+        plan.faults.push_back(*std::move(loss));
+    }
+  }
+
+  std::optional<Result> first_run_of(const Plan& plan, size_t i, Executor& executor) const {
+    return run_case(plan.cases[i], options_.seed, plan.backend.info(), executor, cancelled_,
+                    {.repeat = options_.repeat}, options_.diagnostics);
+  }
+
+  // A kernel that has spoilt its heap or its device often shows it only here.
+  void close(Plan& plan, const Executors& executors) const {
+    for (const std::unique_ptr<Executor>& executor : executors) {
+      if (!executor || is_stopped()) return;
+      const Reply reply = executor->close();
+      const std::string fault = plan.backend.info().name + " did not close: " + reply.value("reason");
+      if (reply.outcome != Outcome::ok && !contains(plan.faults, fault)) plan.faults.push_back(fault);
     }
   }
 
@@ -247,11 +291,12 @@ RunReport run(const RunOptions& options, const Installation& installation, const
                    .tier = options.tier,
                    .seed = options.seed,
                    .patterns = options.patterns,
-                   .required_targets = options.required_targets,
                    .shard = options.shard,
                    .repeat = options.repeat,
                    .duration = options.duration.count()};
-  note_start(report);
+  note_start(report, options.required_targets);
+  // A thread that a kernel left running may end the process between two launches.
+  const platform::ExitGuard guard;
   const std::vector<Waiver> own_waivers = read_waiver_files(options.waiver_files);
   std::vector<Backend> backends = open_backends(options.backends, installation, options.backend, cancelled);
   std::vector<Plan> plans = plan_run(backends, own_waivers, options, report);
@@ -271,6 +316,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
       if (!plan.judged[i]) report.never_run.emplace_back(plan.backend.info().name, plan.cases[i].id);
     }
     std::ranges::move(plan.results, std::back_inserter(report.results));
+    std::ranges::move(plan.faults, std::back_inserter(report.faults));
     std::ranges::move(plan.applied, std::back_inserter(report.waivers));
   }
   report.cut_short = runner.soak_was_cut_short();

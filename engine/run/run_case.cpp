@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <set>
 
 #include "engine/run/memory_reservation.h"
 #include "engine/run/selection.h"
 #include "framework/digest.h"
+#include "framework/error.h"
+#include "framework/execution/staging.h"
 #include "operations/first_release.h"
 #include "operations/operation.h"
 
@@ -32,8 +33,26 @@ Reply withheld_for(std::string_view word) {
                   word, word));
 }
 
-int64_t variants_in(const Reply& reply) {
-  return std::max(std::strtoll(reply.value("variants").c_str(), nullptr, 10), 1LL);
+// Turns the reply into an error if its count is none that a run could get through.
+int64_t variants_in(Reply& reply) {
+  constexpr int64_t kMostVariants = 1024;
+  const std::string count = reply.value("variants");
+  try {
+    return count.empty() || reply.outcome != Outcome::ok
+               ? 1
+               : std::max<int64_t>(parse_integer("the backend's count of variants", count, 0, kMostVariants),
+                                   1);
+  } catch (const UsageError& error) {
+    reply = Reply::because(Outcome::error, error.what());
+    return 1;
+  }
+}
+
+// A check is listed only if it saw every kernel of every part.
+void drop_unchecked(const Reply& reply, std::vector<std::string>& checks) {
+  for (const auto& [key, value] : reply.properties) {
+    for (const std::string& check : split(key == "unchecked" ? value : "", ',')) std::erase(checks, check);
+  }
 }
 
 // What one part adds to its case's result.
@@ -73,6 +92,8 @@ class CaseRun {
     for (const std::string& name : part.implementations) add_name(result.implementations, name);
     for (const std::string& name : part.failed_implementations) add_name(result.failed_implementations, name);
     if (result.checks.empty()) result.checks = part.checks;
+    if (!part.checks.empty())
+      std::erase_if(result.checks, [&](const std::string& check) { return !contains(part.checks, check); });
     if (part.verdict.failed() && !result.verdict.failed()) {
       result.failed_part = part.failed_part;
       result.failed_variant = part.failed_variant;
@@ -123,20 +144,20 @@ class CaseRun {
       trial.verdict.first_wrong_tensor.reset();
       part.digests.insert(digest_of(trial.outputs));
       if (variant == 0) {
-        result.checks = checks_of(problem, trial.reply);
+        result.checks = checks_of(problem);
         result.verdict = trial.verdict;
       } else {
         add_unseen_findings(result.verdict, trial.verdict);
       }
+      drop_unchecked(trial.reply, result.checks);
     }
     return part;
   }
 
-  std::vector<std::string> checks_of(const Problem& problem, const Reply& reply) const {
+  std::vector<std::string> checks_of(const Problem& problem) const {
     std::vector<std::string> checks{"values", "outputs-written", "guard-zones", "inputs-unchanged"};
     if (test_.launches * soak_.repeat > 1) checks.emplace_back("repeated-launches");
     if (problem.outputs.front().padding.row != 0) checks.emplace_back("padding");
-    for (const std::string& check : split(reply.value("unchecked"), ',')) std::erase(checks, check);
     return checks;
   }
 
@@ -186,6 +207,16 @@ std::optional<Reply> refusal_by_limits(const BackendInfo& backend, const Problem
   return std::nullopt;
 }
 
+std::optional<std::string> loss_of_device(const Case& known_to_run, uint64_t seed, const BackendInfo& backend,
+                                          Executor& executor) {
+  const MemoryReservation memory(known_to_run, executor);
+  if (!memory.shortage().empty()) return std::nullopt;
+  const Reply reply = observe(executor, problem_for(known_to_run, seed, 0, backend), Filler::nan).reply;
+  if (reply.outcome == Outcome::ok || reply.outcome == Outcome::cancelled) return std::nullopt;
+  return fmt::format("{} lost its device: it ran {}, and no longer does: {}", backend.name, known_to_run.id,
+                     reply.value("reason"));
+}
+
 std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInfo& backend,
                                Executor& executor, const std::atomic<bool>& cancelled, Soak soak,
                                const Diagnostics& diagnostics) {
@@ -202,10 +233,14 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
   if (!stop && !knows_operation(backend.limits, result.operation())) stop = withheld_for(result.operation());
   const MemoryReservation memory(test, executor);
   if (!stop && !memory.shortage().empty()) stop = Reply::because(Outcome::unavailable, memory.shortage());
-  if (!stop) stop = CaseRun(test, seed, backend, executor, soak, diagnostics).run(result);
+  if (!stop) {
+    stop = CaseRun(test, seed, backend, executor, soak, diagnostics).run(result);
+    result.lacked_device = stop && stop->outcome == Outcome::unavailable;
+  }
   if (stop && stop->outcome == Outcome::cancelled) return std::nullopt;
 
   result.status = stop ? status_after(*stop, result) : status_of(result.verdict);
+  if (result.status == Status::weak) result.reason = result.verdict.why_weak;
   if (result.status == Status::unsupported || result.status == Status::skipped) {
     result.verdict = {};
     result.checks.clear();

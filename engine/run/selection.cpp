@@ -173,6 +173,19 @@ std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::
   return cases;
 }
 
+const Case* CasesById::find(const std::string& id) {
+  const auto learn = [&](const Fit& fit, const std::string& ending) {
+    for (Case& test : all_cases(fit)) {
+      if (test.id.ends_with(ending)) known_.try_emplace(std::string(test.id), std::move(test));
+    }
+  };
+  if (known_.empty()) learn({}, "");
+  // Each fit has tens of thousands, so only the likely neighbours are kept.
+  if (!known_.contains(id)) learn(fit_named_by(id), id.substr(id.rfind('/') + 1));
+  const auto found = known_.find(id);
+  return found == known_.end() ? nullptr : &found->second;
+}
+
 bool takes(const BackendInfo& backend, std::string_view id) {
   const std::vector<std::string>& patterns = backend.limits.cases;
   return patterns.empty() || std::ranges::any_of(patterns, [&](const std::string& pattern) {

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include <map>
 #include "cases/case.h"
 #include "framework/result.h"
 
@@ -27,6 +28,16 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
 // The same, fitted to a backend. Without patterns, these are the cases that it takes. A pattern may be
 // the path of a case file.
 std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier);
+
+// Finds many cases by their whole ids, whatever they were fitted to.
+class CasesById {
+ public:
+  // Null if there is none.
+  const Case* find(const std::string& id);
+
+ private:
+  std::map<std::string, Case> known_;
+};
 
 bool takes(const BackendInfo& backend, std::string_view id);
 

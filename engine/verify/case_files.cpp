@@ -105,20 +105,42 @@ fs::path case_of(const fs::path& path) {
     return path.parent_path() / kManifest;
   if (!has_suffix(path, kOutputSuffix)) return path;
   const fs::path base = name.substr(0, name.size() - kOutputSuffix.size()) + std::string(kSuffix);
-  return fs::exists(base) ? base : path;
+  // One that its case would not find, as for the letter case of its name, must not vanish behind that case.
+  return fs::exists(base) && fs::exists(output_file_of(base)) && fs::equivalent(output_file_of(base), path)
+             ? base
+             : path;
+}
+
+// Links are followed, and `visited` ends their loops.
+std::vector<fs::path> cases_in_folder(const fs::path& folder) {
+  std::vector<fs::path> found;
+  std::set<fs::path> visited;
+  std::vector<fs::path> pending{folder};
+  while (!pending.empty()) {
+    const fs::path next = std::move(pending.back());
+    pending.pop_back();
+    if (!visited.insert(fs::canonical(next)).second) continue;
+    for (const fs::directory_entry& entry : fs::directory_iterator(next)) {
+      const std::string name = entry.path().filename().string();
+      // A link that leads nowhere may have held cases, so it is reported. Editors use hidden ones as locks.
+      std::error_code unresolved;
+      const bool is_broken = entry.is_symlink() && !entry.exists(unresolved) && !name.starts_with('.');
+      if (entry.is_directory(unresolved)) {
+        pending.push_back(entry.path());
+      } else if (!name.starts_with("._") && (is_broken || names_case_file(name))) {
+        // macOS leaves a ._NAME beside each file that it copies.
+        found.push_back(case_of(entry.path()));
+      }
+    }
+  }
+  return found;
 }
 
 std::vector<fs::path> cases_under(const fs::path& path) {
   if (!fs::exists(path))
     throw UsageError(fmt::format("cannot read {}: there is no such file or folder", path.string()));
   if (!fs::is_directory(path)) return {case_of(path)};
-  std::vector<fs::path> found;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
-    // macOS leaves a ._NAME beside each file that it copies.
-    if (entry.path().filename().string().starts_with("._") || entry.is_directory()) continue;
-    if (has_suffix(entry.path(), kSuffix) || is_manifest(entry.path()))
-      found.push_back(case_of(entry.path()));
-  }
+  std::vector<fs::path> found = cases_in_folder(path);
   if (found.empty())
     throw UsageError(fmt::format("{} holds no .safetensors file and no case.toml", path.string()));
   std::ranges::sort(found);
@@ -181,7 +203,7 @@ bool names_case_file(const std::string& pattern) {
 }
 
 Case case_from_file(const std::string& path) {
-  Dump dump = read_case_file(path);
+  Dump dump = read_case_alone(path);
   Problem problem;
   at_origin(path, [&] {
     // Only the formats and shapes of the outputs count here.
@@ -220,7 +242,9 @@ std::vector<fs::path> find_case_files(const std::vector<std::string>& paths) {
     std::set<fs::path> seen;
     for (const std::string& path : paths) {
       for (const fs::path& file : cases_under(path)) {
-        if (seen.insert(fs::weakly_canonical(file)).second) files.push_back(file);
+        std::error_code unresolved;
+        const fs::path real = fs::weakly_canonical(file, unresolved);
+        if (seen.insert(unresolved ? file : real).second) files.push_back(file);
       }
     }
     return files;
@@ -232,17 +256,27 @@ std::string output_file_of(const fs::path& path) {
   return (path.parent_path() / path.stem()).string() + std::string(kOutputSuffix);
 }
 
-Dump read_case_file(const fs::path& path) {
-  return on_disk([&] {
-    if (is_manifest(path)) return read_hex_case(path);
-    Dump dump = read_tensor_file(path);
-    if (!fs::exists(output_file_of(path))) return dump;
-    // What the case itself holds comes first.
-    Dump outputs = read_tensor_file(output_file_of(path));
-    dump.tensors.merge(outputs.tensors);
-    dump.metadata.merge(outputs.metadata);
-    return dump;
+Dump read_case_alone(const fs::path& path) {
+  return on_disk([&] { return is_manifest(path) ? read_hex_case(path) : read_tensor_file(path); });
+}
+
+std::vector<Dump> read_case_with_outputs(const fs::path& path) {
+  const Dump alone = read_case_alone(path);
+  if (is_manifest(path) || !on_disk([&] { return fs::exists(fs::symlink_status(output_file_of(path))); }))
+    return {alone};
+  Dump beside = read_tensor_file(output_file_of(path));
+  Dump joined = alone;
+  joined.metadata.merge(beside.metadata);
+  at_origin(path.string(), [&] {
+    const std::optional<std::string> own_out = name_of_output(alone);
+    if (own_out && name_of_output(beside)) joined.tensors.erase(*own_out);
   });
+  for (const auto& [name, tensor] : beside.tensors) joined.tensors[name] = tensor;
+  if (joined.tensors.size() == alone.tensors.size() + beside.tensors.size()) return {joined};
+  // Nobody knows which of two tensors is the stale one, so both must be right.
+  Dump own_first{alone.tensors, joined.metadata};
+  own_first.tensors.merge(beside.tensors);
+  return {joined, own_first};
 }
 
 }  // namespace fpconform

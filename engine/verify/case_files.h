@@ -27,8 +27,9 @@ Case case_from_file(const std::string& path);
 // The cases that these files and folders hold, each once. Throws UsageError for one that holds none.
 std::vector<std::filesystem::path> find_case_files(const std::vector<std::string>& paths);
 
-// A case with the outputs that lie beside it.
-Dump read_case_file(const std::filesystem::path& path);
+Dump read_case_alone(const std::filesystem::path& path);
+// With the outputs that lie beside it. Where both files hold a tensor, a second dump has the case's own.
+std::vector<Dump> read_case_with_outputs(const std::filesystem::path& path);
 
 // Where its output is expected, for a message.
 std::string output_file_of(const std::filesystem::path& path);

@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "engine/gate/gate.h"
 #include "engine/gate/waivers.h"
 #include "engine/run/selection.h"
 #include "engine/verify/case_files.h"
+#include "engine/verify/exported_inputs.h"
 #include "framework/digest.h"
 #include "framework/error.h"
 #include "operations/interpret.h"
@@ -21,26 +24,42 @@ struct Group {
   std::string id;  // empty for a user's own dump
   int64_t parts = 1;
   std::map<int64_t, fs::path> files;
+  std::string error;
 };
 
-std::vector<Group> group_parts(const std::vector<fs::path>& files) {
-  std::vector<Group> groups;
-  std::map<std::string, size_t> index;
-  for (const fs::path& file : files) {
-    const Dump dump = read_case_file(file);
-    Group own{dump.value("fpconform_format").empty() ? "" : dump.value("id"), 1, {}};
-    int64_t part = 0;
-    if (!own.id.empty() && !dump.value("parts").empty()) {
+// Where a file belongs. One that cannot be read stands alone, and says why when it is judged.
+struct Membership {
+  Group group;
+  int64_t part = 0;
+  std::string key;
+};
+
+Membership membership_of(const fs::path& file) {
+  try {
+    const Dump dump = read_case_alone(file);
+    Membership member{{dump.value("fpconform_format").empty() ? "" : dump.value("id")}};
+    if (!member.group.id.empty() && !dump.value("parts").empty()) {
       at_origin(file.string(), [&] {
-        own.parts = parse_integer("parts", dump.value("parts"), 1, 1 << 20);
-        part = parse_integer("part", dump.value("part"), 0, own.parts - 1);
+        member.group.parts = parse_integer("parts", dump.value("parts"), 1, 1 << 20);
+        member.part = parse_integer("part", dump.value("part"), 0, member.group.parts - 1);
       });
     }
     // Two folders may hold the same case from two boards.
     const fs::path folder =
         file.extension() == ".toml" ? file.parent_path().parent_path() : file.parent_path();
-    const std::string key =
-        fmt::format("{}\n{}\n{}\n{}", folder.string(), own.id, dump.value("seed"), own.parts);
+    member.key = fmt::format("{}\n{}\n{}\n{}", folder.string(), member.group.id, dump.value("seed"),
+                             member.group.parts);
+    return member;
+  } catch (const UsageError& error) {
+    return {.group = {.error = error.what()}, .key = file.string()};
+  }
+}
+
+std::vector<Group> group_parts(const std::vector<fs::path>& files) {
+  std::vector<Group> groups;
+  std::map<std::string, size_t> index;
+  for (const fs::path& file : files) {
+    auto [own, part, key] = membership_of(file);
     if (!index.contains(key) || groups[index[key]].files.contains(part)) {
       index[key] = groups.size();
       groups.push_back(std::move(own));
@@ -50,26 +69,61 @@ std::vector<Group> group_parts(const std::vector<fs::path>& files) {
   return groups;
 }
 
+// Kernels that never ran, and buffers that were never copied, give such dumps.
+std::string why_trivial(const Interpretation& read) {
+  const auto is_trivial = [](const Tensor& tensor) {
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      if (tensor.value(i) != 0 && std::isfinite(tensor.value(i))) return false;
+    }
+    return true;
+  };
+  if (is_trivial(output(read.outputs, "out").tensor))
+    return "every output is zero or not finite, which proves nothing";
+  const std::vector<std::string> operands =
+      find_operation(read.problem.op).signature.names_of(Purpose::operand);
+  if (std::ranges::all_of(operands,
+                          [&](const std::string& name) { return is_trivial(read.problem.input(name)); }))
+    return "every input is zero or not finite, which proves nothing";
+  return {};
+}
+
 class Verifier {
  public:
   Verifier(const VerifyOptions& options, const BackendInfo& backend, const Diagnostics& diagnostics)
       : options_(options), backend_(backend), diagnostics_(diagnostics) {}
 
-  Result judge(const Group& group) const {
+  Result judge(const Group& group) {
+    try {
+      if (!group.error.empty()) throw UsageError(group.error);
+      return judge_readable(group);
+    } catch (const UsageError& error) {
+      const fs::path& file = group.files.begin()->second;
+      return {.id = group.id.empty() ? "unknown/" + file.filename().string() : group.id,
+              .backend = backend_.name,
+              .target = backend_.target,
+              .status = Status::fail,
+              .reason = error.what(),
+              .was_unreadable = true,
+              .file = file.string()};
+    }
+  }
+
+ private:
+  Result judge_readable(const Group& group) {
     Result result{.id = group.id,
                   .backend = backend_.name,
                   .target = backend_.target,
                   .file = group.files.begin()->second.string()};
     if (std::ssize(group.files) < group.parts)
       result.reason = fmt::format("only {} of its {} parts are here", group.files.size(), group.parts);
-    for (const auto& [part, file] : group.files) {
-      const Dump dump = read_case_file(file);
-      at_origin(file.string(),
-                [&, &part = part, &file = file] { add_part(dump, file, static_cast<int>(part), result); });
+    for (const auto& entry : group.files) {
+      const std::vector<Dump> dumps = read_case_with_outputs(entry.second);
+      at_origin(entry.second.string(),
+                [&] { add_part(dumps, group.id, entry.second, static_cast<int>(entry.first), result); });
     }
     result.status = status_of(result.verdict);
     if (result.verdict.failed()) {
-      result.reason.clear();
+      result.reason = result.cause.id == kChangedCause ? result.cause.text : "";
       result.digest.clear();
     } else if (!result.reason.empty()) {
       result = {.id = result.id,
@@ -78,21 +132,51 @@ class Verifier {
                 .status = options_.require_outputs ? Status::fail : Status::skipped,
                 .reason = result.reason,
                 .file = result.file};
+    } else {
+      result.reason = result.verdict.why_weak;
     }
     return result;
   }
 
- private:
-  void add_part(const Dump& dump, const fs::path& file, int part, Result& result) const {
-    if (!has_output(dump, options_.hints)) {
-      const bool is_ours = !result.id.empty();
-      if (!is_ours) result.id = "unknown/" + file.filename().string();
-      result.reason = is_ours ? "there is no output yet"
-                              : "it has no tensor out: if that has another name, give --set out=NAME";
+  // Right outputs for other inputs are not what the case's id promises.
+  Result judge_one(const Dump& dump, const std::string& id, int part) {
+    const Case* const test = id.empty() || dump.value("seed").empty() ? nullptr : cases_.find(id);
+    if (test == nullptr) {
+      Result own = judge_dump(dump, options_.hints, backend_.declaration, diagnostics_);
+      if (!id.empty())
+        own.assumptions.emplace_back(
+            "the inputs are as found, since the id and the seed name no case of this fpconform");
+      return own;
+    }
+    const std::optional<std::string> change = change_since_export(dump, options_.hints, *test, part);
+    if (!change)
+      return judge_dump(dump, options_.hints, backend_.declaration, diagnostics_, Source::generated);
+    Result changed{.cause = {std::string(kChangedCause), "the file is no longer this case: " + *change}};
+    changed.verdict.add_finding(Symptom::input_changed,
+                                "export it again, and let nothing write to its inputs");
+    return changed;
+  }
+
+  void add_part(const std::vector<Dump>& dumps, const std::string& id, const fs::path& file, int part,
+                Result& result) {
+    if (!has_output(dumps.front(), options_.hints)) {
+      if (id.empty()) result.id = "unknown/" + file.filename().string();
+      result.reason = id.empty() ? "it has no tensor out: if that has another name, give --set out=NAME"
+                                 : "there is no output yet";
       if (options_.require_outputs) result.reason += ", and no " + output_file_of(file);
       return;
     }
-    Result own = judge_dump(dump, options_.hints, backend_.declaration, diagnostics_);
+    Result own = judge_one(dumps.front(), id, part);
+    if (dumps.size() > 1) {
+      Result inner = own.verdict.failed() ? Result{} : judge_one(dumps.back(), id, part);
+      std::string which =
+          own.verdict.failed() ? "these are those of " + output_file_of(file) : "both were judged";
+      if (inner.verdict.failed()) {
+        own = std::move(inner);
+        which = "these are the case file's own";
+      }
+      own.assumptions.push_back("the case file and its output file hold the same tensors, and " + which);
+    }
     if (result.id.empty()) result.id = own.id + "/" + file.filename().string();
     if (own.verdict.failed() && !result.verdict.failed()) {
       result.file = file.string();
@@ -111,9 +195,12 @@ class Verifier {
     result.seconds += own.seconds;
   }
 
+  static constexpr std::string_view kChangedCause = "input-changed";
+
   const VerifyOptions& options_;
   const BackendInfo& backend_;
   const Diagnostics& diagnostics_;
+  CasesById cases_;
 };
 
 }  // namespace
@@ -126,7 +213,7 @@ Declaration declaration_of(const Properties& declared) {
 }
 
 Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& declaration,
-                  const Diagnostics& diagnostics) {
+                  const Diagnostics& diagnostics, Source source) {
   const auto start = std::chrono::steady_clock::now();
   hints.check(vocabulary());
   Interpretation read = interpret(dump, hints);
@@ -146,7 +233,9 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
       read.problem.attributes["overflow"] = name_of(Overflow::nonfinite);
     }
   }
+  if (source == Source::user && result.verdict.why_weak.empty()) result.verdict.why_weak = why_trivial(read);
   result.status = status_of(result.verdict);
+  if (result.status == Status::weak) result.reason = result.verdict.why_weak;
   result.pictures = diagnostics.draw(read.problem, read.outputs, result.verdict);
   result.verdict.first_wrong_tensor.reset();
   Digest digest;
@@ -159,27 +248,29 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   return result;
 }
 
+BackendInfo files_backend(const std::string& ran_on, const Declaration& declaration) {
+  return {.name = "files",
+          .available = true,
+          .target = ran_on.empty() ? "unnamed" : ran_on,
+          .evidence = ran_on.empty() ? Evidence::emulated : Evidence::hardware,
+          .declaration = declaration};
+}
+
 RunReport verify(const VerifyOptions& options, const RunOptions& common, const std::atomic<bool>& cancelled,
                  const Progress& progress) {
   const auto start = std::chrono::steady_clock::now();
   options.hints.check(vocabulary());
-  const BackendInfo backend{.name = "files",
-                            .available = true,
-                            .target = options.ran_on.empty() ? "unnamed" : options.ran_on,
-                            .evidence = options.ran_on.empty() ? Evidence::emulated : Evidence::hardware,
-                            .declaration = declaration_of(common.backend.declared)};
+  const BackendInfo backend = files_backend(options.ran_on, declaration_of(common.backend.declared));
   const WaiverBook waivers(read_waiver_files(common.waiver_files), backend);
   const std::vector<Group> groups = group_parts(find_case_files(options.paths));
-  RunReport report{.version = FPCONFORM_VERSION,
-                   .from_files = true,
-                   .required_targets = common.required_targets,
-                   .backends = {backend},
-                   .planned = std::ssize(groups)};
-  note_start(report);
-  const Verifier verifier(options, backend, common.diagnostics);
+  RunReport report{
+      .version = FPCONFORM_VERSION, .from_files = true, .backends = {backend}, .planned = std::ssize(groups)};
+  note_start(report, common.required_targets);
+  Verifier verifier(options, backend, common.diagnostics);
   for (const Group& group : groups) {
     if (cancelled) break;
     Result& result = report.results.emplace_back(verifier.judge(group));
+    if (result.was_unreadable && groups.size() == 1) throw UsageError(result.reason);
     result.position = std::ssize(report.results) - 1;
     waivers.apply(result);
     progress(result, std::ssize(report.results), report.planned);

@@ -66,6 +66,9 @@ struct ModuleSpec {
   int device = 0;
 };
 
+// The key under which the reply to `open` has a digest of the libraries that the backend brought with it.
+inline constexpr std::string_view kLibrariesKey = "fpconform.libraries";
+
 // Runs one backend's kernels. Use one executor from one thread at a time.
 class Executor {
  public:
@@ -75,6 +78,8 @@ class Executor {
   // Memory that the kernel can see, aligned to 256 bytes. Ask for it again before each launch.
   virtual std::span<std::byte> memory(size_t bytes) = 0;
   virtual Reply launch(const Launch& launch) = 0;
+  // Anything but ok is the backend's failure. An executor that is destroyed closes too, but tells nobody.
+  virtual Reply close() = 0;
 
   // The next launch after it may come a little later.
   virtual void release_memory() noexcept = 0;

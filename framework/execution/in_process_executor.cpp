@@ -3,6 +3,7 @@
 
 #include "framework/execution/executor.h"
 #include "framework/execution/module.h"
+#include "framework/platform/exit_guard.h"
 
 namespace fpconform {
 namespace {
@@ -27,6 +28,13 @@ class InProcessExecutor final : public Executor {
     return in_kernel_environment([&] { return module_.run(launch, memory(0).data()); });
   }
 
+  Reply close() override {
+    return in_kernel_environment([&] {
+      module_.close();
+      return Reply{};
+    });
+  }
+
   void release_memory() noexcept override { lines_ = std::vector<Line>(); }
 
  private:
@@ -37,6 +45,7 @@ class InProcessExecutor final : public Executor {
   // A kernel may turn on flush-to-zero or change the rounding mode. That must not reach the references.
   template <class Call>
   Reply in_kernel_environment(Call call) {
+    const platform::ExitGuard guard;
     std::fenv_t ours;
     std::fegetenv(&ours);
     std::fesetenv(&kernel_environment_);

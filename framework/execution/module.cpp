@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
+#include "framework/hash.h"
 #include "framework/platform/shared_library.h"
 
 namespace fpconform {
@@ -26,6 +29,15 @@ Reply ask(Call call) {
   return reply;
 }
 
+// Vendors' libraries are huge, and the linker puts the id of a build near the start. A sum takes no order.
+std::string digest_of_libraries_beyond(const std::vector<std::string>& known) {
+  constexpr uint64_t kHashedBytes = 16 << 20;
+  uint64_t sum = 0;
+  for (const std::string& file : platform::loaded_libraries())
+    sum += contains(known, file) ? 0 : hash_of_file(file, kHashedBytes);
+  return fmt::format("{:016x}", sum);
+}
+
 }  // namespace
 
 std::string Reply::value(std::string_view key) const {
@@ -33,11 +45,13 @@ std::string Reply::value(std::string_view key) const {
   return found == properties.end() ? "" : found->second;
 }
 
-Module::~Module() {
-  if (backend_ != nullptr && backend_->close != nullptr) backend_->close(state_);
+void Module::close() {
+  const fpconform_backend* const backend = std::exchange(backend_, nullptr);
+  if (backend != nullptr && backend->close != nullptr) backend->close(state_);
 }
 
 Reply Module::open(const ModuleSpec& spec, const fpconform_backend* embedded) {
+  const std::vector<std::string> own_libraries = platform::loaded_libraries();
   const fpconform_backend* backend = embedded;
   if (!spec.path.empty()) {
     const platform::SharedLibrary library(spec.path);
@@ -63,7 +77,10 @@ Reply Module::open(const ModuleSpec& spec, const fpconform_backend* embedded) {
   Reply reply = ask([&](const fpconform_reply* sink) {
     return backend->open(spec.argument.c_str(), spec.device, sink, &state_);
   });
-  if (reply.outcome == Outcome::ok) backend_ = backend;
+  if (reply.outcome != Outcome::ok) return reply;
+  backend_ = backend;
+  if (!spec.path.empty())
+    reply.properties.emplace_back(kLibrariesKey, digest_of_libraries_beyond(own_libraries));
   return reply;
 }
 

@@ -17,10 +17,11 @@ class Module {
   Module() = default;
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
-  ~Module();
+  ~Module() { close(); }
 
   Reply open(const ModuleSpec& spec, const fpconform_backend* embedded);
   Reply run(const Launch& launch, std::byte* memory);
+  void close();
 
  private:
   const fpconform_backend* backend_ = nullptr;  // set while it is open

@@ -50,6 +50,13 @@ class WorkerExecutor final : public Executor {
     return reply;
   }
 
+  Reply close() override {
+    if (!worker_) return {};
+    Reply reply = call({.kind = Request::Kind::close}, std::max(options_.timeout, kCloseTime));
+    worker_.reset();
+    return reply;
+  }
+
   void release_memory() noexcept override { memory_.drop_pages(); }
 
  private:

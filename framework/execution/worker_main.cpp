@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <thread>
 
 #include "framework/execution/executor.h"
@@ -12,7 +11,8 @@
 namespace fpconform {
 namespace {
 
-void answer_until_closed(Mailbox& requests, std::FILE* replies, const fpconform_backend* embedded) {
+// Until its parent ends it.
+[[noreturn]] void answer_requests(Mailbox& requests, std::FILE* replies, const fpconform_backend* embedded) {
   Module module;
   platform::SharedMemory memory(platform::SharedMemory::Side::child);
   for (;;) {
@@ -24,7 +24,10 @@ void answer_until_closed(Mailbox& requests, std::FILE* replies, const fpconform_
         memory.reserve(request.memory_bytes);
         reply = module.run(request.launch, memory.bytes().data());
         break;
-      case Request::Kind::close: return;
+      case Request::Kind::close:
+        module.close();
+        std::fflush(stdout);
+        break;
     }
     std::fputs(to_line(reply).c_str(), replies);
     std::fflush(replies);
@@ -41,9 +44,7 @@ void serve_worker(const fpconform_backend* embedded) {
     for (std::string line; platform::read_line(channel.in, line);) requests.put(line);
     platform::end_process_group();
   }).detach();
-  answer_until_closed(requests, channel.out, embedded);
-  std::fflush(stdout);
-  std::_Exit(EXIT_SUCCESS);
+  answer_requests(requests, channel.out, embedded);
 }
 
 }  // namespace fpconform

@@ -14,12 +14,16 @@ class Device(NamedTuple):
     name: str
     accumulator: str | None  # None if the target is not in the table
     fp8: str
+    board: str = ""
+
+
+_HOST = Device("cpu", "the processor", "fp32", "e4m3")
 
 
 def describe(device: Any) -> Device:
     """For a torch.device."""
     if device.type == "cpu":
-        return Device("cpu", "the processor", "fp32", "e4m3")
+        return _HOST
     if device.type != "cuda":
         return Device(device.type, str(device), None, "e4m3")
     torch = sys.modules["torch"]
@@ -30,11 +34,11 @@ def describe(device: Any) -> Device:
         else f"sm_{properties.major}{properties.minor}"
     )
     accumulator, fp8 = _core.describe_target(target) or (None, "e4m3")
-    return Device(target, properties.name, accumulator, fp8)
+    return Device(target, properties.name, accumulator, fp8, str(getattr(properties, "uuid", "")))
 
 
-def accumulator_of(tensor: Any) -> str | None:
+def device_of(tensor: Any) -> Device | None:
     if is_torch(tensor):
-        return describe(tensor.device).accumulator
+        return describe(tensor.device)
     on_host = not hasattr(tensor, "__dlpack_device__") or tensor.__dlpack_device__()[0] in _DLPACK_HOST_TYPES
-    return "fp32" if on_host else None
+    return _HOST if on_host else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from fpconform import _core
 from fpconform._arrays import as_bits, format_of
-from fpconform._devices import accumulator_of
+from fpconform._devices import device_of
 from fpconform._signatures import ATTRIBUTES, TENSORS, uses_accumulator
 
 Declaration = Mapping[str, object] | str | os.PathLike[str]
@@ -73,10 +73,14 @@ def assert_conforms(
     """Raises ConformanceError unless every element of `out` is right for the inputs.
 
     Tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles what their shapes and
-    dtypes leave open, as in op="mul" or b_layout="kn". The accumulator defaults to that of out's device.
+    dtypes leave open, as in op="mul" or b_layout="kn". The accumulator defaults to that of out's device,
+    and so does ran_on, the target that FPCONFORM_REQUIRE_TARGET is held to.
     """
     __tracebackhide__ = True
-    default = accumulator_of(out)
+    device = device_of(out)
+    default = device.accumulator if device else None
+    if device and inputs.get("ran_on") is None:
+        inputs["ran_on"] = device.target
     multiplies = uses_accumulator(inputs.get("op"), [key for key in inputs if inputs[key] is not None])
     if multiplies and default is None and accumulator is None and declare is None:
         raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")

@@ -101,7 +101,7 @@ class Adapter:
             self._launch(op, attributes, [Staged(*tensor) for tensor in tensors], reply)
         except NotImplementedError as refusal:
             return UNSUPPORTED, [("reason", str(refusal).partition("\n")[0] or "NotImplementedError")]
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             return ERROR, [
                 *reply,

@@ -1,7 +1,6 @@
 """Running the generated cases on a callable."""
 
 import importlib
-import inspect
 import json
 import os
 import unittest
@@ -13,7 +12,8 @@ from fpconform import _core
 from fpconform._devices import describe
 from fpconform._judge import ConformanceError, Declaration, declaration_settings
 from fpconform._kernel import Adapter, Problem, Reply
-from fpconform._signatures import ATTRIBUTES, FEATURES
+from fpconform._parameters import Parameters
+from fpconform._signatures import FEATURES
 
 _NOTHING_JUDGED = 77
 
@@ -71,32 +71,6 @@ def _words_in(patterns: Sequence[str]) -> list[str]:
     return [word for each in parts for word in (each[0], *"".join(each[1:2]).split("-"))]
 
 
-def _by_parameter_names(kernel: Callable[..., Any]) -> Callable[[Problem, Reply], Any]:
-    parameters = inspect.signature(kernel).parameters
-    named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-
-    def call(problem: Problem, reply: Reply) -> Any:
-        extras = {"problem": problem, "out_dtype": problem.outputs["out"].dtype, **problem.outputs}
-        for name, value in problem.attributes.items():
-            if neutral := ATTRIBUTES[name].neutral:
-                extras[name] = value
-                if value != neutral and not {name, "problem"} & named.keys():
-                    raise NotImplementedError(f"the kernel has no parameter {name}")
-        arguments = {name: value for name, value in {**extras, **problem.inputs}.items() if name in named}
-        unnamed = {name: value for name, value in problem.inputs.items() if name not in named}
-        if takes_any:
-            arguments.update(unnamed)
-        elif unnamed and "problem" not in named:
-            raise NotImplementedError(f"the kernel has no parameter {', '.join(unnamed)}")
-        lacking = [name for name, p in named.items() if p.default is p.empty and name not in arguments]
-        if lacking:
-            raise NotImplementedError(f"the case has nothing for the parameter {', '.join(lacking)}")
-        return kernel(**arguments)
-
-    return call
-
-
 def _adapter(
     kernel: Callable[[Problem, Reply], Any], limits: Limits | None, device: Any, understood: Sequence[str]
 ) -> tuple[Adapter, str | None]:
@@ -143,12 +117,14 @@ def check(
     __tracebackhide__ = True
     if not patterns:
         raise _core.UsageError("name the cases that the kernel is for, such as 'matmul/e4m3-e4m3-bf16/row'")
-    understood = [*_words_in(patterns), *inspect.signature(kernel).parameters]
-    adapter, default = _adapter(_by_parameter_names(kernel), limits, device, understood)
+    parameters = Parameters(kernel, patterns)
+    adapter, default = _adapter(parameters, limits, device, [*_words_in(patterns), *parameters.named])
     files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
     settings = _settings(tier, declare, accumulator, default)
     settings += [("seed", str(seed)), *(("waivers", os.fspath(path)) for path in files)]
     report = Report(*_core.run(adapter, list(patterns), settings))
+    if report.exit_code == _NOTHING_JUDGED:
+        parameters.check_optional_ones()
     if raising and not report:
         raise (NothingJudged if report.exit_code == _NOTHING_JUDGED else ConformanceError)(report.text)
     return report

@@ -44,6 +44,7 @@ class TorchKernels:
         facts = [
             ("target", known.target),
             ("device", known.name),
+            ("board", known.board),
             ("evidence", "hardware"),
             ("version.torch", str(torch.__version__)),
             ("features", "bias,strides"),

@@ -55,6 +55,16 @@ class Rules {
     Expectation expected = extremum(x, 0, Function::max);
     // Multiplying by a mask or by a slope of 0 is a relu too, and gives -0.
     if (x < 0 && declaration_.min_max_zero == MinMaxZero::any) expected.set = expected.set | accept(-0.0);
+    if (x == -kInfinity && declaration_.relu_limit == ReluLimit::any)
+      expected.set = expected.set | accept(kNan);
+    return expected;
+  }
+
+  // `x > 0 ? x : -x` negates +0.
+  Expectation abs(double x) const {
+    Expectation expected = rounded(std::fabs(x));
+    if (x == 0 && !std::signbit(x) && declaration_.abs_zero == AbsZero::any)
+      expected.set = expected.set | accept(-0.0);
     return expected;
   }
 
@@ -135,7 +145,7 @@ Expectation expect_elementwise(Function function, const Operands& operands, cons
     case Function::min:
     case Function::max: return rules.extremum(a, b, function);
     case Function::neg: return rules.rounded(-a);
-    case Function::abs: return rules.rounded(std::fabs(a));
+    case Function::abs: return rules.abs(a);
     case Function::relu: return rules.relu(a);
     case Function::rsqrt:
       return a > 0 && std::isfinite(a) ? rules.elementary(function, a) : rules.rounded(1 / std::sqrt(a));

@@ -110,7 +110,11 @@ Verdict judge_codebook_matmul(const Problem& problem, const Output& out, const D
       }
     }
   }
-  return check.finish();
+  Verdict verdict = check.finish();
+  if (declaration.sums == SumCheck::bit_exact)
+    verdict.why_weak =
+        "bit-exact sums are demanded, but 4-bit weights have no model: they are only within their bound";
+  return verdict;
 }
 
 }  // namespace fpconform

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "framework/interruption.h"
 #include "framework/problem.h"
 #include "references/numerics/strength_meter.h"
 
@@ -21,6 +22,7 @@ class OutputCheck {
   }
   // The same. Returns the example that a wrong output has become, if it has.
   Mismatch* add(int64_t index, const Expectation& expected) {
+    if (++seen_ % 64 == 0) InterruptionCheck::run();
     meter_.add(expected);
     if (output_.expectations != nullptr) output_.expectations->push_back(expected);
     return output_.is_in(expected.set, index) ? nullptr : reject(index, expected);
@@ -44,6 +46,7 @@ class OutputCheck {
   Encoding encoding_;
   StrengthMeter meter_;
   Verdict verdict_;
+  uint64_t seen_ = 0;
   std::vector<std::vector<bool>> wrong_along_;  // for each axis, the positions that hold a wrong output
   std::shared_ptr<WrongOutputs> marks_;
 };

@@ -67,6 +67,11 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  *uuid = {{0x4F, static_cast<char>(device)}};
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? capability_of(device) / 10
                                                                      : capability_of(device) % 10;

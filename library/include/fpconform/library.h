@@ -15,7 +15,8 @@ extern "C" {
 
 typedef struct fpconform_suite fpconform_suite;
 
-/* Opens the backend in this process, and replies with a "case" for each one that it takes. */
+/* Opens the backend in this process, and replies with a "case" for each one that it takes. If
+ * FPCONFORM_REQUIRE_TARGET is set, the last is "required-targets", which holds them all together to it. */
 FPCONFORM_EXPORT fpconform_status fpconform_open_suite(const fpconform_backend* backend,
                                                        const fpconform_attribute* options,
                                                        int32_t option_count, const fpconform_reply* reply,
@@ -28,7 +29,8 @@ FPCONFORM_EXPORT fpconform_status fpconform_run_case(fpconform_suite* suite, con
 FPCONFORM_EXPORT void fpconform_close_suite(fpconform_suite* suite);
 
 /* Judges outputs that are already there, as `fpconform verify` does, and replies like fpconform_run_case.
- * Tensors need only a name, a format, a shape, strides and data. The attributes are options or the keys of
+ * Tensors need only a name, a format, a shape, strides and data. The attributes are options, ran_on, or the
+ * keys of
  * --set, and `op` may be "". */
 FPCONFORM_EXPORT fpconform_status fpconform_judge(const fpconform_problem* problem,
                                                   const fpconform_reply* reply);

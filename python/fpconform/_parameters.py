@@ -1,0 +1,73 @@
+"""Calling a kernel by the names of its parameters."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fpconform import _core
+from fpconform._kernel import Problem, Reply
+from fpconform._signatures import ATTRIBUTES, OPERATIONS
+
+
+def _supplied_for(patterns: Sequence[str]) -> set[str]:
+    """The names that some case of the patterns' operations could supply."""
+    names = {"problem", "out_dtype"}
+    for pattern in patterns:
+        head = pattern.strip().lower().partition("/")[0]
+        start, star, _ = head.partition("*")
+        meant = [
+            each
+            for each in OPERATIONS
+            if (each.names[0].startswith(start) if star else each.names[0] == head)
+        ]
+        for operation in meant or OPERATIONS:
+            names.update(role.name for role in operation.tensors)
+            names.update(role.name for role in operation.attributes if role.neutral)
+    return names
+
+
+class Parameters:
+    def __init__(self, kernel: Callable[..., Any], patterns: Sequence[str]) -> None:
+        every = inspect.signature(kernel).parameters
+        self._kernel = kernel
+        self.named = {name: p for name, p in every.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        self._takes_any = any(p.kind == p.VAR_KEYWORD for p in every.values())
+        self._supplied = _supplied_for(patterns)
+        for name, parameter in self.named.items():
+            if name not in self._supplied and parameter.default is parameter.empty:
+                raise self._mistyped(name)
+
+    def _meant_by(self, name: str) -> list[str]:
+        return difflib.get_close_matches(name.lower(), self._supplied - self.named.keys(), n=1, cutoff=0.7)
+
+    def _mistyped(self, name: str) -> _core.UsageError:
+        advice = "".join(f"did you mean {meant}? " for meant in self._meant_by(name))
+        return _core.UsageError(
+            f"no case can supply the kernel's parameter {name}: {advice}Use {', '.join(sorted(self._supplied))}, or bind it with functools.partial"
+        )
+
+    def check_optional_ones(self) -> None:
+        """For a run that judged nothing, which a mistyped optional parameter would explain."""
+        for name in self.named:
+            if name not in self._supplied and self._meant_by(name):
+                raise self._mistyped(name)
+
+    def __call__(self, problem: Problem, reply: Reply) -> Any:
+        named = self.named
+        extras = {"problem": problem, "out_dtype": problem.outputs["out"].dtype, **problem.outputs}
+        for name, value in problem.attributes.items():
+            if name in ATTRIBUTES and ATTRIBUTES[name].neutral:
+                extras[name] = value
+                if value != ATTRIBUTES[name].neutral and not {name, "problem"} & named.keys():
+                    raise NotImplementedError(f"the kernel has no parameter {name}")
+        arguments = {name: value for name, value in {**extras, **problem.inputs}.items() if name in named}
+        unnamed = {name: value for name, value in problem.inputs.items() if name not in named}
+        if self._takes_any:
+            arguments.update(unnamed)
+        elif unnamed and "problem" not in named:
+            raise NotImplementedError(f"the kernel has no parameter {', '.join(unnamed)}")
+        lacking = [name for name, p in named.items() if p.default is p.empty and name not in arguments]
+        if lacking:
+            raise NotImplementedError(f"the case has nothing for the parameter {', '.join(lacking)}")
+        return self._kernel(**arguments)
