@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <optional>
 
-#include <cerrno>
-#include <cstring>
 #include "engine/gate/gate.h"
 #include "engine/gate/merge.h"
 #include "framework/error.h"
@@ -137,7 +137,8 @@ ExitCode judge_and_report(const Arguments& arguments, const Installation& instal
   Checkpoints checkpoints;
   if (!path.empty()) {
     checkpoints = {[&](const RunReport& plan) { return open_journal(arguments, path, plan, journal); },
-                   [&](const Result& result, double elapsed) { journal->record(result, elapsed); }};
+                   [&](const Result& result, double elapsed) { journal->record(result, elapsed); },
+                   [&](const std::string& fault) { journal->record_fault(fault); }};
   }
   RunReport report;
   {

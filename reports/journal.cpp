@@ -6,8 +6,8 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-
 #include <map>
+
 #include "framework/error.h"
 #include "framework/hash.h"
 #include "framework/platform/streams.h"
@@ -28,6 +28,7 @@ constexpr std::chrono::seconds kSyncInterval(1);
 struct Contents {
   std::vector<RunReport> attempts;  // without results
   std::vector<Result> results;
+  std::vector<std::string> faults;
   double seconds = 0;
   uintmax_t bytes = 0;
   bool has_checks = true;
@@ -63,6 +64,9 @@ bool add_line(const std::string& text, Contents& contents) {
     if (contents.has_checks && !passes_check(text)) return false;
     if (line.contains(kFormatKey)) {
       contents.attempts.push_back(attempt_in(line));
+    } else if (line.contains("fault")) {
+      if (const std::string fault = line.at("fault"); !contains(contents.faults, fault))
+        contents.faults.push_back(fault);
     } else {
       contents.seconds = std::clamp(line.at("elapsed").get<double>(), 0.0, 1e9);
       contents.results.push_back(result_from(line.at("result")));
@@ -115,6 +119,7 @@ void check_same_run(const RunReport& attempt, const RunReport& plan) {
 
 void add_attempts(const Contents& contents, RunReport& report) {
   report.seconds = contents.seconds;
+  report.faults = contents.faults;
   for (const RunReport& attempt : contents.attempts) {
     report.started = std::min(report.started, attempt.started);
     add_hosts(report, attempt.hosts);
@@ -173,6 +178,8 @@ RunReport Journal::resume(const RunReport& plan) {
 void Journal::record(const Result& result, double elapsed) {
   append(line_of({{"elapsed", elapsed}, {"result", json_of(result)}}));
 }
+
+void Journal::record_fault(const std::string& fault) { append(line_of({{"fault", fault}})); }
 
 void Journal::append(const std::string& line) {
   const std::string text = with_check(std::string_view(line).substr(0, line.size() - 1)) + "\n";

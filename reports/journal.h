@@ -25,6 +25,7 @@ class Journal {
   // Returns the plan with the results, the time and the hosts of earlier attempts at the same run.
   RunReport resume(const RunReport& plan);
   void record(const Result& result, double elapsed);
+  void record_fault(const std::string& fault);
 
  private:
   void append(const std::string& line);

@@ -4,10 +4,12 @@ find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
-fpconform_module(fpconform_misbehaving misbehaving ${CMAKE_CURRENT_BINARY_DIR} modules/misbehaving.cpp)
-target_link_libraries(fpconform_misbehaving PRIVATE fpconform_cpu)
-fpconform_module(fpconform_rack rack ${CMAKE_CURRENT_BINARY_DIR} modules/rack.cpp)
-target_link_libraries(fpconform_rack PRIVATE fpconform_cpu)
+foreach(kind IN ITEMS misbehaving rack unreliable)
+  fpconform_module(fpconform_${kind} ${kind} ${CMAKE_CURRENT_BINARY_DIR} modules/${kind}.cpp)
+  target_link_libraries(fpconform_${kind} PRIVATE fpconform_cpu)
+  fpconform_optimizes(fpconform_${kind} 0)
+  list(APPEND modules fpconform_${kind})
+endforeach()
 # In C, which also shows that the interface is C.
 foreach(kind IN ITEMS minimal future nameless)
   fpconform_module(fpconform_${kind} ${kind} ${CMAKE_CURRENT_BINARY_DIR} modules/minimal.c)
@@ -15,6 +17,15 @@ foreach(kind IN ITEMS minimal future nameless)
 endforeach()
 target_compile_definitions(fpconform_future PRIVATE CLAIMED_ABI_VERSION=99)
 target_compile_definitions(fpconform_nameless PRIVATE fpconform_get_backend=some_other_name)
+
+fpconform_module(fpconform_released_minimal released_minimal ${CMAKE_CURRENT_BINARY_DIR} modules/minimal.c)
+fpconform_module(fpconform_released_plugin released_plugin ${CMAKE_CURRENT_BINARY_DIR} modules/released_plugin.cpp)
+add_executable(fpconform_released_user modules/released_user.c modules/minimal.c)
+target_link_libraries(fpconform_released_user PRIVATE fpconform_library)
+foreach(target IN ITEMS fpconform_released_minimal fpconform_released_plugin fpconform_released_user)
+  target_include_directories(${target} BEFORE PRIVATE releases/0.1.0/include)
+  list(APPEND modules ${target})
+endforeach()
 
 if(FPCONFORM_GPU)
   include(gpu.cmake)
@@ -34,14 +45,17 @@ endif()
 add_executable(fpconform_tests ${test_sources})
 if(FPCONFORM_UNITY)
   target_precompile_headers(fpconform_tests PRIVATE <fmt/format.h> <rapidcheck.h> <fstream> <map> <set> program.h)
+  set_target_properties(fpconform_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
 endif()
 target_link_libraries(fpconform_tests PRIVATE
   fpconform_diagnosis fpconform_reports fpconform_cpu fpconform_highway fpconform_library Boost::headers GTest::gmock rapidcheck fmt::fmt nlohmann_json::nlohmann_json
   pugixml::pugixml)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
-  MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" ${gpu_paths})
+  MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
+  CMAKE_PATH="${CMAKE_COMMAND}" CTEST_PATH="${CMAKE_CTEST_COMMAND}" CMAKE_GENERATOR="${CMAKE_GENERATOR}"
+  CMAKE_MAKE_PROGRAM="${CMAKE_MAKE_PROGRAM}" ${gpu_paths})
 # The tests spend their time in the libraries, so optimizing them only slows the build.
 target_compile_options(fpconform_tests PRIVATE -O0)
-add_dependencies(fpconform_tests fpconform_with_stand_ins fpconform_misbehaving fpconform_rack ${modules})
-gtest_discover_tests(fpconform_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS unit TIMEOUT 900)
+add_dependencies(fpconform_tests fpconform_with_stand_ins ${modules})
+gtest_discover_tests(fpconform_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS unit TIMEOUT 900)

@@ -5,13 +5,11 @@
 #include <fstream>
 #include <sstream>
 
-#include "engine/run/selection.h"
 #include "engine/verify/case_files.h"
 #include "engine/verify/verify.h"
 #include "files/hex.h"
 #include "files/safetensors.h"
 #include "operations/interpret.h"
-#include "operations/operation.h"
 #include "tests/program.h"
 
 namespace fpconform {
@@ -59,6 +57,15 @@ TEST(Safetensors, ABrokenFileIsRefusedWithItsCause) {
   EXPECT_THAT(refusal_of(with_header("{" + entry("x", "F32", "0", "0,0") + "," +
                                      entry("out", "F16", "0", "0,0") + "}")),
               HasSubstr("holds nothing"));
+}
+
+TEST(Safetensors, AHeaderMayStartWithWhiteSpace) {
+  const Scratch scratch;
+  const std::string header =
+      " \r\n\t{" + entry("x", "F32", "1", "0,4") + "," + entry("out", "BF16", "1", "4,6") + "}";
+  const std::string ones("\0\0\x80\x3f\x80\x3f", 6);
+  EXPECT_EQ(run_program({"verify", scratch.write("a.safetensors", with_header(header) + ones)}).exit_code, 0);
+  EXPECT_THAT(refusal_of(with_header(" [1, 2]")), HasSubstr("not a safetensors file"));
 }
 
 TEST(Safetensors, PackedCodesStartInTheLowestBits) {
@@ -181,32 +188,6 @@ const Words kKinds{"convert/f32-e2m3/rne-sat/ties",
                    "matmul/e5m2-e4m3-f32/mx32/wide-range/32x32x128",
                    "matmul/e5m2-e5m2-bf16/row/nonfinite/16x16x128"};
 
-// Plays the simulator: reads each exported case, and writes the reference's outputs beside it.
-void answer_all(const std::string& folder) {
-  for (const fs::path& file : find_case_files({folder})) {
-    const Dump dump = read_case_file(file);
-    const int part = dump.value("part").empty() ? 0 : std::stoi(dump.value("part"));
-    const Outputs outputs = compute(select_cases({dump.value("id")}, Tier::full, {})
-                                        .at(0)
-                                        .problem(std::stoull(dump.value("seed")), part));
-    Dump answer;
-    for (const Output& output : outputs) {
-      answer.tensors[output.tensor.spec().name] = raw_tensor(output.tensor);
-      if (file.extension() == ".toml")
-        std::ofstream(file.parent_path() / (output.tensor.spec().name + ".hex")) << hex_text(output.tensor);
-    }
-    if (file.extension() != ".toml") std::ofstream(output_file_of(file)) << safetensors_bytes(answer);
-  }
-}
-
-Finished verified(const Scratch& scratch, Words arguments) {
-  arguments.insert(arguments.begin(), {"verify", "--json", scratch.path("report.json")});
-  Finished finished = run_program(arguments);
-  if (finished.exit_code != 2)
-    finished.report = nlohmann::json::parse(read_file(scratch.path("report.json")));
-  return finished;
-}
-
 TEST(CaseFiles, AreSkippedUntilTheyHaveOutputsAndThenJudgedInBothForms) {
   for (const Words& form : {Words{}, Words{"--hex"}}) {
     const Scratch scratch;
@@ -214,10 +195,10 @@ TEST(CaseFiles, AreSkippedUntilTheyHaveOutputsAndThenJudgedInBothForms) {
     Words arguments{"export", "--to", folder, "--seed", "7"};
     for (const Words& more : {form, kKinds}) arguments.insert(arguments.end(), more.begin(), more.end());
     ASSERT_EQ(run_program(arguments).exit_code, 0);
-    EXPECT_EQ(verified(scratch, {folder}).exit_code, 77);
-    EXPECT_EQ(verified(scratch, {folder, "--require-outputs"}).count("fail"), kKinds.size());
+    EXPECT_EQ(run_program({"verify", folder}).exit_code, 77);
+    EXPECT_EQ(run_program({"verify", folder, "--require-outputs"}).count("fail"), kKinds.size());
     answer_all(folder);
-    const Finished run = verified(scratch, {folder, "--require-outputs"});
+    const Finished run = run_program({"verify", folder, "--require-outputs"});
     EXPECT_EQ(run.count("pass"), kKinds.size()) << run.out << run.err;
     EXPECT_EQ(run.results().at(0)["checks"], nlohmann::json{"values"});
     EXPECT_FALSE(run.results().at(0).contains("read_as"));
@@ -232,12 +213,12 @@ TEST(CaseFiles, ACaseWithAMissingPartIsNoPassAndAWrongOrUnknownValueFails) {
   answer_all(folder);
   const std::string right = read_file(part + "/out.hex");
   std::ofstream(part + "/out.hex") << "xxxxxxxx\n3f800001\n" << right.substr(18);
-  const Finished wrong = verified(scratch, {folder});
+  const Finished wrong = run_program({"verify", folder});
   EXPECT_EQ(wrong.exit_code, 1);
   EXPECT_THAT(wrong.out, testing::AllOf(HasSubstr("2 of 1024 differ"), HasSubstr("never written"),
                                         HasSubstr("verify " + part + "/case.toml")));
   fs::remove_all(part);
-  EXPECT_THAT(verified(scratch, {folder}).results().at(0).value("reason", ""),
+  EXPECT_THAT(run_program({"verify", folder}).results().at(0).value("reason", ""),
               HasSubstr("only 3 of its 4 parts"));
 }
 

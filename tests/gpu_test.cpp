@@ -314,6 +314,16 @@ TEST_F(FakeCuda, EveryScaleModeIsDescribedAsTheManualSays) {
   }
 }
 
+TEST_F(FakeCuda, NamesItsBoardAndListsNoGuardZonesForRepackedScales) {
+  const Finished run =
+      run_on("sm_120", {"matmul/e4m3-e4m3-bf16/mx32/code-pairs", "matmul/e4m3-e4m3-bf16/unscaled/code-pairs",
+                        "--backend", "cuda:cublaslt"});
+  EXPECT_EQ(run.report["backends"][0].value("board", ""), "4f" + std::string(30, '0'));
+  EXPECT_THAT(run.results("matmul/e4m3-e4m3-bf16/mx32").at(0)["checks"].dump(),
+              testing::Not(HasSubstr("guard-zones")));
+  EXPECT_THAT(run.results("matmul/e4m3-e4m3-bf16/unscaled").at(0)["checks"].dump(), HasSubstr("guard-zones"));
+}
+
 TEST_F(FakeCuda, FastAccumulationDeclaresAnUnpromotedSum) {
   const Finished run = run_on("sm_90", {kMatmul, "--backend", "cuda"});
   EXPECT_EQ(run.count("pass"), 3);

@@ -9,6 +9,7 @@
 #include "engine/run/selection.h"
 #include "fpconform/gtest.h"
 #include "fpconform/layouts.h"
+#include "framework/layout.h"
 #include "tests/support.h"
 
 namespace fpconform {
@@ -115,11 +116,19 @@ TEST(Layouts, PutEachElementWhereTheirNamesSay) {
   ASSERT_EQ(tiled.size(), 4 * 512);
   EXPECT_THAT((std::array{tiled[3], tiled[4], tiled[16], tiled[512], tiled[513], tiled[1024 + 16]}),
               ElementsAre(at(0, 3), at(32, 0), at(1, 0), at(0, 4), std::byte{0}, at(129, 0)));
+  // The references' own reading of the layout shares no code with the header's.
+  Tensor same({"scale", &kE8m0, {130, 5}, {}, Layout::tiled_128x4});
+  for (int64_t i = 0; i < same.size(); ++i) same.set_code(i, codes[i]);
+  EXPECT_EQ(laid_out(same, 0), tiled);
   EXPECT_EQ(backend::row_major(view, 0, 4)[8], at(1, 0));
   EXPECT_EQ(backend::column_major(view, 0, 4)[132 + 2], at(2, 1));
 
   raw = {"x", "e2m1", 0, 1, {3}, {1}, codes.data()};
   EXPECT_THAT(backend::packed_codes(view), ElementsAre(std::byte{0x21}, std::byte{0x03}));
+  raw.format = "nf4";
+  EXPECT_THAT(backend::packed_codes(view), ElementsAre(std::byte{0x21}, std::byte{0x03}));
+  raw.format = "e4m3";
+  EXPECT_THROW(backend::packed_codes(view), std::invalid_argument);
   raw = {"x", "e2m3", 0, 1, {4}, {1}, codes.data()};
   EXPECT_THAT(backend::packed_codes(view), ElementsAre(std::byte{0x81}, std::byte{0x30}, std::byte{0x10}));
 }

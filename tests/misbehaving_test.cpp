@@ -21,17 +21,6 @@ Words with_fault(const std::string& fault, Words words) {
   return words;
 }
 
-Words operator+(Words left, const Words& right) {
-  left.insert(left.end(), right.begin(), right.end());
-  return left;
-}
-
-Words statuses(const Finished& run) {
-  Words found;
-  for (const json& result : run.results()) found.push_back(result["status"]);
-  return found;
-}
-
 struct Stop {
   const char* fault;
   const char* status;
@@ -44,7 +33,7 @@ class KernelThatStops : public testing::TestWithParam<Stop> {};
 TEST_P(KernelThatStops, IsOneResultAndTheRunGoesOn) {
   const Finished run = run_program(with_fault(GetParam().fault, kAroundNeg + Words{"--timeout", "3"}));
   EXPECT_EQ(run.exit_code, GetParam().exit_code) << run.out;
-  EXPECT_EQ(statuses(run), (Words{"pass", GetParam().status, "pass"}));
+  EXPECT_EQ(run.statuses(), (Words{"pass", GetParam().status, "pass"}));
   EXPECT_THAT(run.results("neg")[0]["reason"].get<std::string>(), HasSubstr(GetParam().reason));
 }
 
@@ -126,7 +115,7 @@ TEST(MisbehavingKernel, TheRerunCommandRepeatsTheFailure) {
 
 TEST(MisbehavingKernel, WhatItPrintsDisturbsNeitherTheProtocolNorTheReport) {
   const Finished run = run_program(with_fault("chatter", kAroundNeg));
-  EXPECT_EQ(statuses(run), (Words{"pass", "pass", "pass"}));
+  EXPECT_EQ(run.statuses(), (Words{"pass", "pass", "pass"}));
   EXPECT_THAT(run.err, HasSubstr("outcome"));
   EXPECT_THAT(run.out, testing::Not(HasSubstr("outcome")));
 }
@@ -186,10 +175,19 @@ TEST(Interruption, LeavesAnIncompleteReportAndNoWorker) {
     const Finished run = program.wait();
     EXPECT_EQ(run.exit_code, 130);
     EXPECT_EQ(run.report["complete"], false);
-    EXPECT_EQ(statuses(run), Words{"pass"});
+    EXPECT_EQ(run.statuses(), Words{"pass"});
     EXPECT_THAT(run.out, HasSubstr("INCOMPLETE: 1 pass, 2 never run"));
     EXPECT_TRUE(has_ended(worker));
   }
+}
+
+// A container's /dev/shm is small, and a name there would outlive a killed program.
+TEST(Interruption, TheWorkersMemoryIsInNoFileSystem) {
+  Program program(with_fault("hang", kAroundNeg));
+  const std::string mappings = read_file("/proc/" + std::to_string(hanging_worker(program)) + "/maps");
+  kill(program.pid(), SIGKILL);
+  program.wait();
+  EXPECT_THAT(mappings, testing::AllOf(HasSubstr("/memfd:"), testing::Not(HasSubstr("/dev/shm"))));
 }
 
 TEST(Interruption, AKilledProgramTakesItsHangingWorkerWithIt) {

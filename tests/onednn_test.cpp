@@ -53,6 +53,22 @@ TEST_F(OneDnn, ItsDoubleRoundingIsNamedWithOneElement) {
   EXPECT_EQ(run.results().at(0)["reproducer"]["shapes"], "x [1]");
 }
 
+TEST_F(OneDnn, ARouteThatWorksOnCopiesDoesNotListTheGuardZones) {
+  const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/row/neutral",
+                                    "convert/bf16-f32/rne-nosat/every-code", "--backend", "onednn:widened"});
+  if (run.count("unsupported") + run.count("skipped") != 0) GTEST_SKIP() << run.out;
+  EXPECT_THAT(run.results("matmul").at(0)["checks"].dump(), testing::Not(HasSubstr("guard-zones")));
+  EXPECT_THAT(run.results("convert").at(0)["checks"].dump(), HasSubstr("guard-zones"));
+}
+
+TEST_F(OneDnn, DeclaresItsAbsAndRelu) {
+  const Finished run = run_program({"run", "abs/e4m3/rne-nosat/every-code", "--backend", "onednn"});
+  const nlohmann::json& backend = run.report["backends"][0];
+  if (backend["available"] == false) GTEST_SKIP() << run.out;
+  EXPECT_EQ(backend["declaration"].value("abs_zero", ""), "any");
+  EXPECT_EQ(backend["declaration"].value("relu_limit", ""), "any");
+}
+
 TEST_F(OneDnn, TheWaiversHoldOnOlderProcessors) {
   for (const std::string set : {"SSE41", "AVX2", "AVX512_CORE"}) {
     const Finished run =

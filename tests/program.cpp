@@ -5,6 +5,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <fstream>
+
+#include "engine/run/selection.h"
+#include "engine/verify/case_files.h"
+#include "files/hex.h"
+#include "files/safetensors.h"
+#include "operations/operation.h"
+
 namespace fpconform {
 
 std::vector<nlohmann::json> Finished::results(const std::string& prefix) const {
@@ -15,8 +23,15 @@ std::vector<nlohmann::json> Finished::results(const std::string& prefix) const {
   return found;
 }
 
+Words Finished::statuses() const {
+  Words found;
+  for (const nlohmann::json& result : results()) found.push_back(result["status"]);
+  return found;
+}
+
 Program::Program(Words arguments, const Words& environment, const char* program) {
-  if (!arguments.empty() && arguments[0] == "run" && !contains(arguments, "--json")) {
+  if (!arguments.empty() && (arguments[0] == "run" || arguments[0] == "verify") &&
+      !contains(arguments, "--json")) {
     arguments.insert(arguments.begin() + 1, {"--json", scratch_.path("report.json")});
   }
   arguments.insert(arguments.begin(), program);
@@ -45,6 +60,23 @@ Finished Program::wait() {
     finished.report = nlohmann::json::parse(read_file(json));
   }
   return finished;
+}
+
+void answer_all(const std::string& folder) {
+  for (const std::filesystem::path& file : find_case_files({folder})) {
+    const Dump dump = read_case_alone(file);
+    const int part = dump.value("part").empty() ? 0 : std::stoi(dump.value("part"));
+    const Outputs outputs = compute(select_cases({dump.value("id")}, Tier::full, {})
+                                        .at(0)
+                                        .problem(std::stoull(dump.value("seed")), part));
+    Dump answer;
+    for (const Output& output : outputs) {
+      answer.tensors[output.tensor.spec().name] = raw_tensor(output.tensor);
+      if (file.extension() == ".toml")
+        std::ofstream(file.parent_path() / (output.tensor.spec().name + ".hex")) << hex_text(output.tensor);
+    }
+    if (file.extension() != ".toml") std::ofstream(output_file_of(file)) << safetensors_bytes(answer);
+  }
 }
 
 std::string test_module(const std::string& name) { return MODULE_FOLDER "/" + name + MODULE_SUFFIX; }

@@ -14,20 +14,26 @@ namespace fpconform {
 
 using Words = std::vector<std::string>;
 
+inline Words operator+(Words words, const Words& more) {
+  words.insert(words.end(), more.begin(), more.end());
+  return words;
+}
+
 struct Finished {
   int exit_code;
   std::string out;
   std::string err;
-  nlohmann::json report;  // of `run`; null if none was written
+  nlohmann::json report;  // of `run` and `verify`; null if none was written
 
   int count(const std::string& status) const { return report.at("counts").at(status); }
   // The results whose case starts with `prefix`.
   std::vector<nlohmann::json> results(const std::string& prefix = "") const;
+  Words statuses() const;
 };
 
 class Program {
  public:
-  // `run` gets a --json of its own. `environment` holds NAME=VALUE.
+  // `run` and `verify` get a --json of their own. `environment` holds NAME=VALUE.
   explicit Program(Words arguments, const Words& environment = {}, const char* program = PROGRAM_PATH);
 
   pid_t pid() const { return pid_; }
@@ -42,6 +48,9 @@ class Program {
 inline Finished run_program(const Words& arguments, const Words& environment = {}) {
   return Program(arguments, environment).wait();
 }
+
+// Plays a simulator: writes the reference's outputs beside each exported case.
+void answer_all(const std::string& folder);
 
 // The path of a module in tests/modules.
 std::string test_module(const std::string& name);

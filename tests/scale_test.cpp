@@ -20,11 +20,6 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 using testing::HasSubstr;
 
-Words operator+(Words words, const Words& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
 // Some of its cases pass, some fail, and some are declined.
 const Words kRun{"run",       "convert/f32-e4m3",  "convert/f32-e2m1", "neg", "--tier",        "smoke",
                  "--backend", "faulty:carry-lost", "--backend",        "cpu", "--reproducers", ""};
@@ -106,11 +101,12 @@ TEST_F(Scale, OnlyMergeFindsAStaleWaiverOrAMissingPass) {
   EXPECT_EQ(run_program(Words{"merge", "--json", path("merged.json")} + files).exit_code, 1);
   EXPECT_EQ(json::diff(plain_run(stale), without_times(path("merged.json"))), json::array());
 
-  const Words emulated = run_shards({"run", "convert/bf16-f32", "--backend", test_module("minimal"),
-                                     "--require-target", test_module("minimal")},
-                                    2);
-  for (const std::string& file : emulated) EXPECT_NE(without_times(file)["exit_code"], 3);
-  EXPECT_EQ(run_program(Words{"merge"} + emulated).exit_code, 3);
+  // Its only operation has a pass in neither shard, but either could think that the other has one.
+  const Words declined = run_shards(
+      {"run", "neg/e4m3", "--backend", test_module("unreliable") + ":decline", "--require-target", "board9"},
+      2);
+  for (const std::string& file : declined) EXPECT_EQ(without_times(file)["exit_code"], 77);
+  EXPECT_EQ(run_program(Words{"merge"} + declined).exit_code, 3);
 }
 
 TEST(Merge, TakesTheNarrowerCauseThatAnotherShardFound) {
@@ -125,7 +121,7 @@ TEST(Merge, TakesTheNarrowerCauseThatAnotherShardFound) {
                      .shard = {index, 3},
                      .selected = 3};
   };
-  const RunReport whole = merge({shard(0, "a|b"), shard(1, "b"), shard(2, "a|c")}, {"0", "1", "2"});
+  const RunReport whole = merge({shard(0, "a|b"), shard(1, "b"), shard(2, "a|c")}, {"0", "1", "2"}, {});
   EXPECT_EQ(whole.results[0].cause.id, "b");
   EXPECT_EQ(whole.results[2].cause.id, "a|c");
 }
@@ -208,6 +204,46 @@ TEST_F(Scale, AJournalIsNeverOverwrittenNorMixedWithAnotherRun) {
   scratch.write("journal", "my notes");
   expect_refusal(command + Words{"--resume"}, "not a journal");
   EXPECT_EQ(read_file(path("journal")), "my notes");
+}
+
+TEST_F(Scale, ResumeRefusesARebuiltKernelAndAnotherBoard) {
+  const std::string module = path("kernel.so");
+  fs::copy_file(test_module("unreliable"), module);
+  const Words command{"run", "neg/e4m3", "--backend", module, "--journal", path("journal"), "--resume"};
+  ASSERT_EQ(run_program(command, {"UNRELIABLE_BOARD=1"}).exit_code, 0);
+  EXPECT_EQ(run_program(command, {"UNRELIABLE_BOARD=1"}).exit_code, 0);
+  EXPECT_THAT(run_program(command, {"UNRELIABLE_BOARD=2"}).err, HasSubstr("the board of"));
+  scratch.write("kernel.so", read_file(module) + "rebuilt");
+  const Finished rebuilt = run_program(command, {"UNRELIABLE_BOARD=1"});
+  EXPECT_EQ(rebuilt.exit_code, 2);
+  EXPECT_THAT(rebuilt.err, HasSubstr("the build of"));
+}
+
+TEST_F(Scale, ResumeRemembersThatTheBackendDidNotClose) {
+  // A second attempt launches nothing, so it has no spoilt heap.
+  const Words command{"run",       "neg/e4m3",      "--backend", test_module("unreliable") + ":spoil-heap",
+                      "--journal", path("journal"), "--resume"};
+  EXPECT_EQ(run_program(command).exit_code, 1);
+  EXPECT_EQ(run_program(command).exit_code, 1);
+  EXPECT_THAT(run_program({"report", path("journal")}).out, HasSubstr("did not close"));
+}
+
+TEST_F(Scale, ADamagedRecordOnlyMakesItsCaseRunAgain) {
+  const Words command{"run", "convert/f32-e4m3/rne-sat", "--backend", "faulty:carry-lost", "--reproducers",
+                      ""};
+  const json whole = plain_run(command);
+  const Words resuming =
+      command + Words{"--resume", "--json", path("resumed.json"), "--journal", path("journal")};
+  run_program(resuming);
+  const std::string kept = read_file(path("journal"));
+  for (const auto& [from, to] : Properties{{R"("status":"fail")", R"("status":"pass")"},
+                                           {R"("status":"pass")", R"("status":"pasr")"},
+                                           {R"("format":"e4m3")", R"("format":"e4n3")"},
+                                           {R"("position":1)", std::string(12, '\0')}}) {
+    scratch.write("journal", std::string(kept).replace(kept.find(from, kept.find('\n')), from.size(), to));
+    EXPECT_EQ(run_program(resuming).exit_code, 1) << to;
+    EXPECT_EQ(json::diff(whole, without_times(path("resumed.json"))), json::array()) << to;
+  }
 }
 
 TEST_F(Scale, TheJournalBesideAReportStaysOnlyWhileItIsNeeded) {

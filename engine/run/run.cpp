@@ -186,12 +186,16 @@ class Runner {
   }
 
   // A kernel that has spoilt its heap or its device often shows it only here.
-  void close(Plan& plan, const Executors& executors) const {
+  void close(Plan& plan, const Executors& executors) {
     for (const std::unique_ptr<Executor>& executor : executors) {
       if (!executor || is_stopped()) return;
       const Reply reply = executor->close();
       const std::string fault = plan.backend.info().name + " did not close: " + reply.value("reason");
-      if (reply.outcome != Outcome::ok && !contains(plan.faults, fault)) plan.faults.push_back(fault);
+      if (reply.outcome == Outcome::ok || reply.outcome == Outcome::cancelled || contains(plan.faults, fault))
+        continue;
+      plan.faults.push_back(fault);
+      const std::scoped_lock lock(mutex_);
+      if (checkpoints_.record_fault && reply.outcome != Outcome::terminated) checkpoints_.record_fault(fault);
     }
   }
 
@@ -307,6 +311,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
     RunReport earlier = checkpoints.resume(report);
     report.started = earlier.started;
     add_hosts(report, earlier.hosts);
+    report.faults = earlier.faults;
     runner.resume(plans, std::move(earlier));
   }
   runner.run(plans);
@@ -316,6 +321,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
       if (!plan.judged[i]) report.never_run.emplace_back(plan.backend.info().name, plan.cases[i].id);
     }
     std::ranges::move(plan.results, std::back_inserter(report.results));
+    std::erase_if(plan.faults, [&](const std::string& fault) { return contains(report.faults, fault); });
     std::ranges::move(plan.faults, std::back_inserter(report.faults));
     std::ranges::move(plan.applied, std::back_inserter(report.waivers));
   }

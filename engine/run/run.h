@@ -35,6 +35,8 @@ struct Checkpoints {
   std::function<RunReport(const RunReport& plan)> resume;
   // A later result of the same case replaces the earlier one. `elapsed` covers all attempts, in seconds.
   std::function<void(const Result& result, double elapsed)> record;
+  // One that a later attempt, with no case left to launch, would not meet again.
+  std::function<void(const std::string& fault)> record_fault;
 };
 
 // Called after each result, from one thread at a time.

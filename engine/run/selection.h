@@ -1,10 +1,10 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <map>
 #include "cases/case.h"
 #include "framework/result.h"
 

@@ -51,7 +51,7 @@ def test_declining_everything_is_a_skip_and_never_a_pass():
 
     with pytest.raises(fpconform.NothingJudged, match="not today"):
         fpconform.check(declines, CAST)
-    assert not fpconform.check(lambda wrong_name: None, CAST, raising=False)
+    assert not fpconform.check(declines, CAST, raising=False)
 
 
 def test_an_exception_or_a_wrong_dtype_fails_and_an_interrupt_stops():

@@ -1,0 +1,239 @@
+// What a green result requires, through each front end. The rows are in green_table.json, which
+// python/test_green.py reads too. Their kernels are arguments of modules/unreliable.cpp.
+
+#include <fmt/format.h>
+
+#include <csignal>
+#include <map>
+
+#include "engine/verify/case_files.h"
+#include "fpconform/gtest.h"
+#include "framework/platform/shared_library.h"
+#include "tests/program.h"
+
+namespace fpconform {
+namespace {
+
+using testing::HasSubstr;
+
+std::string board_with(const std::string& kernel) { return test_module("unreliable") + ":" + kernel; }
+
+Words run_on_board(const std::string& kernel) {
+  return {"run", "neg/e4m3", "--backend", board_with(kernel), "--reproducers", ""};
+}
+
+// With GREEN_TEST_KERNEL set, this executable is also a user's GoogleTest program for that kernel.
+bool register_users_suite() {
+  const char* const kernel = std::getenv("GREEN_TEST_KERNEL");
+  if (kernel == nullptr) return false;
+  const fpconform_backend* const board = reinterpret_cast<decltype(&fpconform_get_backend)>(
+      platform::SharedLibrary(test_module("unreliable")).symbol("fpconform_get_backend"))();
+  backend::Limits limits{.features = {"strides"}};
+  const fpconform_reply facts{&limits, [](void* context, const char* key, const char* value) {
+                                static_cast<backend::Limits*>(context)->facts.emplace_back(key, value);
+                              }};
+  void* state = nullptr;
+  board->open(kernel, 0, &facts, &state);
+  return gtest::detail::register_suite(
+      "UsersSuite", __FILE__, __LINE__, limits, [=](const backend::Call& call) {
+        const fpconform_reply ignored{nullptr, [](void*, const char*, const char*) {}};
+        const fpconform_status status = board->run(state, &call.raw(), &ignored);
+        if (status == FPCONFORM_UNSUPPORTED) throw backend::Unsupported("declined");
+        if (status == FPCONFORM_UNAVAILABLE) throw backend::Unavailable("gone");
+      });
+}
+[[maybe_unused]] const bool kHasUsersSuite = register_users_suite();
+
+class Green : public testing::TestWithParam<nlohmann::json> {
+ protected:
+  static std::string kernel() { return GetParam()["kernel"]; }
+  static int due() { return GetParam()["exit"]; }
+  static Words required() {
+    const std::string target = GetParam()["requires"];
+    return {"FPCONFORM_REQUIRE_TARGET=" + (target == "TARGET" ? "board9" : target)};
+  }
+
+  Scratch scratch;
+};
+
+TEST_P(Green, Run) { EXPECT_EQ(run_program(run_on_board(kernel()), required()).exit_code, due()); }
+
+TEST_P(Green, RunInProcess) {
+  EXPECT_EQ(run_program(run_on_board(kernel()) + Words{"--in-process"}, required()).exit_code,
+            kernel() == "crash@close" ? -SIGKILL : due());
+}
+
+TEST_P(Green, Shard) {
+  // The other shard may hold the passes.
+  EXPECT_EQ(run_program(run_on_board(kernel()) + Words{"--shard", "0/2"}, required()).exit_code,
+            kernel() == "decline" ? 77 : due());
+}
+
+TEST_P(Green, Merge) {
+  const Words files{scratch.path("0"), scratch.path("1")};
+  run_program(run_on_board(kernel()) + Words{"--shard", "0/2", "--json", files[0]});
+  run_program(run_on_board(kernel()) + Words{"--shard", "1/2", "--json", files[1]});
+  EXPECT_EQ(run_program(Words{"merge"} + files, required()).exit_code, due());
+}
+
+// Against itself a run has no regression, so only what it lacks on its own can stop it.
+TEST_P(Green, Compare) {
+  const std::string now = scratch.path("now");
+  run_program(run_on_board(kernel()) + Words{"--json", now});
+  const bool has_failing_cases = kernel() == "miscompute" || kernel() == "exit";
+  if (has_failing_cases) run_program(run_on_board("right") + Words{"--json", scratch.path("before")});
+  EXPECT_EQ(
+      run_program({"compare", has_failing_cases ? scratch.path("before") : now, now}, required()).exit_code,
+      due());
+}
+
+TEST_P(Green, Ctest) {
+  scratch.write("CMakeLists.txt", fmt::format(R"(cmake_minimum_required(VERSION 3.22)
+project(user NONE)
+enable_testing()
+add_executable(fpconform::program IMPORTED)
+set_target_properties(fpconform::program PROPERTIES IMPORTED_LOCATION [[{}]])
+include([[{}/cmake/AddTests.cmake]])
+fpconform_add_test(NAME mine BACKEND [[{}]])
+)",
+                                              PROGRAM_PATH, SOURCE_FOLDER, board_with(kernel())));
+  const std::string build = scratch.path("build");
+  ASSERT_EQ(Program({"-S", scratch.path(""), "-B", build, "-G", CMAKE_GENERATOR,
+                     "-DCMAKE_MAKE_PROGRAM=" CMAKE_MAKE_PROGRAM},
+                    {}, CMAKE_PATH)
+                .wait()
+                .exit_code,
+            0);
+  const Finished run = Program({"--test-dir", build}, required(), CTEST_PATH).wait();
+  const std::map<int, std::string> shown{{0, " Passed"}, {1, "*Failed"}, {3, "*Failed"}, {77, "*Skipped"}};
+  EXPECT_THAT(run.out, HasSubstr(shown.at(due())));
+}
+
+TEST_P(Green, GoogleTest) {
+  if (kernel() == "crash@close") GTEST_SKIP() << "a callable has no close";
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+  const Finished run = Program({"--gtest_filter=UsersSuite.*"},
+                               required() + Words{"GREEN_TEST_KERNEL=" + kernel()}, self.c_str())
+                           .wait();
+  // GoogleTest has no exit code for a skip, and shows it as a count of 0.
+  const bool has_pass = run.out.find("[       OK ]") != std::string::npos;
+  EXPECT_EQ(run.exit_code, due() == 0 || due() == 77 ? 0 : 1);
+  if (run.exit_code == 0) {
+    EXPECT_EQ(has_pass, due() == 0);
+  }
+}
+
+TEST_P(Green, Verify) {
+  if (kernel().find('@') != std::string::npos || kernel() == "exit") GTEST_SKIP() << "files have no process";
+  const std::string folder = scratch.path("cases");
+  run_program({"export", "convert/e4m3-f32/rne-nosat/every-code", "--hex", "--to", folder});
+  if (kernel() != "decline") answer_all(folder);
+  const std::filesystem::path own = find_case_files({folder}).at(0).parent_path();
+  if (kernel() == "miscompute") scratch.write(own / "out.hex", read_file(own / "x.hex"));
+  const Words board = kernel() == "emulate" ? Words{} : Words{"--ran-on", "board9"};
+  EXPECT_EQ(run_program(Words{"verify", folder} + board, required()).exit_code, due());
+}
+
+INSTANTIATE_TEST_SUITE_P(Table, Green,
+                         testing::ValuesIn(nlohmann::json::parse(read_file(SOURCE_FOLDER
+                                                                           "/tests/green_table.json"))
+                                               .get<std::vector<nlohmann::json>>()),
+                         [](const auto& row) { return row.param["name"].template get<std::string>(); });
+
+TEST(GreenMatcher, HoldsItsOutputsToTheRequiredTarget) {
+  const std::array<float, 1> one{1};
+  const gtest::Array array{"f32", {1}, one.data()};
+  const auto matches = [&](const gtest::Options& options) {
+    return testing::Value(array, gtest::ConformsTo({{"x", array}}, options));
+  };
+  setenv("FPCONFORM_REQUIRE_TARGET", "board9", 1);
+  EXPECT_THROW(matches({{"op", "convert"}}), std::invalid_argument);
+  EXPECT_TRUE(matches({{"op", "convert"}, {"ran_on", "board9"}}));
+  unsetenv("FPCONFORM_REQUIRE_TARGET");
+}
+
+TEST(GreenMerge, AShardThatNeverHadItsDeviceFailsTheWhole) {
+  const Scratch scratch;
+  const Words files{scratch.path("0"), scratch.path("1")};
+  const Words command = run_on_board("vanish@4+");
+  run_program(command + Words{"--shard", "0/2", "--json", files[0]});
+  run_program(command + Words{"--shard", "1/2", "--json", files[1]});
+  // As if the board had served all of the first shard, and none of the second.
+  for (const std::string& file : files) {
+    nlohmann::json report = nlohmann::json::parse(read_file(file));
+    report.erase("faults");
+    for (nlohmann::json& result : report["results"]) {
+      result.update(
+          file == files[0]
+              ? nlohmann::json{{"status", "pass"}, {"evidence", "hardware"}, {"lacked_device", false}}
+              : nlohmann::json{{"status", "skipped"}, {"evidence", "none"}, {"lacked_device", true}});
+    }
+    scratch.write(file, report.dump());
+  }
+  const Finished merged = run_program(Words{"merge"} + files);
+  EXPECT_EQ(merged.exit_code, 1);
+  EXPECT_THAT(merged.out, HasSubstr("had no device in shard 1/2"));
+}
+
+class FaultAtEachCall : public testing::TestWithParam<const char*> {};
+
+// Two cases take six calls: open, four launches and close. The seventh is the control.
+TEST_P(FaultAtEachCall, IsGreenOnlyWithEveryResult) {
+  const std::string what = GetParam();
+  for (const std::string when : {"1", "2", "3", "4", "5", "2+", "3+", "4+", "5+", "close", "7"}) {
+    for (const Words& mode : {Words{}, Words{"--in-process"}}) {
+      const Finished run =
+          run_program(Words{"run", "neg/e4m3/*/every-code", "--backend",
+                            board_with(fmt::format("{}@{}", what, when)), "--reproducers", ""} +
+                      mode);
+      const bool throws = what == "error" || what == "vanish";
+      const bool needs_launch = what == "idle" || what == "miscompute";
+      // A device that is away for one launch is asked again.
+      const bool is_harmless = when == "7" || (when == "close" && (throws || needs_launch)) ||
+                               (when == "1" && needs_launch) ||
+                               (what == "vanish" && when.size() == 1 && when != "1");
+      EXPECT_EQ(run.exit_code == 0, is_harmless) << when << " " << join(mode, "") << "\n" << run.out;
+      if (run.exit_code == 0) {
+        EXPECT_EQ(run.statuses(), (Words{"pass", "pass"})) << when;
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, FaultAtEachCall,
+                         testing::Values("crash", "exit", "quick-exit", "raw-exit", "error", "vanish", "idle",
+                                         "miscompute"));
+
+TEST(UnreliableBackend, AHangInCloseFailsTheRunAndKeepsItsResults) {
+  const Finished run = run_program(run_on_board("hang@close") + Words{"--timeout", "1"});
+  EXPECT_EQ(run.exit_code, 1);
+  EXPECT_THAT(run.out, HasSubstr("did not close: no answer"));
+  EXPECT_THAT(run.statuses(), testing::Each("pass"));
+}
+
+TEST(UnreliableBackend, ACrashIsSeenAlthoughItsChildLivesOn) {
+  const Finished run = run_program(
+      {"run", "neg/e4m3/rne-sat/every-code", "--backend", board_with("daemonize"), "--timeout", "20"});
+  EXPECT_EQ(run.statuses(), Words{"crash"});
+  const std::string marker = "daemon ";
+  ASSERT_THAT(run.err, testing::StartsWith(marker));
+  EXPECT_EQ(kill(std::stoi(run.err.substr(marker.size())), SIGKILL), 0) << "the run waited for the child";
+}
+
+TEST(UnreliableBackend, EndlessVariantsAreAFailure) {
+  const Finished run = run_program(run_on_board("boast"));
+  EXPECT_EQ(run.exit_code, 1);
+  EXPECT_THAT(run.out, HasSubstr("count of variants"));
+}
+
+TEST(FullDisk, StandardOutputThatIsLostIsAnError) {
+  for (const char* command : {"list", "devices", "run neg/e4m3", "--help", "--version"}) {
+    const Finished run =
+        Program({"-c", fmt::format("exec \"$0\" {} >/dev/full", command), PROGRAM_PATH}, {}, "sh").wait();
+    EXPECT_EQ(run.exit_code, 2) << command;
+    EXPECT_THAT(run.err, HasSubstr("No space left")) << command;
+  }
+}
+
+}  // namespace
+}  // namespace fpconform

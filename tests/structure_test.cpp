@@ -1,0 +1,147 @@
+// The parts that operations, formats and layouts plug into.
+
+#include <rapidcheck.h>
+
+#include <atomic>
+#include <regex>
+#include <thread>
+
+#include "engine/run/selection.h"
+#include "framework/execution/module.h"
+#include "framework/layout.h"
+#include "framework/parallel.h"
+#include "operations/first_release.h"
+#include "operations/operation.h"
+#include "references/numerics/rounding.h"
+#include "tests/support.h"
+
+namespace fpconform {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(Operations, OnlyTheirOwnFilesTestTheirNames) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> names;
+  for (const Operation& operation : operations()) names.emplace_back(operation.name());
+  const std::string own_files =
+      "diagnosis/(causes|probe)/(attention|convert|elementwise|matmul|quantize)\\.cpp";
+  const std::regex allowed(own_files + "|python/fpconform/_torch_.*");  // a backend may
+  const std::regex comparison("([=!]=|\\bin|with\\(|matches\\(|contains\\() *[({]*\"(" + join(names, "|") +
+                              ")[\"/]");
+  int files = 0;
+  for (const char* layer :
+       {"framework", "files", "engine", "diagnosis", "reports", "cli", "library", "python"}) {
+    for (const fs::path& file : fs::recursive_directory_iterator(fs::path(SOURCE_FOLDER) / layer)) {
+      if (!contains(std::vector<std::string>{".h", ".cpp", ".py", ".js"}, file.extension().string()))
+        continue;
+      const std::string name = file.lexically_relative(SOURCE_FOLDER);
+      ++files;
+      EXPECT_TRUE(std::regex_match(name, allowed) || !std::regex_search(read_file(file), comparison)) << name;
+    }
+  }
+  EXPECT_GT(files, 100);
+  EXPECT_TRUE(std::regex_search(read_file(SOURCE_FOLDER "/diagnosis/causes/matmul.cpp"), comparison));
+}
+
+TEST(Operations, EveryCaseFitsItsSignature) {
+  for (const Case& test : select_cases({}, Tier::smoke, {})) {
+    const Problem problem = test.problem(1, 0);
+    const Signature& signature = operation_of(test.id).signature;
+    ASSERT_EQ(problem.op, signature.name);
+    for (const Tensor& input : problem.inputs)
+      EXPECT_NE(signature.find_tensor(input.spec().name), nullptr) << test.id;
+    for (const TensorSpec& output : problem.outputs)
+      EXPECT_NE(signature.find_tensor(output.name), nullptr) << test.id;
+    for (const auto& [key, value] : problem.attributes)
+      EXPECT_NE(signature.find_attribute(key), nullptr) << test.id;
+  }
+}
+
+TEST(Words, EachKindOfNewOneIsWithheldUntilItIsUnderstood) {
+  static constexpr Format kI8 = integer_format("i8", 8, Signedness::is_signed);
+  const Problem released =
+      select_cases({"matmul/e4m3-e4m3-bf16/mx32/neutral"}, Tier::smoke, {}).at(0).problem(1, 0);
+  EXPECT_EQ(first_unknown_word({}, released), std::nullopt);
+  std::map<std::string, Problem> changed;
+  changed.emplace("rsqrt", Problem{.op = "rsqrt"});
+  changed.emplace("zero_a", released).first->second.add_input("zero_a", kF32, {1});
+  changed.emplace("window", released).first->second.attributes["window"] = "4";
+  changed.emplace("i8", released).first->second.outputs[0].format = &kI8;
+  changed.emplace("packed", released).first->second.outputs[0].layout = Layout::packed;
+  // A word of one released operation is new to another.
+  changed.emplace("mask", released).first->second.add_input("mask", kF32, {1});
+  for (const auto& [word, problem] : changed) {
+    EXPECT_EQ(first_unknown_word({}, problem), word);
+    EXPECT_EQ(first_unknown_word({.understood = {word}}, problem), std::nullopt);
+  }
+}
+
+TEST(Modules, OfOlderInterfacesLoadAndOfNewerOnesDoNot) {
+  EXPECT_THAT((std::array{can_load(0, 2), can_load(1, 2), can_load(2, 2), can_load(3, 2)}),
+              ElementsAre(false, true, true, false));
+}
+
+TEST(IntegerFormats, RoundAndSaturateAsIntegersDo) {
+  for (const Format& format :
+       {integer_format("i8", 8, Signedness::is_signed), integer_format("u8", 8, Signedness::is_unsigned),
+        integer_format("i4", 4, Signedness::is_signed)}) {
+    const double low = format.sign_bits == 0 ? 0 : -power_of_two(format.bits() - 1);
+    const double high = low + power_of_two(format.bits()) - 1;
+    for (int quarters = -1200; quarters <= 1200; ++quarters) {
+      const double x = quarters / 4.0;
+      for (const auto& [rounding, due] : {std::pair{Rounding::nearest_even, std::nearbyint(x)},
+                                          {Rounding::nearest_away, std::round(x)},
+                                          {Rounding::toward_zero, std::trunc(x)},
+                                          {Rounding::up, std::ceil(x)},
+                                          {Rounding::down, std::floor(x)}}) {
+        ASSERT_EQ(decode(format, rounded_code(x, {&format, rounding, Overflow::saturate})),
+                  std::clamp(due, low, high))
+            << format.name << " " << x << " " << name_of(rounding);
+      }
+    }
+  }
+}
+
+TEST(TensorLayouts, GiveBackEveryCode) {
+  EXPECT_TRUE(rc::check([](uint64_t seed) {
+    Random random(seed, "", 0);
+    const Format* const format = std::array{&kE2m1, &kE2m3, &kE8m0, &kF32}[random.below(4)];
+    const Layout layout = format->bits() < 8 ? Layout::packed : Layout::tiled_128x4;
+    Tensor tensor(
+        {"x", format, {random.between(1, 2), random.between(1, 140), random.between(1, 6)}, {}, layout});
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      tensor.set_code(i, static_cast<Code>(random.below(format->code_count())));
+    RC_ASSERT(std::ranges::equal(from_layout(tensor.spec(), laid_out(tensor, 1)).bytes(), tensor.bytes()));
+  }));
+}
+
+TEST(Pool, GivesEachIndexOnceInNestedLoops) {
+  std::vector<std::atomic<int>> calls(400);
+  in_parallel(20, 4, [&](int64_t outer, int64_t) {
+    in_parallel(20, 3, [&](int64_t inner, int64_t) { ++calls[(outer * 20) + inner]; });
+  });
+  EXPECT_TRUE(std::ranges::all_of(calls, [](const std::atomic<int>& count) { return count == 1; }));
+}
+
+TEST(Pool, HasAsManyThreadsAsWorkThatBlocks) {
+  std::atomic<int> arrived = 0;
+  in_parallel(9, 9, [&](int64_t, int64_t) {
+    for (++arrived; arrived < 9;) std::this_thread::yield();
+  });
+  EXPECT_EQ(arrived, 9);
+}
+
+TEST(Pool, PassesAnExceptionOnAndStartsNothingAfterIt) {
+  int started = 0;
+  const auto throws_at_3 = [&](int64_t index, int64_t thread) {
+    if (thread == 0) ++started;
+    if (index == 3) throw UsageError("three");
+  };
+  EXPECT_EQ(usage_error([&] { in_parallel(100, 1, throws_at_3); }), "three");
+  EXPECT_EQ(started, 4);
+  EXPECT_EQ(usage_error([&] { in_parallel(100, 4, throws_at_3); }), "three");
+}
+
+}  // namespace
+}  // namespace fpconform
