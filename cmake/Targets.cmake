@@ -62,8 +62,12 @@ function(fpconform_joins_folders target)
   endforeach()
 endfunction()
 
-# fpconform_optimizes(TARGET LEVEL): lowers a release build's level, for code in which no time is spent.
+# fpconform_optimizes(TARGET LEVEL): lowers a release build's level, for code in which little time is spent.
 function(fpconform_optimizes target level)
+  if(FPCONFORM_SANITIZE AND level LESS 2)
+    # Instrumented code takes much longer to optimize.
+    target_compile_options(${target} PRIVATE -O0)
+  endif()
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O${level}>)
 endfunction()
 

@@ -99,7 +99,7 @@ fpconform_add_test(NAME mine BACKEND [[{}]])
                                               PROGRAM_PATH, SOURCE_FOLDER, board_with(kernel())));
   const std::string build = scratch.path("build");
   ASSERT_EQ(Program({"-S", scratch.path(""), "-B", build, "-G", CMAKE_GENERATOR,
-                     "-DCMAKE_MAKE_PROGRAM=" CMAKE_MAKE_PROGRAM},
+                     std::string("-DCMAKE_MAKE_PROGRAM=") + CMAKE_MAKE_PROGRAM},
                     {}, CMAKE_PATH)
                 .wait()
                 .exit_code,

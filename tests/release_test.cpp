@@ -6,8 +6,8 @@
 
 #include "engine/gate/gate.h"
 #include "engine/run/selection.h"
-#include "reports/journal.h"
 #include "reports/files.h"
+#include "reports/journal.h"
 #include "tests/program.h"
 
 namespace fpconform {

@@ -27,7 +27,7 @@ TEST(Operations, OnlyTheirOwnFilesTestTheirNames) {
   const std::string own_files =
       "diagnosis/(causes|probe)/(attention|convert|elementwise|matmul|quantize)\\.cpp";
   const std::regex allowed(own_files + "|python/fpconform/_torch_.*");  // a backend may
-  const std::regex comparison("([=!]=|\\bin|with\\(|matches\\(|contains\\() *[({]*\"(" + join(names, "|") +
+  const std::regex comparison(R"-(([=!]=|\bin|with\(|matches\(|contains\() *[({]*"()-" + join(names, "|") +
                               ")[\"/]");
   int files = 0;
   for (const char* layer :

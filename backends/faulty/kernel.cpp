@@ -46,16 +46,21 @@ class Kernel {
     if (!view) return values;
     const Format& format = parse_format(view->format());
     const int64_t width = view->element_bytes();
+    const int64_t columns = view->columns();
+    const int64_t batch_stride = view->batch_stride();
+    values.reserve(static_cast<size_t>(view->rows() * columns));
     for (int64_t row = 0; row < view->rows(); ++row) {
-      for (int64_t column = 0; column < view->columns(); ++column) {
-        Site site{
-            name, *view, row / view->matrix_rows(), row % view->matrix_rows(), column, view->row_stride()};
+      const Site first{
+          name, *view, row / view->matrix_rows(), row % view->matrix_rows(), 0, view->row_stride()};
+      for (int64_t column = 0; column < columns; ++column) {
+        Site site = first;
+        site.column = column;
         steps_.locate(site);
         const int64_t offset =
-            ((site.item * view->batch_stride()) + (site.row * site.row_stride) + site.column) &
-            site.offset_mask;
+            ((site.item * batch_stride) + (site.row * site.row_stride) + site.column) & site.offset_mask;
+        const uint8_t* const bytes = view->data<const uint8_t>() + (offset * width);
         Code code = 0;
-        std::memcpy(&code, view->at(0) + (offset * width), static_cast<size_t>(width));
+        for (int64_t i = 0; i < width; ++i) code |= Code{bytes[i]} << (8 * i);
         values.push_back(steps_.read(site, format, code));
       }
     }

@@ -75,13 +75,23 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
   throw UsageError(fmt::format("'{}' matches no case: {}", pattern, suggestion(pattern, cases)));
 }
 
-}  // namespace
-
-std::vector<Case> all_cases(const Fit& fit) {
+// Listing all cases takes longer than running a few, so operations that no pattern can reach are left out.
+std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const Fit& fit) {
   std::vector<Case> cases;
-  for (const Operation& operation : operations()) operation.add_cases(operation.signature, fit, cases);
+  for (const Operation& operation : operations()) {
+    const std::string start = std::string(operation.name()) + "/";
+    const auto may_select = [&](const std::string& pattern) {
+      const std::string fixed = pattern.substr(0, pattern.find('*'));
+      return start.starts_with(fixed) || fixed.starts_with(start);
+    };
+    if (std::ranges::any_of(patterns, may_select)) operation.add_cases(operation.signature, fit, cases);
+  }
   return cases;
 }
+
+}  // namespace
+
+std::vector<Case> all_cases(const Fit& fit) { return candidates_for({"*"}, fit); }
 
 Fit fit_for(const BackendInfo& backend) {
   return {backend.declaration.accumulator.exact_bits(), backend.limits.shapes};
@@ -121,17 +131,16 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
       }
     }
   };
-  const std::vector<Case> fitted = all_cases(fit);
-  take_from(fitted);
+  take_from(candidates_for(unmatched, fit));
 
   // An id says what it was fitted to, so it can be built whatever is declared now.
   while (!unmatched.empty()) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): take_from erases the original.
     const std::string pattern = unmatched.front();
-    std::vector<Case> refitted = all_cases(fit_named_by(pattern));
+    std::vector<Case> refitted = candidates_for({pattern}, fit_named_by(pattern));
     std::erase_if(refitted, [&](const Case& candidate) { return !selects(pattern, candidate.id); });
     take_from(refitted);
-    if (contains(unmatched, pattern)) throw_no_match(pattern, fitted, tier);
+    if (contains(unmatched, pattern)) throw_no_match(pattern, all_cases(fit), tier);
   }
   return selected;
 }
@@ -175,11 +184,11 @@ std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::
 
 const Case* CasesById::find(const std::string& id) {
   const auto learn = [&](const Fit& fit, const std::string& ending) {
-    for (Case& test : all_cases(fit)) {
-      if (test.id.ends_with(ending)) known_.try_emplace(std::string(test.id), std::move(test));
+    for (const Case& test : candidates_for({id}, fit)) {
+      if (test.id.ends_with(ending)) known_.try_emplace(test.id, test);
     }
   };
-  if (known_.empty()) learn({}, "");
+  if (listed_operations_.insert(id.substr(0, id.find('/'))).second) learn({}, "");
   // Each fit has tens of thousands, so only the likely neighbours are kept.
   if (!known_.contains(id)) learn(fit_named_by(id), id.substr(id.rfind('/') + 1));
   const auto found = known_.find(id);

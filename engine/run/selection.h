@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,6 +38,7 @@ class CasesById {
 
  private:
   std::map<std::string, Case> known_;
+  std::set<std::string> listed_operations_;
 };
 
 bool takes(const BackendInfo& backend, std::string_view id);

@@ -127,16 +127,14 @@ std::optional<std::string> ChildProcess::receive(std::chrono::milliseconds longe
 
 Ending ChildProcess::finish() {
   State& state = *state_;
-  if (!state.ending) {
-    // A child that is already dying keeps the status of its own death.
-    kill(-state.id, SIGKILL);
-    kill(state.id, SIGKILL);
-    int status = 0;
-    const bool is_known = uninterrupted([&] { return waitpid(state.id, &status, 0); }) >= 0;
-    state.ending = is_known ? ending_of(status) : Ending{"ended"};
-    state.read_ready({});
-  }
-  return *state.ending;
+  if (state.ending) return *state.ending;
+  // A child that is already dying keeps the status of its own death.
+  kill(-state.id, SIGKILL);
+  kill(state.id, SIGKILL);
+  int status = 0;
+  const bool is_known = uninterrupted([&] { return waitpid(state.id, &status, 0); }) >= 0;
+  state.read_ready({});
+  return state.ending.emplace(is_known ? ending_of(status) : Ending{"ended"});
 }
 
 }  // namespace fpconform::platform

@@ -44,7 +44,8 @@ class Parameters:
     def _mistyped(self, name: str) -> _core.UsageError:
         advice = "".join(f"did you mean {meant}? " for meant in self._meant_by(name))
         return _core.UsageError(
-            f"no case can supply the kernel's parameter {name}: {advice}Use {', '.join(sorted(self._supplied))}, or bind it with functools.partial"
+            f"no case can supply the kernel's parameter {name}: {advice}"
+            f"Use {', '.join(sorted(self._supplied))}, or bind it with functools.partial"
         )
 
     def check_optional_ones(self) -> None:

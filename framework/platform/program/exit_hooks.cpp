@@ -4,10 +4,8 @@
 #include "framework/platform/exit_guard.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the names are the C library's.
-extern "C" [[noreturn, gnu::visibility("default")]] void _exit(int status) {
-  fpconform::platform::exit_now(status);
-}
-extern "C" [[noreturn, gnu::visibility("default")]] void _Exit(int status) noexcept {
+extern "C" [[gnu::visibility("default")]] void _exit(int status) { fpconform::platform::exit_now(status); }
+extern "C" [[gnu::visibility("default")]] void _Exit(int status) noexcept {
   fpconform::platform::exit_now(status);
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
