@@ -170,6 +170,7 @@ int main(int argc, char** argv) {
   using namespace fpconform;
   try {
     if (argc == 2 && argv[1] == kWorkerCommand) serve_worker(cpu::embedded_backend());
+    platform::hold_standard_streams();
     tune_process();
     platform::ignore_broken_pipes();
     return static_cast<int>(after_printing(dispatch(parse_arguments(argc, argv))));

@@ -85,6 +85,8 @@ RunReport open_journal(const Arguments& arguments, const std::string& path, cons
              ? fmt::format("{} has no results yet, so the run starts at its beginning", path)
              : fmt::format("going on after {} results in {}", earlier.results.size(), path));
   }
+  if (journal->damaged_lines() > 0)
+    tell(fmt::format("{} of its lines are damaged, so their cases run again", journal->damaged_lines()));
   return earlier;
 }
 
@@ -138,7 +140,8 @@ ExitCode judge_and_report(const Arguments& arguments, const Installation& instal
   if (!path.empty()) {
     checkpoints = {[&](const RunReport& plan) { return open_journal(arguments, path, plan, journal); },
                    [&](const Result& result, double elapsed) { journal->record(result, elapsed); },
-                   [&](const std::string& fault) { journal->record_fault(fault); }};
+                   [&](const std::string& fault) { journal->record_fault(fault); },
+                   [&](const std::vector<std::string>& faults) { journal->record_end(faults); }};
   }
   RunReport report;
   {

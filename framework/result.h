@@ -117,11 +117,12 @@ struct Result {
   std::string target;
   Evidence evidence = Evidence::none;
   Status status = Status::skipped;
-  std::string reason;           // why it was declined or skipped, or how the kernel died
-  bool was_withheld = false;    // the case is newer than the backend, which never saw it
-  bool was_terminated = false;  // its worker was asked to end, so the crash is not the kernel's
-  bool lacked_device = false;   // the backend was open, and yet said that it is unavailable
-  bool was_unreadable = false;  // its file could not be judged
+  std::string reason;               // why it was declined or skipped, or how the kernel died
+  bool was_withheld = false;        // the case is newer than the backend, which never saw it
+  bool was_terminated = false;      // its worker was asked to end, so the crash is not the kernel's
+  bool lacked_device = false;       // the backend was open, and yet said that it is unavailable
+  bool lost_device_midway = false;  // and it had answered a launch of this case
+  bool was_unreadable = false;      // its file could not be judged
   std::vector<std::string> implementations;
   std::vector<std::string> failed_implementations;
   std::vector<std::string> checks;  // those that ran
@@ -200,7 +201,7 @@ struct RunReport {
   int64_t repeat = 1;
   int64_t duration = 0;    // in seconds
   Properties never_run;    // the backend and the case of each result that an interruption prevented
-  bool cut_short = false;  // an interruption ended the soak
+  bool cut_short = false;  // an interruption ended the soak, or the last checks of a backend
 
   bool complete() const { return static_cast<int64_t>(results.size()) == planned && !cut_short; }
   int64_t count(Status status) const { return std::ranges::count(results, status, &Result::status); }

@@ -32,7 +32,8 @@ struct fpconform_suite {
   const Result& run(const Case& test) {
     std::optional<Result> result = run_case(test, options.seed, backend.info(), *executor, never);
     if (!result) throw std::runtime_error("the case was cancelled");
-    if (result->status == Status::pass && known_to_run == nullptr) known_to_run = &test;
+    if ((result->status == Status::pass || result->lost_device_midway) && known_to_run == nullptr)
+      known_to_run = &test;
     waivers.apply(*result);
     diagnose({&*result, 1}, {&test, 1}, {*executor, backend.info(), options.seed, "", never});
     return results[test.id] = *std::move(result);
@@ -118,7 +119,11 @@ fpconform_status fpconform_run_case(fpconform_suite* suite, const char* id, cons
   });
 }
 
-void fpconform_close_suite(fpconform_suite* suite) { delete suite; }
+void fpconform_close_suite(fpconform_suite* suite) {
+  const std::unique_ptr<fpconform_suite> owned(suite);
+  // Only this way is an exit(0) in the kernel's close seen.
+  if (owned) owned->executor->close();
+}
 
 fpconform_status fpconform_judge(const fpconform_problem* problem, const fpconform_reply* reply) {
   return backend::detail::guarded(reply, [&](const backend::Reply& sink) {

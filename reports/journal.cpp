@@ -29,6 +29,8 @@ struct Contents {
   std::vector<RunReport> attempts;  // without results
   std::vector<Result> results;
   std::vector<std::string> faults;
+  std::optional<std::vector<std::string>> faults_at_end;  // if the last attempt came to its end
+  int64_t damaged = 0;
   double seconds = 0;
   uintmax_t bytes = 0;
   bool has_checks = true;
@@ -64,6 +66,9 @@ bool add_line(const std::string& text, Contents& contents) {
     if (contents.has_checks && !passes_check(text)) return false;
     if (line.contains(kFormatKey)) {
       contents.attempts.push_back(attempt_in(line));
+      contents.faults_at_end.reset();
+    } else if (line.contains("ended_with")) {
+      contents.faults_at_end = line.at("ended_with").get<std::vector<std::string>>();
     } else if (line.contains("fault")) {
       if (const std::string fault = line.at("fault"); !contains(contents.faults, fault))
         contents.faults.push_back(fault);
@@ -94,7 +99,9 @@ Contents contents_of(const std::string& path) {
   // A last line without its end was cut off.
   for (std::string text; std::getline(in, text) && !in.eof(); contents.bytes += text.size() + 1) {
     // Any later line that is damaged is passed over, so that its case runs again.
-    if (!add_line(text, contents) && contents.bytes == 0)
+    if (add_line(text, contents)) continue;
+    ++contents.damaged;
+    if (contents.bytes == 0)
       throw UsageError("its description of the run is damaged: remove it to start again");
   }
   if (in.bad() || !in.is_open()) throw UsageError(std::strerror(errno));
@@ -141,13 +148,18 @@ RunReport read_journal(const std::string& path) {
   for (BackendInfo& backend : report.backends) {
     backend.notes.emplace_back(
         "These results are from a journal, so no waiver and no diagnosis was applied.");
+    if (contents.damaged > 0)
+      backend.notes.push_back(fmt::format("{} of the journal's lines are damaged.", contents.damaged));
     std::map<int64_t, const Result*> latest;
     for (const Result& result : contents.results) {
       if (result.backend == backend.name) latest[result.position] = &result;
     }
     for (const auto& [position, result] : latest) report.results.push_back(*result);
   }
-  report.cut_short = report.seconds < static_cast<double>(report.duration);
+  report.faults = contents.faults_at_end.value_or(report.faults);
+  // The first release did not mark its end.
+  report.cut_short =
+      contents.has_checks ? !contents.faults_at_end : report.seconds < static_cast<double>(report.duration);
   return report;
 }
 
@@ -170,6 +182,7 @@ RunReport Journal::resume(const RunReport& plan) {
   RunReport earlier = plan;
   add_attempts(contents, earlier);
   earlier.results = std::move(contents.results);
+  damaged_lines_ = contents.damaged;
   cut_to(contents.bytes);
   append(line_of({{kFormatKey, kJournalFormat}, {"run", heading_of(plan)}}));
   return earlier;
@@ -179,7 +192,16 @@ void Journal::record(const Result& result, double elapsed) {
   append(line_of({{"elapsed", elapsed}, {"result", json_of(result)}}));
 }
 
-void Journal::record_fault(const std::string& fault) { append(line_of({{"fault", fault}})); }
+// Twice, since no case runs again for a damaged line of this kind.
+void Journal::record_fault(const std::string& fault) {
+  const std::string line = line_of({{"fault", fault}});
+  append(line);
+  append(line);
+}
+
+void Journal::record_end(const std::vector<std::string>& faults) {
+  append(line_of({{"ended_with", faults}}));
+}
 
 void Journal::append(const std::string& line) {
   const std::string text = with_check(std::string_view(line).substr(0, line.size() - 1)) + "\n";

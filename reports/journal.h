@@ -26,6 +26,9 @@ class Journal {
   RunReport resume(const RunReport& plan);
   void record(const Result& result, double elapsed);
   void record_fault(const std::string& fault);
+  void record_end(const std::vector<std::string>& faults);
+  // Those that `resume` passed over.
+  int64_t damaged_lines() const { return damaged_lines_; }
 
  private:
   void append(const std::string& line);
@@ -34,6 +37,7 @@ class Journal {
   std::string path_;
   File file_;
   uintmax_t size_ = 0;
+  int64_t damaged_lines_ = 0;
   std::chrono::steady_clock::time_point last_synced_;
 };
 

@@ -36,7 +36,7 @@ void add_scope(const RunReport& report, std::vector<Caveat>& caveats) {
     caveats.push_back({"Interrupted", fmt::format("Only {} of {} cases have a result.", report.results.size(),
                                                   report.planned)});
   } else if (report.cut_short) {
-    caveats.push_back({"Interrupted", "Every case has a result, but the soak ended early."});
+    caveats.push_back({"Interrupted", "Every case has a result, but the run did not come to its end."});
   }
   for (const std::string& fault : report.faults)
     caveats.push_back({"Backend", "It failed outside any case:", fault});

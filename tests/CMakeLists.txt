@@ -15,6 +15,7 @@ foreach(kind IN ITEMS minimal future nameless)
   fpconform_module(fpconform_${kind} ${kind} ${CMAKE_CURRENT_BINARY_DIR} modules/minimal.c)
   list(APPEND modules fpconform_${kind})
 endforeach()
+fpconform_module(fpconform_trace_worker trace_worker ${CMAKE_CURRENT_BINARY_DIR} modules/trace_worker.c)
 target_compile_definitions(fpconform_future PRIVATE CLAIMED_ABI_VERSION=99)
 target_compile_definitions(fpconform_nameless PRIVATE fpconform_get_backend=some_other_name)
 

@@ -2,6 +2,7 @@
 // python/test_green.py reads too. Their kernels are arguments of modules/unreliable.cpp.
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <map>
@@ -211,6 +212,57 @@ TEST(UnreliableBackend, AHangInCloseFailsTheRunAndKeepsItsResults) {
   EXPECT_THAT(run.statuses(), testing::Each("pass"));
 }
 
+TEST(UnreliableBackend, AnInterruptedCloseIsNoPass) {
+  const Scratch scratch;
+  Program program(run_on_board("hang@close") + Words{"--journal", scratch.path("journal")});
+  while (program.errors_so_far().empty()) usleep(10'000);
+  kill(program.pid(), SIGTERM);
+  EXPECT_EQ(program.wait().exit_code, 130);
+  EXPECT_THAT(run_program({"report", scratch.path("journal")}).out, testing::Not(HasSubstr("PASSED")));
+}
+
+TEST(UnreliableBackend, ALostDeviceShowsInTheJournalUntilItIsBack) {
+  const Scratch scratch;
+  // Each attempt gets through one case.
+  const Words command{"run",       "neg/e4m3/*/every-code", "--backend", board_with("vanish@4+"), "--resume",
+                      "--journal", scratch.path("journal")};
+  EXPECT_EQ(run_program(command).exit_code, 1);
+  EXPECT_THAT(run_program({"report", scratch.path("journal")}).out, HasSubstr("lost its device"));
+  EXPECT_EQ(run_program(command).exit_code, 0);
+  EXPECT_THAT(run_program({"report", scratch.path("journal")}).out, HasSubstr("PASSED"));
+}
+
+TEST(UnreliableBackend, ItsFirstCaseCountsLikeAnyOther) {
+  const auto exit_code = [](const std::string& kernel) {
+    return run_program(
+               {"run", "neg/e4m3/rne-sat/every-code", "--backend", board_with(kernel), "--reproducers", ""})
+        .exit_code;
+  };
+  EXPECT_EQ(exit_code("vanish@2"), 0);
+  EXPECT_EQ(exit_code("vanish@3+"), 1);
+  EXPECT_EQ(exit_code("vanish-after-error@3"), 1);
+}
+
+TEST(UnreliableBackend, OneDamagedLineTakesNoFailureOutOfTheJournal) {
+  const Scratch scratch;
+  for (const auto& [kernel, soak] : Properties{{"spoil-heap", "0"}, {"miscompute@9", "1"}}) {
+    const std::string journal = scratch.path(kernel);
+    const Words command = Words{"run",       "neg/e4m3/rne-sat/every-code",
+                                "--backend", board_with(kernel),
+                                "--resume",  "--journal",
+                                journal,     "--reproducers",
+                                ""} +
+                          (soak == "0" ? Words{} : Words{"--duration", soak});
+    ASSERT_EQ(run_program(command).exit_code, 1);
+    std::string text = read_file(journal);
+    text[text.find(soak == "0" ? "did not close" : R"("status":"fail")")] = 'x';
+    scratch.write(journal, text);
+    const Finished resumed = run_program(command);
+    EXPECT_EQ(resumed.exit_code, 1) << kernel;
+    EXPECT_THAT(resumed.err, HasSubstr("1 of its lines are damaged"));
+  }
+}
+
 TEST(UnreliableBackend, ACrashIsSeenAlthoughItsChildLivesOn) {
   const Finished run = run_program(
       {"run", "neg/e4m3/rne-sat/every-code", "--backend", board_with("daemonize"), "--timeout", "20"});
@@ -233,6 +285,14 @@ TEST(FullDisk, StandardOutputThatIsLostIsAnError) {
     EXPECT_EQ(run.exit_code, 2) << command;
     EXPECT_THAT(run.err, HasSubstr("No space left")) << command;
   }
+}
+
+TEST(FullDisk, NoFileTakesThePlaceOfAClosedStandardOutput) {
+  const Scratch scratch;
+  const Words command{"-c", R"(exec "$0" run neg/e4m3 --journal "$1" >&-)", PROGRAM_PATH,
+                      scratch.path("journal")};
+  EXPECT_EQ(Program(command, {}, "sh").wait().exit_code, 2);
+  EXPECT_THAT(read_file(scratch.path("journal")), testing::Not(HasSubstr("PASSED")));
 }
 
 }  // namespace

@@ -70,6 +70,24 @@ TEST_F(Verify, FollowsLinksOutOfLoopsAndReportsBrokenOnes) {
   EXPECT_EQ(run_program({"verify", scratch.path("cases")}).exit_code, 2);
 }
 
+TEST_F(Verify, EachLinkToACaseHasItsOwnOutput) {
+  const std::string file = exported(kWidening);
+  const std::string link = scratch.path("cases/second.safetensors");
+  std::filesystem::create_symlink(file, link);
+  std::filesystem::create_symlink("nowhere", scratch.path("cases/latest.log"));
+  put(output_file_of(link), "out", raw_tensor(filled(kF32, {256}, 1)));
+  EXPECT_EQ(run_program({"verify", scratch.path("cases")}).statuses(), (Words{"pass", "fail"}));
+}
+
+TEST_F(Verify, AnOutputUnderAnotherNameIsAQuestion) {
+  const std::string file = exported(kWidening);
+  put(file, "out", read_case_alone(output_file_of(file)).tensors.at("out"));
+  std::filesystem::remove(output_file_of(file));
+  put(output_file_of(file), "out0", raw_tensor(filled(kF32, {256}, 1)));
+  EXPECT_THAT(run_program({"verify", file}).err, HasSubstr("--set out=out0"));
+  EXPECT_EQ(run_program({"verify", file, "--set", "out=out0"}).exit_code, 1);
+}
+
 TEST_F(Verify, RightOutputsForOtherInputsFail) {
   const std::string file = exported(kWidening);
   put(file, "x", raw_tensor(filled(kE4m3, {256}, 0)));

@@ -83,7 +83,7 @@ class Runner {
         planned_(planned) {}
 
   Clock::time_point start() const { return start_; }
-  bool soak_was_cut_short() const { return soak_was_cut_short_; }
+  bool was_cut_short() const { return was_cut_short_; }
 
   void resume(std::vector<Plan>& plans, RunReport earlier) {
     start_ -= std::chrono::duration_cast<Clock::duration>(Seconds(earlier.seconds));
@@ -157,6 +157,8 @@ class Runner {
       }
       finish(*plan, executors.front().get());
       close(*plan, executors);
+      // The soak, the look at the device or the close may not have come to its end.
+      if (is_stopped()) was_cut_short_ = true;
     }
   }
 
@@ -165,17 +167,24 @@ class Runner {
     const auto lacked_device = [](const std::optional<Result>& each) {
       return each && each->lacked_device && each->status == Status::skipped;
     };
-    const auto ran = std::ranges::find_if(
-        plan.judged, [](const std::optional<Result>& each) { return each && got_through(*each); });
-    if (ran == plan.judged.end() || std::ranges::none_of(plan.judged, lacked_device)) return;
-    const Case& known_to_run = plan.cases[static_cast<size_t>(ran - plan.judged.begin())];
+    const Case* known_to_run = nullptr;
+    const auto look_for_one_that_ran = [&] {
+      const auto ran = std::ranges::find_if(plan.judged, [](const std::optional<Result>& each) {
+        return each && (got_through(*each) || each->lost_device_midway);
+      });
+      if (ran != plan.judged.end())
+        known_to_run = &plan.cases[static_cast<size_t>(ran - plan.judged.begin())];
+    };
+    look_for_one_that_ran();
     for_each_index(executors, plan.cases.size(), [&](size_t i, Executor* executor) {
       if (lacked_device(plan.judged[i])) keep(plan, i, first_run_of(plan, i, *executor));
     });
+    look_for_one_that_ran();
+    if (known_to_run == nullptr) return;
     for (const std::unique_ptr<Executor>& executor : executors) {
       if (is_stopped() || !plan.faults.empty() || std::ranges::none_of(plan.judged, lacked_device)) return;
       if (std::optional<std::string> loss =
-              loss_of_device(known_to_run, options_.seed, plan.backend.info(), *executor))
+              loss_of_device(*known_to_run, options_.seed, plan.backend.info(), *executor))
         plan.faults.push_back(*std::move(loss));
     }
   }
@@ -220,7 +229,6 @@ class Runner {
         if (later) keep(plan, i, after_soak(*plan.judged[i], *std::move(later)));
       });
     }
-    if (left() > Seconds(0)) soak_was_cut_short_ = true;
   }
 
   void keep(Plan& plan, size_t i, std::optional<Result> result) {
@@ -228,7 +236,10 @@ class Runner {
     if (!result || (cancelled_ && result->status == Status::crash)) return;
     result->position = static_cast<int64_t>(plan.positions[i]);
     const std::scoped_lock lock(mutex_);
-    if (checkpoints_.record) checkpoints_.record(*result, Seconds(Clock::now() - start_).count());
+    // A failure that replaces a pass is written twice, or one damaged line would bring the pass back.
+    const int copies = plan.judged[i] && is_right(*plan.judged[i]) && !is_right(*result) ? 2 : 1;
+    for (int copy = 0; checkpoints_.record && copy < copies; ++copy)
+      checkpoints_.record(*result, Seconds(Clock::now() - start_).count());
     if (!plan.judged[i]) report_progress(plan, *result);
     plan.judged[i] = std::move(result);
   }
@@ -259,7 +270,7 @@ class Runner {
   int64_t planned_;
   Clock::time_point start_ = Clock::now();
   std::atomic<bool> has_thrown_ = false;
-  std::atomic<bool> soak_was_cut_short_ = false;
+  std::atomic<bool> was_cut_short_ = false;
   std::mutex mutex_;
   int64_t done_ = 0;
 };
@@ -325,7 +336,8 @@ RunReport run(const RunOptions& options, const Installation& installation, const
     std::ranges::move(plan.faults, std::back_inserter(report.faults));
     std::ranges::move(plan.applied, std::back_inserter(report.waivers));
   }
-  report.cut_short = runner.soak_was_cut_short();
+  report.cut_short = runner.was_cut_short();
+  if (checkpoints.record_end && report.complete()) checkpoints.record_end(report.faults);
   conclude(report, runner.start());
   return report;
 }

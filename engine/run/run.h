@@ -37,6 +37,8 @@ struct Checkpoints {
   std::function<void(const Result& result, double elapsed)> record;
   // One that a later attempt, with no case left to launch, would not meet again.
   std::function<void(const std::string& fault)> record_fault;
+  // Once nothing is left to do, with all faults. A later attempt may find a lost device again.
+  std::function<void(const std::vector<std::string>& faults)> record_end;
 };
 
 // Called after each result, from one thread at a time.

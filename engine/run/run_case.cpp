@@ -133,6 +133,9 @@ class CaseRun {
         add_name(result.failed_implementations, trial.reply.value("implementation"));
       if (trial.reply.outcome != Outcome::ok) {
         part.stop = trial.reply;
+        if (trial.verdict.failed() && !result.verdict.failed()) result.failed_variant = variant;
+        trial.verdict.first_wrong_tensor.reset();
+        add_unseen_findings(result.verdict, trial.verdict);
         if (variants > 1)
           result.verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
         break;
@@ -236,6 +239,7 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
   if (!stop) {
     stop = CaseRun(test, seed, backend, executor, soak, diagnostics).run(result);
     result.lacked_device = stop && stop->outcome == Outcome::unavailable;
+    result.lost_device_midway = result.lacked_device && result.launches.count > 0;
   }
   if (stop && stop->outcome == Outcome::cancelled) return std::nullopt;
 

@@ -116,7 +116,12 @@ Trial try_problem(Executor& executor, const Problem& problem, const Declaration&
     if (soak.cancelled != nullptr && *soak.cancelled) return {.reply = {Outcome::cancelled}};
     const Filler filler = trial.launches.count % 2 == 0 ? Filler::nan : Filler::large;
     Observation launch = observe(executor, problem, filler, variant);
-    if (launch.reply.outcome != Outcome::ok) return {.reply = launch.reply, .launches = trial.launches};
+    if (const Outcome outcome = launch.reply.outcome; outcome != Outcome::ok) {
+      const bool declines = outcome == Outcome::unavailable || outcome == Outcome::unsupported;
+      if (!declines || trial.launches.count == 0) return {.reply = launch.reply, .launches = trial.launches};
+      series.finish();
+      return {.reply = launch.reply, .verdict = trial.verdict, .launches = trial.launches};
+    }
     trial.reply = launch.reply;
     series.add(std::move(launch));
   }

@@ -10,7 +10,8 @@
 
 namespace fpconform {
 
-// One problem on one kernel. Unless the reply is ok, there is nothing else.
+// One problem on one kernel. Unless the reply is ok, there is only the verdict on the launches before a
+// refusal.
 struct Trial {
   Reply reply;
   Outputs outputs;  // of the first launch with a wrong value, or else of the first

@@ -26,6 +26,11 @@ constexpr std::string_view kManifest = "case.toml";
 bool has_suffix(const fs::path& path, std::string_view suffix) {
   return normalized(path.filename().string()).ends_with(suffix);
 }
+// As latest.log has, and run-1.2 has not.
+bool has_letters_for_suffix(const fs::path& path) {
+  const std::string suffix = normalized(path.extension().string());
+  return suffix.size() > 1 && suffix.find_first_not_of(".abcdefghijklmnopqrstuvwxyz") == std::string::npos;
+}
 bool is_manifest(const fs::path& path) { return normalized(path.filename().string()) == kManifest; }
 
 std::shared_ptr<std::ifstream> open_file(const fs::path& path) {
@@ -122,9 +127,10 @@ std::vector<fs::path> cases_in_folder(const fs::path& folder) {
     if (!visited.insert(fs::canonical(next)).second) continue;
     for (const fs::directory_entry& entry : fs::directory_iterator(next)) {
       const std::string name = entry.path().filename().string();
-      // A link that leads nowhere may have held cases, so it is reported. Editors use hidden ones as locks.
+      // A link that leads nowhere may have been a folder of cases. Editors use hidden ones as locks.
       std::error_code unresolved;
-      const bool is_broken = entry.is_symlink() && !entry.exists(unresolved) && !name.starts_with('.');
+      const bool is_broken = entry.is_symlink() && !entry.exists(unresolved) && !name.starts_with('.') &&
+                             !has_letters_for_suffix(name);
       if (entry.is_directory(unresolved)) {
         pending.push_back(entry.path());
       } else if (!name.starts_with("._") && (is_broken || names_case_file(name))) {
@@ -242,9 +248,9 @@ std::vector<fs::path> find_case_files(const std::vector<std::string>& paths) {
     std::set<fs::path> seen;
     for (const std::string& path : paths) {
       for (const fs::path& file : cases_under(path)) {
-        std::error_code unresolved;
-        const fs::path real = fs::weakly_canonical(file, unresolved);
-        if (seen.insert(unresolved ? file : real).second) files.push_back(file);
+        // Two links to one case may have different outputs beside them, so only the folder is resolved.
+        if (seen.insert(fs::canonical(fs::absolute(file).parent_path()) / file.filename()).second)
+          files.push_back(file);
       }
     }
     return files;
@@ -260,7 +266,7 @@ Dump read_case_alone(const fs::path& path) {
   return on_disk([&] { return is_manifest(path) ? read_hex_case(path) : read_tensor_file(path); });
 }
 
-std::vector<Dump> read_case_with_outputs(const fs::path& path) {
+std::vector<Dump> read_case_with_outputs(const fs::path& path, const Hints& hints) {
   const Dump alone = read_case_alone(path);
   if (is_manifest(path) || !on_disk([&] { return fs::exists(fs::symlink_status(output_file_of(path))); }))
     return {alone};
@@ -269,7 +275,18 @@ std::vector<Dump> read_case_with_outputs(const fs::path& path) {
   joined.metadata.merge(beside.metadata);
   at_origin(path.string(), [&] {
     const std::optional<std::string> own_out = name_of_output(alone);
-    if (own_out && name_of_output(beside)) joined.tensors.erase(*own_out);
+    if (!own_out) return;
+    if (name_of_output(beside)) {
+      joined.tensors.erase(*own_out);
+      return;
+    }
+    for (const auto& [name, tensor] : beside.tensors) {
+      if (vocabulary().roles.contains(key_of(name)) || DumpReader(alone, hints, vocabulary()).is_hint("out"))
+        continue;
+      throw UsageError(
+          fmt::format("it holds {0}, and its output file holds {1}: give --set out={1} or --set out={0}",
+                      *own_out, name));
+    }
   });
   for (const auto& [name, tensor] : beside.tensors) joined.tensors[name] = tensor;
   if (joined.tensors.size() == alone.tensors.size() + beside.tensors.size()) return {joined};

@@ -8,6 +8,7 @@
 
 #include "cases/case.h"
 #include "files/dump.h"
+#include "files/dump_reader.h"
 
 namespace fpconform {
 
@@ -29,7 +30,7 @@ std::vector<std::filesystem::path> find_case_files(const std::vector<std::string
 
 Dump read_case_alone(const std::filesystem::path& path);
 // With the outputs that lie beside it. Where both files hold a tensor, a second dump has the case's own.
-std::vector<Dump> read_case_with_outputs(const std::filesystem::path& path);
+std::vector<Dump> read_case_with_outputs(const std::filesystem::path& path, const Hints& hints = {});
 
 // Where its output is expected, for a message.
 std::string output_file_of(const std::filesystem::path& path);

@@ -117,7 +117,7 @@ class Verifier {
     if (std::ssize(group.files) < group.parts)
       result.reason = fmt::format("only {} of its {} parts are here", group.files.size(), group.parts);
     for (const auto& entry : group.files) {
-      const std::vector<Dump> dumps = read_case_with_outputs(entry.second);
+      const std::vector<Dump> dumps = read_case_with_outputs(entry.second, options_.hints);
       at_origin(entry.second.string(),
                 [&] { add_part(dumps, group.id, entry.second, static_cast<int>(entry.first), result); });
     }

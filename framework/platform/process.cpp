@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 
@@ -24,6 +25,12 @@ void set_on_interrupt(std::atomic<bool>& flag) {
       *interrupted = true;
       std::signal(SIGINT, SIG_DFL);
     });
+  }
+}
+
+void hold_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0 && errno == EBADF) checked("open", open("/dev/null", O_RDONLY));
   }
 }
 

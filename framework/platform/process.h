@@ -18,6 +18,9 @@ std::filesystem::path program_path();
 // is the only way out of a kernel that hangs in process.
 void set_on_interrupt(std::atomic<bool>& flag);
 
+// Keeps files from taking the place of a standard stream that was closed. Writing to that still fails.
+void hold_standard_streams();
+
 // Makes a write to a closed pipe an error instead of a signal.
 void ignore_broken_pipes();
 

@@ -34,6 +34,7 @@ class Parameters:
         self.named = {name: p for name, p in every.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
         self._takes_any = any(p.kind == p.VAR_KEYWORD for p in every.values())
         self._supplied = _supplied_for(patterns)
+        self._not_taken: set[str] = set()  # what cases had, and were declined for
         for name, parameter in self.named.items():
             if name not in self._supplied and parameter.default is parameter.empty:
                 raise self._mistyped(name)
@@ -51,7 +52,7 @@ class Parameters:
     def check_optional_ones(self) -> None:
         """For a run that judged nothing, which a mistyped optional parameter would explain."""
         for name in self.named:
-            if name not in self._supplied and self._meant_by(name):
+            if name not in self._supplied and self._not_taken.intersection(self._meant_by(name)):
                 raise self._mistyped(name)
 
     def __call__(self, problem: Problem, reply: Reply) -> Any:
@@ -61,12 +62,14 @@ class Parameters:
             if name in ATTRIBUTES and ATTRIBUTES[name].neutral:
                 extras[name] = value
                 if value != ATTRIBUTES[name].neutral and not {name, "problem"} & named.keys():
+                    self._not_taken.add(name)
                     raise NotImplementedError(f"the kernel has no parameter {name}")
         arguments = {name: value for name, value in {**extras, **problem.inputs}.items() if name in named}
         unnamed = {name: value for name, value in problem.inputs.items() if name not in named}
         if self._takes_any:
             arguments.update(unnamed)
         elif unnamed and "problem" not in named:
+            self._not_taken.update(unnamed)
             raise NotImplementedError(f"the kernel has no parameter {', '.join(unnamed)}")
         lacking = [name for name, p in named.items() if p.default is p.empty and name not in arguments]
         if lacking:

@@ -61,6 +61,7 @@ class Board {
     if (strikes && what_ == "idle") return;
     cpu::embedded_backend()->run(kernels_, &call.raw(), &kUnheard);
     if (strikes && what_ == "miscompute") *call.tensor("out").at(0) ^= std::byte{1};
+    if (what_ == "vanish-after-error" && calls_ == 2) *call.tensor("out").at(0) ^= std::byte{1};
     if (strikes && what_ == "boast") reply.add("variants", "999999999999");
   }
 
@@ -76,14 +77,17 @@ class Board {
     if (what_ == "exit") std::exit(0);
     if (what_ == "quick-exit") std::quick_exit(0);
     if (what_ == "raw-exit") _exit(0);
-    if (what_ == "hang") sleep(600);
+    if (what_ == "hang") {
+      std::fputs("hanging\n", stderr);
+      sleep(600);
+    }
   }
 
   void stop() const {
     end_process();
     if (what_ == "error") throw std::runtime_error("a launch failed");
     if (what_ == "decline") throw backend::Unsupported("no such kernel");
-    if (what_ == "vanish") throw backend::Unavailable("the board is off the bus");
+    if (what_.starts_with("vanish")) throw backend::Unavailable("the board is off the bus");
   }
 
   std::string what_;

@@ -72,3 +72,8 @@ fpconform.assert_conforms(out, q=q, k=q, v=q)
 def test_ctrl_c_stops_a_verdict_that_would_take_many_minutes():
     done = subprocess.run([sys.executable, "-c", LONG_VERDICT], capture_output=True, text=True, timeout=60)
     assert done.returncode == -signal.SIGINT, done.stderr
+
+
+def test_a_kernel_that_declines_is_a_skip_whatever_its_optional_parameters():
+    with pytest.raises(fpconform.NothingJudged):
+        fpconform.check(lambda x, dtype=None: declined(), "neg/e4m3")
