@@ -4,6 +4,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
+  - huggingface_hub
   - iverilog
   - ml_dtypes
   - mypy

@@ -1,7 +1,7 @@
 // Attention. Random inputs spread the weight over many keys and hide most faults, so these cases set the
 // logits.
 
-#include "references/attention.h"
+#include "references/attention/attention.h"
 
 #include <fmt/format.h>
 

@@ -36,6 +36,13 @@ struct Case {
   std::optional<Footprint> large;  // for a case that not every machine has the memory for
 
   bool is_sweep() const { return aim.name == "exhaustive"; }
+  // The other cases are built against the proven bound, and get their power from that.
+  Declaration judged_by(Declaration declaration) const {
+    if (aim.name == "random" || !file.empty()) return declaration;
+    if (declaration.sums == SumCheck::bounded) declaration.sums = SumCheck::worst_case;
+    declaration.must_catch = 0;
+    return declaration;
+  }
 
   Problem problem(uint64_t seed, int part) const {
     Random random(seed, id, part);

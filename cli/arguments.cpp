@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <filesystem>
 #include <limits>
 #include <optional>
 
@@ -60,6 +61,8 @@ class Parser {
     CLI::App& devices =
         command(Command::devices, "devices", "Show backends, targets, versions, and why any is unavailable");
     add_backend_flags(devices);
+
+    command(Command::presets, "presets", "List the declarations of known library paths, for --like");
 
     CLI::App& list = command(Command::list, "list", "Print one case id a line");
     add_selection_flags(list);
@@ -123,6 +126,8 @@ class Parser {
     flag(faults, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     add_seed_flag(faults);
     flag(faults, "--jobs,-j", "N", jobs_, "Kernels to run at once (default 1)");
+    faults.add_flag("--usual-methods", arguments.usual_methods,
+                    "Also try random inputs and small integers with a tolerance");
 
     CLI::App& merge = command(Command::merge, "merge", "Join the JSON reports of all shards of a run");
     merge.add_option("FILE", arguments.saved_runs, "One for each shard")->type_name("")->required();
@@ -242,10 +247,17 @@ class Parser {
   }
 
   void add_declaration_flags(CLI::App& app) {
-    flag(app, "--declare", "FILE", declare_, "TOML file of what the kernel promises");
+    repeatable(app, "--like", "NAME", like_,
+               "The declaration of a library path that `fpconform presets` lists");
+    repeatable(app, "--declare", "FILE|KEY=VALUE", declare_,
+               "TOML file of what the kernel promises, or one key of it");
     flag(app, "--accumulator", "NAME[:N]", accumulator_,
          "How sums are added up, promoted to f32 every N terms (default fp32)");
     app.add_flag("--bit-exact", bit_exact_, "Demand the very bits of the accumulator's model");
+    app.add_flag("--worst-case", worst_case_, "Judge sums by the proven bound alone, without the sharp tests")
+        ->excludes("--bit-exact");
+    flag(app, "--must-catch", "ERROR", must_catch_,
+         "Fail a verdict that would not have caught this relative error, such as 0.01");
   }
 
   void add_backend_flags(CLI::App& app) {
@@ -274,6 +286,31 @@ class Parser {
     }
   }
 
+  // From the general to the particular, whatever the order of the flags.
+  void read_declaration() {
+    Properties& declared = arguments_.run.backend.declared;
+    for (const std::string& name : like_) declared.emplace_back("like", name);
+    Properties keys;
+    for (const std::string& text : declare_) {
+      std::error_code unreadable;
+      if (const size_t equals = text.find('=');
+          equals != std::string::npos && !std::filesystem::exists(text, unreadable)) {
+        keys.emplace_back(key_of(text.substr(0, equals)), text.substr(equals + 1));
+      } else {
+        std::ranges::move(read_declaration_file(text), std::back_inserter(declared));
+      }
+    }
+    if (accumulator_) declared.emplace_back("accumulator", *accumulator_);
+    declared.insert(declared.end(), keys.begin(), keys.end());
+    if (must_catch_) declared.emplace_back("must_catch", *must_catch_);
+    if (bit_exact_ || worst_case_) {
+      declared.emplace_back("sums", bit_exact_ ? "bit-exact" : "worst-case");
+      arguments_.rerun_flags += " --" + declared.back().second;
+    }
+    Declaration trial;
+    for (const auto& [key, value] : declared) trial.set(key, value);
+  }
+
   void read_values() {
     RunOptions& run = arguments_.run;
     if (tier_) run.tier = fpconform::parse<Tier>("tier", *tier_);
@@ -286,15 +323,7 @@ class Parser {
       run.backend.timeout = std::chrono::seconds(parse_integer("--timeout", *timeout_, 1, 1'000'000));
     if (run.backend.in_process && run.jobs > 1)
       throw UsageError("--in-process runs one case at a time: drop it or --jobs");
-    if (declare_) run.backend.declared = read_declaration_file(*declare_);
-    if (accumulator_) {
-      parse_accumulator(*accumulator_);
-      run.backend.declared.emplace_back("accumulator", *accumulator_);
-    }
-    if (bit_exact_) {
-      run.backend.declared.emplace_back("sums", "bit-exact");
-      arguments_.rerun_flags += " --bit-exact";
-    }
+    read_declaration();
     run.shipped_waivers = !no_waivers_;
 
     if (std::ranges::any_of(required_, [](const std::string& list) { return split(list, ',').empty(); })) {
@@ -319,7 +348,9 @@ class Parser {
     repeat_on_rerun("--repeat", repeat_);
     repeat_on_rerun("--duration", duration_);
     repeat_on_rerun("--timeout", timeout_);
-    repeat_on_rerun("--declare", declare_);
+    for (const std::string& name : like_) repeat_on_rerun("--like", name);
+    for (const std::string& text : declare_) repeat_on_rerun("--declare", text);
+    repeat_on_rerun("--must-catch", must_catch_);
     repeat_on_rerun("--accumulator", accumulator_);
     for (const std::string& file : run.waiver_files) repeat_on_rerun("--waivers", file);
     if (no_waivers_) arguments_.rerun_flags += " --no-waivers";
@@ -328,9 +359,12 @@ class Parser {
   Arguments& arguments_;
   CLI::App app_{"Judges low-precision kernels against an exact reference.", "fpconform"};
   std::vector<std::string> commands_;
-  Text tier_, seed_, jobs_, device_, timeout_, declare_, accumulator_, shard_, repeat_, duration_;
+  Text tier_, seed_, jobs_, device_, timeout_, must_catch_, accumulator_, shard_, repeat_, duration_;
   std::vector<std::string> required_;
   std::vector<std::string> hints_;
+  std::vector<std::string> like_;
+  std::vector<std::string> declare_;
+  bool worst_case_ = false;
   bool no_waivers_ = false;
   bool bit_exact_ = false;
 };

@@ -12,6 +12,7 @@ namespace fpconform {
 enum class Command : uint8_t {
   print,
   devices,
+  presets,
   list,
   run,
   export_cases,
@@ -46,6 +47,7 @@ struct Arguments {
   FileForm form = FileForm::safetensors;
   std::vector<std::string> saved_runs;  // JSON reports to read
   OutputFiles outputs;
+  bool usual_methods = false;
   bool resume = false;
   bool verbose = false;
   std::string rerun_flags;  // those that decide a case's result, quoted for a shell

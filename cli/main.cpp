@@ -133,8 +133,10 @@ ExitCode probe_backends(const Arguments& arguments) {
   return code;
 }
 
-ExitCode show_faults(const RunOptions& options) {
-  const std::vector<FaultRow> rows = survey_faults(options, this_installation(), interrupted);
+ExitCode show_faults(const Arguments& arguments) {
+  const std::vector<FaultRow> rows =
+      survey_faults(arguments.run, arguments.usual_methods ? Rivals::usual_methods : Rivals::none,
+                    this_installation(), interrupted);
   print(fault_table(rows));
   if (std::ranges::none_of(rows, &std::string::empty, &FaultRow::why_untried))
     return ExitCode::nothing_judged;
@@ -152,7 +154,8 @@ ExitCode dispatch(const Arguments& arguments) {
     case Command::compare: return compare_runs(arguments);
     case Command::report: return report_saved_runs(arguments);
     case Command::probe: return probe_backends(arguments);
-    case Command::faults: return show_faults(arguments.run);
+    case Command::faults: return show_faults(arguments);
+    case Command::presets: print(presets_report()); break;
     case Command::print: print(arguments.text);
   }
   return ExitCode::passed;

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "diagnosis/advice.h"
 #include "diagnosis/causes/causes.h"
 #include "diagnosis/pictures.h"
 #include "diagnosis/shrink.h"
@@ -20,6 +21,8 @@ namespace {
 constexpr int kFullSearches = 24;
 constexpr int kLaunchesForRace = 12;
 constexpr size_t kMostReproducers = 12;
+constexpr size_t kMostCasesForAdvice = 24;
+constexpr int64_t kMostTermsReplayed = 1 << 20;
 constexpr int64_t kMostTermsExplained = 1 << 26;
 
 const Cause kRace{"race", "the same launch on the same memory gives different outputs"};
@@ -64,6 +67,7 @@ class Diagnosis {
       if (contains(shrunk, suspect.result->finding_key())) continue;
       shrunk.push_back(suspect.result->finding_key());
       add_reproducer(suspect);
+      add_advice(suspect, suspects);
     }
   }
 
@@ -76,8 +80,16 @@ class Diagnosis {
     return window_of(problem, suspect.result->verdict, subject_.backend.limits.shapes);
   }
 
+  // What the proof fails is shrunk and explained by the proof.
+  Declaration declaration_for(const Suspect& suspect) const {
+    Declaration declaration = suspect.test->judged_by(subject_.backend.declaration);
+    if (declaration.sums == SumCheck::bounded && !suspect.result->verdict.rests_on_sharp_tests())
+      declaration.sums = SumCheck::worst_case;
+    return declaration;
+  }
+
   Trial attempt(const Suspect& suspect, const Problem& problem, int launches = 2) const {
-    return try_problem(subject_.executor, problem, subject_.backend.declaration, launches,
+    return try_problem(subject_.executor, problem, declaration_for(suspect), launches,
                        suspect.result->failed_variant);
   }
 
@@ -110,7 +122,7 @@ class Diagnosis {
     if (trial.reply.outcome != Outcome::ok) return {};
     if (suspect.test->large && !trial.verdict.failed()) return {kNeedsSize};
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial)) return {*cause};
-    const Failure failure(problem, trial.outputs, subject_.backend.declaration);
+    const Failure failure(problem, trial.outputs, declaration_for(suspect));
     int& searches = searches_[problem.op];
     // Half of the searches are kept for failures that nothing found so far explains.
     std::vector<Cause> causes;
@@ -156,12 +168,15 @@ class Diagnosis {
     if (id == "unknown") return true;
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial))
       return cause->id == id;
-    return !causes_of(Failure(problem, trial.outputs, subject_.backend.declaration), split(id, '|')).empty();
+    return !causes_of(Failure(problem, trial.outputs, declaration_for(suspect)), split(id, '|')).empty();
   }
 
   void add_reproducer(const Suspect& suspect) const {
     Result& result = *suspect.result;
-    if (contains(std::array{"race", "crash", "hang", "error", "needs-size", "seed-ignored", "biased-draws"},
+    // A sharp test needs its many outputs.
+    if (result.verdict.rests_on_sharp_tests() ||
+        contains(std::array{"race", "crash", "hang", "error", "needs-size", "seed-ignored", "biased-draws",
+                            "too-weak"},
                  result.cause.id))
       return;
     const Problem least =
@@ -186,30 +201,125 @@ class Diagnosis {
     }
   }
 
+  // One case may pass under a declaration by chance, so others of its finding must agree.
+  void add_advice(const Suspect& first, const std::vector<Suspect>& suspects) const {
+    if (evident_cause(first.result->verdict)) return;
+    std::vector<const Suspect*> finding;
+    for (const Suspect& each : suspects) {
+      if (each.result->finding_key() == first.result->finding_key() && !each.test->large &&
+          !each.test->is_sweep())
+        finding.push_back(&each);
+    }
+    const size_t count = std::min(finding.size(), kMostCasesForAdvice);
+    std::optional<Properties> passing;
+    Properties telling;  // those under which some verdict is not weak
+    for (size_t i = 0; i < count; ++i) {
+      if (subject_.cancelled || !narrow_down(*finding[i * finding.size() / count], passing, telling)) return;
+    }
+    if (!passing) return;
+    std::erase_if(*passing, [&](const Properties::value_type& each) { return !contains(telling, each); });
+    for (size_t i = 0; i < count; ++i)
+      finding[i * finding.size() / count]->result->passes_with = most_telling(*passing);
+  }
+
+  // Keeps the declarations under which this case passes too. False if none is left.
+  bool narrow_down(const Suspect& suspect, std::optional<Properties>& passing, Properties& telling) const {
+    const Declaration declaration = suspect.test->judged_by(subject_.backend.declaration);
+    for (int part = suspect.result->failed_part; part < suspect.test->parts; ++part) {
+      const Problem problem = problem_for(*suspect.test, subject_.seed, part, subject_.backend);
+      Trial trial = attempt(suspect, problem);
+      if (trial.reply.outcome != Outcome::ok) return false;
+      if (!trial.verdict.failed()) continue;
+      Properties left = declarations_that_pass(
+          passing ? *passing : declarations_to_try(problem, trial.outputs, declaration), problem,
+          trial.outputs, declaration, WeakVerdict::passes);
+      if (left.empty()) return false;
+      passing = left;
+      std::erase_if(left, [&](const Properties::value_type& each) { return contains(telling, each); });
+      std::ranges::move(declarations_that_pass(left, problem, trial.outputs, declaration),
+                        std::back_inserter(telling));
+    }
+    return true;
+  }
+
   const Subject& subject_;
   std::map<std::string, int> searches_;
   std::vector<std::string> found_;
 };
 
+// The products behind all outputs, or 0 for an operation without sums.
+int64_t terms_of(const Problem& problem, const Verdict& verdict) {
+  const Operation& operation = find_operation(problem.op);
+  int64_t terms = 1;
+  for (const std::string& name : operation.signature.names_of(Purpose::operand)) {
+    const TensorSpec& spec = problem.input(name).spec();
+    terms = std::max({terms, spec.columns(), operation.signature.sums_along_k() ? 1 : spec.rows()});
+  }
+  return operation.uses_accumulator ? verdict.strength.outputs * terms : 0;
+}
+
+struct Window {
+  Problem problem;
+  Outputs outputs;
+};
+
+// Among the inputs, the output is cut like them. The arguments are left as they were.
+Window window_around_first_wrong(Problem& problem, Outputs& outputs, const Verdict& verdict) {
+  Tensor& out = output(outputs, "out").tensor;
+  problem.inputs.push_back(std::move(out));
+  Window window{window_of(problem, verdict, {})};
+  out = std::move(problem.inputs.back());
+  problem.inputs.pop_back();
+  window.outputs.push_back({window.problem.inputs.back()});
+  window.problem.inputs.pop_back();
+  return window;
+}
+
 // Each explanation judges the outputs again, so long sums are explained from a few of them.
-Cause cause_in(Problem&& problem, Outputs&& outputs, const Verdict& verdict, const Declaration& declaration) {
-  if (const std::optional<Cause> evident = evident_cause(verdict)) return *evident;
-  if (!find_operation(problem.op).signature.sums_along_k() ||
-      verdict.strength.outputs * problem.inputs.front().spec().columns() <= kMostTermsExplained)
-    return sole_cause(causes_of(Failure(problem, std::move(outputs), declaration)));
-  // Among the inputs, the output is cut like them.
-  problem.inputs.push_back(std::move(output(outputs, "out").tensor));
-  Problem window = window_of(problem, verdict, {});
-  Outputs in_window{{window.inputs.back()}};
-  window.inputs.pop_back();
-  Cause cause = sole_cause(causes_of(Failure(window, std::move(in_window), declaration)));
-  cause.text += " (tried on the 16x16 outputs around the first wrong one)";
-  return cause;
+void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& declaration, Result& result) {
+  const Verdict& verdict = result.verdict;
+  if (const std::optional<Cause> evident = evident_cause(verdict)) {
+    result.cause = *evident;
+    return;
+  }
+  const int64_t terms = terms_of(problem, verdict);
+  std::optional<Window> window;
+  if (terms > kMostTermsReplayed && find_operation(problem.op).signature.sums_along_k())
+    window = window_around_first_wrong(problem, outputs, verdict);
+
+  Properties candidates = declarations_to_try(problem, outputs, declaration);
+  if (window) {
+    candidates = declarations_that_pass(candidates, window->problem, window->outputs, declaration);
+    // Only the best are tried on all outputs.
+    candidates = terms > kMostTermsExplained ? most_telling(candidates, 2, 1) : most_telling(candidates);
+  } else if (terms > kMostTermsReplayed) {
+    std::erase_if(candidates,
+                  [](const Properties::value_type& each) { return !is_about_probabilities(each); });
+  }
+  result.passes_with = most_telling(declarations_that_pass(candidates, problem, outputs, declaration));
+
+  // A proof ends at its first wrong output, but a sharp test comes after all of them.
+  const bool is_sharp = verdict.rests_on_sharp_tests();
+  if (terms <= (is_sharp ? kMostTermsReplayed : kMostTermsExplained) || (!window && !is_sharp)) {
+    result.cause = sole_cause(causes_of(Failure(problem, std::move(outputs), declaration)));
+  } else if (const std::optional<Cause> plain =
+                 is_sharp ? plain_cause_of_sharp_failure(problem, outputs, declaration) : std::nullopt) {
+    result.cause = *plain;
+  } else if (window) {
+    result.cause = sole_cause(causes_of(Failure(window->problem, std::move(window->outputs), declaration)));
+    result.cause.text += " (tried on the 16x16 outputs around the first wrong one)";
+  } else {
+    result.cause = sole_cause({});
+  }
+  // On ordinary data the bound of a narrow accumulator holds many a mistake that its replays do not.
+  if (result.cause.id == "narrow-accumulator" && declaration.sums == SumCheck::bounded &&
+      std::ranges::count(result.passes_with, "accumulator", &Properties::value_type::first) == 0)
+    result.cause = sole_cause({});
 }
 
 }  // namespace
 
-Diagnostics full_diagnostics() { return {draw_pictures, cause_in, diagnose}; }
+Diagnostics full_diagnostics() { return {draw_pictures, explain_outputs, diagnose}; }
 
 void diagnose(std::span<Result> results, std::span<const Case> cases, const Subject& subject) {
   std::map<std::string_view, const Case*> by_id;

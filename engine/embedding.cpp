@@ -15,8 +15,8 @@ namespace {
 constexpr std::string_view kDeclare = "declare.";
 
 bool is_declaration(const std::string& key) {
-  return key == "default_accumulator" || key == "accumulator" || key == "declare" ||
-         key.starts_with(kDeclare);
+  return key == "default_accumulator" || key == "accumulator" || key == "declare" || key == "like" ||
+         key == "worst_case" || key == "must_catch" || key.starts_with(kDeclare);
 }
 
 }  // namespace
@@ -25,6 +25,8 @@ RunOptions options_from(const Properties& settings) {
   RunOptions options{.backend = {.in_process = true}};
   Properties& declared = options.backend.declared;
   std::string default_accumulator = "fp32";
+  Properties presets;
+  bool is_worst_case = false;
   for (const auto& [key, value] : settings) {
     if (key == "tier") {
       options.tier = parse<Tier>(key, value);
@@ -38,13 +40,21 @@ RunOptions options_from(const Properties& settings) {
       declared.insert(declared.begin(), from_file.begin(), from_file.end());
     } else if (key == "default_accumulator") {
       default_accumulator = value;
+    } else if (key == "like") {
+      for (const std::string& name : split(value, ',')) presets.emplace_back(key, name);
+    } else if (key == "worst_case") {
+      is_worst_case = parse_choice(key, value, {"false", "true"}) == 1;
     } else if (is_declaration(key)) {
-      declared.emplace_back(key == "accumulator" ? key : key.substr(kDeclare.size()), value);
+      declared.emplace_back(key.starts_with(kDeclare) ? key.substr(kDeclare.size()) : key, value);
     } else {
       throw UsageError(
-          fmt::format("unknown option '{}': use tier, seed, accumulator, declare or waivers", key));
+          fmt::format("unknown option '{}': use tier, seed, like, accumulator, declare, worst_case, "
+                      "must_catch or waivers",
+                      key));
     }
   }
+  declared.insert(declared.begin(), presets.begin(), presets.end());
+  if (is_worst_case) declared.emplace_back("sums", "worst-case");
   if (default_accumulator != "fp32") declared.insert(declared.begin(), {"accumulator", default_accumulator});
   return options;
 }

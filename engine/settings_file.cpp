@@ -130,9 +130,9 @@ Properties read_declaration_file(const std::string& path) {
                                  sections[1].origin, sections[1].name));
   }
   std::vector<Setting>& settings = sections.front().settings;
-  // The name resets the accumulator's parameters, so it goes first.
-  std::ranges::stable_partition(settings,
-                                [](const Setting& setting) { return setting.key == "accumulator.name"; });
+  // A name resets the accumulator's parameters, and a preset may name one, so these go first.
+  for (const char* key : {"accumulator.name", "like"})
+    std::ranges::stable_partition(settings, [&](const Setting& setting) { return setting.key == key; });
   Properties properties;
   Declaration trial;
   for (const Setting& setting : settings) {

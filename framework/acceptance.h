@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "framework/format.h"
@@ -70,6 +71,11 @@ struct Expectation {
   Acceptance set;
   double exact = 0;
   double bound = 0;
+
+  // For a kernel that may also go another way, which has its own exact value.
+  Expectation or_else(const Expectation& other) const {
+    return {set | other.set, exact, std::max(bound, std::fabs(other.exact - exact) + other.bound)};
+  }
 };
 
 }  // namespace fpconform

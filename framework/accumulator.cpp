@@ -9,8 +9,9 @@ std::span<const Accumulator> known_accumulators() {
   constexpr Rounding kNearest = Rounding::nearest_even;
   constexpr Rounding kTruncate = Rounding::toward_zero;
   // Where a unit fuses fewer 16-bit terms than 8-bit ones, `terms` is the smaller count, which covers both.
-  static const std::array<Accumulator, 13> known{{
+  static const std::array<Accumulator, 14> known{{
       {"fp32", 1, 0, 23, &kF32, kNearest},
+      {"blackwell-fp4", 64, 35, 23, &kF32, kTruncate},
       {"blackwell-fp8", 32, 25, 23, &kF32, kTruncate},
       {"hopper", 16, 25, 23, &kF32, kTruncate},
       {"fp8-via-fp16", 8, 25, 23, &kF32, kTruncate},

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "framework/error.h"
+#include "framework/presets.h"
 
 namespace fpconform {
 namespace {
@@ -50,6 +51,17 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("masked_row", declaration.masked_row);
   visit("abs_zero", declaration.abs_zero);
   visit("relu_limit", declaration.relu_limit);
+  visit("scale_order", declaration.scale_order);
+  visit("operands", declaration.operands);
+  visit("split_sums", declaration.split_sums);
+  visit("splits", declaration.splits, Range{1, 1024});
+  visit("bias", declaration.bias);
+  visit("amax_floor", declaration.amax_floor);
+  visit("e4m3fnuz_max", declaration.e4m3fnuz_max, Range{224, 240});
+  visit("rceil", declaration.rceil);
+  visit("tanh_ulps", declaration.tanh_ulps, Range{0, 1 << 20});
+  visit("division_ulps", declaration.division_ulps, Range{0, 1 << 20});
+  visit("must_catch", declaration.must_catch);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
@@ -66,9 +78,12 @@ void read(std::string_view key, std::string_view text, double& field) {
   const std::string digits = normalized(text);
   char* stop = nullptr;
   field = std::strtod(digits.c_str(), &stop);
-  const bool in_range = field >= 0 && field <= 1;
+  // Nothing catches an error of 0, and taking that for no demand would let any verdict through.
+  const bool takes_zero = key != "must_catch";
+  const bool in_range = (takes_zero ? field >= 0 : field > 0) && field <= 1;
   if (digits.empty() || *stop != '\0' || !in_range) {
-    throw UsageError(fmt::format("{} is '{}': use a number from 0 to 1", key, text));
+    throw UsageError(
+        fmt::format("{} is '{}': use a number {} 1", key, text, takes_zero ? "from 0 to" : "above 0, up to"));
   }
 }
 
@@ -95,6 +110,26 @@ std::string written(Value field) {
   }
 }
 
+void set_key(Declaration& declaration, std::string_view key, std::string_view value) {
+  const std::vector<std::string> names = Declaration::keys();
+  const std::string& chosen = names[normalized(key) == "accumulator" ? 0 : parse_choice("key", key, names)];
+  for_each_key(declaration, [&](const char* name, auto& field, auto... range) {
+    if (chosen == name) read(name, value, field, range...);
+  });
+  if (declaration.accumulator.exact_bits() < kLeastAccumulatorBits)
+    throw UsageError(fmt::format("{} is '{}': use 0 for no alignment, or 7 to 52", chosen, value));
+  if (declaration.e4m3fnuz_max % 16 != 0)
+    throw UsageError(fmt::format("{} is '{}': use 224 or 240", chosen, value));
+}
+
+Properties all_entries(const Declaration& declaration) {
+  Properties result;
+  for_each_key(declaration, [&](const char* name, const auto& field, auto...) {
+    result.emplace_back(name, written(field));
+  });
+  return result;
+}
+
 }  // namespace
 
 std::vector<std::string> Declaration::keys() {
@@ -105,23 +140,15 @@ std::vector<std::string> Declaration::keys() {
 }
 
 void Declaration::set(std::string_view key, std::string_view value) {
-  const std::vector<std::string> names = keys();
-  const std::string& chosen = names[normalized(key) == "accumulator" ? 0 : parse_choice("key", key, names)];
-  for_each_key(*this, [&](const char* name, auto& field, auto... range) {
-    if (chosen == name) read(name, value, field, range...);
-  });
-  if (accumulator.exact_bits() < kLeastAccumulatorBits) {
-    throw UsageError(fmt::format("{} is '{}': use 0 for no alignment, or 7 to 52", chosen, value));
-  }
+  if (normalized(key) != "like") return set_key(*this, key, value);
+  for (const auto& [own_key, own_value] : find_preset(value).keys) set_key(*this, own_key, own_value);
 }
 
 Properties Declaration::entries() const {
-  Properties result;
-  for_each_key(*this, [&](const char* name, const auto& field, auto...) {
-    result.emplace_back(name, written(field));
-  });
-  for (const Properties::value_type& usual : Properties{{"abs_zero", "positive"}, {"relu_limit", "zero"}})
-    std::erase(result, usual);
+  Properties result = all_entries(*this);
+  const Properties defaults = all_entries({});
+  const auto newer = std::ranges::find(defaults, "abs_zero", &Properties::value_type::first);
+  for (const Properties::value_type& usual : std::span(newer, defaults.end())) std::erase(result, usual);
   return result;
 }
 

@@ -31,8 +31,14 @@ enum class MaskedRow : uint8_t { any, zero, nan };
 enum class AbsZero : uint8_t { any, positive };
 enum class ReluLimit : uint8_t { any, zero };
 enum class IntermediateRange : uint8_t { limited, unlimited };
-// Whether a sum must lie within its accumulator's bound, or have the very bits of that unit's model.
-enum class SumCheck : uint8_t { bounded, bit_exact };
+// A sum must lie within its accumulator's bound and pass the sharp tests, have the very bits of that unit's
+// model, or only lie within the bound.
+enum class SumCheck : uint8_t { bounded, bit_exact, worst_case };
+// How a sum meets its two scales. With `ratio`, one running sum is rescaled at each change of scale.
+enum class ScaleOrder : uint8_t { product, a_first, b_first, ratio };
+enum class BiasOrder : uint8_t { before_rounding, after_rounding };
+// Whether the scale rule rceil is taken from the bits, or from an f32 quotient or logarithm.
+enum class RceilRoute : uint8_t { exact, f32 };
 
 template <>
 inline constexpr auto kNames<SaturatedInfinity> = std::array{"any", "max", "nonfinite"};
@@ -65,7 +71,13 @@ inline constexpr auto kNames<ReluLimit> = std::array{"any", "zero"};
 template <>
 inline constexpr auto kNames<IntermediateRange> = std::array{"limited", "unlimited"};
 template <>
-inline constexpr auto kNames<SumCheck> = std::array{"bounded", "bit-exact"};
+inline constexpr auto kNames<SumCheck> = std::array{"bounded", "bit-exact", "worst-case"};
+template <>
+inline constexpr auto kNames<ScaleOrder> = std::array{"product", "a-first", "b-first", "ratio"};
+template <>
+inline constexpr auto kNames<BiasOrder> = std::array{"before-rounding", "after-rounding"};
+template <>
+inline constexpr auto kNames<RceilRoute> = std::array{"exact", "f32"};
 
 // True if the declaration names `option`, or leaves the point open.
 template <class Choice>
@@ -98,8 +110,20 @@ struct Declaration {
   MaskedRow masked_row = MaskedRow::any;
   AbsZero abs_zero = AbsZero::positive;
   ReluLimit relu_limit = ReluLimit::zero;
+  ScaleOrder scale_order = ScaleOrder::product;
+  const Format* operands = &kF32;
+  const Format* split_sums = &kF32;
+  int splits = 16;
+  BiasOrder bias = BiasOrder::before_rounding;
+  double amax_floor = 0;
+  int e4m3fnuz_max = 240;
+  RceilRoute rceil = RceilRoute::exact;
+  int tanh_ulps = 0;
+  int division_ulps = 0;
+  double must_catch = 0;
 
-  // Throws UsageError for an unknown key or value. Naming an accumulator resets all of its parameters.
+  // Throws UsageError for an unknown key or value. Naming an accumulator resets all of its parameters, and
+  // `like` sets the keys of a preset.
   void set(std::string_view key, std::string_view value);
 
   static std::vector<std::string> keys();

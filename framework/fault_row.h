@@ -18,8 +18,9 @@ struct FaultRow {
   std::optional<Tier> tier;                // the least that caught it
   std::optional<bool> caught_when_narrow;  // for a matmul: with bf16 output and a 13-bit accumulator declared
   std::vector<std::string> named_causes;
-  bool caught_by_tolerance = false;
-  bool caught_by_integers = false;
+  // Empty where the method was not tried, or has no reference.
+  std::optional<bool> caught_by_tolerance;
+  std::optional<bool> caught_by_integers;
   std::string why_untried;  // empty if its cases ran
 
   bool has_right_cause() const {

@@ -133,6 +133,7 @@ struct Result {
   int failed_part = 0;
   int64_t failed_variant = 0;
   Cause cause;
+  Properties passes_with;  // keys of a declaration, or presets, under each of which the outputs are right
   std::optional<Reproducer> reproducer;  // for one failure of each cause
   std::string hunts;
   std::string rerun;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <cstdlib>
 
 namespace fpconform {
@@ -46,6 +47,24 @@ void Strength::add(const Strength& other) {
   caught_below = std::min(caught_below, other.caught_below);
 }
 
+bool Verdict::shows(Symptom symptom) const {
+  return std::ranges::any_of(findings, [&](const auto& finding) { return finding.first.has(symptom); });
+}
+
+void Verdict::demand_strength(double must_catch) {
+  if (must_catch == 0 || failed()) return;
+  std::string lack = why_weak;
+  if (lack.empty() && strength.is_weak()) lack = "most outputs would accept zero";
+  if (lack.empty() && strength.caught_error() > must_catch) {
+    lack = std::isinf(strength.caught_error())
+               ? "it is sure to catch none"
+               : fmt::format("it catches one only above {:.2g}", strength.caught_error());
+  }
+  if (!lack.empty())
+    add_finding(Symptom::too_weak,
+                fmt::format("it must catch a relative error of {}, but {}", must_catch, lack));
+}
+
 bool Verdict::wants_example(Symptoms symptoms) const {
   return std::ranges::count(mismatches, symptoms, &Mismatch::symptoms) < kExamplesPerFinding;
 }
@@ -58,6 +77,7 @@ void Verdict::add_finding(Symptom symptom, std::string note) {
 void Verdict::add(const Verdict& other) {
   strength.add(other.strength);
   wrong += other.wrong;
+  sharp_share = std::max(sharp_share, other.sharp_share);
   for (const auto& [symptoms, count] : other.findings) findings[symptoms] += count;
   for (const Mismatch& mismatch : other.mismatches) {
     if (wants_example(mismatch.symptoms)) mismatches.push_back(mismatch);

@@ -32,6 +32,8 @@ enum class Symptom : uint8_t {
   timeout,
   biased,
   seed_ignored,
+  sharp,     // within the proven bound, but beyond what replays of the declared arithmetic lose
+  too_weak,  // for must_catch
 };
 template <>
 inline constexpr auto kNames<Symptom> = std::array{"wrong-value",
@@ -48,7 +50,9 @@ inline constexpr auto kNames<Symptom> = std::array{"wrong-value",
                                                    "crash",
                                                    "timeout",
                                                    "biased",
-                                                   "seed-ignored"};
+                                                   "seed-ignored",
+                                                   "sharp",
+                                                   "too-weak"};
 
 class Symptoms {
  public:
@@ -119,8 +123,13 @@ struct Verdict {
   std::vector<std::string> notes;
   std::string why_weak;  // if something other than its strength makes it no pass
   std::shared_ptr<const WrongOutputs> first_wrong_tensor;
+  double sharp_share = 0;  // of their limits, how much the sharp tests' sample took, or the group that failed
 
   bool failed() const { return !findings.empty(); }
+  bool shows(Symptom symptom) const;
+  bool rests_on_sharp_tests() const { return wrong == 0 && shows(Symptom::sharp); }
+  // Fails a verdict that would not have caught this relative error. 0 demands nothing.
+  void demand_strength(double must_catch);
   bool wants_example(Symptoms symptoms) const;
   // A finding that is about no single output.
   void add_finding(Symptom symptom, std::string note);

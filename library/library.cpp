@@ -90,7 +90,7 @@ void answer(const RunReport& report, const backend::Reply& reply) {
   const Result& result = report.results.front();
   const bool is_red = report.exit_code != ExitCode::passed && report.exit_code != ExitCode::nothing_judged;
   reply.add("status", std::string(name_of(is_red ? Status::fail : result.status)));
-  reply.add("text", run_failures_text(report) + full_text(result));
+  reply.add("text", run_failures_text(report) + full_text(result, Spelling::cpp));
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include "framework/error.h"
 #include "operations/descriptions.h"
 #include "operations/reading.h"
-#include "references/attention.h"
+#include "references/attention/attention.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {

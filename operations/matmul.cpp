@@ -141,6 +141,7 @@ Operation describe_matmul() {
           .compute = compute_matmul,
           .recognize = has_two_operands,
           .read = read_matmul,
+          .compute_on_model = compute_matmul_on_model,
           .uses_accumulator = true,
           .settings = {"b_layout"},
           .selections = {{"rocke", "matmul/*/rocke-*"}}};

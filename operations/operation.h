@@ -25,6 +25,9 @@ struct Operation {
   bool (*recognize)(const DumpReader& reader) = nullptr;
   // Null if the signature says all that it takes to read a dump.
   void (*read)(Reading& reading) = nullptr;
+  // Fills in the bits of the declared unit. Null if the operation has no model.
+  void (*compute_on_model)(const Problem& problem, const Declaration& declaration,
+                           Outputs& outputs) = nullptr;
 
   bool uses_accumulator = false;
   bool has_exact_cases = true;  // inputs exist on which all right kernels agree
@@ -43,6 +46,7 @@ const Operation& operation_of(std::string_view id);
 
 // One right result. Throws UsageError if the reference has none to give.
 Outputs compute(const Problem& problem);
+Outputs compute_on_model(const Problem& problem, const Declaration& declaration);
 
 // Throws UsageError if the references cannot judge by it.
 void check_declaration(const Declaration& declaration);

@@ -39,8 +39,17 @@ Outputs compute(const Problem& problem) {
   return outputs;
 }
 
+Outputs compute_on_model(const Problem& problem, const Declaration& declaration) {
+  const auto fill = find_operation(problem.op).compute_on_model;
+  if (fill == nullptr) throw UsageError(problem.op + " has no bit-exact model");
+  Outputs outputs;
+  for (const TensorSpec& spec : problem.outputs) outputs.push_back({Tensor(spec)});
+  fill(problem, declaration, outputs);
+  return outputs;
+}
+
 void check_declaration(const Declaration& declaration) {
-  if (declaration.sums == SumCheck::bit_exact) modelled_unit(declaration.accumulator);
+  if (declaration.sums == SumCheck::bit_exact) check_modelled(declaration);
 }
 
 void tune_process() {

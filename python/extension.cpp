@@ -14,6 +14,7 @@
 #include "diagnosis/diagnosis.h"
 #include "engine/embedding.h"
 #include "engine/run/selection.h"
+#include "engine/verify/verify.h"
 #include "framework/error.h"
 #include "framework/interruption.h"
 #include "operations/first_release.h"
@@ -83,15 +84,17 @@ nb::tuple judge(const Tensors& tensors, const Properties& settings) {
   const Strength& strength = result.verdict.strength;
   return nb::make_tuple(
       std::string(name_of(report.exit_code == ExitCode::target_unmet ? Status::fail : result.status)),
-      run_failures_text(report) + full_text(result), strength.outputs, strength.pinned,
+      run_failures_text(report) + full_text(result, Spelling::python), strength.outputs, strength.pinned,
       strength.caught_error());
 }
 
-// The outputs among `tensors` give only their formats and shapes.
-nb::dict compute_outputs(const Tensors& tensors, const Properties& settings) {
+// The outputs among `tensors` give only their formats and shapes. With a declaration, they are its unit's.
+nb::dict compute_outputs(const Tensors& tensors, const Properties& settings, const Properties& declaring) {
   const InterruptionCheck check = checking_signals();
   nb::dict outputs;
-  for (const Output& output : compute(interpret(dump_from(tensors), {settings, kHow, true}).problem)) {
+  const Problem problem = interpret(dump_from(tensors), {settings, kHow, true}).problem;
+  const Declaration declaration = declaration_of(options_from(declaring).backend.declared);
+  for (const Output& output : declaring.empty() ? compute(problem) : compute_on_model(problem, declaration)) {
     const std::span bytes = output.tensor.bytes();
     outputs[output.tensor.spec().name.c_str()] = nb::bytearray(bytes.data(), bytes.size());
   }
@@ -133,7 +136,8 @@ nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns
   for (Result& result : report.results) {
     if (fails_run(result.status)) result.rerun = "the same call with '" + result.id + "' as its only pattern";
   }
-  return nb::make_tuple(static_cast<int>(report.exit_code), terminal_report(report, {}), json_report(report),
+  return nb::make_tuple(static_cast<int>(report.exit_code),
+                        terminal_report(report, {.spelling = Spelling::python}), json_report(report),
                         junit_report(report));
 }
 

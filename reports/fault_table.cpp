@@ -5,7 +5,10 @@
 namespace fpconform {
 namespace {
 
-std::string_view mark(bool caught) { return caught ? "caught" : "-"; }
+std::string_view mark(std::optional<bool> caught) {
+  if (!caught) return "";
+  return *caught ? "caught" : "-";
+}
 
 std::string cause_of(const FaultRow& row) {
   if (row.named_causes.empty()) return "-";
@@ -17,7 +20,7 @@ std::string cause_of(const FaultRow& row) {
 std::string fault_table(const std::vector<FaultRow>& rows) {
   constexpr const char* kLine = "{:<31} {:<9} {:<7} {:<7} {:<9} {:<22} {}\n";
   std::string text =
-      fmt::format(kLine, "fault", "tier", "narrow", "7e-2", "integers", "named cause", "first caught by");
+      fmt::format(kLine, "fault", "tier", "narrow", "normal", "integers", "named cause", "first caught by");
   std::vector<FaultRow> faults;
   std::string right_kernels;
   for (const FaultRow& row : rows) {
@@ -31,25 +34,35 @@ std::string fault_table(const std::vector<FaultRow>& rows) {
       continue;
     }
     faults.push_back(row);
-    text += fmt::format(kLine, row.name, row.tier ? name_of(*row.tier) : "SURVIVES",
-                        row.caught_when_narrow ? mark(*row.caught_when_narrow) : "",
-                        mark(row.caught_by_tolerance), mark(row.caught_by_integers), cause_of(row),
-                        row.caught_by.empty() ? "" : row.caught_by.front());
+    text +=
+        fmt::format(kLine, row.name, row.tier ? name_of(*row.tier) : "SURVIVES", mark(row.caught_when_narrow),
+                    mark(row.caught_by_tolerance), mark(row.caught_by_integers), cause_of(row),
+                    row.caught_by.empty() ? "" : row.caught_by.front());
   }
   const auto count = [&](auto is) { return std::ranges::count_if(faults, is); };
   text += fmt::format(
       "\n{}{}Of {} faults tried, the suite caught {}, and its smoke tier {}. It named the planted cause of "
       "{}, and "
       "a wrong one of {}.\n"
-      "With bf16 output and a 13-bit accumulator declared (narrow), it caught {} of {} matmul faults.\n"
-      "Random inputs with atol = rtol = 7e-2 caught {}, and small integers compared exactly {}.\n",
+      "With bf16 output and a 13-bit accumulator declared (narrow), it caught {} of {} matmul faults.\n",
       right_kernels, right_kernels.empty() ? "" : "\n", faults.size(),
       count([](const FaultRow& row) { return row.tier.has_value(); }),
       count([](const FaultRow& row) { return row.tier == Tier::smoke; }), count(&FaultRow::has_right_cause),
       count(&FaultRow::has_wrong_cause),
       count([](const FaultRow& row) { return row.caught_when_narrow.value_or(false); }),
-      count([](const FaultRow& row) { return row.caught_when_narrow.has_value(); }),
-      count(&FaultRow::caught_by_tolerance), count(&FaultRow::caught_by_integers));
+      count([](const FaultRow& row) { return row.caught_when_narrow.has_value(); }));
+  if (const auto tried = count([](const FaultRow& row) { return row.caught_by_tolerance.has_value(); });
+      tried > 0) {
+    text += fmt::format(
+        "Of the {} that a tolerance applies to, its tightest that no right kernel fails caught {} on normal "
+        "inputs and {} on "
+        "small integers, and {} on either.\n",
+        tried, count([](const FaultRow& row) { return row.caught_by_tolerance == true; }),
+        count([](const FaultRow& row) { return row.caught_by_integers == true; }),
+        count([](const FaultRow& row) {
+          return row.caught_by_tolerance == true || row.caught_by_integers == true;
+        }));
+  }
   return text;
 }
 

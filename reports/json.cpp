@@ -151,6 +151,8 @@ Json json_of(const Result& result) {
   }
   if (result.pictures) json["pictures"] = json_of(*result.pictures);
   if (!result.cause.id.empty()) json["cause"] = {{"id", result.cause.id}, {"text", result.cause.text}};
+  for (const auto& [key, value] : result.passes_with)
+    json["passes_with"].push_back({{"key", key}, {"value", value}});
   if (const std::optional<Reproducer>& least = result.reproducer) {
     json["reproducer"] = {
         {"shapes", least->shapes}, {"terms", least->terms}, {"file", least->file}, {"replay", least->replay}};

@@ -237,6 +237,10 @@ Result result_from(const Node& json) {
   if (json.contains("pictures")) result.pictures = pictures_from(json.at("pictures"));
   if (const auto cause = json.find("cause"); cause != json.end())
     result.cause = {text_at(*cause, "id"), text_at(*cause, "text")};
+  if (json.contains("passes_with")) {
+    for (const Node& each : list_at(json, "passes_with"))
+      result.passes_with.emplace_back(text_at(each, "key"), text_at(each, "value"));
+  }
   if (json.contains("reproducer")) result.reproducer = reproducer_from(json.at("reproducer"));
   return result;
 }

@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "framework/presets.h"
 #include "reports/summary.h"
 #include "reports/wording.h"
 
@@ -148,7 +149,7 @@ class Page {
   void add_in_full(const Result& result) {
     text_ += "\n";
     add_title(result);
-    for (const std::string& line : explanation(result)) text_ += "  " + line + "\n";
+    for (const std::string& line : explanation(result, style_.spelling)) text_ += "  " + line + "\n";
   }
 
   // One bug reads as one finding, however many cases it fails.
@@ -294,6 +295,17 @@ std::string terminal_report(const RunReport& report, const TerminalStyle& style)
 std::string outcome_in_color(std::string_view outcome, ExitCode code, const TerminalStyle& style) {
   if (code == ExitCode::passed) return painted(outcome, Color::green, style);
   return painted(outcome, code == ExitCode::nothing_judged ? Color::yellow : Color::red, style);
+}
+
+std::string presets_report() {
+  std::string text;
+  for (const Preset& preset : presets()) {
+    std::vector<std::string> keys;
+    for (const auto& [key, value] : preset.keys) keys.push_back(fmt::format("{}={}", key, value));
+    text += fmt::format("{}{}\n  for       {}\n  declares  {}\n  source    {}\n", text.empty() ? "" : "\n",
+                        preset.name, preset.what, join(keys, ", "), preset.source);
+  }
+  return text;
 }
 
 std::string devices_report(const std::vector<BackendInfo>& backends) {

@@ -8,12 +8,14 @@
 #include "framework/fault_row.h"
 #include "framework/result.h"
 #include "reports/comparison.h"
+#include "reports/wording.h"
 
 namespace fpconform {
 
 struct TerminalStyle {
   bool color = false;
   bool verbose = false;  // every result, and every failure in full
+  Spelling spelling = Spelling::command_line;
 };
 
 std::string terminal_report(const RunReport& report, const TerminalStyle& style);
@@ -25,6 +27,9 @@ std::string outcome_in_color(std::string_view outcome, ExitCode code, const Term
 
 // For `fpconform devices`.
 std::string devices_report(const std::vector<BackendInfo>& backends);
+
+// For `fpconform presets`.
+std::string presets_report();
 
 // For `fpconform faults`.
 std::string fault_table(const std::vector<FaultRow>& rows);

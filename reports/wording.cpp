@@ -71,6 +71,32 @@ void add_hints(const Verdict& verdict, std::vector<std::string>& lines) {
   }
 }
 
+std::string argument_text(const std::string& key, const std::string& value, Spelling spelling) {
+  const bool has_own_name = key == "like" || key == "accumulator";
+  switch (spelling) {
+    case Spelling::python:
+      return has_own_name ? fmt::format(R"({}="{}")", key, value)
+                          : fmt::format(R"(declare={{"{}": "{}"}})", key, value);
+    case Spelling::cpp: return fmt::format(R"({{"{}{}", "{}"}})", has_own_name ? "" : "declare.", key, value);
+    default:
+      return has_own_name ? fmt::format("--{} {}", key, value) : fmt::format("--declare {}={}", key, value);
+  }
+}
+
+void add_advice(const Result& result, Spelling spelling, std::vector<std::string>& lines) {
+  std::vector<std::string> arguments;
+  arguments.reserve(result.passes_with.size());
+  for (const auto& [key, value] : result.passes_with)
+    arguments.push_back(argument_text(key, value, spelling));
+  if (!arguments.empty())
+    lines.push_back(line("advice", "if the kernel is meant to work that way, these outputs are right for " +
+                                       join(arguments, " or ")));
+  constexpr std::array kWorstCase{"--worst-case", "worst_case=True", R"({"worst_case", "true"})"};
+  if (result.verdict.rests_on_sharp_tests())
+    lines.push_back(line("advice", fmt::format("{} judges by the proven bound alone",
+                                               kWorstCase[static_cast<size_t>(spelling)])));
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
@@ -134,6 +160,9 @@ std::string headline(const Result& result) {
     return finding.first.overlaps({Symptom::out_of_bounds_write, Symptom::input_changed});
   });
   if (wrote_elsewhere) return "the values are right, but other memory was changed";
+  if (verdict.shows(Symptom::sharp))
+    return "within the proven bound, but beyond what the declared arithmetic loses here";
+  if (verdict.shows(Symptom::too_weak)) return "nothing wrong was seen, but too little could have been";
   if (verdict.failed()) return "each value is right, but together they are not";
   if (result.status == Status::weak) {
     return fmt::format("{} of {} non-zero outputs would accept zero", verdict.strength.accept_zero,
@@ -147,7 +176,7 @@ std::string launches_text(const Launches& launches) {
                      printable(launches.first_difference));
 }
 
-std::vector<std::string> explanation(const Result& result) {
+std::vector<std::string> explanation(const Result& result, Spelling spelling) {
   const Verdict& verdict = result.verdict;
   std::vector<std::string> lines;
   if (!result.cause.id.empty())
@@ -160,6 +189,7 @@ std::vector<std::string> explanation(const Result& result) {
   add_hints(verdict, lines);
   if (result.launches.differing > 0) lines.push_back(line("varies", launches_text(result.launches)));
   for (const std::string& note : verdict.notes) lines.push_back(line("note", note));
+  add_advice(result, spelling, lines);
   if (!result.assumptions.empty()) lines.push_back(line("read as", join(result.assumptions, "; ")));
   std::vector<std::string> others = result.implementations;
   std::erase_if(others,
@@ -199,10 +229,10 @@ std::vector<std::vector<const Result*>> findings_of(const RunReport& report) {
   return findings;
 }
 
-std::string full_text(const Result& result) {
+std::string full_text(const Result& result, Spelling spelling) {
   std::string text =
       fmt::format("{} {}   {}", name_of(result.status), printable(result.id), headline(result));
-  for (const std::string& detail : explanation(result)) text += "\n  " + detail;
+  for (const std::string& detail : explanation(result, spelling)) text += "\n  " + detail;
   return text;
 }
 

@@ -28,22 +28,24 @@ std::string acceptance_text(const Format& format, const Acceptance& set);
 std::string headline(const Result& result);
 // "3 of 200 launches differ: out[3,5] was 0x38, then 0x39 in launch 7"
 std::string launches_text(const Launches& launches);
+// How the reader gives arguments.
+enum class Spelling : uint8_t { command_line, python, cpp };
 // The lines that explain a result which is not a pass, each "label  text".
-std::vector<std::string> explanation(const Result& result);
+std::vector<std::string> explanation(const Result& result, Spelling spelling = Spelling::command_line);
 // The failures of each cause, the largest group first. Each starts with the one that was shrunk. What was
 // never diagnosed, such as a stale waiver, goes by its status and reason.
 std::vector<std::vector<const Result*>> findings_of(const RunReport& report);
 // The status, the id and the headline, and then the explanation: all that a test framework shows of a result.
-std::string full_text(const Result& result);
+std::string full_text(const Result& result, Spelling spelling);
 // Rounded down to a tenth, so that 100 means all.
 double pinned_percent(const Strength& strength);
 // "756 outputs, 100% pinned, catches a relative error above 3e-05"
 std::string strength_text(const Strength& strength);
 
-// The run's verdict in a few words.
 // One line for each thing that fails the run and is no case's result.
 std::string run_failures_text(const RunReport& report);
 
+// The run's verdict in a few words.
 std::string_view outcome_text(ExitCode code);
 
 }  // namespace fpconform

@@ -1,4 +1,4 @@
-#include "references/attention.h"
+#include "references/attention/attention.h"
 
 #include <rapidcheck.h>
 

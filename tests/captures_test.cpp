@@ -3,6 +3,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "diagnosis/advice.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
 #include "tests/support.h"
@@ -45,13 +46,14 @@ struct Capture {
 
 using Captures = WithTestData;
 
-TEST_F(Captures, EveryRecordedSumLiesWithinItsUnitsBound) {
+TEST_F(Captures, EveryRecordedSumLiesWithinItsUnitsBoundAndPassesTheSharpTests) {
   int64_t samples = 0;
   for (const auto& entry : std::filesystem::directory_iterator(data("captures"))) {
     if (entry.path().extension() != ".safetensors") continue;
     const Capture capture(entry.path());
     const Verdict verdict = judge_matmul(capture.problem, capture.outputs, capture.declaration);
-    EXPECT_EQ(verdict.wrong, 0) << entry.path().filename() << " " << verdict.mismatches.front().got.name;
+    EXPECT_EQ(verdict.failed(), false)
+        << entry.path().filename() << " " << verdict.mismatches.front().got.name;
     samples += verdict.strength.outputs;
   }
   EXPECT_EQ(samples, 171394);
@@ -92,11 +94,12 @@ TEST_F(Captures, TheRecordingsTellTheModelsApart) {
 }
 
 TEST_F(Captures, ARightH100ResultFailsAsFp32AndTheFailureNamesItsUnit) {
-  const Capture capture(data("captures/h100-e4m3-f32.safetensors"));
+  Capture capture(data("captures/h100-e4m3-f32.safetensors"));
   const Verdict verdict = judge_matmul(capture.problem, capture.outputs, {});
   EXPECT_GT(verdict.wrong, 1000);
-  EXPECT_THAT(verdict.notes,
-              testing::Contains(testing::ContainsRegex("right for --accumulator .*hopper-fp8")));
+  const Properties candidates = declarations_to_try(capture.problem, capture.outputs, {});
+  EXPECT_THAT(most_telling(declarations_that_pass(candidates, capture.problem, capture.outputs, {})),
+              testing::Contains(testing::Pair("accumulator", testing::StartsWith("hopper-fp8"))));
 }
 
 }  // namespace

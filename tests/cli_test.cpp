@@ -17,9 +17,10 @@ void expect_usage_error(const Words& arguments, const std::string& message) {
 
 TEST(CommandLine, BadArgumentsGetOneLineAndExit2) {
   expect_usage_error({}, "no command given");
-  expect_usage_error({"ran"},
-                     "unknown command 'ran': use one of devices, list, run, export, verify, probe, faults, "
-                     "merge, compare, report");
+  expect_usage_error(
+      {"ran"},
+      "unknown command 'ran': use one of devices, presets, list, run, export, verify, probe, faults, "
+      "merge, compare, report");
   expect_usage_error({"run", "--teir", "smoke"}, "--teir");
   expect_usage_error({"run", "--tier", "huge"}, "use one of smoke, standard, full");
   expect_usage_error({"run", "--seed", "1.5"}, "--seed is '1.5': use a whole number");
@@ -112,8 +113,8 @@ TEST(CommandLine, ADeclarationChangesTheVerdict) {
 }
 
 TEST(CommandLine, AVerdictThatProvesLittleIsWeakAndNoPass) {
-  const Finished run =
-      run_program({"run", "matmul/e4m3-e4m3-bf16/tensor/random/256x256x1024", "--accumulator", "fp16"});
+  const Finished run = run_program(
+      {"run", "matmul/e4m3-e4m3-bf16/tensor/random/256x256x1024", "--accumulator", "fp16", "--worst-case"});
   EXPECT_EQ(run.count("weak"), 1);
   EXPECT_EQ(run.exit_code, 77);
 }
@@ -132,7 +133,13 @@ TEST(CpuBackend, PassesTheSmokeTierOnEveryInstructionSetOfThisMachine) {
   const Words sets = split(offer.substr(offer.find("use one of") + 10), ',');
   ASSERT_FALSE(sets.empty());
   for (const std::string& set : sets) {
-    const Finished run = run_program({"run", "--tier", "smoke", "--backend", "cpu:" + set});
+    Words command{"run", "--tier", "smoke", "--backend", "cpu:" + set};
+#ifdef __SANITIZE_ADDRESS__
+    // Instrumented, the tier takes a minute, so the sets share it out.
+    command =
+        command + Words{"--shard", std::to_string(&set - sets.data()) + "/" + std::to_string(sets.size())};
+#endif
+    const Finished run = run_program(command);
     EXPECT_EQ(run.count("pass"), run.report["planned"]) << run.out;
     EXPECT_EQ(run.results().at(0)["implementations"][0], "highway:" + set);
   }

@@ -33,7 +33,7 @@ bool register_users_suite() {
   const fpconform_reply facts{&limits, [](void* context, const char* key, const char* value) {
                                 static_cast<backend::Limits*>(context)->facts.emplace_back(key, value);
                               }};
-  void* state = nullptr;
+  static void* state = nullptr;
   board->open(kernel, 0, &facts, &state);
   return gtest::detail::register_suite(
       "UsersSuite", __FILE__, __LINE__, limits, [=](const backend::Call& call) {

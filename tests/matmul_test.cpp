@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cases/values.h"
+#include "diagnosis/advice.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/fast/enclosure.h"
 #include "tests/support.h"
@@ -220,12 +221,13 @@ TEST(Matmul, TheEpilogueAppliesInTheDocumentedOrder) {
 
 TEST(Matmul, AFailureNamesTheAccumulatorsThatWouldPass) {
   const Problem problem = dot_product({256, 0x1p-6}, {1, 1});
-  const auto notes = [&](double out) {
-    return judge_matmul(problem, {output_with_values(problem.outputs[0], {out})}, {}).notes;
+  const auto passing = [&](double out) {
+    Outputs outputs{output_with_values(problem.outputs[0], {out})};
+    return declarations_that_pass(declarations_to_try(problem, outputs, {}), problem, outputs, {});
   };
-  EXPECT_THAT(notes(256), ElementsAre(testing::AllOf(testing::HasSubstr("hopper-fp8"),
-                                                     testing::Not(testing::HasSubstr("cdna3")))));
-  EXPECT_THAT(notes(300), ElementsAre());
+  EXPECT_THAT(passing(256), testing::Contains(testing::Pair("accumulator", "hopper-fp8")));
+  EXPECT_THAT(passing(256), testing::Not(testing::Contains(testing::Pair("accumulator", "cdna3"))));
+  EXPECT_THAT(passing(300), ElementsAre());
 }
 
 TEST(Matmul, StrengthSaysWhatErrorWouldHaveBeenCaught) {

@@ -183,7 +183,7 @@ TEST_F(Scale, ARunThatIsKilledAndResumedEqualsAnUninterruptedOne) {
   // With every result in the journal, no case runs again.
   const auto before = lines();
   run_program(resuming);
-  EXPECT_EQ(lines(), before + 1);
+  EXPECT_EQ(lines(), before + 2) << "one for its start, and one for its end";
   EXPECT_EQ(json::diff(whole, without_times(path("resumed.json"))), json::array());
 }
 

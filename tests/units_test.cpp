@@ -24,6 +24,37 @@ TEST(Units, ThirteenBitsStopCountingOnesUnlessTheyArePromoted) {
   EXPECT_EQ(sum_on("cdna4"), 32768);
 }
 
+TEST(Units, AmpereAlignsToNoLessThanItsLeastExponent) {
+  const std::array a{0x1p-70, -0x1p-79};
+  const std::array b{0x1p-70, 0x1p-79};
+  EXPECT_EQ(run_unit(*find_unit("ampere"), {&kBf16, a}, {&kBf16, b}, 0, kF32), 0x200U);
+}
+
+TEST(Units, TheFp4InstructionsKeep35BitsBelowTheirScales) {
+  // Two runs cancel under scales of 1, and a third has one product under a small scale.
+  const auto sum_with = [](double small, std::string_view unit) {
+    std::vector<double> a(64);
+    std::vector<double> scales(64, 1);
+    const std::vector<double> ones(64, 1);
+    a[0] = 6;
+    a[16] = -6;
+    a[32] = 1.5;
+    std::fill_n(scales.begin() + 32, 32, small);
+    return decode(kF32, run_unit(*find_unit(unit), {&kE2m1, a, scales}, {&kE2m1, ones, ones}, 0, kF32));
+  };
+  EXPECT_EQ(sum_with(0x1p-34, "blackwell-fp4"), 0x3p-35);
+  EXPECT_EQ(sum_with(0x1p-35, "blackwell-fp4"), 0x1p-35);
+  EXPECT_EQ(sum_with(0x1p-36, "blackwell-fp4"), 0);
+}
+
+TEST(Units, TheFp4ModelStaysWithinItsBoundAndDiffersFromTheFp8One) {
+  const Words run{"run", "matmul/e2m1-e2m1-f32", "--backend", "model:blackwell-fp4", "--reproducers", ""};
+  const Finished bounded = run_program(run);
+  EXPECT_EQ(bounded.exit_code, 0) << bounded.out;
+  EXPECT_GT(bounded.count("pass"), 100);
+  EXPECT_EQ(run_program(run + Words{"--accumulator", "blackwell-fp8", "--bit-exact"}).exit_code, 1);
+}
+
 // Climbs from random sums to those on which a unit errs most, as a share of the bound of `declared`.
 class WorstCaseSearch {
  public:
@@ -116,7 +147,9 @@ TEST_P(EachUnit, TheProbeNamesItFromItsOutputsAlone) {
 
 std::vector<std::string> unit_names() {
   std::vector<std::string> names;
-  for (const MatrixUnit& unit : matrix_units()) names.emplace_back(unit.name);
+  for (const MatrixUnit& unit : matrix_units()) {
+    if (unit.engine != Engine::nvidia_fp4) names.emplace_back(unit.name);
+  }
   return names;
 }
 

@@ -2,9 +2,8 @@
 
 #include "backends/model/problem_of.h"
 #include "framework/error.h"
-#include "references/matmul/fast/tiling.h"
+#include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
-#include "references/numerics/rounding.h"
 
 namespace fpconform::model {
 namespace {
@@ -40,24 +39,16 @@ class Kernels {
       const Format& format = problem.input(operand).format();
       const bool is_fnuz = format.specials == Specials::nan_at_negative_zero;
       if (format.is_codebook() || is_fnuz != (unit.engine == Engine::cdna3) ||
-          (format.bits() < 8 && !unit.takes_scales))
+          (format.bits() < 8 && !unit.takes_scales) ||
+          (unit.engine == Engine::nvidia_fp4 && &format != &kE2m1))
         throw backend::Unsupported("this unit does not take " + std::string(format.name));
     }
     const backend::TensorView out = call.tensor("out");
-    const Encoding encoding = problem.out_encoding();
     if (!MatmulModel({{problem, 0, declaration_}, {0}, {0}}, declaration_.accumulator).runs_in_lanes())
       backend::decline_if_large(call, "this model");
-    for (int64_t item = 0; item < out.matrices(); ++item) {
-      for_each_piece({problem, item, declaration_}, [&](const MatmulTerms& terms) {
-        const std::vector<double> values = MatmulModel(terms, declaration_.accumulator).outputs();
-        auto value = values.begin();
-        for (int64_t i = 0; i < terms.a().rows(); ++i) {
-          const int64_t row = (item * out.matrix_rows()) + terms.a().stored_row(i);
-          for (int64_t j = 0; j < terms.b().rows(); ++j)
-            backend::store_code(out, row, terms.b().stored_row(j), rounded_code(*value++, encoding));
-        }
-      });
-    }
+    for_each_modelled_output(problem, declaration_, [&](int64_t row, int64_t column, Code code) {
+      backend::store_code(out, row, column, code);
+    });
     reply.add("implementation", std::string(unit.name));
   }
 

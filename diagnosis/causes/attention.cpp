@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
-#include "references/attention.h"
+#include "references/attention/attention.h"
 
 namespace fpconform {
 namespace {
@@ -68,11 +68,12 @@ Explanation key_tail_dropped(const Failure& failure) {
 
 Explanation narrow_probabilities(const Failure& failure) {
   Declaration other = failure.declaration;
-  for (const Format* format : {&kF16, &kBf16, &kE4m3}) {
+  // Which format it is shows only over all failures together, so the advice names that.
+  for (const Format* format : {&kBf16, &kE4m3}) {
     other.probabilities = format;
-    if (failure.declaration.probabilities->bits() > 8 && failure.is_right_under(other))
-      return fmt::format("the errors are those of probabilities = \"{}\", which is not declared",
-                         format->name);
+    if (failure.declaration.probabilities->fraction_bits > format->fraction_bits &&
+        failure.is_right_under(other))
+      return "the errors are those of probabilities in a narrower format than is declared";
   }
   return std::nullopt;
 }

@@ -7,6 +7,9 @@
 namespace fpconform {
 namespace {
 
+// Fewer are right for another rounding too easily.
+constexpr int64_t kLeastOutputsForRounding = 16;
+
 bool same(const Format& format, Code left, Code right) {
   return left == right || (format.is_nan(left) && format.is_nan(right));
 }
@@ -25,6 +28,11 @@ Failure::Failure(const Problem& failed, Outputs got, const Declaration& declared
   verdict = find_operation(problem.op).judge(problem, outputs, declaration);
   output(outputs, "out").expectations = nullptr;
   output(outputs, "out").needs_only_first_wrong = true;
+  if (!verdict.failed()) {
+    verdict = find_operation(problem.op).judge(problem, outputs, declaration);
+  } else if (declaration.sums == SumCheck::bounded) {
+    declaration.sums = SumCheck::worst_case;
+  }
   int64_t wrong = 0;
   for (int64_t i = 0; i < out().size(); ++i) wrong += is_wrong(i) ? 1 : 0;
   only_out_is_wrong = wrong == verdict.wrong;
@@ -70,7 +78,7 @@ bool Failure::is_rounded_by(const std::function<Code(double)>& rounding) const {
 }
 
 std::optional<Cause> evident_cause(const Verdict& verdict) {
-  static const std::array<std::pair<Symptom, Cause>, 8> evident{{
+  static const std::array<std::pair<Symptom, Cause>, 9> evident{{
       {Symptom::crash, {"crash", "the kernel's process dies"}},
       {Symptom::timeout, {"hang", "the kernel does not return"}},
       {Symptom::error, {"error", "the backend reports an error"}},
@@ -79,24 +87,46 @@ std::optional<Cause> evident_cause(const Verdict& verdict) {
       {Symptom::unwritten, {"unwritten", "the kernel leaves outputs unwritten"}},
       {Symptom::seed_ignored, {"seed-ignored", "another seed gives the same draws"}},
       {Symptom::biased, {"biased-draws", "the draws do not follow the discarded fraction"}},
+      {Symptom::too_weak,
+       {"too-weak", "no output is known to be wrong, but the verdict proves less than is demanded"}},
   }};
   for (const auto& [symptom, cause] : evident) {
     // It would not account for the wrong values.
     if (symptom == Symptom::biased && verdict.wrong > 0) continue;
-    for (const auto& [symptoms, count] : verdict.findings) {
-      if (symptoms.has(symptom)) return cause;
-    }
+    if (verdict.shows(symptom)) return cause;
   }
   return std::nullopt;
 }
 
+std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const Outputs& outputs,
+                                                  const Declaration& declaration) {
+  const Tensor& out = output(outputs, "out").tensor;
+  int64_t zeros = 0;
+  while (zeros < out.size() && out.value(zeros) == 0) ++zeros;
+  if (zeros == out.size()) return Cause{"all-zero", "every output is zero"};
+  Problem other = problem;
+  other.attributes["rounding"] = name_of(Rounding::toward_zero);
+  if (out.size() < kLeastOutputsForRounding ||
+      find_operation(other.op).judge(other, outputs, declaration).failed())
+    return std::nullopt;
+  return Cause{"other-rounding", "the rounding is toward-zero, not " + problem.attribute("rounding")};
+}
+
 std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::string>& among) {
   if (const std::optional<Cause> evident = evident_cause(failure.verdict)) return {*evident};
+  if (!failure.verdict.failed()) return {};
+  std::vector<Explainers*> lists{explainers_of_outputs,     explainers_of_convert, explainers_of_inputs,
+                                 explainers_of_elementwise, explainers_of_matmul,  explainers_of_attention};
+  if (failure.verdict.rests_on_sharp_tests()) {
+    if (const std::optional<Cause> plain =
+            plain_cause_of_sharp_failure(failure.problem, failure.outputs, failure.declaration))
+      return among.empty() || contains(among, plain->id) ? std::vector{*plain} : std::vector<Cause>();
+    // The others go by which outputs are outside their sets, and none is.
+    lists = {explainers_of_inputs, explainers_of_attention};
+  }
   std::vector<Cause> causes;
   for (const bool last_resort : {false, true}) {
-    for (Explainers* explainers :
-         {explainers_of_outputs, explainers_of_convert, explainers_of_inputs, explainers_of_elementwise,
-          explainers_of_matmul, explainers_of_attention}) {
+    for (Explainers* explainers : lists) {
       for (const Explainer& explainer : explainers(failure.problem)) {
         if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id)))
           continue;

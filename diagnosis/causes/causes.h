@@ -34,7 +34,8 @@ class Failure {
 
   const Problem& problem;
   Outputs outputs;
-  const Declaration& declaration;
+  // Explanations are held to the sharp tests only if the outputs failed by those.
+  Declaration declaration;
   std::vector<Expectation> expected;  // of `out`
   Verdict verdict;
   bool only_out_is_wrong = false;
@@ -64,6 +65,10 @@ Explanation never_promoted(const Failure& failure);
 
 // The explanations that fit; of those in `among`, if it names any.
 std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::string>& among = {});
+
+// For outputs that only a sharp test fails. It judges them once more at most, so it suits any size.
+std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const Outputs& outputs,
+                                                  const Declaration& declaration);
 
 // The cause that the symptoms show by themselves, such as a crash.
 std::optional<Cause> evident_cause(const Verdict& verdict);

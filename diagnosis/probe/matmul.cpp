@@ -81,6 +81,7 @@ class Bench {
     const Tensor out = launch(problem);
     std::vector<std::string> names;
     for (const MatrixUnit& unit : matrix_units()) {
+      if (unit.engine == Engine::nvidia_fp4) continue;  // the bench has FP8 operands
       Declaration declaration{parse_accumulator(unit.name)};
       const bool promoted = promote_every != 0 && promote_every != declaration.accumulator.promote_every;
       for (const int64_t interval : promoted

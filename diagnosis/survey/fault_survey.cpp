@@ -38,15 +38,7 @@ class Survey {
       if (failure.cause.id != "unknown" && !contains(row.named_causes, failure.cause.id))
         row.named_causes.push_back(failure.cause.id);
     }
-    if (row.kind.empty()) return row;
-
-    // The right kernel of the catalogue computes every operation, whatever cases it names.
-    const std::unique_ptr<Executor> right =
-        Backend(std::string(kCatalogue) + ":right-in-lanes", installation_, options_.backend, cancelled_)
-            .take_executor();
-    row.caught_by_tolerance = usual_method_catches(UsualMethod::tolerance, cases, *executor, *right);
-    row.caught_by_integers = usual_method_catches(UsualMethod::small_integers, cases, *executor, *right);
-    if (operation_of(cases.front().id).signature.sums_along_k())
+    if (!row.kind.empty() && operation_of(cases.front().id).signature.sums_along_k())
       row.caught_when_narrow = is_caught_when_narrow(backend.info(), *executor);
     return row;
   }
@@ -88,8 +80,8 @@ class Survey {
 
 }  // namespace
 
-std::vector<FaultRow> survey_faults(const RunOptions& options, const Installation& installation,
-                                    const std::atomic<bool>& cancelled) {
+std::vector<FaultRow> survey_faults(const RunOptions& options, Rivals rivals,
+                                    const Installation& installation, const std::atomic<bool>& cancelled) {
   const BackendInfo catalogue =
       Backend(std::string(kCatalogue), installation, options.backend, cancelled).info();
   if (!catalogue.available) throw UsageError("the catalogue of faults is unavailable: " + catalogue.reason);
@@ -109,6 +101,15 @@ std::vector<FaultRow> survey_faults(const RunOptions& options, const Installatio
   std::vector<FaultRow> rows(routes.size());
   in_parallel(std::ssize(routes), options.jobs,
               [&](int64_t i, int64_t) { rows[i] = survey.row_of(routes[i]); });
+  if (rivals == Rivals::none) return rows;
+  // The first computes every operation, whatever cases it names. The model stands for the one unit that
+  // faults claim.
+  const std::string reference = std::string(kCatalogue) + ":right-in-lanes";
+  std::vector<std::string> right{reference, "cpu", "model:hopper-fp8:128"};
+  std::ranges::copy_if(catalogue.routes, std::back_inserter(right), [&](const std::string& route) {
+    return matches("*:right-*", route) && route != reference;
+  });
+  compare_usual_methods(rows, std::string(kCatalogue), right, options, installation, cancelled);
   return rows;
 }
 

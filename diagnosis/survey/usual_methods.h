@@ -1,18 +1,20 @@
 #pragma once
 
-// How kernels are commonly tested without a suite like this, for comparison. docs/diagnosis.md describes
-// both.
+// How kernels are usually tested, for comparison with the suite: other inputs, against a right kernel with a
+// tolerance. Each method gets the shapes, masks and strides of all the cases that the suite has for a fault,
+// and the tightest tolerance that every right kernel passes.
 
 #include <span>
 
-#include "cases/case.h"
-#include "framework/execution/executor.h"
+#include "engine/run/run.h"
+#include "framework/fault_row.h"
 
 namespace fpconform {
 
-enum class UsualMethod : uint8_t { tolerance, small_integers };
-
-// True if the method tells `tested` from `right` on some setup among the cases.
-bool usual_method_catches(UsualMethod method, std::span<const Case> cases, Executor& tested, Executor& right);
+// Fills in what the methods make of these faults. `right` names the backends that must pass; the first of
+// them is the methods' reference.
+void compare_usual_methods(std::span<FaultRow> rows, const std::string& catalogue,
+                           const std::vector<std::string>& right, const RunOptions& options,
+                           const Installation& installation, const std::atomic<bool>& cancelled);
 
 }  // namespace fpconform

@@ -24,9 +24,9 @@ struct Subject {
 struct Diagnostics {
   std::optional<Pictures> (*draw)(const Problem&, const Outputs&, const Verdict&) =
       [](const Problem&, const Outputs&, const Verdict&) { return std::optional<Pictures>(); };
-  // From the outputs alone.
-  Cause (*explain)(Problem&&, Outputs&&, const Verdict&, const Declaration&) =
-      [](Problem&&, Outputs&&, const Verdict&, const Declaration&) { return Cause(); };
+  // From the outputs alone. It adds the cause, and what the outputs would pass with.
+  void (*explain)(Problem&&, Outputs&&, const Declaration&, Result&) = [](Problem&&, Outputs&&,
+                                                                          const Declaration&, Result&) {};
   // With more launches.
   void (*diagnose)(std::span<Result>, std::span<const Case>,
                    const Subject&) = [](std::span<Result>, std::span<const Case>, const Subject&) {};

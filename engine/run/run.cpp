@@ -237,7 +237,8 @@ class Runner {
     result->position = static_cast<int64_t>(plan.positions[i]);
     const std::scoped_lock lock(mutex_);
     // A failure that replaces a pass is written twice, or one damaged line would bring the pass back.
-    const int copies = plan.judged[i] && is_right(*plan.judged[i]) && !is_right(*result) ? 2 : 1;
+    const std::optional<Result>& earlier = plan.judged[i];
+    const int copies = earlier && is_right(*earlier) && !is_right(*result) ? 2 : 1;
     for (int copy = 0; checkpoints_.record && copy < copies; ++copy)
       checkpoints_.record(*result, Seconds(Clock::now() - start_).count());
     if (!plan.judged[i]) report_progress(plan, *result);

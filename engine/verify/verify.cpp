@@ -150,7 +150,8 @@ class Verifier {
     }
     const std::optional<std::string> change = change_since_export(dump, options_.hints, *test, part);
     if (!change)
-      return judge_dump(dump, options_.hints, backend_.declaration, diagnostics_, Source::generated);
+      return judge_dump(dump, options_.hints, test->judged_by(backend_.declaration), diagnostics_,
+                        Source::generated);
     Result changed{.cause = {std::string(kChangedCause), "the file is no longer this case: " + *change}};
     changed.verdict.add_finding(Symptom::input_changed,
                                 "export it again, and let nothing write to its inputs");
@@ -181,6 +182,7 @@ class Verifier {
     if (own.verdict.failed() && !result.verdict.failed()) {
       result.file = file.string();
       result.cause = own.cause;
+      result.passes_with = own.passes_with;
       result.pictures = own.pictures;
       result.failed_part = part;
     }
@@ -226,7 +228,7 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   if (read.overflow_is_open && result.verdict.failed()) {
     read.problem.attributes["overflow"] = name_of(Overflow::saturate);
     Verdict saturating = judge(read.problem, read.outputs, declaration);
-    if (saturating.wrong < result.verdict.wrong) {
+    if (!saturating.failed() || saturating.wrong < result.verdict.wrong) {
       result.verdict = std::move(saturating);
       result.assumptions.emplace_back("overflow is saturate, which fits best");
     } else {
@@ -234,6 +236,7 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
     }
   }
   if (source == Source::user && result.verdict.why_weak.empty()) result.verdict.why_weak = why_trivial(read);
+  result.verdict.demand_strength(declaration.must_catch);
   result.status = status_of(result.verdict);
   if (result.status == Status::weak) result.reason = result.verdict.why_weak;
   result.pictures = diagnostics.draw(read.problem, read.outputs, result.verdict);
@@ -242,8 +245,7 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   for (const Output& each : read.outputs) digest.add(each.tensor.bytes());
   result.digest = digest.text();
   if (result.verdict.failed())
-    result.cause =
-        diagnostics.explain(std::move(read.problem), std::move(read.outputs), result.verdict, declaration);
+    diagnostics.explain(std::move(read.problem), std::move(read.outputs), declaration, result);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }

@@ -1,6 +1,5 @@
 """Judging one output that the caller already has."""
 
-import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ import numpy as np
 
 from fpconform import _core
 from fpconform._arrays import as_bits, format_of
+from fpconform._declaring import Declaration, Declaring, Presets
 from fpconform._devices import device_of
 from fpconform._signatures import ATTRIBUTES, TENSORS, uses_accumulator
-
-Declaration = Mapping[str, object] | str | os.PathLike[str]
 
 
 class ConformanceError(AssertionError):
@@ -31,21 +29,6 @@ class Verdict:
     outputs: int
     pinned: int  # outputs with one right value
     caught_error: float  # the smallest relative error in every output that would have failed
-
-
-def declaration_settings(
-    declare: Declaration | None, accumulator: str | None, default: str | None
-) -> list[tuple[str, str]]:
-    """In the order in which they apply: the device's accumulator only if nothing else names one."""
-    if declare is None:
-        settings = []
-    elif isinstance(declare, Mapping):
-        settings = [(f"declare.{key}", str(value)) for key, value in declare.items()]
-    else:
-        settings = [("declare", os.fspath(declare))]
-    if default is not None:
-        settings.insert(0, ("default_accumulator", default))
-    return settings if accumulator is None else [*settings, ("accumulator", accumulator)]
 
 
 def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, Any]], list[tuple[str, str]]]:
@@ -68,13 +51,23 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, 
 
 
 def assert_conforms(
-    out: Any, *, accumulator: str | None = None, declare: Declaration | None = None, **inputs: Any
+    out: Any,
+    *,
+    like: Presets | None = None,
+    accumulator: str | None = None,
+    declare: Declaration | None = None,
+    worst_case: bool = False,
+    must_catch: float | None = None,
+    **inputs: Any,
 ) -> Verdict:
     """Raises ConformanceError unless every element of `out` is right for the inputs.
 
     Tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles what their shapes and
     dtypes leave open, as in op="mul" or b_layout="kn". The accumulator defaults to that of out's device,
     and so does ran_on, the target that FPCONFORM_REQUIRE_TARGET is held to.
+
+    `like` names a preset. `worst_case` turns the sharp tests off. With `must_catch`, a verdict fails unless
+    it would have caught that relative error.
     """
     __tracebackhide__ = True
     device = device_of(out)
@@ -82,10 +75,11 @@ def assert_conforms(
     if device and inputs.get("ran_on") is None:
         inputs["ran_on"] = device.target
     multiplies = uses_accumulator(inputs.get("op"), [key for key in inputs if inputs[key] is not None])
-    if multiplies and default is None and accumulator is None and declare is None:
-        raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
+    declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
+    if multiplies:
+        declaring.require_accumulator(default)
     tensors, settings = split_arguments({"out": out, **inputs})
-    verdict = Verdict(*_core.judge(tensors, settings + declaration_settings(declare, accumulator, default)))
+    verdict = Verdict(*_core.judge(tensors, settings + declaring.settings(default)))
     if verdict.status == "fail":
         raise ConformanceError(verdict.text)
     if verdict.status == "weak":

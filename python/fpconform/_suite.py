@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fpconform import _core
+from fpconform._declaring import Declaration, Declaring, Presets
 from fpconform._devices import describe
-from fpconform._judge import ConformanceError, Declaration, declaration_settings
+from fpconform._judge import ConformanceError
 from fpconform._kernel import Adapter, Problem, Reply
 from fpconform._parameters import Parameters
 from fpconform._signatures import FEATURES
@@ -83,18 +84,23 @@ def _adapter(
     return Adapter(kernel, facts, device), known.accumulator
 
 
-def _settings(tier: str, declare: Declaration | None, accumulator: str | None, default: str | None) -> Reply:
-    if default is None and accumulator is None and declare is None:
-        raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
-    return [("tier", tier), *declaration_settings(declare, accumulator, default)]
+def _settings(tier: str, declaring: Declaring, default: str | None) -> Reply:
+    declaring.require_accumulator(default)
+    return [("tier", tier), *declaring.settings(default)]
 
 
 def cases(
-    *patterns: str, tier: str = "standard", limits: Limits | None = None, accumulator: str | None = None
+    *patterns: str,
+    tier: str = "standard",
+    limits: Limits | None = None,
+    like: Presets | None = None,
+    accumulator: str | None = None,
 ) -> list[str]:
     """The ids that the patterns select, fitted to the limits and the accumulator: parameters for pytest."""
     adapter, default = _adapter(lambda problem, reply: None, limits, None, _words_in(patterns))
-    return _core.list_cases(adapter, list(patterns), _settings(tier, None, accumulator, default))
+    return _core.list_cases(
+        adapter, list(patterns), _settings(tier, Declaring(like, None, accumulator), default)
+    )
 
 
 def check(
@@ -104,8 +110,11 @@ def check(
     seed: int = 1,
     limits: Limits | None = None,
     device: Any = None,
+    like: Presets | None = None,
     accumulator: str | None = None,
     declare: Declaration | None = None,
+    worst_case: bool = False,
+    must_catch: float | None = None,
     waivers: Sequence[str | os.PathLike[str]] = (),
     raising: bool = True,
 ) -> Report:
@@ -120,7 +129,7 @@ def check(
     parameters = Parameters(kernel, patterns)
     adapter, default = _adapter(parameters, limits, device, [*_words_in(patterns), *parameters.named])
     files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
-    settings = _settings(tier, declare, accumulator, default)
+    settings = _settings(tier, Declaring(like, declare, accumulator, worst_case, must_catch), default)
     settings += [("seed", str(seed)), *(("waivers", os.fspath(path)) for path in files)]
     report = Report(*_core.run(adapter, list(patterns), settings))
     if report.exit_code == _NOTHING_JUDGED:

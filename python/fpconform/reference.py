@@ -9,6 +9,7 @@ import numpy as np
 
 from fpconform import _core
 from fpconform._arrays import format_of, numpy_dtype, typed_like
+from fpconform._declaring import Declaration, Declaring, Presets
 from fpconform._judge import split_arguments
 
 __all__ = ["attention", "convert", "matmul", "quantize"]
@@ -16,11 +17,13 @@ __all__ = ["attention", "convert", "matmul", "quantize"]
 _Shape = tuple[int, ...]
 
 
-def _compute(first: Any, outputs: dict[str, tuple[str, _Shape]], /, **arguments: Any) -> list[Any]:
+def _compute(
+    first: Any, outputs: dict[str, tuple[str, _Shape]], unit: Declaring | None = None, /, **arguments: Any
+) -> list[Any]:
     tensors, settings = split_arguments(arguments)
     for name, (format_name, shape) in outputs.items():
         tensors[name] = (format_name, np.zeros(shape, f"u{numpy_dtype(format_name).itemsize}"))
-    data = _core.compute(tensors, settings)
+    data = _core.compute(tensors, settings, unit.settings() if unit else [])
     return [typed_like(first, data[name], *outputs[name]) for name in outputs]
 
 
@@ -59,14 +62,29 @@ def quantize(
     return tuple(_compute(x, outputs, op="quantize", x=x, **settings))
 
 
-def matmul(a: Any, b: Any, to: Any, *, b_layout: str = "nk", **others: Any) -> Any:
-    """`b` is [N,K] unless b_layout is "kn". The other tensors and settings are those of assert_conforms."""
+def matmul(
+    a: Any,
+    b: Any,
+    to: Any,
+    *,
+    b_layout: str = "nk",
+    like: Presets | None = None,
+    accumulator: str | None = None,
+    declare: Declaration | None = None,
+    **others: Any,
+) -> Any:
+    """`b` is [N,K] unless b_layout is "kn". The other tensors and settings are those of assert_conforms.
+
+    With an accumulator or a preset, the result has the bits of that unit's model.
+    """
     if len(_shape(a)) < 2 or len(_shape(b)) < 2:
         raise _core.UsageError("a and b must be matrices, or batches of them")
     n = _shape(b)[-1 if b_layout == "kn" else -2]
     batch = max(_shape(a)[:-2], _shape(b)[:-2], key=np.prod)
     outputs = {"out": (format_of(to), (*batch, _shape(a)[-2], n))}
-    return _compute(a, outputs, op="matmul", a=a, b=b, b_layout=b_layout, **others)[0]
+    return _compute(
+        a, outputs, Declaring(like, declare, accumulator), op="matmul", a=a, b=b, b_layout=b_layout, **others
+    )[0]
 
 
 def attention(q: Any, k: Any, v: Any, to: Any, **others: Any) -> Any:

@@ -20,6 +20,13 @@ class Rules {
 
   Expectation rounded(double exact) const { return {accept(exact), exact}; }
 
+  // A quotient or a root, which a kernel may take from an approximate reciprocal if it says so.
+  Expectation divided(double exact) const {
+    if (declaration_.division_ulps == 0 || exact == 0 || !std::isfinite(exact)) return rounded(exact);
+    const double bound = std::fabs(exact) * declaration_.division_ulps * power_of_two(-kF32.fraction_bits);
+    return {accept_between(exact - bound, exact + bound, encoding_), exact, bound};
+  }
+
   Expectation sum(double left, double right) const {
     // IEEE 754 gives an exact zero from operands of opposite sign the sign of the rounding direction.
     const bool down = encoding_.rounding == Rounding::down;
@@ -75,7 +82,7 @@ class Rules {
     const double exact = real_value(function, {x}).approximate();
     const double size = std::fabs(exact);
     const double bound =
-        function_error() * std::max(size, power_of_two(declaration_.intermediate->min_exponent()));
+        function_error(function) * std::max(size, power_of_two(declaration_.intermediate->min_exponent()));
     const double inner = std::copysign(std::max(size - bound, 0.0), exact);
     const double outer = std::copysign(size + bound, exact);
     return {computed_between(std::min(inner, outer), std::max(inner, outer)), exact, bound};
@@ -96,9 +103,12 @@ class Rules {
     const double exact = real_value(function, {x}).approximate();
     const double unit = rounding_error(1, intermediate);
     const bool gate_is_shut = std::fabs(exact) <= std::fabs(x) * unit * unit;
-    const double gate_error = (1.25 * function_error()) + rounding_error(7, intermediate);
+    const double gate_error = (1.25 * function_error(function)) + rounding_error(7, intermediate);
     const double underflow = x == 0 ? 0 : magnitude_value(intermediate, 1);
-    const double bound = gate_is_shut ? 2 * std::fabs(exact) : (std::fabs(x) * gate_error) + underflow;
+    // An approximate tanh need not reach -1.
+    const double bound = gate_is_shut && declaration_.tanh_ulps == 0
+                             ? 2 * std::fabs(exact)
+                             : (std::fabs(x) * gate_error) + underflow;
     return {computed_between(exact - bound, exact + bound).with_either_zero(format), exact, bound};
   }
 
@@ -107,8 +117,12 @@ class Rules {
   bool limited() const { return declaration_.intermediate_range == IntermediateRange::limited; }
 
   // The last term covers the float64 steps between the multiprecision value and the interval.
-  double function_error() const {
-    return (declaration_.function_ulps * power_of_two(-declaration_.intermediate->fraction_bits)) + 0x1p-50;
+  double function_error(Function function) const {
+    const bool is_gated = function == Function::silu || function == Function::gelu_tanh;
+    const int own = function == Function::tanh || is_gated ? declaration_.tanh_ulps : 0;
+    const int of_division = is_gated ? declaration_.division_ulps : 0;
+    return (declaration_.function_ulps * power_of_two(-declaration_.intermediate->fraction_bits)) +
+           ((own + of_division) * power_of_two(-kF32.fraction_bits)) + 0x1p-50;
   }
 
   Acceptance computed_between(double low, double high) const {
@@ -139,8 +153,8 @@ Expectation expect_elementwise(Function function, const Operands& operands, cons
     case Function::add: return rules.sum(a, b);
     case Function::sub: return rules.sum(a, -b);
     case Function::mul: return rules.rounded(a * b);
-    case Function::div: return rules.rounded(a / b);
-    case Function::sqrt: return rules.rounded(std::sqrt(a));
+    case Function::div: return rules.divided(a / b);
+    case Function::sqrt: return rules.divided(std::sqrt(a));
     case Function::fma: return rules.fma(a, b, c);
     case Function::min:
     case Function::max: return rules.extremum(a, b, function);

@@ -1,8 +1,10 @@
-#include "references/matmul/codebook.h"
+#include "framework/error.h"
 #include "references/matmul/definition.h"
+#include "references/matmul/dequantized.h"
 #include "references/matmul/fast/enclosure.h"
 #include "references/matmul/fast/tiling.h"
 #include "references/matmul/matmul.h"
+#include "references/matmul/model.h"
 
 namespace fpconform {
 namespace {
@@ -28,6 +30,31 @@ void compute_plain(const Problem& problem, Tensor& out) {
 }
 
 }  // namespace
+
+void for_each_modelled_output(const Problem& problem, const Declaration& declaration,
+                              const std::function<void(int64_t row, int64_t column, Code code)>& visit) {
+  const TensorSpec& out = problem.outputs.front();
+  for (int64_t item = 0; item < out.matrices(); ++item) {
+    for_each_piece({problem, item, declaration}, [&](const MatmulTerms& terms) {
+      const std::vector<double> values = MatmulModel(terms, declaration.accumulator).outputs();
+      auto value = values.begin();
+      for (int64_t i = 0; i < terms.a().rows(); ++i) {
+        for (int64_t j = 0; j < terms.b().rows(); ++j)
+          visit((item * out.rows()) + terms.a().stored_row(i), terms.b().stored_row(j),
+                rounded_code(*value++, terms.encoding()));
+      }
+    });
+  }
+}
+
+void compute_matmul_on_model(const Problem& problem, const Declaration& declaration, Outputs& outputs) {
+  check_modelled(declaration);
+  if (problem.input("b").format().is_codebook()) throw UsageError("4-bit weights have no bit-exact model");
+  Tensor& out = output(outputs, "out").tensor;
+  for_each_modelled_output(problem, declaration, [&](int64_t row, int64_t column, Code code) {
+    out.set_code((row * out.spec().columns()) + column, code);
+  });
+}
 
 void compute_matmul(const Problem& problem, Outputs& outputs) {
   Tensor& out = output(outputs, "out").tensor;

@@ -51,13 +51,14 @@ Sum sum_of(const MatmulTerms& terms, int64_t i, int64_t j) {
              {terms.scale_out()}});
   }
   for (const double addend : terms.addends(i, j)) sum.add({{addend}, {terms.scale_out()}});
+  if (sum.nonzero != 0) sum.weight = sum.weight + Exact(terms.subnormal_weight());
   return sum;
 }
 
 bool loses_no_bit(const Sum& sum, const MatmulTerms& terms, int64_t i, int64_t j) {
   if (sum.nonzero == 0) return true;
   const auto below = [](const Exact& value, int exponent) { return compare(value, Exact(1, exponent)) < 0; };
-  return below(sum.weight, SumBound::sum_limit(sum.lowest)) &&
+  return below(sum.weight, terms.bound().sum_limit(sum.lowest)) &&
          (below(sum.weight, terms.bound().chain_limit(sum.lowest)) ||
           terms.chains_are_exact(i, j, sum.lowest));
 }
@@ -79,7 +80,8 @@ Expectation define_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j)
   const Exact error = (Exact(relative) * (sum.weight + underflow)) + underflow;
   const Rounded low = round_unbounded(sum.value - error, *encoding.format, encoding.rounding);
   const Rounded high = round_unbounded(sum.value + error, *encoding.format, encoding.rounding);
-  return {terms.accept_sum(low, high, range, relative), sum.value.approximate(), error.approximate()};
+  return {terms.accept_sum(low, high, range, relative, sum.weight.approximate()), sum.value.approximate(),
+          error.approximate()};
 }
 
 Rounded round_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j) {

@@ -24,6 +24,13 @@ int inexact_multiplications(const Problem& problem) {
 
 int fraction_part_of_lowest_bit(double value) { return value == 0 ? 0 : std::min(lowest_bit(value), 0); }
 
+ScaleSpan span_of(const Tensor* scales) {
+  if (scales == nullptr) return {1, 1};
+  ScaleSpan span;
+  for (int64_t i = 0; i < scales->size(); ++i) span.add(scales->value(i));
+  return span;
+}
+
 }  // namespace
 
 Rows rows_between(int64_t first, int64_t end) {
@@ -73,7 +80,41 @@ MatmulItem::MatmulItem(const Problem& problem, int64_t item, const Declaration& 
       scale_out_(scalar_or_one(problem, "scale_out")),
       encoding_(problem.out_encoding()),
       bound_(declaration.accumulator, depth_, (c_ == nullptr ? 0 : 1) + (bias_ == nullptr ? 0 : 1),
-             inexact_multiplications(problem), a_.groups() + b_.groups() - 2) {}
+             inexact_multiplications(problem), a_.groups() + b_.groups() - 2, detours()) {
+  const double gain = std::max(1.0, std::fabs(scale_out_));
+  for (const auto& [format, count] : bound_.narrowings()) {
+    subnormal_weight_ =
+        std::max(subnormal_weight_, std::isfinite(gain) ? power_of_two(format->min_exponent()) * gain : 0);
+    narrow_underflow_ += count * magnitude_value(*format, 1) * gain;
+    narrow_largest_ = std::min(narrow_largest_, max_value(*format) * std::min(1.0, std::fabs(scale_out_)));
+  }
+  if (bound_.rescalings() == 0) return;
+  const ScaleSpan of_a = span_of(problem.find_input("scale_a"));
+  const ScaleSpan of_b = span_of(problem.find_input("scale_b"));
+  may_lose_ratios_ = !ScaleSpan{of_a.least * of_b.least, of_a.most * of_b.most}.has_safe_ratios();
+}
+
+int64_t MatmulItem::scale_group() const {
+  if (a_.groups() == 1 || b_.groups() == 1) return std::min(a_.group_size(), b_.group_size());
+  return std::gcd(a_.group_size(), b_.group_size());
+}
+
+const Format* MatmulItem::format_before_bias() const {
+  const bool is_rounded =
+      bias_ != nullptr && declaration_->bias == BiasOrder::after_rounding && encoding_.format->bits() >= 16;
+  return is_rounded ? encoding_.format : nullptr;
+}
+
+Detours MatmulItem::detours() const {
+  Detours detours;
+  if (declaration_->scale_order == ScaleOrder::ratio)
+    detours.rescalings = ceil_div(depth_, scale_group()) - 1;
+  // The partial sum, each join, and those of c and the bias.
+  if (declaration_->split_sums != &kF32)
+    detours.narrowings.push_back({declaration_->split_sums, declaration_->splits + 2});
+  if (const Format* const format = format_before_bias()) detours.narrowings.push_back({format, 1});
+  return detours;
+}
 
 bool MatmulItem::clearly_in_range(const RowRange& a, const RowRange& b, const Addends& addends,
                                   double relative_error) const {
@@ -85,7 +126,7 @@ bool MatmulItem::clearly_in_range(const RowRange& a, const RowRange& b, const Ad
   }
   peak *= std::max(1.0, std::fabs(scale_out_)) * (1 + relative_error);
   lowest += fraction_part_of_lowest_bit(scale_out_);
-  return 2 * peak <= bound_.largest() && lowest >= bound_.underflow_bit();
+  return !may_lose_ratios_ && 2 * peak <= bound_.largest() && lowest >= bound_.underflow_bit();
 }
 
 }  // namespace fpconform

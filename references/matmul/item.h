@@ -39,6 +39,7 @@ class StoredOperand {
   const Format& format() const { return data_->format(); }
   int64_t rows() const { return data_->spec().rows(); }
   int64_t depth() const { return data_->spec().columns(); }
+  int64_t group_size() const { return std::min(block_.columns, depth()); }
   int64_t groups() const { return ceil_div(depth(), block_.columns); }
 
   StoredRow row(int64_t index) const;
@@ -62,6 +63,14 @@ struct RowRange {
   bool finite = true;
   double peak = 1;  // no product of an element, its scale or both is larger
   int lowest = 0;   // and none has a bit below 2^lowest
+
+  void add(double element, double scale) {
+    finite = finite && std::isfinite(element * scale);
+    if (!finite) return;
+    peak = std::max(peak, std::max(1.0, std::fabs(element)) * std::max(1.0, std::fabs(scale)));
+    if (element * scale != 0)
+      lowest = std::min(lowest, std::min(lowest_bit(element), 0) + std::min(lowest_bit(scale), 0));
+  }
 };
 
 // In float64.
@@ -89,6 +98,20 @@ class MatmulItem {
   double alpha() const { return alpha_; }
   double scale_out() const { return scale_out_; }
 
+  // The K positions over which neither scale changes.
+  int64_t scale_group() const;
+  // What the sum is rounded to before the bias is added, or null.
+  const Format* format_before_bias() const;
+
+  // Added to a sum's weight, it makes a relative bound cover underflow in a declared 16-bit rounding.
+  double subnormal_weight() const { return subnormal_weight_; }
+  double narrow_underflow() const { return narrow_underflow_; }
+  bool may_overflow_when_narrowed(double weight, double relative_error) const {
+    return weight * (1 + relative_error) > narrow_largest_;
+  }
+  // True if the running sum is rescaled, and some ratio of scales may leave the range of f32.
+  bool may_lose_ratios() const { return may_lose_ratios_; }
+
   int64_t output_index(int64_t row, int64_t column) const { return ((first_row_ + row) * columns_) + column; }
   bool has_addends() const { return c_ != nullptr || bias_ != nullptr; }
   Addends addends_at(int64_t row, int64_t column) const {
@@ -110,6 +133,7 @@ class MatmulItem {
       sum = {sum.value + term, sum.weight + std::fabs(term), sum.nonzero + 1,
              std::min(sum.lowest, lowest_bit(term))};
     }
+    if (sum.nonzero != 0) sum.weight += subnormal_weight_;
     return sum;
   }
 
@@ -122,6 +146,8 @@ class MatmulItem {
                         double relative_error) const;
 
  private:
+  Detours detours() const;
+
   const Problem* problem_;
   const Declaration* declaration_;
   StoredOperand a_;
@@ -135,6 +161,23 @@ class MatmulItem {
   double scale_out_;
   Encoding encoding_;
   SumBound bound_;
+  double subnormal_weight_ = 0;
+  double narrow_underflow_ = 0;
+  double narrow_largest_ = kInfinity;
+  bool may_lose_ratios_ = false;
+};
+
+// The least and the largest magnitude of some scales.
+struct ScaleSpan {
+  double least = kInfinity;
+  double most = 0;
+
+  void add(double scale) {
+    least = std::isnan(scale) ? 0 : std::min(least, std::fabs(scale));
+    most = std::max(most, std::fabs(scale));
+  }
+  // True if their ratios, and a sum of FP8 products times one, stay far inside the range of f32.
+  bool has_safe_ratios() const { return least >= 0x1p-100 && most <= 0x1p100 && most <= 0x1p60 * least; }
 };
 
 }  // namespace fpconform

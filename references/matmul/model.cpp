@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "framework/error.h"
 #include "references/numerics/lanes.h"
@@ -12,6 +11,12 @@ namespace fpconform {
 namespace {
 
 float f32(double value) { return static_cast<float>(round_to(value, kF32)); }
+
+float with_scaled(float total, float sum, double scale_a, double scale_b, ScaleOrder order) {
+  if (order == ScaleOrder::a_first) return total + (sum * f32(scale_a) * f32(scale_b));
+  if (order == ScaleOrder::b_first) return total + (sum * f32(scale_b) * f32(scale_a));
+  return std::fma(sum, f32(scale_a * scale_b), total);
+}
 
 // Rows as lanes::NarrowChain takes them: `width` of them side by side.
 struct LaneRows {
@@ -47,11 +52,7 @@ const MatrixUnit& modelled_unit(const Accumulator& accumulator) {
     throw UsageError(fmt::format("the accumulator {} has no bit-exact model: use one of {}", accumulator.name,
                                  join(names, ", ")));
   }
-  const Accumulator named = parse_accumulator(accumulator.name);
-  const bool has_f16_sums = unit->engine == Engine::nvidia || unit->engine == Engine::via_f16;
-  if (accumulator.terms != named.terms || accumulator.alignment_bits != named.alignment_bits ||
-      accumulator.result_bits != named.result_bits ||
-      (accumulator.format != &kF32 && (accumulator.format != &kF16 || !has_f16_sums))) {
+  if (model_of(accumulator) == nullptr) {
     throw UsageError(
         fmt::format("the model of {} has that unit's own parameters: change only promote_every, or on "
                     "NVIDIA's units the format to f16",
@@ -60,25 +61,35 @@ const MatrixUnit& modelled_unit(const Accumulator& accumulator) {
   return *unit;
 }
 
+void check_modelled(const Declaration& declaration) {
+  modelled_unit(declaration.accumulator);
+  for (const auto& [key, differs] : {std::pair{"scale_order", declaration.scale_order == ScaleOrder::ratio},
+                                     {"operands", declaration.operands != &kF32},
+                                     {"split_sums", declaration.split_sums != &kF32},
+                                     {"bias", declaration.bias != BiasOrder::before_rounding}}) {
+    if (differs) throw UsageError(fmt::format("the declared {} has a bound, but no bit-exact model", key));
+  }
+}
+
 MatmulModel::MatmulModel(const MatmulTerms& terms, const Accumulator& accumulator)
-    : terms_(terms), unit_(modelled_unit(accumulator)), sum_(*accumulator.format), group_(terms.a().depth()) {
+    : terms_(terms),
+      unit_(modelled_unit(accumulator)),
+      sum_(*accumulator.format),
+      group_(terms.scale_group()) {
   const Problem& problem = terms.problem();
   int by_unit = 0;
   bool scaled = false;
   for (const std::string operand : {"a", "b"}) {
     const Tensor* const scale = problem.find_input("scale_" + operand);
     if (scale == nullptr) continue;
-    const int64_t width = problem.block("block_" + operand).columns;
-    if (width < terms.a().depth()) group_ = group_ == terms.a().depth() ? width : std::gcd(group_, width);
-    by_unit += &scale->format() == &kE8m0 && width == 32 ? 1 : 0;
+    by_unit += unit_.applies_scales(scale->format(), problem.block("block_" + operand).columns) ? 1 : 0;
+    scale_format_ = &scale->format();
     scaled = true;
   }
-  scaled_by_unit_ = unit_.takes_scales && by_unit == 2;
-  if (scaled_by_unit_) group_ = terms.a().depth();
-  // The interval that comes with a unit's name lies within the unit.
-  const bool promoted = accumulator.promote_every != 0 &&
-                        accumulator.promote_every != parse_accumulator(accumulator.name).promote_every;
-  chain_length_ = promoted ? accumulator.promote_every : terms.a().depth();
+  scaled_by_unit_ = by_unit == 2;
+  if (scaled_by_unit_) group_ = terms.depth();
+  const int64_t interval = interval_outside_unit(accumulator);
+  chain_length_ = interval != 0 ? interval : terms.depth();
   starts_from_c_ = problem.find_input("alpha") == nullptr && (!scaled || scaled_by_unit_);
 }
 
@@ -88,7 +99,8 @@ double MatmulModel::chain(int64_t i, int64_t j, int64_t first, int64_t count, do
       return values.subspan(static_cast<size_t>(first), static_cast<size_t>(count));
     };
     return UnitOperand{&operand.format(), slice(operand.elements(row)),
-                       scaled_by_unit_ ? slice(operand.scales(row)) : std::span<const double>()};
+                       scaled_by_unit_ ? slice(operand.scales(row)) : std::span<const double>(),
+                       scale_format_};
   };
   const Acceptance c = accept_rounded(start, {&sum_}, {});
   return decode(sum_, run_unit(unit_, part(terms_.a(), i), part(terms_.b(), j),
@@ -111,9 +123,10 @@ std::array<double, Columns> MatmulModel::combined(int64_t i, int64_t first_colum
     }
     const auto at = static_cast<size_t>(group);
     for (size_t lane = 0; lane < count; ++lane) {
-      const float scale =
-          scaled_by_unit_ ? 1 : f32(terms_.a().scales(i)[at] * terms_.b().scales(column(lane))[at]);
-      totals[lane] = std::fma(sums[lane], scale, totals[lane]);
+      totals[lane] = scaled_by_unit_
+                         ? totals[lane] + sums[lane]
+                         : with_scaled(totals[lane], sums[lane], terms_.a().scales(i)[at],
+                                       terms_.b().scales(column(lane))[at], terms_.declaration().scale_order);
     }
   }
   std::array<double, Columns> values{};
@@ -133,10 +146,8 @@ double MatmulModel::output(int64_t i, int64_t j) const {
 }
 
 bool MatmulModel::runs_in_lanes() const {
-  const auto is_narrow = [](const Format& format) { return format.bytes() == 1 && format.sign_bits != 0; };
-  return unit_.engine == Engine::nvidia && unit_.alignment_bits == unit_.result_bits &&
-         unit_.result_bits <= 16 && &sum_ == &kF32 && is_narrow(terms_.a().format()) &&
-         is_narrow(terms_.b().format()) && (!starts_from_c_ || terms_.problem().find_input("c") == nullptr);
+  return unit_.runs_in_lanes(terms_.a().format(), terms_.b().format(), sum_) &&
+         (!starts_from_c_ || terms_.problem().find_input("c") == nullptr);
 }
 
 std::vector<double> MatmulModel::outputs() const {

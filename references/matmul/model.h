@@ -9,6 +9,8 @@ namespace fpconform {
 
 // The unit of an accumulator. Throws UsageError unless it has a model and keeps that one's parameters.
 const MatrixUnit& modelled_unit(const Accumulator& accumulator);
+// Throws UsageError unless the model has every step that is declared.
+void check_modelled(const Declaration& declaration);
 
 class MatmulModel {
  public:
@@ -29,6 +31,7 @@ class MatmulModel {
   const MatmulTerms& terms_;
   const MatrixUnit& unit_;
   const Format& sum_;
+  const Format* scale_format_ = &kE8m0;
   bool scaled_by_unit_ = false;
   bool starts_from_c_;
   int64_t chain_length_;

@@ -9,6 +9,7 @@ namespace {
 constexpr int kUnderflowsPerTerm = 9;
 // Lifts a float64 estimate above the rounding errors of computing it, for up to 2^30 terms.
 constexpr double kRoundUp = 1 + 0x1p-20;
+constexpr double kBeyondEveryFormat = 0x1p700;
 
 // Gathers a RangeSurvey term by term.
 class Surveyor {
@@ -130,14 +131,19 @@ RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
   for (const double addend : addends(i, j)) {
     if (addend != 0) surveyor.add(addend, 1, {scale_out()});
   }
-  return surveyor.finish();
+  RangeSurvey range = surveyor.finish();
+  ScaleSpan span;
+  for (size_t k = 0; may_lose_ratios() && k < a.size(); ++k) span.add(scale_a[k] * scale_b[k]);
+  // A ratio of 0 or of infinity leaves nothing of the running sum.
+  if (may_lose_ratios() && !span.has_safe_ratios()) range.peak = range.underflow = kBeyondEveryFormat;
+  return range;
 }
 
 Expectation MatmulTerms::expect_nonfinite(const RangeSurvey& range) const {
   Acceptance set = accept_rounded(range.nonfinite, encoding(), declaration());
   // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
   // whether it meets each term or their sum.
-  if (range.infinite_scale || range.peak > bound().largest())
+  if (range.infinite_scale || range.peak > bound().largest() || may_overflow_when_narrowed(range.peak, 1))
     set = set | accept_rounded(kNan, encoding(), declaration());
   if (range.infinite_scale) set.ends = std::min(set.ends, overflow_ends());
   return {set, range.nonfinite};
@@ -150,10 +156,11 @@ int64_t MatmulTerms::overflow_ends() const {
   return format.has_infinity() ? format.max_code() + 1 : Acceptance::kFar;
 }
 
-Acceptance MatmulTerms::accept_sum(Rounded low, Rounded high, const RangeSurvey& range,
-                                   double relative_error) const {
+Acceptance MatmulTerms::accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
+                                   double weight) const {
   Acceptance set = accept_between(low, high, encoding()).with_either_zero(*encoding().format);
-  if (range.peak * (1 + relative_error) > bound().largest()) {
+  if (range.peak * (1 + relative_error) > bound().largest() ||
+      may_overflow_when_narrowed(weight, relative_error)) {
     set = set | accept_rounded(kNan, encoding(), declaration());
     set.ends = std::min(set.ends, overflow_ends());
   }

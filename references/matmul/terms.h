@@ -62,7 +62,8 @@ class MatmulTerms : public MatmulItem {
   // The expectation for an output with a term that is not finite.
   Expectation expect_nonfinite(const RangeSurvey& range) const;
   // The set for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
-  Acceptance accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error) const;
+  Acceptance accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
+                        double weight) const;
 
   // The factors of the largest term, and the other inputs of this output.
   std::vector<Element> describe(int64_t i, int64_t j) const;

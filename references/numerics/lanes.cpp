@@ -172,7 +172,7 @@ void run_chain(const NarrowChain& chain, float* sums) {
     const auto product = [&](const float* a, const float* b, int64_t k) HWY_ATTR {
       return hn::Mul(hn::Set(kFloats, a[k]), hn::LoadU(kFloats, b + (k * kChainColumns) + lane));
     };
-    Floats sum = hn::Zero(kFloats);
+    Floats sum = hn::LoadU(kFloats, sums + lane);
     for (int64_t first = 0; first < chain.count; first += chain.terms) {
       const int64_t end = std::min(first + chain.terms, chain.count);
       // Below every product, so that a block of zeros needs no case of its own.

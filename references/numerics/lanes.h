@@ -60,7 +60,7 @@ struct NarrowChain {
   int bits;  // of the alignment and of the result; at most 16
 };
 
-// What one of NVIDIA's narrow units makes of finite FP8 operands, from a sum of 0.
+// What one of NVIDIA's narrow units makes of finite FP8 operands, going on from `sums`.
 void run_narrow_chain(const NarrowChain& chain, float* sums);
 
 }  // namespace fpconform::lanes

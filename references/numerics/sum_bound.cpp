@@ -11,18 +11,28 @@ constexpr double kF32Unit = 0x1p-24;
 // A unit that promotes may cut both addends at 24 bits before it rounds their sum.
 constexpr double kPromotionLoss = 0x1p-22;
 constexpr double kUselessExponent = 64;
+constexpr int kNeverExact = -20000;
 
 }  // namespace
 
 SumBound::SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications,
-                   int64_t scale_changes)
+                   int64_t scale_changes, Detours detours)
     : accumulator_(std::move(accumulator)),
       chain_length_(accumulator_.promote_every == 0 ? products
                                                     : std::min(products, accumulator_.promote_every)),
       promotions_(accumulator_.promote_every == 0 ? 0 : ceil_div(products, chain_length_)),
       addends_(addends),
-      multiplications_(multiplications) {
+      multiplications_(multiplications),
+      detours_(std::move(detours)) {
   if (chains_hold_one_scale()) promotions_ = ceil_div(products, chain_length_) + scale_changes;
+  for (const Detours::Narrowing& each : detours_.narrowings)
+    sum_bits_ = std::min(sum_bits_, each.format->fraction_bits);
+  if (detours_.rescalings > 0) sum_bits_ = kNeverExact;
+}
+
+double narrow_join_underflow(const Declaration& declaration, double factor) {
+  return (declaration.splits + 2) * magnitude_value(*declaration.split_sums, 1) *
+         std::max(1.0, std::fabs(factor));
 }
 
 double SumBound::relative(int64_t nonzero) const {
@@ -43,6 +53,10 @@ double SumBound::relative(int64_t nonzero) const {
   const bool steps_are_f32_additions = !unit.aligns() && unit.terms == 1 && result_bits == 24;
   if (!steps_are_f32_additions || promotions_ != 0) exponent += times(nonzero, kF32Unit);
   exponent += times(std::min(promotions_, nonzero), kPromotionLoss);
+  // Two products of scales, their quotient and the multiplication; and then a step of its own.
+  exponent += times(detours_.rescalings, (4 * kF32Unit) + power_of_two(1 - unit.exact_bits()));
+  for (const auto& [format, count] : detours_.narrowings)
+    exponent += times(std::min<int64_t>(count, nonzero), power_of_two(-format->fraction_bits - 1));
   // The factor covers the error of expm1 itself.
   return exponent > kUselessExponent ? kInfinity : std::expm1(exponent) * (1 + 0x1p-40);
 }

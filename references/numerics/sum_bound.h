@@ -3,25 +3,44 @@
 #include <cstdint>
 #include <vector>
 
-#include "framework/accumulator.h"
+#include "framework/declaration.h"
 
 namespace fpconform {
+
+// Roundings that a kernel declares beside its accumulator.
+struct Detours {
+  struct Narrowing {
+    const Format* format;
+    int count;  // on the way of any one term
+  };
+
+  int64_t rescalings = 0;  // of the running sum, by the ratio of two scales
+  std::vector<Narrowing> narrowings;
+};
+
+// What joining splits in the declared format can lose to underflow, before or after a last factor.
+double narrow_join_underflow(const Declaration& declaration, double factor);
 
 // The error that an accumulator can make in one sum, in any order. docs/bounds.md has the derivation.
 class SumBound {
  public:
   // The sum has `products` products and `addends` other terms. Each term passes through at most
   // `multiplications` multiplications that round to f32. A scale changes at `scale_changes` K positions.
-  SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications,
-           int64_t scale_changes);
+  SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications, int64_t scale_changes,
+           Detours detours = {});
 
   // The error over the sum's weight, when `nonzero` of its terms are not zero. Infinite if it is useless.
   double relative(int64_t nonzero) const;
 
   // No step loses a bit if the weight of each chain is below 2^chain_limit and that of the whole sum below
   // 2^sum_limit, when every term is a multiple of 2^lowest_bit.
-  int chain_limit(int lowest_bit) const { return lowest_bit + accumulator_.exact_bits() + 1; }
-  static int sum_limit(int lowest_bit) { return lowest_bit + kF32.fraction_bits + 1; }
+  int chain_limit(int lowest_bit) const {
+    return lowest_bit + std::min(accumulator_.exact_bits(), sum_bits_) + 1;
+  }
+  int sum_limit(int lowest_bit) const { return lowest_bit + sum_bits_ + 1; }
+
+  int64_t rescalings() const { return detours_.rescalings; }
+  std::span<const Detours::Narrowing> narrowings() const { return detours_.narrowings; }
 
   // The products that are added up before the running sum moves to f32.
   int64_t chain_length() const { return chain_length_; }
@@ -43,6 +62,8 @@ class SumBound {
   int64_t promotions_;
   int addends_;
   int multiplications_;
+  Detours detours_;
+  int sum_bits_ = kF32.fraction_bits;  // that survive the steps around the chains
 };
 
 // SumBound::relative, which is slow, worked out once for each count.

@@ -74,6 +74,16 @@ class QuantizeJudge {
     }
   }
 
+  // The value that a block's largest magnitude becomes.
+  double top() const {
+    return encoding_.format == &kE4m3Fnuz ? declaration_.e4m3fnuz_max : max_value(*encoding_.format);
+  }
+  double floored(double largest) const { return std::max(largest, round_to(declaration_.amax_floor, kF32)); }
+  // An approximate division adds its units in the last place, of two roundings each.
+  double error_of(int roundings, int divisions) const {
+    return rounding_error(roundings + (2 * divisions * declaration_.division_ulps), kF32);
+  }
+
   double tensor_scale() const { return tensor_scale_ == nullptr ? 1 : tensor_scale_->value(0); }
 
   std::vector<Element> deciding_inputs(const Extent& extent) const {
@@ -104,23 +114,42 @@ class QuantizeJudge {
     return expected;
   }
 
+  Expectation expect_power_of_two(double largest) const {
+    const auto scale_for = [&](double magnitude) {
+      // Only rceil looks at the largest element's significand.
+      const double stretched =
+          rule_ == ScaleRule::rceil ? magnitude * max_value(*encoding_.format) / top() : magnitude;
+      return power_of_two(mx_scale_exponent(stretched, *encoding_.format, rule_));
+    };
+    const auto only = [&](double scale) { return Acceptance::only(nearest_code(scale, scale_.format())); };
+    const double scale = scale_for(largest);
+    Acceptance set = only(scale);
+    if (rule_ == ScaleRule::rceil && declaration_.rceil == RceilRoute::f32) {
+      // An f32 logarithm has fewer bits for its fraction, the larger it is.
+      const double margin = (std::abs(leading_bit(scale)) + 4) * 0x1p-22;
+      set = only(scale_for(largest * (1 - margin))) | only(scale_for(largest * (1 + margin)));
+    }
+    // A floor may also have been meant for f32 scales alone.
+    if (const double floor = declaration_.scale_floor; floor > scale)
+      set = set | only(power_of_two(leading_bit(floor) + (lowest_bit(floor) < leading_bit(floor) ? 1 : 0)));
+    return {set, scale};
+  }
+
   Expectation expect_scale(const Extent& extent) const {
     const Format& format = scale_.format();
-    if (rule_ != ScaleRule::amax) {
-      const double scale = power_of_two(mx_scale_exponent(extent.largest, *encoding_.format, rule_));
-      return with_open_choices({Acceptance::only(nearest_code(scale, format)), scale}, extent, format);
-    }
-    const double ideal = extent.largest / max_value(*encoding_.format);
+    if (rule_ != ScaleRule::amax)
+      return with_open_choices(expect_power_of_two(floored(extent.largest)), extent, format);
+    const double ideal = floored(extent.largest) / top();
     if (tensor_scale_ == nullptr) {
       // The last rounding is that to the scale's own format.
-      const double error = rounding_error(kScaleRoundings - 1, kF32);
+      const double error = error_of(kScaleRoundings - 1, 1);
       return with_open_choices(near(std::max(ideal, declaration_.scale_floor), error, format), extent,
                                format);
     }
     if (!std::isfinite(tensor_scale())) return {Acceptance::anything(format), kNan};
     if (tensor_scale() == 0) return with_open_choices({Acceptance::any_finite(format), 0}, extent, format);
     const double underflow = ideal == 0 ? 0 : kF32Quantum / std::min(ideal, tensor_scale());
-    const double error = rounding_error(kTwoLevelRoundings, kF32) + underflow;
+    const double error = error_of(kTwoLevelRoundings, 3) + underflow;
     return with_open_choices(near(ideal / tensor_scale(), error, format), extent, format);
   }
 
@@ -128,7 +157,10 @@ class QuantizeJudge {
     const Format& format = *encoding_.format;
     const double scale = block_scale * tensor_scale();
     if (!std::isfinite(scale)) return {Acceptance::anything(format), kNan};
-    if (!std::isfinite(x)) return {accept_rounded(x * std::copysign(1.0, scale), encoding_, declaration_), x};
+    if (!std::isfinite(x)) {
+      const double limit = x * std::copysign(1.0, scale);
+      return {or_clamped(accept_rounded(limit, encoding_, declaration_), limit), x};
+    }
     if (scale == 0)
       return {x == 0 ? Acceptance::only(0).with_either_zero(format) : Acceptance::any_finite(format), 0};
 
@@ -141,7 +173,12 @@ class QuantizeJudge {
     if (std::fabs(outer) > max_value(kF32) && declaration_.intermediate_range == IntermediateRange::limited) {
       set = set | accept_rounded(std::copysign(kInfinity, exact), encoding_, declaration_);
     }
-    return {set, exact, bound};
+    return {or_clamped(set, exact), exact, bound};
+  }
+
+  Acceptance or_clamped(const Acceptance& set, double exact) const {
+    const bool clamps = top() < max_value(*encoding_.format) && std::fabs(exact) > top();
+    return clamps ? set | accept_rounded(std::copysign(top(), exact), encoding_, declaration_) : set;
   }
 
   // Dividing by a power of two is exact by any route, unless the route starts from a largest magnitude of
@@ -149,23 +186,23 @@ class QuantizeJudge {
   double element_error(double block_scale, const Extent& extent) const {
     const auto is_power_of_two = [](double value) { return lowest_bit(value) == leading_bit(value); };
     const double scale = block_scale * tensor_scale();
-    const double top = max_value(*encoding_.format);
     bool exact = is_power_of_two(block_scale) && is_power_of_two(tensor_scale());
-    if (rule_ == ScaleRule::amax && tensor_scale_ == nullptr) exact = exact && scale * top == extent.largest;
+    if (rule_ == ScaleRule::amax && tensor_scale_ == nullptr)
+      exact = exact && scale * top() == extent.largest;
     if (chosen_tensor_scale_ != nullptr) {
-      exact = exact && tensor_scale() * top * max_value(scale_.format()) == whole_.largest;
+      exact = exact && tensor_scale() * top() * max_value(scale_.format()) == whole_.largest;
     }
-    if (exact) return 0;
+    if (exact && declaration_.division_ulps == 0) return 0;
     const int roundings = tensor_scale_ == nullptr ? kElementRoundings : kTwoLevelRoundings;
-    return rounding_error(roundings, kF32) +
+    return error_of(roundings, tensor_scale_ == nullptr ? 2 : 3) +
            (kF32Quantum / std::min(std::fabs(scale), std::fabs(tensor_scale())));
   }
 
   Verdict judge_tensor_scale() const {
-    const double ideal = whole_.largest / (max_value(*encoding_.format) * max_value(scale_.format()));
+    const double ideal = floored(whole_.largest) / (top() * max_value(scale_.format()));
     const double underflow = ideal == 0 ? 0 : kF32Quantum / ideal;
     const Expectation expected = near(std::max(ideal, declaration_.scale_floor),
-                                      rounding_error(kTensorScaleRoundings - 1, kF32) + underflow, kF32);
+                                      error_of(kTensorScaleRoundings - 1, 2) + underflow, kF32);
     OutputCheck check(*chosen_tensor_scale_, {&kF32});
     check(0, with_open_choices(expected, whole_, kF32), [&] { return deciding_inputs(whole_); });
     return check.finish();

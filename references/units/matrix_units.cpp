@@ -1,4 +1,4 @@
-// Every quantity here has at most 45 significant bits, so float64 holds it exactly.
+// Every quantity here has at most 48 significant bits, so float64 holds it exactly.
 
 #include "references/units/matrix_units.h"
 
@@ -62,6 +62,7 @@ Code nvidia_block(const MatrixUnit& unit, const Block& block, Code c_code, const
   int exponent = c == 0 ? kNoExponent : stored_exponent(c, format);
   for (int i = 0; i < block.size; ++i) exponent = std::max(exponent, block.products[i].exponent);
   if (exponent == kNoExponent) return 0;
+  exponent = std::max(exponent, unit.least_exponent);
   double sum = cut(c, exponent - unit.alignment_bits);
   for (int i = 0; i < block.size; ++i) sum += cut(block.products[i].value, exponent - unit.alignment_bits);
   if (&format != &kF32) return encoded(sum, format, Rounding::nearest_even);
@@ -127,7 +128,7 @@ Code rdna_block(const MatrixUnit& unit, const Block& block, Code c_code, bool na
 }
 
 int block_size(const MatrixUnit& unit, int operand_bits) {
-  const bool amd = unit.engine != Engine::nvidia && unit.engine != Engine::via_f16;
+  const bool amd = contains(std::array{Engine::cdna3, Engine::cdna4, Engine::rdna4}, unit.engine);
   if (amd && operand_bits > 8) return unit.terms / 2;
   return unit.engine == Engine::cdna4 && operand_bits < 8 ? 2 * unit.terms : unit.terms;
 }
@@ -148,11 +149,48 @@ Block block_of(const UnitOperand& a, const UnitOperand& b, size_t first, int siz
   return block;
 }
 
+// Each run of 16 products is added exactly, and becomes one term with the exponent of its two scales.
+Block fp4_block_of(const UnitOperand& a, const UnitOperand& b, size_t first, int size) {
+  constexpr size_t kRun = 16;
+  const auto scale_at = [](const UnitOperand& operand, size_t k) {
+    return operand.scales.empty() ? 1 : operand.scales[k];
+  };
+  Block block;
+  const size_t end = std::min(first + static_cast<size_t>(size), a.elements.size());
+  for (; first < end; first += kRun) {
+    double sum = 0;
+    bool has_term = false;
+    for (size_t k = first; k < std::min(first + kRun, end); ++k) {
+      sum += a.elements[k] * b.elements[k];
+      has_term = has_term || a.elements[k] * b.elements[k] != 0;
+    }
+    const double scale = scale_at(a, first) * scale_at(b, first);
+    if (!std::isfinite(sum * scale)) {
+      block.nonfinite += sum * scale;
+    } else if (has_term && scale != 0) {
+      block.products[block.size++] = {sum * scale, stored_exponent(scale_at(a, first), *a.scale_format) +
+                                                       stored_exponent(scale_at(b, first), *b.scale_format)};
+    }
+  }
+  return block;
+}
+
 }  // namespace
+
+bool MatrixUnit::runs_in_lanes(const Format& a, const Format& b, const Format& sum) const {
+  const auto is_narrow = [](const Format& format) { return format.bytes() == 1 && format.sign_bits != 0; };
+  return engine == Engine::nvidia && alignment_bits == result_bits && result_bits <= 16 && &sum == &kF32 &&
+         is_narrow(a) && is_narrow(b);
+}
+
+bool MatrixUnit::applies_scales(const Format& scale, int64_t width) const {
+  if (engine == Engine::nvidia_fp4) return scale.bytes() == 1 && (width == 16 || width == 32);
+  return takes_scales && &scale == &kE8m0 && width == 32;
+}
 
 std::span<const MatrixUnit> matrix_units() {
   using enum Engine;
-  static constexpr std::array<MatrixUnit, 10> kUnits{{
+  static constexpr std::array<MatrixUnit, 11> kUnits{{
       {"ada-fp8", nvidia, 16, 13, 13},
       {"hopper-fp8", nvidia, 32, 13, 13},
       {"blackwell-fp8", nvidia, 32, 25, 23, false, true},
@@ -161,8 +199,9 @@ std::span<const MatrixUnit> matrix_units() {
       {"cdna4", cdna4, 16, 13, 23, false, true},
       {"rdna4", rdna4, 8, 24, 23},
       {"volta", nvidia, 4, 23, 23, true},
-      {"ampere", nvidia, 8, 24, 23, true},
+      {"ampere", nvidia, 8, 24, 23, true, false, -132},
       {"hopper", nvidia, 16, 25, 23, true},
+      {"blackwell-fp4", nvidia_fp4, 64, 35, 23, false, true},
   }};
   return kUnits;
 }
@@ -170,6 +209,23 @@ std::span<const MatrixUnit> matrix_units() {
 const MatrixUnit* find_unit(std::string_view accumulator) {
   const auto found = std::ranges::find(matrix_units(), accumulator, &MatrixUnit::name);
   return found == matrix_units().end() ? nullptr : &*found;
+}
+
+const MatrixUnit* model_of(const Accumulator& accumulator) {
+  const MatrixUnit* const unit = find_unit(accumulator.name);
+  if (unit == nullptr) return nullptr;
+  const Accumulator& named = *std::ranges::find(known_accumulators(), accumulator.name, &Accumulator::name);
+  const bool has_f16_sums = unit->engine == Engine::nvidia || unit->engine == Engine::via_f16;
+  const bool is_same = accumulator.terms == named.terms &&
+                       accumulator.alignment_bits == named.alignment_bits &&
+                       accumulator.result_bits == named.result_bits &&
+                       (accumulator.format == &kF32 || (accumulator.format == &kF16 && has_f16_sums));
+  return is_same ? unit : nullptr;
+}
+
+int64_t interval_outside_unit(const Accumulator& accumulator) {
+  const Accumulator& named = *std::ranges::find(known_accumulators(), accumulator.name, &Accumulator::name);
+  return accumulator.promote_every == named.promote_every ? 0 : accumulator.promote_every;
 }
 
 Code run_unit(const MatrixUnit& unit, const UnitOperand& a, const UnitOperand& b, Code c, const Format& sum) {
@@ -180,8 +236,10 @@ Code run_unit(const MatrixUnit& unit, const UnitOperand& a, const UnitOperand& b
   const int operand_bits = std::max(a.format->bits(), b.format->bits());
   const int size = block_size(unit, operand_bits);
   for (size_t first = 0; first < a.elements.size(); first += static_cast<size_t>(size)) {
-    const Block block = block_of(as_stored(a), as_stored(b), first, size);
+    const Block block = (unit.engine == Engine::nvidia_fp4 ? fp4_block_of : block_of)(
+        as_stored(a), as_stored(b), first, size);
     switch (unit.engine) {
+      case Engine::nvidia_fp4:
       case Engine::nvidia: c = nvidia_block(unit, block, c, sum); break;
       case Engine::via_f16: c = via_f16_block(unit, block, c, sum); break;
       case Engine::cdna3:

@@ -6,11 +6,11 @@
 #include <span>
 #include <string_view>
 
-#include "framework/format.h"
+#include "framework/accumulator.h"
 
 namespace fpconform {
 
-enum class Engine : uint8_t { nvidia, via_f16, cdna3, cdna4, rdna4 };
+enum class Engine : uint8_t { nvidia, nvidia_fp4, via_f16, cdna3, cdna4, rdna4 };
 
 struct MatrixUnit {
   std::string_view name;  // that of its accumulator
@@ -20,16 +20,27 @@ struct MatrixUnit {
   int result_bits;
   bool is_16_bit = false;     // narrower operands are widened to f16
   bool takes_scales = false;  // it applies E8M0 scales of blocks of 32 itself
+  int least_exponent = -900;  // to which it aligns, however small the terms are
+
+  // True if lanes::run_narrow_chain gives its bits for finite operands of these formats.
+  bool runs_in_lanes(const Format& a, const Format& b, const Format& sum) const;
+  // The FP4 instructions also take blocks of 16, and UE4M3 scales.
+  bool applies_scales(const Format& scale, int64_t width) const;
 };
 
 std::span<const MatrixUnit> matrix_units();
 // Null if that accumulator has no model.
 const MatrixUnit* find_unit(std::string_view accumulator);
+// Null also if the accumulator has changed that unit's parameters.
+const MatrixUnit* model_of(const Accumulator& accumulator);
+// The promotion interval, or 0 if it is the one that comes with a unit's name, which lies within the unit.
+int64_t interval_outside_unit(const Accumulator& accumulator);
 
 struct UnitOperand {
   const Format* format;
   std::span<const double> elements;
   std::span<const double> scales;  // one for each element; empty without
+  const Format* scale_format = &kE8m0;
 };
 
 // c plus the inner product, as a chain of the unit's instructions gives it. `sum` is f32, or f16 on NVIDIA's

@@ -14,8 +14,8 @@
 
 namespace fpconform::gtest {
 
-// For a suite: tier, seed, accumulator, declare and waivers. The matcher takes the keys of `verify --set`
-// too.
+// For a suite: tier, seed, like, accumulator, declare, worst_case, must_catch and waivers. The matcher takes
+// the keys of `verify --set` too.
 using Options = std::map<std::string, std::string>;
 
 // Dense and row-major, with one FP6 or FP4 code in each byte.

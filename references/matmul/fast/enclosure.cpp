@@ -43,13 +43,8 @@ MatmulEnclosure::Side MatmulEnclosure::prepare(const MatmulOperand& operand, con
     RowRange row;
     for (size_t k = 0; k < elements.size(); ++k, ++at) {
       const double value = elements[k] * scales[k];
-      row.finite = row.finite && std::isfinite(value);
-      if (!row.finite) continue;
-      row.peak =
-          std::max(row.peak, std::max(1.0, std::fabs(elements[k])) * std::max(1.0, std::fabs(scales[k])));
-      if (value == 0) continue;
-      row.lowest =
-          std::min(row.lowest, std::min(lowest_bit(elements[k]), 0) + std::min(lowest_bit(scales[k]), 0));
+      row.add(elements[k], scales[k]);
+      if (!row.finite || value == 0) continue;
       side.values[at] = value;
       side.weights[at] = std::max(std::fabs(elements[k]), floor) * std::fabs(scales[k]);
       side.lowest_bits[at] = static_cast<int16_t>(lowest_bit(value));
@@ -111,14 +106,14 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   // A weight that passes these tests spans at most 24 bits, so float64 held it and the sum exactly.
   const auto below = [](double value, int exponent) { return leading_bit(value) < exponent; };
   const int chain_limit = terms_.bound().chain_limit(sum.lowest);
-  const bool exact = range.underflow == 0 && below(sum.weight, SumBound::sum_limit(sum.lowest)) &&
+  const bool exact = range.underflow == 0 && below(sum.weight, terms_.bound().sum_limit(sum.lowest)) &&
                      (below(sum.weight, chain_limit) || terms_.chains_are_exact(i, j, sum.lowest));
   const auto round = [&](double value) {
     return round_unbounded(value, *encoding.format, encoding.rounding);
   };
   if (exact) {
     const Rounded only = round(sum.value);
-    return Expectation{terms_.accept_sum(only, only, range, 0), sum.value};
+    return Expectation{terms_.accept_sum(only, only, range, 0, sum.weight), sum.value};
   }
   if (std::isinf(relative)) return Expectation{Acceptance::anything(*encoding.format), sum.value, kInfinity};
 
@@ -134,7 +129,7 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
     return round(std::copysign(magnitude, sum.value)).magnitude == 0;
   };
   if (is_zero(std::max(size - float64_error, 0.0)) != is_zero(size + float64_error)) return std::nullopt;
-  return Expectation{terms_.accept_sum(low, high, range, relative), sum.value, error};
+  return Expectation{terms_.accept_sum(low, high, range, relative, sum.weight), sum.value, error};
 }
 
 }  // namespace fpconform

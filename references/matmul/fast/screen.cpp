@@ -100,7 +100,7 @@ class Screen {
                          const Addends& addends) const {
     const auto loses = [&] {
       const SumOfTerms sum = item_.with_epilogue(light, addends);
-      return leading_bit(sum.weight) >= SumBound::sum_limit(sum.lowest);
+      return leading_bit(sum.weight) >= item_.bound().sum_limit(sum.lowest);
     };
     for (size_t i = 0; !loses(); ++i) {
       if (i == a.finest.size()) return false;
@@ -118,6 +118,7 @@ class Screen {
 
     const BulkSums::Bounds products = sums_.at(place, a, b);
     const SumOfTerms heavy = item_.with_epilogue(products.heavy, addends);
+    if (item_.may_overflow_when_narrowed(heavy.weight, relative_(heavy.nonzero))) return std::nullopt;
     double least = 0;
     double most = 0;
     double float64_error = 0;

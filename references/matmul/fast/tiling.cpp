@@ -120,7 +120,7 @@ void judge_in_tiles(const MatmulItem& item, const Output& out, OutputCheck& chec
   });
   const bool uniform = is_uniform(item, out, a, b);
   std::optional<std::pair<BulkOperand, BulkOperand>> bulk;
-  if (item.declaration().sums == SumCheck::bounded && can_screen(item))
+  if (item.declaration().sums != SumCheck::bit_exact && can_screen(item))
     bulk.emplace(BulkOperand(item.stored_a(), a, item.bound()),
                  BulkOperand(item.stored_b(), b, item.bound()));
 

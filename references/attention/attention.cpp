@@ -1,7 +1,9 @@
-#include "references/attention.h"
+#include "references/attention/attention.h"
 
 #include <cmath>
 
+#include "references/attention/head.h"
+#include "references/attention/softmax_replay.h"
 #include "references/numerics/output_check.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/sum_bound.h"
@@ -17,32 +19,6 @@ constexpr int64_t kLeastTile = 8;
 // Covers the float64 arithmetic of this file, and weights that underflow f32.
 constexpr double kReferenceError = 0x1p-36;
 
-// One head of a tensor, decoded. Heads that share one are neighbours.
-class Head {
- public:
-  Head(const Tensor& tensor, int64_t head, int64_t heads)
-      : tensor_(tensor),
-        columns_(tensor.spec().columns()),
-        values_(static_cast<size_t>(tensor.spec().rows() * columns_)) {
-    first_ = head / (heads / tensor.spec().matrices()) * std::ssize(values_);
-    for (int64_t i = 0; i < std::ssize(values_); ++i) values_[i] = tensor.value(first_ + i);
-  }
-
-  const Format& format() const { return tensor_.format(); }
-  int64_t rows() const { return tensor_.spec().rows(); }
-  int64_t columns() const { return columns_; }
-  double at(int64_t row, int64_t column) const { return values_[(row * columns_) + column]; }
-  Element element(int64_t row, int64_t column) const {
-    return element_of(tensor_, first_ + (row * columns_) + column);
-  }
-
- private:
-  const Tensor& tensor_;
-  int64_t columns_;
-  std::vector<double> values_;
-  int64_t first_;
-};
-
 struct Key {
   int64_t index;
   double logit;
@@ -55,30 +31,18 @@ struct Key {
 class HeadAttention {
  public:
   HeadAttention(const Problem& problem, int64_t head, const Declaration& declaration)
-      : heads_(problem.outputs.front().matrices()),
-        declaration_(declaration),
+      : declaration_(declaration),
         encoding_(problem.out_encoding()),
-        causal_(parse<Causal>("causal", problem.attribute("causal"))),
-        q_(problem.input("q"), head, heads_),
-        k_(problem.input("k"), head, heads_),
-        v_(problem.input("v"), head, heads_),
-        logit_bound_(declaration.accumulator, q_.columns(), 0, 0, 0),
-        logit_errors_(logit_bound_, q_.columns()),
-        value_bound_(declaration.accumulator, k_.rows(), 0, 0, 0) {
-    const auto factor = [&](const char* name) {
-      const Tensor* const tensor = problem.find_input(name);
-      return tensor == nullptr ? 1 : Head(*tensor, head, heads_).at(0, 0);
-    };
-    logit_scale_ = factor("alpha") * factor("scale_q") * factor("scale_k");
-    value_scale_ = factor("scale_v");
-    if (const Tensor* const mask = problem.find_input("mask")) mask_.emplace(*mask, head, heads_);
-  }
+        head_(problem, head),
+        logit_bound_(declaration.accumulator, head_.q.columns(), 0, 0, 0),
+        logit_errors_(logit_bound_, head_.q.columns()),
+        value_bound_(declaration.accumulator, head_.k.rows(), 0, 0, 0) {}
 
   void expect_row(int64_t row, std::vector<Expectation>& expected) {
     std::vector<Key> keys = visible_keys(row);
     std::optional<Expectation> whole = whole_row(row, keys);
     if (!whole) weigh(keys);
-    for (int64_t column = 0; column < v_.columns(); ++column)
+    for (int64_t column = 0; column < head_.v.columns(); ++column)
       expected.push_back(whole ? *whole : expect(keys, column));
   }
 
@@ -86,11 +50,11 @@ class HeadAttention {
   std::vector<Element> describe(int64_t row, int64_t column) {
     const std::vector<Key> keys = visible_keys(row);
     if (keys.empty()) return {};
-    return {v_.element(std::ranges::max(keys, {}, &Key::logit).index, column)};
+    return {head_.v.element(std::ranges::max(keys, {}, &Key::logit).index, column)};
   }
 
  private:
-  double rescales() const { return static_cast<double>(ceil_div(k_.rows(), kLeastTile) + 1); }
+  double rescales() const { return static_cast<double>(ceil_div(head_.k.rows(), kLeastTile) + 1); }
 
   // The range of f32 is covered by kReferenceError and by the limits of 2^126.
   bool has_narrow_range() const { return declaration_.accumulator.format == &kF16; }
@@ -102,39 +66,37 @@ class HeadAttention {
   }
 
   Key key_at(int64_t row, int64_t key, double mask) {
-    const double floor_q = logit_bound_.weight_floor(q_.format());
-    const double floor_k = logit_bound_.weight_floor(k_.format());
+    const double floor_q = logit_bound_.weight_floor(head_.q.format());
+    const double floor_k = logit_bound_.weight_floor(head_.k.format());
     double sum = 0;
     double weight = 0;
     int64_t terms = 0;
     int lowest = 1000;
-    for (int64_t d = 0; d < q_.columns(); ++d) {
-      const double term = q_.at(row, d) * k_.at(key, d);
+    for (int64_t d = 0; d < head_.q.columns(); ++d) {
+      const double term = head_.q.at(row, d) * head_.k.at(key, d);
       if (term == 0) continue;
       sum += term;
-      weight += std::max(std::fabs(q_.at(row, d)), floor_q) * std::max(std::fabs(k_.at(key, d)), floor_k);
+      weight +=
+          std::max(std::fabs(head_.q.at(row, d)), floor_q) * std::max(std::fabs(head_.k.at(key, d)), floor_k);
       lowest = std::min(lowest, lowest_bit(term));
       ++terms;
     }
     const double in_unit = leading_bit(weight) < logit_bound_.chain_limit(lowest) ? 0 : logit_errors_(terms);
     // A kernel that scales its operands first rounds each term, and each partial sum.
     const double relative = in_unit + (static_cast<double>(terms + kArgumentRoundings) * kUnit);
-    const double gain = std::max(1.0, std::fabs(logit_scale_));
+    const double gain = std::max(1.0, std::fabs(head_.logit_scale));
     const double underflow = gain * underflow_of(terms);
     return {.index = key,
-            .logit = (logit_scale_ * sum) + mask,
-            .logit_error = (relative * weight * std::fabs(logit_scale_)) +
+            .logit = (head_.logit_scale * sum) + mask,
+            .logit_error = (relative * weight * std::fabs(head_.logit_scale)) +
                            (kArgumentRoundings * kUnit * std::fabs(mask)) + underflow,
             .may_overflow = overflows(weight * gain * (1 + relative))};
   }
 
   std::vector<Key> visible_keys(int64_t row) {
-    int64_t end = k_.rows();
-    if (causal_ != Causal::none)
-      end = std::min(end, row + 1 + (causal_ == Causal::top_left ? 0 : k_.rows() - q_.rows()));
     std::vector<Key> keys;
-    for (int64_t key = 0; key < end; ++key) {
-      const double mask = mask_ ? mask_->at(row, key) : 0;
+    for (int64_t key = 0; key < head_.k.rows(); ++key) {
+      const double mask = head_.mask_at(row, key);
       if (mask != -kInfinity) keys.push_back(key_at(row, key, mask));
     }
     return keys;
@@ -155,7 +117,7 @@ class HeadAttention {
       return Expectation{nan(), kNan};
     if (std::ranges::any_of(keys, &Key::may_overflow)) return anything();
     // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
-    for (int64_t key = 0; (mask_ || causal_ != Causal::none) && key < k_.rows(); ++key) {
+    for (int64_t key = 0; (head_.mask || head_.causal != Causal::none) && key < head_.k.rows(); ++key) {
       const Key unmasked = key_at(row, key, 0);
       if (unmasked.may_overflow || !(std::fabs(unmasked.logit) < 0x1p126)) return anything();
     }
@@ -186,16 +148,28 @@ class HeadAttention {
            power_of_two(declaration_.probabilities->min_exponent());
   }
 
+  // Each split's mean is rounded, weighed and added in the declared format. `weight` bounds the mean of |v|.
+  double joining_error(int64_t keys, double weight, double largest, double other_errors) const {
+    const Format& format = *declaration_.split_sums;
+    if (&format == &kF32) return 0;
+    const double size = std::fabs(head_.value_scale);
+    const auto roundings = static_cast<double>(std::min<int64_t>(declaration_.splits, keys) + 2);
+    const double relative = std::expm1(roundings * rounding_error(1, format));
+    if (largest * std::max(1.0, size) * (1 + relative) > max_value(format)) return kInfinity;
+    return (relative * ((std::min(weight, largest) * size) + other_errors)) +
+           narrow_join_underflow(declaration_, size);
+  }
+
   Expectation expect(const std::vector<Key>& keys, int64_t column) const {
     const auto brings_nan = [&](const Key& key) {
-      return (std::isnan(v_.at(key.index, column)) || std::isnan(value_scale_)) && must_count(key);
+      return (std::isnan(head_.v.at(key.index, column)) || std::isnan(head_.value_scale)) && must_count(key);
     };
     if (std::ranges::any_of(keys, brings_nan)) return {nan(), kNan};
     double mean = 0;
-    for (const Key& key : keys) mean += key.probability * v_.at(key.index, column);
+    for (const Key& key : keys) mean += key.probability * head_.v.at(key.index, column);
     // Zero times a value that is not finite is NaN, unless a kernel skips that key.
-    for (int64_t key = 0; key < v_.rows(); ++key) {
-      if (!std::isfinite(v_.at(key, column) * value_scale_)) return anything();
+    for (int64_t key = 0; key < head_.v.rows(); ++key) {
+      if (!std::isfinite(head_.v.at(key, column) * head_.value_scale)) return anything();
     }
 
     const Format& format = *declaration_.probabilities;
@@ -209,8 +183,8 @@ class HeadAttention {
     double lost = 0;
     double weight = 0;
     for (const Key& key : keys) {
-      const double value = std::fabs(v_.at(key.index, column));
-      const double distance = std::fabs(v_.at(key.index, column) - mean);
+      const double value = std::fabs(head_.v.at(key.index, column));
+      const double distance = std::fabs(head_.v.at(key.index, column) - mean);
       const double most = key.probability + key.excess;
       const double error = std::max(relative * most, std::min(most, vanishing));
       moved += key.excess * distance;
@@ -222,7 +196,8 @@ class HeadAttention {
       // A matrix unit aligns a subnormal probability or value like the least normal one.
       const double floor = most < vanishing ? 0 : value_bound_.weight_floor(format) / lift() / total_;
       if (value != 0)
-        weight += std::max(most + error, floor) * std::max(value, value_bound_.weight_floor(v_.format()));
+        weight +=
+            std::max(most + error, floor) * std::max(value, value_bound_.weight_floor(head_.v.format()));
     }
     const auto count = std::ssize(keys);
     // The sum of products, then that of the weights, their rescaling, and the last steps.
@@ -234,33 +209,62 @@ class HeadAttention {
     const double error =
         divisor > 0 ? shift + ((rounded + (lost * shift) + (summed * weight) + underflow_of(count)) / divisor)
                     : kInfinity;
-    const double exact = mean * value_scale_;
-    const double bound = ((error * (1 + 0x1p-10)) + (kReferenceError * largest)) * std::fabs(value_scale_);
+    const double exact = mean * head_.value_scale;
+    const double unjoined =
+        ((error * (1 + 0x1p-10)) + (kReferenceError * largest)) * std::fabs(head_.value_scale);
+    const double bound = unjoined + joining_error(count, weight / least_total_, largest, unjoined);
     // Until the maximum is known, every key may have the largest probability.
-    const double peak = magnitudes * lift() * std::max(1.0, std::fabs(value_scale_)) * (1 + summed);
+    const double peak = magnitudes * lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed);
     if (overflows(peak) || !(bound < 0x1p126))
       return {Acceptance::anything(*encoding_.format), exact, kInfinity};
     return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),
             exact, bound};
   }
 
-  int64_t heads_;
   const Declaration& declaration_;
   Encoding encoding_;
-  Causal causal_;
-  Head q_;
-  Head k_;
-  Head v_;
-  std::optional<Head> mask_;
+  HeadInputs head_;
   SumBound logit_bound_;
   RelativeErrors logit_errors_;
   SumBound value_bound_;
-  double logit_scale_;
-  double value_scale_;
   // Of the row that was weighed last: the sum of exp(logit - top), and the least share of it in a kernel.
   double total_ = 0;
   double least_total_ = 0;
 };
+
+// The problem of a kernel that multiplies these tensors by their scales first, and rounds them.
+Problem dequantized(const Problem& problem, const std::vector<std::string>& names, const Format& narrow,
+                    bool rounds_scale) {
+  Problem plain{problem.op, problem.attributes, {}, problem.outputs};
+  for (const Tensor& input : problem.inputs) {
+    const std::string& name = input.spec().name;
+    const Tensor* const scales = contains(names, name) ? problem.find_input("scale_" + name) : nullptr;
+    if (scales == nullptr) {
+      if (!name.starts_with("scale_") || !contains(names, name.substr(name.find('_') + 1)))
+        plain.inputs.push_back(input);
+      continue;
+    }
+    Tensor& values = plain.add_input(name, narrow, input.spec().shape);
+    for (int64_t i = 0; i < values.size(); ++i) {
+      const double scale = scales->value(i / (values.size() / scales->size()));
+      values.set_code(
+          i, rounded_code(round_to(input.value(i) * (rounds_scale ? round_to(scale, narrow) : scale), kF32),
+                          {&narrow}));
+    }
+  }
+  return plain;
+}
+
+// Beside the problem itself: with the cache dequantized, or the queries too.
+std::vector<Problem> dequantized_ways(const Problem& problem, const Declaration& declaration) {
+  std::vector<Problem> ways;
+  if (declaration.operands == &kF32) return ways;
+  for (const bool rounds_scale : {false, true}) {
+    ways.push_back(dequantized(problem, {"k", "v"}, *declaration.operands, rounds_scale));
+    ways.push_back(dequantized(problem, {"q", "k", "v"}, *declaration.operands, rounds_scale));
+  }
+  return ways;
+}
 
 }  // namespace
 
@@ -279,17 +283,28 @@ Verdict judge_attention(const Problem& problem, const Outputs& outputs, const De
   const Output& out = output(outputs, "out");
   const TensorSpec& spec = out.tensor.spec();
   OutputCheck check(out, problem.out_encoding());
+  const std::vector<Problem> ways = dequantized_ways(problem, declaration);
   std::vector<Expectation> expected;
   for (int64_t head = 0, index = 0; head < spec.matrices(); ++head) {
     HeadAttention attention(problem, head, declaration);
+    std::deque<HeadAttention> others;
+    for (const Problem& way : ways) others.emplace_back(way, head, declaration);
     for (int64_t row = 0; row < spec.rows() && !(out.needs_only_first_wrong && check.has_failed()); ++row) {
       expected.clear();
       attention.expect_row(row, expected);
+      for (HeadAttention& other : others) other.expect_row(row, expected);
+      for (int64_t at = spec.columns(); at < std::ssize(expected); ++at)
+        expected[at % spec.columns()] = expected[at % spec.columns()].or_else(expected[at]);
       for (int64_t column = 0; column < spec.columns(); ++column)
         check(index++, expected[column], [&] { return attention.describe(row, column); });
     }
   }
   Verdict verdict = check.finish();
+  if (wants_sharp_tests(verdict, out, declaration)) {
+    std::vector replayable{replayable_attention(problem, declaration)};
+    for (const Problem& way : ways) replayable.push_back(replayable_attention(way, declaration));
+    add_sharp_tests(replayable, out, problem.out_encoding(), verdict);
+  }
   if (declaration.sums == SumCheck::bit_exact)
     verdict.why_weak = "bit-exact sums are demanded, but attention has no model: it is only within its bound";
   return verdict;

@@ -1,13 +1,14 @@
-#include "references/matmul/codebook.h"
+#include "references/matmul/dequantized.h"
 
 #include "references/matmul/expectations.h"
+#include "references/matmul/replay.h"
 #include "references/numerics/output_check.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
 
-// What a kernel rounds to the activations' format before it multiplies.
+// What a kernel rounds of one operand before it multiplies.
 struct Roundings {
   bool entry = false;
   bool scale = false;
@@ -33,23 +34,24 @@ std::vector<Roundings> roundings_for(Weights declared) {
   return ways;
 }
 
-// An ordinary matmul of the weights that such a kernel has.
-Problem lowered(const Problem& problem, const Roundings& way) {
-  const Format& narrow = problem.input("a").format();
+// An ordinary matmul of the operand that such a kernel has.
+Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow,
+                const Roundings& way) {
+  const std::string scale_name = "scale_" + operand;
   const auto rounded = [&](bool wanted, double value) { return wanted ? round_to(value, narrow) : value; };
   Problem plain{problem.op, problem.attributes, {}, problem.outputs};
   for (const Tensor& input : problem.inputs) {
     const TensorSpec& spec = input.spec();
-    if (spec.name == "scale_b" && way.product) continue;
-    if (spec.name != "b" && (spec.name != "scale_b" || !way.scale)) {
+    if (spec.name == scale_name && way.product) continue;
+    if (spec.name != operand && (spec.name != scale_name || !way.scale)) {
       plain.inputs.push_back(input);
       continue;
     }
     Tensor& values = plain.add_input(spec.name, way.product ? narrow : kF32, spec.shape);
-    const Tensor* const scales = way.product ? problem.find_input("scale_b") : nullptr;
-    const Block block = scales == nullptr ? Block{} : problem.block("block_b");
+    const Tensor* const scales = way.product ? problem.find_input(scale_name) : nullptr;
+    const Block block = scales == nullptr ? Block{} : problem.block("block_" + operand);
     for (int64_t i = 0; i < values.size(); ++i) {
-      double value = rounded(spec.name == "b" ? way.entry : way.scale, input.value(i));
+      double value = rounded(spec.name == operand ? way.entry : way.scale, input.value(i));
       if (scales != nullptr)
         value *= rounded(way.scale,
                          scales->value(block.scale_index(spec, i / spec.columns(), i % spec.columns())));
@@ -58,6 +60,23 @@ Problem lowered(const Problem& problem, const Roundings& way) {
     }
   }
   return plain;
+}
+
+std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration) {
+  std::vector<Problem> ways;
+  if (problem.input("b").format().is_codebook()) {
+    for (const Roundings& way : roundings_for(declaration.accumulator.weights))
+      ways.push_back(lowered(problem, "b", problem.input("a").format(), way));
+    return ways;
+  }
+  // None, the weights alone, or both; and the scales as they are, or rounded too.
+  ways.push_back(problem);
+  for (const bool rounds_scale : {false, true}) {
+    const Roundings way{.scale = rounds_scale, .product = true, .product_in_f32_first = true};
+    ways.push_back(lowered(problem, "b", *declaration.operands, way));
+    ways.push_back(lowered(ways.back(), "a", *declaration.operands, way));
+  }
+  return ways;
 }
 
 // Widens the expectations of some rows, or sets them if there are none yet.
@@ -73,9 +92,7 @@ void add_expectations(const MatmulItem& item, const Rows& rows, std::vector<Expe
       for (int64_t j = 0; j < terms.b().rows(); ++j) {
         Expectation& all = expected[(i * n) + first + j];
         const Expectation own = expect(i, j);
-        all = is_first ? own
-                       : Expectation{all.set | own.set, all.exact,
-                                     std::max(all.bound, std::fabs(own.exact - all.exact) + own.bound)};
+        all = is_first ? own : all.or_else(own);
       }
     }
   }
@@ -83,16 +100,19 @@ void add_expectations(const MatmulItem& item, const Rows& rows, std::vector<Expe
 
 }  // namespace
 
-Problem with_plain_weights(const Problem& problem) { return lowered(problem, {}); }
+Problem with_plain_weights(const Problem& problem) { return lowered(problem, "b", kF32, {}); }
 
-Verdict judge_codebook_matmul(const Problem& problem, const Output& out, const Declaration& declaration) {
+bool is_dequantized(const Problem& problem, const Declaration& declaration) {
+  const bool is_scaled = problem.find_input("scale_a") != nullptr || problem.find_input("scale_b") != nullptr;
+  return problem.input("b").format().is_codebook() || (is_scaled && declaration.operands != &kF32);
+}
+
+Verdict judge_dequantized_matmul(const Problem& problem, const Output& out, const Declaration& declaration) {
   constexpr int64_t kRowsAtOnce = 128;
   // The models of matrix units do not say how weights reach them.
   Declaration bounded = declaration;
   bounded.sums = SumCheck::bounded;
-  std::vector<Problem> ways;
-  for (const Roundings& way : roundings_for(declaration.accumulator.weights))
-    ways.push_back(lowered(problem, way));
+  const std::vector<Problem> ways = ways_to_round(problem, declaration);
 
   const TensorSpec& spec = out.tensor.spec();
   const int64_t n = spec.columns();
@@ -111,6 +131,12 @@ Verdict judge_codebook_matmul(const Problem& problem, const Output& out, const D
     }
   }
   Verdict verdict = check.finish();
+  if (wants_sharp_tests(verdict, out, declaration)) {
+    std::vector<ReplayableMatrices> replayable;
+    replayable.reserve(ways.size());
+    for (const Problem& way : ways) replayable.push_back(replayable_matmul(way, declaration));
+    add_sharp_tests(replayable, out, problem.out_encoding(), verdict);
+  }
   if (declaration.sums == SumCheck::bit_exact)
     verdict.why_weak =
         "bit-exact sums are demanded, but 4-bit weights have no model: they are only within their bound";

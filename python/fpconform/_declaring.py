@@ -1,0 +1,40 @@
+"""The arguments that say what a kernel promises, and how it is to be judged."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fpconform import _core
+
+Declaration = Mapping[str, object] | str | os.PathLike[str]
+Presets = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Declaring:
+    like: Presets | None = None
+    declare: Declaration | None = None
+    accumulator: str | None = None
+    worst_case: bool = False
+    must_catch: float | None = None
+
+    def require_accumulator(self, default: str | None) -> None:
+        if default is None and self.like is None and self.declare is None and self.accumulator is None:
+            raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
+
+    def settings(self, default: str | None = None) -> list[tuple[str, str]]:
+        """In the order in which they apply: the device's accumulator only if nothing else names one."""
+        settings = [] if default is None else [("default_accumulator", default)]
+        names = [self.like] if isinstance(self.like, str) else self.like or []
+        settings += [("like", name) for name in names]
+        if isinstance(self.declare, Mapping):
+            settings += [(f"declare.{key}", str(value)) for key, value in self.declare.items()]
+        elif self.declare is not None:
+            settings.append(("declare", os.fspath(self.declare)))
+        if self.accumulator is not None:
+            settings.append(("accumulator", self.accumulator))
+        if self.worst_case:
+            settings.append(("worst_case", "true"))
+        if self.must_catch is not None:
+            settings.append(("must_catch", str(self.must_catch)))
+        return settings

@@ -1,0 +1,275 @@
+#include "references/attention/softmax_replay.h"
+
+#include <cmath>
+
+#include "references/attention/head.h"
+#include "references/numerics/rounding.h"
+#include "references/numerics/sum_bound.h"
+#include "references/sharp/chains.h"
+
+namespace fpconform {
+namespace {
+
+// Keys between two updates of the running maximum. The last stands for a maximum that is known beforehand.
+constexpr std::array<int64_t, 5> kKeyTiles{128, 64, 32, 256, INT32_MAX};
+
+// What a running maximum that lags makes of a row's largest probability, from 1/2 to 1. Rows that are alike
+// lag alike.
+double lag_of(const Order& order, double top) {
+  if (order.dither == 1 || !std::isfinite(top)) return 1;
+  const double phase = (4 * top) + (1 / order.dither);
+  return std::exp2(std::floor(phase) - phase);
+}
+
+// The exact softmax of one query.
+struct Softmax {
+  Softmax(const HeadInputs& head, const Declaration& declaration, int64_t row)
+      : probabilities(static_cast<size_t>(head.k.rows())), errors(probabilities.size()) {
+    std::vector<double> logits(probabilities.size(), -kInfinity);
+    for (int64_t key = 0; key < head.k.rows(); ++key) {
+      const double mask = head.mask_at(row, key);
+      if (mask == -kInfinity) continue;
+      double sum = 0;
+      double squares = 0;
+      for (int64_t d = 0; d < head.q.columns(); ++d) {
+        const double term = head.q.at(row, d) * head.k.at(key, d);
+        sum += term;
+        squares += term * term;
+      }
+      const double norm = std::fabs(head.logit_scale) * std::sqrt(squares + (sum * sum));
+      logits[key] = (head.logit_scale * sum) + mask;
+      errors[key] = (f32_slack(head.q.columns()) * norm) + (rounding_error(8, kF32) * std::fabs(mask));
+      largest_norm = std::max(largest_norm, norm);
+    }
+    const double top = std::ranges::max(logits);
+    double total = 0;
+    for (size_t key = 0; key < logits.size(); ++key)
+      total += probabilities[key] = std::exp(logits[key] - top);
+    for (size_t key = 0; key < logits.size(); ++key) {
+      probabilities[key] /= total;
+      errors[key] += 0x1p-24 * ((4 * declaration.function_ulps) + (8 * std::fabs(top)));
+    }
+  }
+
+  std::vector<double> probabilities;  // NaN if no key is visible
+  std::vector<double> errors;         // of each, relative, from the f32 steps on the way to it
+  double largest_norm = 0;            // of the terms of a logit
+};
+
+void add_truths(const HeadInputs& head, const Declaration& declaration, const Softmax& softmax,
+                const std::vector<int64_t>& columns, std::vector<Truth>& truths) {
+  std::vector<Truth> row(columns.size());
+  double error = 0;
+  double squares = 0;
+  for (int64_t key = 0; key < head.k.rows(); ++key) {
+    if (softmax.probabilities[key] == 0) continue;
+    squares += softmax.probabilities[key] * softmax.probabilities[key];
+    error += softmax.probabilities[key] * softmax.errors[key];
+    for (size_t j = 0; j < columns.size(); ++j) {
+      const double term = softmax.probabilities[key] * head.v.at(key, columns[j]) * head.value_scale;
+      row[j].exact += term;
+      row[j].norm += term * term;
+      row[j].slack += std::fabs(term) * softmax.errors[key];
+    }
+  }
+  const double underflow =
+      declaration.split_sums == &kF32 ? 0 : narrow_join_underflow(declaration, head.value_scale);
+  for (Truth& truth : row) {
+    truth.norm = std::sqrt(truth.norm + (truth.exact * truth.exact));
+    truth.slack += (error * std::fabs(truth.exact)) + (f32_slack(head.k.rows()) * truth.norm) + underflow;
+    truth.twin = truth.norm > 0 ? std::fabs(truth.exact) / truth.norm : 0;
+    // A row that few keys decide shares their errors in all its columns.
+    truth.trust = 1 / (1 + (static_cast<double>(columns.size()) * squares));
+    truths.push_back(truth);
+  }
+}
+
+class AttentionPatch final : public Patch {
+ public:
+  AttentionPatch(const HeadInputs& head, const Declaration& declaration, const Region& region)
+      : head_(head),
+        declaration_(declaration),
+        rows_(region.rows),
+        keys_(head.k.rows()),
+        logits_(declaration.accumulator, queries(),
+                {&head.k.format(), keys_, {head.k.values().begin(), head.k.values().end()}}),
+        values_{&head.v.format(), std::ssize(region.columns)} {
+    for (const int64_t column : region.columns) {
+      for (int64_t key = 0; key < keys_; ++key)
+        values_.values.push_back(static_cast<float>(head.v.at(key, column)));
+    }
+    Factors exact{&kF32, std::ssize(rows_)};
+    double largest_norm = 0;
+    for (const int64_t row : rows_) {
+      const Softmax softmax(head, declaration, row);
+      add_truths(head, declaration, softmax, region.columns, truths);
+      largest_norm = std::max(largest_norm, softmax.largest_norm);
+      exact.values.insert(exact.values.end(), softmax.probabilities.begin(), softmax.probabilities.end());
+    }
+    const Accumulator& accumulator = declaration.accumulator;
+    grain = power_of_two(-accumulator.exact_bits());
+    const int64_t chain = accumulator.promote_every == 0 ? keys_ : std::min(keys_, accumulator.promote_every);
+    unseen = unseen_loss(accumulator, chain) + (grain * largest_norm);
+    if (declaration.split_sums != &kF32) in_f32_.emplace(Accumulator{}, std::move(exact), values_);
+  }
+
+  std::vector<double> replay(int number) const override {
+    const Order order = order_of(number, keys_);
+    const int64_t tile = kKeyTiles[static_cast<size_t>(number) % kKeyTiles.size()];
+    const OnlineSoftmax weights = weigh(logits_in(order_of(number, head_.q.columns())), order, tile);
+    std::vector<double> errors = weighted_sums(weights, order, tile);
+    const std::vector<double> joining =
+        in_f32_ ? errors_of_joining(*in_f32_, order, declaration_, std::vector<double>(errors.size()))
+                : std::vector<double>(errors.size());
+    for (size_t i = 0; i < errors.size(); ++i) {
+      const double mean = errors[i] / weights.divisors[i / static_cast<size_t>(values_.rows)];
+      errors[i] = ((mean + joining[i]) * head_.value_scale) - truths[i].exact;
+    }
+    return errors;
+  }
+
+ private:
+  // What an online softmax makes of the logits.
+  struct OnlineSoftmax {
+    Factors probabilities;
+    std::vector<double> rescalings;  // [row][tile], of the sums so far
+    std::vector<double> divisors;
+  };
+
+  Factors queries() const {
+    Factors factors{&head_.q.format(), std::ssize(rows_)};
+    for (const int64_t row : rows_) {
+      for (int64_t d = 0; d < head_.q.columns(); ++d)
+        factors.values.push_back(static_cast<float>(head_.q.at(row, d)));
+    }
+    return factors;
+  }
+
+  std::vector<double> logits_in(const Order& order) const {
+    std::vector<double> logits(logits_.size());
+    std::vector<double> chain(logits.size());
+    const int64_t chains = std::max(order.splits, ceil_div(head_.q.columns(), logits_.length()));
+    for (int64_t part = 0; part < chains; ++part) {
+      std::ranges::fill(chain, 0);
+      logits_.add(order.part(part, chains), order.dither, chain);
+      for (size_t i = 0; i < logits.size(); ++i) logits[i] += chain[i];
+    }
+    for (int64_t i = 0; i < std::ssize(logits); ++i)
+      logits[i] = (logits[i] * head_.logit_scale) + head_.mask_at(rows_[i / keys_], i % keys_);
+    return logits;
+  }
+
+  OnlineSoftmax weigh(const std::vector<double>& logits, const Order& order, int64_t tile) const {
+    const Format& format = *declaration_.probabilities;
+    OnlineSoftmax weights{{&format, std::ssize(rows_), std::vector<float>(logits.size())}};
+    for (int64_t first = 0; first < std::ssize(logits); first += keys_) {
+      double top = std::numeric_limits<double>::lowest();
+      const double lift = (format.bits() > 8 ? 1 : declaration_.probability_scale) *
+                          lag_of(order, std::ranges::max(std::span(logits).subspan(first, keys_)));
+      double divisor = 0;
+      for (int64_t done = 0; done < keys_; done += tile) {
+        const std::span keys = std::span(order.positions).subspan(done, std::min(tile, keys_ - done));
+        const double old_top = top;
+        for (const int64_t key : keys) top = std::max(top, logits[first + key]);
+        divisor *= weights.rescalings.emplace_back(std::exp(old_top - top));
+        for (const int64_t key : keys) {
+          const double probability = std::exp(logits[first + key] - top) * lift;
+          const double rounded = decode(format, nearest_code(probability, format));
+          weights.probabilities.values[first + key] = static_cast<float>(rounded);
+          divisor = keep_bits(divisor + (order.is_variant ? rounded : probability), kF32.fraction_bits);
+        }
+      }
+      weights.divisors.push_back(divisor);
+    }
+    return weights;
+  }
+
+  std::vector<double> weighted_sums(const OnlineSoftmax& weights, const Order& order, int64_t tile) const {
+    const Chains products(declaration_.accumulator, weights.probabilities, values_);
+    const int64_t length = std::min(products.length(), ceil_div(keys_, order.splits));
+    const int64_t tiles = ceil_div(keys_, tile);
+    std::vector<double> totals(truths.size());
+    std::vector<double> chain(truths.size());
+    for (int64_t done = 0; done < keys_;) {
+      for (int64_t i = 0; done % tile == 0 && i < std::ssize(chain); ++i) {
+        const double factor = weights.rescalings[(i / values_.rows * tiles) + (done / tile)];
+        chain[i] = keep_bits(chain[i] * factor, kF32.fraction_bits);
+        totals[i] *= factor;
+      }
+      const int64_t count = std::min({keys_ - done, tile - (done % tile), length - (done % length)});
+      products.add(std::span(order.positions).subspan(done, count), 1, chain);
+      done += count;
+      for (size_t i = 0; (done % length == 0 || done == keys_) && i < chain.size(); ++i)
+        totals[i] = keep_bits(totals[i] + std::exchange(chain[i], 0), kF32.fraction_bits);
+    }
+    return totals;
+  }
+
+  const HeadInputs& head_;
+  const Declaration& declaration_;
+  std::vector<int64_t> rows_;
+  int64_t keys_;
+  Chains logits_;
+  Factors values_;  // [column][key]
+  std::optional<Chains> in_f32_;
+};
+
+class ReplayableHead final : public Replayable {
+ public:
+  ReplayableHead(const Problem& problem, int64_t index, const Declaration& declaration)
+      : head_(problem, index), declaration_(declaration) {}
+
+  // The proof says what a value that is not finite, or the range of f16, may do to the outputs.
+  bool can_replay() const {
+    const auto is_finite = [](const Head& tensor) {
+      return std::ranges::all_of(tensor.values(), [](double value) { return std::isfinite(value); });
+    };
+    return declaration_.accumulator.format != &kF16 && is_finite(head_.q) && is_finite(head_.k) &&
+           is_finite(head_.v);
+  }
+
+  std::vector<Truth> estimate(const Region& region) const override {
+    std::vector<Truth> truths;
+    for (const int64_t row : region.rows)
+      add_truths(head_, declaration_, {head_, declaration_, row}, region.columns, truths);
+    return truths;
+  }
+
+  std::unique_ptr<Patch> patch(const Region& region) const override {
+    return std::make_unique<AttentionPatch>(head_, declaration_, region);
+  }
+
+  double cost(int64_t rows, int64_t columns) const override {
+    // An exponential and its rounding take about as long as this many terms.
+    constexpr double kOfProbability = 4;
+    const Accumulator& accumulator = declaration_.accumulator;
+    const double of_key = kOfProbability +
+                          (static_cast<double>(head_.q.columns()) *
+                           Chains::cost(accumulator, head_.q.format(), head_.k.format())) +
+                          (static_cast<double>(columns) *
+                           Chains::cost(accumulator, *declaration_.probabilities, head_.v.format()));
+    return static_cast<double>(head_.k.rows()) *
+           ((static_cast<double>(rows) * of_key) + (static_cast<double>(columns) / 2));
+  }
+
+  // The key that weighs most.
+  std::vector<Element> describe(int64_t row, int64_t column) const override {
+    const std::vector<double> probabilities = Softmax(head_, declaration_, row).probabilities;
+    return {head_.v.element(std::ranges::max_element(probabilities) - probabilities.begin(), column)};
+  }
+
+ private:
+  HeadInputs head_;
+  const Declaration& declaration_;
+};
+
+}  // namespace
+
+ReplayableMatrices replayable_attention(const Problem& problem, const Declaration& declaration) {
+  return [&](int64_t index) {
+    auto head = std::make_unique<ReplayableHead>(problem, index, declaration);
+    return head->can_replay() ? std::move(head) : nullptr;
+  };
+}
+
+}  // namespace fpconform

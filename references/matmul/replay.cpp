@@ -1,0 +1,232 @@
+#include "references/matmul/replay.h"
+
+#include <numeric>
+
+#include "references/matmul/fast/estimate.h"
+#include "references/matmul/terms.h"
+#include "references/sharp/chains.h"
+
+namespace fpconform {
+namespace {
+
+Truth truth_of(const MatmulItem& item, int64_t row, int64_t column, const ProductSums& products,
+               double slack) {
+  const auto [c, bias] = item.addends_at(row, column);
+  const double before_bias = (products.sum * item.alpha()) + c;
+  const double sum = before_bias + bias;
+  const double norm =
+      std::sqrt((products.squares * item.alpha() * item.alpha()) + (c * c) + (bias * bias) + (sum * sum));
+  const double size = std::fabs(item.scale_out());
+  Truth truth{sum * item.scale_out(), norm * size, slack * norm * size};
+  if (const Format* const format = item.format_before_bias())
+    truth.slack += rounding_error(1, *format) * std::fabs(before_bias) * size;
+  truth.slack += item.narrow_underflow();
+  return truth;
+}
+
+double slack_share(const MatmulItem& item) {
+  return f32_slack(item.depth()) + (static_cast<double>(item.bound().rescalings()) * rounding_error(4, kF32));
+}
+
+// One operand as the unit gets it, or with its scales multiplied in.
+Factors factors_of(const MatmulOperand& operand, bool scaled) {
+  Factors factors{&operand.format(), operand.rows()};
+  factors.values.reserve(static_cast<size_t>(operand.rows() * operand.depth()));
+  for (int64_t row = 0; row < operand.rows(); ++row) {
+    const std::span elements = operand.elements(row);
+    const std::span scales = operand.scales(row);
+    for (size_t k = 0; k < elements.size(); ++k) {
+      const double value = elements[k] * (scaled ? scales[k] : 1);
+      factors.values.push_back(std::fabs(value) <= max_value(kF32) ? static_cast<float>(value) : 0);
+    }
+  }
+  return factors;
+}
+
+struct DecodedRow {
+  DecodedRow(const MatmulOperand& operand, int64_t row) {
+    const std::span elements = operand.elements(row);
+    const std::span scales = operand.scales(row);
+    values.resize(elements.size());
+    for (size_t k = 0; k < elements.size(); ++k) {
+      values[k] = elements[k] * scales[k];
+      range.add(elements[k], scales[k]);
+    }
+  }
+
+  std::vector<double> values;
+  RowRange range;
+};
+
+class MatmulPatch final : public Patch {
+ public:
+  MatmulPatch(const MatmulItem& item, const Region& region)
+      : terms_(item, region.rows, region.columns),
+        accumulator_(item.declaration().accumulator),
+        // A kernel on IEEE additions may scale each term, and then no addition is exact.
+        unit_(accumulator_, factors_of(terms_.a(), !accumulator_.aligns()),
+              factors_of(terms_.b(), !accumulator_.aligns())),
+        group_(accumulator_.aligns() ? item.scale_group() : item.depth()) {
+    grain = power_of_two(-accumulator_.exact_bits());
+    unseen = unseen_loss(accumulator_, keeps_chain_across_scales()
+                                           ? item.bound().chain_length()
+                                           : std::min(item.bound().chain_length(), group_));
+    find_truths();
+    // Plain f32 counts as more exact than any unit, though on long sums of like terms it can lose more.
+    const bool f32_may_lose_more =
+        accumulator_.aligns() && static_cast<double>(item.depth()) * 0x1p-25 > grain;
+    if (f32_may_lose_more || item.declaration().split_sums != &kF32)
+      in_f32_.emplace(Accumulator{}, factors_of(terms_.a(), true), factors_of(terms_.b(), true));
+  }
+
+  std::vector<double> replay(int number) const override {
+    Order order = order_of(number, terms_.depth());
+    const std::vector<double> starts = order.is_variant ? addends_ : std::vector<double>(truths.size());
+    std::vector<double> errors = errors_beside_unit(order, starts);
+    if (group_ < terms_.depth()) keep_groups_together(order.positions, group_);
+    std::vector<double> totals(truths.size());
+    for (int64_t split = 0; split < order.splits; ++split)
+      add_split(order.part(split, order.splits), order.dither,
+                split == 0 ? starts : std::vector<double>(truths.size()), totals);
+    for (size_t i = 0; i < errors.size(); ++i)
+      errors[i] = (errors[i] + totals[i] - products_[i] - starts[i]) * terms_.alpha() * terms_.scale_out();
+    return errors;
+  }
+
+ private:
+  void find_truths() {
+    std::vector<DecodedRow> columns;
+    columns.reserve(static_cast<size_t>(terms_.b().rows()));
+    for (int64_t j = 0; j < terms_.b().rows(); ++j) columns.emplace_back(terms_.b(), j);
+    const double slack = slack_share(terms_);
+    for (int64_t i = 0; i < terms_.a().rows(); ++i) {
+      const DecodedRow a(terms_.a(), i);
+      for (int64_t j = 0; j < terms_.b().rows(); ++j) {
+        const DecodedRow& b = columns[j];
+        ProductSums sums{};
+        for (size_t k = 0; k < a.values.size(); ++k) {
+          const double term = a.values[k] * b.values[k];
+          sums = {sums.sum + term, sums.squares + (term * term)};
+        }
+        Truth& truth = truths.emplace_back(
+            truth_of(terms_, terms_.a().stored_row(i), terms_.b().stored_row(j), sums, slack));
+        truth.twin = sums.squares > 0 && std::isfinite(sums.squares) ? sums.sum * sums.sum / sums.squares : 0;
+        const Addends addends = terms_.addends(i, j);
+        if (std::isfinite(truth.exact) && !terms_.clearly_in_range(a.range, b.range, addends, 1))
+          truth.slack += 2 * terms_.survey(i, j).underflow;
+        products_.push_back(sums.sum);
+        addends_.push_back(terms_.alpha() == 0 ? 0 : (addends[0] + addends[1]) / terms_.alpha());
+      }
+    }
+  }
+
+  std::vector<double> errors_beside_unit(const Order& order, const std::vector<double>& starts) const {
+    if (!in_f32_) return std::vector<double>(truths.size());
+    if (terms_.declaration().split_sums != &kF32)
+      return errors_of_joining(*in_f32_, order, terms_.declaration(), starts);
+    std::vector<double> sums = starts;
+    in_f32_->add(order.positions, order.dither, sums);
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] -= products_[i] + starts[i];
+    return sums;
+  }
+
+  // A unit can take scales of one byte, and a kernel can rescale its sum if it says so.
+  bool keeps_chain_across_scales() const {
+    const auto is_narrow = [&](const char* name) {
+      const Tensor* const scale = terms_.problem().find_input(name);
+      return scale == nullptr || scale->format().bytes() == 1;
+    };
+    const MatrixUnit* const unit = model_of(accumulator_);
+    const bool mixes =
+        accumulator_.scale_blocks == ScaleBlocks::mixed || (unit != nullptr && unit->takes_scales);
+    return terms_.bound().rescalings() > 0 || (mixes && is_narrow("scale_a") && is_narrow("scale_b"));
+  }
+
+  std::vector<double> scales_at(int64_t k) const {
+    std::vector<double> scales(truths.size(), 1);
+    for (int64_t i = 0, at = 0; accumulator_.aligns() && i < terms_.a().rows(); ++i) {
+      for (int64_t j = 0; j < terms_.b().rows(); ++j)
+        scales[at++] = terms_.a().scales(i)[k] * terms_.b().scales(j)[k];
+    }
+    return scales;
+  }
+
+  // `carried` is what the next chain starts from, in the units of the output.
+  void add_split(std::span<const int64_t> positions, double dither, std::vector<double> carried,
+                 std::vector<double>& totals) const {
+    const bool keeps_chain = keeps_chain_across_scales();
+    std::vector<double> chain(truths.size());
+    for (int64_t in_chain = 0; !positions.empty();) {
+      const int64_t group = positions.front() / group_;
+      const int64_t most = std::min(std::ssize(positions), unit_.length() - in_chain);
+      int64_t count = group_ == terms_.depth() ? most : 1;
+      while (count < most && positions[count] / group_ == group) ++count;
+      const std::vector<double> scales = scales_at(positions.front());
+      for (size_t i = 0; i < chain.size(); ++i)
+        chain[i] =
+            scales[i] == 0 ? 0 : keep_bits(std::exchange(carried[i], 0) / scales[i], kF32.fraction_bits);
+      unit_.add(positions.first(static_cast<size_t>(count)), dither, chain);
+      positions = positions.subspan(static_cast<size_t>(count));
+      in_chain = keeps_chain && !positions.empty() ? (in_chain + count) % unit_.length() : 0;
+      for (size_t i = 0; i < chain.size(); ++i) {
+        carried[i] += chain[i] * scales[i];
+        if (in_chain == 0)
+          totals[i] =
+              keep_bits((totals[i] + std::exchange(carried[i], 0)) * dither, kF32.fraction_bits) / dither;
+      }
+    }
+  }
+
+  MatmulTerms terms_;
+  const Accumulator& accumulator_;
+  Chains unit_;
+  std::optional<Chains> in_f32_;
+  int64_t group_;  // the positions that share the scales which the unit's sums get
+  std::vector<double> products_;
+  std::vector<double> addends_;  // over alpha
+};
+
+class ReplayableItem final : public Replayable {
+ public:
+  ReplayableItem(const Problem& problem, int64_t index, const Declaration& declaration)
+      : item_(problem, index, declaration) {}
+
+  std::vector<Truth> estimate(const Region& region) const override {
+    const std::vector<ProductSums> products = estimate_products(item_, region);
+    const double slack = slack_share(item_);
+    std::vector<Truth> truths;
+    truths.reserve(region.size());
+    for (const int64_t row : region.rows) {
+      for (const int64_t column : region.columns)
+        truths.push_back(truth_of(item_, row, column, products[truths.size()], slack));
+    }
+    return truths;
+  }
+
+  std::unique_ptr<Patch> patch(const Region& region) const override {
+    return std::make_unique<MatmulPatch>(item_, region);
+  }
+
+  double cost(int64_t rows, int64_t columns) const override {
+    const double of_term =
+        Chains::cost(item_.declaration().accumulator, item_.stored_a().format(), item_.stored_b().format());
+    // Each row is also decoded and gathered.
+    return (static_cast<double>(item_.depth()) *
+            ((static_cast<double>(rows * columns) * of_term) + (static_cast<double>(rows + columns) / 2)));
+  }
+
+  std::vector<Element> describe(int64_t row, int64_t column) const override {
+    return MatmulTerms(item_, {row}, {column}).describe(0, 0);
+  }
+
+ private:
+  MatmulItem item_;
+};
+
+}  // namespace
+
+ReplayableMatrices replayable_matmul(const Problem& problem, const Declaration& declaration) {
+  return [&](int64_t index) { return std::make_unique<ReplayableItem>(problem, index, declaration); };
+}
+
+}  // namespace fpconform

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "framework/declaration.h"
+#include "framework/problem.h"
+#include "references/sharp/sharp.h"
+
+namespace fpconform {
+
+// The batch items of a matmul, for the sharp tests. The arguments must outlive the result.
+ReplayableMatrices replayable_matmul(const Problem& problem, const Declaration& declaration);
+
+}  // namespace fpconform

@@ -1,0 +1,192 @@
+#include "references/sharp/chains.h"
+
+#include <cmath>
+
+#include "framework/tensor.h"
+#include "references/numerics/lanes.h"
+#include "references/numerics/rounding.h"
+
+namespace fpconform {
+namespace {
+
+// The positions that are gathered at a time: a multiple of every model's block.
+constexpr size_t kStretch = 256;
+
+template <class Visit>
+void in_stretches(std::span<const int64_t> positions, size_t length, Visit visit) {
+  for (size_t first = 0; first < positions.size(); first += length)
+    visit(positions.subspan(first, std::min(length, positions.size() - first)));
+}
+
+std::vector<float> powers_of(const std::vector<float>& values, const Format& format) {
+  const auto least = static_cast<float>(power_of_two(format.min_exponent()));
+  std::vector<float> powers(values.size());
+  std::ranges::transform(values, powers.begin(), [&](float value) {
+    return value == 0 ? 0
+                      : std::max(std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0x7F800000U), least);
+  });
+  return powers;
+}
+
+// Veltkamp's splitting, which rounds to nearest and vectorizes.
+double split_off(double value, double splitter) {
+  const double wide = value * splitter;
+  return wide - (wide - value);
+}
+
+}  // namespace
+
+double keep_bits(double value, int bits, Rounding rounding) {
+  if (is_nearest(rounding)) return split_off(value, power_of_two(52 - bits) + 1);
+  const uint64_t dropped = (uint64_t{1} << (52 - bits)) - 1;
+  const uint64_t carry = rounds_away(rounding, value < 0, false, 1) ? dropped : 0;
+  return std::bit_cast<double>((std::bit_cast<uint64_t>(value) + carry) & ~dropped);
+}
+
+Chains::Chains(const Accumulator& accumulator, Factors a, Factors b)
+    : accumulator_(accumulator), unit_(model_of(accumulator)), is_swapped_(a.rows > b.rows) {
+  if (is_swapped_) std::swap(a, b);
+  format_a_ = a.format;
+  format_b_ = b.format;
+  rows_ = a.rows;
+  columns_ = b.rows;
+  padded_columns_ = round_up(columns_, lanes::kChainColumns);
+  depth_ = std::ssize(a.values) / rows_;
+  const int64_t interval = unit_ == nullptr ? accumulator.promote_every : interval_outside_unit(accumulator);
+  length_ = interval == 0 ? depth_ : std::min(interval, depth_);
+  a_ = std::move(a.values);
+  b_.resize(static_cast<size_t>(depth_ * padded_columns_));
+  for (int64_t k = 0; k < depth_; ++k) {
+    for (int64_t j = 0; j < columns_; ++j) b_[(k * padded_columns_) + j] = b.values[(j * depth_) + k];
+  }
+  if (!accumulator.aligns()) return;
+  a_powers_ = powers_of(a_, *format_a_);
+  b_powers_ = powers_of(b_, *format_b_);
+}
+
+double Chains::cost(const Accumulator& accumulator, const Format& a, const Format& b) {
+  if (!accumulator.aligns()) return 1.0 / 8;
+  const MatrixUnit* const unit = model_of(accumulator);
+  return unit != nullptr && unit->runs_in_lanes(a, b, *accumulator.format) ? 1.0 / 24 : 1;
+}
+
+void Chains::add(std::span<const int64_t> positions, double dither, std::span<double> sums) const {
+  if (!accumulator_.aligns()) return add_unaligned(positions, dither, sums);
+  if (unit_ == nullptr) return add_aligned(positions, sums);
+  const bool in_lanes = unit_->runs_in_lanes(*format_a_, *format_b_, *accumulator_.format);
+  in_stretches(positions, kStretch, [&](std::span<const int64_t> stretch) {
+    in_lanes ? add_in_lanes(stretch, sums) : add_on_model(stretch, sums);
+  });
+}
+
+void Chains::add_in_lanes(std::span<const int64_t> positions, std::span<double> sums) const {
+  constexpr int64_t kWidth = lanes::kChainColumns;
+  const int64_t count = std::ssize(positions);
+  std::vector<float> a(static_cast<size_t>(rows_ * count));
+  std::vector<float> a_powers(a.size());
+  for (int64_t i = 0; i < rows_; ++i) {
+    for (int64_t k = 0; k < count; ++k) {
+      a[(i * count) + k] = a_[(i * depth_) + positions[k]];
+      a_powers[(i * count) + k] = a_powers_[(i * depth_) + positions[k]];
+    }
+  }
+  std::vector<float> b(static_cast<size_t>(kWidth * count));
+  std::vector<float> b_powers(b.size());
+  for (int64_t j = 0; j < columns_; j += kWidth) {
+    for (int64_t k = 0; k < count; ++k) {
+      std::copy_n(&b_[(positions[k] * padded_columns_) + j], kWidth, &b[k * kWidth]);
+      std::copy_n(&b_powers_[(positions[k] * padded_columns_) + j], kWidth, &b_powers[k * kWidth]);
+    }
+    const int64_t used = std::min(kWidth, columns_ - j);
+    for (int64_t i = 0; i < rows_; ++i) {
+      std::array<float, kWidth> own{};
+      for (int64_t lane = 0; lane < used; ++lane) own[lane] = static_cast<float>(sums[place(i, j + lane)]);
+      lanes::run_narrow_chain({&a[i * count], &a_powers[i * count], b.data(), b_powers.data(), count,
+                               unit_->terms, unit_->result_bits},
+                              own.data());
+      for (int64_t lane = 0; lane < used; ++lane) sums[place(i, j + lane)] = own[lane];
+    }
+  }
+}
+
+void Chains::add_on_model(std::span<const int64_t> positions, std::span<double> sums) const {
+  const Format& format = *accumulator_.format;
+  const size_t count = positions.size();
+  std::vector<double> a(static_cast<size_t>(rows_) * count);
+  for (size_t at = 0; at < a.size(); ++at) a[at] = a_[(at / count * depth_) + positions[at % count]];
+  std::vector<double> b(count);
+  for (int64_t j = 0; j < columns_; ++j) {
+    for (size_t k = 0; k < count; ++k) b[k] = b_[(positions[k] * padded_columns_) + j];
+    for (int64_t i = 0; i < rows_; ++i) {
+      double& sum = sums[place(i, j)];
+      sum = decode(format, run_unit(*unit_, {format_a_, std::span(a).subspan(i * count, count)},
+                                    {format_b_, b}, rounded_code(sum, {&format}), format));
+    }
+  }
+}
+
+void Chains::add_aligned(std::span<const int64_t> positions, std::span<double> sums) const {
+  in_stretches(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
+    for (int64_t at = 0; at < rows_ * columns_; ++at) {
+      const int64_t i = at / columns_;
+      const int64_t j = at % columns_;
+      const auto product = [&](const std::vector<float>& a, const std::vector<float>& b, int64_t k) {
+        return double{a[(i * depth_) + k]} * b[(k * padded_columns_) + j];
+      };
+      double& sum = sums[place(i, j)];
+      double largest = std::max(std::fabs(sum), 0x1p-900);
+      for (const int64_t k : step) largest = std::max(largest, product(a_powers_, b_powers_, k));
+      const double per_place = power_of_two(accumulator_.alignment_bits - leading_bit(largest));
+      double places = std::trunc(sum * per_place);
+      for (const int64_t k : step) places += std::trunc(product(a_, b_, k) * per_place);
+      sum = keep_bits(places / per_place, accumulator_.step_bits(), accumulator_.rounding);
+    }
+  });
+}
+
+void Chains::add_unaligned(std::span<const int64_t> positions, double dither, std::span<double> sums) const {
+  const int bits = accumulator_.step_bits();
+  const double splitter = power_of_two(52 - bits) + 1;
+  std::vector<double> own(static_cast<size_t>(columns_));
+  for (int64_t i = 0; i < rows_; ++i) {
+    for (int64_t j = 0; j < columns_; ++j) own[j] = sums[place(i, j)] * dither;
+    in_stretches(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
+      for (const int64_t k : step) {
+        const double factor = a_[(i * depth_) + k] * dither;
+        const float* const b = &b_[k * padded_columns_];
+        for (int64_t j = 0; j < columns_; ++j) own[j] += factor * b[j];
+      }
+      if (is_nearest(accumulator_.rounding)) {
+        for (double& sum : own) sum = split_off(sum, splitter);
+      } else {
+        for (double& sum : own) sum = keep_bits(sum, bits, accumulator_.rounding);
+      }
+    });
+    for (int64_t j = 0; j < columns_; ++j) sums[place(i, j)] = own[j] / dither;
+  }
+}
+
+std::vector<double> errors_of_joining(const Chains& in_f32, const Order& order,
+                                      const Declaration& declaration, std::vector<double> starts) {
+  const int bits = declaration.split_sums->fraction_bits;
+  const auto narrowed = [&](double value) { return keep_bits(value * order.dither, bits) / order.dither; };
+  const int64_t splits = std::min<int64_t>(declaration.splits, std::ssize(order.positions));
+  std::vector<double> joined = starts;
+  std::vector<double> part(starts.size());
+  for (int64_t split = 0; split < splits; ++split) {
+    std::ranges::fill(part, 0);
+    in_f32.add(order.part(split, splits), 1, part);
+    for (size_t i = 0; i < part.size(); ++i) {
+      joined[i] = narrowed(joined[i] + narrowed(part[i]));
+      starts[i] += part[i];
+    }
+  }
+  for (size_t i = 0; i < part.size(); ++i) joined[i] -= starts[i];
+  return joined;
+}
+
+double unseen_loss(const Accumulator& accumulator, int64_t length) {
+  return power_of_two(-accumulator.exact_bits()) * (2 + (std::sqrt(static_cast<double>(length)) / 8));
+}
+
+}  // namespace fpconform

@@ -1,0 +1,186 @@
+#include "references/sharp/limits.h"
+
+#include <map>
+#include <numeric>
+
+#include "framework/interruption.h"
+#include "framework/parallel.h"
+#include "references/sharp/excess.h"
+
+namespace fpconform {
+namespace {
+
+// Times the largest of the replays.
+constexpr double kSingleFactor = 8;
+constexpr double kSizeFactor = 3;
+constexpr double kDriftFactor = 1.5;
+// Standard deviations of the replays.
+constexpr double kDeviations = 12;
+// Times the unseen loss.
+constexpr double kUnseenFactor = 4;
+constexpr size_t kLeastGroup = 8;
+// Stands for the error of a replay that overflowed.
+constexpr double kHugeError = 1e6;
+
+double sum_of_products(std::span<const double> left, std::span<const double> right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+}
+
+double root_mean_square(std::span<const double> values, size_t count) {
+  return std::sqrt(sum_of_products(values, values) / static_cast<double>(std::max<size_t>(count, 1)));
+}
+
+}  // namespace
+
+double f32_slack(int64_t terms) { return 0x1p-24 * (16 + (4 * std::sqrt(static_cast<double>(terms)))); }
+
+void GroupTest::Spread::add(double value, int number) {
+  if (number >= kWholeReplays) return;
+  const double step = value - mean;
+  mean += step / (number + 1);
+  squares += step * (value - mean);
+}
+
+double GroupTest::Spread::deviation() const { return std::sqrt(squares / (kWholeReplays - 1)); }
+
+double GroupTest::Pattern::of(std::span<const double> errors) const {
+  return sum_of_products(weights, errors);
+}
+
+void GroupTest::Pattern::add(std::span<const double> errors, std::span<const double> excesses, int number) {
+  const double value = of(errors);
+  // Rounding can hide the errors of one sign more than those of the other.
+  const double seen = of(excesses);
+  least = std::min({least, value, seen});
+  most = std::max({most, value, seen});
+  spread.add(value, number);
+}
+
+double GroupTest::Pattern::share(std::span<const double> excesses) const {
+  const double value = of(excesses);
+  if (value == 0) return 0;
+  const double noise = std::max(kDeviations * spread.deviation(), kUnseenFactor * unseen);
+  return std::fabs(value) / ((kDriftFactor * (value < 0 ? -least : most)) + steady + noise);
+}
+
+GroupTest::GroupTest(std::unique_ptr<Patch> patch, const Encoding& encoding,
+                     std::vector<std::optional<Rounded>> got)
+    : patch_(std::move(patch)),
+      encoding_(encoding),
+      got_(std::move(got)),
+      excesses_(got_.size()),
+      largest_(got_.size()) {
+  std::vector<double> exact(got_.size());
+  for (size_t i = 0; i < got_.size(); ++i) {
+    const Truth& truth = patch_->truths[i];
+    const std::optional<Rounded>& own = got_[i];
+    if (!own || !takes_part(truth)) continue;
+    members_.push_back(i);
+    excesses_[i] = excess_of(*own, truth, encoding);
+    exact[i] = truth.exact / truth.norm;
+  }
+  slope_ = pattern_of(exact);
+  truncation_ = pattern_of(excesses_of(std::vector<double>(got_.size()), Rounding::toward_zero));
+  std::map<float, double> twins;
+  for (const size_t i : members_) {
+    const double share = twins[static_cast<float>(patch_->truths[i].twin)] +=
+        1 / static_cast<double>(members_.size());
+    // A loss that no replay makes is rare, so it strikes a few sets of twins at most.
+    unseen_size_ = std::max(unseen_size_, patch_->unseen * std::sqrt(std::min(1.0, kUnseenFactor * share)));
+  }
+}
+
+GroupTest::Pattern GroupTest::pattern_of(const std::vector<double>& errors) const {
+  Pattern pattern{errors};
+  for (const size_t i : members_) pattern.weights[i] *= patch_->truths[i].trust;
+  const double squares = pattern.of(errors);
+  if (squares == 0) return pattern;
+  std::map<float, double> of_twins;
+  for (const size_t i : members_)
+    of_twins[static_cast<float>(patch_->truths[i].twin)] += std::fabs(pattern.weights[i] /= squares);
+  for (const auto& [twin, weight] : of_twins) {
+    pattern.steady += weight * patch_->grain;
+    pattern.unseen += weight * weight;
+  }
+  pattern.unseen = std::sqrt(pattern.unseen) * patch_->unseen;
+  return pattern;
+}
+
+std::vector<double> GroupTest::excesses_of(std::span<const double> errors, Rounding rounding) const {
+  std::vector<double> excesses(errors.size());
+  for (const size_t i : members_) {
+    const Truth& truth = patch_->truths[i];
+    excesses[i] =
+        excess_of(round_unbounded(truth.exact + (errors[i] * truth.norm), *encoding_.format, rounding), truth,
+                  encoding_);
+  }
+  return excesses;
+}
+
+void GroupTest::add_replay(const std::vector<double>& errors) {
+  std::vector<double> shares(errors.size());
+  for (const size_t i : members_) {
+    const double share = errors[i] / patch_->truths[i].norm;
+    shares[i] = std::fabs(share) < kHugeError ? share : kHugeError;
+    largest_[i] = std::max(largest_[i], std::fabs(shares[i]));
+  }
+  const double size = root_mean_square(shares, members_.size());
+  largest_size_ = std::max(largest_size_, size);
+  sizes_.add(size, replays_);
+  const std::vector<double> excesses = excesses_of(shares, encoding_.rounding);
+  slope_.add(shares, excesses, replays_);
+  truncation_.add(shares, excesses, replays_);
+  ++replays_;
+}
+
+void GroupTest::replay_up_to(int count, bool in_threads) {
+  const int64_t threads = in_threads ? thread_count() : 1;
+  while (replays_ < count) {
+    InterruptionCheck::run();
+    std::vector<std::vector<double>> errors(
+        static_cast<size_t>(std::min<int64_t>(count - replays_, 2 * threads)));
+    in_parallel(std::ssize(errors), threads,
+                [&](int64_t i, int64_t) { errors[i] = patch_->replay(replays_ + static_cast<int>(i)); });
+    for (const std::vector<double>& each : errors) add_replay(each);
+  }
+}
+
+Measurement GroupTest::measure(std::span<const double> excesses) const {
+  Measurement result;
+  for (const size_t i : members_) {
+    const double share =
+        std::fabs(excesses[i]) / ((kSingleFactor * largest_[i]) + (kUnseenFactor * patch_->unseen));
+    if (share > result.share) result = {share, i};
+  }
+  if (members_.size() < kLeastGroup) return result;
+  const double size =
+      root_mean_square(excesses, members_.size()) /
+      ((kSizeFactor * largest_size_) + (kDeviations * sizes_.deviation()) + (kUnseenFactor * unseen_size_));
+  result.share = std::max({result.share, size, slope_.share(excesses), truncation_.share(excesses)});
+  return result;
+}
+
+std::vector<double> GroupTest::excesses_at(double factor) const {
+  std::vector<double> errors(got_.size());
+  for (const size_t i : members_) errors[i] = (factor - 1) * patch_->truths[i].exact / patch_->truths[i].norm;
+  return excesses_of(errors, encoding_.rounding);
+}
+
+double GroupTest::excess_size() const { return root_mean_square(excesses_, members_.size()); }
+
+double GroupTest::excess_size_at(double factor) const {
+  return root_mean_square(excesses_at(factor), members_.size());
+}
+
+double GroupTest::fitted_factor() const {
+  double slope = 0;
+  for (const size_t i : members_) {
+    const Truth& truth = patch_->truths[i];
+    const Rounded got = got_[i].value_or(Rounded{});
+    const double value = magnitude_value(*encoding_.format, got.magnitude) * (got.negative ? -1 : 1);
+    slope += slope_.weights[i] * (value - truth.exact) / truth.norm;
+  }
+  return 1 + slope;
+}
+
+}  // namespace fpconform

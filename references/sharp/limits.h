@@ -1,0 +1,90 @@
+#pragma once
+
+// Holds the outputs of one patch to limits that its own replays set. docs/bounds.md derives them.
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "references/numerics/rounding.h"
+#include "references/sharp/replayable.h"
+
+namespace fpconform {
+
+// The statistic that is furthest toward its limit.
+struct Measurement {
+  double share = 0;  // of the limit, so above 1 it fails
+  size_t worst = 0;  // the output of the patch that is furthest beyond its replays
+};
+
+class GroupTest {
+ public:
+  // `got` has nothing for an output that is to be left out.
+  GroupTest(std::unique_ptr<Patch> patch, const Encoding& encoding, std::vector<std::optional<Rounded>> got);
+
+  // Runs replays until there are so many. No limit ever shrinks by that.
+  void replay_up_to(int count, bool in_threads);
+  int replays() const { return replays_; }
+
+  Measurement measure() const { return measure(excesses_); }
+  // The same, had every output been its exact value times `factor`.
+  Measurement measure_at(double factor) const { return measure(excesses_at(factor)); }
+
+  const Patch& patch() const { return *patch_; }
+  size_t taking_part() const { return members_.size(); }
+  double excess_size() const;
+  double excess_size_at(double factor) const;
+  // Of the replays so far, as shares of the norm: the largest root mean square, and the largest slope.
+  double replayed_size() const { return largest_size_; }
+  double replayed_slope() const { return std::max(-slope_.least, slope_.most); }
+  // The largest error that a replay made in one output.
+  double replayed_error(size_t output) const { return largest_[output] * patch_->truths[output].norm; }
+  // The relative error that fits the outputs best, their rounding included.
+  double fitted_factor() const;
+
+ private:
+  // Of a statistic, over the replays that do not split.
+  struct Spread {
+    double mean = 0;
+    double squares = 0;  // of the deviations from the mean
+
+    void add(double value, int number);
+    double deviation() const;
+  };
+
+  // How much of some given errors there is in others.
+  struct Pattern {
+    std::vector<double> weights;  // so that the given errors come to 1
+    double steady = 0;            // what all outputs losing one grain would make of it
+    double unseen = 0;            // its deviation, were each set of twins to make the unseen loss
+    double least = 0;
+    double most = 0;
+    Spread spread;
+
+    double of(std::span<const double> errors) const;
+    void add(std::span<const double> errors, std::span<const double> excesses, int number);
+    double share(std::span<const double> excesses) const;
+  };
+
+  Pattern pattern_of(const std::vector<double>& errors) const;
+  std::vector<double> excesses_of(std::span<const double> errors, Rounding rounding) const;
+  std::vector<double> excesses_at(double factor) const;
+  void add_replay(const std::vector<double>& errors);
+  Measurement measure(std::span<const double> excesses) const;
+
+  std::unique_ptr<Patch> patch_;
+  Encoding encoding_;
+  std::vector<std::optional<Rounded>> got_;
+  std::vector<size_t> members_;
+  // All of these have a 0 for each output that is no member.
+  std::vector<double> excesses_;
+  std::vector<double> largest_;
+  double largest_size_ = 0;
+  double unseen_size_ = 0;
+  Spread sizes_;
+  Pattern slope_;       // errors in proportion to the exact values
+  Pattern truncation_;  // those of results that are cut toward zero
+  int replays_ = 0;
+};
+
+}  // namespace fpconform

@@ -1,0 +1,299 @@
+#include "references/sharp/sharp.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "references/sharp/excess.h"
+#include "references/sharp/limits.h"
+#include "references/sharp/suspects.h"
+
+namespace fpconform {
+namespace {
+
+// How much of a group is replayed.
+struct Budget {
+  double cost;  // of one replay
+  size_t outputs;
+};
+// Most suspects are cleared by their first replays, and the sample for the strength always gets all.
+constexpr Budget kForSuspects{0x1p21, 4096};
+constexpr Budget kForStrength{0x1p18, 1024};
+constexpr Budget kForChoosingAWay{0x1p18, 64};
+constexpr double kCostWorthThreads = 0x1p14;
+constexpr int64_t kShortestSide = 4;
+constexpr int kFirstReplays = 2;
+// Diagnosis tries many explanations, and gives one up that is this far over a limit after twice the first
+// replays.
+constexpr double kHopelessShare = 8;
+
+// One from each of `count` equal stretches, at a place that falls in step with no tile.
+std::vector<int64_t> spread_over(const std::vector<int64_t>& all, int64_t count) {
+  std::vector<int64_t> chosen;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t first = i * std::ssize(all) / count;
+    const int64_t length = ((i + 1) * std::ssize(all) / count) - first;
+    chosen.push_back(all[first + (i * 7919 % 1009 * length / 1009)]);
+  }
+  return chosen;
+}
+
+Region sample_of(const Region& region, const Replayable& matrix, const Budget& budget) {
+  int64_t rows = std::ssize(region.rows);
+  int64_t columns = std::ssize(region.columns);
+  const auto cost_of_each = [&](int64_t down, int64_t across) {
+    return matrix.cost(down, across) / static_cast<double>(down * across);
+  };
+  while (rows * columns > kShortestSide * kShortestSide &&
+         (std::cmp_greater(rows * columns, budget.outputs) || matrix.cost(rows, columns) > budget.cost)) {
+    const int64_t fewer_rows = rows - ceil_div(rows, 4);
+    const int64_t fewer_columns = columns - ceil_div(columns, 4);
+    const bool rows_are_better = matrix.cost(rows, columns) > budget.cost
+                                     ? cost_of_each(fewer_rows, columns) <= cost_of_each(rows, fewer_columns)
+                                     : rows > columns;
+    if (columns <= kShortestSide || (rows > kShortestSide && rows_are_better)) {
+      rows = fewer_rows;
+    } else {
+      columns = fewer_columns;
+    }
+  }
+  return {spread_over(region.rows, rows), spread_over(region.columns, columns)};
+}
+
+// The least relative error of this sign, in all outputs, that the test fails.
+double least_caught(const GroupTest& test, double sign) {
+  const auto fails = [&](double exponent) {
+    return test.measure_at(1 + (sign * std::exp2(exponent))).share > 1;
+  };
+  double passing = -24;
+  double failing = 0;
+  if (!fails(failing)) return kInfinity;
+  for (int step = 0; step < 8; ++step) {
+    const double middle = (passing + failing) / 2;
+    (fails(middle) ? failing : passing) = middle;
+  }
+  return std::exp2(failing);
+}
+
+std::string percent_text(double share) {
+  return share < 0.1 ? fmt::format("{:.2g}%", 100 * share) : fmt::format("{:.0f}%", 100 * share);
+}
+
+std::string range_text(std::string_view name, const std::vector<int64_t>& indices) {
+  if (indices.size() == 1) return fmt::format("{} {}", name, indices.front());
+  return fmt::format("{}s {}-{}", name, indices.front(), indices.back());
+}
+
+// What the tests make of one way of rounding the operands.
+struct SharpOutcome {
+  Verdict failure;
+  Strength strength;
+  double share = 0;
+  int64_t left_out = 0;
+};
+
+class MatrixTests {
+ public:
+  MatrixTests(const Replayable& matrix, const Output& out, int64_t index, const Encoding& encoding)
+      : matrix_(matrix),
+        out_(out.tensor),
+        is_for_diagnosis_(out.needs_only_first_wrong),
+        index_(index),
+        encoding_(encoding) {
+    whole_.rows.resize(static_cast<size_t>(out_.spec().rows()));
+    whole_.columns.resize(static_cast<size_t>(out_.spec().columns()));
+    std::iota(whole_.rows.begin(), whole_.rows.end(), 0);
+    std::iota(whole_.columns.begin(), whole_.columns.end(), 0);
+  }
+
+  // Less is better: how many outputs are left out, and then how far off the others are.
+  std::pair<int64_t, double> misfit() const {
+    const Group sample = group_of(whole_, kForChoosingAWay);
+    return {sample.region.size() - sample.test.taking_part(), sample.test.excess_size()};
+  }
+
+  void run(SharpOutcome& outcome) const {
+    Budget budget = kForSuspects;
+    budget.cost /= static_cast<double>(out_.spec().matrices());
+    Group sample = group_of(whole_, budget);
+    sample.test.replay_up_to(kFirstReplays, sample.is_costly);
+    if (is_for_diagnosis_ && convicts(sample, "", whole_, outcome)) return;
+    Screening screening = screen_matrix(
+        matrix_, out_, index_, encoding_,
+        {sample.test.replayed_size(), sample.test.replayed_slope(), sample.test.patch().unseen});
+    outcome.strength.accept_zero += screening.accept_zero;
+    outcome.left_out += screening.left_out;
+
+    // The smallest group that holds most of the error says best where the fault is.
+    const auto others = std::ranges::stable_partition(
+        screening.suspects, [](const SuspectGroup& each) { return each.share > 0.8; });
+    const std::span leading(screening.suspects.begin(), others.begin());
+    std::ranges::stable_sort(leading, {}, [](const SuspectGroup& each) { return each.region.size(); });
+    const auto is_guilty = [&](const SuspectGroup& suspect) {
+      Group group = group_of(suspect.region, kForSuspects);
+      return convicts(group, suspect.kind, suspect.region, outcome);
+    };
+    if (std::ranges::any_of(leading, is_guilty) || convicts(sample, "", whole_, outcome) ||
+        std::ranges::any_of(others, is_guilty))
+      return;
+    // An error in every output shows in any matrix, so a few attempts at measuring that are enough.
+    if (std::isinf(outcome.strength.caught_error()) && index_ < 3) measure_strength(outcome);
+  }
+
+ private:
+  struct Group {
+    Region region;
+    GroupTest test;
+    bool is_costly;
+  };
+
+  int64_t index_of(int64_t row, int64_t column) const {
+    return (((index_ * out_.spec().rows()) + row) * out_.spec().columns()) + column;
+  }
+
+  Group group_of(const Region& all, const Budget& budget) const {
+    Region region = sample_of(all, matrix_, budget);
+    std::vector<std::optional<Rounded>> got;
+    for (const int64_t row : region.rows) {
+      for (const int64_t column : region.columns)
+        got.push_back(ordinary_output(*encoding_.format, out_.code(index_of(row, column))));
+    }
+    GroupTest test(matrix_.patch(region), encoding_, std::move(got));
+    const double cost = matrix_.cost(std::ssize(region.rows), std::ssize(region.columns));
+    return {std::move(region), std::move(test), cost > kCostWorthThreads};
+  }
+
+  // Replays until the limits excuse the group, or there is no replay left.
+  bool convicts(Group& group, std::string_view kind, const Region& named, SharpOutcome& outcome) const {
+    GroupTest& test = group.test;
+    while (test.measure().share > 1) {
+      const bool is_hopeless =
+          is_for_diagnosis_ && test.replays() > kFirstReplays && test.measure().share > kHopelessShare;
+      if (test.replays() == kReplays || is_hopeless) {
+        outcome.share = test.measure().share;
+        outcome.failure = failure_of(group, kind, named);
+        return true;
+      }
+      test.replay_up_to(std::clamp(2 * test.replays(), kFirstReplays, kReplays), group.is_costly);
+    }
+    return false;
+  }
+
+  // The sample is tested too, so what it is said to catch, it does catch.
+  void measure_strength(SharpOutcome& outcome) const {
+    Group sample = group_of(whole_, kForStrength);
+    sample.test.replay_up_to(kReplays, sample.is_costly);
+    if (convicts(sample, "", whole_, outcome)) return;
+    outcome.share = std::max(outcome.share, sample.test.measure().share);
+    outcome.strength.caught_above = least_caught(sample.test, 1);
+    outcome.strength.caught_below = least_caught(sample.test, -1);
+  }
+
+  Verdict failure_of(const Group& group, std::string_view kind, const Region& named) const {
+    const Measurement measured = group.test.measure();
+    const int64_t row = group.region.rows[measured.worst / group.region.columns.size()];
+    const int64_t column = group.region.columns[measured.worst % group.region.columns.size()];
+    const Truth& truth = group.test.patch().truths[measured.worst];
+    const double lost = group.test.replayed_error(measured.worst) + truth.slack;
+    const Symptoms symptoms{Symptom::wrong_value, Symptom::sharp};
+    Verdict verdict{.findings = {{symptoms, 1}}};
+    verdict.mismatches.push_back({element_of(out_, index_of(row, column)),
+                                  accept_between(truth.exact - lost, truth.exact + lost, encoding_), symptoms,
+                                  truth.exact, lost, matrix_.describe(row, column)});
+    const std::string& name = out_.spec().name;
+    verdict.where = {fmt::format("{} {}; {} {}", name, range_text("row", named.rows), name,
+                                 range_text("column", named.columns))};
+    if (out_.spec().matrices() > 1)
+      verdict.where.insert(verdict.where.begin(), fmt::format("{} batch item {}", name, index_));
+    verdict.notes = {
+        what_is_wrong(group.test, kind.empty() ? "the matrix" : "this " + std::string(kind)),
+        fmt::format("this rests on a sharp test and not on the proven bound: it is {:.1f} times the limit "
+                    "that {} replays of the declared arithmetic on these inputs set",
+                    measured.share, kReplays)};
+    return verdict;
+  }
+
+  static std::string what_is_wrong(const GroupTest& test, const std::string& group) {
+    const double slope = test.fitted_factor() - 1;
+    // Where a factor accounts for most of the error, it says more than the error's size.
+    if (test.excess_size_at(1 + slope) > 0.7 * test.excess_size())
+      return fmt::format("{} is {} too {}", group, percent_text(std::fabs(slope)),
+                         slope < 0 ? "small" : "large");
+    return fmt::format("{} is off by {} of its terms' root sum of squares, where replays lose {}", group,
+                       percent_text(test.excess_size()), percent_text(test.replayed_size()));
+  }
+
+  const Replayable& matrix_;
+  const Tensor& out_;
+  bool is_for_diagnosis_;
+  int64_t index_;
+  Encoding encoding_;
+  Region whole_;
+};
+
+SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const Encoding& encoding) {
+  const TensorSpec& spec = out.tensor.spec();
+  SharpOutcome outcome;
+  for (int64_t index = 0; index < spec.matrices() && !outcome.failure.failed(); ++index) {
+    if (const std::unique_ptr<Replayable> matrix = way(index)) {
+      MatrixTests(*matrix, out, index, encoding).run(outcome);
+    } else {
+      outcome.strength.accept_zero += spec.rows() * spec.columns();
+    }
+  }
+  return outcome;
+}
+
+// The best first. A way that overflows where the kernel did not would pass for want of outputs to test.
+std::vector<const ReplayableMatrices*> ways_that_fit(std::span<const ReplayableMatrices> ways,
+                                                     const Output& out, const Encoding& encoding) {
+  if (ways.size() == 1) return {ways.data()};
+  std::vector<std::pair<std::pair<int64_t, double>, const ReplayableMatrices*>> ranked;
+  for (const ReplayableMatrices& way : ways) {
+    const std::unique_ptr<Replayable> matrix = way(0);
+    ranked.emplace_back(matrix ? MatrixTests(*matrix, out, 0, encoding).misfit() : std::pair{INT64_MAX, 0.0},
+                        &way);
+  }
+  std::ranges::sort(ranked);
+  std::vector<const ReplayableMatrices*> fitting;
+  for (const auto& [misfit, way] : ranked) {
+    if (misfit.first == ranked.front().first.first) fitting.push_back(way);
+  }
+  return fitting;
+}
+
+}  // namespace
+
+bool wants_sharp_tests(const Verdict& proven, const Output& out, const Declaration& declaration) {
+  return declaration.sums == SumCheck::bounded && !proven.failed() && out.expectations == nullptr &&
+         proven.strength.pinned < proven.strength.outputs;
+}
+
+void add_sharp_tests(std::span<const ReplayableMatrices> ways, const Output& out, const Encoding& encoding,
+                     Verdict& verdict) {
+  std::optional<SharpOutcome> best;
+  for (const ReplayableMatrices* way : ways_that_fit(ways, out, encoding)) {
+    SharpOutcome outcome = test_way(*way, out, encoding);
+    const bool passes = !outcome.failure.failed();
+    if (passes || !best) best = std::move(outcome);
+    if (passes) break;
+  }
+  if (!best) return;
+  verdict.sharp_share = best->share;
+  if (best->failure.failed()) return verdict.add(best->failure);
+
+  Strength& strength = verdict.strength;
+  strength.caught_above = std::min(strength.caught_above, best->strength.caught_above);
+  strength.caught_below = std::min(strength.caught_below, best->strength.caught_below);
+  if (std::isfinite(best->strength.caught_below))
+    strength.accept_zero = std::min(strength.accept_zero, best->strength.accept_zero);
+  if (best->left_out > 0) {
+    verdict.notes.push_back(
+        fmt::format("this data is hard for the unit in places: the strangest outputs and groups were "
+                    "replayed and are right, and "
+                    "{} lesser ones were not replayed",
+                    best->left_out));
+  }
+}
+
+}  // namespace fpconform

@@ -1,0 +1,243 @@
+// What the sharp tests catch, and what they say.
+
+#include <fmt/format.h>
+
+#include "cases/values.h"
+#include "files/safetensors.h"
+#include "fpconform/gtest.h"
+#include "operations/operation.h"
+#include "references/matmul/matmul.h"
+#include "tests/program.h"
+#include "tests/sharp_support.h"
+
+namespace fpconform {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+
+constexpr int64_t kHeight = 64;
+constexpr int64_t kWidth = 96;
+
+Problem row_scaled(DataKind kind, int64_t depth, int64_t rows = kHeight, int64_t columns = kWidth) {
+  Random random(1, "sharp", 0);
+  Problem problem{.op = "matmul"};
+  add_quantized(problem, "a", kE4m3, draw_data(kind, rows, depth, true, random), rows, {1, depth});
+  add_quantized(problem, "b", kE4m3, draw_data(kind, columns, depth, false, random), columns, {1, depth});
+  problem.add_out({&kBf16}, {rows, columns});
+  return problem;
+}
+
+// Before the last rounding.
+std::vector<double> sums_of(Problem problem, const Declaration& declaration = {}) {
+  problem.outputs.front().format = &kF32;
+  const Outputs outputs =
+      declaration.accumulator.aligns() ? compute_on_model(problem, declaration) : compute(problem);
+  std::vector<double> values(static_cast<size_t>(outputs[0].tensor.size()));
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = outputs[0].tensor.value(i);
+  return values;
+}
+
+template <class Factor>
+std::vector<double> times(std::vector<double> values, Factor factor) {
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] *= factor(i / kWidth, i % kWidth);
+  return values;
+}
+
+std::vector<double> all_times(const std::vector<double>& values, double factor) {
+  return times(values, [&](int64_t, int64_t) { return factor; });
+}
+
+Problem without_terms(Problem problem, int64_t first, int64_t count) {
+  Tensor& a = problem.inputs.front();
+  for (int64_t i = 0; i < a.spec().rows() * count; ++i)
+    a.set_code((i / count * a.spec().columns()) + first + (i % count), 0);
+  return problem;
+}
+
+class SharpOnEachUnit : public testing::TestWithParam<const char*> {};
+
+TEST_P(SharpOnEachUnit, PassesTheRightOutputAndFailsSevenSmallMistakes) {
+  const Declaration declaration = declared({{"accumulator", GetParam()}});
+  const Problem problem = row_scaled(DataKind::normal, 3072);
+  const auto judged = [&](const std::vector<double>& values, Rounding rounding = Rounding::nearest_even) {
+    return judge_matmul(problem, rounded_outputs(problem, values, rounding), declaration);
+  };
+  const std::vector<double> right = sums_of(problem, declaration);
+  const Verdict verdict = judged(right);
+  EXPECT_EQ(status_of(verdict), Status::pass);
+  // What it claims to catch, it catches.
+  EXPECT_LT(verdict.strength.caught_error(), 0.005);
+  EXPECT_TRUE(judged(all_times(sums_of(problem), 1 + verdict.strength.caught_above)).failed());
+  EXPECT_TRUE(judged(all_times(sums_of(problem), 1 - verdict.strength.caught_below)).failed());
+
+  EXPECT_TRUE(judged(all_times(right, 1.005)).failed());
+  EXPECT_TRUE(judged(times(right, [](int64_t i, int64_t j) {
+                return i / 16 == 2 && j / 16 == 3 ? 1.05 : 1;
+              })).failed());
+  EXPECT_TRUE(judged(times(right, [](int64_t i, int64_t) { return i == 37 ? 1.03 : 1; })).failed());
+  EXPECT_TRUE(judged(sums_of(without_terms(problem, 1024, 128), declaration)).failed());
+  EXPECT_TRUE(judged(sums_of(without_terms(problem, 1024, 32), declaration)).failed());
+  EXPECT_TRUE(judged(right, Rounding::toward_zero).failed());
+  EXPECT_TRUE(judged(all_times(right, 0)).failed());
+}
+
+INSTANTIATE_TEST_SUITE_P(Units, SharpOnEachUnit, testing::Values("fp32", "hopper-fp8:128", "hopper-fp8"));
+
+TEST(Sharp, SaysWhereTheFaultIsAndByHowMuch) {
+  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
+  const Problem problem = row_scaled(DataKind::normal, 2048);
+  const std::vector<double> right = sums_of(problem, fast);
+  const auto text_for = [&](auto factor) {
+    const Verdict verdict = judge_matmul(problem, rounded_outputs(problem, times(right, factor)), fast);
+    EXPECT_TRUE(verdict.rests_on_sharp_tests());
+    return join(verdict.where, "; ") + "\n" + join(verdict.notes, "\n");
+  };
+  EXPECT_THAT(text_for([](int64_t i, int64_t) { return i == 37 ? 1.03 : 1; }),
+              AllOf(HasSubstr("row 37; out columns 0-95"), HasSubstr("this row is 3% too large"),
+                    HasSubstr("not on the proven bound"), HasSubstr("times the limit")));
+  EXPECT_THAT(text_for([](int64_t, int64_t j) { return j == 5 ? 0.97 : 1; }),
+              HasSubstr("this column is 3% too small"));
+  EXPECT_THAT(text_for([](int64_t i, int64_t j) { return i / 16 == 2 && j / 16 == 3 ? 1.05 : 1; }),
+              HasSubstr("rows 32-47; out columns 48-63"));
+  EXPECT_THAT(text_for([](int64_t i, int64_t j) { return i == 9 && j == 11 ? -1 : 1; }),
+              HasSubstr("row 9; out column 11"));
+}
+
+TEST(Sharp, ARowThatIsHardForTheUnitIsExcusedOnlyWhereItIs) {
+  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
+  Problem problem = row_scaled(DataKind::normal, 4096, 300, kWidth);
+  // One row and one column agree in every sign, so their sum grows and loses its small terms.
+  for (const char* name : {"a", "b"}) {
+    Tensor& operand =
+        *std::ranges::find_if(problem.inputs, [&](const Tensor& each) { return each.spec().name == name; });
+    for (int64_t k = 7 * int64_t{4096}; k < 8 * int64_t{4096}; ++k)
+      operand.set_code(k, operand.code(k) & 0x7F);
+  }
+  const std::vector<double> right = sums_of(problem, fast);
+  const double loss = right[(7 * kWidth) + 7] / sums_of(problem)[(7 * kWidth) + 7];
+  ASSERT_LT(loss, 0.95);
+  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, right), fast).failed());
+  const auto elsewhere = times(right, [&](int64_t i, int64_t) { return i == 8 ? loss : 1; });
+  EXPECT_TRUE(judge_matmul(problem, rounded_outputs(problem, elsewhere), fast).failed());
+}
+
+TEST(Sharp, FindsOneWrongItemOfABatchAndOneTileOfALargeMatrix) {
+  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
+  Problem problem = row_scaled(DataKind::normal, 512, 1200, 3 * kWidth);
+  for (Tensor& input : problem.inputs) {
+    Tensor batched(
+        {input.spec().name, &input.format(), {2, input.spec().rows() / 2, input.spec().columns()}});
+    std::ranges::copy(input.bytes(), batched.bytes().begin());
+    input = std::move(batched);
+  }
+  problem.outputs.front().shape = {2, 600, 144};
+  std::vector<double> values = sums_of(problem, fast);
+  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, values), fast).failed());
+  for (int64_t i = 0; i < 256; ++i) values[((600 + 560 + (i / 16)) * 144) + 128 + (i % 16)] *= 1.01;
+  EXPECT_THAT(judge_matmul(problem, rounded_outputs(problem, values), fast).where,
+              testing::ElementsAre("out batch item 1", "out rows 560-575; out columns 128-143"));
+}
+
+TEST(Sharp, HoldsFourBitWeightsToOneWayOfRoundingThem) {
+  Random random(1, "weights", 0);
+  Problem problem{.op = "matmul", .attributes = {{"block_b", "1x64"}}};
+  add_quantized(problem, "a", kBf16, draw_data(DataKind::normal, 2, 4096, true, random), 2, {1, 0});
+  Tensor& b = problem.add_input("b", kNf4, {kWidth, 4096});
+  for (int64_t i = 0; i < b.size(); ++i) b.set_code(i, static_cast<Code>(random.below(16)));
+  Tensor& scales = problem.add_input("scale_b", kF32, {kWidth, 64});
+  for (int64_t i = 0; i < scales.size(); ++i) store(scales, i, 1 + random.uniform());
+  problem.add_out({&kBf16}, {2, kWidth});
+  const auto judged = [&](double factor, const char* sums) {
+    return judge_matmul(problem, rounded_outputs(problem, all_times(sums_of(problem), factor)),
+                        declared({{"sums", sums}}));
+  };
+  EXPECT_FALSE(judged(1, "bounded").failed());
+  EXPECT_FALSE(judged(1.001, "worst-case").failed());
+  EXPECT_TRUE(judged(1.001, "bounded").failed());
+}
+
+TEST(Sharp, CatchesThreePercentInAnAttentionWithFp8Probabilities) {
+  Random random(1, "attention", 0);
+  Problem problem{.op = "attention", .attributes = {{"causal", "top-left"}}};
+  for (const char* name : {"q", "k", "v"})
+    add_quantized(problem, name, kE4m3, draw_data(DataKind::normal, 128, kWidth, true, random), 128, {1, 0});
+  store(problem.add_input("alpha", kF32, {1}), 0, 0.1);
+  problem.add_out({&kBf16}, {128, kWidth});
+  const std::vector<double> right = sums_of(problem);
+  const auto judged = [&](const std::vector<double>& values, const char* sums) {
+    return find_operation("attention")
+        .judge(problem, rounded_outputs(problem, values),
+               declared({{"like", "flash-attention-3"}, {"sums", sums}}));
+  };
+  EXPECT_EQ(status_of(judged(right, "bounded")), Status::pass);
+  EXPECT_LT(judged(right, "bounded").strength.caught_error(), 0.03);
+  EXPECT_FALSE(judged(all_times(right, 1.03), "worst-case").failed());
+  EXPECT_TRUE(judged(all_times(right, 1.03), "bounded").failed());
+}
+
+class SharpFrontEnds : public testing::Test {
+ protected:
+  Finished verify(const Problem& problem, const Outputs& outputs, const Words& flags) const {
+    Dump dump = dump_of(problem);
+    dump.tensors["out"] = raw_tensor(outputs[0].tensor);
+    return run_program(Words{"verify", scratch.write("dump.safetensors", safetensors_bytes(dump))} + flags);
+  }
+
+  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
+  const Words as_fast{"--like", "torch-rowwise-fast"};
+  Scratch scratch;
+};
+
+TEST_F(SharpFrontEnds, VerifyHasThemUnlessTheWorstCaseIsAskedFor) {
+  const Problem problem = row_scaled(DataKind::normal, 2048, 32, 32);
+  const Outputs cut = rounded_outputs(problem, sums_of(problem, fast), Rounding::toward_zero);
+  const Finished sharp = verify(problem, cut, as_fast);
+  EXPECT_EQ(sharp.exit_code, 1);
+  EXPECT_THAT(sharp.out, AllOf(HasSubstr("[other-rounding]"), HasSubstr("--worst-case"),
+                               HasSubstr("--like torch-rowwise-fast")));
+  EXPECT_EQ(verify(problem, cut, as_fast + Words{"--worst-case"}).statuses(), Words{"weak"});
+}
+
+TEST_F(SharpFrontEnds, AFailureNamesTheArgumentThatItWouldPassWith) {
+  const Problem problem = row_scaled(DataKind::normal, 4096, 32, 32);
+  const Finished run =
+      verify(problem, rounded_outputs(problem, sums_of(problem, fast)), {"--like", "torch-rowwise"});
+  EXPECT_THAT(run.out, HasSubstr("right for --accumulator hopper-fp8 or"));
+  EXPECT_EQ(run.results().at(0).at("passes_with").at(0).at("value"), "hopper-fp8");
+}
+
+TEST_F(SharpFrontEnds, MustCatchFailsAVerdictThatTheUnitsOwnLossBlunts) {
+  for (const auto& [kind, due] : {std::pair{DataKind::normal, 0}, {DataKind::positive, 1}}) {
+    const Problem problem = row_scaled(kind, 4096, 32, 32);
+    const Finished run = verify(problem, rounded_outputs(problem, sums_of(problem, fast)),
+                                as_fast + Words{"--must-catch", "0.01"});
+    EXPECT_EQ(run.exit_code, due) << run.out;
+    EXPECT_EQ(run.out.find("[too-weak]") != std::string::npos, due == 1);
+  }
+}
+
+TEST_F(SharpFrontEnds, TheMatcherHasThem) {
+  const Problem problem = row_scaled(DataKind::normal, 512, 16, 32);
+  const Outputs outputs = rounded_outputs(problem, all_times(sums_of(problem), 1.01));
+  const auto array = [](const Tensor& tensor) {
+    return gtest::Array{std::string(tensor.format().name), tensor.spec().shape, tensor.bytes().data()};
+  };
+  std::map<std::string, gtest::Array> inputs;
+  for (const Tensor& input : problem.inputs) inputs[input.spec().name] = array(input);
+  EXPECT_THAT(array(outputs[0].tensor), testing::Not(gtest::ConformsTo(inputs, {{"like", "cublaslt"}})));
+  EXPECT_THAT(array(outputs[0].tensor),
+              gtest::ConformsTo(inputs, {{"like", "cublaslt"}, {"worst_case", "true"}}));
+}
+
+TEST_F(SharpFrontEnds, TheSuitesRandomCasesHaveThem) {
+  const Words run{"run",           "matmul/e4m3-e4m3-bf16/*/random",
+                  "--backend",     "faulty:output-truncated",
+                  "--accumulator", "hopper-fp8",
+                  "--reproducers", ""};
+  EXPECT_THAT(run_program(run).statuses(), testing::Each("fail"));
+  EXPECT_THAT(run_program(run + Words{"--worst-case"}).statuses(), Contains("pass"));
+}
+
+}  // namespace
+}  // namespace fpconform
