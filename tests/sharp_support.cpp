@@ -138,7 +138,8 @@ std::vector<double> multiply(const Problem& problem, const Accumulator& accumula
       rest = rest.subspan(count);
     }
   }
-  const bool starts_from_c = problem.find_input("scale_a") == nullptr;
+  // A chain of cdna5-assumed holds products alone.
+  const bool starts_from_c = problem.find_input("scale_a") == nullptr && accumulator.name != "cdna5-assumed";
   std::vector<double> values;
   for (int64_t i = 0; i < terms.a().rows(); ++i) {
     for (int64_t j = 0; j < terms.b().rows(); ++j) {

@@ -176,6 +176,60 @@ TEST(Sharp, CatchesThreePercentInAnAttentionWithFp8Probabilities) {
   EXPECT_TRUE(judged(all_times(right, 1.03), "bounded").failed());
 }
 
+TEST(Sharp, AnOutputThatOverflowsForNoReasonFails) {
+  Random random(1, "overflow", 0);
+  Problem problem{.op = "matmul"};
+  for (const char* name : {"a", "b"})
+    add_quantized(problem, name, kE4m3, draw_data(DataKind::normal, 8, 8192, true, random), 8, {1, 0});
+  problem.add_out({&kE4m3}, {8, 8});
+  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
+  std::vector<double> values = sums_of(problem, fast);
+  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, values), fast).failed());
+  for (const double wrong : {448.0, kNan}) {
+    values[9] = wrong;
+    EXPECT_TRUE(judge_matmul(problem, rounded_outputs(problem, values), fast).rests_on_sharp_tests())
+        << wrong;
+  }
+}
+
+TEST(Sharp, OutputsThatMayUnderflowAddNoStrength) {
+  Random random(1, "underflow", 0);
+  Problem problem{.op = "matmul", .attributes = {{"block_a", "1x256"}}};
+  for (const char* name : {"a", "b"})
+    add_quantized(problem, name, kE4m3, draw_data(DataKind::normal, 16, 256, true, random), 16, {1, 0});
+  Tensor& scales = problem.add_input("scale_a", kF32, {16, 1});
+  for (int64_t row = 0; row < 16; ++row) store(scales, row, row < 2 ? 1 : 1e-8);
+  problem.add_out({&kF32}, {16, 16});
+  EXPECT_EQ(status_of(judge_matmul(problem, rounded_outputs(problem, sums_of(problem)),
+                                   declared({{"accumulator", "fp16"}}))),
+            Status::weak);
+}
+
+TEST(Sharp, SplitsMayBeAddedOntoCBeforeABiasTakesItBack) {
+  Problem problem = row_scaled(DataKind::normal, 64, 1, 16);
+  std::vector<double> values(16, 256);
+  for (int64_t split = 0; split < 16; ++split) {
+    const std::vector<double> part =
+        sums_of(without_terms(without_terms(problem, 0, 4 * split), (4 * split) + 4, 60 - (4 * split)));
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = round_to(values[i] + round_to(part[i], kBf16), kBf16);
+  }
+  for (double& value : values) value -= 256;
+  add_values(problem, "c", kBf16, {1, 16}, std::vector<double>(16, 256));
+  add_values(problem, "bias", kBf16, {16}, std::vector<double>(16, -256));
+  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, values), declared({{"like", "splits-in-bf16"}}))
+                   .failed());
+}
+
+TEST(Sharp, AnExponentialMayFlushItsSubnormals) {
+  Problem problem{.op = "attention", .attributes = {{"causal", "none"}}};
+  add_values(problem, "q", kE4m3, {1, 1}, {1});
+  add_values(problem, "k", kE4m3, {2, 1}, {88, 0});
+  add_values(problem, "v", kE4m3, {2, 1}, {0, 4});
+  problem.add_out({&kBf16}, {1, 1});
+  EXPECT_FALSE(find_operation("attention").judge(problem, rounded_outputs(problem, {0}), {}).failed());
+}
+
 class SharpFrontEnds : public testing::Test {
  protected:
   Finished verify(const Problem& problem, const Outputs& outputs, const Words& flags) const {

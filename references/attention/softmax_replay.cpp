@@ -64,12 +64,14 @@ void add_truths(const HeadInputs& head, const Declaration& declaration, const So
   for (int64_t key = 0; key < head.k.rows(); ++key) {
     if (softmax.probabilities[key] == 0) continue;
     squares += softmax.probabilities[key] * softmax.probabilities[key];
-    error += softmax.probabilities[key] * softmax.errors[key];
+    // An exponential may flush what f32 holds as a subnormal, and a maximum that lags moves that up.
+    const double own = softmax.probabilities[key] < 0x1p-100 ? 1 : softmax.errors[key];
+    error += softmax.probabilities[key] * own;
     for (size_t j = 0; j < columns.size(); ++j) {
       const double term = softmax.probabilities[key] * head.v.at(key, columns[j]) * head.value_scale;
       row[j].exact += term;
       row[j].norm += term * term;
-      row[j].slack += std::fabs(term) * softmax.errors[key];
+      row[j].slack += std::fabs(term) * own;
     }
   }
   const double underflow =
@@ -80,6 +82,7 @@ void add_truths(const HeadInputs& head, const Declaration& declaration, const So
     truth.twin = truth.norm > 0 ? std::fabs(truth.exact) / truth.norm : 0;
     // A row that few keys decide shares their errors in all its columns.
     truth.trust = 1 / (1 + (static_cast<double>(columns.size()) * squares));
+    truth.may_overflow = declaration.split_sums == &kF16 || softmax.largest_norm > 0x1p100;
     truths.push_back(truth);
   }
 }
@@ -116,7 +119,8 @@ class AttentionPatch final : public Patch {
   std::vector<double> replay(int number) const override {
     const Order order = order_of(number, keys_);
     const int64_t tile = kKeyTiles[static_cast<size_t>(number) % kKeyTiles.size()];
-    const OnlineSoftmax weights = weigh(logits_in(order_of(number, head_.q.columns())), order, tile);
+    const OnlineSoftmax weights =
+        weigh(logits_in(order_of(number, head_.q.columns())), order, tile, number % 2 == 1);
     std::vector<double> errors = weighted_sums(weights, order, tile);
     const std::vector<double> joining =
         in_f32_ ? errors_of_joining(*in_f32_, order, declaration_, std::vector<double>(errors.size()))
@@ -159,7 +163,8 @@ class AttentionPatch final : public Patch {
     return logits;
   }
 
-  OnlineSoftmax weigh(const std::vector<double>& logits, const Order& order, int64_t tile) const {
+  OnlineSoftmax weigh(const std::vector<double>& logits, const Order& order, int64_t tile,
+                      bool divides_by_rounded) const {
     const Format& format = *declaration_.probabilities;
     OnlineSoftmax weights{{&format, std::ssize(rows_), std::vector<float>(logits.size())}};
     for (int64_t first = 0; first < std::ssize(logits); first += keys_) {
@@ -176,7 +181,7 @@ class AttentionPatch final : public Patch {
           const double probability = std::exp(logits[first + key] - top) * lift;
           const double rounded = decode(format, nearest_code(probability, format));
           weights.probabilities.values[first + key] = static_cast<float>(rounded);
-          divisor = keep_bits(divisor + (order.is_variant ? rounded : probability), kF32.fraction_bits);
+          divisor = keep_bits(divisor + (divides_by_rounded ? rounded : probability), kF32.fraction_bits);
         }
       }
       weights.divisors.push_back(divisor);

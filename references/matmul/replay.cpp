@@ -21,6 +21,9 @@ Truth truth_of(const MatmulItem& item, int64_t row, int64_t column, const Produc
   if (const Format* const format = item.format_before_bias())
     truth.slack += rounding_error(1, *format) * std::fabs(before_bias) * size;
   truth.slack += item.narrow_underflow();
+  // The weight is at most sqrt(terms) times the norm.
+  truth.may_overflow =
+      item.may_overflow_when_narrowed(truth.norm * std::sqrt(static_cast<double>(item.depth() + 2)), 1);
   return truth;
 }
 
@@ -43,20 +46,53 @@ Factors factors_of(const MatmulOperand& operand, bool scaled) {
   return factors;
 }
 
-struct DecodedRow {
-  DecodedRow(const MatmulOperand& operand, int64_t row) {
-    const std::span elements = operand.elements(row);
-    const std::span scales = operand.scales(row);
-    values.resize(elements.size());
-    for (size_t k = 0; k < elements.size(); ++k) {
-      values[k] = elements[k] * scales[k];
-      range.add(elements[k], scales[k]);
+// Of each row. Unless `is_exact`, its elements are not read, and count as anything that their format holds.
+std::vector<RowRange> ranges_of(const StoredOperand& operand, const Rows& rows, bool is_exact) {
+  const Format& format = operand.format();
+  std::vector<RowRange> ranges(rows.size());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const StoredRow row = operand.row(rows[i]);
+    for (int64_t first = 0, group = 0; first < operand.depth(); first += row.group_size, ++group) {
+      const double scale = row.scale(group);
+      for (int64_t k = first; is_exact && k < std::min(first + row.group_size, operand.depth()); ++k)
+        ranges[i].add(decode(format, row.code(k)), scale);
+      if (is_exact) continue;
+      ranges[i].add(max_value(format), scale);
+      ranges[i].add(magnitude_value(format, 1), scale);
     }
   }
+  return ranges;
+}
 
-  std::vector<double> values;
-  RowRange range;
-};
+// Allows what the proof allows for the accumulator's range.
+void add_range(const MatmulItem& item, const Region& region, std::vector<Truth>& truths) {
+  std::vector<size_t> open(truths.size());
+  std::iota(open.begin(), open.end(), 0);
+  const size_t width = region.columns.size();
+  for (const bool is_exact : {false, true}) {
+    if (open.empty()) break;
+    const std::vector<RowRange> of_a = ranges_of(item.stored_a(), region.rows, is_exact);
+    const std::vector<RowRange> of_b = ranges_of(item.stored_b(), region.columns, is_exact);
+    std::erase_if(open, [&](size_t at) {
+      const size_t i = at / width;
+      const size_t j = at - (i * width);
+      return !std::isfinite(truths[at].exact) ||
+             item.clearly_in_range(of_a[i], of_b[j], item.addends_at(region.rows[i], region.columns[j]), 1);
+    });
+  }
+  for (const size_t at : open) {
+    const RangeSurvey range =
+        MatmulTerms(item, {region.rows[at / width]}, {region.columns[at % width]}).survey(0, 0);
+    truths[at].slack += 2 * range.underflow;
+    truths[at].may_overflow = truths[at].may_overflow || 2 * range.peak > item.bound().largest();
+  }
+}
+
+std::vector<double> scaled_row(const MatmulOperand& operand, int64_t row) {
+  std::vector<double> values(static_cast<size_t>(operand.depth()));
+  std::ranges::transform(operand.elements(row), operand.scales(row), values.begin(), std::multiplies());
+  return values;
+}
 
 class MatmulPatch final : public Patch {
  public:
@@ -72,6 +108,7 @@ class MatmulPatch final : public Patch {
                                            ? item.bound().chain_length()
                                            : std::min(item.bound().chain_length(), group_));
     find_truths();
+    add_range(item, region, truths);
     // Plain f32 counts as more exact than any unit, though on long sums of like terms it can lose more.
     const bool f32_may_lose_more =
         accumulator_.aligns() && static_cast<double>(item.depth()) * 0x1p-25 > grain;
@@ -81,7 +118,7 @@ class MatmulPatch final : public Patch {
 
   std::vector<double> replay(int number) const override {
     Order order = order_of(number, terms_.depth());
-    const std::vector<double> starts = order.is_variant ? addends_ : std::vector<double>(truths.size());
+    const std::vector<double> starts = starts_of(number);
     std::vector<double> errors = errors_beside_unit(order, starts);
     if (group_ < terms_.depth()) keep_groups_together(order.positions, group_);
     std::vector<double> totals(truths.size());
@@ -95,29 +132,35 @@ class MatmulPatch final : public Patch {
 
  private:
   void find_truths() {
-    std::vector<DecodedRow> columns;
+    std::vector<std::vector<double>> columns;
     columns.reserve(static_cast<size_t>(terms_.b().rows()));
-    for (int64_t j = 0; j < terms_.b().rows(); ++j) columns.emplace_back(terms_.b(), j);
+    for (int64_t j = 0; j < terms_.b().rows(); ++j) columns.push_back(scaled_row(terms_.b(), j));
     const double slack = slack_share(terms_);
     for (int64_t i = 0; i < terms_.a().rows(); ++i) {
-      const DecodedRow a(terms_.a(), i);
+      const std::vector<double> a = scaled_row(terms_.a(), i);
       for (int64_t j = 0; j < terms_.b().rows(); ++j) {
-        const DecodedRow& b = columns[j];
+        const std::vector<double>& b = columns[j];
         ProductSums sums{};
-        for (size_t k = 0; k < a.values.size(); ++k) {
-          const double term = a.values[k] * b.values[k];
+        for (size_t k = 0; k < a.size(); ++k) {
+          const double term = a[k] * b[k];
           sums = {sums.sum + term, sums.squares + (term * term)};
         }
         Truth& truth = truths.emplace_back(
             truth_of(terms_, terms_.a().stored_row(i), terms_.b().stored_row(j), sums, slack));
         truth.twin = sums.squares > 0 && std::isfinite(sums.squares) ? sums.sum * sums.sum / sums.squares : 0;
-        const Addends addends = terms_.addends(i, j);
-        if (std::isfinite(truth.exact) && !terms_.clearly_in_range(a.range, b.range, addends, 1))
-          truth.slack += 2 * terms_.survey(i, j).underflow;
         products_.push_back(sums.sum);
-        addends_.push_back(terms_.alpha() == 0 ? 0 : (addends[0] + addends[1]) / terms_.alpha());
+        addends_.push_back(terms_.addends(i, j));
       }
     }
+  }
+
+  // Every other replay starts from c, from the bias, or from both. They are over alpha, like the products.
+  std::vector<double> starts_of(int number) const {
+    std::vector<double> starts(truths.size());
+    const int which = number / 2 % 3;
+    for (size_t i = 0; number % 2 == 1 && terms_.alpha() != 0 && i < starts.size(); ++i)
+      starts[i] = ((which == 1 ? 0 : addends_[i][1]) + (which == 2 ? 0 : addends_[i][0])) / terms_.alpha();
+    return starts;
   }
 
   std::vector<double> errors_beside_unit(const Order& order, const std::vector<double>& starts) const {
@@ -183,7 +226,7 @@ class MatmulPatch final : public Patch {
   std::optional<Chains> in_f32_;
   int64_t group_;  // the positions that share the scales which the unit's sums get
   std::vector<double> products_;
-  std::vector<double> addends_;  // over alpha
+  std::vector<Addends> addends_;
 };
 
 class ReplayableItem final : public Replayable {
@@ -200,6 +243,7 @@ class ReplayableItem final : public Replayable {
       for (const int64_t column : region.columns)
         truths.push_back(truth_of(item_, row, column, products[truths.size()], slack));
     }
+    add_range(item_, region, truths);
     return truths;
   }
 

@@ -8,11 +8,12 @@
 
 namespace fpconform {
 
-// Nothing for one that is no number or may have saturated, since that says little of the sum behind it.
-inline std::optional<Rounded> ordinary_output(const Format& format, Code code) {
-  const int64_t magnitude = code & format.magnitude_mask();
-  if (!format.is_finite(code) || magnitude >= format.max_code()) return std::nullopt;
-  return Rounded{(code & format.sign_mask()) != 0, magnitude};
+// An infinity or a NaN says only that the sum reached the largest value. Nothing if an intermediate may have
+// done so.
+inline std::optional<Rounded> rounded_sum_in(Code code, const Format& format, const Truth& truth) {
+  const int64_t magnitude = format.is_finite(code) ? code & format.magnitude_mask() : format.max_code();
+  if (magnitude == format.max_code() && truth.may_overflow) return std::nullopt;
+  return Rounded{format.is_nan(code) ? truth.exact < 0 : (code & format.sign_mask()) != 0, magnitude};
 }
 
 inline bool takes_part(const Truth& truth) {
@@ -23,7 +24,7 @@ inline bool takes_part(const Truth& truth) {
 // share of the norm. It is never more than the real error, so the output's rounding can raise no alarm.
 inline double excess_of(Rounded got, const Truth& truth, const Encoding& encoding) {
   const Format& format = *encoding.format;
-  if (got.magnitude >= format.max_code()) return 0;
+  got.magnitude = std::min<int64_t>(got.magnitude, format.max_code());
   const bool negative = got.magnitude == 0 ? truth.exact < 0 : got.negative;
   const double size = magnitude_value(format, got.magnitude);
   const double below = got.magnitude == 0 ? 0 : size - magnitude_value(format, got.magnitude - 1);
@@ -31,8 +32,9 @@ inline double excess_of(Rounded got, const Truth& truth, const Encoding& encodin
   double from_below = 0.5;
   if (!is_nearest(encoding.rounding)) from_below = rounds_away(encoding.rounding, negative, false, 1) ? 1 : 0;
   const double exact = negative ? -truth.exact : truth.exact;
-  const double nearest = std::clamp(exact, size - (from_below * below) - truth.slack,
-                                    size + ((1 - from_below) * above) + truth.slack);
+  const double most =
+      got.magnitude == format.max_code() ? kInfinity : size + ((1 - from_below) * above) + truth.slack;
+  const double nearest = std::clamp(exact, size - (from_below * below) - truth.slack, most);
   return (negative ? exact - nearest : nearest - exact) / truth.norm;
 }
 

@@ -41,7 +41,7 @@ std::span<const int64_t> Order::part(int64_t index, int64_t parts) const {
 Order order_of(int replay, int64_t terms) {
   // Multiples of the golden ratio spread evenly.
   const double spread = std::fmod(replay * std::numbers::phi, 1.0);
-  Order order{std::vector<int64_t>(static_cast<size_t>(terms)), 1, replay % 2 == 1, 1 / (1 + spread)};
+  Order order{std::vector<int64_t>(static_cast<size_t>(terms)), 1, 1 / (1 + spread)};
   std::vector<int64_t>& positions = order.positions;
   std::iota(positions.begin(), positions.end(), 0);
   const auto stride = static_cast<size_t>(replay - kStraightOrders);

@@ -11,8 +11,6 @@ namespace fpconform {
 struct Order {
   std::vector<int64_t> positions;
   int64_t splits = 1;
-  // Whether c and the bias start the sum, or an attention's divisor adds up the rounded probabilities.
-  bool is_variant = false;
   // From 1/2 to 1. Times this, data that happens to round exactly no longer does.
   double dither = 1;
 

@@ -17,10 +17,11 @@ inline constexpr int kReplays = kWholeReplays + 4;
 // Of one output. One whose exact value is not finite takes no part in the tests.
 struct Truth {
   double exact = 0;
-  double norm = 0;   // sqrt(exact^2 + sum of term^2), the measure of its error
-  double slack = 0;  // an error that is never counted: that of the f32 steps around the sum
-  double twin = 0;   // the same for outputs whose terms are in proportion, and so err alike
-  double trust = 1;  // its weight in a regression, which is less where whole rows err alike
+  double norm = 0;            // sqrt(exact^2 + sum of term^2), the measure of its error
+  double slack = 0;           // an error that is never counted: that of the f32 steps around the sum
+  double twin = 0;            // the same for outputs whose terms are in proportion, and so err alike
+  double trust = 1;           // its weight in a regression, which is less where whole rows err alike
+  bool may_overflow = false;  // on the way, though the result is in range
 };
 
 // The slack of an f32 sum, as a share of its norm.

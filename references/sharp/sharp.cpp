@@ -153,12 +153,14 @@ class MatrixTests {
 
   Group group_of(const Region& all, const Budget& budget) const {
     Region region = sample_of(all, matrix_, budget);
+    std::unique_ptr<Patch> patch = matrix_.patch(region);
     std::vector<std::optional<Rounded>> got;
     for (const int64_t row : region.rows) {
       for (const int64_t column : region.columns)
-        got.push_back(ordinary_output(*encoding_.format, out_.code(index_of(row, column))));
+        got.push_back(
+            rounded_sum_in(out_.code(index_of(row, column)), *encoding_.format, patch->truths[got.size()]));
     }
-    GroupTest test(matrix_.patch(region), encoding_, std::move(got));
+    GroupTest test(std::move(patch), encoding_, std::move(got));
     const double cost = matrix_.cost(std::ssize(region.rows), std::ssize(region.columns));
     return {std::move(region), std::move(test), cost > kCostWorthThreads};
   }

@@ -129,7 +129,7 @@ class MatrixScreen {
       for (int64_t j = 0; j < columns; ++j) {
         const Truth& truth = truths[(i * columns) + j];
         const int64_t at = (region.rows[i] * width_) + region.columns[j];
-        const std::optional<Rounded> got = ordinary_output(*encoding_.format, out_.code(first_ + at));
+        const std::optional<Rounded> got = rounded_sum_in(out_.code(first_ + at), *encoding_.format, truth);
         const bool is_tested = got && takes_part(truth);
         if (truth.exact != 0 &&
             (!is_tested || std::fabs(truth.exact) <= (lenient * truth.norm) + truth.slack))
