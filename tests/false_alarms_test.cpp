@@ -7,6 +7,7 @@
 
 #include "cases/values.h"
 #include "operations/operation.h"
+#include "references/numerics/rounding.h"
 #include "references/units/matrix_units.h"
 #include "tests/sharp_support.h"
 

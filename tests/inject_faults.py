@@ -71,7 +71,7 @@ def prepare(*arguments):
 
 def main(folder):
     right = ["run", CASES, "--backend", BOARD, "--reproducers", "", "--timeout", "5"]
-    last_wrong = ["run", CASES, "--backend", f"{BOARD}:miscompute@4+", "--reproducers", ""]
+    last_wrong = ["run", CASES, "--backend", f"{BOARD}:miscompute@4+", "--reproducers", "", "--timeout", "5"]
     shards = [f"{folder}/{index}.json" for index in range(2)]
     for index, shard in enumerate(shards):
         prepare(*right, "--shard", f"{index}/2", "--json", shard)

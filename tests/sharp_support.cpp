@@ -17,7 +17,10 @@ double in_f32(double value) { return static_cast<float>(value); }
 std::vector<double> cancelling_signs(int64_t depth, Random& random) {
   const int64_t run = std::array<int64_t, 7>{ceil_div(depth, 2), 1, 2, 3, 16, 128, 0}[random.below(7)];
   std::vector<double> signs(static_cast<size_t>(depth));
-  for (int64_t k = 0; k < depth; ++k) signs[k] = (run == 0 ? random.coin() : k / run % 2 == 0) ? 1 : -1;
+  for (int64_t k = 0; k < depth; ++k) {
+    const bool is_positive = run == 0 ? random.coin() : k / run % 2 == 0;
+    signs[k] = is_positive ? 1 : -1;
+  }
   return signs;
 }
 

@@ -7,6 +7,7 @@
 #include "fpconform/gtest.h"
 #include "operations/operation.h"
 #include "references/matmul/matmul.h"
+#include "references/numerics/rounding.h"
 #include "tests/program.h"
 #include "tests/sharp_support.h"
 

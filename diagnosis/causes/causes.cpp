@@ -20,10 +20,28 @@ bool applies(const Explainer& explainer, const Problem& problem) {
          contains(std::array{"outputs-flushed", "zero-sign", "nan-lost"}, explainer.id);
 }
 
+std::vector<Cause> causes_from(std::initializer_list<Explainers*> lists, const Failure& failure,
+                               const std::vector<std::string>& among) {
+  std::vector<Cause> causes;
+  for (const bool last_resort : {false, true}) {
+    for (Explainers* explainers : lists) {
+      for (const Explainer& explainer : explainers(failure.problem)) {
+        if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id)))
+          continue;
+        if (!applies(explainer, failure.problem)) continue;
+        if (Explanation text = explainer.explain(failure))
+          causes.push_back({std::string(explainer.id), *std::move(text)});
+      }
+    }
+    if (!causes.empty()) break;
+  }
+  return causes;
+}
+
 }  // namespace
 
-Failure::Failure(const Problem& failed, Outputs got, const Declaration& declared)
-    : problem(failed), outputs(std::move(got)), declaration(declared) {
+Failure::Failure(const Problem& failed, Outputs got, Declaration declared)
+    : problem(failed), outputs(std::move(got)), declaration(std::move(declared)) {
   output(outputs, "out").expectations = &expected;
   verdict = find_operation(problem.op).judge(problem, outputs, declaration);
   output(outputs, "out").expectations = nullptr;
@@ -115,29 +133,16 @@ std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const 
 std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::string>& among) {
   if (const std::optional<Cause> evident = evident_cause(failure.verdict)) return {*evident};
   if (!failure.verdict.failed()) return {};
-  std::vector<Explainers*> lists{explainers_of_outputs,     explainers_of_convert, explainers_of_inputs,
-                                 explainers_of_elementwise, explainers_of_matmul,  explainers_of_attention};
-  if (failure.verdict.rests_on_sharp_tests()) {
-    if (const std::optional<Cause> plain =
-            plain_cause_of_sharp_failure(failure.problem, failure.outputs, failure.declaration))
-      return among.empty() || contains(among, plain->id) ? std::vector{*plain} : std::vector<Cause>();
-    // The others go by which outputs are outside their sets, and none is.
-    lists = {explainers_of_inputs, explainers_of_attention};
+  if (!failure.verdict.rests_on_sharp_tests()) {
+    return causes_from({explainers_of_outputs, explainers_of_convert, explainers_of_inputs,
+                        explainers_of_elementwise, explainers_of_matmul, explainers_of_attention},
+                       failure, among);
   }
-  std::vector<Cause> causes;
-  for (const bool last_resort : {false, true}) {
-    for (Explainers* explainers : lists) {
-      for (const Explainer& explainer : explainers(failure.problem)) {
-        if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id)))
-          continue;
-        if (!applies(explainer, failure.problem)) continue;
-        if (Explanation text = explainer.explain(failure))
-          causes.push_back({std::string(explainer.id), *std::move(text)});
-      }
-    }
-    if (!causes.empty()) break;
-  }
-  return causes;
+  if (const std::optional<Cause> plain =
+          plain_cause_of_sharp_failure(failure.problem, failure.outputs, failure.declaration))
+    return among.empty() || contains(among, plain->id) ? std::vector{*plain} : std::vector<Cause>();
+  // The others go by which outputs are outside their sets, and none is.
+  return causes_from({explainers_of_inputs, explainers_of_attention}, failure, among);
 }
 
 Cause sole_cause(const std::vector<Cause>& causes) {

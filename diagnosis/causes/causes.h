@@ -16,7 +16,7 @@ namespace fpconform {
 // Wrong outputs, with the means to try an explanation on them.
 class Failure {
  public:
-  Failure(const Problem& failed, Outputs got, const Declaration& declared);
+  Failure(const Problem& failed, Outputs got, Declaration declared);
 
   // True if the outputs are right for this other question, and that says about as much.
   bool is_right_for(const Problem& other) const;

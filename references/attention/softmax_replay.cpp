@@ -152,10 +152,10 @@ class AttentionPatch final : public Patch {
   std::vector<double> logits_in(const Order& order) const {
     std::vector<double> logits(logits_.size());
     std::vector<double> chain(logits.size());
-    const int64_t chains = std::max(order.splits, ceil_div(head_.q.columns(), logits_.length()));
-    for (int64_t part = 0; part < chains; ++part) {
+    const int64_t parts = std::max(order.splits, ceil_div(head_.q.columns(), logits_.length()));
+    for (int64_t index = 0; index < parts; ++index) {
       std::ranges::fill(chain, 0);
-      logits_.add(order.part(part, chains), order.dither, chain);
+      logits_.add(order.part(index, parts), order.dither, chain);
       for (size_t i = 0; i < logits.size(); ++i) logits[i] += chain[i];
     }
     for (int64_t i = 0; i < std::ssize(logits); ++i)

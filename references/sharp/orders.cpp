@@ -27,7 +27,7 @@ void take_by_stride(std::vector<int64_t>& positions, int64_t stride) {
 
 // std::shuffle differs between standard libraries.
 void shuffle_with(std::vector<int64_t>& positions, int seed) {
-  std::minstd_rand draws(static_cast<uint32_t>(seed) * 7919U);
+  std::minstd_rand draws(static_cast<std::minstd_rand::result_type>(seed) * 7919);
   for (size_t i = positions.size(); i > 1; --i) std::swap(positions[i - 1], positions[draws() % i]);
 }
 

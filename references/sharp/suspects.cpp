@@ -61,7 +61,7 @@ struct Shortlist {
       if (!(candidate < candidates.back())) return;
       candidates.pop_back();
     }
-    candidates.insert(std::upper_bound(candidates.begin(), candidates.end(), candidate), candidate);
+    candidates.insert(std::ranges::upper_bound(candidates, candidate, std::less<>()), candidate);
   }
   void add(const Shortlist& other) {
     left_out += other.left_out;
@@ -120,7 +120,7 @@ class MatrixScreen {
                        std::vector<Moments>(region.columns.size())};
     const std::vector<Truth> truths = matrix_.estimate(region);
     const int64_t columns = std::ssize(region.columns);
-    const int64_t across = ceil_div(columns, kTile);
+    const int64_t across = std::max<int64_t>(ceil_div(columns, kTile), 1);
     std::vector<Moments> tiles(static_cast<size_t>(ceil_div(std::ssize(region.rows), kTile) * across));
     const double strange_output = (8 * usual_.size) + (2 * usual_.unseen);
     // About the limit of a single output.
