@@ -133,13 +133,13 @@ TEST(CpuBackend, PassesTheSmokeTierOnEveryInstructionSetOfThisMachine) {
   const Words sets = split(offer.substr(offer.find("use one of") + 10), ',');
   ASSERT_FALSE(sets.empty());
   for (const std::string& set : sets) {
-    Words command{"run", "--tier", "smoke", "--backend", "cpu:" + set};
 #ifdef __SANITIZE_ADDRESS__
     // Instrumented, the tier takes a minute, so the sets share it out.
-    command =
-        command + Words{"--shard", std::to_string(&set - sets.data()) + "/" + std::to_string(sets.size())};
+    const std::string shard = std::to_string(&set - sets.data()) + "/" + std::to_string(sets.size());
+#else
+    const std::string shard = "0/1";
 #endif
-    const Finished run = run_program(command);
+    const Finished run = run_program({"run", "--tier", "smoke", "--backend", "cpu:" + set, "--shard", shard});
     EXPECT_EQ(run.count("pass"), run.report["planned"]) << run.out;
     EXPECT_EQ(run.results().at(0)["implementations"][0], "highway:" + set);
   }
