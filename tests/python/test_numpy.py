@@ -123,8 +123,11 @@ def test_doubts_and_slips_are_errors():
 
 def test_a_verdict_that_proves_little_warns():
     a, b = operands(k=8192)
+    zeros = np.zeros((6, 10), np.float32)
     with pytest.warns(fpconform.WeakVerdictWarning):
-        fpconform.assert_conforms(np.zeros((6, 10), np.float32), a=a, b=b, accumulator="hopper-fp8")
+        fpconform.assert_conforms(zeros, a=a, b=b, accumulator="hopper-fp8", worst_case=True)
+    with pytest.raises(fpconform.ConformanceError, match="all-zero"):
+        fpconform.assert_conforms(zeros, a=a, b=b, accumulator="hopper-fp8")
 
 
 def test_pytorch_is_not_needed():
