@@ -194,7 +194,7 @@ TEST(FalseAlarms, NoneOnSeededAttentions) {
                                         {{"probabilities", "f16"}, {"accumulator", "hopper"}},
                                         {{"like", "flash-attention-3"}}};
   double nearest = 0;
-  const int64_t trials = sharp_trials(280) / 5;
+  const int64_t trials = std::max<int64_t>(sharp_trials(280) / 5, 56);
   for (int64_t seed = 0; seed < trials; ++seed) {
     Random random(seed, "right-attention", 0);
     const Declaration declaration = declared(kernels[seed % kernels.size()]);
