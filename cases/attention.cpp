@@ -10,6 +10,9 @@
 
 #include "cases/case.h"
 #include "cases/values.h"
+#include "cases/shapes/classes.h"
+#include "cases/shapes/space.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
@@ -20,6 +23,7 @@ struct Sizes {
   int64_t queries;
   int64_t keys;
   int64_t depth;
+  int64_t value_depth;
 };
 
 class Draft {
@@ -30,7 +34,7 @@ class Draft {
         part(number),
         q(problem.add_input("q", format, {size.heads, size.queries, size.depth})),
         k(problem.add_input("k", format, {size.kv_heads, size.keys, size.depth})),
-        v(problem.add_input("v", format, {size.kv_heads, size.keys, size.depth})) {}
+        v(problem.add_input("v", format, {size.kv_heads, size.keys, size.value_depth})) {}
 
   // Scales that all differ from 1 and from each other. A raw product of 1 is a logit of `factor`.
   void set_scales(double factor, bool by_head = false) {
@@ -67,7 +71,7 @@ class Draft {
   // Even columns are all ones, so their outputs must be the scale, whatever the weights. The others tell keys
   // apart.
   void set_values() {
-    for (int64_t i = 0; i < v.size(); ++i) store(v, i, i % size.depth % 2 == 0 ? 1 : random.between(-3, 8));
+    for (int64_t i = 0; i < v.size(); ++i) store(v, i, i % size.value_depth % 2 == 0 ? 1 : random.between(-3, 8));
   }
 
   template <class Value>
@@ -175,7 +179,7 @@ void nan_value(Draft& draft) {
   const Sizes& size = draft.size;
   const std::array<int64_t, 3> keys{0, draft.random.below(size.keys), size.keys - 1};
   for (int64_t i = 0; i < std::ssize(keys); ++i)
-    store(draft.v, (keys[i] * size.depth) + (i * (size.depth - 1) / 2), kNan);
+    store(draft.v, (keys[i] * size.value_depth) + (i * (size.value_depth - 1) / 2), kNan);
 }
 
 void padded(Draft& draft) {
@@ -201,28 +205,92 @@ void hidden_rows(Draft& draft) {
   });
 }
 
-void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,
-               const Fit& fit, std::vector<Case>& cases) {
-  const auto add = [&](std::string_view kind, Aim aim, void (*fill)(Draft&), Sizes size, int parts = 1) {
-    aim.tier = std::max(aim.tier, least_tier);
-    size = {size.heads, size.kv_heads, fit.extent(signature, AxisKind::m, size.queries, format),
-            fit.extent(signature, AxisKind::n, size.keys, format),
-            fit.extent(signature, AxisKind::k, size.depth, format)};
-    Causal causal = kind == "causal" ? Causal::top_left : Causal::none;
-    if (kind == "causal-end") causal = Causal::bottom_right;
-    const auto build = [=, &format, &out](Random& random, int part) {
-      Draft draft(format, size, random, part);
+// Every position of Q and K moves a logit, and the logits stay close enough for every key to weigh. Each key
+// has its value in few columns, so that one which is lost or misplaced changes those by much.
+void every_key(Draft& draft) {
+  const Sizes& size = draft.size;
+  draft.set_scales(0.75 / std::sqrt(static_cast<double>(size.depth)));
+  for (Tensor* tensor : {&draft.q, &draft.k}) {
+    const std::array codes{nearest_code(1, tensor->format()), nearest_code(-1, tensor->format())};
+    for (int64_t i = 0; i < tensor->size(); ++i) tensor->set_code(i, codes[draft.random.coin() ? 1 : 0]);
+  }
+  const int64_t stride = std::min(size.keys, size.value_depth);
+  for (int64_t row = 0; row < size.kv_heads * size.keys; ++row) {
+    const int64_t key = row % size.keys;
+    const double weight = key == 0 || key == size.keys - 1 ? 16 : 1;
+    for (int64_t column = key % stride; column < size.value_depth; column += stride)
+      store(draft.v, (row * size.value_depth) + column, weight * draft.random.between(1, 7));
+  }
+}
+
+void every_key_masked(Draft& draft) {
+  every_key(draft);
+  draft.set_mask(draft.size.heads, [&](int64_t, int64_t key) {
+    return key != 0 && draft.random.below(8) == 0 ? -kInfinity : draft.random.between(-8, 8) / 8.0;
+  });
+}
+
+struct AttentionMaker {
+  const Signature* signature;
+  const Format* format;
+  const Format* out;
+  std::string_view kind;
+  Aim aim;
+  void (*fill)(Draft&);
+  int parts;
+  Fit fit;
+
+  Case at(Shape shape) const {
+    shape[2] = fit.extent(*signature, AxisKind::m, shape[2], *format);
+    shape[3] = fit.extent(*signature, AxisKind::n, shape[3], *format);
+    for (int64_t& depth : std::span(shape).subspan(4)) depth = fit.extent(*signature, AxisKind::k, depth, *format);
+    // V's depth shows only if it is its own.
+    if (shape.back() == shape[4]) shape.resize(5);
+    const auto build = [*this, shape](Random& random, int part) {
+      Draft draft(*format, {shape[0], shape[1], shape[2], shape[3], shape[4], shape.back()}, random, part);
+      Causal causal = kind == "causal" ? Causal::top_left : Causal::none;
+      if (kind == "causal-end") causal = Causal::bottom_right;
       draft.problem.attributes["causal"] = name_of(causal);
       draft.problem.add_out(
-          {&out, Rounding::nearest_even, out.bits() == 8 ? Overflow::saturate : Overflow::nonfinite},
-          {size.heads, size.queries, size.depth});
+          {out, Rounding::nearest_even, out->bits() == 8 ? Overflow::saturate : Overflow::nonfinite},
+          {shape[0], shape[2], shape.back()});
       fill(draft);
       return std::move(draft.problem);
     };
-    cases.push_back(
-        {fmt::format("attention/{}-{}/{}/{}/{}", format.name, out.name, kind, aim.name,
-                     shape_text({size.heads, size.kv_heads, size.queries, size.keys, size.depth})),
-         aim, build, parts});
+    return {.id = fmt::format("attention/{}-{}/{}/{}/{}", format->name, out->name, kind, aim.name, shape_text(shape)),
+            .aim = aim,
+            .build = build,
+            .parts = parts,
+            .space = &attention_space(),
+            .shape = shape,
+            .resize = *this};
+  }
+
+  std::optional<Case> operator()(const Shape& shape) const {
+    if (!attention_space().holds(shape) || shape[0] % shape[1] != 0) return std::nullopt;
+    // The others set logits through two positions, or spell a key's number.
+    const bool takes_any_depth = aim.name == kShapes || fill == ordinary_data;
+    const int64_t least_depth = fill == one_hot ? std::bit_width(static_cast<uint64_t>(shape[3])) : 2;
+    return takes_any_depth || shape[4] >= least_depth ? std::optional(at(shape)) : std::nullopt;
+  }
+};
+
+void add_every_shape(AttentionMaker maker, Tier least_tier, std::vector<Case>& cases) {
+  const Detail detail = least_tier == Tier::smoke ? Detail::fine : Detail::coarse;
+  for (const std::string_view kind : {"plain", "causal", "causal-end"}) {
+    maker.kind = kind;
+    add_at_shapes(maker, attention_shapes(detail), least_tier, cases);
+  }
+  maker.kind = "masked";
+  maker.fill = every_key_masked;
+  add_at_shapes(maker, attention_shapes(Detail::coarse), least_tier, cases);
+}
+
+void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,
+               const Fit& fit, std::vector<Case>& cases) {
+  const auto add = [&](std::string_view kind, Aim aim, void (*fill)(Draft&), const Shape& shape, int parts = 1) {
+    aim.tier = std::max(aim.tier, least_tier);
+    cases.push_back(AttentionMaker{&signature, &format, &out, kind, aim, fill, parts, fit}.at(shape));
   };
   using enum Tier;
   add("plain", {"ones", smoke, "weights that do not add up to 1"}, all_ones, {2, 2, 16, 320, 64});
@@ -257,13 +325,13 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
   add("plain", {"nan-value", standard, "a NaN in V that is lost, or spreads to other columns"}, nan_value,
       {1, 1, 16, 48, 64});
   add("plain", {"padded-strides", standard, "a strided view taken for dense"}, padded, {2, 2, 19, 45, 64});
-  for (const Sizes size : {Sizes{1, 1, 1, 1, 64},
+  for (const Shape& size : {Shape{1, 1, 1, 1, 64},
                            {2, 2, 1, 257, 128},
                            {1, 1, 17, 33, 32},
                            {1, 1, 65, 127, 80},
                            {1, 1, 130, 63, 64}}) {
     add("plain",
-        {"ragged", size.queries == 17 ? smoke : standard,
+        {"ragged", size[2] == 17 ? smoke : standard,
          "a partial tile of keys that is dropped, or whose padding counts"},
         uniform, size);
     add("plain", {"ragged-one-hot", standard, "a partial tile that is dropped or overrun"}, one_hot, size);
@@ -279,6 +347,8 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
       {2, 2, 16, 80, 64}, 2);
   add("masked", {"hidden-rows", smoke, "NaN from a tile or a row in which every key is hidden"}, hidden_rows,
       {1, 1, 16, 320, 32}, 2);
+  add("plain", {"head-scales", standard, "a scale of another head, or of another group"}, head_scales, {6, 2, 1, 48, 64});
+  add_every_shape({&signature, &format, &out, "", {kShapes, standard, "a code path that is wrong at some shapes"}, every_key, 1, fit}, least_tier, cases);
 }
 
 }  // namespace

@@ -26,6 +26,15 @@ struct Footprint {
   int64_t outputs;
 };
 
+// From here on, a case asks whether the machine has the memory for it.
+inline constexpr int64_t kLargeBytes = int64_t{1} << 27;
+
+struct Case;
+struct Space;
+
+// A generator at the given shape, or at the next one that the fit allows. Nothing if it cannot fill that.
+using Resize = std::function<std::optional<Case>(const Shape& shape)>;
+
 struct Case {
   std::string id;
   Aim aim;
@@ -34,7 +43,15 @@ struct Case {
   int launches = 2;                // of each part; a second follows in any case if an output may be unwritten
   std::string file;                // that it is replayed from
   std::optional<Footprint> large;  // for a case that not every machine has the memory for
+  // Of a generator that can fill other shapes. `shape` is the id's, and empty if that shows none.
+  const Space* space = nullptr;
+  Shape shape;
+  Resize resize;
 
+  // The id up to the generator's name.
+  std::string_view stem() const {
+    return std::string_view(id).substr(0, id.rfind("/" + std::string(aim.name)) + 1 + aim.name.size());
+  }
   bool is_sweep() const { return aim.name == "exhaustive"; }
   // The other cases are built against the proven bound, and get their power from that.
   Declaration judged_by(Declaration declaration) const {

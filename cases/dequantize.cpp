@@ -2,6 +2,8 @@
 
 #include "cases/case.h"
 #include "cases/values.h"
+#include "cases/shapes/classes.h"
+#include "cases/shapes/space.h"
 
 namespace fpconform {
 namespace {
@@ -43,6 +45,8 @@ constexpr std::array<DecodingGenerator, 4> kDecodingGenerators{{
      {.row = 16}},
 }};
 
+constexpr DecodingGenerator kDecodingShapes{{kShapes, Tier::standard, "a code path that is wrong at some shapes"}, Data::random};
+
 Problem build(const Format& element, const Format& out, const StoredScales& scheme,
               const DecodingGenerator& generator, const Shape& shape, Random& random) {
   const Block block = resolved(scheme.block, shape);
@@ -71,19 +75,38 @@ Problem build(const Format& element, const Format& out, const StoredScales& sche
   return problem;
 }
 
+struct DecodingMaker {
+  const Signature* signature;
+  const Format* element;
+  const Format* out;
+  const StoredScales* scheme;
+  const DecodingGenerator* generator;
+  Fit fit;
+
+  Case at(const Shape& wanted) const {
+    const Shape shape{fit.extent(*signature, AxisKind::m, wanted[0], *element),
+                      fit.extent(*signature, AxisKind::k, wanted[1], *element)};
+    return {.id = fmt::format("dequantize/{}-{}/{}/{}/{}", element->name, out->name, scheme->name,
+                              generator->aim.name, shape_text(shape)),
+            .aim = generator->aim,
+            .build = [*this, shape](Random& random, int) { return build(*element, *out, *scheme, *generator, shape, random); },
+            .space = &matrix_space(),
+            .shape = shape,
+            .resize = *this};
+  }
+  std::optional<Case> operator()(const Shape& shape) const {
+    return matrix_space().holds(shape) ? std::optional(at(shape)) : std::nullopt;
+  }
+};
+
 void add_setup(const Signature& signature, const Format& element, const StoredScales& scheme, const Fit& fit,
                std::vector<Case>& cases) {
   for (const Format* out : {&kF32, &kBf16, &kF16}) {
-    for (const DecodingGenerator& generator : kDecodingGenerators) {
-      const Aim& aim = generator.aim;
-      const Shape shape{fit.extent(signature, AxisKind::m, generator.shape[0], element),
-                        fit.extent(signature, AxisKind::k, generator.shape[1], element)};
-      cases.push_back({fmt::format("dequantize/{}-{}/{}/{}/{}", element.name, out->name, scheme.name,
-                                   aim.name, shape_text(shape)),
-                       aim, [&element, out, &scheme, &generator, shape](Random& random, int) {
-                         return build(element, *out, scheme, generator, shape, random);
-                       }});
-    }
+    for (const DecodingGenerator& generator : kDecodingGenerators)
+      cases.push_back(DecodingMaker{&signature, &element, out, &scheme, &generator, fit}.at({generator.shape[0], generator.shape[1]}));
+    const bool is_most_used = out == &kBf16 && (&element == &kE4m3 || &element == &kE2m1);
+    add_at_shapes(DecodingMaker{&signature, &element, out, &scheme, &kDecodingShapes, fit},
+                  matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), Tier::standard, cases);
   }
 }
 

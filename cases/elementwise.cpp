@@ -5,9 +5,10 @@
 #include <cmath>
 
 #include "cases/case.h"
-#include "cases/shapes/shapes.h"
+#include "cases/shapes/pointwise.h"
 #include "cases/values.h"
 #include "references/numerics/rounding.h"
+#include "cases/shapes/classes.h"
 
 namespace fpconform {
 namespace {
@@ -70,13 +71,14 @@ class Family {
   Encoding encoding_;
 };
 
-void add_family(Function function, const Encoding& encoding, std::vector<Case>& cases) {
+void add_family(Function function, const Encoding& encoding, const Fit& fit, std::vector<Case>& cases) {
   const Family family(function, encoding);
   const Format& format = *encoding.format;
+  const std::string prefix = fmt::format("{}/{}/{}/", name_of(function), format.name, encoding_id(encoding));
   const auto add = [&](const Aim& aim, int parts, decltype(Case::build) build) {
-    cases.push_back(
-        {fmt::format("{}/{}/{}/{}", name_of(function), format.name, encoding_id(encoding), aim.name), aim,
-         std::move(build), parts});
+    cases.push_back({prefix + std::string(aim.name), aim, std::move(build), parts});
+    // The first part of these says too little of the rest.
+    if (&aim != &kEveryTriple && &aim != &kLengths) make_resizable(cases.back(), fit);
   };
 
   if (function == Function::fma) {
@@ -107,6 +109,8 @@ void add_family(Function function, const Encoding& encoding, std::vector<Case>& 
     problem.pad_all({.row = 10});
     return problem;
   });
+  const Resize plain = pointwise_generator(prefix + std::string(kShapes), kPointwiseShapes, fit, [family](const Shape& shape, Random& random) { return family.plain(shape, random); });
+  add_at_shapes(plain, pointwise_shapes(&format == &kE4m3 ? Detail::fine : Detail::coarse), Tier::standard, cases);
 }
 
 }  // namespace
@@ -115,8 +119,7 @@ void add_elementwise_cases(const Signature& signature, const Fit& fit, std::vect
   const size_t first = cases.size();
   for (const Format* format : kFp8Formats) {
     for (const Overflow overflow : {Overflow::saturate, Overflow::nonfinite}) {
-      add_family(parse<Function>("operation", signature.name), {format, Rounding::nearest_even, overflow},
-                 cases);
+      add_family(parse<Function>("operation", signature.name), {format, Rounding::nearest_even, overflow}, fit, cases);
     }
   }
   fit_pointwise_cases(fit, cases, first);

@@ -5,6 +5,8 @@
 
 #include "cases/case.h"
 #include "cases/values.h"
+#include "cases/shapes/classes.h"
+#include "cases/shapes/space.h"
 
 namespace fpconform {
 namespace {
@@ -99,6 +101,16 @@ void maximum_position(const Setup& /*setup*/, int64_t serial, Random& random, st
   values[static_cast<size_t>(position)] = random.either_sign(outlier);
 }
 
+// The largest magnitude is the last, the first or any element, and lies far enough above the rest to change
+// the scale by any rule.
+void maximum_at_edges(const Setup& /*setup*/, int64_t serial, Random& random, std::span<double> values) {
+  const double size = power_of_two(random.between(-3, 3));
+  for (double& value : values) value = size * ((2 * random.uniform()) - 1);
+  const std::array<int64_t, 3> places{std::ssize(values) - 1, 0, random.below(std::ssize(values))};
+  const double largest = size * random_magnitude(random, 1, 1);
+  values[static_cast<size_t>(places[static_cast<size_t>(serial % 3)])] = random.either_sign(largest);
+}
+
 // The largest magnitude makes the scale a power of two, so the other elements stay ties when they are scaled.
 void ties(const Setup& setup, int64_t /*serial*/, Random& random, std::span<double> values) {
   const double scale = power_of_two(random.between(-4, 0));
@@ -178,6 +190,8 @@ constexpr std::array<Generator, 11> kGenerators{{
      {.row = 16}},
 }};
 
+constexpr Generator kEveryShape{{kShapes, Tier::standard, "a code path that is wrong at some shapes"}, maximum_at_edges, 3};
+
 // Bounds on a case whose blocks are large, or one to a problem.
 constexpr int64_t kMostElements = 1 << 17;
 constexpr int64_t kMostParts = 24;
@@ -187,11 +201,15 @@ void fill_blocks(Tensor& x, const Block& block, const Setup& setup, Recipe* reci
   const int64_t rows = x.spec().rows();
   const int64_t columns = x.spec().columns();
   std::vector<double> values;
+  // The last block is where tails are lost, so there this recipe's turns begin.
+  const int64_t step = recipe == maximum_at_edges ? -1 : 1;
+  if (step < 0) serial += (ceil_div(rows, block.rows) * ceil_div(columns, block.columns)) - 1;
   for (int64_t top = 0; top < rows; top += block.rows) {
     for (int64_t left = 0; left < columns; left += block.columns) {
       const int64_t width = std::min(block.columns, columns - left);
       values.assign(static_cast<size_t>(std::min(block.rows, rows - top) * width), 0);
-      recipe(setup, serial++, random, values);
+      recipe(setup, serial, random, values);
+      serial += step;
       for (int64_t i = 0; i < std::ssize(values); ++i) {
         store(x, ((top + (i / width)) * columns) + left + (i % width), values[static_cast<size_t>(i)]);
       }
@@ -240,29 +258,56 @@ Problem build(const Signature& signature, const Setup& setup, const Generator& g
   return problem;
 }
 
+struct QuantizeMaker {
+  const Signature* signature;
+  Setup setup;
+  const Generator* generator;
+  Fit fit;
+
+  // An id shows the shape of x, and a generator fills that of out.
+  Shape turned(const Shape& shape) const {
+    return signature->is_transposed("x") ? Shape{shape[1], shape[0]} : shape;
+  }
+
+  Case with_out(const Shape& wanted) const {
+    const std::vector<Axis>& axes = signature->tensor("out").axes;
+    const Shape shape{fit.extent(*signature, axes[1].kind, wanted[0], setup.element),
+                      fit.extent(*signature, axes[2].kind, wanted[1], setup.element)};
+    const Shape grid = resolved(setup.scheme.block, wanted).grid(wanted);
+    const int64_t parts = std::min({ceil_div(generator->blocks, grid[0] * grid[1]), kMostParts,
+                                    ceil_div(kMostElements, wanted[0] * wanted[1])});
+    Aim aim = generator->aim;
+    if (&setup.source == &kF16)
+      aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 ? Tier::standard : Tier::full;
+    return {.id = fmt::format("{}/{}-{}/{}/{}/{}", signature->name, setup.source.name, setup.element.name,
+                              setup.scheme.name, aim.name, shape_text(turned(shape))),
+            .aim = aim,
+            .build = [*this, shape](Random& random, int part) { return build(*signature, setup, *generator, shape, random, part); },
+            .parts = static_cast<int>(parts),
+            .space = &matrix_space(),
+            .shape = turned(shape),
+            .resize = *this};
+  }
+
+  // The parts follow from the fitted shape, as they do for whoever reruns its id.
+  std::optional<Case> operator()(const Shape& shape) const {
+    if (!matrix_space().holds(shape)) return std::nullopt;
+    const Case test = with_out(turned(shape));
+    return test.shape == shape ? test : with_out(turned(test.shape));
+  }
+};
+
 void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, std::vector<Case>& cases) {
   const Scheme& scheme = setup.scheme;
   for (const Generator& generator : kGenerators) {
     if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
     const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
-    const std::vector<Axis>& axes = signature.tensor("out").axes;
-    const Shape shape{fit.extent(signature, axes[1].kind, rows, setup.element),
-                      fit.extent(signature, axes[2].kind, columns, setup.element)};
-    const Shape of_x = signature.is_transposed("x") ? Shape{shape[1], shape[0]} : shape;
-    const Shape grid = resolved(scheme.block, {rows, columns}).grid({rows, columns});
-    const int64_t parts = std::min(
-        {ceil_div(generator.blocks, grid[0] * grid[1]), kMostParts, ceil_div(kMostElements, rows * columns)});
-    Aim aim = generator.aim;
-    if (&setup.source == &kF16)
-      aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 ? Tier::standard : Tier::full;
-    cases.push_back({fmt::format("{}/{}-{}/{}/{}/{}", signature.name, setup.source.name, setup.element.name,
-                                 scheme.name, aim.name, shape_text(of_x)),
-                     aim,
-                     [&signature, setup, &generator, shape](Random& random, int part) {
-                       return build(signature, setup, generator, shape, random, part);
-                     },
-                     static_cast<int>(parts)});
+    cases.push_back(QuantizeMaker{&signature, setup, &generator, fit}.with_out({rows, columns}));
   }
+  const bool is_most_used = &setup.source == &kBf16 && (&setup.element == &kE4m3 || &setup.element == &kE2m1) &&
+                            scheme.rule != ScaleRule::ceil && scheme.rule != ScaleRule::even;
+  add_at_shapes(QuantizeMaker{&signature, setup, &kEveryShape, fit},
+                matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), Tier::standard, cases);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "engine/settings_file.h"
 #include "framework/error.h"
 #include "operations/operation.h"
+#include "engine/run/reach.h"
 
 namespace fpconform {
 namespace {
@@ -72,7 +73,6 @@ class Parser {
     CLI::App& run = command(Command::run, "run", "Run cases on backends and judge the outputs");
     add_selection_flags(run);
     add_backend_flags(run);
-    add_seed_flag(run);
     flag(run, "--jobs,-j", "N", jobs_, "Cases to run at once, each in its own worker (default 1)");
     flag(run, "--timeout", "SECONDS", timeout_, "Time that one launch may take (default 60)");
     add_verdict_flags(run);
@@ -80,6 +80,8 @@ class Parser {
     run.add_option("--reproducers", arguments.run.reproducer_folder,
                    "Where shrunk failures go (default fpconform-reproducers; '' for nowhere)")
         ->type_name("DIR");
+    run.add_flag_callback("--no-shrink", [&arguments] { arguments.run.shrinks = false; },
+                          "Do not look for the smallest failing case, nor for the shape at which a fault begins");
     run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")
         ->excludes("--waivers");
     run.add_flag("--in-process", arguments.run.backend.in_process,
@@ -95,7 +97,6 @@ class Parser {
     CLI::App& exporting = command(Command::export_cases, "export", "Write the inputs of cases to files");
     add_selection_flags(exporting);
     add_backend_flags(exporting);
-    add_seed_flag(exporting);
     exporting.add_option("--to", arguments.folder, "The folder to write to")->type_name("DIR")->required();
     exporting.add_flag_callback(
         "--hex", [&arguments] { arguments.form = FileForm::hex; },
@@ -211,6 +212,9 @@ class Parser {
                    "Case ids, their beginnings, patterns in which * also crosses /, or case files")
         ->type_name("");
     flag(app, "--tier", "TIER", tier_, "smoke, standard (default) or full");
+    flag(app, "--explore", "N", explore_, "Add N cases for each pattern, at shapes drawn from the seed");
+    repeatable(app, "--shape", "MxNxK", shapes_, "Run the selected generators at this shape, in place of their own");
+    add_seed_flag(app);
     add_declaration_flags(app);
   }
 
@@ -318,6 +322,8 @@ class Parser {
       run.seed =
           static_cast<uint64_t>(parse_integer("--seed", *seed_, 0, std::numeric_limits<int64_t>::max()));
     if (jobs_) run.jobs = static_cast<int>(parse_integer("--jobs", *jobs_, 1, 256));
+    if (explore_) run.reach.explore = parse_integer("--explore", *explore_, 0, Reach::kMostExplored);
+    std::ranges::transform(shapes_, std::back_inserter(run.reach.shapes), parse_shape);
     read_scale();
     if (timeout_)
       run.backend.timeout = std::chrono::seconds(parse_integer("--timeout", *timeout_, 1, 1'000'000));
@@ -353,13 +359,15 @@ class Parser {
     repeat_on_rerun("--must-catch", must_catch_);
     repeat_on_rerun("--accumulator", accumulator_);
     for (const std::string& file : run.waiver_files) repeat_on_rerun("--waivers", file);
+    if (!run.shrinks) arguments_.rerun_flags += " --no-shrink";
     if (no_waivers_) arguments_.rerun_flags += " --no-waivers";
   }
 
   Arguments& arguments_;
   CLI::App app_{"Judges low-precision kernels against an exact reference.", "fpconform"};
   std::vector<std::string> commands_;
-  Text tier_, seed_, jobs_, device_, timeout_, must_catch_, accumulator_, shard_, repeat_, duration_;
+  Text tier_, seed_, jobs_, device_, timeout_, must_catch_, accumulator_, shard_, repeat_, duration_, explore_;
+  std::vector<std::string> shapes_;
   std::vector<std::string> required_;
   std::vector<std::string> hints_;
   std::vector<std::string> like_;

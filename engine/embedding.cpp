@@ -8,6 +8,7 @@
 #include "engine/settings_file.h"
 #include "engine/verify/verify.h"
 #include "framework/error.h"
+#include "engine/run/reach.h"
 
 namespace fpconform {
 namespace {
@@ -32,6 +33,13 @@ RunOptions options_from(const Properties& settings) {
       options.tier = parse<Tier>(key, value);
     } else if (key == "seed") {
       options.seed = static_cast<uint64_t>(parse_integer(key, value, 0, std::numeric_limits<int64_t>::max()));
+    } else if (key == "explore") {
+      options.reach.explore = parse_integer(key, value, 0, Reach::kMostExplored);
+    } else if (key == "shape") {
+      if (split(value, ';').empty()) throw UsageError("the shape is empty: write it like 1x7168x2112");
+      for (const std::string& shape : split(value, ';')) options.reach.shapes.push_back(parse_shape(shape));
+    } else if (key == "shrink") {
+      options.shrinks = parse_choice(key, value, {"false", "true"}) == 1;
     } else if (key == "waivers") {
       options.waiver_files.push_back(value);
     } else if (key == "declare") {
@@ -48,7 +56,7 @@ RunOptions options_from(const Properties& settings) {
       declared.emplace_back(key.starts_with(kDeclare) ? key.substr(kDeclare.size()) : key, value);
     } else {
       throw UsageError(
-          fmt::format("unknown option '{}': use tier, seed, like, accumulator, declare, worst_case, "
+          fmt::format("unknown option '{}': use tier, seed, explore, shape, shrink, like, accumulator, declare, worst_case, "
                       "must_catch or waivers",
                       key));
     }

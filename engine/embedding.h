@@ -9,8 +9,8 @@
 
 namespace fpconform {
 
-// From the keys tier, seed, accumulator, declare and waivers, declare.KEY, and default_accumulator, which the
-// others override. Throws UsageError for any other.
+// From the keys tier, seed, explore, shape, shrink, waivers, those of a declaration, and default_accumulator,
+// which the others override. Throws UsageError for any other.
 RunOptions options_from(const Properties& settings);
 
 // With that one backend, which stays the caller's.

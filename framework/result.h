@@ -172,6 +172,14 @@ struct Shard {
   std::string text() const { return std::to_string(index) + "/" + std::to_string(count); }
 };
 
+// Cases beyond those that a tier lists.
+struct Reach {
+  static constexpr int64_t kMostExplored = 100'000;
+
+  int64_t explore = 0;        // for each pattern, at shapes drawn from the seed
+  std::vector<Shape> shapes;  // in place of the generators' own
+};
+
 struct Host {
   std::string name;
   std::string system;  // "Linux 6.8.0 x86_64"
@@ -185,6 +193,7 @@ struct RunReport {
   Tier tier = Tier::standard;
   uint64_t seed = 1;
   std::vector<std::string> patterns;
+  Reach reach;
   std::vector<std::string> required_targets;
   std::vector<BackendInfo> backends;
   std::vector<Result> results;

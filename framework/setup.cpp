@@ -43,10 +43,14 @@ Properties setup_of(const BackendInfo& backend) {
 }
 
 Properties setup_of(const RunReport& report) {
+  std::vector<std::string> shapes;
+  std::ranges::transform(report.reach.shapes, std::back_inserter(shapes), shape_text);
   return {{"fpconform", report.version},
           {"tier", report.from_files ? "" : std::string(name_of(report.tier))},
           {"seed", report.from_files ? "" : std::to_string(report.seed)},
           {"patterns", join(report.patterns, " ")},
+          {"--explore", std::to_string(report.reach.explore)},
+          {"--shape", join(shapes, " ")},
           {"required targets", join(report.required_targets, ", ")},
           {"--repeat", std::to_string(report.repeat)},
           {"--duration", fmt::format("{}s", report.duration)}};

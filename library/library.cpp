@@ -23,7 +23,7 @@ struct fpconform_suite {
         backend("kernel", installation, options.backend, never),
         waivers(read_waiver_files(options.waiver_files), backend.info()) {
     if (!backend.info().available) throw backend::Unavailable(backend.info().reason);
-    cases = select_for(backend.info(), {}, options.tier);
+    cases = select_for(backend.info(), {}, options.tier, options.reach, options.seed);
     executor = backend.take_executor();
     heading.backends = {backend.info()};
     require_targets(heading, {});
@@ -35,7 +35,7 @@ struct fpconform_suite {
     if ((result->status == Status::pass || result->lost_device_midway) && known_to_run == nullptr)
       known_to_run = &test;
     waivers.apply(*result);
-    diagnose({&*result, 1}, {&test, 1}, {*executor, backend.info(), options.seed, "", never});
+    diagnose({&*result, 1}, {&test, 1}, {*executor, backend.info(), options.seed, "", never, options.shrinks});
     return results[test.id] = *std::move(result);
   }
 

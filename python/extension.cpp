@@ -117,7 +117,7 @@ std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::s
   const Backend backend("python", installation, options.backend, kernel.cancelled());
   kernel.rethrow_if_cancelled();
   std::vector<std::string> ids;
-  for (const Case& test : select_for(backend.info(), patterns, options.tier)) {
+  for (const Case& test : select_for(backend.info(), patterns, options.tier, options.reach, options.seed)) {
     if (knows_operation(backend.info().limits, operation_of(test.id).name())) ids.push_back(test.id);
   }
   return ids;

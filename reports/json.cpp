@@ -188,6 +188,8 @@ Json heading_of(const RunReport& report) {
   if (report.from_files) json["tier"] = json["seed"] = nullptr;
   if (const Shard shard = report.shard; !shard.is_whole())
     json["shard"] = {{"index", shard.index}, {"count", shard.count}, {"selected", report.selected}};
+  if (report.reach.explore > 0) json["explore"] = report.reach.explore;
+  if (!report.reach.shapes.empty()) json["shapes"] = report.reach.shapes;
   if (!report.faults.empty()) json["faults"] = report.faults;
   if (report.cut_short) json["cut_short"] = true;
   for (const auto& [backend, id] : report.never_run)

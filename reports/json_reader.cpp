@@ -253,6 +253,8 @@ RunReport heading_from(const Node& json) {
   if (!report.from_files) report.tier = choice_at<Tier>(json, "tier");
   read(json, "seed", report.seed);
   read(json, "patterns", report.patterns);
+  read(json, "explore", report.reach.explore);
+  read(json, "shapes", report.reach.shapes);
   read(json, "required_targets", report.required_targets);
   read(json, "unmet_requirements", report.unmet_requirements);
   read(json, "seconds", report.seconds);

@@ -3,9 +3,10 @@
 #include <numeric>
 
 #include "cases/case.h"
-#include "cases/shapes/shapes.h"
+#include "cases/shapes/pointwise.h"
 #include "cases/values.h"
 #include "references/numerics/rounding.h"
+#include "cases/shapes/classes.h"
 
 namespace fpconform {
 namespace {
@@ -209,7 +210,15 @@ std::vector<Encoding> encodings(const Format& source, const Format& target) {
   return result;
 }
 
-void add_pair(const Format& source, const Encoding& target, std::vector<Case>& cases) {
+// The casts between FP8 or FP4 and a wide format, which every library has.
+bool is_common(const Format& source, const Encoding& target) {
+  const auto is_element = [](const Format* format) { return contains(kFp8Formats, format) || format == &kE2m1; };
+  return target.rounding == Rounding::nearest_even &&
+         (source.bits() >= 16 ? is_element(target.format) : is_element(&source) && target.format->bits() >= 16);
+}
+
+void add_pair(const Format& source, const Encoding& target, const Fit& fit, std::vector<Case>& cases) {
+  const size_t first = cases.size();
   const std::string prefix =
       fmt::format("convert/{}-{}/{}/", source.name, target.format->name, encoding_id(target));
   const bool usual = target.rounding == Rounding::nearest_even;
@@ -230,6 +239,15 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
         return conversion_of(generator.codes(*target.format, random), kF32, target);
       });
     }
+  }
+  // Scalar code for a tail may round and saturate otherwise than the vector code does.
+  const size_t end = cases.size();
+  for (size_t i = first; i < end; ++i) {
+    make_resizable(cases[i], fit);
+    if (is_common(source, target) && cases[i].aim.tier == Tier::smoke)
+      add_at_shapes(Resize(cases[i].resize), std::array{Shape{15}}, Tier::standard, cases);
+  }
+  if (source.bits() > 16) {
     add(kExhaustive, static_cast<int>(kF32.code_count() / kSweepChunk),
         [target](Random&, int part) { return chunk_of_sweep(part, target); });
     cases.back().launches = 1;
@@ -244,6 +262,11 @@ void add_pair(const Format& source, const Encoding& target, std::vector<Case>& c
       problem.pad_all({.row = 10});
       return problem;
     });
+    make_resizable(cases.back(), fit);
+    const Resize plain = pointwise_generator(prefix + std::string(kShapes), kPointwiseShapes, fit, [&source, target](const Shape& shape, Random& random) {
+      return plain_conversion(source, target, shape, random);
+    });
+    add_at_shapes(plain, pointwise_shapes(is_common(source, target) ? Detail::fine : Detail::coarse), Tier::standard, cases);
   }
 }
 
@@ -254,7 +277,7 @@ void add_convert_cases(const Signature& /*signature*/, const Fit& fit, std::vect
   for (const Format* source : kFloatFormats) {
     for (const Format* target : kFloatFormats) {
       if (source == target) continue;
-      for (const Encoding& encoding : encodings(*source, *target)) add_pair(*source, encoding, cases);
+      for (const Encoding& encoding : encodings(*source, *target)) add_pair(*source, encoding, fit, cases);
     }
   }
   fit_pointwise_cases(fit, cases, first);

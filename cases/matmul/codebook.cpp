@@ -4,6 +4,8 @@
 
 #include "cases/case.h"
 #include "cases/values.h"
+#include "cases/shapes/classes.h"
+#include "cases/shapes/space.h"
 
 namespace fpconform {
 namespace {
@@ -71,39 +73,78 @@ void one_sign(const Operands& operands, Random& random, int part) {
   for (int64_t i = 0; i < operands.a.size(); ++i) store(operands.a, i, std::fabs(operands.a.value(i)));
 }
 
+// Each row of A lies in a binade of its own: for bf16 outside the range of f16, and for f16 where a product
+// overflows unless it is scaled first.
+void wide_activations(const Operands& operands, Random& random, int part) {
+  exact_sums(operands, random, part);
+  constexpr std::array kExponents{15, -30, 60, -100};
+  const bool is_narrow = &operands.a.format() == &kF16;
+  const TensorSpec& a = operands.a.spec();
+  for (int64_t i = 0; i < operands.a.size(); ++i) {
+    const int exponent = is_narrow ? 14 : kExponents[((i / a.columns()) + part) % kExponents.size()];
+    store(operands.a, i, operands.a.value(i) * power_of_two(exponent));
+  }
+  for (int64_t i = 0; i < operands.scales.size(); ++i) store(operands.scales, i, operands.scales.value(i) * 0x1p-7);
+}
+
 enum class Extra : uint8_t { none, bias, padding };
+
+struct WeightOnlyMaker {
+  const Signature* signature;
+  Setup setup;
+  Aim aim;
+  FillOperands* fill;
+  int parts;
+  Extra extra;
+  Fit fit;
+
+  Problem build(int64_t m, int64_t n, int64_t k, Random& random, int part) const {
+    const Block block{1, setup.block};
+    Problem problem{.op = "matmul", .attributes = {{"block_b", block.text()}}};
+    fill({problem.add_input("a", *setup.activations, {m, k}), problem.add_input("b", *setup.codebook, {n, k}),
+          problem.add_input("scale_b", kF32, block.grid({n, k}))},
+         random, part);
+    problem.add_out({setup.out}, {m, n});
+    if (extra == Extra::padding) problem.pad_all({.row = 16});
+    if (extra != Extra::bias) return problem;
+    Tensor& bias = problem.add_input("bias", *setup.activations, {n});
+    for (int64_t j = 0; j < n; ++j) store(bias, j, random.between(-16, 16));
+    return problem;
+  }
+
+  Case at(const Shape& size) const {
+    const int64_t m = fit.extent(*signature, AxisKind::m, size[0], *setup.activations);
+    const int64_t n = fit.extent(*signature, AxisKind::n, size[1], *setup.out);
+    const int64_t k = fit.extent(*signature, AxisKind::k, size[2], *setup.codebook);
+    return {.id = fmt::format("matmul/{}-{}-{}/absmax{}/{}/{}x{}x{}", setup.activations->name,
+                              setup.codebook->name, setup.out->name, setup.block, aim.name, m, n, k),
+            .aim = aim,
+            .build = [*this, m, n, k](Random& random, int part) { return build(m, n, k, random, part); },
+            .parts = fill == one_weight_each ? static_cast<int>(ceil_div(8, size[0])) : parts,
+            .space = &weight_only_space(),
+            .shape = {m, n, k},
+            .resize = *this};
+  }
+  std::optional<Case> operator()(const Shape& shape) const {
+    return weight_only_space().holds(shape) ? std::optional(at(shape)) : std::nullopt;
+  }
+};
 
 void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, const Fit& fit,
                std::vector<Case>& cases) {
-  const auto add = [&](Aim aim, FillOperands* fill, Shape size, int parts = 1, Extra extra = Extra::none) {
+  const auto maker_of = [&](Aim aim, FillOperands* fill, int parts = 1, Extra extra = Extra::none) {
     aim.tier = std::max(aim.tier, least_tier);
-    const int64_t m = fit.extent(signature, AxisKind::m, size[0], *setup.activations);
-    const int64_t n = fit.extent(signature, AxisKind::n, size[1], *setup.out);
-    const int64_t k = fit.extent(signature, AxisKind::k, size[2], *setup.codebook);
-    const auto build = [=](Random& random, int part) {
-      const Block block{1, setup.block};
-      Problem problem{.op = "matmul", .attributes = {{"block_b", block.text()}}};
-      fill({problem.add_input("a", *setup.activations, {m, k}),
-            problem.add_input("b", *setup.codebook, {n, k}),
-            problem.add_input("scale_b", kF32, block.grid({n, k}))},
-           random, part);
-      problem.add_out({setup.out}, {m, n});
-      if (extra == Extra::padding) problem.pad_all({.row = 16});
-      if (extra != Extra::bias) return problem;
-      Tensor& bias = problem.add_input("bias", *setup.activations, {n});
-      for (int64_t j = 0; j < n; ++j) store(bias, j, random.between(-16, 16));
-      return problem;
-    };
-    cases.push_back({fmt::format("matmul/{}-{}-{}/absmax{}/{}/{}x{}x{}", setup.activations->name,
-                                 setup.codebook->name, setup.out->name, setup.block, aim.name, m, n, k),
-                     aim, build, parts});
+    return WeightOnlyMaker{&signature, setup, aim, fill, parts, extra, fit};
+  };
+  const auto add = [&](const Aim& aim, FillOperands* fill, const Shape& size, int parts = 1, Extra extra = Extra::none) {
+    cases.push_back(maker_of(aim, fill, parts, extra).at(size));
   };
   using enum Tier;
   // Kernels take another path from about 8 rows on.
   for (const int64_t m : {1, 2, 4, 7, 8, 9, 16, 33}) {
     const Tier tier = m == 1 || m == 9 ? smoke : standard;
     add({"every-entry", tier, "a wrong codebook entry, or nibbles in the wrong order"}, one_weight_each,
-        {m, 64, 256}, static_cast<int>(ceil_div(8, m)));
+        {m, 64, 256});
     add({"exact-sums", tier, "a wrong scale block, row or K position"}, exact_sums, {m, 48, 512});
   }
   for (const int64_t m : {1, 12}) {
@@ -116,7 +157,13 @@ void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, 
     for (const auto& [n, k] : {std::pair{37, 384}, {1, 128}, {16, 80}, {5, 33}})
       add({"ragged", standard, "a partial tile, block or byte that is dropped or overrun"}, exact_sums,
           {m, n, k});
+    add({"wide-activations", standard, "activations or their products that pass through f16"}, wide_activations, {m, 32, 128}, m == 1 ? 4 : 1);
   }
+  const bool is_most_used = setup.codebook == &kNf4 && setup.out == setup.activations && setup.block == 64;
+  add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, exact_sums),
+                weight_only_shapes(is_most_used ? Detail::fine : Detail::coarse), standard, cases);
+  add_at_shapes(maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"}, exact_sums, 1, Extra::bias),
+                epilogue_shapes(Detail::coarse), standard, cases);
 }
 
 }  // namespace

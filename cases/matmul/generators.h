@@ -16,23 +16,25 @@ struct Draw {
 
 using Fill = void(MatmulDraft& draft, const Draw& draw);
 
-// matmul_scales.cpp
+// scales.cpp
 Fill neutral_scales, scales_on_a, scales_on_b, mixed_scales, isolated_group, high_bit_scales;
 Fill every_scale_on_a, every_scale_on_b, opposed_scales, distant_scales, full_precision_scales;
 Fill with_alpha, with_c, with_bias, with_scale_out, with_whole_epilogue;
 
-// matmul_elements.cpp
+// elements.cpp
 Fill every_code_in_a, every_code_in_b, code_pairs, one_hot_k, nonfinite_elements;
 Fill bare_saturating, bare_nonfinite;
 Fill sparse_long_sum, same_sign_sum, large_raw_sums, padded_strides, random_data, wide_range_data;
 
-// matmul_periodic.cpp
-Fill periodic_rows;
+// periodic.cpp
+Fill periodic_rows, every_term;
+// The parts in which every_term reaches each K position.
+int every_term_parts(const Scaling& scaling, const Dimensions& size, int bits);
 
-// matmul_rocke.cpp: rocke_group takes its group from `part`.
+// rocke.cpp: rocke_group takes its group from `part`.
 Fill rocke_neutral, rocke_a_only, rocke_b_only, rocke_mixed, rocke_group, rocke_software_scales;
 
-// matmul_powers.cpp: these need K = power_slots_depth(setup).
+// powers.cpp: these need K = power_slots_depth(setup).
 Fill output_ties, output_range_saturating, output_range_nonfinite, small_after_large, cancellation;
 int64_t power_slots_depth(const MatmulSetup& setup);
 int64_t tie_patterns(const Format& out);

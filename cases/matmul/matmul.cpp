@@ -5,6 +5,8 @@
 #include <numeric>
 #include "cases/case.h"
 #include "cases/matmul/generators.h"
+#include "cases/shapes/classes.h"
+#include "cases/shapes/space.h"
 
 namespace fpconform {
 namespace {
@@ -32,6 +34,63 @@ Dimensions fitted_size(const Signature& signature, Dimensions size, const Matmul
           fit.extent(signature, AxisKind::n, size.n, *setup.out), round_up(size.k, k_multiple), size.batch};
 }
 
+Shape shape_of(const Dimensions& size) {
+  return size.batch == 0 ? Shape{size.m, size.n, size.k} : Shape{size.batch, size.m, size.n, size.k};
+}
+
+Footprint footprint_of(const Dimensions& size, const Format& out) {
+  const int64_t items = std::max<int64_t>(size.batch, 1);
+  // Scales add at most a byte to 16 elements.
+  return {items * (size.m + size.n) * size.k * 17 / 16, items * size.m * size.n * out.bytes()};
+}
+
+// These fill any shape. The others need the rows or the K positions that they are listed with.
+bool fills_any_shape(Fill* fill) {
+  return contains(std::array{every_term, neutral_scales, scales_on_a, scales_on_b, mixed_scales, high_bit_scales, distant_scales,
+                             full_precision_scales, with_alpha, with_c, with_bias, with_scale_out, with_whole_epilogue,
+                             one_hot_k, bare_saturating, bare_nonfinite, sparse_long_sum, same_sign_sum, large_raw_sums,
+                             padded_strides, random_data, wide_range_data},
+                  fill);
+}
+
+struct MatmulMaker {
+  const Signature* signature;
+  MatmulSetup setup;
+  Aim aim;
+  Fill* fill;
+  int bits;
+  bool names_bits;
+  int parts;
+  int launches;
+  Fit fit;
+
+  Case at(const Dimensions& wanted) const {
+    const Dimensions size = fitted_size(*signature, wanted, setup, fit);
+    const auto build = [setup = setup, size, fill = fill, bits = bits](Random& random, int part) {
+      MatmulDraft draft(setup, size);
+      fill(draft, {random, bits, part});
+      return draft.finish();
+    };
+    Case test{.aim = aim,
+              .build = build,
+              .parts = fill == every_term ? every_term_parts(*setup.scaling, size, bits) : parts,
+              .launches = launches,
+              .shape = shape_of(size)};
+    test.id = fmt::format("matmul/{}-{}-{}/{}/{}/{}{}", setup.a->name, setup.b->name, setup.out->name,
+                          setup.scaling->name, aim.name, shape_text(test.shape), names_bits ? fmt::format("/acc{}", bits) : "");
+    if (const Footprint bytes = footprint_of(size, *setup.out); bytes.inputs + bytes.outputs > kLargeBytes) test.large = bytes;
+    if (!fills_any_shape(fill)) return test;
+    test.space = &matmul_space();
+    test.resize = *this;
+    return test;
+  }
+
+  std::optional<Case> operator()(const Shape& shape) const {
+    if (!matmul_space().holds(shape)) return std::nullopt;
+    return at({shape.end()[-3], shape.end()[-2], shape.back(), shape.size() > 3 ? shape[0] : 0});
+  }
+};
+
 // Adds the cases of one setup.
 class Builder {
  public:
@@ -49,6 +108,7 @@ class Builder {
     add_element_cases();
     add_precision_cases();
     add_shape_cases();
+    add_every_shape();
     if (setup_.scaling->format == nullptr && setup_.a == setup_.b && setup_.a == setup_.out) add_bare_cases();
     if (least_tier_ == Tier::smoke && setup_.out == &kBf16) add_large_cases();
   }
@@ -57,22 +117,15 @@ class Builder {
   // How a generator depends on the accumulator's width.
   enum class Width : uint8_t { portable, whole, ignored };
 
-  Case& add(Aim aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
+  MatmulMaker maker_of(Aim aim, Fill* fill, int64_t parts = 1, Width width = Width::portable) const {
     int bits = width == Width::ignored ? kPortableBits : bits_;
     if (width == Width::portable) bits = std::min(bits, kPortableBits);
-    const bool fitted = width == Width::whole || bits != kPortableBits;
     aim.tier = std::max(aim.tier, least_tier_);
-    size = fitted_size(signature_, size, setup_, fit_);
-    std::string id =
-        fmt::format("matmul/{}-{}-{}/{}/{}/{}{}x{}x{}{}", setup_.a->name, setup_.b->name, setup_.out->name,
-                    setup_.scaling->name, aim.name, size.batch == 0 ? "" : fmt::format("{}x", size.batch),
-                    size.m, size.n, size.k, fitted ? fmt::format("/acc{}", bits) : "");
-    const auto build = [setup = setup_, size, fill, bits](Random& random, int part) {
-      MatmulDraft draft(setup, size);
-      fill(draft, {random, bits, part});
-      return draft.finish();
-    };
-    return cases_.emplace_back(Case{std::move(id), aim, build, static_cast<int>(parts)});
+    return {&signature_, setup_, aim, fill, bits, width == Width::whole || bits != kPortableBits, static_cast<int>(parts), 2, fit_};
+  }
+
+  Case& add(const Aim& aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
+    return cases_.emplace_back(maker_of(aim, fill, parts, width).at(size));
   }
 
   // The least shape that has several scales along each dimension that has them.
@@ -212,17 +265,28 @@ class Builder {
     add(padded, padded_strides, {24, 48, 160});
     add({padded.name, standard, padded.hunts}, padded_strides, {19, 21, 75, 2});
     add({"batched", smoke, "the data or scales of another batch item"}, mixed_scales, {16, 32, 256, 3});
-    add({"repeated", standard, "outputs that differ between launches"}, mixed_scales, {128, 128, 256})
-        .launches = 12;
+    MatmulMaker repeated = maker_of({"repeated", standard, "outputs that differ between launches"}, mixed_scales);
+    repeated.launches = 12;
+    cases_.push_back(repeated.at({128, 128, 256}));
+  }
+
+  void add_every_shape() {
+    using enum Tier;
+    const Detail detail = least_tier_ == smoke ? Detail::fine : Detail::coarse;
+    add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, every_term), matmul_shapes(detail), standard, cases_);
+    constexpr std::string_view kHunts = "a code path that lacks it, or applies it once for each split of K";
+    add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), standard, cases_);
+    if (detail == Detail::coarse) return;
+    for (const auto& [name, fill] : {std::pair{"alpha", with_alpha}, {"c", with_c}, {"scale-out", with_scale_out}})
+      add_at_shapes(maker_of({name, standard, kHunts}, fill), epilogue_shapes(Detail::coarse), standard, cases_);
+    add_at_shapes(maker_of({"padded-strides", standard, "a code path that takes a strided view for dense"}, padded_strides),
+                  epilogue_shapes(Detail::coarse), standard, cases_);
   }
 
   void add_large(std::string_view name, std::string_view hunts, Dimensions size, int64_t parts = 1) {
     Case& test = add({name, Tier::full, hunts}, periodic_rows, size, parts);
-    const auto [m, n, k, batch] = fitted_size(signature_, size, setup_, fit_);
-    const int64_t items = std::max<int64_t>(batch, 1);
     test.launches = 1;
-    // Scales add at most a byte to 16 elements.
-    test.large = Footprint{items * (m + n) * k * 17 / 16, items * m * n * setup_.out->bytes()};
+    test.large = footprint_of(fitted_size(signature_, size, setup_, fit_), *setup_.out);
   }
 
   void add_large_cases() {

@@ -17,6 +17,7 @@ struct Subject {
   uint64_t seed;
   std::string reproducer_folder;  // empty to save none
   const std::atomic<bool>& cancelled;
+  bool shrinks = true;
 };
 
 // What says why a result failed. It changes no status, so the engine works without it. Front ends pass that

@@ -17,12 +17,14 @@ struct RunOptions {
   std::vector<std::string> backends;
   Tier tier = Tier::standard;
   uint64_t seed = 1;
+  Reach reach;
   int jobs = 1;
   BackendOptions backend;
   std::vector<std::string> required_targets;
   std::vector<std::string> waiver_files;
   bool shipped_waivers = true;
   std::string reproducer_folder;  // empty to save none
+  bool shrinks = true;
   Shard shard;
   int64_t repeat = 1;
   std::chrono::seconds duration{0};

@@ -9,6 +9,7 @@
 #include "engine/verify/case_files.h"
 #include "framework/error.h"
 #include "operations/operation.h"
+#include "engine/run/reach.h"
 
 namespace fpconform {
 namespace {
@@ -89,6 +90,11 @@ std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const
   return cases;
 }
 
+// Of a whole id whose shape no tier need list.
+std::optional<Case> at_its_own_shape(const std::string& id) {
+  return resized_for(candidates_for({id}, {fit_named_by(id).accumulator_bits}), id);
+}
+
 }  // namespace
 
 std::vector<Case> all_cases(const Fit& fit) { return candidates_for({"*"}, fit); }
@@ -137,6 +143,10 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
   while (!unmatched.empty()) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): take_from erases the original.
     const std::string pattern = unmatched.front();
+    if (std::optional<Case> test = at_its_own_shape(pattern)) {
+      take_from({*std::move(test)});
+      continue;
+    }
     std::vector<Case> refitted = candidates_for({pattern}, fit_named_by(pattern));
     std::erase_if(refitted, [&](const Case& candidate) { return !selects(pattern, candidate.id); });
     take_from(refitted);
@@ -165,8 +175,8 @@ std::vector<Case> select_generated(const BackendInfo& backend, const std::vector
 
 }  // namespace
 
-std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns,
-                             Tier tier) {
+std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier,
+                             const Reach& reach, uint64_t seed) {
   std::vector<std::string> generated;
   std::vector<Case> replayed;
   for (const std::string& pattern : patterns) {
@@ -176,8 +186,23 @@ std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::
       generated.push_back(pattern);
     }
   }
-  if (generated.empty() && !replayed.empty()) return replayed;
+  if (generated.empty() && !replayed.empty()) {
+    if (reach.explore > 0 || !reach.shapes.empty()) throw UsageError("a case file has its own shape: name generated cases to run others");
+    return replayed;
+  }
   std::vector<Case> cases = select_generated(backend, generated, tier);
+  const size_t listed = cases.size();
+  if (generated.empty()) generated = backend.limits.cases;
+  if (generated.empty()) generated = {"*"};
+  for (size_t i = 0; reach.explore > 0 && i < generated.size(); ++i)
+    add_explored(cases, normalized_pattern(generated[i]), reach.explore, seed);
+  if (!reach.shapes.empty()) {
+    std::vector<Case> shaped = at_shapes(std::span(cases).first(listed), reach.shapes);
+    for (Case& explored : std::span(cases).subspan(listed)) {
+      if (std::ranges::find(shaped, explored.id, &Case::id) == shaped.end()) shaped.push_back(std::move(explored));
+    }
+    cases = std::move(shaped);
+  }
   cases.insert(cases.end(), replayed.begin(), replayed.end());
   return cases;
 }
@@ -189,9 +214,22 @@ const Case* CasesById::find(const std::string& id) {
     }
   };
   if (listed_operations_.insert(id.substr(0, id.find('/'))).second) learn({}, "");
+  if (!known_.contains(id)) {
+    if (const Case* const relative = known_with_generator_of(id)) {
+      if (std::optional<Case> test = resized_for({relative, 1}, id)) known_.emplace(id, *std::move(test));
+    }
+  }
   // Each fit has tens of thousands, so only the likely neighbours are kept.
   if (!known_.contains(id)) learn(fit_named_by(id), id.substr(id.rfind('/') + 1));
+  if (!known_.contains(id)) {
+    if (std::optional<Case> test = at_its_own_shape(id)) known_.emplace(id, *std::move(test));
+  }
   const auto found = known_.find(id);
+  return found == known_.end() ? nullptr : &found->second;
+}
+
+const Case* CasesById::known_with_generator_of(const std::string& id) const {
+  const auto found = known_.lower_bound(id.substr(0, id.rfind('/')));
   return found == known_.end() ? nullptr : &found->second;
 }
 

@@ -28,7 +28,8 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
 
 // The same, fitted to a backend. Without patterns, these are the cases that it takes. A pattern may be
 // the path of a case file.
-std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier);
+std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier,
+ const Reach& reach = {}, uint64_t seed = 1);
 
 // Finds many cases by their whole ids, whatever they were fitted to.
 class CasesById {
@@ -37,6 +38,9 @@ class CasesById {
   const Case* find(const std::string& id);
 
  private:
+  // The first in order that may have it, which spares listing an operation again for each id.
+  const Case* known_with_generator_of(const std::string& id) const;
+
   std::map<std::string, Case> known_;
   std::set<std::string> listed_operations_;
 };

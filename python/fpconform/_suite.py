@@ -4,7 +4,7 @@ import importlib
 import json
 import os
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,9 @@ from fpconform._parameters import Parameters
 from fpconform._signatures import FEATURES
 
 _NOTHING_JUDGED = 77
+
+# Each is "1x7168x2112" or (1, 7168, 2112).
+Shapes = Sequence[str | Sequence[int]]
 
 
 class NothingJudged(unittest.SkipTest):
@@ -89,18 +92,28 @@ def _settings(tier: str, declaring: Declaring, default: str | None) -> Reply:
     return [("tier", tier), *declaring.settings(default)]
 
 
+def _reach(seed: int, explore: int, shapes: Shapes) -> Reply:
+    # One shape is easily given without its list.
+    is_one = isinstance(shapes, str) or any(not isinstance(each, str | Iterable) for each in shapes)
+    listed: Sequence[Any] = [shapes] if is_one else shapes
+    texts = [each if isinstance(each, str) else "x".join(map(str, each)) for each in listed]
+    return [("seed", str(seed)), ("explore", str(explore)), *(("shape", text) for text in texts)]
+
+
 def cases(
     *patterns: str,
     tier: str = "standard",
     limits: Limits | None = None,
     like: Presets | None = None,
     accumulator: str | None = None,
+    seed: int = 1,
+    explore: int = 0,
+    shapes: Shapes = (),
 ) -> list[str]:
     """The ids that the patterns select, fitted to the limits and the accumulator: parameters for pytest."""
     adapter, default = _adapter(lambda problem, reply: None, limits, None, _words_in(patterns))
-    return _core.list_cases(
-        adapter, list(patterns), _settings(tier, Declaring(like, None, accumulator), default)
-    )
+    settings = _settings(tier, Declaring(like, None, accumulator), default) + _reach(seed, explore, shapes)
+    return _core.list_cases(adapter, list(patterns), settings)
 
 
 def check(
@@ -116,6 +129,9 @@ def check(
     worst_case: bool = False,
     must_catch: float | None = None,
     waivers: Sequence[str | os.PathLike[str]] = (),
+    explore: int = 0,
+    shapes: Shapes = (),
+    shrink: bool = True,
     raising: bool = True,
 ) -> Report:
     """Runs the cases that the patterns select on `kernel`, and raises ConformanceError if one fails.
@@ -130,7 +146,8 @@ def check(
     adapter, default = _adapter(parameters, limits, device, [*_words_in(patterns), *parameters.named])
     files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
     settings = _settings(tier, Declaring(like, declare, accumulator, worst_case, must_catch), default)
-    settings += [("seed", str(seed)), *(("waivers", os.fspath(path)) for path in files)]
+    settings += _reach(seed, explore, shapes)
+    settings += [("shrink", str(bool(shrink))), *(("waivers", os.fspath(path)) for path in files)]
     report = Report(*_core.run(adapter, list(patterns), settings))
     if report.exit_code == _NOTHING_JUDGED:
         parameters.check_optional_ones()

@@ -62,10 +62,26 @@ Problem lowered(const Problem& problem, const std::string& operand, const Format
   return plain;
 }
 
+// True if each weight is 0 or its scale with a sign, and the activations' format holds every scale.
+bool has_exact_weights(const Problem& problem) {
+  const Tensor& b = problem.input("b");
+  const Tensor* const scales = problem.find_input("scale_b");
+  for (int64_t i = 0; i < b.size(); ++i) {
+    if (const double entry = b.value(i); entry != 0 && std::fabs(entry) != 1) return false;
+  }
+  for (int64_t i = 0; scales != nullptr && i < scales->size(); ++i) {
+    if (round_to(scales->value(i), problem.input("a").format()) != scales->value(i)) return false;
+  }
+  return true;
+}
+
 std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration) {
   std::vector<Problem> ways;
   if (problem.input("b").format().is_codebook()) {
-    for (const Roundings& way : roundings_for(declaration.accumulator.weights))
+    std::vector<Roundings> roundings = roundings_for(declaration.accumulator.weights);
+    // Where nothing is rounded, the first two stand for all: with the scale apart, and applied first.
+    if (roundings.size() > 2 && has_exact_weights(problem)) roundings.resize(2);
+    for (const Roundings& way : roundings)
       ways.push_back(lowered(problem, "b", problem.input("a").format(), way));
     return ways;
   }

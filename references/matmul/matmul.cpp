@@ -8,9 +8,11 @@
 namespace fpconform {
 namespace {
 
+// Tiles have a price of their own, which many outputs or long sums repay.
 bool is_large(const Problem& problem) {
   const TensorSpec& out = problem.outputs.front();
-  return out.rows() * out.columns() * problem.input("a").spec().columns() >= 1 << 24;
+  const int64_t depth = problem.input("a").spec().columns();
+  return out.rows() * out.columns() >= 1 << 10 || (out.rows() + out.columns()) * depth >= 1 << 14;
 }
 
 enum class Stop : uint8_t { never, at_first_wrong };

@@ -2,7 +2,7 @@
  * it.
  *
  * Each function answers through `reply`. One that does not return FPCONFORM_OK gives a "reason".
- * The options are tier, seed, accumulator, declare (a file) and waivers (a file). */
+ * The options are tier, seed, explore, shape, shrink, accumulator, declare (a file) and waivers (a file). */
 #ifndef FPCONFORM_LIBRARY_H
 #define FPCONFORM_LIBRARY_H
 

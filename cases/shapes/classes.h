@@ -1,0 +1,23 @@
+#pragma once
+
+// The shapes at which the generator `shapes` runs. docs/cases.md lists the classes.
+
+#include <span>
+
+#include "framework/tensor.h"
+
+namespace fpconform {
+
+// Every family of kernels meets the coarse classes. The most used families meet the fine ones, which are the
+// buckets by which libraries pick a kernel, and the dear shapes.
+enum class Detail : uint8_t { coarse, fine };
+
+std::span<const Shape> matmul_shapes(Detail detail);
+// For the generators of the epilogue and of strides: one shape for each path that has an epilogue of its own.
+std::span<const Shape> epilogue_shapes(Detail detail);
+std::span<const Shape> weight_only_shapes(Detail detail);
+std::span<const Shape> attention_shapes(Detail detail);
+std::span<const Shape> matrix_shapes(Detail detail);
+std::span<const Shape> pointwise_shapes(Detail detail);
+
+}  // namespace fpconform

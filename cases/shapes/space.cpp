@@ -1,0 +1,161 @@
+#include "cases/shapes/space.h"
+
+#include <numeric>
+
+namespace fpconform {
+namespace {
+
+double product_of(std::span<const int64_t> extents) {
+  return std::accumulate(extents.begin(), extents.end(), 1.0,
+                         [](double product, int64_t extent) { return product * static_cast<double>(extent); });
+}
+
+// About evenly by its logarithm, below 2^bits.
+int64_t draw_any(Random& random, int bits) {
+  const int64_t power = int64_t{1} << random.below(bits);
+  return power + random.below(power);
+}
+
+// Most extents of real models are a few tiles, and most faults lie at those or just beside them.
+int64_t draw_extent(Random& random, int bits) {
+  const int64_t kind = random.below(8);
+  if (kind == 0) return 1 + random.below(8);
+  if (kind <= 2) return draw_any(random, bits);
+  const int64_t tile = int64_t{8} << random.below(6);
+  const int64_t whole = tile * draw_any(random, std::max(bits - 8, 1));
+  if (kind <= 5) return whole;
+  return whole + std::array<int64_t, 6>{-1, 1, 1, 2, 4, 8}[random.below(6)];
+}
+
+double matmul_cost(const Shape& shape) {
+  constexpr double kCostOfItem = 512;
+  const std::span extents = std::span(shape).last<3>();
+  const auto m = static_cast<double>(extents[0]);
+  const auto n = static_cast<double>(extents[1]);
+  const auto k = static_cast<double>(extents[2]);
+  return product_of(std::span(shape).first(shape.size() - 3)) *
+         (((m + n) * k) + (2 * m * n) + (m * n * k / 512) + kCostOfItem);
+}
+
+// The reference decodes each weight in several ways, and takes each output by itself.
+double weight_only_cost(const Shape& shape) {
+  const auto m = static_cast<double>(shape[0]);
+  const auto n = static_cast<double>(shape[1]);
+  const auto k = static_cast<double>(shape[2]);
+  return (4 * (m + (4 * n)) * k) + (32 * m * n) + (m * n * k / 32);
+}
+
+Shape draw_one_matmul(Random& random) {
+  Shape shape(3);
+  for (int64_t& extent : shape) extent = draw_extent(random, 15);
+  return shape;
+}
+
+Shape draw_matmul(Random& random) {
+  Shape shape = draw_one_matmul(random);
+  if (random.below(6) == 0) shape.insert(shape.begin(), draw_any(random, 9));
+  return shape;
+}
+
+// Its reference takes each product by itself.
+double attention_cost(const Shape& shape) {
+  const auto depths = static_cast<double>(shape[4] + shape.back());
+  return static_cast<double>(shape[0]) * static_cast<double>(shape[2] + 4) * static_cast<double>(shape[3] + 16) *
+         (depths + 32) / 4;
+}
+
+Shape draw_attention(Random& random) {
+  constexpr std::array<int64_t, 16> kDepths{16, 32, 40, 64, 64, 72, 80, 96, 112, 128, 128, 160, 192, 256, 512, 576};
+  const int64_t kv_heads = draw_any(random, 4);
+  const int64_t group = random.coin() ? 1 : draw_any(random, 7);
+  const int64_t queries = draw_extent(random, 11);
+  const int64_t keys = random.below(4) == 0 ? queries : draw_extent(random, 15);
+  Shape shape{kv_heads * group, kv_heads, queries, keys, kDepths[random.below(kDepths.size())]};
+  const int64_t value_depth = kDepths[random.below(kDepths.size())];
+  if (random.below(8) == 0 && value_depth < shape.back()) shape.push_back(value_depth);
+  return shape;
+}
+
+// G moves with whole groups. H changes their size, or their number if each has one head.
+void set_attention_extent(Shape& shape, size_t axis, int64_t extent) {
+  const int64_t group = shape[0] / shape[1];
+  if (axis == 1 || (axis == 0 && group == 1)) {
+    shape[0] = extent * group;
+    shape[1] = extent;
+  } else {
+    shape[axis] = axis == 0 ? round_up(extent, shape[1]) : extent;
+  }
+}
+
+// Each element is rounded, which takes several times as long as to stage it.
+double rounding_cost(const Shape& shape) { return 8 * product_of(shape); }
+
+Shape draw_matrix(Random& random) {
+  const int64_t rows = draw_extent(random, 17);
+  return {rows, draw_extent(random, 17)};
+}
+
+Shape draw_pointwise(Random& random) {
+  return random.coin() ? Shape{draw_extent(random, 21)} : draw_matrix(random);
+}
+
+}  // namespace
+
+std::span<const std::string_view> Space::axes_of(const Shape& shape) const {
+  const auto form = std::ranges::find(forms, shape.size(), &std::vector<std::string_view>::size);
+  return form == forms.end() ? std::span<const std::string_view>() : *form;
+}
+
+std::string Space::forms_text() const {
+  std::vector<std::string> texts;
+  texts.reserve(forms.size());
+  for (const auto& form : forms) texts.push_back(join({form.begin(), form.end()}, "x"));
+  return join(texts, " or ");
+}
+
+const Space& matmul_space() {
+  static const Space space{{{"M", "N", "K"}, {"B", "M", "N", "K"}},
+                           matmul_cost,
+                           0x1p34,
+                           "about 2^34 elements or 2^43 products",
+                           draw_matmul};
+  return space;
+}
+
+const Space& weight_only_space() {
+  static const Space space{{{"M", "N", "K"}}, weight_only_cost, 0x1p33, "about 2^28 weights or 2^38 products", draw_one_matmul};
+  return space;
+}
+
+const Space& attention_space() {
+  static const Space space{{{"H", "G", "L", "S", "D"}, {"H", "G", "L", "S", "D", "E"}},
+                           attention_cost,
+                           0x1p34,
+                           "about 2^35 for H x L x S x D",
+                           draw_attention,
+                           set_attention_extent};
+  return space;
+}
+
+const Space& matrix_space() {
+  static const Space space{{{"M", "K"}}, rounding_cost, 0x1p31, "2^28 elements", draw_matrix};
+  return space;
+}
+
+const Space& pointwise_space() {
+  static const Space space{{{"K"}, {"M", "K"}}, rounding_cost, 0x1p31, "2^28 elements", draw_pointwise};
+  return space;
+}
+
+void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier,
+                   std::vector<Case>& cases) {
+  constexpr double kMostFittedCost = 0x1p25;
+  for (const Shape& shape : shapes) {
+    std::optional<Case> test = resize(shape);
+    if (!test || (test->shape != shape && test->space->cost(test->shape) > kMostFittedCost)) continue;
+    test->aim.tier = std::max(test->aim.tier, least_tier);
+    cases.push_back(*std::move(test));
+  }
+}
+
+}  // namespace fpconform
