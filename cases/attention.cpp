@@ -275,7 +275,7 @@ struct AttentionMaker {
   }
 };
 
-void add_every_shape(AttentionMaker maker, Tier least_tier, std::vector<Case>& cases) {
+void add_every_shape(AttentionMaker maker, Tier least_tier, CaseList& cases) {
   const Detail detail = least_tier == Tier::smoke ? Detail::fine : Detail::coarse;
   for (const std::string_view kind : {"plain", "causal", "causal-end"}) {
     maker.kind = kind;
@@ -287,7 +287,7 @@ void add_every_shape(AttentionMaker maker, Tier least_tier, std::vector<Case>& c
 }
 
 void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,
-               const Fit& fit, std::vector<Case>& cases) {
+               const Fit& fit, CaseList& cases) {
   const auto add = [&](std::string_view kind, Aim aim, void (*fill)(Draft&), const Shape& shape, int parts = 1) {
     aim.tier = std::max(aim.tier, least_tier);
     cases.push_back(AttentionMaker{&signature, &format, &out, kind, aim, fill, parts, fit}.at(shape));
@@ -353,12 +353,12 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
 
 }  // namespace
 
-void add_attention_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+void add_attention_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   for (const Format* format : kFp8Formats) {
     for (const Format* out : {&kBf16, &kF32, &kF16, format}) {
       Tier tier = format == &kE4m3 || out == &kBf16 ? Tier::standard : Tier::full;
       if (format == &kE4m3 && out == &kBf16) tier = Tier::smoke;
-      add_setup(signature, *format, *out, tier, fit, cases);
+      if (cases.may_want(fmt::format("attention/{}-{}/", format->name, out->name))) add_setup(signature, *format, *out, tier, fit, cases);
     }
   }
 }

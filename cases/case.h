@@ -78,8 +78,20 @@ struct Fit {
   }
 };
 
+// The cases that are listed so far. Listing all takes longer than running a few, so generators may leave out
+// those that no pattern can reach.
+struct CaseList : std::vector<Case> {
+  std::vector<std::string> pattern_starts;  // each up to its first *
+
+  bool may_want(std::string_view id_start) const {
+    return std::ranges::any_of(pattern_starts, [&](std::string_view start) {
+      return id_start.starts_with(start) || start.starts_with(id_start);
+    });
+  }
+};
+
 // Each operation has one of these.
-using AddCases = void(const Signature& signature, const Fit& fit, std::vector<Case>& cases);
+using AddCases = void(const Signature& signature, const Fit& fit, CaseList& cases);
 AddCases add_convert_cases;
 AddCases add_quantize_cases;
 AddCases add_transpose_quantize_cases;
@@ -88,7 +100,7 @@ AddCases add_matmul_cases;
 AddCases add_elementwise_cases;
 AddCases add_attention_cases;
 // These are called by those of convert and of matmul.
-void add_stochastic_cases(const Fit& fit, std::vector<Case>& cases);
+void add_stochastic_cases(const Fit& fit, CaseList& cases);
 AddCases add_codebook_cases;
 
 }  // namespace fpconform

@@ -100,7 +100,7 @@ struct DecodingMaker {
 };
 
 void add_setup(const Signature& signature, const Format& element, const StoredScales& scheme, const Fit& fit,
-               std::vector<Case>& cases) {
+               CaseList& cases) {
   for (const Format* out : {&kF32, &kBf16, &kF16}) {
     for (const DecodingGenerator& generator : kDecodingGenerators)
       cases.push_back(DecodingMaker{&signature, &element, out, &scheme, &generator, fit}.at({generator.shape[0], generator.shape[1]}));
@@ -112,7 +112,7 @@ void add_setup(const Signature& signature, const Format& element, const StoredSc
 
 }  // namespace
 
-void add_dequantize_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+void add_dequantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   for (const Format* element : kFp8Formats) {
     for (const StoredScales& scheme : kStoredF32Scales) add_setup(signature, *element, scheme, fit, cases);
   }

@@ -71,7 +71,7 @@ class Family {
   Encoding encoding_;
 };
 
-void add_family(Function function, const Encoding& encoding, const Fit& fit, std::vector<Case>& cases) {
+void add_family(Function function, const Encoding& encoding, const Fit& fit, CaseList& cases) {
   const Family family(function, encoding);
   const Format& format = *encoding.format;
   const std::string prefix = fmt::format("{}/{}/{}/", name_of(function), format.name, encoding_id(encoding));
@@ -115,7 +115,7 @@ void add_family(Function function, const Encoding& encoding, const Fit& fit, std
 
 }  // namespace
 
-void add_elementwise_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+void add_elementwise_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   const size_t first = cases.size();
   for (const Format* format : kFp8Formats) {
     for (const Overflow overflow : {Overflow::saturate, Overflow::nonfinite}) {

@@ -297,8 +297,9 @@ struct QuantizeMaker {
   }
 };
 
-void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, std::vector<Case>& cases) {
+void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, CaseList& cases) {
   const Scheme& scheme = setup.scheme;
+  if (!cases.may_want(fmt::format("{}/{}-{}/{}/", signature.name, setup.source.name, setup.element.name, scheme.name))) return;
   for (const Generator& generator : kGenerators) {
     if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
     const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
@@ -312,7 +313,7 @@ void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, s
 
 }  // namespace
 
-void add_quantize_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+void add_quantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   for (const Format* source : {&kF32, &kBf16, &kF16}) {
     for (const Format* element : kFp8Formats) {
       for (const Scheme& scheme : kF32Schemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
@@ -325,7 +326,7 @@ void add_quantize_cases(const Signature& signature, const Fit& fit, std::vector<
 }
 
 // The recipes that training uses.
-void add_transpose_quantize_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+void add_transpose_quantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   for (const Format* source : {&kF32, &kBf16}) {
     for (const Format* element : {&kE4m3, &kE5m2}) {
       for (const Scheme& scheme : kF32Schemes) add_setup(signature, {*source, *element, scheme}, fit, cases);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <utility>
+#include <numeric>
 
 #include "backends/faulty/catalogue.h"
 #include "backends/model/problem_of.h"
@@ -35,27 +36,44 @@ struct Attention {
 class AttentionKernel {
  public:
   AttentionKernel(const Attention& how, const backend::Call& call)
-      : how_(how), problem_(backend::problem_of(call)), out_(call.tensor("out")) {}
+      : how_(how), problem_(backend::problem_of(call)), out_(call.tensor("out")), q_(decoded("q")), k_(decoded("k")), v_(decoded("v")) {}
 
   void run() const {
     const Encoding encoding = problem_.out_encoding();
     for (int64_t row = 0; row < out_.rows(); ++row) {
       const int64_t head = row / out_.matrix_rows();
       const std::vector<float> means = attend(head, logits_of(head, row % out_.matrix_rows()));
+      const float scale = at("scale_v", head, 0, 0, 1);
       for (int64_t column = 0; column < out_.columns(); ++column)
-        backend::store_code(out_, row, column,
-                            rounded_code(means[column] * at("scale_v", head, 0, 0, 1), encoding));
+        backend::store_code(out_, row, column, rounded_code(means[column] * scale, encoding));
     }
   }
 
  private:
+  struct Decoded {
+    const TensorSpec& spec;
+    std::vector<float> values;
+  };
+
+  Decoded decoded(std::string_view name) const {
+    const Tensor& tensor = problem_.input(name);
+    Decoded result{tensor.spec(), std::vector<float>(static_cast<size_t>(tensor.size()))};
+    for (int64_t i = 0; i < tensor.size(); ++i) result.values[i] = static_cast<float>(tensor.value(i));
+    return result;
+  }
+
+  int64_t index_of(const TensorSpec& spec, int64_t head, int64_t row) const {
+    const int64_t heads = spec.shape[0];
+    return (((how_.heads_in_turn ? head % heads : head / (heads_ / heads)) * spec.rows()) + row) * spec.columns();
+  }
+  const float* row_of(const Decoded& tensor, int64_t head, int64_t row) const {
+    return &tensor.values[index_of(tensor.spec, head, row)];
+  }
+
   float at(std::string_view name, int64_t head, int64_t row, int64_t column, float absent = 0) const {
     const Tensor* const tensor = problem_.find_input(name);
     if (tensor == nullptr || name == how_.dropped) return absent;
-    const TensorSpec& spec = tensor->spec();
-    const int64_t own =
-        how_.heads_in_turn ? head % spec.matrices() : head / (out_.matrices() / spec.matrices());
-    return static_cast<float>(tensor->value((((own * spec.rows()) + row) * spec.columns()) + column));
+    return static_cast<float>(tensor->value(index_of(tensor->spec(), head, row) + column));
   }
 
   std::vector<float> logits_of(int64_t head, int64_t query) const {
@@ -67,8 +85,8 @@ class AttentionKernel {
         at("alpha", head, 0, 0, 1) * at("scale_q", head, 0, 0, 1) * at("scale_k", head, 0, 0, 1);
     std::vector<float> logits(static_cast<size_t>(how_.drops_tail ? k.rows() / 16 * 16 : k.rows()), kHidden);
     for (int64_t key = 0; key < std::ssize(logits) && (causal == "none" || key <= last); ++key) {
-      float sum = 0;
-      for (int64_t d = 0; d < k.columns(); ++d) sum += at("q", head, query, d) * at("k", head, key, d);
+      const float* const of_q = row_of(q_, head, query);
+      const float sum = std::inner_product(of_q, of_q + k.columns(), row_of(k_, head, key), 0.0F);
       logits[key] = (sum * scale) + at("mask", head, query, key);
     }
     return logits;
@@ -108,8 +126,9 @@ class AttentionKernel {
   }
 
   void add_value(int64_t head, int64_t key, float weight, std::vector<float>& sums) const {
-    for (int64_t column = 0; column < out_.columns(); ++column) {
-      const float value = at("v", head, key, column);
+    const float* const values = row_of(v_, head, key);
+    for (size_t column = 0; column < sums.size(); ++column) {
+      const float value = values[column];
       const float sum = sums[column] + (weight * (how_.clamps_values ? std::fmin(value, 448.0F) : value));
       sums[column] = std::bit_cast<float>(std::bit_cast<uint32_t>(sum) & (~0U << (23 - how_.sum_bits)));
     }
@@ -118,6 +137,10 @@ class AttentionKernel {
   const Attention& how_;
   Problem problem_;
   backend::TensorView out_;
+  int64_t heads_ = out_.matrices();
+  Decoded q_;
+  Decoded k_;
+  Decoded v_;
 };
 
 }  // namespace

@@ -217,10 +217,11 @@ bool is_common(const Format& source, const Encoding& target) {
          (source.bits() >= 16 ? is_element(target.format) : is_element(&source) && target.format->bits() >= 16);
 }
 
-void add_pair(const Format& source, const Encoding& target, const Fit& fit, std::vector<Case>& cases) {
+void add_pair(const Format& source, const Encoding& target, const Fit& fit, CaseList& cases) {
   const size_t first = cases.size();
   const std::string prefix =
       fmt::format("convert/{}-{}/{}/", source.name, target.format->name, encoding_id(target));
+  if (!cases.may_want(prefix)) return;
   const bool usual = target.rounding == Rounding::nearest_even;
   const auto add = [&](Aim aim, int parts, decltype(Case::build) build) {
     // Rounding up is how MX quantizers most often make a scale.
@@ -272,7 +273,7 @@ void add_pair(const Format& source, const Encoding& target, const Fit& fit, std:
 
 }  // namespace
 
-void add_convert_cases(const Signature& /*signature*/, const Fit& fit, std::vector<Case>& cases) {
+void add_convert_cases(const Signature& /*signature*/, const Fit& fit, CaseList& cases) {
   const size_t first = cases.size();
   for (const Format* source : kFloatFormats) {
     for (const Format* target : kFloatFormats) {

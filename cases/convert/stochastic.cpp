@@ -133,7 +133,7 @@ Problem build(const StochasticGenerator& generator, const Format& source, const 
 
 }  // namespace
 
-void add_stochastic_cases(const Fit& fit, std::vector<Case>& cases) {
+void add_stochastic_cases(const Fit& fit, CaseList& cases) {
   const int64_t multiple = std::lcm(fit.shapes.k, fit.shapes.alignment);
   const auto add_pair = [&](const Format& source, const Encoding& target) {
     for (const StochasticGenerator& generator : kStochasticGenerators) {

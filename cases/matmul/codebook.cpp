@@ -131,7 +131,8 @@ struct WeightOnlyMaker {
 };
 
 void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, const Fit& fit,
-               std::vector<Case>& cases) {
+               CaseList& cases) {
+  if (!cases.may_want(fmt::format("matmul/{}-{}-", setup.activations->name, setup.codebook->name))) return;
   const auto maker_of = [&](Aim aim, FillOperands* fill, int parts = 1, Extra extra = Extra::none) {
     aim.tier = std::max(aim.tier, least_tier);
     return WeightOnlyMaker{&signature, setup, aim, fill, parts, extra, fit};
@@ -168,7 +169,7 @@ void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, 
 
 }  // namespace
 
-void add_codebook_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+void add_codebook_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   for (const Format* activations : {&kBf16, &kF16}) {
     for (const Format* codebook : kCodebookFormats) {
       const bool is_usual = activations == &kBf16 && codebook == &kNf4;

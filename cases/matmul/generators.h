@@ -28,6 +28,7 @@ Fill sparse_long_sum, same_sign_sum, large_raw_sums, padded_strides, random_data
 
 // periodic.cpp
 Fill periodic_rows, every_term;
+bool every_term_is_dense(const Scaling& scaling, int64_t depth, int bits);
 // The parts in which every_term reaches each K position.
 int every_term_parts(const Scaling& scaling, const Dimensions& size, int bits);
 

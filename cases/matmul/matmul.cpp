@@ -66,18 +66,21 @@ struct MatmulMaker {
 
   Case at(const Dimensions& wanted) const {
     const Dimensions size = fitted_size(*signature, wanted, setup, fit);
-    const auto build = [setup = setup, size, fill = fill, bits = bits](Random& random, int part) {
+    // A sum that is too long for the portable bits takes all that there are, and needs fewer parts.
+    const bool takes_all_bits = fill == every_term && !every_term_is_dense(*setup.scaling, size.k, bits);
+    const int used_bits = takes_all_bits ? fit.accumulator_bits : bits;
+    const auto build = [setup = setup, size, fill = fill, used_bits](Random& random, int part) {
       MatmulDraft draft(setup, size);
-      fill(draft, {random, bits, part});
+      fill(draft, {random, used_bits, part});
       return draft.finish();
     };
     Case test{.aim = aim,
               .build = build,
-              .parts = fill == every_term ? every_term_parts(*setup.scaling, size, bits) : parts,
+              .parts = fill == every_term ? every_term_parts(*setup.scaling, size, used_bits) : parts,
               .launches = launches,
               .shape = shape_of(size)};
     test.id = fmt::format("matmul/{}-{}-{}/{}/{}/{}{}", setup.a->name, setup.b->name, setup.out->name,
-                          setup.scaling->name, aim.name, shape_text(test.shape), names_bits ? fmt::format("/acc{}", bits) : "");
+                          setup.scaling->name, aim.name, shape_text(test.shape), names_bits || takes_all_bits ? fmt::format("/acc{}", used_bits) : "");
     if (const Footprint bytes = footprint_of(size, *setup.out); bytes.inputs + bytes.outputs > kLargeBytes) test.large = bytes;
     if (!fills_any_shape(fill)) return test;
     test.space = &matmul_space();
@@ -95,7 +98,7 @@ struct MatmulMaker {
 class Builder {
  public:
   Builder(const Signature& signature, const MatmulSetup& setup, Tier least_tier, const Fit& fit,
-          std::vector<Case>& cases)
+          CaseList& cases)
       : signature_(signature),
         setup_(setup),
         least_tier_(least_tier),
@@ -317,12 +320,12 @@ class Builder {
   Tier least_tier_;
   const Fit& fit_;
   int bits_;
-  std::vector<Case>& cases_;
+  CaseList& cases_;
 };
 
 // The 25 comparisons with which AMD's rocKE first checked the scaled WMMAs of gfx1250, numbered by its
 // seven configurations. Its fifth and sixth repeat the two before through another compiler.
-void add_rocke_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+void add_rocke_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   const auto add = [&](int number, const Scaling& scaling, Dimensions size, const std::string& name,
                        Fill* fill, int group = 0) {
     constexpr Aim kAim{"rocke", Tier::smoke, "a wrong lane layout or scale operand"};
@@ -393,13 +396,14 @@ std::vector<const Scaling*> scalings_for(const Format* a, const Format* b) {
 
 }  // namespace
 
-void add_matmul_cases(const Signature& signature, const Fit& fit, std::vector<Case>& cases) {
+void add_matmul_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   for (const Format* a : kFloatFormats) {
     for (const Format* b : kFloatFormats) {
       for (const Scaling* scaling : scalings_for(a, b)) {
         for (const Format* out : {&kF32, &kBf16, &kF16, contains(kFp8Formats, a) ? a : &kE4m3}) {
           const MatmulSetup setup{a, b, out, scaling};
-          Builder(signature, setup, tier_of(setup), fit, cases).add_all();
+          if (cases.may_want(fmt::format("matmul/{}-{}-{}/{}/", a->name, b->name, out->name, scaling->name)))
+ Builder(signature, setup, tier_of(setup), fit, cases).add_all();
         }
       }
     }

@@ -66,7 +66,8 @@ struct TermPlan {
 TermPlan plan_terms(const Scaling& scaling, int64_t depth, int bits) {
   const int64_t weight = depth * (scaling.varies_along_k() ? 4 : 1);
   const int64_t budget = (int64_t{2} << bits) - 1;
-  return {4 * weight <= budget ? 2 : 1, ceil_div(weight, budget)};
+  // In a long sum, a term of 1 beside larger ones would vanish in the output's rounding.
+  return {4 * weight <= budget && depth <= 1024 ? 2 : 1, ceil_div(weight, budget)};
 }
 
 // A row's scales are one of five powers of two, or twice that. Along K the first row follows the parity of
@@ -105,6 +106,8 @@ void set_terms(Tensor& tensor, int64_t period, const TermPlan& plan, const Draw&
 }
 
 }  // namespace
+
+bool every_term_is_dense(const Scaling& scaling, int64_t depth, int bits) { return plan_terms(scaling, depth, bits).stride == 1; }
 
 int every_term_parts(const Scaling& scaling, const Dimensions& size, int bits) {
   const int64_t parts = ceil_div(plan_terms(scaling, size.k, bits).stride, std::min(size.m, kShortPeriodOfA));

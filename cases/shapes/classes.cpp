@@ -115,8 +115,8 @@ Shapes fine_attentions() {
                      {1, 1, 520, 520, 32},
                      {1, 1, 1030, 1030, 16},
                      {1, 1, 1, kPastGrid, 16},
-                     {1, 1, kPastGrid, 2, 16},
-                     {kPastGrid, kPastGrid, 1, 2, 16}});
+                     {1, 1, kPastGrid, 2, 8},
+                     {kPastGrid, kPastGrid, 1, 2, 8}});
 }
 
 Shapes coarse_matrices() {
@@ -135,8 +135,9 @@ Shapes fine_matrices() {
 template <Shapes (*Coarse)(), Shapes (*Fine)()>
 std::span<const Shape> made_once(Detail detail) {
   static const Shapes coarse = Coarse();
+  if (detail == Detail::coarse) return coarse;
   static const Shapes fine = Fine();
-  return detail == Detail::coarse ? coarse : fine;
+  return fine;
 }
 
 Shapes coarse_epilogues() { return {{1, 144, 288}, {4, 16, 4224}, {264, 40, 64}}; }

@@ -73,7 +73,7 @@ void make_resizable(Case& test, const Fit& fit) {
   });
 }
 
-void fit_pointwise_cases(const Fit& fit, std::vector<Case>& cases, size_t first) {
+void fit_pointwise_cases(const Fit& fit, CaseList& cases, size_t first) {
   const int64_t rows = fit.shapes.m;
   const int64_t columns = std::lcm(fit.shapes.k, fit.shapes.alignment);
   if (rows * columns == 1) return;

@@ -21,7 +21,7 @@ Resize pointwise_generator(std::string stem, const Aim& aim, const Fit& fit,
                            std::function<Problem(const Shape& shape, Random& random)> fill);
 
 // Makes the cases from `first` on repeat their elements up to the fit's multiples, unless they have a shape.
-void fit_pointwise_cases(const Fit& fit, std::vector<Case>& cases, size_t first);
+void fit_pointwise_cases(const Fit& fit, CaseList& cases, size_t first);
 
 inline constexpr Aim kPointwiseShapes{kShapes, Tier::standard, "an index that wraps, or a grid that is too small"};
 

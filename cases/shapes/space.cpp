@@ -148,7 +148,7 @@ const Space& pointwise_space() {
 }
 
 void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier,
-                   std::vector<Case>& cases) {
+                   CaseList& cases) {
   constexpr double kMostFittedCost = 0x1p25;
   for (const Shape& shape : shapes) {
     std::optional<Case> test = resize(shape);

@@ -39,6 +39,6 @@ inline constexpr std::string_view kShapes = "shapes";
 
 // Adds the generator at each of the shapes, except where the fit would make one far dearer than was meant.
 void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier,
-                   std::vector<Case>& cases);
+                   CaseList& cases);
 
 }  // namespace fpconform

@@ -76,16 +76,11 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
   throw UsageError(fmt::format("'{}' matches no case: {}", pattern, suggestion(pattern, cases)));
 }
 
-// Listing all cases takes longer than running a few, so operations that no pattern can reach are left out.
 std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const Fit& fit) {
-  std::vector<Case> cases;
+  CaseList cases;
+  for (const std::string& pattern : patterns) cases.pattern_starts.push_back(pattern.substr(0, pattern.find('*')));
   for (const Operation& operation : operations()) {
-    const std::string start = std::string(operation.name()) + "/";
-    const auto may_select = [&](const std::string& pattern) {
-      const std::string fixed = pattern.substr(0, pattern.find('*'));
-      return start.starts_with(fixed) || fixed.starts_with(start);
-    };
-    if (std::ranges::any_of(patterns, may_select)) operation.add_cases(operation.signature, fit, cases);
+    if (cases.may_want(std::string(operation.name()) + "/")) operation.add_cases(operation.signature, fit, cases);
   }
   return cases;
 }

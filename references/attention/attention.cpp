@@ -28,6 +28,31 @@ struct Key {
   bool may_overflow = false;  // the sum of its logit, in the accumulator
 };
 
+// What the keys of one query add up to, in each column of V. Each is a vector, so that one pass over V fills all.
+struct ColumnSums {
+  void reset(size_t columns) {
+    for (std::vector<double>* each : {&mean, &moved, &furthest, &largest, &magnitudes, &rounded, &weight})
+      each->assign(columns, 0);
+    lost = 0;
+  }
+
+  std::vector<double> mean;
+  std::vector<double> moved;     // by wrong weights, which divisor and dividend share
+  std::vector<double> furthest;  // that a weighted mean can move
+  std::vector<double> largest;
+  std::vector<double> magnitudes;
+  std::vector<double> rounded;  // by rounding the probabilities, which the divisor may or may not see
+  std::vector<double> weight;
+  double lost = 0;
+  double summed = 0;  // the relative error of the additions
+};
+
+double largest_magnitude(const Head& head) {
+  double largest = 0;
+  for (const double value : head.values()) largest = std::isnan(value) ? kInfinity : std::max(largest, std::fabs(value));
+  return largest;
+}
+
 class HeadAttention {
  public:
   HeadAttention(const Problem& problem, int64_t head, const Declaration& declaration)
@@ -36,12 +61,18 @@ class HeadAttention {
         head_(problem, head),
         logit_bound_(declaration.accumulator, head_.q.columns(), 0, 0, 0),
         logit_errors_(logit_bound_, head_.q.columns()),
-        value_bound_(declaration.accumulator, head_.k.rows(), 0, 0, 0) {}
+        value_bound_(declaration.accumulator, head_.k.rows(), 0, 0, 0),
+        has_finite_values_(std::isfinite(largest_magnitude(head_.v) * head_.value_scale)),
+        has_tame_logits_(!has_narrow_range() && largest_magnitude(head_.q) * largest_magnitude(head_.k) *
+                static_cast<double>(head_.q.columns()) * std::fabs(head_.logit_scale) < 0x1p125) {}
 
   void expect_row(int64_t row, std::vector<Expectation>& expected) {
     std::vector<Key> keys = visible_keys(row);
     std::optional<Expectation> whole = whole_row(row, keys);
-    if (!whole) weigh(keys);
+    if (!whole) {
+      weigh(keys);
+      sum_columns(keys);
+    }
     for (int64_t column = 0; column < head_.v.columns(); ++column)
       expected.push_back(whole ? *whole : expect(keys, column));
   }
@@ -117,7 +148,8 @@ class HeadAttention {
       return Expectation{nan(), kNan};
     if (std::ranges::any_of(keys, &Key::may_overflow)) return anything();
     // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
-    for (int64_t key = 0; (head_.mask || head_.causal != Causal::none) && key < head_.k.rows(); ++key) {
+    const bool hides_keys = head_.mask || head_.causal != Causal::none;
+    for (int64_t key = 0; hides_keys && !has_tame_logits_ && key < head_.k.rows(); ++key) {
       const Key unmasked = key_at(row, key, 0);
       if (unmasked.may_overflow || !(std::fabs(unmasked.logit) < 0x1p126)) return anything();
     }
@@ -160,61 +192,78 @@ class HeadAttention {
            narrow_join_underflow(declaration_, size);
   }
 
-  Expectation expect(const std::vector<Key>& keys, int64_t column) const {
+  void sum_columns(const std::vector<Key>& keys) {
+    const auto columns = static_cast<size_t>(head_.v.columns());
+    sums_.reset(columns);
+    for (const Key& key : keys) {
+      const double* const values = &head_.v.values()[static_cast<size_t>(key.index) * columns];
+      for (size_t column = 0; column < columns; ++column) sums_.mean[column] += key.probability * values[column];
+    }
+    const Format& format = *declaration_.probabilities;
+    const double relative = power_of_two(-format.fraction_bits - 1);
+    const double vanishing = magnitude_value(format, 1) / 2 / lift() / total_;
+    // A matrix unit aligns a subnormal probability or value like the least normal one.
+    const double least_probability = value_bound_.weight_floor(format) / lift() / total_;
+    for (const Key& key : keys) {
+      const double most = key.probability + key.excess;
+      const double error = std::max(relative * most, std::min(most, vanishing));
+      sums_.lost += error;
+      add_values(key, error, std::max(most + error, most < vanishing ? 0 : least_probability));
+    }
+    const auto count = std::ssize(keys);
+    // The sum of products, then that of the weights, their rescaling, and the last steps.
+    sums_.summed = value_bound_.relative(count) +
+        rounding_error(static_cast<int>(count + (2 * static_cast<int64_t>(rescales())) + 8), kF32);
+  }
+
+  void add_values(const Key& key, double error, double aligned_probability) {
+    const size_t columns = sums_.mean.size();
+    const double* const values = &head_.v.values()[static_cast<size_t>(key.index) * columns];
+    const double least_value = value_bound_.weight_floor(head_.v.format());
+    const double excess = key.excess;
+    for (size_t column = 0; column < columns; ++column) {
+      const double value = std::fabs(values[column]);
+      const double distance = std::fabs(values[column] - sums_.mean[column]);
+      sums_.moved[column] += excess * distance;
+      sums_.furthest[column] = std::max(sums_.furthest[column], distance);
+      sums_.largest[column] = std::max(sums_.largest[column], value);
+      sums_.magnitudes[column] += value;
+      sums_.rounded[column] += error * std::max(value, distance);
+      sums_.weight[column] += value == 0 ? 0 : aligned_probability * std::max(value, least_value);
+    }
+  }
+
+  std::optional<Expectation> expect_nonfinite(const std::vector<Key>& keys, int64_t column) const {
     const auto brings_nan = [&](const Key& key) {
       return (std::isnan(head_.v.at(key.index, column)) || std::isnan(head_.value_scale)) && must_count(key);
     };
-    if (std::ranges::any_of(keys, brings_nan)) return {nan(), kNan};
-    double mean = 0;
-    for (const Key& key : keys) mean += key.probability * head_.v.at(key.index, column);
+    if (std::ranges::any_of(keys, brings_nan)) return Expectation{nan(), kNan};
     // Zero times a value that is not finite is NaN, unless a kernel skips that key.
     for (int64_t key = 0; key < head_.v.rows(); ++key) {
       if (!std::isfinite(head_.v.at(key, column) * head_.value_scale)) return anything();
     }
+    return std::nullopt;
+  }
 
-    const Format& format = *declaration_.probabilities;
-    const double relative = power_of_two(-format.fraction_bits - 1);
-    const double vanishing = magnitude_value(format, 1) / 2 / lift() / total_;
-    double moved = 0;     // by wrong weights, which divisor and dividend share
-    double furthest = 0;  // that a weighted mean can move
-    double largest = 0;
-    double magnitudes = 0;
-    double rounded = 0;  // by rounding the probabilities, which the divisor may or may not see
-    double lost = 0;
-    double weight = 0;
-    for (const Key& key : keys) {
-      const double value = std::fabs(head_.v.at(key.index, column));
-      const double distance = std::fabs(head_.v.at(key.index, column) - mean);
-      const double most = key.probability + key.excess;
-      const double error = std::max(relative * most, std::min(most, vanishing));
-      moved += key.excess * distance;
-      furthest = std::max(furthest, distance);
-      largest = std::max(largest, value);
-      magnitudes += value;
-      rounded += error * std::max(value, distance);
-      lost += error;
-      // A matrix unit aligns a subnormal probability or value like the least normal one.
-      const double floor = most < vanishing ? 0 : value_bound_.weight_floor(format) / lift() / total_;
-      if (value != 0)
-        weight +=
-            std::max(most + error, floor) * std::max(value, value_bound_.weight_floor(head_.v.format()));
-    }
+  Expectation expect(const std::vector<Key>& keys, int64_t column) const {
+    if (const std::optional<Expectation> special = has_finite_values_ ? std::nullopt : expect_nonfinite(keys, column))
+      return *special;
+    const double lost = sums_.lost;
+    const double summed = sums_.summed;
+    const double largest = sums_.largest[column];
+    const double weight = sums_.weight[column];
     const auto count = std::ssize(keys);
-    // The sum of products, then that of the weights, their rescaling, and the last steps.
-    const double summed =
-        value_bound_.relative(count) +
-        rounding_error(static_cast<int>(count + (2 * static_cast<int64_t>(rescales())) + 8), kF32);
     const double divisor = least_total_ - lost;
-    const double shift = std::min(moved / least_total_, furthest);
+    const double shift = std::min(sums_.moved[column] / least_total_, sums_.furthest[column]);
     const double error =
-        divisor > 0 ? shift + ((rounded + (lost * shift) + (summed * weight) + underflow_of(count)) / divisor)
+        divisor > 0 ? shift + ((sums_.rounded[column] + (lost * shift) + (summed * weight) + underflow_of(count)) / divisor)
                     : kInfinity;
-    const double exact = mean * head_.value_scale;
+    const double exact = sums_.mean[column] * head_.value_scale;
     const double unjoined =
         ((error * (1 + 0x1p-10)) + (kReferenceError * largest)) * std::fabs(head_.value_scale);
     const double bound = unjoined + joining_error(count, weight / least_total_, largest, unjoined);
     // Until the maximum is known, every key may have the largest probability.
-    const double peak = magnitudes * lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed);
+    const double peak = sums_.magnitudes[column] * lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed);
     if (overflows(peak) || !(bound < 0x1p126))
       return {Acceptance::anything(*encoding_.format), exact, kInfinity};
     return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),
@@ -227,6 +276,9 @@ class HeadAttention {
   SumBound logit_bound_;
   RelativeErrors logit_errors_;
   SumBound value_bound_;
+  bool has_finite_values_;
+  bool has_tame_logits_;  // none can be NaN or overflow, so those of hidden keys do not matter
+  ColumnSums sums_;       // of the row that was weighed last
   // Of the row that was weighed last: the sum of exp(logit - top), and the least share of it in a kernel.
   double total_ = 0;
   double least_total_ = 0;

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <vector>
+#include <array>
 
 #include "references/attention/attention.h"
 
@@ -17,7 +18,11 @@ class Head {
         columns_(tensor.spec().columns()),
         values_(static_cast<size_t>(tensor.spec().rows() * columns_)) {
     first_ = head / (heads / tensor.spec().matrices()) * std::ssize(values_);
-    for (int64_t i = 0; i < std::ssize(values_); ++i) values_[i] = tensor.value(first_ + i);
+    std::array<double, 256> by_code;
+    const bool has_table = format().bytes() == 1 && values_.size() > 2 * by_code.size();
+    for (Code code = 0; has_table && code < by_code.size(); ++code) by_code[code] = decode(format(), code);
+    for (int64_t i = 0; i < std::ssize(values_); ++i)
+      values_[i] = has_table ? by_code[tensor.code(first_ + i)] : tensor.value(first_ + i);
   }
 
   const Format& format() const { return tensor_.format(); }
