@@ -13,17 +13,23 @@
 #include "engine/verify/case_files.h"
 #include "framework/error.h"
 #include "operations/operation.h"
+#include "diagnosis/onset.h"
+#include "diagnosis/own_outputs.h"
 
 namespace fpconform {
 namespace {
 
 // After this many searches of all explanations in one operation, only those that have fitted are tried.
 constexpr int kFullSearches = 24;
+constexpr int64_t kLeastOutputsBelieved = 16;
 constexpr int kLaunchesForRace = 12;
 constexpr size_t kMostReproducers = 12;
 constexpr size_t kMostCasesForAdvice = 24;
-constexpr int64_t kMostTermsReplayed = 1 << 20;
-constexpr int64_t kMostTermsExplained = 1 << 26;
+// In outputs and elements of inputs. A search of all explanations counts once more for each so many.
+constexpr int64_t kSizeOfOneSearch = 1 << 16;
+// A run with thousands of failures examines the smallest, up to about a minute's work for each operation.
+constexpr int64_t kMostExamined = int64_t{1} << 27;
+constexpr int64_t kMostOutputsExplained = 1 << 22;
 
 const Cause kRace{"race", "the same launch on the same memory gives different outputs"};
 const Cause kStrides{"strides",
@@ -35,10 +41,13 @@ const Cause kNeedsSize{"needs-size",
                        "the same rows and columns are right as a small problem of their own: the fault lies "
                        "in tiling, batching or offsets, or is a race"};
 
+const Cause kUnexamined{"unexamined", "the run has too many failures to examine them all: rerun this one alone"};
+
 struct Suspect {
   Result* result;
   const Case* test;
   std::vector<Cause> fitting;
+  Cause unexplained = sole_cause({});  // with the measured facts
 };
 
 bool says_little(const Verdict& verdict) { return verdict.strength.outputs < 64 || verdict.wrong < 8; }
@@ -66,7 +75,10 @@ class Diagnosis {
       if (shrunk.size() == kMostReproducers || subject_.cancelled) return;
       if (contains(shrunk, suspect.result->finding_key())) continue;
       shrunk.push_back(suspect.result->finding_key());
-      add_reproducer(suspect);
+      if (subject_.shrinks) {
+ add_onsets(suspect);
+ add_reproducer(suspect);
+}
       add_advice(suspect, suspects);
     }
   }
@@ -116,20 +128,36 @@ class Diagnosis {
     return trial.varies ? std::optional(kStale) : std::nullopt;
   }
 
-  std::vector<Cause> examine(const Suspect& suspect) {
-    const Problem problem = problem_of(suspect);
-    const Trial trial = attempt(suspect, problem, std::max(suspect.test->launches, 2));
+  std::vector<Cause> examine(Suspect& suspect) {
+    int64_t& examined = examined_[suspect.result->operation()];
+    if (examined > kMostExamined) return {kUnexamined};
+    Problem problem = problem_of(suspect);
+    examined += size_of(problem);
+    Trial trial = attempt(suspect, problem, std::max(suspect.test->launches, 2));
     if (trial.reply.outcome != Outcome::ok) return {};
     if (suspect.test->large && !trial.verdict.failed()) return {kNeedsSize};
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial)) return {*cause};
-    const Failure failure(problem, trial.outputs, declaration_for(suspect));
-    int& searches = searches_[problem.op];
+    if (trial.verdict.strength.outputs > kMostOutputsExplained && find_operation(problem.op).signature.sums_along_k()) {
+      suspect.unexplained = cause_in_window(problem, trial.outputs, trial.verdict, declaration_for(suspect));
+      return suspect.unexplained.id == "unknown" ? std::vector<Cause>() : std::vector{suspect.unexplained};
+    }
+    Failure failure(problem, trial.outputs, declaration_for(suspect));
+    std::vector<Cause> causes = search(failure);
+    failure.measurement().add_facts(suspect.unexplained);
+    return causes;
+  }
+
+  std::vector<Cause> search(Failure& failure) {
+    int64_t& searches = searches_[failure.problem.op];
     // Half of the searches are kept for failures that nothing found so far explains.
     std::vector<Cause> causes;
-    if ((searches >= kFullSearches / 2 || says_little(trial.verdict)) && !found_.empty())
+    if ((searches >= kFullSearches / 2 || says_little(failure.verdict)) && !found_.empty())
       causes = causes_of(failure, found_);
-    if (!causes.empty() || searches++ >= kFullSearches) return causes;
-    causes = causes_of(failure);
+    if (!causes.empty()) return causes;
+    // A few outputs fit some explanation by chance. They are believed only if nothing better is known.
+    if (failure.verdict.strength.outputs < kLeastOutputsBelieved && searches > 0) return causes;
+    causes = searches < kFullSearches ? causes_of(failure) : failure.measurement().causes();
+    searches += 1 + (size_of(failure.problem) / kSizeOfOneSearch);
     for (const Cause& cause : causes) {
       if (!contains(found_, cause.id)) found_.push_back(cause.id);
     }
@@ -152,10 +180,11 @@ class Diagnosis {
         std::erase_if(suspect->fitting, [&](const Cause& cause) { return explained[cause.id] != best; });
         std::ranges::sort(suspect->fitting, {}, &Cause::id);
         suspect->result->cause = sole_cause(suspect->fitting);
+        if (suspect->result->cause.facts.empty()) suspect->result->cause.facts = suspect->unexplained.facts;
       }
     }
     for (const Suspect& suspect : suspects) {
-      if (suspect.result->cause.id.empty()) suspect.result->cause = sole_cause({});
+      if (suspect.result->cause.id.empty()) suspect.result->cause = suspect.unexplained;
     }
   }
 
@@ -165,10 +194,22 @@ class Diagnosis {
     if (trial.reply.outcome != Outcome::ok || !trial.verdict.failed()) return false;
     if (const std::optional<Cause> evident = evident_cause(trial.verdict))
       return confirmed(*evident, suspect, [&] { return problem; }).id == id;
-    if (id == "unknown") return true;
+    // What was measured on many outputs cannot be seen in a few.
+    if (id == "unknown" || suspect.result->cause.share) return true;
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial))
       return cause->id == id;
-    return !causes_of(Failure(problem, trial.outputs, declaration_for(suspect)), split(id, '|')).empty();
+    Failure failure(problem, trial.outputs, declaration_for(suspect));
+    return !causes_of(failure, split(id, '|')).empty();
+  }
+
+  void add_onsets(const Suspect& suspect) const {
+    // A hang would cost its timeout at each step.
+    if (suspect.test->large || contains(std::array{"race", "hang", "too-weak", "unexamined"}, suspect.result->cause.id)) return;
+    suspect.result->onsets = onsets_of(*suspect.test, [&](const Case& test, uint64_t seed_offset) -> std::optional<bool> {
+      const std::optional<Result> result = run_case(test, subject_.seed + seed_offset, subject_.backend, subject_.executor, subject_.cancelled);
+      if (!result || (result->status != Status::pass && !fails_run(result->status))) return std::nullopt;
+      return result->status != Status::pass;
+    });
   }
 
   void add_reproducer(const Suspect& suspect) const {
@@ -176,7 +217,7 @@ class Diagnosis {
     // A sharp test needs its many outputs.
     if (result.verdict.rests_on_sharp_tests() ||
         contains(std::array{"race", "crash", "hang", "error", "needs-size", "seed-ignored", "biased-draws",
-                            "too-weak"},
+                            "too-weak", "unexamined"},
                  result.cause.id))
       return;
     const Problem least =
@@ -203,7 +244,7 @@ class Diagnosis {
 
   // One case may pass under a declaration by chance, so others of its finding must agree.
   void add_advice(const Suspect& first, const std::vector<Suspect>& suspects) const {
-    if (evident_cause(first.result->verdict)) return;
+    if (evident_cause(first.result->verdict) || first.result->cause.id == kUnexamined.id) return;
     std::vector<const Suspect*> finding;
     for (const Suspect& each : suspects) {
       if (each.result->finding_key() == first.result->finding_key() && !each.test->large &&
@@ -243,79 +284,11 @@ class Diagnosis {
   }
 
   const Subject& subject_;
-  std::map<std::string, int> searches_;
+  // By operation.
+  std::map<std::string, int64_t> searches_;
+  std::map<std::string, int64_t> examined_;
   std::vector<std::string> found_;
 };
-
-// The products behind all outputs, or 0 for an operation without sums.
-int64_t terms_of(const Problem& problem, const Verdict& verdict) {
-  const Operation& operation = find_operation(problem.op);
-  int64_t terms = 1;
-  for (const std::string& name : operation.signature.names_of(Purpose::operand)) {
-    const TensorSpec& spec = problem.input(name).spec();
-    terms = std::max({terms, spec.columns(), operation.signature.sums_along_k() ? 1 : spec.rows()});
-  }
-  return operation.uses_accumulator ? verdict.strength.outputs * terms : 0;
-}
-
-struct Window {
-  Problem problem;
-  Outputs outputs;
-};
-
-// Among the inputs, the output is cut like them. The arguments are left as they were.
-Window window_around_first_wrong(Problem& problem, Outputs& outputs, const Verdict& verdict) {
-  Tensor& out = output(outputs, "out").tensor;
-  problem.inputs.push_back(std::move(out));
-  Window window{window_of(problem, verdict, {})};
-  out = std::move(problem.inputs.back());
-  problem.inputs.pop_back();
-  window.outputs.push_back({window.problem.inputs.back()});
-  window.problem.inputs.pop_back();
-  return window;
-}
-
-// Each explanation judges the outputs again, so long sums are explained from a few of them.
-void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& declaration, Result& result) {
-  const Verdict& verdict = result.verdict;
-  if (const std::optional<Cause> evident = evident_cause(verdict)) {
-    result.cause = *evident;
-    return;
-  }
-  const int64_t terms = terms_of(problem, verdict);
-  std::optional<Window> window;
-  if (terms > kMostTermsReplayed && find_operation(problem.op).signature.sums_along_k())
-    window = window_around_first_wrong(problem, outputs, verdict);
-
-  Properties candidates = declarations_to_try(problem, outputs, declaration);
-  if (window) {
-    candidates = declarations_that_pass(candidates, window->problem, window->outputs, declaration);
-    // Only the best are tried on all outputs.
-    candidates = terms > kMostTermsExplained ? most_telling(candidates, 2, 1) : most_telling(candidates);
-  } else if (terms > kMostTermsReplayed) {
-    std::erase_if(candidates,
-                  [](const Properties::value_type& each) { return !is_about_probabilities(each); });
-  }
-  result.passes_with = most_telling(declarations_that_pass(candidates, problem, outputs, declaration));
-
-  // A proof ends at its first wrong output, but a sharp test comes after all of them.
-  const bool is_sharp = verdict.rests_on_sharp_tests();
-  if (terms <= (is_sharp ? kMostTermsReplayed : kMostTermsExplained) || (!window && !is_sharp)) {
-    result.cause = sole_cause(causes_of(Failure(problem, std::move(outputs), declaration)));
-  } else if (const std::optional<Cause> plain =
-                 is_sharp ? plain_cause_of_sharp_failure(problem, outputs, declaration) : std::nullopt) {
-    result.cause = *plain;
-  } else if (window) {
-    result.cause = sole_cause(causes_of(Failure(window->problem, std::move(window->outputs), declaration)));
-    result.cause.text += " (tried on the 16x16 outputs around the first wrong one)";
-  } else {
-    result.cause = sole_cause({});
-  }
-  // On ordinary data the bound of a narrow accumulator holds many a mistake that its replays do not.
-  if (result.cause.id == "narrow-accumulator" && declaration.sums == SumCheck::bounded &&
-      std::ranges::count(result.passes_with, "accumulator", &Properties::value_type::first) == 0)
-    result.cause = sole_cause({});
-}
 
 }  // namespace
 

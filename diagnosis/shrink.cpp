@@ -9,6 +9,8 @@ namespace fpconform {
 namespace {
 
 constexpr int kMostTrials = 300;
+// Of the problems that are tried, together. A fault that needs a large one gains little from shrinking.
+constexpr int64_t kMostElementsTried = 1 << 24;
 
 const Signature& signature_of(const Problem& problem) { return find_operation(problem.op).signature; }
 
@@ -102,7 +104,7 @@ class Shrinker {
     const int64_t depth = extent_of(problem_, AxisKind::k);
     for (auto count = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(depth))) / 2; count >= 1;
          count /= 2) {
-      for (int64_t first = 0; first < depth && trials_ < kMostTrials; first += count)
+      for (int64_t first = 0; first < depth && !is_spent(); first += count)
         keep(without_terms(problem_, first, count));
     }
     trials_ = 0;
@@ -111,8 +113,13 @@ class Shrinker {
   }
 
  private:
+  bool is_spent() const { return trials_ >= kMostTrials || elements_tried_ > kMostElementsTried; }
+
   bool keep(std::optional<Problem> smaller) {
-    if (!smaller || ++trials_ > kMostTrials || !still_fails_(*smaller)) return false;
+    if (!smaller || is_spent()) return false;
+    ++trials_;
+    elements_tried_ += size_of(*smaller);
+    if (!still_fails_(*smaller)) return false;
     problem_ = *std::move(smaller);
     return true;
   }
@@ -128,7 +135,7 @@ class Shrinker {
                                 std::bit_floor(static_cast<uint64_t>(extent_of(problem_, axis) / unit)));
          step >= unit; step /= 2) {
       const int64_t extent = extent_of(problem_, axis);
-      if (step >= extent) continue;
+      if (step >= extent || is_spent()) continue;
       // The head or the tail of this size, or what is left without one of them.
       if (keep(slice(problem_, axis, 0, step)) || keep(slice(problem_, axis, step, extent - step)) ||
           extent == 2 * step)
@@ -141,6 +148,7 @@ class Shrinker {
   const ShapeLimits& limits_;
   const std::function<bool(const Problem&)>& still_fails_;
   int trials_ = 0;
+  int64_t elements_tried_ = 0;
 };
 
 }  // namespace
@@ -150,8 +158,7 @@ Problem shrink(Problem problem, const ShapeLimits& limits,
   return Shrinker(std::move(problem), limits, still_fails).run();
 }
 
-Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLimits& limits) {
-  constexpr int64_t kSide = 16;
+Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLimits& limits, int64_t side) {
   // The column, the row and the batch item.
   std::array<int64_t, 3> wrong{};
   if (!verdict.mismatches.empty()) {
@@ -167,14 +174,21 @@ Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLim
             slice(whole, axis, first, std::min(count, extent_of(whole, axis) - first)))
       window = std::move(part);
   };
-  const auto cut_rows = [&] { cut(AxisKind::m, wrong[1], std::lcm(kSide, limits.m)); };
+  const auto cut_rows = [&] { cut(AxisKind::m, wrong[1], std::lcm(side, limits.m)); };
   // A cut copies the other operand, so the larger one goes first.
   const bool rows_first = extent_of(problem, AxisKind::m) > extent_of(problem, AxisKind::n);
   cut(AxisKind::batch, wrong[2], 1);
   if (rows_first) cut_rows();
-  cut(AxisKind::n, wrong[0], std::lcm(std::lcm(kSide, limits.n), limits.alignment));
+  cut(AxisKind::n, wrong[0], std::lcm(std::lcm(side, limits.n), limits.alignment));
   if (!rows_first) cut_rows();
   return window ? *std::move(window) : Problem(problem);
+}
+
+int64_t size_of(const Problem& problem) {
+  int64_t size = 0;
+  for (const Tensor& input : problem.inputs) size += input.size();
+  for (const TensorSpec& output : problem.outputs) size += output.size();
+  return size;
 }
 
 int64_t live_terms(const Problem& problem) {

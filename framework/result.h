@@ -87,6 +87,17 @@ struct BackendInfo {
 struct Cause {
   std::string id;  // "unknown" if none does; several with | if they fit equally well
   std::string text;
+  std::optional<double> share;           // of the error that it explains, if it was fitted to the errors
+  std::map<std::string, double> values;  // the numbers of that fit
+  std::vector<std::string> facts;        // what was measured, whatever the cause
+  std::string group;                     // of an unknown cause, what its errors are like
+};
+
+// Two neighbouring extents of one axis, at which a case's generator passes and fails.
+struct Onset {
+  std::string axis;
+  int64_t passes;
+  int64_t fails;
 };
 
 // The least problem that was found to fail as a case does.
@@ -135,6 +146,7 @@ struct Result {
   Cause cause;
   Properties passes_with;  // keys of a declaration, or presets, under each of which the outputs are right
   std::optional<Reproducer> reproducer;  // for one failure of each cause
+  std::vector<Onset> onsets;             // likewise
   std::string hunts;
   std::string rerun;
   double seconds = 0;
@@ -144,9 +156,9 @@ struct Result {
   int64_t position = 0;  // among its backend's cases in the whole, unsharded run
 
   std::string operation() const { return id.substr(0, id.find('/')); }
-  // Failures with the same key are one finding. Nothing links unexplained ones of different operations.
+  // Failures with the same key are one finding. Nothing links unexplained ones of different operations or kinds.
   std::string finding_key() const {
-    return backend + "\n" + cause.id + (cause.id == "unknown" ? operation() : "");
+    return backend + "\n" + cause.id + (cause.id == "unknown" ? operation() + "\n" + cause.group : "");
   }
 };
 

@@ -91,6 +91,17 @@ Json json_of(const AppliedWaiver& waiver) {
           {"signature", waiver.signature.names()}};
 }
 
+Json json_of(const Cause& cause) {
+  Json json{{"id", cause.id}, {"text", cause.text}};
+  if (cause.share) json["share"] = *cause.share;
+  for (const auto& [name, value] : cause.values) {
+    if (std::isfinite(value)) json["values"][name] = value;
+  }
+  if (!cause.facts.empty()) json["facts"] = cause.facts;
+  if (!cause.group.empty()) json["group"] = cause.group;
+  return json;
+}
+
 Json json_of(const Host& host) { return {{"name", host.name}, {"system", host.system}}; }
 
 template <class Item>
@@ -150,7 +161,9 @@ Json json_of(const Result& result) {
     json["failure"] = failure_of(result);
   }
   if (result.pictures) json["pictures"] = json_of(*result.pictures);
-  if (!result.cause.id.empty()) json["cause"] = {{"id", result.cause.id}, {"text", result.cause.text}};
+  if (!result.cause.id.empty()) json["cause"] = json_of(result.cause);
+  for (const Onset& onset : result.onsets)
+    json["onsets"].push_back({{"axis", onset.axis}, {"passes", onset.passes}, {"fails", onset.fails}});
   for (const auto& [key, value] : result.passes_with)
     json["passes_with"].push_back({{"key", key}, {"value", value}});
   if (const std::optional<Reproducer>& least = result.reproducer) {

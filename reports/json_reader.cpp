@@ -132,6 +132,15 @@ Reproducer reproducer_from(const Node& json) {
   return least;
 }
 
+Cause cause_from(const Node& json) {
+  Cause cause{text_at(json, "id"), text_at(json, "text")};
+  if (json.contains("share")) cause.share = json.at("share").get<double>();
+  read(json, "values", cause.values);
+  read(json, "facts", cause.facts);
+  read(json, "group", cause.group);
+  return cause;
+}
+
 Limits limits_from(const Properties& entries) {
   Limits limits;
   for (Properties::value_type entry : entries) {
@@ -235,8 +244,11 @@ Result result_from(const Node& json) {
     read(*failure, "variant", result.failed_variant);
   }
   if (json.contains("pictures")) result.pictures = pictures_from(json.at("pictures"));
-  if (const auto cause = json.find("cause"); cause != json.end())
-    result.cause = {text_at(*cause, "id"), text_at(*cause, "text")};
+  if (json.contains("cause")) result.cause = cause_from(json.at("cause"));
+  if (json.contains("onsets")) {
+    for (const Node& each : list_at(json, "onsets"))
+      result.onsets.push_back({text_at(each, "axis"), count_at(each, "passes"), count_at(each, "fails")});
+  }
   if (json.contains("passes_with")) {
     for (const Node& each : list_at(json, "passes_with"))
       result.passes_with.emplace_back(text_at(each, "key"), text_at(each, "value"));

@@ -71,6 +71,19 @@ void add_hints(const Verdict& verdict, std::vector<std::string>& lines) {
   }
 }
 
+void add_cause(const Result& result, std::vector<std::string>& lines) {
+  const Cause& cause = result.cause;
+  if (cause.id.empty()) return;
+  lines.push_back(line("cause", fmt::format("{} [{}]", cause.text, cause.id)));
+  if (cause.share) lines.push_back(line("", fmt::format("that explains {:g}% of the error", std::floor(1000 * *cause.share) / 10)));
+  for (const std::string& fact : cause.facts) lines.push_back(line(&fact == cause.facts.data() ? "measured" : "", fact));
+  for (const Onset& onset : result.onsets) {
+    lines.push_back(line(&onset == result.onsets.data() ? "begins" : "",
+                         onset.passes < onset.fails ? fmt::format("passes at {} = {}, fails at {}", onset.axis, onset.passes, onset.fails)
+                                                    : fmt::format("fails at {} = {}, passes at {}", onset.axis, onset.fails, onset.passes)));
+  }
+}
+
 std::string argument_text(const std::string& key, const std::string& value, Spelling spelling) {
   const bool has_own_name = key == "like" || key == "accumulator";
   switch (spelling) {
@@ -179,8 +192,7 @@ std::string launches_text(const Launches& launches) {
 std::vector<std::string> explanation(const Result& result, Spelling spelling) {
   const Verdict& verdict = result.verdict;
   std::vector<std::string> lines;
-  if (!result.cause.id.empty())
-    lines.push_back(line("cause", fmt::format("{} [{}]", result.cause.text, result.cause.id)));
+  add_cause(result, lines);
   std::set<Symptoms> shown;
   for (const Mismatch& mismatch : verdict.mismatches) {
     if (shown.size() < kMostExamples && shown.insert(mismatch.symptoms).second) add_example(mismatch, lines);
@@ -223,7 +235,7 @@ std::vector<std::vector<const Result*>> findings_of(const RunReport& report) {
                                                     : result.finding_key();
     const auto [place, added] = index.try_emplace(key, findings.size());
     std::vector<const Result*>& finding = added ? findings.emplace_back() : findings[place->second];
-    finding.insert(result.reproducer ? finding.begin() : finding.end(), &result);
+    finding.insert(result.reproducer || !result.onsets.empty() ? finding.begin() : finding.end(), &result);
   }
   std::ranges::stable_sort(findings, std::greater(), [](const auto& finding) { return finding.size(); });
   return findings;

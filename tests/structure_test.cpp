@@ -25,7 +25,7 @@ TEST(Operations, OnlyTheirOwnFilesTestTheirNames) {
   std::vector<std::string> names;
   for (const Operation& operation : operations()) names.emplace_back(operation.name());
   const std::string own_files =
-      "diagnosis/(causes|probe)/(attention|convert|elementwise|matmul|quantize)\\.cpp";
+      "diagnosis/(causes|measure|probe)/(attention|convert|elementwise|matmul|quantize)\\.cpp";
   const std::regex allowed(own_files + "|python/fpconform/_torch_.*");  // a backend may
   const std::regex comparison(R"-(([=!]=|\bin|with\(|matches\(|contains\() *[({]*"()-" + join(names, "|") +
                               ")[\"/]");

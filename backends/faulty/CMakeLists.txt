@@ -1,6 +1,6 @@
 fpconform_check_includes(backends framework references)
 fpconform_module(fpconform_faulty faulty ${PROJECT_BINARY_DIR}/backends
-  attention_faults.cpp backend.cpp conversion_faults.cpp elementwise_faults.cpp kernel.cpp large_faults.cpp
+  attention_faults.cpp backend.cpp conversion_faults.cpp elementwise_faults.cpp kernel.cpp large_faults.cpp shape_faults.cpp
   matmul_faults.cpp quantize_faults.cpp stochastic_faults.cpp)
 target_link_libraries(fpconform_faulty PRIVATE fpconform_cpu fpconform_references fmt::fmt)
 fpconform_joins_folders(fpconform_faulty)

@@ -11,7 +11,7 @@ class Kernels {
     backend::require_only_device(device, "the processor", reply);
     Catalogue catalogue;
     for (const auto add : {add_conversion_faults, add_elementwise_faults, add_quantize_faults,
-                           add_matmul_faults, add_large_faults, add_attention_faults, add_stochastic_faults})
+                           add_matmul_faults, add_large_faults, add_shape_faults, add_attention_faults, add_stochastic_faults})
       add(catalogue);
     if (name.empty()) {
       for (const Entry& entry : catalogue.entries()) reply.add("route", entry.name);

@@ -41,6 +41,7 @@ class Catalogue {
 };
 
 void add_attention_faults(Catalogue& catalogue);
+void add_shape_faults(Catalogue& catalogue);
 void add_stochastic_faults(Catalogue& catalogue);
 void add_conversion_faults(Catalogue& catalogue);
 void add_elementwise_faults(Catalogue& catalogue);

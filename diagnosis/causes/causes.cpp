@@ -20,19 +20,41 @@ bool applies(const Explainer& explainer, const Problem& problem) {
          contains(std::array{"outputs-flushed", "zero-sign", "nan-lost"}, explainer.id);
 }
 
-std::vector<Cause> causes_from(std::initializer_list<Explainers*> lists, const Failure& failure,
-                               const std::vector<std::string>& among) {
+bool is_among(const std::vector<std::string>& among, std::string_view id) { return among.empty() || contains(among, id); }
+
+enum class Resort : uint8_t { first, last };
+
+std::vector<Cause> causes_from(std::span<Explainers* const> lists, const Failure& failure,
+                               const std::vector<std::string>& among, Resort resort) {
   std::vector<Cause> causes;
-  for (const bool last_resort : {false, true}) {
-    for (Explainers* explainers : lists) {
-      for (const Explainer& explainer : explainers(failure.problem)) {
-        if (explainer.last_resort != last_resort || (!among.empty() && !contains(among, explainer.id)))
-          continue;
-        if (!applies(explainer, failure.problem)) continue;
-        if (Explanation text = explainer.explain(failure))
-          causes.push_back({std::string(explainer.id), *std::move(text)});
-      }
+  for (Explainers* explainers : lists) {
+    for (const Explainer& explainer : explainers(failure.problem)) {
+      if (explainer.last_resort != (resort == Resort::last) || !is_among(among, explainer.id)) continue;
+      if (!applies(explainer, failure.problem)) continue;
+      if (Explanation text = explainer.explain(failure))
+        causes.push_back({std::string(explainer.id), *std::move(text)});
     }
+  }
+  return causes;
+}
+
+constexpr std::array<Explainers*, 6> kAllExplainers{explainers_of_outputs, explainers_of_convert, explainers_of_inputs,
+                        explainers_of_elementwise, explainers_of_matmul, explainers_of_attention};
+// These ask the reference about another problem. The others go by which outputs are outside their sets.
+constexpr std::array<Explainers*, 2> kExplainersByProblem{explainers_of_inputs, explainers_of_attention};
+
+// A kernel may make a known mistake in one of its code paths alone.
+std::vector<Cause> causes_within_areas(Failure& failure, const std::vector<std::string>& among) {
+  std::vector<Cause> causes;
+  if (!failure.only_out_is_wrong || failure.verdict.wrong < Errors::kLeastErring) return causes;
+  // In a vector of sorted values, a stretch of places is a range of values.
+  if (failure.out().spec().shape.size() == 1) return causes;
+  Output& out = output(failure.outputs, "out");
+  for (const Area* area : failure.measurement().regular_areas()) {
+    out.unjudged = &area->outside;
+    causes = causes_from(kExplainersByProblem, failure, among, Resort::first);
+    out.unjudged = nullptr;
+    for (Cause& cause : causes) cause.text += ", for the outputs" + area->phrase();
     if (!causes.empty()) break;
   }
   return causes;
@@ -43,8 +65,9 @@ std::vector<Cause> causes_from(std::initializer_list<Explainers*> lists, const F
 Failure::Failure(const Problem& failed, Outputs got, Declaration declared)
     : problem(failed), outputs(std::move(got)), declaration(std::move(declared)) {
   output(outputs, "out").expectations = &expected;
+  if (find_output(outputs, "scale") != nullptr) output(outputs, "scale").expectations = &expected_scales_;
   verdict = find_operation(problem.op).judge(problem, outputs, declaration);
-  output(outputs, "out").expectations = nullptr;
+  for (Output& each : outputs) each.expectations = nullptr;
   output(outputs, "out").needs_only_first_wrong = true;
   if (!verdict.failed()) {
     verdict = find_operation(problem.op).judge(problem, outputs, declaration);
@@ -52,8 +75,22 @@ Failure::Failure(const Problem& failed, Outputs got, Declaration declared)
     declaration.sums = SumCheck::worst_case;
   }
   int64_t wrong = 0;
-  for (int64_t i = 0; i < out().size(); ++i) wrong += is_wrong(i) ? 1 : 0;
+  for (int64_t i = out().size() - 1; i >= 0; --i) {
+    if (!is_wrong(i)) continue;
+    ++wrong;
+    output(outputs, "out").likely_wrong = i;
+  }
   only_out_is_wrong = wrong == verdict.wrong;
+}
+
+Measurement& Failure::measurement() {
+  if (measurement_) return *measurement_;
+  // A wrong scale spoils its elements, and not the reverse.
+  for (int64_t i = 0; i < std::ssize(expected_scales_); ++i) {
+    const Output& scale = output(outputs, "scale");
+    if (!scale.is_in(expected_scales_[i].set, i)) return measurement_.emplace(problem, scale.tensor, expected_scales_);
+  }
+  return measurement_.emplace(problem, out(), expected);
 }
 
 const Signature& Failure::signature() const { return find_operation(problem.op).signature; }
@@ -130,26 +167,38 @@ std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const 
   return Cause{"other-rounding", "the rounding is toward-zero, not " + problem.attribute("rounding")};
 }
 
-std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::string>& among) {
+std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& among) {
   if (const std::optional<Cause> evident = evident_cause(failure.verdict)) return {*evident};
   if (!failure.verdict.failed()) return {};
-  if (!failure.verdict.rests_on_sharp_tests()) {
-    return causes_from({explainers_of_outputs, explainers_of_convert, explainers_of_inputs,
-                        explainers_of_elementwise, explainers_of_matmul, explainers_of_attention},
-                       failure, among);
+  std::span<Explainers* const> lists = kAllExplainers;
+  if (failure.verdict.rests_on_sharp_tests()) {
+    if (const std::optional<Cause> plain =
+            plain_cause_of_sharp_failure(failure.problem, failure.outputs, failure.declaration))
+      return is_among(among, plain->id) ? std::vector{*plain} : std::vector<Cause>();
+    lists = kExplainersByProblem;
   }
-  if (const std::optional<Cause> plain =
-          plain_cause_of_sharp_failure(failure.problem, failure.outputs, failure.declaration))
-    return among.empty() || contains(among, plain->id) ? std::vector{*plain} : std::vector<Cause>();
-  // The others go by which outputs are outside their sets, and none is.
-  return causes_from({explainers_of_inputs, explainers_of_attention}, failure, among);
+  std::vector<Cause> causes = causes_from(lists, failure, among, Resort::first);
+  if (causes.empty()) causes = causes_within_areas(failure, among);
+  if (!causes.empty()) return causes;
+  if (!failure.measurement().has_structure()) return causes_from(lists, failure, among, Resort::last);
+  causes = failure.measurement().causes();
+  std::erase_if(causes, [&](const Cause& cause) { return !is_among(among, cause.id); });
+  return causes;
+}
+
+Cause cause_of(Failure& failure) {
+  Cause cause = sole_cause(causes_of(failure));
+  failure.measurement().add_facts(cause);
+  return cause;
 }
 
 Cause sole_cause(const std::vector<Cause>& causes) {
   if (causes.empty()) return {"unknown", "no known explanation reproduces these outputs"};
   Cause all = causes.front();
-  for (const Cause& other : std::span(causes).subspan(1))
-    all = {all.id + "|" + other.id, all.text + "; or, fitting as well: " + other.text};
+  for (const Cause& other : std::span(causes).subspan(1)) {
+    all.id += "|" + other.id;
+    all.text += "; or, fitting as well: " + other.text;
+  }
   return all;
 }
 

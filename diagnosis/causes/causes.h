@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "framework/result.h"
+#include "diagnosis/measure/measure.h"
 
 namespace fpconform {
 
@@ -17,6 +18,9 @@ namespace fpconform {
 class Failure {
  public:
   Failure(const Problem& failed, Outputs got, Declaration declared);
+  Failure(const Failure&) = delete;
+  Failure& operator=(const Failure&) = delete;
+  ~Failure() = default;
 
   // True if the outputs are right for this other question, and that says about as much.
   bool is_right_for(const Problem& other) const;
@@ -39,6 +43,12 @@ class Failure {
   std::vector<Expectation> expected;  // of `out`
   Verdict verdict;
   bool only_out_is_wrong = false;
+
+  Measurement& measurement();
+
+ private:
+  std::vector<Expectation> expected_scales_;
+  std::optional<Measurement> measurement_;
 };
 
 // A sentence if it fits.
@@ -63,8 +73,12 @@ Explainers explainers_of_attention;
 // For operations that use an accumulator.
 Explanation never_promoted(const Failure& failure);
 
-// The explanations that fit; of those in `among`, if it names any.
-std::vector<Cause> causes_of(const Failure& failure, const std::vector<std::string>& among = {});
+// The explanations that fit in every output, or else in the area of the wrong ones, or else the measured
+// accounts. Of those in `among`, if it names any.
+std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& among = {});
+
+// The one of those, or an unknown one, with the measured facts.
+Cause cause_of(Failure& failure);
 
 // For outputs that only a sharp test fails. It judges them once more at most, so it suits any size.
 std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const Outputs& outputs,

@@ -8,6 +8,8 @@
 
 #include "diagnosis/causes/edits.h"
 #include "references/numerics/rounding.h"
+#include "diagnosis/measure/slips.h"
+#include "operations/operation.h"
 
 namespace fpconform {
 namespace {
@@ -220,22 +222,66 @@ Explanation epilogue_order(const Failure& failure) {
   return std::nullopt;
 }
 
-Explanation wrong_scale(const Failure& failure) {
-  std::vector<std::pair<std::string, Edit>> edits;
-  for (const auto& [from_end, what] : {std::pair<size_t, const char*>{0, "block along K"}, {1, "row"}}) {
-    for (const int64_t step : {-1, 1})
-      edits.emplace_back(fmt::format("{{}} is that of the {} {}", what, step < 0 ? "before" : "after"),
-                         moving(from_end, [=](int64_t at) { return at + step; }));
-    edits.emplace_back(fmt::format("{{}} is always that of the first {}", what),
-                       moving(from_end, [](int64_t) { return 0; }));
-    for (int64_t period = 2; period <= 256; period *= 2)
-      edits.emplace_back(fmt::format("{{}} is indexed by its {} modulo {}", what, period),
-                         moving(from_end, [=](int64_t at) { return at % period; }));
-    for (const int64_t mask : {1, 2, 3, 7})
-      edits.emplace_back(fmt::format("{{}} is indexed by its {} XOR {}", what, mask),
-                         moving(from_end, [=](int64_t at) { return at ^ mask; }));
+// One of the tensors, or all together, is read with a wrong index along one axis.
+Explanation slipped(const Failure& failure, const Names& names, size_t from_end, std::string_view axis) {
+  int64_t extent = 1;
+  for (const Tensor& input : failure.problem.inputs) {
+    const Shape& shape = input.spec().shape;
+    if (contains(names, input.spec().name) && from_end < shape.size()) extent = std::max(extent, shape[shape.size() - 1 - from_end]);
   }
+  std::vector<std::pair<std::string, Edit>> edits;
+  for (const Slip& slip : slips_within(extent))
+    edits.emplace_back(fmt::format("{} i of {{}} is read from {} {}", axis, axis, slip.text), moving(from_end, slip.source));
+  return first_fitting(failure, names, edits);
+}
+
+// Each matrix is read as if it lay otherwise. `place` gives where an element would then be.
+Edit laid_otherwise(const std::function<int64_t(int64_t row, int64_t column, const TensorSpec& spec)>& place) {
+  return [=](Tensor& tensor) {
+    const Tensor old = tensor;
+    const TensorSpec& spec = old.spec();
+    for (int64_t i = 0; i < old.size(); ++i) {
+      const Position at = position_in(spec, i);
+      const int64_t there = index_in(spec, {at.item, 0, 0}) + place(at.row, at.column, spec);
+      if (there < old.size()) tensor.set_code(i, old.code(there));
+    }
+  };
+}
+
+Explanation wrong_scale(const Failure& failure) {
+  for (const auto& [from_end, axis] : {std::pair<size_t, const char*>{0, "block"}, {1, "row"}}) {
+    if (Explanation text = slipped(failure, scales_of(failure), from_end, axis)) return text;
+  }
+  std::vector<std::pair<std::string, Edit>> edits{
+      {"{} is read transposed", laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) { return (column * spec.rows()) + row; })},
+      {"{} is read with a row stride that is one too short", laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) { return (row * (spec.columns() - 1)) + column; })},
+      {"only the first value of {} is used", laid_otherwise([](int64_t, int64_t, const TensorSpec&) { return 0; })}};
   return first_fitting(failure, scales_of(failure), edits);
+}
+
+Explanation wrong_addend(const Failure& failure) {
+  if (!failure.signature().sums_along_k()) return std::nullopt;
+  return slipped(failure, names_of(failure, {Purpose::addend}), 0, "column");
+}
+
+Explanation scale_repeated(const Failure& failure) {
+  const std::vector<std::pair<std::string, Edit>> squaring{{"{} is applied twice", mapping([](double value) { return value * value; })}};
+  const Explanation text = first_fitting(failure, scales_of(failure), squaring);
+  return text ? text : first_fitting(failure, factors_of(failure), squaring);
+}
+
+Explanation narrow_operands(const Failure& failure) {
+  if (!find_operation(failure.problem.op).uses_accumulator && !failure.problem.attributes.contains("block")) return std::nullopt;
+  std::vector<std::pair<std::string, Edit>> edits;
+  for (const Format* format : {&kF16, &kBf16}) {
+    for (const Overflow overflow : {Overflow::nonfinite, Overflow::saturate}) {
+      const Edit edit = mapping([=](double value) { return decode(*format, rounded_code(value, {format, Rounding::nearest_even, overflow})); });
+      edits.emplace_back(fmt::format("{{}} passes through {}", format->name), [=](Tensor& tensor) {
+        if (tensor.format().bits() >= 16) edit(tensor);
+      });
+    }
+  }
+  return first_fitting(failure, operands_of(failure), edits);
 }
 
 Explanation wrong_batch_item(const Failure& failure) {
@@ -295,7 +341,7 @@ Explanation never_promoted(const Failure& failure) {
 }
 
 std::span<const Explainer> explainers_of_inputs(const Problem& /*problem*/) {
-  static constexpr std::array<Explainer, 15> kExplainers{{
+  static constexpr std::array<Explainer, 18> kExplainers{{
       {"other-fp8-family", other_fp8_family},
       {"other-format", other_format},
       {"inputs-flushed", inputs_flushed},
@@ -307,6 +353,9 @@ std::span<const Explainer> explainers_of_inputs(const Problem& /*problem*/) {
       {"narrow-scales", narrow_scales},
       {"epilogue-order", epilogue_order},
       {"wrong-scale", wrong_scale},
+      {"wrong-addend", wrong_addend},
+      {"scale-repeated", scale_repeated},
+      {"narrow-operands", narrow_operands},
       {"wrong-batch-item", wrong_batch_item},
       {"k-order", k_order},
       {"k-tail-dropped", k_tail_dropped},

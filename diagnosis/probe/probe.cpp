@@ -24,7 +24,7 @@ std::optional<Sample> Prober::first_that_runs(const std::vector<std::string>& pa
 
 std::string behaviour(const Sample& sample, const std::string& right) {
   const Declaration open;
-  const Failure failure(sample.problem, sample.outputs, open);
+  Failure failure(sample.problem, sample.outputs, open);
   return failure.verdict.failed() ? sole_cause(causes_of(failure)).text : right;
 }
 

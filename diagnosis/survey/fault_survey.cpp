@@ -31,7 +31,7 @@ class Survey {
         cases.empty() ? "left to the full tier" : MemoryReservation(cases.front(), *executor).shortage();
     if (!row.why_untried.empty()) return row;
     std::vector<Result> failures = first_failures(cases, backend.info(), *executor, kEnoughCatches);
-    diagnose(failures, cases, {*executor, backend.info(), options_.seed, "", cancelled_});
+    diagnose(failures, cases, {*executor, backend.info(), options_.seed, "", cancelled_, false});
     for (const Result& failure : failures) {
       row.caught_by.push_back(failure.id);
       if (!row.tier) row.tier = std::ranges::find(cases, failure.id, &Case::id)->aim.tier;

@@ -78,7 +78,9 @@ void settle_causes(std::span<Result> results) {
     for (const auto& [id, entry] : known) {
       const std::vector<std::string> others = split(id, '|');
       const bool is_narrower = others.size() < fitting.size() && std::ranges::includes(fitting, others);
-      if (is_narrower && entry.second > most) std::tie(result.cause, most) = entry;
+      if (!is_narrower || entry.second <= most) continue;
+      most = entry.second;
+      result.cause = {.id = id, .text = entry.first.text, .facts = result.cause.facts};
     }
   }
 }
@@ -97,6 +99,7 @@ void keep_one_reproducer_each(std::span<Result> results) {
     Result* const loser =
         rank(result) < rank(*place->second) ? std::exchange(place->second, &result) : &result;
     loser->reproducer.reset();
+    loser->onsets.clear();
   }
 }
 

@@ -337,11 +337,17 @@ Verdict judge_attention(const Problem& problem, const Outputs& outputs, const De
   OutputCheck check(out, problem.out_encoding());
   const std::vector<Problem> ways = dequantized_ways(problem, declaration);
   std::vector<Expectation> expected;
-  for (int64_t head = 0, index = 0; head < spec.matrices(); ++head) {
+  // One query refutes most of the problems that diagnosis asks about, so it goes first.
+  const int64_t start = out.needs_only_first_wrong ? out.likely_wrong / spec.columns() : 0;
+  const auto is_settled = [&] { return out.needs_only_first_wrong && check.has_failed(); };
+  for (int64_t heads_done = 0; heads_done < spec.matrices() && !is_settled(); ++heads_done) {
+    const int64_t head = ((start / spec.rows()) + heads_done) % spec.matrices();
     HeadAttention attention(problem, head, declaration);
     std::deque<HeadAttention> others;
     for (const Problem& way : ways) others.emplace_back(way, head, declaration);
-    for (int64_t row = 0; row < spec.rows() && !(out.needs_only_first_wrong && check.has_failed()); ++row) {
+    for (int64_t rows_done = 0; rows_done < spec.rows() && !is_settled(); ++rows_done) {
+      const int64_t row = (start + rows_done) % spec.rows();
+      int64_t index = ((head * spec.rows()) + row) * spec.columns();
       expected.clear();
       attention.expect_row(row, expected);
       for (HeadAttention& other : others) other.expect_row(row, expected);

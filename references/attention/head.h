@@ -42,18 +42,20 @@ class Head {
 };
 
 struct HeadInputs {
-  HeadInputs(const Problem& problem, int64_t head)
+  HeadInputs(const Problem& problem, int64_t head) : HeadInputs(problem, head, head) {}
+  // With the keys and values of another query head.
+  HeadInputs(const Problem& problem, int64_t head, int64_t other)
       : heads(problem.outputs.front().matrices()),
         causal(parse<Causal>("causal", problem.attribute("causal"))),
         q(problem.input("q"), head, heads),
-        k(problem.input("k"), head, heads),
-        v(problem.input("v"), head, heads) {
-    const auto factor = [&](const char* name) {
+        k(problem.input("k"), other, heads),
+        v(problem.input("v"), other, heads) {
+    const auto factor = [&](const char* name, int64_t of) {
       const Tensor* const tensor = problem.find_input(name);
-      return tensor == nullptr ? 1 : Head(*tensor, head, heads).at(0, 0);
+      return tensor == nullptr ? 1 : Head(*tensor, of, heads).at(0, 0);
     };
-    logit_scale = factor("alpha") * factor("scale_q") * factor("scale_k");
-    value_scale = factor("scale_v");
+    logit_scale = factor("alpha", head) * factor("scale_q", head) * factor("scale_k", other);
+    value_scale = factor("scale_v", other);
     if (const Tensor* const tensor = problem.find_input("mask")) mask.emplace(*tensor, head, heads);
   }
 

@@ -27,10 +27,25 @@ void judge_terms(const MatmulTerms& terms, OutputCheck& check, Stop stop) {
   }
 }
 
+// A few outputs refute most of the problems that diagnosis asks about.
+void judge_likely_wrong(const Problem& problem, const Output& out, const Declaration& declaration, OutputCheck& check) {
+  constexpr int64_t kColumns = 8;
+  const TensorSpec& spec = out.tensor.spec();
+  const int64_t line = out.likely_wrong / spec.columns();
+  const int64_t column = out.likely_wrong % spec.columns();
+  judge_terms({{problem, line / spec.rows(), declaration}, {line % spec.rows()}, rows_between(column, std::min(column + kColumns, spec.columns()))},
+              check, Stop::at_first_wrong);
+}
+
 Verdict judge(const Problem& problem, const Output& out, const Declaration& declaration, Stop stop) {
+  if (stop == Stop::at_first_wrong) {
+    OutputCheck glance(out, problem.out_encoding());
+    judge_likely_wrong(problem, out, declaration, glance);
+    if (glance.has_failed()) return glance.finish();
+  }
   OutputCheck check(out, problem.out_encoding());
   for (int64_t item = 0; item < out.tensor.spec().matrices(); ++item) {
-    if (is_large(problem) && out.expectations == nullptr) {
+    if (is_large(problem) && out.expectations == nullptr && out.unjudged == nullptr) {
       judge_in_tiles({problem, item, declaration}, out, check);
     } else {
       judge_terms({problem, item, declaration}, check, stop);

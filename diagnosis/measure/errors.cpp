@@ -1,0 +1,123 @@
+#include "diagnosis/measure/errors.h"
+
+#include <numeric>
+
+#include "cases/random.h"
+
+namespace fpconform {
+namespace {
+
+constexpr int64_t kSampled = 48;  // rows, and columns
+
+// Both ends, and one drawn from each stretch between, since even steps could all miss a periodic fault.
+std::vector<int64_t> sample_of(const std::vector<bool>& has, int64_t count) {
+  std::vector<int64_t> all;
+  for (int64_t at = 0; at < std::ssize(has); ++at) {
+    if (has[at]) all.push_back(at);
+  }
+  if (std::ssize(all) <= count) return all;
+  Random random(0, "", 0);
+  std::vector<int64_t> some{all.front()};
+  for (int64_t i = 1; i + 1 < count; ++i) {
+    const int64_t first = i * std::ssize(all) / count;
+    some.push_back(all[first + random.below(((i + 1) * std::ssize(all) / count) - first)]);
+  }
+  some.push_back(all.back());
+  return some;
+}
+
+double half_step(double value, const Format& format) {
+  const int exponent = value == 0 ? format.min_exponent() : std::max(std::ilogb(value), format.min_exponent());
+  // The arithmetic before it is that of f32 at best.
+  return std::ldexp(1.0, exponent - std::min(format.fraction_bits, 20) - 1);
+}
+
+double dot_of(const std::vector<double>& left, const std::vector<double>& right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+}
+
+}  // namespace
+
+Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expectation> due, const Area& within)
+    : problem(failed), got(output), expected(due), area(within) {
+  const int64_t width = spec().columns();
+  std::vector<bool> has_line(got.size() / width, area.is_whole());
+  std::vector<bool> has_column(width, area.is_whole());
+  for (int64_t index = 0; index < std::ssize(area.outside); ++index) {
+    if (area.has(index)) has_line[index / width] = has_column[index % width] = true;
+  }
+  const auto room_beside = [](const std::vector<bool>& other) {
+    return kSampled * kSampled / std::clamp<int64_t>(std::count(other.begin(), other.end(), true), 1, kSampled);
+  };
+  const std::vector<int64_t> columns = sample_of(has_column, room_beside(has_line));
+  for (const int64_t line : sample_of(has_line, room_beside(has_column))) {
+    for (const int64_t column : columns) {
+      const int64_t index = (line * width) + column;
+      const double value = got.format().is_valid(got.code(index)) ? got.value(index) : kNan;
+      if (!area.has(index) || !std::isfinite(value) || !std::isfinite(exact_at(index))) continue;
+      // An output that rightly saturates says nothing.
+      if (std::fabs(value) == max_value(got.format()) && exact_at(index) / value > 1) continue;
+      points.push_back({index, position_in(spec(), index), value, exact_at(index), half_step(value, got.format())});
+    }
+  }
+}
+
+double Errors::share(const Prediction& predict, std::span<const Point> among) const {
+  std::vector<double> sizes;
+  for (const Point& point : among) {
+    if (point.errs()) sizes.push_back(std::fabs(point.error()) - point.slack);
+  }
+  if (std::ssize(sizes) < kLeastErring) return 0;
+  const double cap = 2 * median_of(sizes);
+  const auto weight_of = [&](double size) { return size <= 0 ? 0 : std::pow(std::fmin(size / cap, 1), 2); };
+  double before = 0;
+  for (const double size : sizes) before += weight_of(size);
+  const double largest = max_value(got.format());
+  double after = 0;
+  for (const Point& point : among) {
+    after += weight_of(std::fabs(point.got - std::clamp(predict(point), -largest, largest)) - point.slack);
+    if (after >= before) return 0;
+  }
+  return 1 - (after / before);
+}
+
+std::string Errors::subject() const {
+  return (spec().name == "out" ? "the outputs" : "the values of " + spec().name) + area.phrase();
+}
+
+double median_of(std::vector<double> values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + (std::ssize(values) / 2);
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+// Gram-Schmidt, with each orthogonal column kept as a mix of the given ones.
+std::vector<double> least_squares(std::vector<std::vector<double>> columns, std::vector<double> target) {
+  const auto subtract = [](std::vector<double>& from, double factor, const std::vector<double>& other) {
+    for (size_t i = 0; i < from.size(); ++i) from[i] -= factor * other[i];
+  };
+  const size_t count = columns.size();
+  std::vector<double> factors(count);
+  std::vector mixes(count, std::vector<double>(count));
+  std::vector<double> norms(count);
+  for (size_t j = 0; j < count; ++j) {
+    mixes[j][j] = 1;
+    const double whole = dot_of(columns[j], columns[j]);
+    for (size_t i = 0; i < j; ++i) {
+      if (norms[i] == 0) continue;
+      const double along = dot_of(columns[j], columns[i]) / norms[i];
+      subtract(columns[j], along, columns[i]);
+      subtract(mixes[j], along, mixes[i]);
+    }
+    const double norm = dot_of(columns[j], columns[j]);
+    if (!(norm > 1e-12 * whole)) continue;
+    norms[j] = norm;
+    const double along = dot_of(target, columns[j]) / norm;
+    subtract(target, along, columns[j]);
+    subtract(factors, -along, mixes[j]);
+  }
+  return factors;
+}
+
+}  // namespace fpconform

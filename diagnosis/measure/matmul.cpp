@@ -1,0 +1,185 @@
+// Accounts of a matmul's errors in terms of its addends and of the partial sums along K.
+
+#include <fmt/format.h>
+
+#include <numeric>
+#include <utility>
+
+#include "diagnosis/measure/errors.h"
+#include "diagnosis/measure/stretch_search.h"
+#include "references/matmul/item.h"
+
+namespace fpconform {
+namespace {
+
+constexpr int64_t kMostSampledTerms = 1 << 19;
+
+double factor_or_one(const Problem& problem, std::string_view name) {
+  const Tensor* const tensor = problem.find_input(name);
+  return tensor == nullptr ? 1 : tensor->value(0);
+}
+
+// The terms of one output, as they reach it. Past the end of K they are those that follow in memory.
+std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t first, int64_t end) {
+  std::vector<double> terms(end - first, factor_or_one(problem, "alpha") * factor_or_one(problem, "scale_out"));
+  for (const auto& [name, index] : {std::pair{"a", at.row}, {"b", at.column}}) {
+    const StoredOperand operand(problem, name, at.item);
+    const StoredRow row = operand.row(index);
+    double scale = 0;
+    for (int64_t k = first; k < end; ++k) {
+      if (k == first || k % row.group_size == 0) scale = row.scale(std::min(k, operand.depth() - 1) / row.group_size);
+      terms[k - first] *= row.first + k < row.data->size() ? decode(operand.format(), row.code(k)) * scale : kNan;
+    }
+  }
+  return terms;
+}
+
+// Of some outputs, the sums of the terms before each K position, or before each position within a period.
+class PartialSums {
+ public:
+  PartialSums(const Points& points, const std::vector<std::vector<double>>& terms, int64_t period)
+      : points_(points), sums_((period + 1) * points.size()) {
+    for (size_t i = 0; i < points.size(); ++i) {
+      for (int64_t k = 0; k < std::ssize(terms[i]); ++k) sums_[((k % period + 1) * points.size()) + i] += terms[i][k];
+      // Each output counts alike, whatever its scales.
+      const double size = std::inner_product(terms[i].begin(), terms[i].end(), terms[i].begin(), 0.0);
+      weights_.push_back(size > 0 && std::isfinite(size) ? 1 / size : 0);
+    }
+    for (size_t at = points.size(); at < sums_.size(); ++at) sums_[at] += sums_[at - points.size()];
+  }
+
+  double over(Interval stretch, size_t i) const {
+    return sums_[(stretch.end * points_.size()) + i] - sums_[(stretch.first * points_.size()) + i];
+  }
+
+  // The multiple of the stretch's sums that is nearest to the errors, and the squares that it leaves.
+  std::pair<double, double> fit(Interval stretch) const {
+    double along = 0;
+    double norm = 0;
+    double total = 0;
+    for (size_t i = 0; i < points_.size(); ++i) {
+      const double sum = over(stretch, i);
+      const double error = points_[i].error();
+      along += weights_[i] * sum * error;
+      norm += weights_[i] * sum * sum;
+      total += weights_[i] * error * error;
+    }
+    return norm > 0 ? std::pair(along / norm, 1 - (along * along / norm / total)) : std::pair(0.0, 1.0);
+  }
+
+ private:
+  const Points& points_;
+  std::vector<double> sums_;
+  std::vector<double> weights_;
+};
+
+void fit_stretch(const Errors& errors, const Points& points, const std::vector<std::vector<double>>& terms, int64_t period, Accounts& accounts) {
+  const auto depth = std::ssize(terms.front());
+  const PartialSums sums(points, terms, period);
+  const Interval stretch = best_stretch(period, [&](Interval each) { return sums.fit(each).second; });
+  double multiple = sums.fit(stretch).first;
+  if (std::fabs(multiple - std::round(multiple)) < 0.05) multiple = std::round(multiple);
+  // All of K is a factor, or zero.
+  if (multiple == 0 || stretch.end - stretch.first == period) return;
+  const double share = errors.share([&](const Point& point) { return point.exact + (multiple * sums.over(stretch, &point - points.data())); }, points);
+  std::string id = multiple == -1 ? "k-terms-dropped" : "k-terms-weighted";
+  std::string which = fmt::format("K positions {} to {} of {}{}", stretch.first, stretch.end - 1, period == depth ? "" : "each ", period);
+  if (multiple == -1 && period == depth && stretch.end == depth) {
+    id = "k-tail-dropped";
+    which = fmt::format("the last {} of {} K positions", depth - stretch.first, depth);
+  }
+  const std::string what = multiple == -1 ? "are dropped" : fmt::format("count {:.4g} times", 1 + multiple);
+  accounts.push_back({id, fmt::format("{} {}{}", which, what, errors.area.phrase()), share,
+                      {{"first", stretch.first}, {"end", stretch.end}, {"period", period}, {"factor", 1 + multiple}}});
+}
+
+void fit_stretches(const Errors& errors, int64_t depth, Accounts& accounts) {
+  const Points points = spread_over(errors.points, std::clamp<int64_t>(kMostSampledTerms / depth, 16, 64));
+  std::vector<std::vector<double>> terms;
+  for (const Point& point : points) terms.push_back(terms_of(errors.problem, point.at, 0, depth));
+  fit_stretch(errors, points, terms, depth, accounts);
+  for (int64_t period = 2; 2 * period <= depth && period <= 256; period *= 2) fit_stretch(errors, points, terms, period, accounts);
+}
+
+void fit_overrun(const Errors& errors, int64_t depth, Accounts& accounts) {
+  const Points sampled = spread_over(errors.points, 64);
+  for (int64_t tile = 2, tried = depth; tile <= 256; tile *= 2) {
+    const int64_t end = round_up(depth, tile);
+    if (std::exchange(tried, end) == end) continue;
+    const auto beyond = [&](const Point& point) {
+      const std::vector<double> terms = terms_of(errors.problem, point.at, depth, end);
+      return std::reduce(terms.begin(), terms.end());
+    };
+    Points points = sampled;
+    std::erase_if(points, [&](const Point& point) { return std::isnan(beyond(point)); });
+    accounts.push_back({"k-overrun", fmt::format("the sums{} run on to K = {}, into the next rows of a and b", errors.area.phrase(), end),
+                        errors.share([&](const Point& point) { return point.exact + beyond(point); }, points), {{"end", end}}});
+  }
+}
+
+// Along a row or a column, the errors are a mix of the sums under each scale.
+void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Accounts& accounts) {
+  const char* const scaled = by_row ? "a" : "b";
+  const int64_t width = StoredOperand(errors.problem, scaled, 0).group_size();
+  const int64_t blocks = ceil_div(depth, width);
+  std::map<std::pair<int64_t, int64_t>, Points> lines;
+  for (const Point& point : errors.points) lines[{point.at.item, by_row ? point.at.row : point.at.column}].push_back(point);
+  std::vector<Points> usable;
+  for (const auto& [line, points] : lines) {
+    if (std::ranges::count_if(points, &Point::errs) >= (2 * blocks) + 4) usable.push_back(spread_over(points, (4 * blocks) + 16));
+  }
+  if (blocks < 2 || blocks > 64 || usable.empty()) return;
+  Points used;
+  std::map<int64_t, double> predicted;
+  std::vector<bool> is_off(blocks);
+  for (const Points& points : spread_over(usable, 6)) {
+    std::vector<std::vector<double>> sums(blocks, std::vector<double>(points.size()));
+    std::vector<double> target;
+    for (const Point& point : points) {
+      const std::vector<double> terms = terms_of(errors.problem, point.at, 0, depth);
+      for (int64_t k = 0; k < depth; ++k) sums[k / width][target.size()] += terms[k];
+      target.push_back(point.error());
+    }
+    const std::vector<double> factors = least_squares(sums, target);
+    for (size_t i = 0; i < points.size(); ++i) {
+      double& value = predicted[points[i].index] = points[i].exact;
+      for (int64_t block = 0; block < blocks; ++block) value += factors[block] * sums[block][i];
+    }
+    for (int64_t block = 0; block < blocks; ++block) is_off[block] = is_off[block] || std::fabs(factors[block]) > 0.1;
+    used.insert(used.end(), points.begin(), points.end());
+  }
+  if (!contains(is_off, true)) return;
+  accounts.push_back({"block-factors",
+                      fmt::format("blocks {} of the {} along K have wrong factors{}, one for each {}, as from a wrong scale", ranges_text(is_off), blocks,
+                                  errors.area.phrase(), by_row ? "row" : "column"),
+                      errors.share([&](const Point& point) { return predicted.at(point.index); }, used), {}, true});
+}
+
+void fit_addend(const Errors& errors, const Tensor& addend, Accounts& accounts) {
+  const double gain = factor_or_one(errors.problem, "scale_out");
+  const auto term_of = [&](const Point& point) { return gain * addend.value(point.index % addend.size()); };
+  std::vector<double> multiples;
+  for (const Point& point : errors.points) {
+    if (term_of(point) != 0 && std::isfinite(term_of(point))) multiples.push_back(point.error() / term_of(point));
+  }
+  double multiple = median_of(multiples);
+  if (std::fabs(multiple - std::round(multiple)) < 0.05) multiple = std::round(multiple);
+  const std::string what = multiple == -1 ? "is not added" : fmt::format("is added {:.4g} times", 1 + multiple);
+  accounts.push_back({multiple == -1 ? "input-dropped" : "addend-weighted", fmt::format("{} {}{}", addend.spec().name, what, errors.area.phrase()),
+                      errors.share([&](const Point& point) { return point.exact + (multiple * term_of(point)); }), {{"factor", 1 + multiple}}});
+}
+
+}  // namespace
+
+void fit_matmul(const Errors& errors, Accounts& accounts) {
+  if (errors.problem.op != "matmul") return;
+  for (const char* name : {"bias", "c"}) {
+    if (const Tensor* const addend = errors.problem.find_input(name)) fit_addend(errors, *addend, accounts);
+  }
+  const int64_t depth = errors.problem.input("a").spec().columns();
+  fit_stretches(errors, depth, accounts);
+  fit_overrun(errors, depth, accounts);
+  for (const bool by_row : {true, false}) fit_block_factors(errors, depth, by_row, accounts);
+}
+
+}  // namespace fpconform

@@ -1,0 +1,123 @@
+#include "diagnosis/measure/measure.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "diagnosis/measure/facts.h"
+#include "operations/operation.h"
+
+namespace fpconform {
+namespace {
+
+// Where a right kernel has errors of its own, a true account leaves those.
+constexpr double kNamedIfExact = 0.98;
+constexpr double kNamedIfBounded = 0.9;
+constexpr double kReported = 0.5;
+// Accounts within this of the best fit as well.
+constexpr double kAsGood = 0.005;
+
+// Errors of one step of the output fit a small factor or offset, whatever made them.
+bool exceeds_rounding(const Points& points, const Format& format) {
+  std::vector<double> steps;
+  for (const Point& point : points) {
+    if (point.errs()) steps.push_back(std::fabs(point.error()) / point.slack);
+  }
+  return std::ssize(steps) >= Errors::kLeastErring && (median_of(steps) > 2 || format.fraction_bits == 0);
+}
+
+// The points leave out NaNs and infinities. If those are most of what is wrong, an account misses the point.
+bool accounts_for_wrong_outputs(const Errors& errors, const std::vector<bool>& is_wrong) {
+  int64_t balance = 0;
+  for (int64_t i = 0; i < std::ssize(is_wrong); ++i) {
+    if (is_wrong[i]) balance += errors.got.format().is_finite(errors.got.code(i)) && std::isfinite(errors.exact_at(i)) ? 1 : -1;
+  }
+  return balance >= 0;
+}
+
+// The best of each id that fits as well as any. General ones count only if no other does.
+Accounts best_of(Accounts accounts, double least_share) {
+  std::erase_if(accounts, [&](const Account& each) { return !(each.share >= least_share); });
+  if (accounts.empty()) return accounts;
+  const double most = std::ranges::max(accounts, {}, &Account::share).share;
+  // A general account has the freedom to fit some of the noise too.
+  std::erase_if(accounts, [&](const Account& each) { return 1 - each.share > (2 * (1 - most)) + kAsGood; });
+  if (!std::ranges::all_of(accounts, &Account::is_general)) {
+    std::erase_if(accounts, [](const Account& each) { return each.is_general; });
+  } else {
+    accounts.resize(1);
+  }
+  Accounts best;
+  for (const Account& each : accounts) {
+    const auto known = std::ranges::find(best, each.id, &Account::id);
+    if (known == best.end()) {
+      best.push_back(each);
+    } else if (each.share > known->share + 1e-4) {
+      *known = each;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+Measurement::Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected)
+    : problem_(problem), got_(got), expected_(expected), is_wrong_(expected.size()) {
+  for (int64_t i = 0; i < std::ssize(expected); ++i) is_wrong_[i] = !expected[i].set.contains(got.format(), got.code(i));
+  const bool has_heads = !find_operation(problem.op).signature.tensor("out").axes.front().is_optional;
+  areas_ = areas_around(got.spec(), is_wrong_, has_heads ? "heads" : "batch items");
+}
+
+std::vector<const Area*> Measurement::regular_areas() const {
+  std::vector<const Area*> areas;
+  for (const Area& area : areas_) {
+    if (!area.is_whole() && area.is_regular) areas.push_back(&area);
+  }
+  return areas;
+}
+
+void Measurement::fit_accounts() {
+  if (std::exchange(is_fitted_, true) || problem_.is_stochastic()) return;
+  for (const Area& area : areas_) {
+    const Errors errors(problem_, got_, expected_, area);
+    if (!exceeds_rounding(errors.points, got_.format())) continue;
+    Accounts accounts;
+    for (Fitter* fit : {fit_lines, fit_moves, fit_matmul, fit_attention, fit_quantize}) fit(errors, accounts);
+    const bool is_exact = std::ranges::all_of(errors.points, [&](const Point& point) { return expected_[point.index].bound == 0; });
+    // An irregular area is the wrong outputs themselves, of which a true thing is not yet their cause.
+    if (area.is_regular && accounts_for_wrong_outputs(errors, is_wrong_)) named_ = best_of(accounts, is_exact ? kNamedIfExact : kNamedIfBounded);
+    if (!named_.empty()) return;
+    // What a general account explains in part, it may do by its freedom alone.
+    std::erase_if(accounts, [](const Account& each) { return each.is_general && each.share < kNamedIfBounded; });
+    for (const Account& each : best_of(accounts, kReported)) {
+      if (!best_ || each.share > best_->share + kAsGood) best_ = each;
+    }
+  }
+}
+
+std::vector<Cause> Measurement::causes() {
+  fit_accounts();
+  std::vector<Cause> causes;
+  causes.reserve(named_.size());
+  for (const Account& each : named_) causes.push_back({.id = each.id, .text = each.text, .share = each.share, .values = each.values});
+  return causes;
+}
+
+bool Measurement::has_structure() {
+  fit_accounts();
+  return !named_.empty() || (best_ && best_->share >= kNamedIfBounded);
+}
+
+void Measurement::add_facts(Cause& cause) const {
+  const std::vector<const Area*> regular = regular_areas();
+  const Area& area = regular.empty() ? areas_.front() : *regular.back();
+  const ErrorFacts found = facts_of(Errors(problem_, got_, expected_, area), is_wrong_);
+  cause.facts = found.sentences;
+  if (cause.id != "unknown") return;
+  cause.group = found.kind;
+  if (!best_) return;
+  cause.facts.push_back(fmt::format("{:.0f}% of the error is as if {}", std::floor(100 * best_->share), best_->text));
+  cause.values = best_->values;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace fpconform {
+
+struct Interval {
+  int64_t first;
+  int64_t end;
+};
+
+// A stretch of the positions below `extent` with a low loss: the best of those that reach an end or lie on a
+// coarse grid, with each end then moved by single steps. Of equal ones it takes that with the roundest ends.
+Interval best_stretch(int64_t extent, const std::function<double(Interval)>& loss);
+
+}  // namespace fpconform

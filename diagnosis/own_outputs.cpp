@@ -1,0 +1,117 @@
+#include "diagnosis/own_outputs.h"
+
+#include <fmt/format.h>
+
+#include "diagnosis/advice.h"
+#include "diagnosis/causes/causes.h"
+#include "diagnosis/shrink.h"
+#include "operations/operation.h"
+
+namespace fpconform {
+namespace {
+
+constexpr int64_t kMostTermsReplayed = 1 << 20;
+constexpr int64_t kMostTermsExplained = 1 << 26;
+constexpr int64_t kMostOutputsMeasured = 1 << 20;
+constexpr int64_t kMostTermsMeasured = int64_t{1} << 30;
+
+// The products behind all outputs, or 0 for an operation without sums.
+int64_t terms_of(const Problem& problem, const Verdict& verdict) {
+  const Operation& operation = find_operation(problem.op);
+  int64_t terms = 1;
+  for (const std::string& name : operation.signature.names_of(Purpose::operand)) {
+    const TensorSpec& spec = problem.input(name).spec();
+    terms = std::max({terms, spec.columns(), operation.signature.sums_along_k() ? 1 : spec.rows()});
+  }
+  return operation.uses_accumulator ? verdict.strength.outputs * terms : 0;
+}
+
+struct Window {
+  Problem problem;
+  Outputs outputs;
+};
+
+// Among the inputs, the output is cut like them. The arguments are left as they were.
+Window window_around_first_wrong(Problem& problem, Outputs& outputs, const Verdict& verdict, int64_t side) {
+  Tensor& out = output(outputs, "out").tensor;
+  problem.inputs.push_back(std::move(out));
+  Window window{window_of(problem, verdict, {}, side)};
+  out = std::move(problem.inputs.back());
+  problem.inputs.pop_back();
+  window.outputs.push_back({window.problem.inputs.back()});
+  window.problem.inputs.pop_back();
+  return window;
+}
+
+// Measuring costs one more verdict, so it can take far more outputs than the explanations can.
+Cause measured_cause(Problem& problem, Outputs& outputs, const Verdict& verdict, const Declaration& declaration) {
+  constexpr int64_t kSide = 256;
+  const bool is_whole = !find_operation(problem.op).signature.sums_along_k() ||
+                        (verdict.strength.outputs <= kMostOutputsMeasured && terms_of(problem, verdict) <= kMostTermsMeasured);
+  const Window part = is_whole ? Window{} : window_around_first_wrong(problem, outputs, verdict, kSide);
+  Declaration proof = declaration;
+  if (proof.sums == SumCheck::bounded) proof.sums = SumCheck::worst_case;
+  Failure failure(is_whole ? problem : part.problem, is_whole ? outputs : part.outputs, proof);
+  Cause cause = sole_cause(failure.measurement().causes());
+  failure.measurement().add_facts(cause);
+  if (!is_whole) cause.facts.push_back(fmt::format("places count within the {0}x{0} outputs around the first wrong one, which were measured", kSide));
+  return cause;
+}
+
+}  // namespace
+
+Cause cause_in_window(Problem& problem, Outputs& outputs, const Verdict& verdict, const Declaration& declaration) {
+  Cause measured = measured_cause(problem, outputs, verdict, declaration);
+  Window window = window_around_first_wrong(problem, outputs, verdict, kSmallWindow);
+  Failure failure(window.problem, std::move(window.outputs), declaration);
+  Cause tried = sole_cause(causes_of(failure));
+  // What fits the window alone may do so by chance, or by the size of its errors.
+  const bool says_more = !tried.share && tried.id != "unknown" && (measured.id == "unknown" || !tried.id.starts_with("narrow-acc"));
+  if (!says_more) return measured;
+  tried.text += " (tried on the 16x16 outputs around the first wrong one)";
+  tried.facts = measured.facts;
+  if (measured.share) tried.facts.push_back(measured.text);
+  return tried;
+}
+
+// Each explanation judges the outputs again, so long sums are explained from a few of them.
+void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& declaration, Result& result) {
+  const Verdict& verdict = result.verdict;
+  if (const std::optional<Cause> evident = evident_cause(verdict)) {
+    result.cause = *evident;
+    return;
+  }
+  const int64_t terms = terms_of(problem, verdict);
+  std::optional<Window> window;
+  if (terms > kMostTermsReplayed && find_operation(problem.op).signature.sums_along_k())
+    window = window_around_first_wrong(problem, outputs, verdict, kSmallWindow);
+
+  Properties candidates = declarations_to_try(problem, outputs, declaration);
+  if (window) {
+    candidates = declarations_that_pass(candidates, window->problem, window->outputs, declaration);
+    // Only the best are tried on all outputs.
+    candidates = terms > kMostTermsExplained ? most_telling(candidates, 2, 1) : most_telling(candidates);
+  } else if (terms > kMostTermsReplayed) {
+    std::erase_if(candidates,
+                  [](const Properties::value_type& each) { return !is_about_probabilities(each); });
+  }
+  result.passes_with = most_telling(declarations_that_pass(candidates, problem, outputs, declaration));
+
+  // A proof ends at its first wrong output, but a sharp test comes after all of them.
+  const bool is_sharp = verdict.rests_on_sharp_tests();
+  if (terms <= (is_sharp ? kMostTermsReplayed : kMostTermsExplained) || (!window && !is_sharp)) {
+    Failure failure(problem, outputs, declaration);
+    result.cause = cause_of(failure);
+  } else if (const std::optional<Cause> plain =
+                 is_sharp ? plain_cause_of_sharp_failure(problem, outputs, declaration) : std::nullopt) {
+    result.cause = *plain;
+  } else {
+    result.cause = (window ? cause_in_window : measured_cause)(problem, outputs, verdict, declaration);
+  }
+  // On ordinary data the bound of a narrow accumulator holds many a mistake that its replays do not.
+  if (result.cause.id == "narrow-accumulator" && declaration.sums == SumCheck::bounded &&
+      std::ranges::count(result.passes_with, "accumulator", &Properties::value_type::first) == 0)
+    result.cause = measured_cause(problem, outputs, verdict, declaration);
+}
+
+}  // namespace fpconform
