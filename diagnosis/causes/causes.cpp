@@ -178,7 +178,8 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
     lists = kExplainersByProblem;
   }
   std::vector<Cause> causes = causes_from(lists, failure, among, Resort::first);
-  if (causes.empty()) causes = causes_within_areas(failure, among);
+  // Zeros in an area are as if all of its terms were dropped, or its scale were 0, and are plainer than either.
+  if (causes.empty() && !failure.measurement().is_zeros()) causes = causes_within_areas(failure, among);
   if (!causes.empty()) return causes;
   if (!failure.measurement().has_structure()) return causes_from(lists, failure, among, Resort::last);
   causes = failure.measurement().causes();

@@ -110,6 +110,7 @@ std::optional<Area> tiles_of(const TensorSpec& spec, const std::vector<int64_t>&
     if (!fills(std::ssize(wrong), inside)) return std::nullopt;
   }
   Area area{.text = fmt::format("tiles {} of the {}x{} tiles of {}x{}", ranges_text(touched), spec.matrices() * down, across, height, width)};
+  area.is_tiles = true;
   for (int64_t index = 0; index < spec.size(); ++index) area.outside.push_back(!touched[tile_of(index)]);
   return area;
 }

@@ -28,6 +28,7 @@ struct Area {
   std::string text;           // "rows 256-287, columns 0-7 of each 16"
   // It is made of ranges, periods or tiles. Otherwise it may be just the outputs that happen to be wrong.
   bool is_regular = true;
+  bool is_tiles = false;
 
   bool is_whole() const { return outside.empty(); }
   bool has(int64_t index) const { return is_whole() || !outside[static_cast<size_t>(index)]; }

@@ -28,7 +28,7 @@ std::string add_what_they_hold(const Errors& errors, const Indices& wrong, std::
   }
   for (const auto& [what, count] : counts) {
     if (2 * count <= wrong.size()) continue;
-    sentences.push_back(fmt::format("{} of the {} wrong values are {}", count, wrong.size(), what));
+    sentences.push_back(count == wrong.size() ? "each wrong value is " + what : fmt::format("{} of the {} wrong values are {}", count, wrong.size(), what));
     return what == "0" ? "zeros" : "not finite";
   }
   std::vector<double> misses;

@@ -68,6 +68,8 @@ void fit_clamp(const Errors& errors, Accounts& accounts) {
                       {{"least", low.got}, {"most", high.got}}});
 }
 
+constexpr int64_t kLeastInLine = 6;
+
 struct LineKind {
   const char* name;
   int64_t (*line_of)(const Point& point, const TensorSpec& spec);
@@ -80,7 +82,6 @@ constexpr std::array<LineKind, 3> kLineKinds{{
 }};
 
 void fit_each_line(const Errors& errors, const LineKind& kind, Accounts& accounts) {
-  static constexpr int64_t kLeastInLine = 6;
   std::map<int64_t, Points> lines;
   for (const Point& point : errors.points) lines[kind.line_of(point, errors.spec())].push_back(point);
   std::erase_if(lines, [](const auto& line) {

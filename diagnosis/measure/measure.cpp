@@ -42,6 +42,7 @@ Accounts best_of(Accounts accounts, double least_share) {
   const double most = std::ranges::max(accounts, {}, &Account::share).share;
   // A general account has the freedom to fit some of the noise too.
   std::erase_if(accounts, [&](const Account& each) { return 1 - each.share > (2 * (1 - most)) + kAsGood; });
+  if (const auto zeros = std::ranges::find(accounts, "zeros", &Account::id); zeros != accounts.end()) return {*zeros};
   if (!std::ranges::all_of(accounts, &Account::is_general)) {
     std::erase_if(accounts, [](const Account& each) { return each.is_general; });
   } else {
@@ -85,8 +86,13 @@ void Measurement::fit_accounts() {
     for (Fitter* fit : {fit_lines, fit_moves, fit_matmul, fit_attention, fit_quantize}) fit(errors, accounts);
     const bool is_exact = std::ranges::all_of(errors.points, [&](const Point& point) { return expected_[point.index].bound == 0; });
     // An irregular area is the wrong outputs themselves, of which a true thing is not yet their cause.
-    if (area.is_regular && accounts_for_wrong_outputs(errors, is_wrong_)) named_ = best_of(accounts, is_exact ? kNamedIfExact : kNamedIfBounded);
-    if (!named_.empty()) return;
+    if (area.is_regular && accounts_for_wrong_outputs(errors, is_wrong_)) {
+      const Accounts fitting = best_of(accounts, is_exact ? kNamedIfExact : kNamedIfBounded);
+      // A smaller area may have a plainer account than a general one.
+      const bool is_plain = !fitting.empty() && !fitting.front().is_general;
+      if (is_plain || named_.empty()) named_ = fitting;
+      if (is_plain) return;
+    }
     // What a general account explains in part, it may do by its freedom alone.
     std::erase_if(accounts, [](const Account& each) { return each.is_general && each.share < kNamedIfBounded; });
     for (const Account& each : best_of(accounts, kReported)) {
@@ -108,13 +114,21 @@ bool Measurement::has_structure() {
   return !named_.empty() || (best_ && best_->share >= kNamedIfBounded);
 }
 
+bool Measurement::is_zeros() {
+  fit_accounts();
+  return std::ranges::count(named_, "zeros", &Account::id) > 0;
+}
+
 void Measurement::add_facts(Cause& cause) const {
   const std::vector<const Area*> regular = regular_areas();
-  const Area& area = regular.empty() ? areas_.front() : *regular.back();
+  // A second product of ranges only leaves out what is right by chance.
+  const Area& area = regular.empty() ? areas_.front() : *(regular.back()->is_tiles ? regular.back() : regular.front());
   const ErrorFacts found = facts_of(Errors(problem_, got_, expected_, area), is_wrong_);
   cause.facts = found.sentences;
   if (cause.id != "unknown") return;
   cause.group = found.kind;
+  if (const auto wrong = std::count(is_wrong_.begin(), is_wrong_.end(), true); wrong > 0 && wrong < Errors::kLeastErring)
+    cause.text = "too few outputs are wrong to tell why";
   if (!best_) return;
   cause.facts.push_back(fmt::format("{:.0f}% of the error is as if {}", std::floor(100 * best_->share), best_->text));
   cause.values = best_->values;

@@ -20,6 +20,8 @@ class Measurement {
   // True if some account explains most of the error, so that its size alone is no explanation.
   bool has_structure();
 
+  bool is_zeros();
+
   // Adds where the errors lie and what they are like. An unknown cause also gets the best partial account, if
   // accounts have been fitted.
   void add_facts(Cause& cause) const;

@@ -8,6 +8,8 @@
 #include "framework/error.h"
 #include "framework/parallel.h"
 #include "operations/operation.h"
+#include "cases/shapes/space.h"
+#include "diagnosis/survey/catalogue_cases.h"
 
 namespace fpconform {
 namespace {
@@ -46,19 +48,22 @@ class Survey {
  private:
   // The lower tiers first, and mixed within each, so that the first failures are of many kinds.
   std::vector<Case> in_trial_order(const BackendInfo& backend) const {
-    std::vector<Case> cases = select_cases(backend.limits.cases, Tier::full, fit_for(backend));
-    std::erase_if(cases, [&](const Case& test) { return test.aim.tier > options_.tier; });
-    std::ranges::sort(
-        cases, {}, [](const Case& test) { return std::pair(test.aim.tier, Random(0, test.id, 0).next()); });
+    std::vector<Case> cases = catalogue_cases(backend.limits.cases, options_.tier, fit_for(backend));
+    std::ranges::stable_sort(cases, {}, [](const Case& test) { return std::pair(test.aim.tier, test.aim.name == kShapes); });
     return cases;
   }
 
   std::vector<Result> first_failures(const std::vector<Case>& cases, const BackendInfo& backend,
                                      Executor& executor, size_t enough) const {
     std::vector<Result> failures;
+    bool needs_shapes = true;
     for (const Case& test : cases) {
+      // They take most of the time.
+      if (test.aim.name == kShapes && !needs_shapes) continue;
       std::optional<Result> result = run_case(test, options_.seed, backend, executor, cancelled_);
-      if (result && fails_run(result->status)) failures.push_back(*std::move(result));
+      if (!result || !fails_run(result->status)) continue;
+      failures.push_back(*std::move(result));
+      needs_shapes = needs_shapes && test.aim.name == kShapes;
       if (failures.size() == enough) break;
     }
     return failures;

@@ -12,6 +12,7 @@
 #include "framework/hash.h"
 #include "framework/parallel.h"
 #include "operations/operation.h"
+#include "diagnosis/survey/catalogue_cases.h"
 
 namespace fpconform {
 namespace {
@@ -125,8 +126,8 @@ class UsualMethods {
   std::vector<const UsualTest*> tests_for(const BackendInfo& fault, Executor& reference) {
     std::vector<const UsualTest*> tests;
     std::set<std::string> seen;
-    for (const Case& test : select_cases(fault.limits.cases, Tier::full, {})) {
-      if (test.aim.tier > options_.tier || test.large || test.is_sweep()) continue;
+    for (const Case& test : catalogue_cases(fault.limits.cases, options_.tier, {})) {
+      if (test.large || test.is_sweep()) continue;
       std::string& outline = outlines_[test.id];
       if (outline.empty()) outline = outline_of(test.problem(1, 0));
       if (!seen.insert(outline).second) continue;
