@@ -155,6 +155,15 @@ void large_logits(Draft& draft) {
   draft.set_values();
 }
 
+// As a quantizer leaves them, the elements fill their range and the scales take that back. The raw products
+// are about a million, beyond f16 and beyond the finite numbers that kernels take for minus infinity.
+void large_raw_logits(Draft& draft) {
+  draft.set_scales(0x1p-11 / static_cast<double>(draft.size.depth));
+  for (int64_t i = 0; i < draft.q.size(); ++i) store(draft.q, i, draft.part == 0 ? -128 : 128);
+  for (int64_t i = 0; i < draft.k.size(); ++i) store(draft.k, i, 32 * draft.random.between(2, 7));
+  draft.set_values();
+}
+
 void head_scales(Draft& draft) {
   draft.set_scales(1, true);
   draft.set_levels([&](int64_t) { return draft.random.between(-32, 32) / 8.0; });
@@ -225,8 +234,11 @@ void every_key(Draft& draft) {
 
 void every_key_masked(Draft& draft) {
   every_key(draft);
-  draft.set_mask(draft.size.heads, [&](int64_t, int64_t key) {
-    return key != 0 && draft.random.below(8) == 0 ? -kInfinity : draft.random.between(-8, 8) / 8.0;
+  draft.set_mask(draft.size.heads, [&](int64_t query, int64_t key) {
+    // Every other query has a window, so that all of its first tiles are hidden.
+    const int64_t first = (query + (draft.size.keys / 8)) % 2 == 1 ? draft.size.keys * 7 / 8 : 0;
+    if (key < first || (key > first && draft.random.below(8) == 0)) return -kInfinity;
+    return draft.random.between(-8, 8) / 8.0;
   });
 }
 
@@ -303,7 +315,7 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
       {2, 2, 64, 128, 64});
   add("plain",
       {"late-maximum", smoke,
-       "probabilities that clip, or sums that are not rescaled, when the maximum rises"},
+       "probabilities that clip, or sums that are not rescaled, when the maximum rises", true},
       late_maximum, {1, 1, 4, 384, 64}, kRises.size());
   for (const int64_t keys : {512, 4096})
     add("plain", {"strong-among-weak", smoke, "small probabilities that vanish but stay in the divisor"},
@@ -345,9 +357,12 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
   add("causal-end", {"rising", standard, kDiagonal}, rising, {1, 1, 40, 24, 64});
   add("masked", {"additive", smoke, "a mask that is dropped, scaled or another head's"}, additive_mask,
       {2, 2, 16, 80, 64}, 2);
-  add("masked", {"hidden-rows", smoke, "NaN from a tile or a row in which every key is hidden"}, hidden_rows,
+  add("masked", {"hidden-rows", smoke, "NaN from a tile or a row in which every key is hidden", true}, hidden_rows,
       {1, 1, 16, 320, 32}, 2);
   add("plain", {"head-scales", standard, "a scale of another head, or of another group"}, head_scales, {6, 2, 1, 48, 64});
+  for (const char* kind : {"plain", "causal"})
+    add(kind, {"large-raw-logits", standard, "unscaled products held in f16, or a finite minus infinity"}, large_raw_logits, {1, 1, 8, 72, 64}, 2);
+  add("masked", {"hidden-rows", standard, "NaN from a split in which every key is hidden", true}, hidden_rows, {1, 1, 3, 4200, 16}, 2);
   add_every_shape({&signature, &format, &out, "", {kShapes, standard, "a code path that is wrong at some shapes"}, every_key, 1, fit}, least_tier, cases);
 }
 

@@ -34,7 +34,7 @@ struct DecodingGenerator {
 };
 
 constexpr std::array<DecodingGenerator, 4> kDecodingGenerators{{
-    {{"every-code", Tier::smoke, "an element code or a scale byte that is misread"},
+    {{"every-code", Tier::smoke, "an element code or a scale byte that is misread", true},
      Data::every_code,
      {256, 256}},
     {{"ragged", Tier::standard, "a partial block or tile"}, Data::random, {1, 1}},

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <set>
 
 #include "diagnosis/advice.h"
 #include "diagnosis/causes/causes.h"
@@ -47,7 +48,9 @@ struct Suspect {
   Result* result;
   const Case* test;
   std::vector<Cause> fitting;
-  Cause unexplained = sole_cause({});  // with the measured facts
+  std::vector<std::string> facts;
+  Cause unexplained = sole_cause({});  // with those facts, and the best partial account
+  int64_t wrong = 0;                   // in the part that was examined
 };
 
 bool says_little(const Verdict& verdict) { return verdict.strength.outputs < 64 || verdict.wrong < 8; }
@@ -69,7 +72,13 @@ class Diagnosis {
                             ? std::vector{confirmed(*evident, suspect, [&] { return problem_of(suspect); })}
                             : examine(suspect);
     }
+    drop_chance_fits(suspects);
     assign_causes(suspects);
+    // The first of a finding is shown, so it should be one that says much.
+    std::ranges::stable_sort(suspects, {}, [](const Suspect& each) {
+      const Cause& cause = each.result->cause;
+      return std::pair(cause.text == Measurement::kTooFew, cause.id == "unknown" && !cause.share);
+    });
     std::vector<std::string> shrunk;
     for (const Suspect& suspect : suspects) {
       if (shrunk.size() == kMostReproducers || subject_.cancelled) return;
@@ -144,6 +153,9 @@ class Diagnosis {
     Failure failure(problem, trial.outputs, declaration_for(suspect));
     std::vector<Cause> causes = search(failure);
     failure.measurement().add_facts(suspect.unexplained);
+    suspect.facts = suspect.unexplained.facts;
+    if (suspect.unexplained.share) suspect.facts.pop_back();
+    suspect.wrong = failure.verdict.rests_on_sharp_tests() ? failure.out().size() : failure.verdict.wrong;
     return causes;
   }
 
@@ -164,6 +176,27 @@ class Diagnosis {
     return causes;
   }
 
+  // A few wrong outputs fit some explanation by chance, and small errors fit some wider bound. Neither is named
+  // where the same formats have other failures that it does not explain.
+  static void drop_chance_fits(std::vector<Suspect>& suspects) {
+    const auto formats_of = [](const Suspect& each) { return each.result->id.substr(0, each.result->id.find('/', each.result->id.find('/') + 1)); };
+    std::set<std::string> well_founded;
+    std::map<std::string, int64_t> with_many_wrong;
+    std::map<std::string, int64_t> structured_less_small;
+    for (const Suspect& each : suspects) {
+      if (each.wrong < Errors::kLeastErring) continue;
+      ++with_many_wrong[formats_of(each)];
+      for (const Cause& cause : each.fitting) well_founded.insert(cause.id);
+      if (!each.fitting.empty()) structured_less_small[formats_of(each)] += goes_by_size(each.fitting.front().id) ? -1 : 1;
+    }
+    for (Suspect& each : suspects) {
+      std::erase_if(each.fitting, [&](const Cause& cause) {
+        if (goes_by_size(cause.id) && structured_less_small[formats_of(each)] > 0) return true;
+        return each.wrong > 0 && !well_founded.contains(cause.id) && with_many_wrong[formats_of(each)] > 0;
+      });
+    }
+  }
+
   // One case may fit several explanations by chance. Each failure goes to that which explains the most.
   static void assign_causes(std::vector<Suspect>& suspects) {
     for (;;) {
@@ -180,7 +213,7 @@ class Diagnosis {
         std::erase_if(suspect->fitting, [&](const Cause& cause) { return explained[cause.id] != best; });
         std::ranges::sort(suspect->fitting, {}, &Cause::id);
         suspect->result->cause = sole_cause(suspect->fitting);
-        if (suspect->result->cause.facts.empty()) suspect->result->cause.facts = suspect->unexplained.facts;
+        if (suspect->result->cause.facts.empty()) suspect->result->cause.facts = suspect->facts;
       }
     }
     for (const Suspect& suspect : suspects) {

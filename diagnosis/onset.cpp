@@ -86,7 +86,7 @@ class AxisSearch {
 
 std::vector<Onset> onsets_of(const Case& failed, const FailsWithSeed& fails) {
   std::vector<Onset> onsets;
-  for (size_t axis = 0; failed.resize && axis < failed.shape.size(); ++axis) AxisSearch(failed, axis, fails).add_onsets(onsets);
+  for (size_t axis = 0; failed.resize && !failed.aim.follows_position && axis < failed.shape.size(); ++axis) AxisSearch(failed, axis, fails).add_onsets(onsets);
   return onsets;
 }
 

@@ -70,7 +70,7 @@ Cause cause_in_window(Problem& problem, Outputs& outputs, const Verdict& verdict
   if (!says_more) return measured;
   tried.text += " (tried on the 16x16 outputs around the first wrong one)";
   tried.facts = measured.facts;
-  if (measured.share) tried.facts.push_back(measured.text);
+  if (measured.id != "unknown") tried.facts.push_back(measured.text);
   return tried;
 }
 

@@ -158,7 +158,7 @@ void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, 
     for (const auto& [n, k] : {std::pair{37, 384}, {1, 128}, {16, 80}, {5, 33}})
       add({"ragged", standard, "a partial tile, block or byte that is dropped or overrun"}, exact_sums,
           {m, n, k});
-    add({"wide-activations", standard, "activations or their products that pass through f16"}, wide_activations, {m, 32, 128}, m == 1 ? 4 : 1);
+    add({"wide-activations", standard, "activations or their products that pass through f16", true}, wide_activations, {m, 32, 128}, m == 1 ? 4 : 1);
   }
   const bool is_most_used = setup.codebook == &kNf4 && setup.out == setup.activations && setup.block == 64;
   add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, exact_sums),

@@ -123,6 +123,13 @@ void large_raw_sums(MatmulDraft& draft, const Draw& draw) {
   fill_lattice(draft, draw.random, lattice);
 }
 
+// As NVFP4 has them: the blocks' scales fill their range, and alpha takes that back.
+void large_before_alpha(MatmulDraft& draft, const Draw& draw) {
+  draw_both_scales(draft, draw, {.base = 5, .across_rows = 1, .along_k = 1});
+  fill_lattice(draft, draw.random, {.bits = draw.bits, .largest = 3, .at_top = true});
+  draft.set_scalar("alpha", 0x1p-16);
+}
+
 void padded_strides(MatmulDraft& draft, const Draw& draw) {
   mixed_scales(draft, draw);
   // Strides that are multiples of 16 bytes, as vendor libraries need.

@@ -48,7 +48,7 @@ Footprint footprint_of(const Dimensions& size, const Format& out) {
 bool fills_any_shape(Fill* fill) {
   return contains(std::array{every_term, neutral_scales, scales_on_a, scales_on_b, mixed_scales, high_bit_scales, distant_scales,
                              full_precision_scales, with_alpha, with_c, with_bias, with_scale_out, with_whole_epilogue,
-                             one_hot_k, bare_saturating, bare_nonfinite, sparse_long_sum, same_sign_sum, large_raw_sums,
+                             one_hot_k, bare_saturating, bare_nonfinite, sparse_long_sum, same_sign_sum, large_raw_sums, large_before_alpha,
                              padded_strides, random_data, wide_range_data},
                   fill);
 }
@@ -174,7 +174,7 @@ class Builder {
     const Format& format = *setup_.scaling->format;
     const int64_t width = setup_.scaling->a.columns;
     if (&format == &kE8m0) {
-      add({"high-bit-scales", smoke, "a scale byte that is sign-extended"}, high_bit_scales, {16, 16, 128});
+      add({"high-bit-scales", smoke, "a scale byte that is sign-extended", true}, high_bit_scales, {16, 16, 128});
       add({"opposed-scales", standard, "a misread scale byte, 0x00 above all"}, opposed_scales,
           {16, 16, 16 * width}, 16, Width::ignored);
     }
@@ -220,6 +220,8 @@ class Builder {
     if (setup_.has_fp8_operands() && setup_.scaling->format != nullptr) {
       add({"large-raw-sums", standard, "unscaled sums held in f16"}, large_raw_sums, {16, 16, 128});
     }
+    if (setup_.scaling->two_level)
+      add({"large-before-alpha", standard, "sums that are held in f16 before alpha"}, large_before_alpha, {16, 16, 128});
     if (&out == &kF32) {
       add({"small-after-large", standard, "an accumulator with fewer bits than declared"}, small_after_large,
           {16, 16, depth}, 1, Width::whole);

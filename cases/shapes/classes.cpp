@@ -47,15 +47,23 @@ Shapes with(Shapes shapes, std::span<const Shape> extras) {
 }
 
 Shapes coarse_matmuls() {
-  return with(pairwise_cover({coarse_rows(), coarse_columns(), coarse_depths()}, {matmul_space().cost, 0x1p17, 0x1p20}),
-              Shapes{{kPastGrid, 1, 4},
-                     {1, kPastGrid, 4},
-                     {1, 3, kPastGrid},
+  return with(pairwise_cover({coarse_rows(), coarse_columns(), coarse_depths()}, {matmul_space().cost, 0x1p16, 0x1p20}),
+              Shapes{{kPastGrid, 1, 1},
+ {1, kPastGrid, 1},
+ {1, 2, kPastGrid},
                      {1, 48, 288},
                      {2, 1, 33, 160},
                      {5, 17, 8, 96},
                      {3, 130, 48, 64},
                      {258, 2, 3, 32}});
+}
+
+// Every triple, since the kernels for a few tokens branch by N and K together.
+Shapes decode_shapes() {
+  const AxisClasses columns{{1, 3}, {8, 4}, {16, 48, 32}, {33, 136, 72}, {128, 256}};
+  const AxisClasses depths{{48, 160, 96}, {512, 1024}, {1152, 2176, 2880}, {7168, 4224, 5120}, {8320, 14336}};
+  Shapes shapes = pairwise_cover({{{1}}, columns, depths}, {matmul_space().cost, 0x1p20, 0x1p20});
+  return with(shapes, pairwise_cover({{{2, 4, 8, 3, 16, 6}}, columns, depths}, {matmul_space().cost, 0x1p19, 0x1p19}));
 }
 
 Shapes fine_matmuls() {
@@ -77,8 +85,8 @@ Shapes fine_matmuls() {
       {kPastGrid, 16, 32},
       {16, kPastGrid, 32},
       {17, 16, kPastGrid - 3 + 128}};
-  return with(with(with(coarse_matmuls(), batched), triples),
-              pairwise_cover({fine_rows(), fine_columns(), fine_depths()}, {matmul_space().cost, 0x1p18, 0x1p21}));
+  return with(with(with(with(coarse_matmuls(), batched), triples), decode_shapes()),
+              pairwise_cover({fine_rows(), fine_columns(), fine_depths()}, {matmul_space().cost, 0x1p17, 0x1p21}));
 }
 
 Shapes weight_only_cover(const AxisClasses& rows, double usual) {
@@ -104,19 +112,19 @@ Shapes attention_cover(const AxisClasses& queries, const AxisClasses& keys, doub
 Shapes coarse_attentions() {
   return with(attention_cover({{1}, {3, 8, 2, 4}, {31, 15, 63}, {16, 64, 32}, {17, 65, 33, 129}},
                               {{1}, {7, 2, 15}, {63, 127, 31}, {64, 128, 256}, {129, 65, 257, 33}, {520, 1030, 2056}}, 0x1p18),
-              Shapes{{1, 1, 264, 264, 16}, {258, 258, 1, 3, 16}});
+              Shapes{{1, 1, 264, 264, 16}, {258, 258, 1, 3, 16}, {4, 2, 1, 70, 192, 128}, {2, 2, 17, 33, 32, 64}});
 }
 
 Shapes fine_attentions() {
   const AxisClasses queries{{1}, {2, 4}, {5, 8, 15}, {16, 32}, {17, 33, 48}, {64, 128}, {65, 129, 96}, {257, 300}};
   const AxisClasses keys{{1}, {2, 7, 15}, {16, 32, 64}, {17, 33, 65}, {96, 160, 192}, {127, 255}, {128, 256, 512}, {129, 257, 513}, {1024, 2048}, {1030, 2056, 1500}, {4100, 8200}};
   return with(with(coarse_attentions(), attention_cover(queries, keys, 0x1p20)),
-              Shapes{{1, 1, 128, 128, 128},
+              Shapes{{1, 1, 128, 128, 128}, {16, 1, 1, 40, 576, 512}, {2, 2, 65, 65, 192, 128}, {4, 4, 1, 130, 64, 128},
                      {1, 1, 520, 520, 32},
                      {1, 1, 1030, 1030, 16},
                      {1, 1, 1, kPastGrid, 16},
-                     {1, 1, kPastGrid, 2, 8},
-                     {kPastGrid, kPastGrid, 1, 2, 8}});
+                     {1, 1, kPastGrid, 2, 4},
+                     {kPastGrid, 1, 1, 2, 4}});
 }
 
 Shapes coarse_matrices() {

@@ -48,6 +48,8 @@ double weight_only_cost(const Shape& shape) {
 Shape draw_one_matmul(Random& random) {
   Shape shape(3);
   for (int64_t& extent : shape) extent = draw_extent(random, 15);
+  // Decoding has the most kernels of its own.
+  if (random.below(4) == 0) shape[0] = random.coin() ? 1 : draw_any(random, 5);
   return shape;
 }
 
@@ -68,11 +70,11 @@ Shape draw_attention(Random& random) {
   constexpr std::array<int64_t, 16> kDepths{16, 32, 40, 64, 64, 72, 80, 96, 112, 128, 128, 160, 192, 256, 512, 576};
   const int64_t kv_heads = draw_any(random, 4);
   const int64_t group = random.coin() ? 1 : draw_any(random, 7);
-  const int64_t queries = draw_extent(random, 11);
+  const int64_t queries = random.below(4) == 0 ? 1 : draw_extent(random, 11);
   const int64_t keys = random.below(4) == 0 ? queries : draw_extent(random, 15);
   Shape shape{kv_heads * group, kv_heads, queries, keys, kDepths[random.below(kDepths.size())]};
   const int64_t value_depth = kDepths[random.below(kDepths.size())];
-  if (random.below(8) == 0 && value_depth < shape.back()) shape.push_back(value_depth);
+  if (random.below(6) == 0) shape.push_back(value_depth);
   return shape;
 }
 

@@ -88,9 +88,10 @@ Measurement& Failure::measurement() {
   // A wrong scale spoils its elements, and not the reverse.
   for (int64_t i = 0; i < std::ssize(expected_scales_); ++i) {
     const Output& scale = output(outputs, "scale");
-    if (!scale.is_in(expected_scales_[i].set, i)) return measurement_.emplace(problem, scale.tensor, expected_scales_);
+    if (!scale.is_in(expected_scales_[i].set, i)) return measurement_.emplace(problem, scale.tensor, expected_scales_, nullptr);
   }
-  return measurement_.emplace(problem, out(), expected);
+  const Output* const chosen = find_output(outputs, "scale");
+  return measurement_.emplace(problem, out(), expected, chosen == nullptr ? problem.find_input("scale") : &chosen->tensor);
 }
 
 const Signature& Failure::signature() const { return find_operation(problem.op).signature; }
@@ -185,6 +186,10 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
   causes = failure.measurement().causes();
   std::erase_if(causes, [&](const Cause& cause) { return !is_among(among, cause.id); });
   return causes;
+}
+
+bool goes_by_size(std::string_view id) {
+  return contains(std::array{"narrow-accumulator", "narrow-probabilities", "probabilities-underflow", "narrow-intermediate"}, id);
 }
 
 Cause cause_of(Failure& failure) {

@@ -77,6 +77,9 @@ Explanation never_promoted(const Failure& failure);
 // accounts. Of those in `among`, if it names any.
 std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& among = {});
 
+// True of a cause which says only that the errors are within the bound of another declaration.
+bool goes_by_size(std::string_view id);
+
 // The one of those, or an unknown one, with the measured facts.
 Cause cause_of(Failure& failure);
 

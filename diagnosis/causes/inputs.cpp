@@ -299,6 +299,14 @@ Explanation k_order(const Failure& failure) {
   for (int64_t run = 1; run <= 64; run *= 2)
     edits.emplace_back(fmt::format("neighbouring runs of {} element(s) of {{}} are exchanged", run),
                        moving(0, [=](int64_t at) { return at ^ run; }));
+  // Packed formats keep the two halves of a block in the two halves of each byte, or the reverse.
+  for (int64_t block = 4; block <= 128; block *= 2) {
+    const int64_t half = block / 2;
+    edits.emplace_back(fmt::format("the halves of each {} elements of {{}} are interleaved", block),
+                       moving(0, [=](int64_t at) { return (at / block * block) + (at % block / 2) + (at % 2 * half); }));
+    edits.emplace_back(fmt::format("of each {} elements of {{}}, the even ones come first", block),
+                       moving(0, [=](int64_t at) { return (at / block * block) + (at % half * 2) + (at % block / half); }));
+  }
   return first_fitting(failure, operands_of(failure), edits);
 }
 

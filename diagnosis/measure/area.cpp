@@ -84,7 +84,7 @@ Area product_of(const TensorSpec& spec, const std::array<Stretch, 3>& stretches,
     area.is_regular = area.is_regular && stretches[axis].is_regular;
   }
   if (texts.empty()) return area;
-  area.text = join(texts, ", ");
+  if (area.is_regular) area.text = join(texts, ", ");
   area.outside.reserve(spec.size());
   for (int64_t line = 0; line < spec.size() / spec.columns(); ++line) {
     const bool has_line = stretches[0].has[line / spec.rows()] && stretches[1].has[line % spec.rows()];
@@ -154,6 +154,8 @@ std::vector<Area> areas_around(const TensorSpec& spec, const std::vector<bool>& 
   }
   if (fills(std::ssize(wrong), spec.size() - count_of(areas.back().outside))) return areas;
   if (std::optional<Area> tiles = filled_tiles(spec, wrong)) areas.push_back(*std::move(tiles));
+  areas.push_back({.outside = is_wrong, .is_regular = false});
+  areas.back().outside.flip();
   return areas;
 }
 

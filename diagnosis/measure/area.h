@@ -33,7 +33,10 @@ struct Area {
   bool is_whole() const { return outside.empty(); }
   bool has(int64_t index) const { return is_whole() || !outside[static_cast<size_t>(index)]; }
   // " in rows 0-3", or nothing for the whole tensor.
-  std::string phrase() const { return is_whole() ? "" : " in " + text; }
+  std::string phrase() const {
+    if (is_whole()) return "";
+    return is_regular ? " in " + text : ", where wrong,";
+  }
 };
 
 // The areas that hold every wrong output: the whole tensor, and then smaller and smaller ones.

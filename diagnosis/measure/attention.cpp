@@ -142,7 +142,8 @@ class AttentionFits {
       ends.push_back(best);
       if (best == due) continue;
       if (best != keys()) shifts.insert(best - due);
-      if (examples.size() < 3) examples.push_back(fmt::format("query {} sees {} keys, not {}", asked.row, best, due));
+      const std::string example = fmt::format("query {} sees {} key(s), not {}", asked.row, best, due);
+ if (examples.size() < 3 && !contains(examples, example)) examples.push_back(example);
     }
     if (queries_.front().head->causal == Causal::none && std::ranges::count(ends, ends.front()) == std::ssize(ends)) return;
     const std::string rule = shifts.size() == 1 ? fmt::format("the diagonal is off by {:+}", *shifts.begin()) : "the keys end in the wrong place";

@@ -28,8 +28,8 @@ std::vector<int64_t> sample_of(const std::vector<bool>& has, int64_t count) {
 
 double half_step(double value, const Format& format) {
   const int exponent = value == 0 ? format.min_exponent() : std::max(std::ilogb(value), format.min_exponent());
-  // The arithmetic before it is that of f32 at best.
-  return std::ldexp(1.0, exponent - std::min(format.fraction_bits, 20) - 1);
+  // The arithmetic before it is that of f32 at best. The exact value of a power-of-two scale is rounded already.
+  return std::ldexp(1.0, exponent - (format.fraction_bits == 0 ? 20 : std::min(format.fraction_bits, 20)) - 1);
 }
 
 double dot_of(const std::vector<double>& left, const std::vector<double>& right) {
@@ -60,25 +60,31 @@ Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expe
       points.push_back({index, position_in(spec(), index), value, exact_at(index), half_step(value, got.format())});
     }
   }
+  std::vector<double> sizes;
+  for (const Point& point : points) {
+    if (point.errs()) sizes.push_back(std::fabs(point.error()));
+  }
+  typical_error_ = median_of(sizes);
 }
 
 double Errors::share(const Prediction& predict, std::span<const Point> among) const {
-  std::vector<double> sizes;
-  for (const Point& point : among) {
-    if (point.errs()) sizes.push_back(std::fabs(point.error()) - point.slack);
-  }
-  if (std::ssize(sizes) < kLeastErring) return 0;
-  const double cap = 2 * median_of(sizes);
-  const auto weight_of = [&](double size) { return size <= 0 ? 0 : std::pow(std::fmin(size / cap, 1), 2); };
-  double before = 0;
-  for (const double size : sizes) before += weight_of(size);
+  // The declared arithmetic may lose this much. A bound can be far too wide for that, so it is not all believed.
+  const auto beyond_noise = [&](const Point& point, double miss) {
+    return std::fabs(miss) - point.slack - std::fmin(expected[static_cast<size_t>(point.index)].bound, typical_error_ / 4);
+  };
+  const auto erring = static_cast<double>(std::ranges::count_if(among, [&](const Point& point) { return beyond_noise(point, point.error()) > 0; }));
+  if (erring < kLeastErring) return 0;
   const double largest = max_value(got.format());
-  double after = 0;
+  double left = 0;
   for (const Point& point : among) {
-    after += weight_of(std::fabs(point.got - std::clamp(predict(point), -largest, largest)) - point.slack);
-    if (after >= before) return 0;
+    const double before = beyond_noise(point, point.error());
+    const double after = beyond_noise(point, point.got - std::clamp(predict(point), -largest, largest));
+    if (after <= 0) continue;
+    const double part = std::fmin(after / (before > 0 ? before : point.slack), 1);
+    left += part * part;
+    if (left >= erring) return 0;
   }
-  return 1 - (after / before);
+  return 1 - (left / erring);
 }
 
 std::string Errors::subject() const {

@@ -31,7 +31,7 @@ using Prediction = std::function<double(const Point& point)>;
 struct Account {
   std::string id;
   std::string text;
-  double share;  // of the squared errors beyond rounding
+  double share;  // see Errors::share
   std::map<std::string, double> values;
   bool is_general = false;  // it has a number for each row or column, so it fits many a more telling mistake too
 };
@@ -45,8 +45,8 @@ class Errors {
 
   Errors(const Problem& failed, const Tensor& output, std::span<const Expectation> due, const Area& within);
 
-  // One less the part of the squared errors that is left. A few huge errors count no more than the usual ones.
-  // It is 0 if too few of the points err.
+  // The part of each erring output's squared error that the prediction removes, on average, so that no huge
+  // error drowns the others. Each right output that it spoils counts against it. 0 if too few of the points err.
   double share(const Prediction& predict, std::span<const Point> among) const;
   double share(const Prediction& predict) const { return share(predict, points); }
 
@@ -60,6 +60,9 @@ class Errors {
   std::span<const Expectation> expected;
   const Area& area;
   Points points;  // of some rows and some columns of the area, in order
+
+ private:
+  double typical_error_ = 0;
 };
 
 // At most `count`, spread evenly and with both ends.

@@ -50,46 +50,70 @@ std::string add_what_they_hold(const Errors& errors, const Indices& wrong, std::
   return median_of(steps) <= 2 || 64 * median_of(misses) < median_of(sizes) ? "slight" : "gross";
 }
 
-// Says so if the wrong outputs keep to a range of `value_at` that leaves many out.
-void add_range(const std::string& name, const std::function<double(int64_t)>& value_at, const std::vector<bool>& is_wrong,
-               const Indices& wrong, std::vector<std::string>& sentences) {
-  double least = kInfinity;
-  double most = 0;
-  std::array<bool, 2> signs{};
-  for (const int64_t index : wrong) {
-    const double value = value_at(index);
-    if (std::isnan(value)) return;
-    least = std::min(least, std::fabs(value));
-    most = std::max(most, std::fabs(value));
-    signs[std::signbit(value) ? 1 : 0] = true;
-  }
-  size_t inside = 0;
-  for (int64_t index = 0; index < std::ssize(is_wrong); ++index) {
-    const double value = value_at(index);
-    inside += std::fabs(value) >= least && std::fabs(value) <= most && signs[std::signbit(value) ? 1 : 0] ? 1 : 0;
-  }
-  // By chance, few outputs span a range with many right ones, and many span nearly all.
-  if (wrong.size() < 2 || inside > 4 * wrong.size() || 10 * (is_wrong.size() - inside) < 8 * (is_wrong.size() - wrong.size())) return;
-  if (is_wrong.size() - inside < 8) return;
-  const char* const sign = signs[0] ? "positive" : "negative";
-  const std::string range = least == most ? fmt::format("{:.7g}", least) : fmt::format("from {:.7g} to {:.7g}", least, most);
-  sentences.push_back(fmt::format("they are wrong only where {} is {}{} in magnitude, and there {} of {} are", name,
-                                  signs[0] && signs[1] ? "" : fmt::format("{} and ", sign), range, wrong.size(), inside));
-}
+// Finds the values to which the wrong outputs keep.
+class Ranges {
+ public:
+  Ranges(const std::vector<bool>& is_wrong, const Indices& wrong, std::vector<std::string>& sentences)
+      : outputs_(std::ssize(is_wrong)), wrong_(wrong), sentences_(sentences) {}
 
-void add_telling_ranges(const Errors& errors, const std::vector<bool>& is_wrong, const Indices& wrong, std::vector<std::string>& sentences) {
-  const Operation& operation = find_operation(errors.problem.op);
-  const size_t before = sentences.size();
+  // True if the range leaves out so many right outputs that it tells. `format` is that of the values, or null.
+  bool add(const std::string& name, const Format* format, const std::function<double(int64_t)>& value_at) const {
+    double least = kInfinity;
+    double most = 0;
+    std::array<bool, 2> signs{};
+    for (const int64_t index : wrong_) {
+      const double value = value_at(index);
+      if (std::isnan(value)) return false;
+      least = std::min(least, std::fabs(value));
+      most = std::max(most, std::fabs(value));
+      signs[std::signbit(value) ? 1 : 0] = true;
+    }
+    int64_t inside = 0;
+    int64_t negative = 0;
+    for (int64_t index = 0; index < outputs_; ++index) {
+      const double value = value_at(index);
+      inside += std::fabs(value) >= least && std::fabs(value) <= most && signs[std::signbit(value) ? 1 : 0] ? 1 : 0;
+      negative += std::signbit(value) ? 1 : 0;
+    }
+    // The chance that as many outputs, drawn blindly, keep to so small a part.
+    const double part = static_cast<double>(inside) / static_cast<double>(outputs_);
+    const int64_t count = std::ssize(wrong_);
+    if (std::pow(part, static_cast<double>(count - 2)) > 1e-3 || 2 * (outputs_ - inside) < outputs_ - count) return false;
+    std::string range = least == most ? fmt::format("{:.7g}", least) : fmt::format("from {:.7g} to {:.7g}", least, most);
+    if (negative > 0) range += " in magnitude";
+    if (negative > 0 && signs[0] != signs[1]) range += signs[0] ? ", and positive" : ", and negative";
+    if (format != nullptr && format->kind == FormatKind::floating && most < power_of_two(format->min_exponent()))
+      range += fmt::format(" (below the normal range of {})", format->name);
+    sentences_.push_back(fmt::format("values are wrong only where {} is {}: {} of those {} are", name, range, count, inside));
+    return true;
+  }
+
+ private:
+  int64_t outputs_;
+  const Indices& wrong_;
+  std::vector<std::string>& sentences_;
+};
+
+void add_ranges_of_out(const Errors& errors, const Ranges& ranges, const Tensor* scales) {
+  const Signature& signature = find_operation(errors.problem.op).signature;
+  if (scales != nullptr) {
+    const Block block = errors.problem.block("block");
+    const int64_t width = errors.spec().columns();
+    const auto scale_at = [&](int64_t index) { return scales->value(block.scale_index(errors.spec(), index / width, index % width)); };
+    // With few scales, a range of them is only a place.
+    if (scales->size() >= 32 && ranges.add("the scale", &scales->format(), scale_at)) return;
+  }
   for (const Tensor& input : errors.problem.inputs) {
-    const TensorRole& role = operation.signature.tensor(input.spec().name);
-    if (operation.uses_accumulator || errors.spec().name != "out" || role.purpose != Purpose::operand || operation.signature.is_transposed(role.name)) continue;
-    add_range(input.spec().name, [&](int64_t index) { return input.value(index); }, is_wrong, wrong, sentences);
+    const std::string& name = input.spec().name;
+    if (signature.tensor(name).purpose != Purpose::operand || signature.is_transposed(name)) continue;
+    const Format& format = input.format().bits() > errors.got.format().bits() && scales == nullptr ? errors.got.format() : input.format();
+    if (ranges.add(name, &format, [&](int64_t index) { return input.value(index); })) return;
   }
-  if (sentences.size() == before) add_range("the exact value", [&](int64_t index) { return errors.exact_at(index); }, is_wrong, wrong, sentences);
+  ranges.add("the exact value", &errors.got.format(), [&](int64_t index) { return errors.exact_at(index); });
 }
 
-// Of a quantizer's wrong scales: where in its block the element lies that should have set each.
-void add_places_of_maxima(const Errors& errors, const Indices& wrong, std::vector<std::string>& sentences) {
+// Of a quantizer's wrong scales: the element that should have set each.
+void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges, std::vector<std::string>& sentences) {
   const Tensor& stored = errors.problem.input("x");
   const Tensor x = find_operation(errors.problem.op).signature.is_transposed("x") ? transposed(stored) : stored;
   const Block block = errors.problem.block("block");
@@ -98,19 +122,29 @@ void add_places_of_maxima(const Errors& errors, const Indices& wrong, std::vecto
     int64_t& at = largest_at[block.scale_index(x.spec(), i / x.spec().columns(), i % x.spec().columns())];
     if (at < 0 || std::fabs(x.value(i)) > std::fabs(x.value(at))) at = i;
   }
+  const auto largest = [&](int64_t index) { return x.value(largest_at[index]); };
+  const auto significand = [&](int64_t index) { return std::fabs(std::scalbn(largest(index), -std::ilogb(largest(index) == 0 ? 1 : largest(index)))); };
+  if (ranges.add("the block's largest element", &x.format(), largest) ||
+      ranges.add("the significand of the block's largest element", nullptr, significand))
+    return;
   const int64_t size = block.rows * block.columns;
-  std::vector<bool> places(size);
+  int64_t first = size;
+  int64_t last = 0;
   for (const int64_t index : wrong) {
     if (!(got_at(errors, index) < errors.exact_at(index))) return;
     const Position at = position_in(x.spec(), largest_at[index]);
-    places[(at.row % block.rows * block.columns) + (at.column % block.columns)] = true;
+    const int64_t place = (at.row % block.rows * block.columns) + (at.column % block.columns);
+    first = std::min(first, place);
+    last = std::max(last, place);
   }
-  sentences.push_back(fmt::format("each wrong scale is too small, and its block of {} has its largest element at {}", size, ranges_text(places)));
+  if (wrong.empty() || 2 * (last - first) >= size) return;
+  sentences.push_back(fmt::format("each wrong scale is too small, and the largest of its block's {} elements is number {}{}", size, first,
+                                  first == last ? "" : fmt::format(" to {}", last)));
 }
 
 }  // namespace
 
-ErrorFacts facts_of(const Errors& errors, const std::vector<bool>& is_wrong) {
+ErrorFacts facts_of(const Errors& errors, const std::vector<bool>& is_wrong, const Tensor* scales) {
   ErrorFacts facts;
   Indices wrong;
   int64_t inside = 0;
@@ -122,8 +156,12 @@ ErrorFacts facts_of(const Errors& errors, const std::vector<bool>& is_wrong) {
     facts.sentences.push_back(fmt::format("the errors of {} lie in {}, where {} of {} values are wrong", errors.spec().name, errors.area.text, wrong.size(), inside));
   }
   facts.kind = errors.spec().name + ", " + add_what_they_hold(errors, wrong, facts.sentences);
-  add_telling_ranges(errors, is_wrong, wrong, facts.sentences);
-  if (errors.spec().name == "scale") add_places_of_maxima(errors, wrong, facts.sentences);
+  const Ranges ranges(is_wrong, wrong, facts.sentences);
+  if (errors.spec().name == "scale") {
+    add_maxima(errors, wrong, ranges, facts.sentences);
+  } else if (!find_operation(errors.problem.op).uses_accumulator) {
+    add_ranges_of_out(errors, ranges, scales);
+  }
   return facts;
 }
 

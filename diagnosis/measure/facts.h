@@ -10,6 +10,6 @@ struct ErrorFacts {
 };
 
 // Where the wrong outputs lie, what they hold, and which inputs they have.
-ErrorFacts facts_of(const Errors& errors, const std::vector<bool>& is_wrong);
+ErrorFacts facts_of(const Errors& errors, const std::vector<bool>& is_wrong, const Tensor* scales);
 
 }  // namespace fpconform

@@ -40,11 +40,13 @@ bool are_varied(const Points& points) {
 void fit_constant(const Errors& errors, Accounts& accounts) {
   std::vector<double> values;
   std::ranges::transform(errors.points, std::back_inserter(values), &Point::got);
-  const double value = median_of(values) + 0.0;
+  // A scale of 2^-127 stands for one of 0.
+  const bool vanishes = std::ranges::all_of(errors.points, [](const Point& point) { return std::fabs(point.got) <= 0x1p-60 * std::fabs(point.exact); });
+  const double value = vanishes ? 0 : median_of(values) + 0.0;
   if (value != 0 && !are_varied(errors.points)) return;
   const char* const id = errors.area.is_whole() ? "all-zero" : "zeros";
   accounts.push_back({value == 0 ? id : "constant", fmt::format("{} are all {:.6g}", errors.subject(), value),
-                      errors.share([&](const Point&) { return value; }), {{"value", value}}});
+                      errors.share([&](const Point& point) { return vanishes ? point.got : value; }), {{"value", value}}});
 }
 
 void fit_factor_and_offset(const Errors& errors, Accounts& accounts) {
@@ -91,6 +93,7 @@ void fit_each_line(const Errors& errors, const LineKind& kind, Accounts& account
   Points usable;
   for (const auto& [line, points] : lines) usable.insert(usable.end(), points.begin(), points.end());
   if (lines.size() < 2 || 2 * usable.size() < errors.points.size()) return;
+  const char* const like_bias = errors.problem.find_input("bias") == nullptr ? "" : ", as from a wrong bias";
   for (const bool is_factor : {true, false}) {
     std::map<int64_t, double> numbers;
     for (const auto& [line, points] : lines) numbers[line] = is_factor ? factor_in(points) : offset_in(points);
@@ -100,8 +103,8 @@ void fit_each_line(const Errors& errors, const LineKind& kind, Accounts& account
     }, usable);
     const auto [least, most] = std::ranges::minmax(std::views::values(numbers));
     const char* const what = is_factor ? "factor" : "offset";
-    accounts.push_back({fmt::format("{}-{}s", kind.name, what),
-                        fmt::format("{} are right but for one {} in each {}, from {:.4g} to {:.4g}", errors.subject(), what, kind.name, least, most),
+    accounts.push_back({fmt::format("wrong-{}s", what),
+                        fmt::format("{} are right but for one {} in each {}, from {:.4g} to {:.4g}{}", errors.subject(), what, kind.name, least, most, is_factor ? "" : like_bias),
                         share, {{"least", least}, {"most", most}}, true});
   }
 }
@@ -119,7 +122,7 @@ void fit_each_block(const Errors& errors, Accounts& accounts) {
   std::map<int64_t, double> factors;
   for (const auto& [number, points] : blocks) factors[number] = factor_in(points);
   const auto [least, most] = std::ranges::minmax(std::views::values(factors));
-  accounts.push_back({"block-factors",
+  accounts.push_back({"wrong-factors",
                       fmt::format("{} are right but for one factor in each block of scales, from {:.4g} to {:.4g}", errors.subject(), least, most),
                       errors.share([&](const Point& point) { return point.exact * factors.at(block_of(point)); }),
                       {{"least", least}, {"most", most}}, true});

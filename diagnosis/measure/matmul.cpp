@@ -19,15 +19,20 @@ double factor_or_one(const Problem& problem, std::string_view name) {
   return tensor == nullptr ? 1 : tensor->value(0);
 }
 
-// The terms of one output, as they reach it. Past the end of K they are those that follow in memory.
-std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t first, int64_t end) {
+enum class ScalesPastEnd : uint8_t { last, next_in_memory };
+
+// The terms of one output, as they reach it. Past the end of K the elements are those that follow in memory.
+std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t first, int64_t end, ScalesPastEnd scales = ScalesPastEnd::last) {
   std::vector<double> terms(end - first, factor_or_one(problem, "alpha") * factor_or_one(problem, "scale_out"));
   for (const auto& [name, index] : {std::pair{"a", at.row}, {"b", at.column}}) {
     const StoredOperand operand(problem, name, at.item);
     const StoredRow row = operand.row(index);
     double scale = 0;
     for (int64_t k = first; k < end; ++k) {
-      if (k == first || k % row.group_size == 0) scale = row.scale(std::min(k, operand.depth() - 1) / row.group_size);
+      if (k == first || k % row.group_size == 0) {
+        const int64_t group = (scales == ScalesPastEnd::last ? std::min(k, operand.depth() - 1) : k) / row.group_size;
+        scale = row.scales == nullptr || row.first_scale + group < row.scales->size() ? row.scale(group) : kNan;
+      }
       terms[k - first] *= row.first + k < row.data->size() ? decode(operand.format(), row.code(k)) * scale : kNan;
     }
   }
@@ -101,13 +106,13 @@ void fit_stretches(const Errors& errors, int64_t depth, Accounts& accounts) {
   for (int64_t period = 2; 2 * period <= depth && period <= 256; period *= 2) fit_stretch(errors, points, terms, period, accounts);
 }
 
-void fit_overrun(const Errors& errors, int64_t depth, Accounts& accounts) {
+void fit_overrun(const Errors& errors, int64_t depth, ScalesPastEnd scales, Accounts& accounts) {
   const Points sampled = spread_over(errors.points, 64);
   for (int64_t tile = 2, tried = depth; tile <= 256; tile *= 2) {
     const int64_t end = round_up(depth, tile);
     if (std::exchange(tried, end) == end) continue;
     const auto beyond = [&](const Point& point) {
-      const std::vector<double> terms = terms_of(errors.problem, point.at, depth, end);
+      const std::vector<double> terms = terms_of(errors.problem, point.at, depth, end, scales);
       return std::reduce(terms.begin(), terms.end());
     };
     Points points = sampled;
@@ -149,7 +154,7 @@ void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Account
     used.insert(used.end(), points.begin(), points.end());
   }
   if (!contains(is_off, true)) return;
-  accounts.push_back({"block-factors",
+  accounts.push_back({"wrong-factors",
                       fmt::format("blocks {} of the {} along K have wrong factors{}, one for each {}, as from a wrong scale", ranges_text(is_off), blocks,
                                   errors.area.phrase(), by_row ? "row" : "column"),
                       errors.share([&](const Point& point) { return predicted.at(point.index); }, used), {}, true});
@@ -178,7 +183,7 @@ void fit_matmul(const Errors& errors, Accounts& accounts) {
   }
   const int64_t depth = errors.problem.input("a").spec().columns();
   fit_stretches(errors, depth, accounts);
-  fit_overrun(errors, depth, accounts);
+  for (const ScalesPastEnd scales : {ScalesPastEnd::last, ScalesPastEnd::next_in_memory}) fit_overrun(errors, depth, scales, accounts);
   for (const bool by_row : {true, false}) fit_block_factors(errors, depth, by_row, accounts);
 }
 

@@ -10,20 +10,19 @@
 namespace fpconform {
 namespace {
 
-// Where a right kernel has errors of its own, a true account leaves those.
-constexpr double kNamedIfExact = 0.98;
-constexpr double kNamedIfBounded = 0.9;
+constexpr double kNamed = 0.97;
+constexpr double kStructured = 0.8;
 constexpr double kReported = 0.5;
 // Accounts within this of the best fit as well.
 constexpr double kAsGood = 0.005;
 
 // Errors of one step of the output fit a small factor or offset, whatever made them.
-bool exceeds_rounding(const Points& points, const Format& format) {
+bool exceeds_rounding(const Points& points) {
   std::vector<double> steps;
   for (const Point& point : points) {
     if (point.errs()) steps.push_back(std::fabs(point.error()) / point.slack);
   }
-  return std::ssize(steps) >= Errors::kLeastErring && (median_of(steps) > 2 || format.fraction_bits == 0);
+  return std::ssize(steps) >= Errors::kLeastErring && median_of(steps) > 2;
 }
 
 // The points leave out NaNs and infinities. If those are most of what is wrong, an account misses the point.
@@ -62,8 +61,8 @@ Accounts best_of(Accounts accounts, double least_share) {
 
 }  // namespace
 
-Measurement::Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected)
-    : problem_(problem), got_(got), expected_(expected), is_wrong_(expected.size()) {
+Measurement::Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected, const Tensor* scales)
+    : problem_(problem), got_(got), scales_(scales), expected_(expected), is_wrong_(expected.size()) {
   for (int64_t i = 0; i < std::ssize(expected); ++i) is_wrong_[i] = !expected[i].set.contains(got.format(), got.code(i));
   const bool has_heads = !find_operation(problem.op).signature.tensor("out").axes.front().is_optional;
   areas_ = areas_around(got.spec(), is_wrong_, has_heads ? "heads" : "batch items");
@@ -81,20 +80,19 @@ void Measurement::fit_accounts() {
   if (std::exchange(is_fitted_, true) || problem_.is_stochastic()) return;
   for (const Area& area : areas_) {
     const Errors errors(problem_, got_, expected_, area);
-    if (!exceeds_rounding(errors.points, got_.format())) continue;
+    if (!exceeds_rounding(errors.points)) continue;
     Accounts accounts;
     for (Fitter* fit : {fit_lines, fit_moves, fit_matmul, fit_attention, fit_quantize}) fit(errors, accounts);
-    const bool is_exact = std::ranges::all_of(errors.points, [&](const Point& point) { return expected_[point.index].bound == 0; });
     // An irregular area is the wrong outputs themselves, of which a true thing is not yet their cause.
     if (area.is_regular && accounts_for_wrong_outputs(errors, is_wrong_)) {
-      const Accounts fitting = best_of(accounts, is_exact ? kNamedIfExact : kNamedIfBounded);
+      const Accounts fitting = best_of(accounts, kNamed);
       // A smaller area may have a plainer account than a general one.
       const bool is_plain = !fitting.empty() && !fitting.front().is_general;
       if (is_plain || named_.empty()) named_ = fitting;
       if (is_plain) return;
     }
     // What a general account explains in part, it may do by its freedom alone.
-    std::erase_if(accounts, [](const Account& each) { return each.is_general && each.share < kNamedIfBounded; });
+    std::erase_if(accounts, [](const Account& each) { return each.is_general && each.share < kNamed; });
     for (const Account& each : best_of(accounts, kReported)) {
       if (!best_ || each.share > best_->share + kAsGood) best_ = each;
     }
@@ -111,7 +109,7 @@ std::vector<Cause> Measurement::causes() {
 
 bool Measurement::has_structure() {
   fit_accounts();
-  return !named_.empty() || (best_ && best_->share >= kNamedIfBounded);
+  return !named_.empty() || (best_ && best_->share >= kStructured);
 }
 
 bool Measurement::is_zeros() {
@@ -123,14 +121,15 @@ void Measurement::add_facts(Cause& cause) const {
   const std::vector<const Area*> regular = regular_areas();
   // A second product of ranges only leaves out what is right by chance.
   const Area& area = regular.empty() ? areas_.front() : *(regular.back()->is_tiles ? regular.back() : regular.front());
-  const ErrorFacts found = facts_of(Errors(problem_, got_, expected_, area), is_wrong_);
+  const ErrorFacts found = facts_of(Errors(problem_, got_, expected_, area), is_wrong_, scales_);
   cause.facts = found.sentences;
   if (cause.id != "unknown") return;
   cause.group = found.kind;
   if (const auto wrong = std::count(is_wrong_.begin(), is_wrong_.end(), true); wrong > 0 && wrong < Errors::kLeastErring)
-    cause.text = "too few outputs are wrong to tell why";
+    cause.text = kTooFew;
   if (!best_) return;
   cause.facts.push_back(fmt::format("{:.0f}% of the error is as if {}", std::floor(100 * best_->share), best_->text));
+  cause.share = best_->share;
   cause.values = best_->values;
 }
 

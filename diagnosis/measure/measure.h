@@ -10,7 +10,10 @@ namespace fpconform {
 // The wrong tensor: a quantizer's scales if those are wrong, and else `out`.
 class Measurement {
  public:
-  Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected);
+  static constexpr std::string_view kTooFew = "too few outputs are wrong to tell why";
+
+  // `scales` are those of the blocks of `got`, if it has any.
+  Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected, const Tensor* scales);
 
   // The smaller areas in which an explanation may hold alone.
   std::vector<const Area*> regular_areas() const;
@@ -31,6 +34,7 @@ class Measurement {
 
   const Problem& problem_;
   const Tensor& got_;
+  const Tensor* scales_;
   std::span<const Expectation> expected_;
   std::vector<bool> is_wrong_;
   std::vector<Area> areas_;
