@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <map>
-#include <set>
 
 #include "diagnosis/advice.h"
 #include "diagnosis/causes/causes.h"
@@ -16,6 +15,7 @@
 #include "operations/operation.h"
 #include "diagnosis/onset.h"
 #include "diagnosis/own_outputs.h"
+#include "diagnosis/consensus.h"
 
 namespace fpconform {
 namespace {
@@ -44,15 +44,6 @@ const Cause kNeedsSize{"needs-size",
 
 const Cause kUnexamined{"unexamined", "the run has too many failures to examine them all: rerun this one alone"};
 
-struct Suspect {
-  Result* result;
-  const Case* test;
-  std::vector<Cause> fitting;
-  std::vector<std::string> facts;
-  Cause unexplained = sole_cause({});  // with those facts, and the best partial account
-  int64_t wrong = 0;                   // in the part that was examined
-};
-
 bool says_little(const Verdict& verdict) { return verdict.strength.outputs < 64 || verdict.wrong < 8; }
 
 class Diagnosis {
@@ -72,7 +63,6 @@ class Diagnosis {
                             ? std::vector{confirmed(*evident, suspect, [&] { return problem_of(suspect); })}
                             : examine(suspect);
     }
-    drop_chance_fits(suspects);
     assign_causes(suspects);
     // The first of a finding is shown, so it should be one that says much.
     std::ranges::stable_sort(suspects, {}, [](const Suspect& each) {
@@ -174,51 +164,6 @@ class Diagnosis {
       if (!contains(found_, cause.id)) found_.push_back(cause.id);
     }
     return causes;
-  }
-
-  // A few wrong outputs fit some explanation by chance, and small errors fit some wider bound. Neither is named
-  // where the same formats have other failures that it does not explain.
-  static void drop_chance_fits(std::vector<Suspect>& suspects) {
-    const auto formats_of = [](const Suspect& each) { return each.result->id.substr(0, each.result->id.find('/', each.result->id.find('/') + 1)); };
-    std::set<std::string> well_founded;
-    std::map<std::string, int64_t> with_many_wrong;
-    std::map<std::string, int64_t> structured_less_small;
-    for (const Suspect& each : suspects) {
-      if (each.wrong < Errors::kLeastErring) continue;
-      ++with_many_wrong[formats_of(each)];
-      for (const Cause& cause : each.fitting) well_founded.insert(cause.id);
-      if (!each.fitting.empty()) structured_less_small[formats_of(each)] += goes_by_size(each.fitting.front().id) ? -1 : 1;
-    }
-    for (Suspect& each : suspects) {
-      std::erase_if(each.fitting, [&](const Cause& cause) {
-        if (goes_by_size(cause.id) && structured_less_small[formats_of(each)] > 0) return true;
-        return each.wrong > 0 && !well_founded.contains(cause.id) && with_many_wrong[formats_of(each)] > 0;
-      });
-    }
-  }
-
-  // One case may fit several explanations by chance. Each failure goes to that which explains the most.
-  static void assign_causes(std::vector<Suspect>& suspects) {
-    for (;;) {
-      std::map<std::string, std::vector<Suspect*>> explained;
-      for (Suspect& suspect : suspects) {
-        if (!suspect.result->cause.id.empty()) continue;
-        for (const Cause& cause : suspect.fitting) explained[cause.id].push_back(&suspect);
-      }
-      if (explained.empty()) break;
-      const auto& best = std::ranges::max_element(explained, {}, [](const auto& each) {
-                           return each.second.size();
-                         })->second;
-      for (Suspect* suspect : best) {
-        std::erase_if(suspect->fitting, [&](const Cause& cause) { return explained[cause.id] != best; });
-        std::ranges::sort(suspect->fitting, {}, &Cause::id);
-        suspect->result->cause = sole_cause(suspect->fitting);
-        if (suspect->result->cause.facts.empty()) suspect->result->cause.facts = suspect->facts;
-      }
-    }
-    for (const Suspect& suspect : suspects) {
-      if (suspect.result->cause.id.empty()) suspect.result->cause = suspect.unexplained;
-    }
   }
 
   // A smaller problem counts only if it fails for the same reason.

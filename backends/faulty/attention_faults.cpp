@@ -159,9 +159,9 @@ void add_attention_faults(Catalogue& catalogue) {
   };
   const std::vector<std::string> cases{"attention/e4m3-bf16"};
   catalogue.section(cases, "overflow");
-  add("probabilities-clip", "", "probabilities are lifted by 256 while the running maximum lags by up to 16",
+  add("probabilities-clip", "key-block-weights,off-by-factor", "probabilities are lifted by 256 while the running maximum lags by up to 16",
       {.probabilities = &kE4m3, .lift = 256, .lag = 2.77F}, "Dao-AILab/flash-attention/pull/2717");
-  add("maximum-starts-at-zero", "", "the running maximum starts at 0", {.first_maximum = 0});
+  add("maximum-starts-at-zero", "all-zero", "the running maximum starts at 0", {.first_maximum = 0});
   catalogue.section(cases, "precision");
   add("probabilities-vanish", "probabilities-underflow", "probabilities are cast to E4M3 as they are",
       {.probabilities = &kE4m3}, "flashinfer-ai/flashinfer/pull/5020");
@@ -174,9 +174,9 @@ void add_attention_faults(Catalogue& catalogue) {
   add("value-sum-never-promoted", "narrow-accumulator", "the sum over all keys keeps 13 bits",
       {.sum_bits = 13}, "Dao-AILab/flash-attention/pull/2250")
       .accumulator = "hopper-fp8:128";
-  add("sums-not-rescaled", "", "a new maximum rescales the divisor alone", {.rescales = false});
+  add("sums-not-rescaled", "key-block-weights,off-by-factor", "a new maximum rescales the divisor alone", {.rescales = false});
   catalogue.section(cases, "scale-use");
-  add("value-scale-dropped", "input-dropped", "the scale of V is not passed on", {.dropped = "scale_v"},
+  add("value-scale-dropped", "input-dropped,off-by-factor", "the scale of V is not passed on", {.dropped = "scale_v"},
       "vllm-project/vllm/pull/51363");
   add("key-scale-dropped", "input-dropped", "the scale of K is not passed on", {.dropped = "scale_k"});
   catalogue.section(cases, "layout");
@@ -187,7 +187,7 @@ void add_attention_faults(Catalogue& catalogue) {
   add("kv-heads-in-turn", "wrong-kv-head", "query heads take the heads of K and V modulo their number",
       {.heads_in_turn = true});
   catalogue.section(cases, "tails");
-  add("key-tail-of-16-dropped", "key-tail-dropped", "keys past the last whole 16 are dropped",
+  add("key-tail-of-16-dropped", "key-tail-dropped,all-zero", "keys past the last whole 16 are dropped",
       {.drops_tail = true});
   catalogue.section(cases, "special-codes");
   add("hidden-tile-gives-nan", "", "a first tile without a visible key computes infinity minus infinity",

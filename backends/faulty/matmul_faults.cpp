@@ -238,7 +238,7 @@ void add_weight_faults(Catalogue& faults) {
              moving("b", swap));
   faults.add("absmax-of-first-block", "wrong-scale", "every block of weights gets its row's first scale",
              moving("scale_b", [](Site& site) { site.column = 0; }));
-  faults.add("ninth-row-is-eighth", "", "with just more than 8 rows, the ninth repeats the eighth",
+  faults.add("ninth-row-is-eighth", "misplaced", "with just more than 8 rows, the ninth repeats the eighth",
              moving("a", [](Site& site) { site.row -= site.row == 8 && site.view.rows() < 16 ? 1 : 0; }));
   faults.section({"matmul/bf16-nf4-*"}, "special-codes");
   faults.add("nf4-entry-mistyped", "wrong-codebook-entry", "entry 12 is 0.404, not 0.4407",

@@ -38,7 +38,7 @@ void add_scale_choice_faults(Catalogue& faults) {
                return right * power_of_two(element.max_exponent());
              }),
              "vllm-project/vllm/pull/53110");
-  faults.add("mx-scale-by-float-log", "", "the exponent comes from an f32 logarithm",
+  faults.add("mx-scale-by-float-log", "scale-off-by-factor", "the exponent comes from an f32 logarithm",
              choosing([](double right, double largest, double, const Format&) {
                return largest > 0 && std::floor(round_to(std::log2(largest), kF32)) > leading_bit(largest)
                           ? 2 * right

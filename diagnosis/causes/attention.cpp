@@ -56,6 +56,8 @@ Explanation wrong_kv_head(const Failure& failure) {
 }
 
 Explanation key_tail_dropped(const Failure& failure) {
+  // A query that sees no key may give NaN, so that would fit any rows of NaN.
+  if (failure.verdict.shows(Symptom::unexpected_nan)) return std::nullopt;
   const int64_t keys = failure.problem.input("k").spec().rows();
   for (int64_t tile = 8; tile <= 256; tile *= 2) {
     const int64_t kept = keys / tile * tile;

@@ -182,9 +182,11 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
   // Zeros in an area are as if all of its terms were dropped, or its scale were 0, and are plainer than either.
   if (causes.empty() && !failure.measurement().is_zeros()) causes = causes_within_areas(failure, among);
   if (!causes.empty()) return causes;
-  if (!failure.measurement().has_structure()) return causes_from(lists, failure, among, Resort::last);
   causes = failure.measurement().causes();
+  if (causes.empty() && failure.measurement().has_structure()) return causes;
   std::erase_if(causes, [&](const Cause& cause) { return !is_among(among, cause.id); });
+  // On data that is built for it, a narrow sum loses just some terms. Other failures then tell which it is.
+  std::ranges::move(causes_from(lists, failure, among, Resort::last), std::back_inserter(causes));
   return causes;
 }
 
@@ -192,13 +194,19 @@ bool goes_by_size(std::string_view id) {
   return contains(std::array{"narrow-accumulator", "narrow-probabilities", "probabilities-underflow", "narrow-intermediate"}, id);
 }
 
+bool is_general(std::string_view id) { return contains(std::array{"wrong-factors", "wrong-offsets", "key-block-weights"}, id); }
+
 Cause cause_of(Failure& failure) {
   Cause cause = sole_cause(causes_of(failure));
   failure.measurement().add_facts(cause);
   return cause;
 }
 
-Cause sole_cause(const std::vector<Cause>& causes) {
+Cause sole_cause(std::vector<Cause> causes) {
+  // Probabilities that are rounded are weights that are wrong, so there the narrower format says more.
+  if (causes.size() > 1) std::erase_if(causes, [](const Cause& each) { return each.id == "key-block-weights"; });
+  if (std::ranges::any_of(causes, [](const Cause& each) { return each.share.has_value(); }))
+    std::erase_if(causes, [](const Cause& each) { return goes_by_size(each.id); });
   if (causes.empty()) return {"unknown", "no known explanation reproduces these outputs"};
   Cause all = causes.front();
   for (const Cause& other : std::span(causes).subspan(1)) {

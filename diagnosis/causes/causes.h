@@ -80,6 +80,9 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
 // True of a cause which says only that the errors are within the bound of another declaration.
 bool goes_by_size(std::string_view id);
 
+// True of a measured cause that has a number of its own for each row, column or block.
+bool is_general(std::string_view id);
+
 // The one of those, or an unknown one, with the measured facts.
 Cause cause_of(Failure& failure);
 
@@ -91,6 +94,6 @@ std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const 
 std::optional<Cause> evident_cause(const Verdict& verdict);
 
 // The one that fits, or what can be said if none or several do.
-Cause sole_cause(const std::vector<Cause>& causes);
+Cause sole_cause(std::vector<Cause> causes);
 
 }  // namespace fpconform

@@ -264,10 +264,11 @@ Explanation wrong_addend(const Failure& failure) {
   return slipped(failure, names_of(failure, {Purpose::addend}), 0, "column");
 }
 
+// Several together would fit any factor near their product.
 Explanation scale_repeated(const Failure& failure) {
-  const std::vector<std::pair<std::string, Edit>> squaring{{"{} is applied twice", mapping([](double value) { return value * value; })}};
-  const Explanation text = first_fitting(failure, scales_of(failure), squaring);
-  return text ? text : first_fitting(failure, factors_of(failure), squaring);
+  Names fitting_alone = names_of(failure, {Purpose::scale, Purpose::factor});
+  std::erase_if(fitting_alone, [&](const std::string& name) { return !fits_edit(failure, {name}, mapping([](double value) { return value * value; })); });
+  return fitting_alone.empty() ? Explanation() : join(fitting_alone, " or ") + " is applied twice";
 }
 
 Explanation narrow_operands(const Failure& failure) {

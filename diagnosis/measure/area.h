@@ -35,7 +35,7 @@ struct Area {
   // " in rows 0-3", or nothing for the whole tensor.
   std::string phrase() const {
     if (is_whole()) return "";
-    return is_regular ? " in " + text : ", where wrong,";
+    return is_regular ? " in " + text : " (the wrong ones)";
   }
 };
 

@@ -42,6 +42,7 @@ struct Query {
 class KeySums {
  public:
   KeySums(const Query& query, const Numbers& logits) : width_(query.points.size() + 1), sums_(width_), top_(std::ranges::max(logits)) {
+    sums_.reserve((query.keys() + 1) * width_);
     for (int64_t key = 0; key < query.keys(); ++key) {
       const double weight = top_ == -kInfinity ? 0 : std::exp(logits[key] - top_);
       for (const Point& point : query.points)
@@ -74,8 +75,8 @@ class AttentionFits {
     for (const Point& point : errors.points) lines[point.index / errors.spec().columns()].push_back(point);
     std::vector<Points> rows;
     for (const auto& [line, points] : lines) rows.push_back(points);
-    const int64_t affordable = (1 << 20) / errors.problem.input("k").spec().rows() / errors.spec().columns();
-    for (const Points& points : spread_over(rows, std::clamp<int64_t>(affordable, 2, 12))) {
+    const int64_t affordable = (1 << 18) / errors.problem.input("k").spec().rows() / errors.spec().columns();
+    for (const Points& points : spread_over(rows, std::clamp<int64_t>(affordable, 2, 8))) {
       const Position at = points.front().at;
       const Query& query = queries_.emplace_back(Query{&heads_.try_emplace(at.item, errors.problem, at.item).first->second, at.row, points});
       raw_.push_back(query.raw_logits(query.head->q.columns()));
@@ -85,12 +86,14 @@ class AttentionFits {
   }
 
   void run() {
-    fit_visible_keys();
-    for (const double more : {-1.0, 1.0}) fit_stretch_of_keys(more);
     fit_padding();
-    fit_logit_scale();
+    fit_visible_keys();
     fit_depth();
     fit_kv_head();
+    // The searches take the most time.
+    if (std::ranges::any_of(accounts_, [](const Account& each) { return each.share == 1 && !each.is_general; })) return;
+    for (const double more : {-1.0, 1.0}) fit_stretch_of_keys(more);
+    fit_logit_scale();
     fit_block_weights();
   }
 
@@ -152,7 +155,7 @@ class AttentionFits {
   }
 
   void fit_stretch_of_keys(double more) {
-    const std::vector<size_t> few = spread_over(numbers_below(queries_.size()), keys() > 1024 ? 2 : 4);
+    const std::vector<size_t> few = spread_over(numbers_below(queries_.size()), keys() > 256 ? 2 : 4);
     const Interval stretch = best_stretch(keys(), [&](Interval each) {
       double loss = 0;
       for (const size_t query : few) loss += loss_of(query, [&](int64_t i) { return sums_[query].mean_with(each, more, i); });
@@ -241,11 +244,11 @@ class AttentionFits {
   void fit_block_weights() {
     for (int64_t tile = 4096; tile >= 16; tile /= 2) {
       const int64_t blocks = ceil_div(keys(), tile);
-      const auto has_room = [&](const Query& query) { return std::ssize(query.points) >= 3 * blocks; };
+      const auto has_room = [&](const Query& query) { return count_sizes(query.points) >= 3 * blocks; };
       if (blocks < 2 || !std::ranges::all_of(queries_, has_room)) continue;
       std::vector<Numbers> predicted;
       for (size_t query = 0; query < queries_.size(); ++query) predicted.push_back(best_mix_of_blocks(query, tile));
-      accounts_.push_back({"key-block-weights", fmt::format("blocks of {} keys are each right, and are joined with wrong weights{}", tile, errors_.area.phrase()),
+      accounts_.push_back({"key-block-weights", fmt::format("{} join right blocks of {} keys with wrong weights", errors_.subject(), tile),
                            share_of([&](size_t query, int64_t i) { return predicted[query][i]; }), {{"block", tile}}, true});
     }
   }

@@ -1,6 +1,7 @@
 #include "diagnosis/measure/errors.h"
 
 #include <numeric>
+#include <set>
 
 #include "cases/random.h"
 
@@ -89,6 +90,12 @@ double Errors::share(const Prediction& predict, std::span<const Point> among) co
 
 std::string Errors::subject() const {
   return (spec().name == "out" ? "the outputs" : "the values of " + spec().name) + area.phrase();
+}
+
+int64_t count_sizes(const Points& points) {
+  std::set<float> sizes;
+  for (const Point& point : points) sizes.insert(static_cast<float>(std::fabs(point.exact)));
+  return std::ssize(sizes);
 }
 
 double median_of(std::vector<double> values) {

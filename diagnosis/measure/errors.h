@@ -75,6 +75,9 @@ std::vector<Item> spread_over(const std::vector<Item>& items, int64_t count) {
   return some;
 }
 
+// How many different magnitudes their exact values have. Equal outputs are no more evidence than one.
+int64_t count_sizes(const Points& points);
+
 // 0 if there are none.
 double median_of(std::vector<double> values);
 

@@ -152,7 +152,7 @@ ErrorFacts facts_of(const Errors& errors, const std::vector<bool>& is_wrong, con
     if (is_wrong[index]) wrong.push_back(index);
     inside += errors.area.has(index) ? 1 : 0;
   }
-  if (!errors.area.is_whole() && std::ssize(wrong) >= 2) {
+  if (!errors.area.is_whole() && std::ssize(wrong) >= (std::ssize(wrong) == inside ? 2 : Errors::kLeastErring)) {
     facts.sentences.push_back(fmt::format("the errors of {} lie in {}, where {} of {} values are wrong", errors.spec().name, errors.area.text, wrong.size(), inside));
   }
   facts.kind = errors.spec().name + ", " + add_what_they_hold(errors, wrong, facts.sentences);

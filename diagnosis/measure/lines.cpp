@@ -27,8 +27,9 @@ double offset_in(Points points) {
   return median_of(errors);
 }
 
-// Values that are all alike fit a factor, an offset and a constant equally well.
+// Values that are all alike, or nearly so, fit a factor, an offset and a constant equally well.
 bool are_varied(const Points& points) {
+  if (count_sizes(points) < 3) return false;
   std::vector<double> values;
   std::ranges::transform(points, std::back_inserter(values), &Point::exact);
   std::ranges::sort(values);
@@ -40,13 +41,11 @@ bool are_varied(const Points& points) {
 void fit_constant(const Errors& errors, Accounts& accounts) {
   std::vector<double> values;
   std::ranges::transform(errors.points, std::back_inserter(values), &Point::got);
-  // A scale of 2^-127 stands for one of 0.
-  const bool vanishes = std::ranges::all_of(errors.points, [](const Point& point) { return std::fabs(point.got) <= 0x1p-60 * std::fabs(point.exact); });
-  const double value = vanishes ? 0 : median_of(values) + 0.0;
+  const double value = median_of(values) + 0.0;
   if (value != 0 && !are_varied(errors.points)) return;
   const char* const id = errors.area.is_whole() ? "all-zero" : "zeros";
   accounts.push_back({value == 0 ? id : "constant", fmt::format("{} are all {:.6g}", errors.subject(), value),
-                      errors.share([&](const Point& point) { return vanishes ? point.got : value; }), {{"value", value}}});
+                      errors.share([&](const Point&) { return value; }), {{"value", value}}});
 }
 
 void fit_factor_and_offset(const Errors& errors, Accounts& accounts) {
@@ -63,8 +62,10 @@ void fit_factor_and_offset(const Errors& errors, Accounts& accounts) {
 
 void fit_clamp(const Errors& errors, Accounts& accounts) {
   const auto [low, high] = std::ranges::minmax(errors.points, {}, &Point::got);
-  const auto held = std::ranges::count_if(errors.points, [&](const Point& point) { return !point.errs(); });
-  if (held < Errors::kLeastErring || low.got == high.got) return;
+  Points held;
+  Points cut;
+  for (const Point& point : errors.points) (point.errs() ? cut : held).push_back(point);
+  if (count_sizes(held) < Errors::kLeastErring || count_sizes(cut) < Errors::kLeastErring) return;
   accounts.push_back({"clamps-early", fmt::format("{} are clamped to the range from {:.6g} to {:.6g}", errors.subject(), low.got, high.got),
                       errors.share([least = low.got, most = high.got](const Point& point) { return std::clamp(point.exact, least, most); }),
                       {{"least", low.got}, {"most", high.got}}});

@@ -131,7 +131,7 @@ void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Account
   for (const Point& point : errors.points) lines[{point.at.item, by_row ? point.at.row : point.at.column}].push_back(point);
   std::vector<Points> usable;
   for (const auto& [line, points] : lines) {
-    if (std::ranges::count_if(points, &Point::errs) >= (2 * blocks) + 4) usable.push_back(spread_over(points, (4 * blocks) + 16));
+    if (std::ranges::count_if(points, &Point::errs) >= (2 * blocks) + 4 && count_sizes(points) >= blocks + 3) usable.push_back(spread_over(points, (4 * blocks) + 16));
   }
   if (blocks < 2 || blocks > 64 || usable.empty()) return;
   Points used;

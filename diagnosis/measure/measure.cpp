@@ -41,7 +41,10 @@ Accounts best_of(Accounts accounts, double least_share) {
   const double most = std::ranges::max(accounts, {}, &Account::share).share;
   // A general account has the freedom to fit some of the noise too.
   std::erase_if(accounts, [&](const Account& each) { return 1 - each.share > (2 * (1 - most)) + kAsGood; });
-  if (const auto zeros = std::ranges::find(accounts, "zeros", &Account::id); zeros != accounts.end()) return {*zeros};
+  // Many a mistake gives zeros, and they tell none of those apart.
+  for (const Account& each : accounts) {
+    if (each.id == "zeros" || each.id == "all-zero") return {each};
+  }
   if (!std::ranges::all_of(accounts, &Account::is_general)) {
     std::erase_if(accounts, [](const Account& each) { return each.is_general; });
   } else {
@@ -126,7 +129,10 @@ void Measurement::add_facts(Cause& cause) const {
   if (cause.id != "unknown") return;
   cause.group = found.kind;
   if (const auto wrong = std::count(is_wrong_.begin(), is_wrong_.end(), true); wrong > 0 && wrong < Errors::kLeastErring)
+  {
     cause.text = kTooFew;
+ return;
+}
   if (!best_) return;
   cause.facts.push_back(fmt::format("{:.0f}% of the error is as if {}", std::floor(100 * best_->share), best_->text));
   cause.share = best_->share;

@@ -34,9 +34,9 @@ std::vector<Roundings> roundings_for(Weights declared) {
   return ways;
 }
 
-// An ordinary matmul of the operand that such a kernel has.
+// An ordinary matmul of the operand that such a kernel has. With `only_row`, its other rows are left zero.
 Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow,
-                const Roundings& way) {
+                const Roundings& way, std::optional<int64_t> only_row = std::nullopt) {
   const std::string scale_name = "scale_" + operand;
   const auto rounded = [&](bool wanted, double value) { return wanted ? round_to(value, narrow) : value; };
   Problem plain{problem.op, problem.attributes, {}, problem.outputs};
@@ -50,7 +50,9 @@ Problem lowered(const Problem& problem, const std::string& operand, const Format
     Tensor& values = plain.add_input(spec.name, way.product ? narrow : kF32, spec.shape);
     const Tensor* const scales = way.product ? problem.find_input(scale_name) : nullptr;
     const Block block = scales == nullptr ? Block{} : problem.block("block_" + operand);
-    for (int64_t i = 0; i < values.size(); ++i) {
+    const bool is_cut = only_row && spec.name == operand;
+    const int64_t first = is_cut ? *only_row * spec.columns() : 0;
+    for (int64_t i = first; i < (is_cut ? first + spec.columns() : values.size()); ++i) {
       double value = rounded(spec.name == operand ? way.entry : way.scale, input.value(i));
       if (scales != nullptr)
         value *= rounded(way.scale,
@@ -75,21 +77,21 @@ bool has_exact_weights(const Problem& problem) {
   return true;
 }
 
-std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration) {
+std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration, std::optional<int64_t> only_row_of_b = std::nullopt) {
   std::vector<Problem> ways;
   if (problem.input("b").format().is_codebook()) {
     std::vector<Roundings> roundings = roundings_for(declaration.accumulator.weights);
     // Where nothing is rounded, the first two stand for all: with the scale apart, and applied first.
     if (roundings.size() > 2 && has_exact_weights(problem)) roundings.resize(2);
     for (const Roundings& way : roundings)
-      ways.push_back(lowered(problem, "b", problem.input("a").format(), way));
+      ways.push_back(lowered(problem, "b", problem.input("a").format(), way, only_row_of_b));
     return ways;
   }
   // None, the weights alone, or both; and the scales as they are, or rounded too.
   ways.push_back(problem);
   for (const bool rounds_scale : {false, true}) {
     const Roundings way{.scale = rounds_scale, .product = true, .product_in_f32_first = true};
-    ways.push_back(lowered(problem, "b", *declaration.operands, way));
+    ways.push_back(lowered(problem, "b", *declaration.operands, way, only_row_of_b));
     ways.push_back(lowered(ways.back(), "a", *declaration.operands, way));
   }
   return ways;
@@ -114,6 +116,23 @@ void add_expectations(const MatmulItem& item, const Rows& rows, std::vector<Expe
   }
 }
 
+// One output refutes most of the problems that diagnosis asks about.
+Verdict judge_likely_wrong_alone(const Problem& problem, const Output& out, const Declaration& declaration) {
+  const TensorSpec& spec = out.tensor.spec();
+  const int64_t line = out.likely_wrong / spec.columns();
+  const int64_t column = out.likely_wrong % spec.columns();
+  const int64_t item = line / spec.rows();
+  std::optional<Expectation> expected;
+  for (const Problem& way : ways_to_round(problem, declaration, (item * spec.columns()) + column)) {
+    const MatmulTerms terms({way, item, declaration}, {line % spec.rows()}, {column});
+    const Expectation own = MatmulExpectations(terms)(0, 0);
+    expected = expected ? expected->or_else(own) : own;
+  }
+  OutputCheck check(out, problem.out_encoding());
+  if (expected) check.add(out.likely_wrong, *expected);
+  return check.finish();
+}
+
 }  // namespace
 
 Problem with_plain_weights(const Problem& problem) { return lowered(problem, "b", kF32, {}); }
@@ -128,6 +147,9 @@ Verdict judge_dequantized_matmul(const Problem& problem, const Output& out, cons
   // The models of matrix units do not say how weights reach them.
   Declaration bounded = declaration;
   bounded.sums = SumCheck::bounded;
+  if (out.needs_only_first_wrong) {
+    if (Verdict glance = judge_likely_wrong_alone(problem, out, bounded); glance.failed()) return glance;
+  }
   const std::vector<Problem> ways = ways_to_round(problem, declaration);
 
   const TensorSpec& spec = out.tensor.spec();
