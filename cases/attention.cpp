@@ -293,6 +293,8 @@ void add_every_shape(AttentionMaker maker, Tier least_tier, CaseList& cases) {
     maker.kind = kind;
     add_at_shapes(maker, attention_shapes(detail), least_tier, cases);
   }
+  maker.kind = "plain";
+  if (detail == Detail::fine) add_at_shapes(maker, widest_attention_shapes(), least_tier, cases);
   maker.kind = "masked";
   maker.fill = every_key_masked;
   add_at_shapes(maker, attention_shapes(Detail::coarse), least_tier, cases);

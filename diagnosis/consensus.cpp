@@ -28,13 +28,14 @@ void drop_chance_fits(std::vector<Suspect>& suspects) {
     Votes& own = votes[formats_of(each)];
     ++own.all;
     for (const Cause& cause : each.fitting) well_founded.insert(cause.id);
-    if (!each.fitting.empty()) ++(goes_by_size(each.fitting.back().id) ? own.by_size : own.by_structure);
+    if (each.fitting.empty() || is_general(each.fitting.back().id)) continue;
+    ++(goes_by_size(each.fitting.back().id) ? own.by_size : own.by_structure);
   }
   for (Suspect& each : suspects) {
     const Votes& own = votes[formats_of(each)];
     std::erase_if(each.fitting, [&](const Cause& cause) {
-      if (goes_by_size(cause.id) && own.by_structure > own.by_size) return true;
-      if (is_general(cause.id) && own.by_size > own.by_structure) return true;
+      if (goes_by_size(cause.id) && own.by_structure > 3 * own.by_size) return true;
+      if (is_general(cause.id) && 3 * own.by_size > own.by_structure) return true;
       return each.wrong > 0 && own.all > 0 && !well_founded.contains(cause.id);
     });
   }

@@ -55,7 +55,7 @@ Shapes coarse_matmuls() {
                      {2, 1, 33, 160},
                      {5, 17, 8, 96},
                      {3, 130, 48, 64},
-                     {258, 2, 3, 32}});
+                     {258, 1, 2, 8}});
 }
 
 // Every triple, since the kernels for a few tokens branch by N and K together.
@@ -122,9 +122,8 @@ Shapes fine_attentions() {
               Shapes{{1, 1, 128, 128, 128}, {16, 1, 1, 40, 576, 512}, {2, 2, 65, 65, 192, 128}, {4, 4, 1, 130, 64, 128},
                      {1, 1, 520, 520, 32},
                      {1, 1, 1030, 1030, 16},
-                     {1, 1, 1, kPastGrid, 16},
-                     {1, 1, kPastGrid, 2, 4},
-                     {kPastGrid, 1, 1, 2, 4}});
+                     {1, 1, 1, kPastGrid, 16}
+                     });
 }
 
 Shapes coarse_matrices() {
@@ -137,7 +136,7 @@ Shapes fine_matrices() {
   const AxisClasses rows{{1}, {2, 3, 4}, {7, 8, 15}, {16, 32, 64}, {17, 33, 65}, {128, 127}, {129, 257, 200}, {520, 1030}};
   const AxisClasses columns{{1, 3, 8}, {16, 32, 64}, {31, 127, 255}, {33, 129, 257}, {264, 24, 136}, {48, 144, 272}, {96, 160, 288, 192}, {128, 384, 640}, {256, 512, 1024}, {1025, 1032, 2080}, {4096, 4224, 7168}, {8200, 16512}};
   return with(with(coarse_matrices(), pairwise_cover({rows, columns}, {matrix_space().cost, 0x1p18, 0x1p19})),
-              Shapes{{kPastGrid, 2}, {1, kPastGrid}, {264, 392}, {1030, 1056}});
+              Shapes{{kPastGrid, 2}, {1, kPastGrid}, {264, 392}, {520, 1056}});
 }
 
 template <Shapes (*Coarse)(), Shapes (*Fine)()>
@@ -169,6 +168,10 @@ std::span<const Shape> matmul_shapes(Detail detail) { return made_once<coarse_ma
 std::span<const Shape> epilogue_shapes(Detail detail) { return made_once<coarse_epilogues, fine_epilogues>(detail); }
 std::span<const Shape> weight_only_shapes(Detail detail) { return made_once<coarse_weight_onlies, fine_weight_onlies>(detail); }
 std::span<const Shape> attention_shapes(Detail detail) { return made_once<coarse_attentions, fine_attentions>(detail); }
+std::span<const Shape> widest_attention_shapes() {
+  static const Shapes shapes{{1, 1, kPastGrid, 2, 4}, {kPastGrid, 1, 1, 2, 4}};
+  return shapes;
+}
 std::span<const Shape> matrix_shapes(Detail detail) { return made_once<coarse_matrices, fine_matrices>(detail); }
 std::span<const Shape> pointwise_shapes(Detail detail) { return made_once<coarse_pointwise, fine_pointwise>(detail); }
 

@@ -17,6 +17,8 @@ std::span<const Shape> matmul_shapes(Detail detail);
 std::span<const Shape> epilogue_shapes(Detail detail);
 std::span<const Shape> weight_only_shapes(Detail detail);
 std::span<const Shape> attention_shapes(Detail detail);
+// More queries, or more heads, than a grid has blocks.
+std::span<const Shape> widest_attention_shapes();
 std::span<const Shape> matrix_shapes(Detail detail);
 std::span<const Shape> pointwise_shapes(Detail detail);
 

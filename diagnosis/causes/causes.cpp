@@ -49,6 +49,8 @@ std::vector<Cause> causes_within_areas(Failure& failure, const std::vector<std::
   if (!failure.only_out_is_wrong || failure.verdict.wrong < Errors::kLeastErring) return causes;
   // In a vector of sorted values, a stretch of places is a range of values.
   if (failure.out().spec().shape.size() == 1) return causes;
+  // Where attention may give NaN it may mostly give anything, so rows of NaN fit any mistake that leads there.
+  if (!find_operation(failure.problem.op).has_exact_cases && failure.verdict.shows(Symptom::unexpected_nan)) return causes;
   Output& out = output(failure.outputs, "out");
   for (const Area* area : failure.measurement().regular_areas()) {
     out.unjudged = &area->outside;
