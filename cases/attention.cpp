@@ -9,9 +9,9 @@
 #include <cmath>
 
 #include "cases/case.h"
-#include "cases/values.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
+#include "cases/values.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
@@ -71,7 +71,8 @@ class Draft {
   // Even columns are all ones, so their outputs must be the scale, whatever the weights. The others tell keys
   // apart.
   void set_values() {
-    for (int64_t i = 0; i < v.size(); ++i) store(v, i, i % size.value_depth % 2 == 0 ? 1 : random.between(-3, 8));
+    for (int64_t i = 0; i < v.size(); ++i)
+      store(v, i, i % size.value_depth % 2 == 0 ? 1 : random.between(-3, 8));
   }
 
   template <class Value>
@@ -255,7 +256,8 @@ struct AttentionMaker {
   Case at(Shape shape) const {
     shape[2] = fit.extent(*signature, AxisKind::m, shape[2], *format);
     shape[3] = fit.extent(*signature, AxisKind::n, shape[3], *format);
-    for (int64_t& depth : std::span(shape).subspan(4)) depth = fit.extent(*signature, AxisKind::k, depth, *format);
+    for (int64_t& depth : std::span(shape).subspan(4))
+      depth = fit.extent(*signature, AxisKind::k, depth, *format);
     // V's depth shows only if it is its own.
     if (shape.back() == shape[4]) shape.resize(5);
     const auto build = [*this, shape](Random& random, int part) {
@@ -269,10 +271,12 @@ struct AttentionMaker {
       fill(draft);
       return std::move(draft.problem);
     };
-    return {.id = fmt::format("attention/{}-{}/{}/{}/{}", format->name, out->name, kind, aim.name, shape_text(shape)),
+    return {.id = fmt::format("attention/{}-{}/{}/{}/{}", format->name, out->name, kind, aim.name,
+                              shape_text(shape)),
             .aim = aim,
             .build = build,
             .parts = parts,
+            .launches = launches_for(aim),
             .space = &attention_space(),
             .shape = shape,
             .resize = *this};
@@ -302,7 +306,8 @@ void add_every_shape(AttentionMaker maker, Tier least_tier, CaseList& cases) {
 
 void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,
                const Fit& fit, CaseList& cases) {
-  const auto add = [&](std::string_view kind, Aim aim, void (*fill)(Draft&), const Shape& shape, int parts = 1) {
+  const auto add = [&](std::string_view kind, Aim aim, void (*fill)(Draft&), const Shape& shape,
+                       int parts = 1) {
     aim.tier = std::max(aim.tier, least_tier);
     cases.push_back(AttentionMaker{&signature, &format, &out, kind, aim, fill, parts, fit}.at(shape));
   };
@@ -340,10 +345,10 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
       {1, 1, 16, 48, 64});
   add("plain", {"padded-strides", standard, "a strided view taken for dense"}, padded, {2, 2, 19, 45, 64});
   for (const Shape& size : {Shape{1, 1, 1, 1, 64},
-                           {2, 2, 1, 257, 128},
-                           {1, 1, 17, 33, 32},
-                           {1, 1, 65, 127, 80},
-                           {1, 1, 130, 63, 64}}) {
+                            {2, 2, 1, 257, 128},
+                            {1, 1, 17, 33, 32},
+                            {1, 1, 65, 127, 80},
+                            {1, 1, 130, 63, 64}}) {
     add("plain",
         {"ragged", size[2] == 17 ? smoke : standard,
          "a partial tile of keys that is dropped, or whose padding counts"},
@@ -359,13 +364,24 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
   add("causal-end", {"rising", standard, kDiagonal}, rising, {1, 1, 40, 24, 64});
   add("masked", {"additive", smoke, "a mask that is dropped, scaled or another head's"}, additive_mask,
       {2, 2, 16, 80, 64}, 2);
-  add("masked", {"hidden-rows", smoke, "NaN from a tile or a row in which every key is hidden", true}, hidden_rows,
-      {1, 1, 16, 320, 32}, 2);
-  add("plain", {"head-scales", standard, "a scale of another head, or of another group"}, head_scales, {6, 2, 1, 48, 64});
+  add("masked", {"hidden-rows", smoke, "NaN from a tile or a row in which every key is hidden", true},
+      hidden_rows, {1, 1, 16, 320, 32}, 2);
+  add("plain", {"head-scales", standard, "a scale of another head, or of another group"}, head_scales,
+      {6, 2, 1, 48, 64});
   for (const char* kind : {"plain", "causal"})
-    add(kind, {"large-raw-logits", standard, "unscaled products held in f16, or a finite minus infinity"}, large_raw_logits, {1, 1, 8, 72, 64}, 2);
-  add("masked", {"hidden-rows", standard, "NaN from a split in which every key is hidden", true}, hidden_rows, {1, 1, 3, 4200, 16}, 2);
-  add_every_shape({&signature, &format, &out, "", {kShapes, standard, "a code path that is wrong at some shapes"}, every_key, 1, fit}, least_tier, cases);
+    add(kind, {"large-raw-logits", standard, "unscaled products held in f16, or a finite minus infinity"},
+        large_raw_logits, {1, 1, 8, 72, 64}, 2);
+  add("masked", {"hidden-rows", standard, "NaN from a split in which every key is hidden", true}, hidden_rows,
+      {1, 1, 3, 4200, 16}, 2);
+  add_every_shape({&signature,
+                   &format,
+                   &out,
+                   "",
+                   {kShapes, standard, "a code path that is wrong at some shapes"},
+                   every_key,
+                   1,
+                   fit},
+                  least_tier, cases);
 }
 
 }  // namespace
@@ -375,7 +391,8 @@ void add_attention_cases(const Signature& signature, const Fit& fit, CaseList& c
     for (const Format* out : {&kBf16, &kF32, &kF16, format}) {
       Tier tier = format == &kE4m3 || out == &kBf16 ? Tier::standard : Tier::full;
       if (format == &kE4m3 && out == &kBf16) tier = Tier::smoke;
-      if (cases.may_want(fmt::format("attention/{}-{}/", format->name, out->name))) add_setup(signature, *format, *out, tier, fit, cases);
+      if (cases.may_want(fmt::format("attention/{}-{}/", format->name, out->name)))
+        add_setup(signature, *format, *out, tier, fit, cases);
     }
   }
 }

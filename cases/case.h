@@ -18,7 +18,8 @@ struct Aim {
   std::string_view name;  // its part of the case id
   Tier tier;
   std::string_view hunts;
-  bool follows_position = false;  // its kinds of value take turns by position, so another shape has other ones
+  bool follows_position =
+      false;  // its kinds of value take turns by position, so another shape has other ones
 };
 
 // In bytes, of one problem.

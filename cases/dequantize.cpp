@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include "cases/case.h"
-#include "cases/values.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
+#include "cases/values.h"
 
 namespace fpconform {
 namespace {
@@ -45,7 +45,8 @@ constexpr std::array<DecodingGenerator, 4> kDecodingGenerators{{
      {.row = 16}},
 }};
 
-constexpr DecodingGenerator kDecodingShapes{{kShapes, Tier::standard, "a code path that is wrong at some shapes"}, Data::random};
+constexpr DecodingGenerator kDecodingShapes{
+    {kShapes, Tier::standard, "a code path that is wrong at some shapes"}, Data::random};
 
 Problem build(const Format& element, const Format& out, const StoredScales& scheme,
               const DecodingGenerator& generator, const Shape& shape, Random& random) {
@@ -86,13 +87,16 @@ struct DecodingMaker {
   Case at(const Shape& wanted) const {
     const Shape shape{fit.extent(*signature, AxisKind::m, wanted[0], *element),
                       fit.extent(*signature, AxisKind::k, wanted[1], *element)};
-    return {.id = fmt::format("dequantize/{}-{}/{}/{}/{}", element->name, out->name, scheme->name,
-                              generator->aim.name, shape_text(shape)),
-            .aim = generator->aim,
-            .build = [*this, shape](Random& random, int) { return build(*element, *out, *scheme, *generator, shape, random); },
-            .space = &matrix_space(),
-            .shape = shape,
-            .resize = *this};
+    return {
+        .id = fmt::format("dequantize/{}-{}/{}/{}/{}", element->name, out->name, scheme->name,
+                          generator->aim.name, shape_text(shape)),
+        .aim = generator->aim,
+        .build = [*this, shape](Random& random,
+                                int) { return build(*element, *out, *scheme, *generator, shape, random); },
+        .launches = launches_for(generator->aim),
+        .space = &matrix_space(),
+        .shape = shape,
+        .resize = *this};
   }
   std::optional<Case> operator()(const Shape& shape) const {
     return matrix_space().holds(shape) ? std::optional(at(shape)) : std::nullopt;
@@ -103,7 +107,8 @@ void add_setup(const Signature& signature, const Format& element, const StoredSc
                CaseList& cases) {
   for (const Format* out : {&kF32, &kBf16, &kF16}) {
     for (const DecodingGenerator& generator : kDecodingGenerators)
-      cases.push_back(DecodingMaker{&signature, &element, out, &scheme, &generator, fit}.at({generator.shape[0], generator.shape[1]}));
+      cases.push_back(DecodingMaker{&signature, &element, out, &scheme, &generator, fit}.at(
+          {generator.shape[0], generator.shape[1]}));
     const bool is_most_used = out == &kBf16 && (&element == &kE4m3 || &element == &kE2m1);
     add_at_shapes(DecodingMaker{&signature, &element, out, &scheme, &kDecodingShapes, fit},
                   matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), Tier::standard, cases);

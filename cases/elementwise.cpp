@@ -5,10 +5,10 @@
 #include <cmath>
 
 #include "cases/case.h"
+#include "cases/shapes/classes.h"
 #include "cases/shapes/pointwise.h"
 #include "cases/values.h"
 #include "references/numerics/rounding.h"
-#include "cases/shapes/classes.h"
 
 namespace fpconform {
 namespace {
@@ -109,8 +109,11 @@ void add_family(Function function, const Encoding& encoding, const Fit& fit, Cas
     problem.pad_all({.row = 10});
     return problem;
   });
-  const Resize plain = pointwise_generator(prefix + std::string(kShapes), kPointwiseShapes, fit, [family](const Shape& shape, Random& random) { return family.plain(shape, random); });
-  add_at_shapes(plain, pointwise_shapes(&format == &kE4m3 ? Detail::fine : Detail::coarse), Tier::standard, cases);
+  const Resize plain = pointwise_generator(
+      prefix + std::string(kShapes), kPointwiseShapes, fit,
+      [family](const Shape& shape, Random& random) { return family.plain(shape, random); });
+  add_at_shapes(plain, pointwise_shapes(&format == &kE4m3 ? Detail::fine : Detail::coarse), Tier::standard,
+                cases);
 }
 
 }  // namespace
@@ -119,7 +122,8 @@ void add_elementwise_cases(const Signature& signature, const Fit& fit, CaseList&
   const size_t first = cases.size();
   for (const Format* format : kFp8Formats) {
     for (const Overflow overflow : {Overflow::saturate, Overflow::nonfinite}) {
-      add_family(parse<Function>("operation", signature.name), {format, Rounding::nearest_even, overflow}, fit, cases);
+      add_family(parse<Function>("operation", signature.name), {format, Rounding::nearest_even, overflow},
+                 fit, cases);
     }
   }
   fit_pointwise_cases(fit, cases, first);

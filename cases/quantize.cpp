@@ -4,9 +4,9 @@
 #include <span>
 
 #include "cases/case.h"
-#include "cases/values.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
+#include "cases/values.h"
 
 namespace fpconform {
 namespace {
@@ -190,7 +190,8 @@ constexpr std::array<Generator, 11> kGenerators{{
      {.row = 16}},
 }};
 
-constexpr Generator kEveryShape{{kShapes, Tier::standard, "a code path that is wrong at some shapes"}, maximum_at_edges, 3};
+constexpr Generator kEveryShape{
+    {kShapes, Tier::standard, "a code path that is wrong at some shapes"}, maximum_at_edges, 3};
 
 // Bounds on a case whose blocks are large, or one to a problem.
 constexpr int64_t kMostElements = 1 << 17;
@@ -282,8 +283,11 @@ struct QuantizeMaker {
     return {.id = fmt::format("{}/{}-{}/{}/{}/{}", signature->name, setup.source.name, setup.element.name,
                               setup.scheme.name, aim.name, shape_text(turned(shape))),
             .aim = aim,
-            .build = [*this, shape](Random& random, int part) { return build(*signature, setup, *generator, shape, random, part); },
+            .build = [*this, shape](
+                         Random& random,
+                         int part) { return build(*signature, setup, *generator, shape, random, part); },
             .parts = static_cast<int>(parts),
+            .launches = launches_for(aim),
             .space = &matrix_space(),
             .shape = turned(shape),
             .resize = *this};
@@ -299,14 +303,18 @@ struct QuantizeMaker {
 
 void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, CaseList& cases) {
   const Scheme& scheme = setup.scheme;
-  if (!cases.may_want(fmt::format("{}/{}-{}/{}/", signature.name, setup.source.name, setup.element.name, scheme.name))) return;
+  if (!cases.may_want(
+          fmt::format("{}/{}-{}/{}/", signature.name, setup.source.name, setup.element.name, scheme.name)))
+    return;
   for (const Generator& generator : kGenerators) {
     if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
     const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
     cases.push_back(QuantizeMaker{&signature, setup, &generator, fit}.with_out({rows, columns}));
   }
-  const bool is_most_used = &setup.source == &kBf16 && (&setup.element == &kE4m3 || &setup.element == &kE2m1) &&
-                            scheme.rule != ScaleRule::ceil && scheme.rule != ScaleRule::even;
+  const bool is_most_used = &setup.source == &kBf16 &&
+                            (&setup.element == &kE4m3 || &setup.element == &kE2m1) &&
+                            scheme.rule != ScaleRule::ceil && scheme.rule != ScaleRule::even &&
+                            (&setup.element == &kE4m3 || !signature.is_transposed("x"));
   add_at_shapes(QuantizeMaker{&signature, setup, &kEveryShape, fit},
                 matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), Tier::standard, cases);
 }

@@ -9,10 +9,10 @@
 
 #include "cli/sharding.h"
 #include "diagnosis/diagnosis.h"
+#include "engine/run/reach.h"
 #include "engine/settings_file.h"
 #include "framework/error.h"
 #include "operations/operation.h"
-#include "engine/run/reach.h"
 
 namespace fpconform {
 namespace {
@@ -80,8 +80,9 @@ class Parser {
     run.add_option("--reproducers", arguments.run.reproducer_folder,
                    "Where shrunk failures go (default fpconform-reproducers; '' for nowhere)")
         ->type_name("DIR");
-    run.add_flag_callback("--no-shrink", [&arguments] { arguments.run.shrinks = false; },
-                          "Do not look for the smallest failing case, nor for the shape at which a fault begins");
+    run.add_flag_callback(
+        "--no-shrink", [&arguments] { arguments.run.shrinks = false; },
+        "Do not look for the smallest failing case, nor for the shape at which a fault begins");
     run.add_flag("--no-waivers", no_waivers_, "Ignore the waivers that ship with a backend")
         ->excludes("--waivers");
     run.add_flag("--in-process", arguments.run.backend.in_process,
@@ -213,7 +214,8 @@ class Parser {
         ->type_name("");
     flag(app, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     flag(app, "--explore", "N", explore_, "Add N cases for each pattern, at shapes drawn from the seed");
-    repeatable(app, "--shape", "MxNxK", shapes_, "Run the selected generators at this shape, in place of their own");
+    repeatable(app, "--shape", "MxNxK", shapes_,
+               "Run the selected generators at this shape, in place of their own");
     add_seed_flag(app);
     add_declaration_flags(app);
   }
@@ -366,7 +368,8 @@ class Parser {
   Arguments& arguments_;
   CLI::App app_{"Judges low-precision kernels against an exact reference.", "fpconform"};
   std::vector<std::string> commands_;
-  Text tier_, seed_, jobs_, device_, timeout_, must_catch_, accumulator_, shard_, repeat_, duration_, explore_;
+  Text tier_, seed_, jobs_, device_, timeout_, must_catch_, accumulator_, shard_, repeat_, duration_,
+      explore_;
   std::vector<std::string> shapes_;
   std::vector<std::string> required_;
   std::vector<std::string> hints_;

@@ -66,7 +66,8 @@ std::vector<Case> selected_cases(const RunOptions& options) {
   std::vector<Case> cases;
   std::set<std::string> listed;
   for (const Backend& backend : open_backends(options.backends, installation, options.backend, interrupted)) {
-    std::vector<Case> own = select_for(backend.info(), options.patterns, options.tier, options.reach, options.seed);
+    std::vector<Case> own =
+        select_for(backend.info(), options.patterns, options.tier, options.reach, options.seed);
     for (const size_t position : positions_in(own, options.shard)) {
       if (listed.insert(own[position].id).second) cases.push_back(std::move(own[position]));
     }

@@ -18,8 +18,8 @@ std::string formats_of(const Suspect& suspect) {
   return id.substr(0, id.find('/', id.find('/') + 1));
 }
 
-// A few wrong outputs fit some explanation by chance, small errors fit some wider bound, and lost precision can
-// look like wrong weights. None is named against what the other failures show.
+// A few wrong outputs fit some explanation by chance, small errors fit some wider bound, and lost precision
+// can look like wrong weights. None is named against what the other failures show.
 void drop_chance_fits(std::vector<Suspect>& suspects) {
   std::set<std::string> well_founded;
   std::map<std::string, Votes> votes;
@@ -45,27 +45,26 @@ void drop_chance_fits(std::vector<Suspect>& suspects) {
 
 // Each failure goes to the explanation that fits the most.
 void assign_causes(std::vector<Suspect>& suspects) {
- drop_chance_fits(suspects);
-    for (;;) {
-      std::map<std::string, std::vector<Suspect*>> explained;
-      for (Suspect& suspect : suspects) {
-        if (!suspect.result->cause.id.empty()) continue;
-        for (const Cause& cause : suspect.fitting) explained[cause.id].push_back(&suspect);
-      }
-      if (explained.empty()) break;
-      const auto& best = std::ranges::max_element(explained, {}, [](const auto& each) {
-                           return each.second.size();
-                         })->second;
-      for (Suspect* suspect : best) {
-        std::erase_if(suspect->fitting, [&](const Cause& cause) { return explained[cause.id] != best; });
-        std::ranges::sort(suspect->fitting, {}, &Cause::id);
-        suspect->result->cause = sole_cause(suspect->fitting);
-        if (suspect->result->cause.facts.empty()) suspect->result->cause.facts = suspect->facts;
-      }
+  drop_chance_fits(suspects);
+  for (;;) {
+    std::map<std::string, std::vector<Suspect*>> explained;
+    for (Suspect& suspect : suspects) {
+      if (!suspect.result->cause.id.empty()) continue;
+      for (const Cause& cause : suspect.fitting) explained[cause.id].push_back(&suspect);
     }
-    for (const Suspect& suspect : suspects) {
-      if (suspect.result->cause.id.empty()) suspect.result->cause = suspect.unexplained;
+    if (explained.empty()) break;
+    const auto& best =
+        std::ranges::max_element(explained, {}, [](const auto& each) { return each.second.size(); })->second;
+    for (Suspect* suspect : best) {
+      std::erase_if(suspect->fitting, [&](const Cause& cause) { return explained[cause.id] != best; });
+      std::ranges::sort(suspect->fitting, {}, &Cause::id);
+      suspect->result->cause = sole_cause(suspect->fitting);
+      if (suspect->result->cause.facts.empty()) suspect->result->cause.facts = suspect->facts;
     }
   }
+  for (const Suspect& suspect : suspects) {
+    if (suspect.result->cause.id.empty()) suspect.result->cause = suspect.unexplained;
+  }
+}
 
 }  // namespace fpconform

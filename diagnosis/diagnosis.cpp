@@ -6,6 +6,9 @@
 
 #include "diagnosis/advice.h"
 #include "diagnosis/causes/causes.h"
+#include "diagnosis/consensus.h"
+#include "diagnosis/onset.h"
+#include "diagnosis/own_outputs.h"
 #include "diagnosis/pictures.h"
 #include "diagnosis/shrink.h"
 #include "engine/run/memory_reservation.h"
@@ -13,9 +16,6 @@
 #include "engine/verify/case_files.h"
 #include "framework/error.h"
 #include "operations/operation.h"
-#include "diagnosis/onset.h"
-#include "diagnosis/own_outputs.h"
-#include "diagnosis/consensus.h"
 
 namespace fpconform {
 namespace {
@@ -42,7 +42,8 @@ const Cause kNeedsSize{"needs-size",
                        "the same rows and columns are right as a small problem of their own: the fault lies "
                        "in tiling, batching or offsets, or is a race"};
 
-const Cause kUnexamined{"unexamined", "the run has too many failures to examine them all: rerun this one alone"};
+const Cause kUnexamined{"unexamined",
+                        "the run has too many failures to examine them all: rerun this one alone"};
 
 bool says_little(const Verdict& verdict) { return verdict.strength.outputs < 64 || verdict.wrong < 8; }
 
@@ -75,9 +76,9 @@ class Diagnosis {
       if (contains(shrunk, suspect.result->finding_key())) continue;
       shrunk.push_back(suspect.result->finding_key());
       if (subject_.shrinks) {
- add_onsets(suspect);
- add_reproducer(suspect);
-}
+        add_onsets(suspect);
+        add_reproducer(suspect);
+      }
       add_advice(suspect, suspects);
     }
   }
@@ -136,7 +137,8 @@ class Diagnosis {
     if (trial.reply.outcome != Outcome::ok) return {};
     if (suspect.test->large && !trial.verdict.failed()) return {kNeedsSize};
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial)) return {*cause};
-    if (trial.verdict.strength.outputs > kMostOutputsExplained && find_operation(problem.op).signature.sums_along_k()) {
+    if (trial.verdict.strength.outputs > kMostOutputsExplained &&
+        find_operation(problem.op).signature.sums_along_k()) {
       suspect.unexplained = cause_in_window(problem, trial.outputs, trial.verdict, declaration_for(suspect));
       return suspect.unexplained.id == "unknown" ? std::vector<Cause>() : std::vector{suspect.unexplained};
     }
@@ -182,12 +184,16 @@ class Diagnosis {
 
   void add_onsets(const Suspect& suspect) const {
     // A hang would cost its timeout at each step.
-    if (suspect.test->large || contains(std::array{"race", "hang", "too-weak", "unexamined"}, suspect.result->cause.id)) return;
-    suspect.result->onsets = onsets_of(*suspect.test, [&](const Case& test, uint64_t seed_offset) -> std::optional<bool> {
-      const std::optional<Result> result = run_case(test, subject_.seed + seed_offset, subject_.backend, subject_.executor, subject_.cancelled);
-      if (!result || (result->status != Status::pass && !fails_run(result->status))) return std::nullopt;
-      return result->status != Status::pass;
-    });
+    if (suspect.test->large ||
+        contains(std::array{"race", "hang", "too-weak", "unexamined"}, suspect.result->cause.id))
+      return;
+    suspect.result->onsets =
+        onsets_of(*suspect.test, [&](const Case& test, uint64_t seed_offset) -> std::optional<bool> {
+          const std::optional<Result> result = run_case(test, subject_.seed + seed_offset, subject_.backend,
+                                                        subject_.executor, subject_.cancelled);
+          if (!result || (result->status != Status::pass && !fails_run(result->status))) return std::nullopt;
+          return result->status != Status::pass;
+        });
   }
 
   void add_reproducer(const Suspect& suspect) const {

@@ -10,12 +10,15 @@ namespace {
 
 class AxisSearch {
  public:
-  AxisSearch(const Case& failed, size_t axis, const FailsWithSeed& fails) : failed_(failed), axis_(axis), fails_(fails) {}
+  AxisSearch(const Case& failed, size_t axis, const FailsWithSeed& fails)
+      : failed_(failed), axis_(axis), fails_(fails) {}
 
   void add_onsets(std::vector<Onset>& onsets) {
     const int64_t own = failed_.shape[axis_];
     std::vector<int64_t> below;
-    for (auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(own - 1))); power >= 1; power /= 2) below.push_back(power);
+    for (auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(own - 1))); power >= 1;
+         power /= 2)
+      below.push_back(power);
     std::vector<int64_t> above{own + 1};
     for (const int64_t tile : {8, 32, 128, 256}) above.push_back(round_up(own + 1, tile));
     above.push_back(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * own))));
@@ -29,7 +32,8 @@ class AxisSearch {
     constexpr double kMostCost = 0x1p24;
     Shape shape = failed_.shape;
     failed_.space->set_extent(shape, axis_, extent);
-    if (failed_.space->cost(shape) > std::max(kMostCost, failed_.space->cost(failed_.shape))) return std::nullopt;
+    if (failed_.space->cost(shape) > std::max(kMostCost, failed_.space->cost(failed_.shape)))
+      return std::nullopt;
     std::optional<Case> test = failed_.resize(shape);
     return test && test->shape.size() == shape.size() ? test : std::nullopt;
   }
@@ -68,12 +72,14 @@ class AxisSearch {
 
   std::optional<Onset> confirmed(int64_t passing, int64_t failing) {
     for (const uint64_t seed_offset : {1, 2}) {
-      if (fails_at(passing, seed_offset) != false || fails_at(failing, seed_offset) != true) return std::nullopt;
+      if (fails_at(passing, seed_offset) != false || fails_at(failing, seed_offset) != true)
+        return std::nullopt;
     }
     const std::optional<Case> passes = case_at(passing);
     const std::optional<Case> fails = case_at(failing);
     if (!passes || !fails) return std::nullopt;
-    return Onset{std::string(failed_.space->axes_of(failed_.shape)[axis_]), passes->shape[axis_], fails->shape[axis_]};
+    return Onset{std::string(failed_.space->axes_of(failed_.shape)[axis_]), passes->shape[axis_],
+                 fails->shape[axis_]};
   }
 
   const Case& failed_;
@@ -86,7 +92,8 @@ class AxisSearch {
 
 std::vector<Onset> onsets_of(const Case& failed, const FailsWithSeed& fails) {
   std::vector<Onset> onsets;
-  for (size_t axis = 0; failed.resize && !failed.aim.follows_position && axis < failed.shape.size(); ++axis) AxisSearch(failed, axis, fails).add_onsets(onsets);
+  for (size_t axis = 0; failed.resize && !failed.aim.follows_position && axis < failed.shape.size(); ++axis)
+    AxisSearch(failed, axis, fails).add_onsets(onsets);
   return onsets;
 }
 

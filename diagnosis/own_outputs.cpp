@@ -44,29 +44,35 @@ Window window_around_first_wrong(Problem& problem, Outputs& outputs, const Verdi
 }
 
 // Measuring costs one more verdict, so it can take far more outputs than the explanations can.
-Cause measured_cause(Problem& problem, Outputs& outputs, const Verdict& verdict, const Declaration& declaration) {
+Cause measured_cause(Problem& problem, Outputs& outputs, const Verdict& verdict,
+                     const Declaration& declaration) {
   constexpr int64_t kSide = 256;
-  const bool is_whole = !find_operation(problem.op).signature.sums_along_k() ||
-                        (verdict.strength.outputs <= kMostOutputsMeasured && terms_of(problem, verdict) <= kMostTermsMeasured);
+  const bool is_whole =
+      !find_operation(problem.op).signature.sums_along_k() ||
+      (verdict.strength.outputs <= kMostOutputsMeasured && terms_of(problem, verdict) <= kMostTermsMeasured);
   const Window part = is_whole ? Window{} : window_around_first_wrong(problem, outputs, verdict, kSide);
   Declaration proof = declaration;
   if (proof.sums == SumCheck::bounded) proof.sums = SumCheck::worst_case;
   Failure failure(is_whole ? problem : part.problem, is_whole ? outputs : part.outputs, proof);
   Cause cause = sole_cause(failure.measurement().causes());
   failure.measurement().add_facts(cause);
-  if (!is_whole) cause.facts.push_back(fmt::format("places count within the {0}x{0} outputs around the first wrong one, which were measured", kSide));
+  if (!is_whole)
+    cause.facts.push_back(fmt::format(
+        "places count within the {0}x{0} outputs around the first wrong one, which were measured", kSide));
   return cause;
 }
 
 }  // namespace
 
-Cause cause_in_window(Problem& problem, Outputs& outputs, const Verdict& verdict, const Declaration& declaration) {
+Cause cause_in_window(Problem& problem, Outputs& outputs, const Verdict& verdict,
+                      const Declaration& declaration) {
   Cause measured = measured_cause(problem, outputs, verdict, declaration);
   Window window = window_around_first_wrong(problem, outputs, verdict, kSmallWindow);
   Failure failure(window.problem, std::move(window.outputs), declaration);
   Cause tried = sole_cause(causes_of(failure));
   // What fits the window alone may do so by chance, or by the size of its errors.
-  const bool says_more = !tried.share && tried.id != "unknown" && (measured.id == "unknown" || !tried.id.starts_with("narrow-acc"));
+  const bool says_more = !tried.share && tried.id != "unknown" &&
+                         (measured.id == "unknown" || !tried.id.starts_with("narrow-acc"));
   if (!says_more) return measured;
   tried.text += " (tried on the 16x16 outputs around the first wrong one)";
   tried.facts = measured.facts;

@@ -15,7 +15,8 @@ Problem shrink(Problem problem, const ShapeLimits& limits,
 inline constexpr int64_t kSmallWindow = 16;
 
 // Of sums along K, the few rows and columns around the first wrong output, with all of K.
-Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLimits& limits, int64_t side = kSmallWindow);
+Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLimits& limits,
+                  int64_t side = kSmallWindow);
 
 // The elements of its inputs and outputs.
 int64_t size_of(const Problem& problem);

@@ -5,10 +5,10 @@
 #include <limits>
 
 #include "engine/gate/gate.h"
+#include "engine/run/reach.h"
 #include "engine/settings_file.h"
 #include "engine/verify/verify.h"
 #include "framework/error.h"
-#include "engine/run/reach.h"
 
 namespace fpconform {
 namespace {
@@ -56,7 +56,8 @@ RunOptions options_from(const Properties& settings) {
       declared.emplace_back(key.starts_with(kDeclare) ? key.substr(kDeclare.size()) : key, value);
     } else {
       throw UsageError(
-          fmt::format("unknown option '{}': use tier, seed, explore, shape, shrink, like, accumulator, declare, worst_case, "
+          fmt::format("unknown option '{}': use tier, seed, explore, shape, shrink, like, accumulator, "
+                      "declare, worst_case, "
                       "must_catch or waivers",
                       key));
     }

@@ -156,7 +156,8 @@ struct Result {
   int64_t position = 0;  // among its backend's cases in the whole, unsharded run
 
   std::string operation() const { return id.substr(0, id.find('/')); }
-  // Failures with the same key are one finding. Nothing links unexplained ones of different operations or kinds.
+  // Failures with the same key are one finding. Nothing links unexplained ones of different operations or
+  // kinds.
   std::string finding_key() const {
     return backend + "\n" + cause.id + (cause.id == "unknown" ? operation() + "\n" + cause.group : "");
   }

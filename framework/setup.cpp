@@ -11,6 +11,10 @@ namespace {
 
 Properties whole_setup(const RunReport& report, Sameness sameness) {
   Properties setup = setup_of(report);
+  std::vector<std::string> shapes;
+  std::ranges::transform(report.reach.shapes, std::back_inserter(shapes), shape_text);
+  setup.insert(setup.end(),
+               {{"--explore", std::to_string(report.reach.explore)}, {"--shape", join(shapes, " ")}});
   std::vector<std::string> names;
   names.reserve(report.backends.size());
   for (const BackendInfo& backend : report.backends) names.push_back(backend.name);
@@ -43,14 +47,10 @@ Properties setup_of(const BackendInfo& backend) {
 }
 
 Properties setup_of(const RunReport& report) {
-  std::vector<std::string> shapes;
-  std::ranges::transform(report.reach.shapes, std::back_inserter(shapes), shape_text);
   return {{"fpconform", report.version},
           {"tier", report.from_files ? "" : std::string(name_of(report.tier))},
           {"seed", report.from_files ? "" : std::to_string(report.seed)},
           {"patterns", join(report.patterns, " ")},
-          {"--explore", std::to_string(report.reach.explore)},
-          {"--shape", join(shapes, " ")},
           {"required targets", join(report.required_targets, ", ")},
           {"--repeat", std::to_string(report.repeat)},
           {"--duration", fmt::format("{}s", report.duration)}};

@@ -35,7 +35,8 @@ struct fpconform_suite {
     if ((result->status == Status::pass || result->lost_device_midway) && known_to_run == nullptr)
       known_to_run = &test;
     waivers.apply(*result);
-    diagnose({&*result, 1}, {&test, 1}, {*executor, backend.info(), options.seed, "", never, options.shrinks});
+    diagnose({&*result, 1}, {&test, 1},
+             {*executor, backend.info(), options.seed, "", never, options.shrinks});
     return results[test.id] = *std::move(result);
   }
 

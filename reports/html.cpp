@@ -167,7 +167,11 @@ class PageData {
       const std::string title = first.cause.id.empty() ? headline(first) : printable(first.cause.text);
       listed.push_back(
           {{"cause", first.cause.id.empty() ? std::string(name_of(first.status)) : printable(first.cause.id)},
-           {"title", first.cause.id == "unknown" ? printable(first.operation() + (first.cause.group.empty() ? "" : " (" + first.cause.group + ")")) + ": " + title : title},
+           {"title", first.cause.id == "unknown"
+                         ? printable(first.operation() +
+                                     (first.cause.group.empty() ? "" : " (" + first.cause.group + ")")) +
+                               ": " + title
+                         : title},
            {"column", places_.at(&first).first},
            {"rows", rows}});
     }

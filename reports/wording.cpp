@@ -75,12 +75,17 @@ void add_cause(const Result& result, std::vector<std::string>& lines) {
   const Cause& cause = result.cause;
   if (cause.id.empty()) return;
   lines.push_back(line("cause", fmt::format("{} [{}]", cause.text, cause.id)));
-  if (cause.share && cause.id != "unknown") lines.push_back(line("", fmt::format("that explains {:g}% of the error", std::floor(1000 * *cause.share) / 10)));
-  for (const std::string& fact : cause.facts) lines.push_back(line(&fact == cause.facts.data() ? "measured" : "", fact));
+  if (cause.share && cause.id != "unknown")
+    lines.push_back(
+        line("", fmt::format("that explains {:g}% of the error", std::floor(1000 * *cause.share) / 10)));
+  for (const std::string& fact : cause.facts)
+    lines.push_back(line(&fact == cause.facts.data() ? "measured" : "", fact));
   for (const Onset& onset : result.onsets) {
-    lines.push_back(line(&onset == result.onsets.data() ? "begins" : "",
-                         onset.passes < onset.fails ? fmt::format("passes at {} = {}, fails at {}", onset.axis, onset.passes, onset.fails)
-                                                    : fmt::format("fails at {} = {}, passes at {}", onset.axis, onset.fails, onset.passes)));
+    lines.push_back(
+        line(&onset == result.onsets.data() ? "begins" : "",
+             onset.passes < onset.fails
+                 ? fmt::format("passes at {} = {}, fails at {}", onset.axis, onset.passes, onset.fails)
+                 : fmt::format("fails at {} = {}, passes at {}", onset.axis, onset.fails, onset.passes)));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <boost/multiprecision/cpp_bin_float.hpp>
 
+#include "cases/shapes/space.h"
 #include "cases/values.h"
 #include "engine/run/selection.h"
 #include "operations/operation.h"
@@ -95,7 +96,8 @@ TEST(Attention, Float64IsFarCloserToTheDefinitionThanTheBound) {
 TEST(Attention, NoCaseIsWeakEvenWithFp8ProbabilitiesOnANarrowUnit) {
   const Declaration declaration = declared({{"accumulator", "hopper-fp8:128"}, {"probabilities", "e4m3"}});
   for (const Case& test : select_cases({"attention/e4m3-bf16"}, Tier::standard, {})) {
-    if (test.aim.name == "random") continue;
+    if (test.aim.name == "random" || (test.aim.name == "shapes" && test.space->cost(test.shape) > 0x1p17))
+      continue;
     const Problem problem = test.problem(1, 0);
     EXPECT_EQ(status_of(judge_attention(problem, compute(problem), declaration)), Status::pass) << test.id;
   }

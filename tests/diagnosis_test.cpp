@@ -16,7 +16,7 @@ struct Diagnosed {
 };
 
 Diagnosed diagnosed(const std::string& backend, const std::string& pattern, const std::string& folder) {
-  Diagnosed found{run_program({"run", pattern, "--backend", backend, "--reproducers", folder})};
+  Diagnosed found{run_program({"run", pattern, "!*/shapes", "--backend", backend, "--reproducers", folder})};
   for (const nlohmann::json& result : found.run.results()) {
     if (result.contains("cause")) found.causes.insert(result["cause"]["id"]);
     if (result.contains("reproducer")) found.reproducers.push_back(result["reproducer"]);

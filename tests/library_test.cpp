@@ -92,7 +92,7 @@ TEST(Limits, AKernelNeverSeesAFeatureOrACaseThatItDidNotName) {
                           "matmul/*-bf16/row/padded-strides", "neg"});
   EXPECT_EQ(declined.count(Status::unsupported), declined.planned);
   EXPECT_EQ(calls, 0);
-  EXPECT_EQ(run_kernel(kernel, {"matmul/e4m3-e4m3-bf16/row/bias"}).count(Status::pass), 1);
+  EXPECT_EQ(run_kernel(kernel, {"matmul/e4m3-e4m3-bf16/row/bias/16x32x128"}).count(Status::pass), 1);
 }
 
 TEST(Limits, AMistypedOneIsAnErrorAndNotASmallerSuite) {

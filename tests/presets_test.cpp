@@ -32,13 +32,15 @@ class Production : public testing::TestWithParam<ProductionKernel> {
 };
 
 TEST_P(Production, PassesTheStandardTierAsDeclared) {
-  const Finished finished = run(GetParam().declared);
+  const Finished finished = run(GetParam().declared + Words{"!*/shapes"});
   EXPECT_EQ(finished.exit_code, 0) << finished.out;
   EXPECT_GT(finished.count("pass"), 2 * finished.count("weak"));
+  // These kernels are slow, so they get a sample of the shapes.
+  EXPECT_EQ(run(GetParam().declared + Words{"--shard", "0/24"}).exit_code, 0);
 }
 
 TEST_P(Production, FailsUndeclaredAndIsToldWhatToDeclare) {
-  const Finished finished = run(GetParam().undeclared);
+  const Finished finished = run(GetParam().undeclared + Words{"!*/shapes"});
   EXPECT_EQ(finished.exit_code, GetParam().advice.empty() ? 0 : 1);
   EXPECT_THAT(finished.out, HasSubstr(GetParam().advice));
 }
@@ -169,8 +171,9 @@ TEST(Presets, AMistakeInAnArgumentIsNamed) {
 TEST(Advice, NamesTheFormatOfTheProbabilities) {
   for (const auto& [kernel, format] :
        Properties{{"right-bf16-probabilities", "bf16"}, {"right-fp8-probabilities", "e4m3"}}) {
-    const Finished finished = run_program({"run", "attention/e4m3-bf16", "--backend", "faulty:" + kernel,
-                                           "--declare", "probabilities=f32", "--reproducers", ""});
+    const Finished finished =
+        run_program({"run", "attention/e4m3-bf16", "!*/shapes", "--backend", "faulty:" + kernel, "--declare",
+                     "probabilities=f32", "--reproducers", ""});
     EXPECT_THAT(finished.out, HasSubstr("right for --declare probabilities=" + format));
   }
 }

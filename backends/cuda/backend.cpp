@@ -65,11 +65,13 @@ class Kernels {
       if (fast && scaling != "tensor") continue;
       const std::string operands = scaling == "nvfp4" ? "e2m1-e2m1" : "e4m3-e4m3";
       reply.add("documented", "matmul/" + operands + "-bf16/" + std::string(scaling) + "/code-pairs/*");
-      reply.add("documented", "matmul/" + operands + "-bf16/" + std::string(scaling) + "/repeated/*");
+      reply.add("documented",
+                "matmul/" + operands + "-bf16/" + std::string(scaling) + "/repeated/128x128x256*");
     }
-    for (const std::string kind : {"bf16/tensor/bias", "bf16/tensor/c", "bf16/unscaled/batched",
-                                   "f16/tensor/repeated", "f32/tensor/repeated", "e4m3/tensor/repeated"})
-      reply.add("documented", "matmul/e4m3-e4m3-" + kind + "/*");
+    for (const std::string kind : {"bf16/tensor/bias/16x32x128", "bf16/tensor/c/16x32x128",
+                                   "bf16/unscaled/batched/3x16x32x256", "f16/tensor/repeated/128x128x256",
+                                   "f32/tensor/repeated/128x128x256", "e4m3/tensor/repeated/128x128x256"})
+      reply.add("documented", "matmul/e4m3-e4m3-" + kind + "*");
     reply.add("note", "Algorithms that join splits of K in the output's format are not tried.");
     library_.emplace(driver_, fast ? Accumulation::fast : Accumulation::promoted);
     reply.add("version.cublaslt", library_->version());

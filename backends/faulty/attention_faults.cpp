@@ -1,8 +1,8 @@
 // A plain attention kernel with an online softmax, and its faults.
 
 #include <cmath>
-#include <utility>
 #include <numeric>
+#include <utility>
 
 #include "backends/faulty/catalogue.h"
 #include "backends/model/problem_of.h"
@@ -36,7 +36,12 @@ struct Attention {
 class AttentionKernel {
  public:
   AttentionKernel(const Attention& how, const backend::Call& call)
-      : how_(how), problem_(backend::problem_of(call)), out_(call.tensor("out")), q_(decoded("q")), k_(decoded("k")), v_(decoded("v")) {}
+      : how_(how),
+        problem_(backend::problem_of(call)),
+        out_(call.tensor("out")),
+        q_(decoded("q")),
+        k_(decoded("k")),
+        v_(decoded("v")) {}
 
   void run() const {
     const Encoding encoding = problem_.out_encoding();
@@ -64,7 +69,8 @@ class AttentionKernel {
 
   int64_t index_of(const TensorSpec& spec, int64_t head, int64_t row) const {
     const int64_t heads = spec.shape[0];
-    return (((how_.heads_in_turn ? head % heads : head / (heads_ / heads)) * spec.rows()) + row) * spec.columns();
+    return (((how_.heads_in_turn ? head % heads : head / (heads_ / heads)) * spec.rows()) + row) *
+           spec.columns();
   }
   const float* row_of(const Decoded& tensor, int64_t head, int64_t row) const {
     return &tensor.values[index_of(tensor.spec, head, row)];
@@ -159,13 +165,14 @@ void add_attention_faults(Catalogue& catalogue) {
   };
   const std::vector<std::string> cases{"attention/e4m3-bf16"};
   catalogue.section(cases, "overflow");
-  add("probabilities-clip", "key-block-weights,off-by-factor", "probabilities are lifted by 256 while the running maximum lags by up to 16",
+  add("probabilities-clip", "key-block-weights,off-by-factor",
+      "probabilities are lifted by 256 while the running maximum lags by up to 16",
       {.probabilities = &kE4m3, .lift = 256, .lag = 2.77F}, "Dao-AILab/flash-attention/pull/2717");
   add("maximum-starts-at-zero", "all-zero", "the running maximum starts at 0", {.first_maximum = 0});
   catalogue.section(cases, "precision");
   add("probabilities-vanish", "probabilities-underflow", "probabilities are cast to E4M3 as they are",
       {.probabilities = &kE4m3}, "flashinfer-ai/flashinfer/pull/5020");
-  add("normalized-before-cast", "probabilities-underflow",
+  add("normalized-before-cast", "probabilities-underflow,off-by-factor,all-zero",
       "probabilities are divided by their sum and then cast to E4M3",
       {.probabilities = &kE4m3, .normalizes_first = true}, "ROCm/aiter/pull/5642");
   add("probabilities-in-bf16", "narrow-probabilities",
@@ -174,10 +181,11 @@ void add_attention_faults(Catalogue& catalogue) {
   add("value-sum-never-promoted", "narrow-accumulator", "the sum over all keys keeps 13 bits",
       {.sum_bits = 13}, "Dao-AILab/flash-attention/pull/2250")
       .accumulator = "hopper-fp8:128";
-  add("sums-not-rescaled", "key-block-weights,off-by-factor", "a new maximum rescales the divisor alone", {.rescales = false});
+  add("sums-not-rescaled", "key-block-weights,off-by-factor", "a new maximum rescales the divisor alone",
+      {.rescales = false});
   catalogue.section(cases, "scale-use");
-  add("value-scale-dropped", "input-dropped,off-by-factor", "the scale of V is not passed on", {.dropped = "scale_v"},
-      "vllm-project/vllm/pull/51363");
+  add("value-scale-dropped", "input-dropped,off-by-factor", "the scale of V is not passed on",
+      {.dropped = "scale_v"}, "vllm-project/vllm/pull/51363");
   add("key-scale-dropped", "input-dropped", "the scale of K is not passed on", {.dropped = "scale_k"});
   catalogue.section(cases, "layout");
   add("mask-dropped", "wrong-mask", "the additive mask is ignored", {.dropped = "mask"});

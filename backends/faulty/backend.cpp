@@ -10,8 +10,9 @@ class Kernels {
   Kernels(const std::string& name, int32_t device, const backend::Reply& reply) {
     backend::require_only_device(device, "the processor", reply);
     Catalogue catalogue;
-    for (const auto add : {add_conversion_faults, add_elementwise_faults, add_quantize_faults,
-                           add_matmul_faults, add_large_faults, add_shape_faults, add_attention_faults, add_stochastic_faults})
+    for (const auto add :
+         {add_conversion_faults, add_elementwise_faults, add_quantize_faults, add_matmul_faults,
+          add_large_faults, add_shape_faults, add_attention_faults, add_stochastic_faults})
       add(catalogue);
     if (name.empty()) {
       for (const Entry& entry : catalogue.entries()) reply.add("route", entry.name);

@@ -42,6 +42,11 @@ class Buffer {
 std::string reorder(Session& session, const backend::Call& call) {
   const backend::TensorView x = call.tensor("x");
   const backend::TensorView out = call.tensor("out");
+  for (const backend::TensorView& tensor : {x, out}) {
+    if (tensor.format() == "e2m1" && tensor.rows() > 1 && tensor.row_stride() % 2 != 0)
+      throw backend::Unsupported(
+          "oneDNN packs two FP4 values into a byte, so each row must start at an even element");
+  }
   const dnnl::memory::desc from = describe(x);
   const dnnl::memory::desc to = describe(out);
   require_native_rounding(call);

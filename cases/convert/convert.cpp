@@ -3,10 +3,10 @@
 #include <numeric>
 
 #include "cases/case.h"
+#include "cases/shapes/classes.h"
 #include "cases/shapes/pointwise.h"
 #include "cases/values.h"
 #include "references/numerics/rounding.h"
-#include "cases/shapes/classes.h"
 
 namespace fpconform {
 namespace {
@@ -212,9 +212,25 @@ std::vector<Encoding> encodings(const Format& source, const Format& target) {
 
 // The casts between FP8 or FP4 and a wide format, which every library has.
 bool is_common(const Format& source, const Encoding& target) {
-  const auto is_element = [](const Format* format) { return contains(kFp8Formats, format) || format == &kE2m1; };
+  const auto is_element = [](const Format* format) {
+    return contains(kFp8Formats, format) || format == &kE2m1;
+  };
   return target.rounding == Rounding::nearest_even &&
-         (source.bits() >= 16 ? is_element(target.format) : is_element(&source) && target.format->bits() >= 16);
+         (source.bits() >= 16 ? is_element(target.format)
+                              : is_element(&source) && target.format->bits() >= 16);
+}
+
+// The values of each generator in turn, in vectors that are too short for vector code.
+void add_tails(const std::string& prefix, const std::vector<decltype(Case::build)>& generators,
+               CaseList& cases) {
+  constexpr Aim kTails{"short-vectors", Tier::standard,
+                       "scalar code that rounds or saturates otherwise than the vector code"};
+  constexpr int kPartsOfEach = 8;
+  const auto build = [generators](Random& random, int part) {
+    return drawn_from(generators[part / kPartsOfEach](random, 0), {15}, random);
+  };
+  cases.push_back(
+      {prefix + std::string(kTails.name), kTails, build, kPartsOfEach * static_cast<int>(generators.size())});
 }
 
 void add_pair(const Format& source, const Encoding& target, const Fit& fit, CaseList& cases) {
@@ -241,13 +257,12 @@ void add_pair(const Format& source, const Encoding& target, const Fit& fit, Case
       });
     }
   }
-  // Scalar code for a tail may round and saturate otherwise than the vector code does.
-  const size_t end = cases.size();
-  for (size_t i = first; i < end; ++i) {
-    make_resizable(cases[i], fit);
-    if (is_common(source, target) && cases[i].aim.tier == Tier::smoke)
-      add_at_shapes(Resize(cases[i].resize), std::array{Shape{15}}, Tier::standard, cases);
+  std::vector<decltype(Case::build)> telling;
+  for (Case& test : std::span(cases).subspan(first)) {
+    make_resizable(test, fit);
+    if (test.aim.tier == Tier::smoke) telling.push_back(test.build);
   }
+  if (is_common(source, target)) add_tails(prefix, telling, cases);
   if (source.bits() > 16) {
     add(kExhaustive, static_cast<int>(kF32.code_count() / kSweepChunk),
         [target](Random&, int part) { return chunk_of_sweep(part, target); });
@@ -264,10 +279,12 @@ void add_pair(const Format& source, const Encoding& target, const Fit& fit, Case
       return problem;
     });
     make_resizable(cases.back(), fit);
-    const Resize plain = pointwise_generator(prefix + std::string(kShapes), kPointwiseShapes, fit, [&source, target](const Shape& shape, Random& random) {
-      return plain_conversion(source, target, shape, random);
-    });
-    add_at_shapes(plain, pointwise_shapes(is_common(source, target) ? Detail::fine : Detail::coarse), Tier::standard, cases);
+    const Resize plain = pointwise_generator(prefix + std::string(kShapes), kPointwiseShapes, fit,
+                                             [&source, target](const Shape& shape, Random& random) {
+                                               return plain_conversion(source, target, shape, random);
+                                             });
+    add_at_shapes(plain, pointwise_shapes(is_common(source, target) ? Detail::fine : Detail::coarse),
+                  Tier::standard, cases);
   }
 }
 

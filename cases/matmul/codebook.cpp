@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "cases/case.h"
-#include "cases/values.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
+#include "cases/values.h"
 
 namespace fpconform {
 namespace {
@@ -84,7 +84,8 @@ void wide_activations(const Operands& operands, Random& random, int part) {
     const int exponent = is_narrow ? 14 : kExponents[((i / a.columns()) + part) % kExponents.size()];
     store(operands.a, i, operands.a.value(i) * power_of_two(exponent));
   }
-  for (int64_t i = 0; i < operands.scales.size(); ++i) store(operands.scales, i, operands.scales.value(i) * 0x1p-7);
+  for (int64_t i = 0; i < operands.scales.size(); ++i)
+    store(operands.scales, i, operands.scales.value(i) * 0x1p-7);
 }
 
 enum class Extra : uint8_t { none, bias, padding };
@@ -121,6 +122,7 @@ struct WeightOnlyMaker {
             .aim = aim,
             .build = [*this, m, n, k](Random& random, int part) { return build(m, n, k, random, part); },
             .parts = fill == one_weight_each ? static_cast<int>(ceil_div(8, size[0])) : parts,
+            .launches = launches_for(aim),
             .space = &weight_only_space(),
             .shape = {m, n, k},
             .resize = *this};
@@ -137,7 +139,8 @@ void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, 
     aim.tier = std::max(aim.tier, least_tier);
     return WeightOnlyMaker{&signature, setup, aim, fill, parts, extra, fit};
   };
-  const auto add = [&](const Aim& aim, FillOperands* fill, const Shape& size, int parts = 1, Extra extra = Extra::none) {
+  const auto add = [&](const Aim& aim, FillOperands* fill, const Shape& size, int parts = 1,
+                       Extra extra = Extra::none) {
     cases.push_back(maker_of(aim, fill, parts, extra).at(size));
   };
   using enum Tier;
@@ -158,13 +161,16 @@ void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, 
     for (const auto& [n, k] : {std::pair{37, 384}, {1, 128}, {16, 80}, {5, 33}})
       add({"ragged", standard, "a partial tile, block or byte that is dropped or overrun"}, exact_sums,
           {m, n, k});
-    add({"wide-activations", standard, "activations or their products that pass through f16", true}, wide_activations, {m, 32, 128}, m == 1 ? 4 : 1);
+    add({"wide-activations", standard, "activations or their products that pass through f16", true},
+        wide_activations, {m, 32, 128}, m == 1 ? 4 : 1);
   }
   const bool is_most_used = setup.codebook == &kNf4 && setup.out == setup.activations && setup.block == 64;
   add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, exact_sums),
                 weight_only_shapes(is_most_used ? Detail::fine : Detail::coarse), standard, cases);
-  add_at_shapes(maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"}, exact_sums, 1, Extra::bias),
-                epilogue_shapes(Detail::coarse), standard, cases);
+  add_at_shapes(
+      maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"},
+               exact_sums, 1, Extra::bias),
+      epilogue_shapes(Detail::coarse), standard, cases);
 }
 
 }  // namespace

@@ -24,7 +24,8 @@ Fill with_alpha, with_c, with_bias, with_scale_out, with_whole_epilogue;
 // elements.cpp
 Fill every_code_in_a, every_code_in_b, code_pairs, one_hot_k, nonfinite_elements;
 Fill bare_saturating, bare_nonfinite;
-Fill sparse_long_sum, same_sign_sum, large_raw_sums, large_before_alpha, padded_strides, random_data, wide_range_data;
+Fill sparse_long_sum, same_sign_sum, large_raw_sums, large_before_alpha, padded_strides, random_data,
+    wide_range_data;
 
 // periodic.cpp
 Fill periodic_rows, every_term;

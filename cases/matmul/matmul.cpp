@@ -46,11 +46,13 @@ Footprint footprint_of(const Dimensions& size, const Format& out) {
 
 // These fill any shape. The others need the rows or the K positions that they are listed with.
 bool fills_any_shape(Fill* fill) {
-  return contains(std::array{every_term, neutral_scales, scales_on_a, scales_on_b, mixed_scales, high_bit_scales, distant_scales,
-                             full_precision_scales, with_alpha, with_c, with_bias, with_scale_out, with_whole_epilogue,
-                             one_hot_k, bare_saturating, bare_nonfinite, sparse_long_sum, same_sign_sum, large_raw_sums, large_before_alpha,
-                             padded_strides, random_data, wide_range_data},
-                  fill);
+  return contains(
+      std::array{every_term,      neutral_scales,  scales_on_a,           scales_on_b,    mixed_scales,
+                 high_bit_scales, distant_scales,  full_precision_scales, with_alpha,     with_c,
+                 with_bias,       with_scale_out,  with_whole_epilogue,   one_hot_k,      bare_saturating,
+                 bare_nonfinite,  sparse_long_sum, same_sign_sum,         large_raw_sums, large_before_alpha,
+                 padded_strides,  random_data,     wide_range_data},
+      fill);
 }
 
 struct MatmulMaker {
@@ -80,8 +82,10 @@ struct MatmulMaker {
               .launches = launches,
               .shape = shape_of(size)};
     test.id = fmt::format("matmul/{}-{}-{}/{}/{}/{}{}", setup.a->name, setup.b->name, setup.out->name,
-                          setup.scaling->name, aim.name, shape_text(test.shape), names_bits || takes_all_bits ? fmt::format("/acc{}", used_bits) : "");
-    if (const Footprint bytes = footprint_of(size, *setup.out); bytes.inputs + bytes.outputs > kLargeBytes) test.large = bytes;
+                          setup.scaling->name, aim.name, shape_text(test.shape),
+                          names_bits || takes_all_bits ? fmt::format("/acc{}", used_bits) : "");
+    if (const Footprint bytes = footprint_of(size, *setup.out); bytes.inputs + bytes.outputs > kLargeBytes)
+      test.large = bytes;
     if (!fills_any_shape(fill)) return test;
     test.space = &matmul_space();
     test.resize = *this;
@@ -93,6 +97,12 @@ struct MatmulMaker {
     return at({shape.end()[-3], shape.end()[-2], shape.back(), shape.size() > 3 ? shape[0] : 0});
   }
 };
+
+// Of the most common setups, those that models are served in. Libraries have dozens of kernels for each.
+bool is_served(const MatmulSetup& setup) {
+  if (setup.a != setup.b || setup.out != &kBf16) return false;
+  return contains(std::array{&kTensor, &kRow, &kVectorsAndTiles, &kMx32, &kNvfp4}, setup.scaling);
+}
 
 // Adds the cases of one setup.
 class Builder {
@@ -124,7 +134,15 @@ class Builder {
     int bits = width == Width::ignored ? kPortableBits : bits_;
     if (width == Width::portable) bits = std::min(bits, kPortableBits);
     aim.tier = std::max(aim.tier, least_tier_);
-    return {&signature_, setup_, aim, fill, bits, width == Width::whole || bits != kPortableBits, static_cast<int>(parts), 2, fit_};
+    return {&signature_,
+            setup_,
+            aim,
+            fill,
+            bits,
+            width == Width::whole || bits != kPortableBits,
+            static_cast<int>(parts),
+            launches_for(aim),
+            fit_};
   }
 
   Case& add(const Aim& aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
@@ -174,7 +192,8 @@ class Builder {
     const Format& format = *setup_.scaling->format;
     const int64_t width = setup_.scaling->a.columns;
     if (&format == &kE8m0) {
-      add({"high-bit-scales", smoke, "a scale byte that is sign-extended", true}, high_bit_scales, {16, 16, 128});
+      add({"high-bit-scales", smoke, "a scale byte that is sign-extended", true}, high_bit_scales,
+          {16, 16, 128});
       add({"opposed-scales", standard, "a misread scale byte, 0x00 above all"}, opposed_scales,
           {16, 16, 16 * width}, 16, Width::ignored);
     }
@@ -221,7 +240,8 @@ class Builder {
       add({"large-raw-sums", standard, "unscaled sums held in f16"}, large_raw_sums, {16, 16, 128});
     }
     if (setup_.scaling->two_level)
-      add({"large-before-alpha", standard, "sums that are held in f16 before alpha"}, large_before_alpha, {16, 16, 128});
+      add({"large-before-alpha", standard, "sums that are held in f16 before alpha"}, large_before_alpha,
+          {16, 16, 128});
     if (&out == &kF32) {
       add({"small-after-large", standard, "an accumulator with fewer bits than declared"}, small_after_large,
           {16, 16, depth}, 1, Width::whole);
@@ -243,6 +263,9 @@ class Builder {
     constexpr std::string_view kHunts = "a plain product that is missing or wrong";
     add({"bare-sat", Tier::smoke, kHunts}, bare_saturating, {32, 48, 128}).aim.tier = Tier::smoke;
     add({"bare-nosat", Tier::smoke, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier = Tier::smoke;
+    MatmulMaker at_shapes = maker_of({"bare-sat", Tier::standard, kHunts}, bare_saturating);
+    at_shapes.aim.tier = Tier::standard;
+    add_at_shapes(at_shapes, epilogue_shapes(Detail::fine), Tier::standard, cases_);
   }
 
   void add_shape_cases() {
@@ -270,21 +293,26 @@ class Builder {
     add(padded, padded_strides, {24, 48, 160});
     add({padded.name, standard, padded.hunts}, padded_strides, {19, 21, 75, 2});
     add({"batched", smoke, "the data or scales of another batch item"}, mixed_scales, {16, 32, 256, 3});
-    MatmulMaker repeated = maker_of({"repeated", standard, "outputs that differ between launches"}, mixed_scales);
+    MatmulMaker repeated =
+        maker_of({"repeated", standard, "outputs that differ between launches"}, mixed_scales);
     repeated.launches = 12;
     cases_.push_back(repeated.at({128, 128, 256}));
   }
 
   void add_every_shape() {
     using enum Tier;
-    const Detail detail = least_tier_ == smoke ? Detail::fine : Detail::coarse;
-    add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, every_term), matmul_shapes(detail), standard, cases_);
+    const Detail detail = least_tier_ == smoke && is_served(setup_) ? Detail::fine : Detail::coarse;
+    add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, every_term),
+                  matmul_shapes(detail), standard, cases_);
     constexpr std::string_view kHunts = "a code path that lacks it, or applies it once for each split of K";
     add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), standard, cases_);
     if (detail == Detail::coarse) return;
-    for (const auto& [name, fill] : {std::pair{"alpha", with_alpha}, {"c", with_c}, {"scale-out", with_scale_out}})
-      add_at_shapes(maker_of({name, standard, kHunts}, fill), epilogue_shapes(Detail::coarse), standard, cases_);
-    add_at_shapes(maker_of({"padded-strides", standard, "a code path that takes a strided view for dense"}, padded_strides),
+    for (const auto& [name, fill] :
+         {std::pair{"alpha", with_alpha}, {"c", with_c}, {"scale-out", with_scale_out}})
+      add_at_shapes(maker_of({name, standard, kHunts}, fill), epilogue_shapes(Detail::coarse), standard,
+                    cases_);
+    add_at_shapes(maker_of({"padded-strides", standard, "a code path that takes a strided view for dense"},
+                           padded_strides),
                   epilogue_shapes(Detail::coarse), standard, cases_);
   }
 
@@ -405,7 +433,7 @@ void add_matmul_cases(const Signature& signature, const Fit& fit, CaseList& case
         for (const Format* out : {&kF32, &kBf16, &kF16, contains(kFp8Formats, a) ? a : &kE4m3}) {
           const MatmulSetup setup{a, b, out, scaling};
           if (cases.may_want(fmt::format("matmul/{}-{}-{}/{}/", a->name, b->name, out->name, scaling->name)))
- Builder(signature, setup, tier_of(setup), fit, cases).add_all();
+            Builder(signature, setup, tier_of(setup), fit, cases).add_all();
         }
       }
     }

@@ -107,7 +107,9 @@ void set_terms(Tensor& tensor, int64_t period, const TermPlan& plan, const Draw&
 
 }  // namespace
 
-bool every_term_is_dense(const Scaling& scaling, int64_t depth, int bits) { return plan_terms(scaling, depth, bits).stride == 1; }
+bool every_term_is_dense(const Scaling& scaling, int64_t depth, int bits) {
+  return plan_terms(scaling, depth, bits).stride == 1;
+}
 
 int every_term_parts(const Scaling& scaling, const Dimensions& size, int bits) {
   const int64_t parts = ceil_div(plan_terms(scaling, size.k, bits).stride, std::min(size.m, kShortPeriodOfA));
@@ -123,7 +125,8 @@ void every_term(MatmulDraft& draft, const Draw& draw) {
   if (const Format& out = *draft.setup().out; out.bits() == 8) {
     // The sums grow like the root of their number of terms.
     const int growth = leading_bit(static_cast<double>(ceil_div(draft.a().depth(), plan.stride))) / 2;
-    draft.set_scalar("scale_out", power_of_two(out.max_exponent() - growth - (draft.a().scales() == nullptr ? 4 : 2)));
+    draft.set_scalar("scale_out",
+                     power_of_two(out.max_exponent() - growth - (draft.a().scales() == nullptr ? 4 : 2)));
   }
 }
 

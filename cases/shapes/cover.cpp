@@ -1,9 +1,9 @@
 #include "cases/shapes/cover.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <set>
-#include <algorithm>
 
 namespace fpconform {
 namespace {

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
-#include <numeric>
 #include <memory>
+#include <numeric>
 
 #include "cases/shapes/pointwise.h"
 
@@ -18,19 +18,6 @@ Problem repeated_up_to(Problem problem, int64_t rows_multiple, int64_t columns_m
     Tensor larger({input.spec().name, &input.format(), shape, input.spec().padding});
     for (int64_t i = 0; i < larger.size(); ++i) larger.set_code(i, input.code(i % input.size()));
     input = std::move(larger);
-  }
-  return problem;
-}
-
-Problem drawn_from(const Problem& source, const Shape& shape, Random& random) {
-  Problem problem{source.op, source.attributes, {}, source.outputs};
-  problem.outputs.front().shape = shape;
-  for (const Tensor& input : source.inputs)
-    problem.add_input(input.spec().name, input.format(), shape).set_padding(input.spec().padding);
-  for (int64_t i = 0; i < problem.inputs[0].size(); ++i) {
-    const int64_t from = random.below(source.inputs[0].size());
-    for (size_t which = 0; which < source.inputs.size(); ++which)
-      problem.inputs[which].set_code(i, source.inputs[which].code(from));
   }
   return problem;
 }
@@ -52,7 +39,9 @@ std::optional<Case> pointwise_case(const std::shared_ptr<const PointwiseGenerato
   return Case{.id = generator->stem + "/" + shape_text(shape),
               .aim = generator->aim,
               .build = [=](Random& random, int) { return generator->fill(shape, random); },
-              .parts = static_cast<int>(std::min<int64_t>(ceil_div(kWantedElements, TensorSpec{.shape = shape}.size()), 16)),
+              .parts = static_cast<int>(
+                  std::min<int64_t>(ceil_div(kWantedElements, TensorSpec{.shape = shape}.size()), 16)),
+              .launches = launches_for(generator->aim),
               .space = &pointwise_space(),
               .shape = shape,
               .resize = [=](const Shape& other) { return pointwise_case(generator, other); }};
@@ -60,17 +49,32 @@ std::optional<Case> pointwise_case(const std::shared_ptr<const PointwiseGenerato
 
 }  // namespace
 
+Problem drawn_from(const Problem& source, const Shape& shape, Random& random) {
+  Problem problem{source.op, source.attributes, {}, source.outputs};
+  problem.outputs.front().shape = shape;
+  for (const Tensor& input : source.inputs)
+    problem.add_input(input.spec().name, input.format(), shape).set_padding(input.spec().padding);
+  for (int64_t i = 0; i < problem.inputs[0].size(); ++i) {
+    const int64_t from = random.below(source.inputs[0].size());
+    for (size_t which = 0; which < source.inputs.size(); ++which)
+      problem.inputs[which].set_code(i, source.inputs[which].code(from));
+  }
+  return problem;
+}
+
 Resize pointwise_generator(std::string stem, const Aim& aim, const Fit& fit,
                            std::function<Problem(const Shape& shape, Random& random)> fill) {
-  const auto generator = std::make_shared<const PointwiseGenerator>(PointwiseGenerator{std::move(stem), aim, fit.shapes, std::move(fill)});
+  const auto generator = std::make_shared<const PointwiseGenerator>(
+      PointwiseGenerator{std::move(stem), aim, fit.shapes, std::move(fill)});
   return [=](const Shape& shape) { return pointwise_case(generator, shape); };
 }
 
 void make_resizable(Case& test, const Fit& fit) {
   test.space = &pointwise_space();
-  test.resize = pointwise_generator(test.id, test.aim, fit, [build = test.build](const Shape& shape, Random& random) {
-    return drawn_from(build(random, 0), shape, random);
-  });
+  test.resize =
+      pointwise_generator(test.id, test.aim, fit, [build = test.build](const Shape& shape, Random& random) {
+        return drawn_from(build(random, 0), shape, random);
+      });
 }
 
 void fit_pointwise_cases(const Fit& fit, CaseList& cases, size_t first) {

@@ -6,8 +6,9 @@ namespace fpconform {
 namespace {
 
 double product_of(std::span<const int64_t> extents) {
-  return std::accumulate(extents.begin(), extents.end(), 1.0,
-                         [](double product, int64_t extent) { return product * static_cast<double>(extent); });
+  return std::accumulate(extents.begin(), extents.end(), 1.0, [](double product, int64_t extent) {
+    return product * static_cast<double>(extent);
+  });
 }
 
 // About evenly by its logarithm, below 2^bits.
@@ -62,12 +63,13 @@ Shape draw_matmul(Random& random) {
 // Its reference takes each product by itself.
 double attention_cost(const Shape& shape) {
   const auto depths = static_cast<double>(shape[4] + shape.back());
-  return static_cast<double>(shape[0]) * static_cast<double>(shape[2] + 4) * static_cast<double>(shape[3] + 16) *
-         (depths + 32) / 4;
+  return static_cast<double>(shape[0]) * static_cast<double>(shape[2] + 4) *
+         static_cast<double>(shape[3] + 16) * (depths + 32) / 4;
 }
 
 Shape draw_attention(Random& random) {
-  constexpr std::array<int64_t, 16> kDepths{16, 32, 40, 64, 64, 72, 80, 96, 112, 128, 128, 160, 192, 256, 512, 576};
+  constexpr std::array<int64_t, 16> kDepths{16,  32,  40,  64,  64,  72,  80,  96,
+                                            112, 128, 128, 160, 192, 256, 512, 576};
   const int64_t kv_heads = draw_any(random, 4);
   const int64_t group = random.coin() ? 1 : draw_any(random, 7);
   const int64_t queries = random.below(4) == 0 ? 1 : draw_extent(random, 11);
@@ -125,7 +127,8 @@ const Space& matmul_space() {
 }
 
 const Space& weight_only_space() {
-  static const Space space{{{"M", "N", "K"}}, weight_only_cost, 0x1p33, "about 2^28 weights or 2^38 products", draw_one_matmul};
+  static const Space space{
+      {{"M", "N", "K"}}, weight_only_cost, 0x1p33, "about 2^28 weights or 2^38 products", draw_one_matmul};
   return space;
 }
 
@@ -149,8 +152,7 @@ const Space& pointwise_space() {
   return space;
 }
 
-void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier,
-                   CaseList& cases) {
+void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier, CaseList& cases) {
   constexpr double kMostFittedCost = 0x1p25;
   for (const Shape& shape : shapes) {
     std::optional<Case> test = resize(shape);

@@ -18,8 +18,8 @@ struct Space {
   // Of any cost.
   Shape (*draw)(Random& random);
   // Changes one extent, and those that must follow it.
-  void (*set_extent)(Shape& shape, size_t axis, int64_t extent) = [](Shape& shape, size_t axis,
-                                                                     int64_t extent) { shape[axis] = extent; };
+  void (*set_extent)(Shape& shape, size_t axis, int64_t extent) =
+      [](Shape& shape, size_t axis, int64_t extent) { shape[axis] = extent; };
 
   // Empty if the shape has another length.
   std::span<const std::string_view> axes_of(const Shape& shape) const;
@@ -37,8 +37,10 @@ const Space& pointwise_space();
 // The name of the generator that meets the classes of shapes, in every operation.
 inline constexpr std::string_view kShapes = "shapes";
 
+// There are so many of its cases that each is launched once, unless an output may not have been written.
+constexpr int launches_for(const Aim& aim) { return aim.name == kShapes ? 1 : 2; }
+
 // Adds the generator at each of the shapes, except where the fit would make one far dearer than was meant.
-void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier,
-                   CaseList& cases);
+void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier, CaseList& cases);
 
 }  // namespace fpconform

@@ -20,7 +20,9 @@ bool applies(const Explainer& explainer, const Problem& problem) {
          contains(std::array{"outputs-flushed", "zero-sign", "nan-lost"}, explainer.id);
 }
 
-bool is_among(const std::vector<std::string>& among, std::string_view id) { return among.empty() || contains(among, id); }
+bool is_among(const std::vector<std::string>& among, std::string_view id) {
+  return among.empty() || contains(among, id);
+}
 
 enum class Resort : uint8_t { first, last };
 
@@ -38,8 +40,9 @@ std::vector<Cause> causes_from(std::span<Explainers* const> lists, const Failure
   return causes;
 }
 
-constexpr std::array<Explainers*, 6> kAllExplainers{explainers_of_outputs, explainers_of_convert, explainers_of_inputs,
-                        explainers_of_elementwise, explainers_of_matmul, explainers_of_attention};
+constexpr std::array<Explainers*, 6> kAllExplainers{explainers_of_outputs, explainers_of_convert,
+                                                    explainers_of_inputs,  explainers_of_elementwise,
+                                                    explainers_of_matmul,  explainers_of_attention};
 // These ask the reference about another problem. The others go by which outputs are outside their sets.
 constexpr std::array<Explainers*, 2> kExplainersByProblem{explainers_of_inputs, explainers_of_attention};
 
@@ -49,8 +52,10 @@ std::vector<Cause> causes_within_areas(Failure& failure, const std::vector<std::
   if (!failure.only_out_is_wrong || failure.verdict.wrong < Errors::kLeastErring) return causes;
   // In a vector of sorted values, a stretch of places is a range of values.
   if (failure.out().spec().shape.size() == 1) return causes;
-  // Where attention may give NaN it may mostly give anything, so rows of NaN fit any mistake that leads there.
-  if (!find_operation(failure.problem.op).has_exact_cases && failure.verdict.shows(Symptom::unexpected_nan)) return causes;
+  // Where attention may give NaN it may mostly give anything, so rows of NaN fit any mistake that leads
+  // there.
+  if (!find_operation(failure.problem.op).has_exact_cases && failure.verdict.shows(Symptom::unexpected_nan))
+    return causes;
   Output& out = output(failure.outputs, "out");
   for (const Area* area : failure.measurement().regular_areas()) {
     out.unjudged = &area->outside;
@@ -90,10 +95,12 @@ Measurement& Failure::measurement() {
   // A wrong scale spoils its elements, and not the reverse.
   for (int64_t i = 0; i < std::ssize(expected_scales_); ++i) {
     const Output& scale = output(outputs, "scale");
-    if (!scale.is_in(expected_scales_[i].set, i)) return measurement_.emplace(problem, scale.tensor, expected_scales_, nullptr);
+    if (!scale.is_in(expected_scales_[i].set, i))
+      return measurement_.emplace(problem, scale.tensor, expected_scales_, nullptr);
   }
   const Output* const chosen = find_output(outputs, "scale");
-  return measurement_.emplace(problem, out(), expected, chosen == nullptr ? problem.find_input("scale") : &chosen->tensor);
+  return measurement_.emplace(problem, out(), expected,
+                              chosen == nullptr ? problem.find_input("scale") : &chosen->tensor);
 }
 
 const Signature& Failure::signature() const { return find_operation(problem.op).signature; }
@@ -181,7 +188,8 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
     lists = kExplainersByProblem;
   }
   std::vector<Cause> causes = causes_from(lists, failure, among, Resort::first);
-  // Zeros in an area are as if all of its terms were dropped, or its scale were 0, and are plainer than either.
+  // Zeros in an area are as if all of its terms were dropped, or its scale were 0, and are plainer than
+  // either.
   if (causes.empty() && !failure.measurement().is_zeros()) causes = causes_within_areas(failure, among);
   if (!causes.empty()) return causes;
   causes = failure.measurement().causes();
@@ -193,10 +201,14 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
 }
 
 bool goes_by_size(std::string_view id) {
-  return contains(std::array{"narrow-accumulator", "narrow-probabilities", "probabilities-underflow", "narrow-intermediate"}, id);
+  return contains(std::array{"narrow-accumulator", "narrow-probabilities", "probabilities-underflow",
+                             "narrow-intermediate"},
+                  id);
 }
 
-bool is_general(std::string_view id) { return contains(std::array{"wrong-factors", "wrong-offsets", "key-block-weights"}, id); }
+bool is_general(std::string_view id) {
+  return contains(std::array{"wrong-factors", "wrong-offsets", "key-block-weights"}, id);
+}
 
 Cause cause_of(Failure& failure) {
   Cause cause = sole_cause(causes_of(failure));
@@ -206,7 +218,8 @@ Cause cause_of(Failure& failure) {
 
 Cause sole_cause(std::vector<Cause> causes) {
   // Probabilities that are rounded are weights that are wrong, so there the narrower format says more.
-  if (causes.size() > 1) std::erase_if(causes, [](const Cause& each) { return each.id == "key-block-weights"; });
+  if (causes.size() > 1)
+    std::erase_if(causes, [](const Cause& each) { return each.id == "key-block-weights"; });
   if (std::ranges::any_of(causes, [](const Cause& each) { return each.share.has_value(); }))
     std::erase_if(causes, [](const Cause& each) { return goes_by_size(each.id); });
   if (causes.empty()) return {"unknown", "no known explanation reproduces these outputs"};

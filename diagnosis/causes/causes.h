@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "framework/result.h"
 #include "diagnosis/measure/measure.h"
+#include "framework/result.h"
 
 namespace fpconform {
 

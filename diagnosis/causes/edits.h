@@ -37,7 +37,9 @@ Edit mapping(Change change) {
 
 // True if the edit changes one of the named inputs, and the outputs are then right.
 inline bool fits_edit(const Failure& failure, const Names& names, const Edit& edit) {
-  if (std::ranges::none_of(names, [&](const std::string& name) { return failure.problem.find_input(name) != nullptr; })) return false;
+  if (std::ranges::none_of(
+          names, [&](const std::string& name) { return failure.problem.find_input(name) != nullptr; }))
+    return false;
   Problem other = failure.problem;
   bool changed = false;
   for (Tensor& input : other.inputs) {

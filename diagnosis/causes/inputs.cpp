@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
-#include "references/numerics/rounding.h"
 #include "diagnosis/measure/slips.h"
 #include "operations/operation.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
@@ -227,16 +227,19 @@ Explanation slipped(const Failure& failure, const Names& names, size_t from_end,
   int64_t extent = 1;
   for (const Tensor& input : failure.problem.inputs) {
     const Shape& shape = input.spec().shape;
-    if (contains(names, input.spec().name) && from_end < shape.size()) extent = std::max(extent, shape[shape.size() - 1 - from_end]);
+    if (contains(names, input.spec().name) && from_end < shape.size())
+      extent = std::max(extent, shape[shape.size() - 1 - from_end]);
   }
   std::vector<std::pair<std::string, Edit>> edits;
   for (const Slip& slip : slips_within(extent))
-    edits.emplace_back(fmt::format("{} i of {{}} is read from {} {}", axis, axis, slip.text), moving(from_end, slip.source));
+    edits.emplace_back(fmt::format("{} i of {{}} is read from {} {}", axis, axis, slip.text),
+                       moving(from_end, slip.source));
   return first_fitting(failure, names, edits);
 }
 
 // Each matrix is read as if it lay otherwise. `place` gives where an element would then be.
-Edit laid_otherwise(const std::function<int64_t(int64_t row, int64_t column, const TensorSpec& spec)>& place) {
+Edit laid_otherwise(
+    const std::function<int64_t(int64_t row, int64_t column, const TensorSpec& spec)>& place) {
   return [=](Tensor& tensor) {
     const Tensor old = tensor;
     const TensorSpec& spec = old.spec();
@@ -253,9 +256,15 @@ Explanation wrong_scale(const Failure& failure) {
     if (Explanation text = slipped(failure, scales_of(failure), from_end, axis)) return text;
   }
   std::vector<std::pair<std::string, Edit>> edits{
-      {"{} is read transposed", laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) { return (column * spec.rows()) + row; })},
-      {"{} is read with a row stride that is one too short", laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) { return (row * (spec.columns() - 1)) + column; })},
-      {"only the first value of {} is used", laid_otherwise([](int64_t, int64_t, const TensorSpec&) { return 0; })}};
+      {"{} is read transposed", laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) {
+         return (column * spec.rows()) + row;
+       })},
+      {"{} is read with a row stride that is one too short",
+       laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) {
+         return (row * (spec.columns() - 1)) + column;
+       })},
+      {"only the first value of {} is used",
+       laid_otherwise([](int64_t, int64_t, const TensorSpec&) { return 0; })}};
   return first_fitting(failure, scales_of(failure), edits);
 }
 
@@ -267,16 +276,21 @@ Explanation wrong_addend(const Failure& failure) {
 // Several together would fit any factor near their product.
 Explanation scale_repeated(const Failure& failure) {
   Names fitting_alone = names_of(failure, {Purpose::scale, Purpose::factor});
-  std::erase_if(fitting_alone, [&](const std::string& name) { return !fits_edit(failure, {name}, mapping([](double value) { return value * value; })); });
+  std::erase_if(fitting_alone, [&](const std::string& name) {
+    return !fits_edit(failure, {name}, mapping([](double value) { return value * value; }));
+  });
   return fitting_alone.empty() ? Explanation() : join(fitting_alone, " or ") + " is applied twice";
 }
 
 Explanation narrow_operands(const Failure& failure) {
-  if (!find_operation(failure.problem.op).uses_accumulator && !failure.problem.attributes.contains("block")) return std::nullopt;
+  if (!find_operation(failure.problem.op).uses_accumulator && !failure.problem.attributes.contains("block"))
+    return std::nullopt;
   std::vector<std::pair<std::string, Edit>> edits;
   for (const Format* format : {&kF16, &kBf16}) {
     for (const Overflow overflow : {Overflow::nonfinite, Overflow::saturate}) {
-      const Edit edit = mapping([=](double value) { return decode(*format, rounded_code(value, {format, Rounding::nearest_even, overflow})); });
+      const Edit edit = mapping([=](double value) {
+        return decode(*format, rounded_code(value, {format, Rounding::nearest_even, overflow}));
+      });
       edits.emplace_back(fmt::format("{{}} passes through {}", format->name), [=](Tensor& tensor) {
         if (tensor.format().bits() >= 16) edit(tensor);
       });
@@ -303,10 +317,12 @@ Explanation k_order(const Failure& failure) {
   // Packed formats keep the two halves of a block in the two halves of each byte, or the reverse.
   for (int64_t block = 4; block <= 128; block *= 2) {
     const int64_t half = block / 2;
-    edits.emplace_back(fmt::format("the halves of each {} elements of {{}} are interleaved", block),
-                       moving(0, [=](int64_t at) { return (at / block * block) + (at % block / 2) + (at % 2 * half); }));
-    edits.emplace_back(fmt::format("of each {} elements of {{}}, the even ones come first", block),
-                       moving(0, [=](int64_t at) { return (at / block * block) + (at % half * 2) + (at % block / half); }));
+    edits.emplace_back(
+        fmt::format("the halves of each {} elements of {{}} are interleaved", block),
+        moving(0, [=](int64_t at) { return (at / block * block) + (at % block / 2) + (at % 2 * half); }));
+    edits.emplace_back(
+        fmt::format("of each {} elements of {{}}, the even ones come first", block),
+        moving(0, [=](int64_t at) { return (at / block * block) + (at % half * 2) + (at % block / half); }));
   }
   return first_fitting(failure, operands_of(failure), edits);
 }

@@ -134,7 +134,9 @@ Explanation nan_lost(const Failure& failure) {
 
 Explanation off_by_factor(const Failure& failure) {
   // Under a wide bound, the outputs that pass refute nothing, so they are no evidence either.
-  if (failure.verdict.wrong < Errors::kLeastErring || 2 * failure.verdict.wrong < failure.verdict.strength.nonzero) return std::nullopt;
+  if (failure.verdict.wrong < Errors::kLeastErring ||
+      2 * failure.verdict.wrong < failure.verdict.strength.nonzero)
+    return std::nullopt;
   for (const double factor : {0.5, 2.0, 0.25, 4.0, -1.0}) {
     if (fits_with(failure, [&](double exact) { return exact * factor; }))
       return fmt::format("every result is {} times what it should be", factor);

@@ -17,7 +17,9 @@ constexpr double kFilled = 0.7;
 
 int64_t count_of(const Flags& flags) { return std::count(flags.begin(), flags.end(), true); }
 
-bool fills(int64_t part, int64_t whole) { return static_cast<double>(part) >= kFilled * static_cast<double>(whole); }
+bool fills(int64_t part, int64_t whole) {
+  return static_cast<double>(part) >= kFilled * static_cast<double>(whole);
+}
 
 std::vector<Run> runs_of(const Flags& has) {
   std::vector<Run> runs;
@@ -45,14 +47,19 @@ std::optional<Stretch> periodic(const Flags& wrong, Run span) {
   const int64_t count = count_of(wrong);
   for (int64_t period = 2; period <= 512 && 2 * period <= span.second - span.first; period *= 2) {
     Flags residues(period);
-    for (int64_t at = span.first; at <= span.second; ++at) residues[at % period] = residues[at % period] || wrong[at];
+    for (int64_t at = span.first; at <= span.second; ++at)
+      residues[at % period] = residues[at % period] || wrong[at];
     Flags has(wrong.size());
     const int64_t first = span.first / period * period;
     const int64_t end = std::min(round_up(span.second + 1, period), std::ssize(wrong));
     for (int64_t at = first; at < end; ++at) has[at] = residues[at % period];
-    if (10 * count < 9 * count_of(has) || count < 3 * count_of(residues) || 8 * count_of(residues) > 7 * period) continue;
-    const std::string within = first == 0 && end == std::ssize(wrong) ? "" : fmt::format(" from {} to {}", first, end - 1);
-    return Stretch{has, fmt::format("{} of each {}{}", ranges_text(residues), period, within), runs_of(residues).size() <= kMostRuns};
+    if (10 * count < 9 * count_of(has) || count < 3 * count_of(residues) ||
+        8 * count_of(residues) > 7 * period)
+      continue;
+    const std::string within =
+        first == 0 && end == std::ssize(wrong) ? "" : fmt::format(" from {} to {}", first, end - 1);
+    return Stretch{has, fmt::format("{} of each {}{}", ranges_text(residues), period, within),
+                   runs_of(residues).size() <= kMostRuns};
   }
   return std::nullopt;
 }
@@ -64,7 +71,8 @@ Stretch around(const Flags& wrong) {
   Run span{runs.front().first, runs.back().second};
   if (const std::optional<Stretch> found = periodic(wrong, span)) return *found;
   int64_t widest_gap = 0;
-  for (size_t i = 1; i < runs.size(); ++i) widest_gap = std::max(widest_gap, runs[i].first - runs[i - 1].second - 1);
+  for (size_t i = 1; i < runs.size(); ++i)
+    widest_gap = std::max(widest_gap, runs[i].first - runs[i - 1].second - 1);
   if (runs.size() <= kMostRuns && widest_gap >= 4) return exactly(wrong);
   // An end that is no wider than the gaps is one more gap.
   if (span.first <= 2 * widest_gap) span.first = 0;
@@ -75,7 +83,8 @@ Stretch around(const Flags& wrong) {
 }
 
 Area product_of(const TensorSpec& spec, const std::array<Stretch, 3>& stretches, std::string_view item_name) {
-  const std::array<std::string_view, 3> names{item_name, "rows", spec.shape.size() == 1 ? "elements" : "columns"};
+  const std::array<std::string_view, 3> names{item_name, "rows",
+                                              spec.shape.size() == 1 ? "elements" : "columns"};
   Area area;
   std::vector<std::string> texts;
   for (size_t axis = 0; axis < stretches.size(); ++axis) {
@@ -93,7 +102,8 @@ Area product_of(const TensorSpec& spec, const std::array<Stretch, 3>& stretches,
   return area;
 }
 
-std::optional<Area> tiles_of(const TensorSpec& spec, const std::vector<int64_t>& wrong, int64_t height, int64_t width) {
+std::optional<Area> tiles_of(const TensorSpec& spec, const std::vector<int64_t>& wrong, int64_t height,
+                             int64_t width) {
   const int64_t down = ceil_div(spec.rows(), height);
   const int64_t across = ceil_div(spec.columns(), width);
   const auto tile_of = [&](int64_t index) {
@@ -106,10 +116,12 @@ std::optional<Area> tiles_of(const TensorSpec& spec, const std::vector<int64_t>&
     const int64_t tile = tile_of(index);
     if (touched[tile]) continue;
     touched[tile] = true;
-    inside += std::min(height, spec.rows() - (tile / across % down * height)) * std::min(width, spec.columns() - (tile % across * width));
+    inside += std::min(height, spec.rows() - (tile / across % down * height)) *
+              std::min(width, spec.columns() - (tile % across * width));
     if (!fills(std::ssize(wrong), inside)) return std::nullopt;
   }
-  Area area{.text = fmt::format("tiles {} of the {}x{} tiles of {}x{}", ranges_text(touched), spec.matrices() * down, across, height, width)};
+  Area area{.text = fmt::format("tiles {} of the {}x{} tiles of {}x{}", ranges_text(touched),
+                                spec.matrices() * down, across, height, width)};
   area.is_tiles = true;
   for (int64_t index = 0; index < spec.size(); ++index) area.outside.push_back(!touched[tile_of(index)]);
   return area;
@@ -117,8 +129,18 @@ std::optional<Area> tiles_of(const TensorSpec& spec, const std::vector<int64_t>&
 
 // The largest tiles that the wrong outputs fill.
 std::optional<Area> filled_tiles(const TensorSpec& spec, const std::vector<int64_t>& wrong) {
-  constexpr std::array<std::pair<int64_t, int64_t>, 12> kTiles{
-      {{256, 256}, {128, 256}, {256, 128}, {128, 128}, {64, 128}, {128, 64}, {64, 64}, {16, 128}, {32, 32}, {16, 64}, {16, 16}, {1, 64}}};
+  constexpr std::array<std::pair<int64_t, int64_t>, 12> kTiles{{{256, 256},
+                                                                {128, 256},
+                                                                {256, 128},
+                                                                {128, 128},
+                                                                {64, 128},
+                                                                {128, 64},
+                                                                {64, 64},
+                                                                {16, 128},
+                                                                {32, 32},
+                                                                {16, 64},
+                                                                {16, 16},
+                                                                {1, 64}}};
   for (const auto& [height, width] : kTiles) {
     if (height > spec.rows() || width > spec.columns()) continue;
     if (std::optional<Area> area = tiles_of(spec, wrong, height, width)) return area;
@@ -133,11 +155,13 @@ std::string ranges_text(const std::vector<bool>& has) {
   std::vector<std::string> texts;
   for (const auto& [first, last] : std::span(runs).first(std::min(runs.size(), kMostRuns)))
     texts.push_back(first == last ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));
-  if (runs.size() > kMostRuns) texts.push_back(fmt::format("... {} ({} in all)", runs.back().second, count_of(has)));
+  if (runs.size() > kMostRuns)
+    texts.push_back(fmt::format("... {} ({} in all)", runs.back().second, count_of(has)));
   return join(texts, ", ");
 }
 
-std::vector<Area> areas_around(const TensorSpec& spec, const std::vector<bool>& is_wrong, std::string_view item_name) {
+std::vector<Area> areas_around(const TensorSpec& spec, const std::vector<bool>& is_wrong,
+                               std::string_view item_name) {
   std::vector<Area> areas(1);
   std::array along{Flags(spec.matrices()), Flags(spec.rows()), Flags(spec.columns())};
   std::vector<int64_t> wrong;

@@ -41,7 +41,8 @@ struct Area {
 
 // The areas that hold every wrong output: the whole tensor, and then smaller and smaller ones.
 // `item_name` is what the leading axis counts.
-std::vector<Area> areas_around(const TensorSpec& spec, const std::vector<bool>& is_wrong, std::string_view item_name);
+std::vector<Area> areas_around(const TensorSpec& spec, const std::vector<bool>& is_wrong,
+                               std::string_view item_name);
 
 // "3, 16-31". Of many ranges it gives the first few.
 std::string ranges_text(const std::vector<bool>& has);

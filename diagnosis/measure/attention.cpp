@@ -41,20 +41,26 @@ struct Query {
 // The weights and the weighted values of one query, added up before each key.
 class KeySums {
  public:
-  KeySums(const Query& query, const Numbers& logits) : width_(query.points.size() + 1), sums_(width_), top_(std::ranges::max(logits)) {
+  KeySums(const Query& query, const Numbers& logits)
+      : width_(query.points.size() + 1), sums_(width_), top_(std::ranges::max(logits)) {
     sums_.reserve((query.keys() + 1) * width_);
     for (int64_t key = 0; key < query.keys(); ++key) {
       const double weight = top_ == -kInfinity ? 0 : std::exp(logits[key] - top_);
       for (const Point& point : query.points)
-        sums_.push_back(sums_.end()[-width_] + (weight * query.head->v.at(key, point.at.column) * query.head->value_scale));
+        sums_.push_back(sums_.end()[-width_] +
+                        (weight * query.head->v.at(key, point.at.column) * query.head->value_scale));
       sums_.push_back(sums_.end()[-width_] + weight);
     }
   }
 
   Interval all() const { return {0, (std::ssize(sums_) / width_) - 1}; }
-  double values(Interval keys, int64_t i) const { return sums_[(keys.end * width_) + i] - sums_[(keys.first * width_) + i]; }
+  double values(Interval keys, int64_t i) const {
+    return sums_[(keys.end * width_) + i] - sums_[(keys.first * width_) + i];
+  }
   double weights(Interval keys) const { return values(keys, width_ - 1); }
-  double mean(Interval keys, int64_t i) const { return weights(keys) > 0 ? values(keys, i) / weights(keys) : 0; }
+  double mean(Interval keys, int64_t i) const {
+    return weights(keys) > 0 ? values(keys, i) / weights(keys) : 0;
+  }
   // If those keys count 1 + `more` times.
   double mean_with(Interval keys, double more, int64_t i) const {
     const double total = weights(all()) + (more * weights(keys));
@@ -78,7 +84,8 @@ class AttentionFits {
     const int64_t affordable = (1 << 18) / errors.problem.input("k").spec().rows() / errors.spec().columns();
     for (const Points& points : spread_over(rows, std::clamp<int64_t>(affordable, 2, 8))) {
       const Position at = points.front().at;
-      const Query& query = queries_.emplace_back(Query{&heads_.try_emplace(at.item, errors.problem, at.item).first->second, at.row, points});
+      const Query& query = queries_.emplace_back(
+          Query{&heads_.try_emplace(at.item, errors.problem, at.item).first->second, at.row, points});
       raw_.push_back(query.raw_logits(query.head->q.columns()));
       sums_.emplace_back(query, query.masked(raw_.back()));
       points_.insert(points_.end(), points.begin(), points.end());
@@ -91,7 +98,9 @@ class AttentionFits {
     fit_depth();
     fit_kv_head();
     // The searches take the most time.
-    if (std::ranges::any_of(accounts_, [](const Account& each) { return each.share == 1 && !each.is_general; })) return;
+    if (std::ranges::any_of(accounts_,
+                            [](const Account& each) { return each.share == 1 && !each.is_general; }))
+      return;
     for (const double more : {-1.0, 1.0}) fit_stretch_of_keys(more);
     fit_logit_scale();
     fit_block_weights();
@@ -112,7 +121,8 @@ class AttentionFits {
   }
   double share_with(const std::function<Numbers(size_t query)>& logits_of) const {
     std::vector<KeySums> sums;
-    for (size_t query = 0; query < queries_.size(); ++query) sums.emplace_back(queries_[query], logits_of(query));
+    for (size_t query = 0; query < queries_.size(); ++query)
+      sums.emplace_back(queries_[query], logits_of(query));
     return share_of([&](size_t query, int64_t i) { return sums[query].mean(sums[query].all(), i); });
   }
   template <class Predict>
@@ -135,40 +145,55 @@ class AttentionFits {
     for (size_t query = 0; query < queries_.size(); ++query) {
       const KeySums& own = sums.emplace_back(queries_[query], raw_[query]);
       const Query& asked = queries_[query];
-      const auto due = std::ranges::count_if(asked.masked(Numbers(keys())), [](double mask) { return mask == 0; });
-      const auto loss_at = [&](int64_t end) { return loss_of(query, [&](int64_t i) { return own.mean({0, end}, i); }); };
+      const auto due =
+          std::ranges::count_if(asked.masked(Numbers(keys())), [](double mask) { return mask == 0; });
+      const auto loss_at = [&](int64_t end) {
+        return loss_of(query, [&](int64_t i) { return own.mean({0, end}, i); });
+      };
       int64_t best = due;
       double least = std::ranges::any_of(asked.points, &Point::errs) ? loss_at(due) : 0;
       for (int64_t end = keys(); end > 0; --end) {
-        if (const double loss = loss_at(end); loss < least * 0.999) std::tie(best, least) = std::pair(end, loss);
+        if (const double loss = loss_at(end); loss < least * 0.999)
+          std::tie(best, least) = std::pair(end, loss);
       }
       ends.push_back(best);
       if (best == due) continue;
       if (best != keys()) shifts.insert(best - due);
       const std::string example = fmt::format("query {} sees {} key(s), not {}", asked.row, best, due);
- if (examples.size() < 3 && !contains(examples, example)) examples.push_back(example);
+      if (examples.size() < 3 && !contains(examples, example)) examples.push_back(example);
     }
-    if (queries_.front().head->causal == Causal::none && std::ranges::count(ends, ends.front()) == std::ssize(ends)) return;
-    const std::string rule = shifts.size() == 1 ? fmt::format("the diagonal is off by {:+}", *shifts.begin()) : "the keys end in the wrong place";
-    accounts_.push_back({"wrong-mask", fmt::format("{}{}: {}", rule, errors_.area.phrase(), join(examples, "; ")),
-                         share_of([&](size_t query, int64_t i) { return sums[query].mean({0, ends[query]}, i); }), {}, shifts.size() > 1});
+    if (queries_.front().head->causal == Causal::none &&
+        std::ranges::count(ends, ends.front()) == std::ssize(ends))
+      return;
+    const std::string rule = shifts.size() == 1 ? fmt::format("the diagonal is off by {:+}", *shifts.begin())
+                                                : "the keys end in the wrong place";
+    accounts_.push_back(
+        {"wrong-mask",
+         fmt::format("{}{}: {}", rule, errors_.area.phrase(), join(examples, "; ")),
+         share_of([&](size_t query, int64_t i) { return sums[query].mean({0, ends[query]}, i); }),
+         {},
+         shifts.size() > 1});
   }
 
   void fit_stretch_of_keys(double more) {
     const std::vector<size_t> few = spread_over(numbers_below(queries_.size()), keys() > 256 ? 2 : 4);
     const Interval stretch = best_stretch(keys(), [&](Interval each) {
       double loss = 0;
-      for (const size_t query : few) loss += loss_of(query, [&](int64_t i) { return sums_[query].mean_with(each, more, i); });
+      for (const size_t query : few)
+        loss += loss_of(query, [&](int64_t i) { return sums_[query].mean_with(each, more, i); });
       return loss;
     });
     if (stretch.end - stretch.first == keys()) return;
     const bool is_tail = more < 0 && stretch.end == keys();
-    const std::string which = is_tail ? fmt::format("the last {} of {} keys", keys() - stretch.first, keys())
-                                      : fmt::format("keys {} to {} of {}", stretch.first, stretch.end - 1, keys());
+    const std::string which =
+        is_tail ? fmt::format("the last {} of {} keys", keys() - stretch.first, keys())
+                : fmt::format("keys {} to {} of {}", stretch.first, stretch.end - 1, keys());
     const char* const id = more < 0 ? "keys-dropped" : "keys-repeated";
-    accounts_.push_back({is_tail ? "key-tail-dropped" : id, fmt::format("{} {}{}", which, more < 0 ? "are dropped" : "count twice", errors_.area.phrase()),
-                         share_of([&](size_t query, int64_t i) { return sums_[query].mean_with(stretch, more, i); }),
-                         {{"first", stretch.first}, {"end", stretch.end}}});
+    accounts_.push_back(
+        {is_tail ? "key-tail-dropped" : id,
+         fmt::format("{} {}{}", which, more < 0 ? "are dropped" : "count twice", errors_.area.phrase()),
+         share_of([&](size_t query, int64_t i) { return sums_[query].mean_with(stretch, more, i); }),
+         {{"first", stretch.first}, {"end", stretch.end}}});
   }
 
   void fit_padding() {
@@ -176,11 +201,15 @@ class AttentionFits {
       const int64_t end = round_up(keys(), tile);
       if (std::exchange(tried, end) == end) continue;
       const auto extra = static_cast<double>(end - keys());
-      accounts_.push_back({"keys-padded", fmt::format("{} keys of zeros, which pad {} to {}, are not masked{}", extra, keys(), end, errors_.area.phrase()),
+      accounts_.push_back({"keys-padded",
+                           fmt::format("{} keys of zeros, which pad {} to {}, are not masked{}", extra,
+                                       keys(), end, errors_.area.phrase()),
                            share_of([&](size_t query, int64_t i) {
                              const KeySums& own = sums_[query];
-                             return own.values(own.all(), i) / (own.weights(own.all()) + (extra * own.weight_of_zero_logit()));
-                           }), {{"end", end}}});
+                             return own.values(own.all(), i) /
+                                    (own.weights(own.all()) + (extra * own.weight_of_zero_logit()));
+                           }),
+                           {{"end", end}}});
     }
   }
 
@@ -191,14 +220,21 @@ class AttentionFits {
     double best = 0;
     double most = share_at(0);
     const auto consider = [&](double factor) {
-      if (const double share = share_at(factor); share > most) std::tie(best, most) = std::pair(factor, share);
+      if (const double share = share_at(factor); share > most)
+        std::tie(best, most) = std::pair(factor, share);
     };
     for (int halves = -8; halves <= 8; ++halves) consider(std::exp2(halves / 2.0));
     if (most == 0) best = 1;
     for (int level = 2; level <= 10 && best != 0; ++level) {
-      for (const double factor : {best * std::exp2(power_of_two(-level)), best * std::exp2(-power_of_two(-level))}) consider(factor);
+      for (const double factor :
+           {best * std::exp2(power_of_two(-level)), best * std::exp2(-power_of_two(-level))})
+        consider(factor);
     }
-    accounts_.push_back({"logit-scale", fmt::format("the logits{} are {:.3g} times what they should be", errors_.area.phrase(), best), most, {{"factor", best}}});
+    accounts_.push_back(
+        {"logit-scale",
+         fmt::format("the logits{} are {:.3g} times what they should be", errors_.area.phrase(), best),
+         most,
+         {{"factor", best}}});
   }
 
   void fit_depth() {
@@ -206,8 +242,12 @@ class AttentionFits {
     std::set<int64_t> kept;
     for (int64_t tile = 8; tile < depth; tile *= 2) kept.insert({tile, (depth - 1) / tile * tile});
     for (const int64_t end : kept) {
-      accounts_.push_back({"depth-tail-dropped", fmt::format("the logits{} use only the first {} of {} positions of q and k", errors_.area.phrase(), end, depth),
-                           share_with([&](size_t query) { return queries_[query].masked(queries_[query].raw_logits(end)); }), {{"end", end}}});
+      accounts_.push_back(
+          {"depth-tail-dropped",
+           fmt::format("the logits{} use only the first {} of {} positions of q and k", errors_.area.phrase(),
+                       end, depth),
+           share_with([&](size_t query) { return queries_[query].masked(queries_[query].raw_logits(end)); }),
+           {{"end", end}}});
     }
   }
 
@@ -236,8 +276,10 @@ class AttentionFits {
       if (const int64_t due = head / (heads / kv_heads); best != due && examples.size() < 3)
         examples.insert(fmt::format("head {} takes {}, not {}", head, best, due));
     }
-    accounts_.push_back({"wrong-kv-head", "query heads take the wrong head of K and V: " + join({examples.begin(), examples.end()}, "; "),
-                         share_of([&](size_t query, int64_t i) { return predicted[query][i]; })});
+    accounts_.push_back(
+        {"wrong-kv-head",
+         "query heads take the wrong head of K and V: " + join({examples.begin(), examples.end()}, "; "),
+         share_of([&](size_t query, int64_t i) { return predicted[query][i]; })});
   }
 
   // Tiles or splits of the keys are each right, and are joined with wrong weights.
@@ -247,9 +289,14 @@ class AttentionFits {
       const auto has_room = [&](const Query& query) { return count_sizes(query.points) >= 3 * blocks; };
       if (blocks < 2 || !std::ranges::all_of(queries_, has_room)) continue;
       std::vector<Numbers> predicted;
-      for (size_t query = 0; query < queries_.size(); ++query) predicted.push_back(best_mix_of_blocks(query, tile));
-      accounts_.push_back({"key-block-weights", fmt::format("{} join right blocks of {} keys with wrong weights", errors_.subject(), tile),
-                           share_of([&](size_t query, int64_t i) { return predicted[query][i]; }), {{"block", tile}}, true});
+      for (size_t query = 0; query < queries_.size(); ++query)
+        predicted.push_back(best_mix_of_blocks(query, tile));
+      accounts_.push_back(
+          {"key-block-weights",
+           fmt::format("{} join right blocks of {} keys with wrong weights", errors_.subject(), tile),
+           share_of([&](size_t query, int64_t i) { return predicted[query][i]; }),
+           {{"block", tile}},
+           true});
     }
   }
 
@@ -258,7 +305,8 @@ class AttentionFits {
     std::vector<Numbers> means;
     for (int64_t first = 0; first < keys(); first += tile) {
       Numbers& own = means.emplace_back();
-      for (int64_t i = 0; i < std::ssize(points); ++i) own.push_back(sums_[query].mean({first, std::min(first + tile, keys())}, i));
+      for (int64_t i = 0; i < std::ssize(points); ++i)
+        own.push_back(sums_[query].mean({first, std::min(first + tile, keys())}, i));
     }
     Numbers mix;
     std::ranges::transform(points, std::back_inserter(mix), &Point::got);

@@ -28,9 +28,12 @@ std::vector<int64_t> sample_of(const std::vector<bool>& has, int64_t count) {
 }
 
 double half_step(double value, const Format& format) {
-  const int exponent = value == 0 ? format.min_exponent() : std::max(std::ilogb(value), format.min_exponent());
-  // The arithmetic before it is that of f32 at best. The exact value of a power-of-two scale is rounded already.
-  return std::ldexp(1.0, exponent - (format.fraction_bits == 0 ? 20 : std::min(format.fraction_bits, 20)) - 1);
+  const int exponent =
+      value == 0 ? format.min_exponent() : std::max(std::ilogb(value), format.min_exponent());
+  // The arithmetic before it is that of f32 at best. The exact value of a power-of-two scale is rounded
+  // already.
+  return std::ldexp(1.0,
+                    exponent - (format.fraction_bits == 0 ? 20 : std::min(format.fraction_bits, 20)) - 1);
 }
 
 double dot_of(const std::vector<double>& left, const std::vector<double>& right) {
@@ -39,7 +42,8 @@ double dot_of(const std::vector<double>& left, const std::vector<double>& right)
 
 }  // namespace
 
-Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expectation> due, const Area& within)
+Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expectation> due,
+               const Area& within)
     : problem(failed), got(output), expected(due), area(within) {
   const int64_t width = spec().columns();
   std::vector<bool> has_line(got.size() / width, area.is_whole());
@@ -48,7 +52,8 @@ Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expe
     if (area.has(index)) has_line[index / width] = has_column[index % width] = true;
   }
   const auto room_beside = [](const std::vector<bool>& other) {
-    return kSampled * kSampled / std::clamp<int64_t>(std::count(other.begin(), other.end(), true), 1, kSampled);
+    return kSampled * kSampled /
+           std::clamp<int64_t>(std::count(other.begin(), other.end(), true), 1, kSampled);
   };
   const std::vector<int64_t> columns = sample_of(has_column, room_beside(has_line));
   for (const int64_t line : sample_of(has_line, room_beside(has_column))) {
@@ -58,7 +63,8 @@ Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expe
       if (!area.has(index) || !std::isfinite(value) || !std::isfinite(exact_at(index))) continue;
       // An output that rightly saturates says nothing.
       if (std::fabs(value) == max_value(got.format()) && exact_at(index) / value > 1) continue;
-      points.push_back({index, position_in(spec(), index), value, exact_at(index), half_step(value, got.format())});
+      points.push_back(
+          {index, position_in(spec(), index), value, exact_at(index), half_step(value, got.format())});
     }
   }
   std::vector<double> sizes;
@@ -69,11 +75,14 @@ Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expe
 }
 
 double Errors::share(const Prediction& predict, std::span<const Point> among) const {
-  // The declared arithmetic may lose this much. A bound can be far too wide for that, so it is not all believed.
+  // The declared arithmetic may lose this much. A bound can be far too wide for that, so it is not all
+  // believed.
   const auto beyond_noise = [&](const Point& point, double miss) {
-    return std::fabs(miss) - point.slack - std::fmin(expected[static_cast<size_t>(point.index)].bound, typical_error_ / 4);
+    return std::fabs(miss) - point.slack -
+           std::fmin(expected[static_cast<size_t>(point.index)].bound, typical_error_ / 4);
   };
-  const auto erring = static_cast<double>(std::ranges::count_if(among, [&](const Point& point) { return beyond_noise(point, point.error()) > 0; }));
+  const auto erring = static_cast<double>(std::ranges::count_if(
+      among, [&](const Point& point) { return beyond_noise(point, point.error()) > 0; }));
   if (erring < kLeastErring) return 0;
   const double largest = max_value(got.format());
   double left = 0;

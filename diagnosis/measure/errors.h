@@ -33,7 +33,8 @@ struct Account {
   std::string text;
   double share;  // see Errors::share
   std::map<std::string, double> values;
-  bool is_general = false;  // it has a number for each row or column, so it fits many a more telling mistake too
+  bool is_general =
+      false;  // it has a number for each row or column, so it fits many a more telling mistake too
 };
 
 using Accounts = std::vector<Account>;
@@ -46,7 +47,8 @@ class Errors {
   Errors(const Problem& failed, const Tensor& output, std::span<const Expectation> due, const Area& within);
 
   // The part of each erring output's squared error that the prediction removes, on average, so that no huge
-  // error drowns the others. Each right output that it spoils counts against it. 0 if too few of the points err.
+  // error drowns the others. Each right output that it spoils counts against it. 0 if too few of the points
+  // err.
   double share(const Prediction& predict, std::span<const Point> among) const;
   double share(const Prediction& predict) const { return share(predict, points); }
 
@@ -71,7 +73,8 @@ std::vector<Item> spread_over(const std::vector<Item>& items, int64_t count) {
   if (std::ssize(items) <= count) return items;
   std::vector<Item> some;
   some.reserve(count);
-  for (int64_t i = 0; i < count; ++i) some.push_back(items[i * (std::ssize(items) - 1) / std::max<int64_t>(count - 1, 1)]);
+  for (int64_t i = 0; i < count; ++i)
+    some.push_back(items[i * (std::ssize(items) - 1) / std::max<int64_t>(count - 1, 1)]);
   return some;
 }
 

@@ -14,7 +14,8 @@ double got_at(const Errors& errors, int64_t index) {
 }
 
 // Returns the kind of the errors.
-std::string add_what_they_hold(const Errors& errors, const Indices& wrong, std::vector<std::string>& sentences) {
+std::string add_what_they_hold(const Errors& errors, const Indices& wrong,
+                               std::vector<std::string>& sentences) {
   std::map<std::string, size_t> counts;
   for (const int64_t index : wrong) {
     const double got = got_at(errors, index);
@@ -28,7 +29,9 @@ std::string add_what_they_hold(const Errors& errors, const Indices& wrong, std::
   }
   for (const auto& [what, count] : counts) {
     if (2 * count <= wrong.size()) continue;
-    sentences.push_back(count == wrong.size() ? "each wrong value is " + what : fmt::format("{} of the {} wrong values are {}", count, wrong.size(), what));
+    sentences.push_back(count == wrong.size()
+                            ? "each wrong value is " + what
+                            : fmt::format("{} of the {} wrong values are {}", count, wrong.size(), what));
     return what == "0" ? "zeros" : "not finite";
   }
   std::vector<double> misses;
@@ -43,7 +46,8 @@ std::string add_what_they_hold(const Errors& errors, const Indices& wrong, std::
     too_large += std::fabs(point.got) > std::fabs(point.exact) ? 1 : 0;
   }
   if (misses.empty()) return "slight";
-  std::string text = fmt::format("a typical error is {:.3g}, in a value of {:.3g}", median_of(misses), median_of(sizes));
+  std::string text =
+      fmt::format("a typical error is {:.3g}, in a value of {:.3g}", median_of(misses), median_of(sizes));
   if (std::ssize(misses) >= Errors::kLeastErring && (too_large == 0 || too_large == misses.size()))
     text += too_large == 0 ? ", and each is toward zero" : ", and each is away from zero";
   sentences.push_back(text);
@@ -56,8 +60,10 @@ class Ranges {
   Ranges(const std::vector<bool>& is_wrong, const Indices& wrong, std::vector<std::string>& sentences)
       : outputs_(std::ssize(is_wrong)), wrong_(wrong), sentences_(sentences) {}
 
-  // True if the range leaves out so many right outputs that it tells. `format` is that of the values, or null.
-  bool add(const std::string& name, const Format* format, const std::function<double(int64_t)>& value_at) const {
+  // True if the range leaves out so many right outputs that it tells. `format` is that of the values, or
+  // null.
+  bool add(const std::string& name, const Format* format,
+           const std::function<double(int64_t)>& value_at) const {
     double least = kInfinity;
     double most = 0;
     std::array<bool, 2> signs{};
@@ -72,19 +78,24 @@ class Ranges {
     int64_t negative = 0;
     for (int64_t index = 0; index < outputs_; ++index) {
       const double value = value_at(index);
-      inside += std::fabs(value) >= least && std::fabs(value) <= most && signs[std::signbit(value) ? 1 : 0] ? 1 : 0;
+      inside +=
+          std::fabs(value) >= least && std::fabs(value) <= most && signs[std::signbit(value) ? 1 : 0] ? 1 : 0;
       negative += std::signbit(value) ? 1 : 0;
     }
     // The chance that as many outputs, drawn blindly, keep to so small a part.
     const double part = static_cast<double>(inside) / static_cast<double>(outputs_);
     const int64_t count = std::ssize(wrong_);
-    if (std::pow(part, static_cast<double>(count - 2)) > 1e-3 || 2 * (outputs_ - inside) < outputs_ - count) return false;
-    std::string range = least == most ? fmt::format("{:.7g}", least) : fmt::format("from {:.7g} to {:.7g}", least, most);
+    if (std::pow(part, static_cast<double>(count - 2)) > 1e-3 || 2 * (outputs_ - inside) < outputs_ - count)
+      return false;
+    std::string range =
+        least == most ? fmt::format("{:.7g}", least) : fmt::format("from {:.7g} to {:.7g}", least, most);
     if (negative > 0) range += " in magnitude";
     if (negative > 0 && signs[0] != signs[1]) range += signs[0] ? ", and positive" : ", and negative";
-    if (format != nullptr && format->kind == FormatKind::floating && most < power_of_two(format->min_exponent()))
+    if (format != nullptr && format->kind == FormatKind::floating &&
+        most < power_of_two(format->min_exponent()))
       range += fmt::format(" (below the normal range of {})", format->name);
-    sentences_.push_back(fmt::format("values are wrong only where {} is {}: {} of those {} are", name, range, count, inside));
+    sentences_.push_back(
+        fmt::format("values are wrong only where {} is {}: {} of those {} are", name, range, count, inside));
     return true;
   }
 
@@ -99,23 +110,29 @@ void add_ranges_of_out(const Errors& errors, const Ranges& ranges, const Tensor*
   if (scales != nullptr) {
     const Block block = errors.problem.block("block");
     const int64_t width = errors.spec().columns();
-    const auto scale_at = [&](int64_t index) { return scales->value(block.scale_index(errors.spec(), index / width, index % width)); };
+    const auto scale_at = [&](int64_t index) {
+      return scales->value(block.scale_index(errors.spec(), index / width, index % width));
+    };
     // With few scales, a range of them is only a place.
     if (scales->size() >= 32 && ranges.add("the scale", &scales->format(), scale_at)) return;
   }
   for (const Tensor& input : errors.problem.inputs) {
     const std::string& name = input.spec().name;
     if (signature.tensor(name).purpose != Purpose::operand || signature.is_transposed(name)) continue;
-    const Format& format = input.format().bits() > errors.got.format().bits() && scales == nullptr ? errors.got.format() : input.format();
+    const Format& format = input.format().bits() > errors.got.format().bits() && scales == nullptr
+                               ? errors.got.format()
+                               : input.format();
     if (ranges.add(name, &format, [&](int64_t index) { return input.value(index); })) return;
   }
   ranges.add("the exact value", &errors.got.format(), [&](int64_t index) { return errors.exact_at(index); });
 }
 
 // Of a quantizer's wrong scales: the element that should have set each.
-void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges, std::vector<std::string>& sentences) {
+void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges,
+                std::vector<std::string>& sentences) {
   const Tensor& stored = errors.problem.input("x");
-  const Tensor x = find_operation(errors.problem.op).signature.is_transposed("x") ? transposed(stored) : stored;
+  const Tensor x =
+      find_operation(errors.problem.op).signature.is_transposed("x") ? transposed(stored) : stored;
   const Block block = errors.problem.block("block");
   std::vector<int64_t> largest_at(errors.got.size(), -1);
   for (int64_t i = 0; i < x.size(); ++i) {
@@ -123,7 +140,9 @@ void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges
     if (at < 0 || std::fabs(x.value(i)) > std::fabs(x.value(at))) at = i;
   }
   const auto largest = [&](int64_t index) { return x.value(largest_at[index]); };
-  const auto significand = [&](int64_t index) { return std::fabs(std::scalbn(largest(index), -std::ilogb(largest(index) == 0 ? 1 : largest(index)))); };
+  const auto significand = [&](int64_t index) {
+    return std::fabs(std::scalbn(largest(index), -std::ilogb(largest(index) == 0 ? 1 : largest(index))));
+  };
   if (ranges.add("the block's largest element", &x.format(), largest) ||
       ranges.add("the significand of the block's largest element", nullptr, significand))
     return;
@@ -138,8 +157,9 @@ void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges
     last = std::max(last, place);
   }
   if (wrong.empty() || 2 * (last - first) >= size) return;
-  sentences.push_back(fmt::format("each wrong scale is too small, and the largest of its block's {} elements is number {}{}", size, first,
-                                  first == last ? "" : fmt::format(" to {}", last)));
+  sentences.push_back(
+      fmt::format("each wrong scale is too small, and the largest of its block's {} elements is number {}{}",
+                  size, first, first == last ? "" : fmt::format(" to {}", last)));
 }
 
 }  // namespace
@@ -152,8 +172,10 @@ ErrorFacts facts_of(const Errors& errors, const std::vector<bool>& is_wrong, con
     if (is_wrong[index]) wrong.push_back(index);
     inside += errors.area.has(index) ? 1 : 0;
   }
-  if (!errors.area.is_whole() && std::ssize(wrong) >= (std::ssize(wrong) == inside ? 2 : Errors::kLeastErring)) {
-    facts.sentences.push_back(fmt::format("the errors of {} lie in {}, where {} of {} values are wrong", errors.spec().name, errors.area.text, wrong.size(), inside));
+  if (!errors.area.is_whole() &&
+      std::ssize(wrong) >= (std::ssize(wrong) == inside ? 2 : Errors::kLeastErring)) {
+    facts.sentences.push_back(fmt::format("the errors of {} lie in {}, where {} of {} values are wrong",
+                                          errors.spec().name, errors.area.text, wrong.size(), inside));
   }
   facts.kind = errors.spec().name + ", " + add_what_they_hold(errors, wrong, facts.sentences);
   const Ranges ranges(is_wrong, wrong, facts.sentences);

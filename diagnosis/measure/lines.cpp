@@ -1,5 +1,5 @@
-// Accounts in which each output is a simple function of its exact value: the same for all, or one for each row,
-// column or batch item.
+// Accounts in which each output is a simple function of its exact value: the same for all, or one for each
+// row, column or batch item.
 
 #include <fmt/format.h>
 
@@ -16,7 +16,8 @@ double factor_in(Points points) {
   if (points.empty()) return 1;
   std::ranges::sort(points, std::greater(), [](const Point& point) { return std::fabs(point.exact); });
   std::vector<double> ratios;
-  for (const Point& point : std::span(points).first((points.size() + 1) / 2)) ratios.push_back(point.got / point.exact);
+  for (const Point& point : std::span(points).first((points.size() + 1) / 2))
+    ratios.push_back(point.got / point.exact);
   return median_of(ratios);
 }
 
@@ -44,8 +45,10 @@ void fit_constant(const Errors& errors, Accounts& accounts) {
   const double value = median_of(values) + 0.0;
   if (value != 0 && !are_varied(errors.points)) return;
   const char* const id = errors.area.is_whole() ? "all-zero" : "zeros";
-  accounts.push_back({value == 0 ? id : "constant", fmt::format("{} are all {:.6g}", errors.subject(), value),
-                      errors.share([&](const Point&) { return value; }), {{"value", value}}});
+  accounts.push_back({value == 0 ? id : "constant",
+                      fmt::format("{} are all {:.6g}", errors.subject(), value),
+                      errors.share([&](const Point&) { return value; }),
+                      {{"value", value}}});
 }
 
 void fit_factor_and_offset(const Errors& errors, Accounts& accounts) {
@@ -53,11 +56,15 @@ void fit_factor_and_offset(const Errors& errors, Accounts& accounts) {
   if (const double factor = factor_in(errors.points); factor != 0 && factor != 1) {
     accounts.push_back({errors.spec().name == "out" ? "off-by-factor" : "scale-off-by-factor",
                         fmt::format("{} are {:.4g} times what they should be", errors.subject(), factor),
-                        errors.share([&](const Point& point) { return factor * point.exact; }), {{"factor", factor}}});
+                        errors.share([&](const Point& point) { return factor * point.exact; }),
+                        {{"factor", factor}}});
   }
   const double offset = offset_in(errors.points);
-  accounts.push_back({"offset", fmt::format("{} are {:.4g} too {}", errors.subject(), std::fabs(offset), offset > 0 ? "high" : "low"),
-                      errors.share([&](const Point& point) { return point.exact + offset; }), {{"offset", offset}}});
+  accounts.push_back(
+      {"offset",
+       fmt::format("{} are {:.4g} too {}", errors.subject(), std::fabs(offset), offset > 0 ? "high" : "low"),
+       errors.share([&](const Point& point) { return point.exact + offset; }),
+       {{"offset", offset}}});
 }
 
 void fit_clamp(const Errors& errors, Accounts& accounts) {
@@ -66,9 +73,13 @@ void fit_clamp(const Errors& errors, Accounts& accounts) {
   Points cut;
   for (const Point& point : errors.points) (point.errs() ? cut : held).push_back(point);
   if (count_sizes(held) < Errors::kLeastErring || count_sizes(cut) < Errors::kLeastErring) return;
-  accounts.push_back({"clamps-early", fmt::format("{} are clamped to the range from {:.6g} to {:.6g}", errors.subject(), low.got, high.got),
-                      errors.share([least = low.got, most = high.got](const Point& point) { return std::clamp(point.exact, least, most); }),
-                      {{"least", low.got}, {"most", high.got}}});
+  accounts.push_back(
+      {"clamps-early",
+       fmt::format("{} are clamped to the range from {:.6g} to {:.6g}", errors.subject(), low.got, high.got),
+       errors.share([least = low.got, most = high.got](const Point& point) {
+         return std::clamp(point.exact, least, most);
+       }),
+       {{"least", low.got}, {"most", high.got}}});
 }
 
 constexpr int64_t kLeastInLine = 6;
@@ -81,7 +92,8 @@ struct LineKind {
 constexpr std::array<LineKind, 3> kLineKinds{{
     {"item", [](const Point& point, const TensorSpec&) { return point.at.item; }},
     {"row", [](const Point& point, const TensorSpec& spec) { return point.index / spec.columns(); }},
-    {"column", [](const Point& point, const TensorSpec& spec) { return (point.at.item * spec.columns()) + point.at.column; }},
+    {"column", [](const Point& point,
+                  const TensorSpec& spec) { return (point.at.item * spec.columns()) + point.at.column; }},
 }};
 
 void fit_each_line(const Errors& errors, const LineKind& kind, Accounts& accounts) {
@@ -89,7 +101,9 @@ void fit_each_line(const Errors& errors, const LineKind& kind, Accounts& account
   for (const Point& point : errors.points) lines[kind.line_of(point, errors.spec())].push_back(point);
   std::erase_if(lines, [](const auto& line) {
     const Points& points = line.second;
-    return std::ranges::count_if(points, [](const Point& point) { return point.exact != 0; }) < kLeastInLine || !are_varied(points);
+    return std::ranges::count_if(points, [](const Point& point) { return point.exact != 0; }) <
+               kLeastInLine ||
+           !are_varied(points);
   });
   Points usable;
   for (const auto& [line, points] : lines) usable.insert(usable.end(), points.begin(), points.end());
@@ -97,16 +111,23 @@ void fit_each_line(const Errors& errors, const LineKind& kind, Accounts& account
   const char* const like_bias = errors.problem.find_input("bias") == nullptr ? "" : ", as from a wrong bias";
   for (const bool is_factor : {true, false}) {
     std::map<int64_t, double> numbers;
-    for (const auto& [line, points] : lines) numbers[line] = is_factor ? factor_in(points) : offset_in(points);
-    const double share = errors.share([&](const Point& point) {
-      const double number = numbers.at(kind.line_of(point, errors.spec()));
-      return is_factor ? point.exact * number : point.exact + number;
-    }, usable);
+    for (const auto& [line, points] : lines)
+      numbers[line] = is_factor ? factor_in(points) : offset_in(points);
+    const double share = errors.share(
+        [&](const Point& point) {
+          const double number = numbers.at(kind.line_of(point, errors.spec()));
+          return is_factor ? point.exact * number : point.exact + number;
+        },
+        usable);
     const auto [least, most] = std::ranges::minmax(std::views::values(numbers));
     const char* const what = is_factor ? "factor" : "offset";
-    accounts.push_back({fmt::format("wrong-{}s", what),
-                        fmt::format("{} are right but for one {} in each {}, from {:.4g} to {:.4g}{}", errors.subject(), what, kind.name, least, most, is_factor ? "" : like_bias),
-                        share, {{"least", least}, {"most", most}}, true});
+    accounts.push_back(
+        {fmt::format("wrong-{}s", what),
+         fmt::format("{} are right but for one {} in each {}, from {:.4g} to {:.4g}{}", errors.subject(),
+                     what, kind.name, least, most, is_factor ? "" : like_bias),
+         share,
+         {{"least", least}, {"most", most}},
+         true});
   }
 }
 
@@ -123,10 +144,13 @@ void fit_each_block(const Errors& errors, Accounts& accounts) {
   std::map<int64_t, double> factors;
   for (const auto& [number, points] : blocks) factors[number] = factor_in(points);
   const auto [least, most] = std::ranges::minmax(std::views::values(factors));
-  accounts.push_back({"wrong-factors",
-                      fmt::format("{} are right but for one factor in each block of scales, from {:.4g} to {:.4g}", errors.subject(), least, most),
-                      errors.share([&](const Point& point) { return point.exact * factors.at(block_of(point)); }),
-                      {{"least", least}, {"most", most}}, true});
+  accounts.push_back(
+      {"wrong-factors",
+       fmt::format("{} are right but for one factor in each block of scales, from {:.4g} to {:.4g}",
+                   errors.subject(), least, most),
+       errors.share([&](const Point& point) { return point.exact * factors.at(block_of(point)); }),
+       {{"least", least}, {"most", most}},
+       true});
 }
 
 }  // namespace

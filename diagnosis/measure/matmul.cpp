@@ -22,18 +22,23 @@ double factor_or_one(const Problem& problem, std::string_view name) {
 enum class ScalesPastEnd : uint8_t { last, next_in_memory };
 
 // The terms of one output, as they reach it. Past the end of K the elements are those that follow in memory.
-std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t first, int64_t end, ScalesPastEnd scales = ScalesPastEnd::last) {
-  std::vector<double> terms(end - first, factor_or_one(problem, "alpha") * factor_or_one(problem, "scale_out"));
+std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t first, int64_t end,
+                             ScalesPastEnd scales = ScalesPastEnd::last) {
+  std::vector<double> terms(end - first,
+                            factor_or_one(problem, "alpha") * factor_or_one(problem, "scale_out"));
   for (const auto& [name, index] : {std::pair{"a", at.row}, {"b", at.column}}) {
     const StoredOperand operand(problem, name, at.item);
     const StoredRow row = operand.row(index);
     double scale = 0;
     for (int64_t k = first; k < end; ++k) {
       if (k == first || k % row.group_size == 0) {
-        const int64_t group = (scales == ScalesPastEnd::last ? std::min(k, operand.depth() - 1) : k) / row.group_size;
-        scale = row.scales == nullptr || row.first_scale + group < row.scales->size() ? row.scale(group) : kNan;
+        const int64_t group =
+            (scales == ScalesPastEnd::last ? std::min(k, operand.depth() - 1) : k) / row.group_size;
+        scale =
+            row.scales == nullptr || row.first_scale + group < row.scales->size() ? row.scale(group) : kNan;
       }
-      terms[k - first] *= row.first + k < row.data->size() ? decode(operand.format(), row.code(k)) * scale : kNan;
+      terms[k - first] *=
+          row.first + k < row.data->size() ? decode(operand.format(), row.code(k)) * scale : kNan;
     }
   }
   return terms;
@@ -45,7 +50,8 @@ class PartialSums {
   PartialSums(const Points& points, const std::vector<std::vector<double>>& terms, int64_t period)
       : points_(points), sums_((period + 1) * points.size()) {
     for (size_t i = 0; i < points.size(); ++i) {
-      for (int64_t k = 0; k < std::ssize(terms[i]); ++k) sums_[((k % period + 1) * points.size()) + i] += terms[i][k];
+      for (int64_t k = 0; k < std::ssize(terms[i]); ++k)
+        sums_[((k % period + 1) * points.size()) + i] += terms[i][k];
       // Each output counts alike, whatever its scales.
       const double size = std::inner_product(terms[i].begin(), terms[i].end(), terms[i].begin(), 0.0);
       weights_.push_back(size > 0 && std::isfinite(size) ? 1 / size : 0);
@@ -78,7 +84,8 @@ class PartialSums {
   std::vector<double> weights_;
 };
 
-void fit_stretch(const Errors& errors, const Points& points, const std::vector<std::vector<double>>& terms, int64_t period, Accounts& accounts) {
+void fit_stretch(const Errors& errors, const Points& points, const std::vector<std::vector<double>>& terms,
+                 int64_t period, Accounts& accounts) {
   const auto depth = std::ssize(terms.front());
   const PartialSums sums(points, terms, period);
   const Interval stretch = best_stretch(period, [&](Interval each) { return sums.fit(each).second; });
@@ -86,16 +93,24 @@ void fit_stretch(const Errors& errors, const Points& points, const std::vector<s
   if (std::fabs(multiple - std::round(multiple)) < 0.05) multiple = std::round(multiple);
   // All of K is a factor, or zero.
   if (multiple == 0 || stretch.end - stretch.first == period) return;
-  const double share = errors.share([&](const Point& point) { return point.exact + (multiple * sums.over(stretch, &point - points.data())); }, points);
+  const double share = errors.share(
+      [&](const Point& point) {
+        return point.exact + (multiple * sums.over(stretch, &point - points.data()));
+      },
+      points);
   std::string id = multiple == -1 ? "k-terms-dropped" : "k-terms-weighted";
-  std::string which = fmt::format("K positions {} to {} of {}{}", stretch.first, stretch.end - 1, period == depth ? "" : "each ", period);
+  std::string which = fmt::format("K positions {} to {} of {}{}", stretch.first, stretch.end - 1,
+                                  period == depth ? "" : "each ", period);
   if (multiple == -1 && period == depth && stretch.end == depth) {
     id = "k-tail-dropped";
     which = fmt::format("the last {} of {} K positions", depth - stretch.first, depth);
   }
   const std::string what = multiple == -1 ? "are dropped" : fmt::format("count {:.4g} times", 1 + multiple);
-  accounts.push_back({id, fmt::format("{} {}{}", which, what, errors.area.phrase()), share,
-                      {{"first", stretch.first}, {"end", stretch.end}, {"period", period}, {"factor", 1 + multiple}}});
+  accounts.push_back(
+      {id,
+       fmt::format("{} {}{}", which, what, errors.area.phrase()),
+       share,
+       {{"first", stretch.first}, {"end", stretch.end}, {"period", period}, {"factor", 1 + multiple}}});
 }
 
 void fit_stretches(const Errors& errors, int64_t depth, Accounts& accounts) {
@@ -103,7 +118,8 @@ void fit_stretches(const Errors& errors, int64_t depth, Accounts& accounts) {
   std::vector<std::vector<double>> terms;
   for (const Point& point : points) terms.push_back(terms_of(errors.problem, point.at, 0, depth));
   fit_stretch(errors, points, terms, depth, accounts);
-  for (int64_t period = 2; 2 * period <= depth && period <= 256; period *= 2) fit_stretch(errors, points, terms, period, accounts);
+  for (int64_t period = 2; 2 * period <= depth && period <= 256; period *= 2)
+    fit_stretch(errors, points, terms, period, accounts);
 }
 
 void fit_overrun(const Errors& errors, int64_t depth, ScalesPastEnd scales, Accounts& accounts) {
@@ -117,8 +133,11 @@ void fit_overrun(const Errors& errors, int64_t depth, ScalesPastEnd scales, Acco
     };
     Points points = sampled;
     std::erase_if(points, [&](const Point& point) { return std::isnan(beyond(point)); });
-    accounts.push_back({"k-overrun", fmt::format("the sums{} run on to K = {}, into the next rows of a and b", errors.area.phrase(), end),
-                        errors.share([&](const Point& point) { return point.exact + beyond(point); }, points), {{"end", end}}});
+    accounts.push_back(
+        {"k-overrun",
+         fmt::format("the sums{} run on to K = {}, into the next rows of a and b", errors.area.phrase(), end),
+         errors.share([&](const Point& point) { return point.exact + beyond(point); }, points),
+         {{"end", end}}});
   }
 }
 
@@ -128,10 +147,12 @@ void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Account
   const int64_t width = StoredOperand(errors.problem, scaled, 0).group_size();
   const int64_t blocks = ceil_div(depth, width);
   std::map<std::pair<int64_t, int64_t>, Points> lines;
-  for (const Point& point : errors.points) lines[{point.at.item, by_row ? point.at.row : point.at.column}].push_back(point);
+  for (const Point& point : errors.points)
+    lines[{point.at.item, by_row ? point.at.row : point.at.column}].push_back(point);
   std::vector<Points> usable;
   for (const auto& [line, points] : lines) {
-    if (std::ranges::count_if(points, &Point::errs) >= (2 * blocks) + 4 && count_sizes(points) >= blocks + 3) usable.push_back(spread_over(points, (4 * blocks) + 16));
+    if (std::ranges::count_if(points, &Point::errs) >= (2 * blocks) + 4 && count_sizes(points) >= blocks + 3)
+      usable.push_back(spread_over(points, (4 * blocks) + 16));
   }
   if (blocks < 2 || blocks > 64 || usable.empty()) return;
   Points used;
@@ -150,14 +171,18 @@ void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Account
       double& value = predicted[points[i].index] = points[i].exact;
       for (int64_t block = 0; block < blocks; ++block) value += factors[block] * sums[block][i];
     }
-    for (int64_t block = 0; block < blocks; ++block) is_off[block] = is_off[block] || std::fabs(factors[block]) > 0.1;
+    for (int64_t block = 0; block < blocks; ++block)
+      is_off[block] = is_off[block] || std::fabs(factors[block]) > 0.1;
     used.insert(used.end(), points.begin(), points.end());
   }
   if (!contains(is_off, true)) return;
-  accounts.push_back({"wrong-factors",
-                      fmt::format("blocks {} of the {} along K have wrong factors{}, one for each {}, as from a wrong scale", ranges_text(is_off), blocks,
-                                  errors.area.phrase(), by_row ? "row" : "column"),
-                      errors.share([&](const Point& point) { return predicted.at(point.index); }, used), {}, true});
+  accounts.push_back(
+      {"wrong-factors",
+       fmt::format("blocks {} of the {} along K have wrong factors{}, one for each {}, as from a wrong scale",
+                   ranges_text(is_off), blocks, errors.area.phrase(), by_row ? "row" : "column"),
+       errors.share([&](const Point& point) { return predicted.at(point.index); }, used),
+       {},
+       true});
 }
 
 void fit_addend(const Errors& errors, const Tensor& addend, Accounts& accounts) {
@@ -165,13 +190,18 @@ void fit_addend(const Errors& errors, const Tensor& addend, Accounts& accounts) 
   const auto term_of = [&](const Point& point) { return gain * addend.value(point.index % addend.size()); };
   std::vector<double> multiples;
   for (const Point& point : errors.points) {
-    if (term_of(point) != 0 && std::isfinite(term_of(point))) multiples.push_back(point.error() / term_of(point));
+    if (term_of(point) != 0 && std::isfinite(term_of(point)))
+      multiples.push_back(point.error() / term_of(point));
   }
   double multiple = median_of(multiples);
   if (std::fabs(multiple - std::round(multiple)) < 0.05) multiple = std::round(multiple);
-  const std::string what = multiple == -1 ? "is not added" : fmt::format("is added {:.4g} times", 1 + multiple);
-  accounts.push_back({multiple == -1 ? "input-dropped" : "addend-weighted", fmt::format("{} {}{}", addend.spec().name, what, errors.area.phrase()),
-                      errors.share([&](const Point& point) { return point.exact + (multiple * term_of(point)); }), {{"factor", 1 + multiple}}});
+  const std::string what =
+      multiple == -1 ? "is not added" : fmt::format("is added {:.4g} times", 1 + multiple);
+  accounts.push_back(
+      {multiple == -1 ? "input-dropped" : "addend-weighted",
+       fmt::format("{} {}{}", addend.spec().name, what, errors.area.phrase()),
+       errors.share([&](const Point& point) { return point.exact + (multiple * term_of(point)); }),
+       {{"factor", 1 + multiple}}});
 }
 
 }  // namespace
@@ -183,7 +213,8 @@ void fit_matmul(const Errors& errors, Accounts& accounts) {
   }
   const int64_t depth = errors.problem.input("a").spec().columns();
   fit_stretches(errors, depth, accounts);
-  for (const ScalesPastEnd scales : {ScalesPastEnd::last, ScalesPastEnd::next_in_memory}) fit_overrun(errors, depth, scales, accounts);
+  for (const ScalesPastEnd scales : {ScalesPastEnd::last, ScalesPastEnd::next_in_memory})
+    fit_overrun(errors, depth, scales, accounts);
   for (const bool by_row : {true, false}) fit_block_factors(errors, depth, by_row, accounts);
 }
 

@@ -29,7 +29,9 @@ bool exceeds_rounding(const Points& points) {
 bool accounts_for_wrong_outputs(const Errors& errors, const std::vector<bool>& is_wrong) {
   int64_t balance = 0;
   for (int64_t i = 0; i < std::ssize(is_wrong); ++i) {
-    if (is_wrong[i]) balance += errors.got.format().is_finite(errors.got.code(i)) && std::isfinite(errors.exact_at(i)) ? 1 : -1;
+    if (is_wrong[i])
+      balance +=
+          errors.got.format().is_finite(errors.got.code(i)) && std::isfinite(errors.exact_at(i)) ? 1 : -1;
   }
   return balance >= 0;
 }
@@ -64,9 +66,11 @@ Accounts best_of(Accounts accounts, double least_share) {
 
 }  // namespace
 
-Measurement::Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected, const Tensor* scales)
+Measurement::Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected,
+                         const Tensor* scales)
     : problem_(problem), got_(got), scales_(scales), expected_(expected), is_wrong_(expected.size()) {
-  for (int64_t i = 0; i < std::ssize(expected); ++i) is_wrong_[i] = !expected[i].set.contains(got.format(), got.code(i));
+  for (int64_t i = 0; i < std::ssize(expected); ++i)
+    is_wrong_[i] = !expected[i].set.contains(got.format(), got.code(i));
   const bool has_heads = !find_operation(problem.op).signature.tensor("out").axes.front().is_optional;
   areas_ = areas_around(got.spec(), is_wrong_, has_heads ? "heads" : "batch items");
 }
@@ -106,7 +110,8 @@ std::vector<Cause> Measurement::causes() {
   fit_accounts();
   std::vector<Cause> causes;
   causes.reserve(named_.size());
-  for (const Account& each : named_) causes.push_back({.id = each.id, .text = each.text, .share = each.share, .values = each.values});
+  for (const Account& each : named_)
+    causes.push_back({.id = each.id, .text = each.text, .share = each.share, .values = each.values});
   return causes;
 }
 
@@ -123,18 +128,20 @@ bool Measurement::is_zeros() {
 void Measurement::add_facts(Cause& cause) const {
   const std::vector<const Area*> regular = regular_areas();
   // A second product of ranges only leaves out what is right by chance.
-  const Area& area = regular.empty() ? areas_.front() : *(regular.back()->is_tiles ? regular.back() : regular.front());
+  const Area& area =
+      regular.empty() ? areas_.front() : *(regular.back()->is_tiles ? regular.back() : regular.front());
   const ErrorFacts found = facts_of(Errors(problem_, got_, expected_, area), is_wrong_, scales_);
   cause.facts = found.sentences;
   if (cause.id != "unknown") return;
   cause.group = found.kind;
-  if (const auto wrong = std::count(is_wrong_.begin(), is_wrong_.end(), true); wrong > 0 && wrong < Errors::kLeastErring)
-  {
+  if (const auto wrong = std::count(is_wrong_.begin(), is_wrong_.end(), true);
+      wrong > 0 && wrong < Errors::kLeastErring) {
     cause.text = kTooFew;
- return;
-}
+    return;
+  }
   if (!best_) return;
-  cause.facts.push_back(fmt::format("{:.0f}% of the error is as if {}", std::floor(100 * best_->share), best_->text));
+  cause.facts.push_back(
+      fmt::format("{:.0f}% of the error is as if {}", std::floor(100 * best_->share), best_->text));
   cause.share = best_->share;
   cause.values = best_->values;
 }

@@ -13,7 +13,8 @@ class Measurement {
   static constexpr std::string_view kTooFew = "too few outputs are wrong to tell why";
 
   // `scales` are those of the blocks of `got`, if it has any.
-  Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected, const Tensor* scales);
+  Measurement(const Problem& problem, const Tensor& got, std::span<const Expectation> expected,
+              const Tensor* scales);
 
   // The smaller areas in which an explanation may hold alone.
   std::vector<const Area*> regular_areas() const;

@@ -30,7 +30,8 @@ bool is_near(const Point& point, double value) {
 
 // Most guesses fail on a few outputs, which spares the whole sample.
 double share_of_move(const Errors& errors, const Points& erring, const Prediction& predict) {
-  const auto near = std::ranges::count_if(erring, [&](const Point& point) { return is_near(point, predict(point)); });
+  const auto near =
+      std::ranges::count_if(erring, [&](const Point& point) { return is_near(point, predict(point)); });
   return 2 * near < std::ssize(erring) ? 0 : errors.share(predict);
 }
 
@@ -40,7 +41,10 @@ void fit_slips(const Errors& errors, const Points& erring, const MovedAxis& axis
       return exact_from(errors, point, axis, slip.source(point.at.*axis.coordinate));
     });
     if (share > 0)
-      accounts.push_back({kMisplaced, fmt::format("{} are misplaced: {} i holds the right values of {} {}", errors.subject(), axis.name, axis.name, slip.text), share});
+      accounts.push_back({kMisplaced,
+                          fmt::format("{} are misplaced: {} i holds the right values of {} {}",
+                                      errors.subject(), axis.name, axis.name, slip.text),
+                          share});
   }
 }
 
@@ -49,21 +53,35 @@ void fit_any_order(const Errors& errors, const MovedAxis& axis, Accounts& accoun
   constexpr size_t kMostLines = 8;
   std::map<int64_t, Points> lines;
   for (const Point& point : errors.points) lines[point.at.*axis.coordinate].push_back(point);
-  std::erase_if(lines, [](const auto& line) { return std::ranges::count_if(line.second, &Point::errs) < Errors::kLeastErring; });
+  std::erase_if(lines, [](const auto& line) {
+    return std::ranges::count_if(line.second, &Point::errs) < Errors::kLeastErring;
+  });
   std::map<int64_t, int64_t> sources;
   Points used;
   std::vector<std::string> examples;
-  for (const auto& [line, points] : spread_over(std::vector<std::pair<int64_t, Points>>(lines.begin(), lines.end()), kMostLines)) {
+  for (const auto& [line, points] :
+       spread_over(std::vector<std::pair<int64_t, Points>>(lines.begin(), lines.end()), kMostLines)) {
     int64_t source = 0;
-    const auto is_from_source = [&](const Point& point) { return is_near(point, exact_from(errors, point, axis, source)); };
+    const auto is_from_source = [&](const Point& point) {
+      return is_near(point, exact_from(errors, point, axis, source));
+    };
     while (source < axis.extent && !std::ranges::all_of(points, is_from_source)) ++source;
     if (source == axis.extent) return;
     sources[line] = source;
     used.insert(used.end(), points.begin(), points.end());
     if (examples.size() < 4) examples.push_back(fmt::format("{} holds {}", line, source));
   }
-  const double share = errors.share([&](const Point& point) { return exact_from(errors, point, axis, sources.at(point.at.*axis.coordinate)); }, used);
-  accounts.push_back({kMisplaced, fmt::format("{} are the right values of other {}s: {}", errors.subject(), axis.name, join(examples, ", ")), share, {}, true});
+  const double share = errors.share(
+      [&](const Point& point) {
+        return exact_from(errors, point, axis, sources.at(point.at.*axis.coordinate));
+      },
+      used);
+  accounts.push_back({kMisplaced,
+                      fmt::format("{} are the right values of other {}s: {}", errors.subject(), axis.name,
+                                  join(examples, ", ")),
+                      share,
+                      {},
+                      true});
 }
 
 void fit_layouts(const Errors& errors, const Points& erring, Accounts& accounts) {
@@ -71,11 +89,14 @@ void fit_layouts(const Errors& errors, const Points& erring, Accounts& accounts)
   const int64_t columns = errors.spec().columns();
   if (rows == 1) return;
   // `source` tells the row and the column from a place in the item's memory.
-  const auto add = [&](const std::string& how, const std::function<std::pair<int64_t, int64_t>(int64_t)>& source) {
+  const auto add = [&](const std::string& how,
+                       const std::function<std::pair<int64_t, int64_t>(int64_t)>& source) {
     const double share = share_of_move(errors, erring, [&](const Point& point) {
       const auto [row, column] = source((point.at.row * columns) + point.at.column);
       // What lies in another layout's padding is not known.
-      return row >= rows || column >= columns ? point.got : errors.exact_at(index_in(errors.spec(), {point.at.item, row, column}));
+      return row >= rows || column >= columns
+                 ? point.got
+                 : errors.exact_at(index_in(errors.spec(), {point.at.item, row, column}));
     });
     const auto known = std::ranges::count_if(erring, [&](const Point& point) {
       const auto [row, column] = source((point.at.row * columns) + point.at.column);
@@ -88,7 +109,8 @@ void fit_layouts(const Errors& errors, const Points& erring, Accounts& accounts)
   for (int64_t multiple = 2; multiple <= 128; multiple *= 2) {
     for (const int64_t stride : {round_up(columns, multiple), columns / multiple * multiple}) {
       if (stride != columns && stride != 0)
-        add(fmt::format("with a row stride of {}, not {}", stride, columns), [&](int64_t at) { return std::pair(at / stride, at % stride); });
+        add(fmt::format("with a row stride of {}, not {}", stride, columns),
+            [&](int64_t at) { return std::pair(at / stride, at % stride); });
     }
   }
 }
@@ -102,8 +124,10 @@ void fit_moves(const Errors& errors, Accounts& accounts) {
   // One value is found in many places.
   if (std::ranges::count(erring, erring.front().got, &Point::got) > std::ssize(erring) * 3 / 4) return;
   const TensorSpec& spec = errors.spec();
-  for (const MovedAxis& axis : {MovedAxis{"item", &Position::item, spec.matrices()}, {"row", &Position::row, spec.rows()},
-                                {spec.shape.size() == 1 ? "element" : "column", &Position::column, spec.columns()}}) {
+  for (const MovedAxis& axis :
+       {MovedAxis{"item", &Position::item, spec.matrices()},
+        {"row", &Position::row, spec.rows()},
+        {spec.shape.size() == 1 ? "element" : "column", &Position::column, spec.columns()}}) {
     fit_slips(errors, erring, axis, accounts);
     if (axis.extent > 1) fit_any_order(errors, axis, accounts);
   }

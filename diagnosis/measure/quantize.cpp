@@ -16,10 +16,13 @@ class ScaleFits {
   ScaleFits(const Errors& errors, Accounts& accounts)
       : errors_(errors),
         accounts_(accounts),
-        x_(find_operation(errors.problem.op).signature.is_transposed("x") ? transposed(errors.problem.input("x")) : errors.problem.input("x")),
+        x_(find_operation(errors.problem.op).signature.is_transposed("x")
+               ? transposed(errors.problem.input("x"))
+               : errors.problem.input("x")),
         block_(errors.problem.block("block")),
         rule_(parse<ScaleRule>("scale_rule", errors.problem.attribute("scale_rule"))),
-        points_(spread_over(errors.points, std::clamp<int64_t>((1 << 17) / (block_.rows * block_.columns), 16, 256))) {}
+        points_(spread_over(errors.points,
+                            std::clamp<int64_t>((1 << 17) / (block_.rows * block_.columns), 16, 256))) {}
 
   void run() {
     add("is taken without the absolute value", [](double value, int64_t, int64_t) { return value; });
@@ -28,8 +31,11 @@ class ScaleFits {
       std::set<int64_t> ends;
       for (int64_t tile = 1; tile < extent; tile *= 2) ends.insert({tile, (extent - 1) / tile * tile});
       for (const int64_t end : ends) {
-        add(fmt::format("misses the last {} of its block's {} {}", extent - end, extent, along_rows ? "rows" : "columns"),
-            [=](double value, int64_t row, int64_t column) { return (along_rows ? row : column) < end ? std::fabs(value) : 0; });
+        add(fmt::format("misses the last {} of its block's {} {}", extent - end, extent,
+                        along_rows ? "rows" : "columns"),
+            [=](double value, int64_t row, int64_t column) {
+              return (along_rows ? row : column) < end ? std::fabs(value) : 0;
+            });
       }
     }
   }
@@ -56,8 +62,9 @@ class ScaleFits {
   }
 
   void add(const std::string& what, const Seen& seen) {
-    accounts_.push_back({"maximum-of-some", fmt::format("the maximum for a scale{} {}", errors_.area.phrase(), what),
-                         errors_.share([&](const Point& point) { return scale_with(point, seen); }, points_)});
+    accounts_.push_back(
+        {"maximum-of-some", fmt::format("the maximum for a scale{} {}", errors_.area.phrase(), what),
+         errors_.share([&](const Point& point) { return scale_with(point, seen); }, points_)});
   }
 
   const Errors& errors_;

@@ -18,7 +18,8 @@ std::vector<Slip> slips_within(int64_t extent) {
     slips.push_back({fmt::format("i XOR {}", step), [=](int64_t i) { return i ^ step; }});
     if (step == 1) continue;
     slips.push_back({fmt::format("i / {}", step), [=](int64_t i) { return i / step; }});
-    slips.push_back({fmt::format("i rounded down to a multiple of {}", step), [=](int64_t i) { return i / step * step; }});
+    slips.push_back({fmt::format("i rounded down to a multiple of {}", step),
+                     [=](int64_t i) { return i / step * step; }});
     slips.push_back({fmt::format("min(i, {})", step - 1), [=](int64_t i) { return std::min(i, step - 1); }});
   }
   for (const int64_t mask : {3, 7}) {

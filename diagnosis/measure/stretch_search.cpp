@@ -28,7 +28,8 @@ Interval best_stretch(int64_t extent, const std::function<double(Interval)>& los
   const int64_t cell = std::max<int64_t>(top / kGridCells, 1);
   roundest_first(1, [&](int64_t first) { consider({first, extent}); });
   roundest_first(1, [&](int64_t end) { consider({0, end}); });
-  roundest_first(cell, [&](int64_t first) { roundest_first(cell, [&](int64_t end) { consider({first, end}); }); });
+  roundest_first(cell,
+                 [&](int64_t first) { roundest_first(cell, [&](int64_t end) { consider({first, end}); }); });
   // A stretch that is shorter than a cell.
   for (int64_t length = cell / 2; length >= 1; length /= 2) {
     for (int64_t first = 0; first + length <= extent; first += length) consider({first, first + length});

@@ -1,6 +1,8 @@
 #include "diagnosis/survey/fault_survey.h"
 
+#include "cases/shapes/space.h"
 #include "diagnosis/diagnosis.h"
+#include "diagnosis/survey/catalogue_cases.h"
 #include "diagnosis/survey/usual_methods.h"
 #include "engine/run/memory_reservation.h"
 #include "engine/run/run_case.h"
@@ -8,8 +10,6 @@
 #include "framework/error.h"
 #include "framework/parallel.h"
 #include "operations/operation.h"
-#include "cases/shapes/space.h"
-#include "diagnosis/survey/catalogue_cases.h"
 
 namespace fpconform {
 namespace {
@@ -49,7 +49,8 @@ class Survey {
   // The lower tiers first, and mixed within each, so that the first failures are of many kinds.
   std::vector<Case> in_trial_order(const BackendInfo& backend) const {
     std::vector<Case> cases = catalogue_cases(backend.limits.cases, options_.tier, fit_for(backend));
-    std::ranges::stable_sort(cases, {}, [](const Case& test) { return std::pair(test.aim.tier, test.aim.name == kShapes); });
+    std::ranges::stable_sort(
+        cases, {}, [](const Case& test) { return std::pair(test.aim.tier, test.aim.name == kShapes); });
     return cases;
   }
 

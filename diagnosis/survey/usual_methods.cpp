@@ -7,12 +7,12 @@
 #include <set>
 
 #include "cases/values.h"
+#include "diagnosis/survey/catalogue_cases.h"
 #include "engine/run/selection.h"
 #include "framework/execution/staging.h"
 #include "framework/hash.h"
 #include "framework/parallel.h"
 #include "operations/operation.h"
-#include "diagnosis/survey/catalogue_cases.h"
 
 namespace fpconform {
 namespace {

@@ -18,7 +18,8 @@ std::vector<Case> generators_among(std::span<const Case> cases, const std::strin
   std::vector<Case> generators;
   std::set<std::string_view> stems;
   for (const Case& test : cases) {
-    if (test.resize && selects(pattern, test.id) && stems.insert(test.stem()).second) generators.push_back(test);
+    if (test.resize && selects(pattern, test.id) && stems.insert(test.stem()).second)
+      generators.push_back(test);
   }
   return generators;
 }
@@ -50,20 +51,6 @@ std::optional<Case> drawn_case(const Case& generator, Random& random) {
   return std::nullopt;
 }
 
-}  // namespace
-
-Shape parse_shape(std::string_view text) {
-  std::string typed = normalized(text);
-  std::ranges::replace(typed, ',', 'x');
-  const std::vector<std::string> extents = split(typed, 'x');
-  if (extents.empty() || std::ssize(extents) != std::ranges::count(typed, 'x') + 1)
-    throw UsageError(fmt::format("the shape '{}' lacks an extent: write it like 1x7168x2112", text));
-  Shape shape;
-  for (const std::string& extent : extents)
-    shape.push_back(parse_integer(fmt::format("an extent of the shape '{}'", text), extent, 1, kLargestUserExtent));
-  return shape;
-}
-
 std::vector<Case> at_shapes(std::span<const Case> cases, std::span<const Shape> shapes) {
   const std::vector<Case> generators = generators_among(cases, "*");
   std::vector<Case> resized;
@@ -76,7 +63,8 @@ std::vector<Case> at_shapes(std::span<const Case> cases, std::span<const Shape> 
       if (test && ids.insert(test->id).second) resized.push_back(*std::move(test));
     }
     if (!is_taken)
-      throw UsageError(fmt::format("no case has the shape {}: {}", shape_text(shape), why_refused(generators, shape)));
+      throw UsageError(
+          fmt::format("no case has the shape {}: {}", shape_text(shape), why_refused(generators, shape)));
   }
   return resized;
 }
@@ -99,6 +87,36 @@ void add_explored(std::vector<Case>& cases, const std::string& pattern, int64_t 
     cases.push_back(*std::move(test));
     ++added;
   }
+}
+
+}  // namespace
+
+Shape parse_shape(std::string_view text) {
+  std::string typed = normalized(text);
+  std::ranges::replace(typed, ',', 'x');
+  const std::vector<std::string> extents = split(typed, 'x');
+  if (extents.empty() || std::ssize(extents) != std::ranges::count(typed, 'x') + 1)
+    throw UsageError(fmt::format("the shape '{}' lacks an extent: write it like 1x7168x2112", text));
+  Shape shape;
+  for (const std::string& extent : extents)
+    shape.push_back(
+        parse_integer(fmt::format("an extent of the shape '{}'", text), extent, 1, kLargestUserExtent));
+  return shape;
+}
+
+std::vector<Case> within_reach(std::vector<Case> cases, std::vector<std::string> patterns, const Reach& reach,
+                               uint64_t seed) {
+  const size_t listed = cases.size();
+  if (patterns.empty()) patterns = {"*"};
+  for (size_t i = 0; reach.explore > 0 && i < patterns.size(); ++i)
+    add_explored(cases, normalized_pattern(patterns[i]), reach.explore, seed);
+  if (reach.shapes.empty()) return cases;
+  std::vector<Case> shaped = at_shapes(std::span(cases).first(listed), reach.shapes);
+  for (Case& explored : std::span(cases).subspan(listed)) {
+    if (std::ranges::find(shaped, explored.id, &Case::id) == shaped.end())
+      shaped.push_back(std::move(explored));
+  }
+  return shaped;
 }
 
 std::optional<Case> resized_for(std::span<const Case> cases, const std::string& id) {

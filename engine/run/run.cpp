@@ -259,9 +259,9 @@ class Runner {
                        ? plan.waivers.close(plan.results, options_.tier, fit_for(plan.backend.info()))
                        : plan.waivers.leave_open(plan.results);
     if (executor == nullptr || has_thrown_) return;
-    options_.diagnostics.diagnose(
-        plan.results, plan.cases,
-        {*executor, plan.backend.info(), options_.seed, options_.reproducer_folder, cancelled_, options_.shrinks});
+    options_.diagnostics.diagnose(plan.results, plan.cases,
+                                  {*executor, plan.backend.info(), options_.seed, options_.reproducer_folder,
+                                   cancelled_, options_.shrinks});
   }
 
   const RunOptions& options_;
@@ -285,7 +285,8 @@ std::vector<Plan> plan_run(std::vector<Backend>& backends, const std::vector<Wai
     if (options.shipped_waivers && !backend.shipped_waivers().empty()) {
       std::ranges::move(read_waiver_file(backend.shipped_waivers()), std::back_inserter(waivers));
     }
-    std::vector<Case> cases = select_for(backend.info(), options.patterns, options.tier, options.reach, options.seed);
+    std::vector<Case> cases =
+        select_for(backend.info(), options.patterns, options.tier, options.reach, options.seed);
     for (const Case& test : cases) selection.add(test.id);
     Plan& plan = plans.emplace_back(Plan{backend, WaiverBook(waivers, backend.info())});
     plan.positions = positions_in(cases, options.shard);
@@ -307,7 +308,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
                    .tier = options.tier,
                    .seed = options.seed,
                    .patterns = options.patterns,
-.reach = options.reach,
+                   .reach = options.reach,
                    .shard = options.shard,
                    .repeat = options.repeat,
                    .duration = options.duration.count()};

@@ -6,10 +6,10 @@
 #include <optional>
 #include <set>
 
+#include "engine/run/reach.h"
 #include "engine/verify/case_files.h"
 #include "framework/error.h"
 #include "operations/operation.h"
-#include "engine/run/reach.h"
 
 namespace fpconform {
 namespace {
@@ -78,9 +78,11 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
 
 std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const Fit& fit) {
   CaseList cases;
-  for (const std::string& pattern : patterns) cases.pattern_starts.push_back(pattern.substr(0, pattern.find('*')));
+  for (const std::string& pattern : patterns)
+    cases.pattern_starts.push_back(pattern.substr(0, pattern.find('*')));
   for (const Operation& operation : operations()) {
-    if (cases.may_want(std::string(operation.name()) + "/")) operation.add_cases(operation.signature, fit, cases);
+    if (cases.may_want(std::string(operation.name()) + "/"))
+      operation.add_cases(operation.signature, fit, cases);
   }
   return cases;
 }
@@ -88,6 +90,17 @@ std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const
 // Of a whole id whose shape no tier need list.
 std::optional<Case> at_its_own_shape(const std::string& id) {
   return resized_for(candidates_for({id}, {fit_named_by(id).accumulator_bits}), id);
+}
+
+// An id's extents are multiples for that case alone. At other shapes its generator follows the kernel's
+// limits.
+void restore_generators(std::span<Case> cases, const std::string& pattern, const ShapeLimits& limits) {
+  if (cases.empty()) return;
+  const std::vector<Case> usual = candidates_for({pattern}, {fit_named_by(pattern).accumulator_bits, limits});
+  for (Case& test : cases) {
+    const auto same = std::ranges::find(usual, test.stem(), &Case::stem);
+    if (same != usual.end()) test.resize = same->resize;
+  }
 }
 
 }  // namespace
@@ -138,14 +151,15 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
   while (!unmatched.empty()) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): take_from erases the original.
     const std::string pattern = unmatched.front();
-    if (std::optional<Case> test = at_its_own_shape(pattern)) {
-      take_from({*std::move(test)});
-      continue;
-    }
     std::vector<Case> refitted = candidates_for({pattern}, fit_named_by(pattern));
     std::erase_if(refitted, [&](const Case& candidate) { return !selects(pattern, candidate.id); });
+    const size_t known = selected.size();
     take_from(refitted);
+    if (contains(unmatched, pattern)) {
+      if (std::optional<Case> test = at_its_own_shape(pattern)) take_from({*std::move(test)});
+    }
     if (contains(unmatched, pattern)) throw_no_match(pattern, all_cases(fit), tier);
+    restore_generators(std::span(selected).subspan(known), pattern, fit.shapes);
   }
   return selected;
 }
@@ -174,30 +188,28 @@ std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::
                              const Reach& reach, uint64_t seed) {
   std::vector<std::string> generated;
   std::vector<Case> replayed;
+  std::vector<std::string> left_out;
   for (const std::string& pattern : patterns) {
-    if (names_case_file(pattern)) {
+    if (normalized(pattern).starts_with('!')) {
+      left_out.push_back(normalized_pattern(normalized(pattern).substr(1)));
+    } else if (names_case_file(pattern)) {
       replayed.push_back(case_from_file(pattern));
     } else {
       generated.push_back(pattern);
     }
   }
   if (generated.empty() && !replayed.empty()) {
-    if (reach.explore > 0 || !reach.shapes.empty()) throw UsageError("a case file has its own shape: name generated cases to run others");
+    if (reach.explore > 0 || !reach.shapes.empty())
+      throw UsageError("a case file has its own shape: name generated cases to run others");
     return replayed;
   }
   std::vector<Case> cases = select_generated(backend, generated, tier);
-  const size_t listed = cases.size();
-  if (generated.empty()) generated = backend.limits.cases;
-  if (generated.empty()) generated = {"*"};
-  for (size_t i = 0; reach.explore > 0 && i < generated.size(); ++i)
-    add_explored(cases, normalized_pattern(generated[i]), reach.explore, seed);
-  if (!reach.shapes.empty()) {
-    std::vector<Case> shaped = at_shapes(std::span(cases).first(listed), reach.shapes);
-    for (Case& explored : std::span(cases).subspan(listed)) {
-      if (std::ranges::find(shaped, explored.id, &Case::id) == shaped.end()) shaped.push_back(std::move(explored));
-    }
-    cases = std::move(shaped);
-  }
+  std::erase_if(cases, [&](const Case& test) {
+    return std::ranges::any_of(left_out,
+                               [&](const std::string& pattern) { return selects(pattern, test.id); });
+  });
+  if (cases.empty()) throw UsageError(fmt::format("'!{}' leaves no case", join(left_out, "' with '!")));
+  cases = within_reach(std::move(cases), generated.empty() ? backend.limits.cases : generated, reach, seed);
   cases.insert(cases.end(), replayed.begin(), replayed.end());
   return cases;
 }
@@ -208,23 +220,13 @@ const Case* CasesById::find(const std::string& id) {
       if (test.id.ends_with(ending)) known_.try_emplace(test.id, test);
     }
   };
-  if (listed_operations_.insert(id.substr(0, id.find('/'))).second) learn({}, "");
-  if (!known_.contains(id)) {
-    if (const Case* const relative = known_with_generator_of(id)) {
-      if (std::optional<Case> test = resized_for({relative, 1}, id)) known_.emplace(id, *std::move(test));
-    }
-  }
-  // Each fit has tens of thousands, so only the likely neighbours are kept.
+  if (!known_.contains(id)) learn({}, "");
+  // Each fit has hundreds, so only the likely neighbours are kept.
   if (!known_.contains(id)) learn(fit_named_by(id), id.substr(id.rfind('/') + 1));
   if (!known_.contains(id)) {
     if (std::optional<Case> test = at_its_own_shape(id)) known_.emplace(id, *std::move(test));
   }
   const auto found = known_.find(id);
-  return found == known_.end() ? nullptr : &found->second;
-}
-
-const Case* CasesById::known_with_generator_of(const std::string& id) const {
-  const auto found = known_.lower_bound(id.substr(0, id.rfind('/')));
   return found == known_.end() ? nullptr : &found->second;
 }
 

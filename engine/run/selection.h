@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,9 +26,9 @@ std::string normalized_pattern(std::string_view pattern);
 std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit);
 
 // The same, fitted to a backend. Without patterns, these are the cases that it takes. A pattern may be
-// the path of a case file.
+// the path of a case file, and one that starts with ! leaves cases out.
 std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier,
- const Reach& reach = {}, uint64_t seed = 1);
+                             const Reach& reach = {}, uint64_t seed = 1);
 
 // Finds many cases by their whole ids, whatever they were fitted to.
 class CasesById {
@@ -38,11 +37,7 @@ class CasesById {
   const Case* find(const std::string& id);
 
  private:
-  // The first in order that may have it, which spares listing an operation again for each id.
-  const Case* known_with_generator_of(const std::string& id) const;
-
   std::map<std::string, Case> known_;
-  std::set<std::string> listed_operations_;
 };
 
 bool takes(const BackendInfo& backend, std::string_view id);

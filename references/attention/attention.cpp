@@ -28,7 +28,8 @@ struct Key {
   bool may_overflow = false;  // the sum of its logit, in the accumulator
 };
 
-// What the keys of one query add up to, in each column of V. Each is a vector, so that one pass over V fills all.
+// What the keys of one query add up to, in each column of V. Each is a vector, so that one pass over V fills
+// all.
 struct ColumnSums {
   void reset(size_t columns) {
     for (std::vector<double>* each : {&mean, &moved, &furthest, &largest, &magnitudes, &rounded, &weight})
@@ -49,7 +50,8 @@ struct ColumnSums {
 
 double largest_magnitude(const Head& head) {
   double largest = 0;
-  for (const double value : head.values()) largest = std::isnan(value) ? kInfinity : std::max(largest, std::fabs(value));
+  for (const double value : head.values())
+    largest = std::isnan(value) ? kInfinity : std::max(largest, std::fabs(value));
   return largest;
 }
 
@@ -64,7 +66,9 @@ class HeadAttention {
         value_bound_(declaration.accumulator, head_.k.rows(), 0, 0, 0),
         has_finite_values_(std::isfinite(largest_magnitude(head_.v) * head_.value_scale)),
         has_tame_logits_(!has_narrow_range() && largest_magnitude(head_.q) * largest_magnitude(head_.k) *
-                static_cast<double>(head_.q.columns()) * std::fabs(head_.logit_scale) < 0x1p125) {}
+                                                        static_cast<double>(head_.q.columns()) *
+                                                        std::fabs(head_.logit_scale) <
+                                                    0x1p125) {}
 
   void expect_row(int64_t row, std::vector<Expectation>& expected) {
     std::vector<Key> keys = visible_keys(row);
@@ -197,7 +201,8 @@ class HeadAttention {
     sums_.reset(columns);
     for (const Key& key : keys) {
       const double* const values = &head_.v.values()[static_cast<size_t>(key.index) * columns];
-      for (size_t column = 0; column < columns; ++column) sums_.mean[column] += key.probability * values[column];
+      for (size_t column = 0; column < columns; ++column)
+        sums_.mean[column] += key.probability * values[column];
     }
     const Format& format = *declaration_.probabilities;
     const double relative = power_of_two(-format.fraction_bits - 1);
@@ -213,7 +218,7 @@ class HeadAttention {
     const auto count = std::ssize(keys);
     // The sum of products, then that of the weights, their rescaling, and the last steps.
     sums_.summed = value_bound_.relative(count) +
-        rounding_error(static_cast<int>(count + (2 * static_cast<int64_t>(rescales())) + 8), kF32);
+                   rounding_error(static_cast<int>(count + (2 * static_cast<int64_t>(rescales())) + 8), kF32);
   }
 
   void add_values(const Key& key, double error, double aligned_probability) {
@@ -246,7 +251,8 @@ class HeadAttention {
   }
 
   Expectation expect(const std::vector<Key>& keys, int64_t column) const {
-    if (const std::optional<Expectation> special = has_finite_values_ ? std::nullopt : expect_nonfinite(keys, column))
+    if (const std::optional<Expectation> special =
+            has_finite_values_ ? std::nullopt : expect_nonfinite(keys, column))
       return *special;
     const double lost = sums_.lost;
     const double summed = sums_.summed;
@@ -256,14 +262,17 @@ class HeadAttention {
     const double divisor = least_total_ - lost;
     const double shift = std::min(sums_.moved[column] / least_total_, sums_.furthest[column]);
     const double error =
-        divisor > 0 ? shift + ((sums_.rounded[column] + (lost * shift) + (summed * weight) + underflow_of(count)) / divisor)
-                    : kInfinity;
+        divisor > 0
+            ? shift + ((sums_.rounded[column] + (lost * shift) + (summed * weight) + underflow_of(count)) /
+                       divisor)
+            : kInfinity;
     const double exact = sums_.mean[column] * head_.value_scale;
     const double unjoined =
         ((error * (1 + 0x1p-10)) + (kReferenceError * largest)) * std::fabs(head_.value_scale);
     const double bound = unjoined + joining_error(count, weight / least_total_, largest, unjoined);
     // Until the maximum is known, every key may have the largest probability.
-    const double peak = sums_.magnitudes[column] * lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed);
+    const double peak =
+        sums_.magnitudes[column] * lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed);
     if (overflows(peak) || !(bound < 0x1p126))
       return {Acceptance::anything(*encoding_.format), exact, kInfinity};
     return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),

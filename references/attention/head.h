@@ -2,9 +2,9 @@
 
 // The inputs of one head of an attention.
 
+#include <array>
 #include <optional>
 #include <vector>
-#include <array>
 
 #include "references/attention/attention.h"
 

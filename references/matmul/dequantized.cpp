@@ -77,7 +77,8 @@ bool has_exact_weights(const Problem& problem) {
   return true;
 }
 
-std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration, std::optional<int64_t> only_row_of_b = std::nullopt) {
+std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration,
+                                   std::optional<int64_t> only_row_of_b = std::nullopt) {
   std::vector<Problem> ways;
   if (problem.input("b").format().is_codebook()) {
     std::vector<Roundings> roundings = roundings_for(declaration.accumulator.weights);

@@ -28,12 +28,15 @@ void judge_terms(const MatmulTerms& terms, OutputCheck& check, Stop stop) {
 }
 
 // A few outputs refute most of the problems that diagnosis asks about.
-void judge_likely_wrong(const Problem& problem, const Output& out, const Declaration& declaration, OutputCheck& check) {
+void judge_likely_wrong(const Problem& problem, const Output& out, const Declaration& declaration,
+                        OutputCheck& check) {
   constexpr int64_t kColumns = 8;
   const TensorSpec& spec = out.tensor.spec();
   const int64_t line = out.likely_wrong / spec.columns();
   const int64_t column = out.likely_wrong % spec.columns();
-  judge_terms({{problem, line / spec.rows(), declaration}, {line % spec.rows()}, rows_between(column, std::min(column + kColumns, spec.columns()))},
+  judge_terms({{problem, line / spec.rows(), declaration},
+               {line % spec.rows()},
+               rows_between(column, std::min(column + kColumns, spec.columns()))},
               check, Stop::at_first_wrong);
 }
 

@@ -133,3 +133,18 @@ def test_a_verdict_that_proves_little_warns():
 def test_pytorch_is_not_needed():
     script = "import sys, fpconform; fpconform.check(lambda x: x.astype('float32'), 'convert/e4m3-f32')"
     subprocess.run([sys.executable, "-c", script + "; assert 'torch' not in sys.modules"], check=True)
+
+
+def test_shapes_and_explore_reach_what_no_tier_lists():
+    def wrong_at_777(x):
+        return (x * (2 if x.size == 777 else 1)).astype(E4M3)
+
+    pattern = f"{CAST}/shapes"
+    assert fpconform.check(wrong_at_777, pattern)
+    with pytest.raises(fpconform.ConformanceError, match="passes at K = 776, fails at 777"):
+        fpconform.check(wrong_at_777, pattern, shapes=[(777,)])
+    (result,) = fpconform.check(wrong_at_777, pattern, shapes="777", shrink=False, raising=False).results
+    assert result["cause"]["id"] == "off-by-factor"
+    assert "reproducer" not in result
+    assert fpconform.cases(pattern, shapes=(3, 5)) == [f"{pattern}/3x5"]
+    assert len(fpconform.cases(pattern, explore=5, seed=2)) == len(fpconform.cases(pattern)) + 5

@@ -159,3 +159,20 @@ def test_a_plain_mistake_is_not_put_down_to_an_accumulator():
     with pytest.raises(fpconform.ConformanceError) as failure:
         fpconform.assert_conforms((sums(inputs, "fp32") * 1.005).bfloat16(), **inputs)
     assert "accumulator" not in str(failure.value)
+
+
+@pytest.mark.parametrize("accumulator", ACCUMULATORS)
+def test_mistakes_on_real_tensors_are_measured(gpt2, accumulator):
+    x, w = gpt2["h.2.mlp.c_proj"]
+    inputs = operands(x, w[:192])
+    right = sums(inputs, accumulator)
+    a = inputs["a"].float()
+    a[:, 1024:1152] = 0
+    for out, said in [
+        (right * 1.05, r"are 1\.0(5|49|50)\d* times .*\[off-by-factor\]"),
+        (right * 1.2, r"are 1\.(2|19)\d* times .*\[off-by-factor\]"),
+        (right + 0.5, r"are 0\.(5|49)\d* too high \[offset\]"),
+        (sums({**inputs, "a": a.to(E4M3)}, accumulator), r"K positions 1024 to 1151 of 3072 are dropped"),
+    ]:
+        with pytest.raises(fpconform.ConformanceError, match=said):
+            fpconform.assert_conforms(out.bfloat16(), accumulator=accumulator, **inputs)

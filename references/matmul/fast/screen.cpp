@@ -197,8 +197,10 @@ class Screen {
     // For few long sums the definition would take most of the time. There a kernel that agrees is the check.
     constexpr int64_t kLongSum = 256;
     const int64_t got = step_at(item_.output_index(tile_.a(place).front(), tile_.b(place).front()));
-    const bool is_dear = item_.depth() > std::max(kLongSum, std::ssize(tile_.a()) * std::ssize(tile_.b()) / 16);
-    if (is_dear && enclosed->inner.is_pinned() && enclosed->inner.low <= got && got <= enclosed->inner.high) return;
+    const bool is_dear =
+        item_.depth() > std::max(kLongSum, std::ssize(tile_.a()) * std::ssize(tile_.b()) / 16);
+    if (is_dear && enclosed->inner.is_pinned() && enclosed->inner.low <= got && got <= enclosed->inner.high)
+      return;
     const Acceptance set =
         define_matmul_output({item_, {tile_.a(place).front()}, {tile_.b(place).front()}}, 0, 0).set;
     const Acceptance outer = expectation(*enclosed, enclosed->outer).set;
