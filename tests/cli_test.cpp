@@ -120,7 +120,8 @@ TEST(CommandLine, AVerdictThatProvesLittleIsWeakAndNoPass) {
 }
 
 TEST(CommandLine, AModuleInCIsRunAndCountsAsEmulatedUnlessItSaysOtherwise) {
-  const Finished run = run_program({"run", "convert/bf16-f32", "--backend", test_module("minimal")});
+  const Finished run =
+      run_program({"run", "convert/bf16-f32", "!*/shapes", "--backend", test_module("minimal")});
   EXPECT_EQ(run.exit_code, 0);
   EXPECT_EQ(run.count("pass"), 2);
   EXPECT_EQ(run.count("unsupported"), 1);

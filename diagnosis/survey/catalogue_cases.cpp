@@ -1,11 +1,18 @@
 #include "diagnosis/survey/catalogue_cases.h"
 
-#include <set>
+#include <map>
 
 #include "cases/shapes/space.h"
 #include "engine/run/selection.h"
 
 namespace fpconform {
+namespace {
+
+constexpr double kDear = 0x1p16;
+constexpr double kDearest = 0x1p20;
+constexpr int kFamiliesIfDear = 24;
+
+}  // namespace
 
 std::vector<Case> catalogue_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit) {
   std::vector<Case> all = select_cases(patterns, Tier::full, fit);
@@ -15,9 +22,11 @@ std::vector<Case> catalogue_cases(const std::vector<std::string>& patterns, Tier
   }
   std::ranges::sort(order);
   std::vector<Case> cases;
-  std::set<std::pair<std::string, Shape>> met;
+  std::map<std::tuple<std::string, std::string_view, Shape>, int> families;
   for (const auto& [draw, test] : order) {
-    if (test->aim.name != kShapes || met.emplace(test->id.substr(0, test->id.find('/')), test->shape).second)
+    const double cost = test->space == nullptr || test->shape.empty() ? 0 : test->space->cost(test->shape);
+    const int met = families[{test->id.substr(0, test->id.find('/')), test->aim.name, test->shape}]++;
+    if (test->aim.name == kShapes ? met == 0 && cost <= kDearest : met < kFamiliesIfDear || cost <= kDear)
       cases.push_back(std::move(*test));
   }
   return cases;

@@ -4,8 +4,9 @@
 
 namespace fpconform {
 
-// The cases that a kernel of the catalogue takes, well mixed. It has the same code for all of its families,
-// so it meets each shape of the generator `shapes` in one of them alone.
+// The cases that a kernel of the catalogue takes, well mixed. It is slow, and has the same code for all of
+// its families. So it meets a dear case in some of them, and each shape of `shapes`, short of the dearest, in
+// one.
 std::vector<Case> catalogue_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit);
 
 }  // namespace fpconform
