@@ -302,6 +302,7 @@ void add_every_shape(AttentionMaker maker, Tier least_tier, CaseList& cases) {
   maker.kind = "masked";
   maker.fill = every_key_masked;
   add_at_shapes(maker, attention_shapes(Detail::coarse), least_tier, cases);
+  if (detail == Detail::fine) add_at_shapes(maker, widest_mask_shapes(), least_tier, cases);
 }
 
 void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,

@@ -6,12 +6,19 @@
 namespace fpconform {
 namespace {
 
-// Of the failures of one operation and its formats, those with enough wrong outputs to tell.
+// For each cause, the failures of one operation and its formats that it fits, of those with enough wrong
+// outputs.
 struct Votes {
-  int64_t all = 0;
-  int64_t by_size = 0;       // within the bound of another declaration
-  int64_t by_structure = 0;  // not so, and explained
+  std::map<std::string, int64_t> by_cause;
+
+  int64_t most_for(bool (*is_of_kind)(std::string_view id)) const {
+    int64_t most = 0;
+    for (const auto& [id, count] : by_cause) most = is_of_kind(id) ? std::max(most, count) : most;
+    return most;
+  }
 };
+
+bool is_telling(std::string_view id) { return !goes_by_size(id) && !is_general(id); }
 
 std::string formats_of(const Suspect& suspect) {
   const std::string& id = suspect.result->id;
@@ -26,17 +33,21 @@ void drop_chance_fits(std::vector<Suspect>& suspects) {
   for (const Suspect& each : suspects) {
     if (each.wrong < Errors::kLeastErring) continue;
     Votes& own = votes[formats_of(each)];
-    ++own.all;
-    for (const Cause& cause : each.fitting) well_founded.insert(cause.id);
-    if (each.fitting.empty() || is_general(each.fitting.back().id)) continue;
-    ++(goes_by_size(each.fitting.back().id) ? own.by_size : own.by_structure);
+    for (const Cause& cause : each.fitting) {
+      well_founded.insert(cause.id);
+      ++own.by_cause[cause.id];
+    }
   }
   for (Suspect& each : suspects) {
-    const Votes& own = votes[formats_of(each)];
+    const auto found = votes.find(formats_of(each));
+    if (found == votes.end()) continue;
+    const Votes& own = found->second;
+    const int64_t by_size = own.most_for(goes_by_size);
+    const bool has_structure = 2 * own.most_for(is_telling) > 3 * by_size;
     std::erase_if(each.fitting, [&](const Cause& cause) {
-      if (goes_by_size(cause.id) && own.by_structure > 3 * own.by_size) return true;
-      if (is_general(cause.id) && 3 * own.by_size > own.by_structure) return true;
-      return each.wrong > 0 && own.all > 0 && !well_founded.contains(cause.id);
+      if (goes_by_size(cause.id) && has_structure) return true;
+      if (is_general(cause.id) && !has_structure && by_size > 0) return true;
+      return each.wrong > 0 && !well_founded.contains(cause.id);
     });
   }
 }

@@ -259,6 +259,10 @@ std::span<const Shape> widest_attention_shapes() {
   static const Shapes shapes{{1, 1, kPastGrid, 2, 4}, {kPastGrid, 1, 1, 2, 4}};
   return shapes;
 }
+std::span<const Shape> widest_mask_shapes() {
+  static const Shapes shapes{{1, 1, 1, kPastGrid, 16}, {1, 1, 17, kPastGrid, 4}};
+  return shapes;
+}
 std::span<const Shape> matrix_shapes(Detail detail) {
   return made_once<coarse_matrices, fine_matrices>(detail);
 }

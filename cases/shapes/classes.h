@@ -19,6 +19,8 @@ std::span<const Shape> weight_only_shapes(Detail detail);
 std::span<const Shape> attention_shapes(Detail detail);
 // More queries, or more heads, than a grid has blocks.
 std::span<const Shape> widest_attention_shapes();
+// More keys than a 16-bit index reaches, for one query and for a tile of them.
+std::span<const Shape> widest_mask_shapes();
 std::span<const Shape> matrix_shapes(Detail detail);
 std::span<const Shape> pointwise_shapes(Detail detail);
 

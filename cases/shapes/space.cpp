@@ -153,7 +153,7 @@ const Space& pointwise_space() {
 }
 
 void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier, CaseList& cases) {
-  constexpr double kMostFittedCost = 0x1p25;
+  constexpr double kMostFittedCost = 0x1p26;
   for (const Shape& shape : shapes) {
     std::optional<Case> test = resize(shape);
     if (!test || (test->shape != shape && test->space->cost(test->shape) > kMostFittedCost)) continue;

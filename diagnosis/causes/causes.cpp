@@ -196,7 +196,9 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
   if (causes.empty() && failure.measurement().has_structure()) return causes;
   std::erase_if(causes, [&](const Cause& cause) { return !is_among(among, cause.id); });
   // On data that is built for it, a narrow sum loses just some terms. Other failures then tell which it is.
-  std::ranges::move(causes_from(lists, failure, among, Resort::last), std::back_inserter(causes));
+  std::ranges::move(
+      causes_from(lists, failure, causes.empty() ? among : std::vector<std::string>(), Resort::last),
+      std::back_inserter(causes));
   return causes;
 }
 

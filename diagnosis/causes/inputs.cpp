@@ -164,7 +164,16 @@ Explanation e8m0_shifted(const Failure& failure) {
                          shifting(true, true)}});
 }
 
+// Outputs that overflow would do so under any factor that is large enough.
+bool only_overflows(const Failure& failure) {
+  for (int64_t i = 0; i < failure.out().size(); ++i) {
+    if (failure.is_wrong(i) && !std::isinf(failure.out().value(i))) return false;
+  }
+  return failure.verdict.wrong > 0 && failure.only_out_is_wrong;
+}
+
 Explanation input_dropped(const Failure& failure) {
+  if (only_overflows(failure)) return std::nullopt;
   const Edit one = mapping([](double) { return 1.0; });
   for (const Names& factors : {scales_of(failure), factors_of(failure)}) {
     if (Explanation text = first_fitting(failure, factors, {{"{} is not applied", one}})) return text;
@@ -176,6 +185,7 @@ Explanation input_dropped(const Failure& failure) {
 }
 
 Explanation scale_inverted(const Failure& failure) {
+  if (only_overflows(failure)) return std::nullopt;
   const std::vector<std::pair<std::string, Edit>> inverting{
       {"{} is applied as its reciprocal", mapping([](double value) { return 1 / value; })}};
   const Explanation text = first_fitting(failure, scales_of(failure), inverting);
@@ -251,14 +261,16 @@ Edit laid_otherwise(
   };
 }
 
+int64_t place_if_transposed(int64_t row, int64_t column, const TensorSpec& spec) {
+  return (column * spec.rows()) + row;
+}
+
 Explanation wrong_scale(const Failure& failure) {
   for (const auto& [from_end, axis] : {std::pair<size_t, const char*>{0, "block"}, {1, "row"}}) {
     if (Explanation text = slipped(failure, scales_of(failure), from_end, axis)) return text;
   }
   std::vector<std::pair<std::string, Edit>> edits{
-      {"{} is read transposed", laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) {
-         return (column * spec.rows()) + row;
-       })},
+      {"{} is read transposed", laid_otherwise(place_if_transposed)},
       {"{} is read with a row stride that is one too short",
        laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) {
          return (row * (spec.columns() - 1)) + column;
@@ -266,6 +278,12 @@ Explanation wrong_scale(const Failure& failure) {
       {"only the first value of {} is used",
        laid_otherwise([](int64_t, int64_t, const TensorSpec&) { return 0; })}};
   return first_fitting(failure, scales_of(failure), edits);
+}
+
+Explanation operand_transposed(const Failure& failure) {
+  if (!failure.signature().sums_along_k()) return std::nullopt;
+  return first_fitting(failure, operands_of(failure),
+                       {{"{} is read transposed", laid_otherwise(place_if_transposed)}});
 }
 
 Explanation wrong_addend(const Failure& failure) {
@@ -366,7 +384,7 @@ Explanation never_promoted(const Failure& failure) {
 }
 
 std::span<const Explainer> explainers_of_inputs(const Problem& /*problem*/) {
-  static constexpr std::array<Explainer, 18> kExplainers{{
+  static constexpr std::array<Explainer, 19> kExplainers{{
       {"other-fp8-family", other_fp8_family},
       {"other-format", other_format},
       {"inputs-flushed", inputs_flushed},
@@ -378,6 +396,7 @@ std::span<const Explainer> explainers_of_inputs(const Problem& /*problem*/) {
       {"narrow-scales", narrow_scales},
       {"epilogue-order", epilogue_order},
       {"wrong-scale", wrong_scale},
+      {"operand-transposed", operand_transposed},
       {"wrong-addend", wrong_addend},
       {"scale-repeated", scale_repeated},
       {"narrow-operands", narrow_operands},

@@ -12,7 +12,7 @@ namespace {
 
 constexpr double kNamed = 0.97;
 constexpr double kStructured = 0.8;
-constexpr double kReported = 0.5;
+constexpr double kReported = 0.7;
 // Accounts within this of the best fit as well.
 constexpr double kAsGood = 0.005;
 
@@ -46,6 +46,10 @@ Accounts best_of(Accounts accounts, double least_share) {
   // Many a mistake gives zeros, and they tell none of those apart.
   for (const Account& each : accounts) {
     if (each.id == "zeros" || each.id == "all-zero") return {each};
+  }
+  // Nor do values that nearly vanish, but their factor tells by how much.
+  for (const Account& each : accounts) {
+    if (each.id.ends_with("off-by-factor") && std::fabs(each.values.at("factor")) < 0x1p-10) return {each};
   }
   if (!std::ranges::all_of(accounts, &Account::is_general)) {
     std::erase_if(accounts, [](const Account& each) { return each.is_general; });
@@ -92,6 +96,9 @@ void Measurement::fit_accounts() {
     for (Fitter* fit : {fit_lines, fit_moves, fit_matmul, fit_attention, fit_quantize}) fit(errors, accounts);
     // An irregular area is the wrong outputs themselves, of which a true thing is not yet their cause.
     if (area.is_regular && accounts_for_wrong_outputs(errors, is_wrong_)) {
+      is_structured_ = is_structured_ || std::ranges::any_of(accounts, [](const Account& each) {
+                         return !each.is_general && each.share >= kStructured;
+                       });
       const Accounts fitting = best_of(accounts, kNamed);
       // A smaller area may have a plainer account than a general one.
       const bool is_plain = !fitting.empty() && !fitting.front().is_general;
@@ -117,7 +124,7 @@ std::vector<Cause> Measurement::causes() {
 
 bool Measurement::has_structure() {
   fit_accounts();
-  return !named_.empty() || (best_ && best_->share >= kStructured);
+  return !named_.empty() || is_structured_;
 }
 
 bool Measurement::is_zeros() {

@@ -40,6 +40,7 @@ class Measurement {
   std::vector<bool> is_wrong_;
   std::vector<Area> areas_;
   bool is_fitted_ = false;
+  bool is_structured_ = false;
   Accounts named_;
   std::optional<Account> best_;
 };
