@@ -43,7 +43,8 @@ void drop_chance_fits(std::vector<Suspect>& suspects) {
     if (found == votes.end()) continue;
     const Votes& own = found->second;
     const int64_t by_size = own.most_for(goes_by_size);
-    const bool has_structure = 2 * own.most_for(is_telling) > 3 * by_size;
+    // Lost precision is a plain factor on some data, so a few failures are no majority.
+    const bool has_structure = 2 * own.most_for(is_telling) > (3 * by_size) + 16;
     std::erase_if(each.fitting, [&](const Cause& cause) {
       if (goes_by_size(cause.id) && has_structure) return true;
       if (is_general(cause.id) && !has_structure && by_size > 0) return true;

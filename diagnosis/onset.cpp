@@ -67,7 +67,7 @@ class AxisSearch {
   // The roundest extent between, since kernels branch at round ones and may decline the others.
   static int64_t split_between(int64_t low, int64_t high) {
     const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(low ^ (high - 1))));
-    return (high - 1) / step * step;
+    return (high - 1) & -step;
   }
 
   std::optional<Onset> confirmed(int64_t passing, int64_t failing) {

@@ -1,5 +1,7 @@
 // Causes that are measured, and the shape at which a fault begins.
 
+#include <numbers>
+
 #include "diagnosis/diagnosis.h"
 #include "engine/run/selection.h"
 #include "operations/operation.h"
@@ -125,7 +127,8 @@ TEST(Measure, AttentionIsTracedToItsKeysAndItsScale) {
 
   Problem hotter = problem;
   for (Tensor& input : hotter.inputs) {
-    if (input.spec().name == "alpha") input.set_code(0, rounded_code(input.value(0) * 1.4427, {&kF32}));
+    if (input.spec().name == "alpha")
+      input.set_code(0, rounded_code(input.value(0) * std::numbers::log2e, {&kF32}));
   }
   EXPECT_EQ(cause_for(problem, compute(hotter)).text, "the logits are 1.44 times what they should be");
 }

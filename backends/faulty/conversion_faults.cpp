@@ -152,7 +152,8 @@ void add_memory_faults(Catalogue& faults) {
   faults.add("view-taken-for-dense", "strides", "the input's row stride is ignored",
              {.locate = [](Site& site) { site.row_stride = site.view.columns(); }});
   faults.section({"convert/f32-e4m3", "convert/f32-bf16"}, "memory");
-  faults.add("offsets-wrap", "misplaced", "element offsets have 16 bits, as a cousin of those that have 32",
+  faults.add("offsets-wrap", "misplaced,off-by-factor",
+             "element offsets have 16 bits, as a cousin of those that have 32",
              {.locate = [](Site& site) { site.offset_mask = 0xFFFF; }}, "vllm-project/vllm/pull/9425");
   faults.add("input-used-as-scratch", "input-changed", "the first input element is overwritten",
              {.afterwards = [](const backend::Call& call) { *call.tensor("x").at(0) ^= std::byte{1}; }});

@@ -9,7 +9,7 @@ using backend::Call;
 using backend::TensorView;
 
 // A kernel that is right, except where `takes_path` holds.
-Steps on_path(bool (*takes_path)(const Call& call), Steps path) {
+Steps on_path(bool (*takes_path)(const Call& call), const Steps& path) {
   return {.instead = [=](const Call& call) { run_steps(takes_path(call) ? path : Steps{}, call); }};
 }
 

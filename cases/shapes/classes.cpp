@@ -116,7 +116,7 @@ Shapes coarse_matmuls() {
 Shapes decode_shapes() {
   const AxisClasses columns{{1, 3}, {8, 4}, {16, 48, 32}, {33, 136, 72}, {128, 256}};
   const AxisClasses depths{{48, 160, 96}, {512, 1024}, {1152, 2176, 2880}, {7168, 4224, 5120}, {8320, 14336}};
-  Shapes shapes = pairwise_cover({{{1}}, columns, depths}, {matmul_space().cost, 0x1p20, 0x1p20});
+  const Shapes shapes = pairwise_cover({{{1}}, columns, depths}, {matmul_space().cost, 0x1p20, 0x1p20});
   return with(shapes, pairwise_cover({{{2, 4, 8, 3, 16, 6}}, columns, depths},
                                      {matmul_space().cost, 0x1p19, 0x1p19}));
 }

@@ -269,7 +269,7 @@ Explanation wrong_scale(const Failure& failure) {
   for (const auto& [from_end, axis] : {std::pair<size_t, const char*>{0, "block"}, {1, "row"}}) {
     if (Explanation text = slipped(failure, scales_of(failure), from_end, axis)) return text;
   }
-  std::vector<std::pair<std::string, Edit>> edits{
+  const std::vector<std::pair<std::string, Edit>> edits{
       {"{} is read transposed", laid_otherwise(place_if_transposed)},
       {"{} is read with a row stride that is one too short",
        laid_otherwise([](int64_t row, int64_t column, const TensorSpec& spec) {

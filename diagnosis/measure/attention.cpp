@@ -42,7 +42,7 @@ struct Query {
 class KeySums {
  public:
   KeySums(const Query& query, const Numbers& logits)
-      : width_(query.points.size() + 1), sums_(width_), top_(std::ranges::max(logits)) {
+      : width_(std::ssize(query.points) + 1), sums_(width_), top_(std::ranges::max(logits)) {
     sums_.reserve((query.keys() + 1) * width_);
     for (int64_t key = 0; key < query.keys(); ++key) {
       const double weight = top_ == -kInfinity ? 0 : std::exp(logits[key] - top_);
@@ -80,6 +80,7 @@ class AttentionFits {
     std::map<int64_t, Points> lines;
     for (const Point& point : errors.points) lines[point.index / errors.spec().columns()].push_back(point);
     std::vector<Points> rows;
+    rows.reserve(lines.size());
     for (const auto& [line, points] : lines) rows.push_back(points);
     const int64_t affordable = (1 << 18) / errors.problem.input("k").spec().rows() / errors.spec().columns();
     for (const Points& points : spread_over(rows, std::clamp<int64_t>(affordable, 2, 8))) {
@@ -121,6 +122,7 @@ class AttentionFits {
   }
   double share_with(const std::function<Numbers(size_t query)>& logits_of) const {
     std::vector<KeySums> sums;
+    sums.reserve(queries_.size());
     for (size_t query = 0; query < queries_.size(); ++query)
       sums.emplace_back(queries_[query], logits_of(query));
     return share_of([&](size_t query, int64_t i) { return sums[query].mean(sums[query].all(), i); });
@@ -289,6 +291,7 @@ class AttentionFits {
       const auto has_room = [&](const Query& query) { return count_sizes(query.points) >= 3 * blocks; };
       if (blocks < 2 || !std::ranges::all_of(queries_, has_room)) continue;
       std::vector<Numbers> predicted;
+      predicted.reserve(queries_.size());
       for (size_t query = 0; query < queries_.size(); ++query)
         predicted.push_back(best_mix_of_blocks(query, tile));
       accounts_.push_back(

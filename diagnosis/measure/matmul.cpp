@@ -51,7 +51,7 @@ class PartialSums {
       : points_(points), sums_((period + 1) * points.size()) {
     for (size_t i = 0; i < points.size(); ++i) {
       for (int64_t k = 0; k < std::ssize(terms[i]); ++k)
-        sums_[((k % period + 1) * points.size()) + i] += terms[i][k];
+        sums_[(((k % period) + 1) * points.size()) + i] += terms[i][k];
       // Each output counts alike, whatever its scales.
       const double size = std::inner_product(terms[i].begin(), terms[i].end(), terms[i].begin(), 0.0);
       weights_.push_back(size > 0 && std::isfinite(size) ? 1 / size : 0);

@@ -13,7 +13,7 @@ Interval best_stretch(int64_t extent, const std::function<double(Interval)>& los
   const auto consider = [&](Interval each) {
     if (each.first >= each.end) return;
     // The margin is for the rounding of the loss itself.
-    if (const double own = loss(each); own < least * (1 - 1e-6) - 1e-12) {
+    if (const double own = loss(each); own < (least * (1 - 1e-6)) - 1e-12) {
       least = own;
       best = each;
     }

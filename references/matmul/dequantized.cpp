@@ -34,6 +34,11 @@ std::vector<Roundings> roundings_for(Weights declared) {
   return ways;
 }
 
+std::pair<int64_t, int64_t> elements_of(const TensorSpec& spec, std::optional<int64_t> only_row) {
+  if (!only_row) return {0, spec.size()};
+  return {*only_row * spec.columns(), (*only_row + 1) * spec.columns()};
+}
+
 // An ordinary matmul of the operand that such a kernel has. With `only_row`, its other rows are left zero.
 Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow,
                 const Roundings& way, std::optional<int64_t> only_row = std::nullopt) {
@@ -50,9 +55,8 @@ Problem lowered(const Problem& problem, const std::string& operand, const Format
     Tensor& values = plain.add_input(spec.name, way.product ? narrow : kF32, spec.shape);
     const Tensor* const scales = way.product ? problem.find_input(scale_name) : nullptr;
     const Block block = scales == nullptr ? Block{} : problem.block("block_" + operand);
-    const bool is_cut = only_row && spec.name == operand;
-    const int64_t first = is_cut ? *only_row * spec.columns() : 0;
-    for (int64_t i = first; i < (is_cut ? first + spec.columns() : values.size()); ++i) {
+    const auto [first, end] = elements_of(spec, spec.name == operand ? only_row : std::nullopt);
+    for (int64_t i = first; i < end; ++i) {
       double value = rounded(spec.name == operand ? way.entry : way.scale, input.value(i));
       if (scales != nullptr)
         value *= rounded(way.scale,
