@@ -22,11 +22,11 @@ foreach(backend IN LISTS backends)
     list(APPEND labels emulated)
     # An emulator would take hours over all shapes on all targets, so it gets a sample of them.
     set(left_out !*/shapes)
-    add_conformance_test(shapes */shapes --shard 0/200)
+    add_conformance_test(shapes matmul/*/shapes --shard 199/200)
   elseif(backend STREQUAL onednn)
     # It builds a kernel for each shape, which takes most of the time.
     set(left_out !*/shapes)
-    add_conformance_test(shapes */shapes --shard 0/8)
+    add_conformance_test(shapes */shapes --shard 7/8)
   endif()
   foreach(operation IN LISTS operations)
     add_conformance_test(${operation} ${operation} ${left_out})

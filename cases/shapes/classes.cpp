@@ -235,11 +235,10 @@ Shapes fine_weight_onlies() {
       Shapes{{1, 16, 16448}, {1, 8200, 64}, {kPastGrid, 1, 16}, {1, kPastGrid, 16}, {1, 3, kPastGrid}});
 }
 
-// The generator odd-lengths has the short vectors.
-Shapes coarse_pointwise() { return {{257, 33}}; }
-Shapes fine_pointwise() {
-  return with(coarse_pointwise(), Shapes{{kPastGrid}, {4096}, {3, 1032}, {kPastGrid, 1}});
-}
+// The generator odd-lengths has the short vectors. A kernel that takes no strides may count on getting a
+// vector.
+Shapes coarse_pointwise() { return {{8200}}; }
+Shapes fine_pointwise() { return with(coarse_pointwise(), Shapes{{4096}, {kPastGrid}}); }
 
 }  // namespace
 

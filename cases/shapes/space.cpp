@@ -99,9 +99,7 @@ Shape draw_matrix(Random& random) {
   return {rows, draw_extent(random, 17)};
 }
 
-Shape draw_pointwise(Random& random) {
-  return random.coin() ? Shape{draw_extent(random, 21)} : draw_matrix(random);
-}
+Shape draw_pointwise(Random& random) { return {draw_extent(random, 21)}; }
 
 }  // namespace
 

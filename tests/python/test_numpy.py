@@ -137,7 +137,7 @@ def test_pytorch_is_not_needed():
 
 def test_shapes_and_explore_reach_what_no_tier_lists():
     def wrong_at_777(x):
-        return (x * (2 if x.size == 777 else 1)).astype(E4M3)
+        return (x * (3 if x.size == 777 else 1)).astype(E4M3)
 
     pattern = f"{CAST}/shapes"
     assert fpconform.check(wrong_at_777, pattern)
