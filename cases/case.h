@@ -84,6 +84,7 @@ struct Fit {
 // those that no pattern can reach.
 struct CaseList : std::vector<Case> {
   std::vector<std::string> pattern_starts;  // each up to its first *
+  Tier tier = Tier::full;  // the many cases that differ only in shape are wanted up to this one
 
   bool may_want(std::string_view id_start) const {
     return std::ranges::any_of(pattern_starts, [&](std::string_view start) {

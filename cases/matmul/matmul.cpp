@@ -307,8 +307,9 @@ class Builder {
     constexpr std::string_view kHunts = "a code path that lacks it, or applies it once for each split of K";
     add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), standard, cases_);
     if (detail == Detail::coarse) return;
-    for (const auto& [name, fill] :
-         {std::pair{"alpha", with_alpha}, {"c", with_c}, {"scale-out", with_scale_out}})
+    constexpr std::array<std::pair<std::string_view, Fill*>, 3> kEpilogues{
+        {{"alpha", with_alpha}, {"c", with_c}, {"scale-out", with_scale_out}}};
+    for (const auto& [name, fill] : kEpilogues)
       add_at_shapes(maker_of({name, standard, kHunts}, fill), epilogue_shapes(Detail::coarse), standard,
                     cases_);
     add_at_shapes(maker_of({"padded-strides", standard, "a code path that takes a strided view for dense"},

@@ -156,6 +156,7 @@ void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier lea
     std::optional<Case> test = resize(shape);
     if (!test || (test->shape != shape && test->space->cost(test->shape) > kMostFittedCost)) continue;
     test->aim.tier = std::max(test->aim.tier, least_tier);
+    if (test->aim.tier > cases.tier) return;
     cases.push_back(*std::move(test));
   }
 }

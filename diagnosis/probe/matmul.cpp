@@ -35,7 +35,7 @@ class Bench {
     Fit fit{.shapes = prober.backend().limits.shapes};
     fit.shapes = {std::lcm(fit.shapes.m, kRows), std::lcm(fit.shapes.n, kRows),
                   std::lcm(fit.shapes.k, kDepth), fit.shapes.alignment};
-    const std::vector<Case> cases = all_cases(fit);
+    const std::vector<Case> cases = candidates_for({"matmul/e4m3*"}, fit, Tier::smoke);
     for (const char* out : {"f32", "bf16"}) {
       for (const Case& test : cases) {
         const bool fits = matches(fmt::format("matmul/e4m3-e4m3-{}/*/neutral/*", out), test.id) ||

@@ -29,7 +29,9 @@ std::string behaviour(const Sample& sample, const std::string& right) {
 }
 
 Prober::Prober(const BackendInfo& backend, Executor& executor)
-    : backend_(backend), executor_(executor), cases_(all_cases({.shapes = backend.limits.shapes})) {}
+    : backend_(backend),
+      executor_(executor),
+      cases_(candidates_for({"*"}, {.shapes = backend.limits.shapes}, Tier::smoke)) {}
 
 std::optional<Outputs> Prober::launch(const std::string& id, const Problem& problem) const {
   if (!takes(backend_, id) || refusal_by_limits(backend_, problem)) return std::nullopt;

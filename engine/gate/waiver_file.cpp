@@ -91,7 +91,7 @@ std::vector<Waiver> read_waiver_file(const std::string& path) {
     throw UsageError(
         fmt::format("{}: {} stands outside a waiver: start each with [[waiver]]", top[0].origin, top[0].key));
   }
-  const std::vector<Case> cases = all_cases({});
+  const std::vector<Case> cases = candidates_for({"*"}, {}, Tier::smoke);
   std::vector<Waiver> waivers;
   for (const Section& section : std::span(sections).subspan(1)) {
     Waiver waiver{.name = section.origin, .origin = section.origin};

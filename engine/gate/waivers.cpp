@@ -108,7 +108,11 @@ void WaiverBook::apply(Result& result) const {
 
 std::vector<AppliedWaiver> WaiverBook::close(std::span<Result> results, Tier tier, const Fit& fit) const {
   if (waivers_.empty()) return {};
-  const std::vector<Case> cases = all_cases(fit);
+  std::vector<std::string> patterns;
+  for (const Waiver& waiver : waivers_)
+    patterns.insert(patterns.end(), waiver.cases.begin(), waiver.cases.end());
+  const std::vector<Case> cases = candidates_for(patterns.empty() ? std::vector<std::string>{"*"} : patterns,
+                                                 fit, std::max(tier, Tier::standard));
   for (const Waiver& waiver : waivers_) {
     // The smoke tier is a sample, and passing it says too little about a waiver's other cases.
     const bool stale = is_stale(waiver, results, cases, std::max(tier, Tier::standard));

@@ -76,17 +76,6 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
   throw UsageError(fmt::format("'{}' matches no case: {}", pattern, suggestion(pattern, cases)));
 }
 
-std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const Fit& fit) {
-  CaseList cases;
-  for (const std::string& pattern : patterns)
-    cases.pattern_starts.push_back(pattern.substr(0, pattern.find('*')));
-  for (const Operation& operation : operations()) {
-    if (cases.may_want(std::string(operation.name()) + "/"))
-      operation.add_cases(operation.signature, fit, cases);
-  }
-  return cases;
-}
-
 // Of a whole id whose shape no tier need list.
 std::optional<Case> at_its_own_shape(const std::string& id) {
   return resized_for(candidates_for({id}, {fit_named_by(id).accumulator_bits}), id);
@@ -104,6 +93,18 @@ void restore_generators(std::span<Case> cases, const std::string& pattern, const
 }
 
 }  // namespace
+
+std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const Fit& fit, Tier tier) {
+  CaseList cases;
+  cases.tier = tier;
+  for (const std::string& pattern : patterns)
+    cases.pattern_starts.push_back(pattern.substr(0, pattern.find('*')));
+  for (const Operation& operation : operations()) {
+    if (cases.may_want(std::string(operation.name()) + "/"))
+      operation.add_cases(operation.signature, fit, cases);
+  }
+  return cases;
+}
 
 std::vector<Case> all_cases(const Fit& fit) { return candidates_for({"*"}, fit); }
 
@@ -145,7 +146,7 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
       }
     }
   };
-  take_from(candidates_for(unmatched, fit));
+  take_from(candidates_for(unmatched, fit, tier));
 
   // An id says what it was fitted to, so it can be built whatever is declared now.
   while (!unmatched.empty()) {

@@ -13,6 +13,10 @@ namespace fpconform {
 // Every case of every tier.
 std::vector<Case> all_cases(const Fit& fit);
 
+// At least the cases up to `tier` that the patterns select, and far quicker than all.
+std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const Fit& fit,
+                                 Tier tier = Tier::full);
+
 Fit fit_for(const BackendInfo& backend);
 
 // A pattern matches a whole id, or the start of one up to a slash.
