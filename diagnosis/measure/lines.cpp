@@ -51,9 +51,18 @@ void fit_constant(const Errors& errors, Accounts& accounts) {
                       {{"value", value}}});
 }
 
+// Any tiny factor removes the error of values that nearly vanish, so it must also be near their ratios.
+bool follow(const Points& points, double factor) {
+  const auto near = std::ranges::count_if(points, [&](const Point& point) {
+    return std::fabs(point.got - (factor * point.exact)) <= point.slack + (std::fabs(point.got) / 4);
+  });
+  return 4 * near >= 3 * std::ssize(points);
+}
+
 void fit_factor_and_offset(const Errors& errors, Accounts& accounts) {
   if (!are_varied(errors.points)) return;
-  if (const double factor = factor_in(errors.points); factor != 0 && factor != 1) {
+  if (const double factor = factor_in(errors.points);
+      factor != 0 && factor != 1 && follow(errors.points, factor)) {
     accounts.push_back({errors.spec().name == "out" ? "off-by-factor" : "scale-off-by-factor",
                         fmt::format("{} are {:.4g} times what they should be", errors.subject(), factor),
                         errors.share([&](const Point& point) { return factor * point.exact; }),
