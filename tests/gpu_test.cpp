@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <csignal>
 #include <set>
 
+#include "framework/platform/process.h"
 #include "tests/program.h"
 
 namespace fpconform {
@@ -252,6 +254,13 @@ TEST_F(FakeHip, AHiprtcThatCrashesOnTheTargetIsTooOldAndFailsOnlyItsGate) {
   EXPECT_THAT(run.results().at(1).value("reason", ""),
               testing::ContainsRegex("hiprtc 6.3.* is too old for gfx1250"));
   EXPECT_EQ(run_on("gfx950", {kMatmul, "--backend", "hip", "--require-target", "gfx950"}).exit_code, 3);
+}
+
+TEST(AskingInACopy, ACrashIsANoWhateverHandlerThisProcessHas) {
+  const auto before = std::signal(SIGSEGV, [](int) { std::_Exit(EXIT_SUCCESS); });
+  EXPECT_FALSE(platform::succeeds_in_a_copy([] { return std::raise(SIGSEGV) == 0; }));
+  EXPECT_TRUE(platform::succeeds_in_a_copy([] { return true; }));
+  std::signal(SIGSEGV, before);
 }
 
 TEST_F(FakeHip, AHiprtcWithoutItsCompilerIsNotCalledTooOld) {

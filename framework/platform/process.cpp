@@ -41,6 +41,8 @@ bool succeeds_in_a_copy(const std::function<bool()>& attempt) {
   if (copy == 0) {
     const rlimit no_core{};
     setrlimit(RLIMIT_CORE, &no_core);
+    // A crash is an answer here. An inherited handler would run on damaged memory, and can hang.
+    for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) std::signal(signal, SIG_DFL);
     dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
     std::_Exit(attempt() ? EXIT_SUCCESS : EXIT_FAILURE);
   }
