@@ -102,8 +102,13 @@ AddCases add_dequantize_cases;
 AddCases add_matmul_cases;
 AddCases add_elementwise_cases;
 AddCases add_attention_cases;
+AddCases add_grouped_matmul_cases;
+AddCases add_paged_attention_cases;
+AddCases add_rmsnorm_quantize_cases;
+AddCases add_silu_mul_quantize_cases;
 // These are called by those of convert and of matmul.
 void add_stochastic_cases(const Fit& fit, CaseList& cases);
 AddCases add_codebook_cases;
+AddCases add_serving_matmul_cases;
 
 }  // namespace fpconform

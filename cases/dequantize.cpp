@@ -13,6 +13,7 @@ struct StoredScales {
   Block block;
   const Format* scale;
   bool has_tensor_scale = false;
+  bool has_zeros = false;
 };
 
 constexpr std::array<StoredScales, 4> kStoredF32Scales{{
@@ -23,6 +24,11 @@ constexpr std::array<StoredScales, 4> kStoredF32Scales{{
 }};
 constexpr StoredScales kMx{"mx32", {1, 32}, &kE8m0};
 constexpr StoredScales kNvfp4{"nvfp4", {1, 16}, &kUe4m3, true};
+
+constexpr StoredScales kTensorAndZero{"tensor-zero", {kWhole, kWhole}, &kF32, false, true};
+constexpr StoredScales kRowAndZero{"row-zero", {1, kWhole}, &kF32, false, true};
+constexpr StoredScales kShortGroups{"1x32", {1, 32}, &kF16};
+constexpr StoredScales kGroupsAndZeros{"1x128-zero", {1, 128}, &kF16, false, true};
 
 enum class Data : uint8_t { every_code, random };
 
@@ -71,6 +77,10 @@ Problem build(const Format& element, const Format& out, const StoredScales& sche
   }
   if (scheme.has_tensor_scale)
     store(problem.add_input("tensor_scale", kF32, {1}), 0, random_magnitude(random, -6, -2));
+  if (scheme.has_zeros) {
+    Tensor& zeros = problem.add_input("zero", element, scale.spec().shape);
+    for (int64_t i = 0; i < zeros.size(); ++i) zeros.set_code(i, random_finite_code(element, random));
+  }
   problem.add_out({&out}, shape);
   if (generator.padding.row != 0) problem.pad_all(generator.padding);
   return problem;
@@ -123,6 +133,12 @@ void add_dequantize_cases(const Signature& signature, const Fit& fit, CaseList& 
   }
   for (const Format* element : kMxElementFormats) add_setup(signature, *element, kMx, fit, cases);
   add_setup(signature, kE2m1, kNvfp4, fit, cases);
+  for (const StoredScales& scheme : std::span(kStoredF32Scales).first(2))
+    add_setup(signature, kI8, scheme, fit, cases);
+  add_setup(signature, kI8, kRowAndZero, fit, cases);
+  add_setup(signature, kU8, kTensorAndZero, fit, cases);
+  add_setup(signature, kI4, kShortGroups, fit, cases);
+  add_setup(signature, kU4, kGroupsAndZeros, fit, cases);
 }
 
 }  // namespace fpconform

@@ -211,8 +211,8 @@ class Diagnosis {
     const Verdict verdict = attempt(suspect, least).verdict;
     if (!verdict.failed()) return;
     std::vector<std::string> shapes;
-    for (const std::string& name : find_operation(least.op).signature.names_of(Purpose::operand))
-      shapes.push_back(name + " " + bracketed(least.input(name).spec().shape));
+    for (const Tensor* operand : find_operation(least.op).signature.operands_of(least))
+      shapes.push_back(operand->spec().name + " " + bracketed(operand->spec().shape));
     Reproducer& reproducer = result.reproducer.emplace();
     reproducer.shapes = join(shapes, ", ");
     reproducer.terms = live_terms(least);

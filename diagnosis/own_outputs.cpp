@@ -19,8 +19,8 @@ constexpr int64_t kMostTermsMeasured = int64_t{1} << 30;
 int64_t terms_of(const Problem& problem, const Verdict& verdict) {
   const Operation& operation = find_operation(problem.op);
   int64_t terms = 1;
-  for (const std::string& name : operation.signature.names_of(Purpose::operand)) {
-    const TensorSpec& spec = problem.input(name).spec();
+  for (const Tensor* operand : operation.signature.operands_of(problem)) {
+    const TensorSpec& spec = operand->spec();
     terms = std::max({terms, spec.columns(), operation.signature.sums_along_k() ? 1 : spec.rows()});
   }
   return operation.uses_accumulator ? verdict.strength.outputs * terms : 0;

@@ -123,6 +123,7 @@ Tallies by_input_code(const Problem& problem, const Tensor& input, const WrongOu
   const TensorSpec& out = marks.spec;
   const Signature& signature = find_operation(problem.op).signature;
   const TensorRole& role = signature.tensor(input.spec().name);
+  if (signature.has_indices()) return {};
   if (signature.sums_along_k())
     return role.has_axis(AxisKind::k) ? by_summed_code(problem, role, marks) : Tallies{};
   const bool is_scale = !role.block.empty() && out.name == "out";

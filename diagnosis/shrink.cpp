@@ -43,6 +43,10 @@ Tensor sliced(const Tensor& tensor, const TensorSpec& spec, size_t dimension, in
 
 // Nothing if the slice would move the edges of scale blocks.
 std::optional<Problem> slice(const Problem& problem, AxisKind axis, int64_t first, int64_t count) {
+  const auto fixes_axis = [&](const Tensor& input) {
+    return contains(signature_of(problem).tensor(input.spec().name).fixes, axis);
+  };
+  if (std::ranges::any_of(problem.inputs, fixes_axis)) return std::nullopt;
   Problem part{problem.op, problem.attributes, {}, problem.outputs};
   bool valid = true;
   // Changes the shape, and returns where the tensor's own slice starts.
@@ -78,6 +82,14 @@ std::optional<Problem> slice(const Problem& problem, AxisKind axis, int64_t firs
   return valid ? std::optional(std::move(part)) : std::nullopt;
 }
 
+// With zero points, an element of 0 is a term like any other.
+bool can_drop_terms(const Problem& problem) {
+  const Signature& signature = signature_of(problem);
+  return signature.sums_along_k() && std::ranges::none_of(problem.inputs, [&](const Tensor& input) {
+           return signature.tensor(input.spec().name).purpose == Purpose::zero_point;
+         });
+}
+
 // Nothing if those K positions are zero already.
 std::optional<Problem> without_terms(Problem problem, int64_t first, int64_t count) {
   bool changed = false;
@@ -100,7 +112,7 @@ class Shrinker {
 
   Problem run() && {
     cut_every_axis();
-    if (!signature_of(problem_).sums_along_k()) return std::move(problem_);
+    if (!can_drop_terms(problem_)) return std::move(problem_);
     const int64_t depth = extent_of(problem_, AxisKind::k);
     for (auto count = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(depth))) / 2; count >= 1;
          count /= 2) {
@@ -192,11 +204,11 @@ int64_t size_of(const Problem& problem) {
 }
 
 int64_t live_terms(const Problem& problem) {
-  if (!signature_of(problem).sums_along_k()) return 0;
+  if (!can_drop_terms(problem)) return 0;
   const int64_t depth = extent_of(problem, AxisKind::k);
   std::vector<bool> is_live(static_cast<size_t>(depth), true);
-  for (const std::string& name : signature_of(problem).names_of(Purpose::operand)) {
-    const Tensor& operand = problem.input(name);
+  for (const Tensor* each : signature_of(problem).operands_of(problem)) {
+    const Tensor& operand = *each;
     for (int64_t k = 0; k < depth; ++k) {
       int64_t i = k;
       while (i < operand.size() && operand.value(i) == 0) i += depth;

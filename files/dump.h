@@ -22,8 +22,8 @@ struct RawData {
 };
 
 struct RawTensor {
-  // A format's name. Or u8, u16 or u32 for bare bits, f64, e2m1x2, nf4x2 or bnbfp4x2 for pairs, or a name
-  // that we cannot use.
+  // A format's name. Or u16, i16, i64 or f64, a 4-bit format and x2 for pairs, or a name that we cannot use.
+  // Integers of 8 bits or more may be the bare bits of another format.
   std::string dtype;
   Shape shape;
   std::function<RawData()> load;  // called only for the tensors that are used

@@ -11,7 +11,26 @@
 namespace fpconform {
 namespace {
 
-bool is_bare(std::string_view dtype) { return dtype == "u8" || dtype == "u16" || dtype == "u32"; }
+bool is_bare(std::string_view dtype) {
+  return contains(std::array{"u8", "i8", "u16", "i16", "u32", "i32", "i64"}, dtype);
+}
+
+// Integers that are stored in a wider or a narrower type are numbers, and not bits. Unsigned bytes hold
+// codes.
+bool holds_numbers(std::string_view dtype, const Format& format) {
+  if (!is_bare(dtype) || !format.is_integer() || &format == &kU32) return false;
+  return 8 * element_bytes(dtype) != format.bits() && (dtype != "u8" || format.bits() > 8);
+}
+
+// Of any dtype that is no pair.
+double stored_value(const std::string& dtype, const Format* format, const std::byte* bytes) {
+  const int width = format == nullptr ? element_bytes(dtype) : format->bytes();
+  uint64_t bits = 0;
+  std::memcpy(&bits, bytes, static_cast<size_t>(width));
+  if (format != nullptr) return decode(*format, static_cast<Code>(bits));
+  if (dtype == "f64") return std::bit_cast<double>(bits);
+  return static_cast<double>(dtype == "i16" ? static_cast<int16_t>(bits) : static_cast<int64_t>(bits));
+}
 
 bool looks_like_scales(const std::string& name, const RawTensor& tensor) {
   return tensor.dtype == kE8m0.name ||
@@ -21,7 +40,7 @@ bool looks_like_scales(const std::string& name, const RawTensor& tensor) {
 
 bool is_paired(std::string_view dtype) { return dtype.ends_with("x2") && element_bytes(dtype) != 0; }
 
-// E2M1 has its first element in the low half of a byte, and bitsandbytes in the high half.
+// The first element is in the low half of a byte, but bitsandbytes has it in the high half.
 std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs, const Format& format) {
   const int first = format.is_codebook() ? 4 : 0;
   std::vector<std::byte> codes;
@@ -93,7 +112,9 @@ std::optional<std::string> DumpReader::name_of_role(const std::string& role) con
         return hint.first != role && vocabulary_.roles.contains(hint.first) &&
                key_of(hint.second) == key_of(key);
       });
-      if (contains(keys, key_of(name)) && !taken) names.push_back(name);
+      if (contains(keys, key_of(name)) && !taken &&
+          !contains(split(setting("unused"), ','), normalized(name)))
+        names.push_back(name);
     }
     if (names.size() < 2) return names.empty() ? std::nullopt : std::optional(names[0]);
     throw UsageError(fmt::format("{} could be {}: choose one, as in {}", role, join(names, " or "),
@@ -121,13 +142,27 @@ std::string DumpReader::format_name(const std::string& role) const {
   const std::string named = setting(role + "_format");
   if (named.empty()) return raw(role).dtype == "f64" ? "f32" : raw(role).dtype;
   std::string name = dtype_named(named);
-  if (!is_paired(name)) at_origin(role + "_format", [&] { parse_format(name); });
+  if (!is_paired(name) && !is_bare(name)) at_origin(role + "_format", [&] { parse_format(name); });
   return name;
 }
 
 const Format* DumpReader::format_of(const std::string& role) const {
   const std::string name = format_name(role);
-  return is_bare(name) ? nullptr : find_format(is_paired(name) ? name.substr(0, name.size() - 2) : name);
+  if (name == "u32" || (is_bare(name) && setting(role + "_format").empty())) return nullptr;
+  return find_format(is_paired(name) ? name.substr(0, name.size() - 2) : name);
+}
+
+const Format* DumpReader::format_for_bare(const std::string& role, const Format* bare) {
+  const std::string& dtype = raw(role).dtype;
+  const Format* const format = format_of(role);
+  // To call bytes of scales, or seeds, integers says nothing new.
+  const bool says_nothing = format == nullptr || (is_bare(format->name) && (bare == &kU32 || bare == &kE8m0));
+  if (!says_nothing) return format;
+  if (bare == nullptr || !is_bare(dtype) ||
+      (element_bytes(dtype) != bare->bytes() && !holds_numbers(dtype, *bare)))
+    return nullptr;
+  if (bare->bits() <= 8 && bare->name != dtype) assume(fmt::format("{} is {}", role, bare->name));
+  return bare;
 }
 
 Output DumpReader::load(const std::string& role, const Format* bare) {
@@ -138,14 +173,15 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   if (element_bytes(stored.dtype) == 0)
     throw UsageError(fmt::format("{} is {}, which fpconform does not judge", name, stored.dtype));
 
-  const Format* format = format_of(role);
-  if (format == nullptr && is_bare(stored.dtype) && bare != nullptr &&
-      element_bytes(stored.dtype) == bare->bytes()) {
-    format = bare;
-    if (bare != &kU32) assume(fmt::format("{} is {}", role, bare->name));
-  }
-  if (format == nullptr || (is_bare(stored.dtype) && element_bytes(stored.dtype) != format->bytes())) {
+  const Format* const format = format_for_bare(role, bare);
+  const bool is_numbers =
+      format != nullptr && !is_paired(format_name(role)) && holds_numbers(stored.dtype, *format);
+  const bool is_bits = is_bare(stored.dtype) && !is_numbers;
+  if (format == nullptr ||
+      (is_bits && !is_paired(format_name(role)) && element_bytes(stored.dtype) != format->bytes())) {
     const int bytes = element_bytes(stored.dtype);
+    if (bytes == 8)
+      throw UsageError(fmt::format("{} is int64, which only an index or a zero point may be", name));
     throw UsageError(fmt::format(
         "{} holds bare {}-bit integers: name a format of that width, as in {}", name, 8 * bytes,
         advice(role + "_format", std::array{"e4m3", "bf16", "f32"}[static_cast<size_t>(bytes / 2)])));
@@ -156,11 +192,11 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   Shape shape = stored.shape.empty() ? Shape{1} : stored.shape;
   const int64_t size = checked_size(name, shape);
   RawData data = stored.load();
-  std::string dtype = is_bare(stored.dtype) ? format_name(role) : stored.dtype;
-  if (is_bare(dtype) || (dtype == "e4m3" && format == &kUe4m3)) dtype = format->name;
+  std::string dtype = is_bits ? format_name(role) : stored.dtype;
+  if ((is_bits && is_bare(dtype)) || (dtype == "e4m3" && format == &kUe4m3)) dtype = format->name;
   if (is_paired(dtype)) {
     dtype.resize(dtype.size() - 2);
-    shape.back() *= 2;
+    shape.back() *= int64_t{2} * element_bytes(stored.dtype);
     data = {unpacked_pairs(data.bytes, parse_format(dtype)), {}};
   }
   if (format->is_codebook() && (!contains(vocabulary_.codebook_roles, role) || dtype != format->name))
@@ -172,16 +208,11 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   Output output{Tensor({role, format, shape}), std::move(data.unwritten)};
   if (dtype == format->name) {
     std::ranges::copy(data.bytes, output.tensor.bytes().begin());
-  } else if (dtype == "f64") {
-    narrow_exactly(output.tensor, dtype, [&](int64_t i) {
-      double value = 0;
-      std::memcpy(&value, &data.bytes[static_cast<size_t>(i) * sizeof value], sizeof value);
-      return value;
-    });
   } else {
-    Tensor wide({role, &parse_format(dtype), shape});
-    std::ranges::copy(data.bytes, wide.bytes().begin());
-    narrow_exactly(output.tensor, dtype, [&](int64_t i) { return wide.value(i); });
+    narrow_exactly(output.tensor, dtype,
+                   [&, wide = find_format(dtype), width = element_bytes(dtype)](int64_t i) {
+                     return stored_value(dtype, wide, &data.bytes[static_cast<size_t>(i * width)]);
+                   });
   }
 
   // A simulator writes the elements of a case's output as one list.
@@ -208,6 +239,13 @@ Tensor DumpReader::input(const std::string& role, const Format* bare) {
             : ""));
   }
   return std::move(loaded.tensor);
+}
+
+Tensor DumpReader::whole_numbers(const std::string& role) {
+  const Tensor stored = input(role, &kI32);
+  Tensor numbers({role, &kI32, stored.spec().shape});
+  narrow_exactly(numbers, std::string(stored.format().name), [&](int64_t i) { return stored.value(i); });
+  return numbers;
 }
 
 std::vector<std::string> DumpReader::assumptions() const {

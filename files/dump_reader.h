@@ -40,6 +40,8 @@ class DumpReader {
   // Throws a UsageError that offers each of the values.
   [[noreturn]] void ask(std::string_view question, std::string_view key,
                         const std::vector<std::string>& values) const;
+  // True if each tensor is there to be used, as the arguments of a call are.
+  bool uses_all() const { return hints_.refuses_unused; }
   // True if fpconform wrote the dump.
   bool is_ours() const { return !dump_.value("fpconform_format").empty(); }
 
@@ -49,8 +51,13 @@ class DumpReader {
   Output load(const std::string& role, const Format* bare = nullptr);
   // The same for a tensor that must be whole and valid.
   Tensor input(const std::string& role, const Format* bare = nullptr);
+  // As i32, from any type that holds them.
+  Tensor whole_numbers(const std::string& role);
   // Its format if that can be told without loading it, else null.
   const Format* format_of(const std::string& role) const;
+  const std::string& dtype_of(const std::string& role) const { return raw(role).dtype; }
+  // The setting for its format, or else its dtype.
+  std::string format_name(const std::string& role) const;
   Shape shape_of(const std::string& role) const { return raw(role).shape; }
 
   void assume(std::string assumption) { assumptions_.push_back(std::move(assumption)); }
@@ -59,7 +66,7 @@ class DumpReader {
 
  private:
   const RawTensor& raw(const std::string& role) const;
-  std::string format_name(const std::string& role) const;
+  const Format* format_for_bare(const std::string& role, const Format* bare);
 
   const Dump& dump_;
   const Hints& hints_;

@@ -4,14 +4,14 @@ namespace fpconform {
 
 int element_bytes(std::string_view dtype) {
   if (const Format* format = find_format(dtype)) return format->bytes();
-  static const std::map<std::string_view, int> others{{"u8", 1},     {"u16", 2},   {"f64", 8},
-                                                      {"e2m1x2", 1}, {"nf4x2", 1}, {"bnbfp4x2", 1}};
+  static const std::map<std::string_view, int> others{{"u16", 2},      {"i16", 2},    {"i64", 8},
+                                                      {"f64", 8},      {"e2m1x2", 1}, {"nf4x2", 1},
+                                                      {"bnbfp4x2", 1}, {"i4x2", 1},   {"u4x2", 1}};
   const auto found = others.find(dtype);
   return found == others.end() ? 0 : found->second;
 }
 
 std::string dtype_named(std::string_view name) {
-  // Signed integers hold bare bits as well as unsigned ones do.
   static const std::map<std::string, std::string> aliases{
       {"float32", "f32"},      {"fp32", "f32"},         {"float", "f32"},
       {"single", "f32"},       {"float16", "f16"},      {"fp16", "f16"},
@@ -23,9 +23,11 @@ std::string dtype_named(std::string_view name) {
       {"fp4", "e2m1"},         {"f4", "e2m1"},          {"mxfp4", "e2m1"},
       {"nvfp4", "e2m1"},       {"e2m1fn", "e2m1"},      {"e2m1fnx2", "e2m1x2"},
       {"fp4x2", "e2m1x2"},     {"e8m0fnu", "e8m0"},     {"ue8m0", "e8m0"},
-      {"uint8", "u8"},         {"int8", "u8"},          {"i8", "u8"},
-      {"uint16", "u16"},       {"int16", "u16"},        {"i16", "u16"},
-      {"uint32", "u32"},       {"int32", "u32"},        {"i32", "u32"}};
+      {"uint8", "u8"},         {"int8", "i8"},          {"s8", "i8"},
+      {"uint16", "u16"},       {"int16", "i16"},        {"uint32", "u32"},
+      {"int32", "i32"},        {"s32", "i32"},          {"int64", "i64"},
+      {"uint4", "u4"},         {"int4", "i4"},          {"s4", "i4"},
+      {"uint4x2", "u4x2"},     {"int4x2", "i4x2"}};
   std::string word = normalized(name.substr(name.rfind('.') + 1));
   std::erase_if(word, [](char letter) { return letter == '_' || letter == '-' || letter == ' '; });
   for (const std::string_view width :

@@ -27,7 +27,7 @@ struct Dtype {
   int bits;
 };
 
-constexpr std::array<Dtype, 21> kDtypes{{
+constexpr std::array<Dtype, 24> kDtypes{{
     {"F32", "f32", 32},
     {"F16", "f16", 16},
     {"BF16", "bf16", 16},
@@ -44,11 +44,14 @@ constexpr std::array<Dtype, 21> kDtypes{{
     {"U8", "u8", 8},
     {"U8", "nf4", 8},
     {"U8", "bnbfp4", 8},
-    {"I8", "u8", 8},
+    {"U8", "i4", 8},
+    {"U8", "u4", 8},
+    {"I8", "i8", 8},
     {"U16", "u16", 16},
-    {"I16", "u16", 16},
+    {"I16", "i16", 16},
     {"U32", "u32", 32},
-    {"I32", "u32", 32},
+    {"I32", "i32", 32},
+    {"I64", "i64", 64},
 }};
 
 std::string read_bytes(std::istream& file, uint64_t offset, uint64_t count) {

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "files/scale_layouts.h"
 #include "framework/error.h"
-#include "framework/layout.h"
 
 namespace fpconform {
 namespace {
@@ -38,20 +38,8 @@ std::vector<Block> usual_blocks(const TensorSpec& data) {
       {data.rows(), data.columns()}, {1, data.columns()}, {1, 16}, {1, 32}, {1, 64}, {1, 128}, {128, 128}};
 }
 
-// Tiles hide the grid, so the block must be named.
-Output untiled(const DumpReader& reader, const Output& scales, const TensorSpec& data,
-               const std::string& block_key) {
-  const TensorSpec& stored = scales.tensor.spec();
-  const std::optional<Block> block = named_block(reader, block_key);
-  if (!block) reader.ask(stored.name + " is tiled, so its shape does not tell its block", block_key, {"RxC"});
-  const TensorSpec tiled{stored.name, stored.format, block->grid(data.shape), {}, Layout::tiled_128x4};
-  if (laid_out_bytes(tiled) != std::ssize(scales.tensor.bytes())) {
-    throw UsageError(fmt::format("{} has {} elements, but {} scales in whole tiles are {}", stored.name,
-                                 stored.size(), bracketed(tiled.shape),
-                                 laid_out_bytes(tiled) / stored.format->bytes()));
-  }
-  return rearranged(scales, [&](const Tensor& tensor) { return from_layout(tiled, tensor.bytes()); });
-}
+// They are tried only if no usual one fits.
+std::vector<Block> long_blocks() { return {{1, 256}, {1, 512}}; }
 
 }  // namespace
 
@@ -74,7 +62,11 @@ std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& 
     for (const ScaleGrid& grid : grids_of(stored, data.matrices(), transposed, expected)) {
       for (const Block& block : named ? std::vector{*named} : usual_blocks(data)) add(grid, block);
     }
-    if (!readings.empty()) break;
+    if (!readings.empty()) return readings;
+  }
+  for (const ScaleGrid& grid :
+       named ? std::vector<ScaleGrid>() : grids_of(stored, data.matrices(), transposed, true)) {
+    for (const Block& block : long_blocks()) add(grid, block);
   }
   return readings;
 }
@@ -87,14 +79,15 @@ std::optional<Block> named_block(const DumpReader& reader, const std::string& bl
 
 Output read_scales(DumpReader& reader, Output scales, const TensorSpec& data, const std::string& block_key,
                    bool transposed, Problem& problem) {
-  const std::string layout_key = scales.tensor.spec().name + "_layout";
-  if (const std::string layout = reader.setting(layout_key);
-      !layout.empty() && parse_choice(layout_key, layout, {"dense", "tiled-128x4"}) == 1) {
-    scales = untiled(reader, scales, data, block_key);
+  std::optional<Block> named = named_block(reader, block_key);
+  // Zero points follow their scales.
+  if (problem.attributes.contains(block_key)) named = problem.block(block_key);
+  const bool fits_as_it_is = !scale_readings(scales.tensor.spec().shape, data, named, transposed).empty();
+  if (const std::optional<Block> block = undo_layout(reader, scales, data, block_key, fits_as_it_is)) {
+    named = block;
     transposed = false;
   }
   const TensorSpec stored = scales.tensor.spec();
-  const std::optional<Block> named = named_block(reader, block_key);
   const std::vector<ScaleReading> readings = scale_readings(stored.shape, data, named, transposed);
   const std::string situation = fmt::format("{} is {} for {} rows of {} elements", stored.name,
                                             bracketed(stored.shape), data.rows(), data.columns());
@@ -103,8 +96,9 @@ Output read_scales(DumpReader& reader, Output scales, const TensorSpec& data, co
                                  bracketed(named->grid(data.shape))));
   }
   if (readings.empty()) {
-    throw UsageError(fmt::format("{}, which fits no usual block: undo any padding or tiling, or give {}",
-                                 situation, reader.advice(block_key, "RxC")));
+    throw UsageError(fmt::format("{}, which fits no usual block: give {}, or its layout, as in {}", situation,
+                                 reader.advice(block_key, "RxC"),
+                                 reader.advice(stored.name + "_layout", "tiled-128x4")));
   }
   if (readings.size() > 1) {
     std::vector<std::string> choices;

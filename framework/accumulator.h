@@ -17,7 +17,8 @@ enum class ScaleBlocks : uint8_t { mixed, separate };
 template <>
 inline constexpr auto kNames<ScaleBlocks> = std::array{"mixed", "separate"};
 
-// Whether a codebook entry times its scale is rounded to the activations' format before it is multiplied.
+// Whether what 16-bit activations are multiplied by is first rounded to their format: a weight or a cache
+// entry times its scale, and the probabilities of attention.
 enum class Weights : uint8_t { any, exact, rounded };
 template <>
 inline constexpr auto kNames<Weights> = std::array{"any", "exact", "rounded"};

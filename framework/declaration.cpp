@@ -62,6 +62,11 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("tanh_ulps", declaration.tanh_ulps, Range{0, 1 << 20});
   visit("division_ulps", declaration.division_ulps, Range{0, 1 << 20});
   visit("must_catch", declaration.must_catch);
+  visit("integer_rounding", declaration.integer_rounding);
+  visit("integer_range", declaration.integer_range);
+  visit("fused_roundings", declaration.fused_roundings);
+  visit("residual_sum", declaration.residual_sum);
+  visit("lse", declaration.lse);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {

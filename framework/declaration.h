@@ -34,11 +34,19 @@ enum class IntermediateRange : uint8_t { limited, unlimited };
 // A sum must lie within its accumulator's bound and pass the sharp tests, have the very bits of that unit's
 // model, or only lie within the bound.
 enum class SumCheck : uint8_t { bounded, bit_exact, worst_case };
-// How a sum meets its two scales. With `ratio`, one running sum is rescaled at each change of scale.
-enum class ScaleOrder : uint8_t { product, a_first, b_first, ratio };
+// How a sum meets its two scales. With `ratio`, one running sum is rescaled at each change of scale. With
+// `after_rounding`, the sum is rounded to the output's format first.
+enum class ScaleOrder : uint8_t { product, a_first, b_first, ratio, after_rounding };
 enum class BiasOrder : uint8_t { before_rounding, after_rounding };
 // Whether the scale rule rceil is taken from the bits, or from an f32 quotient or logarithm.
 enum class RceilRoute : uint8_t { exact, f32 };
+// For i8, a quantizer clamps at -128 or at -127 and divides the maximum by 127, or divides it by 127.5.
+enum class IntegerRange : uint8_t { any, full, symmetric, centered };
+// Which values a fused quantizer rounds to the format of x. docs/declarations.md spells them out.
+enum class FusedRoundings : uint8_t { any, none, result, each_step, first_step, weight_first };
+// Whether RMSNorm takes x + residual as it is, rounded, or rounded everywhere but in the mean of squares.
+enum class ResidualSum : uint8_t { any, exact, rounded, exact_mean };
+enum class LogSumExp : uint8_t { natural, base_2 };
 
 template <>
 inline constexpr auto kNames<SaturatedInfinity> = std::array{"any", "max", "nonfinite"};
@@ -73,11 +81,21 @@ inline constexpr auto kNames<IntermediateRange> = std::array{"limited", "unlimit
 template <>
 inline constexpr auto kNames<SumCheck> = std::array{"bounded", "bit-exact", "worst-case"};
 template <>
-inline constexpr auto kNames<ScaleOrder> = std::array{"product", "a-first", "b-first", "ratio"};
+inline constexpr auto kNames<ScaleOrder> =
+    std::array{"product", "a-first", "b-first", "ratio", "after-rounding"};
 template <>
 inline constexpr auto kNames<BiasOrder> = std::array{"before-rounding", "after-rounding"};
 template <>
 inline constexpr auto kNames<RceilRoute> = std::array{"exact", "f32"};
+template <>
+inline constexpr auto kNames<IntegerRange> = std::array{"any", "full", "symmetric", "centered"};
+template <>
+inline constexpr auto kNames<FusedRoundings> =
+    std::array{"any", "none", "result", "each-step", "first-step", "weight-first"};
+template <>
+inline constexpr auto kNames<ResidualSum> = std::array{"any", "exact", "rounded", "exact-mean"};
+template <>
+inline constexpr auto kNames<LogSumExp> = std::array{"natural", "base-2"};
 
 // True if the declaration names `option`, or leaves the point open.
 template <class Choice>
@@ -121,6 +139,11 @@ struct Declaration {
   int tanh_ulps = 0;
   int division_ulps = 0;
   double must_catch = 0;
+  Rounding integer_rounding = Rounding::nearest_even;
+  IntegerRange integer_range = IntegerRange::any;
+  FusedRoundings fused_roundings = FusedRoundings::any;
+  ResidualSum residual_sum = ResidualSum::any;
+  LogSumExp lse = LogSumExp::natural;
 
   // Throws UsageError for an unknown key or value. Naming an accumulator resets all of its parameters, and
   // `like` sets the keys of a preset.

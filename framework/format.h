@@ -142,7 +142,13 @@ inline constexpr std::array kCodebookFormats{&kNf4, &kBnbFp4};
 
 // For seeds and random bits.
 inline constexpr Format kU32 = integer_format("u32", 32, Signedness::is_unsigned);
-inline constexpr std::array kIntegerFormats{&kU32};
+// For sums of integers, zero points and indices.
+inline constexpr Format kI32 = integer_format("i32", 32, Signedness::is_signed);
+inline constexpr Format kI8 = integer_format("i8", 8, Signedness::is_signed);
+inline constexpr Format kU8 = integer_format("u8", 8, Signedness::is_unsigned);
+inline constexpr Format kI4 = integer_format("i4", 4, Signedness::is_signed);
+inline constexpr Format kU4 = integer_format("u4", 4, Signedness::is_unsigned);
+inline constexpr std::array kIntegerFormats{&kU32, &kI32, &kI8, &kU8, &kI4, &kU4};
 
 // Any format of the three lists. Null if there is none of exactly that name.
 const Format* find_format(std::string_view name);
@@ -193,6 +199,11 @@ constexpr double magnitude_value(const Format& format, int64_t magnitude) {
 }
 
 constexpr double max_value(const Format& format) { return magnitude_value(format, format.max_code()); }
+
+// The least finite one.
+constexpr double min_value(const Format& format) {
+  return format.sign_bits == 0 ? 0 : -magnitude_value(format, format.most_negative_magnitude());
+}
 
 constexpr int64_t integer_value(const Format& format, Code code) {
   return int64_t{code & format.magnitude_mask()} - int64_t{code & format.sign_mask()};

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "framework/error.h"
+#include "framework/layout.h"
 
 namespace fpconform {
 namespace {
@@ -12,7 +13,8 @@ constexpr int64_t kLargestMultiple = 1024;
 bool has_feature(const Signature& signature, const Problem& problem, Feature feature) {
   const TensorSpec& out = problem.outputs.front();
   if (feature == Feature::batches)
-    return signature.tensor("out").axes.front().is_optional && out.shape.size() > 2;
+    return signature.tensor("out").axes.front().is_optional && !signature.has_indices() &&
+           out.shape.size() > 2;
   if (feature == Feature::strides) return out.padding.row != 0;
   const TensorRole* const role = signature.find_tensor(name_of(feature));
   return role != nullptr && role->presence == Presence::feature && problem.find_input(role->name) != nullptr;
@@ -35,6 +37,12 @@ int64_t ShapeLimits::multiple(const Signature& signature, AxisKind axis, const F
 void Limits::set(std::string_view key, std::string_view value) {
   if (key == "takes") cases.emplace_back(value);
   if (key == "understands") std::ranges::move(split(value, ','), std::back_inserter(understood));
+  if (constexpr std::string_view kLayout = "layout."; key.starts_with(kLayout)) {
+    const std::string tensor = normalized(key.substr(kLayout.size()));
+    const CompanionLayouts companions = companions_of(layouts[tensor] = parse<Layout>(key, value));
+    if (companions.zeros != Layout::dense && !tensor.starts_with("zero"))
+      layouts.insert({{"scale_" + tensor, companions.scales}, {"zero_" + tensor, companions.zeros}});
+  }
   for (const auto& [name, field] : keys_of(shapes)) {
     if (key == name) *field = parse_integer(key, value, 1, kLargestMultiple);
   }
@@ -54,9 +62,19 @@ std::optional<Feature> Limits::lacks(const Signature& signature, const Problem& 
 }
 
 bool Limits::understands(std::string_view word) const {
-  return contains(understood, word) || std::ranges::any_of(cases, [&](const std::string& pattern) {
-           return normalized(pattern.substr(0, pattern.find('/'))) == word;
+  return matches_any(understood, word) || std::ranges::any_of(cases, [&](const std::string& pattern) {
+           return contains(words_spelled_in(pattern), word);
          });
+}
+
+std::vector<std::string> words_spelled_in(std::string_view pattern) {
+  std::vector<std::string> words = split(pattern, '/');
+  const std::vector<std::string> formats =
+      words.size() > 1 ? split(words[1], '-') : std::vector<std::string>();
+  words.insert(words.end(), formats.begin(), formats.end());
+  if (formats.size() > 1) words.push_back(formats[0] + "-" + formats[1]);
+  std::erase_if(words, [](const std::string& word) { return contains(word, '*'); });
+  return words;
 }
 
 Properties Limits::entries() const {
@@ -65,6 +83,7 @@ Properties Limits::entries() const {
   for (const auto& [name, field] : keys_of(shapes)) {
     if (*field != 1) result.emplace_back(name, std::to_string(*field));
   }
+  for (const auto& [tensor, layout] : layouts) result.emplace_back("layout." + tensor, name_of(layout));
   if (!features) return result;
   std::vector<std::string> names;
   for (const Feature feature : *features) names.emplace_back(name_of(feature));

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,16 +34,21 @@ struct Limits {
   ShapeLimits shapes;
   std::optional<std::vector<Feature>> features;  // all, if it names no list
   // The operations, tensors, attributes, formats and layouts that it knows beyond those of the first release.
+  // A * stands for any text.
   std::vector<std::string> understood;
+  std::map<std::string, Layout> layouts;  // in which it wants tensors, by their names
 
   // Takes a key of the reply to `open`, and ignores one that is no limit. Throws UsageError for a bad value.
   void set(std::string_view key, std::string_view value);
   // A feature of the problem that the backend lacks, if there is one.
   std::optional<Feature> lacks(const Signature& signature, const Problem& problem) const;
-  // A pattern that starts with an operation's whole name says so too.
+  // A pattern that spells the word out says so too.
   bool understands(std::string_view word) const;
   // As the reports show them. Empty if there is no limit.
   Properties entries() const;
 };
+
+// The parts of a pattern of cases, its formats, and the first two of those as a pair. A * spells nothing.
+std::vector<std::string> words_spelled_in(std::string_view pattern);
 
 }  // namespace fpconform

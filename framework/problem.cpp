@@ -66,6 +66,24 @@ const Tensor& Problem::input(std::string_view name) const {
   return *tensor;
 }
 
+Tensor& Problem::input(std::string_view name) {
+  return const_cast<Tensor&>(std::as_const(*this).input(name));
+}
+
+void Problem::remove_input(std::string_view name) {
+  std::erase_if(inputs, [&](const Tensor& each) { return each.spec().name == name; });
+}
+
+double Problem::scalar(std::string_view name, double if_absent) const {
+  const Tensor* const tensor = find_input(name);
+  return tensor == nullptr ? if_absent : tensor->value(0);
+}
+
+const TensorSpec* Problem::find_output(std::string_view name) const {
+  const auto found = std::ranges::find(outputs, name, &TensorSpec::name);
+  return found == outputs.end() ? nullptr : &*found;
+}
+
 const std::string& Problem::attribute(std::string_view key) const {
   const auto found = attributes.find(key);
   if (found == attributes.end()) throw_missing("attribute", key);
@@ -80,8 +98,8 @@ Block Problem::block(std::string_view key) const {
 }
 
 Encoding Problem::out_encoding() const {
-  const auto out = std::ranges::find(outputs, "out", &TensorSpec::name);
-  if (out == outputs.end()) throw_missing("output", "out");
+  const TensorSpec* const out = find_output("out");
+  if (out == nullptr) throw_missing("output", "out");
   return {out->format,
           is_stochastic() ? Rounding::nearest_even : parse<Rounding>("rounding", attribute("rounding")),
           parse<Overflow>("overflow", attribute("overflow"))};

@@ -28,9 +28,10 @@ struct Block {
 };
 
 // How a quantizer chooses the scale of a block from its largest magnitude. docs/operations.md defines them.
-enum class ScaleRule : uint8_t { given, amax, floor, ceil, rceil, even };
+enum class ScaleRule : uint8_t { given, amax, floor, ceil, rceil, even, range };
 template <>
-inline constexpr auto kNames<ScaleRule> = std::array{"given", "amax", "floor", "ceil", "rceil", "even"};
+inline constexpr auto kNames<ScaleRule> =
+    std::array{"given", "amax", "floor", "ceil", "rceil", "even", "range"};
 
 // One call of a kernel.
 struct Problem {
@@ -49,6 +50,11 @@ struct Problem {
 
   const Tensor* find_input(std::string_view name) const;
   const Tensor& input(std::string_view name) const;
+  Tensor& input(std::string_view name);
+  void remove_input(std::string_view name);
+  // The value of an input of one element.
+  double scalar(std::string_view name, double if_absent = 1) const;
+  const TensorSpec* find_output(std::string_view name) const;
   const std::string& attribute(std::string_view key) const;
   Block block(std::string_view key) const;
   bool is_stochastic() const { return attribute("rounding") == kStochastic; }

@@ -45,6 +45,14 @@ std::vector<std::string> Signature::names_of(Purpose purpose) const {
   return names;
 }
 
+std::vector<const Tensor*> Signature::operands_of(const Problem& problem) const {
+  std::vector<const Tensor*> operands;
+  for (const std::string& each : names_of(Purpose::operand)) {
+    if (const Tensor* const operand = problem.find_input(each)) operands.push_back(operand);
+  }
+  return operands;
+}
+
 bool Signature::sums_along_k() const {
   return !tensor("out").has_axis(AxisKind::k) && tensors.front().has_axis(AxisKind::k);
 }
@@ -65,13 +73,14 @@ bool Signature::is_transposed(std::string_view tensor) const {
 
 std::string Signature::text() const {
   std::vector<std::string> inputs;
+  std::vector<std::string> results;
   std::vector<std::string> keys;
   for (const TensorRole& role : tensors) {
-    if (role.purpose != Purpose::result) inputs.push_back(role_text(role));
+    (role.purpose == Purpose::result ? results : inputs).push_back(role_text(role));
   }
   keys.reserve(attributes.size());
   for (const AttributeRole& attribute : attributes) keys.emplace_back(attribute.name);
-  return join(inputs, ", ") + " -> " + role_text(tensor("out")) + "; " + join(keys, ", ");
+  return join(inputs, ", ") + " -> " + join(results, ", ") + "; " + join(keys, ", ");
 }
 
 }  // namespace fpconform

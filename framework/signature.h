@@ -30,12 +30,16 @@ enum class Purpose : uint8_t {
   scale,   // for blocks or heads of another tensor
   factor,  // one number
   addend,
-  draws,  // seeds or random bits
+  draws,       // seeds or random bits
+  zero_point,  // or an offset: one for each scale
+  index,       // whole numbers that say where things lie, or how many there are
+  parameter,
   result,
 };
 
 enum class Presence : uint8_t {
   required,
+  usual,  // only newer forms of the operation lack it
   optional,
   feature,  // optional, and a kernel that lists its features gets it only if it is among them
 };
@@ -54,6 +58,9 @@ struct TensorRole {
   bool may_be_chosen = false;
   std::pair<std::string_view, std::string_view> given_when;
   bool takes_codebook = false;
+  bool takes_integers = false;
+  // With this tensor in a problem, a slice along these axes is no problem of the same kind.
+  std::vector<AxisKind> fixes;
 
   // Which dimension of a tensor of this rank runs along the axis, if one does.
   std::optional<size_t> dimension_of(AxisKind kind, size_t rank) const;
@@ -83,6 +90,14 @@ struct Signature {
   const TensorRole& tensor(std::string_view tensor) const;
   const AttributeRole* find_attribute(std::string_view key) const;
   std::vector<std::string> names_of(Purpose purpose) const;
+
+  // True if some tensor says where things lie.
+  bool has_indices() const {
+    return std::ranges::any_of(
+        tensors, [](const TensorRole& role) { return role.purpose == Purpose::index && !role.axes.empty(); });
+  }
+  // Those that the problem has.
+  std::vector<const Tensor*> operands_of(const Problem& problem) const;
 
   // True if each output is a sum along K of products of two operands.
   bool sums_along_k() const;

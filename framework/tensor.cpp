@@ -47,4 +47,10 @@ Tensor transposed(const Tensor& tensor) {
   return result;
 }
 
+std::vector<int64_t> integers_of(const Tensor& tensor) {
+  std::vector<int64_t> values(static_cast<size_t>(tensor.size()));
+  for (int64_t i = 0; i < tensor.size(); ++i) values[i] = integer_value(tensor.format(), tensor.code(i));
+  return values;
+}
+
 }  // namespace fpconform

@@ -29,14 +29,30 @@ struct Padding {
   int64_t matrix = 0;
 };
 
-// How a tensor lies in a kernel's memory or in a user's file. framework/layout.h converts.
+// How a tensor lies in a kernel's memory or in a user's file. framework/layout.h converts, and
+// docs/layouts.md gives each one's offsets.
 enum class Layout : uint8_t {
-  dense,        // row-major, with a byte for each code that is narrower
-  packed,       // narrow codes without gaps, the first in the lowest bits; each row starts a byte
-  tiled_128x4,  // tiles of 128 rows by 4 columns, as cuBLASLt and CUTLASS take scales
+  dense,  // row-major, with a byte for each code that is narrower
+  packed,
+  packed_high_first,
+  transposed,
+  heads_first,
+  tiled_128x4,
+  tiled_128x4_dirty,
+  packed_ue8m0,
+  shuffled_32x8,
+  gptq,
+  gptq_v2,
+  awq,
+  gptq_zeros,
+  gptq_v2_zeros,
 };
 template <>
-inline constexpr auto kNames<Layout> = std::array{"dense", "packed", "tiled-128x4"};
+inline constexpr auto kNames<Layout> =
+    std::array{"dense",         "packed",       "packed-high-first", "transposed",
+               "heads-first",   "tiled-128x4",  "tiled-128x4-dirty", "packed-ue8m0",
+               "shuffled-32x8", "gptq",         "gptq-v2",           "awq",
+               "gptq-zeros",    "gptq-v2-zeros"};
 
 struct TensorSpec {
   std::string name;
@@ -44,6 +60,7 @@ struct TensorSpec {
   Shape shape;
   Padding padding;  // of a dense one
   Layout layout = Layout::dense;
+  Shape group_ends;  // rows after which a tiled layout starts a new tile
 
   // Any tensor is a batch of matrices; a vector is one row.
   int64_t size() const;
@@ -62,6 +79,10 @@ class Tensor {
   const Format& format() const { return *spec_.format; }
   int64_t size() const { return size_; }
   void set_padding(Padding padding) { spec_.padding = padding; }
+  void set_layout(Layout layout, Shape group_ends = {}) {
+    spec_.layout = layout;
+    spec_.group_ends = std::move(group_ends);
+  }
 
   std::span<std::byte> bytes() { return bytes_; }
   std::span<const std::byte> bytes() const { return bytes_; }
@@ -102,5 +123,8 @@ class Tensor {
 
 // With its last two axes exchanged.
 Tensor transposed(const Tensor& tensor);
+
+// The values of a tensor of integers.
+std::vector<int64_t> integers_of(const Tensor& tensor);
 
 }  // namespace fpconform

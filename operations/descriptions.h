@@ -15,6 +15,10 @@ Operation describe_transpose_quantize();
 Operation describe_dequantize();
 Operation describe_matmul();
 Operation describe_attention();
+Operation describe_grouped_matmul();
+Operation describe_paged_attention();
+Operation describe_rmsnorm_quantize();
+Operation describe_silu_mul_quantize();
 Operation describe_elementwise(Function function);
 
 inline TensorRole out_role(std::vector<Axis> axes) {
@@ -23,6 +27,23 @@ inline TensorRole out_role(std::vector<Axis> axes) {
 
 inline TensorRole x_role() {
   return {"x", Purpose::operand, {kBatch, kM, kK}, Presence::required, {"input"}};
+}
+
+// Whole numbers. A slice along the axes that it `fixes` would have to change them.
+inline TensorRole index_role(std::string_view name, std::vector<Axis> axes, Presence presence,
+                             std::vector<std::string_view> aliases, std::vector<AxisKind> fixes = {}) {
+  return {.name = name,
+          .purpose = Purpose::index,
+          .axes = std::move(axes),
+          .presence = presence,
+          .aliases = std::move(aliases),
+          .takes_integers = true,
+          .fixes = std::move(fixes)};
+}
+
+inline void take_integers(Signature& signature, std::initializer_list<std::string_view> names) {
+  for (TensorRole& role : signature.tensors)
+    role.takes_integers = role.takes_integers || contains(names, role.name);
 }
 
 template <class Enum>

@@ -33,8 +33,9 @@ bool is_released(std::string_view operation) {
 bool comes_with(const Signature& signature, std::string_view word) {
   const bool is_later = !is_released(signature.name);
   const TensorRole* const role = signature.find_tensor(word);
-  if (lists(kWordsOfAll, word) || (is_later && role != nullptr && role->presence == Presence::required))
-    return true;
+  const bool is_basic =
+      role != nullptr && (role->presence == Presence::required || role->presence == Presence::usual);
+  if (lists(kWordsOfAll, word) || (is_later && is_basic)) return true;
   return std::ranges::any_of(kWordsOfOperations, [&](const auto& row) {
     return (is_later || lists(row.first, signature.name)) && lists(row.second, word);
   });
@@ -48,17 +49,26 @@ bool knows_operation(const Limits& limits, std::string_view operation) {
 
 std::optional<std::string> first_unknown_word(const Limits& limits, const Problem& problem) {
   if (!knows_operation(limits, problem.op)) return problem.op;
+  const Operation& operation = find_operation(problem.op);
+  const Signature& signature = operation.signature;
   std::vector<std::string_view> words;
   const auto add = [&](const TensorSpec& spec) {
-    words.insert(words.end(), {spec.name, spec.format->name, name_of(spec.layout)});
+    words.emplace_back(spec.name);
+    // Other tensors bring their integers with them, and a layout is the backend's own wish.
+    const TensorRole* const role = signature.find_tensor(spec.name);
+    if (role == nullptr || !spec.format->is_integer() || role->purpose == Purpose::operand ||
+        role->purpose == Purpose::result)
+      words.push_back(spec.format->name);
   };
   for (const Tensor& input : problem.inputs) add(input.spec());
   std::ranges::for_each(problem.outputs, add);
   for (const auto& [key, value] : problem.attributes) words.push_back(key);
-  const Signature& signature = find_operation(problem.op).signature;
   for (const std::string_view word : words) {
     if (!comes_with(signature, word) && !limits.understands(word)) return std::string(word);
   }
+  if (const std::string form = operation.newer_form == nullptr ? "" : operation.newer_form(problem);
+      !form.empty() && !limits.understands(form))
+    return form;
   return std::nullopt;
 }
 

@@ -12,7 +12,7 @@ namespace fpconform {
 
 bool knows_operation(const Limits& limits, std::string_view operation);
 
-// The first operation, tensor, attribute, format or layout of the problem that the backend may not know.
+// The first operation, tensor, attribute, format or form of the problem that the backend may not know.
 std::optional<std::string> first_unknown_word(const Limits& limits, const Problem& problem);
 
 }  // namespace fpconform

@@ -19,6 +19,7 @@ void add_words(const Operation& operation, Vocabulary& words) {
     for (const std::string_view alias : role.aliases) add_once(aliases, alias);
     if (role.takes_codebook) add_once(words.codebook_roles, role.name);
   }
+  for (const std::string_view name : operation.stored_forms) words.roles.try_emplace(std::string(name));
   for (const std::string_view setting : operation.settings) add_once(words.settings, setting);
   for (const AttributeRole& attribute : operation.signature.attributes)
     add_once(words.settings, attribute.name);
@@ -66,7 +67,7 @@ const Operation& operation_in(DumpReader& reader) {
 bool add_out(const Operation& operation, Reading& reading) {
   DumpReader& reader = reading.reader;
   const Format& format = reading.out.tensor.format();
-  if (format.sign_bits == 0 && !operation.gives_unsigned)
+  if (format.sign_bits == 0 && !format.is_integer() && !operation.gives_unsigned)
     throw UsageError(fmt::format("out is {}, which only convert gives", format.name));
   const std::string rounding = reader.setting("rounding");
   const std::string overflow = reader.setting("overflow");
@@ -74,13 +75,21 @@ bool add_out(const Operation& operation, Reading& reading) {
   if (is_stochastic &&
       (operation.signature.names_of(Purpose::draws).empty() || format.sign_bits == 0 || &format == &kF32))
     throw UsageError("only a conversion to a signed format narrower than f32 can be stochastic");
-  Encoding encoding{&format};
+  Encoding encoding{&format, Rounding::nearest_even,
+                    format.is_integer() ? Overflow::saturate : Overflow::nonfinite};
   if (!rounding.empty() && !is_stochastic) encoding.rounding = parse<Rounding>("rounding", rounding);
   if (!overflow.empty()) encoding.overflow = parse<Overflow>("overflow", overflow);
   if (rounding.empty()) reader.assume("rounding is nearest-even");
   reading.problem.add_out(encoding, reading.out.tensor.spec().shape);
   if (is_stochastic) reading.problem.attributes["rounding"] = kStochastic;
   return overflow.empty() && format.bits() <= 8 && format.has_nan();
+}
+
+void check_integers(const Signature& signature, const TensorSpec& spec) {
+  const TensorRole& role = signature.tensor(spec.name);
+  if (spec.format->is_integer() && !role.takes_integers && role.purpose != Purpose::draws)
+    throw UsageError(fmt::format("{} is {}, but {} takes no integers there", spec.name, spec.format->name,
+                                 signature.name));
 }
 
 }  // namespace
@@ -117,6 +126,8 @@ Interpretation interpret(const Dump& dump, const Hints& hints) {
     operation.read(reading);
   }
   const bool is_open = add_out(operation, reading);
+  for (const Tensor& input : reading.problem.inputs) check_integers(operation.signature, input.spec());
+  for (const TensorSpec& spec : reading.problem.outputs) check_integers(operation.signature, spec);
   reading.chosen.push_back(std::move(reading.out));
   return {std::move(reading.problem), std::move(reading.chosen), reader.assumptions(), is_open};
 }

@@ -1,9 +1,8 @@
 #include <fmt/format.h>
 
-#include "files/scale_shapes.h"
 #include "framework/error.h"
 #include "operations/descriptions.h"
-#include "operations/reading.h"
+#include "operations/matmul_operands.h"
 #include "references/matmul/matmul.h"
 
 namespace fpconform {
@@ -19,52 +18,11 @@ bool has_two_operands(const DumpReader& reader) {
   return true;
 }
 
-// With N = K, only a hint, our own keys or the shape of b's scales can tell.
-bool b_has_k_first(DumpReader& reader, const TensorSpec& b, int64_t n, int64_t k, int64_t batch) {
-  const bool fits_nk = b.rows() == n && b.columns() == k;
-  const bool fits_kn = b.rows() == k && b.columns() == n;
-  const std::string named = reader.setting("b_layout");
-  bool k_first = !fits_nk;
-  if (!named.empty()) k_first = parse_choice("b_layout", named, {"nk", "kn"}) == 1;
-  if (k_first ? !fits_kn : !fits_nk) {
-    throw UsageError(fmt::format("b is {}, but a and out need {}", bracketed(b.shape),
-                                 named.empty() ? bracketed({n, k}) + " or " + bracketed({k, n})
-                                               : bracketed(k_first ? Shape{k, n} : Shape{n, k})));
-  }
-  if (!named.empty() || ((reader.is_ours() || b.format->is_codebook()) && !k_first) ||
-      b.rows() * b.columns() == 1)
-    return k_first;
-  if (fits_nk && fits_kn) {
-    const TensorSpec scales{.shape = reader.has("scale_b") && reader.shape_of("scale_b").size() > 1
-                                         ? reader.shape_of("scale_b")
-                                         : Shape{1}};
-    const std::optional<Block> block = named_block(reader, "block_b");
-    const std::vector<ScaleReading> readings =
-        scale_readings(scales.shape, {.shape = {batch, n, k}}, block, false);
-    const bool telling = scales.rows() > 1 && scales.columns() > 1 && scales.rows() != scales.columns() &&
-                         readings.size() == 1;
-    if (!telling && !block)
-      reader.ask(fmt::format("b is {}, which could be [N,K] or [K,N]", bracketed(b.shape)), "b_layout",
-                 {"nk", "kn"});
-    k_first = telling && readings[0].transposed;
-  }
-  reader.assume(k_first ? "b is [K,N]" : "b is [N,K]");
-  return k_first;
-}
-
 void read_matmul(Reading& reading) {
   DumpReader& reader = reading.reader;
-  Tensor a = reader.input("a");
-  Output b{reader.input("b"), {}};
+  Tensor a = read_activations(reading);
   const TensorSpec out = reading.out.tensor.spec();
-  const bool has_codebook = b.tensor.format().is_codebook();
-  if (has_codebook && a.format().bits() < 16)
-    throw UsageError("with 4-bit weights, a must be bf16, f16 or f32");
-  // bitsandbytes keeps its weights as one list, and always as [N,K].
-  const Shape weights{out.columns(), a.spec().columns()};
-  if (has_codebook && b.tensor.spec().columns() <= 2 && b.tensor.size() == weights[0] * weights[1])
-    b = reshaped(std::move(b), weights);
-  const int64_t batch = std::max(a.spec().matrices(), b.tensor.spec().matrices());
+  const int64_t batch = out.matrices();
   const int64_t m = a.spec().rows();
   const int64_t n = out.columns();
   const int64_t k = a.spec().columns();
@@ -74,76 +32,70 @@ void read_matmul(Reading& reading) {
   const auto spreads = [&](const TensorSpec& spec) {
     return spec.matrices() == 1 || spec.matrices() == batch;
   };
-  if (!spreads(a.spec()) || !spreads(b.tensor.spec()) || out.matrices() != batch || out.rows() != m) {
+  const TensorSpec b{.shape = reader.shape_of("b").empty() ? Shape{1} : reader.shape_of("b")};
+  if (!spreads(a.spec()) || (batch > 1 && std::max(a.spec().matrices(), b.matrices()) != batch) ||
+      out.rows() != m) {
     throw UsageError(fmt::format("a is {}, b {} and out {}, which is no matmul of [M,K] to [M,N]",
-                                 bracketed(a.spec().shape), bracketed(b.tensor.spec().shape),
-                                 bracketed(out.shape)));
+                                 bracketed(a.spec().shape), bracketed(b.shape), bracketed(out.shape)));
   }
-  const bool k_first = b_has_k_first(reader, b.tensor.spec(), n, k, batch);
   reading.out = reshaped(std::move(reading.out), batched(m, n));
-  reading.add(std::move(a), batched(m, k));
-  reading.add(k_first ? transposed(b.tensor) : std::move(b.tensor), batched(n, k));
-  for (const std::string operand : {"a", "b"}) {
-    if (!reader.has("scale_" + operand)) continue;
-    reading.add_scales(reading.signature.tensor("scale_" + operand), reading.problem.input(operand).spec(),
-                       operand == "b" && k_first);
-  }
+  add_weights(reading, a, batched(n, k));
+  add_scales_of_a(reading, reading.add_first(std::move(a), batched(m, k)).spec());
   reading.add_scalar("alpha");
   if (reader.has("c")) {
-    Tensor c = reader.input("c");
+    Tensor c = reader.input("c", &kI32 == out.format ? &kI32 : nullptr);
     if (!spreads(c.spec()) || c.spec().rows() != m || c.spec().columns() != n)
       require_shape(c, out.shape, "the shape of out");
     reading.add(std::move(c), batched(m, n));
   }
   if (reader.has("bias")) {
-    Tensor bias = reader.input("bias");
+    Tensor bias = reader.input("bias", &kI32 == out.format ? &kI32 : nullptr);
     if (bias.size() != n || bias.spec().columns() != n) require_shape(bias, {n}, "one value for each column");
     reading.add(std::move(bias), {n});
   }
   reading.add_scalar("scale_out");
+  check_integer_sums(reading);
+}
+
+Signature matmul_signature() {
+  constexpr Axis kCodes{"256", AxisKind::uncut};
+  Signature signature{
+      .name = "matmul",
+      .aliases = {"gemm", "mm", "bmm", "scaled-mm", "-scaled-mm", "-int-mm"},
+      .tensors = operand_roles(kBatch),
+      .attributes = with_rounding({{"block_a", AttributeKind::block}, {"block_b", AttributeKind::block}})};
+  signature.tensors.insert(signature.tensors.end(),
+                           {{"alpha", Purpose::factor, {}, Presence::feature},
+                            {"c", Purpose::addend, {kBatch, kM, kN}, Presence::feature},
+                            {"bias", Purpose::addend, {kN}, Presence::feature},
+                            {"scale_out", Purpose::factor, {}, Presence::feature},
+                            {.name = "nested_code",
+                             .purpose = Purpose::parameter,
+                             .axes = {kCodes},
+                             .presence = Presence::optional,
+                             .aliases = {"nested_quant_map"},
+                             .fixes = {AxisKind::n, AxisKind::k}},
+                            {"nested_absmax", Purpose::parameter, {}, Presence::optional},
+                            {"nested_offset", Purpose::parameter, {}, Presence::optional},
+                            out_role({kBatch, kM, kN})});
+  take_integers(signature, {"scale_b", "c", "bias", "out"});
+  return signature;
 }
 
 }  // namespace
 
 Operation describe_matmul() {
-  return {.signature =
-              {.name = "matmul",
-               .aliases = {"gemm", "mm", "bmm", "scaled-mm", "-scaled-mm"},
-               .tensors = {{"a", Purpose::operand, {kBatch, kM, kK}, Presence::required, {"mat1", "lhs"}},
-                           {.name = "b",
-                            .purpose = Purpose::operand,
-                            .axes = {kBatch, kN, kK},
-                            .aliases = {"mat2", "rhs"},
-                            .takes_codebook = true},
-                           {"scale_a",
-                            Purpose::scale,
-                            {kBatch, kM, kK},
-                            Presence::optional,
-                            {"a_scale", "a_scales", "scales_a", "scalea", "sa"},
-                            "a",
-                            "block_a"},
-                           {"scale_b",
-                            Purpose::scale,
-                            {kBatch, kN, kK},
-                            Presence::optional,
-                            {"b_scale", "b_scales", "scales_b", "scaleb", "sb", "absmax"},
-                            "b",
-                            "block_b"},
-                           {"alpha", Purpose::factor, {}, Presence::feature},
-                           {"c", Purpose::addend, {kBatch, kM, kN}, Presence::feature},
-                           {"bias", Purpose::addend, {kN}, Presence::feature},
-                           {"scale_out", Purpose::factor, {}, Presence::feature},
-                           out_role({kBatch, kM, kN})},
-               .attributes =
-                   with_rounding({{"block_a", AttributeKind::block}, {"block_b", AttributeKind::block}})},
+  return {.signature = matmul_signature(),
           .add_cases = add_matmul_cases,
           .judge = judge_matmul,
           .compute = compute_matmul,
           .recognize = has_two_operands,
           .read = read_matmul,
           .compute_on_model = compute_matmul_on_model,
+          .newer_form = newer_pair_of_operands,
           .uses_accumulator = true,
           .settings = {"b_layout"},
+          .stored_forms = {"scales_and_zeros", "g_idx"},
           .selections = {{"rocke", "matmul/*/rocke-*"}}};
 }
 

@@ -8,6 +8,7 @@
 #include "cases/case.h"
 #include "framework/signature.h"
 #include "framework/verdict.h"
+#include "references/pieces.h"
 
 namespace fpconform {
 
@@ -28,12 +29,22 @@ struct Operation {
   // Fills in the bits of the declared unit. Null if the operation has no model.
   void (*compute_on_model)(const Problem& problem, const Declaration& declaration,
                            Outputs& outputs) = nullptr;
+  // Null unless its problems consist of those of a plainer operation, in which failures can be explained.
+  ForEachPiece* pieces = nullptr;
+  // Sets outputs that are not judged to zero, so that what a kernel leaves there differs between no launches.
+  void (*clear_padding)(const Problem& problem, Outputs& outputs) = nullptr;
+  // Of a quantizer: the values that it rounds, in the order of `out`.
+  Tensor (*quantized_values)(const Problem& problem) = nullptr;
+  // A word for a form that is newer than the first release, though its tensors and formats are not. Or "".
+  std::string (*newer_form)(const Problem& problem) = nullptr;
 
   bool uses_accumulator = false;
   bool has_exact_cases = true;  // inputs exist on which all right kernels agree
   bool gives_unsigned = false;
   std::vector<std::string_view> settings;  // of dumps, beside the attributes
-  Properties selections;                   // patterns of cases that have a name of their own
+  std::vector<std::string_view>
+      stored_forms;       // tensors of dumps that reading turns into those of the signature
+  Properties selections;  // patterns of cases that have a name of their own
 
   std::string_view name() const { return signature.name; }
 };

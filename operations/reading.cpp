@@ -4,6 +4,7 @@
 
 #include "files/scale_shapes.h"
 #include "framework/error.h"
+#include "framework/verdict.h"
 
 namespace fpconform {
 namespace {
@@ -34,7 +35,15 @@ Reading::Reading(DumpReader& source, const Signature& described)
     : reader(source),
       signature(described),
       problem{.op = std::string(described.name)},
-      out(source.load("out")) {}
+      out(source.load("out", integers_in("out", source.has("zero")))) {}
+
+const Format* Reading::integers_in(const std::string& role, bool context) const {
+  if (!signature.tensor(role).takes_integers) return nullptr;
+  const std::string& dtype = reader.dtype_of(role);
+  // A sum is i32, and a quantizer's element a byte.
+  if (role == "out" && signature.sums_along_k()) return dtype == "i32" ? &kI32 : nullptr;
+  return dtype == "i8" || (dtype == "u8" && context) ? find_format(dtype) : nullptr;
+}
 
 void Reading::read_by_signature() {
   const Shape stored_out = out.tensor.spec().shape;
@@ -46,13 +55,22 @@ void Reading::read_by_signature() {
   for (const TensorRole& role : signature.tensors) {
     if (role.purpose == Purpose::operand) add_operand(role, stored_out);
   }
+  add_choices_and_scales();
+}
+
+void Reading::add_choices_and_scales() {
   for (const AttributeRole& attribute : signature.attributes) {
     if (attribute.kind == AttributeKind::choice && !attribute.question.empty()) add_choice(attribute);
   }
   for (const TensorRole& role : signature.tensors) {
     if (role.purpose == Purpose::factor) add_factor(role);
-    if (role.purpose == Purpose::scale)
-      add_scales(role, (role.scaled == "out" ? out.tensor : problem.input(role.scaled)).spec());
+    if (role.scaled.empty()) continue;
+    const TensorSpec& data = (role.scaled == "out" ? out.tensor : problem.input(role.scaled)).spec();
+    if (role.purpose == Purpose::scale) {
+      add_scales(role, data);
+    } else {
+      add_zero_points(std::string(role.name), data);
+    }
   }
 }
 
@@ -63,7 +81,8 @@ void Reading::add_operand(const TensorRole& role, const Shape& stored_out) {
     std::swap(shape.end()[-1], shape.end()[-2]);
     return shape;
   };
-  Tensor tensor = reader.input(std::string(role.name));
+  const std::string name(role.name);
+  Tensor tensor = reader.input(name, integers_in(name, reader.has("zero")));
   require_shape(tensor, turned(stored_out), "the shape of out");
   add(std::move(tensor), turned(out.tensor.spec().shape));
 }
@@ -77,6 +96,8 @@ void Reading::add_choice(const AttributeRole& attribute) {
 bool Reading::is_chosen(const TensorRole& role) const {
   const auto& [key, value] = role.given_when;
   if (!role.may_be_chosen) return false;
+  if (role.purpose == Purpose::zero_point)
+    return problem.attribute("scale_rule") == name_of(ScaleRule::range);
   return key.empty() ? contains(split(reader.setting("outputs"), ','), role.name)
                      : problem.attribute(key) != value;
 }
@@ -95,6 +116,12 @@ const Tensor& Reading::add(Tensor tensor, Shape shape) {
   return problem.inputs.emplace_back(reshaped({std::move(tensor)}, std::move(shape)).tensor);
 }
 
+const Tensor& Reading::add_first(Tensor tensor, Shape shape) {
+  add(std::move(tensor), std::move(shape));
+  std::ranges::rotate(problem.inputs, problem.inputs.end() - 1);
+  return problem.inputs.front();
+}
+
 void Reading::add_scalar(const std::string& role) {
   if (!reader.has(role)) return;
   Tensor scalar = reader.input(role);
@@ -106,19 +133,65 @@ void Reading::add_scales(const TensorRole& role, const TensorSpec& data, bool tr
   const std::string name(role.name);
   const std::string block_key(role.block);
   // Bytes are E8M0, unless they could be NVFP4's.
-  Output stored = is_chosen(role) ? reader.load(name, &kE8m0) : Output{reader.input(name, &kE8m0)};
-  // bitsandbytes keeps its scales as one list.
-  if (data.format->is_codebook() && stored.tensor.spec().shape.size() == 1 &&
-      stored.tensor.size() % data.rows() == 0) {
+  const Format* const bare = reader.dtype_of(name).ends_with("32") ? &kI32 : &kE8m0;
+  Output stored = is_chosen(role) ? reader.load(name, bare) : Output{reader.input(name, bare)};
+  if (scales_by_group != 0) {
+    problem.attributes[block_key] = Block{1, data.columns()}.text();
+    add(std::move(stored.tensor), {scales_by_group, data.rows(), 1});
+    return;
+  }
+  // bitsandbytes and MatMulNBits keep their scales as one list.
+  if (data.format->kind != FormatKind::floating && data.format->bits() == 4 &&
+      stored.tensor.spec().shape.size() == 1 && stored.tensor.size() % data.rows() == 0) {
     const Shape shape{data.rows(), stored.tensor.size() / data.rows()};
     stored = reshaped(std::move(stored), shape);
   }
   Output scales = read_scales(reader, std::move(stored), data, block_key, transposed, problem);
-  if (reader.format_of(name) == nullptr && data.format == &kE2m1 && problem.block(block_key).columns == 16)
+  if (reader.format_of(name) == nullptr && data.format == &kE2m1 && bare == &kE8m0 &&
+      problem.block(block_key).columns == 16)
     reader.ask(name + " holds bare bytes for blocks of 16", name + "_format", {"ue4m3", "e8m0"});
   if (!is_chosen(role)) return problem.inputs.push_back(std::move(scales.tensor));
   relabel_as_unsigned(scales.tensor);
   add_output(std::move(scales));
+}
+
+void Reading::add_zero_points(const std::string& name, const TensorSpec& data, bool transposed) {
+  const TensorRole& role = signature.tensor(name);
+  if (!reader.has(name) && !is_chosen(role)) return;
+  if (!data.format->is_integer())
+    throw UsageError(fmt::format("{} is for integers, and {} is {}", name, data.name, data.format->name));
+  const std::string block_key(role.block);
+  Output stored = is_chosen(role) ? reader.load(name, &kI32) : Output{reader.input(name, &kI32)};
+  const bool has_block = problem.attributes.contains(block_key);
+  const Shape grid = has_block ? problem.block(block_key).grid(data.shape) : Shape{};
+  const TensorSpec own = stored.tensor.spec();
+  // Pairs in a byte leave one over in each row of odd length.
+  if (has_block && own.format->bits() == 4 && grid.back() % 2 == 1 &&
+      own.size() / (grid.back() + 1) == TensorSpec{.shape = grid}.size() / grid.back()) {
+    stored = {Tensor({name, own.format, grid})};
+    const Tensor padded = reader.input(name, &kI32);
+    for (int64_t i = 0; i < stored.tensor.size(); ++i)
+      stored.tensor.set_code(i, padded.code(i + (i / grid.back())));
+  }
+  const bool is_list = stored.tensor.size() == 1 ||
+                       (own.shape.size() == 1 && stored.tensor.size() == TensorSpec{.shape = grid}.size());
+  Output zeros = has_block && is_list
+                     ? reshaped(std::move(stored), grid)
+                     : read_scales(reader, std::move(stored), data, block_key, transposed, problem);
+  if (is_chosen(role)) return add_output(std::move(zeros));
+  problem.inputs.push_back(std::move(zeros.tensor));
+}
+
+const Tensor& Reading::add_indices(const std::string& role, Shape shape, int64_t least, int64_t most) {
+  Tensor indices = reader.whole_numbers(role);
+  if (indices.size() != TensorSpec{.shape = shape}.size()) require_shape(indices, shape, "this problem");
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    const int64_t value = integer_value(kI32, indices.code(i));
+    if (value < least || value > most)
+      throw UsageError(fmt::format("{} is {}, and must be from {} to {}", element_of(indices, i).name, value,
+                                   least, most));
+  }
+  return add(std::move(indices), std::move(shape));
 }
 
 void Reading::add_output(Output output) {

@@ -16,24 +16,37 @@ class Reading {
   // All that the signature says, for tensors that have the axes of `out` in some order.
   void read_by_signature();
 
+  // Bare integers are numbers if the role takes those and they are signed, or if `context` says so.
+  const Format* integers_in(const std::string& role, bool context = false) const;
+
   // Adds an input in this shape. If that is larger, its elements repeat.
   const Tensor& add(Tensor tensor, Shape shape);
+  // The same, before all others.
+  const Tensor& add_first(Tensor tensor, Shape shape);
   // If the dump has it.
   void add_scalar(const std::string& role);
   // Those of `data`, as an input or as an output. `transposed` is the orientation to expect.
   void add_scales(const TensorRole& role, const TensorSpec& data, bool transposed = false);
+  // Zero points or offsets, if the dump has them. They follow the scales, or are one number.
+  void add_zero_points(const std::string& name, const TensorSpec& data, bool transposed = false);
+  // A list of whole numbers from `least` to `most`.
+  const Tensor& add_indices(const std::string& role, Shape shape, int64_t least, int64_t most);
+  void add_output(Output output);
+  // Those of a quantizer.
+  void add_choices_and_scales();
 
   DumpReader& reader;
   const Signature& signature;
   Problem problem;  // without `out` and its rounding, which come last
   Output out;
   Outputs chosen;  // the other outputs
+  // If not 0, the next scales have one for each row in each of so many groups, which share their data.
+  int64_t scales_by_group = 0;
 
  private:
   void add_operand(const TensorRole& role, const Shape& stored_out);
   void add_factor(const TensorRole& role);
   void add_choice(const AttributeRole& attribute);
-  void add_output(Output output);
   bool is_chosen(const TensorRole& role) const;
 };
 

@@ -13,7 +13,9 @@ std::span<const Operation> operations() {
                      describe_attention()};
     for (size_t i = 0; i < kNames<Function>.size(); ++i)
       rows.push_back(describe_elementwise(static_cast<Function>(i)));
-    rows.push_back(describe_transpose_quantize());
+    rows.insert(rows.end(),
+                {describe_transpose_quantize(), describe_grouped_matmul(), describe_paged_attention(),
+                 describe_rmsnorm_quantize(), describe_silu_mul_quantize()});
     return rows;
   }();
   return table;

@@ -29,6 +29,7 @@ Expectation expect_product(double x, double scale, double tensor_scale, const En
 Verdict judge_dequantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
   const Tensor& x = problem.input("x");
   const Tensor& scale = problem.input("scale");
+  const Tensor* const zero = problem.find_input("zero");
   const Tensor* const tensor_scale = problem.find_input("tensor_scale");
   const double second_level = tensor_scale == nullptr ? 1 : tensor_scale->value(0);
   const Block block = problem.block("block");
@@ -38,8 +39,13 @@ Verdict judge_dequantize(const Problem& problem, const Outputs& outputs, const D
   OutputCheck check(output(outputs, "out"), encoding);
   for (int64_t i = 0; i < x.size(); ++i) {
     const int64_t at = block.scale_index(x.spec(), i / columns, i % columns);
-    check(i, expect_product(x.value(i), scale.value(at), second_level, encoding, declaration), [&] {
+    Expectation expected = expect_product(x.value(i) - (zero == nullptr ? 0 : zero->value(at)),
+                                          scale.value(at), second_level, encoding, declaration);
+    // Integers have no sign of zero.
+    if (x.format().is_integer()) expected.set = expected.set.with_either_zero(*encoding.format);
+    check(i, expected, [&] {
       std::vector elements{element_of(x, i), element_of(scale, at)};
+      if (zero != nullptr) elements.push_back(element_of(*zero, at));
       if (tensor_scale != nullptr) elements.push_back(element_of(*tensor_scale, 0));
       return elements;
     });

@@ -1,5 +1,6 @@
 add_library(fpconform_cpu STATIC
-  arithmetic.cpp attention.cpp backend.cpp codec.cpp epilogue.cpp formats.cpp gemm.cpp matmul.cpp pointwise.cpp quantize.cpp
+  arithmetic.cpp attention.cpp backend.cpp codec.cpp epilogue.cpp formats.cpp fused.cpp gemm.cpp grouped.cpp
+  matmul.cpp online_softmax.cpp pointwise.cpp quantize.cpp
   scales.cpp stochastic.cpp)
 # Highway includes these once for each instruction set.
 fpconform_joins_folders(fpconform_cpu APART arithmetic.cpp codec.cpp gemm.cpp)

@@ -103,6 +103,22 @@ void multiply_vectors(float* values, int64_t count, float factor) {
   });
 }
 
+void add_vectors(float* values, int64_t count, float addend) {
+  map_vectors(values, values, count, [&](const float* from, float* to) HWY_ATTR {
+    hn::StoreU(hn::Add(hn::LoadU(kFloats, from), constant(addend)), kFloats, to);
+  });
+}
+
+float squares_of_vectors(const float* values, int64_t count) {
+  Floats sums = constant(0);
+  int64_t i = 0;
+  for (; i + lanes() <= count; i += lanes())
+    sums = hn::MulAdd(hn::LoadU(kFloats, values + i), hn::LoadU(kFloats, values + i), sums);
+  float sum = hn::GetLane(hn::SumOfLanes(kFloats, sums));
+  for (; i < count; ++i) sum += values[i] * values[i];
+  return sum;
+}
+
 void divide_vectors(float* values, int64_t count, float divisor) {
   map_vectors(values, values, count, [&](const float* from, float* to) HWY_ATTR {
     hn::StoreU(hn::Div(hn::LoadU(kFloats, from), constant(divisor)), kFloats, to);
@@ -129,6 +145,8 @@ namespace fpconform::cpu {
 
 HWY_EXPORT(apply_vectors);
 HWY_EXPORT(multiply_vectors);
+HWY_EXPORT(add_vectors);
+HWY_EXPORT(squares_of_vectors);
 HWY_EXPORT(divide_vectors);
 HWY_EXPORT(largest_of_vectors);
 
@@ -138,6 +156,14 @@ void apply(Pointwise function, std::array<Chunk, 3>& operands, int64_t count) {
 
 void multiply(float* values, int64_t count, float factor) {
   HWY_DYNAMIC_DISPATCH(multiply_vectors)(values, count, factor);
+}
+
+void add(float* values, int64_t count, float addend) {
+  HWY_DYNAMIC_DISPATCH(add_vectors)(values, count, addend);
+}
+
+float sum_of_squares(const float* values, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(squares_of_vectors)(values, count);
 }
 
 void divide(float* values, int64_t count, float divisor) {

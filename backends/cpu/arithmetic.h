@@ -35,7 +35,10 @@ using Chunk = std::array<float, kChunkSize>;
 void apply(Pointwise function, std::array<Chunk, 3>& operands, int64_t count);
 
 void multiply(float* values, int64_t count, float factor);
+void add(float* values, int64_t count, float addend);
 void divide(float* values, int64_t count, float divisor);
+
+float sum_of_squares(const float* values, int64_t count);
 
 // The bits of the largest magnitude. As integers, NaNs are above infinity, so they are never lost.
 uint32_t largest_bits(const float* values, int64_t count);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/kernels.h"
@@ -43,7 +44,7 @@ class Kernels {
     reply.add("version.highway",
               std::to_string(HWY_MAJOR) + "." + std::to_string(HWY_MINOR) + "." + std::to_string(HWY_PATCH));
     reply.add("documented", "*");
-    reply.add("understands", "rsqrt,transpose-quantize");
+    reply.add("understands", "*");
     reply.add("declare.saturated_infinity", "max");
     reply.add("declare.unrepresentable_nan", "max");
     reply.add("declare.negative_to_unsigned", "magnitude");
@@ -61,24 +62,7 @@ class Kernels {
   }
 
   void run(const backend::Call& call, const backend::Reply& reply) const {
-    const std::string_view op = call.op();
-    if (const std::optional<size_t> function = backend::find_elementwise(op)) {
-      elementwise(call, static_cast<Pointwise>(*function));
-    } else if (op == "convert") {
-      (call.attribute("rounding") == "stochastic" ? convert_stochastically : convert)(call);
-    } else if (op == "attention") {
-      attention(call);
-    } else if (op == "quantize") {
-      quantize(call);
-    } else if (op == "transpose-quantize") {
-      transpose_quantize(call);
-    } else if (op == "dequantize") {
-      dequantize(call);
-    } else if (op == "matmul") {
-      matmul(call);
-    } else {
-      throw backend::Unsupported("no kernel for " + std::string(op));
-    }
+    run_kernel(call);
     reply.add("implementation", implementation_);
   }
 
@@ -87,6 +71,28 @@ class Kernels {
 };
 
 }  // namespace
+
+void run_kernel(const backend::Call& call) {
+  static const std::map<std::string_view, void (*)(const backend::Call&)> kernels{
+      {"convert",
+       [](const backend::Call& own) {
+         (own.attribute("rounding") == "stochastic" ? convert_stochastically : convert)(own);
+       }},
+      {"quantize", quantize},
+      {"transpose-quantize", transpose_quantize},
+      {"rmsnorm-quantize", rmsnorm_quantize},
+      {"silu-mul-quantize", silu_mul_quantize},
+      {"dequantize", dequantize},
+      {"matmul", matmul},
+      {"grouped-matmul", [](const backend::Call& own) { grouped_matmul(own); }},
+      {"attention", attention},
+      {"paged-attention", paged_attention}};
+  if (const std::optional<size_t> function = backend::find_elementwise(call.op()))
+    return elementwise(call, static_cast<Pointwise>(*function));
+  const auto found = kernels.find(call.op());
+  if (found == kernels.end()) throw backend::Unsupported("no kernel for " + std::string(call.op()));
+  found->second(call);
+}
 
 const fpconform_backend* embedded_backend() { return &backend::kBackendOf<Kernels>; }
 

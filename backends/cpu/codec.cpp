@@ -145,8 +145,31 @@ void encode_noisily(const Encoder& encoder, const float* values, const uint32_t*
   }
 }
 
+void decode_integers(const Codec codec, const uint8_t* codes, float* values, int64_t count) {
+  map_vectors(codes, values, count, [&](const uint8_t* from, float* to) HWY_ATTR {
+    const Words code = hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<uint8_t, WordTag>(), from));
+    const Words extended = hn::Sub(hn::Xor(code, word(codec.sign)), word(codec.sign));
+    hn::StoreU(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, extended)), kFloats, to);
+  });
+}
+
+// To nearest-even. NaN becomes 0.
+void encode_integers(const Codec codec, const float* values, uint8_t* codes, int64_t count) {
+  const hn::Rebind<uint8_t, WordTag> narrow;
+  map_vectors(values, codes, count, [&](const float* from, uint8_t* to) HWY_ATTR {
+    const Floats value = hn::LoadU(kFloats, from);
+    const Floats clamped = hn::Min(hn::Max(hn::IfThenZeroElse(hn::IsNaN(value), value),
+                                           hn::Set(kFloats, -static_cast<float>(codec.sign))),
+                                   hn::Set(kFloats, static_cast<float>(codec.max)));
+    const Words code = hn::And(hn::BitCast(kWords, hn::NearestInt(clamped)), word(codec.sign | codec.max));
+    hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(kIntegers, code)), narrow, to);
+  });
+}
+
 void decode_narrow(const Codec& codec, const void* codes, float* values, int64_t count) {
-  if (codec.bytes == 1) {
+  if (codec.is_integer) {
+    decode_integers(codec, static_cast<const uint8_t*>(codes), values, count);
+  } else if (codec.bytes == 1) {
     decode_all(codec, static_cast<const uint8_t*>(codes), values, count);
   } else {
     decode_all(codec, static_cast<const uint16_t*>(codes), values, count);
@@ -155,7 +178,9 @@ void decode_narrow(const Codec& codec, const void* codes, float* values, int64_t
 
 void encode_narrow(const Encoder& encoder, const float* values, void* codes, int64_t count) {
   const bool usual = encoder.round == Round::nearest_even && encoder.codec.mantissa_bits != 0;
-  if (encoder.codec.bytes == 1) {
+  if (encoder.codec.is_integer) {
+    encode_integers(encoder.codec, values, static_cast<uint8_t*>(codes), count);
+  } else if (encoder.codec.bytes == 1) {
     (usual ? encode_all<true, uint8_t> : encode_all<false, uint8_t>)(encoder, values,
                                                                      static_cast<uint8_t*>(codes), count);
   } else {
@@ -181,7 +206,10 @@ void encode_with_noise(const Encoder& encoder, const float* values, const uint32
 }
 
 void decode(const Codec& codec, const void* codes, float* values, int64_t count) {
-  if (codec.bytes == 4) {
+  if (codec.bytes == 4 && codec.is_integer) {
+    std::transform(static_cast<const int32_t*>(codes), static_cast<const int32_t*>(codes) + count, values,
+                   [](int32_t number) { return static_cast<float>(number); });
+  } else if (codec.bytes == 4) {
     std::memcpy(values, codes, static_cast<size_t>(count) * sizeof(float));
   } else {
     HWY_DYNAMIC_DISPATCH(decode_narrow)(codec, codes, values, count);
@@ -189,6 +217,8 @@ void decode(const Codec& codec, const void* codes, float* values, int64_t count)
 }
 
 void encode(const Encoder& encoder, const float* values, void* codes, int64_t count) {
+  if (encoder.codec.is_integer && (encoder.round != Round::nearest_even || encoder.codec.bytes == 4))
+    throw backend::Unsupported("only bytes and nibbles are rounded to integers, and to nearest-even");
   if (encoder.codec.bytes != 4) {
     HWY_DYNAMIC_DISPATCH(encode_narrow)(encoder, values, codes, count);
     return;

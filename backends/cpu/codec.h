@@ -21,6 +21,7 @@ struct Codec {
   uint32_t max;
   uint32_t infinity;  // kNone if there is none, likewise below
   uint32_t nan;
+  bool is_integer = false;
 };
 
 enum class Round : uint8_t { nearest_even, nearest_away, toward_zero, up, down, stochastic };
@@ -44,5 +45,8 @@ void encode_with_noise(const Encoder& encoder, const float* values, const uint32
                        int64_t count);
 
 float load_value(const backend::TensorView& tensor, int64_t row = 0, int64_t column = 0);
+
+// Of a tensor of i32, counted row by row.
+int32_t index_at(const backend::TensorView& indices, int64_t at);
 
 }  // namespace fpconform::cpu

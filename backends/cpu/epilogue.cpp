@@ -1,6 +1,7 @@
 #include "backends/cpu/epilogue.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "backends/cpu/arithmetic.h"
 #include "backends/cpu/scales.h"
@@ -35,6 +36,11 @@ void Epilogue::finish_row(int64_t row, int64_t first_column, float* sums, int64_
   if (bias_) add_row(*bias_, 0, first_column, sums, count);
   if (scale_out_ != 1) multiply(sums, count, scale_out_);
   encode(encoder_, sums, out_.at(row, first_column), count);
+}
+
+void Epilogue::finish_row(int64_t row, int64_t first_column, const uint32_t* sums, int64_t count) const {
+  if (c_ || bias_) throw backend::Unsupported("no kernel adds to a sum in i32");
+  std::memcpy(out_.at(row, first_column), sums, static_cast<size_t>(count) * sizeof *sums);
 }
 
 }  // namespace fpconform::cpu

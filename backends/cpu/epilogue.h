@@ -15,6 +15,8 @@ class Epilogue {
 
   // Part of one row. Rows count on through the batch. `sums` is used up.
   void finish_row(int64_t row, int64_t first_column, float* sums, int64_t count) const;
+  bool gives_integers() const { return encoder_.codec.is_integer; }
+  void finish_row(int64_t row, int64_t first_column, const uint32_t* sums, int64_t count) const;
 
  private:
   backend::TensorView out_;

@@ -1,4 +1,7 @@
-// A blocked matmul with f32 sums. Operands are widened and scaled while they are packed.
+// A blocked matmul with f32 sums. Operands are widened and scaled while they are packed. For a result in i32,
+// the sums move there after each block of K, which is short enough for f32 to hold them exactly.
+
+#include <utility>
 
 #include "backends/cpu/codebooks.h"
 #include "backends/cpu/codec.h"
@@ -16,6 +19,7 @@ namespace {
 constexpr int64_t kBlockRows = 171 * kTileRows;
 constexpr int64_t kBlockColumns = 512;
 constexpr int64_t kBlockDepth = 256;
+static_assert(255 * 255 * kBlockDepth < 1 << 24);
 
 class Operand {
  public:
@@ -57,6 +61,7 @@ class BlockProduct {
     const int64_t columns = std::min(kBlockColumns, b_.rows() - left);
     const int64_t padded = blocks_of(columns, width_) * width_;
     sums_.assign(static_cast<size_t>(blocks_of(rows, kTileRows) * kTileRows * padded), 0);
+    whole_sums_.assign(epilogue_.gives_integers() ? sums_.size() : 0, 0);
     for (int64_t k = 0; k < a_.depth(); k += kBlockDepth) {
       const int64_t depth = std::min(kBlockDepth, a_.depth() - k);
       panels_.resize(static_cast<size_t>(padded * depth));
@@ -70,9 +75,17 @@ class BlockProduct {
           a_.load(item, top + i + row, k, &strip_[row * depth], depth);
         multiply_strip({strip_.data(), panels_.data(), &sums_[i * padded], padded, depth});
       }
+      for (size_t at = 0; at < whole_sums_.size(); ++at)
+        whole_sums_[at] += static_cast<uint32_t>(static_cast<int32_t>(std::exchange(sums_[at], 0)));
     }
-    for (int64_t i = 0; i < rows; ++i)
-      epilogue_.finish_row((item * a_.rows()) + top + i, left, &sums_[i * padded], columns);
+    for (int64_t i = 0; i < rows; ++i) {
+      const int64_t row = (item * a_.rows()) + top + i;
+      if (whole_sums_.empty()) {
+        epilogue_.finish_row(row, left, &sums_[i * padded], columns);
+      } else {
+        epilogue_.finish_row(row, left, &whole_sums_[i * padded], columns);
+      }
+    }
   }
 
  private:
@@ -83,6 +96,7 @@ class BlockProduct {
   std::array<float, kTileRows * kBlockDepth> strip_{};
   std::vector<float> panels_;
   std::vector<float> sums_;
+  std::vector<uint32_t> whole_sums_;  // they wrap
 };
 
 }  // namespace

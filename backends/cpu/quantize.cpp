@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/scales.h"
+#include "backends/support/sub_call.h"
 #include "fpconform/layouts.h"
 
 namespace fpconform::cpu {
@@ -104,13 +105,43 @@ void choose_scales(const Call& call, const TensorView& x, const Codec& element) 
   }
 }
 
+// Each block's range is stretched to 0, and its least value becomes the least code.
+void choose_ranges(const Call& call, const TensorView& x, const Codec& element) {
+  const TensorView scale = call.tensor("scale");
+  const TensorView zero = call.tensor("zero");
+  const backend::BlockShape block = call.block("block");
+  std::vector<std::pair<float, float>> ranges(static_cast<size_t>(scale.rows() * scale.columns()));
+  std::vector<float> values(static_cast<size_t>(x.columns()));
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    decode(codec_of(x.format()), x.at(row), values.data(), x.columns());
+    auto* range = &ranges[scale_row(row, x.matrix_rows(), block.rows) * scale.columns()];
+    for (int64_t first = 0; first < x.columns(); first += block.columns, ++range) {
+      const std::span some = std::span(values).subspan(first, std::min(block.columns, x.columns() - first));
+      const auto [least, most] = std::ranges::minmax(some);
+      const bool is_finite = std::isfinite(std::bit_cast<float>(largest_bits(some.data(), std::ssize(some))));
+      *range = {std::min(range->first, least), is_finite ? std::max(range->second, most) : INFINITY};
+    }
+  }
+  for (int64_t i = 0; i < std::ssize(ranges); ++i) {
+    const auto [least, most] = ranges[i];
+    const float step =
+        scale_for(std::bit_cast<uint32_t>(most - least), static_cast<float>(element.sign | element.max));
+    const auto point = static_cast<int32_t>(
+        std::isnan(step) ? 0 : std::nearbyint(-static_cast<float>(element.sign) - (least / step)));
+    encode({codec_of(scale.format())}, &step, scale.at(i / scale.columns(), i % scale.columns()), 1);
+    std::memcpy(zero.at(i / zero.columns(), i % zero.columns()), &point,
+                static_cast<size_t>(zero.element_bytes()));
+  }
+}
+
 }  // namespace
 
 void quantize(const Call& call) {
   const TensorView x = call.tensor("x");
   const TensorView out = call.tensor("out");
   const Encoder encoder = encoder_of(call);
-  if (call.attribute("scale_rule") != "given") choose_scales(call, x, encoder.codec);
+  if (const std::string rule = call.attribute("scale_rule"); rule != "given")
+    (rule == "range" ? choose_ranges : choose_scales)(call, x, encoder.codec);
 
   const Scales scales(call, x, "scale", "block");
   const float tensor_scale = scalar_or_one(call, "tensor_scale");
@@ -119,7 +150,9 @@ void quantize(const Call& call) {
     // One level after the other, since their product could underflow.
     if (tensor_scale != 1) divide(values, x.columns(), tensor_scale);
     for (int64_t column = 0; column < x.columns(); column += width) {
-      divide(values + column, std::min(width, x.columns() - column), scales.at(row, column));
+      const int64_t count = std::min(width, x.columns() - column);
+      divide(values + column, count, scales.at(row, column));
+      if (const float zero = scales.zero_at(row, column); zero != 0) add(values + column, count, zero);
     }
     encode(encoder, values, out.at(row), x.columns());
   });
@@ -127,19 +160,11 @@ void quantize(const Call& call) {
 
 void transpose_quantize(const Call& call) {
   const TensorView x = call.tensor("x");
-  std::vector<std::byte> turned;
+  backend::SubCall plain(call, "quantize");
+  const TensorView turned = plain.replace("x", x.raw().format, x.matrices(), x.columns(), x.matrix_rows());
   for (int64_t item = 0; item < x.matrices(); ++item)
-    std::ranges::copy(backend::column_major(x, item), std::back_inserter(turned));
-  std::vector<fpconform_tensor> tensors(call.tensors().begin(), call.tensors().end());
-  tensors[&x.raw() - call.tensors().data()] = {.name = "x",
-                                               .format = x.raw().format,
-                                               .rank = 3,
-                                               .shape = {x.matrices(), x.columns(), x.matrix_rows()},
-                                               .strides = {x.columns() * x.matrix_rows(), x.matrix_rows(), 1},
-                                               .data = turned.data()};
-  fpconform_problem problem = call.raw();
-  problem.tensors = tensors.data();
-  quantize(Call(problem));
+    std::ranges::copy(backend::column_major(x, item), turned.at(item * x.columns()));
+  quantize(plain.call());
 }
 
 }  // namespace fpconform::cpu

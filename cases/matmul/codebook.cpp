@@ -6,6 +6,7 @@
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
 #include "cases/values.h"
+#include "references/matmul/nested_scales.h"
 
 namespace fpconform {
 namespace {
@@ -15,6 +16,7 @@ struct Setup {
   const Format* codebook;
   const Format* out;
   int64_t block;
+  bool is_nested = false;
 };
 
 struct Operands {
@@ -88,6 +90,24 @@ void wide_activations(const Operands& operands, Random& random, int part) {
     store(operands.scales, i, operands.scales.value(i) * 0x1p-7);
 }
 
+// Makes each scale the nearest that an index into a shuffled table can give. The powers of two stay exact.
+void nest_scales(Problem& problem, Random& random) {
+  constexpr double kOffset = 0.25;
+  const auto place_of = [](int64_t step) { return (step + 128) * 37 % 256; };
+  const Tensor scales = problem.input("scale_b");
+  Tensor& code = problem.add_input("nested_code", kF32, {256});
+  for (int64_t step = -128; step < 128; ++step) store(code, place_of(step), static_cast<double>(step) / 128);
+  Tensor& factors = problem.add_input("nested_absmax", kF32, {ceil_div(scales.size(), kNestedBlock)});
+  for (int64_t i = 0, turn = random.below(3); i < factors.size(); ++i)
+    store(factors, i, power_of_two(static_cast<int>((i + turn) % 3) - 1));
+  store(problem.add_input("nested_offset", kF32, {1}), 0, kOffset);
+  Tensor& indices = problem.input("scale_b") = Tensor({"scale_b", &kU8, scales.spec().shape});
+  for (int64_t i = 0; i < scales.size(); ++i) {
+    const int64_t step = std::llround(128 * (scales.value(i) - kOffset) / factors.value(i / kNestedBlock));
+    indices.set_code(i, static_cast<Code>(place_of(std::min<int64_t>(step, 127))));
+  }
+}
+
 enum class Extra : uint8_t { none, bias, padding };
 
 struct WeightOnlyMaker {
@@ -105,6 +125,7 @@ struct WeightOnlyMaker {
     fill({problem.add_input("a", *setup.activations, {m, k}), problem.add_input("b", *setup.codebook, {n, k}),
           problem.add_input("scale_b", kF32, block.grid({n, k}))},
          random, part);
+    if (setup.is_nested) nest_scales(problem, random);
     problem.add_out({setup.out}, {m, n});
     if (extra == Extra::padding) problem.pad_all({.row = 16});
     if (extra != Extra::bias) return problem;
@@ -117,8 +138,9 @@ struct WeightOnlyMaker {
     const int64_t m = fit.extent(*signature, AxisKind::m, size[0], *setup.activations);
     const int64_t n = fit.extent(*signature, AxisKind::n, size[1], *setup.out);
     const int64_t k = fit.extent(*signature, AxisKind::k, size[2], *setup.codebook);
-    return {.id = fmt::format("matmul/{}-{}-{}/absmax{}/{}/{}x{}x{}", setup.activations->name,
-                              setup.codebook->name, setup.out->name, setup.block, aim.name, m, n, k),
+    return {.id = fmt::format("matmul/{}-{}-{}/absmax{}{}/{}/{}x{}x{}", setup.activations->name,
+                              setup.codebook->name, setup.out->name, setup.block,
+                              setup.is_nested ? "-nested" : "", aim.name, m, n, k),
             .aim = aim,
             .build = [*this, m, n, k](Random& random, int part) { return build(m, n, k, random, part); },
             .parts = fill == one_weight_each ? static_cast<int>(ceil_div(8, size[0])) : parts,
@@ -161,10 +183,13 @@ void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, 
     for (const auto& [n, k] : {std::pair{37, 384}, {1, 128}, {16, 80}, {5, 33}})
       add({"ragged", standard, "a partial tile, block or byte that is dropped or overrun"}, exact_sums,
           {m, n, k});
+    // Its scales are smaller than a step of the nested ones.
+    if (setup.is_nested) continue;
     add({"wide-activations", standard, "activations or their products that pass through f16", true},
         wide_activations, {m, 32, 128}, m == 1 ? 4 : 1);
   }
-  const bool is_most_used = setup.codebook == &kNf4 && setup.out == setup.activations && setup.block == 64;
+  const bool is_most_used =
+      setup.codebook == &kNf4 && setup.out == setup.activations && setup.block == 64 && !setup.is_nested;
   add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, exact_sums),
                 weight_only_shapes(is_most_used ? Detail::fine : Detail::coarse), standard, cases);
   add_at_shapes(
@@ -182,6 +207,8 @@ void add_codebook_cases(const Signature& signature, const Fit& fit, CaseList& ca
       add_setup(signature, {activations, codebook, activations, 64}, is_usual ? Tier::smoke : Tier::standard,
                 fit, cases);
       add_setup(signature, {activations, codebook, &kF32, 64}, Tier::standard, fit, cases);
+      add_setup(signature, {activations, codebook, activations, 64, true},
+                is_usual ? Tier::standard : Tier::full, fit, cases);
       for (const int64_t block : {32, 128})
         add_setup(signature, {activations, codebook, activations, block},
                   is_usual ? Tier::standard : Tier::full, fit, cases);

@@ -11,6 +11,11 @@ Shape batched(const Dimensions& dimensions, int64_t rows, int64_t columns) {
   return dimensions.batch == 0 ? Shape{rows, columns} : Shape{dimensions.batch, rows, columns};
 }
 
+const Format& signed_twin(const Format& format) {
+  if (&format == &kU4) return kI4;
+  return &format == &kU8 ? kI8 : format;
+}
+
 }  // namespace
 
 DraftOperand::DraftOperand(Problem& problem, const std::string& name, const Format& format, Shape shape,
@@ -24,22 +29,23 @@ DraftOperand::DraftOperand(Problem& problem, const std::string& name, const Form
 }
 
 MatmulDraft::MatmulDraft(const MatmulSetup& setup, const Dimensions& dimensions)
+    : MatmulDraft(setup, OperandShapes{batched(dimensions, dimensions.m, dimensions.k),
+                                       batched(dimensions, dimensions.n, dimensions.k),
+                                       batched(dimensions, dimensions.m, dimensions.n)}) {}
+
+MatmulDraft::MatmulDraft(const MatmulSetup& setup, const OperandShapes& shapes)
     : setup_(setup),
       problem_{.op = "matmul"},
-      a_(problem_, "a", *setup.a, batched(dimensions, dimensions.m, dimensions.k), setup.scaling->format,
-         setup.scaling->a),
-      b_(problem_, "b", *setup.b, batched(dimensions, dimensions.n, dimensions.k), setup.scaling->format,
-         setup.scaling->b) {
-  const Overflow overflow = setup.out->bits() == 8 ? Overflow::saturate : Overflow::nonfinite;
-  problem_.add_out({setup.out, Rounding::nearest_even, overflow},
-                   batched(dimensions, dimensions.m, dimensions.n));
+      a_(problem_, "a", signed_twin(*setup.a), shapes.a,
+         setup.scaling->scales_a ? setup.scaling->format : nullptr, setup.scaling->a),
+      b_(problem_, "b", signed_twin(*setup.b), shapes.b, setup.scaling->format, setup.scaling->b) {
+  const Overflow overflow =
+      setup.out->bits() == 8 || setup.out->is_integer() ? Overflow::saturate : Overflow::nonfinite;
+  problem_.add_out({setup.out, Rounding::nearest_even, overflow}, shapes.out);
   if (setup.scaling->two_level) set_scalar("alpha", 0.5);
 }
 
-double MatmulDraft::scalar(std::string_view name) const {
-  const Tensor* tensor = problem_.find_input(name);
-  return tensor == nullptr ? 1 : tensor->value(0);
-}
+double MatmulDraft::scalar(std::string_view name) const { return problem_.scalar(name); }
 
 void MatmulDraft::set_scalar(const std::string& name, double value) {
   const auto found =
@@ -64,7 +70,51 @@ double MatmulDraft::fitting_scale_out() const {
   return largest == 0 ? 2 : power_of_two(setup_.out->max_exponent() - 2 - leading_bit(largest));
 }
 
-Problem MatmulDraft::finish() {
+// Without zero points, unsigned elements keep their bits.
+void MatmulDraft::finish_integers(const DraftOperand& operand, const Format& format, bool has_zeros,
+                                  Random& random) {
+  if (!has_zeros && &format == &operand.format()) return;
+  const TensorSpec spec = operand.data().spec();
+  const std::vector<int64_t> values = integers_of(operand.data());
+  const Shape grid = operand.block().grid(spec.shape);
+  const auto block_of = [&](int64_t i) {
+    return operand.scale_index(i / spec.columns(), i % spec.columns());
+  };
+  const auto least = static_cast<int64_t>(min_value(format));
+  const int64_t most = format.max_code();
+  // The zero points that leave each element of a block in range.
+  std::vector<std::pair<int64_t, int64_t>> fitting(TensorSpec{.shape = grid}.size(), {least, most});
+  for (int64_t i = 0; has_zeros && !takes_any_zeros_ && i < std::ssize(values); ++i) {
+    auto& [low, high] = fitting[block_of(i)];
+    low = std::max(low, least - values[i]);
+    high = std::min(high, most - values[i]);
+  }
+  std::vector<int64_t> zeros;
+  zeros.reserve(fitting.size());
+  for (const auto& [low, high] : fitting) zeros.push_back(has_zeros ? low + random.below(high - low + 1) : 0);
+  Tensor elements({spec.name, &format, spec.shape, spec.padding});
+  for (int64_t i = 0; i < elements.size(); ++i)
+    elements.set_code(i, code_at(format, values[i] + zeros[block_of(i)]));
+  operand.data() = std::move(elements);
+  if (!has_zeros) return;
+
+  problem_.attributes["block_" + spec.name] = operand.block().text();
+  if (setup_.scaling->zeros == Zeros::offsets) {
+    Tensor& offsets = problem_.add_input("offset_b", *setup_.scaling->format, grid);
+    for (int64_t i = 0; i < offsets.size(); ++i)
+      store(offsets, i, static_cast<double>(-zeros[i]) * operand.scales()->value(i));
+    return;
+  }
+  // Kernels take those of signed activations as i32.
+  Tensor& stored =
+      problem_.add_input("zero_" + spec.name, &operand == &a_ && &format == &kI8 ? kI32 : format, grid);
+  for (int64_t i = 0; i < stored.size(); ++i) stored.set_code(i, code_at(stored.format(), zeros[i]));
+}
+
+Problem MatmulDraft::finish(Random& random) {
+  const Zeros zeros = setup_.scaling->zeros;
+  finish_integers(a_, *setup_.a, zeros == Zeros::of_a || zeros == Zeros::of_both, random);
+  finish_integers(b_, *setup_.b, zeros != Zeros::none && zeros != Zeros::of_a, random);
   if (setup_.out->bits() == 8 && !omits_scale_out_ && problem_.find_input("scale_out") == nullptr)
     set_scalar("scale_out", fitting_scale_out());
   return std::move(problem_);

@@ -9,14 +9,19 @@
 
 namespace fpconform {
 
+// Which operands have zero points. With `offsets`, B has what its zero points times its scales take away.
+enum class Zeros : uint8_t { none, of_a, of_b, of_both, offsets };
+
 struct Scaling {
   std::string_view name;
   const Format* format;  // null if there are no scales
   Block a;
   Block b;
   bool two_level = false;  // alpha carries the product of two per-tensor scales
+  bool scales_a = true;
+  Zeros zeros = Zeros::none;
 
-  bool varies_along_k() const { return format != nullptr && a.columns != kWhole; }
+  bool varies_along_k() const { return format != nullptr && b.columns != kWhole; }
 };
 
 struct MatmulSetup {
@@ -66,10 +71,18 @@ class DraftOperand {
   Tensor* scales_ = nullptr;
 };
 
-// A matmul problem while a generator fills it. It starts with zero elements and scales of 1.
+struct OperandShapes {
+  Shape a;
+  Shape b;
+  Shape out;
+};
+
+// A matmul problem while a generator fills it. It starts with zero elements and scales of 1. Its integers are
+// signed and have no zero points until it is finished.
 class MatmulDraft {
  public:
   MatmulDraft(const MatmulSetup& setup, const Dimensions& dimensions);
+  MatmulDraft(const MatmulSetup& setup, const OperandShapes& shapes);
   MatmulDraft(const MatmulDraft&) = delete;
   MatmulDraft& operator=(const MatmulDraft&) = delete;
   ~MatmulDraft() = default;
@@ -86,16 +99,22 @@ class MatmulDraft {
   double fitting_scale_out() const;
 
   void omit_scale_out() { omits_scale_out_ = true; }
+  // Otherwise the zero points are such that each element keeps its value.
+  void take_any_zero_points() { takes_any_zeros_ = true; }
 
-  // Gives an FP8 result its scale_out if it has none yet, unless it is to have none.
-  Problem finish();
+  // Gives an FP8 result its scale_out if it has none yet, unless it is to have none, and integers their own
+  // formats and their zero points.
+  Problem finish(Random& random);
 
  private:
+  void finish_integers(const DraftOperand& operand, const Format& format, bool has_zeros, Random& random);
+
   MatmulSetup setup_;
   Problem problem_;
   DraftOperand a_;
   DraftOperand b_;
   bool omits_scale_out_ = false;
+  bool takes_any_zeros_ = false;
 };
 
 }  // namespace fpconform

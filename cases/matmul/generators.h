@@ -33,6 +33,9 @@ bool every_term_is_dense(const Scaling& scaling, int64_t depth, int bits);
 // The parts in which every_term reaches each K position.
 int every_term_parts(const Scaling& scaling, const Dimensions& size, int bits);
 
+// wide_operands.cpp
+Fill full_range, any_zero_points, extreme_integers, long_significands, distant_activations;
+
 // rocke.cpp: rocke_group takes its group from `part`.
 Fill rocke_neutral, rocke_a_only, rocke_b_only, rocke_mixed, rocke_group, rocke_software_scales;
 

@@ -50,7 +50,8 @@ void draw_scales(DraftOperand& operand, Random& random, const ScaleSpread& sprea
 }
 
 int unit_exponent(const Format& format, const Lattice& lattice) {
-  return lattice.at_top ? format.max_exponent() - 2 : std::max(-2, format.min_exponent());
+  if (lattice.at_top) return format.max_exponent() - 2;
+  return format.is_integer() ? 0 : std::max(-2, format.min_exponent());
 }
 
 int grain_exponent(const DraftOperand& operand, int64_t row, const Lattice& lattice) {

@@ -2,106 +2,19 @@
 
 #include <fmt/format.h>
 
-#include <numeric>
 #include "cases/case.h"
-#include "cases/matmul/generators.h"
+#include "cases/matmul/maker.h"
+#include "cases/matmul/scalings.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
 
 namespace fpconform {
 namespace {
 
-constexpr Scaling kUnscaled{"unscaled", nullptr, {kWhole, kWhole}, {kWhole, kWhole}};
-constexpr Scaling kTensor{"tensor", &kF32, {kWhole, kWhole}, {kWhole, kWhole}};
-constexpr Scaling kRow{"row", &kF32, {1, kWhole}, {1, kWhole}};
-constexpr Scaling kVectors{"1x128", &kF32, {1, 128}, {1, 128}};
-constexpr Scaling kHalfVectors{"1x128-f16", &kF16, {1, 128}, {1, 128}};
-constexpr Scaling kVectorsAndTiles{"1x128-128x128", &kF32, {1, 128}, {128, 128}};
-constexpr Scaling kTiles{"128x128", &kF32, {128, 128}, {128, 128}};
-constexpr Scaling kMx32{"mx32", &kE8m0, {1, 32}, {1, 32}};
-constexpr Scaling kMx16{"mx16", &kE8m0, {1, 16}, {1, 16}};
-constexpr Scaling kNvfp4{"nvfp4", &kUe4m3, {1, 16}, {1, 16}, true};
-
-// The narrowest FP8 units keep this many bits. Most cases stay within them whatever is declared, so that
-// their ids and inputs are the same on all such hardware.
-constexpr int kPortableBits = 13;
-
-Dimensions fitted_size(const Signature& signature, Dimensions size, const MatmulSetup& setup,
-                       const Fit& fit) {
-  const int64_t k_multiple = std::lcm(fit.shapes.multiple(signature, AxisKind::k, *setup.a),
-                                      fit.shapes.multiple(signature, AxisKind::k, *setup.b));
-  return {fit.extent(signature, AxisKind::m, size.m, *setup.a),
-          fit.extent(signature, AxisKind::n, size.n, *setup.out), round_up(size.k, k_multiple), size.batch};
-}
-
-Shape shape_of(const Dimensions& size) {
-  return size.batch == 0 ? Shape{size.m, size.n, size.k} : Shape{size.batch, size.m, size.n, size.k};
-}
-
-Footprint footprint_of(const Dimensions& size, const Format& out) {
-  const int64_t items = std::max<int64_t>(size.batch, 1);
-  // Scales add at most a byte to 16 elements.
-  return {items * (size.m + size.n) * size.k * 17 / 16, items * size.m * size.n * out.bytes()};
-}
-
-// These fill any shape. The others need the rows or the K positions that they are listed with.
-bool fills_any_shape(Fill* fill) {
-  return contains(
-      std::array{every_term,      neutral_scales,  scales_on_a,           scales_on_b,    mixed_scales,
-                 high_bit_scales, distant_scales,  full_precision_scales, with_alpha,     with_c,
-                 with_bias,       with_scale_out,  with_whole_epilogue,   one_hot_k,      bare_saturating,
-                 bare_nonfinite,  sparse_long_sum, same_sign_sum,         large_raw_sums, large_before_alpha,
-                 padded_strides,  random_data,     wide_range_data},
-      fill);
-}
-
-struct MatmulMaker {
-  const Signature* signature;
-  MatmulSetup setup;
-  Aim aim;
-  Fill* fill;
-  int bits;
-  bool names_bits;
-  int parts;
-  int launches;
-  Fit fit;
-
-  Case at(const Dimensions& wanted) const {
-    const Dimensions size = fitted_size(*signature, wanted, setup, fit);
-    // A sum that is too long for the portable bits takes all that there are, and needs fewer parts.
-    const bool takes_all_bits = fill == every_term && !every_term_is_dense(*setup.scaling, size.k, bits);
-    const int used_bits = takes_all_bits ? fit.accumulator_bits : bits;
-    const auto build = [setup = setup, size, fill = fill, used_bits](Random& random, int part) {
-      MatmulDraft draft(setup, size);
-      fill(draft, {random, used_bits, part});
-      return draft.finish();
-    };
-    Case test{.aim = aim,
-              .build = build,
-              .parts = fill == every_term ? every_term_parts(*setup.scaling, size, used_bits) : parts,
-              .launches = launches,
-              .shape = shape_of(size)};
-    test.id = fmt::format("matmul/{}-{}-{}/{}/{}/{}{}", setup.a->name, setup.b->name, setup.out->name,
-                          setup.scaling->name, aim.name, shape_text(test.shape),
-                          names_bits || takes_all_bits ? fmt::format("/acc{}", used_bits) : "");
-    if (const Footprint bytes = footprint_of(size, *setup.out); bytes.inputs + bytes.outputs > kLargeBytes)
-      test.large = bytes;
-    if (!fills_any_shape(fill)) return test;
-    test.space = &matmul_space();
-    test.resize = *this;
-    return test;
-  }
-
-  std::optional<Case> operator()(const Shape& shape) const {
-    if (!matmul_space().holds(shape)) return std::nullopt;
-    return at({shape.end()[-3], shape.end()[-2], shape.back(), shape.size() > 3 ? shape[0] : 0});
-  }
-};
-
 // Of the most common setups, those that models are served in. Libraries have dozens of kernels for each.
 bool is_served(const MatmulSetup& setup) {
   if (setup.a != setup.b || setup.out != &kBf16) return false;
-  return contains(std::array{&kTensor, &kRow, &kVectorsAndTiles, &kMx32, &kNvfp4}, setup.scaling);
+  return contains(std::array{&kTensor, &kRow, &kVectorsAndTiles, &kMx32, &kNvfp4Scaling}, setup.scaling);
 }
 
 // Adds the cases of one setup.
@@ -191,17 +104,19 @@ class Builder {
     using enum Tier;
     const Format& format = *setup_.scaling->format;
     const int64_t width = setup_.scaling->a.columns;
+    // A word of four scales.
+    const int64_t depth = std::max<int64_t>(128, 4 * width);
     if (&format == &kE8m0) {
       add({"high-bit-scales", smoke, "a scale byte that is sign-extended", true}, high_bit_scales,
-          {16, 16, 128});
+          {16, 16, depth});
       add({"opposed-scales", standard, "a misread scale byte, 0x00 above all"}, opposed_scales,
           {16, 16, 16 * width}, 16, Width::ignored);
     }
     if (&format != &kE8m0 || setup_.has_wide_output()) {
       add({"every-scale-a", smoke, "a misread scale byte of A, in any packed position"}, every_scale_on_a,
-          {format.code_count(), 16, 128}, 128 / width, Width::ignored);
+          {format.code_count(), 16, depth}, depth / width, Width::ignored);
       add({"every-scale-b", standard, "a misread scale byte of B, in any packed position"}, every_scale_on_b,
-          {16, format.code_count(), 128}, 128 / width, Width::ignored);
+          {16, format.code_count(), depth}, depth / width, Width::ignored);
     }
   }
 
@@ -320,7 +235,7 @@ class Builder {
   void add_large(std::string_view name, std::string_view hunts, Dimensions size, int64_t parts = 1) {
     Case& test = add({name, Tier::full, hunts}, periodic_rows, size, parts);
     test.launches = 1;
-    test.large = footprint_of(fitted_size(signature_, size, setup_, fit_), *setup_.out);
+    test.large = footprint_of(fitted_size(signature_, size, setup_, fit_), setup_);
   }
 
   void add_large_cases() {
@@ -367,7 +282,7 @@ void add_rocke_cases(const Signature& signature, const Fit& fit, CaseList& cases
                      kAim, [=](Random& random, int) {
                        MatmulDraft draft(setup, size);
                        fill(draft, {random, kPortableBits, group});
-                       return draft.finish();
+                       return draft.finish(random);
                      }});
   };
   constexpr Dimensions kOneTile{16, 16, 128};
@@ -401,7 +316,7 @@ Tier tier_of(const MatmulSetup& setup) {
 
   bool offered = false;
   if (!setup.has_wide_output()) {
-    offered = (usual_operands && scaled_by({&kTensor, &kRow, &kMx32, &kNvfp4})) ||
+    offered = (usual_operands && scaled_by({&kTensor, &kRow, &kMx32, &kNvfp4Scaling})) ||
               (a->fraction_bits == 2 && b->fraction_bits == 3 && scaling == &kTensor);
   } else if (!setup.has_fp8_operands()) {
     offered = usual_operands || (scaling == &kMx32 && (same || out == &kF32));
@@ -421,7 +336,7 @@ std::vector<const Scaling*> scalings_for(const Format* a, const Format* b) {
   }
   if (mx && a->bits() == 8 && b->bits() == 8) scalings.push_back(&kHalfVectors);
   if (mx) scalings.insert(scalings.end(), {&kMx32, &kMx16});
-  if (a == &kE2m1 && b == &kE2m1) scalings.push_back(&kNvfp4);
+  if (a == &kE2m1 && b == &kE2m1) scalings.push_back(&kNvfp4Scaling);
   return scalings;
 }
 
@@ -433,14 +348,19 @@ void add_matmul_cases(const Signature& signature, const Fit& fit, CaseList& case
       for (const Scaling* scaling : scalings_for(a, b)) {
         for (const Format* out : {&kF32, &kBf16, &kF16, contains(kFp8Formats, a) ? a : &kE4m3}) {
           const MatmulSetup setup{a, b, out, scaling};
-          if (cases.may_want(fmt::format("matmul/{}-{}-{}/{}/", a->name, b->name, out->name, scaling->name)))
+          if (cases.may_want("matmul/" + family_of(setup) + "/"))
             Builder(signature, setup, tier_of(setup), fit, cases).add_all();
         }
       }
     }
   }
+  // As DeepGEMM has it on Blackwell.
+  if (const MatmulSetup setup{&kE4m3, &kE4m3, &kBf16, &kPowerVectors};
+      cases.may_want("matmul/" + family_of(setup)))
+    Builder(signature, setup, Tier::standard, fit, cases).add_all();
   add_rocke_cases(signature, fit, cases);
   add_codebook_cases(signature, fit, cases);
+  add_serving_matmul_cases(signature, fit, cases);
 }
 
 }  // namespace fpconform

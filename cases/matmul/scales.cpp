@@ -150,7 +150,8 @@ void full_precision_scales(MatmulDraft& draft, const Draw& draw) {
     return;
   }
   for (Tensor* scales : {draft.a().scales(), draft.b().scales()}) {
-    for (int64_t i = 0; i < scales->size(); ++i) store(*scales, i, random_magnitude(draw.random, -2, 1));
+    for (int64_t i = 0; scales != nullptr && i < scales->size(); ++i)
+      store(*scales, i, random_magnitude(draw.random, -2, 1));
   }
 }
 

@@ -1,5 +1,6 @@
 #include "cases/shapes/classes.h"
 
+#include <map>
 #include "cases/shapes/cover.h"
 #include "cases/shapes/space.h"
 
@@ -208,6 +209,54 @@ Shapes fine_matrices() {
               Shapes{{kPastGrid, 2}, {1, kPastGrid}, {264, 392}, {520, 1056}});
 }
 
+Shapes coarse_fused() { return with(coarse_matrices(), Shapes{{7, 769}, {3, 4224}, {2, 1538}, {1, 8200}}); }
+Shapes fine_fused() { return with(coarse_fused(), fine_matrices()); }
+
+Shapes grouped_cover(const Space& space) {
+  std::vector<AxisClasses> axes{{{1}, {2, 3}, {8, 5}, {33, 64}, {256, 130}},
+                                {{1}, {3, 8, 2}, {33, 17}, {128, 64}, {300, 257, 1030}},
+                                {{8, 1, 3}, {16, 128, 64}, {33, 136, 264}},
+                                {{32, 16, 64}, {128, 256}, {33, 160, 288}, {1152, 2176}}};
+  if (&space == &routed_space()) axes.insert(axes.begin(), {{1}, {2, 4}, {8, 6, 3}});
+  Shapes shapes = pairwise_cover(axes, {space.cost, 0x1p17, 0x1p21});
+  for (Shape& shape : shapes) {
+    if (&space == &routed_space()) shape[0] = std::min(shape[0], shape[1]);
+  }
+  return with({}, shapes);
+}
+
+// As for attention, the cover is over the size of a group.
+Shapes paged_cover(const AxisClasses& lengths, const AxisClasses& depths, double usual) {
+  const auto with_heads = [](Shape shape) {
+    shape[1] *= shape[2];
+    shape[3] = std::min(shape[3], shape[4]);
+    return shape;
+  };
+  const auto cost = [&](const Shape& shape) { return paged_space().cost(with_heads(shape)); };
+  Shapes shapes = pairwise_cover({{{1}, {2, 3, 5}, {33, 8}},
+                                  {{1}, {4, 2, 8}, {7, 5, 16}},
+                                  {{1}, {2, 3}},
+                                  {{1}, {1}, {4, 2, 3}, {17, 33, 64}},
+                                  lengths,
+                                  depths,
+                                  {{1}, {16}, {64, 32, 256}}},
+                                 {cost, usual, 8 * usual});
+  std::ranges::transform(shapes, shapes.begin(), with_heads);
+  return with({}, shapes);
+}
+
+Shapes coarse_pages() {
+  return paged_cover({{1, 7}, {16, 64, 128}, {17, 65, 257}, {520, 1030}}, {{64, 32}, {128}, {80, 256, 96}},
+                     0x1p17);
+}
+Shapes fine_pages() {
+  return with(
+      with(coarse_pages(),
+           paged_cover({{15, 31, 255}, {32, 256, 512}, {33, 129, 513}, {1500, 2056}, {4100, 8200}},
+                       {{16, 64}, {128}, {72, 112, 192}, {256, 512}}, 0x1p18)),
+      Shapes{{258, 2, 1, 1, 20, 16, 16}, {1, 1, 1, 1, kPastGrid, 16, 1}, {2, 2, 1, 130, 300, 32, 16}});
+}
+
 template <Shapes (*Coarse)(), Shapes (*Fine)()>
 std::span<const Shape> made_once(Detail detail) {
   static const Shapes coarse = Coarse();
@@ -262,6 +311,17 @@ std::span<const Shape> widest_mask_shapes() {
   static const Shapes shapes{{1, 1, 1, kPastGrid, 16}, {1, 1, 17, kPastGrid, 4}};
   return shapes;
 }
+std::span<const Shape> grouped_shapes(const Space& space) {
+  static const std::map<const Space*, Shapes> shapes = [] {
+    std::map<const Space*, Shapes> all;
+    for (const Space* each : {&grouped_space(), &masked_space(), &routed_space()})
+      all[each] = grouped_cover(*each);
+    return all;
+  }();
+  return shapes.at(&space);
+}
+std::span<const Shape> paged_shapes(Detail detail) { return made_once<coarse_pages, fine_pages>(detail); }
+std::span<const Shape> fused_shapes(Detail detail) { return made_once<coarse_fused, fine_fused>(detail); }
 std::span<const Shape> matrix_shapes(Detail detail) {
   return made_once<coarse_matrices, fine_matrices>(detail);
 }

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "framework/tensor.h"
+#include "cases/shapes/space.h"
 
 namespace fpconform {
 
@@ -21,6 +21,11 @@ std::span<const Shape> attention_shapes(Detail detail);
 std::span<const Shape> widest_attention_shapes();
 // More keys than a 16-bit index reaches, for one query and for a tile of them.
 std::span<const Shape> widest_mask_shapes();
+// In one of the three spaces of groups.
+std::span<const Shape> grouped_shapes(const Space& space);
+std::span<const Shape> paged_shapes(Detail detail);
+// Those of matrices, and the widths at which kernels with a block of threads for each row branch.
+std::span<const Shape> fused_shapes(Detail detail);
 std::span<const Shape> matrix_shapes(Detail detail);
 std::span<const Shape> pointwise_shapes(Detail detail);
 

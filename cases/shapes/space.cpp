@@ -91,6 +91,63 @@ void set_attention_extent(Shape& shape, size_t axis, int64_t extent) {
   }
 }
 
+// Each group is a matmul of its own. `rows` are those of all groups together.
+double cost_of_groups(const Shape& shape, double rows, double of_output) {
+  constexpr double kCostOfGroup = 2048;
+  const auto groups = static_cast<double>(shape.end()[-4]);
+  const auto n = static_cast<double>(shape.end()[-2]);
+  const auto k = static_cast<double>(shape.back());
+  return (groups * ((2 * n * k) + (8 * k) + kCostOfGroup)) +
+         (rows * ((2 * k) + (of_output * n) + (n * k / 256)));
+}
+double grouped_cost(const Shape& shape) {
+  return cost_of_groups(shape, static_cast<double>(shape.end()[-3]), 4);
+}
+double masked_cost(const Shape& shape) {
+  return cost_of_groups(shape, product_of(std::span(shape).last<4>().first<2>()), 4);
+}
+double routed_cost(const Shape& shape) {
+  return cost_of_groups(shape, static_cast<double>(shape[0]) * static_cast<double>(shape[2]), 16);
+}
+
+Shape draw_grouped(Random& random) {
+  Shape shape = draw_one_matmul(random);
+  shape.insert(shape.begin(), draw_any(random, 9));
+  return shape;
+}
+
+Shape draw_routed(Random& random) {
+  Shape shape = draw_grouped(random);
+  shape.insert(shape.begin(), 1 + random.below(std::min<int64_t>(shape[0], 10)));
+  return shape;
+}
+
+// The sequences have about half of the longest one's keys, and each has whole pages.
+double paged_cost(const Shape& shape) {
+  const double cache = product_of(std::array{shape[2], shape[4] + (2 * shape[6]), shape[5]});
+  return static_cast<double>(shape[0] + 1) / 2 *
+         (attention_cost({shape.begin() + 1, shape.end() - 1}) + (4 * cache));
+}
+
+Shape draw_paged(Random& random) {
+  Shape shape = draw_attention(random);
+  shape.resize(5);
+  shape[2] = random.coin() ? 1 : std::min(shape[2], shape[3]);
+  shape.insert(shape.begin(), draw_any(random, 8));
+  shape.push_back(int64_t{1} << random.below(9));
+  return shape;
+}
+
+void set_paged_extent(Shape& shape, size_t axis, int64_t extent) {
+  Shape of_sequence(shape.begin() + 1, shape.end());
+  if (axis == 0) {
+    shape[0] = extent;
+    return;
+  }
+  set_attention_extent(of_sequence, axis - 1, extent);
+  std::ranges::copy(of_sequence, shape.begin() + 1);
+}
+
 // Each element is rounded, which takes several times as long as to stage it.
 double rounding_cost(const Shape& shape) { return 8 * product_of(shape); }
 
@@ -137,6 +194,32 @@ const Space& attention_space() {
                            "about 2^35 for H x L x S x D",
                            draw_attention,
                            set_attention_extent};
+  return space;
+}
+
+const Space& grouped_space() {
+  static const Space space{{{"G", "M", "N", "K"}, {"A", "G", "M", "N", "K"}},
+                           grouped_cost,
+                           0x1p32,
+                           "about 2^31 weights or 2^40 products",
+                           draw_grouped};
+  return space;
+}
+
+const Space& masked_space() {
+  static const Space space{grouped_space().forms, masked_cost, 0x1p32, grouped_space().limit, draw_grouped};
+  return space;
+}
+
+const Space& routed_space() {
+  static const Space space{
+      {{"R", "G", "M", "N", "K"}}, routed_cost, 0x1p32, grouped_space().limit, draw_routed};
+  return space;
+}
+
+const Space& paged_space() {
+  static const Space space{{{"B", "H", "G", "L", "S", "D", "P"}}, paged_cost, 0x1p33,
+                           "about 2^33 for B x H x L x S x D",    draw_paged, set_paged_extent};
   return space;
 }
 

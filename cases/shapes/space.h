@@ -31,6 +31,11 @@ struct Space {
 const Space& matmul_space();
 const Space& weight_only_space();
 const Space& attention_space();
+// Groups that share the rows, groups that each have M rows, and tokens that each go to R experts.
+const Space& grouped_space();
+const Space& masked_space();
+const Space& routed_space();
+const Space& paged_space();
 const Space& matrix_space();
 const Space& pointwise_space();
 

@@ -190,8 +190,7 @@ Explanation maximum_of_some(const Failure& failure) {
   std::vector<ChosenScale> scales = chosen_scales(failure);
   std::erase_if(scales, [](const ChosenScale& each) { return is_close(each.got, each.right); });
   if (scales.empty() || &output(failure.outputs, "scale").tensor.format() != &kF32) return std::nullopt;
-  const Tensor& stored = failure.problem.input("x");
-  const Tensor x = failure.signature().is_transposed("x") ? transposed(stored) : stored;
+  const Tensor x = find_operation(failure.problem.op).quantized_values(failure.problem);
   const Block block = failure.problem.block("block");
   const double top = max_value(failure.out().format());
   std::map<int64_t, double> unmatched;

@@ -118,7 +118,9 @@ void add_ranges_of_out(const Errors& errors, const Ranges& ranges, const Tensor*
   }
   for (const Tensor& input : errors.problem.inputs) {
     const std::string& name = input.spec().name;
-    if (signature.tensor(name).purpose != Purpose::operand || signature.is_transposed(name)) continue;
+    if (signature.tensor(name).purpose != Purpose::operand || signature.is_transposed(name) ||
+        input.size() != errors.got.size())
+      continue;
     const Format& format = input.format().bits() > errors.got.format().bits() && scales == nullptr
                                ? errors.got.format()
                                : input.format();
@@ -130,9 +132,7 @@ void add_ranges_of_out(const Errors& errors, const Ranges& ranges, const Tensor*
 // Of a quantizer's wrong scales: the element that should have set each.
 void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges,
                 std::vector<std::string>& sentences) {
-  const Tensor& stored = errors.problem.input("x");
-  const Tensor x =
-      find_operation(errors.problem.op).signature.is_transposed("x") ? transposed(stored) : stored;
+  const Tensor x = find_operation(errors.problem.op).quantized_values(errors.problem);
   const Block block = errors.problem.block("block");
   std::vector<int64_t> largest_at(errors.got.size(), -1);
   for (int64_t i = 0; i < x.size(); ++i) {

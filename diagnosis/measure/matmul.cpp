@@ -14,18 +14,12 @@ namespace {
 
 constexpr int64_t kMostSampledTerms = 1 << 19;
 
-double factor_or_one(const Problem& problem, std::string_view name) {
-  const Tensor* const tensor = problem.find_input(name);
-  return tensor == nullptr ? 1 : tensor->value(0);
-}
-
 enum class ScalesPastEnd : uint8_t { last, next_in_memory };
 
 // The terms of one output, as they reach it. Past the end of K the elements are those that follow in memory.
 std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t first, int64_t end,
                              ScalesPastEnd scales = ScalesPastEnd::last) {
-  std::vector<double> terms(end - first,
-                            factor_or_one(problem, "alpha") * factor_or_one(problem, "scale_out"));
+  std::vector<double> terms(end - first, problem.scalar("alpha") * problem.scalar("scale_out"));
   for (const auto& [name, index] : {std::pair{"a", at.row}, {"b", at.column}}) {
     const StoredOperand operand(problem, name, at.item);
     const StoredRow row = operand.row(index);
@@ -186,7 +180,7 @@ void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Account
 }
 
 void fit_addend(const Errors& errors, const Tensor& addend, Accounts& accounts) {
-  const double gain = factor_or_one(errors.problem, "scale_out");
+  const double gain = errors.problem.scalar("scale_out");
   const auto term_of = [&](const Point& point) { return gain * addend.value(point.index % addend.size()); };
   std::vector<double> multiples;
   for (const Point& point : errors.points) {

@@ -75,8 +75,8 @@ Measurement::Measurement(const Problem& problem, const Tensor& got, std::span<co
     : problem_(problem), got_(got), scales_(scales), expected_(expected), is_wrong_(expected.size()) {
   for (int64_t i = 0; i < std::ssize(expected); ++i)
     is_wrong_[i] = !expected[i].set.contains(got.format(), got.code(i));
-  const bool has_heads = !find_operation(problem.op).signature.tensor("out").axes.front().is_optional;
-  areas_ = areas_around(got.spec(), is_wrong_, has_heads ? "heads" : "batch items");
+  const Axis& items = find_operation(problem.op).signature.tensor("out").axes.front();
+  areas_ = areas_around(got.spec(), is_wrong_, items.name == "H" ? "heads" : "batch items");
 }
 
 std::vector<const Area*> Measurement::regular_areas() const {

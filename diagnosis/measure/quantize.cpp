@@ -16,9 +16,7 @@ class ScaleFits {
   ScaleFits(const Errors& errors, Accounts& accounts)
       : errors_(errors),
         accounts_(accounts),
-        x_(find_operation(errors.problem.op).signature.is_transposed("x")
-               ? transposed(errors.problem.input("x"))
-               : errors.problem.input("x")),
+        x_(find_operation(errors.problem.op).quantized_values(errors.problem)),
         block_(errors.problem.block("block")),
         rule_(parse<ScaleRule>("scale_rule", errors.problem.attribute("scale_rule"))),
         points_(spread_over(errors.points,
@@ -78,7 +76,8 @@ class ScaleFits {
 }  // namespace
 
 void fit_quantize(const Errors& errors, Accounts& accounts) {
-  if (errors.spec().name == "scale") ScaleFits(errors, accounts).run();
+  if (errors.spec().name == "scale" && errors.problem.attribute("scale_rule") != name_of(ScaleRule::range))
+    ScaleFits(errors, accounts).run();
 }
 
 }  // namespace fpconform

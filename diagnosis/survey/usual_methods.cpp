@@ -51,14 +51,16 @@ Problem refilled(const Case& test, Inputs inputs) {
   const bool integers = inputs == Inputs::small_integers;
   for (Tensor& input : problem.inputs) {
     const Purpose purpose = operation.signature.tensor(input.spec().name).purpose;
+    if (purpose == Purpose::index || purpose == Purpose::parameter || purpose == Purpose::zero_point)
+      continue;
     // The factor of a softmax keeps its logits in their usual range.
     if (hides_something(operation.signature, input) ||
         (purpose == Purpose::factor && !operation.has_exact_cases)) {
       if (purpose == Purpose::factor) store(input, 0, 1 / std::sqrt(problem.inputs.front().spec().columns()));
       continue;
     }
-    const bool is_factor =
-        purpose == Purpose::scale || purpose == Purpose::factor || input.format().sign_bits == 0;
+    const bool is_factor = purpose == Purpose::scale || purpose == Purpose::factor ||
+                           (input.format().sign_bits == 0 && !input.format().is_integer());
     for (int64_t i = 0; i < input.size(); ++i) {
       if (input.format().is_codebook()) {
         input.set_code(i, static_cast<Code>(random.below(16)));

@@ -30,7 +30,8 @@ std::string why_refused(std::span<const Case> generators, const Shape& shape) {
   for (const Case& generator : generators) {
     const Space& space = *generator.space;
     if (!space.axes_of(shape).empty()) {
-      return space.holds(shape) ? "the selected generators cannot fill it; in attention, G must divide H"
+      return space.holds(shape) ? "the selected generators cannot fill it; G must divide H, with pages L is "
+                                  "at most S, and R is at most G"
                                 : fmt::format("it is past the limit of {}", space.limit);
     }
     if (!contains(forms, space.forms_text())) forms.push_back(space.forms_text());

@@ -10,6 +10,7 @@
 #include "framework/digest.h"
 #include "framework/error.h"
 #include "framework/execution/staging.h"
+#include "framework/layout.h"
 #include "operations/first_release.h"
 #include "operations/operation.h"
 
@@ -173,6 +174,32 @@ class CaseRun {
   const Diagnostics& diagnostics_;
 };
 
+// To pack a format of whole bytes changes nothing.
+Layout wanted_layout(const Limits& limits, const TensorSpec& spec) {
+  const auto wanted = limits.layouts.find(spec.name);
+  const bool is_dense =
+      wanted == limits.layouts.end() || (wanted->second == Layout::packed && spec.format->bits() >= 8);
+  return is_dense ? Layout::dense : wanted->second;
+}
+
+void lay_out(Problem& problem, const Limits& limits) {
+  const Tensor* const offsets = problem.find_input("offsets");
+  for (Tensor& input : problem.inputs) {
+    // The scales of A are tiled group by group.
+    const bool is_grouped = offsets != nullptr && input.spec().name == "scale_a";
+    input.set_layout(wanted_layout(limits, input.spec()), is_grouped ? integers_of(*offsets) : Shape{});
+  }
+  for (TensorSpec& spec : problem.outputs) spec.layout = wanted_layout(limits, spec);
+}
+
+std::optional<TensorSpec> first_unsuited(const Problem& problem) {
+  std::vector<TensorSpec> specs = problem.outputs;
+  for (const Tensor& input : problem.inputs) specs.push_back(input.spec());
+  const auto found =
+      std::ranges::find_if(specs, [](const TensorSpec& spec) { return !suits(spec.layout, spec); });
+  return found == specs.end() ? std::nullopt : std::optional(*found);
+}
+
 Status status_after(const Reply& stop, Result& result) {
   result.reason = stop.value("reason");
   const auto died = [&](Symptom symptom, Status status) {
@@ -198,6 +225,7 @@ Status status_after(const Reply& stop, Result& result) {
 Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo& backend) {
   Problem problem = test.problem(seed, part);
   problem.align_padding(backend.limits.shapes.alignment);
+  if (!backend.limits.layouts.empty()) lay_out(problem, backend.limits);
   return problem;
 }
 
@@ -208,6 +236,12 @@ std::optional<Reply> refusal_by_limits(const BackendInfo& backend, const Problem
           backend.limits.lacks(find_operation(problem.op).signature, problem))
     return Reply::because(Outcome::unsupported,
                           fmt::format("the kernel does not take {}", name_of(*lacking)));
+  if (const std::optional<TensorSpec> spec =
+          backend.limits.layouts.empty() ? std::nullopt : first_unsuited(problem)) {
+    return Reply::because(Outcome::unsupported,
+                          fmt::format("the kernel wants {} as {}, which does not hold {}", spec->name,
+                                      name_of(spec->layout), spec->format->name));
+  }
   return std::nullopt;
 }
 

@@ -1,10 +1,12 @@
 #include "engine/run/shards.h"
 
+#include <cmath>
 #include <cstdlib>
 #include <functional>
 #include <numeric>
 #include <queue>
 #include <tuple>
+#include "cases/shapes/space.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -34,6 +36,9 @@ Shape shape_in(const std::string& id) {
 }
 
 int64_t cost_of_part(const Case& test) {
+  // Their extents are no factors of the work.
+  if (test.space != nullptr && operation_of(test.id).pieces != nullptr)
+    return std::llround(test.space->cost(test.shape) / 2);
   const Shape shape = test.file.empty() ? shape_in(test.id) : Shape{};
   const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
   if (shape.size() >= 3 && operation_of(test.id).signature.sums_along_k()) {

@@ -35,6 +35,7 @@ class LaunchSeries {
 
   void add(Observation launch) {
     const int64_t number = trial_.launches.count++;
+    if (const auto clear = find_operation(problem_.op).clear_padding) clear(problem_, launch.outputs);
     if (number < 2) {
       firsts_.push_back(std::move(launch));
       if (number == 1) judge_firsts();

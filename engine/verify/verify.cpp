@@ -79,10 +79,8 @@ std::string why_trivial(const Interpretation& read) {
   };
   if (is_trivial(output(read.outputs, "out").tensor))
     return "every output is zero or not finite, which proves nothing";
-  const std::vector<std::string> operands =
-      find_operation(read.problem.op).signature.names_of(Purpose::operand);
-  if (std::ranges::all_of(operands,
-                          [&](const std::string& name) { return is_trivial(read.problem.input(name)); }))
+  if (std::ranges::all_of(find_operation(read.problem.op).signature.operands_of(read.problem),
+                          [&](const Tensor* operand) { return is_trivial(*operand); }))
     return "every input is zero or not finite, which proves nothing";
   return {};
 }

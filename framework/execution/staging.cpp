@@ -27,16 +27,16 @@ Code filler_code(const Format& format, Filler filler, Role role) {
 // A tensor's place in memory, with the means to fill and inspect it.
 class Staged {
  public:
-  Staged(const TensorSpec& spec, const Tensor* input, uint64_t offset, Filler filler)
+  Staged(const TensorSpec& spec, const Tensor* input, uint64_t offset, Code code)
       : spec_(spec), input_(input), width_(spec.format->bytes()) {
-    const Code code = filler_code(*spec.format, filler, input == nullptr ? Role::output : Role::input);
     std::memcpy(filler_.data(), &code, sizeof code);
     for (auto done = static_cast<size_t>(width_); done < filler_.size(); done *= 2)
       std::memcpy(&filler_[done], filler_.data(), done);
     const size_t rank = spec.shape.size();
     Shape strides(rank, 1);
     for (size_t axis = rank - 1; axis-- > 0;) {
-      const int64_t padding = axis == rank - 2 ? spec.padding.row : spec.padding.matrix;
+      int64_t padding = axis == rank - 2 ? spec.padding.row : 0;
+      if (axis == rank - 3) padding = spec.padding.matrix;
       strides[axis] = (strides[axis + 1] * spec.shape[axis + 1]) + padding;
     }
     // A tile that runs past the last row lands a whole row further on.
@@ -144,13 +144,14 @@ class Staged {
   Placement placement_;
 };
 
-// The bytes of an input's layout, as one row.
-Tensor as_laid_out(const Tensor& input, Filler filler) {
-  const Format& format = input.format();
-  const std::vector<std::byte> bytes = laid_out(input, filler_code(format, filler, Role::input));
-  Tensor row({input.spec().name, &format, {std::ssize(bytes) / format.bytes()}});
-  std::ranges::copy(bytes, row.bytes().begin());
-  return row;
+// Back from the storage of its layout.
+void read_layout(const TensorSpec& spec, Output& output, Verdict& memory) {
+  if (const std::optional<int64_t> dirty = first_dirty_padding(spec, output.tensor)) {
+    memory.add_finding(Symptom::unwritten,
+                       fmt::format("the layout {} pads with zeros, and {} is padding that is not zero",
+                                   name_of(spec.layout), element_of(output.tensor, *dirty).name));
+  }
+  output.tensor = from_layout(spec, output.tensor.bytes());
 }
 
 }  // namespace
@@ -160,34 +161,37 @@ Observation observe(Executor& executor, const Problem& problem, Filler filler, i
   Launch launch{problem.op, {problem.attributes.begin(), problem.attributes.end()}};
   launch.attributes.emplace_back("variant", std::to_string(variant));
   uint64_t bytes = 0;
+  std::deque<Tensor> storages;
   const auto place = [&](const TensorSpec& spec, const Tensor* input) {
-    launch.tensors.push_back(tensors.emplace_back(spec, input, bytes, filler).placement());
-    bytes += launch.tensors.back().bytes;
+    const Code code = filler_code(*spec.format, filler, input == nullptr ? Role::output : Role::input);
+    if (spec.layout == Layout::dense) {
+      tensors.emplace_back(spec, input, bytes, code);
+    } else {
+      // The kernel gets the storage, and attributes say what it holds.
+      const Tensor& storage =
+          storages.emplace_back(input == nullptr ? Tensor(storage_of(spec)) : laid_out(*input, code));
+      tensors.emplace_back(storage.spec(), input == nullptr ? nullptr : &storage, bytes,
+                           storage_filled_with(spec, code));
+      launch.attributes.insert(launch.attributes.end(),
+                               {{spec.name + "_layout", std::string(name_of(spec.layout))},
+                                {spec.name + "_format", std::string(spec.format->name)},
+                                {spec.name + "_shape", shape_text(spec.shape)}});
+    }
+    bytes += launch.tensors.emplace_back(tensors.back().placement()).bytes;
   };
-  std::deque<Tensor> rearranged;
-  for (const Tensor& input : problem.inputs) {
-    const TensorSpec& spec = input.spec();
-    const bool is_dense = spec.layout == Layout::dense;
-    const Tensor& given = is_dense ? input : rearranged.emplace_back(as_laid_out(input, filler));
-    place(given.spec(), &given);
-    if (is_dense) continue;
-    // The kernel is told the shape of the elements, and by an attribute how to find them.
-    launch.tensors.back().shape = spec.shape;
-    launch.tensors.back().strides.assign(spec.shape.size(), 0);
-    launch.attributes.emplace_back(spec.name + "_layout", name_of(spec.layout));
-  }
-  for (const TensorSpec& spec : problem.outputs) {
-    if (spec.layout != Layout::dense) throw std::logic_error("only inputs can be staged in another layout");
-    place(spec, nullptr);
-  }
+  for (const Tensor& input : problem.inputs) place(input.spec(), &input);
+  for (const TensorSpec& spec : problem.outputs) place(spec, nullptr);
 
   launch.timeout_factor = ceil_div(static_cast<int64_t>(bytes), kBytesPerTimeout);
 
   std::byte* const memory = executor.memory(bytes).data();
   for (const Staged& tensor : tensors) tensor.write(memory);
   Observation observation{executor.launch(launch)};
-  if (observation.reply.outcome == Outcome::ok) {
-    for (const Staged& tensor : tensors) tensor.read(memory, observation);
+  if (observation.reply.outcome != Outcome::ok) return observation;
+  for (const Staged& tensor : tensors) tensor.read(memory, observation);
+  for (size_t i = 0; i < problem.outputs.size(); ++i) {
+    if (problem.outputs[i].layout != Layout::dense)
+      read_layout(problem.outputs[i], observation.outputs[i], observation.memory);
   }
   return observation;
 }

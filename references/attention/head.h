@@ -3,6 +3,7 @@
 // The inputs of one head of an attention.
 
 #include <array>
+#include <cmath>
 #include <optional>
 #include <vector>
 
@@ -15,8 +16,9 @@ class Head {
  public:
   Head(const Tensor& tensor, int64_t head, int64_t heads)
       : tensor_(tensor),
+        rows_(tensor.spec().rows()),
         columns_(tensor.spec().columns()),
-        values_(static_cast<size_t>(tensor.spec().rows() * columns_)) {
+        values_(static_cast<size_t>(rows_ * columns_)) {
     first_ = head / (heads / tensor.spec().matrices()) * std::ssize(values_);
     std::array<double, 256> by_code;
     const bool has_table = format().bytes() == 1 && values_.size() > 2 * by_code.size();
@@ -26,16 +28,18 @@ class Head {
   }
 
   const Format& format() const { return tensor_.format(); }
-  int64_t rows() const { return tensor_.spec().rows(); }
+  int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
   const std::vector<double>& values() const { return values_; }
   double at(int64_t row, int64_t column) const { return values_[(row * columns_) + column]; }
   Element element(int64_t row, int64_t column) const {
-    return element_of(tensor_, first_ + (row * columns_) + column);
+    return element_of(tensor_, first_ + (std::min(row, tensor_.spec().rows() - 1) * columns_) + column);
   }
+  void add_row_of_zeros() { values_.resize(static_cast<size_t>(++rows_ * columns_)); }
 
  private:
   const Tensor& tensor_;
+  int64_t rows_;
   int64_t columns_;
   std::vector<double> values_;
   int64_t first_;
@@ -45,11 +49,15 @@ struct HeadInputs {
   HeadInputs(const Problem& problem, int64_t head) : HeadInputs(problem, head, head) {}
   // With the keys and values of another query head.
   HeadInputs(const Problem& problem, int64_t head, int64_t other)
-      : heads(problem.outputs.front().matrices()),
+      : heads(problem.input("q").spec().matrices()),
         causal(parse<Causal>("causal", problem.attribute("causal"))),
+        out(*problem.find_output("out")->format),
         q(problem.input("q"), head, heads),
         k(problem.input("k"), other, heads),
-        v(problem.input("v"), other, heads) {
+        v(problem.input("v"), other, heads),
+        keys(k.rows()),
+        window(std::llround(problem.scalar("window", 0))),
+        soft_cap(problem.scalar("softcap", 0)) {
     const auto factor = [&](const char* name, int64_t of) {
       const Tensor* const tensor = problem.find_input(name);
       return tensor == nullptr ? 1 : Head(*tensor, of, heads).at(0, 0);
@@ -57,20 +65,46 @@ struct HeadInputs {
     logit_scale = factor("alpha", head) * factor("scale_q", head) * factor("scale_k", other);
     value_scale = factor("scale_v", other);
     if (const Tensor* const tensor = problem.find_input("mask")) mask.emplace(*tensor, head, heads);
+    const Tensor* const sinks = problem.find_input("sinks");
+    if (sinks == nullptr) return;
+    // A sink is one more key, which has no value and which every query sees.
+    sink = sinks->value(head % sinks->size());
+    k.add_row_of_zeros();
+    v.add_row_of_zeros();
+  }
+
+  // From a scaled product to a logit without its mask.
+  double capped(double logit) const { return soft_cap == 0 ? logit : soft_cap * std::tanh(logit / soft_cap); }
+  // What the cap's own arithmetic adds to a logit's error. A tanh that is made from exp has an absolute one.
+  double cap_error(const Declaration& declaration) const {
+    return std::fabs(soft_cap) * 0x1p-23 * (declaration.function_ulps + declaration.tanh_ulps + 4);
+  }
+
+  // Of a kernel that rounds an output of this size before it applies V's scale.
+  double error_before_scale(double size, const Declaration& declaration) const {
+    if (declaration.scale_order != ScaleOrder::after_rounding || out.bits() != 16) return 0;
+    return (power_of_two(-out.fraction_bits - 1) * size) + (magnitude_value(out, 1) * std::fabs(value_scale));
   }
 
   // What is added to a logit. Minus infinity hides the key.
   double mask_at(int64_t row, int64_t key) const {
-    if (causal != Causal::none && key > row + (causal == Causal::top_left ? 0 : k.rows() - q.rows()))
+    if (key == keys) return sink;
+    const int64_t position = row + (causal == Causal::top_left ? 0 : keys - q.rows());
+    if ((causal != Causal::none && key > position) || (window > 0 && key <= position - window))
       return -kInfinity;
     return mask ? mask->at(row, key) : 0;
   }
 
   int64_t heads;
   Causal causal;
+  const Format& out;
   Head q;
   Head k;
   Head v;
+  int64_t keys;  // without the sink
+  int64_t window;
+  double soft_cap;
+  double sink = -kInfinity;
   std::optional<Head> mask;
   double logit_scale;
   double value_scale;

@@ -37,8 +37,9 @@ struct Softmax {
         squares += term * term;
       }
       const double norm = std::fabs(head.logit_scale) * std::sqrt(squares + (sum * sum));
-      logits[key] = (head.logit_scale * sum) + mask;
-      errors[key] = (f32_slack(head.q.columns()) * norm) + (rounding_error(8, kF32) * std::fabs(mask));
+      logits[key] = head.capped(head.logit_scale * sum) + mask;
+      errors[key] = (f32_slack(head.q.columns()) * norm) + (rounding_error(8, kF32) * std::fabs(mask)) +
+                    head.cap_error(declaration);
       largest_norm = std::max(largest_norm, norm);
     }
     const double top = std::ranges::max(logits);
@@ -79,6 +80,7 @@ void add_truths(const HeadInputs& head, const Declaration& declaration, const So
   for (Truth& truth : row) {
     truth.norm = std::sqrt(truth.norm + (truth.exact * truth.exact));
     truth.slack += (error * std::fabs(truth.exact)) + (f32_slack(head.k.rows()) * truth.norm) + underflow;
+    truth.slack += head.error_before_scale(std::fabs(truth.exact), declaration);
     truth.twin = truth.norm > 0 ? std::fabs(truth.exact) / truth.norm : 0;
     // A row that few keys decide shares their errors in all its columns.
     truth.trust = 1 / (1 + (static_cast<double>(columns.size()) * squares));
@@ -159,7 +161,7 @@ class AttentionPatch final : public Patch {
       for (size_t i = 0; i < logits.size(); ++i) logits[i] += chain[i];
     }
     for (int64_t i = 0; i < std::ssize(logits); ++i)
-      logits[i] = (logits[i] * head_.logit_scale) + head_.mask_at(rows_[i / keys_], i % keys_);
+      logits[i] = head_.capped(logits[i] * head_.logit_scale) + head_.mask_at(rows_[i / keys_], i % keys_);
     return logits;
   }
 

@@ -1,10 +1,12 @@
 #include "framework/error.h"
 #include "references/matmul/definition.h"
-#include "references/matmul/dequantized.h"
 #include "references/matmul/fast/enclosure.h"
 #include "references/matmul/fast/tiling.h"
+#include "references/matmul/integers.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
+#include "references/matmul/nested_scales.h"
+#include "references/matmul/operand_roundings.h"
 
 namespace fpconform {
 namespace {
@@ -49,7 +51,8 @@ void for_each_modelled_output(const Problem& problem, const Declaration& declara
 
 void compute_matmul_on_model(const Problem& problem, const Declaration& declaration, Outputs& outputs) {
   check_modelled(declaration);
-  if (problem.input("b").format().is_codebook()) throw UsageError("4-bit weights have no bit-exact model");
+  if (problem.input("b").format().kind != FormatKind::floating || problem.input("a").format().is_integer())
+    throw UsageError("integers and 4-bit weights have no bit-exact model");
   Tensor& out = output(outputs, "out").tensor;
   for_each_modelled_output(problem, declaration, [&](int64_t row, int64_t column, Code code) {
     out.set_code((row * out.spec().columns()) + column, code);
@@ -58,6 +61,9 @@ void compute_matmul_on_model(const Problem& problem, const Declaration& declarat
 
 void compute_matmul(const Problem& problem, Outputs& outputs) {
   Tensor& out = output(outputs, "out").tensor;
+  if (out.format().is_integer()) return compute_integer_sums(problem, out);
+  if (needs_plain_operands(problem)) return compute_plain(with_plain_operands(problem), out);
+  if (has_nested_scales(problem)) return compute_plain(with_plain_weights(with_plain_scales(problem)), out);
   if (problem.input("b").format().is_codebook()) return compute_plain(with_plain_weights(problem), out);
   compute_plain(problem, out);
 }

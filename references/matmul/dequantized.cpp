@@ -1,106 +1,13 @@
 #include "references/matmul/dequantized.h"
 
 #include "references/matmul/expectations.h"
+#include "references/matmul/operand_roundings.h"
 #include "references/matmul/replay.h"
 #include "references/numerics/output_check.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
-
-// What a kernel rounds of one operand before it multiplies.
-struct Roundings {
-  bool entry = false;
-  bool scale = false;
-  bool product = false;
-  bool product_in_f32_first = false;
-};
-
-std::vector<Roundings> roundings_for(Weights declared) {
-  constexpr std::array<std::pair<Weights, Roundings>, 8> kWays{{
-      {Weights::exact, {}},
-      {Weights::rounded, {.product = true, .product_in_f32_first = true}},
-      {Weights::rounded, {.product = true}},
-      {Weights::any, {.entry = true}},
-      {Weights::any, {.entry = true, .scale = true}},
-      {Weights::any, {.entry = true, .product = true, .product_in_f32_first = true}},
-      {Weights::any, {.scale = true, .product = true, .product_in_f32_first = true}},
-      {Weights::any, {.entry = true, .scale = true, .product = true}},
-  }};
-  std::vector<Roundings> ways;
-  for (const auto& [choice, way] : kWays) {
-    if (allows(declared, choice)) ways.push_back(way);
-  }
-  return ways;
-}
-
-std::pair<int64_t, int64_t> elements_of(const TensorSpec& spec, std::optional<int64_t> only_row) {
-  if (!only_row) return {0, spec.size()};
-  return {*only_row * spec.columns(), (*only_row + 1) * spec.columns()};
-}
-
-// An ordinary matmul of the operand that such a kernel has. With `only_row`, its other rows are left zero.
-Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow,
-                const Roundings& way, std::optional<int64_t> only_row = std::nullopt) {
-  const std::string scale_name = "scale_" + operand;
-  const auto rounded = [&](bool wanted, double value) { return wanted ? round_to(value, narrow) : value; };
-  Problem plain{problem.op, problem.attributes, {}, problem.outputs};
-  for (const Tensor& input : problem.inputs) {
-    const TensorSpec& spec = input.spec();
-    if (spec.name == scale_name && way.product) continue;
-    if (spec.name != operand && (spec.name != scale_name || !way.scale)) {
-      plain.inputs.push_back(input);
-      continue;
-    }
-    Tensor& values = plain.add_input(spec.name, way.product ? narrow : kF32, spec.shape);
-    const Tensor* const scales = way.product ? problem.find_input(scale_name) : nullptr;
-    const Block block = scales == nullptr ? Block{} : problem.block("block_" + operand);
-    const auto [first, end] = elements_of(spec, spec.name == operand ? only_row : std::nullopt);
-    for (int64_t i = first; i < end; ++i) {
-      double value = rounded(spec.name == operand ? way.entry : way.scale, input.value(i));
-      if (scales != nullptr)
-        value *= rounded(way.scale,
-                         scales->value(block.scale_index(spec, i / spec.columns(), i % spec.columns())));
-      values.set_code(
-          i, rounded_code(way.product_in_f32_first ? round_to(value, kF32) : value, {&values.format()}));
-    }
-  }
-  return plain;
-}
-
-// True if each weight is 0 or its scale with a sign, and the activations' format holds every scale.
-bool has_exact_weights(const Problem& problem) {
-  const Tensor& b = problem.input("b");
-  const Tensor* const scales = problem.find_input("scale_b");
-  for (int64_t i = 0; i < b.size(); ++i) {
-    if (const double entry = b.value(i); entry != 0 && std::fabs(entry) != 1) return false;
-  }
-  for (int64_t i = 0; scales != nullptr && i < scales->size(); ++i) {
-    if (round_to(scales->value(i), problem.input("a").format()) != scales->value(i)) return false;
-  }
-  return true;
-}
-
-std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration,
-                                   std::optional<int64_t> only_row_of_b = std::nullopt) {
-  std::vector<Problem> ways;
-  if (problem.input("b").format().is_codebook()) {
-    std::vector<Roundings> roundings = roundings_for(declaration.accumulator.weights);
-    // Where nothing is rounded, the first two stand for all: with the scale apart, and applied first.
-    if (roundings.size() > 2 && has_exact_weights(problem)) roundings.resize(2);
-    for (const Roundings& way : roundings)
-      ways.push_back(lowered(problem, "b", problem.input("a").format(), way, only_row_of_b));
-    return ways;
-  }
-  // None, the weights alone, or both; and the scales as they are, or rounded too.
-  ways.push_back(problem);
-  for (const bool rounds_scale : {false, true}) {
-    const Roundings way{.scale = rounds_scale, .product = true, .product_in_f32_first = true};
-    ways.push_back(lowered(problem, "b", *declaration.operands, way, only_row_of_b));
-    ways.push_back(lowered(ways.back(), "a", *declaration.operands, way));
-  }
-  return ways;
-}
 
 // Widens the expectations of some rows, or sets them if there are none yet.
 void add_expectations(const MatmulItem& item, const Rows& rows, std::vector<Expectation>& expected) {
@@ -140,13 +47,6 @@ Verdict judge_likely_wrong_alone(const Problem& problem, const Output& out, cons
 
 }  // namespace
 
-Problem with_plain_weights(const Problem& problem) { return lowered(problem, "b", kF32, {}); }
-
-bool is_dequantized(const Problem& problem, const Declaration& declaration) {
-  const bool is_scaled = problem.find_input("scale_a") != nullptr || problem.find_input("scale_b") != nullptr;
-  return problem.input("b").format().is_codebook() || (is_scaled && declaration.operands != &kF32);
-}
-
 Verdict judge_dequantized_matmul(const Problem& problem, const Output& out, const Declaration& declaration) {
   constexpr int64_t kRowsAtOnce = 128;
   // The models of matrix units do not say how weights reach them.
@@ -182,7 +82,8 @@ Verdict judge_dequantized_matmul(const Problem& problem, const Output& out, cons
   }
   if (declaration.sums == SumCheck::bit_exact)
     verdict.why_weak =
-        "bit-exact sums are demanded, but 4-bit weights have no model: they are only within their bound";
+        "bit-exact sums are demanded, but weights that may be rounded have no model: they are only within "
+        "their bound";
   return verdict;
 }
 

@@ -5,11 +5,6 @@
 namespace fpconform {
 namespace {
 
-double scalar_or_one(const Problem& problem, std::string_view name) {
-  const Tensor* tensor = problem.find_input(name);
-  return tensor == nullptr ? 1 : tensor->value(0);
-}
-
 // Multiplying by a power of two is exact, and so is a product of two elements that fits in 24 bits.
 int inexact_multiplications(const Problem& problem) {
   int factors = 0;
@@ -42,7 +37,9 @@ Rows rows_between(int64_t first, int64_t end) {
 StoredOperand::StoredOperand(const Problem& problem, const std::string& name, int64_t item)
     : data_(&problem.input(name)),
       scales_(problem.find_input("scale_" + name)),
-      block_(scales_ == nullptr ? Block{1, depth()} : problem.block("block_" + name)),
+      shifts_{problem.find_input("zero_" + name), problem.find_input("offset_" + name)},
+      block_(scales_ == nullptr && shifts_[0] == nullptr ? Block{1, depth()}
+                                                         : problem.block("block_" + name)),
       first_row_(item * rows()) {}
 
 StoredRow StoredOperand::row(int64_t index) const {
@@ -63,7 +60,9 @@ std::array<std::span<const std::byte>, 2> StoredOperand::bytes_of(int64_t index)
 void StoredOperand::describe(int64_t index, int64_t k, std::vector<Element>& description) const {
   const StoredRow own = row(index);
   description.push_back(element_of(*data_, own.first + k));
-  if (scales_ != nullptr) description.push_back(element_of(*scales_, own.first_scale + (k / own.group_size)));
+  for (const Tensor* tensor : {scales_, shifts_[0], shifts_[1]}) {
+    if (tensor != nullptr) description.push_back(element_of(*tensor, own.first_scale + (k / own.group_size)));
+  }
 }
 
 MatmulItem::MatmulItem(const Problem& problem, int64_t item, const Declaration& declaration)
@@ -76,8 +75,8 @@ MatmulItem::MatmulItem(const Problem& problem, int64_t item, const Declaration& 
       depth_(a_.depth()),
       c_(problem.find_input("c")),
       bias_(problem.find_input("bias")),
-      alpha_(scalar_or_one(problem, "alpha")),
-      scale_out_(scalar_or_one(problem, "scale_out")),
+      alpha_(problem.scalar("alpha")),
+      scale_out_(problem.scalar("scale_out")),
       encoding_(problem.out_encoding()),
       bound_(declaration.accumulator, depth_, (c_ == nullptr ? 0 : 1) + (bias_ == nullptr ? 0 : 1),
              inexact_multiplications(problem), a_.groups() + b_.groups() - 2, detours()) {
@@ -105,6 +104,12 @@ const Format* MatmulItem::format_before_bias() const {
   return is_rounded ? encoding_.format : nullptr;
 }
 
+const Format* MatmulItem::format_before_scales() const {
+  const bool is_rounded = declaration_->scale_order == ScaleOrder::after_rounding &&
+                          encoding_.format->bits() == 16 && scale_group() == depth_;
+  return is_rounded ? encoding_.format : nullptr;
+}
+
 Detours MatmulItem::detours() const {
   Detours detours;
   if (declaration_->scale_order == ScaleOrder::ratio)
@@ -112,7 +117,9 @@ Detours MatmulItem::detours() const {
   // The partial sum, each join, and those of c and the bias.
   if (declaration_->split_sums != &kF32)
     detours.narrowings.push_back({declaration_->split_sums, declaration_->splits + 2});
-  if (const Format* const format = format_before_bias()) detours.narrowings.push_back({format, 1});
+  for (const Format* format : {format_before_scales(), format_before_bias()}) {
+    if (format != nullptr) detours.narrowings.push_back({format, 1});
+  }
   return detours;
 }
 

@@ -50,6 +50,7 @@ class StoredOperand {
  private:
   const Tensor* data_;
   const Tensor* scales_;
+  std::array<const Tensor*, 2> shifts_;  // zero points and offsets, which only examples show
   Block block_;
   int64_t first_row_;
 };
@@ -102,6 +103,8 @@ class MatmulItem {
   int64_t scale_group() const;
   // What the sum is rounded to before the bias is added, or null.
   const Format* format_before_bias() const;
+  // The same before the scales are applied.
+  const Format* format_before_scales() const;
 
   // Added to a sum's weight, it makes a relative bound cover underflow in a declared 16-bit rounding.
   double subnormal_weight() const { return subnormal_weight_; }

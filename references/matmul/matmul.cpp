@@ -3,6 +3,9 @@
 #include "references/matmul/dequantized.h"
 #include "references/matmul/expectations.h"
 #include "references/matmul/fast/tiling.h"
+#include "references/matmul/integers.h"
+#include "references/matmul/nested_scales.h"
+#include "references/matmul/operand_roundings.h"
 #include "references/matmul/replay.h"
 
 namespace fpconform {
@@ -58,17 +61,46 @@ Verdict judge(const Problem& problem, const Output& out, const Declaration& decl
   return check.finish();
 }
 
-}  // namespace
-
-Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  const Output& out = output(outputs, "out");
-  if (is_dequantized(problem, declaration)) return judge_dequantized_matmul(problem, out, declaration);
+Verdict judge_floats(const Problem& problem, const Output& out, const Declaration& declaration) {
   Verdict verdict =
       judge(problem, out, declaration, out.needs_only_first_wrong ? Stop::at_first_wrong : Stop::never);
   if (wants_sharp_tests(verdict, out, declaration))
     add_sharp_tests(std::array{replayable_matmul(problem, declaration)}, out, problem.out_encoding(),
                     verdict);
   return verdict;
+}
+
+Verdict judge_by_operands(const Problem& problem, const Output& out, Declaration declaration) {
+  if (out.tensor.format().is_integer()) return judge_integer_sums(problem, out, declaration);
+  const bool has_integer_weights = problem.input("b").format().is_integer();
+  const bool lacks_model = has_integer_weights && declaration.sums == SumCheck::bit_exact;
+  if (lacks_model) declaration.sums = SumCheck::bounded;
+  // The accumulator that a device declares is that of its floats.
+  if (has_integer_weights && problem.input("a").format().is_integer()) declaration.accumulator = {};
+  Verdict verdict;
+  if (may_round_operands(problem, declaration)) {
+    verdict = judge_dequantized_matmul(problem, out, declaration);
+  } else if (needs_plain_operands(problem)) {
+    verdict = judge_floats(with_plain_operands(problem), out, declaration);
+  } else {
+    verdict = judge_floats(problem, out, declaration);
+  }
+  if (needs_plain_operands(problem)) describe_examples(problem, declaration, verdict);
+  if (lacks_model)
+    verdict.why_weak =
+        "bit-exact sums are demanded, but scaled integers have no model: they are only within their bound";
+  return verdict;
+}
+
+}  // namespace
+
+Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  const Output& out = output(outputs, "out");
+  if (!has_nested_scales(problem)) return judge_by_operands(problem, out, declaration);
+  Verdict verdict = judge_by_operands(with_plain_scales(problem), out, declaration);
+  if (!verdict.failed() || out.expectations != nullptr) return verdict;
+  Verdict fused = judge_by_operands(with_plain_scales(problem, Unnesting::fused), out, declaration);
+  return fused.failed() ? verdict : fused;
 }
 
 }  // namespace fpconform

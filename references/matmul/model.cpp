@@ -63,7 +63,7 @@ const MatrixUnit& modelled_unit(const Accumulator& accumulator) {
 
 void check_modelled(const Declaration& declaration) {
   modelled_unit(declaration.accumulator);
-  for (const auto& [key, differs] : {std::pair{"scale_order", declaration.scale_order == ScaleOrder::ratio},
+  for (const auto& [key, differs] : {std::pair{"scale_order", declaration.scale_order >= ScaleOrder::ratio},
                                      {"operands", declaration.operands != &kF32},
                                      {"split_sums", declaration.split_sums != &kF32},
                                      {"bias", declaration.bias != BiasOrder::before_rounding}}) {

@@ -20,6 +20,8 @@ Truth truth_of(const MatmulItem& item, int64_t row, int64_t column, const Produc
   Truth truth{sum * item.scale_out(), norm * size, slack * norm * size};
   if (const Format* const format = item.format_before_bias())
     truth.slack += rounding_error(1, *format) * std::fabs(before_bias) * size;
+  if (const Format* const format = item.format_before_scales())
+    truth.slack += rounding_error(1, *format) * std::fabs(products.sum * item.alpha()) * size;
   truth.slack += item.narrow_underflow();
   // The weight is at most sqrt(terms) times the norm.
   truth.may_overflow =

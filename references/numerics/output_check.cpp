@@ -52,6 +52,24 @@ size_t error_bin(double got, const Expectation& expected, const Encoding& encodi
 
 }  // namespace
 
+void WrongPlaces::add(const TensorSpec& spec, int64_t index) {
+  if (along_.empty()) {
+    for (const int64_t extent : spec.shape) along_.emplace_back(static_cast<size_t>(extent));
+  }
+  const Shape position = coordinates(spec.shape, index);
+  for (size_t axis = 0; axis < position.size(); ++axis)
+    along_[axis][static_cast<size_t>(position[axis])] = true;
+}
+
+std::vector<std::string> WrongPlaces::describe(const TensorSpec& spec) const {
+  std::vector<std::string> lines;
+  lines.reserve(along_.size());
+  for (size_t axis = 0; axis < along_.size(); ++axis)
+    lines.push_back(
+        fmt::format("{} {} {}", spec.name, axis_name(axis, along_.size()), describe_positions(along_[axis])));
+  return lines;
+}
+
 bool OutputCheck::passes_as_one(int64_t first, int64_t count, const Expectation& least,
                                 const Expectation& most) {
   const Tensor& tensor = output_.tensor;
@@ -86,6 +104,7 @@ Symptoms OutputCheck::symptoms(Code got, const Expectation& expected) const {
       if (subnormal && !set.has_zero(format)) found.add(Symptom::flushed_to_zero);
     }
   }
+  if (format.is_integer()) return found;
   // Only a format that f16 could stand in for, and only where that detour changes the value.
   const double through_f16 = round_to(exact, kF16);
   if (format.exponent_bits <= kF16.exponent_bits && format.bits() < kF16.bits() &&
@@ -112,13 +131,7 @@ void OutputCheck::mark(int64_t index, const Expectation& expected) {
 
 Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
   if (!output_.needs_only_first_wrong) mark(index, expected);
-  const Shape& shape = output_.tensor.spec().shape;
-  if (wrong_along_.empty()) {
-    for (const int64_t extent : shape) wrong_along_.emplace_back(static_cast<size_t>(extent));
-  }
-  const Shape position = coordinates(shape, index);
-  for (size_t axis = 0; axis < shape.size(); ++axis)
-    wrong_along_[axis][static_cast<size_t>(position[axis])] = true;
+  wrong_places_.add(output_.tensor.spec(), index);
 
   const Symptoms found = output_.is_written(index) ? symptoms(output_.tensor.code(index), expected)
                                                    : Symptoms{Symptom::unwritten};
@@ -130,11 +143,7 @@ Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
 }
 
 Verdict OutputCheck::finish() {
-  for (size_t axis = 0; axis < wrong_along_.size(); ++axis) {
-    verdict_.where.push_back(fmt::format("{} {} {}", output_.tensor.spec().name,
-                                         axis_name(axis, wrong_along_.size()),
-                                         describe_positions(wrong_along_[axis])));
-  }
+  verdict_.where = wrong_places_.describe(output_.tensor.spec());
   verdict_.strength = meter_.strength();
   verdict_.first_wrong_tensor = std::move(marks_);
   return std::move(verdict_);

@@ -9,6 +9,16 @@
 
 namespace fpconform {
 
+// For each axis of a tensor, the positions that hold a wrong output.
+class WrongPlaces {
+ public:
+  void add(const TensorSpec& spec, int64_t index);
+  std::vector<std::string> describe(const TensorSpec& spec) const;
+
+ private:
+  std::vector<std::vector<bool>> along_;
+};
+
 // Holds the elements of one output tensor to their expectations, and writes the verdict.
 class OutputCheck {
  public:
@@ -47,7 +57,7 @@ class OutputCheck {
   StrengthMeter meter_;
   Verdict verdict_;
   uint64_t seen_ = 0;
-  std::vector<std::vector<bool>> wrong_along_;  // for each axis, the positions that hold a wrong output
+  WrongPlaces wrong_places_;
   std::shared_ptr<WrongOutputs> marks_;
 };
 

@@ -48,7 +48,7 @@ class SumBound {
 
   // A unit aligns by stored exponents, so a subnormal factor weighs as much as the smallest normal one.
   double weight_floor(const Format& element) const {
-    return accumulator_.aligns() ? power_of_two(element.min_exponent()) : 0;
+    return accumulator_.aligns() && !element.is_integer() ? power_of_two(element.min_exponent()) : 0;
   }
 
   // Multiples of 2^underflow_bit lose nothing to underflow, and magnitudes up to largest() nothing to

@@ -12,6 +12,23 @@ Code scale_code(double largest, double divisor, const Format& format) {
   return nearest_code(std::max(largest / divisor, power_of_two(format.min_exponent())), format);
 }
 
+// For the rule `range`, stretched to 0.
+void choose_from_ranges(const Tensor& x, const Block& block, const Format& element, Tensor& scales,
+                        Tensor& zeros) {
+  std::vector<RealRange> ranges(static_cast<size_t>(scales.size()));
+  for (int64_t i = 0; i < x.size(); ++i) {
+    RealRange& own = ranges[block.scale_index(x.spec(), i / x.spec().columns(), i % x.spec().columns())];
+    own = {std::min(own.low, x.value(i)),
+           std::isnan(x.value(i)) ? kInfinity : std::max(own.high, x.value(i))};
+  }
+  for (int64_t i = 0; i < scales.size(); ++i) {
+    scales.set_code(i, scale_code(ranges[i].high - ranges[i].low,
+                                  static_cast<double>(element.code_count() - 1), scales.format()));
+    zeros.set_code(i,
+                   rounded_code(min_value(element) - (ranges[i].low / scales.value(i)), {&zeros.format()}));
+  }
+}
+
 }  // namespace
 
 void compute_quantize(const Problem& problem, Outputs& outputs) {
@@ -37,7 +54,9 @@ void compute_quantize(const Problem& problem, Outputs& outputs) {
     second_level = chosen;
   }
   const double tensor_scale = second_level == nullptr ? 1 : second_level->value(0);
-  for (int64_t i = 0; rule != ScaleRule::given && i < scales.size(); ++i) {
+  if (rule == ScaleRule::range)
+    choose_from_ranges(x, block, *encoding.format, tensor("scale"), tensor("zero"));
+  for (int64_t i = 0; rule != ScaleRule::given && rule != ScaleRule::range && i < scales.size(); ++i) {
     const double own = std::isfinite(tensor_scale) ? largest[static_cast<size_t>(i)] : kInfinity;
     const bool by_exponent = rule != ScaleRule::amax && std::isfinite(own);
     tensor("scale").set_code(
@@ -45,8 +64,13 @@ void compute_quantize(const Problem& problem, Outputs& outputs) {
                        : scale_code(own, top * tensor_scale, scales.format()));
   }
   Tensor& out = tensor("out");
-  for (int64_t i = 0; i < x.size(); ++i)
-    out.set_code(i, rounded_code(x.value(i) / (scales.value(block_of(i)) * tensor_scale), encoding));
+  const Tensor* const zeros = rule == ScaleRule::range ? &tensor("zero") : problem.find_input("zero");
+  for (int64_t i = 0; i < x.size(); ++i) {
+    double value = x.value(i) / (scales.value(block_of(i)) * tensor_scale);
+    if (zeros != nullptr)
+      value = decode(kI32, rounded_code(value, {&kI32, encoding.rounding})) + zeros->value(block_of(i));
+    out.set_code(i, rounded_code(value, encoding));
+  }
 }
 
 }  // namespace fpconform

@@ -17,38 +17,52 @@ constexpr double kF32Quantum = magnitude_value(kF32, 1);
 
 // What a scale is chosen from.
 struct Extent {
-  double largest = 0;  // of the finite magnitudes
+  double largest = 0;        // of the finite magnitudes
+  double least_largest = 0;  // that a kernel which computes them may have found
+  RealRange values{kInfinity, -kInfinity};
   int64_t largest_at = -1;
   int64_t nonfinite_at = -1;
   bool has_infinity = false;
 
-  void add(double value, int64_t index) {
-    if (!std::isfinite(value)) {
+  void add(const RealRange& value, int64_t index) {
+    if (!value.is_finite()) {
       nonfinite_at = index;
-      has_infinity = has_infinity || std::isinf(value);
-    } else if (std::fabs(value) > largest || largest_at < 0) {
-      largest = std::fabs(value);
+      has_infinity = has_infinity || !std::isnan(value.low);
+      return;
+    }
+    values = {std::min(values.low, value.low), std::max(values.high, value.high)};
+    least_largest = std::max(least_largest, value.least_magnitude());
+    if (value.magnitude() > largest || largest_at < 0) {
+      largest = value.magnitude();
       largest_at = index;
     }
   }
 };
 
+using Describe = std::function<std::vector<Element>(int64_t index)>;
+
 class QuantizeJudge {
  public:
-  QuantizeJudge(const Problem& problem, const Outputs& outputs, const Declaration& declaration)
+  // Without `computed`, the values are those of x.
+  QuantizeJudge(const Problem& problem, std::span<const RealRange> computed, const Describe& describe,
+                const Outputs& outputs, const Declaration& declaration)
       : declaration_(declaration),
         outputs_(outputs),
         x_(problem.input("x")),
+        computed_(computed),
+        describe_(describe),
+        spec_(*problem.find_output("out")),
         block_(problem.block("block")),
         rule_(parse<ScaleRule>("scale_rule", problem.attribute("scale_rule"))),
         encoding_(problem.out_encoding()),
         scale_(rule_ == ScaleRule::given ? problem.input("scale") : output(outputs, "scale").tensor),
+        zero_(rule_ == ScaleRule::range ? &output(outputs, "zero").tensor : problem.find_input("zero")),
         chosen_tensor_scale_(find_output(outputs, "tensor_scale")),
         tensor_scale_(chosen_tensor_scale_ != nullptr ? &chosen_tensor_scale_->tensor
                                                       : problem.find_input("tensor_scale")),
         blocks_(static_cast<size_t>(scale_.size())) {
     for_each_element([&](int64_t index, int64_t block) {
-      const double value = x_.value(index);
+      const RealRange value = value_at(index);
       blocks_[static_cast<size_t>(block)].add(value, index);
       whole_.add(value, index);
     });
@@ -58,16 +72,23 @@ class QuantizeJudge {
     Verdict verdict;
     if (chosen_tensor_scale_ != nullptr) verdict.add(judge_tensor_scale());
     if (rule_ != ScaleRule::given) verdict.add(judge_scales());
+    if (rule_ == ScaleRule::range) verdict.add(judge_zero_points());
     verdict.add(judge_elements());
     return verdict;
   }
 
  private:
+  RealRange value_at(int64_t index) const {
+    if (!computed_.empty()) return computed_[index];
+    const double value = x_.value(index);
+    return {value, value};
+  }
+
   template <class Visit>
   void for_each_element(Visit visit) const {
-    const int64_t columns = x_.spec().columns();
-    for (int64_t row = 0; row < x_.size() / columns; ++row) {
-      const int64_t first_block = block_.scale_index(x_.spec(), row, 0);
+    const int64_t columns = spec_.columns();
+    for (int64_t row = 0, rows = spec_.size() / columns; row < rows; ++row) {
+      const int64_t first_block = block_.scale_index(spec_, row, 0);
       for (int64_t column = 0; column < columns; ++column) {
         visit((row * columns) + column, first_block + (column / block_.columns));
       }
@@ -76,7 +97,10 @@ class QuantizeJudge {
 
   // The value that a block's largest magnitude becomes.
   double top() const {
-    return encoding_.format == &kE4m3Fnuz ? declaration_.e4m3fnuz_max : max_value(*encoding_.format);
+    const Format& format = *encoding_.format;
+    if (format.is_integer() && declaration_.integer_range == IntegerRange::centered)
+      return max_value(format) + 0.5;
+    return &format == &kE4m3Fnuz ? declaration_.e4m3fnuz_max : max_value(format);
   }
   double floored(double largest) const { return std::max(largest, round_to(declaration_.amax_floor, kF32)); }
   // An approximate division adds its units in the last place, of two roundings each.
@@ -89,7 +113,7 @@ class QuantizeJudge {
   std::vector<Element> deciding_inputs(const Extent& extent) const {
     std::vector<Element> elements;
     for (const int64_t index : {extent.largest_at, extent.nonfinite_at}) {
-      if (index >= 0) elements.push_back(element_of(x_, index));
+      if (index >= 0) std::ranges::move(describe_(index), std::back_inserter(elements));
     }
     return elements;
   }
@@ -104,7 +128,7 @@ class QuantizeJudge {
 
   // Widens the rule's answer by what the declaration leaves open for blocks of zeros, NaNs or infinities.
   Expectation with_open_choices(Expectation expected, const Extent& extent, const Format& format) const {
-    if (extent.largest == 0 && declaration_.zero_block == ZeroBlock::any) {
+    if (extent.least_largest == 0 && declaration_.zero_block == ZeroBlock::any) {
       expected.set = {0, format.max_code()};
     }
     if (extent.nonfinite_at < 0) return expected;
@@ -135,22 +159,106 @@ class QuantizeJudge {
     return {set, scale};
   }
 
-  Expectation expect_scale(const Extent& extent) const {
+  Expectation scale_for(double largest) const {
     const Format& format = scale_.format();
-    if (rule_ != ScaleRule::amax)
-      return with_open_choices(expect_power_of_two(floored(extent.largest)), extent, format);
-    const double ideal = floored(extent.largest) / top();
-    if (tensor_scale_ == nullptr) {
-      // The last rounding is that to the scale's own format.
-      const double error = error_of(kScaleRoundings - 1, 1);
-      return with_open_choices(near(std::max(ideal, declaration_.scale_floor), error, format), extent,
-                               format);
-    }
-    if (!std::isfinite(tensor_scale())) return {Acceptance::anything(format), kNan};
-    if (tensor_scale() == 0) return with_open_choices({Acceptance::any_finite(format), 0}, extent, format);
+    if (rule_ != ScaleRule::amax) return expect_power_of_two(floored(largest));
+    const double ideal = floored(largest) / top();
+    // The last rounding is that to the scale's own format.
+    if (tensor_scale_ == nullptr)
+      return near(std::max(ideal, declaration_.scale_floor), error_of(kScaleRoundings - 1, 1), format);
+    if (tensor_scale() == 0) return {Acceptance::any_finite(format), 0};
     const double underflow = ideal == 0 ? 0 : kF32Quantum / std::min(ideal, tensor_scale());
-    const double error = error_of(kTwoLevelRoundings, 3) + underflow;
-    return with_open_choices(near(ideal / tensor_scale(), error, format), extent, format);
+    return near(ideal / tensor_scale(), error_of(kTwoLevelRoundings, 3) + underflow, format);
+  }
+
+  Expectation scale_for(const RealRange& values) const {
+    const double width = values.high - values.low;
+    if (!(width > 0 && width <= max_value(kF32))) return {Acceptance::anything(scale_.format()), 0};
+    const double ideal = width / static_cast<double>(encoding_.format->code_count() - 1);
+    return near(std::max(ideal, declaration_.scale_floor), error_of(kScaleRoundings, 1), scale_.format());
+  }
+
+  // Some quantizers stretch a block's range to 0, and the scale tells whether this one has.
+  RealRange range_of(int64_t block) const {
+    const RealRange own = blocks_[static_cast<size_t>(block)].values;
+    const RealRange with_zero{std::min(own.low, 0.0), std::max(own.high, 0.0)};
+    return scale_for(with_zero).set.contains(scale_.format(), scale_.code(block)) ? with_zero : own;
+  }
+
+  Expectation expect_scale(int64_t block) const {
+    const Format& format = scale_.format();
+    const Extent& extent = blocks_[static_cast<size_t>(block)];
+    if (rule_ == ScaleRule::amax && !std::isfinite(tensor_scale()))
+      return {Acceptance::anything(format), kNan};
+    Expectation expected = rule_ == ScaleRule::range ? scale_for(range_of(block)) : scale_for(extent.largest);
+    if (extent.least_largest < extent.largest) expected = expected.or_else(scale_for(extent.least_largest));
+    return with_open_choices(expected, extent, format);
+  }
+
+  // The least value becomes the least code.
+  Expectation expect_zero_point(int64_t block) const {
+    const RealRange values = range_of(block);
+    const double steps = values.low / scale_.value(block);
+    if (blocks_[static_cast<size_t>(block)].nonfinite_at >= 0 || !(values.low < values.high) ||
+        !(std::fabs(steps) < 0x1p24))
+      return {Acceptance::anything(zero_->format()), kNan};
+    const double exact = min_value(*encoding_.format) - steps;
+    const double bound = (std::fabs(steps) + std::fabs(exact) + 1) *
+                         (error_of(kElementRoundings, 2) + (kF32Quantum / scale_.value(block)));
+    return {accept_between(exact - bound, exact + bound, {&zero_->format()}), exact, bound};
+  }
+
+  // The zero point may be added to the rounded quotient, or to the quotient in f32.
+  Acceptance accept_integer(const RealRange& quotient, double zero) const {
+    const Format& format = *encoding_.format;
+    const Encoding whole{&kI32, encoding_.rounding == Rounding::nearest_even ? declaration_.integer_rounding
+                                                                             : encoding_.rounding};
+    const auto rounded = [&](double value) {
+      return static_cast<double>(
+          accept_finite(round_unbounded(std::clamp(value, -0x1p30, 0x1p30), kI32, whole.rounding), whole)
+              .low);
+    };
+    RealRange codes{rounded(quotient.low) + zero, rounded(quotient.high) + zero};
+    if (zero != 0) {
+      const RealRange sum = (quotient + RealRange{zero, zero}).rounded(kF32);
+      codes = {std::min(rounded(codes.low), rounded(sum.low)),
+               std::max(rounded(codes.high), rounded(sum.high))};
+    }
+    const IntegerRange range = zero_ == nullptr ? declaration_.integer_range : IntegerRange::full;
+    const auto clamped = [&](double code, bool is_symmetric) {
+      return std::llround(
+          std::clamp(code, is_symmetric && format.sign_bits != 0 ? -max_value(format) : min_value(format),
+                     max_value(format)));
+    };
+    return {clamped(codes.low, range == IntegerRange::symmetric),
+            clamped(codes.high, allows(range, IntegerRange::symmetric))};
+  }
+
+  Expectation expect_integer(double x, int64_t block) const {
+    const double scale = scale_.value(block);
+    const double zero = zero_ == nullptr ? 0 : zero_->value(block);
+    const double exact = x / scale;
+    // No integer is NaN, and a scale of 0 takes any of them back to 0.
+    if (!std::isfinite(scale) || scale == 0 || std::isnan(exact + zero))
+      return {Acceptance::anything(*encoding_.format), kNan};
+    const double bound =
+        std::isinf(exact) ? 0 : std::fabs(exact) * element_error(scale, blocks_[static_cast<size_t>(block)]);
+    return {accept_integer(RealRange{exact, exact}.widened(bound), zero), exact + zero, bound};
+  }
+
+  Expectation expect_output(int64_t index, int64_t block) const {
+    const auto expect = [&](double x) {
+      return encoding_.format->is_integer()
+                 ? expect_integer(x, block)
+                 : expect_element(x, scale_.value(block), blocks_[static_cast<size_t>(block)]);
+    };
+    const RealRange value = value_at(index);
+    if (computed_.empty() || std::isnan(value.low)) return expect(value.low);
+    if (!value.is_finite()) return {Acceptance::anything(*encoding_.format), kNan};
+    Expectation expected =
+        value.low == value.high ? expect(value.low) : expect(value.low).or_else(expect(value.high));
+    expected.set = expected.set.with_either_zero(*encoding_.format);
+    return expected;
   }
 
   Expectation expect_element(double x, double block_scale, const Extent& extent) const {
@@ -189,6 +297,9 @@ class QuantizeJudge {
     bool exact = is_power_of_two(block_scale) && is_power_of_two(tensor_scale());
     if (rule_ == ScaleRule::amax && tensor_scale_ == nullptr)
       exact = exact && scale * top() == extent.largest;
+    if (rule_ == ScaleRule::range)
+      exact = exact && scale * static_cast<double>(encoding_.format->code_count() - 1) ==
+                           extent.values.high - extent.values.low;
     if (chosen_tensor_scale_ != nullptr) {
       exact = exact && tensor_scale() * top() * max_value(scale_.format()) == whole_.largest;
     }
@@ -199,10 +310,13 @@ class QuantizeJudge {
   }
 
   Verdict judge_tensor_scale() const {
-    const double ideal = floored(whole_.largest) / (top() * max_value(scale_.format()));
-    const double underflow = ideal == 0 ? 0 : kF32Quantum / ideal;
-    const Expectation expected = near(std::max(ideal, declaration_.scale_floor),
-                                      error_of(kTensorScaleRoundings - 1, 2) + underflow, kF32);
+    const auto scale_of = [&](double largest) {
+      const double ideal = floored(largest) / (top() * max_value(scale_.format()));
+      const double underflow = ideal == 0 ? 0 : kF32Quantum / ideal;
+      return near(std::max(ideal, declaration_.scale_floor),
+                  error_of(kTensorScaleRoundings - 1, 2) + underflow, kF32);
+    };
+    const Expectation expected = scale_of(whole_.largest).or_else(scale_of(whole_.least_largest));
     OutputCheck check(*chosen_tensor_scale_, {&kF32});
     check(0, with_open_choices(expected, whole_, kF32), [&] { return deciding_inputs(whole_); });
     return check.finish();
@@ -212,7 +326,7 @@ class QuantizeJudge {
     OutputCheck check(output(outputs_, "scale"), {&scale_.format()});
     for (int64_t i = 0; i < scale_.size(); ++i) {
       const Extent& extent = blocks_[static_cast<size_t>(i)];
-      check(i, expect_scale(extent), [&] {
+      check(i, expect_scale(i), [&] {
         std::vector<Element> elements = deciding_inputs(extent);
         if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
         return elements;
@@ -221,15 +335,23 @@ class QuantizeJudge {
     return check.finish();
   }
 
+  Verdict judge_zero_points() const {
+    OutputCheck check(output(outputs_, "zero"), {&zero_->format()});
+    for (int64_t i = 0; i < zero_->size(); ++i)
+      check(i, expect_zero_point(i), [&] { return std::vector{element_of(scale_, i)}; });
+    return check.finish();
+  }
+
   Verdict judge_elements() const {
     OutputCheck check(output(outputs_, "out"), encoding_);
     for_each_element([&](int64_t index, int64_t block) {
-      check(index, expect_element(x_.value(index), scale_.value(block), blocks_[static_cast<size_t>(block)]),
-            [&] {
-              std::vector elements{element_of(x_, index), element_of(scale_, block)};
-              if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
-              return elements;
-            });
+      check(index, expect_output(index, block), [&] {
+        std::vector elements = describe_(index);
+        elements.push_back(element_of(scale_, block));
+        if (zero_ != nullptr) elements.push_back(element_of(*zero_, block));
+        if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
+        return elements;
+      });
     });
     return check.finish();
   }
@@ -237,10 +359,14 @@ class QuantizeJudge {
   const Declaration& declaration_;
   const Outputs& outputs_;
   const Tensor& x_;
+  std::span<const RealRange> computed_;
+  const Describe& describe_;
+  const TensorSpec& spec_;  // of out
   Block block_;
   ScaleRule rule_;
   Encoding encoding_;
   const Tensor& scale_;                // as given, or as the kernel chose it
+  const Tensor* zero_;                 // likewise, or null
   const Output* chosen_tensor_scale_;  // null unless the kernel chose it
   const Tensor* tensor_scale_;         // null with one level of scales
   std::vector<Extent> blocks_;
@@ -264,7 +390,15 @@ int mx_scale_exponent(double largest, const Format& element, ScaleRule rule) {
 }
 
 Verdict judge_quantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  return QuantizeJudge(problem, outputs, declaration).judge();
+  const Tensor& x = problem.input("x");
+  return judge_quantized_ranges(
+      problem, {}, [&](int64_t index) { return std::vector{element_of(x, index)}; }, outputs, declaration);
+}
+
+Verdict judge_quantized_ranges(const Problem& problem, std::span<const RealRange> values,
+                               const Describe& describe, const Outputs& outputs,
+                               const Declaration& declaration) {
+  return QuantizeJudge(problem, values, describe, outputs, declaration).judge();
 }
 
 }  // namespace fpconform

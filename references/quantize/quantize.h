@@ -1,8 +1,11 @@
 #pragma once
 
+#include <functional>
+
 #include "framework/declaration.h"
 #include "framework/problem.h"
 #include "framework/verdict.h"
+#include "references/numerics/real_range.h"
 
 namespace fpconform {
 
@@ -10,6 +13,11 @@ namespace fpconform {
 int mx_scale_exponent(double largest, const Format& element, ScaleRule rule);
 
 Verdict judge_quantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+// For a kernel that computes what it quantizes. Each range is NaN or finite, or else any value is right.
+// `describe` gives the inputs behind one.
+Verdict judge_quantized_ranges(const Problem& problem, std::span<const RealRange> values,
+                               const std::function<std::vector<Element>(int64_t index)>& describe,
+                               const Outputs& outputs, const Declaration& declaration);
 void compute_quantize(const Problem& problem, Outputs& outputs);
 
 Verdict judge_transpose_quantize(const Problem& problem, const Outputs& outputs,

@@ -38,14 +38,14 @@ class TensorView {
   std::string_view format() const { return tensor_->format; }
   int64_t columns() const { return extent(1); }
   int64_t matrix_rows() const { return extent(2); }
-  int64_t matrices() const { return extent(3); }
+  int64_t matrices() const { return extent(4) * extent(3); }
   int64_t rows() const { return matrices() * matrix_rows(); }
 
   int64_t row_stride() const { return tensor_->rank < 2 ? columns() : stride(2); }
   int64_t batch_stride() const { return stride(3); }
 
   int64_t element_bytes() const {
-    if (format() == "f32" || format() == "u32") return 4;
+    if (format() == "f32" || format() == "u32" || format() == "i32") return 4;
     return format() == "f16" || format() == "bf16" ? 2 : 1;
   }
 

@@ -58,7 +58,7 @@ inline std::vector<std::byte> tiled_scales(const TensorView& scales, int64_t ite
 // Codes of 4 or 6 bits without gaps, the first in the lowest bits. Each row starts a new byte.
 inline std::vector<std::byte> packed_codes(const TensorView& tensor, int64_t item = 0) {
   const int bits = tensor.format() == "e2m3" || tensor.format() == "e3m2" ? 6 : 4;
-  if (bits == 4 && tensor.format() != "e2m1" && tensor.format() != "nf4" && tensor.format() != "bnbfp4")
+  if (bits == 4 && tensor.format() != "e2m1" && !tensor.format().ends_with('4'))
     throw std::invalid_argument("packed_codes takes codes of 4 or 6 bits, not " +
                                 std::string(tensor.format()));
   std::vector<std::byte> bytes;

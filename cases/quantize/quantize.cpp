@@ -1,44 +1,17 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <ranges>
 #include <span>
 
 #include "cases/case.h"
+#include "cases/quantize/schemes.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
 #include "cases/values.h"
 
 namespace fpconform {
 namespace {
-
-enum class TensorScale : uint8_t { none, chosen, given };
-
-struct Scheme {
-  std::string_view name;
-  Block block;
-  ScaleRule rule;
-  const Format* scale;
-  std::array<int64_t, 2> shape;  // of the cases that have no shape of their own
-  TensorScale tensor_scale = TensorScale::none;
-};
-
-constexpr std::array<Scheme, 5> kF32Schemes{{
-    {"tensor", {kWhole, kWhole}, ScaleRule::amax, &kF32, {16, 32}},
-    {"tensor-given", {kWhole, kWhole}, ScaleRule::given, &kF32, {16, 32}},
-    {"row", {1, kWhole}, ScaleRule::amax, &kF32, {64, 128}},
-    {"1x128", {1, 128}, ScaleRule::amax, &kF32, {32, 256}},
-    {"128x128", {128, 128}, ScaleRule::amax, &kF32, {256, 256}},
-}};
-constexpr std::array<Scheme, 4> kMxSchemes{{
-    {"mx32-floor", {1, 32}, ScaleRule::floor, &kE8m0, {32, 256}},
-    {"mx32-ceil", {1, 32}, ScaleRule::ceil, &kE8m0, {32, 256}},
-    {"mx32-rceil", {1, 32}, ScaleRule::rceil, &kE8m0, {32, 256}},
-    {"mx32-even", {1, 32}, ScaleRule::even, &kE8m0, {32, 256}},
-}};
-constexpr std::array<Scheme, 2> kNvfp4Schemes{{
-    {"nvfp4", {1, 16}, ScaleRule::amax, &kUe4m3, {32, 128}, TensorScale::chosen},
-    {"nvfp4-given", {1, 16}, ScaleRule::amax, &kUe4m3, {32, 128}, TensorScale::given},
-}};
 
 struct Setup {
   const Format& source;
@@ -120,6 +93,12 @@ void ties(const Setup& setup, int64_t /*serial*/, Random& random, std::span<doub
     value = random.either_sign(near_tie);
   }
   values[0] = scale * max_value(setup.element);
+  if (setup.scheme.rule != ScaleRule::range && !setup.scheme.has_given_zero) return;
+  // A range of all codes makes the scale a power of two.
+  const double half = scale * static_cast<double>(setup.element.code_count()) / 2;
+  for (double& value : values) value = std::clamp(value, scale - half, half - scale);
+  values.front() = setup.scheme.has_given_zero ? scale - half : -half;
+  values.back() = half - scale;
 }
 
 void zero_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
@@ -150,6 +129,15 @@ void nonfinite_blocks(const Setup& setup, int64_t serial, Random& random, std::s
   const auto place = static_cast<size_t>(random.below(static_cast<int64_t>(values.size())));
   values[place] = std::array{kNan, kInfinity, kNan, -kInfinity}[static_cast<size_t>(serial / 3 % 4)];
 }
+
+// Whether 0 lies within a block's range decides its zero point.
+void one_sign_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+  ordinary(setup, serial, random, values);
+  const double start = serial % 4 < 2 ? 0 : std::fabs(values[0]);
+  for (double& value : values) value = (start + std::fabs(value)) * (serial % 2 == 0 ? 1 : -1);
+}
+
+void all_zero(const Setup& /*setup*/, int64_t /*serial*/, Random& /*random*/, std::span<double> /*values*/) {}
 
 struct Generator {
   Aim aim;
@@ -193,6 +181,14 @@ constexpr std::array<Generator, 11> kGenerators{{
 constexpr Generator kEveryShape{
     {kShapes, Tier::standard, "a code path that is wrong at some shapes"}, maximum_at_edges, 3};
 
+constexpr Generator kOneSign{
+    {"one-sign", Tier::standard, "a zero point that wraps, or a range that starts at 0", true},
+    one_sign_blocks,
+    8};
+constexpr Generator kAllZero{{"all-zero", Tier::standard, "a tensor scale of 0, and then 0/0"}, all_zero, 1};
+constexpr Generator kRepeated{
+    {"repeated", Tier::standard, "a maximum that differs between launches"}, maximum_at_edges, 1};
+
 // Bounds on a case whose blocks are large, or one to a problem.
 constexpr int64_t kMostElements = 1 << 17;
 constexpr int64_t kMostParts = 24;
@@ -218,42 +214,18 @@ void fill_blocks(Tensor& x, const Block& block, const Setup& setup, Recipe* reci
   }
 }
 
-// What a calibration might give: at times too small, so that elements must saturate.
-double calibrated_scale(const Tensor& x, double top, int part) {
-  double largest = 0x1p-100;
-  for (int64_t i = 0; i < x.size(); ++i) {
-    if (std::isfinite(x.value(i))) largest = std::max(largest, std::fabs(x.value(i)));
-  }
-  return largest / top * (part % 2 == 0 ? 1 : 0.25);
-}
-
 // `shape` is that of out.
 Problem build(const Signature& signature, const Setup& setup, const Generator& generator, const Shape& shape,
               Random& random, int part) {
   const Scheme& scheme = setup.scheme;
   const Block block = resolved(scheme.block, shape);
   const Shape grid = block.grid(shape);
-  Problem problem{.op = std::string(signature.name),
-                  .attributes = {{"block", block.text()}, {"scale_rule", std::string(name_of(scheme.rule))}}};
+  Problem problem{.op = std::string(signature.name)};
   Tensor& x = problem.add_input("x", setup.source, shape);
   fill_blocks(x, block, setup, generator.recipe, part * grid[0] * grid[1], random);
-  problem.add_out({&setup.element, Rounding::nearest_even, Overflow::saturate}, shape);
-
-  const double top = max_value(setup.element);
-  if (scheme.rule == ScaleRule::given) {
-    store(problem.add_input("scale", *scheme.scale, grid), 0, calibrated_scale(x, top, part));
-  } else {
-    problem.add_output("scale", *scheme.scale, grid);
-  }
-  if (scheme.tensor_scale != TensorScale::none) {
-    const double two_level_top = top * max_value(*scheme.scale);
-    if (generator.recipe == ties) store(x, 0, two_level_top);
-    if (scheme.tensor_scale == TensorScale::chosen) {
-      problem.add_output("tensor_scale", kF32, {1});
-    } else {
-      store(problem.add_input("tensor_scale", kF32, {1}), 0, calibrated_scale(x, two_level_top, part));
-    }
-  }
+  if (scheme.tensor_scale != TensorScale::none && generator.recipe == ties)
+    store(x, 0, max_value(setup.element) * max_value(*scheme.scale));
+  add_quantizer(problem, scheme, setup.element, x, part);
   if (signature.is_transposed("x")) x = transposed(x);
   if (generator.padding.row != 0) problem.pad_all(generator.padding);
   return problem;
@@ -279,7 +251,9 @@ struct QuantizeMaker {
                                     ceil_div(kMostElements, wanted[0] * wanted[1])});
     Aim aim = generator->aim;
     if (&setup.source == &kF16)
-      aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 ? Tier::standard : Tier::full;
+      aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 || &setup.element == &kI8
+                     ? Tier::standard
+                     : Tier::full;
     return {.id = fmt::format("{}/{}-{}/{}/{}/{}", signature->name, setup.source.name, setup.element.name,
                               setup.scheme.name, aim.name, shape_text(turned(shape))),
             .aim = aim,
@@ -287,7 +261,7 @@ struct QuantizeMaker {
                          Random& random,
                          int part) { return build(*signature, setup, *generator, shape, random, part); },
             .parts = static_cast<int>(parts),
-            .launches = launches_for(aim),
+            .launches = generator == &kRepeated ? 12 : launches_for(aim),
             .space = &matrix_space(),
             .shape = turned(shape),
             .resize = *this};
@@ -311,7 +285,15 @@ void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, C
     const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
     cases.push_back(QuantizeMaker{&signature, setup, &generator, fit}.with_out({rows, columns}));
   }
-  const bool is_most_used = &setup.source == &kBf16 &&
+  const auto add = [&](const Generator& generator) {
+    cases.push_back(
+        QuantizeMaker{&signature, setup, &generator, fit}.with_out({scheme.shape[0], scheme.shape[1]}));
+  };
+  if (scheme.rule == ScaleRule::range) add(kOneSign);
+  if (scheme.tensor_scale == TensorScale::chosen) add(kAllZero);
+  const bool is_newer = contains(kGroupSchemes | std::views::transform(&Scheme::name), scheme.name);
+  if (is_newer) add(kRepeated);
+  const bool is_most_used = &setup.source == &kBf16 && !is_newer &&
                             (&setup.element == &kE4m3 || &setup.element == &kE2m1) &&
                             scheme.rule != ScaleRule::ceil && scheme.rule != ScaleRule::even &&
                             (&setup.element == &kE4m3 || !signature.is_transposed("x"));
@@ -330,6 +312,18 @@ void add_quantize_cases(const Signature& signature, const Fit& fit, CaseList& ca
       for (const Scheme& scheme : kMxSchemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
     }
     for (const Scheme& scheme : kNvfp4Schemes) add_setup(signature, {*source, kE2m1, scheme}, fit, cases);
+  }
+  for (const Format* source : {&kF32, &kBf16, &kF16}) {
+    const auto add = [&](const Format& element, const Scheme& scheme) {
+      add_setup(signature, {*source, element, scheme}, fit, cases);
+    };
+    for (const Scheme& scheme : kGroupSchemes) add(kE4m3, scheme);
+    for (const Scheme& scheme : std::span(kF32Schemes).first(4)) add(kI8, scheme);
+    for (const Scheme& scheme : kZeroPointSchemes) {
+      for (const Format* element : {&kI8, &kU8}) add(*element, scheme);
+    }
+    add(kI4, kSymmetricGroups);
+    add(kU4, kAsymmetricGroups);
   }
 }
 

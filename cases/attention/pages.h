@@ -1,0 +1,24 @@
+#pragma once
+
+// From one attention for each sequence to a paged one.
+
+#include "cases/attention/draft.h"
+
+namespace fpconform::attending {
+
+struct Paging {
+  int64_t page_size;
+  bool is_stale_nan = false;     // unused slots hold NaN, and otherwise a large number
+  bool shares_prefixes = false;  // a sequence's first whole pages are those of the one before it
+  bool has_offsets = false;      // even if each sequence has one query
+};
+
+struct Sequence {
+  Problem problem;
+  int64_t length;  // 0, or the keys of its problem
+};
+
+// The pages are shuffled. The first sequence gives the scales. The result has no outputs yet.
+Problem paged(std::span<const Sequence> sequences, const Paging& paging, Random& random);
+
+}  // namespace fpconform::attending

@@ -1,0 +1,169 @@
+// Which grouped matmul cases exist. The generators of a matmul fill their operands.
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "cases/grouped/groupings.h"
+#include "cases/matmul/maker.h"
+#include "cases/matmul/scalings.h"
+#include "cases/shapes/classes.h"
+
+namespace fpconform {
+namespace {
+
+constexpr std::array kGroupingSuffixes{"", "-masked", "-listed", "-routed", "-summed", "-along-k"};
+
+struct GroupedMaker {
+  const Signature* signature;
+  MatmulSetup setup;
+  Grouping grouping;
+  Fit fit;
+  Aim aim;
+  Fill* fill = nullptr;
+  Deal deal = Deal::ragged;
+  void (*afterwards)(Problem& problem, Random& random) = nullptr;
+
+  bool is_top_k() const { return grouping == Grouping::routed || grouping == Grouping::summed; }
+  std::string family() const {
+    return "grouped-matmul/" + family_of(setup) + kGroupingSuffixes[static_cast<size_t>(grouping)];
+  }
+  const Space& space() const {
+    if (is_top_k()) return routed_space();
+    return grouping == Grouping::masked || grouping == Grouping::along_k ? masked_space() : grouped_space();
+  }
+
+  // A kernel's multiple of M is that of each group, and with groups along K its multiple of K is.
+  int64_t fitted_multiple(int64_t wanted) const {
+    if (is_top_k()) return wanted;
+    if (grouping == Grouping::masked) return 1;
+    const Dimensions least = fitted_size(*signature, {1, 1, 1}, setup, fit);
+    if (grouping != Grouping::along_k) return std::lcm(wanted, least.m);
+    return std::lcm(std::lcm(wanted, least.k),
+                    setup.scaling->varies_along_k() ? setup.scaling->b.columns : 1);
+  }
+
+  Case at(const Shape& wanted) const {
+    const int64_t multiple = fitted_multiple(wanted.size() == 5 ? wanted[0] : 1);
+    Dimensions size = fitted_size(
+        *signature, {wanted.end()[-3], wanted.end()[-2], wanted.back(), wanted.end()[-4]}, setup, fit);
+    if (int64_t& dealt = grouping == Grouping::along_k ? size.k : size.m; !is_top_k())
+      dealt = round_up(dealt, multiple);
+    Shape shape{size.batch, size.m, size.n, size.k};
+    if (multiple > 1 || is_top_k()) shape.insert(shape.begin(), multiple);
+    const auto build = [*this, size, multiple](Random& random, int part) {
+      const GroupPlan plan{grouping, deal, size.batch, multiple, part};
+      MatmulDraft draft(setup, shapes_for(plan, size));
+      fill(draft, {random, kPortableBits, part});
+      Problem problem = draft.finish(random);
+      make_grouped(problem, plan, random);
+      if (afterwards != nullptr) afterwards(problem, random);
+      return problem;
+    };
+    // Any one row of A may be all that an expert gets.
+    const int parts =
+        fill == every_term ? every_term_parts(*setup.scaling, {1, size.n, size.k}, kPortableBits) : 1;
+    Case test{.id = fmt::format("{}/{}/{}", family(), aim.name, shape_text(shape)),
+              .aim = aim,
+              .build = build,
+              .parts = deal == Deal::edges ? 4 : parts,
+              .launches = aim.name == "repeated" ? 12 : launches_for(aim),
+              .space = &space(),
+              .shape = shape,
+              .resize = *this};
+    const Footprint bytes = footprint_of({ceil_div(size.m, size.batch), size.n, size.k, size.batch}, setup);
+    if (bytes.inputs + bytes.outputs > kLargeBytes) test.large = bytes;
+    return test;
+  }
+
+  std::optional<Case> operator()(const Shape& shape) const {
+    if (!space().holds(shape) || (is_top_k() && shape[0] > shape[1])) return std::nullopt;
+    return at(shape);
+  }
+};
+
+void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
+  using enum Tier;
+  if (!cases.may_want(family.family() + "/")) return;
+  const auto maker_of = [&](Aim aim, Fill* fill, Deal deal = Deal::ragged,
+                            void (*afterwards)(Problem&, Random&) = nullptr) {
+    aim.tier = std::max(aim.tier, least_tier);
+    return GroupedMaker{family.signature, family.setup, family.grouping, family.fit, aim, fill, deal,
+                        afterwards};
+  };
+  const auto add = [&](const GroupedMaker& maker, Shape shape) {
+    if (family.is_top_k()) shape.insert(shape.begin(), 2);
+    // Padding between the groups needs a multiple that they start at.
+    if (family.grouping == Grouping::listed) shape.insert(shape.begin(), 8);
+    // Each group has all these rows.
+    if (&family.space() == &masked_space()) shape[1] = std::min<int64_t>(shape[1], shape[0] > 8 ? 6 : 45);
+    cases.push_back(maker.at(shape));
+  };
+  const int64_t n = family.setup.scaling->b.rows == 128 ? 144 : 24;
+  add(maker_of({"mixed", smoke, "the weights or scales of another group, or a boundary inside a tile"},
+               mixed_scales),
+      {6, 150, n, 256});
+  add(maker_of({"edges", standard, "a first or last group that is empty, or has all the rows"}, mixed_scales,
+               Deal::edges),
+      {4, 72, 16, 128});
+  add(maker_of({"many-experts", standard, "an index or a scale of an expert that is held in too few bits"},
+               full_precision_scales),
+      {256, 520, 8, 32});
+  add(maker_of({"random", smoke, "errors on ordinary data"}, random_data), {4, 64, 32, 256});
+  add(maker_of({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
+               padded_strides),
+      {3, 40, 16, 160});
+  add(maker_of({"repeated", standard, "outputs that differ between launches"}, mixed_scales),
+      {8, 136, 32, 128});
+  if (family.grouping != Grouping::along_k) {
+    add(maker_of({"nan-padding", smoke, "padding rows that reach the rows of their tile"}, mixed_scales,
+                 Deal::padded, poison_padding_rows),
+        {5, 150, 16, 128});
+    add(maker_of({"nan-expert", standard, "one expert's weights or scales that reach another's rows"},
+                 mixed_scales, Deal::ragged, poison_experts),
+        {8, 40, 16, 128});
+    add(maker_of({"bias", standard, "the bias of another expert"}, with_bias), {5, 40, 16, 128});
+    add(maker_of({"alpha", standard, "the alpha of another expert"}, with_alpha), {5, 40, 16, 128});
+  }
+  add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, every_term),
+                grouped_shapes(family.space()), standard, cases);
+}
+
+}  // namespace
+
+void add_grouped_matmul_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
+  using enum Grouping;
+  using Groups = IntegerWeights<kBf16>;
+  // Each has all forms in the full tier, and in the standard one offsets and those that libraries offer for
+  // it.
+  const std::vector<std::pair<MatmulSetup, std::vector<Grouping>>> setups{
+      {{&kE4m3, &kE4m3, &kBf16, &kRow}, {masked, routed, summed, along_k}},
+      {{&kE4m3, &kE4m3, &kBf16, &kTensor}, {routed}},
+      {{&kE4m3, &kE4m3, &kBf16, &kVectorsAndTiles}, {masked, listed, routed, summed}},
+      {{&kE4m3, &kE4m3, &kBf16, &kPowerVectors}, {masked, listed}},
+      {{&kE4m3, &kE4m3, &kBf16, &kMx32}, {along_k}},
+      {{&kE4m3Fnuz, &kE4m3Fnuz, &kBf16, &kRow}, {}},
+      {{&kE4m3, &kE2m1, &kBf16, &kMx32}, {}},
+      {{&kE2m1, &kE2m1, &kBf16, &kMx32}, {summed}},
+      {{&kE2m1, &kE2m1, &kBf16, &kNvfp4Scaling}, {masked}},
+      {{&kI8, &kI8, &kBf16, &kRow}, {routed}},
+      {{&kBf16, &kBf16, &kBf16, &kUnscaled}, {routed, summed, along_k}},
+      {{&kF16, &kF16, &kF16, &kUnscaled}, {}},
+      {{&kBf16, &kE4m3, &kBf16, &kWeightsByRow}, {}},
+      {{&kBf16, &kE2m1, &kBf16, &kMxWeights}, {routed}},
+      {{&kBf16, &kE2m1, &kBf16, &kNvfp4Weights}, {}},
+      {{&kBf16, &kI8, &kBf16, &Groups::kByRow}, {}},
+      {{&kBf16, &kI4, &kBf16, &Groups::kBy128}, {}},
+      {{&kBf16, &kU4, &kBf16, &Groups::kZerosBy128}, {routed}},
+      {{&kBf16, &kU4, &kBf16, &Groups::kOffsetsBy64}, {}}};
+  for (const auto& [setup, offered] : setups) {
+    for (const Grouping grouping : {offsets, masked, listed, routed, summed, along_k}) {
+      if (grouping == along_k && !contains(offered, grouping)) continue;
+      Tier tier = grouping == offsets || contains(offered, grouping) ? Tier::standard : Tier::full;
+      if (tier == Tier::standard && &setup == &setups.front().first) tier = Tier::smoke;
+      add_family({&signature, setup, grouping, fit}, tier, cases);
+    }
+  }
+}
+
+}  // namespace fpconform

@@ -1,0 +1,79 @@
+#include "cases/matmul/maker.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "cases/shapes/space.h"
+
+namespace fpconform {
+namespace {
+
+Shape shape_of(const Dimensions& size) {
+  return size.batch == 0 ? Shape{size.m, size.n, size.k} : Shape{size.batch, size.m, size.n, size.k};
+}
+
+// These fill any shape. The others need the rows or the K positions that they are listed with.
+bool fills_any_shape(Fill* fill) {
+  return contains(std::array{every_term,          neutral_scales,   scales_on_a,       scales_on_b,
+                             mixed_scales,        high_bit_scales,  distant_scales,    full_precision_scales,
+                             with_alpha,          with_c,           with_bias,         with_scale_out,
+                             with_whole_epilogue, one_hot_k,        bare_saturating,   bare_nonfinite,
+                             sparse_long_sum,     same_sign_sum,    large_raw_sums,    large_before_alpha,
+                             padded_strides,      random_data,      wide_range_data,   full_range,
+                             any_zero_points,     extreme_integers, long_significands, distant_activations},
+                  fill);
+}
+
+}  // namespace
+
+Dimensions fitted_size(const Signature& signature, Dimensions size, const MatmulSetup& setup,
+                       const Fit& fit) {
+  const int64_t k_multiple = std::lcm(fit.shapes.multiple(signature, AxisKind::k, *setup.a),
+                                      fit.shapes.multiple(signature, AxisKind::k, *setup.b));
+  return {fit.extent(signature, AxisKind::m, size.m, *setup.a),
+          fit.extent(signature, AxisKind::n, size.n, *setup.out), round_up(size.k, k_multiple), size.batch};
+}
+
+Footprint footprint_of(const Dimensions& size, const MatmulSetup& setup) {
+  const int64_t items = std::max<int64_t>(size.batch, 1);
+  // Scales add at most a byte to 16 elements.
+  return {items * ((size.m * setup.a->bytes()) + (size.n * setup.b->bytes())) * size.k * 17 / 16,
+          items * size.m * size.n * setup.out->bytes()};
+}
+
+std::string family_of(const MatmulSetup& setup) {
+  return fmt::format("{}-{}-{}/{}", setup.a->name, setup.b->name, setup.out->name, setup.scaling->name);
+}
+
+Case MatmulMaker::at(const Dimensions& wanted) const {
+  const Dimensions size = fitted_size(*signature, wanted, setup, fit);
+  // A sum that is too long for the portable bits takes all that there are, and needs fewer parts.
+  const bool takes_all_bits = fill == every_term && !every_term_is_dense(*setup.scaling, size.k, bits);
+  const int used_bits = takes_all_bits ? fit.accumulator_bits : bits;
+  const auto build = [setup = setup, size, fill = fill, used_bits](Random& random, int part) {
+    MatmulDraft draft(setup, size);
+    fill(draft, {random, used_bits, part});
+    return draft.finish(random);
+  };
+  Case test{.aim = aim,
+            .build = build,
+            .parts = fill == every_term ? every_term_parts(*setup.scaling, size, used_bits) : parts,
+            .launches = launches,
+            .shape = shape_of(size)};
+  test.id = fmt::format("matmul/{}/{}/{}{}", family_of(setup), aim.name, shape_text(test.shape),
+                        names_bits || takes_all_bits ? fmt::format("/acc{}", used_bits) : "");
+  if (const Footprint bytes = footprint_of(size, setup); bytes.inputs + bytes.outputs > kLargeBytes)
+    test.large = bytes;
+  if (!fills_any_shape(fill)) return test;
+  test.space = &matmul_space();
+  test.resize = *this;
+  return test;
+}
+
+std::optional<Case> MatmulMaker::operator()(const Shape& shape) const {
+  if (!matmul_space().holds(shape)) return std::nullopt;
+  return at({shape.end()[-3], shape.end()[-2], shape.back(), shape.size() > 3 ? shape[0] : 0});
+}
+
+}  // namespace fpconform

@@ -1,0 +1,35 @@
+#pragma once
+
+// One generator in one setup, which makes a case of each shape.
+
+#include "cases/case.h"
+#include "cases/matmul/generators.h"
+
+namespace fpconform {
+
+// The narrowest FP8 units keep this many bits. Most cases stay within them whatever is declared, so that
+// their ids and inputs are the same on all such hardware.
+inline constexpr int kPortableBits = 13;
+
+Dimensions fitted_size(const Signature& signature, Dimensions size, const MatmulSetup& setup, const Fit& fit);
+Footprint footprint_of(const Dimensions& size, const MatmulSetup& setup);
+
+// "e4m3-e4m3-bf16/row"
+std::string family_of(const MatmulSetup& setup);
+
+struct MatmulMaker {
+  const Signature* signature;
+  MatmulSetup setup;
+  Aim aim;
+  Fill* fill;
+  int bits;
+  bool names_bits;
+  int parts;
+  int launches;
+  Fit fit;
+
+  Case at(const Dimensions& wanted) const;
+  std::optional<Case> operator()(const Shape& shape) const;
+};
+
+}  // namespace fpconform

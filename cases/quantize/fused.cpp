@@ -1,0 +1,166 @@
+// Cases for RMSNorm and for SiLU-and-mul with a quantizer behind them.
+
+#include "references/quantize/fused.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "cases/quantize/schemes.h"
+#include "cases/shapes/classes.h"
+
+namespace fpconform {
+namespace {
+
+// The size of a row's values. With SiLU, that of its gates.
+using RowSize = double(int64_t row, Random& random);
+
+double ordinary_rows(int64_t /*row*/, Random& random) { return random_magnitude(random, -2, 1); }
+// Their mean of squares is about epsilon.
+double tiny_rows(int64_t /*row*/, Random& random) { return random_magnitude(random, -11, -8); }
+// Their squares overflow f16, and as gates their exponentials overflow f32.
+double large_rows(int64_t row, Random& random) {
+  return random_magnitude(random, row % 2 == 0 ? 3 : 7, row % 2 == 0 ? 5 : 8);
+}
+double zero_rows(int64_t row, Random& random) { return row % 3 == 0 ? 0 : ordinary_rows(row, random); }
+
+enum class FusedTwist : uint8_t { none, nan_in_rows, padded, repeated };
+
+struct FusedMaker {
+  const Signature* signature;
+  const Format* source;
+  const Format* element;
+  const Scheme* scheme;
+  bool has_residual;
+  Fit fit;
+  Aim aim;
+  RowSize* size_of = nullptr;
+  FusedTwist twist = FusedTwist::none;
+
+  bool is_norm() const { return signature->find_tensor("weight") != nullptr; }
+  std::string family() const {
+    return fmt::format("{}/{}-{}/{}{}", signature->name, source->name, element->name, scheme->name,
+                       has_residual ? "-residual" : "");
+  }
+
+  // The first or the last value of each row stands out, so that its largest is not lost unseen.
+  void fill_rows(Tensor& tensor, int64_t width, Random& random) const {
+    const int64_t columns = tensor.spec().columns();
+    for (int64_t row = 0; row < tensor.spec().rows(); ++row) {
+      const double size = size_of(row, random);
+      for (int64_t k = 0; k < columns; ++k) {
+        const bool stands_out = k % width == ((tensor.spec().rows() - row) % 2 == 1 ? width - 1 : 0);
+        const double value = stands_out ? 4 + random.uniform() : random.normal();
+        store(tensor, (row * columns) + k, value * (k < width ? size : 0.5));
+      }
+    }
+  }
+
+  Problem build(const Shape& shape, Random& random, int part) const {
+    Problem problem{.op = std::string(signature->name)};
+    Tensor& x = problem.add_input("x", *source, {shape[0], shape[1] * (is_norm() ? 1 : 2)});
+    fill_rows(x, shape[1], random);
+    if (is_norm()) {
+      Tensor& weight = problem.add_input("weight", *source, {shape[1]});
+      for (int64_t k = 0; k < weight.size(); ++k)
+        store(weight, k, random_magnitude(random, -1, -1) * (k % 7 == 3 ? -1.25 : 1.25));
+      store(problem.add_input("epsilon", kF32, {1}), 0, part % 2 == 0 ? 1e-6 : 1e-5);
+    }
+    if (has_residual) fill_rows(problem.add_input("residual", *source, shape), shape[1], random);
+    for (int64_t row = 1; twist == FusedTwist::nan_in_rows && row < shape[0]; row += 4)
+      store(x, (row * x.spec().columns()) + random.below(x.spec().columns()), kNan);
+
+    // Only given scales need the values.
+    problem.add_output("out", *element, shape);
+    const bool is_calibrated = scheme->rule == ScaleRule::given || scheme->tensor_scale == TensorScale::given;
+    const Tensor values = is_calibrated ? fused_values(problem) : Tensor({"x", element, shape});
+    problem.outputs.clear();
+    add_quantizer(problem, *scheme, *element, values, part);
+    if (has_residual) problem.add_output("residual_out", *source, shape);
+    if (twist == FusedTwist::padded) problem.pad_all({.row = 16});
+    return problem;
+  }
+
+  Case at(const Shape& wanted) const {
+    const Shape shape{fit.extent(*signature, AxisKind::m, wanted[0], *element),
+                      fit.extent(*signature, AxisKind::k, wanted[1], *element)};
+    return {.id = fmt::format("{}/{}/{}", family(), aim.name, shape_text(shape)),
+            .aim = aim,
+            .build = [*this, shape](Random& random, int part) { return build(shape, random, part); },
+            .parts = aim.name == kShapes || twist != FusedTwist::none ? 1 : 2,
+            .launches = twist == FusedTwist::repeated ? 12 : launches_for(aim),
+            .space = &matrix_space(),
+            .shape = shape,
+            .resize = *this};
+  }
+
+  std::optional<Case> operator()(const Shape& shape) const {
+    return matrix_space().holds(shape) ? std::optional(at(shape)) : std::nullopt;
+  }
+};
+
+void add_fused_family(const FusedMaker& family, Tier least_tier, CaseList& cases) {
+  using enum Tier;
+  if (!cases.may_want(family.family() + "/")) return;
+  const auto maker_of = [&](Aim aim, RowSize* size_of, FusedTwist twist = FusedTwist::none) {
+    FusedMaker maker = family;
+    aim.tier = std::max(aim.tier, least_tier);
+    maker.aim = aim;
+    maker.size_of = size_of;
+    maker.twist = twist;
+    return maker;
+  };
+  const auto add = [&](const FusedMaker& maker) { cases.push_back(maker.at({12, 384})); };
+  add(maker_of({"random", smoke, "a step that is left out, or taken in the wrong order"}, ordinary_rows));
+  add(maker_of({"tiny-rows", smoke, "an epsilon that is wrong or misplaced, or values that underflow"},
+               tiny_rows));
+  add(maker_of({"large-rows", standard, "squares or exponentials that overflow", true}, large_rows));
+  add(maker_of({"zero-rows", standard, "a zero scale, and then 0/0", true}, zero_rows));
+  add(maker_of({"nonfinite", standard, "a NaN that is lost or spoils another row", true}, ordinary_rows,
+               FusedTwist::nan_in_rows));
+  add(maker_of({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
+               ordinary_rows, FusedTwist::padded));
+  add(maker_of({"repeated", standard, "a sum or a maximum that differs between launches"}, ordinary_rows,
+               FusedTwist::repeated));
+  const bool is_most_used = least_tier == smoke && !family.has_residual;
+  add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, ordinary_rows),
+                fused_shapes(is_most_used ? Detail::fine : Detail::coarse), standard, cases);
+}
+
+void add_fused_cases(const Signature& signature, std::string_view most_used, const Fit& fit,
+                     CaseList& cases) {
+  const std::array<std::pair<const Format*, const Scheme*>, 11> targets{{{&kE4m3, &kF32Schemes[2]},
+                                                                         {&kE4m3, &kF32Schemes[3]},
+                                                                         {&kE4m3, &kF32Schemes[1]},
+                                                                         {&kE4m3, &kGroupSchemes[1]},
+                                                                         {&kI8, &kF32Schemes[2]},
+                                                                         {&kE4m3, kGroupSchemes.data()},
+                                                                         {&kE2m1, &kNvfp4Schemes[1]},
+                                                                         {&kE4m3, &kMxSchemes[2]},
+                                                                         {&kE2m1, &kMxSchemes[3]},
+                                                                         {&kE2m1, &kMxSchemes[2]},
+                                                                         {&kE4m3Fnuz, &kF32Schemes[2]}}};
+  for (const Format* source : {&kBf16, &kF16}) {
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const auto [element, scheme] = targets[i];
+      // The first few are served from f16 too.
+      Tier tier = source == &kBf16 || i < 3 ? Tier::standard : Tier::full;
+      if (source == &kBf16 && element == &kE4m3 && scheme->name == most_used) tier = Tier::smoke;
+      add_fused_family({&signature, source, element, scheme, false, fit}, tier, cases);
+      if (signature.find_tensor("residual") != nullptr)
+        add_fused_family({&signature, source, element, scheme, true, fit}, tier, cases);
+    }
+  }
+}
+
+}  // namespace
+
+void add_rmsnorm_quantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
+  add_fused_cases(signature, "row", fit, cases);
+}
+
+void add_silu_mul_quantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
+  add_fused_cases(signature, "1x128", fit, cases);
+}
+
+}  // namespace fpconform

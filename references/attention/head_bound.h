@@ -1,0 +1,27 @@
+#pragma once
+
+// What is right for the queries of one head. docs/bounds.md derives the bound.
+
+#include <memory>
+
+#include "references/attention/attention.h"
+
+namespace fpconform {
+
+class HeadBound {
+ public:
+  virtual ~HeadBound() = default;
+
+  // Adds an expectation for each column.
+  virtual void expect_row(int64_t row, std::vector<Expectation>& expected) = 0;
+  // Of the row that was expected last.
+  virtual Expectation expect_log_sum_exp(const Format& format) const = 0;
+  // The value of the key that weighs most.
+  virtual std::vector<Element> describe(int64_t row, int64_t column) = 0;
+};
+
+// It refers to both arguments.
+std::unique_ptr<HeadBound> bound_of_head(const Problem& problem, int64_t head,
+                                         const Declaration& declaration);
+
+}  // namespace fpconform

@@ -1,0 +1,21 @@
+#pragma once
+
+// A matmul for each expert. docs/serving.md defines its forms.
+
+#include "references/pieces.h"
+
+namespace fpconform {
+
+// True if the experts' rows are weighed or added up, so that no output is that of one matmul.
+bool combines_experts(const Problem& problem);
+
+// There are none if the problem combines experts.
+ForEachPiece for_each_group;
+
+// Sets the rows that no group has to zero, since a kernel may leave anything there.
+void clear_padding_rows(const Problem& problem, Outputs& outputs);
+
+Judge judge_grouped_matmul;
+void compute_grouped_matmul(const Problem& problem, Outputs& outputs);
+
+}  // namespace fpconform

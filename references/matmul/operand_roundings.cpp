@@ -1,0 +1,205 @@
+#include "references/matmul/operand_roundings.h"
+
+#include "references/matmul/integers.h"
+#include "references/numerics/rounding.h"
+
+namespace fpconform {
+namespace {
+
+// What a kernel rounds of one operand before it multiplies.
+struct Roundings {
+  bool entry = false;
+  bool scale = false;
+  bool product = false;
+  bool product_in_f32_first = false;
+  bool takes_alpha = false;    // into the product
+  bool before_offset = false;  // the product, before the offset is added to it
+  bool zero_apart = false;     // the zero point times the scale, which is then subtracted
+};
+
+std::vector<Roundings> roundings_of_codebook(Weights declared) {
+  constexpr std::array<std::pair<Weights, Roundings>, 8> kWays{{
+      {Weights::exact, {}},
+      {Weights::rounded, {.product = true, .product_in_f32_first = true}},
+      {Weights::rounded, {.product = true}},
+      {Weights::any, {.entry = true}},
+      {Weights::any, {.entry = true, .scale = true}},
+      {Weights::any, {.entry = true, .product = true, .product_in_f32_first = true}},
+      {Weights::any, {.scale = true, .product = true, .product_in_f32_first = true}},
+      {Weights::any, {.entry = true, .scale = true, .product = true}},
+  }};
+  std::vector<Roundings> ways;
+  for (const auto& [choice, way] : kWays) {
+    if (allows(declared, choice)) ways.push_back(way);
+  }
+  return ways;
+}
+
+std::pair<int64_t, int64_t> elements_of(const TensorSpec& spec, std::optional<int64_t> only_row) {
+  if (!only_row) return {0, spec.size()};
+  return {*only_row * spec.columns(), (*only_row + 1) * spec.columns()};
+}
+
+// One element of an operand as such a kernel has it.
+class ElementRounding {
+ public:
+  ElementRounding(const Problem& problem, const std::string& operand, const Format& narrow,
+                  const Roundings& way)
+      : narrow_(narrow),
+        way_(way),
+        scales_(problem.find_input("scale_" + operand)),
+        zeros_(problem.find_input("zero_" + operand)),
+        offsets_(problem.find_input("offset_" + operand)),
+        alpha_(way.takes_alpha ? problem.scalar("alpha") : 1),
+        block_(scales_ == nullptr && zeros_ == nullptr ? Block{} : problem.block("block_" + operand)) {}
+
+  double operator()(const Tensor& data, int64_t index) const {
+    const double entry = rounded(way_.entry, data.value(index));
+    if (!way_.product) return entry;
+    const int64_t columns = data.spec().columns();
+    const int64_t at = block_.scale_index(data.spec(), index / columns, index % columns);
+    const double scale = scales_ == nullptr ? 1 : rounded(way_.scale, scales_->value(at));
+    const double zero = zeros_ == nullptr ? 0 : zeros_->value(at);
+    double value =
+        way_.zero_apart ? (entry * scale) - round_to(zero * scale, narrow_) : (entry - zero) * scale * alpha_;
+    if (offsets_ != nullptr) value = rounded(way_.before_offset, value) + offsets_->value(at);
+    return way_.product_in_f32_first ? round_to(value, kF32) : value;
+  }
+
+  double rounded(bool wanted, double value) const { return wanted ? round_to(value, narrow_) : value; }
+
+ private:
+  const Format& narrow_;
+  Roundings way_;
+  const Tensor* scales_;
+  const Tensor* zeros_;
+  const Tensor* offsets_;
+  double alpha_;
+  Block block_;
+};
+
+Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow,
+                const Roundings& way, std::optional<int64_t> only_row = std::nullopt) {
+  const ElementRounding element(problem, operand, narrow, way);
+  Problem plain = problem;
+  const Tensor& data = problem.input(operand);
+  Tensor& values = plain.input(operand) = Tensor({operand, way.product ? &narrow : &kF32, data.spec().shape});
+  const auto [first, end] = elements_of(data.spec(), only_row);
+  for (int64_t i = first; i < end; ++i)
+    values.set_code(i, rounded_code(element(data, i), {&values.format()}));
+  const Tensor* const scales = problem.find_input("scale_" + operand);
+  if (way.product) {
+    for (const char* kind : {"scale_", "zero_", "offset_"}) plain.remove_input(kind + operand);
+    if (way.takes_alpha) plain.remove_input("alpha");
+  } else if (way.scale && scales != nullptr) {
+    Tensor& rounded = plain.input(scales->spec().name) =
+        Tensor({scales->spec().name, &kF32, scales->spec().shape});
+    for (int64_t i = 0; i < rounded.size(); ++i)
+      rounded.set_code(i, rounded_code(round_to(scales->value(i), narrow), {&kF32}));
+  }
+  return plain;
+}
+
+// True if each weight is 0 or its scale with a sign, and the activations' format holds every scale.
+bool has_exact_weights(const Problem& problem) {
+  const Tensor& b = problem.input("b");
+  const Tensor* const scales = problem.find_input("scale_b");
+  for (int64_t i = 0; i < b.size(); ++i) {
+    if (const double entry = b.value(i); entry != 0 && std::fabs(entry) != 1) return false;
+  }
+  for (int64_t i = 0; scales != nullptr && i < scales->size(); ++i) {
+    if (round_to(scales->value(i), problem.input("a").format()) != scales->value(i)) return false;
+  }
+  return true;
+}
+
+// True if the activations' format holds every weight that B's format, scales and offsets can make.
+bool holds_every_weight(const Problem& problem) {
+  const Format& narrow = problem.input("a").format();
+  const Format& element = problem.input("b").format();
+  const Tensor* const scales = problem.find_input("scale_b");
+  const Tensor* const zeros = problem.find_input("zero_b");
+  const Tensor* const offsets = problem.find_input("offset_b");
+  const auto holds = [&](double value) { return std::isnan(value) || round_to(value, narrow) == value; };
+  for (int64_t i = 0; i < (scales == nullptr ? 0 : scales->size()); ++i) {
+    // With the longest significand in the top binade, and with the least value.
+    double longest = (2 - power_of_two(-element.fraction_bits)) * power_of_two(element.max_exponent());
+    if (element.is_integer()) {
+      const double shift = (zeros == nullptr ? 0 : zeros->value(i)) -
+                           (offsets == nullptr ? 0 : offsets->value(i) / scales->value(i));
+      if (shift != std::round(shift) || std::fabs(shift) >= static_cast<double>(element.code_count()))
+        return false;
+      const double reach = std::max({std::fabs(shift), max_value(element) - std::min(shift, 0.0),
+                                     std::max(shift, 0.0) - min_value(element)});
+      longest = power_of_two(leading_bit(reach) + 1) - 1;
+    }
+    for (const double scale : {scales->value(i), scales->value(i) * problem.scalar("alpha")}) {
+      if (!holds(scale) || !holds(longest * scale) || !holds(magnitude_value(element, 1) * scale))
+        return false;
+    }
+  }
+  return true;
+}
+
+bool is_weight_only(const Problem& problem) {
+  const Format& a = problem.input("a").format();
+  return a.bits() == 16 && problem.input("b").format().bits() <= 8;
+}
+
+std::vector<Roundings> roundings_of_weights(const Problem& problem) {
+  const Tensor* const scales = problem.find_input("scale_b");
+  const Roundings usual{.product = true, .product_in_f32_first = true};
+  std::vector<Roundings> ways{usual};
+  const auto add = [&](bool applies, bool Roundings::* step) {
+    if (applies) ways.emplace_back(usual).*step = true;
+  };
+  const bool has_own_format = scales != nullptr && &scales->format() != &problem.input("a").format();
+  add(has_own_format, &Roundings::scale);
+  add(problem.find_input("alpha") != nullptr, &Roundings::takes_alpha);
+  add(problem.find_input("offset_b") != nullptr, &Roundings::before_offset);
+  add(problem.find_input("zero_b") != nullptr, &Roundings::zero_apart);
+  return ways;
+}
+
+}  // namespace
+
+Problem with_plain_weights(const Problem& problem) { return lowered(problem, "b", kF32, {}); }
+
+bool may_round_operands(const Problem& problem, const Declaration& declaration) {
+  const bool is_scaled = problem.find_input("scale_a") != nullptr || problem.find_input("scale_b") != nullptr;
+  if (problem.input("b").format().is_codebook() || (is_scaled && declaration.operands != &kF32)) return true;
+  return is_weight_only(problem) && declaration.accumulator.weights != Weights::exact &&
+         !holds_every_weight(problem);
+}
+
+std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration,
+                                   std::optional<int64_t> only_row_of_b) {
+  std::vector<Problem> ways;
+  const Format& activations = problem.input("a").format();
+  if (problem.input("b").format().is_codebook()) {
+    std::vector<Roundings> roundings = roundings_of_codebook(declaration.accumulator.weights);
+    // Where nothing is rounded, the first two stand for all: with the scale apart, and applied first.
+    if (roundings.size() > 2 && has_exact_weights(problem)) roundings.resize(2);
+    for (const Roundings& way : roundings)
+      ways.push_back(lowered(problem, "b", activations, way, only_row_of_b));
+    return ways;
+  }
+  const Weights weights = is_weight_only(problem) ? declaration.accumulator.weights : Weights::exact;
+  if (weights != Weights::rounded) ways.push_back(problem);
+  for (const Roundings& way :
+       weights == Weights::exact ? std::vector<Roundings>() : roundings_of_weights(problem))
+    ways.push_back(lowered(problem, "b", activations, way, only_row_of_b));
+  // The weights alone, or both; and the scales as they are, or rounded too.
+  for (const bool rounds_scale : {false, true}) {
+    if (declaration.operands == &kF32) break;
+    const Roundings way{.scale = rounds_scale, .product = true, .product_in_f32_first = true};
+    ways.push_back(lowered(problem, "b", *declaration.operands, way, only_row_of_b));
+    ways.push_back(lowered(ways.back(), "a", *declaration.operands, way));
+  }
+  for (Problem& way : ways) {
+    if (needs_plain_operands(way)) way = with_plain_operands(way);
+  }
+  return ways;
+}
+
+}  // namespace fpconform

@@ -1,0 +1,212 @@
+#include "references/quantize/fused.h"
+
+#include <cmath>
+
+#include "references/numerics/output_check.h"
+#include "references/quantize/quantize.h"
+
+namespace fpconform {
+namespace {
+
+constexpr RealRange kAnyValue{-kInfinity, kInfinity};
+constexpr RealRange kOnlyNan{kNan, kNan};
+// What an f32 step that flushes subnormals can lose.
+constexpr double kLeastNormal = power_of_two(kF32.min_exponent());
+
+// One way through the steps. A kernel keeps to one in all of a call.
+struct Route {
+  FusedRoundings roundings = FusedRoundings::none;
+  ResidualSum residual = ResidualSum::exact;
+};
+
+bool is_norm(const Problem& problem) { return problem.find_input("weight") != nullptr; }
+
+// The most common first.
+std::vector<Route> routes_of(const Problem& problem, const Declaration& declaration) {
+  using enum FusedRoundings;
+  if (problem.input("x").format().bits() != 16) return {{}};
+  std::vector<Route> routes;
+  for (const FusedRoundings roundings : {none, each_step, result, first_step, weight_first}) {
+    const bool stands_for_result = !is_norm(problem) && roundings == weight_first;
+    if (!allows(declaration.fused_roundings, roundings) || (stands_for_result && !routes.empty())) continue;
+    for (const ResidualSum residual : {ResidualSum::exact, ResidualSum::rounded, ResidualSum::exact_mean}) {
+      if (problem.find_input("residual") == nullptr ? residual == ResidualSum::exact
+                                                    : allows(declaration.residual_sum, residual))
+        routes.push_back({stands_for_result ? result : roundings, residual});
+    }
+  }
+  return routes;
+}
+
+// docs/bounds.md derives these ranges.
+class FusedSteps {
+ public:
+  FusedSteps(const Problem& problem, const Route& route, const Declaration& declaration)
+      : route_(route),
+        x_(problem.input("x")),
+        residual_(problem.find_input("residual")),
+        weight_(problem.find_input("weight")),
+        epsilon_(problem.scalar("epsilon", 0)),
+        columns_(problem.find_output("out")->columns()),
+        function_error_(0x1p-23 * (declaration.function_ulps + declaration.division_ulps)),
+        tanh_error_(0x1p-23 * declaration.tanh_ulps) {}
+
+  std::vector<RealRange> ranges() const {
+    std::vector<RealRange> values;
+    const int64_t rows = x_.size() / x_.spec().columns();
+    values.reserve(static_cast<size_t>(rows * columns_));
+    for (int64_t row = 0; row < rows; ++row) {
+      const RealRange norm = weight_ == nullptr ? RealRange{} : inverse_norm(row);
+      for (int64_t k = 0; k < columns_; ++k)
+        values.push_back(weight_ == nullptr ? gated(row, k) : normalized(row, k, norm));
+    }
+    return values;
+  }
+
+  // x + residual, as f32 has it.
+  double sum_at(int64_t index) const {
+    return residual_ == nullptr ? x_.value(index) : round_to(x_.value(index) + residual_->value(index), kF32);
+  }
+
+  std::vector<Element> describe(int64_t index) const {
+    const int64_t gate = index + (index / columns_ * columns_);
+    if (weight_ == nullptr) return {element_of(x_, gate), element_of(x_, gate + columns_)};
+    std::vector elements{element_of(x_, index), element_of(*weight_, index % columns_)};
+    if (residual_ != nullptr) elements.push_back(element_of(*residual_, index));
+    return elements;
+  }
+
+ private:
+  RealRange narrowed_in(std::initializer_list<FusedRoundings> routes, const RealRange& value) const {
+    return contains(routes, route_.roundings) ? value.rounded(x_.format()) : value;
+  }
+
+  // With the roundings of two f32 multiplications, in either order.
+  static RealRange product_of(const RealRange& left, const RealRange& right) {
+    if (!left.is_finite() || !right.is_finite()) return kAnyValue;
+    const RealRange exact = left * right;
+    const double size = exact.magnitude();
+    if (size > max_value(kF32)) return kAnyValue;
+    return size == 0 ? exact
+                     : exact.widened((size * rounding_error(2, kF32)) +
+                                     (kLeastNormal * std::max(1.0, right.magnitude())));
+  }
+
+  RealRange inverse_norm(int64_t row) const {
+    double squares = 0;
+    for (int64_t index = row * columns_; index < (row + 1) * columns_; ++index) {
+      const double value =
+          route_.residual == ResidualSum::rounded ? round_to(sum_at(index), x_.format()) : sum_at(index);
+      squares += value * value;
+    }
+    const double mean = (squares / static_cast<double>(columns_)) + epsilon_;
+    if (std::isnan(mean)) return kOnlyNan;
+    const RealRange computed = RealRange{mean, mean}.widened(
+        (mean * std::expm1(0x1p-24 * static_cast<double>(columns_ + 4))) + kLeastNormal);
+    if (2 * squares > max_value(kF32) || !(computed.low > 0)) return kAnyValue;
+    return {(1 - function_error_) / std::sqrt(computed.high),
+            (1 + function_error_) / std::sqrt(computed.low)};
+  }
+
+  RealRange normalized(int64_t row, int64_t k, const RealRange& norm) const {
+    using enum FusedRoundings;
+    const double sum = sum_at((row * columns_) + k);
+    const double h = route_.residual == ResidualSum::exact ? sum : round_to(sum, x_.format());
+    const RealRange weight{weight_->value(k), weight_->value(k)};
+    if (std::isnan(norm.low) || std::isnan(weight.low)) return kOnlyNan;
+    if (route_.roundings == weight_first)
+      return product_of(RealRange{h * weight.low, h * weight.low}.rounded(kF32).rounded(x_.format()), norm);
+    return narrowed_in({each_step, result},
+                       product_of(narrowed_in({each_step, first_step}, product_of({h, h}, norm)), weight));
+  }
+
+  RealRange gated(int64_t row, int64_t k) const {
+    using enum FusedRoundings;
+    const double gate = x_.value((row * 2 * columns_) + k);
+    const double up = x_.value((row * 2 * columns_) + columns_ + k);
+    if (std::isnan(gate) || std::isnan(up)) return kOnlyNan;
+    const double silu = gate / (1 + std::exp(-gate));
+    const double error =
+        std::fabs(gate) * ((1.25 * (function_error_ + tanh_error_)) + rounding_error(7, kF32));
+    const RealRange activation = narrowed_in({each_step, first_step}, RealRange{silu, silu}.widened(error));
+    return narrowed_in({each_step, result}, product_of(activation, {up, up}));
+  }
+
+  Route route_;
+  const Tensor& x_;
+  const Tensor* residual_;
+  const Tensor* weight_;  // null for SiLU-and-mul
+  double epsilon_;
+  int64_t columns_;
+  double function_error_;
+  double tanh_error_;
+};
+
+Verdict judge_route(const Problem& problem, const Route& route, const Outputs& outputs,
+                    const Declaration& declaration) {
+  const FusedSteps steps(problem, route, declaration);
+  return judge_quantized_ranges(
+      problem, steps.ranges(), [&](int64_t index) { return steps.describe(index); }, outputs, declaration);
+}
+
+Verdict judge_residual(const Problem& problem, const Output& out, const Declaration& declaration) {
+  const FusedSteps steps(problem, {}, declaration);
+  const Encoding encoding{&out.tensor.format()};
+  OutputCheck check(out, encoding);
+  for (int64_t i = 0; i < out.tensor.size(); ++i)
+    check(i, {accept_rounded(steps.sum_at(i), encoding, declaration), steps.sum_at(i)},
+          [&] { return steps.describe(i); });
+  Verdict verdict = check.finish();
+  // What a verdict would catch is said of the quantized values.
+  verdict.strength.caught_above = verdict.strength.caught_below = kInfinity;
+  return verdict;
+}
+
+// The verdict of the route that leaves the fewest outputs wrong.
+Verdict judge_best_route(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  std::optional<std::pair<Verdict, Route>> best;
+  const auto forget_expectations = [&] {
+    for (const Output& each : outputs) {
+      if (each.expectations != nullptr) each.expectations->clear();
+    }
+  };
+  for (const Route& route : routes_of(problem, declaration)) {
+    forget_expectations();
+    Verdict verdict = judge_route(problem, route, outputs, declaration);
+    if (!verdict.failed()) return verdict;
+    if (!best || verdict.wrong < best->first.wrong) best = {std::move(verdict), route};
+  }
+  if (best && output(outputs, "out").expectations == nullptr) return best->first;
+  forget_expectations();
+  return judge_route(problem, best ? best->second : Route{}, outputs, declaration);
+}
+
+}  // namespace
+
+Tensor fused_values(const Problem& problem) {
+  Tensor values({"x", &kF32, problem.find_output("out")->shape});
+  int64_t index = 0;
+  for (const RealRange& range : FusedSteps(problem, {}, {}).ranges())
+    values.set_code(index++, rounded_code((range.low + range.high) / 2, {&kF32}));
+  return values;
+}
+
+Verdict judge_fused_quantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  Verdict verdict = judge_best_route(problem, outputs, declaration);
+  if (const Output* const residual = find_output(outputs, "residual_out"))
+    verdict.add(judge_residual(problem, *residual, declaration));
+  return verdict;
+}
+
+void compute_fused_quantize(const Problem& problem, Outputs& outputs) {
+  Problem plain = problem;
+  plain.input("x") = fused_values(problem);
+  compute_quantize(plain, outputs);
+  if (find_output(outputs, "residual_out") == nullptr) return;
+  const FusedSteps steps(problem, {}, {});
+  Tensor& residual = output(outputs, "residual_out").tensor;
+  for (int64_t i = 0; i < residual.size(); ++i)
+    residual.set_code(i, rounded_code(steps.sum_at(i), {&residual.format()}));
+}
+
+}  // namespace fpconform
