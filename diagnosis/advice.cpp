@@ -24,6 +24,8 @@ void add_keys_of_sums(const Problem& problem, const Declaration& declared, Prope
   if (declared.sums == SumCheck::bit_exact)
     add_values(candidates, "scale_order", {"product", "a-first", "b-first"});
   if (problem.find_input("bias") != nullptr) add_values(candidates, "bias", {"after-rounding"});
+  if (problem.find_output("lse") != nullptr) add_values(candidates, "lse", {"base-2", "natural"});
+  if (problem.inputs.front().format().bits() == 16) add_values(candidates, "scale_order", {"after-rounding"});
   if (find_operation(problem.op).signature.sums_along_k()) {
     add_values(candidates, "scale_order", {"ratio"});
   } else {
@@ -75,6 +77,14 @@ Properties declarations_to_try(const Problem& problem, const Outputs& outputs, c
   // The choices that the declaration has closed.
   for (const auto& [key, value] : Declaration().entries()) {
     if (value == "any") candidates.emplace_back(key, value);
+  }
+  if (find_operation(problem.op).quantized_values != nullptr) {
+    add_values(candidates, "fused_roundings", {"any"});
+    add_values(candidates, "residual_sum", {"any"});
+    if (problem.out_encoding().format->is_integer()) {
+      add_values(candidates, "integer_rounding", {"nearest-away", "toward-zero"});
+      add_values(candidates, "integer_range", {"any", "centered"});
+    }
   }
   if (find_operation(problem.op).uses_accumulator) {
     add_keys_of_sums(problem, declared, candidates);

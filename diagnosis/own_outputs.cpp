@@ -15,15 +15,46 @@ constexpr int64_t kMostTermsExplained = 1 << 26;
 constexpr int64_t kMostOutputsMeasured = 1 << 20;
 constexpr int64_t kMostTermsMeasured = int64_t{1} << 30;
 
+int64_t terms_of_each(const Problem& problem) {
+  const Signature& signature = find_operation(problem.op).signature;
+  int64_t terms = 1;
+  for (const Tensor* operand : signature.operands_of(problem))
+    terms = std::max({terms, operand->spec().columns(), signature.sums_along_k() ? 1 : operand->spec().rows()});
+  return terms;
+}
+
 // The products behind all outputs, or 0 for an operation without sums.
 int64_t terms_of(const Problem& problem, const Verdict& verdict) {
   const Operation& operation = find_operation(problem.op);
-  int64_t terms = 1;
-  for (const Tensor* operand : operation.signature.operands_of(problem)) {
-    const TensorSpec& spec = operand->spec();
-    terms = std::max({terms, spec.columns(), operation.signature.sums_along_k() ? 1 : spec.rows()});
+  int64_t terms = terms_of_each(problem);
+  if (operation.pieces != nullptr) {
+    operation.pieces(problem, [&](const Piece& piece) {
+      terms = std::max(terms, terms_of_each(piece.problem));
+      return true;
+    });
   }
   return operation.uses_accumulator ? verdict.strength.outputs * terms : 0;
+}
+
+// False if no piece fails by itself.
+// NOLINTNEXTLINE(misc-no-recursion): a piece has no pieces.
+bool explain_first_wrong_piece(const Problem& problem, const Outputs& outputs, const Declaration& declaration, Result& result) {
+  ForEachPiece* const pieces = find_operation(problem.op).pieces;
+  if (pieces == nullptr) return false;
+  Result own;
+  pieces(problem, [&](const Piece& piece) {
+    Outputs part = piece.outputs_from(outputs);
+    own.verdict = find_operation(piece.problem.op).judge(piece.problem, part, declaration);
+    if (!own.verdict.failed()) return true;
+    explain_outputs(Problem(piece.problem), std::move(part), declaration, own);
+    result.cause = own.cause;
+    result.cause.text = "within " + piece.name + ", " + own.cause.text;
+    // What excuses one piece must excuse all.
+    Outputs all = outputs;
+    result.passes_with = declarations_that_pass(own.passes_with, problem, all, declaration);
+    return false;
+  });
+  return own.verdict.failed();
 }
 
 struct Window {
@@ -88,6 +119,8 @@ void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& de
     return;
   }
   const int64_t terms = terms_of(problem, verdict);
+  const bool is_sharp = verdict.rests_on_sharp_tests();
+  if ((terms > kMostTermsExplained || is_sharp) && explain_first_wrong_piece(problem, outputs, declaration, result)) return;
   std::optional<Window> window;
   if (terms > kMostTermsReplayed && find_operation(problem.op).signature.sums_along_k())
     window = window_around_first_wrong(problem, outputs, verdict, kSmallWindow);
@@ -104,7 +137,6 @@ void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& de
   result.passes_with = most_telling(declarations_that_pass(candidates, problem, outputs, declaration));
 
   // A proof ends at its first wrong output, but a sharp test comes after all of them.
-  const bool is_sharp = verdict.rests_on_sharp_tests();
   if (terms <= (is_sharp ? kMostTermsReplayed : kMostTermsExplained) || (!window && !is_sharp)) {
     Failure failure(problem, outputs, declaration);
     result.cause = cause_of(failure);

@@ -19,6 +19,7 @@ struct Entry {
   std::string accumulator;  // that it claims, if not fp32
   std::vector<std::string> cases;
   Properties declares;  // beside the accumulator
+  Properties facts;     // more keys of its reply to `open`
 };
 
 // Collects entries under the cases that they take and their kind.
@@ -48,6 +49,13 @@ void add_elementwise_faults(Catalogue& catalogue);
 void add_large_faults(Catalogue& catalogue);
 void add_matmul_faults(Catalogue& catalogue);
 void add_quantize_faults(Catalogue& catalogue);
+// The kernels of these know all that is newer than the first release.
+void add_grouped_faults(Catalogue& catalogue);
+void add_integer_faults(Catalogue& catalogue);
+void add_weight_only_faults(Catalogue& catalogue);
+void add_paged_faults(Catalogue& catalogue);
+void add_fused_faults(Catalogue& catalogue);
+void add_scale_layout_faults(Catalogue& catalogue);
 
 // Steps that faults of several operations share.
 Steps rounding_as(Rounding rounding);

@@ -40,11 +40,23 @@ std::vector<Cause> causes_from(std::span<Explainers* const> lists, const Failure
   return causes;
 }
 
-constexpr std::array<Explainers*, 6> kAllExplainers{explainers_of_outputs, explainers_of_convert,
+constexpr std::array<Explainers*, 9> kAllExplainers{explainers_of_outputs, explainers_of_convert,
                                                     explainers_of_inputs,  explainers_of_elementwise,
-                                                    explainers_of_matmul,  explainers_of_attention};
+                                                    explainers_of_matmul,  explainers_of_attention,
+                                                    explainers_of_quantize, explainers_of_integers, explainers_of_indices};
 // These ask the reference about another problem. The others go by which outputs are outside their sets.
 constexpr std::array<Explainers*, 2> kExplainersByProblem{explainers_of_inputs, explainers_of_attention};
+
+// NOLINTNEXTLINE(misc-no-recursion): a piece has no pieces.
+std::vector<Cause> causes_within_piece(const Failure& failure, const std::vector<std::string>& among) {
+  const std::optional<Piece> piece = worst_piece(failure);
+  if (!piece) return {};
+  Failure own(piece->problem, piece->outputs_from(failure.outputs), failure.declaration);
+  if (own.verdict.wrong < Errors::kLeastErring) return {};
+  std::vector<Cause> causes = causes_of(own, among);
+  for (Cause& cause : causes) cause.text = "within " + piece->name + ", " + cause.text;
+  return causes;
+}
 
 // A kernel may make a known mistake in one of its code paths alone.
 std::vector<Cause> causes_within_areas(Failure& failure, const std::vector<std::string>& among) {
@@ -142,6 +154,21 @@ bool Failure::is_rounded_by(const std::function<Code(double)>& rounding) const {
   return only_out_is_wrong;
 }
 
+std::optional<Piece> worst_piece(const Failure& failure) {
+  std::optional<Piece> worst;
+  int64_t most = 0;
+  const auto count_wrong = [&](const Piece& piece) {
+    const TensorSpec& out = *piece.problem.find_output("out");
+    int64_t wrong = 0;
+    for (int64_t i = 0, size = out.size(); i < size; ++i) wrong += failure.is_wrong(piece.index_in_whole(out, i)) ? 1 : 0;
+    if (wrong > most) worst = piece;
+    most = std::max(most, wrong);
+    return true;
+  };
+  if (ForEachPiece* const pieces = find_operation(failure.problem.op).pieces) pieces(failure.problem, count_wrong);
+  return worst;
+}
+
 std::optional<Cause> evident_cause(const Verdict& verdict) {
   static const std::array<std::pair<Symptom, Cause>, 9> evident{{
       {Symptom::crash, {"crash", "the kernel's process dies"}},
@@ -177,6 +204,7 @@ std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const 
   return Cause{"other-rounding", "the rounding is toward-zero, not " + problem.attribute("rounding")};
 }
 
+// NOLINTNEXTLINE(misc-no-recursion)
 std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& among) {
   if (const std::optional<Cause> evident = evident_cause(failure.verdict)) return {*evident};
   if (!failure.verdict.failed()) return {};
@@ -193,6 +221,9 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
   if (causes.empty() && !failure.measurement().is_zeros()) causes = causes_within_areas(failure, among);
   if (!causes.empty()) return causes;
   causes = failure.measurement().causes();
+  if (std::ranges::all_of(causes, [](const Cause& cause) { return is_general(cause.id); })) {
+    if (std::vector<Cause> within = causes_within_piece(failure, among); !within.empty()) return within;
+  }
   if (causes.empty() && failure.measurement().has_structure()) return causes;
   std::erase_if(causes, [&](const Cause& cause) { return !is_among(among, cause.id); });
   // On data that is built for it, a narrow sum loses just some terms. Other failures then tell which it is.

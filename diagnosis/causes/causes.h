@@ -11,6 +11,7 @@
 
 #include "diagnosis/measure/measure.h"
 #include "framework/result.h"
+#include "references/pieces.h"
 
 namespace fpconform {
 
@@ -69,6 +70,13 @@ Explainers explainers_of_convert;
 Explainers explainers_of_elementwise;
 Explainers explainers_of_matmul;
 Explainers explainers_of_attention;
+Explainers explainers_of_quantize;
+// For problems with integer operands, and for those with index tensors.
+Explainers explainers_of_integers;
+Explainers explainers_of_indices;
+
+// The piece with the most wrong outputs, if the operation has pieces.
+std::optional<Piece> worst_piece(const Failure& failure);
 
 // For operations that use an accumulator.
 Explanation never_promoted(const Failure& failure);

@@ -51,6 +51,17 @@ inline bool fits_edit(const Failure& failure, const Names& names, const Edit& ed
   return changed && failure.is_right_for(other);
 }
 
+// The first of the edits that fits one of the tensors, or all together. Its text has {} for the tensor.
+Explanation first_fitting(const Failure& failure, const Names& names, const std::vector<std::pair<std::string, Edit>>& edits);
+
+Tensor relabelled(const Tensor& tensor, const Format& format);
+
+// Each element is read from another place along one axis, counted from the last. A place outside stays.
+Edit moving(size_t from_end, const std::function<int64_t(int64_t)>& source);
+
+// One of the tensors, or all together, is read with a wrong index along one axis.
+Explanation slipped(const Failure& failure, const Names& names, size_t from_end, std::string_view axis);
+
 // True if each output is the right rounding of the changed value.
 template <class Change>
 bool fits_with(const Failure& failure, Change change) {

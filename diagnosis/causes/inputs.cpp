@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
-#include "diagnosis/measure/slips.h"
 #include "operations/operation.h"
 #include "references/numerics/rounding.h"
 
@@ -24,49 +23,6 @@ Names names_of(const Failure& failure, std::initializer_list<Purpose> purposes) 
 Names operands_of(const Failure& failure) { return names_of(failure, {Purpose::operand}); }
 Names scales_of(const Failure& failure) { return names_of(failure, {Purpose::scale}); }
 Names factors_of(const Failure& failure) { return names_of(failure, {Purpose::factor}); }
-
-Tensor relabelled(const Tensor& tensor, const Format& format) {
-  Tensor other({tensor.spec().name, &format, tensor.spec().shape});
-  std::ranges::copy(tensor.bytes(), other.bytes().begin());
-  return other;
-}
-
-// Each element is read from another place along one axis, counted from the last. A place outside stays.
-Edit moving(size_t from_end, const std::function<int64_t(int64_t)>& source) {
-  return [=](Tensor& tensor) {
-    const Tensor old = tensor;
-    const Shape& shape = old.spec().shape;
-    if (shape.size() <= from_end) return;
-    int64_t stride = 1;
-    for (size_t axis = 0; axis < from_end; ++axis) stride *= shape[shape.size() - 1 - axis];
-    const int64_t extent = shape[shape.size() - 1 - from_end];
-    for (int64_t i = 0; i < old.size(); ++i) {
-      const int64_t here = i / stride % extent;
-      const int64_t there = source(here);
-      if (there >= 0 && there < extent) tensor.set_code(i, old.code(i + ((there - here) * stride)));
-    }
-  };
-}
-
-// The tensors on which the edit fits. All are blamed together only if none does alone.
-std::optional<std::string> fitting(const Failure& failure, Names names, const Edit& edit) {
-  std::erase_if(names, [&](const std::string& name) { return failure.problem.find_input(name) == nullptr; });
-  Names alone = names;
-  std::erase_if(alone, [&](const std::string& name) { return !fits_edit(failure, {name}, edit); });
-  if (!alone.empty()) return join(alone, " or ");
-  if (names.size() > 1 && fits_edit(failure, names, edit)) return join(names, " and ");
-  return std::nullopt;
-}
-
-// `text` has {} for the tensor.
-Explanation first_fitting(const Failure& failure, const Names& names,
-                          const std::vector<std::pair<std::string, Edit>>& edits) {
-  for (const auto& [text, edit] : edits) {
-    if (const std::optional<std::string> name = fitting(failure, names, edit))
-      return fmt::format(fmt::runtime(text), *name);
-  }
-  return std::nullopt;
-}
 
 // kFp8Formats is E4M3, E5M2 and then their FNUZ forms.
 Edit as_sibling(ptrdiff_t flip) {
@@ -232,21 +188,6 @@ Explanation epilogue_order(const Failure& failure) {
   return std::nullopt;
 }
 
-// One of the tensors, or all together, is read with a wrong index along one axis.
-Explanation slipped(const Failure& failure, const Names& names, size_t from_end, std::string_view axis) {
-  int64_t extent = 1;
-  for (const Tensor& input : failure.problem.inputs) {
-    const Shape& shape = input.spec().shape;
-    if (contains(names, input.spec().name) && from_end < shape.size())
-      extent = std::max(extent, shape[shape.size() - 1 - from_end]);
-  }
-  std::vector<std::pair<std::string, Edit>> edits;
-  for (const Slip& slip : slips_within(extent))
-    edits.emplace_back(fmt::format("{} i of {{}} is read from {} {}", axis, axis, slip.text),
-                       moving(from_end, slip.source));
-  return first_fitting(failure, names, edits);
-}
-
 // Each matrix is read as if it lay otherwise. `place` gives where an element would then be.
 Edit laid_otherwise(
     const std::function<int64_t(int64_t row, int64_t column, const TensorSpec& spec)>& place) {
@@ -319,7 +260,7 @@ Explanation narrow_operands(const Failure& failure) {
 
 Explanation wrong_batch_item(const Failure& failure) {
   const std::vector<std::pair<std::string, Edit>> first{
-      {"{} is always that of the first batch item", moving(2, [](int64_t) { return 0; })}};
+      {failure.signature().has_indices() ? "{} is always that of the first group" : "{} is always that of the first batch item", moving(2, [](int64_t) { return 0; })}};
   for (const Names& names :
        {scales_of(failure), Names{"a", "scale_a"}, Names{"b", "scale_b"}, Names{"c"}, Names{"mask"}}) {
     if (Explanation text = first_fitting(failure, names, first)) return text;

@@ -46,13 +46,14 @@ Explanation wrong_codebook_entry(const Failure& failure) {
 
 Explanation weights_rounded(const Failure& failure) {
   Declaration other = failure.declaration;
-  if (!has_codebook(failure) || std::exchange(other.accumulator.weights, Weights::any) == Weights::any ||
+  if (std::exchange(other.accumulator.weights, Weights::any) == Weights::any ||
       !failure.is_right_under(other))
     return std::nullopt;
   return "the weights are rounded in another way than accumulator.weights declares";
 }
 
 Explanation narrow_accumulator(const Failure& failure) {
+  if (failure.problem.input("a").format().is_integer()) return std::nullopt;
   // A wrong entry of a codebook makes errors of that size too, and so may one wrong row of many.
   if (const Tensor& b = failure.problem.input("b"); b.format().is_codebook()) {
     for (int64_t i = 0; i < b.size(); ++i) {

@@ -23,16 +23,21 @@ std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t
   for (const auto& [name, index] : {std::pair{"a", at.row}, {"b", at.column}}) {
     const StoredOperand operand(problem, name, at.item);
     const StoredRow row = operand.row(index);
+    const Tensor* const zeros = problem.find_input(std::string("zero_") + name);
+    const Tensor* const offsets = problem.find_input(std::string("offset_") + name);
     double scale = 0;
+    double shift = 0;
     for (int64_t k = first; k < end; ++k) {
       if (k == first || k % row.group_size == 0) {
         const int64_t group =
             (scales == ScalesPastEnd::last ? std::min(k, operand.depth() - 1) : k) / row.group_size;
         scale =
             row.scales == nullptr || row.first_scale + group < row.scales->size() ? row.scale(group) : kNan;
+        const auto of_group = [&](const Tensor* each) { return each == nullptr ? 0 : each->value(std::min(row.first_scale + group, each->size() - 1)); };
+        shift = of_group(offsets) - (zeros == nullptr ? 0 : of_group(zeros) * scale);
       }
       terms[k - first] *=
-          row.first + k < row.data->size() ? decode(operand.format(), row.code(k)) * scale : kNan;
+          row.first + k < row.data->size() ? (decode(operand.format(), row.code(k)) * scale) + shift : kNan;
     }
   }
   return terms;
