@@ -19,7 +19,8 @@ int64_t terms_of_each(const Problem& problem) {
   const Signature& signature = find_operation(problem.op).signature;
   int64_t terms = 1;
   for (const Tensor* operand : signature.operands_of(problem))
-    terms = std::max({terms, operand->spec().columns(), signature.sums_along_k() ? 1 : operand->spec().rows()});
+    terms =
+        std::max({terms, operand->spec().columns(), signature.sums_along_k() ? 1 : operand->spec().rows()});
   return terms;
 }
 
@@ -38,7 +39,8 @@ int64_t terms_of(const Problem& problem, const Verdict& verdict) {
 
 // False if no piece fails by itself.
 // NOLINTNEXTLINE(misc-no-recursion): a piece has no pieces.
-bool explain_first_wrong_piece(const Problem& problem, const Outputs& outputs, const Declaration& declaration, Result& result) {
+bool explain_first_wrong_piece(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
+                               Result& result) {
   ForEachPiece* const pieces = find_operation(problem.op).pieces;
   if (pieces == nullptr) return false;
   Result own;
@@ -120,7 +122,9 @@ void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& de
   }
   const int64_t terms = terms_of(problem, verdict);
   const bool is_sharp = verdict.rests_on_sharp_tests();
-  if ((terms > kMostTermsExplained || is_sharp) && explain_first_wrong_piece(problem, outputs, declaration, result)) return;
+  if ((terms > kMostTermsExplained || is_sharp) &&
+      explain_first_wrong_piece(problem, outputs, declaration, result))
+    return;
   std::optional<Window> window;
   if (terms > kMostTermsReplayed && find_operation(problem.op).signature.sums_along_k())
     window = window_around_first_wrong(problem, outputs, verdict, kSmallWindow);

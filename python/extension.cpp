@@ -10,6 +10,9 @@
 #include <nanobind/stl/vector.h>
 
 #include <nanobind/stl/string_view.h>
+
+#include <numeric>
+
 #include "backends/gpu/targets.h"
 #include "diagnosis/diagnosis.h"
 #include "engine/embedding.h"
@@ -41,12 +44,26 @@ std::string dlpack_dtype(const nb::dlpack::dtype& dtype) {
   constexpr std::array kNarrow{"e4m3", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0", "e2m3", "e3m2", "e2m1"};
   const std::string bits = std::to_string(dtype.bits);
   const auto narrow = static_cast<size_t>(dtype.code - kFirstNarrowCode);
-  if (narrow == kNarrow.size() - 1 && dtype.bits * dtype.lanes == 8)
+  if (narrow == kNarrow.size() - 1 && dtype.bits * dtype.lanes <= 8)
     return dtype.lanes == 2 ? "e2m1x2" : "e2m1";
   if (dtype.lanes == 1 && narrow < kNarrow.size() && dtype.bits == 8) return kNarrow[narrow];
   if (dtype.lanes == 1 && dtype.code <= 4)
-    return std::array{"u", "u", "f", "handle", "bf"}[dtype.code] + bits;
+    return std::array{"i", "u", "f", "handle", "bf"}[dtype.code] + bits;
   return "of the DLPack type " + std::to_string(dtype.code) + " with " + bits + " bits";
+}
+
+// As JAX gives FP4: two to a byte, the first in the low half, with strides that count elements.
+RawTensor fp4_from_nibbles(const Shape& shape, const Shape& strides, const void* data) {
+  const auto load = [=] {
+    RawData codes{std::vector<std::byte>(static_cast<size_t>(checked_size("a tensor", shape))), {}};
+    for (int64_t i = 0; i < std::ssize(codes.bytes); ++i) {
+      const Shape position = coordinates(shape, i);
+      const int64_t at = std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0});
+      codes.bytes[i] = (static_cast<const std::byte*>(data)[at >> 1] >> (4 * (at & 1))) & std::byte{15};
+    }
+    return codes;
+  };
+  return {"e2m1", shape, load};
 }
 
 Dump dump_from(const Tensors& tensors) {
@@ -54,8 +71,11 @@ Dump dump_from(const Tensors& tensors) {
   for (const auto& [name, typed] : tensors) {
     const auto& [named, array] = typed;
     const std::string dtype = named.empty() ? dlpack_dtype(array.dtype()) : dtype_named(named);
-    dump.tensors[name] = raw_view(dtype, {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-                                  {array.stride_ptr(), array.stride_ptr() + array.ndim()}, array.data());
+    const Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+    const Shape strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
+    dump.tensors[name] = dtype == "e2m1" && array.dtype().bits == 4
+                             ? fp4_from_nibbles(shape, strides, array.data())
+                             : raw_view(dtype, shape, strides, array.data());
   }
   return dump;
 }
@@ -148,7 +168,8 @@ nb::list describe_operations() {
     nb::list tensors;
     nb::list attributes;
     for (const TensorRole& role : operation.signature.tensors)
-      tensors.append(nb::make_tuple(role.name, role.purpose == Purpose::operand,
+      tensors.append(nb::make_tuple(role.name,
+                                    role.purpose == Purpose::operand && role.presence == Presence::required,
                                     role.purpose == Purpose::draws, role.presence == Presence::feature));
     for (const AttributeRole& role : operation.signature.attributes)
       attributes.append(nb::make_tuple(role.name, role.kind == AttributeKind::block, role.neutral));
@@ -186,6 +207,7 @@ NB_MODULE(_core, module) {
   module.def("describe_operations", describe_operations);
   module.def("describe_target", describe_target);
   module.def("dtype_named", [](const std::string& name) { return dtype_named(name); });
+  module.def("words_spelled_in", words_spelled_in);
   module.def("serve", [](nanobind::object adapter) {
     const PythonKernel kernel(std::move(adapter));
     serve_worker(&kernel);

@@ -119,7 +119,7 @@ TEST(Layouts, PutEachElementWhereTheirNamesSay) {
   // The references' own reading of the layout shares no code with the header's.
   Tensor same({"scale", &kE8m0, {130, 5}, {}, Layout::tiled_128x4});
   for (int64_t i = 0; i < same.size(); ++i) same.set_code(i, codes[i]);
-  EXPECT_EQ(laid_out(same, 0), tiled);
+  EXPECT_TRUE(std::ranges::equal(laid_out(same, 0).bytes(), tiled));
   EXPECT_EQ(backend::row_major(view, 0, 4)[8], at(1, 0));
   EXPECT_EQ(backend::column_major(view, 0, 4)[132 + 2], at(2, 1));
 

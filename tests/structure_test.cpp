@@ -59,7 +59,6 @@ TEST(Operations, EveryCaseFitsItsSignature) {
 }
 
 TEST(Words, EachKindOfNewOneIsWithheldUntilItIsUnderstood) {
-  static constexpr Format kI8 = integer_format("i8", 8, Signedness::is_signed);
   const Problem released =
       select_cases({"matmul/e4m3-e4m3-bf16/mx32/neutral"}, Tier::smoke, {}).at(0).problem(1, 0);
   EXPECT_EQ(first_unknown_word({}, released), std::nullopt);
@@ -68,7 +67,6 @@ TEST(Words, EachKindOfNewOneIsWithheldUntilItIsUnderstood) {
   changed.emplace("zero_a", released).first->second.add_input("zero_a", kF32, {1});
   changed.emplace("window", released).first->second.attributes["window"] = "4";
   changed.emplace("i8", released).first->second.outputs[0].format = &kI8;
-  changed.emplace("packed", released).first->second.outputs[0].layout = Layout::packed;
   // A word of one released operation is new to another.
   changed.emplace("mask", released).first->second.add_input("mask", kF32, {1});
   for (const auto& [word, problem] : changed) {
@@ -112,7 +110,8 @@ TEST(TensorLayouts, GiveBackEveryCode) {
         {"x", format, {random.between(1, 2), random.between(1, 140), random.between(1, 6)}, {}, layout});
     for (int64_t i = 0; i < tensor.size(); ++i)
       tensor.set_code(i, static_cast<Code>(random.below(format->code_count())));
-    RC_ASSERT(std::ranges::equal(from_layout(tensor.spec(), laid_out(tensor, 1)).bytes(), tensor.bytes()));
+    RC_ASSERT(
+        std::ranges::equal(from_layout(tensor.spec(), laid_out(tensor, 1).bytes()).bytes(), tensor.bytes()));
   }));
 }
 

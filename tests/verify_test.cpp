@@ -136,10 +136,10 @@ TEST_F(Verify, ReadsTiledScales) {
     scales.set_code((2 * row) + 1, static_cast<Code>(101 + row));
     store(out, row, 96 * power_of_two(static_cast<int>(row) - 27));
   }
-  const std::vector<std::byte> bytes = laid_out(scales, 0);
+  const Tensor tiles = laid_out(scales, 0);
   const std::string file =
       dump_of({{"a", filled(kE4m3, {40, 64}, 1)}, {"b", filled(kE4m3, {1, 64}, 1)}, {"out", out}});
-  put(file, "scale_a", raw_view("e8m0", {512}, {1}, bytes.data()));
+  put(file, "scale_a", raw_view("e8m0", {512}, {1}, tiles.bytes().data()));
   EXPECT_EQ(run_program({"verify", file}).exit_code, 2);
   const Finished run =
       run_program({"verify", file, "--set", "scale_a_layout=tiled-128x4", "--set", "block_a=1x32"});

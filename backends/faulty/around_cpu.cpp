@@ -9,8 +9,11 @@ namespace {
 fpconform_tensor raw_of(const Tensor& tensor, bool is_output) {
   const TensorSpec& spec = tensor.spec();
   // The names of formats are literals, so they end in a zero.
-  fpconform_tensor raw{.name = spec.name.c_str(), .format = spec.format->name.begin(), .is_output = is_output ? 1 : 0,
-                       .rank = static_cast<int32_t>(spec.shape.size()), .data = const_cast<std::byte*>(tensor.bytes().data())};
+  fpconform_tensor raw{.name = spec.name.c_str(),
+                       .format = spec.format->name.begin(),
+                       .is_output = is_output ? 1 : 0,
+                       .rank = static_cast<int32_t>(spec.shape.size()),
+                       .data = const_cast<std::byte*>(tensor.bytes().data())};
   for (int64_t axis = raw.rank - 1, stride = 1; axis >= 0; stride *= spec.shape[axis--]) {
     raw.shape[axis] = spec.shape[axis];
     raw.strides[axis] = stride;
@@ -28,8 +31,8 @@ Outputs outputs_on_cpu(const Problem& problem) {
   for (const Output& each : outputs) tensors.push_back(raw_of(each.tensor, true));
   std::vector<fpconform_attribute> attributes;
   for (const auto& [key, value] : problem.attributes) attributes.push_back({key.c_str(), value.c_str()});
-  const fpconform_problem raw{problem.op.c_str(), tensors.data(), attributes.data(), static_cast<int32_t>(tensors.size()),
-                              static_cast<int32_t>(attributes.size())};
+  const fpconform_problem raw{problem.op.c_str(), tensors.data(), attributes.data(),
+                              static_cast<int32_t>(tensors.size()), static_cast<int32_t>(attributes.size())};
   cpu::run_kernel(backend::Call(raw));
   return outputs;
 }
@@ -40,7 +43,8 @@ Steps computing(std::function<Outputs(Problem& problem)> compute) {
     for (const Output& each : compute(problem)) {
       const backend::TensorView view = call.tensor(each.tensor.spec().name);
       for (int64_t i = 0; i < each.tensor.size(); ++i) {
-        if (each.is_written(i)) backend::store_code(view, i / view.columns(), i % view.columns(), each.tensor.code(i));
+        if (each.is_written(i))
+          backend::store_code(view, i / view.columns(), i % view.columns(), each.tensor.code(i));
       }
     }
   }};
@@ -61,9 +65,11 @@ Steps changing_outputs(const std::function<void(const Problem& problem, Tensor& 
   });
 }
 
-void refill(Tensor& tensor, const std::function<double(const Tensor& old, int64_t index)>& value, const Format* format) {
+void refill(Tensor& tensor, const std::function<double(const Tensor& old, int64_t index)>& value,
+            const Format* format) {
   Tensor changed({tensor.spec().name, format == nullptr ? &tensor.format() : format, tensor.spec().shape});
-  for (int64_t i = 0; i < changed.size(); ++i) changed.set_code(i, rounded_code(value(tensor, i), {&changed.format()}));
+  for (int64_t i = 0; i < changed.size(); ++i)
+    changed.set_code(i, rounded_code(value(tensor, i), {&changed.format()}));
   tensor = std::move(changed);
 }
 

@@ -14,6 +14,7 @@ Steps changing_inputs(const std::function<void(Problem& problem)>& change);
 Steps changing_outputs(const std::function<void(const Problem& problem, Tensor& out)>& change);
 
 // Each element becomes value(the old tensor, its index), in the format given or else in its own.
-void refill(Tensor& tensor, const std::function<double(const Tensor& old, int64_t index)>& value, const Format* format = nullptr);
+void refill(Tensor& tensor, const std::function<double(const Tensor& old, int64_t index)>& value,
+            const Format* format = nullptr);
 
 }  // namespace fpconform::faulty

@@ -15,7 +15,8 @@ class Kernels {
           add_large_faults, add_shape_faults, add_attention_faults, add_stochastic_faults})
       add(catalogue);
     const auto released = std::ssize(catalogue.entries());
-    for (const auto add : {add_grouped_faults, add_integer_faults, add_weight_only_faults, add_paged_faults, add_fused_faults, add_scale_layout_faults})
+    for (const auto add : {add_grouped_faults, add_integer_faults, add_weight_only_faults, add_paged_faults,
+                           add_fused_faults, add_scale_layout_faults})
       add(catalogue);
     if (name.empty()) {
       for (const Entry& entry : catalogue.entries()) reply.add("route", entry.name);

@@ -21,7 +21,8 @@ struct Fused {
 
 class FusedKernel {
  public:
-  FusedKernel(const Fused& how, const Problem& problem) : how_(how), problem_(problem), x_(problem.input("x")), width_(problem.find_output("out")->columns()) {}
+  FusedKernel(const Fused& how, const Problem& problem)
+      : how_(how), problem_(problem), x_(problem.input("x")), width_(problem.find_output("out")->columns()) {}
 
   Outputs run() const {
     Problem plain = problem_;
@@ -44,11 +45,14 @@ class FusedKernel {
   }
 
  private:
-  float narrowed(bool wanted, float value) const { return wanted ? static_cast<float>(round_to(value, x_.format())) : value; }
+  float narrowed(bool wanted, float value) const {
+    return wanted ? static_cast<float>(round_to(value, x_.format())) : value;
+  }
 
   float sum_at(int64_t index) const {
     const Tensor* const residual = problem_.find_input("residual");
-    return static_cast<float>(x_.value(index)) + (residual == nullptr ? 0 : static_cast<float>(residual->value(index)));
+    return static_cast<float>(x_.value(index)) +
+           (residual == nullptr ? 0 : static_cast<float>(residual->value(index)));
   }
 
   float inverse_norm(int64_t first) const {
@@ -65,7 +69,8 @@ class FusedKernel {
   float gated(int64_t index) const {
     const int64_t at = index + (index / width_ * width_);
     const auto gate = static_cast<float>(x_.value(at));
-    return narrowed(how_.rounds_result, narrowed(how_.rounds_first_step, gate / (1 + std::exp(-gate))) * static_cast<float>(x_.value(at + width_)));
+    return narrowed(how_.rounds_result, narrowed(how_.rounds_first_step, gate / (1 + std::exp(-gate))) *
+                                            static_cast<float>(x_.value(at + width_)));
   }
 
   const Fused& how_;
@@ -84,14 +89,16 @@ Outputs share_groups_among_warps(Problem& problem) {
   const int64_t groups = output(outputs, "scale").tensor.spec().columns();
   if (groups < 32 || groups % 8 == 0) return outputs;
   Output& out = output(outputs, "out");
-  for (int64_t i = 0; i < out.tensor.size(); ++i) out.unwritten.push_back(i % out.tensor.spec().columns() / 128 >= groups / 8 * 8);
+  for (int64_t i = 0; i < out.tensor.size(); ++i)
+    out.unwritten.push_back(i % out.tensor.spec().columns() / 128 >= groups / 8 * 8);
   return outputs;
 }
 
 // In long rows, a last vector of 8 that is not full runs on into the next row.
 void overrun_vector_tails(const Problem& /*problem*/, Tensor& out) {
   const int64_t width = out.spec().columns();
-  for (int64_t first = width; width > 512 && width % 8 != 0 && first < out.size(); first += width) out.set_code(first, 0);
+  for (int64_t first = width; width > 512 && width % 8 != 0 && first < out.size(); first += width)
+    out.set_code(first, 0);
 }
 
 // In one launch of five, a group's maximum misses its second half.
@@ -100,7 +107,8 @@ Outputs race_for_maximum(Problem& problem) {
   Outputs outputs = outputs_on_cpu(problem);
   if (++launches % 5 != 0) return outputs;
   const int64_t width = problem.find_output("out")->columns();
-  refill(problem.input("x"), [=](const Tensor& old, int64_t i) { return i % width % 64 < 32 ? old.value(i) : 0; });
+  refill(problem.input("x"),
+         [=](const Tensor& old, int64_t i) { return i % width % 64 < 32 ? old.value(i) : 0; });
   output(outputs, "scale") = output(outputs_on_cpu(problem), "scale");
   return outputs;
 }
@@ -117,39 +125,63 @@ Outputs divide_by_tensor_scale_of_zero(Problem& problem) {
 }
 
 void add_right_fusions(Catalogue& catalogue) {
-  catalogue.section({"rmsnorm-quantize/*f16-e4m3/row-residual/*-rows", "rmsnorm-quantize/*f16-e4m3/row-residual/random",
-                     "rmsnorm-quantize/bf16-*/random", "silu-mul-quantize/*/*-rows", "silu-mul-quantize/bf16-*/random"}, "");
-  const auto add = [&](const char* name, const char* what, const Fused& how, const char* roundings, const char* residual) {
-    catalogue.add(name, "", what, fusing(how)).declares = {{"fused_roundings", roundings}, {"residual_sum", residual}};
+  catalogue.section(
+      {"rmsnorm-quantize/*f16-e4m3/row-residual/*-rows", "rmsnorm-quantize/*f16-e4m3/row-residual/random",
+       "rmsnorm-quantize/bf16-*/random", "silu-mul-quantize/*/*-rows", "silu-mul-quantize/bf16-*/random"},
+      "");
+  const auto add = [&](const char* name, const char* what, const Fused& how, const char* roundings,
+                       const char* residual) {
+    catalogue.add(name, "", what, fusing(how)).declares = {{"fused_roundings", roundings},
+                                                           {"residual_sum", residual}};
   };
-  add("right-fused-each-step", "each step is rounded, as in vLLM", {.rounds_first_step = true, .rounds_result = true}, "each-step", "exact");
+  add("right-fused-each-step", "each step is rounded, as in vLLM",
+      {.rounds_first_step = true, .rounds_result = true}, "each-step", "exact");
   add("right-fused-result", "the sum and the result are rounded, as by kernels that are not fused",
       {.rounds_result = true, .rounds_sum = true, .rounds_sum_in_mean = true}, "result", "rounded");
-  add("right-fused-first-step", "the first step is rounded, and the sum outside the mean", {.rounds_first_step = true, .rounds_sum = true}, "first-step", "exact-mean");
-  add("right-fused-weight-first", "the sum times the weight is rounded, as in FlashInfer's FP4 kernel, and nothing is declared", {.takes_weight_first = true}, "any", "any");
+  add("right-fused-first-step", "the first step is rounded, and the sum outside the mean",
+      {.rounds_first_step = true, .rounds_sum = true}, "first-step", "exact-mean");
+  add("right-fused-weight-first",
+      "the sum times the weight is rounded, as in FlashInfer's FP4 kernel, and nothing is declared",
+      {.takes_weight_first = true}, "any", "any");
 }
 
 }  // namespace
 
 void add_fused_faults(Catalogue& catalogue) {
   catalogue.section({"silu-mul-quantize/bf16-e4m3/1x128"}, "tails");
-  catalogue.add("groups-among-8-warps", "unwritten", "groups that do not divide among 8 warps are left out", computing(share_groups_among_warps), "vllm-project/vllm/pull/28366");
-  catalogue.add("gate-in-second-half", "wrong-halves", "the halves of a row are exchanged", changing_inputs([](Problem& problem) {
-    refill(problem.input("x"), [](const Tensor& old, int64_t i) {
-      const int64_t width = old.spec().columns();
-      return old.value(i - (i % width) + ((i + (width / 2)) % width));
-    });
-  }));
+  catalogue.add("groups-among-8-warps", "unwritten", "groups that do not divide among 8 warps are left out",
+                computing(share_groups_among_warps), "vllm-project/vllm/pull/28366");
+  catalogue.add("gate-in-second-half", "wrong-halves", "the halves of a row are exchanged",
+                changing_inputs([](Problem& problem) {
+                  refill(problem.input("x"), [](const Tensor& old, int64_t i) {
+                    const int64_t width = old.spec().columns();
+                    return old.value(i - (i % width) + ((i + (width / 2)) % width));
+                  });
+                }));
   catalogue.section({"silu-mul-quantize/bf16-e4m3/1x64"}, "race");
-  catalogue.add("group-maximum-races", "race,maximum-of-some", "now and then, a group's maximum misses half of it", computing(race_for_maximum), "vllm-project/vllm/pull/54111");
+  catalogue.add("group-maximum-races", "race,maximum-of-some",
+                "now and then, a group's maximum misses half of it", computing(race_for_maximum),
+                "vllm-project/vllm/pull/54111");
   catalogue.section({"rmsnorm-quantize/f16-e4m3/row"}, "tails");
-  catalogue.add("tail-overruns-next-row", "zeros", "a row's last vector overwrites the first element of the next", changing_outputs(overrun_vector_tails), "ROCm/aiter/issues/5044");
+  catalogue.add("tail-overruns-next-row", "zeros",
+                "a row's last vector overwrites the first element of the next",
+                changing_outputs(overrun_vector_tails), "ROCm/aiter/issues/5044");
   catalogue.section({"rmsnorm-quantize/f16-e4m3/row-residual"}, "functions");
-  catalogue.add("epsilon-after-root", "wrong-epsilon", "epsilon is added to the root", fusing({.adds_epsilon_after_root = true}));
+  catalogue.add("epsilon-fixed", "wrong-epsilon", "epsilon is 1e-12, whatever is given",
+                changing_inputs([](Problem& problem) {
+                  refill(problem.input("epsilon"), [](const Tensor&, int64_t) { return 1e-12; });
+                }));
+  catalogue.add("epsilon-after-root", "", "epsilon is added to the root",
+                fusing({.adds_epsilon_after_root = true}));
   catalogue.add("squares-in-f16", "", "the squares are rounded to f16", fusing({.squares = &kF16}));
-  catalogue.add("undeclared-roundings", "other-fused-roundings", "the result is rounded, and none is declared", fusing({.rounds_result = true})).declares = {{"fused_roundings", "none"}};
+  catalogue
+      .add("undeclared-roundings", "other-fused-roundings", "the result is rounded, and none is declared",
+           fusing({.rounds_result = true}))
+      .declares = {{"fused_roundings", "none"}};
   catalogue.section({"quantize/bf16-e2m1/nvfp4"}, "scale-choice");
-  catalogue.add("zero-tensor-gives-nan", "", "a tensor of zeros has the tensor scale 0, which its blocks are divided by", computing(divide_by_tensor_scale_of_zero));
+  catalogue.add("zero-tensor-gives-nan", "",
+                "a tensor of zeros has the tensor scale 0, which its blocks are divided by",
+                computing(divide_by_tensor_scale_of_zero));
   add_right_fusions(catalogue);
 }
 

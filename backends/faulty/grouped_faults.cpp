@@ -13,7 +13,8 @@ bool holds_nan(const Tensor& tensor, int64_t first, int64_t count) {
 }
 
 void spoil_rows(Tensor& out, int64_t first, int64_t end) {
-  for (int64_t i = first * out.spec().columns(); i < end * out.spec().columns(); ++i) out.set_code(i, out.format().nan_code());
+  for (int64_t i = first * out.spec().columns(); i < end * out.spec().columns(); ++i)
+    out.set_code(i, out.format().nan_code());
 }
 
 void spoil_tiles_with_padding(const Problem& problem, Tensor& out) {
@@ -22,7 +23,8 @@ void spoil_tiles_with_padding(const Problem& problem, Tensor& out) {
   const int64_t m = a.spec().rows();
   int64_t top = 0;
   for (const int64_t count : integers_of(problem.input("counts"))) {
-    if (holds_nan(a, (top + count) * a.spec().columns(), (std::min(round_up(count, kRowsOfTile), m) - count) * a.spec().columns()))
+    if (holds_nan(a, (top + count) * a.spec().columns(),
+                  (std::min(round_up(count, kRowsOfTile), m) - count) * a.spec().columns()))
       spoil_rows(out, top + (count / kRowsOfTile * kRowsOfTile), top + count);
     top += m;
   }
@@ -69,7 +71,8 @@ Steps rounding_each_row(bool before_weight, const Format& sums) {
       double sum = 0;
       for (int64_t count = weights.spec().columns(), slot = i / spec.columns() * count; count-- > 0; ++slot) {
         const double row = rows.value((slot * spec.columns()) + (i % spec.columns()));
-        const double weighed = round_to((before_weight ? round_to(row, *spec.format) : row) * weights.value(slot), kF32);
+        const double weighed =
+            round_to((before_weight ? round_to(row, *spec.format) : row) * weights.value(slot), kF32);
         sum = round_to(sum + round_to(weighed, *spec.format), sums);
       }
       return sum;
@@ -83,32 +86,43 @@ Steps rounding_each_row(bool before_weight, const Format& sums) {
 void add_grouped_faults(Catalogue& catalogue) {
   const std::string family = "grouped-matmul/e4m3-e4m3-bf16/row";
   catalogue.section({family + "-masked"}, "groups");
-  catalogue.add("padding-reaches-its-tile", "reads-outside", "a NaN in a padding row spoils the rows of its tile of 32",
+  catalogue.add("padding-reaches-its-tile", "reads-outside",
+                "a NaN in a padding row spoils the rows of its tile of 32",
                 changing_outputs(spoil_tiles_with_padding), "flashinfer-ai/flashinfer/pull/3650");
   catalogue.section({family + "-along-k"}, "groups");
-  catalogue.add("empty-group-keeps-sums", "empty-group", "a group without K positions stores the sums of the one before",
+  catalogue.add("empty-group-keeps-sums", "empty-group",
+                "a group without K positions stores the sums of the one before",
                 changing_outputs(keep_last_sums), "NVIDIA/cutlass/issues/2674");
   catalogue.section({"grouped-matmul/e2m1-e2m1-bf16/nvfp4"}, "groups");
-  catalogue.add("scale-reaches-next-expert", "reads-outside", "a NaN among one expert's scales spoils the next expert's rows",
+  catalogue.add("scale-reaches-next-expert", "reads-outside",
+                "a NaN among one expert's scales spoils the next expert's rows",
                 changing_outputs(spoil_next_expert), "flashinfer-ai/flashinfer/issues/3103");
   catalogue.section({family}, "groups");
-  catalogue.add("tile-has-one-expert", "wrong-group-bounds", "the first row of each tile of 16 picks the expert of all",
+  catalogue.add("tile-has-one-expert", "wrong-group-bounds",
+                "the first row of each tile of 16 picks the expert of all",
                 changing_inputs([](Problem& problem) {
-                  refill(problem.input("offsets"), [](const Tensor& old, int64_t i) { return std::min(round_up(old.code(i), 16), int64_t{old.code(old.size() - 1)}); });
+                  refill(problem.input("offsets"), [](const Tensor& old, int64_t i) {
+                    return std::min(round_up(old.code(i), 16), int64_t{old.code(old.size() - 1)});
+                  });
                 }));
-  catalogue.add("first-experts-scales", "wrong-batch-item,wrong-expert", "every expert gets the scales of the first",
+  catalogue.add("first-experts-scales", "wrong-batch-item,wrong-expert",
+                "every expert gets the scales of the first",
                 taking_expert({"scale_b"}, [](int64_t) { return int64_t{0}; }));
   catalogue.add("expert-in-7-bits", "wrong-expert", "the number of an expert loses its eighth bit",
                 taking_expert({"b", "scale_b"}, [](int64_t expert) { return expert % 128; }));
   catalogue.section({family + "-summed"}, "groups");
   catalogue.add("routing-weights-dropped", "wrong-routing", "the routing weights are not applied",
                 changing_inputs([](Problem& problem) { problem.remove_input("routing_weights"); }));
-  catalogue.add("experts-joined-in-bf16", "", "the experts' rows are added up in bf16, which is not declared", rounding_each_row(false, kBf16));
+  catalogue.add("experts-joined-in-bf16", "", "the experts' rows are added up in bf16, which is not declared",
+                rounding_each_row(false, kBf16));
 
   catalogue.section({family + "-summed", "grouped-matmul/bf16-bf16-bf16/unscaled-summed"}, "");
-  catalogue.add("right-rows-rounded", "", "each expert's weighed row is rounded, as in vLLM", rounding_each_row(false, kF32));
-  catalogue.add("right-rows-joined-in-bf16", "", "each row is rounded before its weight too, and added in bf16",
-                rounding_each_row(true, kBf16)).declares = {{"split_sums", "bf16"}};
+  catalogue.add("right-rows-rounded", "", "each expert's weighed row is rounded, as in vLLM",
+                rounding_each_row(false, kF32));
+  catalogue
+      .add("right-rows-joined-in-bf16", "", "each row is rounded before its weight too, and added in bf16",
+           rounding_each_row(true, kBf16))
+      .declares = {{"split_sums", "bf16"}};
 }
 
 }  // namespace fpconform::faulty

@@ -38,7 +38,9 @@ class PagedKernel {
       const int64_t length = problem_.input("lengths").code(sequence);
       for (int64_t row = first * heads_; row < end * heads_; ++row) {
         const int64_t token = row / heads_;
-        attend(sequence, row, how_.aligns_queries_to_start && end - first > 1 ? token - first : length - (end - token));
+        attend(sequence, row,
+               how_.aligns_queries_to_start && end - first > 1 ? std::min(token - first, length - 1)
+                                                               : length - (end - token));
       }
     }
     return std::move(outputs_);
@@ -49,15 +51,20 @@ class PagedKernel {
     const Tensor* const tensor = problem_.find_input(name);
     return tensor == nullptr ? absent : static_cast<float>(tensor->value(head / (heads_ / tensor->size())));
   }
-  float narrowed(bool wanted, float value) const { return wanted ? static_cast<float>(round_to(value, q_.format())) : value; }
+  float narrowed(bool wanted, float value) const {
+    return wanted ? static_cast<float>(round_to(value, q_.format())) : value;
+  }
 
-  std::vector<float> entry_of(const Tensor& cache, int64_t sequence, int64_t key, int64_t head, float scale) const {
+  std::vector<float> entry_of(const Tensor& cache, int64_t sequence, int64_t key, int64_t head,
+                              float scale) const {
     const Tensor& table = problem_.input("page_table");
     const Shape& shape = cache.spec().shape;
-    const int64_t slot = (table.code((sequence * table.spec().columns()) + (key / shape[1])) * shape[1]) + (key % shape[1]);
+    const int64_t slot =
+        (table.code((sequence * table.spec().columns()) + (key / shape[1])) * shape[1]) + (key % shape[1]);
     const int64_t first = ((slot * shape[2]) + (head / (heads_ / shape[2]))) * shape[3];
     std::vector<float> values(static_cast<size_t>(shape[3]));
-    for (int64_t d = 0; d < shape[3]; ++d) values[d] = narrowed(how_.rounds_cache, static_cast<float>(cache.value(first + d)) * scale);
+    for (int64_t d = 0; d < shape[3]; ++d)
+      values[d] = narrowed(how_.rounds_cache, static_cast<float>(cache.value(first + d)) * scale);
     return values;
   }
 
@@ -66,11 +73,13 @@ class PagedKernel {
     const int64_t length = problem_.input("lengths").code(sequence);
     const auto window = static_cast<int64_t>(problem_.scalar("window", INT32_MAX));
     const float cap = of_head("softcap", head, 0);
-    std::vector<float> logits(how_.multiplies_unused_slots ? round_up(length, k_.spec().shape[1]) : length, -INFINITY);
+    std::vector<float> logits(how_.multiplies_unused_slots ? round_up(length, k_.spec().shape[1]) : length,
+                              -INFINITY);
     for (int64_t key = std::max<int64_t>(position - window + 1, 0); key <= position; ++key) {
       float sum = 0;
       int64_t at = row * q_.spec().columns();
-      for (const float value : entry_of(k_, sequence, key, head, of_head("scale_k", head, 1))) sum += value * static_cast<float>(q_.value(at++));
+      for (const float value : entry_of(k_, sequence, key, head, of_head("scale_k", head, 1)))
+        sum += value * static_cast<float>(q_.value(at++));
       sum *= of_head("alpha", head, 1) * of_head("scale_q", head, 1);
       logits[key] = cap == 0 ? sum : cap * std::tanh(sum / cap);
     }
@@ -89,15 +98,20 @@ class PagedKernel {
     for (int64_t key = 0; key < std::ssize(logits); ++key) {
       const float probability = std::exp(logits[key] - top);
       total += probability;
-      const std::vector<float> values = entry_of(v_, sequence, key, head, how_.scales_rounded_output ? 1 : value_scale);
-      for (size_t d = 0; d < sums.size(); ++d) sums[d] += narrowed(how_.rounds_probabilities, probability) * values[d];
+      const std::vector<float> values =
+          entry_of(v_, sequence, key, head, how_.scales_rounded_output ? 1 : value_scale);
+      for (size_t d = 0; d < sums.size(); ++d)
+        sums[d] += narrowed(how_.rounds_probabilities, probability) * values[d];
     }
     for (int64_t d = 0; d < std::ssize(sums); ++d) {
       const float mean = total == 0 ? 0 : sums[d] / total;
-      out.set_code((row * std::ssize(sums)) + d, rounded_code(how_.scales_rounded_output ? narrowed(true, mean) * value_scale : mean, {&out.format()}));
+      out.set_code((row * std::ssize(sums)) + d,
+                   rounded_code(how_.scales_rounded_output ? narrowed(true, mean) * value_scale : mean,
+                                {&out.format()}));
     }
     if (problem_.find_output("lse") == nullptr) return;
-    const float logarithm = (top + std::log(total)) * (how_.logs_in_base_2 ? std::numbers::log2e_v<float> : 1);
+    const float logarithm =
+        (top + std::log(total)) * (how_.logs_in_base_2 ? std::numbers::log2e_v<float> : 1);
     output(outputs_, "lse").tensor.set_code(row, rounded_code(logarithm, {&kF32}));
   }
 
@@ -131,30 +145,45 @@ void take_pages_in_order(Problem& problem) {
 void add_paged_faults(Catalogue& catalogue) {
   const std::string family = "paged-attention/bf16-e4m3-bf16/";
   catalogue.section({"paged-attention/bf16-bf16-bf16/mla"}, "pages");
-  catalogue.add("mla-reads-past-sequence", "reads-outside", "entries past the sequence's end are multiplied by a probability of 0",
+  catalogue.add("mla-reads-past-sequence", "reads-outside",
+                "entries past the sequence's end are multiplied by a probability of 0",
                 paging({.multiplies_unused_slots = true}), "flashinfer-ai/flashinfer/pull/942");
   catalogue.section({family + "window"}, "pages");
-  catalogue.add("window-takes-unused-slots", "reads-outside", "with a window, the last page's unused slots are multiplied by 0",
+  catalogue.add("window-takes-unused-slots", "reads-outside",
+                "with a window, the last page's unused slots are multiplied by 0",
                 paging({.multiplies_unused_slots = true}), "openvinotoolkit/openvino/pull/37377");
-  catalogue.add("window-one-too-long", "wrong-window", "the window does not count the query's own key", changing_inputs([](Problem& problem) {
-    refill(problem.input("window"), [](const Tensor& old, int64_t) { return old.value(0) + 1; });
-  }));
+  catalogue.add("window-one-too-long", "wrong-window", "the window does not count the query's own key",
+                changing_inputs([](Problem& problem) {
+                  refill(problem.input("window"),
+                         [](const Tensor& old, int64_t) { return old.value(0) + 1; });
+                }));
   catalogue.section({family + "plain"}, "pages");
-  catalogue.add("pages-in-order", "wrong-page", "only a sequence's first entry of the table is read", changing_inputs(take_pages_in_order));
-  catalogue.add("queries-at-the-start", "wrong-mask,key-range", "several queries see the first keys, and not the last", paging({.aligns_queries_to_start = true}));
+  catalogue.add("pages-in-order", "wrong-page,reads-outside",
+                "only a sequence's first entry of the table is read", changing_inputs(take_pages_in_order));
+  catalogue.add("queries-at-the-start", "wrong-mask,key-range",
+                "several queries see the first keys, and not the last",
+                paging({.aligns_queries_to_start = true}));
   catalogue.section({family + "softcap"}, "softmax");
-  catalogue.add("soft-cap-dropped", "input-dropped", "the soft cap is not applied", dropping_input("softcap"));
+  catalogue.add("soft-cap-dropped", "input-dropped", "the soft cap is not applied",
+                dropping_input("softcap"));
   catalogue.section({family + "sinks"}, "softmax");
   catalogue.add("sinks-dropped", "input-dropped", "the sinks are not applied", dropping_input("sinks"));
   catalogue.section({family + "lse"}, "softmax");
-  catalogue.add("lse-in-base-2", "other-logarithm", "the log-sum-exp is in base 2, which is not declared", paging({.logs_in_base_2 = true}));
+  catalogue.add("lse-in-base-2", "other-logarithm", "the log-sum-exp is in base 2, which is not declared",
+                paging({.logs_in_base_2 = true}));
 
-  catalogue.section({family + "*/random", family + "*/stale-nan", family + "*/large-logits", family + "*/empty-sequences", family + "plain/head-scales",
-                     "paged-attention/f16-*/random"}, "");
-  catalogue.add("right-cache-rounded", "", "the scaled cache and the probabilities are rounded to 16 bits, as in vLLM",
+  catalogue.section(
+      {family + "*/random", family + "*/stale-nan", family + "*/large-logits", family + "*/empty-sequences",
+       family + "plain/head-scales", "paged-attention/f16-*/random"},
+      "");
+  catalogue.add("right-cache-rounded", "",
+                "the scaled cache and the probabilities are rounded to 16 bits, as in vLLM",
                 paging({.rounds_cache = true, .rounds_probabilities = true}));
-  catalogue.add("right-output-scaled-late", "", "V's scale meets the rounded output, and the log-sum-exp is in base 2, as in FlashInfer",
-                paging({.rounds_probabilities = true, .scales_rounded_output = true, .logs_in_base_2 = true})).declares = {{"like", "flashinfer-attention"}};
+  catalogue
+      .add("right-output-scaled-late", "",
+           "V's scale meets the rounded output, and the log-sum-exp is in base 2, as in FlashInfer",
+           paging({.rounds_probabilities = true, .scales_rounded_output = true, .logs_in_base_2 = true}))
+      .declares = {{"like", "flashinfer-attention"}};
 }
 
 }  // namespace fpconform::faulty

@@ -10,7 +10,7 @@ elseif(NOT ONEDNN_INCLUDE_DIR OR NOT ONEDNN_LIBRARY)
 endif()
 
 fpconform_module(fpconform_onednn onednn ${PROJECT_BINARY_DIR}/backends
-  attention.cpp backend.cpp brgemm.cpp elementwise.cpp native_matmul.cpp reorder.cpp session.cpp stochastic.cpp
+  attention.cpp backend.cpp brgemm.cpp elementwise.cpp integer_reorder.cpp native_matmul.cpp reorder.cpp session.cpp stochastic.cpp
   widened_matmul.cpp)
 target_include_directories(fpconform_onednn SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 target_link_libraries(fpconform_onednn PRIVATE fpconform_cpu ${ONEDNN_LIBRARY})
@@ -30,6 +30,7 @@ function(onednn_feature name symbol)
   endif()
 endfunction()
 onednn_feature(FP8 dnnl_f8_e4m3)
+onednn_feature(INT4 dnnl_s4)
 onednn_feature(E8M0 dnnl_e8m0)
 onednn_feature(E2M1 dnnl_f4_e2m1)
 onednn_feature(SCALE_GROUPS dnnl_primitive_attr_set_scales)

@@ -1,5 +1,8 @@
 #include <oneapi/dnnl/dnnl_debug.h>
 
+#include <mutex>
+
+#include "backends/cpu/kernels.h"
 #include "backends/onednn/session.h"
 #include "backends/support/host.h"
 
@@ -14,6 +17,12 @@ std::string instruction_set() {
 #else
   return "default";
 #endif
+}
+
+// Floating point of up to 8 bits on both sides, or a codebook.
+bool can_be_widened(const backend::Call& call) {
+  const std::string_view weights = call.tensor("b").format();
+  return call.tensor("a").format().starts_with('e') || weights == "nf4" || weights == "bnbfp4";
 }
 
 class Kernels {
@@ -31,6 +40,10 @@ class Kernels {
       reply.add("documented", "convert/" + std::string(pair) + "/rne-nosat/*");
     }
 #endif
+    if (route_.empty() || route_ == "native")
+      reply.add("understands",
+                "i8,u8,i4,u4,i32,zero,zero_a,zero_b,bf16-*,f16-*,grouped-matmul,counts,experts,k_offsets,"
+                "routing_weights");
     reply.add("declare.unrepresentable_nan", "signed-max");
     reply.add("declare.negative_to_unsigned", "magnitude");
     reply.add("declare.e8m0_underflow", "smallest");
@@ -49,12 +62,14 @@ class Kernels {
     if (op == "convert")
       return (call.attribute("rounding") == "stochastic" ? stochastic_conversion : reorder)(session_, call);
     if (op == "attention") {
+      if (call.tensor("q").element_bytes() != 1)
+        throw backend::Unsupported("this backend builds attention graphs for FP8 only");
       backend::works_on_copies(reply);
       return attention(session_, call);
     }
     if (op == "matmul") return matmul(call, reply);
-    if (op == "quantize" || op == "dequantize")
-      throw backend::Unsupported("this backend has no " + std::string(op) + " kernel");
+    if (op == "grouped-matmul") return grouped_matmul(call, reply);
+    if (op == "quantize" || op == "dequantize") return integer_reorder(session_, call);
     return elementwise(session_, call);
   }
 
@@ -64,11 +79,31 @@ class Kernels {
     try {
       if (route_ != "widened") return native_matmul(session_, call);
     } catch (const backend::Unsupported&) {
-      if (route_ == "native") throw;
+      if (route_ == "native" || !can_be_widened(call)) throw;
     }
     backend::works_on_copies(reply);
     reply.add("unchecked", "padding");
     return widened_matmul(session_, call);
+  }
+
+  // The grouping is ours. oneDNN multiplies each group.
+  std::string grouped_matmul(const backend::Call& call, const backend::Reply& reply) {
+    backend::works_on_copies(reply);
+    std::mutex mutex;
+    std::string implementation;
+    std::exception_ptr failure;
+    cpu::grouped_matmul(call, [&](const backend::Call& group) {
+      const std::scoped_lock lock(mutex);
+      try {
+        if (!failure) implementation = native_matmul(session_, group);
+      } catch (...) {
+        failure = std::current_exception();
+      }
+    });
+    if (failure) std::rethrow_exception(failure);
+    if (implementation.empty())
+      throw backend::Unsupported("every group is empty, so oneDNN has nothing to do");
+    return implementation;
   }
 
   std::string route_;

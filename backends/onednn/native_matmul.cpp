@@ -1,6 +1,6 @@
-// oneDNN's own FP8 matmul: scales as attributes, the epilogue as post-ops, one batch item at a time.
+// oneDNN's own matmul: scales and zero points as attributes, the epilogue as post-ops, one batch item at a
+// time.
 
-#include <cstring>
 #include <unordered_map>
 #include <vector>
 
@@ -16,8 +16,6 @@ using backend::TensorView;
 using dnnl::memory;
 
 // oneDNN's weights are [K, N], where the problem's b is [N, K].
-enum class Order : uint8_t { as_given, transposed };
-
 class NativeMatmul {
  public:
   NativeMatmul(Session& session, const backend::Call& call, int64_t item)
@@ -30,7 +28,11 @@ class NativeMatmul {
     require_native_rounding(call_);
     add_scales("a", DNNL_ARG_SRC, Order::as_given);
     add_scales("b", DNNL_ARG_WEIGHTS, Order::transposed);
+    add_zero_points("a", DNNL_ARG_SRC, Order::as_given);
+    add_zero_points("b", DNNL_ARG_WEIGHTS, Order::transposed);
     add_epilogue();
+    // Without this, integer weights do not go with activations in floating point.
+    if (call_.tensor("a").element_bytes() == 2) attributes_.set_fpmath_mode(dnnl::fpmath_mode::strict, true);
 
     const auto described = [&](int argument) {
       return arguments_.contains(argument) ? arguments_[argument].get_desc() : memory::desc();
@@ -52,48 +54,56 @@ class NativeMatmul {
     return tensor.matrices() > 1 ? item_ * tensor.matrix_rows() : 0;
   }
 
-  memory matrix(const TensorView& tensor, Order order) const {
-    if (tensor.format() == "e2m1") throw backend::Unsupported("this backend packs FP4 only for reorders");
+  memory matrix(const TensorView& tensor, Order order) {
+    const bool is_packed = tensor.format() == "e2m1" || tensor.format() == "i4" || tensor.format() == "u4";
+    if (is_packed && (order == Order::as_given || tensor.columns() % 2 != 0))
+      throw backend::Unsupported("this backend packs 4-bit operands only for weights with an even K");
     const fpconform_tensor& raw = tensor.raw();
     memory::dims shape{tensor.matrix_rows(), tensor.columns()};
-    memory::dims strides{raw.rank > 1 ? raw.strides[raw.rank - 2] : tensor.columns(), 1};
+    memory::dims strides{raw.rank > 1 && !is_packed ? raw.strides[raw.rank - 2] : tensor.columns(), 1};
     if (order == Order::transposed) {
       std::swap(shape[0], shape[1]);
       std::swap(strides[0], strides[1]);
     }
-    return {{shape, data_type_of(tensor.format()), strides}, session_.engine, tensor.at(first_row(tensor))};
+    const DataType type = data_type_of(tensor.format());
+    if (is_packed) packed_ = dense_copy(session_, tensor, type, Order::as_given, first_row(tensor));
+    return {{shape, type, strides},
+            session_.engine,
+            is_packed ? packed_.get_data_handle() : tensor.at(first_row(tensor))};
   }
 
-  // oneDNN takes scales dense, in the order of their operand's dimensions.
-  void add_scales(const std::string& operand, int argument, Order order) {
-    const std::optional<TensorView> scales = call_.find("scale_" + operand);
-    if (!scales) return;
-    const int64_t rows = scales->matrix_rows();
-    const int64_t groups = scales->columns();
-    const int64_t width = scales->element_bytes();
-    const DataType type = data_type_of(scales->format());
-    const memory dense({{rows * groups}, type, memory::format_tag::a}, session_.engine);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t group = 0; group < groups; ++group) {
-        const int64_t at = order == Order::as_given ? (row * groups) + group : (group * rows) + row;
-        std::memcpy(static_cast<std::byte*>(dense.get_data_handle()) + (at * width),
-                    scales->at(first_row(*scales) + row, group), static_cast<size_t>(width));
-      }
-    }
-    arguments_[DNNL_ARG_ATTR_SCALES | argument] = dense;
-
+  // The dimensions along which scales or zero points vary, and how many elements share one.
+  std::pair<int, memory::dims> spread_of(const TensorView& values, const std::string& operand,
+                                         Order order) const {
     constexpr int kBothDimensions = 0b11;
     constexpr int kColumnsOnly = 0b10;
     const backend::BlockShape block = call_.block("block_" + operand);
-    if (rows * groups == 1) {
-      attributes_.set_scales(argument, 0, {}, type);
-    } else if (order == Order::as_given) {
-      attributes_.set_scales(argument, kBothDimensions, {block.rows, block.columns}, type);
-    } else if (groups == 1 && block.rows == 1) {
-      attributes_.set_scales(argument, kColumnsOnly, {}, type);
-    } else {
-      attributes_.set_scales(argument, kBothDimensions, {block.columns, block.rows}, type);
-    }
+    if (values.matrix_rows() * values.columns() == 1) return {0, {}};
+    if (order == Order::as_given) return {kBothDimensions, {block.rows, block.columns}};
+    if (values.columns() == 1 && block.rows == 1) return {kColumnsOnly, {}};
+    return {kBothDimensions, {block.columns, block.rows}};
+  }
+
+  // oneDNN takes both dense, in the order of their operand's dimensions.
+  void add_scales(const std::string& operand, int argument, Order order) {
+    const std::optional<TensorView> scales = call_.find("scale_" + operand);
+    if (!scales) return;
+    const DataType type = data_type_of(scales->format());
+    arguments_[DNNL_ARG_ATTR_SCALES | argument] =
+        dense_copy(session_, *scales, type, order, first_row(*scales));
+    const auto [mask, groups] = spread_of(*scales, operand, order);
+    attributes_.set_scales(argument, mask, groups, type);
+  }
+
+  void add_zero_points(const std::string& operand, int argument, Order order) {
+    const std::optional<TensorView> zeros = call_.find("zero_" + operand);
+    if (!zeros) return;
+    const auto [mask, groups] = spread_of(*zeros, operand, order);
+    const DataType type =
+        mask == 0 && zeros->format() != "i4" ? DataType::s32 : data_type_of(zeros->format());
+    arguments_[DNNL_ARG_ATTR_ZERO_POINTS | argument] =
+        dense_copy(session_, *zeros, type, order, first_row(*zeros));
+    attributes_.set_zero_points(argument, mask, groups, type);
   }
 
   void add_epilogue() {
@@ -127,6 +137,7 @@ class NativeMatmul {
   const backend::Call& call_;
   int64_t item_;
   dnnl::primitive_attr attributes_;
+  memory packed_;
   std::unordered_map<int, memory> arguments_;
 };
 
@@ -149,7 +160,7 @@ std::string native_matmul(Session& session, const backend::Call& call) {
 #else
 
 std::string native_matmul(Session& /*session*/, const backend::Call& /*call*/) {
-  throw backend::Unsupported("oneDNN " + library_version() + " has no FP8 matmul with scale groups");
+  throw backend::Unsupported("oneDNN " + library_version() + " has no matmul with scale groups");
 }
 
 #endif

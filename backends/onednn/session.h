@@ -18,6 +18,7 @@ struct Session {
 
 // Each runs one problem and returns the name of the implementation that oneDNN chose.
 std::string reorder(Session& session, const backend::Call& call);
+std::string integer_reorder(Session& session, const backend::Call& call);
 std::string elementwise(Session& session, const backend::Call& call);
 std::string native_matmul(Session& session, const backend::Call& call);
 std::string widened_matmul(Session& session, const backend::Call& call);
@@ -33,6 +34,13 @@ void require_native_rounding(const backend::Call& call);
 
 // The tensor as it lies, strides included.
 dnnl::memory::desc describe(const backend::TensorView& tensor);
+
+enum class Order : uint8_t { as_given, transposed };
+
+// One matrix of a tensor as a list, in its own type, or for integers in `type`. Those of 4 bits go two to a
+// byte.
+dnnl::memory dense_copy(Session& session, const backend::TensorView& tensor, DataType type,
+                        Order order = Order::as_given, int64_t first_row = 0);
 
 // Returns make(), or declines with oneDNN's own status if the library has no implementation.
 template <class Make>

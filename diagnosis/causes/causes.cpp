@@ -40,10 +40,10 @@ std::vector<Cause> causes_from(std::span<Explainers* const> lists, const Failure
   return causes;
 }
 
-constexpr std::array<Explainers*, 9> kAllExplainers{explainers_of_outputs, explainers_of_convert,
-                                                    explainers_of_inputs,  explainers_of_elementwise,
-                                                    explainers_of_matmul,  explainers_of_attention,
-                                                    explainers_of_quantize, explainers_of_integers, explainers_of_indices};
+constexpr std::array<Explainers*, 9> kAllExplainers{
+    explainers_of_outputs,     explainers_of_convert,  explainers_of_inputs,
+    explainers_of_elementwise, explainers_of_matmul,   explainers_of_attention,
+    explainers_of_quantize,    explainers_of_integers, explainers_of_indices};
 // These ask the reference about another problem. The others go by which outputs are outside their sets.
 constexpr std::array<Explainers*, 2> kExplainersByProblem{explainers_of_inputs, explainers_of_attention};
 
@@ -93,13 +93,12 @@ Failure::Failure(const Problem& failed, Outputs got, Declaration declared)
   } else if (declaration.sums == SumCheck::bounded) {
     declaration.sums = SumCheck::worst_case;
   }
-  int64_t wrong = 0;
   for (int64_t i = out().size() - 1; i >= 0; --i) {
     if (!is_wrong(i)) continue;
-    ++wrong;
+    ++wrong_in_out_;
     output(outputs, "out").likely_wrong = i;
   }
-  only_out_is_wrong = wrong == verdict.wrong;
+  only_out_is_wrong = wrong_in_out_ == verdict.wrong;
 }
 
 Measurement& Failure::measurement() {
@@ -160,12 +159,14 @@ std::optional<Piece> worst_piece(const Failure& failure) {
   const auto count_wrong = [&](const Piece& piece) {
     const TensorSpec& out = *piece.problem.find_output("out");
     int64_t wrong = 0;
-    for (int64_t i = 0, size = out.size(); i < size; ++i) wrong += failure.is_wrong(piece.index_in_whole(out, i)) ? 1 : 0;
+    for (int64_t i = 0, size = out.size(); i < size; ++i)
+      wrong += failure.is_wrong(piece.index_in_whole(out, i)) ? 1 : 0;
     if (wrong > most) worst = piece;
     most = std::max(most, wrong);
     return true;
   };
-  if (ForEachPiece* const pieces = find_operation(failure.problem.op).pieces) pieces(failure.problem, count_wrong);
+  if (ForEachPiece* const pieces = find_operation(failure.problem.op).pieces)
+    pieces(failure.problem, count_wrong);
   return worst;
 }
 
@@ -258,7 +259,7 @@ Cause sole_cause(std::vector<Cause> causes) {
   if (causes.empty()) return {"unknown", "no known explanation reproduces these outputs"};
   Cause all = causes.front();
   for (const Cause& other : std::span(causes).subspan(1)) {
-    all.id += "|" + other.id;
+    if (other.id != causes.front().id) all.id += "|" + other.id;
     all.text += "; or, fitting as well: " + other.text;
   }
   return all;

@@ -37,6 +37,8 @@ class Failure {
     return !expected[static_cast<size_t>(i)].set.contains(out().format(), out().code(i));
   }
 
+  bool out_is_right() const { return wrong_in_out_ == 0; }
+
   const Problem& problem;
   Outputs outputs;
   // Explanations are held to the sharp tests only if the outputs failed by those.
@@ -48,6 +50,7 @@ class Failure {
   Measurement& measurement();
 
  private:
+  int64_t wrong_in_out_ = 0;
   std::vector<Expectation> expected_scales_;
   std::optional<Measurement> measurement_;
 };

@@ -52,7 +52,8 @@ inline bool fits_edit(const Failure& failure, const Names& names, const Edit& ed
 }
 
 // The first of the edits that fits one of the tensors, or all together. Its text has {} for the tensor.
-Explanation first_fitting(const Failure& failure, const Names& names, const std::vector<std::pair<std::string, Edit>>& edits);
+Explanation first_fitting(const Failure& failure, const Names& names,
+                          const std::vector<std::pair<std::string, Edit>>& edits);
 
 Tensor relabelled(const Tensor& tensor, const Format& format);
 

@@ -19,7 +19,8 @@ Edit renumbering(Change change) {
 
 int64_t count_nans(const Tensor& tensor) {
   int64_t count = 0;
-  for (int64_t i = 0; tensor.format().has_nan() && i < tensor.size(); ++i) count += tensor.format().is_nan(tensor.code(i)) ? 1 : 0;
+  for (int64_t i = 0; tensor.format().has_nan() && i < tensor.size(); ++i)
+    count += tensor.format().is_nan(tensor.code(i)) ? 1 : 0;
   return count;
 }
 
@@ -28,22 +29,29 @@ Explanation reads_outside(const Failure& failure) {
     if (failure.is_wrong(i) && !std::isnan(failure.out().value(i))) return std::nullopt;
   }
   const std::optional<Piece> piece = worst_piece(failure);
-  if (!piece || std::ranges::any_of(piece->problem.inputs, [](const Tensor& own) { return count_nans(own) > 0; })) return std::nullopt;
+  if (!piece ||
+      std::ranges::any_of(piece->problem.inputs, [](const Tensor& own) { return count_nans(own) > 0; }))
+    return std::nullopt;
   Names holders;
   for (const Tensor& input : failure.problem.inputs) {
     if (count_nans(input) > 0) holders.push_back(input.spec().name);
   }
   if (holders.empty()) return std::nullopt;
-  return fmt::format("every wrong output is NaN, and there is NaN in {} only outside {}: padding, an unused slot or "
-                     "another's data is read, and perhaps multiplied by 0", join(holders, " and "), piece->name);
+  return fmt::format(
+      "every wrong output is NaN, and there is NaN in {} only outside {}: padding, an unused slot or "
+      "another's data is read, and perhaps multiplied by 0",
+      join(holders, " and "), piece->name);
 }
 
 Explanation wrong_expert(const Failure& failure) {
-  if (!failure.signature().sums_along_k() || failure.problem.input("b").spec().matrices() == 1) return std::nullopt;
+  if (!failure.signature().sums_along_k() || failure.problem.input("b").spec().matrices() == 1)
+    return std::nullopt;
   for (const Names& names : {Names{"b", "scale_b", "zero_b", "offset_b"}, Names{"alpha"}, Names{"bias"}}) {
     const size_t from_end = names.size() > 1 ? 2 : static_cast<size_t>(names[0] == "bias");
     if (Explanation text = slipped(failure, names, from_end, "expert")) return text;
-    if (Explanation text = first_fitting(failure, names, {{"the number of the expert is cut to 7 bits for {}", moving(from_end, [](int64_t at) { return at % 128; })}}))
+    if (Explanation text = first_fitting(failure, names,
+                                         {{"the number of the expert is cut to 7 bits for {}",
+                                           moving(from_end, [](int64_t at) { return at % 128; })}}))
       return text;
   }
   return std::nullopt;
@@ -54,13 +62,16 @@ Explanation wrong_group_bounds(const Failure& failure) {
   if (failure.problem.find_input("offsets") == nullptr) return std::nullopt;
   std::vector<std::pair<std::string, Edit>> edits;
   const auto add = [&](std::string text, const std::function<int64_t(int64_t)>& change) {
-    edits.emplace_back(std::move(text), renumbering([=](const std::vector<int64_t>& ends, int64_t i) {
-      return i + 1 == std::ssize(ends) ? ends[i] : std::clamp<int64_t>(change(ends[i]), 0, ends.back());
-    }));
+    edits.emplace_back(
+        std::move(text), renumbering([=](const std::vector<int64_t>& ends, int64_t i) {
+          return i + 1 == std::ssize(ends) ? ends[i] : std::clamp<int64_t>(change(ends[i]), 0, ends.back());
+        }));
   };
-  for (const int64_t step : {-1, 1}) add(fmt::format("each of {{}} is off by {}", step), [=](int64_t end) { return end + step; });
+  for (const int64_t step : {-1, 1})
+    add(fmt::format("each of {{}} is off by {}", step), [=](int64_t end) { return end + step; });
   for (int64_t tile = 4; tile <= 256; tile *= 2)
-    add(fmt::format("each tile of {} rows goes to the group of its first row, whatever {{}} says", tile), [=](int64_t end) { return round_up(end, tile); });
+    add(fmt::format("each tile of {} rows goes to the group of its first row, whatever {{}} says", tile),
+        [=](int64_t end) { return round_up(end, tile); });
   return first_fitting(failure, {"offsets"}, edits);
 }
 
@@ -69,24 +80,28 @@ Explanation empty_group(const Failure& failure) {
   if (ends == nullptr) return std::nullopt;
   for (int64_t i = 0; i < failure.out().size(); ++i) {
     const int64_t group = i / (failure.out().size() / ends->size());
-    if (failure.is_wrong(i) && ends->code(group) != (group == 0 ? 0 : ends->code(group - 1))) return std::nullopt;
+    if (failure.is_wrong(i) && ends->code(group) != (group == 0 ? 0 : ends->code(group - 1)))
+      return std::nullopt;
   }
   return "only the groups that have no K position are wrong: their sums must be 0";
 }
 
 Explanation wrong_routing(const Failure& failure) {
-  return first_fitting(failure, {"routing_weights"},
+  return first_fitting(
+      failure, {"routing_weights"},
       {{"{} are not applied", mapping([](double) { return 1.0; })},
        {"{} are applied twice", mapping([](double value) { return value * value; })},
        {"each of a token's experts gets the first of its {}", moving(0, [](int64_t) { return 0; })},
-       {"a token's last expert is left out, as if the last of its {} were 0", with_values([](const Tensor& old, int64_t i) {
+       {"a token's last expert is left out, as if the last of its {} were 0",
+        with_values([](const Tensor& old, int64_t i) {
           return (i + 1) % old.spec().columns() == 0 ? 0 : old.value(i);
         })}});
 }
 
 // The reference takes for granted that each page which it looks into exists.
 bool fits_paging(const Failure& failure, const std::string& name, const Edit& edit) {
-  if (failure.problem.find_input(name) == nullptr || failure.problem.find_input("page_table") == nullptr) return false;
+  if (failure.problem.find_input(name) == nullptr || failure.problem.find_input("page_table") == nullptr)
+    return false;
   Problem other = failure.problem;
   edit(other.input(name));
   const Tensor& table = other.input("page_table");
@@ -94,7 +109,8 @@ bool fits_paging(const Failure& failure, const std::string& name, const Edit& ed
   for (int64_t sequence = 0; sequence < table.spec().rows(); ++sequence) {
     const int64_t length = other.input("lengths").code(sequence);
     if (ceil_div(length, cache[1]) > table.spec().columns()) return false;
-    for (int64_t entry = first_page_in_window(other, length, other.input("q").spec().matrices()); entry < ceil_div(length, cache[1]); ++entry) {
+    for (int64_t entry = first_page_in_window(other, length, other.input("q").spec().matrices());
+         entry < ceil_div(length, cache[1]); ++entry) {
       if (table.code((sequence * table.spec().columns()) + entry) >= cache[0]) return false;
     }
   }
@@ -102,15 +118,21 @@ bool fits_paging(const Failure& failure, const std::string& name, const Edit& ed
 }
 
 Explanation wrong_length(const Failure& failure) {
-  if (failure.problem.find_input("lengths") == nullptr || failure.verdict.shows(Symptom::unexpected_nan)) return std::nullopt;
+  if (failure.problem.find_input("lengths") == nullptr || failure.verdict.shows(Symptom::unexpected_nan))
+    return std::nullopt;
   const int64_t page = failure.problem.input("k_cache").spec().shape[1];
-  const std::array<std::pair<const char*, std::function<int64_t(int64_t)>>, 4> changes{{
-      {"each sequence is taken as one key shorter", [](int64_t length) { return std::max<int64_t>(length - 1, 0); }},
-      {"each sequence is taken as one key longer", [](int64_t length) { return length + 1; }},
-      {"the unused slots of each last page count as keys", [=](int64_t length) { return round_up(length, page); }},
-      {"a last page that is not full is left out", [=](int64_t length) { return length / page * page; }}}};
+  const std::array<std::pair<const char*, std::function<int64_t(int64_t)>>, 4> changes{
+      {{"each sequence is taken as one key shorter",
+        [](int64_t length) { return std::max<int64_t>(length - 1, 0); }},
+       {"each sequence is taken as one key longer", [](int64_t length) { return length + 1; }},
+       {"the unused slots of each last page count as keys",
+        [=](int64_t length) { return round_up(length, page); }},
+       {"a last page that is not full is left out", [=](int64_t length) { return length / page * page; }}}};
   for (const auto& [text, change] : changes) {
-    if (fits_paging(failure, "lengths", renumbering([&, &of = change](const std::vector<int64_t>& old, int64_t i) { return of(old[i]); })))
+    if (fits_paging(failure, "lengths",
+                    renumbering([&, &of = change](const std::vector<int64_t>& old, int64_t i) {
+                      return of(old[i]);
+                    })))
       return text;
   }
   return std::nullopt;
@@ -121,15 +143,24 @@ Explanation wrong_page(const Failure& failure) {
   if (table == nullptr || failure.verdict.shows(Symptom::unexpected_nan)) return std::nullopt;
   const int64_t width = table->spec().columns();
   const int64_t pages = failure.problem.input("k_cache").spec().shape[0];
-  if (fits_paging(failure, "page_table", renumbering([=](const std::vector<int64_t>& old, int64_t i) { return (old[i - (i % width)] + (i % width)) % pages; })))
+  if (fits_paging(failure, "page_table", renumbering([=](const std::vector<int64_t>& old, int64_t i) {
+                    return (old[i - (i % width)] + (i % width)) % pages;
+                  })))
     return "a sequence's pages are taken to follow its first one in memory";
-  if (fits_paging(failure, "page_table", moving(0, [](int64_t) { return 0; }))) return "only a sequence's first page is read";
-  return fits_paging(failure, "page_table", moving(1, [](int64_t) { return 0; })) ? "each sequence gets the pages of the first" : Explanation();
+  if (fits_paging(failure, "page_table", moving(0, [](int64_t) { return 0; })))
+    return "only a sequence's first page is read";
+  return fits_paging(failure, "page_table", moving(1, [](int64_t) { return 0; }))
+             ? "each sequence gets the pages of the first"
+             : Explanation();
 }
 
 Explanation wrong_window(const Failure& failure) {
-  for (const auto& [text, step] : {std::pair{"the window is one key too long", 1}, {"the window is one key too short", -1}, {"the window is not applied", 1 << 30}}) {
-    if (fits_paging(failure, "window", renumbering([by = step](const std::vector<int64_t>& old, int64_t) { return std::clamp<int64_t>(old[0] + by, 1, INT32_MAX); })))
+  for (const auto& [text, step] : {std::pair{"the window is one key too long", 1},
+                                   {"the window is one key too short", -1},
+                                   {"the window is not applied", 1 << 30}}) {
+    if (fits_paging(failure, "window", renumbering([by = step](const std::vector<int64_t>& old, int64_t) {
+                      return std::clamp<int64_t>(old[0] + by, 1, INT32_MAX);
+                    })))
       return text;
   }
   return std::nullopt;
@@ -137,14 +168,17 @@ Explanation wrong_window(const Failure& failure) {
 
 Explanation option_dropped(const Failure& failure) {
   if (fits_edit(failure, {"softcap"}, mapping([](double) { return 0.0; }))) return "softcap is not applied";
-  return fits_edit(failure, {"sinks"}, mapping([](double) { return -kInfinity; })) ? "sinks are not applied" : Explanation();
+  // With a sink of -Inf, a sequence without keys would have no right output.
+  return fits_edit(failure, {"sinks"}, mapping([](double) { return -1e4; })) ? "sinks are not applied"
+                                                                             : Explanation();
 }
 
 Explanation other_logarithm(const Failure& failure) {
   Declaration other = failure.declaration;
   other.lse = other.lse == LogSumExp::natural ? LogSumExp::base_2 : LogSumExp::natural;
   if (find_output(failure.outputs, "lse") == nullptr || !failure.is_right_under(other)) return std::nullopt;
-  return fmt::format("lse is a {} logarithm, and is declared as {}", name_of(other.lse), name_of(failure.declaration.lse));
+  return fmt::format("lse is a {} logarithm, and is declared as {}", name_of(other.lse),
+                     name_of(failure.declaration.lse));
 }
 
 }  // namespace
@@ -162,7 +196,8 @@ std::span<const Explainer> explainers_of_indices(const Problem& problem) {
       {"input-dropped", option_dropped},
       {"other-logarithm", other_logarithm},
   }};
-  return std::span(kExplainers).first(find_operation(problem.op).signature.has_indices() ? kExplainers.size() : 0);
+  return std::span(kExplainers)
+      .first(find_operation(problem.op).signature.has_indices() ? kExplainers.size() : 0);
 }
 
 }  // namespace fpconform

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
+#include "framework/layout.h"
 #include "operations/operation.h"
 #include "references/numerics/rounding.h"
 
@@ -104,6 +105,29 @@ Explanation scale_sign_extended(const Failure& failure) {
         with_bytes([](const Tensor& old, int64_t i) { return old.value(i) > 1 ? 0 : old.value(i); })},
        {"a byte of {} is sign-extended over those above it in a word of four", spilling(4)},
        {"a byte of {} is sign-extended over those above it in a word of eight", spilling(8)}});
+}
+
+// Scales in one order are read as if they were in another. Only whole tiles can be mistaken so.
+Explanation wrong_layout(const Failure& failure) {
+  std::vector<std::pair<std::string, Edit>> edits;
+  for (const Layout layout : {Layout::tiled_128x4, Layout::shuffled_32x8}) {
+    for (const bool is_read_so : {true, false}) {
+      edits.emplace_back(fmt::format("{{}} is read as {}, and lies {}", is_read_so ? name_of(layout) : "rows",
+                                     is_read_so ? "in rows" : fmt::format("as {}", name_of(layout))),
+                         [=](Tensor& scales) {
+                           TensorSpec spec = scales.spec();
+                           spec.layout = layout;
+                           if (!suits(layout, spec) || laid_out_bytes(spec) != std::ssize(scales.bytes()))
+                             return;
+                           Tensor other(spec);
+                           std::ranges::copy(scales.bytes(), other.bytes().begin());
+                           std::ranges::copy(
+                               (is_read_so ? from_layout(spec, scales.bytes()) : laid_out(other, 0)).bytes(),
+                               scales.bytes().begin());
+                         });
+    }
+  }
+  return first_fitting(failure, scales_of(failure), edits);
 }
 
 Explanation e8m0_shifted(const Failure& failure) {
@@ -259,8 +283,10 @@ Explanation narrow_operands(const Failure& failure) {
 }
 
 Explanation wrong_batch_item(const Failure& failure) {
-  const std::vector<std::pair<std::string, Edit>> first{
-      {failure.signature().has_indices() ? "{} is always that of the first group" : "{} is always that of the first batch item", moving(2, [](int64_t) { return 0; })}};
+  const std::vector<std::pair<std::string, Edit>> first{{failure.signature().has_indices()
+                                                             ? "{} is always that of the first group"
+                                                             : "{} is always that of the first batch item",
+                                                         moving(2, [](int64_t) { return 0; })}};
   for (const Names& names :
        {scales_of(failure), Names{"a", "scale_a"}, Names{"b", "scale_b"}, Names{"c"}, Names{"mask"}}) {
     if (Explanation text = first_fitting(failure, names, first)) return text;
@@ -325,7 +351,7 @@ Explanation never_promoted(const Failure& failure) {
 }
 
 std::span<const Explainer> explainers_of_inputs(const Problem& /*problem*/) {
-  static constexpr std::array<Explainer, 19> kExplainers{{
+  static constexpr std::array<Explainer, 20> kExplainers{{
       {"other-fp8-family", other_fp8_family},
       {"other-format", other_format},
       {"inputs-flushed", inputs_flushed},
@@ -337,6 +363,7 @@ std::span<const Explainer> explainers_of_inputs(const Problem& /*problem*/) {
       {"narrow-scales", narrow_scales},
       {"epilogue-order", epilogue_order},
       {"wrong-scale", wrong_scale},
+      {"wrong-layout", wrong_layout},
       {"operand-transposed", operand_transposed},
       {"wrong-addend", wrong_addend},
       {"scale-repeated", scale_repeated},

@@ -18,9 +18,10 @@ double lost_to_saturation(const StoredRow& as_unsigned, const StoredRow& as_sign
   for (int64_t k = 0; k + 1 < depth; k += 2) {
     double pair = 0;
     for (const int64_t at : {k, k + 1})
-      pair += (as_unsigned.data->value(as_unsigned.first + at) + lift) * (as_signed.data->value(as_signed.first + at) - drop);
-    lost += (pair - std::clamp<double>(pair, INT16_MIN, INT16_MAX)) * as_unsigned.scale(k / as_unsigned.group_size) *
-            as_signed.scale(k / as_signed.group_size);
+      pair += (as_unsigned.data->value(as_unsigned.first + at) + lift) *
+              (as_signed.data->value(as_signed.first + at) - drop);
+    lost += (pair - std::clamp<double>(pair, INT16_MIN, INT16_MAX)) *
+            as_unsigned.scale(k / as_unsigned.group_size) * as_signed.scale(k / as_signed.group_size);
   }
   return lost;
 }
@@ -37,21 +38,30 @@ bool fits_saturation(const Failure& failure, bool is_a_unsigned) {
     const StoredOperand a(problem, "a", i / n / out.spec().rows());
     const StoredOperand b(problem, "b", i / n / out.spec().rows());
     const std::array rows{a.row(i / n % out.spec().rows()), b.row(i % n)};
-    const double lost = gain * lost_to_saturation(rows[is_a_unsigned ? 0 : 1], rows[is_a_unsigned ? 1 : 0], a.depth());
+    const double lost =
+        gain * lost_to_saturation(rows[is_a_unsigned ? 0 : 1], rows[is_a_unsigned ? 1 : 0], a.depth());
     const Expectation& due = failure.expected[i];
-    const double bound = out.format().is_integer() ? 0 : due.bound + (0x1p-20 * (std::fabs(lost) + std::fabs(due.exact)));
-    const bool fits = lost == 0 ? !failure.is_wrong(i)
-        : accept_between(due.exact - lost - bound, due.exact - lost + bound, encoding).with_either_zero(out.format()).contains(out.format(), out.code(i));
+    const double size = std::fabs(lost) + std::fabs(due.exact);
+    // Such kernels also take their sums through f32.
+    const double bound = out.format().is_integer() && size < 0x1p24 ? 0 : due.bound + (0x1p-20 * size);
+    const bool fits = lost == 0 && !out.format().is_integer()
+                          ? !failure.is_wrong(i)
+                          : accept_between(due.exact - lost - bound, due.exact - lost + bound, encoding)
+                                .with_either_zero(out.format())
+                                .contains(out.format(), out.code(i));
     if (!fits) return false;
-    explained += failure.is_wrong(i) ? 1 : 0;
+    explained += failure.is_wrong(i) && lost != 0 ? 1 : 0;
   }
   return explained > 0;
 }
 
 Explanation int16_saturation(const Failure& failure) {
   const Signature& signature = failure.signature();
-  const auto is_of_bytes = [](const Tensor* operand) { return operand->format().is_integer() && operand->format().bits() == 8; };
-  if (!signature.sums_along_k() || signature.has_indices() || !std::ranges::all_of(signature.operands_of(failure.problem), is_of_bytes) ||
+  const auto is_of_bytes = [](const Tensor* operand) {
+    return operand->format().is_integer() && operand->format().bits() == 8;
+  };
+  if (!signature.sums_along_k() || signature.has_indices() ||
+      !std::ranges::all_of(signature.operands_of(failure.problem), is_of_bytes) ||
       !(fits_saturation(failure, true) || fits_saturation(failure, false)))
     return std::nullopt;
   return "the sum of each two products saturates at 16 bits, as in VPMADDUBSW on a processor without VNNI";
@@ -61,7 +71,8 @@ Explanation sums_through_f32(const Failure& failure) {
   if (&failure.out().format() != &kI32) return std::nullopt;
   for (int64_t i = 0; i < failure.out().size(); ++i) {
     const double exact = failure.expected[i].exact;
-    if (failure.is_wrong(i) && (std::fabs(exact) < 0x1p24 || std::fabs(failure.out().value(i) - exact) > 0x1p-14 * std::fabs(exact)))
+    if (failure.is_wrong(i) &&
+        (std::fabs(exact) < 0x1p24 || std::fabs(failure.out().value(i) - exact) > 0x1p-14 * std::fabs(exact)))
       return std::nullopt;
   }
   return "only sums above 2^24 are wrong, and by little: they pass through f32";
@@ -70,11 +81,15 @@ Explanation sums_through_f32(const Failure& failure) {
 Explanation wrong_zero_point(const Failure& failure) {
   const Names names = failure.signature().names_of(Purpose::zero_point);
   const auto plus = [](double step) { return mapping([=](double value) { return value + step; }); };
-  if (Explanation text = first_fitting(failure, names, {{"{} is not applied", mapping([](double) { return 0.0; })},
-        {"{} is taken as 1 more, as if it were in GPTQ's first format", plus(1)},
-        {"{} is taken as 1 less", plus(-1)},
-        {"{} has the wrong sign", mapping([](double value) { return -value; })},
-        {"a 0 in {} is taken as 16", mapping([](double value) { return value == 0 ? 16 : value; })}}))
+  if (Explanation text = first_fitting(
+          failure, names,
+          {{"{} is not applied", mapping([](double) { return 0.0; })},
+           {"{} is taken as 1 more, as if it were in GPTQ's first format", plus(1)},
+           {"{} is taken as 1 less", plus(-1)},
+           {"{} is taken as 1 less, as if it were not in GPTQ's first format",
+            mapping([](double value) { return value == 0 ? 15 : value - 1; })},
+           {"{} has the wrong sign", mapping([](double value) { return -value; })},
+           {"a 0 in {} is taken as 16", mapping([](double value) { return value == 0 ? 16 : value; })}}))
     return text;
   const Explanation text = slipped(failure, names, 0, "block");
   return text ? text : slipped(failure, names, 1, "row");
@@ -83,8 +98,11 @@ Explanation wrong_zero_point(const Failure& failure) {
 // The scales and the zero points of another group come together.
 Explanation wrong_group(const Failure& failure) {
   const Names names{"scale_b", "zero_b", "offset_b"};
-  if (failure.problem.find_input("zero_b") == nullptr && failure.problem.find_input("offset_b") == nullptr) return std::nullopt;
-  return fits_edit(failure, names, moving(0, [](int64_t) { return 0; })) ? "each row of b has the scale and zero point of its first group" : Explanation();
+  if (failure.problem.find_input("zero_b") == nullptr && failure.problem.find_input("offset_b") == nullptr)
+    return std::nullopt;
+  return fits_edit(failure, names, moving(0, [](int64_t) { return 0; }))
+             ? "each row of b has the scale and zero point of its first group"
+             : Explanation();
 }
 
 Explanation other_signedness(const Failure& failure) {
@@ -93,7 +111,8 @@ Explanation other_signedness(const Failure& failure) {
     const auto* const found = std::ranges::find(kTwins, &tensor.format());
     if (found != kTwins.end()) tensor = relabelled(tensor, *kTwins[(found - kTwins.begin()) ^ 1]);
   };
-  return first_fitting(failure, failure.signature().names_of(Purpose::operand), {{"{} is read with signed and unsigned exchanged", edit}});
+  return first_fitting(failure, failure.signature().names_of(Purpose::operand),
+                       {{"{} is read with signed and unsigned exchanged", edit}});
 }
 
 }  // namespace
@@ -106,8 +125,10 @@ std::span<const Explainer> explainers_of_integers(const Problem& problem) {
       {"wrong-scale", wrong_group},
       {"other-signedness", other_signedness},
   }};
-  const bool has_integers = problem.out_encoding().format->is_integer() ||
-      std::ranges::any_of(find_operation(problem.op).signature.operands_of(problem), [](const Tensor* each) { return each->format().is_integer(); });
+  const bool has_integers =
+      problem.out_encoding().format->is_integer() ||
+      std::ranges::any_of(find_operation(problem.op).signature.operands_of(problem),
+                          [](const Tensor* each) { return each->format().is_integer(); });
   return std::span(kExplainers).first(has_integers ? kExplainers.size() : 0);
 }
 

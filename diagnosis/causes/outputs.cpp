@@ -149,7 +149,7 @@ Explanation all_zero(const Failure& failure) {
     if (failure.out().value(i) != 0) return std::nullopt;
   }
   // One output of zero is explained too easily.
-  return failure.verdict.wrong < 8 ? Explanation() : "every output is zero";
+  return failure.verdict.wrong < 8 || failure.out_is_right() ? Explanation() : "every output is zero";
 }
 
 // The scales that a quantizer chose, beside the right ones. Blocks with an open choice are left out.

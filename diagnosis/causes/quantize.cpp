@@ -9,15 +9,18 @@ namespace {
 
 Explanation wrong_epsilon(const Failure& failure) {
   std::vector<std::pair<std::string, Edit>> edits{
-      {"{} is left out, or is added outside the root", mapping([](double) { return 0x1p-120; })}};
+      {"{} is left out", mapping([](double) { return 0x1p-120; })}};
   for (const double usual : {1e-5, 1e-6, 1e-8, 1e-12})
-    edits.emplace_back(fmt::format("{{}} is always {}", usual), mapping([=](double) { return round_to(usual, kF32); }));
+    edits.emplace_back(fmt::format("{{}} is always {}", usual),
+                       mapping([=](double) { return round_to(usual, kF32); }));
   return first_fitting(failure, {"epsilon"}, edits);
 }
 
 Explanation wrong_weight(const Failure& failure) {
-  const Explanation text = first_fitting(failure, {"weight"}, {{"{} is not applied", mapping([](double) { return 1.0; })},
-      {"1 is added to {}, as in Gemma", mapping([](double value) { return 1 + value; })}});
+  const Explanation text =
+      first_fitting(failure, {"weight"},
+                    {{"{} is not applied", mapping([](double) { return 1.0; })},
+                     {"1 is added to {}, as in Gemma", mapping([](double value) { return 1 + value; })}});
   return text ? text : slipped(failure, {"weight"}, 0, "column");
 }
 
@@ -29,15 +32,19 @@ Explanation wrong_halves(const Failure& failure) {
   const int64_t half = failure.out().spec().columns();
   if (failure.problem.input("x").size() == failure.out().size()) return std::nullopt;
   return first_fitting(failure, {"x"},
-      {{"the gate is taken from the second half of {}", moving(0, [=](int64_t at) { return (at + half) % (2 * half); })},
-       {"the gates and what they multiply are taken to alternate in {}", moving(0, [=](int64_t at) { return (at % half * 2) + (at / half); })}});
+                       {{"the gate is taken from the second half of {}",
+                         moving(0, [=](int64_t at) { return (at + half) % (2 * half); })},
+                        {"the gates and what they multiply are taken to alternate in {}",
+                         moving(0, [=](int64_t at) { return (at % half * 2) + (at / half); })}});
 }
 
 Explanation other_fused_roundings(const Failure& failure) {
   Declaration other = failure.declaration;
   other.fused_roundings = FusedRoundings::any;
   other.residual_sum = ResidualSum::any;
-  return failure.is_right_under(other) ? "the steps are rounded in another way than fused_roundings and residual_sum declare" : Explanation();
+  return failure.is_right_under(other)
+             ? "the steps are rounded in another way than fused_roundings and residual_sum declare"
+             : Explanation();
 }
 
 }  // namespace

@@ -33,7 +33,9 @@ std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t
             (scales == ScalesPastEnd::last ? std::min(k, operand.depth() - 1) : k) / row.group_size;
         scale =
             row.scales == nullptr || row.first_scale + group < row.scales->size() ? row.scale(group) : kNan;
-        const auto of_group = [&](const Tensor* each) { return each == nullptr ? 0 : each->value(std::min(row.first_scale + group, each->size() - 1)); };
+        const auto of_group = [&](const Tensor* each) {
+          return each == nullptr ? 0 : each->value(std::min(row.first_scale + group, each->size() - 1));
+        };
         shift = of_group(offsets) - (zeros == nullptr ? 0 : of_group(zeros) * scale);
       }
       terms[k - first] *=

@@ -27,6 +27,11 @@ DTYPE_NAMES = {
     "ue4m3": "float8_e4m3fn",
     "nf4": "uint8",
     "bnbfp4": "uint8",
+    "i8": "int8",
+    "u8": "uint8",
+    "i4": "int4",
+    "u4": "uint4",
+    "i32": "int32",
     "u32": "uint32",
 }
 _DLPACK_CPU = (1, 0)
@@ -54,7 +59,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 def torch_dtype(name: str) -> Any:
     """Bytes, one code in each, for a format that PyTorch has no dtype for."""
     torch = sys.modules["torch"]
-    return getattr(torch, DTYPE_NAMES[name], torch.uint8)
+    # Its int4 and uint4 are names without operators.
+    return torch.uint8 if name in ("i4", "u4") else getattr(torch, DTYPE_NAMES[name], torch.uint8)
 
 
 def _numpy_name(dtype: np.dtype[Any]) -> str:

@@ -15,6 +15,8 @@ from fpconform._arrays import Array, as_bits, numpy_dtype, torch_dtype
 Reply = list[tuple[str, str]]
 OK, UNSUPPORTED, UNAVAILABLE, ERROR = range(4)
 _ALIGNMENT = 256
+# What a kernel may return, for which format.
+_STAND_INS = {("e4m3", "ue4m3"), ("e2m1x2", "u8"), ("i8", "i4")}
 
 
 class Staged(NamedTuple):
@@ -25,6 +27,15 @@ class Staged(NamedTuple):
     strides: list[int]
     offset: int  # of the first element, in bytes
     allocation: bytearray  # with padding and guard zones
+
+    def as_kernels_take_it(self, attributes: Mapping[str, str]) -> "Staged":
+        """DeepGEMM's words are a transposed view, with a row for each row of the data."""
+        if attributes.get(f"{self.name}_layout") != "packed-ue8m0":
+            return self
+        *batch, words, _ = self.shape
+        *outer, along, across = self.strides
+        rows = int(f"1x{attributes[f'{self.name}_shape']}".split("x")[-2])
+        return self._replace(shape=[*batch, rows, words], strides=[*outer, across, along])
 
     def view(self, memory: Any) -> Array:
         dtype = numpy_dtype(self.format)
@@ -47,7 +58,7 @@ class Problem:
 class _Copy:
     """A staged tensor where the kernel runs, guard zones included."""
 
-    def __init__(self, staged: Staged, device: Any) -> None:
+    def __init__(self, staged: Staged, device: Any, holds_fp4_pairs: bool) -> None:
         self._staged = staged
         host = np.frombuffer(staged.allocation, np.uint8)
         if device is None:
@@ -58,7 +69,7 @@ class _Copy:
             return
         torch = sys.modules["torch"]
         self._memory = torch.from_numpy(host).to(device, copy=True)
-        typed = self._memory.view(torch_dtype(staged.format))
+        typed = self._memory.view(torch.float4_e2m1fn_x2 if holds_fp4_pairs else torch_dtype(staged.format))
         self.tensor = typed.as_strided(staged.shape, staged.strides, staged.offset // typed.element_size())
 
     def copy_back(self) -> None:
@@ -73,7 +84,7 @@ def _store(result: Any, output: Staged) -> None:
     name = _core.dtype_named(dtype)
     target = output.view(output.allocation)
     bare = f"u{8 * target.itemsize}"
-    if name not in (output.format, bare) and (name, output.format) != ("e4m3", "ue4m3"):
+    if name not in (output.format, bare) and (name, output.format) not in _STAND_INS:
         raise TypeError(
             f"the kernel returned {output.name} as {dtype}, and the case asks for {output.format}"
         )
@@ -81,6 +92,9 @@ def _store(result: Any, output: Staged) -> None:
         raise TypeError(
             f"the kernel returned {output.name} as {list(bits.shape)}, and the case asks for {output.shape}"
         )
+    if (name, output.format) == ("i8", "i4"):
+        # A value outside the range stays an invalid code.
+        bits = np.where(bits >= 256 - 8, bits & 15, np.where(bits < 8, bits, bits | 16))
     target.view(bits.dtype)[...] = bits.reshape(target.shape)
 
 
@@ -98,7 +112,8 @@ class Adapter:
     def run(self, op: str, attributes: dict[str, str], tensors: list[tuple[Any, ...]]) -> tuple[int, Reply]:
         reply: Reply = []
         try:
-            self._launch(op, attributes, [Staged(*tensor) for tensor in tensors], reply)
+            staged = [Staged(*tensor).as_kernels_take_it(attributes) for tensor in tensors]
+            self._launch(op, attributes, staged, reply)
         except NotImplementedError as refusal:
             return UNSUPPORTED, [("reason", str(refusal).partition("\n")[0] or "NotImplementedError")]
         except (Exception, SystemExit) as error:
@@ -110,13 +125,17 @@ class Adapter:
         return OK, reply
 
     def _launch(self, op: str, attributes: dict[str, str], staged: list[Staged], reply: Reply) -> None:
-        copies = {tensor.name: _Copy(tensor, self.device) for tensor in staged}
+        formats = {tensor.name: attributes.get(f"{tensor.name}_format", tensor.format) for tensor in staged}
+        copies = {
+            tensor.name: _Copy(tensor, self.device, (formats[tensor.name], tensor.format) == ("e2m1", "u8"))
+            for tensor in staged
+        }
         outputs = [tensor for tensor in staged if tensor.is_output]
         result = self.kernel(
             Problem(
                 op,
                 attributes,
-                {tensor.name: tensor.format for tensor in staged},
+                formats,
                 {tensor.name: copies[tensor.name].tensor for tensor in staged if not tensor.is_output},
                 {tensor.name: copies[tensor.name].tensor for tensor in outputs},
             ),

@@ -4,8 +4,8 @@ import importlib
 import json
 import os
 import unittest
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from fpconform import _core
@@ -28,7 +28,7 @@ class NothingJudged(unittest.SkipTest):
 
 @dataclass(frozen=True)
 class Limits:
-    """The shapes that a kernel takes. Outside matmul, m is for rows and k for the last dimension."""
+    """What a kernel takes. Outside matmul, m is for rows and k for the last dimension."""
 
     m: int = 1
     n: int = 1
@@ -36,6 +36,8 @@ class Limits:
     alignment: int = 1  # of every row, in bytes
     batches: bool = False
     strides: bool = False
+    layouts: Mapping[str, str] = field(default_factory=dict, hash=False)  # as {"scale_a": "tiled-128x4"}
+    understands: Sequence[str] = ()  # words that neither its patterns nor its parameters spell
 
 
 @dataclass(frozen=True)
@@ -60,19 +62,20 @@ class Report:
 def _facts(limits: Limits, understood: Sequence[str]) -> Reply:
     # Whether it takes an optional tensor shows in the kernel's parameters.
     features = [*FEATURES, *(name for name in ("batches", "strides") if getattr(limits, name))]
+    said = limits.understands
     multiples = [(f"multiple.{axis}", str(getattr(limits, axis))) for axis in "mnk"]
     return [
         *multiples,
         ("alignment", str(limits.alignment)),
         ("features", ",".join(features)),
-        ("understands", ",".join(understood)),
+        ("understands", ",".join([*understood, *([said] if isinstance(said, str) else said)])),
+        *((f"layout.{tensor}", layout) for tensor, layout in limits.layouts.items()),
     ]
 
 
 def _words_in(patterns: Sequence[str]) -> list[str]:
     """Whoever spells out an operation or a format knows it. A * does not say so."""
-    parts = [pattern.split("/") for pattern in patterns]
-    return [word for each in parts for word in (each[0], *"".join(each[1:2]).split("-"))]
+    return [word for pattern in patterns for word in _core.words_spelled_in(pattern)]
 
 
 def _adapter(

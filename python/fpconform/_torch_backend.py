@@ -1,4 +1,4 @@
-"""The backend `torch`: casts, eager operators, mm and _scaled_mm, attention, and 4-bit weights."""
+"""The backend `torch`: casts, eager operators, mm and _scaled_mm, and the choice among the other operators."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from fpconform._arrays import torch_dtype
 from fpconform._devices import describe
 from fpconform._kernel import Problem, Reply
 from fpconform._torch_extensions import CODEBOOKS, attention_operator, extension_versions, weights_operator
+from fpconform._torch_serving import UNDERSTOOD, serving_operator
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{
@@ -48,7 +49,7 @@ class TorchKernels:
             ("evidence", "hardware"),
             ("version.torch", str(torch.__version__)),
             ("features", "bias,strides"),
-            ("understands", "rsqrt"),
+            ("understands", ",".join(["rsqrt", *UNDERSTOOD])),
             ("declare.accumulator", known.accumulator or "fp32"),
             ("declare.probabilities", "e4m3"),
             *extension_versions(),
@@ -60,7 +61,7 @@ class TorchKernels:
 
     def __call__(self, problem: Problem, reply: Reply) -> Any:
         for name in problem.formats.values():
-            if (torch_dtype(name) == torch.uint8 and name not in CODEBOOKS) or name == "ue4m3":
+            if (torch_dtype(name) == torch.uint8 and name not in (*CODEBOOKS, "u8", "i4")) or name == "ue4m3":
                 raise NotImplementedError(f"PyTorch has no dtype with one {name} in each element")
         name, operator = self._operator(problem)
         try:
@@ -73,7 +74,8 @@ class TorchKernels:
             if any(fault in text for fault in _DEVICE_FAULTS) and not any(word in text for word in _REFUSALS):
                 raise
             raise NotImplementedError(text) from error
-        if (problem.attributes["rounding"], problem.attributes["overflow"]) != ("nearest-even", overflow):
+        asked = (problem.attributes["rounding"], problem.attributes["overflow"])
+        if asked != ("nearest-even", overflow) and problem.formats["out"] != "i32":
             raise NotImplementedError(
                 "PyTorch has one rounding and one overflow rule for each dtype, and this is another"
             )
@@ -93,6 +95,8 @@ class TorchKernels:
             return "Tensor.to", lambda x: x.to(out_dtype)
         if problem.op in _ELEMENTWISE:
             return f"eager {problem.op}", _ELEMENTWISE[problem.op]
+        if operator := serving_operator(problem):
+            return operator
         if problem.op == "attention":
             return attention_operator(problem)
         if problem.formats.get("b") in CODEBOOKS:

@@ -1,0 +1,113 @@
+"""What the backend `torch` runs for served models: integer, weight-only and grouped matmuls, and attention."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from fpconform._kernel import Problem
+from fpconform._torch_extensions import Operator
+
+_SIXTEEN_BITS = ("bf16", "f16")
+UNDERSTOOD = ["i8", "u8", "i4", "i32", "offset_b", "grouped-matmul", "k_offsets"]
+UNDERSTOOD += [f"{first}-{second}" for first in _SIXTEEN_BITS for second in (first, "i8", "i4")]
+
+
+def _require(is_met: bool, reason: str) -> None:
+    if not is_met:
+        raise NotImplementedError(reason)
+
+
+def _only(problem: Problem, operator: str, *names: str) -> None:
+    others = sorted(problem.inputs.keys() - {"a", "b", *names})
+    _require(not others, f"{operator} takes no {', '.join(others)}")
+
+
+def _integer_sums(problem: Problem) -> Operator:
+    _only(problem, "_int_mm")
+    _require(problem.formats["out"] == "i32", "_int_mm returns i32")
+    return "_int_mm", lambda a, b: torch._int_mm(a, b.t())
+
+
+def _int8_weights(problem: Problem) -> Operator:
+    _only(problem, "_weight_int8pack_mm", "scale_b")
+    scales = problem.inputs["scale_b"].flatten().contiguous()
+    return "_weight_int8pack_mm", lambda a, b: torch._weight_int8pack_mm(a, b, scales)
+
+
+def _int4_weights(problem: Problem) -> Operator:
+    _only(problem, "_weight_int4pack_mm", "scale_b", "offset_b")
+    scales = problem.inputs["scale_b"]
+    group = int(problem.attributes["block_b"].partition("x")[2])
+    _require(problem.inputs["b"].shape[1] % group == 0, "_weight_int4pack_mm takes whole groups")
+    offsets = problem.inputs.get("offset_b", torch.zeros_like(scales))
+    both = torch.stack([scales.t(), offsets.t()], dim=-1).contiguous()
+    # It subtracts 8 from what it is given.
+    unsigned = (problem.inputs["b"] ^ 8).contiguous()
+    if scales.device.type == "cpu":
+        return "_weight_int4pack_mm_for_cpu", lambda a, _: torch._weight_int4pack_mm_for_cpu(
+            a, torch._convert_weight_to_int4pack_for_cpu(unsigned.int(), 1), group, both
+        )
+    return "_weight_int4pack_mm", lambda a, _: torch._weight_int4pack_mm(
+        a, torch._convert_weight_to_int4pack(unsigned[:, ::2] << 4 | unsigned[:, 1::2], 2), group, both
+    )
+
+
+def _grouped(problem: Problem) -> Operator:
+    inputs = problem.inputs
+    ends = inputs.get("offsets", inputs.get("k_offsets"))
+    if problem.formats["a"] == problem.formats["b"] == problem.formats["out"]:
+        _only(problem, "_grouped_mm", "offsets", "k_offsets")
+        return "_grouped_mm", lambda a, b: torch._grouped_mm(a, b.mT, ends)
+    _only(problem, "_scaled_grouped_mm", "offsets", "scale_a", "scale_b")
+    scales = [inputs.get(f"scale_{name}") for name in "ab"]
+    by_row = [each.squeeze(-1).contiguous() for each in scales if each is not None]
+    _require(
+        [each.shape for each in by_row] == [inputs[name].shape[:-1] for name in "ab"],
+        "this backend passes _scaled_grouped_mm only row-wise scales",
+    )
+    out_dtype = problem.outputs["out"].dtype
+    return "_scaled_grouped_mm", lambda a, b: torch._scaled_grouped_mm(
+        a, b.mT, by_row[0], by_row[1], ends, out_dtype=out_dtype
+    )
+
+
+def _attention(problem: Problem) -> Operator:
+    q, k, v = (problem.inputs[name].unsqueeze(0) for name in "qkv")
+    mask, causal = problem.inputs.get("mask"), problem.attributes["causal"]
+    _require(mask is None or causal == "none", "scaled_dot_product_attention is causal or masked, not both")
+    if causal == "bottom-right":
+        mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
+        mask = mask.tril(k.shape[2] - q.shape[2])
+    scale = problem.inputs["alpha"].item()
+    return "scaled_dot_product_attention", lambda: torch.nn.functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=causal == "top-left", scale=scale, enable_gqa=k.shape[1] != q.shape[1]
+    )
+
+
+def _plain(problem: Problem) -> Operator:
+    _only(problem, "linear", "bias")
+    bias = problem.inputs.get("bias")
+    return "linear", lambda a, b: torch.nn.functional.linear(a, b, bias)
+
+
+def serving_operator(problem: Problem) -> Operator | None:
+    """None for a problem of another kind."""
+    formats = problem.formats
+    if problem.op == "grouped-matmul":
+        return _grouped(problem)
+    if problem.op == "attention" and formats["q"] in _SIXTEEN_BITS:
+        return _attention(problem)
+    if problem.op != "matmul":
+        return None
+    if formats["a"] in ("i8", "u8"):
+        return _integer_sums(problem)
+    by_weights: dict[str, Callable[[Problem], Operator]] = {
+        "i8": _int8_weights,
+        "i4": _int4_weights,
+        **dict.fromkeys(_SIXTEEN_BITS, _plain),
+    }
+    if formats["b"] not in by_weights:
+        return None
+    _require(formats["out"] == formats["a"], "PyTorch returns the format of its activations")
+    return by_weights[formats["b"]](problem)
