@@ -143,11 +143,12 @@ void read_attention(Reading& reading) {
 
 bool has_queries(const DumpReader& reader) { return reader.has("q") && reader.has("k") && reader.has("v"); }
 
-Tensor read_cache(DumpReader& reader, const std::string& role) {
-  const Tensor stored = reader.input(role);
+// Reads a cache, or what it has for each block of each slot.
+Tensor read_cache(DumpReader& reader, const std::string& role, const Format* bare = nullptr) {
+  const Tensor stored = reader.input(role, bare);
   Shape shape = stored.spec().shape;
-  // MLA's one head may have no axis.
-  if (shape.size() == 3) shape.insert(shape.end() - 1, 1);
+  // MLA's one head may have no axis, and so may a slot's one block.
+  if (shape.size() == 3) shape.insert(shape.end() - (role.starts_with("slot_") ? 0 : 1), 1);
   if (shape.size() != 4)
     throw UsageError(
         fmt::format("{} is {}, but a cache is [pages, page size, heads, depth]", role, bracketed(shape)));
@@ -157,6 +158,33 @@ Tensor read_cache(DumpReader& reader, const std::string& role) {
     return reshaped({stored}, shape).tensor;
   std::swap(shape[1], shape[2]);
   return from_layout({role, &stored.format(), shape, {}, Layout::heads_first}, stored.bytes());
+}
+
+Shape add_cache(Reading& reading, const std::string& of) {
+  DumpReader& reader = reading.reader;
+  const std::string role = of + "_cache";
+  const TensorSpec cache =
+      reading.problem.inputs
+          .emplace_back(read_cache(reader, role, reading.integers_in(role, reader.has("slot_offset_" + of))))
+          .spec();
+  if (!reader.has("slot_scale_" + of)) {
+    if (reader.has("slot_offset_" + of))
+      throw UsageError(fmt::format("slot_offset_{0} needs slot_scale_{0}", of));
+    return cache.shape;
+  }
+  if (reading.problem.input("q").format().bits() != 16)
+    throw UsageError("with scales for each slot of a cache, q must be bf16 or f16");
+  Shape shape = cache.shape;
+  for (const std::string& name : {"slot_scale_" + of, "slot_offset_" + of}) {
+    if (!reader.has(name)) continue;
+    const Tensor& values = reading.problem.inputs.emplace_back(read_cache(reader, name));
+    if (name.starts_with("slot_scale"))
+      shape.back() = cache.columns() % values.spec().columns() == 0 ? values.spec().columns() : 1;
+    if (values.spec().shape != shape)
+      throw UsageError(fmt::format("{} is {}, but {} needs [{},{},{},blocks], with blocks of one size", name,
+                                   bracketed(values.spec().shape), role, shape[0], shape[1], shape[2]));
+  }
+  return cache.shape;
 }
 
 // Entries that no query looks into may hold anything.
@@ -199,10 +227,9 @@ void read_paged_attention(Reading& reading) {
     throw UsageError("q has several queries for each sequence, so it needs query_offsets");
   reading.add(std::move(queries), q);
   reading.out = reshaped(std::move(reading.out), out);
-  const Shape k = problem.inputs.emplace_back(read_cache(reader, "k_cache")).spec().shape;
-  const Shape v = reader.has("v_cache")
-                      ? problem.inputs.emplace_back(read_cache(reader, "v_cache")).spec().shape
-                      : Shape{k[0], k[1], k[2], std::min(k[3], out[2])};
+  const Shape k = add_cache(reading, "k");
+  const Shape v =
+      reader.has("v_cache") ? add_cache(reading, "v") : Shape{k[0], k[1], k[2], std::min(k[3], out[2])};
   if (q[1] % k[2] != 0 || k[3] != q[2] || v != Shape{k[0], k[1], k[2], out[2]} ||
       out != Shape{q[0], q[1], out[2]}) {
     throw UsageError(fmt::format(
@@ -302,34 +329,47 @@ Operation describe_paged_attention() {
   const auto cache = [](std::string_view depth) {
     return std::vector<Axis>{{"pages", uncut}, {"page size", n}, {"G", uncut}, {depth, k}};
   };
+  const auto per_slot = [](std::string_view name, Purpose purpose) {
+    return TensorRole{name,
+                      purpose,
+                      {{"pages", uncut}, {"page size", n}, {"G", uncut}, {"blocks", uncut}},
+                      Presence::optional};
+  };
   AttributeRole causal{"causal", AttributeKind::choice, {"bottom-right", "none"}};
   causal.neutral = name_of(Causal::none);
-  return {.signature =
-              {.name = "paged-attention",
-               .tensors = with_softmax_roles(
-                   {{"q", Purpose::operand, {kSequences, kHeads, {"D", k}}, Presence::required, {"query"}},
-                    {"k_cache", Purpose::operand, cache("D"), Presence::required, {"key_cache", "kv_cache"}},
-                    {"v_cache", Purpose::operand, cache("E"), Presence::usual, {"value_cache"}},
-                    index_role("page_table", {kSequences, {"P", uncut}}, Presence::required,
-                               {"block_table", "block_tables"}, {n, k}),
-                    index_role("lengths", {kSequences}, Presence::required,
-                               {"seq_lens", "cache_seqlens", "context_lens"}),
-                    index_role("query_offsets", {{"B+1", uncut}}, Presence::optional,
-                               {"cu_seqlens_q", "qo_indptr", "query_start_loc"}, {batch})},
-                   uncut, {kSequences, kHeads, {"E", k}}, {kSequences, kHeads}),
-               .attributes = with_rounding({causal})},
-          .add_cases = add_paged_attention_cases,
-          .judge = judge_paged_attention,
-          .compute = compute_paged_attention,
-          .recognize = has_pages,
-          .read = read_paged_attention,
-          .pieces = for_each_sequence,
-          .newer_form =
-              [](const Problem& problem) {
-                return std::string(problem.find_input("v_cache") == nullptr ? "mla" : "");
-              },
-          .uses_accumulator = true,
-          .has_exact_cases = false};
+  Operation operation{
+      .signature =
+          {.name = "paged-attention",
+           .tensors = with_softmax_roles(
+               {{"q", Purpose::operand, {kSequences, kHeads, {"D", k}}, Presence::required, {"query"}},
+                {"k_cache", Purpose::operand, cache("D"), Presence::required, {"key_cache", "kv_cache"}},
+                {"v_cache", Purpose::operand, cache("E"), Presence::usual, {"value_cache"}},
+                per_slot("slot_scale_k", Purpose::scale),
+                per_slot("slot_scale_v", Purpose::scale),
+                per_slot("slot_offset_k", Purpose::zero_point),
+                per_slot("slot_offset_v", Purpose::zero_point),
+                index_role("page_table", {kSequences, {"P", uncut}}, Presence::required,
+                           {"block_table", "block_tables"}, {n, k}),
+                index_role("lengths", {kSequences}, Presence::required,
+                           {"seq_lens", "cache_seqlens", "context_lens"}),
+                index_role("query_offsets", {{"B+1", uncut}}, Presence::optional,
+                           {"cu_seqlens_q", "qo_indptr", "query_start_loc"}, {batch})},
+               uncut, {kSequences, kHeads, {"E", k}}, {kSequences, kHeads}),
+           .attributes = with_rounding({causal})},
+      .add_cases = add_paged_attention_cases,
+      .judge = judge_paged_attention,
+      .compute = compute_paged_attention,
+      .recognize = has_pages,
+      .read = read_paged_attention,
+      .pieces = for_each_sequence,
+      .newer_form =
+          [](const Problem& problem) {
+            return std::string(problem.find_input("v_cache") == nullptr ? "mla" : "");
+          },
+      .uses_accumulator = true,
+      .has_exact_cases = false};
+  take_integers(operation.signature, {"k_cache", "v_cache"});
+  return operation;
 }
 
 }  // namespace fpconform

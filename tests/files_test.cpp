@@ -161,7 +161,7 @@ TEST(Dumps, ARealDoubtNamesTheHintThatSettlesIt) {
               HasSubstr("blocks of 1x64"));
   EXPECT_THAT(reading({4, 256}, {2, 256}, {4, 2}, {1, 2}),
               testing::AllOf(HasSubstr("block_b=1x256"), HasSubstr("block_b=128x128")));
-  EXPECT_THAT(reading({4, 64}, {8, 64}, {4, 8}, {512}), HasSubstr("undo any padding or tiling"));
+  EXPECT_THAT(reading({4, 64}, {8, 64}, {4, 8}, {512}), HasSubstr("scale_b_layout=tiled-128x4"));
   EXPECT_THAT(reading({4, 64}, {8, 32}, {4, 8}, {}),
               HasSubstr("b is [8,32], but a and out need [8,64] or [64,8]"));
   const auto error_of = [](const std::map<std::string, std::pair<std::string, Shape>>& tensors) {

@@ -1,5 +1,7 @@
 // The suite must find oneDNN's real deviations, and the shipped waivers must cover them and no more.
 
+#include <set>
+
 #include "tests/program.h"
 
 namespace fpconform {
@@ -51,6 +53,18 @@ TEST_F(OneDnn, ItsDoubleRoundingIsNamedWithOneElement) {
   if (run.exit_code == 77) GTEST_SKIP() << run.out;
   EXPECT_EQ(run.results().at(0)["cause"]["id"], "rounds-twice");
   EXPECT_EQ(run.results().at(0)["reproducer"]["shapes"], "x [1]");
+}
+
+TEST_F(OneDnn, ItsIntegersFailOnAvx2OnlyForTheTwoKnownCauses) {
+  const Finished run = run_program({"run", "matmul/*8-*8-i32/*/full-range", "matmul/*8-*8-i32/*/extremes",
+                                    "--backend", "onednn", "--no-waivers", "--reproducers", ""},
+                                   {"ONEDNN_MAX_CPU_ISA=AVX2"});
+  if (run.out.find("(avx2)") == std::string::npos || run.exit_code == 77) GTEST_SKIP() << run.out;
+  std::set<std::string> causes;
+  for (const nlohmann::json& result : run.results()) {
+    if (result["status"] == "fail") causes.insert(result["cause"]["id"]);
+  }
+  EXPECT_THAT(causes, testing::ElementsAre("int16-saturation", "sums-through-f32"));
 }
 
 TEST_F(OneDnn, ARouteThatWorksOnCopiesDoesNotListTheGuardZones) {

@@ -140,7 +140,7 @@ TEST_F(Verify, ReadsTiledScales) {
   const std::string file =
       dump_of({{"a", filled(kE4m3, {40, 64}, 1)}, {"b", filled(kE4m3, {1, 64}, 1)}, {"out", out}});
   put(file, "scale_a", raw_view("e8m0", {512}, {1}, tiles.bytes().data()));
-  EXPECT_EQ(run_program({"verify", file}).exit_code, 2);
+  EXPECT_THAT(run_program({"verify", file}).out, HasSubstr("scale_a is tiled-128x4"));
   const Finished run =
       run_program({"verify", file, "--set", "scale_a_layout=tiled-128x4", "--set", "block_a=1x32"});
   EXPECT_EQ(run.exit_code, 0) << run.out << run.err;

@@ -58,6 +58,31 @@ class AttentionCall {
   std::vector<float> sinks_;
 };
 
+// The scales and offsets that a cache has for each block of each slot.
+class SlotScales {
+ public:
+  SlotScales(const backend::Call& call, const std::string& of)
+      : scales_(decoded(call, ("slot_scale_" + of).c_str())),
+        offsets_(decoded(call, ("slot_offset_" + of).c_str())),
+        depth_(call.tensor(of + "_cache").columns()),
+        blocks_(std::ssize(scales_) / call.tensor(of + "_cache").rows()) {}
+
+  void apply(int64_t row, float* entry) const {
+    for (int64_t block = 0; block < blocks_; ++block) {
+      const std::span values(entry + (block * (depth_ / blocks_)), static_cast<size_t>(depth_ / blocks_));
+      const float scale = scales_[(row * blocks_) + block];
+      const float offset = offsets_.empty() ? 0 : offsets_[(row * blocks_) + block];
+      for (float& value : values) value = (value * scale) + offset;
+    }
+  }
+
+ private:
+  std::vector<float> scales_;
+  std::vector<float> offsets_;
+  int64_t depth_;
+  int64_t blocks_;
+};
+
 bool is_causal_with_pages(const backend::Call& call) {
   return std::ranges::none_of(
       std::span(call.raw().attributes, static_cast<size_t>(call.raw().attribute_count)),
@@ -109,6 +134,8 @@ void paged_attention(const backend::Call& call) {
   const int64_t heads = call.tensor("q").matrix_rows();
   const int64_t groups = k.matrix_rows();
   const int64_t page_size = k.raw().shape[1];
+  const SlotScales of_keys(call, "k");
+  const SlotScales of_values(call, call.find("v_cache") ? "v" : "k");
   const bool is_causal = is_causal_with_pages(call);
   const AttentionCall given(call, heads, k, v);
   parallel_for(
@@ -133,7 +160,9 @@ void paged_attention(const backend::Call& call) {
             return (((page * page_size) + (key % page_size)) * groups) + (task % groups);
           };
           const Keys keys{[&](int64_t key) { return k.at(row_of(key)); },
-                          [&](int64_t key) { return v.at(row_of(key)); }, given.value_scale(first_head)};
+                          [&](int64_t key) { return v.at(row_of(key)); }, given.value_scale(first_head),
+                          [&](int64_t key, float* entry) { of_keys.apply(row_of(key), entry); },
+                          [&](int64_t key, float* entry) { of_values.apply(row_of(key), entry); }};
           for (int64_t top = 0; top < std::ssize(queries); top += kBlockQueries)
             attend(given.setup,
                    std::span(queries).subspan(top, std::min(kBlockQueries, std::ssize(queries) - top)), keys);

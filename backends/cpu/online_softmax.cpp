@@ -56,9 +56,11 @@ class QueryBlock {
     if (count < kTileKeys) std::ranges::fill(values_, 0);
     for (int64_t key = 0; key < count; ++key) {
       decode(setup_.keys, source_.key(first + key), line_.data(), depth_);
+      if (source_.scale_key) source_.scale_key(first + key, line_.data());
       float* const lane = &keys_[(key / width_ * width_ * depth_) + (key % width_)];
       for (int64_t d = 0; d < depth_; ++d) lane[d * width_] = line_[d];
       decode(setup_.values, source_.value(first + key), line_.data(), setup_.value_depth);
+      if (source_.scale_value) source_.scale_value(first + key, line_.data());
       for (int64_t column = 0; column < columns_; column += width_)
         std::copy_n(&line_[column], width_, &values_[(column * kTileKeys) + (key * width_)]);
     }

@@ -31,6 +31,9 @@ struct Keys {
   std::function<const std::byte*(int64_t key)> key;
   std::function<const std::byte*(int64_t key)> value;
   float value_scale;
+  // If set, they apply the scales of a key's slot to its decoded entry.
+  std::function<void(int64_t key, float* entry)> scale_key;
+  std::function<void(int64_t key, float* entry)> scale_value;
 };
 
 // What all queries of a call share.

@@ -86,7 +86,7 @@ void add_scale_layout_faults(Catalogue& catalogue) {
            reading_scales(place_in_tiles, true), "vllm-project/vllm/pull/45739")
       .facts = reads_dirty_tiles;
   catalogue
-      .add("shuffle-without-padded-rows", "reads-stale-memory,wrong-factors",
+      .add("shuffle-without-padded-rows", "reads-stale-memory,wrong-factors,k-terms-weighted",
            "the shuffle of scales pads K, but not the rows", reading_scales(place_in_unpadded_shuffle),
            "ROCm/rocm-libraries/pull/12232")
       .facts = reads_shuffle;

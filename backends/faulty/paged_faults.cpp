@@ -16,6 +16,7 @@ struct Paged {
   bool logs_in_base_2 = false;
   bool multiplies_unused_slots = false;  // of the last page, by a probability of 0
   bool aligns_queries_to_start = false;
+  bool scales_probabilities_by_slot = false;  // and then rounds them, for a cache with one scale in a slot
 };
 
 class PagedKernel {
@@ -55,16 +56,25 @@ class PagedKernel {
     return wanted ? static_cast<float>(round_to(value, q_.format())) : value;
   }
 
-  std::vector<float> entry_of(const Tensor& cache, int64_t sequence, int64_t key, int64_t head,
-                              float scale) const {
+  std::vector<float> entry_of(const Tensor& cache, int64_t sequence, int64_t key, int64_t head, float scale,
+                              float* deferred = nullptr) const {
     const Tensor& table = problem_.input("page_table");
     const Shape& shape = cache.spec().shape;
     const int64_t slot =
         (table.code((sequence * table.spec().columns()) + (key / shape[1])) * shape[1]) + (key % shape[1]);
     const int64_t first = ((slot * shape[2]) + (head / (heads_ / shape[2]))) * shape[3];
     std::vector<float> values(static_cast<size_t>(shape[3]));
-    for (int64_t d = 0; d < shape[3]; ++d)
-      values[d] = narrowed(how_.rounds_cache, static_cast<float>(cache.value(first + d)) * scale);
+    const std::string of = &cache == &k_ ? "k" : "v";
+    const Tensor* const scales = problem_.find_input("slot_scale_" + of);
+    const Tensor* const offsets = problem_.find_input("slot_offset_" + of);
+    for (int64_t d = 0; d < shape[3]; ++d) {
+      auto value = static_cast<float>(cache.value(first + d));
+      const int64_t at = scales == nullptr ? 0 : (first + d) / (cache.size() / scales->size());
+      if (scales != nullptr && deferred != nullptr) *deferred = static_cast<float>(scales->value(at));
+      if (scales != nullptr && deferred == nullptr) value *= static_cast<float>(scales->value(at));
+      if (offsets != nullptr) value += static_cast<float>(offsets->value(at));
+      values[d] = narrowed(how_.rounds_cache, value * scale);
+    }
     return values;
   }
 
@@ -98,10 +108,12 @@ class PagedKernel {
     for (int64_t key = 0; key < std::ssize(logits); ++key) {
       const float probability = std::exp(logits[key] - top);
       total += probability;
+      float of_slot = 1;
       const std::vector<float> values =
-          entry_of(v_, sequence, key, head, how_.scales_rounded_output ? 1 : value_scale);
+          entry_of(v_, sequence, key, head, how_.scales_rounded_output ? 1 : value_scale,
+                   how_.scales_probabilities_by_slot ? &of_slot : nullptr);
       for (size_t d = 0; d < sums.size(); ++d)
-        sums[d] += narrowed(how_.rounds_probabilities, probability) * values[d];
+        sums[d] += narrowed(how_.rounds_probabilities, probability * of_slot) * values[d];
     }
     for (int64_t d = 0; d < std::ssize(sums); ++d) {
       const float mean = total == 0 ? 0 : sums[d] / total;
@@ -163,6 +175,15 @@ void add_paged_faults(Catalogue& catalogue) {
   catalogue.add("queries-at-the-start", "wrong-mask,key-range",
                 "several queries see the first keys, and not the last",
                 paging({.aligns_queries_to_start = true}));
+  catalogue.section({family + "token"}, "scale-use");
+  catalogue.add("slot-scales-of-first-head", "wrong-scale", "every head of V gets its slot's first scale",
+                changing_inputs([](Problem& problem) {
+                  refill(problem.input("slot_scale_v"),
+                         [](const Tensor& old, int64_t i) { return old.value(i - (i % old.spec().rows())); });
+                }));
+  catalogue.section({"paged-attention/bf16-u4-bf16"}, "scale-use");
+  catalogue.add("cache-offsets-dropped", "wrong-zero-point", "the offsets of an affine V are not added",
+                dropping_input("slot_offset_v"));
   catalogue.section({family + "softcap"}, "softmax");
   catalogue.add("soft-cap-dropped", "input-dropped", "the soft cap is not applied",
                 dropping_input("softcap"));
@@ -172,10 +193,14 @@ void add_paged_faults(Catalogue& catalogue) {
   catalogue.add("lse-in-base-2", "other-logarithm", "the log-sum-exp is in base 2, which is not declared",
                 paging({.logs_in_base_2 = true}));
 
-  catalogue.section(
-      {family + "*/random", family + "*/stale-nan", family + "*/large-logits", family + "*/empty-sequences",
-       family + "plain/head-scales", "paged-attention/f16-*/random"},
-      "");
+  catalogue.section({"paged-attention/*/token"}, "");
+  catalogue.add("right-slot-scales-in-probabilities", "",
+                "each probability meets its slot's scale, and is then rounded",
+                paging({.rounds_probabilities = true, .scales_probabilities_by_slot = true}));
+  catalogue.section({"paged-attention/*/nvfp4/random", "paged-attention/*-offset/random", family + "*/random",
+                     family + "*/stale-nan", family + "*/large-logits", family + "*/empty-sequences",
+                     family + "plain/head-scales", "paged-attention/f16-*/random"},
+                    "");
   catalogue.add("right-cache-rounded", "",
                 "the scaled cache and the probabilities are rounded to 16 bits, as in vLLM",
                 paging({.rounds_cache = true, .rounds_probabilities = true}));

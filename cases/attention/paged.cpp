@@ -32,6 +32,7 @@ struct PagedMaker {
   const Format* cache;
   PagedKind kind;
   Fit fit;
+  const attending::SlotScaling* slots = nullptr;  // that the cache is quantized to once it is filled
   Aim aim;
   FillAttention* fill = nullptr;
   Twist twist = Twist::none;
@@ -39,8 +40,9 @@ struct PagedMaker {
 
   const Format& out() const { return queries->bits() == 16 ? *queries : kBf16; }
   std::string family() const {
-    return fmt::format("paged-attention/{}-{}-{}/{}", queries->name, cache->name, out().name,
-                       kPagedKinds[static_cast<size_t>(kind)]);
+    return fmt::format("paged-attention/{}-{}-{}/{}", queries->name,
+                       (slots == nullptr ? cache : slots->elements)->name, out().name,
+                       slots != nullptr ? slots->name : kPagedKinds[static_cast<size_t>(kind)]);
   }
 
   // One sequence has the most queries and keys. The others end at, just before and just after a page's end.
@@ -93,6 +95,7 @@ struct PagedMaker {
         {shape[kPageSize], twist == Twist::stale_nan, twist == Twist::shared_pages, shape[kMostQueries] > 1},
         random);
     add_option(problem, shape, random);
+    if (slots != nullptr) attending::scale_slots(problem, *slots, random);
     Shape result = problem.input("q").spec().shape;
     // Of MLA's 576 positions, the last 64 are only for the keys.
     if (kind == PagedKind::mla) result.back() -= result.back() / 9;
@@ -104,7 +107,9 @@ struct PagedMaker {
 
   Case at(Shape shape) const {
     shape[kPageSize] = round_up(shape[kPageSize], fit.shapes.n);
-    shape[kHeadDepth] = fit.extent(*signature, AxisKind::k, shape[kHeadDepth], *cache);
+    shape[kHeadDepth] =
+        fit.extent(*signature, AxisKind::k, shape[kHeadDepth], slots == nullptr ? *cache : *slots->elements);
+    if (slots != nullptr && slots->block != 0) shape[kHeadDepth] = round_up(shape[kHeadDepth], slots->block);
     return {.id = fmt::format("{}/{}/{}", family(), aim.name, shape_text(shape)),
             .aim = aim,
             .build = [*this, shape](Random& random, int part) { return build(shape, random, part); },
@@ -136,8 +141,16 @@ void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases
   const bool is_mla = family.kind == PagedKind::mla;
   const auto maker_of = [&](Aim aim, FillAttention* fill, Twist twist = Twist::none, int parts = 1) {
     aim.tier = std::max(aim.tier, least_tier);
-    return PagedMaker{
-        family.signature, family.queries, family.cache, family.kind, family.fit, aim, fill, twist, parts};
+    return PagedMaker{family.signature,
+                      family.queries,
+                      family.cache,
+                      family.kind,
+                      family.fit,
+                      family.slots,
+                      aim,
+                      fill,
+                      twist,
+                      parts};
   };
   // For one query in each sequence, and for several.
   const auto add = [&](const PagedMaker& maker, int64_t sequences, int64_t longest) {
@@ -159,7 +172,7 @@ void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases
   add(maker_of({"empty-sequences", standard, "a sequence without keys that spoils the others"}, every_key,
                Twist::empty_sequence),
       5, 40);
-  if (family.kind == PagedKind::plain || is_mla) {
+  if ((family.kind == PagedKind::plain && family.slots == nullptr) || is_mla) {
     add(maker_of({"one-hot", smoke, "a wrong page, slot or head, or a misread code of V"}, one_hot), 3, 130);
     add(maker_of({"rising", standard, "a query that sees a later key, or misses its own"}, rising), 3, 60);
     add(maker_of({"late-maximum", standard, "sums that are not rescaled when the maximum rises", true},
@@ -196,6 +209,13 @@ void add_paged_attention_cases(const Signature& signature, const Fit& fit, CaseL
                        i == 0 ? Tier::smoke : tier, cases);
     }
   }
+  static constexpr std::array<attending::SlotScaling, 4> kSlotScalings{
+      {{"token", &kE4m3, &kF32, 0},
+       {"token", &kI8, &kF32, 0},
+       {"nvfp4", &kE2m1, &kUe4m3, 16},
+       {"1x32-offset", &kU4, &kBf16, 32, true}}};
+  for (const attending::SlotScaling& slots : kSlotScalings)
+    add_paged_family({&signature, &kBf16, &kE4m3, PagedKind::plain, fit, &slots}, Tier::standard, cases);
 }
 
 }  // namespace fpconform

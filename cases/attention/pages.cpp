@@ -42,7 +42,58 @@ Tensor& add_stale_cache(Problem& problem, const TensorSpec& like, int64_t pages,
   return cache;
 }
 
+void scale_slots_of(Problem& problem, const std::string& of, const SlotScaling& scaling, Random& random) {
+  const Tensor old = problem.input(of + "_cache");
+  const Format& format = *scaling.elements;
+  const int64_t block = scaling.block == 0 ? old.spec().columns() : scaling.block;
+  Shape grid = old.spec().shape;
+  grid.back() /= block;
+  Tensor cache({old.spec().name, &format, old.spec().shape});
+  Tensor scales({"slot_scale_" + of, scaling.scales, grid});
+  Tensor offsets({"slot_offset_" + of, scaling.scales, grid});
+  for (int64_t at = 0; at < scales.size(); ++at) {
+    double least = 0;
+    double most = 0x1p-6;
+    for (int64_t i = at * block; i < (at + 1) * block; ++i) {
+      least = scaling.has_offsets ? std::min(least, old.value(i)) : 0;
+      most = std::max(most, scaling.has_offsets ? old.value(i) : std::fabs(old.value(i)));
+    }
+    const bool is_stale = std::isnan(old.value(at * block));
+    // Neighbours differ, even where their maxima do not.
+    const double spare = 1 + (static_cast<double>(random.below(8)) / 8);
+    scales.set_code(
+        at, is_stale ? scaling.scales->nan_code()
+                     : std::max<Code>(
+                           nearest_code(spare * (most - least) / max_value(format), *scaling.scales), 1));
+    if (scaling.has_offsets) offsets.set_code(at, nearest_code(least, *scaling.scales));
+    for (int64_t i = at * block; !is_stale && i < (at + 1) * block; ++i)
+      cache.set_code(
+          i, nearest_code((old.value(i) - (scaling.has_offsets ? offsets.value(at) : 0)) / scales.value(at),
+                          format));
+  }
+  problem.input(of + "_cache") = std::move(cache);
+  problem.inputs.push_back(std::move(scales));
+  if (scaling.has_offsets) problem.inputs.push_back(std::move(offsets));
+}
+
 }  // namespace
+
+void scale_slots(Problem& problem, const SlotScaling& scaling, Random& random) {
+  for (const std::string of : {"k", "v"}) {
+    // NVFP4 keeps a scale for the whole cache too.
+    if (scaling.scales != &kUe4m3) {
+      const Tensor* const whole = problem.find_input("scale_" + of);
+      const double factor = whole == nullptr ? 1 : whole->value(0);
+      Tensor& cache = problem.input(of + "_cache");
+      Tensor values({cache.spec().name, &kF32, cache.spec().shape});
+      for (int64_t i = 0; i < cache.size(); ++i)
+        values.set_code(i, rounded_code(cache.value(i) * factor, {&kF32}));
+      cache = std::move(values);
+      problem.remove_input("scale_" + of);
+    }
+    scale_slots_of(problem, of, scaling, random);
+  }
+}
 
 Problem paged(std::span<const Sequence> sequences, const Paging& paging, Random& random) {
   const Problem& first = sequences.front().problem;

@@ -21,4 +21,16 @@ struct Sequence {
 // The pages are shuffled. The first sequence gives the scales. The result has no outputs yet.
 Problem paged(std::span<const Sequence> sequences, const Paging& paging, Random& random);
 
+// A cache whose slots have scales of their own.
+struct SlotScaling {
+  const char* name;
+  const Format* elements;
+  const Format* scales;
+  int64_t block;  // along the depth; 0 for all of it
+  bool has_offsets = false;
+};
+
+// Quantizes both caches anew. A slot of NaN gets NaN scales.
+void scale_slots(Problem& problem, const SlotScaling& scaling, Random& random);
+
 }  // namespace fpconform::attending

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
@@ -63,7 +64,8 @@ Explanation inputs_flushed(const Failure& failure) {
   return first_fitting(
       failure, operands_of(failure),
       {{"subnormal values of {} are read as zero", with_values([](const Tensor& old, int64_t i) {
-          return old.format().has_zero && std::fabs(old.value(i)) < power_of_two(old.format().min_exponent())
+          return old.format().has_zero && !old.format().is_integer() &&
+                         std::fabs(old.value(i)) < power_of_two(old.format().min_exponent())
                      ? old.value(i) * 0
                      : old.value(i);
         })}});
@@ -89,6 +91,10 @@ Edit with_bytes(ValueAt value) {
 }
 
 Explanation scale_sign_extended(const Failure& failure) {
+  // Outputs that are all NaN fit any mistake that brings a NaN.
+  if (std::ranges::all_of(std::views::iota(int64_t{0}, failure.out().size()),
+                          [&](int64_t i) { return std::isnan(failure.out().value(i)); }))
+    return std::nullopt;
   const auto spilling = [](int64_t word) {
     return with_bytes([=](const Tensor& old, int64_t i) {
       for (int64_t lower = i - (i % old.spec().columns() % word); lower < i; ++lower) {

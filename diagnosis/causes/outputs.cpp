@@ -54,7 +54,7 @@ Explanation outputs_flushed(const Failure& failure) {
                                                                                                : exact;
   };
   const auto unsigned_zero = [&](double exact) { return exact != 0 && before(exact) == 0 ? 0 : exact; };
-  if (!format.has_zero) return std::nullopt;
+  if (!format.has_zero || format.is_integer()) return std::nullopt;
   if (fits_with(failure, before) || fits_with(failure, after)) return "subnormal results are flushed to zero";
   return fits_with(failure, unsigned_zero) ? "subnormal results are flushed to +0" : Explanation();
 }

@@ -16,14 +16,14 @@ Problem dequantized(const Problem& problem, const std::vector<std::string>& name
   for (const Tensor& input : problem.inputs) {
     const std::string& name = input.spec().name;
     const Tensor* const scales = contains(names, name) ? problem.find_input("scale_" + name) : nullptr;
-    if (scales == nullptr) {
+    if (scales == nullptr && !(contains(names, name) && &input.format() == &kF32)) {
       if (!name.starts_with("scale_") || !contains(names, name.substr(name.find('_') + 1)))
         plain.inputs.push_back(input);
       continue;
     }
     Tensor& values = plain.add_input(name, narrow, input.spec().shape);
     for (int64_t i = 0; i < values.size(); ++i) {
-      const double scale = scales->value(i / (values.size() / scales->size()));
+      const double scale = scales == nullptr ? 1 : scales->value(i / (values.size() / scales->size()));
       values.set_code(
           i, rounded_code(round_to(input.value(i) * (rounds_scale ? round_to(scale, narrow) : scale), kF32),
                           {&narrow}));
@@ -33,7 +33,8 @@ Problem dequantized(const Problem& problem, const std::vector<std::string>& name
 }
 
 bool is_narrow_cache(const Problem& problem) {
-  return problem.input("q").format().bits() == 16 && problem.input("k").format().bits() <= 8;
+  // One in f32 is a narrow one that has met the scales of its slots.
+  return problem.input("q").format().bits() == 16 && problem.input("k").format().bits() != 16;
 }
 
 // True if the queries' format holds each entry of K and V times its scale.
@@ -42,6 +43,7 @@ bool holds_whole_cache(const Problem& problem) {
   return std::ranges::all_of(std::array{"k", "v"}, [&](const std::string& name) {
     const Tensor* const scales = problem.find_input("scale_" + name);
     const Tensor& cache = problem.input(name);
+    if (&cache.format() == &kF32) return false;
     for (int64_t head = 0; scales != nullptr && head < scales->size(); ++head) {
       const double scale = scales->value(head);
       std::bitset<256> used;

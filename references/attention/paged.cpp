@@ -29,6 +29,27 @@ std::vector<int64_t> slots_of(const Problem& problem, int64_t sequence, int64_t 
   return slots;
 }
 
+// A cache with scales of its own in each slot becomes its values in f32. Attention's bound has a rounding to
+// spare for that.
+void apply_slot_scales(Tensor& entries, const Problem& problem, const std::string& of,
+                       const std::vector<int64_t>& slots, int64_t stored_depth) {
+  const Tensor* const scales = problem.find_input("slot_scale_" + of);
+  const Tensor* const offsets = problem.find_input("slot_offset_" + of);
+  if (scales == nullptr) return;
+  const int64_t blocks = scales->spec().columns();
+  const int64_t depth = entries.spec().columns();
+  Tensor values({entries.spec().name, &kF32, entries.spec().shape});
+  int64_t i = 0;
+  for (const int64_t first : by_head(slots, scales->spec().rows(), blocks)) {
+    for (int64_t d = 0; d < depth; ++d, ++i) {
+      const int64_t at = first + (d / (stored_depth / blocks));
+      const double value = entries.value(i) * scales->value(at);
+      values.set_code(i, rounded_code(offsets == nullptr ? value : value + offsets->value(at), {&kF32}));
+    }
+  }
+  entries = std::move(values);
+}
+
 void take_cache(Piece& piece, const Problem& problem, const std::vector<int64_t>& slots) {
   const Tensor& keys = problem.input("k_cache");
   const Tensor* const values = problem.find_input("v_cache");
@@ -37,10 +58,12 @@ void take_cache(Piece& piece, const Problem& problem, const std::vector<int64_t>
        {std::tuple{"k", &keys, keys.spec().columns()},
         {"v", values == nullptr ? &keys : values, problem.find_output("out")->columns()}}) {
     if (slots.empty()) {
-      piece.problem.add_input(name, cache->format(), {heads, 1, depth});
+      piece.problem.add_input(name, piece.problem.input("q").format(), {heads, 1, depth});
     } else {
       piece.take(*cache, name, {heads, std::ssize(slots), depth},
                  by_head(slots, heads, cache->spec().columns()));
+      apply_slot_scales(piece.problem.input(name), problem, cache == &keys ? "k" : "v", slots,
+                        cache->spec().columns());
     }
   }
   if (!slots.empty()) return;
