@@ -1,4 +1,4 @@
-"""The backend `torch`: casts, eager operators, mm and _scaled_mm, and the choice among the other operators."""
+"""The backend `torch`: casts, eager operators, mm and _scaled_mm, and the choice among the others."""
 
 import functools
 from collections.abc import Callable

@@ -1,7 +1,6 @@
-"""What the backend `torch` runs for served models: integer, weight-only and grouped matmuls, and attention."""
+"""What the backend `torch` runs for served models: integer, weight-only and grouped matmul, attention."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 

@@ -208,7 +208,7 @@ def test_a_kernel_gets_the_layouts_that_it_asks_for():
         a, b = unpacked(a), unpacked(b)
         (m, k), n = a.shape, len(b)
         tiles = scale_a.view(torch.uint8).view(-(-m // 128), -(-k // 128), 32, 4, 4).permute(0, 3, 2, 1, 4)
-        assert scale_b.dtype == torch.int32 and len(scale_b) == n and scale_b.stride(0) == 1
+        assert (scale_b.dtype, len(scale_b), scale_b.stride(0)) == (torch.int32, n, 1)
         words = torch.tensor(scale_b.tolist(), dtype=torch.int32).view(torch.uint8)
         a = a * spread(tiles.flatten(0, 2).flatten(1))[:m, :k]
         return torch.from_numpy(a @ (b * spread(words)[:, :k]).T).float()
@@ -261,7 +261,7 @@ def test_int_mm_saturates_where_onednn_may_not_use_vnni(tmp_path):
 
 
 class PackedFp4:
-    """Nine FP4 values in five bytes, as JAX exports them. Only their DLPack type differs from NumPy's bytes."""
+    """Nine FP4 values in five bytes, as JAX exports them: bytes whose DLPack type is changed."""
 
     def __dlpack_device__(self):
         return (1, 0)
