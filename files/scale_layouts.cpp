@@ -73,6 +73,7 @@ Layout layout_of(DumpReader& reader, const Output& scales, const TensorSpec& dat
   const std::string key = stored.name + "_layout";
   if (!reader.setting(key).empty()) {
     std::vector<std::string> names;
+    names.reserve(kLayoutsOfScales.size());
     for (const Layout layout : kLayoutsOfScales) names.emplace_back(name_of(layout));
     return kLayoutsOfScales[parse_choice(key, reader.setting(key), names)];
   }

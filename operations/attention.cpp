@@ -189,7 +189,7 @@ Shape add_cache(Reading& reading, const std::string& of) {
 
 // Entries that no query looks into may hold anything.
 void add_page_table(Reading& reading, int64_t tokens) {
-  DumpReader& reader = reading.reader;
+  const DumpReader& reader = reading.reader;
   const Shape cache = reading.problem.input("k_cache").spec().shape;
   const Shape shape = reader.shape_of("page_table");
   if (shape.size() != 2)

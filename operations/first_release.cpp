@@ -66,7 +66,7 @@ std::optional<std::string> first_unknown_word(const Limits& limits, const Proble
   for (const std::string_view word : words) {
     if (!comes_with(signature, word) && !limits.understands(word)) return std::string(word);
   }
-  if (const std::string form = operation.newer_form == nullptr ? "" : operation.newer_form(problem);
+  if (std::string form = operation.newer_form == nullptr ? "" : operation.newer_form(problem);
       !form.empty() && !limits.understands(form))
     return form;
   return std::nullopt;

@@ -174,7 +174,7 @@ Tensor read_activations(Reading& reading) {
 }
 
 void add_weights(Reading& reading, Tensor& a, const Shape& shape) {
-  DumpReader& reader = reading.reader;
+  const DumpReader& reader = reading.reader;
   const std::string layout = reader.setting("b_layout");
   if (!layout.empty() && parse_choice("b_layout", layout, {"nk", "kn", "gptq", "gptq-v2", "awq"}) > 1)
     return add_weights_in_words(reading, a, shape, parse<Layout>("b_layout", layout));

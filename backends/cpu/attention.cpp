@@ -62,8 +62,8 @@ class AttentionCall {
 class SlotScales {
  public:
   SlotScales(const backend::Call& call, const std::string& of)
-      : scales_(decoded(call, ("slot_scale_" + of).c_str())),
-        offsets_(decoded(call, ("slot_offset_" + of).c_str())),
+      : scales_(decoded(call, "slot_scale_" + of)),
+        offsets_(decoded(call, "slot_offset_" + of)),
         depth_(call.tensor(of + "_cache").columns()),
         blocks_(std::ssize(scales_) / call.tensor(of + "_cache").rows()) {}
 

@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kBlockRows = 171 * kTileRows;
 constexpr int64_t kBlockColumns = 512;
 constexpr int64_t kBlockDepth = 256;
-static_assert(255 * 255 * kBlockDepth < 1 << 24);
+static_assert(kBlockDepth * 255 * 255 < 1 << 24);
 
 class Operand {
  public:

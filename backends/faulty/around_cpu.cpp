@@ -27,9 +27,11 @@ Outputs outputs_on_cpu(const Problem& problem) {
   Outputs outputs;
   for (const TensorSpec& spec : problem.outputs) outputs.push_back({Tensor(spec)});
   std::vector<fpconform_tensor> tensors;
+  tensors.reserve(problem.inputs.size() + outputs.size());
   for (const Tensor& input : problem.inputs) tensors.push_back(raw_of(input, false));
   for (const Output& each : outputs) tensors.push_back(raw_of(each.tensor, true));
   std::vector<fpconform_attribute> attributes;
+  attributes.reserve(problem.attributes.size());
   for (const auto& [key, value] : problem.attributes) attributes.push_back({key.c_str(), value.c_str()});
   const fpconform_problem raw{problem.op.c_str(), tensors.data(), attributes.data(),
                               static_cast<int32_t>(tensors.size()), static_cast<int32_t>(attributes.size())};

@@ -41,7 +41,7 @@ Steps dequantizing(double (*value_of)(const Weight& weight), bool takes_alpha = 
 }
 
 Outputs scale_rounded_sums(Problem& problem) {
-  const Tensor scales = problem.input("scale_b");
+  const Tensor& scales = problem.input("scale_b");
   Problem bare = problem;
   for (const char* name : {"scale_b", "alpha", "c", "bias", "scale_out"}) bare.remove_input(name);
   if (bare.inputs.size() + 1 != problem.inputs.size())

@@ -70,9 +70,10 @@ struct PagedMaker {
   }
 
   void add_option(Problem& problem, const Shape& shape, Random& random) const {
+    const int64_t quarter = shape[kLongest] / 4;
     if (kind == PagedKind::window)
       store(problem.add_input("window", kI32, {1}), 0,
-            static_cast<double>(1 + (shape[kLongest] / 4) + random.below(1 + (shape[kLongest] / 4))));
+            static_cast<double>(1 + quarter + random.below(1 + quarter)));
     // A cap shows only where the logits reach it.
     if (kind == PagedKind::softcap)
       store(problem.add_input("softcap", kF32, {1}), 0, fill == attending::large_logits ? 50 : 1.5);

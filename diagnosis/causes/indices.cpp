@@ -10,7 +10,7 @@ namespace fpconform {
 namespace {
 
 template <class Change>
-Edit renumbering(Change change) {
+Edit renumbering(const Change& change) {
   return [=](Tensor& tensor) {
     const std::vector<int64_t> old = integers_of(tensor);
     for (int64_t i = 0; i < tensor.size(); ++i) tensor.set_code(i, code_at(kI32, change(old, i)));

@@ -16,7 +16,7 @@ Problem dequantized(const Problem& problem, const std::vector<std::string>& name
   for (const Tensor& input : problem.inputs) {
     const std::string& name = input.spec().name;
     const Tensor* const scales = contains(names, name) ? problem.find_input("scale_" + name) : nullptr;
-    if (scales == nullptr && !(contains(names, name) && &input.format() == &kF32)) {
+    if (scales == nullptr && (!contains(names, name) || &input.format() != &kF32)) {
       if (!name.starts_with("scale_") || !contains(names, name.substr(name.find('_') + 1)))
         plain.inputs.push_back(input);
       continue;

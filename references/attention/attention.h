@@ -18,7 +18,7 @@ inline constexpr auto kNames<Causal> = std::array{"none", "top-left", "bottom-ri
 // One for each output. A row without a visible key has the exact value 0.
 std::vector<Expectation> expect_attention(const Problem& problem, const Declaration& declaration);
 
-Verdict judge_attention(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+Verdict judge_attention(const Problem& problem, const Outputs& outputs, const Declaration& declared);
 void compute_attention(const Problem& problem, Outputs& outputs);
 
 }  // namespace fpconform

@@ -99,7 +99,7 @@ Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Decla
   if (!has_nested_scales(problem)) return judge_by_operands(problem, out, declaration);
   Verdict verdict = judge_by_operands(with_plain_scales(problem), out, declaration);
   if (!verdict.failed() || out.expectations != nullptr) return verdict;
-  Verdict fused = judge_by_operands(with_plain_scales(problem, Unnesting::fused), out, declaration);
+  const Verdict fused = judge_by_operands(with_plain_scales(problem, Unnesting::fused), out, declaration);
   return fused.failed() ? verdict : fused;
 }
 

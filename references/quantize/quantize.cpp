@@ -173,7 +173,7 @@ class QuantizeJudge {
 
   Expectation scale_for(const RealRange& values) const {
     const double width = values.high - values.low;
-    if (!(width > 0 && width <= max_value(kF32))) return {Acceptance::anything(scale_.format()), 0};
+    if (!(width > 0) || width > max_value(kF32)) return {Acceptance::anything(scale_.format()), 0};
     const double ideal = width / static_cast<double>(encoding_.format->code_count() - 1);
     return near(std::max(ideal, declaration_.scale_floor), error_of(kScaleRoundings, 1), scale_.format());
   }
