@@ -1,5 +1,9 @@
 find_package(benchmark CONFIG QUIET)
-if(NOT benchmark_FOUND)
+# OpenBLAS is the peer that verdicts are timed against.
+set(BLA_VENDOR OpenBLAS)
+find_package(BLAS QUIET)
+find_path(CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas)
+if(NOT benchmark_FOUND OR NOT BLAS_FOUND OR NOT CBLAS_INCLUDE_DIR)
   return()
 endif()
 add_executable(fpconform_bench EXCLUDE_FROM_ALL benchmarks.cpp)

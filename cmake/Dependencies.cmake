@@ -4,9 +4,9 @@
 function(fpconform_provide_dependencies)
   set(missing "")
   foreach(header IN ITEMS boost/version.hpp fmt/format.h hwy/highway.h CLI/CLI.hpp nlohmann/json.hpp toml++/toml.h
-          pugixml.hpp xxhash.h openblas_config.h)
+          pugixml.hpp xxhash.h)
     unset(folder)
-    find_path(folder ${header} PATH_SUFFIXES openblas NO_CACHE)
+    find_path(folder ${header} NO_CACHE)
     if(NOT folder)
       list(APPEND missing ${header})
     endif()
@@ -43,10 +43,6 @@ find_package(nlohmann_json 3.10 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_package(pugixml CONFIG REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-
-set(BLA_VENDOR OpenBLAS)
-find_package(BLAS REQUIRED)
-find_path(CBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 
 add_library(fpconform_highway INTERFACE)
 target_link_libraries(fpconform_highway INTERFACE hwy::hwy)

@@ -7,7 +7,7 @@
 
 namespace fpconform {
 
-// For work that the cores limit. Each thread may be inside the BLAS, which has buffers for only so many.
+// For work that the cores limit.
 int64_t thread_count();
 
 // Calls work(index, thread) for each index below `count`, on up to `threads` threads at once, of which the

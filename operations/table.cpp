@@ -54,9 +54,6 @@ void check_declaration(const Declaration& declaration) {
   if (declaration.sums == SumCheck::bit_exact) check_modelled(declaration);
 }
 
-void tune_process() {
-  keep_blas_to_one_thread();
-  platform::keep_freed_memory();
-}
+void tune_process() { platform::keep_freed_memory(); }
 
 }  // namespace fpconform

@@ -1,7 +1,6 @@
 # Highway includes a file once for each instruction set, so it cannot be joined to others.
-fpconform_layer(references USES framework APART numerics/lanes.cpp
-  LIBRARIES Boost::headers BLAS::BLAS fpconform_highway Threads::Threads)
-target_include_directories(fpconform_references SYSTEM PRIVATE ${CBLAS_INCLUDE_DIR})
+fpconform_layer(references USES framework APART numerics/gemm.cpp numerics/lanes.cpp
+  LIBRARIES Boost::headers fpconform_highway Threads::Threads)
 
 # GCC reads the small-number storage of Boost's cpp_int, once inlined, as an overrun.
 target_compile_options(fpconform_references PRIVATE

@@ -27,7 +27,7 @@ def attempt(arguments, where, strace_flags):
     with tempfile.TemporaryDirectory() as folder:
         strace = ["strace", "-qq", "-o", f"{folder}/trace", *strace_flags]
         command = [PROGRAM, *arguments, "--json", "report.json"]
-        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+        environment = dict(os.environ)
         if where == "worker":
             environment["LD_PRELOAD"] = str(BUILD / "tests/trace_worker.so")
             environment["TRACE_WORKER_WITH"] = " ".join([*strace, "-f"])

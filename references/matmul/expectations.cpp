@@ -30,8 +30,7 @@ void MatmulExpectations::spot_check() {
   const int64_t j = terms_.b().rows() / 2;
   const std::optional<Expectation> fast = enclosure_ ? enclosure_->expect(i, j) : std::nullopt;
   if (fast && fast->set != define_matmul_output(terms_, i, j).set)
-    throw std::logic_error(
-        "the float64 matmul reference disagrees with the multiprecision one: check the BLAS");
+    throw std::logic_error("the float64 matmul reference disagrees with the multiprecision one");
 }
 
 }  // namespace fpconform

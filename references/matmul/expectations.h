@@ -13,7 +13,7 @@ class MatmulExpectations {
   explicit MatmulExpectations(const MatmulTerms& terms);
 
   Expectation operator()(int64_t i, int64_t j);
-  // Some BLAS builds compute wrong results on some processors, and a verdict must not rest on that.
+  // A verdict must not rest on a product that a compiler or a processor got wrong.
   void spot_check();
 
  private:

@@ -1,14 +1,12 @@
 #include "references/matmul/integers.h"
 
-#include <cblas.h>
-
 #include <cmath>
 #include <functional>
 #include <numeric>
-#include <stdexcept>
 #include <utility>
 
 #include "references/matmul/terms.h"
+#include "references/numerics/gemm.h"
 
 namespace fpconform {
 namespace {
@@ -130,20 +128,13 @@ void for_each_integer_sum(const Problem& problem,
   const int64_t step = std::max<int64_t>((1 << 21) / std::max(depth, n), 16);
   const Tensor* const bias = problem.find_input("bias");
   const Tensor* const c = problem.find_input("c");
-  // Diagnosis also asks about operands that it has made floats.
-  const bool is_whole = problem.input("a").format().is_integer() && problem.input("b").format().is_integer();
   for (int64_t item = 0; item < out.matrices(); ++item) {
     const std::vector b = centered_rows<double>(problem, "b", item * n, (item + 1) * n);
     for (int64_t top = item * out.rows(), end = top + out.rows(); top < end; top += step) {
       const int64_t rows = std::min(step, end - top);
       const std::vector a = centered_rows<double>(problem, "a", top, top + rows);
       std::vector<double> sums(static_cast<size_t>(rows * n));
-      const auto k = static_cast<int>(depth);
-      cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, static_cast<int>(rows), static_cast<int>(n), k, 1,
-                  a.data(), k, b.data(), k, 0, sums.data(), static_cast<int>(n));
-      // Some BLAS builds compute wrong results on some processors, and a verdict must not rest on that.
-      if (is_whole && std::inner_product(a.end() - depth, a.end(), b.end() - depth, 0.0) != sums.back())
-        throw std::logic_error("the float64 matmul reference disagrees with a plain sum: check the BLAS");
+      add_product({a.data(), rows, depth}, {b.data(), n, depth}, depth, sums.data());
       for (int64_t at = 0, index = top * n; at < std::ssize(sums); ++at, ++index) {
         if (!visit(index, sums[at] + (bias == nullptr ? 0 : bias->value(at % n)) +
                               (c == nullptr ? 0 : c->value(index))))

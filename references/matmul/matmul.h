@@ -8,10 +8,6 @@
 
 namespace fpconform {
 
-// For a program that owns its process. Between the many small products of a run, OpenBLAS's threads would
-// spin on the cores that the kernels need.
-void keep_blas_to_one_thread();
-
 Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
 void compute_matmul(const Problem& problem, Outputs& outputs);
 

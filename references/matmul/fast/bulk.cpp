@@ -1,8 +1,7 @@
 #include "references/matmul/fast/bulk.h"
 
-#include <cblas.h>
-
 #include "framework/parallel.h"
+#include "references/numerics/gemm.h"
 
 namespace fpconform {
 namespace {
@@ -143,9 +142,8 @@ BulkSums::BulkSums(const Tile& tile, const BulkOperand& a, const BulkOperand& b)
     const int64_t count = std::min(kChunk, depth_ - first);
     of_a.load(a, tile.a(), first, count, totals_a_);
     of_b.load(b, tile.b(), first, count, totals_b_);
-    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, static_cast<int>(rows), static_cast<int>(columns_),
-                static_cast<int>(count), 1, of_a.values.data(), kChunk, of_b.values.data(), kChunk, 1,
-                values_.data(), static_cast<int>(columns_));
+    add_product({of_a.values.data(), rows, kChunk}, {of_b.values.data(), columns_, kChunk}, count,
+                values_.data());
     lanes::add_weight_product({of_a.weights.data(), of_b.weights.data(), weights_.data(),
                                round_up(rows, lanes::kWeightRows), padded_columns_,
                                round_up(count, lanes::kWeightStretch)});

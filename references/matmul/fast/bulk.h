@@ -56,7 +56,7 @@ class BulkSums {
   BulkSums(const Tile& tile, const BulkOperand& a, const BulkOperand& b);
 
   // Sums of products that enclose the true one in weight, in count and in lowest bit. Both have its value, as
-  // the BLAS gave it.
+  // add_product gave it.
   struct Bounds {
     SumOfTerms light;  // with the highest `lowest` that is certain without looking at the rows again
     SumOfTerms heavy;

@@ -1,28 +1,22 @@
 #include "references/matmul/fast/enclosure.h"
 
-#include <cblas.h>
-
 #include <cmath>
 
-#include "references/matmul/matmul.h"
+#include "references/numerics/gemm.h"
 
 namespace fpconform {
 namespace {
 
 std::vector<double> times_transposed(const std::vector<double>& a, const std::vector<double>& b,
                                      const MatmulTerms& terms) {
-  const auto m = static_cast<int>(terms.a().rows());
-  const auto n = static_cast<int>(terms.b().rows());
-  const auto k = static_cast<int>(terms.a().depth());
-  std::vector<double> product(static_cast<size_t>(m) * static_cast<size_t>(n));
-  cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, a.data(), k, b.data(), k, 0,
-              product.data(), n);
+  const int64_t depth = terms.a().depth();
+  std::vector<double> product(static_cast<size_t>(terms.a().rows() * terms.b().rows()));
+  add_product({a.data(), terms.a().rows(), depth}, {b.data(), terms.b().rows(), depth}, depth,
+              product.data());
   return product;
 }
 
 }  // namespace
-
-void keep_blas_to_one_thread() { openblas_set_num_threads(1); }
 
 MatmulEnclosure::MatmulEnclosure(const MatmulTerms& terms)
     : terms_(terms),

@@ -1,6 +1,5 @@
 #include "references/matmul/fast/estimate.h"
-
-#include <cblas.h>
+#include "references/numerics/gemm.h"
 
 namespace fpconform {
 namespace {
@@ -76,13 +75,8 @@ std::vector<ProductSums> estimate_products(const MatmulItem& item, const Region&
     const auto count = static_cast<int>(std::min(kEstimateChunk, item.depth() - first));
     a.load(first, count);
     b.load(first, count);
-    const auto add_product = [&](const std::vector<float>& left, const std::vector<float>& right,
-                                 std::vector<float>& to) {
-      cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, count, 1, left.data(), count, right.data(),
-                  count, 1, to.data(), n);
-    };
-    add_product(a.values, b.values, sums);
-    add_product(a.squares, b.squares, squares);
+    add_product({a.values.data(), m, count}, {b.values.data(), n, count}, count, sums.data());
+    add_product({a.squares.data(), m, count}, {b.squares.data(), n, count}, count, squares.data());
   }
   std::vector<ProductSums> products;
   products.reserve(region.size());

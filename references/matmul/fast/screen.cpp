@@ -189,7 +189,7 @@ class Screen {
     return true;
   }
 
-  // Some BLAS builds compute wrong results on some processors, and a verdict must not rest on that.
+  // A verdict must not rest on a product that a compiler or a processor got wrong.
   void spot_check() {
     const Place place{static_cast<int32_t>(tile_.a().size() - 1), static_cast<int32_t>(tile_.b().size() / 2)};
     const std::optional<Enclosed> enclosed = enclose(place);
@@ -205,8 +205,7 @@ class Screen {
         define_matmul_output({item_, {tile_.a(place).front()}, {tile_.b(place).front()}}, 0, 0).set;
     const Acceptance outer = expectation(*enclosed, enclosed->outer).set;
     if ((set | expectation(*enclosed, enclosed->inner).set) != set || (set | outer) != outer)
-      throw std::logic_error(
-          "the float64 matmul reference disagrees with the multiprecision one: check the BLAS");
+      throw std::logic_error("the float64 matmul reference disagrees with the multiprecision one");
   }
 
   Tile& tile_;
