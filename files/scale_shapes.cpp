@@ -41,6 +41,17 @@ std::vector<Block> usual_blocks(const TensorSpec& data) {
 // They are tried only if no usual one fits.
 std::vector<Block> long_blocks() { return {{1, 256}, {1, 512}}; }
 
+// The blocks with which the scales would cover the data, as they are and transposed.
+std::vector<Block> dividing_blocks(const TensorSpec& scales, const TensorSpec& data) {
+  std::vector<Block> blocks;
+  for (const auto& [rows, groups] :
+       {std::pair{scales.rows(), scales.columns()}, {scales.columns(), scales.rows()}}) {
+    if (data.rows() % rows == 0 && data.columns() % groups == 0 && (blocks.empty() || rows != groups))
+      blocks.push_back({data.rows() / rows, data.columns() / groups});
+  }
+  return blocks;
+}
+
 }  // namespace
 
 std::vector<ScaleReading> scale_readings(const Shape& stored, const TensorSpec& data,
@@ -96,8 +107,12 @@ Output read_scales(DumpReader& reader, Output scales, const TensorSpec& data, co
                                  bracketed(named->grid(data.shape))));
   }
   if (readings.empty()) {
+    std::vector<std::string> choices;
+    for (const Block& block : dividing_blocks(stored, data))
+      choices.push_back(fmt::format("{} if each scale serves {} rows by {} elements",
+                                    reader.advice(block_key, block.text()), block.rows, block.columns));
     throw UsageError(fmt::format("{}, which fits no usual block: give {}, or its layout, as in {}", situation,
-                                 reader.advice(block_key, "RxC"),
+                                 choices.empty() ? reader.advice(block_key, "RxC") : join(choices, ", or "),
                                  reader.advice(stored.name + "_layout", "tiled-128x4")));
   }
   if (readings.size() > 1) {

@@ -77,6 +77,8 @@ void Verdict::add_finding(Symptom symptom, std::string note) {
 void Verdict::add(const Verdict& other) {
   strength.add(other.strength);
   wrong += other.wrong;
+  largest_error = std::max(largest_error, other.largest_error);
+  largest_relative_error = std::max(largest_relative_error, other.largest_relative_error);
   sharp_share = std::max(sharp_share, other.sharp_share);
   for (const auto& [symptoms, count] : other.findings) findings[symptoms] += count;
   for (const Mismatch& mismatch : other.mismatches) {

@@ -117,6 +117,9 @@ struct WrongOutputs {
 struct Verdict {
   Strength strength;
   int64_t wrong = 0;
+  // Among the wrong outputs that are finite, from their exact values.
+  double largest_error = 0;
+  double largest_relative_error = 0;     // where those are not 0
   std::map<Symptoms, int64_t> findings;  // how often each combination was seen
   std::vector<Mismatch> mismatches;      // the first few of each combination
   std::vector<std::string> where;        // the wrong outputs' rows and columns

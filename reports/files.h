@@ -22,6 +22,8 @@ std::string html_report(std::span<const RunReport> runs, const std::vector<std::
 
 // Throws UsageError.
 RunReport read_json_report(const std::string& path);
+// For what json_report has just returned.
+RunReport report_from_json(const std::string& text);
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 // Throws UsageError.

@@ -53,9 +53,15 @@ Json failure_of(const Result& result) {
     findings.push_back({{"symptoms", symptoms.names()}, {"count", count}});
   Json examples = Json::array();
   for (const Mismatch& mismatch : verdict.mismatches) examples.push_back(json_of(mismatch));
-  return {{"wrong", verdict.wrong}, {"part", result.failed_part}, {"variant", result.failed_variant},
-          {"findings", findings},   {"examples", examples},       {"where", verdict.where},
-          {"notes", verdict.notes}};
+  return {{"wrong", verdict.wrong},
+          {"part", result.failed_part},
+          {"variant", result.failed_variant},
+          {"findings", findings},
+          {"examples", examples},
+          {"where", verdict.where},
+          {"notes", verdict.notes},
+          {"largest_error", verdict.largest_error},
+          {"largest_relative_error", verdict.largest_relative_error}};
 }
 
 Json json_of(const BackendInfo& backend) {

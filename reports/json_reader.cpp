@@ -93,6 +93,8 @@ Mismatch mismatch_from(const Node& json) {
 
 void read_failure(const Node& json, Verdict& verdict) {
   verdict.wrong = count_at(json, "wrong");
+  read(json, "largest_error", verdict.largest_error);
+  read(json, "largest_relative_error", verdict.largest_relative_error);
   read(json, "where", verdict.where);
   read(json, "notes", verdict.notes);
   for (const Node& finding : list_at(json, "findings")) {
@@ -294,6 +296,8 @@ RunReport heading_from(const Node& json) {
   for (const Node& waiver : list_at(json, "waivers")) report.waivers.push_back(waiver_from(waiver));
   return report;
 }
+
+RunReport report_from_json(const std::string& text) { return report_from(Node::parse(text)); }
 
 RunReport read_json_report(const std::string& path) {
   const File file = open_file(path, "rb");

@@ -173,7 +173,12 @@ class Page {
       abridged = abridged || !ids.empty();
     }
     if (abridged)
-      text_ += fmt::format("\n{} finding(s). --verbose shows each failure in full.\n", findings.size());
+      text_ +=
+          fmt::format("\n{} finding(s). {} shows each failure in full.\n", findings.size(), more_detail());
+  }
+
+  const char* more_detail() const {
+    return style_.spelling == Spelling::python ? "Report.html" : "--verbose";
   }
 
   // Those that fail say so themselves.
@@ -264,7 +269,8 @@ class Page {
       text_ += folded(i == 0 ? "not run" : "", {fmt::format("{} x {}", reasons[i].second, reasons[i].first)});
     }
     if (reasons.size() > kMostReasons)
-      text_ += folded("", {fmt::format("and {} more reasons: see --verbose", reasons.size() - kMostReasons)});
+      text_ += folded(
+          "", {fmt::format("and {} more reasons: see {}", reasons.size() - kMostReasons, more_detail())});
     for (const AppliedWaiver& waiver : report_.waivers) {
       if (waiver.backend != backend.name || waiver.cases == 0) continue;
       text_ += folded("waiver",

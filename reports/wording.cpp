@@ -197,6 +197,13 @@ std::string launches_text(const Launches& launches) {
 std::vector<std::string> explanation(const Result& result, Spelling spelling) {
   const Verdict& verdict = result.verdict;
   std::vector<std::string> lines;
+  if (verdict.largest_error > 0) {
+    lines.push_back(
+        line("largest", fmt::format("absolute error {:.3g}", verdict.largest_error) +
+                            (verdict.largest_relative_error > 0
+                                 ? fmt::format(", relative error {:.3g}", verdict.largest_relative_error)
+                                 : "")));
+  }
   add_cause(result, lines);
   std::set<Symptoms> shown;
   for (const Mismatch& mismatch : verdict.mismatches) {

@@ -124,7 +124,13 @@ void OutputCheck::mark(int64_t index, const Expectation& expected) {
   }
   marks_->is_wrong[static_cast<size_t>(index)] = true;
   const bool has_value = output_.is_written(index) && format.is_valid(tensor.code(index));
-  ++marks_->errors[error_bin(has_value ? tensor.value(index) : kNan, expected, encoding_)];
+  const double got = has_value ? tensor.value(index) : kNan;
+  ++marks_->errors[error_bin(got, expected, encoding_)];
+  if (const double error = std::fabs(got - expected.exact); std::isfinite(error)) {
+    verdict_.largest_error = std::max(verdict_.largest_error, error);
+    if (const double relative = error / std::fabs(expected.exact); std::isfinite(relative))
+      verdict_.largest_relative_error = std::max(verdict_.largest_relative_error, relative);
+  }
   const Code due = expected.set.has_range() ? code_at(format, expected.set.high) : format.nan_code();
   if (format.bytes() == 1) ++marks_->by_expected_code[due & 0xFF];
 }
