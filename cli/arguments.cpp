@@ -56,6 +56,8 @@ class Parser {
     app_.set_version_flag("--version", "fpconform " FPCONFORM_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer(
+        "The command of the Python package also has `audit SCRIPT.py`, which judges a PyTorch model as it "
+        "runs.\n"
         "Exit: 0 passed, 1 failed, 2 bad input, 3 required target not met, 77 nothing judged, 130 "
         "interrupted.");
 

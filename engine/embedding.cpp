@@ -1,8 +1,10 @@
 #include "engine/embedding.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <limits>
+#include <set>
 
 #include "engine/gate/gate.h"
 #include "engine/run/reach.h"
@@ -101,6 +103,46 @@ RunReport judge_in_memory(const Dump& dump, const Properties& settings, const st
                     fmt::format(fmt::runtime(how), "ran_on", "TARGET"))};
   }
   return report;
+}
+
+RunReport joined(std::vector<std::pair<RunReport, std::string>> reports) {
+  RunReport all{.version = FPCONFORM_VERSION, .from_files = true};
+  note_start(all, {});
+  std::map<std::string, std::string> names;  // of the backends, by all that describes them
+  std::set<std::pair<std::string, std::string>> taken;
+  for (auto& [report, suffix] : reports) {
+    BackendInfo backend = report.backends.at(0);
+    const auto [known, is_new] = names.try_emplace(
+        fmt::format("{} {} {} {} {}", backend.name, backend.target, backend.device,
+                    backend.declaration.entries(), backend.limits.entries()),
+        all.backends.empty() ? backend.name : fmt::format("{}-{}", backend.name, all.backends.size() + 1));
+    backend.name = known->second;
+    if (is_new) all.backends.push_back(backend);
+    if (!report.from_files)
+      std::tie(all.from_files, all.tier, all.seed) = std::tuple(false, report.tier, report.seed);
+    for (Result& result : report.results) {
+      result.backend = backend.name;
+      if (!suffix.empty()) result.id += "/" + suffix;
+      const std::string id = result.id;
+      for (int count = 2; !taken.emplace(result.backend, result.id).second; ++count)
+        result.id = fmt::format("{}#{}", id, count);
+      result.position = std::ssize(all.results);
+      all.results.push_back(std::move(result));
+    }
+    for (AppliedWaiver& waiver : report.waivers) {
+      waiver.backend = backend.name;
+      all.waivers.push_back(std::move(waiver));
+    }
+    for (const std::string& pattern : report.patterns) {
+      if (!contains(all.patterns, pattern)) all.patterns.push_back(pattern);
+    }
+    all.faults.insert(all.faults.end(), report.faults.begin(), report.faults.end());
+    all.planned += report.planned;
+    all.seconds += report.seconds;
+  }
+  all.selected = all.planned;
+  decide(all);
+  return all;
 }
 
 }  // namespace fpconform

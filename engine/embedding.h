@@ -22,4 +22,8 @@ Installation installation_of(const fpconform_backend& backend, const std::string
 RunReport judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
                           const Diagnostics& diagnostics);
 
+// One report of many calls. Backends that differ get names that do, and a name that is not "" goes after the
+// id of its report's results.
+RunReport joined(std::vector<std::pair<RunReport, std::string>> reports);
+
 }  // namespace fpconform

@@ -18,6 +18,7 @@
 #include "engine/embedding.h"
 #include "engine/run/selection.h"
 #include "engine/verify/verify.h"
+#include "files/safetensors.h"
 #include "framework/error.h"
 #include "framework/interruption.h"
 #include "operations/first_release.h"
@@ -105,8 +106,35 @@ nb::tuple judge(const Tensors& tensors, const Properties& settings) {
   return nb::make_tuple(
       std::string(name_of(report.exit_code == ExitCode::target_unmet ? Status::fail : result.status)),
       run_failures_text(report) + full_text(result, Spelling::python), strength.outputs, strength.pinned,
-      strength.caught_error());
+      strength.caught_error(), json_report(report));
 }
+
+// A file that `verify` reads as `judge` reads these.
+nb::bytes dump_bytes(const Tensors& tensors, const Properties& settings, const Properties& notes) {
+  const Interpretation read = interpret(dump_from(tensors), {settings, kHow, true});
+  Dump dump = dump_of(read.problem);
+  for (const Output& output : read.outputs)
+    dump.tensors[output.tensor.spec().name] = raw_tensor(output.tensor);
+  if (read.overflow_is_open) dump.metadata.erase("overflow");
+  dump.metadata.erase("fpconform_format");
+  dump.metadata.insert(notes.begin(), notes.end());
+  const std::string bytes = safetensors_bytes(dump);
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+nb::tuple rendered(const RunReport& report) {
+  return nb::make_tuple(static_cast<int>(report.exit_code),
+                        terminal_report(report, {.spelling = Spelling::python}), json_report(report),
+                        junit_report(report));
+}
+
+nb::tuple join_reports(const Properties& texts_and_names) {
+  std::vector<std::pair<RunReport, std::string>> reports;
+  for (const auto& [text, name] : texts_and_names) reports.emplace_back(report_from_json(text), name);
+  return rendered(joined(std::move(reports)));
+}
+
+std::string page_of(const std::string& json) { return html_report(std::array{report_from_json(json)}, {""}); }
 
 // The outputs among `tensors` give only their formats and shapes. With a declaration, they are its unit's.
 nb::dict compute_outputs(const Tensors& tensors, const Properties& settings, const Properties& declaring) {
@@ -143,8 +171,9 @@ std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::s
   return ids;
 }
 
-nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns,
-                    const Properties& settings) {
+// `rerun` is what stands before and after a case's id in the call that runs it again.
+nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns, const Properties& settings,
+                    const std::pair<std::string, std::string>& rerun) {
   PythonKernel kernel(std::move(adapter));
   RunOptions options = options_from(settings);
   options.patterns = patterns;
@@ -154,11 +183,9 @@ nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns
                          [&](const Result&, int64_t, int64_t) { kernel.check_signals(); });
   kernel.rethrow_if_cancelled();
   for (Result& result : report.results) {
-    if (fails_run(result.status)) result.rerun = "the same call with '" + result.id + "' as its only pattern";
+    if (fails_run(result.status)) result.rerun = rerun.first + result.id + rerun.second;
   }
-  return nb::make_tuple(static_cast<int>(report.exit_code),
-                        terminal_report(report, {.spelling = Spelling::python}), json_report(report),
-                        junit_report(report));
+  return rendered(report);
 }
 
 // fpconform._signatures gives these their names.
@@ -200,6 +227,11 @@ NB_MODULE(_core, module) {
   const nanobind::exception<UsageError> usage_error(module, "UsageError", PyExc_ValueError);
   module.attr("version") = FPCONFORM_VERSION;
   module.def("judge", judge);
+  module.def("dump_bytes", dump_bytes);
+  module.def("join", join_reports);
+  module.def("check_settings",
+             [](const Properties& settings) { declaration_of(options_from(settings).backend.declared); });
+  module.def("html", page_of);
   module.def("compute", compute_outputs);
   module.def("read_dlpack", read_dlpack);
   module.def("list_cases", list_cases);

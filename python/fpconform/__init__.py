@@ -1,13 +1,16 @@
 """Judges FP8 and MX kernels against an exact reference. docs/python.md is the manual."""
 
 from fpconform import _core, reference
+from fpconform._audit.entry import AuditReport, audit
 from fpconform._core import UsageError
-from fpconform._judge import ConformanceError, Verdict, WeakVerdictWarning, assert_conforms
+from fpconform._judge import Verdict, WeakVerdictWarning, assert_conforms
 from fpconform._kernel import Problem
-from fpconform._suite import Limits, NothingJudged, Report, cases, check
+from fpconform._report import ConformanceError, NothingJudged, Report
+from fpconform._suite import Limits, cases, check
 
 __version__ = _core.version
 __all__ = [
+    "AuditReport",
     "ConformanceError",
     "Limits",
     "NothingJudged",
@@ -17,6 +20,7 @@ __all__ = [
     "Verdict",
     "WeakVerdictWarning",
     "assert_conforms",
+    "audit",
     "cases",
     "check",
     "reference",

@@ -18,8 +18,11 @@ class Declaring:
     worst_case: bool = False
     must_catch: float | None = None
 
+    def is_given(self) -> bool:
+        return (self.like, self.declare, self.accumulator) != (None, None, None)
+
     def require_accumulator(self, default: str | None) -> None:
-        if default is None and self.like is None and self.declare is None and self.accumulator is None:
+        if default is None and not self.is_given():
             raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
 
     def settings(self, default: str | None = None) -> list[tuple[str, str]]:
@@ -38,3 +41,16 @@ class Declaring:
         if self.must_catch is not None:
             settings.append(("must_catch", str(self.must_catch)))
         return settings
+
+    def flags(self, default: str | None) -> list[str]:
+        """The same for the command line."""
+        flags = []
+        # There, an accumulator would win over a preset or a file.
+        is_overridden = self.like or self.accumulator or isinstance(self.declare, str | os.PathLike)
+        for key, value in self.settings(None if is_overridden or default == "fp32" else default):
+            if key.startswith("declare."):
+                flags += ["--declare", f"{key.removeprefix('declare.')}={value}"]
+            else:
+                flag = "--" + key.removeprefix("default_").replace("_", "-")
+                flags += [flag] if key == "worst_case" else [flag, value]
+        return flags

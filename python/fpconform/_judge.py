@@ -11,11 +11,9 @@ from fpconform import _core
 from fpconform._arrays import as_bits, format_of
 from fpconform._declaring import Declaration, Declaring, Presets
 from fpconform._devices import device_of
+from fpconform._report import ConformanceError
+from fpconform._session import SESSION
 from fpconform._signatures import ATTRIBUTES, TENSORS, uses_accumulator
-
-
-class ConformanceError(AssertionError):
-    """A kernel's output is wrong. The message says where, and why."""
 
 
 class WeakVerdictWarning(UserWarning):
@@ -50,6 +48,22 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, 
     return tensors, settings
 
 
+def judge(arguments: Mapping[str, Any], declaring: Declaring) -> tuple[Verdict, str]:
+    """With the verdict as a JSON report."""
+    given = {key: value for key, value in arguments.items() if value is not None}
+    device = device_of(given["out"])
+    default = device.accumulator if device else None
+    if device:
+        given.setdefault("ran_on", device.target)
+    if uses_accumulator(given.get("op"), given):
+        declaring.require_accumulator(default)
+    tensors, settings = split_arguments(given)
+    status, text, outputs, pinned, caught_error, json = _core.judge(
+        tensors, settings + declaring.settings(default)
+    )
+    return Verdict(status, text, outputs, pinned, caught_error), json
+
+
 def assert_conforms(
     out: Any,
     *,
@@ -70,16 +84,10 @@ def assert_conforms(
     it would have caught that relative error.
     """
     __tracebackhide__ = True
-    device = device_of(out)
-    default = device.accumulator if device else None
-    if device and inputs.get("ran_on") is None:
-        inputs["ran_on"] = device.target
-    multiplies = uses_accumulator(inputs.get("op"), [key for key in inputs if inputs[key] is not None])
-    declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
-    if multiplies:
-        declaring.require_accumulator(default)
-    tensors, settings = split_arguments({"out": out, **inputs})
-    verdict = Verdict(*_core.judge(tensors, settings + declaring.settings(default)))
+    verdict, json = judge(
+        {"out": out, **inputs}, Declaring(like, declare, accumulator, worst_case, must_catch)
+    )
+    SESSION.tell(json)
     if verdict.status == "fail":
         raise ConformanceError(verdict.text)
     if verdict.status == "weak":

@@ -1,9 +1,7 @@
 """Running the generated cases on a callable."""
 
 import importlib
-import json
 import os
-import unittest
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,19 +9,14 @@ from typing import Any
 from fpconform import _core
 from fpconform._declaring import Declaration, Declaring, Presets
 from fpconform._devices import describe
-from fpconform._judge import ConformanceError
 from fpconform._kernel import Adapter, Problem, Reply
 from fpconform._parameters import Parameters
+from fpconform._report import NOTHING_JUDGED, Report, raise_unless_passed, summary_of
+from fpconform._session import SESSION
 from fpconform._signatures import FEATURES
-
-_NOTHING_JUDGED = 77
 
 # Each is "1x7168x2112" or (1, 7168, 2112).
 Shapes = Sequence[str | Sequence[int]]
-
-
-class NothingJudged(unittest.SkipTest):
-    """The kernel declined every case, or no verdict was strong enough. pytest shows it as a skip."""
 
 
 @dataclass(frozen=True)
@@ -38,25 +31,6 @@ class Limits:
     strides: bool = False
     layouts: Mapping[str, str] = field(default_factory=dict, hash=False)  # as {"scale_a": "tiled-128x4"}
     understands: Sequence[str] = ()  # words that neither its patterns nor its parameters spell
-
-
-@dataclass(frozen=True)
-class Report:
-    exit_code: int  # as on the command line
-    text: str
-    json: str
-    junit: str
-
-    @property
-    def results(self) -> list[dict[str, Any]]:
-        results: list[dict[str, Any]] = json.loads(self.json)["results"]
-        return results
-
-    def __bool__(self) -> bool:
-        return self.exit_code == 0
-
-    def __repr__(self) -> str:
-        return self.text
 
 
 def _facts(limits: Limits, understood: Sequence[str]) -> Reply:
@@ -90,26 +64,44 @@ def _adapter(
     return Adapter(kernel, facts, device), known.accumulator
 
 
-def _settings(tier: str, declaring: Declaring, default: str | None) -> Reply:
+def _settings(tier: str | None, declaring: Declaring, default: str | None) -> Reply:
     declaring.require_accumulator(default)
-    return [("tier", tier), *declaring.settings(default)]
+    return [("tier", SESSION.tier if tier is None else tier), *declaring.settings(default)]
 
 
-def _reach(seed: int, explore: int, shapes: Shapes) -> Reply:
+def _reach(seed: int | None, explore: int, shapes: Shapes) -> Reply:
     # One shape is easily given without its list.
     is_one = isinstance(shapes, str) or any(not isinstance(each, str | Iterable) for each in shapes)
     listed: Sequence[Any] = [shapes] if is_one else shapes
     texts = [each if isinstance(each, str) else "x".join(map(str, each)) for each in listed]
-    return [("seed", str(seed)), ("explore", str(explore)), *(("shape", text) for text in texts)]
+    return [
+        ("seed", str(SESSION.seed if seed is None else seed)),
+        ("explore", str(explore)),
+        *(("shape", text) for text in texts),
+    ]
+
+
+def _around_case_id(kernel: Callable[..., Any], arguments: dict[str, Any]) -> tuple[str, str]:
+    """The call that runs one case again."""
+    name = getattr(kernel, "__name__", "")
+    given = [f"{key}={_spelled(value)}" for key, value in arguments.items() if value is not None]
+    return f"fpconform.check({name if name.isidentifier() else 'kernel'}, '", f"', {', '.join(given)})"
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, Limits):
+        changed = [f"{key}={own!r}" for key, own in vars(value).items() if own != getattr(Limits(), key)]
+        return f"fpconform.Limits({', '.join(changed)})"
+    return repr(value if isinstance(value, int | float | Mapping | Sequence) else str(value))
 
 
 def cases(
     *patterns: str,
-    tier: str = "standard",
+    tier: str | None = None,
     limits: Limits | None = None,
     like: Presets | None = None,
     accumulator: str | None = None,
-    seed: int = 1,
+    seed: int | None = None,
     explore: int = 0,
     shapes: Shapes = (),
 ) -> list[str]:
@@ -122,8 +114,8 @@ def cases(
 def check(
     kernel: Callable[..., Any],
     *patterns: str,
-    tier: str = "standard",
-    seed: int = 1,
+    tier: str | None = None,
+    seed: int | None = None,
     limits: Limits | None = None,
     device: Any = None,
     like: Presets | None = None,
@@ -141,6 +133,7 @@ def check(
 
     The kernel gets a case's tensors by the names of its parameters, as NumPy arrays, or as PyTorch tensors on
     `device`. It returns the outputs, or writes into a parameter `out`. NotImplementedError declines a case.
+    The tier is "standard" and the seed 1, unless pytest's options say otherwise.
     """
     __tracebackhide__ = True
     if not patterns:
@@ -151,9 +144,20 @@ def check(
     settings = _settings(tier, Declaring(like, declare, accumulator, worst_case, must_catch), default)
     settings += _reach(seed, explore, shapes)
     settings += [("shrink", str(bool(shrink))), *(("waivers", os.fspath(path)) for path in files)]
-    report = Report(*_core.run(adapter, list(patterns), settings))
-    if report.exit_code == _NOTHING_JUDGED:
+    arguments = {
+        "seed": SESSION.seed if seed is None else seed,
+        "limits": limits,
+        "device": device,
+        "like": like,
+        "accumulator": accumulator,
+        "declare": declare,
+        "worst_case": worst_case or None,
+        "must_catch": must_catch,
+    }
+    report = Report(*_core.run(adapter, list(patterns), settings, _around_case_id(kernel, arguments)))
+    SESSION.tell(report.json)
+    if report.exit_code == NOTHING_JUDGED:
         parameters.check_optional_ones()
     if raising and not report:
-        raise (NothingJudged if report.exit_code == _NOTHING_JUDGED else ConformanceError)(report.text)
+        raise_unless_passed(report.exit_code, summary_of(report) + report.text)
     return report

@@ -1,0 +1,148 @@
+"""`with fpconform.audit(model) as report:`"""
+
+import html
+import importlib
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from fpconform import _core
+from fpconform._audit.sites import Layer, layers_of, table_of, unjudged_lines
+from fpconform._declaring import Declaration, Declaring, Presets
+from fpconform._report import NOTHING_JUDGED, Report, raise_unless_passed
+from fpconform._session import SESSION
+
+_UNSEEN = (
+    "An audit sees what PyTorch dispatches one by one. It cannot see inside compiled graphs\n"
+    "or CUDA graphs, or kernels that are launched directly, as Triton's often are."
+)
+
+
+class AuditReport:
+    """It is filled in when the audit ends. It is like a Report, and `layers` has the table's rows."""
+
+    def __init__(self) -> None:
+        self.exit_code = NOTHING_JUDGED
+        self.text = "The audit has not ended."
+        self.json = self.junit = ""
+        self.results: list[dict[str, Any]] = []
+        self.layers: list[Layer] = []
+
+    @property
+    def html(self) -> str:
+        return _core.html(self.json)
+
+    def __bool__(self) -> bool:
+        return self.exit_code == 0
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.text)}</pre>"
+
+
+def _printable(text: str) -> str:
+    return "".join(
+        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
+    )
+
+
+def _finding(auditor: Any) -> list[str]:
+    wrong = auditor.first_wrong
+    if wrong is None:
+        return []
+    heading = f"The first wrong call is {wrong.place.text()} in {wrong.place.module}, on {wrong.shapes}."
+    return [
+        heading,
+        "Positions below count within the part of it that was judged.",
+        wrong.verdict.text,
+        wrong.saved,
+        "",
+    ]
+
+
+def _fill(report: AuditReport, auditor: Any) -> str:
+    """Returns all of the text but its table."""
+    sites = auditor.sites
+    judged = [place for place, site in sites.items() if site.verdict]
+    whole = Report(*_core.join([(sites[place].json, f"{place.module}/{place.text()}") for place in judged]))
+    report.exit_code, report.json, report.junit = whole.exit_code, whole.json, whole.junit
+    report.layers = layers_of(sites)
+    refused = {
+        place: {"status": "unsupported", "reason": site.reason}
+        for place, site in sites.items()
+        if site.reason
+    }
+    report.results = [
+        {**result, "module": place.module, "operator": place.operator, "backward": place.is_backward}
+        for place, result in [*zip(judged, whole.results, strict=True), *refused.items()]
+    ]
+    done = sum(site.judged for site in sites.values())
+    statuses = [layer.status for layer in report.layers]
+    counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
+    outcome = {0: "PASSED", 1: "FAILED", NOTHING_JUDGED: "NOTHING JUDGED"}.get(
+        whole.exit_code, "REQUIRED TARGET NOT MET"
+    )
+    ending = [
+        *unjudged_lines(sites),
+        *(f"not judged: the compiled kernels of {name}" for name in sorted(auditor.modules.compiled)),
+        *(f"required target {each}" for each in json.loads(whole.json)["unmet_requirements"]),
+        _UNSEEN,
+        "",
+        *_finding(auditor),
+        f"{outcome}: {len(statuses)} layer(s){' (' + counts + ')' if counts else ''}; "
+        f"{done} of {sum(site.calls for site in sites.values())} low-precision calls were judged",
+    ]
+    report.text = _printable("\n".join([*table_of(report.layers), "", *ending]))
+    for place in judged:
+        SESSION.tell(sites[place].json)
+    return _printable("\n".join(ending))
+
+
+@contextmanager
+def audit(
+    model: Any = None,
+    *,
+    operators: Mapping[Any, Callable[..., Mapping[str, Any]]] | None = None,
+    sample: bool = True,
+    seed: int | None = None,
+    like: Presets | None = None,
+    accumulator: str | None = None,
+    declare: Declaration | None = None,
+    worst_case: bool = False,
+    must_catch: float | None = None,
+    reproducers: str | os.PathLike[str] | None = "fpconform-reproducers",
+    raising: bool = True,
+) -> Iterator[AuditReport]:
+    """Judges the low-precision calls that PyTorch makes inside, each on its own inputs, and prints a table.
+
+    On leaving it raises ConformanceError if one was wrong, and NothingJudged if none passed. `operators`
+    maps a custom operator to a function of its result and arguments, which returns the arguments of
+    assert_conforms. With sample=False, every output of every call is judged.
+    """
+    __tracebackhide__ = True
+    declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
+    # A mistyped preset must not wait for the model to run.
+    _core.check_settings(declaring.settings())
+    sampler = importlib.import_module("fpconform._audit.sampling").Sampler(
+        SESSION.seed if seed is None else seed, whole=not sample
+    )
+    auditor = importlib.import_module("fpconform._audit.auditor").Auditor(
+        model, declaring, sampler, operators or {}, Path(reproducers) if reproducers else None
+    )
+    report = AuditReport()
+    try:
+        with ExitStack() as hooks:
+            auditor.modules.install(hooks)
+            hooks.enter_context(auditor)
+            yield report
+    finally:
+        # A model that crashes on its own NaN still gets its table.
+        ending = _fill(report, auditor)
+        print(report.text)
+    if raising:
+        raise_unless_passed(report.exit_code, ending)

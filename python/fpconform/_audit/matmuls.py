@@ -1,0 +1,164 @@
+"""PyTorch's matmuls as problems of fpconform: some rows of A, some rows of B, and all of K."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fpconform._audit.sampling import Call, Sampler, largest_at, pick
+
+_MOST_ROWS = 16
+_MOST_COLUMNS = 64
+_MOST_GROUPS = 2
+_BLOCK = 128
+# The numbers of torch.nn.functional.ScalingType.
+_TENSOR, _ROWS, _BY_16, _BY_32, _BY_128, _TILES = range(6)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """[rows, K], and a grid of scales that each serve a block of it."""
+
+    data: Any
+    scales: Any = None
+    block: tuple[int, int] = (1, 0)
+
+    @property
+    def depth(self) -> int:
+        return int(self.data.shape[1]) * (2 if self.data.dtype == torch.float4_e2m1fn_x2 else 1)
+
+    def with_vector(self, scales: Any) -> "Operand":
+        """One scale, or one for each row."""
+        rows = len(self.data)
+        if scales.numel() not in (1, rows):
+            raise NotImplementedError(f"scales of shape {list(scales.shape)} for {rows} rows")
+        return Operand(self.data, scales.reshape(-1, 1), (rows if scales.numel() == 1 else 1, self.depth))
+
+    def with_bytes(self, scales: Any, width: int, is_tiled: bool) -> "Operand":
+        rows, groups = len(self.data), -(-self.depth // width)
+        if not is_tiled:
+            return Operand(self.data, scales.reshape(-1)[: rows * groups].reshape(rows, groups), (1, width))
+        tiles = scales.view(torch.uint8).reshape(-(-rows // 128), -(-groups // 4), 32, 4, 4)
+        grid = tiles.permute(0, 3, 2, 1, 4).flatten(0, 2).flatten(1)
+        return Operand(self.data, grid[:rows, :groups].view(scales.dtype), (1, width))
+
+    def with_blocks(self, grid: Any) -> "Operand":
+        height = 1 if len(grid) == len(self.data) else _BLOCK
+        return Operand(self.data, grid[:, : -(-self.depth // _BLOCK)], (height, _BLOCK))
+
+    def arguments(self, name: str, rows: Any) -> dict[str, Any]:
+        if self.scales is None:
+            return {name: pick(self.data, rows)}
+        return {
+            name: pick(self.data, rows),
+            f"scale_{name}": pick(self.scales, rows // self.block[0]),
+            f"block_{name}": (1, self.block[1]),
+        }
+
+
+def _sliced(
+    sampler: Sampler, out: Any, a: Operand, b: Operand, given: Mapping[str, Any], **others: Any
+) -> Call:
+    row, column = divmod(largest_at(out), out.shape[1])
+    rows = sampler.among(out.shape[0], _MOST_ROWS, row)
+    columns = sampler.among(out.shape[1], _MOST_COLUMNS, column)
+    arguments = {
+        "op": "matmul",
+        "b_layout": "nk",
+        "out": pick(pick(out, rows), columns, 1),
+        **a.arguments("a", rows),
+        **b.arguments("b", columns),
+        **others,
+    }
+    if given.get("bias") is not None:
+        arguments["bias"] = pick(given["bias"].reshape(-1), columns)
+    declare = {"accumulator.promote_every": 0} if given.get("use_fast_accum") and out.is_cuda else {}
+    return Call(arguments, [(arguments["b"], None)], declare)
+
+
+def _by_shape(operand: Operand, scales: Any, is_second: bool) -> Operand:
+    """As _scaled_mm tells its recipes apart."""
+    if scales.element_size() == 1:
+        width = 32 if scales.dtype == torch.float8_e8m0fnu else 16
+        return operand.with_bytes(scales, width, is_tiled=not torch.version.hip)
+    grid = scales.t() if is_second and scales.dim() == 2 else scales
+    if scales.numel() == 1 or grid.dim() < 2 or grid.shape == (len(operand.data), 1):
+        return operand.with_vector(scales)
+    return operand.with_blocks(grid)
+
+
+def scaled_mm(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
+    result_scale = given.get("scale_result")
+    if result_scale is not None and out.element_size() == 1 and float(result_scale) != 1:
+        raise NotImplementedError("scale_result divides on some devices and multiplies on others")
+    a = _by_shape(Operand(given["self"]), given["scale_a"], is_second=False)
+    b = _by_shape(Operand(given["mat2"].t()), given["scale_b"], is_second=True)
+    yield _sliced(sampler, out, a, b, given)
+
+
+def _by_recipe(operand: Operand, given: Mapping[str, Any], name: str) -> Operand:
+    scales, recipe = given[f"scale_{name}"][0], given[f"recipe_{name}"][0]
+    if recipe in (_TENSOR, _ROWS):
+        return operand.with_vector(scales)
+    if recipe in (_BY_16, _BY_32):
+        return operand.with_bytes(scales, 16 if recipe == _BY_16 else 32, any(given[f"swizzle_{name}"][:1]))
+    if recipe not in (_BY_128, _TILES):
+        raise NotImplementedError(f"the scaling type {recipe}")
+    return operand.with_blocks(scales.t() if recipe == _TILES else scales)
+
+
+def scaled_mm_v2(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
+    if list(given.get("contraction_dim") or (1, 0)) != [1, 0]:
+        raise NotImplementedError("another contraction than that of rows with columns")
+    a = _by_recipe(Operand(given["self"]), given, "a")
+    b = _by_recipe(Operand(given["mat2"].t()), given, "b")
+    # NVFP4's scales of the whole tensors.
+    second = [each.reshape(()).float() for name in "ab" for each in given[f"scale_{name}"][1:]]
+    yield _sliced(sampler, out, a, b, given, alpha=torch.stack(second).prod() if second else None)
+
+
+def plain_mm(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
+    if given["self"].element_size() == 1:
+        yield _sliced(sampler, out, Operand(given["self"]), Operand(given["mat2"].t()), {})
+
+
+def int8_weights(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
+    yield _sliced(
+        sampler, out, Operand(given["self"]), Operand(given["mat2"]).with_vector(given["scales"]), {}
+    )
+
+
+def _of_group(data: Any, scales: Any, group: int, stretch: slice, is_along_k: bool) -> Operand:
+    if data.dim() == 3:
+        operand, scales = Operand(data[group]), None if scales is None else scales[group]
+    elif is_along_k:
+        operand, scales = (
+            Operand(data[:, stretch]),
+            None if scales is None else scales.reshape(-1, len(data))[group],
+        )
+    else:
+        operand, scales = Operand(data[stretch]), None if scales is None else scales[stretch]
+    return operand if scales is None else operand.with_vector(scales)
+
+
+def grouped_mm(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
+    """Each group is a matmul of its own."""
+    a, b = given["self"], given["mat2"].mT
+    if a.element_size() > 2:
+        return
+    scales = [given.get("scale_a"), given.get("scale_b")]
+    if any(isinstance(each, list) or (each is not None and each.dtype != torch.float32) for each in scales):
+        raise NotImplementedError("only row-wise scales of a grouped matmul are read")
+    ends = list(range(1, len(a) + 1)) if given.get("offs") is None else given["offs"].tolist()
+    stretches = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    filled = [group for group, stretch in enumerate(stretches) if stretch.start < stretch.stop]
+    for group in sampler.some_of(filled, _MOST_GROUPS):
+        stretch = stretches[group]
+        operands = [
+            _of_group(data, each, group, stretch, a.dim() == b.dim())
+            for data, each in zip((a, b), scales, strict=True)
+        ]
+        own = out[group] if out.dim() == 3 else out[stretch] if a.dim() == 2 else out[:, stretch]
+        bias = None if given.get("bias") is None else given["bias"][group]
+        yield _sliced(sampler, own, operands[0], operands[1], {**given, "bias": bias})

@@ -1,0 +1,58 @@
+"""The part of a call that is judged."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+_AS_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: Mapping[str, Any]  # of assert_conforms
+    # Tensors whose use of their range is measured, each with the values that it was cast from, if known.
+    narrow: list[tuple[Any, Any]] = field(default_factory=list)
+    declare: Mapping[str, object] = field(default_factory=dict)
+
+
+def pick(tensor: Any, indices: Any, axis: int = 0) -> Any:
+    """index_select for every dtype, FP8 and FP4 included."""
+    bits = tensor.view(_AS_INTEGERS[tensor.element_size()])
+    return bits.index_select(axis, indices.to(tensor.device)).view(tensor.dtype)
+
+
+class Sampler:
+    """Chooses rows and columns, others each time. With `whole`, it takes all."""
+
+    def __init__(self, seed: int, whole: bool) -> None:
+        # PyTorch's generator belongs to the model.
+        self._random = random.Random(seed)
+        self.whole = whole
+
+    def among(self, extent: int, most: int, *telling: Any) -> Any:
+        """Both ends, where tiles are ragged, the telling positions, and random ones."""
+        if self.whole or extent <= most:
+            return torch.arange(extent, device="cpu")
+        chosen = {0, extent - 1, *map(int, telling)}
+        while len(chosen) < most:
+            chosen.add(self._random.randrange(extent))
+        return torch.tensor(sorted(chosen), device="cpu")
+
+    def some_of(self, items: list[int], most: int) -> list[int]:
+        return items if self.whole or len(items) <= most else self._random.sample(items, most)
+
+    def stretches(self, size: int, length: int, count: int, telling: Any) -> Any:
+        """Positions in a long list, as runs that fill a kernel's vectors."""
+        if self.whole or size <= length * count:
+            return torch.arange(size, device="cpu")
+        starts = self.among(-(-size // length), count, int(telling) // length) * length
+        positions = (starts[:, None] + torch.arange(length, device="cpu")).flatten()
+        return positions[positions < size]
+
+
+def largest_at(tensor: Any) -> int:
+    """The flat position of a NaN if there is one, and else of the largest magnitude."""
+    return int((tensor.float() if tensor.element_size() == 1 else tensor).abs().argmax())

@@ -1,0 +1,129 @@
+"""What an audit keeps of each place in the model, and the text that it makes of that."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fpconform._judge import Verdict
+
+# A site shows its most telling verdict: one pass outweighs any number that proved little.
+_RANKS = {"weak": 0, "pass": 1, "fail": 2}
+
+
+class Place(NamedTuple):
+    module: str
+    operator: str
+    is_backward: bool
+    tensors: str  # their dtypes, and the shapes of those that do not change with the input
+
+    def text(self) -> str:
+        return self.operator + " (backward)" * self.is_backward
+
+
+@dataclass
+class Site:
+    calls: int = 0
+    judged: int = 0
+    verdict: Verdict | None = None
+    json: str = ""
+    reason: str = ""  # why a call could not be judged
+    saturated: float | None = None
+    underflowed: float | None = None
+
+    def add(self, verdict: Verdict, json: str) -> None:
+        if self.verdict is None or _RANKS[verdict.status] > _RANKS[self.verdict.status]:
+            self.verdict, self.json = verdict, json
+
+    def add_shares(self, saturated: float, underflowed: float) -> None:
+        self.saturated = max(self.saturated or 0, saturated)
+        self.underflowed = max(self.underflowed or 0, underflowed)
+
+
+@dataclass(frozen=True)
+class Layer:
+    module: str
+    status: str  # "pass", "fail", "weak", or "unjudged" if one of its calls could not be judged
+    calls: int
+    judged: int
+    caught_error: (
+        float | None
+    )  # the least relative error that each of its passing kernels would have failed with
+    saturated: float | None  # the largest share of one tensor's values
+    underflowed: float | None
+
+
+def _largest(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def layers_of(sites: dict[Place, Site]) -> list[Layer]:
+    by_module: dict[str, list[Site]] = {}
+    for place, site in sites.items():
+        by_module.setdefault(place.module, []).append(site)
+    layers = []
+    for module, own in by_module.items():
+        verdicts = [site.verdict for site in own if site.verdict]
+        statuses = {verdict.status for verdict in verdicts} | {
+            "unjudged" for site in own if site.reason or not site.verdict
+        }
+        layers.append(
+            Layer(
+                module,
+                next(status for status in ("fail", "unjudged", "weak", "pass") if status in statuses),
+                sum(site.calls for site in own),
+                sum(site.judged for site in own),
+                _largest(verdict.caught_error for verdict in verdicts if verdict.status == "pass"),
+                _largest(site.saturated for site in own),
+                _largest(site.underflowed for site in own),
+            )
+        )
+    return layers
+
+
+def table_of(layers: list[Layer]) -> list[str]:
+    def percent(share: float | None) -> str:
+        return (
+            "-"
+            if share is None
+            else f"{100 * share:.2g}%"
+            if share < 0.1
+            else f"{share:.0%}"
+            if share < 10
+            else "none"
+        )
+
+    rows = [("layer", "verdict", "judged", "catches", "saturated", "underflowed")]
+    rows += [
+        (
+            layer.module,
+            layer.status.upper() if layer.status == "fail" else layer.status,
+            f"{layer.judged}/{layer.calls}",
+            percent(None if layer.status == "fail" else layer.caught_error),
+            percent(layer.saturated),
+            percent(layer.underflowed),
+        )
+        for layer in layers
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if i < 2 else cell.rjust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
+
+
+def unjudged_lines(sites: dict[Place, Site]) -> list[str]:
+    groups: dict[tuple[str, str], list[tuple[str, int]]] = {}
+    for place, site in sites.items():
+        if site.reason:
+            groups.setdefault((place.text(), site.reason), []).append(
+                (place.module, site.calls - site.judged)
+            )
+    lines = []
+    for (operator, reason), own in groups.items():
+        others = len({module for module, _ in own}) - 1
+        where = own[0][0] + (f" and {others} more" if others else "")
+        lines.append(f"not judged: {sum(count for _, count in own)} x {operator} in {where}: {reason}")
+    return lines

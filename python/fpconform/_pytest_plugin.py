@@ -1,0 +1,117 @@
+"""The command line's options for pytest, and a closing summary of the verdicts that were no pass."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from fpconform import _core
+from fpconform._report import Report
+from fpconform._session import SESSION
+
+_FORMS = ("json", "junit", "html")
+_MOST_LINES = 12
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("fpconform").addoption
+    add(
+        "--fpconform-tier",
+        type=str.lower,
+        choices=("smoke", "standard", "full"),
+        help="for calls that name none",
+    )
+    add("--fpconform-seed", type=int, metavar="N", help="for calls that name none")
+    add(
+        "--fpconform-require-target",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help="fail unless kernels passed on this hardware, such as sm_90",
+    )
+    for form in _FORMS:
+        add(f"--fpconform-{form}", type=Path, metavar="FILE", help=f"write all verdicts as {form.upper()}")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for path in _report_paths(config).values():
+        if path.is_dir() or not os.access(path.parent, os.W_OK):
+            raise pytest.UsageError(f"fpconform cannot write a report to {path}")
+    config.pluginmanager.register(_Verdicts(config), "fpconform-verdicts")
+
+
+def _report_paths(config: pytest.Config) -> dict[str, Path]:
+    given = {form: config.getoption(f"fpconform_{form}") for form in _FORMS}
+    return {form: config.invocation_params.dir / path for form, path in given.items() if path}
+
+
+class _Verdicts:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._heard: list[str] = []  # since the last phase of a test ended
+        self._reports: list[tuple[str, str]] = []
+        self._whole: Report | None = None
+        patch = pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
+        patch.setattr(SESSION, "listeners", [self._heard.append])
+        for name in ("tier", "seed"):
+            if (value := config.getoption(f"fpconform_{name}")) is not None:
+                patch.setattr(SESSION, name, value)
+        self._targets = config.getoption("fpconform_require_target")
+        if self._targets:
+            patch.setenv("FPCONFORM_REQUIRE_TARGET", ",".join(self._targets), prepend=",")
+
+    # The verdicts travel with the test's report, so they also arrive from the workers of pytest-xdist.
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        outcome = yield
+        if self._heard:
+            outcome.get_result().fpconform_reports = self._heard.copy()
+            self._heard.clear()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for text in getattr(report, "fpconform_reports", []):
+            # A case has an id of its own. A user's tensors are known by their test.
+            self._reports.append((text, report.nodeid if json.loads(text)["tier"] is None else ""))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        paths = _report_paths(self._config)
+        if hasattr(self._config, "workerinput") or not (self._reports or paths or self._targets):
+            return
+        self._whole = Report(*_core.join(self._reports))
+        for form, path in paths.items():
+            path.write_text(getattr(self._whole, form), encoding="utf-8")
+        if self._unmet() and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _unmet(self) -> list[str]:
+        unmet: list[str] = (
+            json.loads(self._whole.json)["unmet_requirements"] if self._whole is not None else []
+        )
+        return unmet if self._targets else []
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._whole is None:
+            return
+        results = self._whole.results
+        terminalreporter.section("fpconform")
+        counts = Counter(result["status"] for result in results)
+        lines = [
+            ", ".join(f"{count} {status}" for status, count in counts.most_common()) or "nothing was judged"
+        ]
+        weak = [
+            f"weak: {each['case']}: {each.get('reason', 'too little could have been seen')}"
+            for each in results
+            if each["status"] == "weak"
+        ]
+        reasons = Counter(each["reason"] for each in results if each["status"] in ("unsupported", "skipped"))
+        for group in (weak, [f"not run: {count} x {reason}" for reason, count in reasons.most_common()]):
+            lines += group[:_MOST_LINES] + [f"and {len(group) - _MOST_LINES} more"] * (
+                len(group) > _MOST_LINES
+            )
+        for line in lines + [f"required target {each}" for each in self._unmet()]:
+            terminalreporter.line(line)
