@@ -10,6 +10,7 @@ option(FPCONFORM_GPU "Build the HIP and CUDA backends" ${PROJECT_IS_TOP_LEVEL})
 option(FPCONFORM_PYTHON "Build the Python extension" OFF)
 option(FPCONFORM_UNITY "Compile the files of each folder as one, which is much faster" ON)
 option(FPCONFORM_FETCH_DEPENDENCIES "Install missing dependencies from conda-forge into the build folder" ON)
+option(FPCONFORM_PORTABLE "Link the C++ runtime statically, and leave the other libraries to auditwheel" OFF)
 set(FPCONFORM_HOME ${CMAKE_INSTALL_LIBDIR}/fpconform CACHE STRING "Where the program and its backends are installed")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

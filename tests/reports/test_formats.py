@@ -75,5 +75,8 @@ def test_reports_from_saved_json_equal_those_of_the_run(runs):
 
 
 def test_the_examples_pass_their_linters():
-    subprocess.run(["actionlint", ROOT / "examples/github/conformance.yml"], check=True)
+    subprocess.run(
+        ["actionlint", ROOT / "examples/github/conformance.yml", ROOT / ".github/workflows/release.yml"],
+        check=True,
+    )
     subprocess.run(["shellcheck", *(ROOT / "examples/slurm").iterdir()], check=True)
