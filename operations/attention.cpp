@@ -277,7 +277,7 @@ std::vector<TensorRole> with_softmax_roles(std::vector<TensorRole> roles, AxisKi
       {{"scale_q", Purpose::scale, {heads, kOne, kOne}, Presence::optional, {"q_scale", "q_descale"}},
        {"scale_k", Purpose::scale, {groups, kOne, kOne}, Presence::optional, {"k_scale", "k_descale"}},
        {"scale_v", Purpose::scale, {groups, kOne, kOne}, Presence::optional, {"v_scale", "v_descale"}},
-       {"alpha", Purpose::factor},
+       {"alpha", Purpose::factor, {}, Presence::required, {"sm_scale", "softmax_scale"}},
        index_role("window", {}, Presence::optional, {"sliding_window"}),
        {"softcap", Purpose::parameter, {}, Presence::optional, {"soft_cap", "logits_soft_cap"}},
        {.name = "sinks",

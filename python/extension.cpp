@@ -195,9 +195,9 @@ nb::list describe_operations() {
     nb::list tensors;
     nb::list attributes;
     for (const TensorRole& role : operation.signature.tensors)
-      tensors.append(nb::make_tuple(role.name,
-                                    role.purpose == Purpose::operand && role.presence == Presence::required,
-                                    role.purpose == Purpose::draws, role.presence == Presence::feature));
+      tensors.append(
+          nb::make_tuple(role.name, role.purpose == Purpose::operand && role.presence == Presence::required,
+                         role.purpose == Purpose::draws, role.presence == Presence::feature, role.aliases));
     for (const AttributeRole& role : operation.signature.attributes)
       attributes.append(nb::make_tuple(role.name, role.kind == AttributeKind::block, role.neutral));
     rows.append(nb::make_tuple(operation.name(), operation.signature.aliases, operation.uses_accumulator,

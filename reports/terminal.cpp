@@ -178,7 +178,7 @@ class Page {
   }
 
   const char* more_detail() const {
-    return style_.spelling == Spelling::python ? "Report.html" : "--verbose";
+    return style_.spelling == Spelling::python ? "check(..., raising=False).html" : "--verbose";
   }
 
   // Those that fail say so themselves.

@@ -40,6 +40,7 @@ pugi::xml_document parsed(const std::string& text) {
 TEST(TerminalReport, ShowsAFailureAsBitsAndNumbers) {
   EXPECT_THAT(terminal_report(report_of({double_rounding()}), {}), HasSubstr(R"(
 FAIL convert/f32-e4m3/rne-nosat/ties   1 of 3 differ
+  largest   absolute error 0.0625, relative error 0.0588
   input     x[1]    0x3f880008  0x1.10001p+0  1.062501
   expected          0x39  0.0111.001  1.125
   got       out[1]  0x38  0.0111.000  1

@@ -40,7 +40,7 @@ Fit fit_named_by(std::string_view id) {
 
 // Names the first part of the pattern that leads nowhere, and what could stand there.
 std::string suggestion(const std::string& pattern, const std::vector<Case>& cases) {
-  constexpr size_t kMostSuggestions = 8;
+  constexpr size_t kMostSuggestions = 120;
   std::string known;
   for (const std::string& part : split(pattern, '/')) {
     const bool leads_on =

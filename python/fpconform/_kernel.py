@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,6 +99,17 @@ def _store(result: Any, output: Staged) -> None:
     target.view(bits.dtype)[...] = bits.reshape(target.shape)
 
 
+def _place_of(error: BaseException) -> str:
+    """The last line in the kernel's own file, rather than one in a library that it calls."""
+    frames = [
+        each
+        for each in traceback.extract_tb(error.__traceback__)
+        if Path(each.filename).parent != Path(__file__).parent
+    ]
+    own = [each for each in frames if each.filename == frames[0].filename]
+    return f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
+
+
 class Adapter:
     """What the extension calls. `kernel` may add keys to the reply, and `device` is None for NumPy."""
 
@@ -117,11 +129,7 @@ class Adapter:
         except NotImplementedError as refusal:
             return UNSUPPORTED, [("reason", str(refusal).partition("\n")[0] or "NotImplementedError")]
         except (Exception, SystemExit) as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            return ERROR, [
-                *reply,
-                ("reason", f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"),
-            ]
+            return ERROR, [*reply, ("reason", f"{type(error).__name__}: {error}{_place_of(error)}")]
         return OK, reply
 
     def _launch(self, op: str, attributes: dict[str, str], staged: list[Staged], reply: Reply) -> None:
@@ -151,6 +159,10 @@ class Adapter:
                 f"the kernel returned {len(results)} tensors for {', '.join(o.name for o in outputs)}"
             )
         for value, output in zip(results, outputs, strict=True):
-            _store(value, output)
+            try:
+                _store(value, output)
+            except TypeError as error:
+                order = f": it must return {', '.join(each.name for each in outputs)}, in that order"
+                raise TypeError(f"{error}{order if len(outputs) > 1 else ''}") from error
         # Outputs that the kernel allocates itself have no filler and no guard zones.
         reply.append(("unchecked", "outputs-written,guard-zones"))

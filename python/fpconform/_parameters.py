@@ -7,7 +7,7 @@ from typing import Any
 
 from fpconform import _core
 from fpconform._kernel import Problem, Reply
-from fpconform._signatures import ATTRIBUTES, OPERATIONS
+from fpconform._signatures import ATTRIBUTES, OPERATIONS, TENSORS
 
 
 def _supplied_for(patterns: Sequence[str]) -> set[str]:
@@ -39,7 +39,15 @@ class Parameters:
             if name not in self._supplied and parameter.default is parameter.empty:
                 raise self._mistyped(name)
 
+    def understood(self) -> list[str]:
+        """A kernel that names all its tensors is in no danger from a newer one: that case is declined."""
+        may_ignore_one = self._takes_any or "problem" in self.named
+        return list(self.named if may_ignore_one else TENSORS)
+
     def _meant_by(self, name: str) -> list[str]:
+        known = [role.name for each in OPERATIONS for role in each.tensors if name.lower() in role.aliases]
+        if meant := [each for each in known if each in self._supplied]:
+            return meant[:1]
         return difflib.get_close_matches(name.lower(), self._supplied - self.named.keys(), n=1, cutoff=0.7)
 
     def _mistyped(self, name: str) -> _core.UsageError:

@@ -11,6 +11,7 @@ class TensorRole(NamedTuple):
     is_operand: bool
     holds_draws: bool
     is_feature: bool
+    aliases: list[str]
 
 
 class AttributeRole(NamedTuple):

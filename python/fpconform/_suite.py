@@ -139,7 +139,7 @@ def check(
     if not patterns:
         raise _core.UsageError("name the cases that the kernel is for, such as 'matmul/e4m3-e4m3-bf16/row'")
     parameters = Parameters(kernel, patterns)
-    adapter, default = _adapter(parameters, limits, device, [*_words_in(patterns), *parameters.named])
+    adapter, default = _adapter(parameters, limits, device, [*_words_in(patterns), *parameters.understood()])
     files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
     settings = _settings(tier, Declaring(like, declare, accumulator, worst_case, must_catch), default)
     settings += _reach(seed, explore, shapes)

@@ -142,9 +142,19 @@ def test_a_bad_scale_passes_and_shows_in_the_table():
         with fpconform.audit() as report:
             (x * factor).clamp(-448, 448).to(E4M3)
         assert getattr(report.layers[0], column) > 0.9
+        assert f"of a tensor {column} in (no module)" in report.text
     with fpconform.audit() as report:
         (x * 50).to(E4M3)
     assert max(report.layers[0].saturated, report.layers[0].underflowed) < 0.01
+    assert "warning" not in report.text
+
+
+def test_the_first_nan_is_named():
+    model, x = small_model(), torch.randn(16, 64)
+    model[1].register_forward_hook(lambda _, __, out: out.log())
+    with fpconform.audit(model) as report:
+        model(x)
+    assert "NaN is first seen in an input of aten._to_copy in 2" in report.text
 
 
 def passes_until_spoiled(operator, kernel, call):

@@ -82,3 +82,17 @@ def test_scales_of_an_unusual_shape_get_the_argument_to_type():
     ):
         fpconform.assert_conforms(out, **given)
     assert fpconform.assert_conforms(out, block_b="128x4096", **given).status == "pass"
+
+
+def test_messages_speak_of_the_kernels_own_code():
+    def decode(q, k_cache, v_cache, page_table, lengths, alpha, scale_k, scale_v, scale_q=None):
+        return np.zeros(0).max()
+
+    pattern = "paged-attention/bf16-e4m3-bf16/plain/random"
+    reasons = [result["reason"] for result in fpconform.check(decode, pattern, raising=False).results]
+    assert "test_pytest_plugin.py:" in reasons[0]
+    assert reasons[1] == "the kernel has no parameter query_offsets"
+    with pytest.raises(fpconform.UsageError, match="did you mean alpha"):
+        fpconform.check(lambda q, sm_scale: q, pattern)
+    with pytest.raises(fpconform.ConformanceError, match="must return out, scale, in that order"):
+        fpconform.check(lambda x: (np.ones((len(x), 1), np.float32), x), "quantize/bf16-e4m3/row/random")

@@ -63,7 +63,20 @@ def _shares(narrow: Any, source: Any) -> tuple[float, float]:
     is_small = sizes < limits.smallest_normal
     if source is not None:
         is_small &= source != 0
-    return float((~(sizes < limits.max)).float().mean()), float(is_small.float().mean())
+    # Where a format has no infinity, an overflow gives NaN. One that was there before is none.
+    is_large = sizes >= limits.max if source is None else ~(sizes < limits.max) & ~source.float().isnan()
+    return float(is_large.float().mean()), float(is_small.float().mean())
+
+
+def _holders_of_nan(call: Call) -> list[str]:
+    return [
+        name
+        for name, tensor in call.arguments.items()
+        if isinstance(tensor, torch.Tensor)
+        and tensor.is_floating_point()
+        and tensor.dtype != torch.float4_e2m1fn_x2
+        and bool(tensor.float().isnan().any())
+    ]
 
 
 class Auditor(TorchDispatchMode):  # type: ignore[misc]
@@ -79,6 +92,7 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
         self.modules = ModuleTracker(model)
         self.sites: dict[Place, Site] = {}
         self.first_wrong: WrongCall | None = None
+        self.first_nan = ""  # where it was seen
         self._declaring = declaring
         self._sampler = sampler
         self._operators = {_name_of(operator): mapping for operator, mapping in operators.items()}
@@ -157,6 +171,9 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
         declaring = self._declaring_for(call)
         verdict, json = judge(call.arguments, declaring)
         site.add(verdict, json)
+        if not self.first_nan and (names := _holders_of_nan(call)):
+            side = "the output" if names == ["out"] else "an input"
+            self.first_nan = f"{side} of {place.text()} in {place.module}"
         for narrow, source in call.narrow:
             if is_narrow_float(narrow) and narrow.dtype not in (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu):
                 site.add_shares(*_shares(narrow, source))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fpconform import _core
-from fpconform._audit.sites import Layer, layers_of, table_of, unjudged_lines
+from fpconform._audit.sites import Layer, layers_of, scale_warnings, table_of, unjudged_lines
 from fpconform._declaring import Declaration, Declaring, Presets
 from fpconform._report import NOTHING_JUDGED, Report, raise_unless_passed
 from fpconform._session import SESSION
@@ -87,6 +87,8 @@ def _fill(report: AuditReport, auditor: Any) -> str:
     outcome = {0: "PASSED", 1: "FAILED", NOTHING_JUDGED: "NOTHING JUDGED"}.get(
         whole.exit_code, "REQUIRED TARGET NOT MET"
     )
+    warnings = [f"warning: NaN is first seen in {auditor.first_nan}"] * bool(auditor.first_nan)
+    warnings += scale_warnings(report.layers)
     ending = [
         *unjudged_lines(sites),
         *(f"not judged: the compiled kernels of {name}" for name in sorted(auditor.modules.compiled)),
@@ -94,8 +96,11 @@ def _fill(report: AuditReport, auditor: Any) -> str:
         _UNSEEN,
         "",
         *_finding(auditor),
+        *warnings,
         f"{outcome}: {len(statuses)} layer(s){' (' + counts + ')' if counts else ''}; "
-        f"{done} of {sum(site.calls for site in sites.values())} low-precision calls were judged",
+        f"{done} of {sum(site.calls for site in sites.values())} low-precision calls were judged"
+        + f"; {len(warnings)} warning(s) on the values"
+        * bool(warnings),
     ]
     report.text = _printable("\n".join([*table_of(report.layers), "", *ending]))
     for place in judged:

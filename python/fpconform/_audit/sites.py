@@ -114,6 +114,19 @@ def table_of(layers: list[Layer]) -> list[str]:
     ]
 
 
+def scale_warnings(layers: list[Layer]) -> list[str]:
+    warnings = []
+    for what, most, reason in (("saturated", 0.1, "small"), ("underflowed", 0.25, "large")):
+        over = [(share, layer.module) for layer in layers if (share := getattr(layer, what) or 0) > most]
+        if over:
+            share, module = max(over)
+            others = f", and over {most:.0%} in {len(over) - 1} more layer(s)" if len(over) > 1 else ""
+            warnings.append(
+                f"warning: {share:.0%} of a tensor {what} in {module}{others}: is its scale too {reason}?"
+            )
+    return warnings
+
+
 def unjudged_lines(sites: dict[Place, Site]) -> list[str]:
     groups: dict[tuple[str, str], list[tuple[str, int]]] = {}
     for place, site in sites.items():
