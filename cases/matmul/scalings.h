@@ -30,7 +30,7 @@ inline constexpr Scaling kRowAndVectors{"row-1x128", &kF32, {1, kWhole}, {1, 128
 // For 16-bit activations, which have no scales.
 constexpr Scaling weights_only(std::string_view name, const Format& format, Block block,
                                Zeros zeros = Zeros::none) {
-  return {name, &format, {kWhole, kWhole}, block, &format == &kUe4m3, false, zeros};
+  return {name, &format, {kWhole, kWhole}, block, format.name == kUe4m3.name, false, zeros};
 }
 inline constexpr Scaling kWeightsByTensor = weights_only("tensor", kF32, {kWhole, kWhole});
 inline constexpr Scaling kWeightsByRow = weights_only("row", kF32, {1, kWhole});
