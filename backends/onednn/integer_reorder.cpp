@@ -6,6 +6,8 @@
 
 namespace fpconform::onednn {
 
+#if DNNL_VERSION_MAJOR >= 3
+
 std::string integer_reorder(Session& session, const backend::Call& call) {
   const bool quantizes = call.op() == "quantize";
   const backend::TensorView x = call.tensor("x");
@@ -37,5 +39,13 @@ std::string integer_reorder(Session& session, const backend::Call& call) {
   session.stream.wait();
   return description.impl_info_str();
 }
+
+#else
+
+std::string integer_reorder(Session& /*session*/, const backend::Call& /*call*/) {
+  throw backend::Unsupported("oneDNN " + library_version() + " has no reorder with scales as arguments");
+}
+
+#endif
 
 }  // namespace fpconform::onednn
