@@ -74,6 +74,7 @@ TEST(IntegerMatmul, IsExactBeyondF32) {
   problem.add_out({&kI32}, {1, 1});
   EXPECT_EQ(wrong_among(problem, {-33448371}), 0);
   EXPECT_EQ(wrong_among(problem, {-33448372}), 1);
+  EXPECT_EQ(verdict_on(problem, {{0}}).findings.at({Symptom::wrong_value}), 1) << "no subnormal was flushed";
 }
 
 TEST(IntegerMatmul, WeightsLoseTheirZeroPointAndGainTheirOffset) {

@@ -98,7 +98,8 @@ Symptoms OutputCheck::symptoms(Code got, const Expectation& expected) const {
   } else {
     const int64_t rank = rank_of(format, got);
     if (rank == set.low - 1 || rank == set.high + 1) found.add(Symptom::one_code_off);
-    if (decode(format, got) == 0) {
+    // Integers have neither signed zeros nor subnormals.
+    if (!format.is_integer() && decode(format, got) == 0) {
       if (exact == 0 || set.has_zero(format)) found.add(Symptom::zero_sign);
       const bool subnormal = std::fabs(exact) < power_of_two(format.min_exponent());
       if (subnormal && !set.has_zero(format)) found.add(Symptom::flushed_to_zero);
