@@ -125,7 +125,9 @@ class Parser {
 
     CLI::App& faults =
         command(Command::faults, "faults", "Run the suite against the catalogue of faulty kernels");
-    faults.add_option("NAME", arguments.run.patterns, "Names of kernels, in which * stands for any text")
+    faults
+        .add_option("NAME", arguments.run.patterns,
+                    "Names of kernels, in which * stands for any text; !NAME leaves out")
         ->type_name("");
     flag(faults, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     add_seed_flag(faults);

@@ -76,5 +76,13 @@ TEST(Faults, ASurvivorFailsTheSurvey) {
   EXPECT_EQ(run_program({"faults", "no-such-fault"}).exit_code, 2);
 }
 
+TEST(Faults, LeavesOutTheKernelsThatFollowAnExclamationMark) {
+  const Finished survey = run_program({"faults", "!fp4-*", "*-ties-away", "--tier", "smoke"});
+  EXPECT_THAT(survey.out, HasSubstr("f16-ties-away"));
+  EXPECT_THAT(survey.out, testing::Not(HasSubstr("fp4-ties-away")));
+  EXPECT_EQ(run_program({"faults", "!*"}).exit_code, 2);
+  EXPECT_EQ(run_program({"faults", "!no-such-fault"}).exit_code, 2);
+}
+
 }  // namespace
 }  // namespace fpconform

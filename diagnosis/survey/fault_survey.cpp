@@ -84,6 +84,28 @@ class Survey {
   const std::atomic<bool>& cancelled_;
 };
 
+std::vector<std::string> select_kernels(const std::vector<std::string>& all,
+                                        const std::vector<std::string>& patterns) {
+  std::vector<std::string> chosen;
+  std::vector<std::string> left_out;
+  for (const std::string& pattern : patterns) {
+    const std::string name = normalized(pattern);
+    const bool leaves_out = name.starts_with('!');
+    const auto fits = [&](const std::string& route) {
+      return matches(std::string(kCatalogue) + ":" + name.substr(leaves_out ? 1 : 0), route);
+    };
+    if (std::ranges::none_of(all, fits))
+      throw UsageError("'" + pattern + "' names no kernel of the catalogue: `fpconform devices` lists them");
+    std::vector<std::string>& list = leaves_out ? left_out : chosen;
+    std::ranges::copy_if(all, std::back_inserter(list),
+                         [&](const std::string& route) { return fits(route) && !contains(list, route); });
+  }
+  if (chosen.empty()) chosen = all;
+  std::erase_if(chosen, [&](const std::string& route) { return contains(left_out, route); });
+  if (chosen.empty()) throw UsageError("the names with '!' leave no kernel");
+  return chosen;
+}
+
 }  // namespace
 
 std::vector<FaultRow> survey_faults(const RunOptions& options, Rivals rivals,
@@ -91,17 +113,7 @@ std::vector<FaultRow> survey_faults(const RunOptions& options, Rivals rivals,
   const BackendInfo catalogue =
       Backend(std::string(kCatalogue), installation, options.backend, cancelled).info();
   if (!catalogue.available) throw UsageError("the catalogue of faults is unavailable: " + catalogue.reason);
-  std::vector<std::string> routes;
-  for (const std::string& pattern :
-       options.patterns.empty() ? std::vector<std::string>{"*"} : options.patterns) {
-    const auto fits = [&](const std::string& route) {
-      return matches(std::string(kCatalogue) + ":" + normalized(pattern), route);
-    };
-    if (std::ranges::none_of(catalogue.routes, fits))
-      throw UsageError("'" + pattern + "' names no kernel of the catalogue: `fpconform devices` lists them");
-    std::ranges::copy_if(catalogue.routes, std::back_inserter(routes),
-                         [&](const std::string& route) { return fits(route) && !contains(routes, route); });
-  }
+  const std::vector<std::string> routes = select_kernels(catalogue.routes, options.patterns);
 
   const Survey survey(options, installation, cancelled);
   std::vector<FaultRow> rows(routes.size());
