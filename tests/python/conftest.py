@@ -10,6 +10,12 @@ along the wall with a bucket in one hand and a rope in the other . He had worked
 knew every stone of it . When the wind turned to the west , he looked up at the sky ."""
 
 
+@pytest.fixture
+def without_onednn(monkeypatch):
+    """With AMX, PyTorch hands FP8 matmuls to oneDNN, which takes minutes over large ones."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
+
 @pytest.fixture(scope="session")
 def gpt2():
     """What the first six blocks of GPT-2 multiply on 64 tokens: (inputs, weights), and (q, k, v), by name."""

@@ -61,6 +61,7 @@ def fp8_model(name):
     return model, tokenizer(text, return_tensors="pt").input_ids[:, :16]
 
 
+@pytest.mark.usefixtures("without_onednn")
 @pytest.mark.parametrize(
     ("name", "guilty", "layers"),
     [

@@ -78,6 +78,7 @@ def test_every_kind_of_exported_tensor_loads_and_can_be_answered(tmp_path):
     assert f"PASSED: {answered} pass" in run.stdout
 
 
+@pytest.mark.usefixtures("without_onednn")
 def test_check_hands_a_kernel_tensors_and_dlpack_carries_fp8():
     def kernel(a, b, scale_a, scale_b, out_dtype, bias=None):
         return torch._scaled_mm(a, b.t(), scale_a, scale_b.t(), bias, out_dtype=out_dtype)
@@ -99,7 +100,14 @@ def test_check_hands_a_kernel_tensors_and_dlpack_carries_fp8():
 
 def test_the_backend_says_which_operators_exist(tmp_path):
     report = tmp_path / "report.json"
-    patterns = ["convert/f32-e4m3", "mul", "add", "matmul/*/bare-*", "matmul/e4m3-e4m3-bf16/tensor"]
+    patterns = [
+        "convert/f32-e4m3",
+        "mul",
+        "add",
+        "matmul/*/bare-*",
+        "matmul/e4m3-e4m3-bf16/tensor",
+        "!*/shapes",
+    ]
     run = command("run", *patterns, "--backend", "torch", "--json", report, "--require-target", "torch")
     assert run.returncode == 0, run.stdout
     results = json.loads(report.read_text())["results"]
