@@ -9,7 +9,7 @@ include([[${CMAKE_CURRENT_SOURCE_DIR}/discover_conformance.cmake]])
 ")
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/conformance_tests.cmake)
 
-add_test(NAME conformance.faults.catalogue COMMAND fpconform faults)
+add_test(NAME conformance.faults.catalogue COMMAND fpconform faults !right-*)
 add_test(NAME conformance.faults.right COMMAND fpconform faults right-* --tier smoke --seed 2)
 add_test(NAME conformance.faults.large COMMAND fpconform faults one-tile-repeated late-items-swapped one-k-block-dropped
   operand-offset-in-32-bits --tier full)
