@@ -146,9 +146,7 @@ ExitCode judge_and_report(const Arguments& arguments, const Installation& instal
   RunReport report;
   {
     ProgressBar bar;
-    const auto progress = [&](const Result& latest, int64_t done, int64_t planned) {
-      bar.update(latest, done, planned);
-    };
+    const auto progress = [&](const Result& latest, const Headway& headway) { bar.update(latest, headway); };
     report = arguments.command == Command::verify
                  ? verify(arguments.verify, arguments.run, interrupted, progress)
                  : run(arguments.run, installation, interrupted, progress, checkpoints);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include "diagnosis/advice.h"
 #include "diagnosis/causes/causes.h"
 #include "diagnosis/shrink.h"
@@ -12,6 +14,7 @@ namespace {
 
 constexpr int64_t kMostTermsReplayed = 1 << 20;
 constexpr int64_t kMostTermsExplained = 1 << 26;
+constexpr int64_t kMostInputsExplained = 1 << 21;
 constexpr int64_t kMostOutputsMeasured = 1 << 20;
 constexpr int64_t kMostTermsMeasured = int64_t{1} << 30;
 
@@ -34,7 +37,10 @@ int64_t terms_of(const Problem& problem, const Verdict& verdict) {
       return true;
     });
   }
-  return operation.uses_accumulator ? verdict.strength.outputs * terms : 0;
+  // With few rows, reading the operands again costs more than their products.
+  constexpr int64_t kTermsOfInput = 32;
+  const int64_t reading = operation.signature.sums_along_k() && size_of(problem) > kMostInputsExplained ? kTermsOfInput * size_of(problem) : 0;
+  return operation.uses_accumulator ? std::max(verdict.strength.outputs * terms, reading) : 0;
 }
 
 // False if no piece fails by itself.
@@ -76,13 +82,42 @@ Window window_around_first_wrong(Problem& problem, Outputs& outputs, const Verdi
   return window;
 }
 
+// For an operation whose rows stand alone. False if these do not, or are right by themselves.
+// NOLINTNEXTLINE(misc-no-recursion): a window is too small to have one.
+bool explain_from_few_rows(Problem& problem, Outputs& outputs, const Declaration& declaration, Result& result) {
+  constexpr int64_t kOutputsOfWindow = 1 << 15;
+  const TensorSpec out = output(outputs, "out").tensor.spec();
+  const int64_t count = std::max<int64_t>(kOutputsOfWindow / (out.size() / out.rows()), kSmallWindow);
+  // Among the inputs, the outputs are cut like them.
+  for (Output& each : outputs) problem.inputs.push_back(std::move(each.tensor));
+  std::optional<Problem> window = rows_around(problem, result.verdict, find_operation(problem.op).uses_accumulator ? std::min<int64_t>(count, 32) : count);
+  Outputs part;
+  for (Output& each : std::views::reverse(outputs)) {
+    each.tensor = std::move(problem.inputs.back());
+    problem.inputs.pop_back();
+    if (!window) continue;
+    part.insert(part.begin(), {std::move(window->inputs.back())});
+    window->inputs.pop_back();
+  }
+  if (!window) return false;
+  Result own{.verdict = find_operation(problem.op).judge(*window, part, declaration)};
+  if (own.verdict.wrong < Errors::kLeastErring && own.verdict.wrong < result.verdict.wrong) return false;
+  const std::string shape = shape_text(output(part, "out").tensor.spec().shape);
+  explain_outputs(*std::move(window), std::move(part), declaration, own);
+  result.cause = own.cause;
+  result.cause.facts.push_back(fmt::format("places count within the {} outputs around the first wrong one, which were examined", shape));
+  // What excuses these rows must excuse all.
+  result.passes_with = declarations_that_pass(most_telling(own.passes_with, 1, 1), problem, outputs, declaration);
+  return true;
+}
+
 // Measuring costs one more verdict, so it can take far more outputs than the explanations can.
 Cause measured_cause(Problem& problem, Outputs& outputs, const Verdict& verdict,
                      const Declaration& declaration) {
   constexpr int64_t kSide = 256;
   const bool is_whole =
       !find_operation(problem.op).signature.sums_along_k() ||
-      (verdict.strength.outputs <= kMostOutputsMeasured && terms_of(problem, verdict) <= kMostTermsMeasured);
+      (verdict.strength.outputs <= kMostOutputsMeasured && terms_of(problem, verdict) <= kMostTermsMeasured && size_of(problem) <= 4 * kMostInputsExplained);
   const Window part = is_whole ? Window{} : window_around_first_wrong(problem, outputs, verdict, kSide);
   Declaration proof = declaration;
   if (proof.sums == SumCheck::bounded) proof.sums = SumCheck::worst_case;
@@ -124,6 +159,9 @@ void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& de
   const bool is_sharp = verdict.rests_on_sharp_tests();
   if ((terms > kMostTermsExplained || is_sharp) &&
       explain_first_wrong_piece(problem, outputs, declaration, result))
+    return;
+  const bool is_large = terms > kMostTermsMeasured / 4 || verdict.strength.outputs > kMostOutputsMeasured;
+  if (is_large && !is_sharp && !find_operation(problem.op).signature.sums_along_k() && explain_from_few_rows(problem, outputs, declaration, result))
     return;
   std::optional<Window> window;
   if (terms > kMostTermsReplayed && find_operation(problem.op).signature.sums_along_k())

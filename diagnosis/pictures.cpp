@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <bit>
-#include <bitset>
 #include <numeric>
 
 #include "operations/operation.h"
@@ -33,8 +32,24 @@ struct Tally {
 
 using Tallies = std::vector<Tally>;
 
-Tally tally_of(const WrongOutputs& marks, int64_t index) {
-  return {1, marks.is_wrong[static_cast<size_t>(index)] ? 1 : 0};
+Tally tally_of(const WrongOutputs& marks, int64_t first, int64_t count) {
+  return {count, marks.is_wrong.count(first, first + count)};
+}
+
+// Adds the outputs from `first` on to the cells, which they go round as often as it takes.
+void tally_around(const WrongOutputs& marks, int64_t first, int64_t count, std::span<Tally> cells) {
+  const int64_t width = std::ssize(cells);
+  int64_t all_wrong = 0;
+  for (int64_t done = 0; done < count; done += width) {
+    const int64_t end = first + std::min(done + width, count);
+    if (marks.is_wrong.count(first + done, end) == width) {
+      ++all_wrong;
+    } else {
+      marks.is_wrong.for_each(first + done, end, [&](int64_t cell) { ++cells[cell].wrong; });
+    }
+  }
+  const auto [rounds, rest] = std::div(count, width);
+  for (int64_t cell = 0; cell < width; ++cell) cells[cell].add({rounds + (cell < rest ? 1 : 0), all_wrong});
 }
 
 std::vector<std::string> rows_of(const Tallies& cells, int64_t columns) {
@@ -65,11 +80,11 @@ void add_maps(const WrongOutputs& marks, std::vector<Grid>& grids) {
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t in_whole = row / row_step * width;
     const int64_t in_tile = row % matrix_rows % kTileRows * tile_width;
-    for (int64_t column = 0; column < std::min(columns, size - (row * columns)); ++column) {
-      const Tally own = tally_of(marks, (row * columns) + column);
-      whole[static_cast<size_t>(in_whole + (column / column_step))].add(own);
-      tile[static_cast<size_t>(in_tile + (column % kTileColumns))].add(own);
-    }
+    const int64_t count = std::min(columns, size - (row * columns));
+    for (int64_t column = 0; column < count; column += column_step)
+      whole[in_whole + (column / column_step)].add(
+          tally_of(marks, (row * columns) + column, std::min(column_step, count - column)));
+    if (!is_vector) tally_around(marks, row * columns, count, std::span(tile).subspan(in_tile, tile_width));
   }
   std::string title = fmt::format("Wrong outputs in {} [{}]", spec.name, shape_text(spec.shape));
   if (is_vector && rows > 1) title += fmt::format(", {} to a row", columns);
@@ -98,22 +113,19 @@ Tallies by_summed_code(const Problem& problem, const TensorRole& role, const Wro
   const TensorSpec& data = problem.input(role.scaled.empty() ? role.name : role.scaled).spec();
   const TensorSpec& out = marks.spec;
   Tallies lines(static_cast<size_t>(out.matrices() * data.rows()));
-  for (int64_t row = 0; row < out.matrices() * out.rows(); ++row) {
-    const int64_t first_column = row / out.rows() * out.columns();
-    for (int64_t column = 0; column < out.columns(); ++column)
-      lines[static_cast<size_t>(gives_rows ? row : first_column + column)].add(
-          tally_of(marks, (row * out.columns()) + column));
-  }
+  const int64_t size = out.rows() * out.columns();
+  for (int64_t row = 0; gives_rows && row < out.matrices() * out.rows(); ++row)
+    lines[row] = tally_of(marks, row * out.columns(), out.columns());
+  for (int64_t item = 0; !gives_rows && item < out.matrices(); ++item)
+    tally_around(marks, item * size, size, std::span(lines).subspan(item * out.columns(), out.columns()));
   const Block block = role.block.empty() ? Block{} : problem.block(role.block);
   const int64_t length = ceil_div(data.columns(), block.columns);
   Tallies by_code(kCodes);
   for (int64_t line = 0; line < std::ssize(lines); ++line) {
     const int64_t first = block.scale_index(data, line, 0) % input.size();
-    std::bitset<kCodes> seen;
-    for (int64_t i = first; i < first + length; ++i) {
-      if (!seen[input.code(i)]) by_code[input.code(i)].add(lines[static_cast<size_t>(line)]);
-      seen[input.code(i)] = true;
-    }
+    std::array<bool, kCodes> seen{};
+    for (const std::byte code : input.bytes().subspan(first, length)) seen[std::to_integer<size_t>(code)] = true;
+    for (int64_t code = 0; code < kCodes; ++code) by_code[code].add(seen[code] ? lines[line] : Tally{});
   }
   return by_code;
 }
@@ -133,16 +145,23 @@ Tallies by_input_code(const Problem& problem, const Tensor& input, const WrongOu
   const Block block = is_scale ? problem.block(role.block) : Block{};
   const int64_t columns = out.columns();
   Tallies by_code(kCodes);
-  for (int64_t i = 0; i < std::ssize(marks.is_wrong); ++i)
-    by_code[input.code(is_scale ? block.scale_index(out, i / columns, i % columns) : i)].add(
-        tally_of(marks, i));
+  for (int64_t row = 0; row < out.size() / columns; ++row) {
+    int64_t at = is_scale ? block.scale_index(out, row, 0) : row * columns;
+    for (int64_t column = 0; column < columns; column += block.columns)
+      by_code[input.code(at++)].add(
+          tally_of(marks, (row * columns) + column, std::min(block.columns, columns - column)));
+  }
   return by_code;
 }
 
 Tallies by_expected_code(const Tensor& got, const WrongOutputs& marks) {
   Tallies by_code;
   for (const int64_t wrong : marks.by_expected_code) by_code.push_back({wrong, wrong});
-  for (int64_t i = 0; i < got.size(); ++i) by_code[got.code(i)].outputs += 1 - tally_of(marks, i).wrong;
+  for (int64_t first = 0; first < got.size(); first += Marks::kWordBits) {
+    uint64_t wrong = marks.is_wrong.word_at(first, got.size());
+    for (int64_t i = first; ~wrong != 0 && i < std::min(first + Marks::kWordBits, got.size()); ++i, wrong >>= 1)
+      by_code[got.code(i)].outputs += static_cast<int64_t>(~wrong & 1);
+  }
   return by_code;
 }
 

@@ -196,6 +196,32 @@ Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLim
   return window ? *std::move(window) : Problem(problem);
 }
 
+std::optional<Problem> rows_around(const Problem& problem, const Verdict& verdict, int64_t count) {
+  const Signature& signature = signature_of(problem);
+  const int64_t rows = extent_of(problem, AxisKind::m);
+  if (verdict.mismatches.empty() || problem.find_output("tensor_scale") != nullptr) return std::nullopt;
+  const Element& wrong = verdict.mismatches.front().got;
+  const TensorRole& role = signature.tensor(wrong.name.substr(0, wrong.name.find('[')));
+  const Shape position = position_of(wrong);
+  const std::optional<size_t> dimension = role.dimension_of(AxisKind::m, position.size());
+  if (!dimension) return std::nullopt;
+  // A scale that the kernel chooses depends on its whole block.
+  const std::string_view block = problem.find_output("scale") == nullptr ? "" : signature.tensor("scale").block;
+  const int64_t together = block.empty() ? 1 : std::max(problem.block(block).rows, signature.tensor("out").dimension_of(AxisKind::m, 2) == 1 ? problem.block(block).columns : 1);
+  const int64_t row = position[*dimension] * (role.block.empty() ? 1 : together);
+  count = round_up(count, together);
+  const int64_t end = std::min(rows, (row / count * count) + count);
+  // Under a causal mask, a query's place says which keys it sees.
+  const auto causal = problem.attributes.find("causal");
+  const bool keeps_place = causal != problem.attributes.end() && causal->second != "none";
+  const int64_t first = keeps_place ? 0 : row / count * count;
+  if (2 * (end - first) > rows) return std::nullopt;
+  std::optional<Problem> part = slice(problem, AxisKind::m, first, end - first);
+  if (!part || !keeps_place || causal->second == "top-left") return part;
+  const int64_t keys = extent_of(problem, AxisKind::n) - rows + end;
+  return keys > 0 ? slice(*part, AxisKind::n, 0, keys) : std::nullopt;
+}
+
 int64_t size_of(const Problem& problem) {
   int64_t size = 0;
   for (const Tensor& input : problem.inputs) size += input.size();

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "framework/platform/memory.h"
 #include "framework/error.h"
 
 namespace fpconform {
@@ -47,18 +48,16 @@ RawTensor raw_view(const std::string& dtype, const Shape& shape, const Shape& st
   const auto load = [=] {
     const int64_t width = element_bytes(dtype);
     const int64_t size = checked_size("a tensor", shape);
-    const int64_t columns = shape.empty() ? 1 : shape.back();
-    const int64_t step = shape.empty() ? 1 : strides.back();
-    RawData dense{std::vector<std::byte>(static_cast<size_t>(size * width)), {}};
-    for (int64_t first = 0; first < size; first += columns) {
+    const TensorSpec spec{.shape = shape.empty() ? Shape{1} : shape};
+    RawData dense{platform::zeros(static_cast<size_t>(size * width)), {}};
+    for (int64_t first = 0; first < size; first += spec.rows() * spec.columns()) {
       const Shape position = coordinates(shape, first);
-      const std::byte* const row =
+      const std::byte* const matrix =
           static_cast<const std::byte*>(data) +
           (std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0}) * width);
-      const int64_t run = step == 1 ? columns : 1;
-      for (int64_t column = 0; column < columns; column += run)
-        std::memcpy(&dense.bytes[static_cast<size_t>((first + column) * width)],
-                    row + (column * step * width), static_cast<size_t>(run * width));
+      copy_strided({matrix, spec.rows(), spec.columns(), shape.size() < 2 ? 0 : strides.end()[-2],
+                    shape.empty() ? 1 : strides.back()},
+                   width, &dense.bytes[first * width]);
     }
     return dense;
   };

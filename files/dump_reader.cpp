@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "framework/platform/memory.h"
 #include "framework/error.h"
 #include "framework/verdict.h"
 #include "references/numerics/rounding.h"
@@ -43,9 +44,12 @@ bool is_paired(std::string_view dtype) { return dtype.ends_with("x2") && element
 // The first element is in the low half of a byte, but bitsandbytes has it in the high half.
 std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs, const Format& format) {
   const int first = format.is_codebook() ? 4 : 0;
-  std::vector<std::byte> codes;
-  for (const std::byte pair : pairs)
-    codes.insert(codes.end(), {(pair >> first) & std::byte{0xF}, (pair >> (4 - first)) & std::byte{0xF}});
+  std::vector<std::byte> codes = platform::zeros(2 * pairs.size());
+  std::byte* next = codes.data();
+  for (const std::byte pair : pairs) {
+    *next++ = (pair >> first) & std::byte{0xF};
+    *next++ = (pair >> (4 - first)) & std::byte{0xF};
+  }
   return codes;
 }
 
@@ -205,10 +209,9 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   if (std::ssize(data.bytes) != TensorSpec{.shape = shape}.size() * element_bytes(dtype))
     throw UsageError(fmt::format("{} does not have the {} elements of its shape", name, size));
 
-  Output output{Tensor({role, format, shape}), std::move(data.unwritten)};
-  if (dtype == format->name) {
-    std::ranges::copy(data.bytes, output.tensor.bytes().begin());
-  } else {
+  const TensorSpec spec{role, format, shape};
+  Output output{dtype == format->name ? Tensor(spec, std::move(data.bytes)) : Tensor(spec), std::move(data.unwritten)};
+  if (dtype != format->name) {
     narrow_exactly(output.tensor, dtype,
                    [&, wide = find_format(dtype), width = element_bytes(dtype)](int64_t i) {
                      return stored_value(dtype, wide, &data.bytes[static_cast<size_t>(i * width)]);
@@ -219,9 +222,9 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   Shape expected;
   for (const std::string& extent : split(shape.size() == 1 ? dump_.value(role + "_shape") : "", 'x'))
     expected.push_back(std::strtoll(extent.c_str(), nullptr, 10));
-  return is_ours() && expected.size() > 1 && checked_size(name, expected) == output.tensor.size()
-             ? reshaped(std::move(output), expected)
-             : output;
+  if (is_ours() && expected.size() > 1 && checked_size(name, expected) == output.tensor.size())
+    output.tensor.set_shape(expected);
+  return output;
 }
 
 Tensor DumpReader::input(const std::string& role, const Format* bare) {
@@ -229,7 +232,9 @@ Tensor DumpReader::input(const std::string& role, const Format* bare) {
   const Format& format = loaded.tensor.format();
   if (!loaded.unwritten.empty())
     throw UsageError(fmt::format("the input {} has elements that are missing or unknown", role));
-  for (int64_t i = 0; format.bits() < 8 && i < loaded.tensor.size(); ++i) {
+  std::byte used{};
+  for (const std::byte code : loaded.tensor.bytes().first(format.bits() < 8 ? loaded.tensor.size() : 0)) used |= code;
+  for (int64_t i = 0; !format.is_valid(std::to_integer<Code>(used)); ++i) {
     if (format.is_valid(loaded.tensor.code(i))) continue;
     throw UsageError(fmt::format(
         "{} is 0x{:x}, which is no code of {}{}", element_of(loaded.tensor, i).name, loaded.tensor.code(i),
@@ -272,7 +277,10 @@ std::vector<std::string> DumpReader::assumptions() const {
 
 Output reshaped(Output output, Shape shape) {
   const Tensor& old = output.tensor;
-  checked_size(old.spec().name, shape);
+  if (checked_size(old.spec().name, shape) == old.size()) {
+    output.tensor.set_shape(std::move(shape));
+    return output;
+  }
   Tensor tensor({old.spec().name, &old.format(), std::move(shape)});
   for (size_t at = 0; at < tensor.bytes().size(); at += old.bytes().size())
     std::ranges::copy(old.bytes(), tensor.bytes().subspan(at).begin());

@@ -2,8 +2,50 @@
 
 #include <functional>
 #include <numeric>
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "framework/platform/memory.h"
 
 namespace fpconform {
+namespace {
+
+// In squares, so that a transposition uses each line of the cache for all that it holds.
+template <int64_t kWidth>
+void copy_in_squares(const StridedMatrix from, std::byte* to) {
+  constexpr int64_t kSide = 64 / kWidth;
+  const auto* const data = static_cast<const std::byte*>(from.data);
+  // Rows whose distance is a power of two would evict each other, so a square goes through a buffer.
+  std::array<std::byte, kSide * kSide * kWidth> square;
+  for (int64_t top = 0; top < from.rows; top += kSide) {
+    const int64_t rows = std::min(kSide, from.rows - top);
+    for (int64_t left = 0; left < from.columns; left += kSide) {
+      const int64_t columns = std::min(kSide, from.columns - left);
+      for (int64_t j = 0; j < columns; ++j) {
+        const std::byte* const column = data + (((top * from.row_stride) + ((left + j) * from.column_stride)) * kWidth);
+        for (int64_t i = 0; i < rows; ++i)
+          std::memcpy(&square[((i * kSide) + j) * kWidth], column + (i * from.row_stride * kWidth), kWidth);
+      }
+      for (int64_t i = 0; i < rows; ++i)
+        std::memcpy(to + ((((top + i) * from.columns) + left) * kWidth), &square[i * kSide * kWidth], columns * kWidth);
+    }
+  }
+}
+
+}  // namespace
+
+void copy_strided(const StridedMatrix& from, int64_t width, void* to) {
+  auto* const dense = static_cast<std::byte*>(to);
+  if (from.column_stride == 1) {
+    for (int64_t row = 0; row < from.rows; ++row)
+      std::memcpy(dense + (row * from.columns * width),
+                  static_cast<const std::byte*>(from.data) + (row * from.row_stride * width), from.columns * width);
+    return;
+  }
+  constexpr std::array kByWidth{copy_in_squares<1>, copy_in_squares<2>, copy_in_squares<4>, copy_in_squares<8>};
+  kByWidth.at(std::countr_zero(static_cast<uint64_t>(width)))(from, dense);
+}
 
 std::string shape_text(const Shape& shape) {
   std::vector<std::string> extents;
@@ -29,7 +71,10 @@ Tensor::Tensor(TensorSpec spec)
     : spec_(std::move(spec)),
       size_(spec_.size()),
       width_(spec_.format->bytes()),
-      bytes_(static_cast<size_t>(size_ * width_)) {}
+      bytes_(platform::zeros(static_cast<size_t>(size_ * width_))) {}
+
+Tensor::Tensor(TensorSpec spec, std::vector<std::byte> bytes)
+    : spec_(std::move(spec)), size_(spec_.size()), width_(spec_.format->bytes()), bytes_(std::move(bytes)) {}
 
 Tensor transposed(const Tensor& tensor) {
   const TensorSpec& old = tensor.spec();
@@ -38,12 +83,9 @@ Tensor transposed(const Tensor& tensor) {
   Shape shape = old.shape.size() < 2 ? Shape{1, columns} : old.shape;
   std::swap(shape[shape.size() - 2], shape.back());
   Tensor result({old.name, old.format, shape});
-  for (int64_t first = 0; first < tensor.size(); first += rows * columns) {
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; ++column)
-        result.set_code(first + (column * rows) + row, tensor.code(first + (row * columns) + column));
-    }
-  }
+  const int64_t width = old.format->bytes();
+  for (int64_t first = 0; first < tensor.size(); first += rows * columns)
+    copy_strided({&tensor.bytes()[first * width], columns, rows, 1, columns}, width, &result.bytes()[first * width]);
   return result;
 }
 

@@ -74,10 +74,14 @@ class Tensor {
  public:
   // All codes start as 0.
   explicit Tensor(TensorSpec spec);
+  // It takes over as many bytes as the spec needs.
+  Tensor(TensorSpec spec, std::vector<std::byte> bytes);
 
   const TensorSpec& spec() const { return spec_; }
   const Format& format() const { return *spec_.format; }
   int64_t size() const { return size_; }
+  // To one of the same size.
+  void set_shape(Shape shape) { spec_.shape = std::move(shape); }
   void set_padding(Padding padding) { spec_.padding = padding; }
   void set_layout(Layout layout, Shape group_ends = {}) {
     spec_.layout = layout;
@@ -120,6 +124,17 @@ class Tensor {
   int width_;
   std::vector<std::byte> bytes_;
 };
+
+// A matrix in memory. The strides are in elements.
+struct StridedMatrix {
+  const void* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+// Into dense rows. An element has 1, 2, 4 or 8 bytes.
+void copy_strided(const StridedMatrix& from, int64_t width, void* to);
 
 // With its last two axes exchanged.
 Tensor transposed(const Tensor& tensor);

@@ -8,7 +8,6 @@
 namespace fpconform {
 namespace {
 
-constexpr int kExamplesPerFinding = 2;
 constexpr size_t kMostNotes = 6;
 
 void add_note(std::vector<std::string>& notes, std::string note) {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "framework/acceptance.h"
-#include "framework/pictures.h"
 #include "framework/tensor.h"
+#include "framework/wrong_outputs.h"
 
 namespace fpconform {
 
@@ -106,15 +106,9 @@ struct Strength {
   void add(const Strength& other);
 };
 
-// Where one tensor is wrong, and by how much. Pictures are drawn from it.
-struct WrongOutputs {
-  TensorSpec spec;
-  std::vector<bool> is_wrong;
-  ErrorBins errors{};
-  std::array<int64_t, 256> by_expected_code{};  // for a format of one byte
-};
-
 struct Verdict {
+  static constexpr int kExamplesPerFinding = 2;
+
   Strength strength;
   int64_t wrong = 0;
   // Among the wrong outputs that are finite, from their exact values.

@@ -180,7 +180,7 @@ nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns
   const InterruptionCheck check = checking_signals();
   options.diagnostics = full_diagnostics();
   RunReport report = run(options, installation_of(kernel, "python"), kernel.cancelled(),
-                         [&](const Result&, int64_t, int64_t) { kernel.check_signals(); });
+                         [&](const Result&, const Headway&) { kernel.check_signals(); });
   kernel.rethrow_if_cancelled();
   for (Result& result : report.results) {
     if (fails_run(result.status)) result.rerun = rerun.first + result.id + rerun.second;

@@ -1,7 +1,5 @@
 #include "references/pieces.h"
 
-#include "references/numerics/output_check.h"
-
 namespace fpconform {
 namespace {
 
@@ -42,7 +40,7 @@ class JoinedVerdict {
   Verdict finish() && {
     constexpr size_t kMostNames = 4;
     if (!marks_) return std::move(verdict_);
-    verdict_.where = places_.describe(marks_->spec);
+    verdict_.where = marks_->places();
     if (const size_t count = failed_pieces_.size(); count > kMostNames) {
       failed_pieces_.resize(kMostNames);
       failed_pieces_.back() = std::to_string(count - kMostNames + 1) + " more";
@@ -55,23 +53,16 @@ class JoinedVerdict {
  private:
   void mark(const Piece& piece, const WrongOutputs& own) {
     const TensorSpec& spec = output(outputs_, own.spec.name).tensor.spec();
-    if (!marks_) marks_ = std::make_shared<WrongOutputs>(WrongOutputs{spec, std::vector<bool>(spec.size())});
+    if (!marks_) marks_ = std::make_shared<WrongOutputs>(WrongOutputs{spec, Marks(spec.size())});
     if (marks_->spec.name != spec.name) return;
-    for (int64_t i = 0; i < std::ssize(own.is_wrong); ++i) {
-      if (!own.is_wrong[i]) continue;
-      const int64_t index = piece.index_in_whole(own.spec, i);
-      marks_->is_wrong[index] = true;
-      places_.add(spec, index);
-    }
-    std::ranges::transform(marks_->errors, own.errors, marks_->errors.begin(), std::plus());
-    std::ranges::transform(marks_->by_expected_code, own.by_expected_code, marks_->by_expected_code.begin(),
-                           std::plus());
+    for (int64_t first = 0; first < own.is_wrong.size(); first += own.spec.columns())
+      marks_->is_wrong.add_run(piece.index_in_whole(own.spec, first), own.is_wrong, first, own.spec.columns());
+    marks_->add_counts(own);
   }
 
   const Outputs& outputs_;
   Verdict verdict_;
   std::shared_ptr<WrongOutputs> marks_;
-  WrongPlaces places_;
   std::vector<std::string> failed_pieces_;
 };
 

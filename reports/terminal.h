@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "framework/headway.h"
 #include "framework/fault_row.h"
 #include "framework/result.h"
 #include "reports/comparison.h"
@@ -34,7 +35,10 @@ std::string presets_report();
 // For `fpconform faults`.
 std::string fault_table(const std::vector<FaultRow>& rows);
 
-// One line on standard error that is redrawn as results come in, if that is a terminal.
+// Such as "120/480  2 failed  about 3 min left". The time appears once there is a pace to go by.
+std::string progress_text(const Headway& headway, int64_t failures, double seconds);
+
+// On standard error. A terminal gets one line that is redrawn as results come in, and a log a line each minute.
 class ProgressBar {
  public:
   ProgressBar();
@@ -42,12 +46,13 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  void update(const Result& latest, int64_t done, int64_t planned);
+  void update(const Result& latest, const Headway& headway);
 
  private:
-  bool enabled_;
+  bool is_terminal_;
   int64_t failures_ = 0;
-  std::chrono::steady_clock::time_point last_drawn_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point last_drawn_ = start_;
 };
 
 }  // namespace fpconform

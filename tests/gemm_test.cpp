@@ -9,12 +9,11 @@ namespace fpconform {
 namespace {
 
 // Small integers, whose sums are exact in any order.
-template <class Number>
 void expect_plain_sums(int64_t m, int64_t n, int64_t k) {
   Random random(1, "", 0);
   const auto drawn = [&](int64_t count) {
-    std::vector<Number> values(static_cast<size_t>(count));
-    for (Number& value : values) value = static_cast<Number>(random.between(-9, 9));
+    std::vector<double> values(static_cast<size_t>(count));
+    for (double& value : values) value = static_cast<double>(random.between(-9, 9));
     return values;
   };
   const std::vector a = drawn(m * (k + 1));
@@ -32,8 +31,7 @@ TEST(Gemm, AddsThePlainSumsOnEveryInstructionSet) {
     hwy::SetSupportedTargetsForTest(target);
     for (const auto& [m, n, k] :
          {std::array<int64_t, 3>{1, 1, 1}, {6, 32, 256}, {7, 131, 257}, {13, 5, 600}, {2, 290, 3}}) {
-      expect_plain_sums<double>(m, n, k);
-      expect_plain_sums<float>(m, n, k);
+      expect_plain_sums(m, n, k);
     }
   }
   hwy::SetSupportedTargetsForTest(0);

@@ -34,7 +34,7 @@ RunReport run_kernel(const backend::Kernel& kernel, std::vector<std::string> pat
   RunOptions options = options_from({});
   options.patterns = std::move(patterns);
   return run(options, installation_of(kernel, "kernel"), std::atomic<bool>(),
-             [](const Result&, int64_t, int64_t) {});
+             [](const Result&, const Headway&) {});
 }
 
 TEST(Limits, ShapesAreFittedSoThatNoCaseIsLostAndEachStaysRight) {

@@ -171,11 +171,17 @@ Problem conversion_of_range(int64_t first, int64_t count, const Format& source, 
 }
 
 Problem chunk_of_sweep(int part, const Encoding& target) {
-  Problem problem = conversion(kF32, target, {kSweepChunk});
-  std::byte* const bytes = problem.inputs[0].bytes().data();
-  Code code = static_cast<Code>(part) * kSweepChunk;
-  for (size_t at = 0; at < kSweepChunk * sizeof code; at += sizeof code, ++code)
-    std::memcpy(bytes + at, &code, sizeof code);
+  // In pieces that stay in the first cache, so that the memory is written once and not zeroed before.
+  std::array<Code, 1024> piece;
+  std::vector<std::byte> bytes;
+  bytes.reserve(kSweepChunk * sizeof(Code));
+  for (Code done = 0; done < kSweepChunk; done += piece.size()) {
+    std::iota(piece.begin(), piece.end(), (static_cast<Code>(part) * kSweepChunk) + done);
+    bytes.insert(bytes.end(), std::as_bytes(std::span(piece)).begin(), std::as_bytes(std::span(piece)).end());
+  }
+  Problem problem{.op = "convert"};
+  problem.inputs.emplace_back(TensorSpec{"x", &kF32, {kSweepChunk}}, std::move(bytes));
+  problem.add_out(target, {kSweepChunk});
   return problem;
 }
 

@@ -9,7 +9,7 @@ namespace fpconform {
 namespace {
 
 using Flags = std::vector<bool>;
-using Run = std::pair<int64_t, int64_t>;  // the first and the last
+using Ends = std::pair<int64_t, int64_t>;  // the first and the last
 
 constexpr size_t kMostRuns = 4;
 // Some outputs of a wrong stretch are right by chance.
@@ -21,8 +21,8 @@ bool fills(int64_t part, int64_t whole) {
   return static_cast<double>(part) >= kFilled * static_cast<double>(whole);
 }
 
-std::vector<Run> runs_of(const Flags& has) {
-  std::vector<Run> runs;
+std::vector<Ends> runs_of(const Flags& has) {
+  std::vector<Ends> runs;
   for (int64_t at = 0; at < std::ssize(has); ++at) {
     if (!has[at]) continue;
     if (runs.empty() || runs.back().second != at - 1) runs.emplace_back(at, at);
@@ -43,7 +43,7 @@ Stretch exactly(const Flags& wrong) {
   return {wrong, ranges_text(wrong), runs_of(wrong).size() <= kMostRuns};
 }
 
-std::optional<Stretch> periodic(const Flags& wrong, Run span) {
+std::optional<Stretch> periodic(const Flags& wrong, Ends span) {
   const int64_t count = count_of(wrong);
   for (int64_t period = 2; period <= 512 && 2 * period <= span.second - span.first; period *= 2) {
     Flags residues(period);
@@ -66,9 +66,9 @@ std::optional<Stretch> periodic(const Flags& wrong, Run span) {
 
 // The plainest stretch that has the wrong positions.
 Stretch around(const Flags& wrong) {
-  const std::vector<Run> runs = runs_of(wrong);
+  const std::vector<Ends> runs = runs_of(wrong);
   if (runs.size() == 1) return exactly(wrong);
-  Run span{runs.front().first, runs.back().second};
+  Ends span{runs.front().first, runs.back().second};
   if (const std::optional<Stretch> found = periodic(wrong, span)) return *found;
   int64_t widest_gap = 0;
   for (size_t i = 1; i < runs.size(); ++i)
@@ -151,7 +151,7 @@ std::optional<Area> filled_tiles(const TensorSpec& spec, const std::vector<int64
 }  // namespace
 
 std::string ranges_text(const std::vector<bool>& has) {
-  const std::vector<Run> runs = runs_of(has);
+  const std::vector<Ends> runs = runs_of(has);
   std::vector<std::string> texts;
   for (const auto& [first, last] : std::span(runs).first(std::min(runs.size(), kMostRuns)))
     texts.push_back(first == last ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));

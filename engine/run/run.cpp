@@ -75,12 +75,16 @@ Result after_soak(const Result& earlier, Result later) {
 class Runner {
  public:
   Runner(const RunOptions& options, const std::atomic<bool>& cancelled, const Progress& progress,
-         const Checkpoints& checkpoints, int64_t planned)
+         const Checkpoints& checkpoints, const std::vector<Plan>& plans)
       : options_(options),
         cancelled_(cancelled),
         progress_(progress),
-        checkpoints_(checkpoints),
-        planned_(planned) {}
+        checkpoints_(checkpoints) {
+    for (const Plan& plan : plans) {
+      headway_.planned += std::ssize(plan.cases);
+      for (size_t i = 0; i < plan.cases.size(); ++i) headway_.work_left += work_of(plan, i);
+    }
+  }
 
   Clock::time_point start() const { return start_; }
   bool was_cut_short() const { return was_cut_short_; }
@@ -94,7 +98,7 @@ class Runner {
         const auto found = latest.find({plan.backend.info().name, static_cast<int64_t>(plan.positions[i])});
         if (found == latest.end() || found->second->id != plan.cases[i].id || !is_final(*found->second))
           continue;
-        report_progress(plan, plan.judged[i].emplace(std::move(*found->second)));
+        report_progress(plan, i, plan.judged[i].emplace(std::move(*found->second)));
       }
     }
   }
@@ -241,13 +245,23 @@ class Runner {
     const int copies = earlier && is_right(*earlier) && !is_right(*result) ? 2 : 1;
     for (int copy = 0; checkpoints_.record && copy < copies; ++copy)
       checkpoints_.record(*result, Seconds(Clock::now() - start_).count());
-    if (!plan.judged[i]) report_progress(plan, *result);
+    if (!plan.judged[i]) {
+      // A case that was declined took no time, and says nothing of the pace.
+      if (result->launches.count > 0) headway_.work_done += work_of(plan, i);
+      report_progress(plan, i, *result);
+    }
     plan.judged[i] = std::move(result);
   }
 
-  void report_progress(const Plan& plan, Result result) {
+  static double work_of(const Plan& plan, size_t i) {
+    return plan.backend.info().available ? static_cast<double>(estimated_cost(plan.cases[i])) : 0;
+  }
+
+  void report_progress(const Plan& plan, size_t i, Result result) {
     plan.waivers.apply(result);
-    progress_(result, ++done_, planned_);
+    ++headway_.done;
+    headway_.work_left -= work_of(plan, i);
+    progress_(result, headway_);
   }
 
   // Results keep the order of the cases, however many jobs there are.
@@ -268,12 +282,11 @@ class Runner {
   const std::atomic<bool>& cancelled_;
   const Progress& progress_;
   const Checkpoints& checkpoints_;
-  int64_t planned_;
   Clock::time_point start_ = Clock::now();
   std::atomic<bool> has_thrown_ = false;
   std::atomic<bool> was_cut_short_ = false;
   std::mutex mutex_;
-  int64_t done_ = 0;
+  Headway headway_{};
 };
 
 std::vector<Plan> plan_run(std::vector<Backend>& backends, const std::vector<Waiver>& own_waivers,
@@ -319,7 +332,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
   std::vector<Backend> backends = open_backends(options.backends, installation, options.backend, cancelled);
   std::vector<Plan> plans = plan_run(backends, own_waivers, options, report);
 
-  Runner runner(options, cancelled, progress, checkpoints, report.planned);
+  Runner runner(options, cancelled, progress, checkpoints, plans);
   // A backend that was interrupted while it opened is not described as it is.
   if (checkpoints.resume && !cancelled) {
     RunReport earlier = checkpoints.resume(report);

@@ -8,6 +8,7 @@
 
 #include "engine/run/backends.h"
 #include "engine/run/diagnostics.h"
+#include "framework/headway.h"
 #include "framework/result.h"
 
 namespace fpconform {
@@ -44,7 +45,7 @@ struct Checkpoints {
 };
 
 // Called after each result, from one thread at a time.
-using Progress = std::function<void(const Result& latest, int64_t done, int64_t planned)>;
+using Progress = std::function<void(const Result& latest, const Headway& headway)>;
 
 // Throws UsageError before any case has run, or else only from `checkpoints`.
 // Once `cancelled` is set it returns what it has.

@@ -273,7 +273,8 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
     if (result.was_unreadable && groups.size() == 1) throw UsageError(result.reason);
     result.position = std::ssize(report.results) - 1;
     waivers.apply(result);
-    progress(result, std::ssize(report.results), report.planned);
+    const int64_t done = std::ssize(report.results);
+    progress(result, {done, report.planned, static_cast<double>(done), static_cast<double>(report.planned - done)});
   }
   report.waivers = waivers.close(report.results, Tier::standard, fit_for(backend));
   conclude(report, start);

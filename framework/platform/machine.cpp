@@ -1,5 +1,7 @@
 #include "framework/platform/machine.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <sys/utsname.h>
 
 #include <fstream>
@@ -29,6 +31,16 @@ std::string processor_name() {
       return line.substr(line.find(": ") + 2);
   }
   return "unnamed processor";
+}
+
+bool request_matrix_tiles() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  constexpr int kTileData = 18;               // XFEATURE_XTILEDATA
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
 }
 
 }  // namespace fpconform::platform

@@ -9,4 +9,7 @@ std::string host_name();
 std::string system_name();
 std::string processor_name();
 
+// Asks for the registers of Intel's AMX. False if the processor or the system has none to give.
+bool request_matrix_tiles();
+
 }  // namespace fpconform::platform

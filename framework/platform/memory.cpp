@@ -1,10 +1,12 @@
 #include "framework/platform/memory.h"
 
 #include <malloc.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <string>
 
 namespace fpconform::platform {
@@ -37,6 +39,13 @@ int64_t free_memory() {
       bytes = std::min(bytes, limit_of("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
   }
   return bytes;
+}
+
+void prefer_huge_pages(void* start, size_t size) {
+  constexpr size_t kHugePage = 2 << 20;
+  // It is only advice, so a failure does not matter.
+  if (size >= 2 * kHugePage && std::align(kHugePage, kHugePage, start, size) != nullptr)
+    madvise(start, size / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 void keep_freed_memory() {

@@ -84,10 +84,10 @@ Declaration with_usual_probabilities(Declaration declaration, const Format& quer
 // The bounds of one head, in each way that its inputs may be rounded.
 class HeadWays {
  public:
-  HeadWays(const Problem& problem, std::span<const Problem> others, int64_t head,
-           const Declaration& declaration) {
-    ways_.push_back(bound_of_head(problem, head, declaration));
-    for (const Problem& way : others) ways_.push_back(bound_of_head(way, head, declaration));
+  HeadWays(const Problem& problem, std::span<const Problem> others, int64_t head, const Declaration& declaration,
+           int64_t end_row) {
+    ways_.push_back(bound_of_head(problem, head, declaration, end_row));
+    for (const Problem& way : others) ways_.push_back(bound_of_head(way, head, declaration, end_row));
   }
 
   HeadBound& plain() const { return *ways_.front(); }
@@ -114,6 +114,34 @@ class HeadWays {
   std::vector<Expectation> expected_;
 };
 
+// Queries count on through the heads. Returns what their lse should be, if it has a format.
+std::vector<Expectation> judge_queries(const Problem& problem, std::span<const Problem> ways, const Declaration& declaration,
+                                       int64_t first, int64_t end, const Format* lse, OutputCheck& check) {
+  const TensorSpec& spec = check.output().tensor.spec();
+  std::vector<Expectation> of_lse;
+  for (int64_t line = first; line < end && !check.is_settled();) {
+    const int64_t head = line / spec.rows();
+    const int64_t end_row = std::min(spec.rows(), end - (head * spec.rows()));
+    HeadWays bounds(problem, ways, head, declaration, end_row);
+    for (int64_t row = line % spec.rows(); row < end_row && !check.is_settled(); ++row, ++line) {
+      const std::vector<Expectation>& expected = bounds.expect_row(row);
+      for (int64_t column = 0; column < spec.columns(); ++column)
+        check((line * spec.columns()) + column, expected[column], [&] { return bounds.plain().describe(column); });
+      if (lse != nullptr) of_lse.push_back(bounds.expect_log_sum_exp(*lse));
+    }
+  }
+  return of_lse;
+}
+
+// Enough to repay a thread, and to repay decoding a head.
+int64_t queries_of_part(const Problem& problem) {
+  constexpr int64_t kLongestPart = 512;
+  const int64_t rows = problem.input("q").spec().rows();
+  const TensorSpec& keys = problem.input("k").spec();
+  const int64_t worth_a_thread = ceil_div(1 << 19, keys.rows() * keys.columns());
+  return rows > kLongestPart ? round_up(worth_a_thread, kLongestPart) : round_up(worth_a_thread, rows);
+}
+
 }  // namespace
 
 std::vector<Expectation> expect_attention(const Problem& problem, const Declaration& declaration) {
@@ -121,7 +149,7 @@ std::vector<Expectation> expect_attention(const Problem& problem, const Declarat
   std::vector<Expectation> expected;
   expected.reserve(static_cast<size_t>(out.size()));
   for (int64_t head = 0; head < out.matrices(); ++head) {
-    const std::unique_ptr<HeadBound> bound = bound_of_head(problem, head, declaration);
+    const std::unique_ptr<HeadBound> bound = bound_of_head(problem, head, declaration, out.rows());
     for (int64_t row = 0; row < out.rows(); ++row) bound->expect_row(row, expected);
   }
   return expected;
@@ -137,21 +165,25 @@ Verdict judge_attention(const Problem& problem, const Outputs& outputs, const De
   std::optional<OutputCheck> lse_check;
   if (lse != nullptr) lse_check.emplace(*lse, Encoding{&lse->tensor.format()});
   // One query refutes most of the problems that diagnosis asks about, so it goes first.
-  const int64_t start = out.needs_only_first_wrong ? out.likely_wrong / spec.columns() : 0;
-  const auto is_settled = [&] { return out.needs_only_first_wrong && check.has_failed(); };
-  for (int64_t heads_done = 0; heads_done < spec.matrices() && !is_settled(); ++heads_done) {
-    const int64_t head = ((start / spec.rows()) + heads_done) % spec.matrices();
-    HeadWays bounds(problem, ways, head, declaration);
-    for (int64_t rows_done = 0; rows_done < spec.rows() && !is_settled(); ++rows_done) {
-      const int64_t row = (start + rows_done) % spec.rows();
-      const int64_t line = (head * spec.rows()) + row;
-      const std::vector<Expectation>& expected = bounds.expect_row(row);
-      for (int64_t column = 0; column < spec.columns(); ++column)
-        check((line * spec.columns()) + column, expected[column],
-              [&] { return bounds.plain().describe(row, column); });
-      if (lse_check) lse_check->add(line, bounds.expect_log_sum_exp(lse->tensor.format()));
-    }
+  if (out.needs_only_first_wrong) {
+    OutputCheck glance(out, problem.out_encoding());
+    const int64_t line = out.likely_wrong / spec.columns();
+    judge_queries(problem, ways, declaration, line, line + 1, nullptr, glance);
+    if (glance.has_failed()) return glance.finish();
   }
+  const int64_t queries = spec.size() / spec.columns();
+  const int64_t step = queries_of_part(problem);
+  std::vector<std::vector<Expectation>> of_parts(static_cast<size_t>(ceil_div(queries, step)));
+  check.in_parts(
+      std::ssize(of_parts),
+      [&](int64_t part, OutputCheck& own) {
+        of_parts[part] = judge_queries(problem, ways, declaration, part * step, std::min(queries, (part + 1) * step),
+                                       lse == nullptr ? nullptr : &lse->tensor.format(), own);
+      },
+      [&](int64_t part) {
+        const std::vector<Expectation> expected = std::move(of_parts[part]);
+        for (int64_t i = 0; lse_check && i < std::ssize(expected); ++i) lse_check->add((part * step) + i, expected[i]);
+      });
   Verdict verdict = check.finish();
   if (wants_sharp_tests(verdict, out, declaration)) {
     std::vector replayable{replayable_attention(problem, declaration)};
@@ -174,7 +206,7 @@ void compute_attention(const Problem& problem, Outputs& outputs) {
   const Encoding encoding = problem.out_encoding();
   Tensor* const lse = find_output(outputs, "lse") == nullptr ? nullptr : &output(outputs, "lse").tensor;
   for (int64_t head = 0, i = 0; head < out.spec().matrices(); ++head) {
-    HeadWays bounds(problem, {}, head, usual_choices());
+    HeadWays bounds(problem, {}, head, usual_choices(), out.spec().rows());
     for (int64_t row = 0; row < out.spec().rows(); ++row) {
       for (const Expectation& each : bounds.expect_row(row))
         out.set_code(i++, rounded_code(each.exact, encoding));

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "references/attention/attention.h"
+#include "references/numerics/runs.h"
+#include "references/numerics/vectors.h"
 
 namespace fpconform {
 
@@ -20,17 +22,25 @@ class Head {
         columns_(tensor.spec().columns()),
         values_(static_cast<size_t>(rows_ * columns_)) {
     first_ = head / (heads / tensor.spec().matrices()) * std::ssize(values_);
-    std::array<double, 256> by_code;
-    const bool has_table = format().bytes() == 1 && values_.size() > 2 * by_code.size();
-    for (Code code = 0; has_table && code < by_code.size(); ++code) by_code[code] = decode(format(), code);
-    for (int64_t i = 0; i < std::ssize(values_); ++i)
-      values_[i] = has_table ? by_code[tensor.code(first_ + i)] : tensor.value(first_ + i);
+    Run<float> run;
+    for (int64_t done = 0; done < std::ssize(values_); done += kRun) {
+      const int64_t count = std::min(kRun, std::ssize(values_) - done);
+      decode_run(tensor, first_ + done, count, run.data());
+      vectorized([&run, count, to = &values_[done]] { std::copy_n(run.begin(), count, to); });
+    }
   }
 
   const Format& format() const { return tensor_.format(); }
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
   const std::vector<double>& values() const { return values_; }
+  // Infinite if there is a NaN.
+  double largest_magnitude() const {
+    return vectorized([values = values_.data(), count = std::ssize(values_)] {
+      return max_in_lanes(count, 0.0, [=](int64_t i) { return std::isnan(values[i]) ? kInfinity : std::fabs(values[i]); });
+    });
+  }
+  const double* row(int64_t index) const { return &values_[index * columns_]; }
   double at(int64_t row, int64_t column) const { return values_[(row * columns_) + column]; }
   Element element(int64_t row, int64_t column) const {
     return element_of(tensor_, first_ + (std::min(row, tensor_.spec().rows() - 1) * columns_) + column);
@@ -75,6 +85,10 @@ struct HeadInputs {
 
   // From a scaled product to a logit without its mask.
   double capped(double logit) const { return soft_cap == 0 ? logit : soft_cap * std::tanh(logit / soft_cap); }
+  void scale_and_cap(std::vector<double>& sums) const {
+    for (double& sum : sums) sum *= logit_scale;
+    for (size_t i = 0; soft_cap != 0 && i < sums.size(); ++i) sums[i] = capped(sums[i]);
+  }
   // What the cap's own arithmetic adds to a logit's error. A tanh that is made from exp has an absolute one.
   double cap_error(const Declaration& declaration) const {
     return std::fabs(soft_cap) * 0x1p-23 * (declaration.function_ulps + declaration.tanh_ulps + 4);
@@ -86,12 +100,17 @@ struct HeadInputs {
     return (power_of_two(-out.fraction_bits - 1) * size) + (magnitude_value(out, 1) * std::fabs(value_scale));
   }
 
+  // The first key that causality and the window leave to a query, and the one after the last.
+  std::pair<int64_t, int64_t> keys_in_reach(int64_t row) const {
+    const int64_t next = row + 1 + (causal == Causal::top_left ? 0 : keys - q.rows());
+    return {window > 0 ? std::clamp<int64_t>(next - window, 0, keys) : 0,
+            causal == Causal::none ? keys : std::clamp<int64_t>(next, 0, keys)};
+  }
+
   // What is added to a logit. Minus infinity hides the key.
   double mask_at(int64_t row, int64_t key) const {
     if (key == keys) return sink;
-    const int64_t position = row + (causal == Causal::top_left ? 0 : keys - q.rows());
-    if ((causal != Causal::none && key > position) || (window > 0 && key <= position - window))
-      return -kInfinity;
+    if (const auto [first, end] = keys_in_reach(row); key < first || key >= end) return -kInfinity;
     return mask ? mask->at(row, key) : 0;
   }
 

@@ -2,8 +2,9 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
-#include "references/attention/head.h"
+#include "references/attention/block_sums.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/sum_bound.h"
 
@@ -11,76 +12,38 @@ namespace fpconform {
 namespace {
 
 constexpr double kUnit = 0x1p-24;
-// On the way from a raw sum to an exponential: three scales, log2(e), the mask, the maximum and a spare two.
-constexpr int kArgumentRoundings = 8;
-// The running maximum changes at most once in so many keys.
-constexpr int64_t kLeastTile = 8;
 // Covers the float64 arithmetic of this file, and weights that underflow f32.
 constexpr double kReferenceError = 0x1p-36;
 
-struct Key {
-  int64_t index;
-  double logit;
-  double logit_error;         // a kernel's weight for it may be off by the factor exp(logit_error)
-  double probability = 0;     // of all keys' together, 1
-  double excess = 0;          // how much larger than that the kernel's may be
-  bool may_overflow = false;  // the sum of its logit, in the accumulator
-};
-
-// What the keys of one query add up to, in each column of V. Each is a vector, so that one pass over V fills
-// all.
-struct ColumnSums {
-  void reset(size_t columns) {
-    for (std::vector<double>* each : {&mean, &moved, &furthest, &largest, &magnitudes, &rounded, &weight})
-      each->assign(columns, 0);
-    lost = 0;
-  }
-
-  std::vector<double> mean;
-  std::vector<double> moved;     // by wrong weights, which divisor and dividend share
-  std::vector<double> furthest;  // that a weighted mean can move
-  std::vector<double> largest;
-  std::vector<double> magnitudes;
-  std::vector<double> rounded;  // by rounding the probabilities, which the divisor may or may not see
-  std::vector<double> weight;
-  double lost = 0;
-  double summed = 0;  // the relative error of the additions
-};
-
-double largest_magnitude(const Head& head) {
-  double largest = 0;
-  for (const double value : head.values())
-    largest = std::isnan(value) ? kInfinity : std::max(largest, std::fabs(value));
-  return largest;
-}
-
 class HeadAttention final : public HeadBound {
  public:
-  HeadAttention(const Problem& problem, int64_t head, const Declaration& declaration)
-      : declaration_(declaration),
-        encoding_(problem.out_encoding()),
-        head_(problem, head),
-        logit_bound_(declaration.accumulator, head_.q.columns(), 0, 0, 0),
-        logit_errors_(logit_bound_, head_.q.columns()),
-        value_bound_(declaration.accumulator, head_.k.rows(), 0, 0, 0),
-        has_finite_values_(std::isfinite(largest_magnitude(head_.v) * head_.value_scale)),
-        has_tame_logits_(!has_narrow_range() && largest_magnitude(head_.q) * largest_magnitude(head_.k) *
-                                                        static_cast<double>(head_.q.columns()) *
-                                                        std::fabs(head_.logit_scale) <
-                                                    0x1p125) {}
+  HeadAttention(const Problem& problem, int64_t head, const Declaration& declaration, int64_t end_row)
+      : declaration_(declaration), encoding_(problem.out_encoding()), head_(problem, head), sums_(head_, declaration), end_row_(end_row) {
+    const bool hides_keys = head_.mask || head_.causal != Causal::none || head_.window > 0;
+    // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
+    hidden_keys_matter_ = hides_keys && (sums_.has_narrow_range() ||
+                                         !(head_.q.largest_magnitude() * head_.k.largest_magnitude() *
+                                               static_cast<double>(head_.q.columns()) * std::fabs(head_.logit_scale) < 0x1p125));
+    if (!std::isfinite(head_.v.largest_magnitude() * head_.value_scale)) find_nonfinite_values();
+  }
 
   void expect_row(int64_t row, std::vector<Expectation>& expected) override {
-    std::vector<Key> keys = visible_keys(row);
-    std::optional<Expectation> whole = whole_row(row, keys);
-    log_total_ = {keys.empty() ? -kInfinity : kNan,
-                  whole && whole->set.has_range() && !keys.empty() ? kInfinity : 0};
-    if (!whole) {
-      weigh(keys);
-      sum_columns(keys);
-      bound_log_total(keys);
+    if (!block_ || row < block_->rows.front() || row > block_->rows.back()) {
+      std::vector<int64_t> rows(static_cast<size_t>(std::min(end_row_ - row, kTallestBlock)));
+      std::iota(rows.begin(), rows.end(), row);
+      sums_.sum(block_.emplace(head_, rows, hidden_keys_matter_));
     }
-    for (int64_t column = 0; column < head_.v.columns(); ++column)
-      expected.push_back(whole ? *whole : expect(keys, column));
+    in_block_ = row - block_->rows.front();
+    const std::optional<Expectation> whole = whole_row();
+    const bool is_empty = query().visible == 0;
+    log_total_ = {is_empty ? -kInfinity : kNan, whole && whole->set.has_range() && !is_empty ? kInfinity : 0};
+    if (!whole) {
+      // The sum of products, then that of the weights, their rescaling, and the last steps.
+      summed_ = sums_.value_bound().relative(query().live) +
+                rounding_error(static_cast<int>(query().live + (2 * static_cast<int64_t>(sums_.rescales())) + 8), kF32);
+      bound_log_total();
+    }
+    for (int64_t column = 0; column < head_.v.columns(); ++column) expected.push_back(whole ? *whole : expect(*block_, column));
   }
 
   Expectation expect_log_sum_exp(const Format& format) const override {
@@ -95,121 +58,56 @@ class HeadAttention final : public HeadBound {
     return {accept_between(exact - bound, exact + bound, {&format}).with_either_zero(format), exact, bound};
   }
 
-  std::vector<Element> describe(int64_t row, int64_t column) override {
-    const std::vector<Key> keys = visible_keys(row);
-    if (keys.empty()) return {};
-    return {head_.v.element(std::ranges::max(keys, {}, &Key::logit).index, column)};
+  std::vector<Element> describe(int64_t column) const override {
+    if (query().visible == 0) return {};
+    return {head_.v.element(query().heaviest, column)};
   }
 
  private:
-  double rescales() const { return static_cast<double>(ceil_div(head_.k.rows(), kLeastTile) + 1); }
+  struct NonfiniteValues {
+    bool has_any = false;
+    std::vector<int64_t> nan_keys;
+  };
 
-  // The range of f32 is covered by kReferenceError and by the limits of 2^126.
-  bool has_narrow_range() const { return declaration_.accumulator.format == &kF16; }
-  bool overflows(double peak) const { return has_narrow_range() && peak > logit_bound_.largest(); }
-  // Each term, and each step that adds one, may lose up to the accumulator's least value.
-  double underflow_of(int64_t terms) const {
-    return has_narrow_range() ? static_cast<double>(2 * terms) * power_of_two(logit_bound_.underflow_bit())
-                              : 0;
-  }
+  const QuerySums& query() const { return sums_.of_query(in_block_); }
 
-  Key key_at(int64_t row, int64_t key, double mask) {
-    const double floor_q = logit_bound_.weight_floor(head_.q.format());
-    const double floor_k = logit_bound_.weight_floor(head_.k.format());
-    double sum = 0;
-    double weight = 0;
-    int64_t terms = 0;
-    int lowest = 1000;
-    for (int64_t d = 0; d < head_.q.columns() && key < head_.keys; ++d) {
-      const double term = head_.q.at(row, d) * head_.k.at(key, d);
-      if (term == 0) continue;
-      sum += term;
-      weight +=
-          std::max(std::fabs(head_.q.at(row, d)), floor_q) * std::max(std::fabs(head_.k.at(key, d)), floor_k);
-      lowest = std::min(lowest, lowest_bit(term));
-      ++terms;
+  void find_nonfinite_values() {
+    nonfinite_.resize(static_cast<size_t>(head_.v.columns()));
+    for (int64_t key = 0; key < head_.v.rows(); ++key) {
+      for (int64_t column = 0; column < head_.v.columns(); ++column) {
+        const double value = head_.v.at(key, column);
+        if (!std::isfinite(value * head_.value_scale)) nonfinite_[column].has_any = true;
+        if (std::isnan(value) || std::isnan(head_.value_scale)) nonfinite_[column].nan_keys.push_back(key);
+      }
     }
-    const double in_unit = leading_bit(weight) < logit_bound_.chain_limit(lowest) ? 0 : logit_errors_(terms);
-    // A kernel that scales its operands first rounds each term, and each partial sum.
-    const double relative = in_unit + (static_cast<double>(terms + kArgumentRoundings) * kUnit);
-    const double gain = std::max(1.0, std::fabs(head_.logit_scale));
-    const double underflow = gain * underflow_of(terms);
-    return {.index = key,
-            .logit = head_.capped(head_.logit_scale * sum) + mask,
-            .logit_error = (relative * weight * std::fabs(head_.logit_scale)) +
-                           (kArgumentRoundings * kUnit * std::fabs(mask)) + underflow +
-                           head_.cap_error(declaration_),
-            .may_overflow = overflows(weight * gain * (1 + relative))};
-  }
-
-  std::vector<Key> visible_keys(int64_t row) {
-    std::vector<Key> keys;
-    for (int64_t key = 0; key < head_.k.rows(); ++key) {
-      const double mask = head_.mask_at(row, key);
-      if (mask != -kInfinity) keys.push_back(key_at(row, key, mask));
-    }
-    return keys;
   }
 
   Expectation anything() const { return {Acceptance::anything(*encoding_.format), kNan, kInfinity}; }
   Acceptance nan() const { return accept_rounded(kNan, encoding_, declaration_); }
 
   // For a row whose outputs do not depend on V.
-  std::optional<Expectation> whole_row(int64_t row, const std::vector<Key>& keys) {
-    if (keys.empty()) {
+  std::optional<Expectation> whole_row() const {
+    if (query().visible == 0) {
       Acceptance set;
       if (allows(declaration_.masked_row, MaskedRow::zero))
         set = Acceptance::only(0).with_either_zero(*encoding_.format);
       return Expectation{allows(declaration_.masked_row, MaskedRow::nan) ? set | nan() : set};
     }
-    if (std::ranges::any_of(keys, [](const Key& key) { return std::isnan(key.logit); }))
-      return Expectation{nan(), kNan};
-    if (std::ranges::any_of(keys, &Key::may_overflow)) return anything();
-    // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
-    const bool hides_keys = head_.mask || head_.causal != Causal::none || head_.window > 0;
-    for (int64_t key = 0; hides_keys && !has_tame_logits_ && key < head_.k.rows(); ++key) {
-      const Key unmasked = key_at(row, key, 0);
-      if (unmasked.may_overflow || !(std::fabs(unmasked.logit) < 0x1p126)) return anything();
-    }
-    return std::fabs(std::ranges::max(keys, {}, &Key::logit).logit) < 0x1p126 ? std::nullopt
-                                                                              : std::optional(anything());
-  }
-
-  void weigh(std::vector<Key>& keys) {
-    const double top = std::ranges::max(keys, {}, &Key::logit).logit;
-    std::erase_if(keys, [](const Key& key) { return key.logit == -kInfinity; });
-    total_ = 0;
-    for (const Key& key : keys) total_ += std::exp(key.logit - top);
-    least_total_ = 0;
-    for (Key& key : keys) {
-      const double size = std::max(std::fabs(key.logit), std::fabs(top));
-      key.logit_error += (rescales() + 1) * ((2 * kUnit * declaration_.function_ulps) + (4 * kUnit * size));
-      key.probability = std::exp(key.logit - top) / total_;
-      key.excess = (std::exp(std::min(key.logit - top + key.logit_error, 600.0)) / total_) - key.probability;
-      least_total_ += key.probability * std::exp(-key.logit_error);
-    }
+    if (query().has_nan) return Expectation{nan(), kNan};
+    const bool is_open = query().may_overflow || (hidden_keys_matter_ && query().has_wild_key) || !(std::fabs(query().top) < 0x1p126);
+    return is_open ? std::optional(anything()) : std::nullopt;
   }
 
   // The total is off by its terms' errors, by their rounding if it sees that, and by its additions.
-  void bound_log_total(const std::vector<Key>& keys) {
-    const double top = std::ranges::max(keys, {}, &Key::logit).logit;
-    double most = 1 + sums_.lost;
-    for (const Key& key : keys) most += key.excess;
-    const double least = least_total_ - sums_.lost;
-    const double logarithm = std::log(total_);
-    const double steps = (2 * kUnit * declaration_.function_ulps * (1 + logarithm + std::log(lift()))) +
-                         (kArgumentRoundings * kUnit * (std::fabs(top) + logarithm));
-    log_total_ = {
-        top + logarithm,
-        least > 0 ? std::max(std::log(most), -std::log(least)) + (2 * sums_.summed) + steps : kInfinity};
-  }
-
-  double lift() const { return declaration_.probabilities->bits() > 8 ? 1 : declaration_.probability_scale; }
-
-  // No kernel may round its probability to zero, and so none may skip it.
-  bool must_count(const Key& key) const {
-    return key.probability * std::exp(-2 * key.logit_error) * total_ * lift() >=
-           power_of_two(declaration_.probabilities->min_exponent());
+  void bound_log_total() {
+    const QuerySums& own = query();
+    const double most = 1 + own.lost + own.excess;
+    const double least = own.least_total - own.lost;
+    const double logarithm = std::log(own.total);
+    const double steps = (2 * kUnit * declaration_.function_ulps * (1 + logarithm + std::log(sums_.lift()))) +
+                         (kArgumentRoundings * kUnit * (std::fabs(own.top) + logarithm));
+    log_total_ = {own.top + logarithm,
+                  least > 0 ? std::max(std::log(most), -std::log(least)) + (2 * summed_) + steps : kInfinity};
   }
 
   // Each split's mean is rounded, weighed and added in the declared format. `weight` bounds the mean of |v|.
@@ -224,102 +122,42 @@ class HeadAttention final : public HeadBound {
            narrow_join_underflow(declaration_, size);
   }
 
-  void sum_columns(const std::vector<Key>& keys) {
-    const auto columns = static_cast<size_t>(head_.v.columns());
-    sums_.reset(columns);
-    for (const Key& key : keys) {
-      const double* const values = &head_.v.values()[static_cast<size_t>(key.index) * columns];
-      for (size_t column = 0; column < columns; ++column)
-        sums_.mean[column] += key.probability * values[column];
+  Expectation expect(const QueryBlock& block, int64_t column) const {
+    if (!nonfinite_.empty() && nonfinite_[column].has_any) {
+      const auto must_count = [&](int64_t key) { return sums_.must_count(block, in_block_, key); };
+      // Zero times a value that is not finite is NaN, unless a kernel skips that key.
+      return std::ranges::any_of(nonfinite_[column].nan_keys, must_count) ? Expectation{nan(), kNan} : anything();
     }
-    const Format& format = *declaration_.probabilities;
-    const double relative = power_of_two(-format.fraction_bits - 1);
-    const double vanishing = magnitude_value(format, 1) / 2 / lift() / total_;
-    // A matrix unit aligns a subnormal probability or value like the least normal one.
-    const double least_probability = value_bound_.weight_floor(format) / lift() / total_;
-    for (const Key& key : keys) {
-      const double most = key.probability + key.excess;
-      const double error = std::max(relative * most, std::min(most, vanishing));
-      sums_.lost += error;
-      add_values(key, error, std::max(most + error, most < vanishing ? 0 : least_probability));
-    }
-    const auto count = std::ssize(keys);
-    // The sum of products, then that of the weights, their rescaling, and the last steps.
-    sums_.summed = value_bound_.relative(count) +
-                   rounding_error(static_cast<int>(count + (2 * static_cast<int64_t>(rescales())) + 8), kF32);
-  }
-
-  void add_values(const Key& key, double error, double aligned_probability) {
-    const size_t columns = sums_.mean.size();
-    const double* const values = &head_.v.values()[static_cast<size_t>(key.index) * columns];
-    const double least_value = value_bound_.weight_floor(head_.v.format());
-    const double excess = key.excess;
-    for (size_t column = 0; column < columns; ++column) {
-      const double value = std::fabs(values[column]);
-      const double distance = std::fabs(values[column] - sums_.mean[column]);
-      sums_.moved[column] += excess * distance;
-      sums_.furthest[column] = std::max(sums_.furthest[column], distance);
-      sums_.largest[column] = std::max(sums_.largest[column], value);
-      sums_.magnitudes[column] += value;
-      sums_.rounded[column] += error * std::max(value, distance);
-      sums_.weight[column] += value == 0 ? 0 : aligned_probability * std::max(value, least_value);
-    }
-  }
-
-  std::optional<Expectation> expect_nonfinite(const std::vector<Key>& keys, int64_t column) const {
-    const auto brings_nan = [&](const Key& key) {
-      return (std::isnan(head_.v.at(key.index, column)) || std::isnan(head_.value_scale)) && must_count(key);
-    };
-    if (std::ranges::any_of(keys, brings_nan)) return Expectation{nan(), kNan};
-    // Zero times a value that is not finite is NaN, unless a kernel skips that key.
-    for (int64_t key = 0; key < head_.v.rows(); ++key) {
-      if (!std::isfinite(head_.v.at(key, column) * head_.value_scale)) return anything();
-    }
-    return std::nullopt;
-  }
-
-  Expectation expect(const std::vector<Key>& keys, int64_t column) const {
-    if (const std::optional<Expectation> special =
-            has_finite_values_ ? std::nullopt : expect_nonfinite(keys, column))
-      return *special;
-    const double lost = sums_.lost;
-    const double summed = sums_.summed;
-    const double largest = sums_.largest[column];
-    const double weight = sums_.weight[column];
-    const auto count = std::ssize(keys);
-    const double divisor = least_total_ - lost;
-    const double shift = std::min(sums_.moved[column] / least_total_, sums_.furthest[column]);
+    const ColumnSums sums = sums_.of_column(in_block_, column);
+    const double lost = query().lost;
+    const double least_total = query().least_total;
+    const int64_t count = query().live;
+    const double divisor = least_total - lost;
+    const double shift = std::min(sums.moved / least_total, sums.furthest);
+    const double underflow = static_cast<double>(count) * sums_.underflow_of_term();
     const double error =
-        divisor > 0
-            ? shift + ((sums_.rounded[column] + (lost * shift) + (summed * weight) + underflow_of(count)) /
-                       divisor)
-            : kInfinity;
-    const double exact = sums_.mean[column] * head_.value_scale;
-    const double unjoined =
-        ((error * (1 + 0x1p-10)) + (kReferenceError * largest)) * std::fabs(head_.value_scale);
-    const double joined = unjoined + joining_error(count, weight / least_total_, largest, unjoined);
+        divisor > 0 ? shift + ((sums.rounded + (lost * shift) + (summed_ * sums.weight) + underflow) / divisor) : kInfinity;
+    const double exact = sums.mean * head_.value_scale;
+    const double unjoined = ((error * (1 + 0x1p-10)) + (kReferenceError * sums.largest)) * std::fabs(head_.value_scale);
+    const double joined = unjoined + joining_error(count, sums.weight / least_total, sums.largest, unjoined);
     const double bound = joined + head_.error_before_scale(std::fabs(exact) + joined, declaration_);
     // Until the maximum is known, every key may have the largest probability.
-    const double peak =
-        sums_.magnitudes[column] * lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed);
-    if (overflows(peak) || !(bound < 0x1p126))
-      return {Acceptance::anything(*encoding_.format), exact, kInfinity};
-    return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),
-            exact, bound};
+    const double peak = sums.magnitudes * sums_.lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed_);
+    if (peak > sums_.largest_sum() || !(bound < 0x1p126)) return {Acceptance::anything(*encoding_.format), exact, kInfinity};
+    return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format), exact, bound};
   }
 
   const Declaration& declaration_;
   Encoding encoding_;
   HeadInputs head_;
-  SumBound logit_bound_;
-  RelativeErrors logit_errors_;
-  SumBound value_bound_;
-  bool has_finite_values_;
-  bool has_tame_logits_;  // none can be NaN or overflow, so those of hidden keys do not matter
-  ColumnSums sums_;       // of the row that was weighed last
-  // Of the row that was weighed last: the sum of exp(logit - top), and the least share of it in a kernel.
-  double total_ = 0;
-  double least_total_ = 0;
+  BlockSums sums_;
+  int64_t end_row_;
+  bool hidden_keys_matter_;
+  std::vector<NonfiniteValues> nonfinite_;  // by column; empty if all of V is finite
+  std::optional<QueryBlock> block_;
+  // Of the row that was expected last.
+  int64_t in_block_ = 0;
+  double summed_ = 0;  // the relative error of the additions
   struct {
     double exact = 0;
     double error = 0;
@@ -329,8 +167,8 @@ class HeadAttention final : public HeadBound {
 }  // namespace
 
 std::unique_ptr<HeadBound> bound_of_head(const Problem& problem, int64_t head,
-                                         const Declaration& declaration) {
-  return std::make_unique<HeadAttention>(problem, head, declaration);
+                                         const Declaration& declaration, int64_t end_row) {
+  return std::make_unique<HeadAttention>(problem, head, declaration, end_row);
 }
 
 }  // namespace fpconform

@@ -16,12 +16,12 @@ class HeadBound {
   virtual void expect_row(int64_t row, std::vector<Expectation>& expected) = 0;
   // Of the row that was expected last.
   virtual Expectation expect_log_sum_exp(const Format& format) const = 0;
-  // The value of the key that weighs most.
-  virtual std::vector<Element> describe(int64_t row, int64_t column) = 0;
+  // Likewise: the value of the key that weighs most.
+  virtual std::vector<Element> describe(int64_t column) const = 0;
 };
 
-// It refers to both arguments.
+// It refers to its arguments. Rows are worked out in blocks, which stop at `end_row`.
 std::unique_ptr<HeadBound> bound_of_head(const Problem& problem, int64_t head,
-                                         const Declaration& declaration);
+                                         const Declaration& declaration, int64_t end_row);
 
 }  // namespace fpconform

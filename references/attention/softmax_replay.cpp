@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "references/attention/head.h"
+#include "references/attention/truths.h"
+#include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/sum_bound.h"
 #include "references/sharp/chains.h"
@@ -21,74 +22,6 @@ double lag_of(const Order& order, double top) {
   return std::exp2(std::floor(phase) - phase);
 }
 
-// The exact softmax of one query.
-struct Softmax {
-  Softmax(const HeadInputs& head, const Declaration& declaration, int64_t row)
-      : probabilities(static_cast<size_t>(head.k.rows())), errors(probabilities.size()) {
-    std::vector<double> logits(probabilities.size(), -kInfinity);
-    for (int64_t key = 0; key < head.k.rows(); ++key) {
-      const double mask = head.mask_at(row, key);
-      if (mask == -kInfinity) continue;
-      double sum = 0;
-      double squares = 0;
-      for (int64_t d = 0; d < head.q.columns(); ++d) {
-        const double term = head.q.at(row, d) * head.k.at(key, d);
-        sum += term;
-        squares += term * term;
-      }
-      const double norm = std::fabs(head.logit_scale) * std::sqrt(squares + (sum * sum));
-      logits[key] = head.capped(head.logit_scale * sum) + mask;
-      errors[key] = (f32_slack(head.q.columns()) * norm) + (rounding_error(8, kF32) * std::fabs(mask)) +
-                    head.cap_error(declaration);
-      largest_norm = std::max(largest_norm, norm);
-    }
-    const double top = std::ranges::max(logits);
-    double total = 0;
-    for (size_t key = 0; key < logits.size(); ++key)
-      total += probabilities[key] = std::exp(logits[key] - top);
-    for (size_t key = 0; key < logits.size(); ++key) {
-      probabilities[key] /= total;
-      errors[key] += 0x1p-24 * ((4 * declaration.function_ulps) + (8 * std::fabs(top)));
-    }
-  }
-
-  std::vector<double> probabilities;  // NaN if no key is visible
-  std::vector<double> errors;         // of each, relative, from the f32 steps on the way to it
-  double largest_norm = 0;            // of the terms of a logit
-};
-
-void add_truths(const HeadInputs& head, const Declaration& declaration, const Softmax& softmax,
-                const std::vector<int64_t>& columns, std::vector<Truth>& truths) {
-  std::vector<Truth> row(columns.size());
-  double error = 0;
-  double squares = 0;
-  for (int64_t key = 0; key < head.k.rows(); ++key) {
-    if (softmax.probabilities[key] == 0) continue;
-    squares += softmax.probabilities[key] * softmax.probabilities[key];
-    // An exponential may flush what f32 holds as a subnormal, and a maximum that lags moves that up.
-    const double own = softmax.probabilities[key] < 0x1p-100 ? 1 : softmax.errors[key];
-    error += softmax.probabilities[key] * own;
-    for (size_t j = 0; j < columns.size(); ++j) {
-      const double term = softmax.probabilities[key] * head.v.at(key, columns[j]) * head.value_scale;
-      row[j].exact += term;
-      row[j].norm += term * term;
-      row[j].slack += std::fabs(term) * own;
-    }
-  }
-  const double underflow =
-      declaration.split_sums == &kF32 ? 0 : narrow_join_underflow(declaration, head.value_scale);
-  for (Truth& truth : row) {
-    truth.norm = std::sqrt(truth.norm + (truth.exact * truth.exact));
-    truth.slack += (error * std::fabs(truth.exact)) + (f32_slack(head.k.rows()) * truth.norm) + underflow;
-    truth.slack += head.error_before_scale(std::fabs(truth.exact), declaration);
-    truth.twin = truth.norm > 0 ? std::fabs(truth.exact) / truth.norm : 0;
-    // A row that few keys decide shares their errors in all its columns.
-    truth.trust = 1 / (1 + (static_cast<double>(columns.size()) * squares));
-    truth.may_overflow = declaration.split_sums == &kF16 || softmax.largest_norm > 0x1p100;
-    truths.push_back(truth);
-  }
-}
-
 class AttentionPatch final : public Patch {
  public:
   AttentionPatch(const HeadInputs& head, const Declaration& declaration, const Region& region)
@@ -99,18 +32,16 @@ class AttentionPatch final : public Patch {
         logits_(declaration.accumulator, queries(),
                 {&head.k.format(), keys_, {head.k.values().begin(), head.k.values().end()}}),
         values_{&head.v.format(), std::ssize(region.columns)} {
-    for (const int64_t column : region.columns) {
-      for (int64_t key = 0; key < keys_; ++key)
-        values_.values.push_back(static_cast<float>(head.v.at(key, column)));
+    values_.values.resize(region.columns.size() * static_cast<size_t>(keys_));
+    std::vector<float> by_key;
+    by_key.reserve(values_.values.size());
+    for (int64_t key = 0; key < keys_; ++key) {
+      for (const int64_t column : region.columns) by_key.push_back(static_cast<float>(head.v.at(key, column)));
     }
+    lanes::transpose(by_key.data(), keys_, values_.rows, values_.values.data(), keys_);
     Factors exact{&kF32, std::ssize(rows_)};
-    double largest_norm = 0;
-    for (const int64_t row : rows_) {
-      const Softmax softmax(head, declaration, row);
-      add_truths(head, declaration, softmax, region.columns, truths);
-      largest_norm = std::max(largest_norm, softmax.largest_norm);
-      exact.values.insert(exact.values.end(), softmax.probabilities.begin(), softmax.probabilities.end());
-    }
+    auto [outputs, largest_norm] = truths_of(head, declaration, region, &exact.values);
+    truths = std::move(outputs);
     const Accumulator& accumulator = declaration.accumulator;
     grain = power_of_two(-accumulator.exact_bits());
     const int64_t chain = accumulator.promote_every == 0 ? keys_ : std::min(keys_, accumulator.promote_every);
@@ -228,18 +159,17 @@ class ReplayableHead final : public Replayable {
 
   // The proof says what a value that is not finite, or the range of f16, may do to the outputs.
   bool can_replay() const {
-    const auto is_finite = [](const Head& tensor) {
-      return std::ranges::all_of(tensor.values(), [](double value) { return std::isfinite(value); });
-    };
-    return declaration_.accumulator.format != &kF16 && is_finite(head_.q) && is_finite(head_.k) &&
-           is_finite(head_.v);
+    return declaration_.accumulator.format != &kF16 &&
+           std::isfinite(head_.q.largest_magnitude() + head_.k.largest_magnitude() + head_.v.largest_magnitude());
   }
 
-  std::vector<Truth> estimate(const Region& region) const override {
-    std::vector<Truth> truths;
-    for (const int64_t row : region.rows)
-      add_truths(head_, declaration_, {head_, declaration_, row}, region.columns, truths);
-    return truths;
+  void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const override {
+    const std::vector<Truth> truths = truths_of(head_, declaration_, region).outputs;
+    Estimates run;
+    use([&](int64_t i, int64_t first, int64_t count) -> auto& {
+      for (int64_t j = 0; j < count; ++j) run.set(j, truths[(i * region.columns.size()) + first + j]);
+      return run;
+    });
   }
 
   std::unique_ptr<Patch> patch(const Region& region) const override {
@@ -261,7 +191,8 @@ class ReplayableHead final : public Replayable {
 
   // The key that weighs most.
   std::vector<Element> describe(int64_t row, int64_t column) const override {
-    const std::vector<double> probabilities = Softmax(head_, declaration_, row).probabilities;
+    std::vector<float> probabilities;
+    truths_of(head_, declaration_, {{row}, {column}}, &probabilities);
     return {head_.v.element(std::ranges::max_element(probabilities) - probabilities.begin(), column)};
   }
 

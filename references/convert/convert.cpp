@@ -4,27 +4,23 @@
 #include "framework/parallel.h"
 #include "references/convert/stochastic.h"
 #include "references/numerics/lanes.h"
-#include "references/numerics/output_check.h"
+#include "references/numerics/run_check.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
 
+constexpr int64_t kPart = 1 << 20;
 constexpr int64_t kLongestRun = 1 << 13;
 constexpr int64_t kShortestRun = 16;
 
 class ConvertJudge {
  public:
-  ConvertJudge(const Problem& problem, const Output& out, const Declaration& declaration)
-      : x_(problem.input("x")),
-        encoding_(problem.out_encoding()),
-        declaration_(declaration),
-        check_(out, encoding_) {}
+  ConvertJudge(const Problem& problem, OutputCheck& check, const Declaration& declaration)
+      : x_(problem.input("x")), encoding_(check.encoding()), declaration_(declaration), check_(check), runs_(check, ZeroSign::of_exact) {}
 
-  Verdict run() {
-    for (int64_t first = 0; first < x_.size(); first += kLongestRun)
-      judge_run(first, std::min(kLongestRun, x_.size() - first));
-    return check_.finish();
+  void judge(int64_t first, int64_t end) {
+    for (; first < end && !check_.is_settled(); first += kLongestRun) judge_run(first, std::min(kLongestRun, end - first));
   }
 
  private:
@@ -47,21 +43,37 @@ class ConvertJudge {
         return;
       }
     }
-    for (int64_t i = first; i < first + count; ++i)
-      check_(i, expect(x_.code(i)), [&] { return std::vector{element_of(x_, i)}; });
+    RunCheck::Source source{.expect = [&](int64_t at) { return expect(x_.code(first + at)); },
+                            .describe = [&](int64_t at) { return std::vector{element_of(x_, first + at)}; }};
+    if (!encoding_.format->is_integer() && !x_.format().is_integer()) {
+      source.bracket = [&](int64_t at, int64_t length, Brackets& brackets) {
+        Run<float> values;
+        decode_run(x_, first + at, length, values.data());
+        vectorized([&, length] {
+          for (int64_t i = 0; i < length; ++i) brackets.set(i, values[i], 0, 0, 0);
+        });
+      };
+    }
+    runs_.judge(first, count, source);
   }
 
   const Tensor& x_;
   Encoding encoding_;
   const Declaration& declaration_;
-  OutputCheck check_;
+  OutputCheck& check_;
+  RunCheck runs_;
 };
 
 }  // namespace
 
 Verdict judge_convert(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
   if (problem.is_stochastic()) return judge_stochastic(problem, outputs, declaration);
-  return ConvertJudge(problem, output(outputs, "out"), declaration).run();
+  const Output& out = output(outputs, "out");
+  OutputCheck check(out, problem.out_encoding());
+  check.in_parts(ceil_div(out.tensor.size(), kPart), [&](int64_t part, OutputCheck& own) {
+    ConvertJudge(problem, own, declaration).judge(part * kPart, std::min(out.tensor.size(), (part + 1) * kPart));
+  });
+  return check.finish();
 }
 
 void convert_into(const Tensor& x, const Encoding& encoding, Tensor& out) {

@@ -2,6 +2,7 @@
 #include "references/matmul/definition.h"
 #include "references/matmul/fast/enclosure.h"
 #include "references/matmul/fast/tiling.h"
+#include "references/matmul/integer_sums.h"
 #include "references/matmul/integers.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"

@@ -1,31 +1,62 @@
 #include "references/matmul/dequantized.h"
 
 #include "references/matmul/expectations.h"
+#include "references/matmul/fast/tiling.h"
 #include "references/matmul/operand_roundings.h"
 #include "references/matmul/replay.h"
 #include "references/numerics/output_check.h"
 #include "references/numerics/rounding.h"
+#include "references/pieces.h"
 
 namespace fpconform {
 namespace {
 
-// Widens the expectations of some rows, or sets them if there are none yet.
-void add_expectations(const MatmulItem& item, const Rows& rows, std::vector<Expectation>& expected) {
-  const int64_t n = item.stored_b().rows();
-  const int64_t step = std::max<int64_t>((1 << 20) / item.depth(), 1);
-  const bool is_first = expected.empty();
-  expected.resize(rows.size() * static_cast<size_t>(n));
-  for (int64_t first = 0; first < n; first += step) {
-    const MatmulTerms terms(item, rows, rows_between(first, std::min(n, first + step)));
-    MatmulExpectations expect(terms);
-    for (int64_t i = 0; i < terms.a().rows(); ++i) {
-      for (int64_t j = 0; j < terms.b().rows(); ++j) {
-        Expectation& all = expected[(i * n) + first + j];
-        const Expectation own = expect(i, j);
-        all = is_first ? own : all.or_else(own);
+// In the order of the outputs, which a list of expectations needs.
+void judge_in_order(std::span<const MatmulItem> ways, const MatmulItem& shown, OutputCheck& check) {
+  constexpr int64_t kRowsAtOnce = 128;
+  const int64_t m = shown.stored_a().rows();
+  const int64_t n = shown.stored_b().rows();
+  for (int64_t top = 0; top < m && !check.is_settled(); top += kRowsAtOnce) {
+    const Rows rows = rows_between(top, std::min(m, top + kRowsAtOnce));
+    std::vector<Expectation> expected(rows.size() * static_cast<size_t>(n));
+    for (const MatmulItem& way : ways) {
+      const int64_t step = std::max<int64_t>((1 << 20) / way.depth(), 1);
+      for (int64_t first = 0; first < n; first += step) {
+        const MatmulTerms terms(way, rows, rows_between(first, std::min(n, first + step)));
+        MatmulExpectations expect(terms);
+        for (int64_t at = 0, width = terms.b().rows(); at < std::ssize(rows) * width; ++at) {
+          Expectation& all = expected[(at / width * n) + first + (at % width)];
+          const Expectation own = expect(at / width, at % width);
+          all = &way == ways.data() ? own : all.or_else(own);
+        }
       }
     }
+    for (int64_t at = 0; at < std::ssize(expected); ++at) {
+      check(shown.output_index(top, at), expected[at],
+            [&] { return MatmulTerms(shown, {top + (at / n)}, {at % n}).describe(0, 0); });
+    }
   }
+}
+
+// The problem of one output. `line` counts on through the batch.
+Problem one_output_of(const Problem& problem, int64_t line, int64_t column) {
+  const TensorSpec& out = *problem.find_output("out");
+  Piece piece(problem, problem.op, "");
+  piece.give(out, {1, 1}, {0});
+  for (const auto& [name, row] : {std::pair{std::string("a"), line}, {"b", (line / out.rows() * out.columns()) + column}}) {
+    const TensorSpec& data = problem.input(name).spec();
+    piece.take(problem.input(name), name, {1, data.columns()}, {row * data.columns()});
+    for (const char* kind : {"scale_", "zero_", "offset_"}) {
+      const Tensor* const groups = problem.find_input(kind + name);
+      if (groups == nullptr) continue;
+      const Block block = problem.block("block_" + name);
+      piece.take(*groups, kind + name, {1, ceil_div(data.columns(), block.columns)}, {block.scale_index(data, row, 0)});
+    }
+  }
+  if (const Tensor* const c = problem.find_input("c")) piece.take(*c, "c", {1, 1}, {(line * out.columns()) + column});
+  if (const Tensor* const bias = problem.find_input("bias")) piece.take(*bias, "bias", {1}, {column});
+  for (const char* name : {"alpha", "scale_out"}) piece.share(name);
+  return std::move(piece.problem);
 }
 
 // One output refutes most of the problems that diagnosis asks about.
@@ -33,10 +64,9 @@ Verdict judge_likely_wrong_alone(const Problem& problem, const Output& out, cons
   const TensorSpec& spec = out.tensor.spec();
   const int64_t line = out.likely_wrong / spec.columns();
   const int64_t column = out.likely_wrong % spec.columns();
-  const int64_t item = line / spec.rows();
   std::optional<Expectation> expected;
-  for (const Problem& way : ways_to_round(problem, declaration, (item * spec.columns()) + column)) {
-    const MatmulTerms terms({way, item, declaration}, {line % spec.rows()}, {column});
+  for (const Problem& way : ways_to_round(problem, one_output_of(problem, line, column), declaration)) {
+    const MatmulTerms terms(way, 0, declaration);
     const Expectation own = MatmulExpectations(terms)(0, 0);
     expected = expected ? expected->or_else(own) : own;
   }
@@ -48,29 +78,24 @@ Verdict judge_likely_wrong_alone(const Problem& problem, const Output& out, cons
 }  // namespace
 
 Verdict judge_dequantized_matmul(const Problem& problem, const Output& out, const Declaration& declaration) {
-  constexpr int64_t kRowsAtOnce = 128;
   // The models of matrix units do not say how weights reach them.
   Declaration bounded = declaration;
   bounded.sums = SumCheck::bounded;
   if (out.needs_only_first_wrong) {
     if (Verdict glance = judge_likely_wrong_alone(problem, out, bounded); glance.failed()) return glance;
   }
-  const std::vector<Problem> ways = ways_to_round(problem, declaration);
+  const std::vector<Problem> ways = ways_to_round(problem, problem, declaration);
 
-  const TensorSpec& spec = out.tensor.spec();
-  const int64_t n = spec.columns();
   OutputCheck check(out, problem.out_encoding());
-  for (int64_t item = 0; item < spec.matrices(); ++item) {
-    const MatmulItem stored(problem, item, bounded);
-    for (int64_t top = 0; top < spec.rows(); top += kRowsAtOnce) {
-      std::vector<Expectation> expected;
-      for (const Problem& way : ways)
-        add_expectations({way, item, bounded}, rows_between(top, std::min(spec.rows(), top + kRowsAtOnce)),
-                         expected);
-      for (int64_t at = 0; at < std::ssize(expected); ++at) {
-        check(stored.output_index(top, at), expected[at],
-              [&] { return MatmulTerms(stored, {top + (at / n)}, {at % n}).describe(0, 0); });
-      }
+  for (int64_t index = 0; index < out.tensor.spec().matrices() && !check.is_settled(); ++index) {
+    std::vector<MatmulItem> items;
+    items.reserve(ways.size());
+    for (const Problem& way : ways) items.emplace_back(way, index, bounded);
+    const MatmulItem shown(problem, index, bounded);
+    if (out.expectations == nullptr) {
+      judge_in_tiles(items, shown, check);
+    } else {
+      judge_in_order(items, shown, check);
     }
   }
   Verdict verdict = check.finish();

@@ -1,58 +1,59 @@
 #include "references/matmul/integers.h"
 
+#include <atomic>
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
+#include "references/matmul/integer_sums.h"
 #include "references/matmul/terms.h"
-#include "references/numerics/gemm.h"
+#include "references/numerics/runs.h"
+#include "references/numerics/vectors.h"
 
 namespace fpconform {
 namespace {
 
-// bf16 holds every difference of two bytes, and the fast paths take it.
-Tensor in_least_format(const std::string& name, const Shape& shape, std::span<const float> values) {
-  const auto bits_of = [](float value) { return std::bit_cast<uint32_t>(value); };
-  const bool is_short =
-      std::ranges::all_of(values, [&](float value) { return bits_of(value) % 0x10000 == 0; });
-  Tensor tensor({name, is_short ? &kBf16 : &kF32, shape});
-  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set_code(i, bits_of(values[i]) >> (is_short ? 16 : 0));
-  return tensor;
+// False if that lost something.
+bool cut_to_bf16(const float* values, int64_t count, std::byte* codes) {
+  return vectorized([=] {
+    uint32_t lost = 0;
+    for (int64_t k = 0; k < count; ++k) {
+      const auto bits = std::bit_cast<uint32_t>(values[k]);
+      const auto code = static_cast<uint16_t>(bits >> 16);
+      std::memcpy(codes + (2 * k), &code, 2);
+      lost |= bits & 0xFFFF;
+    }
+    return lost == 0;
+  });
 }
 
-// Calls visit(k, element, the index of its scale) along one row.
-template <class Visit>
-void along_row(const Tensor& data, const Block& block, int64_t row, Visit visit) {
-  const int64_t depth = data.spec().columns();
-  int64_t scale = block.scale_index(data.spec(), row, 0);
-  for (int64_t first = 0; first < depth; first += block.columns, ++scale) {
-    for (int64_t k = first; k < std::min(depth, first + block.columns); ++k)
-      visit(k, data.value((row * depth) + k), scale);
-  }
-}
-
-// Some rows of an operand less their zero points. They count on through the batch.
-template <class Number>
-std::vector<Number> centered_rows(const Problem& problem, const std::string& name, int64_t first,
-                                  int64_t end) {
-  const Tensor& data = problem.input(name);
-  const Tensor* const zeros = problem.find_input("zero_" + name);
-  const Block block = zeros == nullptr ? Block{1, data.spec().columns()} : problem.block("block_" + name);
-  std::vector<Number> values;
-  values.reserve(static_cast<size_t>((end - first) * data.spec().columns()));
-  for (int64_t row = first; row < end; ++row) {
-    along_row(data, block, row, [&](int64_t, double element, int64_t scale) {
-      values.push_back(static_cast<Number>(element - (zeros == nullptr ? 0 : zeros->value(scale))));
+// bf16 holds every difference of two bytes, and is quicker to read. `fill` writes one row.
+Tensor in_least_format(const std::string& name, const Shape& shape, const std::function<void(int64_t row, float*)>& fill) {
+  for (const Format* format : {&kBf16, &kF32}) {
+    Tensor tensor({name, format, shape});
+    std::atomic<bool> fits = true;
+    for_each_row(tensor.spec(), [&](int64_t row) {
+      if (!fits) return;
+      std::vector<float> values(static_cast<size_t>(shape.back()));
+      fill(row, values.data());
+      std::byte* const codes = &tensor.bytes()[row * shape.back() * format->bytes()];
+      if (format == &kF32) {
+        std::memcpy(codes, values.data(), 4 * values.size());
+      } else if (!cut_to_bf16(values.data(), shape.back(), codes)) {
+        fits = false;
+      }
     });
+    if (fits) return tensor;
   }
-  return values;
+  throw std::logic_error("f32 holds every value");
 }
 
 void center(Problem& problem, const std::string& name) {
-  const TensorSpec spec = problem.input(name).spec();
-  problem.input(name) =
-      in_least_format(name, spec.shape, centered_rows<float>(problem, name, 0, spec.size() / spec.columns()));
+  const CenteredOperand operand(problem, name);
+  const Shape& shape = problem.input(name).spec().shape;
+  problem.input(name) = in_least_format(name, shape, [&](int64_t row, float* values) { operand.decode(row, 0, shape.back(), values); });
   problem.remove_input("zero_" + name);
 }
 
@@ -89,15 +90,13 @@ void spread_along_k(Problem& problem) {
 
   Shape shape = b.spec().shape;
   shape.back() = parts * stretch;
-  std::vector<float> values(static_cast<size_t>(b.size() / depth * shape.back()));
-  for (int64_t row = 0; row < b.size() / depth; ++row) {
-    float* const line = &values[row * shape.back()];
-    along_row(b, block, row, [&](int64_t k, double element, int64_t scale) {
-      line[k] = static_cast<float>(element);
-      if (zeros != nullptr) line[stretch + k] = static_cast<float>(-zeros->value(scale));
-      if (offsets != nullptr) line[((parts - 1) * stretch) + k] = 1;
-    });
-  }
+  Tensor spread = in_least_format("b", shape, [&](int64_t row, float* line) {
+    decode_run(b, row * depth, depth, line);
+    if (offsets != nullptr) std::fill_n(line + ((parts - 1) * stretch), depth, 1);
+    if (zeros == nullptr) return;
+    decode_groups(*zeros, block.scale_index(b.spec(), row, 0), block.columns, 0, depth, line + stretch);
+    std::transform(line + stretch, line + stretch + depth, line + stretch, std::negate());
+  });
   if (const Tensor* const scales = problem.find_input("scale_b")) {
     std::vector each(static_cast<size_t>(parts), scales);
     if (offsets != nullptr) each.back() = offsets;
@@ -110,38 +109,13 @@ void spread_along_k(Problem& problem) {
   }
   problem.attributes["block_b"] = block.text();
   problem.input("a") = side_by_side("a", std::vector<const Tensor*>(parts, &problem.input("a")), stretch);
-  problem.input("b") = in_least_format("b", shape, values);
+  problem.input("b") = std::move(spread);
   problem.remove_input("zero_b");
   problem.remove_input("offset_b");
 }
 
 bool shifts_b(const Problem& problem) {
   return problem.find_input("zero_b") != nullptr || problem.find_input("offset_b") != nullptr;
-}
-
-// In order, until `visit` returns false. Float64 holds every partial sum.
-void for_each_integer_sum(const Problem& problem,
-                          const std::function<bool(int64_t index, double sum)>& visit) {
-  const TensorSpec& out = *problem.find_output("out");
-  const int64_t depth = problem.input("a").spec().columns();
-  const int64_t n = out.columns();
-  const int64_t step = std::max<int64_t>((1 << 21) / std::max(depth, n), 16);
-  const Tensor* const bias = problem.find_input("bias");
-  const Tensor* const c = problem.find_input("c");
-  for (int64_t item = 0; item < out.matrices(); ++item) {
-    const std::vector b = centered_rows<double>(problem, "b", item * n, (item + 1) * n);
-    for (int64_t top = item * out.rows(), end = top + out.rows(); top < end; top += step) {
-      const int64_t rows = std::min(step, end - top);
-      const std::vector a = centered_rows<double>(problem, "a", top, top + rows);
-      std::vector<double> sums(static_cast<size_t>(rows * n));
-      add_product({a.data(), rows, depth}, {b.data(), n, depth}, depth, sums.data());
-      for (int64_t at = 0, index = top * n; at < std::ssize(sums); ++at, ++index) {
-        if (!visit(index, sums[at] + (bias == nullptr ? 0 : bias->value(at % n)) +
-                              (c == nullptr ? 0 : c->value(index))))
-          return;
-      }
-    }
-  }
 }
 
 }  // namespace
@@ -173,26 +147,6 @@ void describe_examples(const Problem& problem, const Declaration& declaration, V
         MatmulTerms({problem, at.size() > 2 ? at[0] : 0, declaration}, {at.end()[-2]}, {at.back()})
             .describe(0, 0);
   }
-}
-
-Verdict judge_integer_sums(const Problem& problem, const Output& out, const Declaration& declaration) {
-  OutputCheck check(out, problem.out_encoding());
-  for_each_integer_sum(problem, [&](int64_t index, double sum) {
-    // Some kernels wrap a sum that i32 cannot hold, and some saturate it.
-    const bool fits = sum >= min_value(kI32) && sum <= max_value(kI32);
-    check.add(index, {fits ? Acceptance::only(std::llround(sum)) : Acceptance::anything(kI32), sum});
-    return !out.needs_only_first_wrong || !check.has_failed();
-  });
-  Verdict verdict = check.finish();
-  describe_examples(problem, declaration, verdict);
-  return verdict;
-}
-
-void compute_integer_sums(const Problem& problem, Tensor& out) {
-  for_each_integer_sum(problem, [&](int64_t index, double sum) {
-    out.set_code(index, nearest_code(sum, kI32));
-    return true;
-  });
 }
 
 }  // namespace fpconform

@@ -20,7 +20,5 @@ Problem with_plain_operands(const Problem& problem);
 void describe_examples(const Problem& problem, const Declaration& declaration, Verdict& verdict);
 
 // For an output of i32.
-Verdict judge_integer_sums(const Problem& problem, const Output& out, const Declaration& declaration);
-void compute_integer_sums(const Problem& problem, Tensor& out);
 
 }  // namespace fpconform

@@ -2,6 +2,9 @@
 
 #include <numeric>
 
+#include "references/numerics/runs.h"
+#include "references/numerics/vectors.h"
+
 namespace fpconform {
 namespace {
 
@@ -45,6 +48,13 @@ StoredOperand::StoredOperand(const Problem& problem, const std::string& name, in
 StoredRow StoredOperand::row(int64_t index) const {
   return {data_, scales_, (first_row_ + index) * depth(),
           block_.scale_index(data_->spec(), first_row_ + index, 0), block_.columns};
+}
+
+void StoredOperand::decode(int64_t index, int64_t first, int64_t count, float* elements, float* scales) const {
+  const StoredRow own = row(index);
+  decode_run(*data_, own.first + first, count, elements);
+  if (scales_ == nullptr) return vectorized([=] { std::fill_n(scales, count, 1); });
+  decode_groups(*scales_, own.first_scale, own.group_size, first, count, scales);
 }
 
 std::array<std::span<const std::byte>, 2> StoredOperand::bytes_of(int64_t index) const {
@@ -93,6 +103,16 @@ MatmulItem::MatmulItem(const Problem& problem, int64_t item, const Declaration& 
   may_lose_ratios_ = !ScaleSpan{of_a.least * of_b.least, of_a.most * of_b.most}.has_safe_ratios();
 }
 
+void MatmulItem::decode_addends(int64_t row, int64_t column, int64_t count, float* c, float* bias) const {
+  for (const auto& [tensor, first, values] : {std::tuple{c_, output_index(row, column), c}, {bias_, column, bias}}) {
+    if (tensor == nullptr) {
+      std::fill_n(values, count, 0);
+    } else {
+      decode_run(*tensor, first, count, values);
+    }
+  }
+}
+
 int64_t MatmulItem::scale_group() const {
   if (a_.groups() == 1 || b_.groups() == 1) return std::min(a_.group_size(), b_.group_size());
   return std::gcd(a_.group_size(), b_.group_size());
@@ -134,6 +154,34 @@ bool MatmulItem::clearly_in_range(const RowRange& a, const RowRange& b, const Ad
   peak *= std::max(1.0, std::fabs(scale_out_)) * (1 + relative_error);
   lowest += fraction_part_of_lowest_bit(scale_out_);
   return !may_lose_ratios_ && 2 * peak <= bound_.largest() && lowest >= bound_.underflow_bit();
+}
+
+Expectation MatmulItem::expect_nonfinite(const RangeSurvey& range) const {
+  Acceptance set = accept_rounded(range.nonfinite, encoding(), declaration());
+  // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
+  // whether it meets each term or their sum.
+  if (range.infinite_scale || range.peak > bound().largest() || may_overflow_when_narrowed(range.peak, 1))
+    set = set | accept_rounded(kNan, encoding(), declaration());
+  if (range.infinite_scale) set.ends = std::min(set.ends, overflow_ends());
+  return {set, range.nonfinite};
+}
+
+// The least magnitude that an infinity can become in the output.
+int64_t MatmulItem::overflow_ends() const {
+  const Format& format = *encoding().format;
+  if (encoding().overflow == Overflow::saturate || !format.has_nan()) return format.max_code();
+  return format.has_infinity() ? format.max_code() + 1 : Acceptance::kFar;
+}
+
+Acceptance MatmulItem::accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
+                                   double weight) const {
+  Acceptance set = accept_between(low, high, encoding()).with_either_zero(*encoding().format);
+  if (range.peak * (1 + relative_error) > bound().largest() ||
+      may_overflow_when_narrowed(weight, relative_error)) {
+    set = set | accept_rounded(kNan, encoding(), declaration());
+    set.ends = std::min(set.ends, overflow_ends());
+  }
+  return set;
 }
 
 }  // namespace fpconform

@@ -29,6 +29,7 @@ struct StoredRow {
 
   Code code(int64_t k) const { return data->code(first + k); }
   double scale(int64_t group) const { return scales == nullptr ? 1 : scales->value(first_scale + group); }
+  double scaled(int64_t k) const { return data->value(first + k) * scale(k / group_size); }
 };
 
 class StoredOperand {
@@ -43,6 +44,8 @@ class StoredOperand {
   int64_t groups() const { return ceil_div(depth(), block_.columns); }
 
   StoredRow row(int64_t index) const;
+  // Some elements of a row, and the scale of each.
+  void decode(int64_t index, int64_t first, int64_t count, float* elements, float* scales) const;
   // Of a row's elements, and of its scales.
   std::array<std::span<const std::byte>, 2> bytes_of(int64_t index) const;
   void describe(int64_t index, int64_t k, std::vector<Element>& description) const;
@@ -82,6 +85,14 @@ struct SumOfTerms {
   int lowest;  // every term is a multiple of 2^lowest
 };
 
+// Whether one output's intermediates stay in range, in whatever order its factors are multiplied.
+struct RangeSurvey {
+  double nonfinite = 0;  // the sum of the terms that are NaN or infinite; 0 if there is none
+  bool infinite_scale = false;
+  double peak = 0;       // no intermediate is larger, rounding errors aside
+  double underflow = 0;  // the error that underflow can cause, likewise
+};
+
 // c and bias, or 0 for one that is absent.
 using Addends = std::array<double, 2>;
 
@@ -109,6 +120,7 @@ class MatmulItem {
   // Added to a sum's weight, it makes a relative bound cover underflow in a declared 16-bit rounding.
   double subnormal_weight() const { return subnormal_weight_; }
   double narrow_underflow() const { return narrow_underflow_; }
+  double narrow_largest() const { return narrow_largest_; }
   bool may_overflow_when_narrowed(double weight, double relative_error) const {
     return weight * (1 + relative_error) > narrow_largest_;
   }
@@ -117,6 +129,8 @@ class MatmulItem {
 
   int64_t output_index(int64_t row, int64_t column) const { return ((first_row_ + row) * columns_) + column; }
   bool has_addends() const { return c_ != nullptr || bias_ != nullptr; }
+  // Of neighbouring outputs.
+  void decode_addends(int64_t row, int64_t column, int64_t count, float* c, float* bias) const;
   Addends addends_at(int64_t row, int64_t column) const {
     return {c_ == nullptr ? 0 : c_->value(output_index(row, column)),
             bias_ == nullptr ? 0 : bias_->value(column)};
@@ -148,8 +162,15 @@ class MatmulItem {
   bool clearly_in_range(const RowRange& a, const RowRange& b, const Addends& addends,
                         double relative_error) const;
 
+  // The expectation for an output with a term that is not finite.
+  Expectation expect_nonfinite(const RangeSurvey& range) const;
+  // The set for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
+  Acceptance accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
+                        double weight) const;
+
  private:
   Detours detours() const;
+  int64_t overflow_ends() const;
 
   const Problem* problem_;
   const Declaration* declaration_;

@@ -3,6 +3,7 @@
 #include "references/matmul/dequantized.h"
 #include "references/matmul/expectations.h"
 #include "references/matmul/fast/tiling.h"
+#include "references/matmul/integer_sums.h"
 #include "references/matmul/integers.h"
 #include "references/matmul/nested_scales.h"
 #include "references/matmul/operand_roundings.h"
@@ -43,35 +44,46 @@ void judge_likely_wrong(const Problem& problem, const Output& out, const Declara
               check, Stop::at_first_wrong);
 }
 
-Verdict judge(const Problem& problem, const Output& out, const Declaration& declaration, Stop stop) {
+// With fewer terms, the sharp tests may as well work out their own products, if they are wanted at all.
+bool screens_for_sharp_tests(const Problem& problem, const Output& out, const Declaration& declaration) {
+  const TensorSpec& spec = out.tensor.spec();
+  return declaration.sums == SumCheck::bounded && !out.needs_only_first_wrong && std::min(spec.rows(), spec.columns()) >= 64 &&
+         spec.rows() * spec.columns() * problem.input("a").spec().columns() >= 1 << 28;
+}
+
+Verdict judge_floats(const Problem& problem, const Output& out, const Declaration& declaration) {
+  const Stop stop = out.needs_only_first_wrong ? Stop::at_first_wrong : Stop::never;
   if (stop == Stop::at_first_wrong) {
     OutputCheck glance(out, problem.out_encoding());
     judge_likely_wrong(problem, out, declaration, glance);
     if (glance.has_failed()) return glance.finish();
   }
-  OutputCheck check(out, problem.out_encoding());
-  for (int64_t item = 0; item < out.tensor.spec().matrices(); ++item) {
-    if (is_large(problem) && out.expectations == nullptr && out.unjudged == nullptr) {
-      judge_in_tiles({problem, item, declaration}, out, check);
-    } else {
-      judge_terms({problem, item, declaration}, check, stop);
+  const Encoding encoding = problem.out_encoding();
+  const std::array replayable{replayable_matmul(problem, declaration)};
+  OutputCheck check(out, encoding);
+  std::vector<std::optional<Screening>> screened(static_cast<size_t>(out.tensor.spec().matrices()));
+  for (int64_t index = 0; index < std::ssize(screened) && !check.is_settled(); ++index) {
+    if (!is_large(problem) || out.expectations != nullptr || out.unjudged != nullptr) {
+      judge_terms({problem, index, declaration}, check, stop);
+      continue;
     }
-    if (stop == Stop::at_first_wrong && check.has_failed()) break;
+    const MatmulItem item(problem, index, declaration);
+    std::function<MatrixScreen()> start;
+    if (screens_for_sharp_tests(problem, out, declaration))
+      start = [&] { return start_screening(*replayable.front()(index), out, index, encoding); };
+    screened[index] = judge_in_tiles({&item, 1}, item, check, start);
   }
-  return check.finish();
-}
-
-Verdict judge_floats(const Problem& problem, const Output& out, const Declaration& declaration) {
-  Verdict verdict =
-      judge(problem, out, declaration, out.needs_only_first_wrong ? Stop::at_first_wrong : Stop::never);
-  if (wants_sharp_tests(verdict, out, declaration))
-    add_sharp_tests(std::array{replayable_matmul(problem, declaration)}, out, problem.out_encoding(),
-                    verdict);
+  Verdict verdict = check.finish();
+  if (wants_sharp_tests(verdict, out, declaration)) add_sharp_tests(replayable, out, encoding, verdict, screened);
   return verdict;
 }
 
 Verdict judge_by_operands(const Problem& problem, const Output& out, Declaration declaration) {
-  if (out.tensor.format().is_integer()) return judge_integer_sums(problem, out, declaration);
+  if (out.tensor.format().is_integer()) {
+    Verdict verdict = judge_integer_sums(problem, out);
+    describe_examples(problem, declaration, verdict);
+    return verdict;
+  }
   const bool has_integer_weights = problem.input("b").format().is_integer();
   const bool lacks_model = has_integer_weights && declaration.sums == SumCheck::bit_exact;
   if (lacks_model) declaration.sums = SumCheck::bounded;

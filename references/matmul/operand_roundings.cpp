@@ -2,6 +2,8 @@
 
 #include "references/matmul/integers.h"
 #include "references/numerics/rounding.h"
+#include "references/numerics/runs.h"
+#include "references/numerics/vectors.h"
 
 namespace fpconform {
 namespace {
@@ -35,17 +37,12 @@ std::vector<Roundings> roundings_of_codebook(Weights declared) {
   return ways;
 }
 
-std::pair<int64_t, int64_t> elements_of(const TensorSpec& spec, std::optional<int64_t> only_row) {
-  if (!only_row) return {0, spec.size()};
-  return {*only_row * spec.columns(), (*only_row + 1) * spec.columns()};
-}
-
-// One element of an operand as such a kernel has it.
+// The elements of an operand as such a kernel has them.
 class ElementRounding {
  public:
-  ElementRounding(const Problem& problem, const std::string& operand, const Format& narrow,
-                  const Roundings& way)
-      : narrow_(narrow),
+  ElementRounding(const Problem& problem, const std::string& operand, const Format& narrow, const Roundings& way)
+      : data_(problem.input(operand)),
+        narrow_(narrow),
         way_(way),
         scales_(problem.find_input("scale_" + operand)),
         zeros_(problem.find_input("zero_" + operand)),
@@ -53,22 +50,60 @@ class ElementRounding {
         alpha_(way.takes_alpha ? problem.scalar("alpha") : 1),
         block_(scales_ == nullptr && zeros_ == nullptr ? Block{} : problem.block("block_" + operand)) {}
 
-  double operator()(const Tensor& data, int64_t index) const {
-    const double entry = rounded(way_.entry, data.value(index));
-    if (!way_.product) return entry;
-    const int64_t columns = data.spec().columns();
-    const int64_t at = block_.scale_index(data.spec(), index / columns, index % columns);
-    const double scale = scales_ == nullptr ? 1 : rounded(way_.scale, scales_->value(at));
-    const double zero = zeros_ == nullptr ? 0 : zeros_->value(at);
-    double value =
-        way_.zero_apart ? (entry * scale) - round_to(zero * scale, narrow_) : (entry - zero) * scale * alpha_;
-    if (offsets_ != nullptr) value = rounded(way_.before_offset, value) + offsets_->value(at);
-    return way_.product_in_f32_first ? round_to(value, kF32) : value;
+  // Rows count on through the batch.
+  void round_row(int64_t row, Tensor& rounded) const {
+    const int64_t columns = data_.spec().columns();
+    const int64_t first_group = block_.scale_index(data_.spec(), row, 0);
+    Run<double> values;
+    for (int64_t first = 0; first < columns; first += kRun) {
+      const int64_t count = std::min(kRun, columns - first);
+      Run<float> entries;
+      decode_run(data_, (row * columns) + first, count, entries.data());
+      vectorized([&, count] { std::copy_n(entries.begin(), count, values.begin()); });
+      if (way_.entry) round_run(values.data(), count, narrow_);
+      if (way_.product) multiply(values, first_group, first, count);
+      encode_run(values.data(), count, rounded, (row * columns) + first);
+    }
   }
 
-  double rounded(bool wanted, double value) const { return wanted ? round_to(value, narrow_) : value; }
-
  private:
+  void multiply(Run<double>& values, int64_t first_group, int64_t first, int64_t count) const {
+    const auto of_groups = [&](const Tensor* groups, float if_absent) {
+      Run<float> narrow;
+      Run<double> wide;
+      if (groups != nullptr) decode_groups(*groups, first_group, block_.columns, first, count, narrow.data());
+      vectorized([&, count, if_absent, is_absent = groups == nullptr] {
+        for (int64_t i = 0; i < count; ++i) wide[i] = is_absent ? if_absent : narrow[i];
+      });
+      return wide;
+    };
+    const auto for_each = [count](auto step) {
+      vectorized([=] {
+#pragma GCC ivdep
+        for (int64_t i = 0; i < count; ++i) step(i);
+      });
+    };
+    Run<double> scales = of_groups(scales_, 1);
+    if (way_.scale) round_run(scales.data(), count, narrow_);
+    if (zeros_ != nullptr) {
+      Run<double> zeros = of_groups(zeros_, 0);
+      if (way_.zero_apart) {
+        for_each([&](int64_t i) { zeros[i] *= scales[i]; });
+        round_run(zeros.data(), count, narrow_);
+        for_each([&](int64_t i) { values[i] *= scales[i]; });
+      }
+      for_each([&](int64_t i) { values[i] -= zeros[i]; });
+    }
+    if (!way_.zero_apart) for_each([&, alpha = alpha_](int64_t i) { values[i] = values[i] * scales[i] * alpha; });
+    if (offsets_ != nullptr) {
+      if (way_.before_offset) round_run(values.data(), count, narrow_);
+      const Run<double> offsets = of_groups(offsets_, 0);
+      for_each([&](int64_t i) { values[i] += offsets[i]; });
+    }
+    if (way_.product_in_f32_first) round_run(values.data(), count, kF32);
+  }
+
+  const Tensor& data_;
   const Format& narrow_;
   Roundings way_;
   const Tensor* scales_;
@@ -78,15 +113,17 @@ class ElementRounding {
   Block block_;
 };
 
-Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow,
-                const Roundings& way, std::optional<int64_t> only_row = std::nullopt) {
-  const ElementRounding element(problem, operand, narrow, way);
-  Problem plain = problem;
-  const Tensor& data = problem.input(operand);
-  Tensor& values = plain.input(operand) = Tensor({operand, way.product ? &narrow : &kF32, data.spec().shape});
-  const auto [first, end] = elements_of(data.spec(), only_row);
-  for (int64_t i = first; i < end; ++i)
-    values.set_code(i, rounded_code(element(data, i), {&values.format()}));
+Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow, const Roundings& way) {
+  const ElementRounding elements(problem, operand, narrow, way);
+  Problem plain{problem.op, problem.attributes, {}, problem.outputs};
+  for (const Tensor& input : problem.inputs) {
+    if (input.spec().name != operand) {
+      plain.inputs.push_back(input);
+      continue;
+    }
+    Tensor& values = plain.add_input(operand, way.product ? narrow : kF32, input.spec().shape);
+    for_each_row(values.spec(), [&](int64_t row) { elements.round_row(row, values); });
+  }
   const Tensor* const scales = problem.find_input("scale_" + operand);
   if (way.product) {
     for (const char* kind : {"scale_", "zero_", "offset_"}) plain.remove_input(kind + operand);
@@ -172,28 +209,27 @@ bool may_round_operands(const Problem& problem, const Declaration& declaration) 
          !holds_every_weight(problem);
 }
 
-std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration,
-                                   std::optional<int64_t> only_row_of_b) {
+std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem, const Declaration& declaration) {
   std::vector<Problem> ways;
   const Format& activations = problem.input("a").format();
   if (problem.input("b").format().is_codebook()) {
     std::vector<Roundings> roundings = roundings_of_codebook(declaration.accumulator.weights);
     // Where nothing is rounded, the first two stand for all: with the scale apart, and applied first.
-    if (roundings.size() > 2 && has_exact_weights(problem)) roundings.resize(2);
+    if (roundings.size() > 2 && has_exact_weights(whole)) roundings.resize(2);
     for (const Roundings& way : roundings)
-      ways.push_back(lowered(problem, "b", activations, way, only_row_of_b));
+      ways.push_back(lowered(problem, "b", activations, way));
     return ways;
   }
   const Weights weights = is_weight_only(problem) ? declaration.accumulator.weights : Weights::exact;
   if (weights != Weights::rounded) ways.push_back(problem);
   for (const Roundings& way :
        weights == Weights::exact ? std::vector<Roundings>() : roundings_of_weights(problem))
-    ways.push_back(lowered(problem, "b", activations, way, only_row_of_b));
+    ways.push_back(lowered(problem, "b", activations, way));
   // The weights alone, or both; and the scales as they are, or rounded too.
   for (const bool rounds_scale : {false, true}) {
     if (declaration.operands == &kF32) break;
     const Roundings way{.scale = rounds_scale, .product = true, .product_in_f32_first = true};
-    ways.push_back(lowered(problem, "b", *declaration.operands, way, only_row_of_b));
+    ways.push_back(lowered(problem, "b", *declaration.operands, way));
     ways.push_back(lowered(ways.back(), "a", *declaration.operands, way));
   }
   for (Problem& way : ways) {

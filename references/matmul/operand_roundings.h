@@ -3,8 +3,6 @@
 // The ways in which a kernel may round its operands to 16 bits before it multiplies them. Each is an ordinary
 // matmul, and an output must be right for one of them.
 
-#include <optional>
-
 #include "framework/declaration.h"
 #include "framework/problem.h"
 
@@ -13,9 +11,8 @@ namespace fpconform {
 // False if the problem as it stands is the only way.
 bool may_round_operands(const Problem& problem, const Declaration& declaration);
 
-// With `only_row_of_b`, the other rows of B may be left zero.
-std::vector<Problem> ways_to_round(const Problem& problem, const Declaration& declaration,
-                                   std::optional<int64_t> only_row_of_b = std::nullopt);
+// Those of the whole problem, applied to it or to some of its rows.
+std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem, const Declaration& declaration);
 
 // The same problem with B's values in f32.
 Problem with_plain_weights(const Problem& problem);

@@ -1,37 +1,11 @@
 #include "references/matmul/replay.h"
 
-#include <numeric>
-
 #include "references/matmul/fast/estimate.h"
 #include "references/matmul/terms.h"
 #include "references/sharp/chains.h"
 
 namespace fpconform {
 namespace {
-
-Truth truth_of(const MatmulItem& item, int64_t row, int64_t column, const ProductSums& products,
-               double slack) {
-  const auto [c, bias] = item.addends_at(row, column);
-  const double before_bias = (products.sum * item.alpha()) + c;
-  const double sum = before_bias + bias;
-  const double norm =
-      std::sqrt((products.squares * item.alpha() * item.alpha()) + (c * c) + (bias * bias) + (sum * sum));
-  const double size = std::fabs(item.scale_out());
-  Truth truth{sum * item.scale_out(), norm * size, slack * norm * size};
-  if (const Format* const format = item.format_before_bias())
-    truth.slack += rounding_error(1, *format) * std::fabs(before_bias) * size;
-  if (const Format* const format = item.format_before_scales())
-    truth.slack += rounding_error(1, *format) * std::fabs(products.sum * item.alpha()) * size;
-  truth.slack += item.narrow_underflow();
-  // The weight is at most sqrt(terms) times the norm.
-  truth.may_overflow =
-      item.may_overflow_when_narrowed(truth.norm * std::sqrt(static_cast<double>(item.depth() + 2)), 1);
-  return truth;
-}
-
-double slack_share(const MatmulItem& item) {
-  return f32_slack(item.depth()) + (static_cast<double>(item.bound().rescalings()) * rounding_error(4, kF32));
-}
 
 // One operand as the unit gets it, or with its scales multiplied in.
 Factors factors_of(const MatmulOperand& operand, bool scaled) {
@@ -48,54 +22,6 @@ Factors factors_of(const MatmulOperand& operand, bool scaled) {
   return factors;
 }
 
-// Of each row. Unless `is_exact`, its elements are not read, and count as anything that their format holds.
-std::vector<RowRange> ranges_of(const StoredOperand& operand, const Rows& rows, bool is_exact) {
-  const Format& format = operand.format();
-  std::vector<RowRange> ranges(rows.size());
-  for (size_t i = 0; i < rows.size(); ++i) {
-    const StoredRow row = operand.row(rows[i]);
-    for (int64_t first = 0, group = 0; first < operand.depth(); first += row.group_size, ++group) {
-      const double scale = row.scale(group);
-      for (int64_t k = first; is_exact && k < std::min(first + row.group_size, operand.depth()); ++k)
-        ranges[i].add(decode(format, row.code(k)), scale);
-      if (is_exact) continue;
-      ranges[i].add(max_value(format), scale);
-      ranges[i].add(magnitude_value(format, 1), scale);
-    }
-  }
-  return ranges;
-}
-
-// Allows what the proof allows for the accumulator's range.
-void add_range(const MatmulItem& item, const Region& region, std::vector<Truth>& truths) {
-  std::vector<size_t> open(truths.size());
-  std::iota(open.begin(), open.end(), 0);
-  const size_t width = region.columns.size();
-  for (const bool is_exact : {false, true}) {
-    if (open.empty()) break;
-    const std::vector<RowRange> of_a = ranges_of(item.stored_a(), region.rows, is_exact);
-    const std::vector<RowRange> of_b = ranges_of(item.stored_b(), region.columns, is_exact);
-    std::erase_if(open, [&](size_t at) {
-      const size_t i = at / width;
-      const size_t j = at - (i * width);
-      return !std::isfinite(truths[at].exact) ||
-             item.clearly_in_range(of_a[i], of_b[j], item.addends_at(region.rows[i], region.columns[j]), 1);
-    });
-  }
-  for (const size_t at : open) {
-    const RangeSurvey range =
-        MatmulTerms(item, {region.rows[at / width]}, {region.columns[at % width]}).survey(0, 0);
-    truths[at].slack += 2 * range.underflow;
-    truths[at].may_overflow = truths[at].may_overflow || 2 * range.peak > item.bound().largest();
-  }
-}
-
-std::vector<double> scaled_row(const MatmulOperand& operand, int64_t row) {
-  std::vector<double> values(static_cast<size_t>(operand.depth()));
-  std::ranges::transform(operand.elements(row), operand.scales(row), values.begin(), std::multiplies());
-  return values;
-}
-
 class MatmulPatch final : public Patch {
  public:
   MatmulPatch(const MatmulItem& item, const Region& region)
@@ -109,8 +35,7 @@ class MatmulPatch final : public Patch {
     unseen = unseen_loss(accumulator_, keeps_chain_across_scales()
                                            ? item.bound().chain_length()
                                            : std::min(item.bound().chain_length(), group_));
-    find_truths();
-    add_range(item, region, truths);
+    find_truths({item, region.rows, region.columns, Survey::quick});
     // Plain f32 counts as more exact than any unit, though on long sums of like terms it can lose more.
     const bool f32_may_lose_more =
         accumulator_.aligns() && static_cast<double>(item.depth()) * 0x1p-25 > grain;
@@ -133,25 +58,18 @@ class MatmulPatch final : public Patch {
   }
 
  private:
-  void find_truths() {
-    std::vector<std::vector<double>> columns;
-    columns.reserve(static_cast<size_t>(terms_.b().rows()));
-    for (int64_t j = 0; j < terms_.b().rows(); ++j) columns.push_back(scaled_row(terms_.b(), j));
-    const double slack = slack_share(terms_);
-    for (int64_t i = 0; i < terms_.a().rows(); ++i) {
-      const std::vector<double> a = scaled_row(terms_.a(), i);
-      for (int64_t j = 0; j < terms_.b().rows(); ++j) {
-        const std::vector<double>& b = columns[j];
-        ProductSums sums{};
-        for (size_t k = 0; k < a.size(); ++k) {
-          const double term = a[k] * b[k];
-          sums = {sums.sum + term, sums.squares + (term * term)};
+  void find_truths(const Tile& tile) {
+    TileEstimates exact(tile, nullptr);
+    for (int64_t i = 0; i < tile.height(); ++i) {
+      for (int64_t first = 0; first < tile.width(); first += kRun) {
+        const int64_t count = std::min(kRun, tile.width() - first);
+        const Estimates& run = exact.estimate(i, first, count);
+        for (int64_t j = 0; j < count; ++j) {
+          const auto [sum, squares] = exact.products_at(j);
+          truths.emplace_back(run.truth(j)).twin = squares > 0 && std::isfinite(squares) ? sum * sum / squares : 0;
+          products_.push_back(sum);
+          addends_.push_back(terms_.addends(i, first + j));
         }
-        Truth& truth = truths.emplace_back(
-            truth_of(terms_, terms_.a().stored_row(i), terms_.b().stored_row(j), sums, slack));
-        truth.twin = sums.squares > 0 && std::isfinite(sums.squares) ? sums.sum * sums.sum / sums.squares : 0;
-        products_.push_back(sums.sum);
-        addends_.push_back(terms_.addends(i, j));
       }
     }
   }
@@ -236,17 +154,13 @@ class ReplayableItem final : public Replayable {
   ReplayableItem(const Problem& problem, int64_t index, const Declaration& declaration)
       : item_(problem, index, declaration) {}
 
-  std::vector<Truth> estimate(const Region& region) const override {
-    const std::vector<ProductSums> products = estimate_products(item_, region);
-    const double slack = slack_share(item_);
-    std::vector<Truth> truths;
-    truths.reserve(region.size());
-    for (const int64_t row : region.rows) {
-      for (const int64_t column : region.columns)
-        truths.push_back(truth_of(item_, row, column, products[truths.size()], slack));
-    }
-    add_range(item_, region, truths);
-    return truths;
+  void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const override {
+    const bool is_bulk = BulkSums::repays(std::ssize(region.rows), std::ssize(region.columns), item_.depth());
+    const Tile tile(item_, region.rows, region.columns, is_bulk ? Survey::full : Survey::quick);
+    std::optional<BulkSums> sums;
+    if (is_bulk) sums.emplace(tile, Squares::wanted);
+    TileEstimates estimates(tile, sums ? &*sums : nullptr);
+    use([&](int64_t i, int64_t first, int64_t count) -> auto& { return estimates.estimate(i, first, count); });
   }
 
   std::unique_ptr<Patch> patch(const Region& region) const override {

@@ -60,13 +60,12 @@ MatmulOperand::MatmulOperand(const StoredOperand& stored, Rows chosen)
       depth_(stored.depth()),
       elements_(static_cast<size_t>(rows() * depth_)),
       scales_(elements_.size()) {
+  std::vector<float> elements(static_cast<size_t>(depth_));
+  std::vector<float> scales(elements.size());
   for (int64_t row = 0; row < rows(); ++row) {
-    const StoredRow from = stored.row(stored_row(row));
-    for (int64_t k = 0; k < depth_; ++k)
-      elements_[static_cast<size_t>((row * depth_) + k)] = decode(format(), from.code(k));
-    for (int64_t k = 0, group = 0; k < depth_; k += from.group_size, ++group)
-      std::fill_n(scales_.begin() + (row * depth_) + k, std::min(from.group_size, depth_ - k),
-                  from.scale(group));
+    stored.decode(stored_row(row), 0, depth_, elements.data(), scales.data());
+    std::ranges::copy(elements, elements_.begin() + (row * depth_));
+    std::ranges::copy(scales, scales_.begin() + (row * depth_));
   }
 }
 
@@ -137,34 +136,6 @@ RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
   // A ratio of 0 or of infinity leaves nothing of the running sum.
   if (may_lose_ratios() && !span.has_safe_ratios()) range.peak = range.underflow = kBeyondEveryFormat;
   return range;
-}
-
-Expectation MatmulTerms::expect_nonfinite(const RangeSurvey& range) const {
-  Acceptance set = accept_rounded(range.nonfinite, encoding(), declaration());
-  // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
-  // whether it meets each term or their sum.
-  if (range.infinite_scale || range.peak > bound().largest() || may_overflow_when_narrowed(range.peak, 1))
-    set = set | accept_rounded(kNan, encoding(), declaration());
-  if (range.infinite_scale) set.ends = std::min(set.ends, overflow_ends());
-  return {set, range.nonfinite};
-}
-
-// The least magnitude that an infinity can become in the output.
-int64_t MatmulTerms::overflow_ends() const {
-  const Format& format = *encoding().format;
-  if (encoding().overflow == Overflow::saturate || !format.has_nan()) return format.max_code();
-  return format.has_infinity() ? format.max_code() + 1 : Acceptance::kFar;
-}
-
-Acceptance MatmulTerms::accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
-                                   double weight) const {
-  Acceptance set = accept_between(low, high, encoding()).with_either_zero(*encoding().format);
-  if (range.peak * (1 + relative_error) > bound().largest() ||
-      may_overflow_when_narrowed(weight, relative_error)) {
-    set = set | accept_rounded(kNan, encoding(), declaration());
-    set.ends = std::min(set.ends, overflow_ends());
-  }
-  return set;
 }
 
 std::vector<Element> MatmulTerms::describe(int64_t i, int64_t j) const {

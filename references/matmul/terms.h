@@ -34,14 +34,6 @@ class MatmulOperand {
   std::vector<double> scales_;
 };
 
-// Whether one output's intermediates stay in range, in whatever order its factors are multiplied.
-struct RangeSurvey {
-  double nonfinite = 0;  // the sum of the terms that are NaN or infinite; 0 if there is none
-  bool infinite_scale = false;
-  double peak = 0;       // no intermediate is larger, rounding errors aside
-  double underflow = 0;  // the error that underflow can cause, likewise
-};
-
 // Some rows of A against some rows of B, seen as a sum of terms for each output. It holds what the definition
 // and the enclosure share.
 class MatmulTerms : public MatmulItem {
@@ -59,12 +51,6 @@ class MatmulTerms : public MatmulItem {
   bool chains_are_exact(int64_t i, int64_t j, int lowest) const;
   RangeSurvey survey(int64_t i, int64_t j) const;
 
-  // The expectation for an output with a term that is not finite.
-  Expectation expect_nonfinite(const RangeSurvey& range) const;
-  // The set for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
-  Acceptance accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
-                        double weight) const;
-
   // The factors of the largest term, and the other inputs of this output.
   std::vector<Element> describe(int64_t i, int64_t j) const;
 
@@ -76,7 +62,6 @@ class MatmulTerms : public MatmulItem {
   };
 
   static std::vector<Heaviest> heaviest_of_rows(const MatmulOperand& operand, double floor);
-  int64_t overflow_ends() const;
 
   MatmulOperand a_;
   MatmulOperand b_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "references/numerics/vectors.h"
+
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "references/numerics/gemm.cpp"
@@ -19,16 +21,15 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // A strip of A stays in the first cache while a block of B passes by from the second.
 constexpr int64_t kStripRows = 6;
-constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockDepth = 128;
 constexpr int64_t kBlockColumns = 128;
 
-template <class Number>
 class Product {
  public:
-  Product(const Factor<Number>& a, const Factor<Number>& b, Number* sums) : a_(a), b_(b), sums_(sums) {}
+  Product(const Factor& a, const Factor& b, double* sums) : a_(a), b_(b), sums_(sums) {}
 
   void add(int64_t depth) {
-    thread_local const auto packed = hwy::AllocateAligned<Number>(kBlockDepth * kBlockColumns);
+    thread_local const auto packed = hwy::AllocateAligned<double>(kBlockDepth * kBlockColumns);
     for (int64_t left = 0; left < b_.rows; left += kBlockColumns) {
       const int64_t columns = std::min(kBlockColumns, b_.rows - left);
       for (int64_t first = 0; first < depth; first += kBlockDepth) {
@@ -43,60 +44,109 @@ class Product {
   }
 
  private:
-  using Tag = hn::ScalableTag<Number>;
+  using Tag = hn::ScalableTag<double>;
   static constexpr int64_t kLanes = hn::MaxLanes(Tag());
-  static constexpr int64_t kWidth = 2 * kLanes;
+  // A tile fills the registers, of which the widest vectors have twice as many.
+  static constexpr int64_t kVectors = kLanes == 8 ? 4 : 2;
+  static constexpr int64_t kWidth = kVectors * kLanes;
 
   // Panels of kWidth rows of B, with K outermost. The last one repeats its last row.
-  void pack(int64_t left, int64_t columns, int64_t first, int64_t count, Number* to) const {
+  void pack(int64_t left, int64_t columns, int64_t first, int64_t count, double* to) const {
     for (int64_t panel = 0; panel < columns; panel += kWidth, to += kWidth * count) {
-      for (int64_t lane = 0; lane < kWidth; ++lane) {
-        const Number* const from =
-            b_.data + ((left + std::min(panel + lane, columns - 1)) * b_.stride) + first;
-        for (int64_t k = 0; k < count; ++k) to[(k * kWidth) + lane] = from[k];
+      const double* const corner = b_.data + ((left + panel) * b_.stride) + (first * b_.step);
+      const bool is_ready = b_.stride == 1 && panel + kWidth <= columns;
+      for (int64_t k = 0; is_ready && k < count; ++k) std::copy_n(corner + (k * b_.step), kWidth, to + (k * kWidth));
+      for (int64_t lane = 0; !is_ready && lane < kWidth; ++lane) {
+        const double* const from = corner + (std::min(lane, columns - 1 - panel) * b_.stride);
+        for (int64_t k = 0; k < count; ++k) to[(k * kWidth) + lane] = from[k * b_.step];
       }
     }
   }
 
-  void add_tile(int64_t top, int64_t left, int64_t first, int64_t count, const Number* panel) const {
+  void add_tile(int64_t top, int64_t left, int64_t first, int64_t count, const double* panel) const {
     const Tag tag;
-    std::array<const Number*, kStripRows> rows;
-    std::array<hn::Vec<Tag>, 2 * kStripRows> tile;
-    for (int64_t row = 0; row < kStripRows; ++row) {
-      rows[row] = a_.data + (std::min(top + row, a_.rows - 1) * a_.stride) + first;
-      tile[2 * row] = tile[(2 * row) + 1] = hn::Zero(tag);
-    }
+    std::array<const double*, kStripRows> rows;
+    for (int64_t row = 0; row < kStripRows; ++row)
+      rows[row] = a_.data + (std::min(top + row, a_.rows - 1) * a_.stride) + (first * a_.step);
+    std::array<hn::Vec<Tag>, kVectors * kStripRows> tile;
+#pragma GCC unroll 24
+    for (int64_t i = 0; i < kVectors * kStripRows; ++i) tile[i] = hn::Zero(tag);
+    const int64_t step = a_.step;
     for (int64_t k = 0; k < count; ++k, panel += kWidth) {
-      const auto low = hn::Load(tag, panel);
-      const auto high = hn::Load(tag, panel + kLanes);
-#pragma GCC unroll 6
-      for (int64_t row = 0; row < kStripRows; ++row) {
-        const auto element = hn::Set(tag, rows[row][k]);
-        tile[2 * row] = hn::MulAdd(element, low, tile[2 * row]);
-        tile[(2 * row) + 1] = hn::MulAdd(element, high, tile[(2 * row) + 1]);
-      }
+#pragma GCC unroll 24
+      for (int64_t i = 0; i < kVectors * kStripRows; ++i)
+        tile[i] = hn::MulAdd(hn::Set(tag, rows[i / kVectors][k * step]), hn::Load(tag, panel + (i % kVectors * kLanes)), tile[i]);
     }
-    std::array<Number, kStripRows * kWidth> spilled;
-#pragma GCC unroll 12
-    for (int64_t i = 0; i < 2 * kStripRows; ++i) hn::StoreU(tile[i], tag, &spilled[i * kLanes]);
+    if (top + kStripRows <= a_.rows && left + kWidth <= b_.rows) {
+      const int64_t stride = b_.rows;
+      double* const corner = sums_ + (top * stride) + left;
+#pragma GCC unroll 24
+      for (int64_t i = 0; i < kVectors * kStripRows; ++i) {
+        double* const to = corner + (i / kVectors * stride) + (i % kVectors * kLanes);
+        hn::StoreU(hn::Add(hn::LoadU(tag, to), tile[i]), tag, to);
+      }
+      return;
+    }
+    std::array<double, kStripRows * kWidth> spilled;
+#pragma GCC unroll 24
+    for (int64_t i = 0; i < kVectors * kStripRows; ++i) hn::StoreU(tile[i], tag, &spilled[i * kLanes]);
     const int64_t columns = std::min(kWidth, b_.rows - left);
     for (int64_t row = 0; row < std::min(kStripRows, a_.rows - top); ++row) {
-      Number* const to = sums_ + ((top + row) * b_.rows) + left;
+      double* const to = sums_ + ((top + row) * b_.rows) + left;
       for (int64_t column = 0; column < columns; ++column) to[column] += spilled[(row * kWidth) + column];
     }
   }
 
-  const Factor<Number>& a_;
-  const Factor<Number>& b_;
-  Number* sums_;
+  const Factor& a_;
+  const Factor& b_;
+  double* sums_;
 };
 
-void add_doubles(const Factor<double>& a, const Factor<double>& b, int64_t depth, double* sums) {
+void add_doubles(const Factor& a, const Factor& b, int64_t depth, double* sums) {
   Product(a, b, sums).add(depth);
 }
 
-void add_floats(const Factor<float>& a, const Factor<float>& b, int64_t depth, float* sums) {
-  Product(a, b, sums).add(depth);
+// Four rows of factors share each load of the values.
+template <class Tag>
+HWY_INLINE void add_distance_tile(const Distances& all, int64_t top, int64_t left) {
+  const Tag tag;
+  constexpr int64_t kRows = 4;
+  std::array<int64_t, kRows> rows;
+  std::array<hn::Vec<Tag>, kRows> centres;
+  std::array<hn::Vec<Tag>, kRows> moved;
+  std::array<hn::Vec<Tag>, kRows> rounded;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kRows; ++i) {
+    rows[i] = std::min(top + i, all.rows - 1);
+    centres[i] = hn::LoadU(tag, all.centres + (rows[i] * all.columns) + left);
+    moved[i] = hn::LoadU(tag, all.of_distances + (rows[i] * all.columns) + left);
+    rounded[i] = hn::LoadU(tag, all.of_larger + (rows[i] * all.columns) + left);
+  }
+  for (int64_t k = 0; k < all.depth; ++k) {
+    const auto value = hn::LoadU(tag, all.values + (k * all.columns) + left);
+    const auto size = hn::Abs(value);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kRows; ++i) {
+      const auto distance = hn::Abs(hn::Sub(value, centres[i]));
+      moved[i] = hn::MulAdd(hn::Set(tag, all.for_distances[(k * all.rows) + rows[i]]), distance, moved[i]);
+      rounded[i] = hn::MulAdd(hn::Set(tag, all.for_larger[(k * all.rows) + rows[i]]), hn::Max(size, distance), rounded[i]);
+    }
+  }
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kRows; ++i) {
+    hn::StoreU(moved[i], tag, all.of_distances + (rows[i] * all.columns) + left);
+    hn::StoreU(rounded[i], tag, all.of_larger + (rows[i] * all.columns) + left);
+  }
+}
+
+void add_all_distances(const Distances all) {
+  using Tag = hn::ScalableTag<double>;
+  constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
+  for (int64_t top = 0; top < all.rows; top += 4) {
+    int64_t left = 0;
+    for (; left + kLanes <= all.columns; left += kLanes) add_distance_tile<Tag>(all, top, left);
+    for (; left < all.columns; ++left) add_distance_tile<hn::CappedTag<double, 1>>(all, top, left);
+  }
 }
 
 }  // namespace
@@ -107,14 +157,32 @@ HWY_AFTER_NAMESPACE();
 namespace fpconform {
 
 HWY_EXPORT(add_doubles);
-HWY_EXPORT(add_floats);
+HWY_EXPORT(add_all_distances);
 
-void add_product(const Factor<double>& a, const Factor<double>& b, int64_t depth, double* sums) {
+void add_distances(const Distances& distances) { HWY_DYNAMIC_DISPATCH(add_all_distances)(distances); }
+
+void add_product(const Factor& a, const Factor& b, int64_t depth, double* sums) {
+  // A few rows would fill little of a tile.
+  constexpr int64_t kFewRows = 3;
+  if (b.rows <= kFewRows && a.step == 1 && b.step == 1) {
+    return vectorized([=] {
+      for (int64_t at = 0; at < a.rows * b.rows; ++at) {
+        const double* const left = a.data + (at / b.rows * a.stride);
+        const double* const right = b.data + (at % b.rows * b.stride);
+        sums[at] += sum_in_lanes(depth, [=](int64_t k) { return left[k] * right[k]; });
+      }
+    });
+  }
+  if (a.rows <= kFewRows && b.stride == 1) {
+    return vectorized([=] {
+      for (int64_t at = 0; at < depth * a.rows; ++at) {
+        const auto [k, i] = std::pair(at / a.rows, at % a.rows);
+        const double factor = a.data[(i * a.stride) + (k * a.step)];
+        for (int64_t j = 0; j < b.rows; ++j) sums[(i * b.rows) + j] += factor * b.data[(k * b.step) + j];
+      }
+    });
+  }
   HWY_DYNAMIC_DISPATCH(add_doubles)(a, b, depth, sums);
-}
-
-void add_product(const Factor<float>& a, const Factor<float>& b, int64_t depth, float* sums) {
-  HWY_DYNAMIC_DISPATCH(add_floats)(a, b, depth, sums);
 }
 
 }  // namespace fpconform

@@ -1,22 +1,37 @@
 #pragma once
 
-// Products of matrices in machine arithmetic, in no fixed order and perhaps with fused multiply-adds. Callers
+// Products of matrices in float64, in no fixed order and perhaps with fused multiply-adds. Callers
 // bound their error.
 
 #include <cstdint>
 
 namespace fpconform {
 
-// Rows of `stride` elements, of which the first `depth` count.
-template <class Number>
+// Rows begin `stride` elements apart, and their elements lie `step` apart.
 struct Factor {
-  const Number* data;
+  const double* data;
   int64_t rows;
   int64_t stride;
+  int64_t step = 1;
 };
 
 // Adds a times the transpose of b to `sums`, which is dense. It uses the calling thread alone.
-void add_product(const Factor<double>& a, const Factor<double>& b, int64_t depth, double* sums);
-void add_product(const Factor<float>& a, const Factor<float>& b, int64_t depth, float* sums);
+void add_product(const Factor& a, const Factor& b, int64_t depth, double* sums);
+
+// Two products in which each row has a centre for each column. One sums the values' distances from it, and the other
+// the larger of each distance and the value's magnitude.
+struct Distances {
+  const double* values;         // [depth][columns]
+  const double* centres;        // [rows][columns]
+  const double* for_distances;  // the factors, [depth][rows]
+  const double* for_larger;
+  double* of_distances;  // the sums, [rows][columns]
+  double* of_larger;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+void add_distances(const Distances& distances);
 
 }  // namespace fpconform

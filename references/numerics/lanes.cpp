@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <vector>
 
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -43,6 +42,8 @@ HWY_INLINE Floats per_last_place(Floats power, int bits) {
       hn::Add(hn::Sub(integer(int64_t{254} << 23), bits_of(power)), integer(int64_t{bits} << 23)));
 }
 
+int bytes_of_vectors() { return 4 * kLanes; }
+
 std::pair<uint32_t, uint32_t> find_extremes(std::span<const std::byte> bytes) {
   const hn::RebindToUnsigned<FloatTag> tag;
   const auto* const words = reinterpret_cast<const uint32_t*>(bytes.data());
@@ -57,6 +58,89 @@ std::pair<uint32_t, uint32_t> find_extremes(std::span<const std::byte> bytes) {
   for (; done + kLanes <= count; done += kLanes) take(hn::LoadU(tag, words + done));
   for (; done < count; ++done) take(hn::Set(tag, words[done]));
   return {hn::GetLane(hn::MinOfLanes(tag, least)), hn::GetLane(hn::MaxOfLanes(tag, most))};
+}
+
+void look_up_all(const float* table, const uint8_t* codes, int64_t count, float* values) {
+  const hn::Rebind<uint8_t, FloatTag> bytes;
+  constexpr auto kSize = static_cast<int64_t>(kTableSize);
+  int64_t done = 0;
+  for (; done + kLanes <= count; done += kLanes) {
+    const Integers code = hn::And(hn::PromoteTo(kIntegers, hn::LoadU(bytes, codes + done)), integer(kSize - 1));
+    const auto lane = hn::IndicesFromVec(kFloats, hn::And(code, integer(kLanes - 1)));
+    Floats entry = hn::TableLookupLanes(hn::LoadU(kFloats, table), lane);
+    for (int64_t first = kLanes; first < kSize; first += kLanes) {
+      entry = hn::IfThenElse(hn::RebindMask(kFloats, hn::Gt(code, integer(first - 1))),
+                             hn::TableLookupLanes(hn::LoadU(kFloats, table + first), lane), entry);
+    }
+    hn::StoreU(entry, kFloats, values + done);
+  }
+  for (; done < count; ++done) values[done] = table[codes[done] % kTableSize];
+}
+
+int64_t decode_halves(const HalfLike format, const std::byte* codes, int64_t count, float* values) {
+  const hn::Rebind<int16_t, FloatTag> shorts;
+  const auto constant = [&](int32_t value) HWY_ATTR { return hn::Set(shorts, static_cast<int16_t>(value)); };
+  const auto sign = constant(format.sign_mask);
+  const auto lone_nan = constant(format.lone_nan);
+  int64_t done = 0;
+  for (; done + kLanes <= count; done += kLanes) {
+    const auto code =
+        format.bytes == 1
+            ? hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<uint8_t, FloatTag>(), reinterpret_cast<const uint8_t*>(codes) + done))
+            : hn::LoadU(shorts, reinterpret_cast<const int16_t*>(codes) + done);
+    const auto magnitude = hn::AndNot(sign, code);
+    if (!hn::AllFalse(shorts, hn::Or(hn::Gt(magnitude, constant(format.max_code)), hn::Eq(code, lone_nan)))) break;
+    const auto half = hn::Or(hn::ShiftLeftSame(magnitude, format.shift), hn::IfThenZeroElse(hn::Eq(magnitude, code), constant(INT16_MIN)));
+    const Floats value = hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), half));
+    hn::StoreU(hn::Mul(value, hn::Set(kFloats, format.factor)), kFloats, values + done);
+  }
+  return done;
+}
+
+void transpose_words(const std::byte* from, int64_t rows, int64_t columns, std::byte* to, int64_t stride) {
+  constexpr int64_t kWord = 4;
+  const auto source = [=](int64_t row, int64_t column) { return from + (((row * columns) + column) * kWord); };
+  const auto target = [=](int64_t row, int64_t column) { return to + (((column * stride) + row) * kWord); };
+  const auto load = [&](int64_t row, int64_t column) HWY_ATTR {
+    return hn::LoadU(kIntegers, reinterpret_cast<const int32_t*>(source(row, column)));
+  };
+  for (int64_t left = 0; left < columns; left += kLanes) {
+    const int64_t width = std::min(kLanes, columns - left);
+    int64_t row = 0;
+    for (; width == kLanes && row + 4 <= rows; row += 4) {
+      std::array<int32_t, 4 * kLanes> fours;
+      hn::StoreInterleaved4(load(row, left), load(row + 1, left), load(row + 2, left), load(row + 3, left), kIntegers, fours.data());
+      for (int64_t lane = 0; lane < kLanes; ++lane) std::memcpy(target(row, left + lane), &fours[4 * lane], 4 * kWord);
+    }
+    for (; row < rows; ++row) {
+      for (int64_t column = left; column < left + width; ++column) std::memcpy(target(row, column), source(row, column), kWord);
+    }
+  }
+}
+
+// Each addition waits for the one before, so many sums go side by side.
+void add_rounded(const RoundedChains chains, double* sums) {
+  using Tag = hn::CappedTag<double, kChainColumns / 2>;
+  const Tag tag;
+  constexpr auto kWide = static_cast<int64_t>(hn::MaxLanes(Tag()));
+  for (int64_t left = 0; left < kChainColumns; left += 2 * kWide) {
+    const auto place = [&](int64_t i) { return sums + (i / 2 * kChainColumns) + left + (i % 2 * kWide); };
+    std::array<hn::Vec<Tag>, 2 * kRoundedRows> own;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < 2 * kRoundedRows; ++i) own[i] = hn::LoadU(tag, place(i));
+    for (const int64_t k : chains.positions) {
+      const float* const b = chains.b + (k * chains.stride) + left;
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < 2 * kRoundedRows; ++i) {
+        const auto of_b = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<float, Tag>(), b + (i % 2 * kWide)));
+        const auto sum = hn::Add(own[i], hn::Mul(hn::Set(tag, chains.a[i / 2][k] * chains.dither), of_b));
+        const auto wide = hn::Mul(sum, hn::Set(tag, chains.splitter));
+        own[i] = hn::Sub(wide, hn::Sub(wide, sum));
+      }
+    }
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < 2 * kRoundedRows; ++i) hn::StoreU(own[i], tag, place(i));
+  }
 }
 
 HWY_INLINE Integers narrow_codes(const NarrowFormat& format, Floats value) {
@@ -104,68 +188,6 @@ void round_all_to_narrow(const NarrowFormat format, const float* values, uint8_t
   }
 }
 
-// Each lane holds two neighbours along K.
-HWY_INLINE Integers add_pairs(Integers a, Integers b, Integers sum) {
-#if HWY_TARGET == HWY_SCALAR
-  const auto low = [](Integers pair) { return hn::And(pair, integer(0xFFFF)); };
-  return hn::Add(sum,
-                 hn::Add(hn::Mul(low(a), low(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
-#else
-  const hn::Repartition<int16_t, IntegerTag> halves;
-  Integers rest = hn::Zero(kIntegers);
-  const Integers first = hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(halves, a),
-                                                       hn::BitCast(halves, b), hn::Zero(kIntegers), rest);
-  return hn::Add(sum, hn::RearrangeToOddPlusEven(first, rest));
-#endif
-}
-
-HWY_INLINE int32_t pair_at(const int16_t* weights) {
-  int32_t pair = 0;
-  std::memcpy(&pair, weights, sizeof pair);
-  return pair;
-}
-
-// kWeightRows rows by two vectors, for one stretch.
-HWY_INLINE void add_weight_tile(const int16_t* a, int64_t depth, const int32_t* panel, float* sums,
-                                int64_t columns) {
-  std::array<Integers, 2 * kWeightRows> totals;
-  totals.fill(hn::Zero(kIntegers));
-  for (int64_t k = 0; k < kWeightStretch; k += 2, panel += 2 * kLanes) {
-    const Integers left = hn::LoadU(kIntegers, panel);
-    const Integers right = hn::LoadU(kIntegers, panel + kLanes);
-    for (int64_t row = 0; row < kWeightRows; ++row) {
-      const Integers pair = integer(pair_at(a + (row * depth) + k));
-      totals[2 * row] = add_pairs(pair, left, totals[2 * row]);
-      totals[(2 * row) + 1] = add_pairs(pair, right, totals[(2 * row) + 1]);
-    }
-  }
-  for (int64_t i = 0; i < 2 * kWeightRows; ++i) {
-    float* const to = sums + (i / 2 * columns) + (i % 2 * kLanes);
-    hn::StoreU(hn::Add(hn::LoadU(kFloats, to), hn::ConvertTo(kFloats, totals[i])), kFloats, to);
-  }
-}
-
-void multiply_weights(const WeightProduct& product) {
-  const auto [a, b, sums, rows, columns, depth] = product;
-  // This much of B stays in the second-level cache while the rows of A pass it.
-  constexpr int64_t kBlockColumns = 256;
-  std::vector<int32_t> panels(static_cast<size_t>(kBlockColumns * depth / 2));
-  for (int64_t first = 0; first < columns; first += kBlockColumns) {
-    const int64_t width = std::min(kBlockColumns, columns - first);
-    for (int64_t j = 0; j < width; ++j) {
-      int32_t* const lane = &panels[(j / (2 * kLanes) * kLanes * depth) + (j % (2 * kLanes))];
-      for (int64_t k = 0; k < depth; k += 2) lane[k * kLanes] = pair_at(b + ((first + j) * depth) + k);
-    }
-    for (int64_t i = 0; i < rows; i += kWeightRows) {
-      for (int64_t j = 0; j < width; j += 2 * kLanes) {
-        for (int64_t k = 0; k < depth; k += kWeightStretch)
-          add_weight_tile(a + (i * depth) + k, depth, &panels[(j * depth / 2) + (k * kLanes)],
-                          sums + (i * columns) + first + j, columns);
-      }
-    }
-  }
-}
-
 // Products of FP8 values are exact in f32, and so is a block's sum of aligned terms.
 void run_chain(const NarrowChain& chain, float* sums) {
   for (int64_t lane = 0; lane < kChainColumns; lane += kLanes) {
@@ -199,11 +221,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace fpconform::lanes {
 
+HWY_EXPORT(bytes_of_vectors);
 HWY_EXPORT(find_extremes);
 HWY_EXPORT(round_all_to_narrow);
-HWY_EXPORT(multiply_weights);
+HWY_EXPORT(look_up_all);
+HWY_EXPORT(decode_halves);
+HWY_EXPORT(transpose_words);
+HWY_EXPORT(add_rounded);
 HWY_EXPORT(run_chain);
 
+int vector_bytes() { return HWY_DYNAMIC_DISPATCH(bytes_of_vectors)(); }
 std::pair<uint32_t, uint32_t> extremes(std::span<const std::byte> words) {
   return HWY_DYNAMIC_DISPATCH(find_extremes)(words);
 }
@@ -211,7 +238,16 @@ void round_to_narrow(const NarrowFormat& format, const std::byte* values, std::b
   HWY_DYNAMIC_DISPATCH(round_all_to_narrow)(format, reinterpret_cast<const float*>(values),
                                             reinterpret_cast<uint8_t*>(codes), count);
 }
-void add_weight_product(const WeightProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_weights)(product); }
+void look_up(const float* table, const std::byte* codes, int64_t count, float* values) {
+  HWY_DYNAMIC_DISPATCH(look_up_all)(table, reinterpret_cast<const uint8_t*>(codes), count, values);
+}
+int64_t decode_finite(const HalfLike& format, const std::byte* codes, int64_t count, float* values) {
+  return HWY_DYNAMIC_DISPATCH(decode_halves)(format, codes, count, values);
+}
+void transpose(const void* from, int64_t rows, int64_t columns, void* to, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(transpose_words)(static_cast<const std::byte*>(from), rows, columns, static_cast<std::byte*>(to), stride);
+}
+void run_rounded_chains(const RoundedChains& chains, double* sums) { HWY_DYNAMIC_DISPATCH(add_rounded)(chains, sums); }
 void run_narrow_chain(const NarrowChain& chain, float* sums) { HWY_DYNAMIC_DISPATCH(run_chain)(chain, sums); }
 
 }  // namespace fpconform::lanes

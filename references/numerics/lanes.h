@@ -3,6 +3,7 @@
 // The loops of the references that need vector instructions. Each runs on the best set that the processor
 // has, and gives the same bits on all.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,8 +11,31 @@
 
 namespace fpconform::lanes {
 
+// Of the instruction set that runs.
+int vector_bytes();
+
 // The least and the greatest of one or more 32-bit words.
 std::pair<uint32_t, uint32_t> extremes(std::span<const std::byte> words);
+
+// The entries of a table at the low bits of each code.
+inline constexpr size_t kTableSize = 16;
+void look_up(const float* table, const std::byte* codes, int64_t count, float* values);
+
+// A signed format whose finite values f16 holds, but for a power of two.
+struct HalfLike {
+  int bytes;
+  int shift;  // from its fraction to that of f16
+  int32_t sign_mask;
+  int32_t max_code;
+  int32_t lone_nan;  // or -1
+  float factor;
+};
+
+// Decodes whole vectors until it meets a code that is not finite. Returns how many codes it has decoded.
+int64_t decode_finite(const HalfLike& format, const std::byte* codes, int64_t count, float* values);
+
+// Of dense rows of 32-bit words. Each column becomes a row, and those lie `stride` words apart.
+void transpose(const void* from, int64_t rows, int64_t columns, void* to, int64_t stride);
 
 // A signed format of one byte, whose range lies well within that of f32.
 struct NarrowFormat {
@@ -28,25 +52,6 @@ struct NarrowFormat {
 // From f32, to nearest-even.
 void round_to_narrow(const NarrowFormat& format, const std::byte* values, std::byte* codes, int64_t count);
 
-// Whole numbers below 2^kWeightBits. The products of kWeightStretch pairs of them fit 31 bits.
-inline constexpr int kWeightBits = 12;
-inline constexpr int64_t kWeightStretch = 128;
-inline constexpr int64_t kWeightRows = 4;
-inline constexpr int64_t kWeightColumns = 32;
-
-// All three extents are multiples of the constants above.
-struct WeightProduct {
-  const int16_t* a;  // [rows][depth]
-  const int16_t* b;  // [columns][depth]
-  float* sums;       // [rows][columns]
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-};
-
-// Adds a times b transposed to the sums, with two roundings for each stretch.
-void add_weight_product(const WeightProduct& product);
-
 inline constexpr int64_t kChainColumns = 16;
 
 // One row of A against kChainColumns rows of B. A power is 2^(stored exponent), or 0 for a zero.
@@ -62,5 +67,20 @@ struct NarrowChain {
 
 // What one of NVIDIA's narrow units makes of finite FP8 operands, going on from `sums`.
 void run_narrow_chain(const NarrowChain& chain, float* sums);
+
+inline constexpr int64_t kRoundedRows = 4;
+
+// Some rows of A against kChainColumns rows of B.
+struct RoundedChains {
+  std::array<const float*, kRoundedRows> a;
+  const float* b;  // [position][stride]
+  int64_t stride;
+  std::span<const int64_t> positions;
+  double dither;    // a factor of each term
+  double splitter;  // 2^(the bits of float64 that a sum drops) + 1
+};
+
+// Adds term after term, and rounds each sum to nearest. `sums` is [kRoundedRows][kChainColumns].
+void run_rounded_chains(const RoundedChains& chains, double* sums);
 
 }  // namespace fpconform::lanes

@@ -1,74 +1,30 @@
 #include "references/numerics/output_check.h"
 
-#include <fmt/format.h>
-
 #include <cmath>
+#include <deque>
 
+#include "framework/parallel.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
 
-constexpr size_t kMostRanges = 6;
-
-// "3, 16-31 of 64"
-std::string describe_positions(const std::vector<bool>& wrong) {
-  std::vector<std::string> ranges;
-  for (size_t first = 0; first < wrong.size(); ++first) {
-    if (!wrong[first]) continue;
-    size_t last = first;
-    while (last + 1 < wrong.size() && wrong[last + 1]) ++last;
-    ranges.push_back(first == last ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));
-    first = last;
-  }
-  if (ranges.size() <= kMostRanges) return fmt::format("{} of {}", join(ranges, ", "), wrong.size());
-  ranges.erase(ranges.begin() + kMostRanges - 2, ranges.end() - 1);
-  ranges.insert(ranges.end() - 1, "...");
-  return fmt::format("{} ({} of {})", join(ranges, ", "), std::count(wrong.begin(), wrong.end(), true),
-                     wrong.size());
-}
-
-std::string_view axis_name(size_t axis, size_t rank) {
-  if (rank == 1) return "elements";
-  if (axis + 1 == rank) return "columns";
-  return axis + 2 == rank ? "rows" : "batch items";
-}
-
 // The allowed error is the bound, and that of one rounding on top of it.
-size_t error_bin(double got, const Expectation& expected, const Encoding& encoding) {
+size_t error_bin(double got, const Expectation& expected, const Encoding& encoding, double largest) {
   constexpr size_t kNotFinite = ErrorBins().size() - 1;
   const Format& format = *encoding.format;
   if (!std::isfinite(got) || std::isnan(expected.exact) || !expected.set.has_range()) return kNotFinite;
-  const double exact = std::clamp(expected.exact, -max_value(format), max_value(format));
-  const int exponent =
-      exact == 0 ? format.min_exponent() : std::max(std::ilogb(exact), format.min_exponent());
+  const double exact = std::clamp(expected.exact, -largest, largest);
+  const int exponent = std::max(leading_bit(exact), format.min_exponent());
   const double rounding =
       power_of_two(exponent - format.fraction_bits - (is_nearest(encoding.rounding) ? 1 : 0));
   const double ratio = std::fabs(got - exact) / (expected.bound + rounding);
-  size_t bin = 0;
-  while (bin + 1 < kNotFinite && ratio > power_of_two(static_cast<int>(bin))) ++bin;
-  return bin;
+  if (!(ratio > 1)) return 0;
+  // A power of two belongs to the bin below.
+  return std::min<size_t>(leading_bit(ratio * (1 - 0x1p-53)) + 1, kNotFinite - 1);
 }
 
 }  // namespace
-
-void WrongPlaces::add(const TensorSpec& spec, int64_t index) {
-  if (along_.empty()) {
-    for (const int64_t extent : spec.shape) along_.emplace_back(static_cast<size_t>(extent));
-  }
-  const Shape position = coordinates(spec.shape, index);
-  for (size_t axis = 0; axis < position.size(); ++axis)
-    along_[axis][static_cast<size_t>(position[axis])] = true;
-}
-
-std::vector<std::string> WrongPlaces::describe(const TensorSpec& spec) const {
-  std::vector<std::string> lines;
-  lines.reserve(along_.size());
-  for (size_t axis = 0; axis < along_.size(); ++axis)
-    lines.push_back(
-        fmt::format("{} {} {}", spec.name, axis_name(axis, along_.size()), describe_positions(along_[axis])));
-  return lines;
-}
 
 bool OutputCheck::passes_as_one(int64_t first, int64_t count, const Expectation& least,
                                 const Expectation& most) {
@@ -84,7 +40,7 @@ bool OutputCheck::passes_as_one(int64_t first, int64_t count, const Expectation&
   return true;
 }
 
-Symptoms OutputCheck::symptoms(Code got, const Expectation& expected) const {
+Symptoms OutputCheck::symptoms(Code got, double value, const Expectation& expected) const {
   const Format& format = *encoding_.format;
   const Acceptance& set = expected.set;
   const double exact = expected.exact;
@@ -99,60 +55,124 @@ Symptoms OutputCheck::symptoms(Code got, const Expectation& expected) const {
     const int64_t rank = rank_of(format, got);
     if (rank == set.low - 1 || rank == set.high + 1) found.add(Symptom::one_code_off);
     // Integers have neither signed zeros nor subnormals.
-    if (!format.is_integer() && decode(format, got) == 0) {
+    if (!format.is_integer() && value == 0) {
       if (exact == 0 || set.has_zero(format)) found.add(Symptom::zero_sign);
       const bool subnormal = std::fabs(exact) < power_of_two(format.min_exponent());
       if (subnormal && !set.has_zero(format)) found.add(Symptom::flushed_to_zero);
     }
   }
-  if (format.is_integer()) return found;
   // Only a format that f16 could stand in for, and only where that detour changes the value.
+  if (format.is_integer() || format.exponent_bits > kF16.exponent_bits || format.bits() >= kF16.bits())
+    return found;
   const double through_f16 = round_to(exact, kF16);
-  if (format.exponent_bits <= kF16.exponent_bits && format.bits() < kF16.bits() &&
-      std::isfinite(through_f16) && through_f16 != exact &&
+  if (std::isfinite(through_f16) && through_f16 != exact &&
       accept_between(through_f16, through_f16, encoding_).contains(format, got)) {
     found.add(Symptom::rounded_through_f16);
   }
   return found;
 }
 
-void OutputCheck::mark(int64_t index, const Expectation& expected) {
-  const Tensor& tensor = output_.tensor;
+void OutputCheck::measure(double got, const Expectation& expected) {
   const Format& format = *encoding_.format;
-  if (!marks_) {
-    marks_ = std::make_shared<WrongOutputs>(
-        WrongOutputs{tensor.spec(), std::vector<bool>(static_cast<size_t>(tensor.size()))});
-  }
-  marks_->is_wrong[static_cast<size_t>(index)] = true;
-  const bool has_value = output_.is_written(index) && format.is_valid(tensor.code(index));
-  const double got = has_value ? tensor.value(index) : kNan;
-  ++marks_->errors[error_bin(got, expected, encoding_)];
+  ++wrong_.errors[error_bin(got, expected, encoding_, largest_)];
   if (const double error = std::fabs(got - expected.exact); std::isfinite(error)) {
     verdict_.largest_error = std::max(verdict_.largest_error, error);
     if (const double relative = error / std::fabs(expected.exact); std::isfinite(relative))
       verdict_.largest_relative_error = std::max(verdict_.largest_relative_error, relative);
   }
+  if (format.bytes() != 1) return;
   const Code due = expected.set.has_range() ? code_at(format, expected.set.high) : format.nan_code();
-  if (format.bytes() == 1) ++marks_->by_expected_code[due & 0xFF];
+  ++wrong_.by_expected_code[due & 0xFF];
+}
+
+OutputCheck::Finding& OutputCheck::finding_of(Symptoms symptoms) {
+  const auto known = std::ranges::find(findings_, symptoms, &Finding::symptoms);
+  return known == findings_.end() ? findings_.emplace_back(Finding{symptoms}) : *known;
+}
+
+Marks& OutputCheck::marks() {
+  std::call_once(whole_->has_marks_, [&] { whole_->wrong_.is_wrong = Marks(output_.tensor.size()); });
+  return whole_->wrong_.is_wrong;
+}
+
+void OutputCheck::flush_marks() {
+  if (pending_marks_ != 0) marks().add_word(pending_word_, std::exchange(pending_marks_, 0));
 }
 
 Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
-  if (!output_.needs_only_first_wrong) mark(index, expected);
-  wrong_places_.add(output_.tensor.spec(), index);
-
-  const Symptoms found = output_.is_written(index) ? symptoms(output_.tensor.code(index), expected)
-                                                   : Symptoms{Symptom::unwritten};
+  const Format& format = *encoding_.format;
+  const Code code = output_.tensor.code(index);
+  const bool is_written = output_.is_written(index);
+  const double got = is_written && format.is_valid(code) ? decode(format, code) : kNan;
+  if (!output_.needs_only_first_wrong) {
+    measure(got, expected);
+    const int64_t word = index & -Marks::kWordBits;
+    if (word != pending_word_) flush_marks();
+    pending_word_ = word;
+    pending_marks_ |= uint64_t{1} << (index - word);
+  }
+  const Symptoms found = is_written ? symptoms(code, got, expected) : Symptoms{Symptom::unwritten};
   ++verdict_.wrong;
-  ++verdict_.findings[found];
-  if (!verdict_.wants_example(found)) return nullptr;
+  Finding& finding = finding_of(found);
+  ++finding.count;
+  finding.wants_example = finding.wants_example && verdict_.wants_example(found);
+  if (!finding.wants_example) return nullptr;
   return &verdict_.mismatches.emplace_back(
       Mismatch{element_of(output_.tensor, index), expected.set, found, expected.exact, expected.bound});
 }
 
+void OutputCheck::join(OutputCheck& part) {
+  part.flush_marks();
+  meter_.add(part.meter_.strength());
+  if (!part.has_failed()) return;
+  verdict_.add(part.verdict_);
+  wrong_.add_counts(part.wrong_);
+  for (const Finding& finding : part.findings_) {
+    Finding& own = finding_of(finding.symptoms);
+    own.count += finding.count;
+    own.wants_example = verdict_.wants_example(own.symptoms);
+  }
+}
+
+void OutputCheck::in_parts(int64_t count, const std::function<void(int64_t, OutputCheck&)>& judge,
+                           const std::function<void(int64_t)>& then) {
+  // Expectations are collected in order, and the first part mostly has the first wrong output.
+  const auto is_alone = [&](int64_t part) {
+    return count == 1 || output_.expectations != nullptr || (part == 0 && output_.needs_only_first_wrong);
+  };
+  for (int64_t first = 0; first < count && !is_settled();) {
+    const int64_t size = is_alone(first) ? 1 : std::min(count - first, 8 * thread_count());
+    if (size == 1) {
+      judge(first, *this);
+    } else {
+      std::deque<OutputCheck> parts;
+      for (int64_t i = 0; i < size; ++i) {
+        OutputCheck& part = parts.emplace_back(output_, encoding_);
+        part.whole_ = whole_;
+        part.meter_.add({.caught_above = meter_.strength().caught_above,
+                         .caught_below = meter_.strength().caught_below});
+        for (const Finding& finding : findings_) part.findings_.push_back({finding.symptoms, 0, finding.wants_example});
+      }
+      in_parallel(size, [&](int64_t i) { judge(first + i, parts[i]); });
+      for (OutputCheck& part : parts) join(part);
+    }
+    for (const int64_t end = first + size; first < end; ++first) {
+      if (then) then(first);
+    }
+  }
+}
+
 Verdict OutputCheck::finish() {
-  verdict_.where = wrong_places_.describe(output_.tensor.spec());
+  flush_marks();
+  for (const Finding& finding : findings_) {
+    if (finding.count > 0) verdict_.findings[finding.symptoms] = finding.count;
+  }
   verdict_.strength = meter_.strength();
-  verdict_.first_wrong_tensor = std::move(marks_);
+  if (has_failed() && !output_.needs_only_first_wrong) {
+    wrong_.spec = output_.tensor.spec();
+    verdict_.where = wrong_.places();
+    verdict_.first_wrong_tensor = std::make_shared<WrongOutputs>(std::move(wrong_));
+  }
   return std::move(verdict_);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <mutex>
 #include <vector>
 
 #include "framework/interruption.h"
@@ -9,21 +11,14 @@
 
 namespace fpconform {
 
-// For each axis of a tensor, the positions that hold a wrong output.
-class WrongPlaces {
- public:
-  void add(const TensorSpec& spec, int64_t index);
-  std::vector<std::string> describe(const TensorSpec& spec) const;
-
- private:
-  std::vector<std::vector<bool>> along_;
-};
-
 // Holds the elements of one output tensor to their expectations, and writes the verdict.
 class OutputCheck {
  public:
   OutputCheck(const Output& output, const Encoding& encoding)
-      : output_(output), encoding_(encoding), meter_(encoding) {}
+      : output_(output), encoding_(encoding), largest_(max_value(*encoding.format)), meter_(encoding) {}
+
+  const Output& output() const { return output_; }
+  const Encoding& encoding() const { return encoding_; }
 
   // `inputs` returns the elements on which this output depends. It is called only for an example.
   template <class Inputs>
@@ -32,33 +27,57 @@ class OutputCheck {
   }
   // The same. Returns the example that a wrong output has become, if it has.
   Mismatch* add(int64_t index, const Expectation& expected) {
-    if (++seen_ % 64 == 0) InterruptionCheck::run();
     meter_.add(expected);
     if (output_.expectations != nullptr) output_.expectations->push_back(expected);
+    if (++seen_ % 64 == 0) InterruptionCheck::run();
     return output_.is_in(expected.set, index) ? nullptr : reject(index, expected);
   }
 
   // For two or more outputs whose exact values lie from one expectation's to the other's. True if they have
   // one set and one right code, and are then counted.
   bool passes_as_one(int64_t first, int64_t count, const Expectation& least, const Expectation& most);
-  // Counts outputs that were found right elsewhere.
-  void add_right(const Strength& strength) { meter_.add(strength); }
+  StrengthMeter& meter() { return meter_; }
 
-  bool has_failed() const { return verdict_.failed(); }
+  // Has each part judged on some core, and gives the verdict of judging them in order. It ends early if only
+  // the first wrong output is needed. `then` is called for each part in order, on this thread.
+  void in_parts(int64_t count, const std::function<void(int64_t part, OutputCheck& check)>& judge,
+                const std::function<void(int64_t part)>& then = {});
+
+  bool has_failed() const { return verdict_.wrong > 0; }
+  bool is_settled() const { return has_failed() && output_.needs_only_first_wrong; }
   Verdict finish();
 
  private:
-  Symptoms symptoms(Code got, const Expectation& expected) const;
-  void mark(int64_t index, const Expectation& expected);
+  friend class RunCheck;
+
+  // Of one combination of symptoms.
+  struct Finding {
+    Symptoms symptoms;
+    int64_t count = 0;
+    bool wants_example = true;
+  };
+
+  Symptoms symptoms(Code got, double value, const Expectation& expected) const;
+  void measure(double got, const Expectation& expected);
   Mismatch* reject(int64_t index, const Expectation& expected);
+  Finding& finding_of(Symptoms symptoms);
+  Marks& marks();
+  void flush_marks();
+  void join(OutputCheck& part);
 
   const Output& output_;
   Encoding encoding_;
+  double largest_;
   StrengthMeter meter_;
   Verdict verdict_;
+  std::vector<Finding> findings_;
   uint64_t seen_ = 0;
-  WrongPlaces wrong_places_;
-  std::shared_ptr<WrongOutputs> marks_;
+  OutputCheck* whole_ = this;  // it has the marks of all its parts
+  std::once_flag has_marks_;
+  WrongOutputs wrong_;
+  // The latest marks, which go to the shared ones together.
+  int64_t pending_word_ = 0;
+  uint64_t pending_marks_ = 0;
 };
 
 }  // namespace fpconform

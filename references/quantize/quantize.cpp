@@ -2,8 +2,9 @@
 
 #include <cmath>
 
-#include "references/numerics/output_check.h"
 #include "references/numerics/rounding.h"
+#include "references/numerics/run_check.h"
+#include "references/quantize/extents.h"
 
 namespace fpconform {
 namespace {
@@ -13,31 +14,10 @@ constexpr int kScaleRoundings = 2;
 constexpr int kTensorScaleRoundings = 4;
 constexpr int kElementRoundings = 4;
 constexpr int kTwoLevelRoundings = 6;
+// What one thread judges at a time.
+constexpr int64_t kScalesOfPart = 1 << 14;
+constexpr int64_t kElementsOfPart = 1 << 18;
 constexpr double kF32Quantum = magnitude_value(kF32, 1);
-
-// What a scale is chosen from.
-struct Extent {
-  double largest = 0;        // of the finite magnitudes
-  double least_largest = 0;  // that a kernel which computes them may have found
-  RealRange values{kInfinity, -kInfinity};
-  int64_t largest_at = -1;
-  int64_t nonfinite_at = -1;
-  bool has_infinity = false;
-
-  void add(const RealRange& value, int64_t index) {
-    if (!value.is_finite()) {
-      nonfinite_at = index;
-      has_infinity = has_infinity || !std::isnan(value.low);
-      return;
-    }
-    values = {std::min(values.low, value.low), std::max(values.high, value.high)};
-    least_largest = std::max(least_largest, value.least_magnitude());
-    if (value.magnitude() > largest || largest_at < 0) {
-      largest = value.magnitude();
-      largest_at = index;
-    }
-  }
-};
 
 using Describe = std::function<std::vector<Element>(int64_t index)>;
 
@@ -60,12 +40,8 @@ class QuantizeJudge {
         chosen_tensor_scale_(find_output(outputs, "tensor_scale")),
         tensor_scale_(chosen_tensor_scale_ != nullptr ? &chosen_tensor_scale_->tensor
                                                       : problem.find_input("tensor_scale")),
-        blocks_(static_cast<size_t>(scale_.size())) {
-    for_each_element([&](int64_t index, int64_t block) {
-      const RealRange value = value_at(index);
-      blocks_[static_cast<size_t>(block)].add(value, index);
-      whole_.add(value, index);
-    });
+        blocks_(extents_of_blocks(spec_, block_, x_, computed)) {
+    for (const Extent& extent : blocks_) whole_.join(extent);
   }
 
   Verdict judge() const {
@@ -82,17 +58,6 @@ class QuantizeJudge {
     if (!computed_.empty()) return computed_[index];
     const double value = x_.value(index);
     return {value, value};
-  }
-
-  template <class Visit>
-  void for_each_element(Visit visit) const {
-    const int64_t columns = spec_.columns();
-    for (int64_t row = 0, rows = spec_.size() / columns; row < rows; ++row) {
-      const int64_t first_block = block_.scale_index(spec_, row, 0);
-      for (int64_t column = 0; column < columns; ++column) {
-        visit((row * columns) + column, first_block + (column / block_.columns));
-      }
-    }
   }
 
   // The value that a block's largest magnitude becomes.
@@ -324,14 +289,15 @@ class QuantizeJudge {
 
   Verdict judge_scales() const {
     OutputCheck check(output(outputs_, "scale"), {&scale_.format()});
-    for (int64_t i = 0; i < scale_.size(); ++i) {
-      const Extent& extent = blocks_[static_cast<size_t>(i)];
-      check(i, expect_scale(i), [&] {
-        std::vector<Element> elements = deciding_inputs(extent);
-        if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
-        return elements;
-      });
-    }
+    check.in_parts(ceil_div(scale_.size(), kScalesOfPart), [&](int64_t part, OutputCheck& own) {
+      for (int64_t i = part * kScalesOfPart; i < std::min(scale_.size(), (part + 1) * kScalesOfPart); ++i) {
+        own(i, expect_scale(i), [&] {
+          std::vector<Element> elements = deciding_inputs(blocks_[static_cast<size_t>(i)]);
+          if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
+          return elements;
+        });
+      }
+    });
     return check.finish();
   }
 
@@ -342,16 +308,70 @@ class QuantizeJudge {
     return check.finish();
   }
 
+  // Where expect_output is no more than the rounded ends of the quotient's interval.
+  void bracket(int64_t row, int64_t column, int64_t count, Brackets& brackets) const {
+    const int64_t index = (row * spec_.columns()) + column;
+    Run<double> scales;
+    Run<double> errors;
+    for (int64_t at = 0, block = block_.scale_index(spec_, row, column); at < count; ++block) {
+      const int64_t length = std::min(count - at, block_.columns - ((column + at) % block_.columns));
+      const double scale = scale_.value(block);
+      const double error = element_error(scale, blocks_[static_cast<size_t>(block)]);
+      const bool is_plain = std::isfinite(scale * tensor_scale()) && error < 1 && (zero_ == nullptr || zero_->value(block) == 0);
+      std::fill_n(&scales[at], length, is_plain ? scale * tensor_scale() : kNan);
+      std::fill_n(&errors[at], length, error);
+      at += length;
+    }
+    const Format& format = *encoding_.format;
+    double limit = top() < max_value(format) ? top() : max_value(kF32);
+    if (format.is_integer()) limit = max_value(format) + 0.25;
+    const auto divide = [&](Brackets& quotients, auto value_at) {
+      vectorized([&, count, limit, value_at] {
+#pragma GCC ivdep
+        for (int64_t i = 0; i < count; ++i) {
+          const double exact = value_at(i) / scales[i];
+          const double bound = std::fabs(exact) * errors[i];
+          quotients.set(i, std::fabs(exact) + bound <= limit ? exact : kNan, 0, bound, bound);
+        }
+      });
+    };
+    if (computed_.empty()) {
+      Run<float> values;
+      decode_run(x_, index, count, values.data());
+      return divide(brackets, [&](int64_t i) { return double{values[i]}; });
+    }
+    Brackets highs;
+    divide(brackets, [ranges = &computed_[index]](int64_t i) { return ranges[i].low; });
+    divide(highs, [ranges = &computed_[index]](int64_t i) { return ranges[i].high; });
+    brackets.widen(highs, count);
+  }
+
+  void judge_row(int64_t row, RunCheck& runs) const {
+    const int64_t first = row * spec_.columns();
+    const int64_t first_block = block_.scale_index(spec_, row, 0);
+    RunCheck::Source source{
+        .expect = [&](int64_t column) { return expect_output(first + column, first_block + (column / block_.columns)); },
+        .describe =
+            [&](int64_t column) {
+              const int64_t block = first_block + (column / block_.columns);
+              std::vector elements = describe_(first + column);
+              elements.push_back(element_of(scale_, block));
+              if (zero_ != nullptr) elements.push_back(element_of(*zero_, block));
+              if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
+              return elements;
+            }};
+    if (!encoding_.format->is_integer() || (declaration_.integer_rounding == Rounding::nearest_even && tensor_scale_ == nullptr))
+      source.bracket = [&](int64_t column, int64_t count, Brackets& brackets) { bracket(row, column, count, brackets); };
+    runs.judge(first, spec_.columns(), source);
+  }
+
   Verdict judge_elements() const {
     OutputCheck check(output(outputs_, "out"), encoding_);
-    for_each_element([&](int64_t index, int64_t block) {
-      check(index, expect_output(index, block), [&] {
-        std::vector elements = describe_(index);
-        elements.push_back(element_of(scale_, block));
-        if (zero_ != nullptr) elements.push_back(element_of(*zero_, block));
-        if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
-        return elements;
-      });
+    const int64_t rows = spec_.size() / spec_.columns();
+    const int64_t step = ceil_div(kElementsOfPart, spec_.columns());
+    check.in_parts(ceil_div(rows, step), [&](int64_t part, OutputCheck& own) {
+      RunCheck runs(own, computed_.empty() ? ZeroSign::of_exact : ZeroSign::either);
+      for (int64_t row = part * step; row < std::min(rows, (part + 1) * step) && !own.is_settled(); ++row) judge_row(row, runs);
     });
     return check.finish();
   }

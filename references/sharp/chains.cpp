@@ -56,9 +56,7 @@ Chains::Chains(const Accumulator& accumulator, Factors a, Factors b)
   length_ = interval == 0 ? depth_ : std::min(interval, depth_);
   a_ = std::move(a.values);
   b_.resize(static_cast<size_t>(depth_ * padded_columns_));
-  for (int64_t k = 0; k < depth_; ++k) {
-    for (int64_t j = 0; j < columns_; ++j) b_[(k * padded_columns_) + j] = b.values[(j * depth_) + k];
-  }
+  lanes::transpose(b.values.data(), columns_, depth_, b_.data(), padded_columns_);
   if (!accumulator.aligns()) return;
   a_powers_ = powers_of(a_, *format_a_);
   b_powers_ = powers_of(b_, *format_b_);
@@ -147,6 +145,7 @@ void Chains::add_aligned(std::span<const int64_t> positions, std::span<double> s
 void Chains::add_unaligned(std::span<const int64_t> positions, double dither, std::span<double> sums) const {
   const int bits = accumulator_.step_bits();
   const double splitter = power_of_two(52 - bits) + 1;
+  if (accumulator_.terms == 1 && is_nearest(accumulator_.rounding)) return add_one_by_one(positions, dither, splitter, sums);
   std::vector<double> own(static_cast<size_t>(columns_));
   for (int64_t i = 0; i < rows_; ++i) {
     for (int64_t j = 0; j < columns_; ++j) own[j] = sums[place(i, j)] * dither;
@@ -156,13 +155,29 @@ void Chains::add_unaligned(std::span<const int64_t> positions, double dither, st
         const float* const b = &b_[k * padded_columns_];
         for (int64_t j = 0; j < columns_; ++j) own[j] += factor * b[j];
       }
-      if (is_nearest(accumulator_.rounding)) {
-        for (double& sum : own) sum = split_off(sum, splitter);
-      } else {
-        for (double& sum : own) sum = keep_bits(sum, bits, accumulator_.rounding);
-      }
+      for (double& sum : own) sum = keep_bits(sum, bits, accumulator_.rounding);
     });
     for (int64_t j = 0; j < columns_; ++j) sums[place(i, j)] = own[j] / dither;
+  }
+}
+
+void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, double splitter, std::span<double> sums) const {
+  constexpr int64_t kWidth = lanes::kChainColumns;
+  for (int64_t left = 0; left < columns_; left += kWidth) {
+    const int64_t columns = std::min(kWidth, columns_ - left);
+    for (int64_t top = 0; top < rows_; top += lanes::kRoundedRows) {
+      const int64_t rows = std::min(lanes::kRoundedRows, rows_ - top);
+      lanes::RoundedChains chains{{}, &b_[left], padded_columns_, positions, dither, splitter};
+      for (int64_t i = 0; i < lanes::kRoundedRows; ++i) chains.a[i] = &a_[(top + std::min(i, rows - 1)) * depth_];
+      std::array<double, lanes::kRoundedRows * kWidth> own{};
+      for (int64_t i = 0; i < rows; ++i) {
+        for (int64_t j = 0; j < columns; ++j) own[(i * kWidth) + j] = sums[place(top + i, left + j)] * dither;
+      }
+      lanes::run_rounded_chains(chains, own.data());
+      for (int64_t i = 0; i < rows; ++i) {
+        for (int64_t j = 0; j < columns; ++j) sums[place(top + i, left + j)] = own[(i * kWidth) + j] / dither;
+      }
+    }
   }
 }
 

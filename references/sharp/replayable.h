@@ -3,10 +3,12 @@
 // What an operation offers to the sharp tests.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
 #include "framework/verdict.h"
+#include "references/numerics/vectors.h"
 
 namespace fpconform {
 
@@ -23,6 +25,23 @@ struct Truth {
   double trust = 1;           // its weight in a regression, which is less where whole rows err alike
   bool may_overflow = false;  // on the way, though the result is in range
 };
+
+// The same of a run of outputs, as far as choosing suspects needs it.
+struct Estimates {
+  Run<double> exact;
+  Run<double> norm;
+  Run<double> slack;
+  Run<int64_t> may_overflow;
+
+  Truth truth(int64_t i) const { return {exact[i], norm[i], slack[i], 0, 1, may_overflow[i] != 0}; }
+  void set(int64_t i, const Truth& truth) {
+    std::tie(exact[i], norm[i], slack[i]) = std::tuple(truth.exact, truth.norm, truth.slack);
+    may_overflow[i] = truth.may_overflow ? 1 : 0;
+  }
+};
+
+// Of at most kRun outputs in row i of a region, from its column `first` on.
+using Estimator = std::function<const Estimates&(int64_t i, int64_t first, int64_t count)>;
 
 // The slack of an f32 sum, as a share of its norm.
 double f32_slack(int64_t terms);
@@ -56,7 +75,7 @@ class Replayable {
   virtual ~Replayable() = default;
 
   // Good enough to choose suspects by, and quick on many outputs.
-  virtual std::vector<Truth> estimate(const Region& region) const = 0;
+  virtual void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const = 0;
   virtual std::unique_ptr<Patch> patch(const Region& region) const = 0;
   // Of one replay, in terms of a scalar model.
   virtual double cost(int64_t rows, int64_t columns) const = 0;

@@ -4,9 +4,9 @@
 
 #include <numeric>
 
+#include "framework/parallel.h"
 #include "references/sharp/excess.h"
 #include "references/sharp/limits.h"
-#include "references/sharp/suspects.h"
 
 namespace fpconform {
 namespace {
@@ -92,6 +92,9 @@ struct SharpOutcome {
   int64_t left_out = 0;
 };
 
+// An error in every output shows in any matrix, so a few attempts at measuring that are enough.
+bool wants_strength(const SharpOutcome& so_far, int64_t index) { return std::isinf(so_far.strength.caught_error()) && index < 3; }
+
 class MatrixTests {
  public:
   MatrixTests(const Replayable& matrix, const Output& out, int64_t index, const Encoding& encoding)
@@ -112,15 +115,13 @@ class MatrixTests {
     return {sample.region.size() - sample.test.taking_part(), sample.test.excess_size()};
   }
 
-  void run(SharpOutcome& outcome) const {
-    Budget budget = kForSuspects;
-    budget.cost /= static_cast<double>(out_.spec().matrices());
-    Group sample = group_of(whole_, budget);
-    sample.test.replay_up_to(kFirstReplays, sample.is_costly);
-    if (is_for_diagnosis_ && convicts(sample, "", whole_, outcome)) return;
-    Screening screening = screen_matrix(
-        matrix_, out_, index_, encoding_,
-        {sample.test.replayed_size(), sample.test.replayed_slope(), sample.test.patch().unseen});
+  MatrixScreen start_screening() const { return screen_like(first_sample()); }
+
+  void run(SharpOutcome& outcome, const std::optional<Screening>& screened) const {
+    std::optional<Group> sample;
+    const auto first = [&]() -> Group& { return sample ? *sample : sample.emplace(first_sample()); };
+    if (is_for_diagnosis_ && convicts(first(), "", whole_, outcome)) return;
+    Screening screening = screened ? *screened : screen_like(first()).run(matrix_);
     outcome.strength.accept_zero += screening.accept_zero;
     outcome.left_out += screening.left_out;
 
@@ -133,11 +134,10 @@ class MatrixTests {
       Group group = group_of(suspect.region, kForSuspects);
       return convicts(group, suspect.kind, suspect.region, outcome);
     };
-    if (std::ranges::any_of(leading, is_guilty) || convicts(sample, "", whole_, outcome) ||
+    if (std::ranges::any_of(leading, is_guilty) || (!screening.sample_is_cleared && convicts(first(), "", whole_, outcome)) ||
         std::ranges::any_of(others, is_guilty))
       return;
-    // An error in every output shows in any matrix, so a few attempts at measuring that are enough.
-    if (std::isinf(outcome.strength.caught_error()) && index_ < 3) measure_strength(outcome);
+    if (wants_strength(outcome, index_)) measure_strength(outcome);
   }
 
  private:
@@ -146,6 +146,18 @@ class MatrixTests {
     GroupTest test;
     bool is_costly;
   };
+
+  Group first_sample() const {
+    Budget budget = kForSuspects;
+    budget.cost /= static_cast<double>(out_.spec().matrices());
+    Group sample = group_of(whole_, budget);
+    sample.test.replay_up_to(kFirstReplays, sample.is_costly);
+    return sample;
+  }
+
+  MatrixScreen screen_like(const Group& sample) const {
+    return {out_, index_, encoding_, {sample.test.replayed_size(), sample.test.replayed_slope(), sample.test.patch().unseen, sample.test.measure().share <= 1}};
+  }
 
   int64_t index_of(int64_t row, int64_t column) const {
     return (((index_ * out_.spec().rows()) + row) * out_.spec().columns()) + column;
@@ -233,15 +245,24 @@ class MatrixTests {
   Region whole_;
 };
 
-SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const Encoding& encoding) {
+SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const Encoding& encoding, std::span<const std::optional<Screening>> screened) {
   const TensorSpec& spec = out.tensor.spec();
   SharpOutcome outcome;
-  for (int64_t index = 0; index < spec.matrices() && !outcome.failure.failed(); ++index) {
-    if (const std::unique_ptr<Replayable> matrix = way(index)) {
-      MatrixTests(*matrix, out, index, encoding).run(outcome);
-    } else {
-      outcome.strength.accept_zero += spec.rows() * spec.columns();
+  for (int64_t first = 0; first < spec.matrices() && !outcome.failure.failed();) {
+    // Once the strength is known, no matrix depends on those before it.
+    const int64_t count = wants_strength(outcome, first) ? 1 : std::min(2 * thread_count(), spec.matrices() - first);
+    std::vector each(static_cast<size_t>(count), SharpOutcome{.strength = outcome.strength, .share = outcome.share});
+    in_parallel(count, [&](int64_t i) {
+      const std::unique_ptr<Replayable> matrix = way(first + i);
+      each[i].strength.accept_zero = matrix ? 0 : spec.rows() * spec.columns();
+      if (matrix) MatrixTests(*matrix, out, first + i, encoding).run(each[i], screened.empty() ? std::nullopt : screened[first + i]);
+    });
+    for (SharpOutcome& own : each) {
+      own.strength.accept_zero += outcome.strength.accept_zero;
+      own.left_out += outcome.left_out;
+      if (!outcome.failure.failed()) outcome = std::move(own);
     }
+    first += count;
   }
   return outcome;
 }
@@ -271,11 +292,15 @@ bool wants_sharp_tests(const Verdict& proven, const Output& out, const Declarati
          proven.strength.pinned < proven.strength.outputs;
 }
 
+MatrixScreen start_screening(const Replayable& matrix, const Output& out, int64_t index, const Encoding& encoding) {
+  return MatrixTests(matrix, out, index, encoding).start_screening();
+}
+
 void add_sharp_tests(std::span<const ReplayableMatrices> ways, const Output& out, const Encoding& encoding,
-                     Verdict& verdict) {
+                     Verdict& verdict, std::span<const std::optional<Screening>> screened) {
   std::optional<SharpOutcome> best;
   for (const ReplayableMatrices* way : ways_that_fit(ways, out, encoding)) {
-    SharpOutcome outcome = test_way(*way, out, encoding);
+    SharpOutcome outcome = test_way(*way, out, encoding, screened);
     const bool passes = !outcome.failure.failed();
     if (passes || !best) best = std::move(outcome);
     if (passes) break;

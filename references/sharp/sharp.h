@@ -4,11 +4,12 @@
 // loses on these inputs. docs/bounds.md has the method.
 
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "framework/declaration.h"
 #include "framework/problem.h"
-#include "references/sharp/replayable.h"
+#include "references/sharp/suspects.h"
 
 namespace fpconform {
 
@@ -18,8 +19,12 @@ using ReplayableMatrices = std::function<std::unique_ptr<Replayable>(int64_t ind
 // False where the verdict of the proof is all that is wanted, or all there is to say.
 bool wants_sharp_tests(const Verdict& proven, const Output& out, const Declaration& declaration);
 
+// For a proof that has the estimates of a matrix at hand.
+MatrixScreen start_screening(const Replayable& matrix, const Output& out, int64_t index, const Encoding& encoding);
+
 // Each of the ways is one that the kernel may have rounded its operands in, and it must pass in one of them.
+// `screened` has what is known of the matrices of a single way.
 void add_sharp_tests(std::span<const ReplayableMatrices> ways, const Output& out, const Encoding& encoding,
-                     Verdict& verdict);
+                     Verdict& verdict, std::span<const std::optional<Screening>> screened = {});
 
 }  // namespace fpconform

@@ -4,70 +4,15 @@
 
 #include "framework/interruption.h"
 #include "framework/parallel.h"
-#include "references/sharp/excess.h"
+#include "references/numerics/rounding.h"
+#include "references/numerics/runs.h"
+#include "references/sharp/moments.h"
 
 namespace fpconform {
 namespace {
 
 constexpr int64_t kTile = 16;
 constexpr int64_t kBlock = 32 * kTile;
-constexpr size_t kMostOfAKind = 16;
-constexpr int64_t kLeastSuspectGroup = 8;
-
-// Of the excesses, and of the exact values over their norms.
-struct Moments {
-  int64_t count = 0;
-  double squares = 0;
-  double products = 0;
-  double exact_squares = 0;
-
-  void add(const Moments& other) {
-    count += other.count;
-    squares += other.squares;
-    products += other.products;
-    exact_squares += other.exact_squares;
-  }
-
-  // These thresholds lie well below the limits that the group's own replays would set, were it like the
-  // sample.
-  double strangeness(const Usual& usual) const {
-    if (count < kLeastSuspectGroup || squares == 0) return 0;
-    const double size = std::sqrt(squares / static_cast<double>(count)) / ((3 * usual.size) + usual.unseen);
-    if (exact_squares == 0) return size;
-    const double noise = 7 * std::max(usual.size, usual.unseen / 2) / std::sqrt(exact_squares);
-    return std::max(size, std::fabs(products / exact_squares) / ((1.5 * usual.slope) + noise));
-  }
-};
-
-struct Candidate {
-  double strangeness;
-  double squares;
-  int64_t index;
-
-  bool operator<(const Candidate& other) const {
-    return std::pair(other.strangeness, index) < std::pair(strangeness, other.index);
-  }
-};
-
-// The strangest few.
-struct Shortlist {
-  std::vector<Candidate> candidates;
-  int64_t left_out = 0;
-
-  void add(const Candidate& candidate) {
-    if (!(candidate.strangeness > 1)) return;
-    if (candidates.size() == kMostOfAKind) {
-      ++left_out;
-      if (!(candidate < candidates.back())) return;
-      candidates.pop_back();
-    }
-    candidates.insert(std::ranges::upper_bound(candidates, candidate, std::less<>()), candidate);
-  }
-  void add(const Shortlist& other) {
-    left_out += other.left_out;
-    for (const Candidate& candidate : other.candidates) add(candidate);
-  }
-};
 
 std::vector<int64_t> run_from(int64_t first, int64_t length, int64_t end) {
   std::vector<int64_t> indices(static_cast<size_t>(std::min(length, end - first)));
@@ -75,135 +20,180 @@ std::vector<int64_t> run_from(int64_t first, int64_t length, int64_t end) {
   return indices;
 }
 
-struct BlockSummary {
+Shortlist strangest(const std::vector<Moments>& lines, int64_t step, const Usual& usual) {
+  Shortlist list;
+  for (int64_t i = 0; i < std::ssize(lines); ++i) list.add({lines[i].strangeness(usual), lines[i].squares, i * step});
+  return list;
+}
+
+// The moments of each output of a run, or their sums down its columns.
+struct RunMoments {
+  Run<double> count{};
+  Run<double> squares{};
+  Run<double> products{};
+  Run<double> exact_squares{};
+
+  Moments at(int64_t j) const { return {count[j], squares[j], products[j], exact_squares[j]}; }
+
+  // As excess.h has it, and with zeros for an output that takes no part. Returns how many would accept zero.
+  double measure(const Estimates& truths, const Run<float>& got, int64_t length, const Encoding& encoding, double lenient) {
+    const auto from_below = [&](bool negative) {
+      return is_nearest(encoding.rounding) ? 0.5 : static_cast<double>(rounds_away(encoding.rounding, negative, false, 1));
+    };
+    return vectorized([&, length, lenient, spacing = Spacing(*encoding.format), largest = max_value(*encoding.format),
+                       if_positive = from_below(false), if_negative = from_below(true)] {
+      Run<double> accepts_zero;
+#pragma GCC ivdep
+      for (int64_t j = 0; j < length; ++j) {
+        const double truth = truths.exact[j];
+        const double norm = truths.norm[j];
+        const double slack = truths.slack[j];
+        const double value = got[j];
+        const double size = std::fabs(value) < largest ? std::fabs(value) : largest;
+        const bool is_negative = (std::fabs(value) > 0 ? value : truth) < 0;
+        const double share = is_negative ? if_negative : if_positive;
+        const double exact = is_negative ? -truth : truth;
+        const double least = size - (share * (size == 0 ? 0 : spacing.inward(size))) - slack;
+        const double most = size == largest ? kInfinity : size + ((1 - share) * spacing.outward(size)) + slack;
+        const double nearest = std::min(std::max(exact, least), most);
+        const double overflowing = truths.may_overflow[j] != 0 ? largest : kInfinity;
+        const double usable_norm = std::fabs(truth + norm + slack) < kInfinity ? norm : 0;
+        const bool is_tested = (size < overflowing ? usable_norm : 0) > 0;
+        const double per_norm = 1 / norm;
+        const double excess = is_tested ? (nearest - exact) * per_norm : 0;
+        const double relative = is_tested ? exact * per_norm : 0;
+        count[j] = is_tested ? 1 : 0;
+        squares[j] = excess * excess;
+        products[j] = excess * relative;
+        exact_squares[j] = relative * relative;
+        const double if_nonzero = truth != 0 ? 1 : 0;
+        accepts_zero[j] = (is_tested ? std::fabs(truth) - (lenient * norm) - slack : 0) <= 0 ? if_nonzero : 0;
+      }
+      return sum_in_lanes(length, [&](int64_t j) { return accepts_zero[j]; });
+    });
+  }
+
+  // Returns their sum.
+  Moments add_to(RunMoments& sums, int64_t length) const {
+    return vectorized([&, length] {
+      const auto add = [&](Run<double> RunMoments::* which) {
+        for (int64_t j = 0; j < length; ++j) (sums.*which)[j] += (this->*which)[j];
+        return sum_in_lanes(length, [&](int64_t j) { return (this->*which)[j]; });
+      };
+      return Moments{add(&RunMoments::count), add(&RunMoments::squares), add(&RunMoments::products),
+                     add(&RunMoments::exact_squares)};
+    });
+  }
+};
+
+}  // namespace
+
+struct MatrixScreen::Summary {
+  Summary(int64_t height, int64_t width) : rows(static_cast<size_t>(height)), columns(static_cast<size_t>(width)) {}
+
   Region region;
   std::vector<Moments> rows;
   std::vector<Moments> columns;
   Shortlist outputs;
   Shortlist tiles;
-  int64_t accept_zero = 0;
+  double accept_zero = 0;
 };
 
-class MatrixScreen {
- public:
-  MatrixScreen(const Replayable& matrix, const Tensor& out, int64_t index, const Encoding& encoding,
-               const Usual& usual)
-      : matrix_(matrix),
-        out_(out),
-        encoding_(encoding),
-        usual_(usual),
-        height_(out.spec().rows()),
-        width_(out.spec().columns()),
-        first_(index * height_ * width_) {}
+MatrixScreen::Block::Block(const MatrixScreen& screen, Region region)
+    : screen_(&screen), summary_(std::make_shared<Summary>(region.rows.size(), region.columns.size())) {
+  summary_->region = std::move(region);
+}
 
-  Screening run() {
-    BlockSummary all{.rows = std::vector<Moments>(static_cast<size_t>(height_)),
-                     .columns = std::vector<Moments>(static_cast<size_t>(width_))};
-    const int64_t across = ceil_div(width_, kBlock);
-    const int64_t blocks = ceil_div(height_, kBlock) * across;
-    // In waves, and joined in order, so that the sums do not depend on the threads.
-    for (int64_t first = 0; first < blocks; first += 4 * thread_count()) {
-      InterruptionCheck::run();
-      std::vector<BlockSummary> wave(static_cast<size_t>(std::min(4 * thread_count(), blocks - first)));
-      in_parallel(std::ssize(wave), [&](int64_t i) {
-        wave[i] = summarize({run_from((first + i) / across * kBlock, kBlock, height_),
-                             run_from((first + i) % across * kBlock, kBlock, width_)});
-      });
-      for (const BlockSummary& block : wave) join_into(all, block);
-    }
-    return suspects_in(all);
-  }
-
- private:
-  BlockSummary summarize(const Region& region) const {
-    BlockSummary block{region, std::vector<Moments>(region.rows.size()),
-                       std::vector<Moments>(region.columns.size())};
-    const std::vector<Truth> truths = matrix_.estimate(region);
-    const int64_t columns = std::ssize(region.columns);
-    const int64_t across = std::max<int64_t>(ceil_div(columns, kTile), 1);
-    std::vector<Moments> tiles(static_cast<size_t>(ceil_div(std::ssize(region.rows), kTile) * across));
-    const double strange_output = (8 * usual_.size) + (2 * usual_.unseen);
-    // About the limit of a single output.
-    const double lenient = (20 * usual_.size) + (4 * usual_.unseen);
-    for (int64_t i = 0; i < std::ssize(region.rows); ++i) {
-      for (int64_t j = 0; j < columns; ++j) {
-        const Truth& truth = truths[(i * columns) + j];
-        const int64_t at = (region.rows[i] * width_) + region.columns[j];
-        const std::optional<Rounded> got = rounded_sum_in(out_.code(first_ + at), *encoding_.format, truth);
-        const bool is_tested = got && takes_part(truth);
-        if (truth.exact != 0 &&
-            (!is_tested || std::fabs(truth.exact) <= (lenient * truth.norm) + truth.slack))
-          ++block.accept_zero;
-        if (!got || !is_tested) continue;
-        const double excess = excess_of(*got, truth, encoding_);
-        const double exact = truth.exact / truth.norm;
-        const Moments own{1, excess * excess, excess * exact, exact * exact};
-        block.rows[i].add(own);
-        block.columns[j].add(own);
-        tiles[(i / kTile * across) + (j / kTile)].add(own);
-        if (std::fabs(excess) > strange_output)
-          block.outputs.add({std::fabs(excess) / strange_output, own.squares, at});
+void MatrixScreen::Block::take_all(const Estimator& estimate) {
+  const Usual& usual = screen_->usual_;
+  const double strange_output = (8 * usual.size) + (2 * usual.unseen);
+  // About the limit of a single output.
+  const double lenient = (20 * usual.size) + (4 * usual.unseen);
+  Summary& block = *summary_;
+  const int64_t height = std::ssize(block.rows);
+  const int64_t width = std::ssize(block.columns);
+  const auto index_of = [&](int64_t i, int64_t j) { return (block.region.rows[i] * screen_->width_) + block.region.columns[j]; };
+  RunMoments own;
+  Run<float> got;
+  for (int64_t top = 0; top < height; top += kTile) {
+    std::vector<RunMoments> band(static_cast<size_t>(ceil_div(width, kRun)));
+    for (int64_t i = top; i < std::min(top + kTile, height); ++i) {
+      for (int64_t first = 0; first < width; first += kRun) {
+        const int64_t count = std::min(kRun, width - first);
+        decode_run(screen_->out_, screen_->first_ + index_of(i, first), count, got.data());
+        block.accept_zero += own.measure(estimate(i, first, count), got, count, screen_->encoding_, lenient);
+        const Moments sum = own.add_to(band[first / kRun], count);
+        block.rows[i].add(sum);
+        for (int64_t j = 0; sum.squares > strange_output * strange_output && j < count; ++j) {
+          if (own.squares[j] > strange_output * strange_output)
+            block.outputs.add({std::sqrt(own.squares[j]) / strange_output, own.squares[j], index_of(i, first + j)});
+        }
       }
     }
-    for (int64_t i = 0; i < std::ssize(tiles); ++i) {
-      const int64_t corner = (region.rows[i / across * kTile] * width_) + region.columns[i % across * kTile];
-      block.tiles.add({tiles[i].strangeness(usual_), tiles[i].squares, corner});
-    }
-    return block;
-  }
-
-  static void join_into(BlockSummary& all, const BlockSummary& block) {
-    for (size_t i = 0; i < block.rows.size(); ++i) all.rows[block.region.rows[i]].add(block.rows[i]);
-    for (size_t j = 0; j < block.columns.size(); ++j)
-      all.columns[block.region.columns[j]].add(block.columns[j]);
-    all.outputs.add(block.outputs);
-    all.tiles.add(block.tiles);
-    all.accept_zero += block.accept_zero;
-  }
-
-  Shortlist strangest(const std::vector<Moments>& lines, int64_t step) const {
-    Shortlist list;
-    for (int64_t i = 0; i < std::ssize(lines); ++i)
-      list.add({lines[i].strangeness(usual_), lines[i].squares, i * step});
-    return list;
-  }
-
-  Screening suspects_in(const BlockSummary& all) const {
-    double squares = 0;
-    for (const Moments& row : all.rows) squares += row.squares;
-    Screening result{.accept_zero = all.accept_zero};
-    const auto add = [&](std::string_view kind, const Shortlist& list, int64_t rows, int64_t columns) {
-      result.left_out += list.left_out;
-      for (const Candidate& each : list.candidates) {
-        result.suspects.push_back(
-            {kind,
-             {run_from(each.index / width_, rows, height_), run_from(each.index % width_, columns, width_)},
-             each.strangeness,
-             each.squares / squares});
+    for (int64_t left = 0; left < width; left += kTile) {
+      Moments tile;
+      for (int64_t j = left; j < std::min(left + kTile, width); ++j) {
+        tile.add(band[j / kRun].at(j % kRun));
+        block.columns[j].add(band[j / kRun].at(j % kRun));
       }
-    };
-    add("output", all.outputs, 1, 1);
-    add("row", strangest(all.rows, width_), 1, width_);
-    add("column", strangest(all.columns, 1), height_, 1);
-    add("tile", all.tiles, kTile, kTile);
-    std::ranges::stable_sort(result.suspects, std::greater(), &SuspectGroup::strangeness);
-    return result;
+      block.tiles.add({tile.strangeness(usual), tile.squares, index_of(top, left)});
+    }
   }
+}
 
-  const Replayable& matrix_;
-  const Tensor& out_;
-  Encoding encoding_;
-  Usual usual_;
-  int64_t height_;
-  int64_t width_;
-  int64_t first_;
-};
+MatrixScreen::MatrixScreen(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual)
+    : out_(out),
+      encoding_(encoding),
+      usual_(usual),
+      height_(out.spec().rows()),
+      width_(out.spec().columns()),
+      first_(index * height_ * width_),
+      all_(std::make_shared<Summary>(height_, width_)) {}
 
-}  // namespace
+void MatrixScreen::join(const Block& block) {
+  const Summary& own = *block.summary_;
+  for (size_t i = 0; i < own.rows.size(); ++i) all_->rows[own.region.rows[i]].add(own.rows[i]);
+  for (size_t j = 0; j < own.columns.size(); ++j) all_->columns[own.region.columns[j]].add(own.columns[j]);
+  all_->outputs.add(own.outputs);
+  all_->tiles.add(own.tiles);
+  all_->accept_zero += own.accept_zero;
+}
 
-Screening screen_matrix(const Replayable& matrix, const Tensor& out, int64_t index, const Encoding& encoding,
-                        const Usual& usual) {
-  return MatrixScreen(matrix, out, index, encoding, usual).run();
+Screening MatrixScreen::finish() const {
+  double squares = 0;
+  for (const Moments& row : all_->rows) squares += row.squares;
+  Screening result{.sample_is_cleared = usual_.is_cleared, .accept_zero = std::llround(all_->accept_zero)};
+  const auto add = [&](std::string_view kind, const Shortlist& list, int64_t rows, int64_t columns) {
+    result.left_out += list.left_out;
+    for (const Candidate& each : list.candidates) {
+      result.suspects.push_back({kind,
+                                 {run_from(each.index / width_, rows, height_), run_from(each.index % width_, columns, width_)},
+                                 each.strangeness,
+                                 each.squares / squares});
+    }
+  };
+  add("output", all_->outputs, 1, 1);
+  add("row", strangest(all_->rows, width_, usual_), 1, width_);
+  add("column", strangest(all_->columns, 1, usual_), height_, 1);
+  add("tile", all_->tiles, kTile, kTile);
+  std::ranges::stable_sort(result.suspects, std::greater(), &SuspectGroup::strangeness);
+  return result;
+}
+
+Screening MatrixScreen::run(const Replayable& matrix) {
+  const int64_t across = ceil_div(width_, kBlock);
+  const int64_t blocks = ceil_div(height_, kBlock) * across;
+  for (int64_t first = 0; first < blocks; first += 4 * thread_count()) {
+    InterruptionCheck::run();
+    std::vector<Block> wave;
+    for (int64_t i = first; i < std::min(first + (4 * thread_count()), blocks); ++i)
+      wave.emplace_back(*this, Region{run_from(i / across * kBlock, kBlock, height_), run_from(i % across * kBlock, kBlock, width_)});
+    in_parallel(std::ssize(wave), [&](int64_t i) {
+      matrix.estimate(wave[i].summary_->region, [&](const Estimator& estimate) { wave[i].take_all(estimate); });
+    });
+    for (const Block& block : wave) join(block);
+  }
+  return finish();
 }
 
 }  // namespace fpconform

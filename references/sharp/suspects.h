@@ -15,6 +15,7 @@ struct Usual {
   double size;
   double slope;
   double unseen;
+  bool is_cleared;  // the sample itself is within the limits of those replays
 };
 
 struct SuspectGroup {
@@ -25,12 +26,46 @@ struct SuspectGroup {
 };
 
 struct Screening {
+  bool sample_is_cleared = false;
   std::vector<SuspectGroup> suspects;  // the strangest few of each kind, the strangest first
   int64_t left_out = 0;                // further ones
   int64_t accept_zero = 0;             // about how many outputs a zero would pass for
 };
 
-Screening screen_matrix(const Replayable& matrix, const Tensor& out, int64_t index, const Encoding& encoding,
-                        const Usual& usual);
+// Gathers the errors of a matrix, block by block.
+class MatrixScreen {
+  struct Summary;
+
+ public:
+  // Neighbouring outputs, from a row and a column that are multiples of 16. Threads may fill blocks at once.
+  class Block {
+   public:
+    Block(const MatrixScreen& screen, Region region);
+    void take_all(const Estimator& estimate);
+
+   private:
+    friend class MatrixScreen;
+
+    const MatrixScreen* screen_;
+    std::shared_ptr<Summary> summary_;
+  };
+
+  MatrixScreen(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual);
+
+  // In a fixed order, so that the sums do not depend on the threads.
+  void join(const Block& block);
+  Screening finish() const;
+  // All three steps.
+  Screening run(const Replayable& matrix);
+
+ private:
+  const Tensor& out_;
+  Encoding encoding_;
+  Usual usual_;
+  int64_t height_;
+  int64_t width_;
+  int64_t first_;
+  std::shared_ptr<Summary> all_;
+};
 
 }  // namespace fpconform

@@ -1,153 +1,138 @@
 #include "references/matmul/fast/bulk.h"
 
-#include "framework/parallel.h"
-#include "references/numerics/gemm.h"
+#include "framework/platform/memory.h"
+#include "references/matmul/fast/packing.h"
 
 namespace fpconform {
 namespace {
 
-// K positions that are decoded at a time, so that memory does not grow with K.
-constexpr int64_t kChunk = 3 * lanes::kWeightStretch;
-constexpr int64_t kElementsPerTask = 1 << 18;
-constexpr int64_t kLongestPiece = 32;
+using panels::Role;
+using panels::Word;
+using panels::Words;
 
-// Visits the stretches of K from `first` to `end` that lie under one scale.
-template <class Visit>
-void for_each_group(const StoredRow& row, int64_t first, int64_t end, Visit visit) {
-  for (int64_t group = first / row.group_size; first < end; ++group) {
-    const int64_t next = std::min(end, (group + 1) * row.group_size);
-    visit(first, next, row.scale(group));
-    first = next;
-  }
-}
 
-// One side of a tile, for one chunk of K.
-struct Chunk {
-  Chunk(int64_t rows, int64_t multiple)
-      : values(static_cast<size_t>(rows * kChunk)),
-        weights(static_cast<size_t>(round_up(rows, multiple) * kChunk)) {}
-
-  void load(const BulkOperand& operand, std::span<const RowClass> classes, int64_t first, int64_t count,
-            std::vector<double>& totals) {
-    const auto stride = static_cast<size_t>(round_up(count, lanes::kWeightStretch));
-    if (count != kChunk) std::ranges::fill(weights, 0);
-    for (size_t i = 0; i < classes.size(); ++i) {
-      const std::span row = std::span(values).subspan(i * kChunk, static_cast<size_t>(count));
-      totals[i] +=
-          static_cast<double>(operand.load(operand.facts(classes[i]), first, row, &weights[i * stride]));
+// One side of a tile.
+class PackedSide {
+ public:
+  PackedSide(Role role, const Tile& tile, const Cuts& cuts)
+      : count(role == Role::a ? round_up(tile.height(), cuts.is_in_bf16 ? panels::kAmxRows : panels::kRows) : round_up(tile.width(), panels::kColumns)),
+        values(role, count, longest(cuts) / cuts.values_per_word()),
+        weights(role, count, longest(cuts) / 2),
+        squares(role, count, longest(cuts) / 2),
+        value_units(static_cast<size_t>(count * ceil_div(longest(cuts), cuts.block)), 1),
+        weight_units(static_cast<size_t>(count * longest(cuts) / cuts.stretch)),
+        square_units(weight_units.size()),
+        role_(role),
+        cuts_(cuts),
+        operand_(role == Role::a ? tile.item.stored_a() : tile.item.stored_b()),
+        rows_(role == Role::a ? tile.rows : tile.columns),
+        floor_(static_cast<float>(tile.item.bound().weight_floor(operand_.format()))),
+        losses_(static_cast<size_t>(count * 2 * cuts.stretches)) {
+    for (const RowFacts& row : role == Role::a ? tile.a : tile.b) {
+      const int top = row.nonzero == 0 ? 0 : row.top;
+      const bool fits = row.range.finite && row.range.peak < 0x1p100 && row.range.lowest >= -149 && top > -100;
+      units.push_back(fits ? power_of_two(top) : kNan);
+      dust.push_back(!cuts.is_in_bf16 && row.lowest < top + kDustBit ? static_cast<double>(row.nonzero) * power_of_two(kDustBit + 1) : 0);
     }
   }
 
-  std::vector<double> values;
-  std::vector<int16_t> weights;
+  void load(int64_t first, int64_t length) {
+    const int64_t used = std::min(length, cuts_.depth - first);
+    PackedRow row;
+    for (int64_t i = 0; i < count; ++i) {
+      const bool is_real = i < std::ssize(rows_) && !std::isnan(units[i]);
+      if (is_real) operand_.decode(rows_[i], first, used, row.elements.data(), row.scales.data());
+      for (auto* each : {&row.elements, &row.scales}) std::fill(each->begin() + (is_real ? used : 0), each->begin() + length, 0);
+      const PackedRow::Frame frame{is_real ? static_cast<float>(1 / units[i]) : 0, floor_, is_real && dust[i] > 0};
+      if (cuts_.is_in_bf16) {
+        row.pack_in_bf16(length, frame, has_even_scales(operand_));
+        values.put(i, row.short_values.data(), length / 2);
+      } else {
+        row.pack(cuts_.stretch, length, frame);
+        values.put(i, row.values.data(), length);
+      }
+      weights.put(i, row.weights.data(), length / 2);
+      squares.put(i, row.squares.data(), length / 2);
+      for (int64_t at = 0; at < length / cuts_.stretch; ++at) {
+        const auto [value_unit, unit, square_unit, total, was_cut] = row.stretches[at];
+        if (cuts_.is_in_bf16) value_units[(at * count) + i] = value_unit;
+        weight_units[(at * count) + i] = unit;
+        square_units[(at * count) + i] = square_unit;
+        // Each weight is less than one unit above its integer, so it loses at most the other row's weight.
+        float* const loss = &losses_[2 * ((i * cuts_.stretches) + (first / cuts_.stretch) + at)];
+        loss[role_ == Role::a ? 0 : 1] = unit * was_cut;
+        loss[role_ == Role::a ? 1 : 0] = unit * (total + (was_cut * static_cast<float>(cuts_.stretch) / 2));
+      }
+    }
+  }
+
+  // Once all of K has been loaded. The product of both sides' is what the weights have lost.
+  Words losses() const {
+    const int64_t steps = 2 * cuts_.stretches;
+    Words words(role_, count, steps);
+    for (int64_t i = 0; i < count; ++i) words.put(i, &losses_[i * steps], steps);
+    return words;
+  }
+
+  int64_t count;  // with the rows of zeros that fill it up
+  std::vector<double> units;
+  std::vector<double> dust;
+  Words values;
+  Words weights;
+  Words squares;
+  std::vector<float> value_units;
+  std::vector<float> weight_units;
+  std::vector<float> square_units;
+
+ private:
+  static int64_t longest(const Cuts& cuts) { return std::min(kPackedAtOnce, cuts.stretches * cuts.stretch); }
+
+  Role role_;
+  Cuts cuts_;
+  const StoredOperand& operand_;
+  const Rows& rows_;
+  float floor_;
+  std::vector<float> losses_;
 };
 
 }  // namespace
 
-BulkOperand::BulkOperand(const StoredOperand& stored, std::span<const RowClass> classes,
-                         const SumBound& bound)
-    : classes_(classes), facts_(classes.size()) {
-  const Format& format = stored.format();
-  for (Code code = 0; code < Code{1} << (8 * format.bytes()); ++code) {
-    const double value = decode(format, code);
-    const double weight =
-        std::isfinite(value) ? std::max(std::fabs(value), bound.weight_floor(format)) : kInfinity;
-    values_.push_back(value);
-    weights_.push_back(value == 0 ? 0 : weight);
-    lowest_bits_.push_back(static_cast<int16_t>(value == 0 ? kNoBit : lowest_bit(value)));
+bool BulkSums::repays(int64_t rows, int64_t columns, int64_t depth) {
+  return std::min(rows, columns) > 2 && (rows * columns > 256 || depth < 64);
+}
+
+BulkSums::BulkSums(const Tile& tile, Squares wanted) : stride(round_up(tile.width(), panels::kColumns)) {
+  const Cuts cuts(tile);
+  PackedSide a(Role::a, tile, cuts);
+  PackedSide b(Role::b, tile, cuts);
+  const int64_t size = a.count * stride;
+  storage = platform::zeros<panels::AlignedVector<float>>(static_cast<size_t>((wanted == Squares::wanted ? 4 : 3) * size));
+  std::tie(values, weights, cut_weights) = std::tuple(storage.data(), &storage[size], &storage[2 * size]);
+  if (wanted == Squares::wanted) squares = &storage[3 * size];
+  for (int64_t first = 0; first < cuts.depth; first += kPackedAtOnce) {
+    const int64_t length = std::min(kPackedAtOnce, (cuts.stretches * cuts.stretch) - first);
+    a.load(first, length);
+    b.load(first, length);
+    const auto add = [&](Words PackedSide::* words, std::vector<float> PackedSide::* units, float* sums, int64_t block, Word word) {
+      panels::add_product({(a.*words).data(), (b.*words).data(), (a.*units).data(), (b.*units).data(), sums, a.count, stride,
+                           length / block, word == Word::f32 ? block : block / 2},
+                          cuts.is_in_bf16 ? Word::bf16_pair : word);
+    };
+    add(&PackedSide::values, &PackedSide::value_units, values, cuts.block, cuts.is_in_bf16 ? Word::bf16_pair : Word::f32);
+    add(&PackedSide::weights, &PackedSide::weight_units, weights, cuts.stretch, Word::i16_pair);
+    if (wanted == Squares::wanted) add(&PackedSide::squares, &PackedSide::square_units, squares, cuts.stretch, Word::i16_pair);
   }
-  const int64_t per_task = ceil_div(kElementsPerTask, stored.depth());
-  in_parallel(ceil_div(std::ssize(classes), per_task), [&](int64_t task) {
-    for (int64_t i = task * per_task; i < std::min((task + 1) * per_task, std::ssize(classes)); ++i)
-      facts_[i] = survey(stored.row(classes[i].front()), stored.depth());
-  });
-}
-
-RowFacts BulkOperand::survey(const StoredRow& stored, int64_t depth) const {
-  RowFacts row{stored};
-  double heaviest = 0;
-  const auto add_piece = [&](int64_t first, int64_t end, double scale) {
-    double weight = 0;
-    int lowest = kNoBit;
-    int coarsest = -kNoBit;
-    int64_t nonzero = 0;
-    for (int64_t k = first; k < end; ++k) {
-      const Code code = stored.code(k);
-      weight = std::max(weight, weights_[code]);
-      lowest = std::min<int>(lowest, lowest_bits_[code]);
-      coarsest = std::max<int>(coarsest, lowest_bits_[code]);
-      nonzero += lowest_bits_[code] == kNoBit ? 0 : 1;
-    }
-    row.range.finite = row.range.finite && std::isfinite(weight * scale);
-    row.range.peak = std::max(row.range.peak, std::max(1.0, weight) * std::max(1.0, std::fabs(scale)));
-    if (nonzero == 0 || scale == 0) return;
-    heaviest = std::max(heaviest, weight * std::fabs(scale));
-    row.nonzero += nonzero;
-    row.range.lowest = std::min(row.range.lowest, std::min(lowest, 0) + std::min(lowest_bit(scale), 0));
-    row.coarsest = std::max(row.coarsest, coarsest + lowest_bit(scale));
-    RowFacts::Witness& finest =
-        row.finest[static_cast<size_t>(first) * row.finest.size() / static_cast<size_t>(depth)];
-    if (lowest + lowest_bit(scale) >= finest.lowest) return;
-    finest = {first, lowest + lowest_bit(scale)};
-    while (lowest_bits_[stored.code(finest.k)] != lowest) ++finest.k;
-    row.lowest = std::min(row.lowest, finest.lowest);
-  };
-  for_each_group(stored, 0, depth, [&](int64_t first, int64_t end, double scale) {
-    for (; first < end; first += kLongestPiece) add_piece(first, std::min(end, first + kLongestPiece), scale);
-  });
-  if (row.nonzero < depth) row.coarsest = kNoBit;
-  if (row.range.finite && heaviest != 0)
-    row.unit = power_of_two(leading_bit(heaviest) + 1 - lanes::kWeightBits);
-  return row;
-}
-
-int BulkOperand::lowest_bit_at(const RowFacts& row, int64_t k) const {
-  const double scale = row.stored.scale(k / row.stored.group_size);
-  return scale == 0 ? kNoBit : lowest_bits_[row.stored.code(k)] + lowest_bit(scale);
-}
-
-int64_t BulkOperand::load(const RowFacts& row, int64_t first, std::span<double> values,
-                          int16_t* weights) const {
-  if (row.unit == 0) {
-    std::ranges::fill(values, 0);
-    std::fill_n(weights, values.size(), 0);
-    return 0;
+  // Two factors and their product, the additions of a block, and those of the blocks.
+  value_error = rounding_error(static_cast<int>(3 + cuts.block + ceil_div(cuts.depth, cuts.block)), kF32);
+  weight_error = rounding_error(static_cast<int>(8 + cuts.stretch + (2 * cuts.stretches)), kF32);
+  if (!cuts.is_in_bf16) {
+    const std::vector<float> ones(static_cast<size_t>(std::max(a.count, stride)), 1);
+    panels::add_product({a.losses().data(), b.losses().data(), ones.data(), ones.data(), cut_weights, a.count, stride, 1, 2 * cuts.stretches}, Word::f32);
   }
-  int64_t total = 0;
-  for_each_group(row.stored, first, first + std::ssize(values),
-                 [&](int64_t begin, int64_t end, double scale) {
-                   const double per_unit = std::fabs(scale) / row.unit;
-                   for (int64_t k = begin; k < end; ++k) {
-                     const Code code = row.stored.code(k);
-                     values[k - first] = values_[code] * scale;
-                     total += weights[k - first] = static_cast<int16_t>(weights_[code] * per_unit);
-                   }
-                 });
-  return total;
-}
-
-BulkSums::BulkSums(const Tile& tile, const BulkOperand& a, const BulkOperand& b)
-    : columns_(std::ssize(tile.b())),
-      padded_columns_(round_up(columns_, lanes::kWeightColumns)),
-      depth_(tile.item().depth()),
-      slack_(static_cast<double>(ceil_div(depth_, lanes::kWeightStretch) + 4) * 0x1p-22),
-      values_(tile.a().size() * tile.b().size()),
-      weights_(static_cast<size_t>(round_up(std::ssize(tile.a()), lanes::kWeightRows) * padded_columns_)),
-      totals_a_(tile.a().size()),
-      totals_b_(tile.b().size()) {
-  const int64_t rows = std::ssize(tile.a());
-  Chunk of_a(rows, lanes::kWeightRows);
-  Chunk of_b(columns_, lanes::kWeightColumns);
-  for (int64_t first = 0; first < depth_; first += kChunk) {
-    const int64_t count = std::min(kChunk, depth_ - first);
-    of_a.load(a, tile.a(), first, count, totals_a_);
-    of_b.load(b, tile.b(), first, count, totals_b_);
-    add_product({of_a.values.data(), rows, kChunk}, {of_b.values.data(), columns_, kChunk}, count,
-                values_.data());
-    lanes::add_weight_product({of_a.weights.data(), of_b.weights.data(), weights_.data(),
-                               round_up(rows, lanes::kWeightRows), padded_columns_,
-                               round_up(count, lanes::kWeightStretch)});
-  }
+  row_units = std::move(a.units);
+  column_units = std::move(b.units);
+  row_dust = std::move(a.dust);
+  column_dust = std::move(b.dust);
 }
 
 }  // namespace fpconform

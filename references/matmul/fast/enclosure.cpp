@@ -18,6 +18,33 @@ std::vector<double> times_transposed(const std::vector<double>& a, const std::ve
 
 }  // namespace
 
+std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& sum, const RangeSurvey& range,
+                                      double relative, bool is_exact) {
+  const Encoding& encoding = item.encoding();
+  const auto round = [&](double value) {
+    return round_unbounded(value, *encoding.format, encoding.rounding);
+  };
+  if (is_exact) {
+    const Rounded only = round(sum.value);
+    return Expectation{item.accept_sum(only, only, range, 0, sum.weight), sum.value};
+  }
+  if (std::isinf(relative)) return Expectation{Acceptance::anything(*encoding.format), sum.value, kInfinity};
+
+  const double error = (relative * (sum.weight + range.underflow)) + range.underflow;
+  const double float64_error = item.float64_error_of(sum.weight + error);
+  const Rounded low = round(sum.value - error - float64_error);
+  const Rounded high = round(sum.value + error + float64_error);
+  if (low != round(sum.value - error + float64_error) || high != round(sum.value + error - float64_error))
+    return std::nullopt;
+  // Strength counts whether the value itself rounds to zero.
+  const double size = std::fabs(sum.value);
+  const auto is_zero = [&](double magnitude) {
+    return round(std::copysign(magnitude, sum.value)).magnitude == 0;
+  };
+  if (is_zero(std::max(size - float64_error, 0.0)) != is_zero(size + float64_error)) return std::nullopt;
+  return Expectation{item.accept_sum(low, high, range, relative, sum.weight), sum.value, error};
+}
+
 MatmulEnclosure::MatmulEnclosure(const MatmulTerms& terms)
     : terms_(terms),
       a_(prepare(terms.a(), terms.bound())),
@@ -91,7 +118,6 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   if (!is_finite(i, j)) return terms_.expect_nonfinite(terms_.survey(i, j));
 
   const SumOfTerms sum = sum_of(i, j);
-  const Encoding& encoding = terms_.encoding();
   const double relative = relative_errors_(sum.nonzero);
   const bool in_range = terms_.clearly_in_range(
       a_.rows[static_cast<size_t>(i)], b_.rows[static_cast<size_t>(j)], terms_.addends(i, j), relative);
@@ -102,28 +128,7 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   const int chain_limit = terms_.bound().chain_limit(sum.lowest);
   const bool exact = range.underflow == 0 && below(sum.weight, terms_.bound().sum_limit(sum.lowest)) &&
                      (below(sum.weight, chain_limit) || terms_.chains_are_exact(i, j, sum.lowest));
-  const auto round = [&](double value) {
-    return round_unbounded(value, *encoding.format, encoding.rounding);
-  };
-  if (exact) {
-    const Rounded only = round(sum.value);
-    return Expectation{terms_.accept_sum(only, only, range, 0, sum.weight), sum.value};
-  }
-  if (std::isinf(relative)) return Expectation{Acceptance::anything(*encoding.format), sum.value, kInfinity};
-
-  const double error = (relative * (sum.weight + range.underflow)) + range.underflow;
-  const double float64_error = terms_.float64_error_of(sum.weight + error);
-  const Rounded low = round(sum.value - error - float64_error);
-  const Rounded high = round(sum.value + error + float64_error);
-  if (low != round(sum.value - error + float64_error) || high != round(sum.value + error - float64_error))
-    return std::nullopt;
-  // Strength counts whether the value itself rounds to zero.
-  const double size = std::fabs(sum.value);
-  const auto is_zero = [&](double magnitude) {
-    return round(std::copysign(magnitude, sum.value)).magnitude == 0;
-  };
-  if (is_zero(std::max(size - float64_error, 0.0)) != is_zero(size + float64_error)) return std::nullopt;
-  return Expectation{terms_.accept_sum(low, high, range, relative, sum.weight), sum.value, error};
+  return expect_sum(terms_, sum, range, relative, exact);
 }
 
 }  // namespace fpconform

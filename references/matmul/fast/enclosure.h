@@ -8,6 +8,10 @@
 
 namespace fpconform {
 
+// The very set of a sum that is known in float64, or nothing if that straddles a rounding boundary.
+std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& sum, const RangeSurvey& range,
+                                      double relative, bool is_exact);
+
 // Two float64 matrix products enclose each output's value and bound. It gives the very set
 // that define_matmul_output gives, or nothing when the enclosure straddles a rounding boundary.
 class MatmulEnclosure {

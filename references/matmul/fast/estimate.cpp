@@ -1,92 +1,86 @@
 #include "references/matmul/fast/estimate.h"
-#include "references/numerics/gemm.h"
+
+#include "references/matmul/terms.h"
 
 namespace fpconform {
-namespace {
 
-constexpr int64_t kEstimateChunk = 512;
-// Beside its row's largest, a smaller element is left out, so that no product of squares is subnormal and
-// slow.
-constexpr float kNegligible = 0x1p-30F;
+TileEstimates::TileEstimates(const Tile& tile, const BulkSums* sums)
+    : tile_(tile), item_(tile.item), sums_(sums), products_(item_), is_all_in_range_(tile.is_all_in_range()) {}
 
-// Rows of one operand, each over a power of two near its largest element.
-class NormalizedRows {
- public:
-  NormalizedRows(const StoredOperand& operand, const Rows& rows)
-      : values(rows.size() * static_cast<size_t>(std::min(kEstimateChunk, operand.depth()))),
-        squares(values.size()),
-        format_(operand.format()) {
-    for (Code code = 0; format_.bytes() == 1 && code < 256 && std::ssize(rows) * operand.depth() > 256;
-         ++code)
-      by_code_.push_back(decode(format_, code));
-    for (const int64_t row : rows) {
-      rows_.push_back(operand.row(row));
-      double largest = 0;
-      for_each_element(rows_.back(), 0, operand.depth(), [&](int64_t, double value) {
-        // A NaN does not count here, and spoils only its own outputs.
-        largest = std::max(largest, std::fabs(value));
-      });
-      units.push_back(largest == 0 || std::isinf(largest) ? 1 : power_of_two(leading_bit(largest)));
+const Estimates& TileEstimates::estimate(int64_t i, int64_t first, int64_t count) {
+  if (sums_ != nullptr) take_bulk_sums(i, first, count);
+  for (int64_t j = 0; j < count; ++j) {
+    if (sums_ != nullptr && squares_[j] >= 0) continue;
+    const ProductSums own = tile_.a[i].range.finite && tile_.b[first + j].range.finite
+                                ? products_.sums(tile_.rows[i], tile_.columns[first + j])
+                                : ProductSums{kNan, kNan};
+    values_[j] = own.sum;
+    squares_[j] = own.squares;
+  }
+  if (item_.has_addends() && tile_.columns[first + count - 1] == tile_.columns[first] + count - 1) {
+    item_.decode_addends(tile_.rows[i], tile_.columns[first], count, c_.data(), bias_.data());
+  } else if (item_.has_addends()) {
+    for (int64_t j = 0; j < count; ++j) item_.decode_addends(tile_.rows[i], tile_.columns[first + j], 1, &c_[j], &bias_[j]);
+  }
+  add_epilogue(count);
+  if (!is_all_in_range_) add_range(i, first, count);
+  return estimates_;
+}
+
+// The squares become NaN where 12 bits say too little of them.
+void TileEstimates::take_bulk_sums(int64_t i, int64_t first, int64_t count) {
+  const int64_t at = (i * sums_->stride) + first;
+  vectorized([this, count, row_unit = sums_->row_units[i], units = &sums_->column_units[first],
+              values = &sums_->values[at], weights = &sums_->weights[at], cut_weights = &sums_->cut_weights[at],
+              squares = &sums_->squares[at], per_term = 1 / static_cast<double>(item_.depth())] {
+#pragma GCC ivdep
+    for (int64_t j = 0; j < count; ++j) {
+      const double unit = row_unit * units[j];
+      const double weight = weights[j];
+      const double estimate = squares[j];
+      // Terms of one size have the least squares for their weight.
+      const bool is_credible = (cut_weights[j] <= weight / 4 ? estimate : -1) >= weight * weight * per_term / 2;
+      values_[j] = values[j] * unit;
+      squares_[j] = is_credible ? estimate * unit * unit : kNan;
     }
-  }
+  });
+}
 
-  void load(int64_t first, int64_t count) {
-    for (int64_t i = 0; i < std::ssize(rows_); ++i) {
-      const double per_unit = 1 / units[i];
-      float* const row = &values[i * count];
-      for_each_element(rows_[i], first, first + count, [&](int64_t k, double value) {
-        row[k - first] = static_cast<float>(value * per_unit);
-      });
+void TileEstimates::add_epilogue(int64_t count) {
+  const auto error_in = [](const Format* format) { return format == nullptr ? 0 : rounding_error(1, *format); };
+  const double slack =
+      f32_slack(item_.depth()) + (static_cast<double>(item_.bound().rescalings()) * rounding_error(4, kF32));
+  // The weight is at most sqrt(terms) times the norm, and the sum may be as far off as that.
+  const double overflowing_norm = item_.narrow_largest() / (2 * std::sqrt(static_cast<double>(item_.depth() + 2)));
+  vectorized([this, count, slack, overflowing_norm, alpha = item_.alpha(), scale_out = item_.scale_out(),
+              before_bias_error = error_in(item_.format_before_bias()),
+              before_scales_error = error_in(item_.format_before_scales()), underflow = item_.narrow_underflow()] {
+    const double size = std::fabs(scale_out);
+    for (int64_t j = 0; j < count; ++j) {
+      const double c = c_[j];
+      const double bias = bias_[j];
+      const double products = values_[j] * alpha;
+      const double sum = products + c + bias;
+      const double norm = std::sqrt((squares_[j] * alpha * alpha) + (c * c) + (bias * bias) + (sum * sum));
+      estimates_.exact[j] = sum * scale_out;
+      estimates_.norm[j] = norm * size;
+      estimates_.slack[j] = (slack * norm * size) + (before_bias_error * std::fabs(products + c) * size) +
+                            (before_scales_error * std::fabs(products) * size) + underflow;
+      estimates_.may_overflow[j] = norm * size > overflowing_norm ? 1 : 0;
     }
-    for (int64_t at = 0; at < std::ssize(rows_) * count; ++at)
-      squares[at] = std::fabs(values[at]) < kNegligible ? 0 : values[at] * values[at];
+  });
+}
+
+// Allows what the proof allows for the accumulator's range.
+void TileEstimates::add_range(int64_t i, int64_t first, int64_t count) {
+  for (int64_t j = 0; j < count; ++j) {
+    if (!std::isfinite(estimates_.exact[j]) ||
+        item_.clearly_in_range(tile_.a[i].range, tile_.b[first + j].range, {c_[j], bias_[j]}, 1))
+      continue;
+    const RangeSurvey range = MatmulTerms(item_, {tile_.rows[i]}, {tile_.columns[first + j]}).survey(0, 0);
+    estimates_.slack[j] += 2 * range.underflow;
+    if (2 * range.peak > item_.bound().largest()) estimates_.may_overflow[j] = 1;
   }
-
-  std::vector<float> values;
-  std::vector<float> squares;
-  std::vector<double> units;
-
- private:
-  template <class Visit>
-  void for_each_element(const StoredRow& row, int64_t first, int64_t end, Visit visit) const {
-    for (int64_t group = first / row.group_size; first < end; ++group) {
-      const double scale = row.scale(group);
-      for (const int64_t next = std::min(end, (group + 1) * row.group_size); first < next; ++first)
-        visit(first,
-              (by_code_.empty() ? decode(format_, row.code(first)) : by_code_[row.code(first)]) * scale);
-    }
-  }
-
-  const Format& format_;
-  std::vector<double> by_code_;
-  std::vector<StoredRow> rows_;
-};
-
-}  // namespace
-
-std::vector<ProductSums> estimate_products(const MatmulItem& item, const Region& region) {
-  NormalizedRows a(item.stored_a(), region.rows);
-  NormalizedRows b(item.stored_b(), region.columns);
-  const auto m = static_cast<int>(region.rows.size());
-  const auto n = static_cast<int>(region.columns.size());
-  std::vector<float> sums(region.size());
-  std::vector<float> squares(region.size());
-  for (int64_t first = 0; first < item.depth(); first += kEstimateChunk) {
-    const auto count = static_cast<int>(std::min(kEstimateChunk, item.depth() - first));
-    a.load(first, count);
-    b.load(first, count);
-    add_product({a.values.data(), m, count}, {b.values.data(), n, count}, count, sums.data());
-    add_product({a.squares.data(), m, count}, {b.squares.data(), n, count}, count, squares.data());
-  }
-  std::vector<ProductSums> products;
-  products.reserve(region.size());
-  for (const double of_a : a.units) {
-    for (const double of_b : b.units) {
-      const double unit = of_a * of_b;
-      products.push_back({sums[products.size()] * unit, squares[products.size()] * unit * unit});
-    }
-  }
-  return products;
 }
 
 }  // namespace fpconform

@@ -1,150 +1,254 @@
 #include "references/matmul/fast/tiling.h"
 
+#include <atomic>
+#include <deque>
 #include <map>
-#include <unordered_map>
+#include <mutex>
+#include <stdexcept>
 
-#include "framework/hash.h"
 #include "framework/parallel.h"
-#include "references/matmul/expectations.h"
+#include "references/matmul/definition.h"
+#include "references/matmul/fast/estimate.h"
+#include "references/matmul/fast/row_classes.h"
 #include "references/matmul/fast/screen.h"
+#include "references/matmul/fast/tile_expectations.h"
 
 namespace fpconform {
 namespace {
 
-using RowClasses = std::vector<RowClass>;
+constexpr int64_t kLongestSide = 768;
 
-// The rows of one operand that may be decoded at once.
-int64_t most_decoded_rows(const MatmulItem& item) {
-  return std::clamp<int64_t>((1 << 21) / item.depth(), 1, 512);
-}
-
-bool same_bytes(std::span<const std::byte> left, std::span<const std::byte> right) {
-  return left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0;
-}
-
-RowClasses classes_of(const StoredOperand& operand, bool may_join) {
-  RowClasses classes;
-  std::unordered_map<uint64_t, size_t> by_hash;
-  for (int64_t row = 0; row < operand.rows(); ++row) {
-    const std::array bytes = operand.bytes_of(row);
-    uint64_t hash = 0;
-    for (const std::span part : bytes) hash = hash_of(part, hash);
-    const size_t known = by_hash.try_emplace(hash, classes.size()).first->second;
-    if (may_join && known < classes.size() &&
-        std::ranges::equal(bytes, operand.bytes_of(classes[known].front()), same_bytes)) {
-      classes[known].push_back(row);
-    } else {
-      classes.push_back({row});
+// How an item is cut into tiles. That depends on the item alone, so every machine gives the same examples.
+class Tiling {
+ public:
+  Tiling(const MatmulItem& item, bool may_join)
+      : all_columns_(item.stored_b().rows()),
+        row_classes_(classes_of(item.stored_a(), may_join ? item.stored_a().rows() / 2 : 0)),
+        column_classes_(classes_of(item.stored_b(), may_join ? std::min(all_columns_ / 2, kLongestSide) : 0)),
+        rows_(row_classes_.empty() ? item.stored_a().rows() : std::ssize(row_classes_)),
+        columns_(column_classes_.empty() ? all_columns_ : std::ssize(column_classes_)) {
+    int64_t down = ceil_div(rows_, kLongestSide);
+    int64_t across = ceil_div(columns_, kLongestSide);
+    // Enough tiles for a few cores, while each is worth a thread.
+    const int64_t work = ((rows_ + 64) * (columns_ + 64) * item.depth()) + (16 * item.stored_a().rows() * all_columns_);
+    while (down * across < std::min<int64_t>(work >> 24, 4))
+      (column_classes_.empty() && columns_ / across > rows_ / down ? across : down) *= 2;
+    // Whole panels, and whole tiles of the sharp tests.
+    height_ = round_up(ceil_div(rows_, down), 96);
+    width_ = round_up(ceil_div(columns_, across), 64);
+    class_of_column_.resize(column_classes_.empty() ? 0 : static_cast<size_t>(all_columns_));
+    for (int64_t j = 0; j < std::ssize(column_classes_); ++j) {
+      for (const int64_t column : column_classes_[j]) class_of_column_[column] = static_cast<int16_t>(j);
     }
   }
-  return classes;
-}
 
-bool is_uniform(const MatmulItem& item, const Output& out, const RowClasses& a, const RowClasses& b) {
-  if (std::ssize(a) == item.stored_a().rows() && std::ssize(b) == item.stored_b().rows()) return true;
-  const int64_t width = out.tensor.format().bytes();
-  const auto bytes_of = [&](int64_t row) {
-    return out.tensor.bytes().subspan(static_cast<size_t>(item.output_index(row, 0) * width),
-                                      static_cast<size_t>(item.stored_b().rows() * width));
-  };
-  const auto repeats_its_columns = [&](int64_t row) {
-    const auto code_in = [&](int64_t column) { return out.tensor.code(item.output_index(row, column)); };
-    return std::ranges::all_of(b, [&](const RowClass& columns) {
-      return std::ranges::count(columns, code_in(columns.front()), code_in) == std::ssize(columns);
-    });
-  };
-  return out.unwritten.empty() && std::ranges::all_of(a, [&](const RowClass& rows) {
-           return repeats_its_columns(rows.front()) &&
-                  std::all_of(rows.begin() + 1, rows.end(),
-                              [&](int64_t row) { return same_bytes(bytes_of(row), bytes_of(rows.front())); });
-         });
-}
-
-// Decodes only the rows that these places have.
-void settle_together(Tile& tile, const std::vector<Place>& places) {
-  std::map<int32_t, int64_t> at_a;
-  std::map<int32_t, int64_t> at_b;
-  Rows of_a;
-  Rows of_b;
-  for (const Place place : places) {
-    if (at_a.try_emplace(place.i, of_a.size()).second) of_a.push_back(tile.a(place).front());
-    if (at_b.try_emplace(place.j, of_b.size()).second) of_b.push_back(tile.b(place).front());
+  int64_t tiles() const { return ceil_div(rows_, height_) * across(); }
+  bool joins_rows() const { return !row_classes_.empty(); }
+  bool joins_columns() const { return !column_classes_.empty(); }
+  // The first of each class.
+  Rows rows_of(int64_t tile) const { return firsts(row_classes_, top_of(tile), height_, rows_); }
+  Rows columns_of(int64_t tile) const { return firsts(column_classes_, tile % across() * width_, width_, columns_); }
+  // The other rows in the class of a tile's row i.
+  std::span<const int64_t> twins_of(int64_t tile, int64_t i) const {
+    return joins_rows() ? std::span(row_classes_[top_of(tile) + i]).subspan(1) : std::span<const int64_t>();
   }
-  const MatmulTerms terms(tile.item(), std::move(of_a), std::move(of_b));
-  MatmulExpectations expected(terms);
-  for (const Place place : places) tile.settle(place, expected(at_a[place.i], at_b[place.j]));
-}
+  // A tile has all classes of columns, if there are any.
+  const std::vector<int16_t>& class_of_column() const { return class_of_column_; }
 
-// Scattered places are taken in small groups, or their rows would be multiplied with many that they do not
-// meet.
-void settle_exactly(Tile& tile, const std::vector<Place>& places) {
-  const bool scattered = 8 * places.size() < tile.a().size() * tile.b().size();
-  const int64_t side = std::min<int64_t>(most_decoded_rows(tile.item()), scattered ? 64 : INT32_MAX);
-  std::map<std::pair<int64_t, int64_t>, std::vector<Place>> groups;
-  for (const Place place : places) groups[{place.i / side, place.j / side}].push_back(place);
-  for (const auto& [corner, group] : groups) settle_together(tile, group);
-}
+ private:
+  int64_t across() const { return ceil_div(columns_, width_); }
+  int64_t top_of(int64_t tile) const { return tile / across() * height_; }
 
-std::vector<Place> all_places(const Tile& tile) {
-  std::vector<Place> places;
-  for (Place place{}; place.i < std::ssize(tile.a()); ++place.i) {
-    for (place.j = 0; place.j < std::ssize(tile.b()); ++place.j) places.push_back(place);
+  static Rows firsts(const RowClasses& classes, int64_t first, int64_t count, int64_t end) {
+    Rows rows = rows_between(first, std::min(first + count, end));
+    for (int64_t& row : rows) row = classes.empty() ? row : classes[row].front();
+    return rows;
   }
-  return places;
-}
 
-void report(Tile& tile, OutputCheck& check) {
-  check.add_right(tile.right().strength());
-  for (const auto& [place, expected] : tile.open()) {
-    for (const int64_t row : tile.a(place)) {
-      for (const int64_t column : tile.b(place)) {
-        Mismatch* const example = check.add(tile.item().output_index(row, column), expected);
-        if (example == nullptr) continue;
-        // The screen may have known only that the output is far off.
-        const MatmulTerms terms(tile.item(), {row}, {column});
-        const Expectation exact = MatmulExpectations(terms)(0, 0);
-        *example = {example->got, exact.set,   example->symptoms,
-                    exact.exact,  exact.bound, terms.describe(0, 0)};
+  int64_t all_columns_;
+  RowClasses row_classes_;
+  RowClasses column_classes_;
+  std::vector<int16_t> class_of_column_;
+  int64_t rows_;
+  int64_t columns_;
+  int64_t height_;
+  int64_t width_;
+};
+
+// Tiles side by side have the same rows of A, and those above each other the same of B.
+class SharedSurveys {
+ public:
+  Tile tile(const MatmulItem& item, const Rows& rows, const Rows& columns) {
+    return {item, rows, columns, of(item.stored_a(), rows, item.bound()), of(item.stored_b(), columns, item.bound())};
+  }
+
+ private:
+  static constexpr size_t kMostKept = 128;
+
+  SurveyedRows of(const StoredOperand& operand, const Rows& rows, const SumBound& bound) {
+    const std::pair key(&operand, rows.front());
+    std::unique_lock lock(mutex_);
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    lock.unlock();
+    SurveyedRows facts = survey_rows(operand, rows, bound, Survey::full);
+    lock.lock();
+    if (known_.size() == kMostKept) known_.clear();
+    return known_[key] = std::move(facts);
+  }
+
+  std::mutex mutex_;
+  std::map<std::pair<const StoredOperand*, int64_t>, SurveyedRows> known_;
+};
+
+// One tile in one of the ways.
+struct TileWay {
+  explicit TileWay(Tile own) : tile(std::move(own)), expected(tile) {}
+
+  Tile tile;
+  TileExpectations expected;
+  std::optional<Screen> screen;
+};
+
+class TileJudge {
+ public:
+  TileJudge(std::span<const MatmulItem> ways, const MatmulItem& shown, const Tiling& tiling, int64_t number,
+            OutputCheck& check, SharedSurveys& surveys, Squares squares)
+      : shown_(shown), tiling_(tiling), number_(number), check_(check), runs_(check, ZeroSign::either) {
+    const Rows rows = tiling.rows_of(number);
+    const Rows columns = tiling.columns_of(number);
+    const bool is_bulk = RunCheck::can_settle(check.output(), check.encoding()) && std::ranges::all_of(ways, can_screen) &&
+                         BulkSums::repays(std::ssize(rows), std::ssize(columns), ways.front().depth());
+    for (const MatmulItem& item : ways) {
+      TileWay& way = ways_.emplace_back(is_bulk ? surveys.tile(item, rows, columns) : Tile(item, rows, columns, Survey::quick));
+      if (is_bulk) way.screen.emplace(way.tile, squares);
+    }
+    known_.resize(static_cast<size_t>(tile().width()));
+  }
+
+  void judge() {
+    if (number_ == 0 && !check_.output().needs_only_first_wrong) spot_check();
+    for (int64_t i = 0; i < tile().height() && !check_.is_settled(); ++i) judge_class(i);
+  }
+
+  void screen_for_sharp_tests(MatrixScreen::Block& block) const {
+    const std::optional<Screen>& screen = ways_.front().screen;
+    TileEstimates estimates(tile(), screen ? &screen->sums() : nullptr);
+    block.take_all([&](int64_t i, int64_t first, int64_t count) -> auto& { return estimates.estimate(i, first, count); });
+  }
+
+ private:
+  const Tile& tile() const { return ways_.front().tile; }
+
+  void bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) {
+    for (TileWay& way : ways_) {
+      const bool is_first = &way == &ways_.front();
+      if (way.screen) way.screen->bracket(i, first, count, is_first ? brackets : other_way_);
+      if (!is_first) brackets.widen(other_way_, count);
+    }
+  }
+
+  Expectation expect(int64_t i, int64_t j) {
+    auto& [row, expected] = known_[j];
+    if (std::exchange(row, i + 1) == i + 1) return expected;
+    for (TileWay& way : ways_)
+      expected = &way == &ways_.front() ? way.expected(i, j) : expected.or_else(way.expected(i, j));
+    return expected;
+  }
+
+  void judge_class(int64_t i) {
+    const std::vector<int16_t>& classes = tiling_.class_of_column();
+    const int64_t left = tile().columns.front();
+    const int64_t count = classes.empty() ? tile().width() : std::ssize(classes);
+    int64_t row = tile().rows[i];
+    RunCheck::Source source{
+        .expect = [&](int64_t at) { return expect(i, classes.empty() ? at : classes[at]); },
+        .describe = [&](int64_t at) { return MatmulTerms(shown_, {row}, {left + at}).describe(0, 0); }};
+    if (ways_.front().screen && classes.empty()) {
+      source.bracket = [&](int64_t first, int64_t length, Brackets& all) { bracket(i, first, length, all); };
+    } else if (ways_.front().screen) {
+      by_class_.resize(static_cast<size_t>(ceil_div(tile().width(), kRun)));
+      for (int64_t first = 0; first < tile().width(); first += kRun)
+        bracket(i, first, std::min(kRun, tile().width() - first), by_class_[first / kRun]);
+      source.bracket = [&](int64_t first, int64_t length, Brackets& all) {
+        for (int64_t at = 0; at < length; ++at) all.copy(at, by_class_[classes[first + at] / kRun], classes[first + at] % kRun);
+      };
+    }
+    const Strength before = check_.meter().strength();
+    runs_.judge(shown_.output_index(row, left), count, source);
+    Strength own = check_.meter().strength();
+    for (const auto counter : {&Strength::outputs, &Strength::pinned, &Strength::nonzero, &Strength::accept_zero})
+      own.*counter -= before.*counter;
+
+    const Output& out = check_.output();
+    const int64_t width = out.tensor.format().bytes();
+    const auto codes_of = [&](int64_t which) { return &out.tensor.bytes()[shown_.output_index(which, left) * width]; };
+    for (const int64_t twin : tiling_.twins_of(number_, i)) {
+      row = twin;
+      if (!check_.has_failed() && out.unwritten.empty() && std::memcmp(codes_of(twin), codes_of(tile().rows[i]), count * width) == 0) {
+        check_.meter().add(own);
+      } else {
+        runs_.judge(shown_.output_index(twin, left), count, source);
       }
     }
   }
-}
+
+  // A verdict must not rest on a product that a compiler or a processor got wrong.
+  void spot_check() {
+    std::optional<Screen>& screen = ways_.front().screen;
+    if (!screen) return;
+    const int64_t i = tile().height() - 1;
+    const int64_t j = tile().width() / 2;
+    Brackets& own = other_way_;
+    screen->bracket(i, j, 1, own);
+    if (!std::isfinite(own.exact[0])) return;
+    // For few long sums the definition would take most of the time.
+    const bool is_dear = tile().item.depth() > std::max<int64_t>(256, tile().height() * tile().width() / 16);
+    const Expectation due = is_dear ? TileExpectations(tile())(i, j)
+                                    : define_matmul_output({tile().item, {tile().rows[i]}, {tile().columns[j]}}, 0, 0);
+    const auto set_of = [&](double low, double high) {
+      return low > high ? Acceptance{} : accept_between(low, high, check_.encoding()).with_either_zero(*check_.encoding().format);
+    };
+    const Acceptance outer = set_of(own.outer_low[0], own.outer_high[0]);
+    if ((due.set | set_of(own.inner_low[0], own.inner_high[0])) != due.set || (due.set | outer) != outer)
+      throw std::logic_error("the f32 matmul reference disagrees with the exact one");
+  }
+
+  const MatmulItem& shown_;
+  const Tiling& tiling_;
+  int64_t number_;
+  OutputCheck& check_;
+  RunCheck runs_;
+  std::deque<TileWay> ways_;
+  Brackets other_way_;
+  std::vector<Brackets> by_class_;
+  std::vector<std::pair<int64_t, Expectation>> known_;  // of each column, with its row counted from 1
+};
 
 }  // namespace
 
-void judge_in_tiles(const MatmulItem& item, const Output& out, OutputCheck& check) {
-  RowClasses a;
-  RowClasses b;
-  in_parallel(2, [&](int64_t which) {
-    (which == 0 ? a : b) = classes_of(which == 0 ? item.stored_a() : item.stored_b(), !item.has_addends());
-  });
-  const bool uniform = is_uniform(item, out, a, b);
-  std::optional<std::pair<BulkOperand, BulkOperand>> bulk;
-  if (item.declaration().sums != SumCheck::bit_exact && can_screen(item))
-    bulk.emplace(BulkOperand(item.stored_a(), a, item.bound()),
-                 BulkOperand(item.stored_b(), b, item.bound()));
-
-  // The tiles depend on the item alone, so that every machine gives the same examples.
-  const size_t side = std::clamp<size_t>(std::bit_ceil(std::max(a.size(), b.size())) / 4, 128, 1024);
-  std::vector<Tile> wave;
-  const auto finish_wave = [&] {
-    in_parallel(std::ssize(wave), [&](int64_t which) {
-      Tile& tile = wave[static_cast<size_t>(which)];
-      settle_exactly(tile, bulk ? screen(tile, bulk->first, bulk->second) : all_places(tile));
-    });
-    for (Tile& tile : wave) report(tile, check);
-    wave.clear();
-  };
-  const auto part = [&](const RowClasses& classes, size_t first) {
-    return std::span(classes).subspan(first, std::min(side, classes.size() - first));
-  };
-  for (size_t i = 0; i < a.size(); i += side) {
-    for (size_t j = 0; j < b.size(); j += side) {
-      wave.emplace_back(item, out, uniform, part(a, i), part(b, j));
-      if (std::ssize(wave) == 2 * thread_count()) finish_wave();
-    }
-  }
-  finish_wave();
+std::optional<Screening> judge_in_tiles(std::span<const MatmulItem> ways, const MatmulItem& shown, OutputCheck& check,
+                                        const std::function<MatrixScreen()>& start_screening) {
+  const Tiling tiling(ways.front(), ways.size() == 1 && !shown.has_addends());
+  std::optional<MatrixScreen> sharp;
+  if (start_screening && check.encoding().rounding == Rounding::nearest_even && !tiling.joins_rows() && !tiling.joins_columns() && !check.has_failed())
+    sharp.emplace(start_screening());
+  std::vector<std::optional<MatrixScreen::Block>> blocks(static_cast<size_t>(tiling.tiles()));
+  std::atomic<bool> is_screening = sharp.has_value();
+  SharedSurveys surveys;
+  check.in_parts(
+      tiling.tiles(),
+      [&](int64_t number, OutputCheck& part) {
+        TileJudge judge(ways, shown, tiling, number, part, surveys, is_screening ? Squares::wanted : Squares::unwanted);
+        judge.judge();
+        if (part.has_failed()) is_screening = false;
+        if (sharp && is_screening)
+          judge.screen_for_sharp_tests(blocks[number].emplace(*sharp, Region{tiling.rows_of(number), tiling.columns_of(number)}));
+      },
+      [&](int64_t number) {
+        const std::optional<MatrixScreen::Block> block = std::exchange(blocks[number], std::nullopt);
+        if (sharp && block) sharp->join(*block);
+      });
+  return sharp && is_screening ? std::optional(sharp->finish()) : std::nullopt;
 }
 
 void for_each_piece(const MatmulItem& item, const std::function<void(const MatmulTerms&)>& visit) {

@@ -1,0 +1,63 @@
+#pragma once
+
+// Products of packed matrices in f32, with an error that does not grow with the depth as a plain sum's does:
+// short blocks are summed apart, and then joined.
+
+#include <boost/align/aligned_allocator.hpp>
+#include <cstdint>
+#include <vector>
+
+namespace fpconform::panels {
+
+// Rows and columns come in multiples of these.
+inline constexpr int64_t kRows = 6;
+inline constexpr int64_t kColumns = 64;
+// The columns of one panel.
+inline constexpr int64_t kWidth = 16;
+
+// With pairs of bf16, rows come in multiples of this, and blocks in multiples of kWidth steps.
+inline constexpr int64_t kAmxRows = 32;
+
+// What a step of 32 bits holds: a float, two integers whose products over a block fit 31 bits, or two bf16. The last
+// needs can_use_amx().
+enum class Word : uint8_t { f32, i16_pair, bf16_pair };
+
+template <class Number>
+using AlignedVector = std::vector<Number, boost::alignment::aligned_allocator<Number, 64>>;
+
+enum class Role : uint8_t { a, b };
+
+// One operand, as a Product takes it.
+class Words {
+ public:
+  Words(Role role, int64_t rows, int64_t most_steps)
+      : role_(role), words_(static_cast<size_t>(rows * most_steps)), panel_(role == Role::a ? 0 : static_cast<size_t>(kWidth * most_steps)) {}
+
+  const int32_t* data() const { return words_.data(); }
+  // Rows come in order.
+  void put(int64_t row, const void* words, int64_t steps);
+
+ private:
+  Role role_;
+  AlignedVector<int32_t> words_;
+  AlignedVector<int32_t> panel_;
+};
+
+struct Product {
+  const int32_t* a;       // [rows][steps]
+  const int32_t* b;       // [columns / kWidth][steps][kWidth]
+  const float* a_factors;  // [blocks][rows]
+  const float* b_factors;  // [blocks][columns]
+  float* sums;             // [rows][columns]
+  int64_t rows;
+  int64_t columns;
+  int64_t blocks;
+  int64_t block_steps;
+
+  int64_t steps() const { return blocks * block_steps; }
+};
+
+// Adds each block's sum, times the factors of its row and its column, to the sums.
+void add_product(const Product& product, Word word);
+
+}  // namespace fpconform::panels
