@@ -135,7 +135,7 @@ void tiny_case(State& state) {
   for ([[maybe_unused]] auto turn : state) run_to_a_pass(state, test, *executor);
 }
 
-BENCHMARK(dgemm)->Args({4096, 4096})->Args({2560, 16384})->UseRealTime();
+BENCHMARK(dgemm)->Args({3072, 3072})->Args({4096, 4096})->Args({2560, 16384})->UseRealTime();
 BENCHMARK(convert_reference)->Arg(1)->Arg(10)->UseRealTime();
 BENCHMARK(large_batch)->Arg(1)->Arg(10)->UseRealTime();
 BENCHMARK(hopper_model)->Arg(1)->Arg(10)->UseRealTime();

@@ -58,4 +58,7 @@ def main(name: str, size: int, folder: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))))
+    if sys.argv[1] == "--list":
+        print(*WORKLOADS)
+    else:
+        print(json.dumps(main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))))

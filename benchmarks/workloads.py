@@ -10,6 +10,8 @@ from real_layer import activations_and_weights
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from fpconform import reference
+
 FP8 = torch.float8_e4m3fn
 SIDE = 3072
 HOPPER = "hopper-fp8:128"
@@ -94,8 +96,6 @@ def grouped_matmul(size: int) -> Workload:
 
 
 def four_bit_weights(format_name: str, size: int) -> Workload:
-    from fpconform import reference
-
     codes = torch.arange(16, dtype=torch.uint8)[:, None]
     entries = torch.as_tensor(
         reference.matmul(a=torch.ones(1, 1).half(), b=codes, b_format=format_name, b_layout="nk", to="f32")

@@ -39,7 +39,7 @@ int64_t terms_of(const Problem& problem, const Verdict& verdict) {
   }
   // With few rows, reading the operands again costs more than their products.
   constexpr int64_t kTermsOfInput = 32;
-  const int64_t reading = operation.signature.sums_along_k() && size_of(problem) > kMostInputsExplained ? kTermsOfInput * size_of(problem) : 0;
+  const int64_t reading = size_of(problem) > kMostInputsExplained ? kTermsOfInput * size_of(problem) : 0;
   return operation.uses_accumulator ? std::max(verdict.strength.outputs * terms, reading) : 0;
 }
 

@@ -136,5 +136,14 @@ TEST(AtomicFile, AFolderOrAFullDiskIsAnError) {
   EXPECT_THAT(usage_error([] { write_atomically("/dev/full", "text"); }), HasSubstr("No space left"));
 }
 
+TEST(Progress, SaysTheTimeLeftOnceThereIsAPace) {
+  EXPECT_EQ(progress_text({1, 9, 10, 80}, 0, 1), "1/9  0 failed");
+  EXPECT_EQ(progress_text({4, 9, 0, 80}, 0, 60), "4/9  0 failed");
+  EXPECT_EQ(progress_text({8, 9, 10, 1}, 2, 120), "8/9  2 failed  about 15 s left");
+  EXPECT_EQ(progress_text({8, 9, 10, 80}, 0, 30), "8/9  0 failed  about 4 min left");
+  EXPECT_EQ(progress_text({1, 9, 1, 90}, 0, 100), "1/9  0 failed  about 2.5 h left");
+  EXPECT_EQ(progress_text({9, 9, 90, 0}, 0, 100), "9/9  0 failed");
+}
+
 }  // namespace
 }  // namespace fpconform

@@ -33,10 +33,15 @@ Edit moving(size_t from_end, const std::function<int64_t(int64_t)>& source) {
     int64_t stride = 1;
     for (size_t axis = 0; axis < from_end; ++axis) stride *= shape[shape.size() - 1 - axis];
     const int64_t extent = shape[shape.size() - 1 - from_end];
-    for (int64_t i = 0; i < old.size(); ++i) {
-      const int64_t here = i / stride % extent;
+    std::vector<int64_t> offsets;
+    for (int64_t here = 0; here < extent; ++here) {
       const int64_t there = source(here);
-      if (there >= 0 && there < extent) tensor.set_code(i, old.code(i + ((there - here) * stride)));
+      offsets.push_back(there >= 0 && there < extent ? (there - here) * stride : 0);
+    }
+    for (int64_t i = 0; i < old.size();) {
+      for (const int64_t offset : offsets) {
+        for (const int64_t end = i + stride; i < end; ++i) tensor.set_code(i, old.code(i + offset));
+      }
     }
   };
 }

@@ -61,6 +61,8 @@ bool holds_whole_cache(const Problem& problem) {
 // Beside the problem itself: with the cache dequantized, or the queries too.
 std::vector<Problem> dequantized_ways(const Problem& problem, const Declaration& declaration) {
   std::vector<Problem> ways;
+  // A vector that grows copies its problems.
+  ways.reserve(6);
   const bool rounds_cache = is_narrow_cache(problem) && declaration.accumulator.weights != Weights::exact &&
                             !holds_whole_cache(problem);
   for (const bool rounds_scale : {false, true}) {

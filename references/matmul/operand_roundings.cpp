@@ -211,6 +211,8 @@ bool may_round_operands(const Problem& problem, const Declaration& declaration) 
 
 std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem, const Declaration& declaration) {
   std::vector<Problem> ways;
+  // A vector that grows copies its problems.
+  ways.reserve(16);
   const Format& activations = problem.input("a").format();
   if (problem.input("b").format().is_codebook()) {
     std::vector<Roundings> roundings = roundings_of_codebook(declaration.accumulator.weights);

@@ -77,22 +77,26 @@ void look_up_all(const float* table, const uint8_t* codes, int64_t count, float*
   for (; done < count; ++done) values[done] = table[codes[done] % kTableSize];
 }
 
-int64_t decode_halves(const HalfLike format, const std::byte* codes, int64_t count, float* values) {
+int64_t decode_halves(const HalfLike& format, const std::byte* codes, int64_t count, float* values) {
   const hn::Rebind<int16_t, FloatTag> shorts;
   const auto constant = [&](int32_t value) HWY_ATTR { return hn::Set(shorts, static_cast<int16_t>(value)); };
   const auto sign = constant(format.sign_mask);
   const auto lone_nan = constant(format.lone_nan);
+  const auto max_code = constant(format.max_code);
+  const Floats factor = hn::Set(kFloats, format.factor);
+  const int shift = format.shift;
+  const bool is_short = format.bytes == 1;
   int64_t done = 0;
   for (; done + kLanes <= count; done += kLanes) {
     const auto code =
-        format.bytes == 1
+        is_short
             ? hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<uint8_t, FloatTag>(), reinterpret_cast<const uint8_t*>(codes) + done))
             : hn::LoadU(shorts, reinterpret_cast<const int16_t*>(codes) + done);
     const auto magnitude = hn::AndNot(sign, code);
-    if (!hn::AllFalse(shorts, hn::Or(hn::Gt(magnitude, constant(format.max_code)), hn::Eq(code, lone_nan)))) break;
-    const auto half = hn::Or(hn::ShiftLeftSame(magnitude, format.shift), hn::IfThenZeroElse(hn::Eq(magnitude, code), constant(INT16_MIN)));
+    if (!hn::AllFalse(shorts, hn::Or(hn::Gt(magnitude, max_code), hn::Eq(code, lone_nan)))) break;
+    const auto half = hn::Or(hn::ShiftLeftSame(magnitude, shift), hn::IfThenZeroElse(hn::Eq(magnitude, code), constant(INT16_MIN)));
     const Floats value = hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), half));
-    hn::StoreU(hn::Mul(value, hn::Set(kFloats, format.factor)), kFloats, values + done);
+    hn::StoreU(hn::Mul(value, factor), kFloats, values + done);
   }
   return done;
 }
@@ -119,7 +123,8 @@ void transpose_words(const std::byte* from, int64_t rows, int64_t columns, std::
 }
 
 // Each addition waits for the one before, so many sums go side by side.
-void add_rounded(const RoundedChains chains, double* sums) {
+template <bool kSharesB>
+void add_side_by_side(const RoundedChains chains, double* sums) {
   using Tag = hn::CappedTag<double, kChainColumns / 2>;
   const Tag tag;
   constexpr auto kWide = static_cast<int64_t>(hn::MaxLanes(Tag()));
@@ -129,10 +134,10 @@ void add_rounded(const RoundedChains chains, double* sums) {
 #pragma GCC unroll 8
     for (int64_t i = 0; i < 2 * kRoundedRows; ++i) own[i] = hn::LoadU(tag, place(i));
     for (const int64_t k : chains.positions) {
-      const float* const b = chains.b + (k * chains.stride) + left;
+      const int64_t at = (k * chains.stride) + left;
 #pragma GCC unroll 8
       for (int64_t i = 0; i < 2 * kRoundedRows; ++i) {
-        const auto of_b = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<float, Tag>(), b + (i % 2 * kWide)));
+        const auto of_b = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<float, Tag>(), chains.b[kSharesB ? 0 : i / 2] + at + (i % 2 * kWide)));
         const auto sum = hn::Add(own[i], hn::Mul(hn::Set(tag, chains.a[i / 2][k] * chains.dither), of_b));
         const auto wide = hn::Mul(sum, hn::Set(tag, chains.splitter));
         own[i] = hn::Sub(wide, hn::Sub(wide, sum));
@@ -141,6 +146,10 @@ void add_rounded(const RoundedChains chains, double* sums) {
 #pragma GCC unroll 8
     for (int64_t i = 0; i < 2 * kRoundedRows; ++i) hn::StoreU(own[i], tag, place(i));
   }
+}
+
+void add_rounded(const RoundedChains& chains, double* sums) {
+  chains.b.front() == chains.b.back() ? add_side_by_side<true>(chains, sums) : add_side_by_side<false>(chains, sums);
 }
 
 HWY_INLINE Integers narrow_codes(const NarrowFormat& format, Floats value) {

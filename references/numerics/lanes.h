@@ -70,10 +70,10 @@ void run_narrow_chain(const NarrowChain& chain, float* sums);
 
 inline constexpr int64_t kRoundedRows = 4;
 
-// Some rows of A against kChainColumns rows of B.
+// Some rows of A, each against kChainColumns rows of B. Those of the same B are neighbours.
 struct RoundedChains {
   std::array<const float*, kRoundedRows> a;
-  const float* b;  // [position][stride]
+  std::array<const float*, kRoundedRows> b;  // [position][stride]
   int64_t stride;
   std::span<const int64_t> positions;
   double dither;    // a factor of each term

@@ -75,20 +75,15 @@ HWY_INLINE Integers add_step(Integers a, Integers b, Integers sum) {
 }
 
 template <Step kStep>
-HWY_INLINE void add_block(const Product& product, int64_t top, int64_t left, int64_t block) {
+HWY_INLINE void add_block(const Product& product, int64_t top, int64_t left, int64_t block, float* joined) {
   const int64_t steps = product.steps();
   const int64_t first = block * product.block_steps;
   const int32_t* const a = product.a + (top * steps) + first;
   const int32_t* const b = product.b + (((left / kWidth * steps) + first) * kWidth) + (left % kWidth);
   const int64_t vector_stride = kLanes == kWidth ? steps * kWidth : kLanes;
-  const int64_t columns = product.columns;
-  float* const sums = product.sums + (top * columns) + left;
   std::array<decltype(zero_sum<kStep>()), kRows * kVectors> tile;
 #pragma GCC unroll 24
-  for (int64_t i = 0; i < kRows * kVectors; ++i) {
-    tile[i] = zero_sum<kStep>();
-    hwy::Prefetch(sums + (i / kVectors * columns) + (i % kVectors * kLanes));
-  }
+  for (int64_t i = 0; i < kRows * kVectors; ++i) tile[i] = zero_sum<kStep>();
   for (int64_t step = 0; step < product.block_steps; ++step) {
     std::array<Integers, kVectors> of_b;
 #pragma GCC unroll 4
@@ -103,13 +98,35 @@ HWY_INLINE void add_block(const Product& product, int64_t top, int64_t left, int
     }
   }
   const float* const a_factors = product.a_factors + (block * product.rows) + top;
-  const float* const b_factors = product.b_factors + (block * columns) + left;
+  const float* const b_factors = product.b_factors + (block * product.columns) + left;
 #pragma GCC unroll 24
   for (int64_t i = 0; i < kRows * kVectors; ++i) {
     const int64_t column = i % kVectors * kLanes;
-    float* const to = sums + (i / kVectors * columns) + column;
+    float* const to = joined + (i * kLanes);
     const Floats factor = hn::Mul(hn::Set(kTag, a_factors[i / kVectors]), hn::LoadU(kTag, b_factors + column));
     hn::StoreU(hn::MulAdd(as_floats(tile[i]), factor, hn::LoadU(kTag, to)), kTag, to);
+  }
+}
+
+// The blocks of one tile are joined apart, and then added to the sums.
+template <int64_t kHeight, int64_t kWide, class AddBlock>
+HWY_INLINE void join_blocks(const Product& product, int64_t top, int64_t left, AddBlock add) {
+  alignas(64) std::array<float, kHeight * kWide * kLanes> joined;
+  const auto place = [sums = product.sums + (top * product.columns) + left, stride = product.columns](int64_t row, int64_t vector) {
+    return sums + (row * stride) + (vector * kLanes);
+  };
+  for (int64_t row = 0; row < kHeight; ++row) {
+    for (int64_t vector = 0; vector < kWide; ++vector) {
+      hn::Store(hn::Zero(kTag), kTag, &joined[((row * kWide) + vector) * kLanes]);
+      hwy::Prefetch(place(row, vector));
+    }
+  }
+  for (int64_t block = 0; block < product.blocks; ++block) add(block, joined.data());
+  for (int64_t row = 0; row < kHeight; ++row) {
+    for (int64_t vector = 0; vector < kWide; ++vector) {
+      const Floats own = hn::Load(kTag, &joined[((row * kWide) + vector) * kLanes]);
+      hn::StoreU(hn::Add(hn::LoadU(kTag, place(row, vector)), own), kTag, place(row, vector));
+    }
   }
 }
 
@@ -119,7 +136,7 @@ void add_tiles(const Product product) {
     const int64_t end = std::min(first + kBlockColumns, product.columns);
     for (int64_t top = 0; top < product.rows; top += kRows) {
       for (int64_t left = first; left < end; left += kVectors * kLanes) {
-        for (int64_t block = 0; block < product.blocks; ++block) add_block<kStep>(product, top, left, block);
+        join_blocks<kRows, kVectors>(product, top, left, [&](int64_t block, float* joined) HWY_ATTR { add_block<kStep>(product, top, left, block, joined); });
       }
     }
   }
@@ -156,9 +173,7 @@ void add_on_amx(const Product product) {
   alignas(64) std::array<float, kAmxRows * 2 * kWidth> of_block{};
   for (int64_t top = 0; top < product.rows; top += kAmxRows) {
     for (int64_t left = 0; left < product.columns; left += 2 * kWidth) {
-      float* const sums = product.sums + (top * product.columns) + left;
-      for (int64_t i = 0; i < 2 * kAmxRows; ++i) hwy::Prefetch(sums + (i / 2 * product.columns) + (i % 2 * kWidth));
-      for (int64_t block = 0; block < product.blocks; ++block) {
+      join_blocks<kAmxRows, 2>(product, top, left, [&](int64_t block, float* joined) HWY_ATTR {
         const int64_t first = block * product.block_steps;
         multiply_on_amx(product.a + (top * steps) + first, product.b + (left * steps) + (first * kWidth), steps, product.block_steps, of_block.data());
         const float* const b_factors = product.b_factors + (block * product.columns) + left;
@@ -166,12 +181,12 @@ void add_on_amx(const Product product) {
         for (int64_t row = 0; row < kAmxRows; ++row) {
           const Floats of_a = hn::Set(kTag, product.a_factors[(block * product.rows) + top + row]);
           for (int64_t half = 0; half < 2; ++half) {
-            float* const to = sums + (row * product.columns) + (half * kWidth);
+            float* const to = joined + (((2 * row) + half) * kWidth);
             const Floats sum = hn::Load(kTag, &of_block[((2 * row) + half) * kWidth]);
             hn::StoreU(hn::MulAdd(sum, hn::Mul(of_a, of_b[half]), hn::LoadU(kTag, to)), kTag, to);
           }
         }
-      }
+      });
     }
   }
   __asm__ volatile("tilerelease" ::);

@@ -57,6 +57,12 @@ struct Product {
   int64_t steps() const { return blocks * block_steps; }
 };
 
+// The most roundings on the way of a term in one call: its product, and the additions within and of the blocks. Intel's
+// manual has AMX add the even and the odd terms of 16 pairs apart, each to nearest.
+constexpr int64_t roundings_of(int64_t blocks, int64_t block_steps, Word word) {
+  return 1 + (word == Word::bf16_pair ? kWidth + 1 + (block_steps / kWidth) : block_steps) + 2 + blocks + 1;
+}
+
 // Adds each block's sum, times the factors of its row and its column, to the sums.
 void add_product(const Product& product, Word word);
 

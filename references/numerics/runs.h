@@ -48,9 +48,9 @@ inline double grain_of(double value) {
 // Within 2^-50, exact at 0, and 0 below -708. The argument is at most 708.
 inline double exp_in_lanes(double x) {
   // Adding it leaves a whole number in the low bits.
-  constexpr double kWhole = 0x1.8p52;
-  const double shifted = (x * 0x1.71547652b82fep0) + kWhole;
-  const double binades = shifted - kWhole;
+  constexpr double kRounder = 0x1.8p52;
+  const double shifted = (x * 0x1.71547652b82fep0) + kRounder;
+  const double binades = shifted - kRounder;
   // log 2 in two parts, of which the first has so few bits that its product is exact.
   const double rest = (x - (binades * 0x1.62e42ffp-1)) + (binades * 0x1.718432a1b0e26p-35);
   constexpr auto kTaylor = [] {

@@ -163,21 +163,22 @@ void Chains::add_unaligned(std::span<const int64_t> positions, double dither, st
 
 void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, double splitter, std::span<double> sums) const {
   constexpr int64_t kWidth = lanes::kChainColumns;
-  for (int64_t left = 0; left < columns_; left += kWidth) {
-    const int64_t columns = std::min(kWidth, columns_ - left);
-    for (int64_t top = 0; top < rows_; top += lanes::kRoundedRows) {
-      const int64_t rows = std::min(lanes::kRoundedRows, rows_ - top);
-      lanes::RoundedChains chains{{}, &b_[left], padded_columns_, positions, dither, splitter};
-      for (int64_t i = 0; i < lanes::kRoundedRows; ++i) chains.a[i] = &a_[(top + std::min(i, rows - 1)) * depth_];
-      std::array<double, lanes::kRoundedRows * kWidth> own{};
-      for (int64_t i = 0; i < rows; ++i) {
-        for (int64_t j = 0; j < columns; ++j) own[(i * kWidth) + j] = sums[place(top + i, left + j)] * dither;
+  const int64_t pairs = rows_ * (padded_columns_ / kWidth);
+  for (int64_t first = 0; first < pairs; first += lanes::kRoundedRows) {
+    lanes::RoundedChains chains{{}, {}, padded_columns_, positions, dither, splitter};
+    std::array<double, lanes::kRoundedRows * kWidth> own{};
+    // The last pair of a row and a panel may be there more than once.
+    const auto for_each_sum = [&](auto visit) {
+      for (int64_t i = 0; i < lanes::kRoundedRows; ++i) {
+        const auto [panel, row] = std::div(std::min(first + i, pairs - 1), rows_);
+        chains.a[i] = &a_[row * depth_];
+        chains.b[i] = &b_[panel * kWidth];
+        for (int64_t j = 0; j < std::min(kWidth, columns_ - (panel * kWidth)); ++j) visit(own[(i * kWidth) + j], sums[place(row, (panel * kWidth) + j)]);
       }
-      lanes::run_rounded_chains(chains, own.data());
-      for (int64_t i = 0; i < rows; ++i) {
-        for (int64_t j = 0; j < columns; ++j) sums[place(top + i, left + j)] = own[(i * kWidth) + j] / dither;
-      }
-    }
+    };
+    for_each_sum([&](double& dithered, double sum) { dithered = sum * dither; });
+    lanes::run_rounded_chains(chains, own.data());
+    for_each_sum([&](double dithered, double& sum) { sum = dithered / dither; });
   }
 }
 

@@ -122,8 +122,10 @@ BulkSums::BulkSums(const Tile& tile, Squares wanted) : stride(round_up(tile.widt
     add(&PackedSide::weights, &PackedSide::weight_units, weights, cuts.stretch, Word::i16_pair);
     if (wanted == Squares::wanted) add(&PackedSide::squares, &PackedSide::square_units, squares, cuts.stretch, Word::i16_pair);
   }
-  // Two factors and their product, the additions of a block, and those of the blocks.
-  value_error = rounding_error(static_cast<int>(3 + cuts.block + ceil_div(cuts.depth, cuts.block)), kF32);
+  // Each factor may have been rounded, and each further call adds to the sums.
+  const int64_t roundings = panels::roundings_of(std::min(kPackedAtOnce, cuts.stretches * cuts.stretch) / cuts.block, cuts.block / cuts.values_per_word(),
+                                                 cuts.is_in_bf16 ? Word::bf16_pair : Word::f32);
+  value_error = rounding_error(static_cast<int>(2 + roundings + ((cuts.depth - 1) / kPackedAtOnce)), kF32);
   weight_error = rounding_error(static_cast<int>(8 + cuts.stretch + (2 * cuts.stretches)), kF32);
   if (!cuts.is_in_bf16) {
     const std::vector<float> ones(static_cast<size_t>(std::max(a.count, stride)), 1);

@@ -46,7 +46,7 @@ Cuts::Cuts(const Tile& tile)
     : depth(tile.item.depth()),
       is_in_bf16(depth >= 4 * kLongestStretch && fits_bf16(tile.item.stored_a(), tile.a) && fits_bf16(tile.item.stored_b(), tile.b) && can_use_amx()),
       stretch(is_in_bf16 ? kLongestStretch : stretch_of(tile)),
-      block(is_in_bf16 ? stretch : std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(depth / 16)), 8, std::min<int64_t>(stretch, 64))),
+      block(is_in_bf16 ? stretch : std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(depth / 16)), 8, std::min<int64_t>(stretch, depth < 2048 ? 32 : 64))),
       stretches(ceil_div(depth, stretch)) {}
 
 void PackedRow::pack(int64_t stretch, int64_t count, const Frame& frame) {

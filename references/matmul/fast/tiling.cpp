@@ -200,7 +200,7 @@ class TileJudge {
     const int64_t j = tile().width() / 2;
     Brackets& own = other_way_;
     screen->bracket(i, j, 1, own);
-    if (!std::isfinite(own.exact[0])) return;
+    if (!std::isfinite(own.exact[0]) || own.may_overflow) return;
     // For few long sums the definition would take most of the time.
     const bool is_dear = tile().item.depth() > std::max<int64_t>(256, tile().height() * tile().width() / 16);
     const Expectation due = is_dear ? TileExpectations(tile())(i, j)

@@ -1,0 +1,408 @@
+// The fast paths against the plain ones, on each instruction set.
+
+#include <hwy/highway.h>
+#include <rapidcheck.h>
+
+#include "cases/values.h"
+#include "engine/run/selection.h"
+#include "operations/operation.h"
+#include "references/attention/attention.h"
+#include "references/attention/head_bound.h"
+#include "references/convert/convert.h"
+#include "references/matmul/definition.h"
+#include "references/matmul/fast/estimate.h"
+#include "references/matmul/fast/screen.h"
+#include "references/matmul/fast/tile_expectations.h"
+#include "references/matmul/fast/tiling.h"
+#include "references/matmul/model.h"
+#include "references/matmul/replay.h"
+#include "references/numerics/rounding.h"
+#include "references/sharp/sharp.h"
+#include "tests/support.h"
+
+namespace fpconform {
+namespace {
+
+using InstructionSet = std::pair<int64_t, Vectors>;  // Highway's target, and what may be used beside it
+
+class EachSet : public testing::TestWithParam<InstructionSet> {
+ protected:
+  void SetUp() override {
+    hwy::SetSupportedTargetsForTest(GetParam().first);
+    limit_vectors(GetParam().second);
+    if (GetParam().second == Vectors::amx ? !can_use_amx() : GetParam().second == Vectors::avx512_vnni && best_vectors() != Vectors::avx512_vnni)
+      GTEST_SKIP() << "this processor lacks it";
+  }
+  void TearDown() override {
+    hwy::SetSupportedTargetsForTest(0);
+    limit_vectors(Vectors::amx);
+  }
+
+  // Each set gets other data.
+  static Random random_of(uint64_t seed) { return {seed, "", static_cast<int>(GetParam().first % 101) + static_cast<int>(GetParam().second)}; }
+};
+
+std::vector<InstructionSet> instruction_sets() {
+  std::vector<InstructionSet> sets;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) sets.emplace_back(target, Vectors::avx512);
+  for (const Vectors more : {Vectors::avx512_vnni, Vectors::amx}) sets.emplace_back(sets.front().first, more);
+  return sets;
+}
+
+INSTANTIATE_TEST_SUITE_P(FastPaths, EachSet, testing::ValuesIn(instruction_sets()), [](const auto& each) -> std::string {
+  if (each.param.second == Vectors::avx512) return hwy::TargetName(each.param.first);
+  return each.param.second == Vectors::amx ? "AMX" : "VNNI";
+});
+
+auto figures_of(const Verdict& verdict) {
+  const Strength& own = verdict.strength;
+  return std::tuple(verdict.wrong, verdict.findings, verdict.where, own.outputs, own.pinned, own.nonzero,
+                    own.accept_zero);
+}
+
+// Moves a few outputs or many: by a code or two, by more, to zero or to NaN.
+void spoil(Tensor& out, Random& random) {
+  for (int64_t count = random.below(3) == 0 ? out.size() : random.between(0, 6); count > 0; --count) {
+    const int64_t at = random.below(out.size());
+    const int step = random.coin() ? random.between(-2, 2) : random.between(3, 100);
+    const Code moved = (out.code(at) + static_cast<Code>(step)) & static_cast<Code>(out.format().code_count() - 1);
+    out.set_code(at, random.below(8) != 0 ? moved : std::array{Code{0}, out.format().sign_mask(), out.format().nan_code()}[random.below(3)]);
+  }
+}
+
+// The judges go output by output if they are asked for each one's expectation.
+void expect_the_verdict_of_single_outputs(const Problem& problem, Outputs outputs, Declaration declaration, int64_t& wrong) {
+  declaration.sums = SumCheck::worst_case;
+  const Verdict fast = find_operation(problem.op).judge(problem, outputs, declaration);
+  std::vector<Expectation> each;
+  output(outputs, "out").expectations = &each;
+  const Verdict due = find_operation(problem.op).judge(problem, outputs, declaration);
+  wrong += due.wrong;
+  RC_ASSERT(std::ssize(each) == output(outputs, "out").tensor.size());
+  RC_ASSERT(figures_of(fast) == figures_of(due));
+  const auto caught = [](const Verdict& verdict) { return std::min(verdict.strength.caught_error(), 1e9); };
+  RC_ASSERT(std::fabs(caught(fast) - caught(due)) <= (1e-6 * caught(due)) + 1e-12);
+  RC_ASSERT(fast.mismatches.size() == due.mismatches.size());
+  if (due.wrong == 0 || find_operation(problem.op).uses_accumulator) return;
+  RC_ASSERT(fast.largest_error == due.largest_error);
+  RC_ASSERT(fast.first_wrong_tensor->errors == due.first_wrong_tensor->errors);
+}
+
+// Ordinary data, sparse data or small integers, whose rows may repeat.
+Problem problem_for_tiles(Random& random, const Shape& out) {
+  const int64_t depth = random.coin() ? random.between(1, 64) : random.between(400, 700);
+  const int64_t period = random.coin() ? random.between(1, 16) : 1000;
+  const bool integers = random.below(3) == 0;
+  const int64_t sparseness = std::array{1, 1, 2, 30}[random.below(4)];
+  const int reach = std::array{0, 0, 3, 8, 20, 70}[random.below(6)];
+  const Format* const scale = std::array<const Format*, 5>{nullptr, &kF32, &kF32, &kE8m0, &kUe4m3}[random.below(5)];
+  const Block block{1, std::array{32, 32, 128}[random.below(3)]};
+  const auto fill = [&](Tensor& tensor, const auto& draw) {
+    const int64_t repeat = period * tensor.spec().columns();
+    for (int64_t i = 0; i < tensor.size(); ++i) store(tensor, i, i < repeat ? draw() : tensor.value(i - repeat));
+  };
+  Problem problem{.op = "matmul"};
+  for (const auto& [name, rows] : {std::pair{std::string("a"), out[0]}, {"b", out[1]}}) {
+    constexpr std::array kFormats{&kE4m3, &kE4m3, &kE5m2, &kE2m1, &kE3m2, &kE4m3Fnuz, &kBf16, &kF16};
+    Tensor& data = problem.add_input(name, *kFormats[random.below(name == "a" ? 6 : std::ssize(kFormats))], {rows, depth});
+    fill(data, [&] { return (random.below(sparseness) == 0 ? 1 : 0) * (integers ? random.between(-3, 3) : 2 * random.normal()); });
+    for (const double special : {kNan, kInfinity, -kInfinity}) {
+      if (random.below(12) == 0) data.set_code(random.below(data.size()), rounded_code(special, {&data.format()}));
+    }
+    if (scale == nullptr) continue;
+    problem.attributes["block_" + name] = block.text();
+    fill(problem.add_input("scale_" + name, *scale, block.grid({rows, depth})), [&] { return random_magnitude(random, -reach, reach); });
+  }
+  for (const auto& [name, shape] : {std::pair{"alpha", Shape{1}}, {"c", out}, {"bias", {out[1]}}, {"scale_out", {1}}}) {
+    if (random.below(6) == 0) fill(problem.add_input(name, kF32, shape), [&] { return random.normal(); });
+  }
+  problem.add_out({std::array{&kF32, &kBf16, &kBf16, &kF16, &kE4m3}[random.below(5)], Rounding::nearest_even,
+                   random.below(4) == 0 ? Overflow::saturate : Overflow::nonfinite},
+                  out);
+  return problem;
+}
+
+Declaration declaration_for_tiles(Random& random) {
+  Declaration declaration{parse_accumulator(std::array{"fp32", "fp32", "hopper-fp8", "hopper-fp8:128", "cdna4", "cdna3"}[random.below(6)])};
+  if (random.below(8) == 0) declaration.set("split_sums", "f16");
+  if (random.below(8) == 0) declaration.set("scale_order", "ratio");
+  return declaration;
+}
+
+TEST_P(EachSet, TilesGiveTheVerdictOfTheDefinition) {
+  int64_t wrong = 0;
+  EXPECT_TRUE(rc::check([&](uint64_t seed) {
+    Random random = random_of(seed);
+    const Problem problem = problem_for_tiles(random, {random.between(1, 8), random.between(1, 8)});
+    const Declaration declaration = declaration_for_tiles(random);
+    Output out = compute(problem).front();
+    spoil(out.tensor, random);
+
+    OutputCheck tiled(out, problem.out_encoding());
+    const MatmulItem item(problem, 0, declaration);
+    judge_in_tiles({&item, 1}, item, tiled);
+    OutputCheck defined(out, problem.out_encoding());
+    const MatmulTerms terms(problem, 0, declaration);
+    for (int64_t at = 0; at < out.tensor.size(); ++at)
+      defined.add(at, define_matmul_output(terms, at / terms.b().rows(), at % terms.b().rows()));
+    const Verdict due = defined.finish();
+    wrong += due.wrong;
+    RC_ASSERT(figures_of(tiled.finish()) == figures_of(due));
+  }));
+  EXPECT_GT(wrong, 20);
+}
+
+TEST_P(EachSet, BracketsHoldTheIntervalOfTheDefinition) {
+  int64_t bracketed = 0;
+  EXPECT_TRUE(rc::check([&](uint64_t seed) {
+    Random random = random_of(seed);
+    const Problem problem = problem_for_tiles(random, {random.between(1, 3), random.between(1, 8)});
+    const Declaration declaration = declaration_for_tiles(random);
+    const MatmulTerms terms(problem, 0, declaration);
+    if (!can_screen(terms)) return;
+    const Tile tile(terms, rows_between(0, terms.a().rows()), rows_between(0, terms.b().rows()), Survey::full);
+    Screen screen(tile, Squares::unwanted);
+    Brackets own;
+    for (int64_t i = 0; i < tile.height(); ++i) {
+      screen.bracket(i, 0, tile.width(), own);
+      for (int64_t j = 0; j < tile.width(); ++j) {
+        if (!std::isfinite(own.exact[j])) continue;
+        ++bracketed;
+        const auto [set, exact, bound] = define_matmul_output(terms, i, j);
+        RC_ASSERT(std::fabs(own.exact[j] - exact) <= own.doubt[j]);
+        RC_ASSERT(own.outer_low[j] <= exact - bound && exact - bound <= own.inner_low[j]);
+        RC_ASSERT(own.inner_high[j] <= exact + bound && exact + bound <= own.outer_high[j]);
+      }
+    }
+  }));
+  EXPECT_GT(bracketed, 300);
+}
+
+TEST_P(EachSet, LargerTilesGiveTheVerdictOfSingleOutputs) {
+  int64_t wrong = 0;
+  EXPECT_TRUE(rc::check([&](uint64_t seed) {
+    Random random = random_of(seed);
+    const Problem problem = problem_for_tiles(random, random.below(8) == 0 ? Shape{4, 270} : Shape{random.between(32, 40), random.between(32, 40)});
+    Outputs outputs = compute(problem);
+    spoil(outputs[0].tensor, random);
+    if (random.below(8) == 0) outputs[0].unwritten.resize(static_cast<size_t>(outputs[0].tensor.size()));
+    for (size_t i = 0; i < outputs[0].unwritten.size(); i += 3) outputs[0].unwritten[i] = true;
+    expect_the_verdict_of_single_outputs(problem, outputs, declaration_for_tiles(random), wrong);
+  }));
+  EXPECT_GT(wrong, 1000);
+}
+
+TEST_P(EachSet, GeneratedCasesGetTheVerdictOfSingleOutputs) {
+  static const std::vector<Case> cases = select_cases({"quantize", "convert", "rmsnorm-quantize", "silu-mul-quantize", "matmul/*nf4*", "matmul/*i8*"}, Tier::smoke, {});
+  int64_t wrong = 0;
+  EXPECT_TRUE(rc::check([&](uint64_t seed) {
+    Random random = random_of(seed);
+    for (int turn = 0; turn < 3; ++turn) {
+      const Problem problem = cases[random.below(std::ssize(cases))].problem(1, 0);
+      if (problem.is_stochastic()) continue;
+      Outputs outputs = compute(problem);
+      spoil(output(outputs, "out").tensor, random);
+      expect_the_verdict_of_single_outputs(problem, outputs, {}, wrong);
+    }
+  }));
+  EXPECT_GT(wrong, 1000);
+}
+
+Problem ordinary_matmul(int64_t m, int64_t n, int64_t k) {
+  Random random(1, "ordinary", 0);
+  Problem problem{.op = "matmul"};
+  for (const auto& [name, rows] : {std::pair{std::string("a"), m}, {"b", n}}) {
+    Tensor& data = problem.add_input(name, kE4m3, {rows, k});
+    for (int64_t i = 0; i < data.size(); ++i) store(data, i, 80 * random.normal());
+    problem.attributes["block_" + name] = "1x32";
+    Tensor& scales = problem.add_input("scale_" + name, kE8m0, {rows, k / 32});
+    for (int64_t i = 0; i < scales.size(); ++i) store(scales, i, power_of_two(random.between(-9, -7)));
+  }
+  problem.add_out({&kBf16}, {m, n});
+  return problem;
+}
+
+TEST_P(EachSet, TheScreenSettlesNearlyAllOfOrdinaryData) {
+  const Problem problem = ordinary_matmul(96, 128, 2048);
+  const Declaration declaration;
+  const MatmulTerms terms(problem, 0, declaration);
+  const Output out = compute(problem).front();
+  const Tile tile(terms, rows_between(0, 96), rows_between(0, 128), Survey::full);
+  Screen screen(tile, Squares::unwanted);
+  OutputCheck check(out, problem.out_encoding());
+  RunCheck runs(check, ZeroSign::either);
+  TileExpectations expected(tile);
+  int64_t asked = 0;
+  for (int64_t i = 0; i < tile.height(); ++i) {
+    runs.judge(i * tile.width(), tile.width(),
+               {[&](int64_t first, int64_t count, Brackets& brackets) { screen.bracket(i, first, count, brackets); },
+                [&](int64_t j) {
+                  ++asked;
+                  return expected(i, j);
+                }});
+  }
+  EXPECT_LT(asked, out.tensor.size() / 25);
+  EXPECT_EQ(check.finish().strength.outputs, out.tensor.size());
+}
+
+TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
+  const Problem problem = ordinary_matmul(200, 150, 1024);
+  const Declaration declaration;
+  const MatmulItem item(problem, 0, declaration);
+  const Tile tile(item, rows_between(0, 200), rows_between(0, 150), Survey::full);
+  const BulkSums sums(tile, Squares::wanted);
+  TileEstimates in_bulk(tile, &sums);
+  TileEstimates singly(tile, nullptr);
+  const Estimates& estimated = in_bulk.estimate(7, 0, 150);
+  const Estimates& exact = singly.estimate(7, 0, 150);
+  for (int64_t j = 0; j < 150; ++j) {
+    EXPECT_NEAR(estimated.norm[j] / exact.norm[j], 1, 0.02);
+    EXPECT_NEAR(estimated.exact[j], exact.exact[j], exact.slack[j] / 8);
+  }
+
+  // Within the proven bound of a narrow unit, and far beyond its replays.
+  const Declaration narrow{parse_accumulator("hopper-fp8:128")};
+  const MatmulItem on_narrow(problem, 0, narrow);
+  Output out = compute(problem).front();
+  for (int64_t at = int64_t{131} * 150; at < int64_t{132} * 150; ++at) store(out.tensor, at, 1.03 * out.tensor.value(at));
+  const auto matrix = replayable_matmul(problem, narrow)(0);
+  const auto start = [&] { return start_screening(*matrix, out, 0, problem.out_encoding()); };
+  OutputCheck check(out, problem.out_encoding());
+  const Screening early = judge_in_tiles({&on_narrow, 1}, on_narrow, check, start).value_or(Screening{});
+  const Screening alone = start().run(*matrix);
+  const auto rows_in = [](const Screening& screening) {
+    Rows rows;
+    for (const SuspectGroup& suspect : screening.suspects) {
+      if (suspect.kind == "row") rows.push_back(suspect.region.rows.front());
+    }
+    return rows;
+  };
+  EXPECT_EQ(rows_in(early), Rows{131});
+  EXPECT_EQ(rows_in(alone), Rows{131});
+  EXPECT_EQ(early.accept_zero, alone.accept_zero);
+}
+
+TEST_P(EachSet, RunsDecodeAndRoundLikeSingleElements) {
+  Random random = random_of(1);
+  std::vector<const Format*> formats{&kI8, &kU8, &kI4, &kU4, &kNf4, &kBnbFp4};
+  formats.insert(formats.end(), kFloatFormats.begin(), kFloatFormats.end());
+  const auto bits_of = [](double value) { return std::bit_cast<uint64_t>(std::isnan(value) ? kNan : value); };
+  for (const Format* format : formats) {
+    Tensor codes({"x", format, {std::clamp<int64_t>(format->code_count(), 64, 1 << 16)}});
+    for (int64_t i = 0; i < codes.size(); ++i) codes.set_code(i, static_cast<Code>(format == &kF32 ? i * 65537 : i % format->code_count()));
+    std::vector<float> values(static_cast<size_t>(codes.size()));
+    for (int64_t first = 0; first < codes.size(); first += 37) decode_run(codes, first, std::min<int64_t>(37, codes.size() - first), &values[first]);
+    for (int64_t i = 0; i < codes.size(); ++i) ASSERT_EQ(bits_of(values[i]), bits_of(codes.value(i))) << format->name << " " << i;
+    if (format->bits() < 16) continue;
+
+    std::vector<double> wide(values.begin(), values.end());
+    const double half = power_of_two(-format->fraction_bits - 1);
+    for (double& value : wide) value += std::array{0.0, half, -half, half / 3, 0.4}[random.below(5)] * (value == 0 ? 0 : power_of_two(std::clamp(leading_bit(value), -126, 127)));
+    encode_run(wide.data(), codes.size(), codes, 0);
+    std::vector rounded = wide;
+    round_run(rounded.data(), codes.size(), *format);
+    for (int64_t i = 0; i < codes.size(); ++i) {
+      ASSERT_EQ(codes.code(i), rounded_code(wide[i], {format})) << format->name << " " << wide[i];
+      ASSERT_EQ(bits_of(rounded[i]), bits_of(round_to(wide[i], *format))) << format->name << " " << wide[i];
+    }
+  }
+}
+
+TEST_P(EachSet, TheVectorExponentialIsWithinItsError) {
+  for (int step = -7070; step < 6000; ++step) {
+    const double x = step * 0.1001;
+    ASSERT_NEAR(vectorized([x] { return exp_in_lanes(x); }) / std::exp(x), 1, 0x1p-50) << x;
+  }
+  EXPECT_EQ(exp_in_lanes(0), 1);
+  EXPECT_EQ(exp_in_lanes(-kInfinity), 0);
+}
+
+// Blocks of many queries and of one take other paths, and only the first skip keys by the tile.
+TEST_P(EachSet, AQueryGetsTheSameBoundAloneAsInABlock) {
+  Random random = random_of(1);
+  for (const char* causal : {"none", "top-left", "bottom-right"}) {
+    Problem problem{.op = "attention", .attributes = {{"causal", causal}}};
+    for (const auto& [name, rows] : {std::pair{"q", 75}, {"k", 300}, {"v", 300}}) {
+      Tensor& data = problem.add_input(name, kE4m3, {1, rows, 37});
+      for (int64_t i = 0; i < data.size(); ++i) store(data, i, random.below(9) == 0 ? 0 : random.normal());
+    }
+    if (random.coin()) add_values(problem, "window", kF32, {1}, {140});
+    problem.add_out({&kBf16}, {1, 75, 37});
+    const Declaration declaration = declared({{"accumulator", "hopper-fp8"}, {"probabilities", "e4m3"}});
+    const std::vector<Expectation> together = expect_attention(problem, declaration);
+    for (int64_t row = 0; row < 75; row += 2) {
+      std::vector<Expectation> alone;
+      bound_of_head(problem, 0, declaration, row + 1)->expect_row(row, alone);
+      for (int64_t column = 0; column < 37; ++column) {
+        const Expectation& own = together[(row * 37) + column];
+        ASSERT_NEAR(alone[column].exact, own.exact, 1e-13) << causal << " " << row;
+        ASSERT_NEAR(alone[column].bound, own.bound, 1e-9 * own.bound) << causal << " " << row;
+      }
+    }
+  }
+}
+
+TEST_P(EachSet, TheVectorConversionGivesTheCodeOfTheScalarOne) {
+  for (const Case& test : select_cases({"convert/f32-e*m*/rne-*"}, Tier::standard, {})) {
+    const Problem problem = test.problem(1, test.parts - 1);
+    const Tensor& x = problem.input("x");
+    const Encoding encoding = problem.out_encoding();
+    const Output out = compute(problem).front();
+    for (int64_t i = 0; i < x.size(); ++i)
+      ASSERT_EQ(out.tensor.code(i), rounded_code(x.value(i), encoding)) << test.id << " " << x.code(i);
+  }
+}
+
+TEST_P(EachSet, RunsGiveTheVerdictOfSingleElements) {
+  const std::vector<Case> sweeps = select_cases({"convert/f32-*/exhaustive"}, Tier::full, {});
+  EXPECT_TRUE(rc::check([&](uint64_t seed) {
+    Random random(seed, "", 0);
+    const Encoding encoding = sweeps[random.below(std::ssize(sweeps))].problem(1, 0).out_encoding();
+    // Across a tie, or the edge of a binade.
+    const double edge = midpoint_above(*encoding.format, random.below(encoding.format->max_code() + 1));
+    const Code tie = nearest_code(random.either_sign(edge), kF32);
+    const Code middle = random.coin() ? tie : tie >> kF32.fraction_bits << kF32.fraction_bits;
+    Problem problem{.op = "convert"};
+    Tensor& x = problem.add_input("x", kF32, {9000});
+    const Code first = middle - static_cast<Code>(random.below(x.size()));
+    for (int64_t i = 0; i < x.size(); ++i) x.set_code(i, first + static_cast<Code>(i));
+    problem.add_out(encoding, x.spec().shape);
+    Outputs outputs = compute(problem);
+    spoil(outputs[0].tensor, random);
+
+    const Verdict in_runs = judge_convert(problem, outputs, {});
+    std::vector<Expectation> each;
+    outputs[0].expectations = &each;
+    RC_ASSERT(figures_of(in_runs) == figures_of(judge_convert(problem, outputs, {})));
+    RC_ASSERT(std::ssize(each) == x.size());
+  }));
+}
+
+TEST_P(EachSet, TheVectorModelGivesTheBitsOfTheScalarOne) {
+  EXPECT_TRUE(rc::check([](uint64_t seed) {
+    Random random(seed, "", 0);
+    const int64_t depth = random.between(1, 300);
+    Problem problem{.op = "matmul"};
+    for (const auto& [name, rows] : {std::pair{"a", 3}, {"b", 19}}) {
+      Tensor& operand = problem.add_input(name, random.coin() ? kE4m3 : kE5m2, {rows, depth});
+      const auto kept = static_cast<Code>(random.coin() ? 0xFF : 0x8F);
+      for (int64_t i = 0; i < operand.size(); ++i)
+        operand.set_code(i, random_finite_code(operand.format(), random) & kept);
+      if (random.below(8) == 0) store(operand, 0, kInfinity);
+    }
+    problem.add_out({&kF32}, {3, 19});
+    const Declaration declaration{
+        parse_accumulator(std::array{"hopper-fp8", "hopper-fp8:128", "ada-fp8"}[random.below(3)])};
+    const MatmulTerms terms(problem, 0, declaration);
+    const MatmulModel model(terms, declaration.accumulator);
+    RC_ASSERT(model.runs_in_lanes());
+    const std::vector<double> values = model.outputs();
+    for (int64_t at = 0; at < std::ssize(values); ++at) {
+      const double due = model.output(at / 19, at % 19);
+      RC_ASSERT(values[at] == due || (std::isnan(values[at]) && std::isnan(due)));
+    }
+  }));
+}
+
+}  // namespace
+}  // namespace fpconform
