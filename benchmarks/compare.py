@@ -71,8 +71,17 @@ def verdict_lines(build: Path, name: str, tenfold: bool) -> Iterator[str]:
             found = json.loads(run([*VERDICTS, name, str(size), folder])[1])
             files = {}
             for kind in found.get("seconds", {}):
-                command = [str(build / "fpconform"), "verify", f"{folder}/{kind}.safetensors", "--accumulator", found["accumulator"]]
-                files[kind] = min(run(command, 0 if kind.startswith("right") else 1)[0] for _ in range(TURNS if size == 1 else 1))
+                command = [
+                    str(build / "fpconform"),
+                    "verify",
+                    f"{folder}/{kind}.safetensors",
+                    "--accumulator",
+                    found["accumulator"],
+                ]
+                files[kind] = min(
+                    run(command, 0 if kind.startswith("right") else 1)[0]
+                    for _ in range(TURNS if size == 1 else 1)
+                )
             return found, files
 
     found, files = measure(1)

@@ -40,7 +40,9 @@ def main(name: str, size: int, folder: Path) -> dict[str, Any]:
         workload = WORKLOADS[name](size)
     except LocalEntryNotFoundError:
         return {"skipped": "its model cannot be downloaded"}
-    variants = {kind: workload.arguments | {"out": out} for kind, out in outputs_of(workload.arguments["out"]).items()}
+    variants = {
+        kind: workload.arguments | {"out": out} for kind, out in outputs_of(workload.arguments["out"]).items()
+    }
     if name == "rows":
         a, out = (workload.arguments[key].clone() for key in ("a", "out"))
         a.view(torch.uint8)[::2, 7] = 0x7F
@@ -50,8 +52,12 @@ def main(name: str, size: int, folder: Path) -> dict[str, Any]:
     for kind, arguments in variants.items() if size == 1 else [("right", workload.arguments)]:
         timer = timeit.Timer(partial(expect, kind.startswith("right"), arguments))
         seconds[kind] = min(timer.repeat(3 if size == 1 else 1, 1))
-        tensors = {key: value.contiguous() for key, value in arguments.items() if isinstance(value, torch.Tensor)}
-        settings = {key: value for key, value in arguments.items() if key not in tensors and key != "accumulator"}
+        tensors = {
+            key: value.contiguous() for key, value in arguments.items() if isinstance(value, torch.Tensor)
+        }
+        settings = {
+            key: value for key, value in arguments.items() if key not in tensors and key != "accumulator"
+        }
         save_file(tensors, folder / f"{kind}.safetensors", settings)
     peer = least_seconds(workload.peer) if workload.peer else None
     return {"seconds": seconds, "peer": peer, "accumulator": workload.arguments.get("accumulator", "fp32")}

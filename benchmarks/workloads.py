@@ -129,7 +129,9 @@ def paged_attention(size: int) -> Workload:
 
     def attend() -> Tensor:
         k_rows, v_rows = (x.double()[table].flatten(1, 2).transpose(1, 2) for x in (k, v))
-        return scaled_dot_product_attention(q.double()[:, :, None], k_rows, v_rows, scale=0.125, enable_gqa=True)
+        return scaled_dot_product_attention(
+            q.double()[:, :, None], k_rows, v_rows, scale=0.125, enable_gqa=True
+        )
 
     tensors = {
         "q": q,
@@ -147,7 +149,9 @@ def quantize(block: int, size: int) -> Workload:
     x = torch.randn(4096 * size, 4096).bfloat16()
     work = partial(quantized, x, (1, block), mx=block == 32)
     out, scale = work()
-    return Workload({"x": x, "out": out, "scale": scale, "scale_rule": "floor" if block == 32 else "amax"}, work)
+    return Workload(
+        {"x": x, "out": out, "scale": scale, "scale_rule": "floor" if block == 32 else "amax"}, work
+    )
 
 
 ROWS = ((1, SIDE), (1, SIDE))

@@ -84,13 +84,16 @@ Window window_around_first_wrong(Problem& problem, Outputs& outputs, const Verdi
 
 // For an operation whose rows stand alone. False if these do not, or are right by themselves.
 // NOLINTNEXTLINE(misc-no-recursion): a window is too small to have one.
-bool explain_from_few_rows(Problem& problem, Outputs& outputs, const Declaration& declaration, Result& result) {
+bool explain_from_few_rows(Problem& problem, Outputs& outputs, const Declaration& declaration,
+                           Result& result) {
   constexpr int64_t kOutputsOfWindow = 1 << 15;
   const TensorSpec out = output(outputs, "out").tensor.spec();
   const int64_t count = std::max<int64_t>(kOutputsOfWindow / (out.size() / out.rows()), kSmallWindow);
   // Among the inputs, the outputs are cut like them.
   for (Output& each : outputs) problem.inputs.push_back(std::move(each.tensor));
-  std::optional<Problem> window = rows_around(problem, result.verdict, find_operation(problem.op).uses_accumulator ? std::min<int64_t>(count, 32) : count);
+  std::optional<Problem> window =
+      rows_around(problem, result.verdict,
+                  find_operation(problem.op).uses_accumulator ? std::min<int64_t>(count, 32) : count);
   Outputs part;
   for (Output& each : std::views::reverse(outputs)) {
     each.tensor = std::move(problem.inputs.back());
@@ -105,9 +108,11 @@ bool explain_from_few_rows(Problem& problem, Outputs& outputs, const Declaration
   const std::string shape = shape_text(output(part, "out").tensor.spec().shape);
   explain_outputs(*std::move(window), std::move(part), declaration, own);
   result.cause = own.cause;
-  result.cause.facts.push_back(fmt::format("places count within the {} outputs around the first wrong one, which were examined", shape));
+  result.cause.facts.push_back(fmt::format(
+      "places count within the {} outputs around the first wrong one, which were examined", shape));
   // What excuses these rows must excuse all.
-  result.passes_with = declarations_that_pass(most_telling(own.passes_with, 1, 1), problem, outputs, declaration);
+  result.passes_with =
+      declarations_that_pass(most_telling(own.passes_with, 1, 1), problem, outputs, declaration);
   return true;
 }
 
@@ -117,7 +122,8 @@ Cause measured_cause(Problem& problem, Outputs& outputs, const Verdict& verdict,
   constexpr int64_t kSide = 256;
   const bool is_whole =
       !find_operation(problem.op).signature.sums_along_k() ||
-      (verdict.strength.outputs <= kMostOutputsMeasured && terms_of(problem, verdict) <= kMostTermsMeasured && size_of(problem) <= 4 * kMostInputsExplained);
+      (verdict.strength.outputs <= kMostOutputsMeasured && terms_of(problem, verdict) <= kMostTermsMeasured &&
+       size_of(problem) <= 4 * kMostInputsExplained);
   const Window part = is_whole ? Window{} : window_around_first_wrong(problem, outputs, verdict, kSide);
   Declaration proof = declaration;
   if (proof.sums == SumCheck::bounded) proof.sums = SumCheck::worst_case;
@@ -161,7 +167,8 @@ void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& de
       explain_first_wrong_piece(problem, outputs, declaration, result))
     return;
   const bool is_large = terms > kMostTermsMeasured / 4 || verdict.strength.outputs > kMostOutputsMeasured;
-  if (is_large && !is_sharp && !find_operation(problem.op).signature.sums_along_k() && explain_from_few_rows(problem, outputs, declaration, result))
+  if (is_large && !is_sharp && !find_operation(problem.op).signature.sums_along_k() &&
+      explain_from_few_rows(problem, outputs, declaration, result))
     return;
   std::optional<Window> window;
   if (terms > kMostTermsReplayed && find_operation(problem.op).signature.sums_along_k())

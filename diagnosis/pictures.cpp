@@ -124,7 +124,8 @@ Tallies by_summed_code(const Problem& problem, const TensorRole& role, const Wro
   for (int64_t line = 0; line < std::ssize(lines); ++line) {
     const int64_t first = block.scale_index(data, line, 0) % input.size();
     std::array<bool, kCodes> seen{};
-    for (const std::byte code : input.bytes().subspan(first, length)) seen[std::to_integer<size_t>(code)] = true;
+    for (const std::byte code : input.bytes().subspan(first, length))
+      seen[std::to_integer<size_t>(code)] = true;
     for (int64_t code = 0; code < kCodes; ++code) by_code[code].add(seen[code] ? lines[line] : Tally{});
   }
   return by_code;
@@ -159,7 +160,8 @@ Tallies by_expected_code(const Tensor& got, const WrongOutputs& marks) {
   for (const int64_t wrong : marks.by_expected_code) by_code.push_back({wrong, wrong});
   for (int64_t first = 0; first < got.size(); first += Marks::kWordBits) {
     uint64_t wrong = marks.is_wrong.word_at(first, got.size());
-    for (int64_t i = first; ~wrong != 0 && i < std::min(first + Marks::kWordBits, got.size()); ++i, wrong >>= 1)
+    for (int64_t i = first; ~wrong != 0 && i < std::min(first + Marks::kWordBits, got.size());
+         ++i, wrong >>= 1)
       by_code[got.code(i)].outputs += static_cast<int64_t>(~wrong & 1);
   }
   return by_code;

@@ -206,8 +206,13 @@ std::optional<Problem> rows_around(const Problem& problem, const Verdict& verdic
   const std::optional<size_t> dimension = role.dimension_of(AxisKind::m, position.size());
   if (!dimension) return std::nullopt;
   // A scale that the kernel chooses depends on its whole block.
-  const std::string_view block = problem.find_output("scale") == nullptr ? "" : signature.tensor("scale").block;
-  const int64_t together = block.empty() ? 1 : std::max(problem.block(block).rows, signature.tensor("out").dimension_of(AxisKind::m, 2) == 1 ? problem.block(block).columns : 1);
+  const std::string_view block =
+      problem.find_output("scale") == nullptr ? "" : signature.tensor("scale").block;
+  const int64_t together = block.empty() ? 1
+                                         : std::max(problem.block(block).rows,
+                                                    signature.tensor("out").dimension_of(AxisKind::m, 2) == 1
+                                                        ? problem.block(block).columns
+                                                        : 1);
   const int64_t row = position[*dimension] * (role.block.empty() ? 1 : together);
   count = round_up(count, together);
   const int64_t end = std::min(rows, (row / count * count) + count);

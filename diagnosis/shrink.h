@@ -18,8 +18,8 @@ inline constexpr int64_t kSmallWindow = 16;
 Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLimits& limits,
                   int64_t side = kSmallWindow);
 
-// Of other operations, `count` rows around the first wrong output, with all of their columns. Nothing if the rows
-// depend on the others.
+// Of other operations, `count` rows around the first wrong output, with all of their columns. Nothing if the
+// rows depend on the others.
 std::optional<Problem> rows_around(const Problem& problem, const Verdict& verdict, int64_t count);
 
 // The elements of its inputs and outputs.

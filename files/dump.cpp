@@ -4,8 +4,8 @@
 
 #include <numeric>
 
-#include "framework/platform/memory.h"
 #include "framework/error.h"
+#include "framework/platform/memory.h"
 
 namespace fpconform {
 

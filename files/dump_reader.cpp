@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "framework/platform/memory.h"
 #include "framework/error.h"
+#include "framework/platform/memory.h"
 #include "framework/verdict.h"
 #include "references/numerics/rounding.h"
 
@@ -210,7 +210,8 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
     throw UsageError(fmt::format("{} does not have the {} elements of its shape", name, size));
 
   const TensorSpec spec{role, format, shape};
-  Output output{dtype == format->name ? Tensor(spec, std::move(data.bytes)) : Tensor(spec), std::move(data.unwritten)};
+  Output output{dtype == format->name ? Tensor(spec, std::move(data.bytes)) : Tensor(spec),
+                std::move(data.unwritten)};
   if (dtype != format->name) {
     narrow_exactly(output.tensor, dtype,
                    [&, wide = find_format(dtype), width = element_bytes(dtype)](int64_t i) {
@@ -233,7 +234,8 @@ Tensor DumpReader::input(const std::string& role, const Format* bare) {
   if (!loaded.unwritten.empty())
     throw UsageError(fmt::format("the input {} has elements that are missing or unknown", role));
   std::byte used{};
-  for (const std::byte code : loaded.tensor.bytes().first(format.bits() < 8 ? loaded.tensor.size() : 0)) used |= code;
+  for (const std::byte code : loaded.tensor.bytes().first(format.bits() < 8 ? loaded.tensor.size() : 0))
+    used |= code;
   for (int64_t i = 0; !format.is_valid(std::to_integer<Code>(used)); ++i) {
     if (format.is_valid(loaded.tensor.code(i))) continue;
     throw UsageError(fmt::format(

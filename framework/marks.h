@@ -18,8 +18,8 @@ class Marks {
   // The bits from `first` on, without those from `end` on.
   uint64_t word_at(int64_t first, int64_t end) const {
     const int64_t shift = first % kWordBits;
-    const uint64_t word =
-        (words_[first / kWordBits] >> shift) | (words_[(first / kWordBits) + 1] << 1 << (kWordBits - 1 - shift));
+    const uint64_t word = (words_[first / kWordBits] >> shift) |
+                          (words_[(first / kWordBits) + 1] << 1 << (kWordBits - 1 - shift));
     return end - first >= kWordBits ? word : word & ((uint64_t{1} << (end - first)) - 1);
   }
 

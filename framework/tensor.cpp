@@ -1,10 +1,10 @@
 #include "framework/tensor.h"
 
-#include <functional>
-#include <numeric>
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <functional>
+#include <numeric>
 
 #include "framework/platform/memory.h"
 
@@ -23,12 +23,14 @@ void copy_in_squares(const StridedMatrix from, std::byte* to) {
     for (int64_t left = 0; left < from.columns; left += kSide) {
       const int64_t columns = std::min(kSide, from.columns - left);
       for (int64_t j = 0; j < columns; ++j) {
-        const std::byte* const column = data + (((top * from.row_stride) + ((left + j) * from.column_stride)) * kWidth);
+        const std::byte* const column =
+            data + (((top * from.row_stride) + ((left + j) * from.column_stride)) * kWidth);
         for (int64_t i = 0; i < rows; ++i)
           std::memcpy(&square[((i * kSide) + j) * kWidth], column + (i * from.row_stride * kWidth), kWidth);
       }
       for (int64_t i = 0; i < rows; ++i)
-        std::memcpy(to + ((((top + i) * from.columns) + left) * kWidth), &square[i * kSide * kWidth], columns * kWidth);
+        std::memcpy(to + ((((top + i) * from.columns) + left) * kWidth), &square[i * kSide * kWidth],
+                    columns * kWidth);
     }
   }
 }
@@ -40,10 +42,12 @@ void copy_strided(const StridedMatrix& from, int64_t width, void* to) {
   if (from.column_stride == 1) {
     for (int64_t row = 0; row < from.rows; ++row)
       std::memcpy(dense + (row * from.columns * width),
-                  static_cast<const std::byte*>(from.data) + (row * from.row_stride * width), from.columns * width);
+                  static_cast<const std::byte*>(from.data) + (row * from.row_stride * width),
+                  from.columns * width);
     return;
   }
-  constexpr std::array kByWidth{copy_in_squares<1>, copy_in_squares<2>, copy_in_squares<4>, copy_in_squares<8>};
+  constexpr std::array kByWidth{copy_in_squares<1>, copy_in_squares<2>, copy_in_squares<4>,
+                                copy_in_squares<8>};
   kByWidth.at(std::countr_zero(static_cast<uint64_t>(width)))(from, dense);
 }
 
@@ -85,7 +89,8 @@ Tensor transposed(const Tensor& tensor) {
   Tensor result({old.name, old.format, shape});
   const int64_t width = old.format->bytes();
   for (int64_t first = 0; first < tensor.size(); first += rows * columns)
-    copy_strided({&tensor.bytes()[first * width], columns, rows, 1, columns}, width, &result.bytes()[first * width]);
+    copy_strided({&tensor.bytes()[first * width], columns, rows, 1, columns}, width,
+                 &result.bytes()[first * width]);
   return result;
 }
 

@@ -56,7 +56,8 @@ class JoinedVerdict {
     if (!marks_) marks_ = std::make_shared<WrongOutputs>(WrongOutputs{spec, Marks(spec.size())});
     if (marks_->spec.name != spec.name) return;
     for (int64_t first = 0; first < own.is_wrong.size(); first += own.spec.columns())
-      marks_->is_wrong.add_run(piece.index_in_whole(own.spec, first), own.is_wrong, first, own.spec.columns());
+      marks_->is_wrong.add_run(piece.index_in_whole(own.spec, first), own.is_wrong, first,
+                               own.spec.columns());
     marks_->add_counts(own);
   }
 

@@ -38,11 +38,15 @@ void ProgressBar::update(const Result& latest, const Headway& headway) {
   const auto now = std::chrono::steady_clock::now();
   if (now - last_drawn_ < (is_terminal_ ? kRedrawInterval : kLogInterval)) return;
   last_drawn_ = now;
-  const std::string text = progress_text(headway, failures_, std::chrono::duration<double>(now - start_).count());
+  const std::string text =
+      progress_text(headway, failures_, std::chrono::duration<double>(now - start_).count());
   const std::string filled(static_cast<size_t>(kWidth * headway.done / headway.planned), '#');
   // A log that cannot be written must not end the run.
-  std::fputs((is_terminal_ ? fmt::format("{}[{:.<{}}] {}  {}", kClearLine, filled, kWidth, text, printable(latest.operation()))
-                           : fmt::format("fpconform: {}\n", text)).c_str(), stderr);
+  std::fputs((is_terminal_ ? fmt::format("{}[{:.<{}}] {}  {}", kClearLine, filled, kWidth, text,
+                                         printable(latest.operation()))
+                           : fmt::format("fpconform: {}\n", text))
+                 .c_str(),
+             stderr);
 }
 
 }  // namespace fpconform

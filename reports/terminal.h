@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "framework/headway.h"
 #include "framework/fault_row.h"
+#include "framework/headway.h"
 #include "framework/result.h"
 #include "reports/comparison.h"
 #include "reports/wording.h"
@@ -38,7 +38,8 @@ std::string fault_table(const std::vector<FaultRow>& rows);
 // Such as "120/480  2 failed  about 3 min left". The time appears once there is a pace to go by.
 std::string progress_text(const Headway& headway, int64_t failures, double seconds);
 
-// On standard error. A terminal gets one line that is redrawn as results come in, and a log a line each minute.
+// On standard error. A terminal gets one line that is redrawn as results come in, and a log a line each
+// minute.
 class ProgressBar {
  public:
   ProgressBar();

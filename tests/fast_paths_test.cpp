@@ -30,7 +30,9 @@ class EachSet : public testing::TestWithParam<InstructionSet> {
   void SetUp() override {
     hwy::SetSupportedTargetsForTest(GetParam().first);
     limit_vectors(GetParam().second);
-    if (GetParam().second == Vectors::amx ? !can_use_amx() : GetParam().second == Vectors::avx512_vnni && best_vectors() != Vectors::avx512_vnni)
+    if (GetParam().second == Vectors::amx
+            ? !can_use_amx()
+            : GetParam().second == Vectors::avx512_vnni && best_vectors() != Vectors::avx512_vnni)
       GTEST_SKIP() << "this processor lacks it";
   }
   void TearDown() override {
@@ -39,7 +41,9 @@ class EachSet : public testing::TestWithParam<InstructionSet> {
   }
 
   // Each set gets other data.
-  static Random random_of(uint64_t seed) { return {seed, "", static_cast<int>(GetParam().first % 101) + static_cast<int>(GetParam().second)}; }
+  static Random random_of(uint64_t seed) {
+    return {seed, "", static_cast<int>(GetParam().first % 101) + static_cast<int>(GetParam().second)};
+  }
 };
 
 std::vector<InstructionSet> instruction_sets() {
@@ -49,10 +53,11 @@ std::vector<InstructionSet> instruction_sets() {
   return sets;
 }
 
-INSTANTIATE_TEST_SUITE_P(FastPaths, EachSet, testing::ValuesIn(instruction_sets()), [](const auto& each) -> std::string {
-  if (each.param.second == Vectors::avx512) return hwy::TargetName(each.param.first);
-  return each.param.second == Vectors::amx ? "AMX" : "VNNI";
-});
+INSTANTIATE_TEST_SUITE_P(FastPaths, EachSet, testing::ValuesIn(instruction_sets()),
+                         [](const auto& each) -> std::string {
+                           if (each.param.second == Vectors::avx512) return hwy::TargetName(each.param.first);
+                           return each.param.second == Vectors::amx ? "AMX" : "VNNI";
+                         });
 
 auto figures_of(const Verdict& verdict) {
   const Strength& own = verdict.strength;
@@ -65,13 +70,17 @@ void spoil(Tensor& out, Random& random) {
   for (int64_t count = random.below(3) == 0 ? out.size() : random.between(0, 6); count > 0; --count) {
     const int64_t at = random.below(out.size());
     const int step = random.coin() ? random.between(-2, 2) : random.between(3, 100);
-    const Code moved = (out.code(at) + static_cast<Code>(step)) & static_cast<Code>(out.format().code_count() - 1);
-    out.set_code(at, random.below(8) != 0 ? moved : std::array{Code{0}, out.format().sign_mask(), out.format().nan_code()}[random.below(3)]);
+    const Code moved =
+        (out.code(at) + static_cast<Code>(step)) & static_cast<Code>(out.format().code_count() - 1);
+    out.set_code(at, random.below(8) != 0 ? moved
+                                          : std::array{Code{0}, out.format().sign_mask(),
+                                                       out.format().nan_code()}[random.below(3)]);
   }
 }
 
 // The judges go output by output if they are asked for each one's expectation.
-void expect_the_verdict_of_single_outputs(const Problem& problem, Outputs outputs, Declaration declaration, int64_t& wrong) {
+void expect_the_verdict_of_single_outputs(const Problem& problem, Outputs outputs, Declaration declaration,
+                                          int64_t& wrong) {
   declaration.sums = SumCheck::worst_case;
   const Verdict fast = find_operation(problem.op).judge(problem, outputs, declaration);
   std::vector<Expectation> each;
@@ -95,25 +104,34 @@ Problem problem_for_tiles(Random& random, const Shape& out) {
   const bool integers = random.below(3) == 0;
   const int64_t sparseness = std::array{1, 1, 2, 30}[random.below(4)];
   const int reach = std::array{0, 0, 3, 8, 20, 70}[random.below(6)];
-  const Format* const scale = std::array<const Format*, 5>{nullptr, &kF32, &kF32, &kE8m0, &kUe4m3}[random.below(5)];
+  const Format* const scale =
+      std::array<const Format*, 5>{nullptr, &kF32, &kF32, &kE8m0, &kUe4m3}[random.below(5)];
   const Block block{1, std::array{32, 32, 128}[random.below(3)]};
   const auto fill = [&](Tensor& tensor, const auto& draw) {
     const int64_t repeat = period * tensor.spec().columns();
-    for (int64_t i = 0; i < tensor.size(); ++i) store(tensor, i, i < repeat ? draw() : tensor.value(i - repeat));
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      store(tensor, i, i < repeat ? draw() : tensor.value(i - repeat));
   };
   Problem problem{.op = "matmul"};
   for (const auto& [name, rows] : {std::pair{std::string("a"), out[0]}, {"b", out[1]}}) {
     constexpr std::array kFormats{&kE4m3, &kE4m3, &kE5m2, &kE2m1, &kE3m2, &kE4m3Fnuz, &kBf16, &kF16};
-    Tensor& data = problem.add_input(name, *kFormats[random.below(name == "a" ? 6 : std::ssize(kFormats))], {rows, depth});
-    fill(data, [&] { return (random.below(sparseness) == 0 ? 1 : 0) * (integers ? random.between(-3, 3) : 2 * random.normal()); });
+    Tensor& data = problem.add_input(name, *kFormats[random.below(name == "a" ? 6 : std::ssize(kFormats))],
+                                     {rows, depth});
+    fill(data, [&] {
+      return (random.below(sparseness) == 0 ? 1 : 0) *
+             (integers ? random.between(-3, 3) : 2 * random.normal());
+    });
     for (const double special : {kNan, kInfinity, -kInfinity}) {
-      if (random.below(12) == 0) data.set_code(random.below(data.size()), rounded_code(special, {&data.format()}));
+      if (random.below(12) == 0)
+        data.set_code(random.below(data.size()), rounded_code(special, {&data.format()}));
     }
     if (scale == nullptr) continue;
     problem.attributes["block_" + name] = block.text();
-    fill(problem.add_input("scale_" + name, *scale, block.grid({rows, depth})), [&] { return random_magnitude(random, -reach, reach); });
+    fill(problem.add_input("scale_" + name, *scale, block.grid({rows, depth})),
+         [&] { return random_magnitude(random, -reach, reach); });
   }
-  for (const auto& [name, shape] : {std::pair{"alpha", Shape{1}}, {"c", out}, {"bias", {out[1]}}, {"scale_out", {1}}}) {
+  for (const auto& [name, shape] :
+       {std::pair{"alpha", Shape{1}}, {"c", out}, {"bias", {out[1]}}, {"scale_out", {1}}}) {
     if (random.below(6) == 0) fill(problem.add_input(name, kF32, shape), [&] { return random.normal(); });
   }
   problem.add_out({std::array{&kF32, &kBf16, &kBf16, &kF16, &kE4m3}[random.below(5)], Rounding::nearest_even,
@@ -123,7 +141,8 @@ Problem problem_for_tiles(Random& random, const Shape& out) {
 }
 
 Declaration declaration_for_tiles(Random& random) {
-  Declaration declaration{parse_accumulator(std::array{"fp32", "fp32", "hopper-fp8", "hopper-fp8:128", "cdna4", "cdna3"}[random.below(6)])};
+  Declaration declaration{parse_accumulator(
+      std::array{"fp32", "fp32", "hopper-fp8", "hopper-fp8:128", "cdna4", "cdna3"}[random.below(6)])};
   if (random.below(8) == 0) declaration.set("split_sums", "f16");
   if (random.below(8) == 0) declaration.set("scale_order", "ratio");
   return declaration;
@@ -160,7 +179,8 @@ TEST_P(EachSet, BracketsHoldTheIntervalOfTheDefinition) {
     const Declaration declaration = declaration_for_tiles(random);
     const MatmulTerms terms(problem, 0, declaration);
     if (!can_screen(terms)) return;
-    const Tile tile(terms, rows_between(0, terms.a().rows()), rows_between(0, terms.b().rows()), Survey::full);
+    const Tile tile(terms, rows_between(0, terms.a().rows()), rows_between(0, terms.b().rows()),
+                    Survey::full);
     Screen screen(tile, Squares::unwanted);
     Brackets own;
     for (int64_t i = 0; i < tile.height(); ++i) {
@@ -182,7 +202,8 @@ TEST_P(EachSet, LargerTilesGiveTheVerdictOfSingleOutputs) {
   int64_t wrong = 0;
   EXPECT_TRUE(rc::check([&](uint64_t seed) {
     Random random = random_of(seed);
-    const Problem problem = problem_for_tiles(random, random.below(8) == 0 ? Shape{4, 270} : Shape{random.between(32, 40), random.between(32, 40)});
+    const Problem problem = problem_for_tiles(
+        random, random.below(8) == 0 ? Shape{4, 270} : Shape{random.between(32, 40), random.between(32, 40)});
     Outputs outputs = compute(problem);
     spoil(outputs[0].tensor, random);
     if (random.below(8) == 0) outputs[0].unwritten.resize(static_cast<size_t>(outputs[0].tensor.size()));
@@ -193,7 +214,9 @@ TEST_P(EachSet, LargerTilesGiveTheVerdictOfSingleOutputs) {
 }
 
 TEST_P(EachSet, GeneratedCasesGetTheVerdictOfSingleOutputs) {
-  static const std::vector<Case> cases = select_cases({"quantize", "convert", "rmsnorm-quantize", "silu-mul-quantize", "matmul/*nf4*", "matmul/*i8*"}, Tier::smoke, {});
+  static const std::vector<Case> cases = select_cases(
+      {"quantize", "convert", "rmsnorm-quantize", "silu-mul-quantize", "matmul/*nf4*", "matmul/*i8*"},
+      Tier::smoke, {});
   int64_t wrong = 0;
   EXPECT_TRUE(rc::check([&](uint64_t seed) {
     Random random = random_of(seed);
@@ -234,12 +257,13 @@ TEST_P(EachSet, TheScreenSettlesNearlyAllOfOrdinaryData) {
   TileExpectations expected(tile);
   int64_t asked = 0;
   for (int64_t i = 0; i < tile.height(); ++i) {
-    runs.judge(i * tile.width(), tile.width(),
-               {[&](int64_t first, int64_t count, Brackets& brackets) { screen.bracket(i, first, count, brackets); },
-                [&](int64_t j) {
-                  ++asked;
-                  return expected(i, j);
-                }});
+    runs.judge(
+        i * tile.width(), tile.width(),
+        {[&](int64_t first, int64_t count, Brackets& brackets) { screen.bracket(i, first, count, brackets); },
+         [&](int64_t j) {
+           ++asked;
+           return expected(i, j);
+         }});
   }
   EXPECT_LT(asked, out.tensor.size() / 25);
   EXPECT_EQ(check.finish().strength.outputs, out.tensor.size());
@@ -264,7 +288,8 @@ TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
   const Declaration narrow{parse_accumulator("hopper-fp8:128")};
   const MatmulItem on_narrow(problem, 0, narrow);
   Output out = compute(problem).front();
-  for (int64_t at = int64_t{131} * 150; at < int64_t{132} * 150; ++at) store(out.tensor, at, 1.03 * out.tensor.value(at));
+  for (int64_t at = int64_t{131} * 150; at < int64_t{132} * 150; ++at)
+    store(out.tensor, at, 1.03 * out.tensor.value(at));
   const auto matrix = replayable_matmul(problem, narrow)(0);
   const auto start = [&] { return start_screening(*matrix, out, 0, problem.out_encoding()); };
   OutputCheck check(out, problem.out_encoding());
@@ -289,15 +314,20 @@ TEST_P(EachSet, RunsDecodeAndRoundLikeSingleElements) {
   const auto bits_of = [](double value) { return std::bit_cast<uint64_t>(std::isnan(value) ? kNan : value); };
   for (const Format* format : formats) {
     Tensor codes({"x", format, {std::clamp<int64_t>(format->code_count(), 64, 1 << 16)}});
-    for (int64_t i = 0; i < codes.size(); ++i) codes.set_code(i, static_cast<Code>(format == &kF32 ? i * 65537 : i % format->code_count()));
+    for (int64_t i = 0; i < codes.size(); ++i)
+      codes.set_code(i, static_cast<Code>(format == &kF32 ? i * 65537 : i % format->code_count()));
     std::vector<float> values(static_cast<size_t>(codes.size()));
-    for (int64_t first = 0; first < codes.size(); first += 37) decode_run(codes, first, std::min<int64_t>(37, codes.size() - first), &values[first]);
-    for (int64_t i = 0; i < codes.size(); ++i) ASSERT_EQ(bits_of(values[i]), bits_of(codes.value(i))) << format->name << " " << i;
+    for (int64_t first = 0; first < codes.size(); first += 37)
+      decode_run(codes, first, std::min<int64_t>(37, codes.size() - first), &values[first]);
+    for (int64_t i = 0; i < codes.size(); ++i)
+      ASSERT_EQ(bits_of(values[i]), bits_of(codes.value(i))) << format->name << " " << i;
     if (format->bits() < 16) continue;
 
     std::vector<double> wide(values.begin(), values.end());
     const double half = power_of_two(-format->fraction_bits - 1);
-    for (double& value : wide) value += std::array{0.0, half, -half, half / 3, 0.4}[random.below(5)] * (value == 0 ? 0 : power_of_two(std::clamp(leading_bit(value), -126, 127)));
+    for (double& value : wide)
+      value += std::array{0.0, half, -half, half / 3, 0.4}[random.below(5)] *
+               (value == 0 ? 0 : power_of_two(std::clamp(leading_bit(value), -126, 127)));
     encode_run(wide.data(), codes.size(), codes, 0);
     std::vector rounded = wide;
     round_run(rounded.data(), codes.size(), *format);

@@ -83,7 +83,8 @@ TEST(LargeOutputs, AQuantizerIsExplainedFromTheRowsAroundItsFirstWrongOutput) {
   problem.attributes["rounding"] = name_of(Rounding::nearest_even);
   Outputs outputs = compute(problem);
   constexpr int64_t kFirstWrong = int64_t{640} * 1024;
-  std::ranges::copy(output(truncated, "out").tensor.bytes().subspan(kFirstWrong), &output(outputs, "out").tensor.bytes()[kFirstWrong]);
+  std::ranges::copy(output(truncated, "out").tensor.bytes().subspan(kFirstWrong),
+                    &output(outputs, "out").tensor.bytes()[kFirstWrong]);
   const Result result = explained(problem, outputs);
   EXPECT_EQ(result.cause.id, "other-rounding");
   EXPECT_THAT(result.cause.facts, testing::Contains(HasSubstr("within the 32x1024 outputs")));
@@ -93,7 +94,8 @@ TEST(LargeOutputs, AQuantizerIsExplainedFromTheRowsAroundItsFirstWrongOutput) {
 TEST(LargeOutputs, ACausalAttentionKeepsItsMaskInTheWindow) {
   for (const char* causal : {"top-left", "bottom-right"}) {
     Problem problem{.op = "attention", .attributes = {{"causal", causal}}};
-    for (const auto& [name, rows] : {std::pair{"q", 1500}, {"k", 1504}, {"v", 1504}}) fill_normally(problem.add_input(name, kE4m3, {1, rows, 128}));
+    for (const auto& [name, rows] : {std::pair{"q", 1500}, {"k", 1504}, {"v", 1504}})
+      fill_normally(problem.add_input(name, kE4m3, {1, rows, 128}));
     add_values(problem, "alpha", kF32, {1}, {0.125});
     problem.add_out({&kBf16}, {1, 1500, 128});
     const Outputs right = compute(problem);

@@ -6,6 +6,7 @@
 #include "cases/shapes/classes.h"
 #include "cases/shapes/pointwise.h"
 #include "cases/values.h"
+#include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
@@ -171,12 +172,12 @@ Problem conversion_of_range(int64_t first, int64_t count, const Format& source, 
 }
 
 Problem chunk_of_sweep(int part, const Encoding& target) {
-  // In pieces that stay in the first cache, so that the memory is written once and not zeroed before.
-  std::array<Code, 1024> piece;
+  // Through a piece that stays in the first cache, so that the memory is written once and not zeroed before.
   std::vector<std::byte> bytes;
   bytes.reserve(kSweepChunk * sizeof(Code));
+  alignas(64) std::array<Code, 2048> piece;
   for (Code done = 0; done < kSweepChunk; done += piece.size()) {
-    std::iota(piece.begin(), piece.end(), (static_cast<Code>(part) * kSweepChunk) + done);
+    lanes::count_from((static_cast<Code>(part) * kSweepChunk) + done, piece);
     bytes.insert(bytes.end(), std::as_bytes(std::span(piece)).begin(), std::as_bytes(std::span(piece)).end());
   }
   Problem problem{.op = "convert"};

@@ -76,10 +76,7 @@ class Runner {
  public:
   Runner(const RunOptions& options, const std::atomic<bool>& cancelled, const Progress& progress,
          const Checkpoints& checkpoints, const std::vector<Plan>& plans)
-      : options_(options),
-        cancelled_(cancelled),
-        progress_(progress),
-        checkpoints_(checkpoints) {
+      : options_(options), cancelled_(cancelled), progress_(progress), checkpoints_(checkpoints) {
     for (const Plan& plan : plans) {
       headway_.planned += std::ssize(plan.cases);
       for (size_t i = 0; i < plan.cases.size(); ++i) headway_.work_left += work_of(plan, i);

@@ -274,7 +274,8 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
     result.position = std::ssize(report.results) - 1;
     waivers.apply(result);
     const int64_t done = std::ssize(report.results);
-    progress(result, {done, report.planned, static_cast<double>(done), static_cast<double>(report.planned - done)});
+    progress(result,
+             {done, report.planned, static_cast<double>(done), static_cast<double>(report.planned - done)});
   }
   report.waivers = waivers.close(report.results, Tier::standard, fit_for(backend));
   conclude(report, start);

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "framework/layout.h"
+#include "framework/platform/memory.h"
 
 namespace fpconform {
 namespace {
@@ -67,14 +68,17 @@ class Staged {
   }
 
   void read(const std::byte* memory, Observation& observation) const {
-    Tensor* const out =
-        input_ == nullptr ? &observation.outputs.emplace_back(Output{Tensor(spec_)}).tensor : nullptr;
+    std::vector<std::byte> out;
+    if (input_ == nullptr) {
+      out.reserve(static_cast<size_t>(spec_.size() * width_));
+      platform::prefer_huge_pages(out.data(), out.capacity());
+    }
     std::optional<uint64_t> stray;
     std::optional<int64_t> changed;
     uint64_t gap = placement_.offset;
     for_each_run([&](uint64_t staged, size_t dense, size_t bytes) {
-      if (out != nullptr) {
-        std::memcpy(&out->bytes()[dense], memory + staged, bytes);
+      if (input_ == nullptr) {
+        out.insert(out.end(), memory + staged, memory + staged + bytes);
       } else if (const std::span given = input_->bytes().subspan(dense, bytes);
                  !changed && std::memcmp(given.data(), memory + staged, bytes) != 0) {
         changed =
@@ -84,6 +88,7 @@ class Staged {
       if (!stray) stray = first_change(memory, gap, staged);
       gap = staged + bytes;
     });
+    if (input_ == nullptr) observation.outputs.push_back({Tensor(spec_, std::move(out))});
     if (!stray) stray = first_change(memory, gap, placement_.offset + placement_.bytes);
     if (stray) observation.memory.add_finding(Symptom::out_of_bounds_write, describe_stray(*stray, gap));
     if (changed) {
@@ -144,6 +149,18 @@ class Staged {
   Placement placement_;
 };
 
+// Without an early end, so that it vectorizes.
+template <class Word>
+bool holds_word(std::span<const std::byte> bytes, Word wanted) {
+  Word found = 0;
+  for (size_t at = 0; at < bytes.size(); at += sizeof(Word)) {
+    Word word = 0;
+    std::memcpy(&word, &bytes[at], sizeof word);
+    found |= static_cast<Word>(word == wanted ? 1 : 0);
+  }
+  return found != 0;
+}
+
 // Back from the storage of its layout.
 void read_layout(const TensorSpec& spec, Output& output, Verdict& memory) {
   if (const std::optional<int64_t> dirty = first_dirty_padding(spec, output.tensor)) {
@@ -202,9 +219,8 @@ bool holds_filler(const Outputs& after_nan) {
     const Code nan = filler_code(tensor.format(), Filler::nan, Role::output);
     if (tensor.format().bytes() == 1)
       return std::memchr(tensor.bytes().data(), static_cast<int>(nan), tensor.bytes().size()) != nullptr;
-    int64_t count = 0;
-    for (int64_t i = 0; i < tensor.size(); ++i) count += tensor.code(i) == nan ? 1 : 0;
-    return count != 0;
+    return tensor.format().bytes() == 2 ? holds_word(tensor.bytes(), static_cast<uint16_t>(nan))
+                                        : holds_word(tensor.bytes(), nan);
   });
 }
 

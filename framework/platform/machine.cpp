@@ -1,8 +1,8 @@
 #include "framework/platform/machine.h"
 
 #include <sys/syscall.h>
-#include <unistd.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <fstream>
 

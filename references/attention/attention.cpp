@@ -86,8 +86,8 @@ Declaration with_usual_probabilities(Declaration declaration, const Format& quer
 // The bounds of one head, in each way that its inputs may be rounded.
 class HeadWays {
  public:
-  HeadWays(const Problem& problem, std::span<const Problem> others, int64_t head, const Declaration& declaration,
-           int64_t end_row) {
+  HeadWays(const Problem& problem, std::span<const Problem> others, int64_t head,
+           const Declaration& declaration, int64_t end_row) {
     ways_.push_back(bound_of_head(problem, head, declaration, end_row));
     for (const Problem& way : others) ways_.push_back(bound_of_head(way, head, declaration, end_row));
   }
@@ -117,8 +117,9 @@ class HeadWays {
 };
 
 // Queries count on through the heads. Returns what their lse should be, if it has a format.
-std::vector<Expectation> judge_queries(const Problem& problem, std::span<const Problem> ways, const Declaration& declaration,
-                                       int64_t first, int64_t end, const Format* lse, OutputCheck& check) {
+std::vector<Expectation> judge_queries(const Problem& problem, std::span<const Problem> ways,
+                                       const Declaration& declaration, int64_t first, int64_t end,
+                                       const Format* lse, OutputCheck& check) {
   const TensorSpec& spec = check.output().tensor.spec();
   std::vector<Expectation> of_lse;
   for (int64_t line = first; line < end && !check.is_settled();) {
@@ -128,7 +129,8 @@ std::vector<Expectation> judge_queries(const Problem& problem, std::span<const P
     for (int64_t row = line % spec.rows(); row < end_row && !check.is_settled(); ++row, ++line) {
       const std::vector<Expectation>& expected = bounds.expect_row(row);
       for (int64_t column = 0; column < spec.columns(); ++column)
-        check((line * spec.columns()) + column, expected[column], [&] { return bounds.plain().describe(column); });
+        check((line * spec.columns()) + column, expected[column],
+              [&] { return bounds.plain().describe(column); });
       if (lse != nullptr) of_lse.push_back(bounds.expect_log_sum_exp(*lse));
     }
   }
@@ -179,12 +181,14 @@ Verdict judge_attention(const Problem& problem, const Outputs& outputs, const De
   check.in_parts(
       std::ssize(of_parts),
       [&](int64_t part, OutputCheck& own) {
-        of_parts[part] = judge_queries(problem, ways, declaration, part * step, std::min(queries, (part + 1) * step),
-                                       lse == nullptr ? nullptr : &lse->tensor.format(), own);
+        of_parts[part] =
+            judge_queries(problem, ways, declaration, part * step, std::min(queries, (part + 1) * step),
+                          lse == nullptr ? nullptr : &lse->tensor.format(), own);
       },
       [&](int64_t part) {
         const std::vector<Expectation> expected = std::move(of_parts[part]);
-        for (int64_t i = 0; lse_check && i < std::ssize(expected); ++i) lse_check->add((part * step) + i, expected[i]);
+        for (int64_t i = 0; lse_check && i < std::ssize(expected); ++i)
+          lse_check->add((part * step) + i, expected[i]);
       });
   Verdict verdict = check.finish();
   if (wants_sharp_tests(verdict, out, declaration)) {

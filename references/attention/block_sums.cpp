@@ -25,7 +25,8 @@ BlockSums::BlockSums(const HeadInputs& head, const Declaration& declaration)
       declaration_(declaration),
       logit_bound_(declaration.accumulator, head.q.columns(), 0, 0, 0),
       value_bound_(declaration.accumulator, head.k.rows(), 0, 0, 0) {
-  for (int64_t terms = 0; terms <= head.q.columns(); ++terms) logit_errors_.push_back(logit_bound_.relative(terms));
+  for (int64_t terms = 0; terms <= head.q.columns(); ++terms)
+    logit_errors_.push_back(logit_bound_.relative(terms));
 }
 
 double BlockSums::rescales() const { return static_cast<double>(ceil_div(head_.k.rows(), kLeastTile) + 1); }
@@ -63,8 +64,9 @@ void BlockSums::find_logits(const QueryBlock& block) {
   top.fill(-kInfinity);
   vectorized([&, height = block.height(), keys = block.keys(), size = std::fabs(head_.logit_scale),
               chain_limit = logit_bound_.chain_limit(0), cap_error = head_.cap_error(declaration_),
-              underflow = underflow_of_term(), largest = largest_sum(), logits = logits_.data(), errors = errors_.data(),
-              terms = terms_.data(), lowest_bits = lowest_bits_.data(), of_unit = in_unit.data(), of_mask = masks.data()] {
+              underflow = underflow_of_term(), largest = largest_sum(), logits = logits_.data(),
+              errors = errors_.data(), terms = terms_.data(), lowest_bits = lowest_bits_.data(),
+              of_unit = in_unit.data(), of_mask = masks.data()] {
     const double gain = std::max(1.0, size);
     for (int64_t key = 0; key < keys; ++key) {
 #pragma GCC ivdep
@@ -81,7 +83,8 @@ void BlockSums::find_logits(const QueryBlock& block) {
         const double is_visible = mask == -kInfinity ? 0 : 1;
         const double unmasked = logits[at];
         const double logit = mask == -kInfinity ? mask : unmasked + mask;
-        const double error = (relative * weight * size) + (kArgumentRoundings * kF32Rounding * std::fabs(mask)) +
+        const double error = (relative * weight * size) +
+                             (kArgumentRoundings * kF32Rounding * std::fabs(mask)) +
                              (gain * (count * underflow)) + cap_error;
         logits[at] = logit;
         errors[at] = error;
@@ -96,8 +99,13 @@ void BlockSums::find_logits(const QueryBlock& block) {
     }
   });
   for (int64_t i = 0; i < block.height(); ++i) {
-    queries_[i] = {std::llround(visible[i]), std::llround(live[i]), block.first_key + std::llround(heaviest[i]),
-                   nans[i] > 0, overflows[i] > 0, wild[i] > 0, top[i]};
+    queries_[i] = {std::llround(visible[i]),
+                   std::llround(live[i]),
+                   block.first_key + std::llround(heaviest[i]),
+                   nans[i] > 0,
+                   overflows[i] > 0,
+                   wild[i] > 0,
+                   top[i]};
   }
 }
 
@@ -113,14 +121,16 @@ void BlockSums::weigh(const QueryBlock& block) {
   for (int64_t i = 0; i < block.height(); ++i) top[i] = queries_[i].top;
   vectorized([&, height = block.height(), keys = block.keys(), exponentials = rescales() + 1,
               function_error = 2 * kF32Rounding * declaration_.function_ulps,
-              relative = power_of_two(-format.fraction_bits - 1), vanishing = magnitude_value(format, 1) / 2 / lift(),
+              relative = power_of_two(-format.fraction_bits - 1),
+              vanishing = magnitude_value(format, 1) / 2 / lift(),
               // A matrix unit aligns a subnormal probability or value like the least normal one.
               least_probability = value_bound_.weight_floor(format) / lift(), logits = logits_.data(),
               errors = errors_.data(), probabilities = probabilities_.data(), excesses = excesses_.data(),
               roundings = roundings_.data(), aligned = aligned_.data()] {
     for (int64_t first = 0; first < keys * height; first += height) {
 #pragma GCC ivdep
-      for (int64_t i = 0; i < height; ++i) total[i] += probabilities[first + i] = exp_in_lanes(logits[first + i] - top[i]);
+      for (int64_t i = 0; i < height; ++i)
+        total[i] += probabilities[first + i] = exp_in_lanes(logits[first + i] - top[i]);
     }
     OfQueries per_total;
     for (int64_t i = 0; i < height; ++i) per_total[i] = 1 / total[i];
@@ -149,7 +159,8 @@ void BlockSums::weigh(const QueryBlock& block) {
   });
   for (int64_t i = 0; i < block.height(); ++i) {
     QuerySums& query = queries_[i];
-    std::tie(query.total, query.least_total, query.excess, query.lost) = std::tuple(total[i], least_total[i], excess[i], lost[i]);
+    std::tie(query.total, query.least_total, query.excess, query.lost) =
+        std::tuple(total[i], least_total[i], excess[i], lost[i]);
   }
 }
 
@@ -159,8 +170,9 @@ void BlockSums::sum_distances(const QueryBlock& block) {
   moved_.assign(means_.size(), 0);
   rounded_.assign(means_.size(), 0);
   for (int64_t first = 0; first < block.keys(); first += kKeysOfTile) {
-    add_distances({head_.v.row(block.first_key + first), means_.data(), &excesses_[first * height], &roundings_[first * height],
-                   moved_.data(), rounded_.data(), height, columns, std::min(kKeysOfTile, block.keys() - first)});
+    add_distances({head_.v.row(block.first_key + first), means_.data(), &excesses_[first * height],
+                   &roundings_[first * height], moved_.data(), rounded_.data(), height, columns,
+                   std::min(kKeysOfTile, block.keys() - first)});
   }
 }
 
@@ -170,7 +182,8 @@ void BlockSums::Extremes::reset(int64_t count) {
   magnitudes.assign(least.size(), 0);
 }
 
-void BlockSums::Extremes::add(int64_t at, const double* lows, const double* highs, const double* sizes, int64_t columns) {
+void BlockSums::Extremes::add(int64_t at, const double* lows, const double* highs, const double* sizes,
+                              int64_t columns) {
   vectorized([=, own_least = &least[at], own_most = &most[at], own_sizes = &magnitudes[at]] {
 #pragma GCC ivdep
     for (int64_t j = 0; j < columns; ++j) {
@@ -200,7 +213,9 @@ void BlockSums::find_extremes(const QueryBlock& block) {
       for (int64_t i = 0; i < height; ++i) dead[i] += logits_[(key * height) + i] == -kInfinity ? 1 : 0;
     }
     for (int64_t i = 0; i < height; ++i) {
-      if (dead[i] == 0) extremes_.add(i * columns, of_tile.least.data(), of_tile.most.data(), of_tile.magnitudes.data(), columns);
+      if (dead[i] == 0)
+        extremes_.add(i * columns, of_tile.least.data(), of_tile.most.data(), of_tile.magnitudes.data(),
+                      columns);
       for (int64_t key = first; dead[i] > 0 && key < end; ++key) {
         if (logits_[(key * height) + i] != -kInfinity) add_key(extremes_, i * columns, key);
       }
@@ -213,8 +228,13 @@ ColumnSums BlockSums::of_column(int64_t i, int64_t column) const {
   const double least = extremes_.least[at];
   const double most = extremes_.most[at];
   const double mean = means_[at];
-  return {mean, moved_[at], std::max(most - mean, mean - least), std::max(most, -least), extremes_.magnitudes[at],
-          rounded_[at], weights_[at]};
+  return {mean,
+          moved_[at],
+          std::max(most - mean, mean - least),
+          std::max(most, -least),
+          extremes_.magnitudes[at],
+          rounded_[at],
+          weights_[at]};
 }
 
 bool BlockSums::must_count(const QueryBlock& block, int64_t i, int64_t key) const {

@@ -19,7 +19,8 @@ struct QuerySums {
   int64_t heaviest = 0;       // the key
   bool has_nan = false;       // among the visible logits
   bool may_overflow = false;  // the sum of one of those, in the accumulator
-  bool has_wild_key = false;  // one that overflows or is NaN without its mask; known only if all keys are summed
+  bool has_wild_key =
+      false;  // one that overflows or is NaN without its mask; known only if all keys are summed
   double top = -kInfinity;
   double total = 0;        // of exp(logit - top)
   double least_total = 0;  // the least share of it that a kernel may find
@@ -58,7 +59,9 @@ class BlockSums {
   bool has_narrow_range() const { return declaration_.accumulator.format == &kF16; }
   double largest_sum() const { return has_narrow_range() ? logit_bound_.largest() : kInfinity; }
   // Each term, and each step that adds one, may lose up to the accumulator's least value.
-  double underflow_of_term() const { return has_narrow_range() ? 2 * power_of_two(logit_bound_.underflow_bit()) : 0; }
+  double underflow_of_term() const {
+    return has_narrow_range() ? 2 * power_of_two(logit_bound_.underflow_bit()) : 0;
+  }
 
  private:
   // Of each column, over some keys.

@@ -37,7 +37,8 @@ class Head {
   // Infinite if there is a NaN.
   double largest_magnitude() const {
     return vectorized([values = values_.data(), count = std::ssize(values_)] {
-      return max_in_lanes(count, 0.0, [=](int64_t i) { return std::isnan(values[i]) ? kInfinity : std::fabs(values[i]); });
+      return max_in_lanes(
+          count, 0.0, [=](int64_t i) { return std::isnan(values[i]) ? kInfinity : std::fabs(values[i]); });
     });
   }
   const double* row(int64_t index) const { return &values_[index * columns_]; }

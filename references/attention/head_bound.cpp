@@ -18,12 +18,18 @@ constexpr double kReferenceError = 0x1p-36;
 class HeadAttention final : public HeadBound {
  public:
   HeadAttention(const Problem& problem, int64_t head, const Declaration& declaration, int64_t end_row)
-      : declaration_(declaration), encoding_(problem.out_encoding()), head_(problem, head), sums_(head_, declaration), end_row_(end_row) {
+      : declaration_(declaration),
+        encoding_(problem.out_encoding()),
+        head_(problem, head),
+        sums_(head_, declaration),
+        end_row_(end_row) {
     const bool hides_keys = head_.mask || head_.causal != Causal::none || head_.window > 0;
     // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
-    hidden_keys_matter_ = hides_keys && (sums_.has_narrow_range() ||
-                                         !(head_.q.largest_magnitude() * head_.k.largest_magnitude() *
-                                               static_cast<double>(head_.q.columns()) * std::fabs(head_.logit_scale) < 0x1p125));
+    hidden_keys_matter_ =
+        hides_keys && (sums_.has_narrow_range() ||
+                       !(head_.q.largest_magnitude() * head_.k.largest_magnitude() *
+                             static_cast<double>(head_.q.columns()) * std::fabs(head_.logit_scale) <
+                         0x1p125));
     if (!std::isfinite(head_.v.largest_magnitude() * head_.value_scale)) find_nonfinite_values();
   }
 
@@ -40,10 +46,12 @@ class HeadAttention final : public HeadBound {
     if (!whole) {
       // The sum of products, then that of the weights, their rescaling, and the last steps.
       summed_ = sums_.value_bound().relative(query().live) +
-                rounding_error(static_cast<int>(query().live + (2 * static_cast<int64_t>(sums_.rescales())) + 8), kF32);
+                rounding_error(
+                    static_cast<int>(query().live + (2 * static_cast<int64_t>(sums_.rescales())) + 8), kF32);
       bound_log_total();
     }
-    for (int64_t column = 0; column < head_.v.columns(); ++column) expected.push_back(whole ? *whole : expect(*block_, column));
+    for (int64_t column = 0; column < head_.v.columns(); ++column)
+      expected.push_back(whole ? *whole : expect(*block_, column));
   }
 
   Expectation expect_log_sum_exp(const Format& format) const override {
@@ -94,7 +102,8 @@ class HeadAttention final : public HeadBound {
       return Expectation{allows(declaration_.masked_row, MaskedRow::nan) ? set | nan() : set};
     }
     if (query().has_nan) return Expectation{nan(), kNan};
-    const bool is_open = query().may_overflow || (hidden_keys_matter_ && query().has_wild_key) || !(std::fabs(query().top) < 0x1p126);
+    const bool is_open = query().may_overflow || (hidden_keys_matter_ && query().has_wild_key) ||
+                         !(std::fabs(query().top) < 0x1p126);
     return is_open ? std::optional(anything()) : std::nullopt;
   }
 
@@ -126,7 +135,8 @@ class HeadAttention final : public HeadBound {
     if (!nonfinite_.empty() && nonfinite_[column].has_any) {
       const auto must_count = [&](int64_t key) { return sums_.must_count(block, in_block_, key); };
       // Zero times a value that is not finite is NaN, unless a kernel skips that key.
-      return std::ranges::any_of(nonfinite_[column].nan_keys, must_count) ? Expectation{nan(), kNan} : anything();
+      return std::ranges::any_of(nonfinite_[column].nan_keys, must_count) ? Expectation{nan(), kNan}
+                                                                          : anything();
     }
     const ColumnSums sums = sums_.of_column(in_block_, column);
     const double lost = query().lost;
@@ -136,15 +146,21 @@ class HeadAttention final : public HeadBound {
     const double shift = std::min(sums.moved / least_total, sums.furthest);
     const double underflow = static_cast<double>(count) * sums_.underflow_of_term();
     const double error =
-        divisor > 0 ? shift + ((sums.rounded + (lost * shift) + (summed_ * sums.weight) + underflow) / divisor) : kInfinity;
+        divisor > 0
+            ? shift + ((sums.rounded + (lost * shift) + (summed_ * sums.weight) + underflow) / divisor)
+            : kInfinity;
     const double exact = sums.mean * head_.value_scale;
-    const double unjoined = ((error * (1 + 0x1p-10)) + (kReferenceError * sums.largest)) * std::fabs(head_.value_scale);
+    const double unjoined =
+        ((error * (1 + 0x1p-10)) + (kReferenceError * sums.largest)) * std::fabs(head_.value_scale);
     const double joined = unjoined + joining_error(count, sums.weight / least_total, sums.largest, unjoined);
     const double bound = joined + head_.error_before_scale(std::fabs(exact) + joined, declaration_);
     // Until the maximum is known, every key may have the largest probability.
-    const double peak = sums.magnitudes * sums_.lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed_);
-    if (peak > sums_.largest_sum() || !(bound < 0x1p126)) return {Acceptance::anything(*encoding_.format), exact, kInfinity};
-    return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format), exact, bound};
+    const double peak =
+        sums.magnitudes * sums_.lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed_);
+    if (peak > sums_.largest_sum() || !(bound < 0x1p126))
+      return {Acceptance::anything(*encoding_.format), exact, kInfinity};
+    return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),
+            exact, bound};
   }
 
   const Declaration& declaration_;
@@ -166,8 +182,8 @@ class HeadAttention final : public HeadBound {
 
 }  // namespace
 
-std::unique_ptr<HeadBound> bound_of_head(const Problem& problem, int64_t head,
-                                         const Declaration& declaration, int64_t end_row) {
+std::unique_ptr<HeadBound> bound_of_head(const Problem& problem, int64_t head, const Declaration& declaration,
+                                         int64_t end_row) {
   return std::make_unique<HeadAttention>(problem, head, declaration, end_row);
 }
 

@@ -21,7 +21,7 @@ class HeadBound {
 };
 
 // It refers to its arguments. Rows are worked out in blocks, which stop at `end_row`.
-std::unique_ptr<HeadBound> bound_of_head(const Problem& problem, int64_t head,
-                                         const Declaration& declaration, int64_t end_row);
+std::unique_ptr<HeadBound> bound_of_head(const Problem& problem, int64_t head, const Declaration& declaration,
+                                         int64_t end_row);
 
 }  // namespace fpconform

@@ -22,7 +22,8 @@ void find_lowest_bits(const double* values, int64_t count, int16_t* bits) {
 QueryBlock::QueryBlock(const HeadInputs& head, std::span<const int64_t> wanted, bool has_all_keys) {
   const int64_t most = std::clamp<int64_t>((1 << 17) / head.k.rows() / 16 * 16, 16, kTallestBlock);
   rows.assign(wanted.begin(), wanted.begin() + std::min(most, std::ssize(wanted)));
-  end_key = has_all_keys || head.k.rows() > head.keys ? head.k.rows() : head.keys_in_reach(rows.back()).second;
+  end_key =
+      has_all_keys || head.k.rows() > head.keys ? head.k.rows() : head.keys_in_reach(rows.back()).second;
   first_key = has_all_keys ? 0 : std::min(head.keys_in_reach(rows.front()).first, end_key);
 }
 
@@ -46,10 +47,13 @@ void count_terms(const HeadInputs& head, const QueryBlock& block, std::vector<in
   counts.resize(block.pairs());
   lowest_bits.resize(block.pairs());
   std::vector<int16_t> queries(static_cast<size_t>(height * depth));
-  for (int64_t i = 0; i < height; ++i) find_lowest_bits(head.q.row(block.rows[i]), depth, &queries[i * depth]);
+  for (int64_t i = 0; i < height; ++i)
+    find_lowest_bits(head.q.row(block.rows[i]), depth, &queries[i * depth]);
   const bool goes_along_queries = height >= 8 && depth <= INT16_MAX;
-  std::vector<std::array<int16_t, kTallestBlock>> by_depth(goes_along_queries ? static_cast<size_t>(depth) : 0);
-  for (int64_t at = 0; goes_along_queries && at < height * depth; ++at) by_depth[at % depth][at / depth] = queries[at];
+  std::vector<std::array<int16_t, kTallestBlock>> by_depth(goes_along_queries ? static_cast<size_t>(depth)
+                                                                              : 0);
+  for (int64_t at = 0; goes_along_queries && at < height * depth; ++at)
+    by_depth[at % depth][at / depth] = queries[at];
   std::vector<int16_t> bits(static_cast<size_t>(depth));
   for (int64_t key = block.first_key; key < block.end_key; ++key) {
     find_lowest_bits(head.k.row(key), depth, bits.data());

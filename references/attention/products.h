@@ -1,7 +1,7 @@
 #pragma once
 
-// The products of a block of queries with a range of keys. What there is for each pair lies key by key, so that
-// vectors run along the queries. Each factor from Q, K or V first passes through a function.
+// The products of a block of queries with a range of keys. What there is for each pair lies key by key, so
+// that vectors run along the queries. Each factor from Q, K or V first passes through a function.
 
 #include <vector>
 
@@ -56,7 +56,8 @@ void sum_along_depth(const HeadInputs& head, const QueryBlock& block, OfQuery of
   const int64_t height = block.height();
   const int64_t end = std::min(block.end_key, head.keys);
   std::vector<double> queries;
-  for (const int64_t row : block.rows) std::transform(head.q.row(row), head.q.row(row) + depth, std::back_inserter(queries), of_query);
+  for (const int64_t row : block.rows)
+    std::transform(head.q.row(row), head.q.row(row) + depth, std::back_inserter(queries), of_query);
   // Many queries are quicker to pack if they lie side by side.
   const bool by_depth = height >= 8;
   const std::vector<double> by_row = by_depth ? queries : std::vector<double>();
@@ -69,7 +70,8 @@ void sum_along_depth(const HeadInputs& head, const QueryBlock& block, OfQuery of
     const int64_t count = std::min(kKeysAtOnce, end - first);
     // So the zeros are still in the cache.
     sums.resize(sums.size() + static_cast<size_t>(count * height));
-    add_product({mapped(head.k.row(first), count * depth, space, of_key), count, depth}, {queries.data(), height, by_depth ? 1 : depth, by_depth ? height : 1}, depth,
+    add_product({mapped(head.k.row(first), count * depth, space, of_key), count, depth},
+                {queries.data(), height, by_depth ? 1 : depth, by_depth ? height : 1}, depth,
                 &sums[(first - block.first_key) * height]);
   }
   sums.resize(block.pairs());

@@ -36,7 +36,8 @@ class AttentionPatch final : public Patch {
     std::vector<float> by_key;
     by_key.reserve(values_.values.size());
     for (int64_t key = 0; key < keys_; ++key) {
-      for (const int64_t column : region.columns) by_key.push_back(static_cast<float>(head.v.at(key, column)));
+      for (const int64_t column : region.columns)
+        by_key.push_back(static_cast<float>(head.v.at(key, column)));
     }
     lanes::transpose(by_key.data(), keys_, values_.rows, values_.values.data(), keys_);
     Factors exact{&kF32, std::ssize(rows_)};
@@ -160,7 +161,8 @@ class ReplayableHead final : public Replayable {
   // The proof says what a value that is not finite, or the range of f16, may do to the outputs.
   bool can_replay() const {
     return declaration_.accumulator.format != &kF16 &&
-           std::isfinite(head_.q.largest_magnitude() + head_.k.largest_magnitude() + head_.v.largest_magnitude());
+           std::isfinite(head_.q.largest_magnitude() + head_.k.largest_magnitude() +
+                         head_.v.largest_magnitude());
   }
 
   void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const override {

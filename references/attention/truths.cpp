@@ -16,13 +16,15 @@ struct Softmax {
     fill_masks(head, block, masks);
     sum_along_depth(head, block, std::identity(), std::identity(), probabilities);
     sum_along_depth(head, block, square, square, errors);
-    vectorized([size = std::fabs(head.logit_scale), sums = probabilities.data(), norms = errors.data(), pairs = block.pairs()] {
+    vectorized([size = std::fabs(head.logit_scale), sums = probabilities.data(), norms = errors.data(),
+                pairs = block.pairs()] {
       for (size_t at = 0; at < pairs; ++at) norms[at] = size * std::sqrt(norms[at] + (sums[at] * sums[at]));
     });
     head.scale_and_cap(probabilities);
-    vectorized([this, height = block.height(), pairs = std::ssize(errors), slack = f32_slack(head.q.columns()),
-                cap_error = head.cap_error(declaration), function_error = 0x1p-22 * declaration.function_ulps,
-                shares = probabilities.data(), own_errors = errors.data(), own_squares = squares.data()] {
+    vectorized([this, height = block.height(), pairs = std::ssize(errors),
+                slack = f32_slack(head.q.columns()), cap_error = head.cap_error(declaration),
+                function_error = 0x1p-22 * declaration.function_ulps, shares = probabilities.data(),
+                own_errors = errors.data(), own_squares = squares.data()] {
       std::array<double, kTallestBlock> top;
       std::array<double, kTallestBlock> total{};
       top.fill(-kInfinity);
@@ -41,7 +43,8 @@ struct Softmax {
       }
       for (int64_t first = 0; first < pairs; first += height) {
 #pragma GCC ivdep
-        for (int64_t i = 0; i < height; ++i) total[i] += shares[first + i] = exp_in_lanes(shares[first + i] - top[i]);
+        for (int64_t i = 0; i < height; ++i)
+          total[i] += shares[first + i] = exp_in_lanes(shares[first + i] - top[i]);
       }
       for (int64_t first = 0; first < pairs; first += height) {
 #pragma GCC ivdep
@@ -97,8 +100,9 @@ AttentionTruths truths_of(const HeadInputs& head, const Declaration& declaration
         truth.exact = std::isnan(softmax.mean_error[i]) ? kNan : means[at] * scale;
         const double size = std::fabs(truth.exact);
         truth.norm = std::sqrt((squares[at] * scale * scale) + (size * size));
-        truth.slack = (slacks[at] * std::fabs(scale)) + (softmax.mean_error[i] * size) + (f32_slack(head.k.rows()) * truth.norm) +
-                      underflow + head.error_before_scale(size, declaration);
+        truth.slack = (slacks[at] * std::fabs(scale)) + (softmax.mean_error[i] * size) +
+                      (f32_slack(head.k.rows()) * truth.norm) + underflow +
+                      head.error_before_scale(size, declaration);
         truth.twin = truth.norm > 0 ? size / truth.norm : 0;
         // A row that few keys decide shares their errors in all its columns.
         truth.trust = 1 / (1 + (static_cast<double>(region.columns.size()) * softmax.sum_of_squares[i]));

@@ -4,8 +4,8 @@
 #include "framework/parallel.h"
 #include "references/convert/stochastic.h"
 #include "references/numerics/lanes.h"
-#include "references/numerics/run_check.h"
 #include "references/numerics/rounding.h"
+#include "references/numerics/run_check.h"
 
 namespace fpconform {
 namespace {
@@ -17,10 +17,15 @@ constexpr int64_t kShortestRun = 16;
 class ConvertJudge {
  public:
   ConvertJudge(const Problem& problem, OutputCheck& check, const Declaration& declaration)
-      : x_(problem.input("x")), encoding_(check.encoding()), declaration_(declaration), check_(check), runs_(check, ZeroSign::of_exact) {}
+      : x_(problem.input("x")),
+        encoding_(check.encoding()),
+        declaration_(declaration),
+        check_(check),
+        runs_(check, ZeroSign::of_exact) {}
 
   void judge(int64_t first, int64_t end) {
-    for (; first < end && !check_.is_settled(); first += kLongestRun) judge_run(first, std::min(kLongestRun, end - first));
+    for (; first < end && !check_.is_settled(); first += kLongestRun)
+      judge_run(first, std::min(kLongestRun, end - first));
   }
 
  private:
@@ -71,7 +76,8 @@ Verdict judge_convert(const Problem& problem, const Outputs& outputs, const Decl
   const Output& out = output(outputs, "out");
   OutputCheck check(out, problem.out_encoding());
   check.in_parts(ceil_div(out.tensor.size(), kPart), [&](int64_t part, OutputCheck& own) {
-    ConvertJudge(problem, own, declaration).judge(part * kPart, std::min(out.tensor.size(), (part + 1) * kPart));
+    ConvertJudge(problem, own, declaration)
+        .judge(part * kPart, std::min(out.tensor.size(), (part + 1) * kPart));
   });
   return check.finish();
 }

@@ -43,17 +43,20 @@ Problem one_output_of(const Problem& problem, int64_t line, int64_t column) {
   const TensorSpec& out = *problem.find_output("out");
   Piece piece(problem, problem.op, "");
   piece.give(out, {1, 1}, {0});
-  for (const auto& [name, row] : {std::pair{std::string("a"), line}, {"b", (line / out.rows() * out.columns()) + column}}) {
+  for (const auto& [name, row] :
+       {std::pair{std::string("a"), line}, {"b", (line / out.rows() * out.columns()) + column}}) {
     const TensorSpec& data = problem.input(name).spec();
     piece.take(problem.input(name), name, {1, data.columns()}, {row * data.columns()});
     for (const char* kind : {"scale_", "zero_", "offset_"}) {
       const Tensor* const groups = problem.find_input(kind + name);
       if (groups == nullptr) continue;
       const Block block = problem.block("block_" + name);
-      piece.take(*groups, kind + name, {1, ceil_div(data.columns(), block.columns)}, {block.scale_index(data, row, 0)});
+      piece.take(*groups, kind + name, {1, ceil_div(data.columns(), block.columns)},
+                 {block.scale_index(data, row, 0)});
     }
   }
-  if (const Tensor* const c = problem.find_input("c")) piece.take(*c, "c", {1, 1}, {(line * out.columns()) + column});
+  if (const Tensor* const c = problem.find_input("c"))
+    piece.take(*c, "c", {1, 1}, {(line * out.columns()) + column});
   if (const Tensor* const bias = problem.find_input("bias")) piece.take(*bias, "bias", {1}, {column});
   for (const char* name : {"alpha", "scale_out"}) piece.share(name);
   return std::move(piece.problem);

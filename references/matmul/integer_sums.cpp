@@ -39,8 +39,8 @@ class IntegerSums {
     const int64_t item = number / (down() * across());
     const int64_t top = number / across() % down() * kSide;
     const int64_t left = number % across() * width_;
-    const IntegerTile tile{(item * out_.rows()) + top, (item * out_.columns()) + left, std::min(kSide, out_.rows() - top),
-                           std::min(width_, out_.columns() - left)};
+    const IntegerTile tile{(item * out_.rows()) + top, (item * out_.columns()) + left,
+                           std::min(kSide, out_.rows() - top), std::min(width_, out_.columns() - left)};
     const bool is_short = std::max(a_.reach(), b_.reach()) <= 256 && tile.rows > 3;
     const std::vector<double> sums = is_short ? in_short_integers(tile) : in_float64(tile);
     for (int64_t i = 0; i < tile.rows; ++i) {
@@ -71,7 +71,8 @@ class IntegerSums {
       add_product({b.data(), tile.columns, stride}, {a.data(), tile.rows, stride}, count, sums.data());
     }
     std::vector<double> by_row(sums.size());
-    for (int64_t at = 0; at < std::ssize(sums); ++at) by_row[(at % tile.rows * tile.columns) + (at / tile.rows)] = sums[at];
+    for (int64_t at = 0; at < std::ssize(sums); ++at)
+      by_row[(at % tile.rows * tile.columns) + (at / tile.rows)] = sums[at];
     return by_row;
   }
 
@@ -85,22 +86,28 @@ class IntegerSums {
     std::vector<double> sums(static_cast<size_t>(tile.rows * tile.columns));
     for (int64_t first = 0; first < depth_; first += kChunk) {
       const int64_t count = std::min(kChunk, depth_ - first);
-      const auto pack = [&](panels::Words& words, const CenteredOperand& operand, int64_t top, int64_t used, int64_t all) {
+      const auto pack = [&](panels::Words& words, const CenteredOperand& operand, int64_t top, int64_t used,
+                            int64_t all) {
         std::array<float, kChunk> values{};
         std::array<int16_t, kChunk> shorts{};
         for (int64_t i = 0; i < all; ++i) {
           if (i < used) operand.decode(top + i, first, count, values.data());
-          vectorized([&] { std::ranges::transform(values, shorts.begin(), [](float value) { return static_cast<int16_t>(value); }); });
+          vectorized([&] {
+            std::ranges::transform(values, shorts.begin(),
+                                   [](float value) { return static_cast<int16_t>(value); });
+          });
           words.put(i, shorts.data(), ceil_div(count, 2));
         }
       };
       pack(a, a_, tile.top, tile.rows, rows);
       pack(b, b_, tile.left, tile.columns, columns);
-      panels::add_product({a.data(), b.data(), ones.data(), ones.data(), part.data(), rows, columns, 1, ceil_div(count, 2)},
-                          panels::Word::i16_pair);
+      panels::add_product(
+          {a.data(), b.data(), ones.data(), ones.data(), part.data(), rows, columns, 1, ceil_div(count, 2)},
+          panels::Word::i16_pair);
       vectorized([tile, columns, from = part.data(), to = sums.data()] {
         for (int64_t i = 0; i < tile.rows; ++i) {
-          for (int64_t j = 0; j < tile.columns; ++j) to[(i * tile.columns) + j] += std::exchange(from[(i * columns) + j], 0);
+          for (int64_t j = 0; j < tile.columns; ++j)
+            to[(i * tile.columns) + j] += std::exchange(from[(i * columns) + j], 0);
         }
       });
     }
@@ -125,7 +132,9 @@ CenteredOperand::CenteredOperand(const Problem& problem, const std::string& name
       reach_(std::max(max_value(data_.format()), -min_value(data_.format()))) {
   for (int64_t i = 0; zeros_ != nullptr && i < zeros_->size(); ++i) {
     const double zero = zeros_->value(i);
-    reach_ = zero == std::round(zero) ? std::max({reach_, max_value(data_.format()) - zero, zero - min_value(data_.format())}) : kInfinity;
+    reach_ = zero == std::round(zero)
+                 ? std::max({reach_, max_value(data_.format()) - zero, zero - min_value(data_.format())})
+                 : kInfinity;
   }
 }
 
@@ -135,7 +144,9 @@ void CenteredOperand::decode(int64_t row, int64_t first, int64_t count, Number* 
   const int64_t first_group = zeros_ == nullptr ? 0 : block_.scale_index(data_.spec(), row, 0);
   if (reach_ > 0x1p23) {
     for (int64_t k = 0; k < count; ++k)
-      values[k] = static_cast<Number>(data_.value(start + k) - (zeros_ == nullptr ? 0 : zeros_->value(first_group + ((first + k) / block_.columns))));
+      values[k] = static_cast<Number>(
+          data_.value(start + k) -
+          (zeros_ == nullptr ? 0 : zeros_->value(first_group + ((first + k) / block_.columns))));
     return;
   }
   Run<float> elements;
@@ -143,7 +154,8 @@ void CenteredOperand::decode(int64_t row, int64_t first, int64_t count, Number* 
   for (int64_t done = 0; done < count; done += kRun) {
     const int64_t length = std::min(kRun, count - done);
     decode_run(data_, start + done, length, elements.data());
-    if (zeros_ != nullptr) decode_groups(*zeros_, first_group, block_.columns, first + done, length, zeros.data());
+    if (zeros_ != nullptr)
+      decode_groups(*zeros_, first_group, block_.columns, first + done, length, zeros.data());
     vectorized([&, length, to = values + done] {
       for (int64_t k = 0; k < length; ++k) to[k] = elements[k] - zeros[k];
     });
@@ -159,7 +171,8 @@ Verdict judge_integer_sums(const Problem& problem, const Output& out) {
     sums.for_each_sum(tile, [&](int64_t index, double sum) {
       // Some kernels wrap a sum that i32 cannot hold, and some saturate it.
       const bool fits = sum >= min_value(kI32) && sum <= max_value(kI32);
-      if (!own.is_settled()) own.add(index, {fits ? Acceptance::only(std::llround(sum)) : Acceptance::anything(kI32), sum});
+      if (!own.is_settled())
+        own.add(index, {fits ? Acceptance::only(std::llround(sum)) : Acceptance::anything(kI32), sum});
     });
   });
   return check.finish();

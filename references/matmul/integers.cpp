@@ -30,7 +30,8 @@ bool cut_to_bf16(const float* values, int64_t count, std::byte* codes) {
 }
 
 // bf16 holds every difference of two bytes, and is quicker to read. `fill` writes one row.
-Tensor in_least_format(const std::string& name, const Shape& shape, const std::function<void(int64_t row, float*)>& fill) {
+Tensor in_least_format(const std::string& name, const Shape& shape,
+                       const std::function<void(int64_t row, float*)>& fill) {
   for (const Format* format : {&kBf16, &kF32}) {
     Tensor tensor({name, format, shape});
     std::atomic<bool> fits = true;
@@ -53,7 +54,8 @@ Tensor in_least_format(const std::string& name, const Shape& shape, const std::f
 void center(Problem& problem, const std::string& name) {
   const CenteredOperand operand(problem, name);
   const Shape& shape = problem.input(name).spec().shape;
-  problem.input(name) = in_least_format(name, shape, [&](int64_t row, float* values) { operand.decode(row, 0, shape.back(), values); });
+  problem.input(name) = in_least_format(
+      name, shape, [&](int64_t row, float* values) { operand.decode(row, 0, shape.back(), values); });
   problem.remove_input("zero_" + name);
 }
 

@@ -50,7 +50,8 @@ StoredRow StoredOperand::row(int64_t index) const {
           block_.scale_index(data_->spec(), first_row_ + index, 0), block_.columns};
 }
 
-void StoredOperand::decode(int64_t index, int64_t first, int64_t count, float* elements, float* scales) const {
+void StoredOperand::decode(int64_t index, int64_t first, int64_t count, float* elements,
+                           float* scales) const {
   const StoredRow own = row(index);
   decode_run(*data_, own.first + first, count, elements);
   if (scales_ == nullptr) return vectorized([=] { std::fill_n(scales, count, 1); });
@@ -104,7 +105,8 @@ MatmulItem::MatmulItem(const Problem& problem, int64_t item, const Declaration& 
 }
 
 void MatmulItem::decode_addends(int64_t row, int64_t column, int64_t count, float* c, float* bias) const {
-  for (const auto& [tensor, first, values] : {std::tuple{c_, output_index(row, column), c}, {bias_, column, bias}}) {
+  for (const auto& [tensor, first, values] :
+       {std::tuple{c_, output_index(row, column), c}, {bias_, column, bias}}) {
     if (tensor == nullptr) {
       std::fill_n(values, count, 0);
     } else {
@@ -174,7 +176,7 @@ int64_t MatmulItem::overflow_ends() const {
 }
 
 Acceptance MatmulItem::accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
-                                   double weight) const {
+                                  double weight) const {
   Acceptance set = accept_between(low, high, encoding()).with_either_zero(*encoding().format);
   if (range.peak * (1 + relative_error) > bound().largest() ||
       may_overflow_when_narrowed(weight, relative_error)) {

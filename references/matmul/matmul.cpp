@@ -47,7 +47,8 @@ void judge_likely_wrong(const Problem& problem, const Output& out, const Declara
 // With fewer terms, the sharp tests may as well work out their own products, if they are wanted at all.
 bool screens_for_sharp_tests(const Problem& problem, const Output& out, const Declaration& declaration) {
   const TensorSpec& spec = out.tensor.spec();
-  return declaration.sums == SumCheck::bounded && !out.needs_only_first_wrong && std::min(spec.rows(), spec.columns()) >= 64 &&
+  return declaration.sums == SumCheck::bounded && !out.needs_only_first_wrong &&
+         std::min(spec.rows(), spec.columns()) >= 64 &&
          spec.rows() * spec.columns() * problem.input("a").spec().columns() >= 1 << 28;
 }
 
@@ -74,7 +75,8 @@ Verdict judge_floats(const Problem& problem, const Output& out, const Declaratio
     screened[index] = judge_in_tiles({&item, 1}, item, check, start);
   }
   Verdict verdict = check.finish();
-  if (wants_sharp_tests(verdict, out, declaration)) add_sharp_tests(replayable, out, encoding, verdict, screened);
+  if (wants_sharp_tests(verdict, out, declaration))
+    add_sharp_tests(replayable, out, encoding, verdict, screened);
   return verdict;
 }
 

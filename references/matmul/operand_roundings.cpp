@@ -40,7 +40,8 @@ std::vector<Roundings> roundings_of_codebook(Weights declared) {
 // The elements of an operand as such a kernel has them.
 class ElementRounding {
  public:
-  ElementRounding(const Problem& problem, const std::string& operand, const Format& narrow, const Roundings& way)
+  ElementRounding(const Problem& problem, const std::string& operand, const Format& narrow,
+                  const Roundings& way)
       : data_(problem.input(operand)),
         narrow_(narrow),
         way_(way),
@@ -94,7 +95,8 @@ class ElementRounding {
       }
       for_each([&](int64_t i) { values[i] -= zeros[i]; });
     }
-    if (!way_.zero_apart) for_each([&, alpha = alpha_](int64_t i) { values[i] = values[i] * scales[i] * alpha; });
+    if (!way_.zero_apart)
+      for_each([&, alpha = alpha_](int64_t i) { values[i] = values[i] * scales[i] * alpha; });
     if (offsets_ != nullptr) {
       if (way_.before_offset) round_run(values.data(), count, narrow_);
       const Run<double> offsets = of_groups(offsets_, 0);
@@ -113,7 +115,8 @@ class ElementRounding {
   Block block_;
 };
 
-Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow, const Roundings& way) {
+Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow,
+                const Roundings& way) {
   const ElementRounding elements(problem, operand, narrow, way);
   Problem plain{problem.op, problem.attributes, {}, problem.outputs};
   for (const Tensor& input : problem.inputs) {
@@ -209,7 +212,8 @@ bool may_round_operands(const Problem& problem, const Declaration& declaration) 
          !holds_every_weight(problem);
 }
 
-std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem, const Declaration& declaration) {
+std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem,
+                                   const Declaration& declaration) {
   std::vector<Problem> ways;
   // A vector that grows copies its problems.
   ways.reserve(16);
@@ -218,8 +222,7 @@ std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem,
     std::vector<Roundings> roundings = roundings_of_codebook(declaration.accumulator.weights);
     // Where nothing is rounded, the first two stand for all: with the scale apart, and applied first.
     if (roundings.size() > 2 && has_exact_weights(whole)) roundings.resize(2);
-    for (const Roundings& way : roundings)
-      ways.push_back(lowered(problem, "b", activations, way));
+    for (const Roundings& way : roundings) ways.push_back(lowered(problem, "b", activations, way));
     return ways;
   }
   const Weights weights = is_weight_only(problem) ? declaration.accumulator.weights : Weights::exact;

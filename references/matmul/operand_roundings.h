@@ -12,7 +12,8 @@ namespace fpconform {
 bool may_round_operands(const Problem& problem, const Declaration& declaration);
 
 // Those of the whole problem, applied to it or to some of its rows.
-std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem, const Declaration& declaration);
+std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem,
+                                   const Declaration& declaration);
 
 // The same problem with B's values in f32.
 Problem with_plain_weights(const Problem& problem);

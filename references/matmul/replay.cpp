@@ -66,7 +66,8 @@ class MatmulPatch final : public Patch {
         const Estimates& run = exact.estimate(i, first, count);
         for (int64_t j = 0; j < count; ++j) {
           const auto [sum, squares] = exact.products_at(j);
-          truths.emplace_back(run.truth(j)).twin = squares > 0 && std::isfinite(squares) ? sum * sum / squares : 0;
+          truths.emplace_back(run.truth(j)).twin =
+              squares > 0 && std::isfinite(squares) ? sum * sum / squares : 0;
           products_.push_back(sum);
           addends_.push_back(terms_.addends(i, first + j));
         }
@@ -160,7 +161,9 @@ class ReplayableItem final : public Replayable {
     std::optional<BulkSums> sums;
     if (is_bulk) sums.emplace(tile, Squares::wanted);
     TileEstimates estimates(tile, sums ? &*sums : nullptr);
-    use([&](int64_t i, int64_t first, int64_t count) -> auto& { return estimates.estimate(i, first, count); });
+    use([&](int64_t i, int64_t first, int64_t count) -> auto& {
+      return estimates.estimate(i, first, count);
+    });
   }
 
   std::unique_ptr<Patch> patch(const Region& region) const override {

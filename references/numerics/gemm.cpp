@@ -55,7 +55,8 @@ class Product {
     for (int64_t panel = 0; panel < columns; panel += kWidth, to += kWidth * count) {
       const double* const corner = b_.data + ((left + panel) * b_.stride) + (first * b_.step);
       const bool is_ready = b_.stride == 1 && panel + kWidth <= columns;
-      for (int64_t k = 0; is_ready && k < count; ++k) std::copy_n(corner + (k * b_.step), kWidth, to + (k * kWidth));
+      for (int64_t k = 0; is_ready && k < count; ++k)
+        std::copy_n(corner + (k * b_.step), kWidth, to + (k * kWidth));
       for (int64_t lane = 0; !is_ready && lane < kWidth; ++lane) {
         const double* const from = corner + (std::min(lane, columns - 1 - panel) * b_.stride);
         for (int64_t k = 0; k < count; ++k) to[(k * kWidth) + lane] = from[k * b_.step];
@@ -75,7 +76,8 @@ class Product {
     for (int64_t k = 0; k < count; ++k, panel += kWidth) {
 #pragma GCC unroll 24
       for (int64_t i = 0; i < kVectors * kStripRows; ++i)
-        tile[i] = hn::MulAdd(hn::Set(tag, rows[i / kVectors][k * step]), hn::Load(tag, panel + (i % kVectors * kLanes)), tile[i]);
+        tile[i] = hn::MulAdd(hn::Set(tag, rows[i / kVectors][k * step]),
+                             hn::Load(tag, panel + (i % kVectors * kLanes)), tile[i]);
     }
     if (top + kStripRows <= a_.rows && left + kWidth <= b_.rows) {
       const int64_t stride = b_.rows;
@@ -129,7 +131,8 @@ HWY_INLINE void add_distance_tile(const Distances& all, int64_t top, int64_t lef
     for (int64_t i = 0; i < kRows; ++i) {
       const auto distance = hn::Abs(hn::Sub(value, centres[i]));
       moved[i] = hn::MulAdd(hn::Set(tag, all.for_distances[(k * all.rows) + rows[i]]), distance, moved[i]);
-      rounded[i] = hn::MulAdd(hn::Set(tag, all.for_larger[(k * all.rows) + rows[i]]), hn::Max(size, distance), rounded[i]);
+      rounded[i] = hn::MulAdd(hn::Set(tag, all.for_larger[(k * all.rows) + rows[i]]), hn::Max(size, distance),
+                              rounded[i]);
     }
   }
 #pragma GCC unroll 4

@@ -18,8 +18,8 @@ struct Factor {
 // Adds a times the transpose of b to `sums`, which is dense. It uses the calling thread alone.
 void add_product(const Factor& a, const Factor& b, int64_t depth, double* sums);
 
-// Two products in which each row has a centre for each column. One sums the values' distances from it, and the other
-// the larger of each distance and the value's magnitude.
+// Two products in which each row has a centre for each column. One sums the values' distances from it, and
+// the other the larger of each distance and the value's magnitude.
 struct Distances {
   const double* values;         // [depth][columns]
   const double* centres;        // [rows][columns]

@@ -60,12 +60,21 @@ std::pair<uint32_t, uint32_t> find_extremes(std::span<const std::byte> bytes) {
   return {hn::GetLane(hn::MinOfLanes(tag, least)), hn::GetLane(hn::MaxOfLanes(tag, most))};
 }
 
+void count_up(uint32_t first, std::span<uint32_t> words) {
+  const hn::RebindToUnsigned<FloatTag> tag;
+  auto next = hn::Iota(tag, first);
+  for (int64_t done = 0; done < std::ssize(words);
+       done += kLanes, next = hn::Add(next, hn::Set(tag, uint32_t{kLanes})))
+    hn::StoreU(next, tag, &words[done]);
+}
+
 void look_up_all(const float* table, const uint8_t* codes, int64_t count, float* values) {
   const hn::Rebind<uint8_t, FloatTag> bytes;
   constexpr auto kSize = static_cast<int64_t>(kTableSize);
   int64_t done = 0;
   for (; done + kLanes <= count; done += kLanes) {
-    const Integers code = hn::And(hn::PromoteTo(kIntegers, hn::LoadU(bytes, codes + done)), integer(kSize - 1));
+    const Integers code =
+        hn::And(hn::PromoteTo(kIntegers, hn::LoadU(bytes, codes + done)), integer(kSize - 1));
     const auto lane = hn::IndicesFromVec(kFloats, hn::And(code, integer(kLanes - 1)));
     Floats entry = hn::TableLookupLanes(hn::LoadU(kFloats, table), lane);
     for (int64_t first = kLanes; first < kSize; first += kLanes) {
@@ -88,13 +97,14 @@ int64_t decode_halves(const HalfLike& format, const std::byte* codes, int64_t co
   const bool is_short = format.bytes == 1;
   int64_t done = 0;
   for (; done + kLanes <= count; done += kLanes) {
-    const auto code =
-        is_short
-            ? hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<uint8_t, FloatTag>(), reinterpret_cast<const uint8_t*>(codes) + done))
-            : hn::LoadU(shorts, reinterpret_cast<const int16_t*>(codes) + done);
+    const auto code = is_short
+                          ? hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<uint8_t, FloatTag>(),
+                                                            reinterpret_cast<const uint8_t*>(codes) + done))
+                          : hn::LoadU(shorts, reinterpret_cast<const int16_t*>(codes) + done);
     const auto magnitude = hn::AndNot(sign, code);
     if (!hn::AllFalse(shorts, hn::Or(hn::Gt(magnitude, max_code), hn::Eq(code, lone_nan)))) break;
-    const auto half = hn::Or(hn::ShiftLeftSame(magnitude, shift), hn::IfThenZeroElse(hn::Eq(magnitude, code), constant(INT16_MIN)));
+    const auto half = hn::Or(hn::ShiftLeftSame(magnitude, shift),
+                             hn::IfThenZeroElse(hn::Eq(magnitude, code), constant(INT16_MIN)));
     const Floats value = hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), half));
     hn::StoreU(hn::Mul(value, factor), kFloats, values + done);
   }
@@ -103,7 +113,9 @@ int64_t decode_halves(const HalfLike& format, const std::byte* codes, int64_t co
 
 void transpose_words(const std::byte* from, int64_t rows, int64_t columns, std::byte* to, int64_t stride) {
   constexpr int64_t kWord = 4;
-  const auto source = [=](int64_t row, int64_t column) { return from + (((row * columns) + column) * kWord); };
+  const auto source = [=](int64_t row, int64_t column) {
+    return from + (((row * columns) + column) * kWord);
+  };
   const auto target = [=](int64_t row, int64_t column) { return to + (((column * stride) + row) * kWord); };
   const auto load = [&](int64_t row, int64_t column) HWY_ATTR {
     return hn::LoadU(kIntegers, reinterpret_cast<const int32_t*>(source(row, column)));
@@ -113,11 +125,14 @@ void transpose_words(const std::byte* from, int64_t rows, int64_t columns, std::
     int64_t row = 0;
     for (; width == kLanes && row + 4 <= rows; row += 4) {
       std::array<int32_t, 4 * kLanes> fours;
-      hn::StoreInterleaved4(load(row, left), load(row + 1, left), load(row + 2, left), load(row + 3, left), kIntegers, fours.data());
-      for (int64_t lane = 0; lane < kLanes; ++lane) std::memcpy(target(row, left + lane), &fours[4 * lane], 4 * kWord);
+      hn::StoreInterleaved4(load(row, left), load(row + 1, left), load(row + 2, left), load(row + 3, left),
+                            kIntegers, fours.data());
+      for (int64_t lane = 0; lane < kLanes; ++lane)
+        std::memcpy(target(row, left + lane), &fours[4 * lane], 4 * kWord);
     }
     for (; row < rows; ++row) {
-      for (int64_t column = left; column < left + width; ++column) std::memcpy(target(row, column), source(row, column), kWord);
+      for (int64_t column = left; column < left + width; ++column)
+        std::memcpy(target(row, column), source(row, column), kWord);
     }
   }
 }
@@ -137,7 +152,8 @@ void add_side_by_side(const RoundedChains chains, double* sums) {
       const int64_t at = (k * chains.stride) + left;
 #pragma GCC unroll 8
       for (int64_t i = 0; i < 2 * kRoundedRows; ++i) {
-        const auto of_b = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<float, Tag>(), chains.b[kSharesB ? 0 : i / 2] + at + (i % 2 * kWide)));
+        const auto of_b = hn::PromoteTo(
+            tag, hn::LoadU(hn::Rebind<float, Tag>(), chains.b[kSharesB ? 0 : i / 2] + at + (i % 2 * kWide)));
         const auto sum = hn::Add(own[i], hn::Mul(hn::Set(tag, chains.a[i / 2][k] * chains.dither), of_b));
         const auto wide = hn::Mul(sum, hn::Set(tag, chains.splitter));
         own[i] = hn::Sub(wide, hn::Sub(wide, sum));
@@ -149,7 +165,8 @@ void add_side_by_side(const RoundedChains chains, double* sums) {
 }
 
 void add_rounded(const RoundedChains& chains, double* sums) {
-  chains.b.front() == chains.b.back() ? add_side_by_side<true>(chains, sums) : add_side_by_side<false>(chains, sums);
+  chains.b.front() == chains.b.back() ? add_side_by_side<true>(chains, sums)
+                                      : add_side_by_side<false>(chains, sums);
 }
 
 HWY_INLINE Integers narrow_codes(const NarrowFormat& format, Floats value) {
@@ -233,6 +250,7 @@ namespace fpconform::lanes {
 HWY_EXPORT(bytes_of_vectors);
 HWY_EXPORT(find_extremes);
 HWY_EXPORT(round_all_to_narrow);
+HWY_EXPORT(count_up);
 HWY_EXPORT(look_up_all);
 HWY_EXPORT(decode_halves);
 HWY_EXPORT(transpose_words);
@@ -247,6 +265,7 @@ void round_to_narrow(const NarrowFormat& format, const std::byte* values, std::b
   HWY_DYNAMIC_DISPATCH(round_all_to_narrow)(format, reinterpret_cast<const float*>(values),
                                             reinterpret_cast<uint8_t*>(codes), count);
 }
+void count_from(uint32_t first, std::span<uint32_t> words) { HWY_DYNAMIC_DISPATCH(count_up)(first, words); }
 void look_up(const float* table, const std::byte* codes, int64_t count, float* values) {
   HWY_DYNAMIC_DISPATCH(look_up_all)(table, reinterpret_cast<const uint8_t*>(codes), count, values);
 }
@@ -254,9 +273,12 @@ int64_t decode_finite(const HalfLike& format, const std::byte* codes, int64_t co
   return HWY_DYNAMIC_DISPATCH(decode_halves)(format, codes, count, values);
 }
 void transpose(const void* from, int64_t rows, int64_t columns, void* to, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(transpose_words)(static_cast<const std::byte*>(from), rows, columns, static_cast<std::byte*>(to), stride);
+  HWY_DYNAMIC_DISPATCH(transpose_words)(static_cast<const std::byte*>(from), rows, columns,
+                                        static_cast<std::byte*>(to), stride);
 }
-void run_rounded_chains(const RoundedChains& chains, double* sums) { HWY_DYNAMIC_DISPATCH(add_rounded)(chains, sums); }
+void run_rounded_chains(const RoundedChains& chains, double* sums) {
+  HWY_DYNAMIC_DISPATCH(add_rounded)(chains, sums);
+}
 void run_narrow_chain(const NarrowChain& chain, float* sums) { HWY_DYNAMIC_DISPATCH(run_chain)(chain, sums); }
 
 }  // namespace fpconform::lanes

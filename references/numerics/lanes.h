@@ -1,6 +1,6 @@
 #pragma once
 
-// The loops of the references that need vector instructions. Each runs on the best set that the processor
+// The loops that need particular vector instructions. Each runs on the best set that the processor
 // has, and gives the same bits on all.
 
 #include <array>
@@ -16,6 +16,9 @@ int vector_bytes();
 
 // The least and the greatest of one or more 32-bit words.
 std::pair<uint32_t, uint32_t> extremes(std::span<const std::byte> words);
+
+// Their count is a multiple of 16.
+void count_from(uint32_t first, std::span<uint32_t> words);
 
 // The entries of a table at the low bits of each code.
 inline constexpr size_t kTableSize = 16;

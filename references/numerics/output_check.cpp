@@ -149,9 +149,10 @@ void OutputCheck::in_parts(int64_t count, const std::function<void(int64_t, Outp
       for (int64_t i = 0; i < size; ++i) {
         OutputCheck& part = parts.emplace_back(output_, encoding_);
         part.whole_ = whole_;
-        part.meter_.add({.caught_above = meter_.strength().caught_above,
-                         .caught_below = meter_.strength().caught_below});
-        for (const Finding& finding : findings_) part.findings_.push_back({finding.symptoms, 0, finding.wants_example});
+        part.meter_.add(
+            {.caught_above = meter_.strength().caught_above, .caught_below = meter_.strength().caught_below});
+        for (const Finding& finding : findings_)
+          part.findings_.push_back({finding.symptoms, 0, finding.wants_example});
       }
       in_parallel(size, [&](int64_t i) { judge(first + i, parts[i]); });
       for (OutputCheck& part : parts) join(part);

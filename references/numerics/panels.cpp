@@ -64,12 +64,13 @@ HWY_INLINE Integers add_step(Integers a, Integers b, Integers sum) {
 #endif
 #if HWY_TARGET == HWY_SCALAR
   const auto low = [](Integers pair) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pair)); };
-  return hn::Add(sum, hn::Add(hn::Mul(low(a), low(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
+  return hn::Add(sum,
+                 hn::Add(hn::Mul(low(a), low(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
 #else
   const hn::Repartition<int16_t, IntegerTag> halves;
   Integers rest = hn::Zero(kIntegers);
-  const Integers first = hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(halves, a), hn::BitCast(halves, b),
-                                                       hn::Zero(kIntegers), rest);
+  const Integers first = hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(halves, a),
+                                                       hn::BitCast(halves, b), hn::Zero(kIntegers), rest);
   return hn::Add(sum, hn::RearrangeToOddPlusEven(first, rest));
 #endif
 }
@@ -103,7 +104,8 @@ HWY_INLINE void add_block(const Product& product, int64_t top, int64_t left, int
   for (int64_t i = 0; i < kRows * kVectors; ++i) {
     const int64_t column = i % kVectors * kLanes;
     float* const to = joined + (i * kLanes);
-    const Floats factor = hn::Mul(hn::Set(kTag, a_factors[i / kVectors]), hn::LoadU(kTag, b_factors + column));
+    const Floats factor =
+        hn::Mul(hn::Set(kTag, a_factors[i / kVectors]), hn::LoadU(kTag, b_factors + column));
     hn::StoreU(hn::MulAdd(as_floats(tile[i]), factor, hn::LoadU(kTag, to)), kTag, to);
   }
 }
@@ -112,9 +114,8 @@ HWY_INLINE void add_block(const Product& product, int64_t top, int64_t left, int
 template <int64_t kHeight, int64_t kWide, class AddBlock>
 HWY_INLINE void join_blocks(const Product& product, int64_t top, int64_t left, AddBlock add) {
   alignas(64) std::array<float, kHeight * kWide * kLanes> joined;
-  const auto place = [sums = product.sums + (top * product.columns) + left, stride = product.columns](int64_t row, int64_t vector) {
-    return sums + (row * stride) + (vector * kLanes);
-  };
+  const auto place = [sums = product.sums + (top * product.columns) + left, stride = product.columns](
+                         int64_t row, int64_t vector) { return sums + (row * stride) + (vector * kLanes); };
   for (int64_t row = 0; row < kHeight; ++row) {
     for (int64_t vector = 0; vector < kWide; ++vector) {
       hn::Store(hn::Zero(kTag), kTag, &joined[((row * kWide) + vector) * kLanes]);
@@ -136,7 +137,9 @@ void add_tiles(const Product product) {
     const int64_t end = std::min(first + kBlockColumns, product.columns);
     for (int64_t top = 0; top < product.rows; top += kRows) {
       for (int64_t left = first; left < end; left += kVectors * kLanes) {
-        join_blocks<kRows, kVectors>(product, top, left, [&](int64_t block, float* joined) HWY_ATTR { add_block<kStep>(product, top, left, block, joined); });
+        join_blocks<kRows, kVectors>(product, top, left, [&](int64_t block, float* joined) HWY_ATTR {
+          add_block<kStep>(product, top, left, block, joined);
+        });
       }
     }
   }
@@ -144,19 +147,23 @@ void add_tiles(const Product product) {
 
 #if defined(FPCONFORM_X86_VECTORS) && HWY_TARGET == HWY_AVX3
 // Four registers hold 32 x 32 sums, two hold rows of A, and two hold panels of B.
-HWY_INLINE void multiply_on_amx(const int32_t* a, const int32_t* b, int64_t steps, int64_t block_steps, float* sums) {
+HWY_INLINE void multiply_on_amx(const int32_t* a, const int32_t* b, int64_t steps, int64_t block_steps,
+                                float* sums) {
   constexpr int64_t kLineBytes = 64;
   __asm__ volatile("tilezero %%tmm0; tilezero %%tmm1; tilezero %%tmm2; tilezero %%tmm3" ::);
   for (int64_t step = 0; step < block_steps; step += kWidth) {
     __asm__ volatile(
         "tileloadd (%0,%4), %%tmm4; tileloadd (%2,%5), %%tmm6; tdpbf16ps %%tmm6, %%tmm4, %%tmm0;"
         "tileloadd (%3,%5), %%tmm7; tdpbf16ps %%tmm7, %%tmm4, %%tmm1;"
-        "tileloadd (%1,%4), %%tmm5; tdpbf16ps %%tmm6, %%tmm5, %%tmm2; tdpbf16ps %%tmm7, %%tmm5, %%tmm3" ::"r"(a + step),
-        "r"(a + (kWidth * steps) + step), "r"(b + (step * kWidth)), "r"(b + ((steps + step) * kWidth)), "r"(4 * steps), "r"(kLineBytes)
+        "tileloadd (%1,%4), %%tmm5; tdpbf16ps %%tmm6, %%tmm5, %%tmm2; tdpbf16ps %%tmm7, %%tmm5, %%tmm3" ::"r"(
+            a + step),
+        "r"(a + (kWidth * steps) + step), "r"(b + (step * kWidth)), "r"(b + ((steps + step) * kWidth)),
+        "r"(4 * steps), "r"(kLineBytes)
         : "memory");
   }
   __asm__ volatile(
-      "tilestored %%tmm0, (%0,%1); tilestored %%tmm1, 64(%0,%1); tilestored %%tmm2, 2048(%0,%1); tilestored %%tmm3, 2112(%0,%1)" ::"r"(sums),
+      "tilestored %%tmm0, (%0,%1); tilestored %%tmm1, 64(%0,%1); tilestored %%tmm2, 2048(%0,%1); tilestored "
+      "%%tmm3, 2112(%0,%1)" ::"r"(sums),
       "r"(2 * kLineBytes)
       : "memory");
 }
@@ -175,7 +182,8 @@ void add_on_amx(const Product product) {
     for (int64_t left = 0; left < product.columns; left += 2 * kWidth) {
       join_blocks<kAmxRows, 2>(product, top, left, [&](int64_t block, float* joined) HWY_ATTR {
         const int64_t first = block * product.block_steps;
-        multiply_on_amx(product.a + (top * steps) + first, product.b + (left * steps) + (first * kWidth), steps, product.block_steps, of_block.data());
+        multiply_on_amx(product.a + (top * steps) + first, product.b + (left * steps) + (first * kWidth),
+                        steps, product.block_steps, of_block.data());
         const float* const b_factors = product.b_factors + (block * product.columns) + left;
         const std::array of_b{hn::LoadU(kTag, b_factors), hn::LoadU(kTag, b_factors + kWidth)};
         for (int64_t row = 0; row < kAmxRows; ++row) {

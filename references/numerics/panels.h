@@ -18,8 +18,8 @@ inline constexpr int64_t kWidth = 16;
 // With pairs of bf16, rows come in multiples of this, and blocks in multiples of kWidth steps.
 inline constexpr int64_t kAmxRows = 32;
 
-// What a step of 32 bits holds: a float, two integers whose products over a block fit 31 bits, or two bf16. The last
-// needs can_use_amx().
+// What a step of 32 bits holds: a float, two integers whose products over a block fit 31 bits, or two bf16.
+// The last needs can_use_amx().
 enum class Word : uint8_t { f32, i16_pair, bf16_pair };
 
 template <class Number>
@@ -31,7 +31,9 @@ enum class Role : uint8_t { a, b };
 class Words {
  public:
   Words(Role role, int64_t rows, int64_t most_steps)
-      : role_(role), words_(static_cast<size_t>(rows * most_steps)), panel_(role == Role::a ? 0 : static_cast<size_t>(kWidth * most_steps)) {}
+      : role_(role),
+        words_(static_cast<size_t>(rows * most_steps)),
+        panel_(role == Role::a ? 0 : static_cast<size_t>(kWidth * most_steps)) {}
 
   const int32_t* data() const { return words_.data(); }
   // Rows come in order.
@@ -44,8 +46,8 @@ class Words {
 };
 
 struct Product {
-  const int32_t* a;       // [rows][steps]
-  const int32_t* b;       // [columns / kWidth][steps][kWidth]
+  const int32_t* a;        // [rows][steps]
+  const int32_t* b;        // [columns / kWidth][steps][kWidth]
   const float* a_factors;  // [blocks][rows]
   const float* b_factors;  // [blocks][columns]
   float* sums;             // [rows][columns]
@@ -57,8 +59,8 @@ struct Product {
   int64_t steps() const { return blocks * block_steps; }
 };
 
-// The most roundings on the way of a term in one call: its product, and the additions within and of the blocks. Intel's
-// manual has AMX add the even and the odd terms of 16 pairs apart, each to nearest.
+// The most roundings on the way of a term in one call: its product, and the additions within and of the
+// blocks. Intel's manual has AMX add the even and the odd terms of 16 pairs apart, each to nearest.
 constexpr int64_t roundings_of(int64_t blocks, int64_t block_steps, Word word) {
   return 1 + (word == Word::bf16_pair ? kWidth + 1 + (block_steps / kWidth) : block_steps) + 2 + blocks + 1;
 }

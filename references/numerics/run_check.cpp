@@ -43,7 +43,8 @@ class Classifier {
   Classifier(const Encoding& encoding, ZeroSign zero_sign, const Strength& so_far, bool may_overflow)
       : spacing_(*encoding.format),
         largest_(max_value(*encoding.format)),
-        ceiling_(encoding.overflow == Overflow::saturate || !encoding.format->has_nan() ? largest_ : kInfinity),
+        ceiling_(encoding.overflow == Overflow::saturate || !encoding.format->has_nan() ? largest_
+                                                                                        : kInfinity),
         least_normal_(power_of_two(encoding.format->min_exponent())),
         half_least_(magnitude_value(*encoding.format, 1) / 2),
         caught_above_(lowered(so_far.caught_above)),
@@ -65,7 +66,8 @@ class Classifier {
 
   // 0 unless its part in the strength is certain.
   Flag strength_state(const RoundedEnds& own) const {
-    const Flag in_range = flag(own.outer_low >= -largest_) & flag(own.outer_high <= largest_) & flag(own.size >= 0);
+    const Flag in_range =
+        flag(own.outer_low >= -largest_) & flag(own.outer_high <= largest_) & flag(own.size >= 0);
     const Flag pinned = flag(own.outer_low == own.outer_high) & ~may_overflow_;
     const Flag has_zero = flag(own.inner_low <= 0) & flag(own.inner_high >= 0);
     const Flag lacks_zero = flag(own.outer_low > 0);
@@ -79,16 +81,19 @@ class Classifier {
 
   Flag is_right(const RoundedEnds& own) const {
     const Flag has_other_sign = has_signed_zero_ & flag(std::copysign(1.0, own.got) < 0);
-    return (flag(own.got >= own.inner_low) & flag(own.got <= own.inner_high) & ~has_other_sign) | is_allowed_overflow(own);
+    return (flag(own.got >= own.inner_low) & flag(own.got <= own.inner_high) & ~has_other_sign) |
+           is_allowed_overflow(own);
   }
 
   // 0 unless it is wrong, and all of its symptoms are certain.
   Flag wrong_state(const RoundedEnds& own) const {
-    const double below = own.outer_low - (own.outer_low > 0 ? spacing_.inward(own.outer_low) : spacing_.outward(own.outer_low));
+    const double below = own.outer_low - (own.outer_low > 0 ? spacing_.inward(own.outer_low)
+                                                            : spacing_.outward(own.outer_low));
     const double above = own.outer_high + spacing_.outward(own.outer_high);
     const Flag is_plain_zero = flag(own.outer_low > 2 * least_normal_);
     const Flag is_inside = flag(own.outer_high < largest_) & flag(own.outer_low > -largest_);
-    const Flag is_plain = (flag(own.got != 0) | is_plain_zero) & (flag(std::fabs(own.got) <= largest_) | is_inside);
+    const Flag is_plain =
+        (flag(own.got != 0) | is_plain_zero) & (flag(std::fabs(own.got) <= largest_) | is_inside);
     const Flag far_off = flag(own.got < below) | flag(own.got > above);
     const Flag one_off = (flag(own.got == below) & flag(own.inner_low == own.outer_low)) |
                          (flag(own.got == above) & flag(own.inner_high == own.outer_high));
@@ -96,15 +101,18 @@ class Classifier {
     const Flag near_tie = flag(std::fabs(own.got - own.size) <=
                                (spacing_.outward(own.got) / 2) + (own.size * 0x1p-10) + 0x1p-24 + own.doubt);
     const Flag is_special = (is_narrow_ & near_tie) | (has_signed_zero_ & flag(own.outer_low <= 0));
-    return is_plain & ~is_allowed_overflow(own) & ((far_off & kFarOff) | (one_off & ~is_special & kOneCodeOff) |
-                       (flag(std::isnan(own.got)) & kNotANumber));
+    return is_plain & ~is_allowed_overflow(own) &
+           ((far_off & kFarOff) | (one_off & ~is_special & kOneCodeOff) |
+            (flag(std::isnan(own.got)) & kNotANumber));
   }
 
  private:
   // An output that only matches the least error so far changes nothing.
   static double lowered(double caught) { return (caught * (1 - 0x1p-30)) - 0x1p-51; }
 
-  Flag is_allowed_overflow(const RoundedEnds& own) const { return may_overflow_ & ~flag(std::fabs(own.got) <= largest_); }
+  Flag is_allowed_overflow(const RoundedEnds& own) const {
+    return may_overflow_ & ~flag(std::fabs(own.got) <= largest_);
+  }
 
   double rounded(double value) const {
     const double nearest = spacing_.nearest(value);
@@ -118,7 +126,8 @@ class Classifier {
     const double least = own.size - own.doubt;
     const double above = own.inner_high + (spacing_.outward(own.inner_high) / 2) - most;
     const double below = least - (own.inner_low - (spacing_.inward(own.inner_low) / 2));
-    return (flag(own.inner_high < largest_) & flag(above < caught_above_ * most)) | flag(below < caught_below_ * most);
+    return (flag(own.inner_high < largest_) & flag(above < caught_above_ * most)) |
+           flag(below < caught_below_ * most);
   }
 
   Spacing spacing_;
@@ -166,8 +175,10 @@ struct Measures {
         const double exact = brackets.exact[i];
         const double off = std::fabs(got[i] - exact);
         const bool counts = (flag((states[i] & kWrong) != 0) & flag(off < kInfinity)) != 0;
-        const double bound = std::max(brackets.inner_high[i] - exact, exact - brackets.inner_low[i]) + brackets.doubt[i];
-        const double ratio = std::fabs(got[i] - clamped(exact)) / (bound + (spacing.outward(clamped(exact)) / 2));
+        const double bound =
+            std::max(brackets.inner_high[i] - exact, exact - brackets.inner_low[i]) + brackets.doubt[i];
+        const double ratio =
+            std::fabs(got[i] - clamped(exact)) / (bound + (spacing.outward(clamped(exact)) / 2));
         const double share = off / std::fabs(exact);
         error[i] = counts ? off : 0;
         relative[i] = (flag(counts) & flag(share < kInfinity)) != 0 ? share : 0;
@@ -179,16 +190,18 @@ struct Measures {
     const int least_exponent = format.min_exponent();
     const int fraction_bits = format.fraction_bits;
     const auto sign = static_cast<int32_t>(format.sign_mask());
-    vectorized([&, count, spacing, clamped, least_exponent, fraction_bits, sign, is_integer = format.is_integer()] {
-      for (int64_t i = 0; i < count; ++i) {
-        const double nearest = clamped(spacing.nearest(brackets.inner_high[i]));
-        const double value = (states[i] & kWrong) != 0 ? nearest : 0;
-        const int binades = std::max(leading_bit(value) - least_exponent, 0);
-        const int32_t magnitude = static_cast<int32_t>(std::fabs(value) / spacing.outward(value)) + (binades << fraction_bits);
-        const int32_t if_negative = is_integer ? (2 * sign) - magnitude : sign + magnitude;
-        due[i] = value < 0 ? if_negative : magnitude;
-      }
-    });
+    vectorized(
+        [&, count, spacing, clamped, least_exponent, fraction_bits, sign, is_integer = format.is_integer()] {
+          for (int64_t i = 0; i < count; ++i) {
+            const double nearest = clamped(spacing.nearest(brackets.inner_high[i]));
+            const double value = (states[i] & kWrong) != 0 ? nearest : 0;
+            const int binades = std::max(leading_bit(value) - least_exponent, 0);
+            const int32_t magnitude =
+                static_cast<int32_t>(std::fabs(value) / spacing.outward(value)) + (binades << fraction_bits);
+            const int32_t if_negative = is_integer ? (2 * sign) - magnitude : sign + magnitude;
+            due[i] = value < 0 ? if_negative : magnitude;
+          }
+        });
   }
 };
 
@@ -209,7 +222,8 @@ void Brackets::widen(const Brackets& other, int64_t count) {
 
 bool RunCheck::can_settle(const Output& output, const Encoding& encoding) {
   return encoding.rounding == Rounding::nearest_even && encoding.format->sign_bits != 0 &&
-         (!encoding.format->is_integer() || encoding.format->bytes() == 1) && output.expectations == nullptr && output.unjudged == nullptr;
+         (!encoding.format->is_integer() || encoding.format->bytes() == 1) &&
+         output.expectations == nullptr && output.unjudged == nullptr;
 }
 
 void RunCheck::judge(int64_t first_index, int64_t count, const Source& source) {
@@ -277,7 +291,8 @@ void RunCheck::reject_wrong(int64_t index, int64_t count) {
     if (wrong == 0) continue;
     OutputCheck::Finding& finding = check_.finding_of(symptoms);
     // An example needs its very set.
-    for (int64_t i = 0, left = wrong - Verdict::kExamplesPerFinding; finding.wants_example && wrong > left && i < count; ++i) {
+    for (int64_t i = 0, left = wrong - Verdict::kExamplesPerFinding;
+         finding.wants_example && wrong > left && i < count; ++i) {
       if ((states_[i] & bit) == 0) continue;
       states_[i] = 0;
       --wrong;
@@ -289,7 +304,8 @@ void RunCheck::reject_wrong(int64_t index, int64_t count) {
   const Format& format = *check_.encoding_.format;
   measures.take(format, brackets_, got_, states_, count);
   const auto largest_of = [count](const Run<double>& values, double least) {
-    return vectorized([&values, count, least] { return max_in_lanes(count, least, [&](int64_t i) { return values[i]; }); });
+    return vectorized(
+        [&values, count, least] { return max_in_lanes(count, least, [&](int64_t i) { return values[i]; }); });
   };
   Verdict& verdict = check_.verdict_;
   verdict.largest_error = largest_of(measures.error, verdict.largest_error);
@@ -299,7 +315,8 @@ void RunCheck::reject_wrong(int64_t index, int64_t count) {
   for (int64_t first = 0; first < count; first += Marks::kWordBits) {
     const uint64_t marks = vectorized([this, first, length = std::min(Marks::kWordBits, count - first)] {
       uint64_t word = 0;
-      for (int64_t i = 0; i < length; ++i) word |= uint64_t{(states_[first + i] & kWrong) != 0 ? 1U : 0U} << i;
+      for (int64_t i = 0; i < length; ++i)
+        word |= uint64_t{(states_[first + i] & kWrong) != 0 ? 1U : 0U} << i;
       return word;
     });
     if (marks != 0) check_.marks().add_word(index + first, marks);

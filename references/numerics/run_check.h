@@ -1,7 +1,8 @@
 #pragma once
 
-// Judges neighbouring outputs in vectors, from what is known of their intervals. It settles an output where the
-// verdict and its strength are the same for every interval that fits, and asks for the very set of the others.
+// Judges neighbouring outputs in vectors, from what is known of their intervals. It settles an output where
+// the verdict and its strength are the same for every interval that fits, and asks for the very set of the
+// others.
 
 #include <functional>
 
@@ -11,8 +12,8 @@
 
 namespace fpconform {
 
-// The right codes are those of an interval, whose ends each lie between an inner and an outer limit. The inner
-// ones may cross. Nothing is known of an output whose exact value is NaN.
+// The right codes are those of an interval, whose ends each lie between an inner and an outer limit. The
+// inner ones may cross. Nothing is known of an output whose exact value is NaN.
 struct Brackets {
   Run<double> exact;
   Run<double> doubt;  // of the exact value
@@ -52,7 +53,8 @@ class RunCheck {
     std::function<std::vector<Element>(int64_t at)> describe;
   };
 
-  // If not, it asks for the set of every output. Integers must not be bracketed beyond their largest magnitude.
+  // If not, it asks for the set of every output. Integers must not be bracketed beyond their largest
+  // magnitude.
   static bool can_settle(const Output& output, const Encoding& encoding);
 
   RunCheck(OutputCheck& check, ZeroSign zero_sign) : check_(check), zero_sign_(zero_sign) {}

@@ -53,15 +53,17 @@ template <class Word>
 void encode_ieee(const double* values, int64_t count, const Format& format, std::byte* words) {
   const int dropped = 52 - format.fraction_bits;
   const auto shifted = [dropped](double size) { return std::bit_cast<uint64_t>(size) >> dropped; };
-  vectorized([=, spacing = Spacing(format), least_normal = power_of_two(format.min_exponent()), largest = max_value(format),
-              implicit_bit = uint64_t{1} << format.fraction_bits, infinity = uint64_t{format.max_code()} + 1,
-              nan = uint64_t{format.nan_code()}] {
+  vectorized([=, spacing = Spacing(format), least_normal = power_of_two(format.min_exponent()),
+              largest = max_value(format), implicit_bit = uint64_t{1} << format.fraction_bits,
+              infinity = uint64_t{format.max_code()} + 1, nan = uint64_t{format.nan_code()}] {
     for (int64_t i = 0; i < count; ++i) {
       const double size = spacing.nearest(std::fabs(values[i]));
       const uint64_t subnormal = shifted(size + least_normal);
-      const uint64_t finite = (size < least_normal ? subnormal : shifted(size) + implicit_bit) - shifted(least_normal);
+      const uint64_t finite =
+          (size < least_normal ? subnormal : shifted(size) + implicit_bit) - shifted(least_normal);
       const uint64_t sign = std::bit_cast<uint64_t>(values[i]) >> 63 << ((8 * sizeof(Word)) - 1);
-      const auto word = static_cast<Word>(std::isnan(values[i]) ? nan : (size <= largest ? finite : infinity) | sign);
+      const auto word =
+          static_cast<Word>(std::isnan(values[i]) ? nan : (size <= largest ? finite : infinity) | sign);
       std::memcpy(words + (i * sizeof word), &word, sizeof word);
     }
   });
@@ -82,7 +84,8 @@ void decode_run(const Tensor& tensor, int64_t first, int64_t count, float* value
   if (format.is_codebook()) {
     const float* const entries = format.codebook.data();
     const auto mask = static_cast<int32_t>(format.magnitude_mask());
-    if (format.codebook.size() == lanes::kTableSize) return lanes::look_up(entries, &tensor.bytes()[first], count, values);
+    if (format.codebook.size() == lanes::kTableSize)
+      return lanes::look_up(entries, &tensor.bytes()[first], count, values);
     return map_codes(tensor, first, count, values, [=](int32_t code) { return entries[code & mask]; });
   }
   if (&format == &kI32 || &format == &kU32 || count < 8) {
@@ -102,8 +105,8 @@ void decode_run(const Tensor& tensor, int64_t first, int64_t count, float* value
   // The top binade of f16 holds no numbers.
   if (format.sign_bits != 0 && format.max_exponent() + format.bias <= 2 * kF16.bias) {
     const int64_t done = lanes::decode_finite(
-        {format.bytes(), kF16.fraction_bits - format.fraction_bits, fields.sign, fields.largest, fields.lone_nan,
-         static_cast<float>(power_of_two(kF16.bias - format.bias))},
+        {format.bytes(), kF16.fraction_bits - format.fraction_bits, fields.sign, fields.largest,
+         fields.lone_nan, static_cast<float>(power_of_two(kF16.bias - format.bias))},
         &tensor.bytes()[first * format.bytes()], count, values);
     if (done == count) return;
     std::tie(first, count, values) = std::tuple(first + done, count - done, values + done);
@@ -123,7 +126,8 @@ void decode_run(const Tensor& tensor, int64_t first, int64_t count, float* value
   });
 }
 
-void decode_groups(const Tensor& groups, int64_t first_group, int64_t group_size, int64_t first, int64_t count, float* values) {
+void decode_groups(const Tensor& groups, int64_t first_group, int64_t group_size, int64_t first,
+                   int64_t count, float* values) {
   const int64_t skipped = first / group_size;
   const int64_t used = ceil_div(first + count, group_size) - skipped;
   decode_run(groups, first_group + skipped, used, values);
@@ -152,7 +156,8 @@ void round_run(double* values, int64_t count, const Format& format) {
   vectorized([=, spacing = Spacing(format), largest = max_value(format)] {
     for (int64_t i = 0; i < count; ++i) {
       const double size = spacing.nearest(std::fabs(values[i]));
-      values[i] = std::isnan(values[i]) ? values[i] : std::copysign(size <= largest ? size : kInfinity, values[i]);
+      values[i] =
+          std::isnan(values[i]) ? values[i] : std::copysign(size <= largest ? size : kInfinity, values[i]);
     }
   });
 }

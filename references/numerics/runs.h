@@ -19,7 +19,8 @@ void for_each_row(const TensorSpec& spec, const std::function<void(int64_t row)>
 void decode_run(const Tensor& tensor, int64_t first, int64_t count, float* values);
 
 // For each of some columns of a row, the value of its group. That of the row's first lies at `first_group`.
-void decode_groups(const Tensor& groups, int64_t first_group, int64_t group_size, int64_t first, int64_t count, float* values);
+void decode_groups(const Tensor& groups, int64_t first_group, int64_t group_size, int64_t first,
+                   int64_t count, float* values);
 
 // What rounded_code gives for nearest-even without saturation.
 void encode_run(const double* values, int64_t count, Tensor& tensor, int64_t first);
@@ -69,7 +70,8 @@ inline double exp_in_lanes(double x) {
 class Spacing {
  public:
   explicit Spacing(const Format& format)
-      : least_normal_(power_of_two(format.min_exponent())), last_place_(power_of_two(-format.fraction_bits)) {}
+      : least_normal_(power_of_two(format.min_exponent())),
+        last_place_(power_of_two(-format.fraction_bits)) {}
 
   // From a magnitude to the next value away from zero, and to that toward it.
   double outward(double value) const {

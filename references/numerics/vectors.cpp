@@ -23,7 +23,8 @@ Vectors best_of_processor() {
 Vectors named_limit() {
   const char* const named = std::getenv("FPCONFORM_MAX_ISA");
   if (named == nullptr || *named == '\0') return Vectors::amx;
-  const auto most = static_cast<Vectors>(parse_choice("FPCONFORM_MAX_ISA", named, {"sse4", "avx2", "avx512", "avx512-vnni", "amx"}));
+  const auto most = static_cast<Vectors>(
+      parse_choice("FPCONFORM_MAX_ISA", named, {"sse4", "avx2", "avx512", "avx512-vnni", "amx"}));
 #ifdef FPCONFORM_X86_VECTORS
   // Highway's better targets have the lower bits.
   if (most < Vectors::avx512) hwy::DisableTargets((most == Vectors::avx2 ? HWY_AVX2 : HWY_SSE4) - 1);

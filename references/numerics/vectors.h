@@ -21,7 +21,8 @@ using Run = std::array<Number, kRun>;
 
 enum class Vectors : uint8_t { plain, avx2, avx512, avx512_vnni, amx };
 
-// The best that the processor may have and FPCONFORM_MAX_ISA allows. Throws UsageError for an unknown name there.
+// The best that the processor may have and FPCONFORM_MAX_ISA allows. Throws UsageError for an unknown name
+// there.
 Vectors best_vectors();
 // For tests, in place of FPCONFORM_MAX_ISA. Highway's target sets the width.
 void limit_vectors(Vectors most);
@@ -81,7 +82,8 @@ double sum_in_lanes(int64_t count, Term term) {
 // NaNs are passed over.
 template <class Number, class Term>
 Number max_in_lanes(int64_t count, Number least, Term term) {
-  return fold_in_lanes(count, least, term, [](Number most, Number next) { return next > most ? next : most; });
+  return fold_in_lanes(count, least, term,
+                       [](Number most, Number next) { return next > most ? next : most; });
 }
 
 }  // namespace fpconform

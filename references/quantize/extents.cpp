@@ -31,7 +31,8 @@ void add_run(const float* values, int64_t count, int64_t first_index, Extent& ex
 }  // namespace
 
 void Extent::join(const Extent& other) {
-  if (other.largest_at >= 0 && (largest_at < 0 || std::pair(other.largest, largest_at) > std::pair(largest, other.largest_at))) {
+  if (other.largest_at >= 0 &&
+      (largest_at < 0 || std::pair(other.largest, largest_at) > std::pair(largest, other.largest_at))) {
     largest = other.largest;
     largest_at = other.largest_at;
   }

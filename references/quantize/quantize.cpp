@@ -317,7 +317,8 @@ class QuantizeJudge {
       const int64_t length = std::min(count - at, block_.columns - ((column + at) % block_.columns));
       const double scale = scale_.value(block);
       const double error = element_error(scale, blocks_[static_cast<size_t>(block)]);
-      const bool is_plain = std::isfinite(scale * tensor_scale()) && error < 1 && (zero_ == nullptr || zero_->value(block) == 0);
+      const bool is_plain = std::isfinite(scale * tensor_scale()) && error < 1 &&
+                            (zero_ == nullptr || zero_->value(block) == 0);
       std::fill_n(&scales[at], length, is_plain ? scale * tensor_scale() : kNan);
       std::fill_n(&errors[at], length, error);
       at += length;
@@ -349,19 +350,26 @@ class QuantizeJudge {
   void judge_row(int64_t row, RunCheck& runs) const {
     const int64_t first = row * spec_.columns();
     const int64_t first_block = block_.scale_index(spec_, row, 0);
-    RunCheck::Source source{
-        .expect = [&](int64_t column) { return expect_output(first + column, first_block + (column / block_.columns)); },
-        .describe =
-            [&](int64_t column) {
-              const int64_t block = first_block + (column / block_.columns);
-              std::vector elements = describe_(first + column);
-              elements.push_back(element_of(scale_, block));
-              if (zero_ != nullptr) elements.push_back(element_of(*zero_, block));
-              if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
-              return elements;
-            }};
-    if (!encoding_.format->is_integer() || (declaration_.integer_rounding == Rounding::nearest_even && tensor_scale_ == nullptr))
-      source.bracket = [&](int64_t column, int64_t count, Brackets& brackets) { bracket(row, column, count, brackets); };
+    RunCheck::Source source{.expect =
+                                [&](int64_t column) {
+                                  return expect_output(first + column,
+                                                       first_block + (column / block_.columns));
+                                },
+                            .describe =
+                                [&](int64_t column) {
+                                  const int64_t block = first_block + (column / block_.columns);
+                                  std::vector elements = describe_(first + column);
+                                  elements.push_back(element_of(scale_, block));
+                                  if (zero_ != nullptr) elements.push_back(element_of(*zero_, block));
+                                  if (tensor_scale_ != nullptr)
+                                    elements.push_back(element_of(*tensor_scale_, 0));
+                                  return elements;
+                                }};
+    if (!encoding_.format->is_integer() ||
+        (declaration_.integer_rounding == Rounding::nearest_even && tensor_scale_ == nullptr))
+      source.bracket = [&](int64_t column, int64_t count, Brackets& brackets) {
+        bracket(row, column, count, brackets);
+      };
     runs.judge(first, spec_.columns(), source);
   }
 
@@ -371,7 +379,8 @@ class QuantizeJudge {
     const int64_t step = ceil_div(kElementsOfPart, spec_.columns());
     check.in_parts(ceil_div(rows, step), [&](int64_t part, OutputCheck& own) {
       RunCheck runs(own, computed_.empty() ? ZeroSign::of_exact : ZeroSign::either);
-      for (int64_t row = part * step; row < std::min(rows, (part + 1) * step) && !own.is_settled(); ++row) judge_row(row, runs);
+      for (int64_t row = part * step; row < std::min(rows, (part + 1) * step) && !own.is_settled(); ++row)
+        judge_row(row, runs);
     });
     return check.finish();
   }

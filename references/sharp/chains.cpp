@@ -145,7 +145,8 @@ void Chains::add_aligned(std::span<const int64_t> positions, std::span<double> s
 void Chains::add_unaligned(std::span<const int64_t> positions, double dither, std::span<double> sums) const {
   const int bits = accumulator_.step_bits();
   const double splitter = power_of_two(52 - bits) + 1;
-  if (accumulator_.terms == 1 && is_nearest(accumulator_.rounding)) return add_one_by_one(positions, dither, splitter, sums);
+  if (accumulator_.terms == 1 && is_nearest(accumulator_.rounding))
+    return add_one_by_one(positions, dither, splitter, sums);
   std::vector<double> own(static_cast<size_t>(columns_));
   for (int64_t i = 0; i < rows_; ++i) {
     for (int64_t j = 0; j < columns_; ++j) own[j] = sums[place(i, j)] * dither;
@@ -161,7 +162,8 @@ void Chains::add_unaligned(std::span<const int64_t> positions, double dither, st
   }
 }
 
-void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, double splitter, std::span<double> sums) const {
+void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, double splitter,
+                            std::span<double> sums) const {
   constexpr int64_t kWidth = lanes::kChainColumns;
   const int64_t pairs = rows_ * (padded_columns_ / kWidth);
   for (int64_t first = 0; first < pairs; first += lanes::kRoundedRows) {
@@ -173,7 +175,8 @@ void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, d
         const auto [panel, row] = std::div(std::min(first + i, pairs - 1), rows_);
         chains.a[i] = &a_[row * depth_];
         chains.b[i] = &b_[panel * kWidth];
-        for (int64_t j = 0; j < std::min(kWidth, columns_ - (panel * kWidth)); ++j) visit(own[(i * kWidth) + j], sums[place(row, (panel * kWidth) + j)]);
+        for (int64_t j = 0; j < std::min(kWidth, columns_ - (panel * kWidth)); ++j)
+          visit(own[(i * kWidth) + j], sums[place(row, (panel * kWidth) + j)]);
       }
     };
     for_each_sum([&](double& dithered, double sum) { dithered = sum * dither; });

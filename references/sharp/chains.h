@@ -39,7 +39,8 @@ class Chains {
   void add_on_model(std::span<const int64_t> positions, std::span<double> sums) const;
   void add_aligned(std::span<const int64_t> positions, std::span<double> sums) const;
   void add_unaligned(std::span<const int64_t> positions, double dither, std::span<double> sums) const;
-  void add_one_by_one(std::span<const int64_t> positions, double dither, double splitter, std::span<double> sums) const;
+  void add_one_by_one(std::span<const int64_t> positions, double dither, double splitter,
+                      std::span<double> sums) const;
   size_t place(int64_t row, int64_t column) const {
     return static_cast<size_t>(is_swapped_ ? (column * rows_) + row : (row * columns_) + column);
   }

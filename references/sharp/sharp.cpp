@@ -93,7 +93,9 @@ struct SharpOutcome {
 };
 
 // An error in every output shows in any matrix, so a few attempts at measuring that are enough.
-bool wants_strength(const SharpOutcome& so_far, int64_t index) { return std::isinf(so_far.strength.caught_error()) && index < 3; }
+bool wants_strength(const SharpOutcome& so_far, int64_t index) {
+  return std::isinf(so_far.strength.caught_error()) && index < 3;
+}
 
 class MatrixTests {
  public:
@@ -134,7 +136,8 @@ class MatrixTests {
       Group group = group_of(suspect.region, kForSuspects);
       return convicts(group, suspect.kind, suspect.region, outcome);
     };
-    if (std::ranges::any_of(leading, is_guilty) || (!screening.sample_is_cleared && convicts(first(), "", whole_, outcome)) ||
+    if (std::ranges::any_of(leading, is_guilty) ||
+        (!screening.sample_is_cleared && convicts(first(), "", whole_, outcome)) ||
         std::ranges::any_of(others, is_guilty))
       return;
     if (wants_strength(outcome, index_)) measure_strength(outcome);
@@ -156,7 +159,11 @@ class MatrixTests {
   }
 
   MatrixScreen screen_like(const Group& sample) const {
-    return {out_, index_, encoding_, {sample.test.replayed_size(), sample.test.replayed_slope(), sample.test.patch().unseen, sample.test.measure().share <= 1}};
+    return {out_,
+            index_,
+            encoding_,
+            {sample.test.replayed_size(), sample.test.replayed_slope(), sample.test.patch().unseen,
+             sample.test.measure().share <= 1}};
   }
 
   int64_t index_of(int64_t row, int64_t column) const {
@@ -245,17 +252,22 @@ class MatrixTests {
   Region whole_;
 };
 
-SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const Encoding& encoding, std::span<const std::optional<Screening>> screened) {
+SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const Encoding& encoding,
+                      std::span<const std::optional<Screening>> screened) {
   const TensorSpec& spec = out.tensor.spec();
   SharpOutcome outcome;
   for (int64_t first = 0; first < spec.matrices() && !outcome.failure.failed();) {
     // Once the strength is known, no matrix depends on those before it.
-    const int64_t count = wants_strength(outcome, first) ? 1 : std::min(2 * thread_count(), spec.matrices() - first);
-    std::vector each(static_cast<size_t>(count), SharpOutcome{.strength = outcome.strength, .share = outcome.share});
+    const int64_t count =
+        wants_strength(outcome, first) ? 1 : std::min(2 * thread_count(), spec.matrices() - first);
+    std::vector each(static_cast<size_t>(count),
+                     SharpOutcome{.strength = outcome.strength, .share = outcome.share});
     in_parallel(count, [&](int64_t i) {
       const std::unique_ptr<Replayable> matrix = way(first + i);
       each[i].strength.accept_zero = matrix ? 0 : spec.rows() * spec.columns();
-      if (matrix) MatrixTests(*matrix, out, first + i, encoding).run(each[i], screened.empty() ? std::nullopt : screened[first + i]);
+      if (matrix)
+        MatrixTests(*matrix, out, first + i, encoding)
+            .run(each[i], screened.empty() ? std::nullopt : screened[first + i]);
     });
     for (SharpOutcome& own : each) {
       own.strength.accept_zero += outcome.strength.accept_zero;
@@ -292,7 +304,8 @@ bool wants_sharp_tests(const Verdict& proven, const Output& out, const Declarati
          proven.strength.pinned < proven.strength.outputs;
 }
 
-MatrixScreen start_screening(const Replayable& matrix, const Output& out, int64_t index, const Encoding& encoding) {
+MatrixScreen start_screening(const Replayable& matrix, const Output& out, int64_t index,
+                             const Encoding& encoding) {
   return MatrixTests(matrix, out, index, encoding).start_screening();
 }
 

@@ -22,7 +22,8 @@ std::vector<int64_t> run_from(int64_t first, int64_t length, int64_t end) {
 
 Shortlist strangest(const std::vector<Moments>& lines, int64_t step, const Usual& usual) {
   Shortlist list;
-  for (int64_t i = 0; i < std::ssize(lines); ++i) list.add({lines[i].strangeness(usual), lines[i].squares, i * step});
+  for (int64_t i = 0; i < std::ssize(lines); ++i)
+    list.add({lines[i].strangeness(usual), lines[i].squares, i * step});
   return list;
 }
 
@@ -36,12 +37,16 @@ struct RunMoments {
   Moments at(int64_t j) const { return {count[j], squares[j], products[j], exact_squares[j]}; }
 
   // As excess.h has it, and with zeros for an output that takes no part. Returns how many would accept zero.
-  double measure(const Estimates& truths, const Run<float>& got, int64_t length, const Encoding& encoding, double lenient) {
+  double measure(const Estimates& truths, const Run<float>& got, int64_t length, const Encoding& encoding,
+                 double lenient) {
     const auto from_below = [&](bool negative) {
-      return is_nearest(encoding.rounding) ? 0.5 : static_cast<double>(rounds_away(encoding.rounding, negative, false, 1));
+      return is_nearest(encoding.rounding)
+                 ? 0.5
+                 : static_cast<double>(rounds_away(encoding.rounding, negative, false, 1));
     };
-    return vectorized([&, length, lenient, spacing = Spacing(*encoding.format), largest = max_value(*encoding.format),
-                       if_positive = from_below(false), if_negative = from_below(true)] {
+    return vectorized([&, length, lenient, spacing = Spacing(*encoding.format),
+                       largest = max_value(*encoding.format), if_positive = from_below(false),
+                       if_negative = from_below(true)] {
       Run<double> accepts_zero;
 #pragma GCC ivdep
       for (int64_t j = 0; j < length; ++j) {
@@ -54,7 +59,8 @@ struct RunMoments {
         const double share = is_negative ? if_negative : if_positive;
         const double exact = is_negative ? -truth : truth;
         const double least = size - (share * (size == 0 ? 0 : spacing.inward(size))) - slack;
-        const double most = size == largest ? kInfinity : size + ((1 - share) * spacing.outward(size)) + slack;
+        const double most =
+            size == largest ? kInfinity : size + ((1 - share) * spacing.outward(size)) + slack;
         const double nearest = std::min(std::max(exact, least), most);
         const double overflowing = truths.may_overflow[j] != 0 ? largest : kInfinity;
         const double usable_norm = std::fabs(truth + norm + slack) < kInfinity ? norm : 0;
@@ -89,7 +95,8 @@ struct RunMoments {
 }  // namespace
 
 struct MatrixScreen::Summary {
-  Summary(int64_t height, int64_t width) : rows(static_cast<size_t>(height)), columns(static_cast<size_t>(width)) {}
+  Summary(int64_t height, int64_t width)
+      : rows(static_cast<size_t>(height)), columns(static_cast<size_t>(width)) {}
 
   Region region;
   std::vector<Moments> rows;
@@ -112,7 +119,9 @@ void MatrixScreen::Block::take_all(const Estimator& estimate) {
   Summary& block = *summary_;
   const int64_t height = std::ssize(block.rows);
   const int64_t width = std::ssize(block.columns);
-  const auto index_of = [&](int64_t i, int64_t j) { return (block.region.rows[i] * screen_->width_) + block.region.columns[j]; };
+  const auto index_of = [&](int64_t i, int64_t j) {
+    return (block.region.rows[i] * screen_->width_) + block.region.columns[j];
+  };
   RunMoments own;
   Run<float> got;
   for (int64_t top = 0; top < height; top += kTile) {
@@ -126,7 +135,8 @@ void MatrixScreen::Block::take_all(const Estimator& estimate) {
         block.rows[i].add(sum);
         for (int64_t j = 0; sum.squares > strange_output * strange_output && j < count; ++j) {
           if (own.squares[j] > strange_output * strange_output)
-            block.outputs.add({std::sqrt(own.squares[j]) / strange_output, own.squares[j], index_of(i, first + j)});
+            block.outputs.add(
+                {std::sqrt(own.squares[j]) / strange_output, own.squares[j], index_of(i, first + j)});
         }
       }
     }
@@ -166,10 +176,11 @@ Screening MatrixScreen::finish() const {
   const auto add = [&](std::string_view kind, const Shortlist& list, int64_t rows, int64_t columns) {
     result.left_out += list.left_out;
     for (const Candidate& each : list.candidates) {
-      result.suspects.push_back({kind,
-                                 {run_from(each.index / width_, rows, height_), run_from(each.index % width_, columns, width_)},
-                                 each.strangeness,
-                                 each.squares / squares});
+      result.suspects.push_back(
+          {kind,
+           {run_from(each.index / width_, rows, height_), run_from(each.index % width_, columns, width_)},
+           each.strangeness,
+           each.squares / squares});
     }
   };
   add("output", all_->outputs, 1, 1);
@@ -187,9 +198,11 @@ Screening MatrixScreen::run(const Replayable& matrix) {
     InterruptionCheck::run();
     std::vector<Block> wave;
     for (int64_t i = first; i < std::min(first + (4 * thread_count()), blocks); ++i)
-      wave.emplace_back(*this, Region{run_from(i / across * kBlock, kBlock, height_), run_from(i % across * kBlock, kBlock, width_)});
+      wave.emplace_back(*this, Region{run_from(i / across * kBlock, kBlock, height_),
+                                      run_from(i % across * kBlock, kBlock, width_)});
     in_parallel(std::ssize(wave), [&](int64_t i) {
-      matrix.estimate(wave[i].summary_->region, [&](const Estimator& estimate) { wave[i].take_all(estimate); });
+      matrix.estimate(wave[i].summary_->region,
+                      [&](const Estimator& estimate) { wave[i].take_all(estimate); });
     });
     for (const Block& block : wave) join(block);
   }

@@ -10,12 +10,12 @@ using panels::Role;
 using panels::Word;
 using panels::Words;
 
-
 // One side of a tile.
 class PackedSide {
  public:
   PackedSide(Role role, const Tile& tile, const Cuts& cuts)
-      : count(role == Role::a ? round_up(tile.height(), cuts.is_in_bf16 ? panels::kAmxRows : panels::kRows) : round_up(tile.width(), panels::kColumns)),
+      : count(role == Role::a ? round_up(tile.height(), cuts.is_in_bf16 ? panels::kAmxRows : panels::kRows)
+                              : round_up(tile.width(), panels::kColumns)),
         values(role, count, longest(cuts) / cuts.values_per_word()),
         weights(role, count, longest(cuts) / 2),
         squares(role, count, longest(cuts) / 2),
@@ -30,9 +30,12 @@ class PackedSide {
         losses_(static_cast<size_t>(count * 2 * cuts.stretches)) {
     for (const RowFacts& row : role == Role::a ? tile.a : tile.b) {
       const int top = row.nonzero == 0 ? 0 : row.top;
-      const bool fits = row.range.finite && row.range.peak < 0x1p100 && row.range.lowest >= -149 && top > -100;
+      const bool fits =
+          row.range.finite && row.range.peak < 0x1p100 && row.range.lowest >= -149 && top > -100;
       units.push_back(fits ? power_of_two(top) : kNan);
-      dust.push_back(!cuts.is_in_bf16 && row.lowest < top + kDustBit ? static_cast<double>(row.nonzero) * power_of_two(kDustBit + 1) : 0);
+      dust.push_back(!cuts.is_in_bf16 && row.lowest < top + kDustBit
+                         ? static_cast<double>(row.nonzero) * power_of_two(kDustBit + 1)
+                         : 0);
     }
   }
 
@@ -42,8 +45,10 @@ class PackedSide {
     for (int64_t i = 0; i < count; ++i) {
       const bool is_real = i < std::ssize(rows_) && !std::isnan(units[i]);
       if (is_real) operand_.decode(rows_[i], first, used, row.elements.data(), row.scales.data());
-      for (auto* each : {&row.elements, &row.scales}) std::fill(each->begin() + (is_real ? used : 0), each->begin() + length, 0);
-      const PackedRow::Frame frame{is_real ? static_cast<float>(1 / units[i]) : 0, floor_, is_real && dust[i] > 0};
+      for (auto* each : {&row.elements, &row.scales})
+        std::fill(each->begin() + (is_real ? used : 0), each->begin() + length, 0);
+      const PackedRow::Frame frame{is_real ? static_cast<float>(1 / units[i]) : 0, floor_,
+                                   is_real && dust[i] > 0};
       if (cuts_.is_in_bf16) {
         row.pack_in_bf16(length, frame, has_even_scales(operand_));
         values.put(i, row.short_values.data(), length / 2);
@@ -106,30 +111,37 @@ BulkSums::BulkSums(const Tile& tile, Squares wanted) : stride(round_up(tile.widt
   PackedSide a(Role::a, tile, cuts);
   PackedSide b(Role::b, tile, cuts);
   const int64_t size = a.count * stride;
-  storage = platform::zeros<panels::AlignedVector<float>>(static_cast<size_t>((wanted == Squares::wanted ? 4 : 3) * size));
+  storage = platform::zeros<panels::AlignedVector<float>>(
+      static_cast<size_t>((wanted == Squares::wanted ? 4 : 3) * size));
   std::tie(values, weights, cut_weights) = std::tuple(storage.data(), &storage[size], &storage[2 * size]);
   if (wanted == Squares::wanted) squares = &storage[3 * size];
   for (int64_t first = 0; first < cuts.depth; first += kPackedAtOnce) {
     const int64_t length = std::min(kPackedAtOnce, (cuts.stretches * cuts.stretch) - first);
     a.load(first, length);
     b.load(first, length);
-    const auto add = [&](Words PackedSide::* words, std::vector<float> PackedSide::* units, float* sums, int64_t block, Word word) {
-      panels::add_product({(a.*words).data(), (b.*words).data(), (a.*units).data(), (b.*units).data(), sums, a.count, stride,
-                           length / block, word == Word::f32 ? block : block / 2},
+    const auto add = [&](Words PackedSide::* words, std::vector<float> PackedSide::* units, float* sums,
+                         int64_t block, Word word) {
+      panels::add_product({(a.*words).data(), (b.*words).data(), (a.*units).data(), (b.*units).data(), sums,
+                           a.count, stride, length / block, word == Word::f32 ? block : block / 2},
                           cuts.is_in_bf16 ? Word::bf16_pair : word);
     };
-    add(&PackedSide::values, &PackedSide::value_units, values, cuts.block, cuts.is_in_bf16 ? Word::bf16_pair : Word::f32);
+    add(&PackedSide::values, &PackedSide::value_units, values, cuts.block,
+        cuts.is_in_bf16 ? Word::bf16_pair : Word::f32);
     add(&PackedSide::weights, &PackedSide::weight_units, weights, cuts.stretch, Word::i16_pair);
-    if (wanted == Squares::wanted) add(&PackedSide::squares, &PackedSide::square_units, squares, cuts.stretch, Word::i16_pair);
+    if (wanted == Squares::wanted)
+      add(&PackedSide::squares, &PackedSide::square_units, squares, cuts.stretch, Word::i16_pair);
   }
   // Each factor may have been rounded, and each further call adds to the sums.
-  const int64_t roundings = panels::roundings_of(std::min(kPackedAtOnce, cuts.stretches * cuts.stretch) / cuts.block, cuts.block / cuts.values_per_word(),
-                                                 cuts.is_in_bf16 ? Word::bf16_pair : Word::f32);
+  const int64_t roundings = panels::roundings_of(
+      std::min(kPackedAtOnce, cuts.stretches * cuts.stretch) / cuts.block,
+      cuts.block / cuts.values_per_word(), cuts.is_in_bf16 ? Word::bf16_pair : Word::f32);
   value_error = rounding_error(static_cast<int>(2 + roundings + ((cuts.depth - 1) / kPackedAtOnce)), kF32);
   weight_error = rounding_error(static_cast<int>(8 + cuts.stretch + (2 * cuts.stretches)), kF32);
   if (!cuts.is_in_bf16) {
     const std::vector<float> ones(static_cast<size_t>(std::max(a.count, stride)), 1);
-    panels::add_product({a.losses().data(), b.losses().data(), ones.data(), ones.data(), cut_weights, a.count, stride, 1, 2 * cuts.stretches}, Word::f32);
+    panels::add_product({a.losses().data(), b.losses().data(), ones.data(), ones.data(), cut_weights, a.count,
+                         stride, 1, 2 * cuts.stretches},
+                        Word::f32);
   }
   row_units = std::move(a.units);
   column_units = std::move(b.units);

@@ -5,7 +5,11 @@
 namespace fpconform {
 
 TileEstimates::TileEstimates(const Tile& tile, const BulkSums* sums)
-    : tile_(tile), item_(tile.item), sums_(sums), products_(item_), is_all_in_range_(tile.is_all_in_range()) {}
+    : tile_(tile),
+      item_(tile.item),
+      sums_(sums),
+      products_(item_),
+      is_all_in_range_(tile.is_all_in_range()) {}
 
 const Estimates& TileEstimates::estimate(int64_t i, int64_t first, int64_t count) {
   if (sums_ != nullptr) take_bulk_sums(i, first, count);
@@ -20,7 +24,8 @@ const Estimates& TileEstimates::estimate(int64_t i, int64_t first, int64_t count
   if (item_.has_addends() && tile_.columns[first + count - 1] == tile_.columns[first] + count - 1) {
     item_.decode_addends(tile_.rows[i], tile_.columns[first], count, c_.data(), bias_.data());
   } else if (item_.has_addends()) {
-    for (int64_t j = 0; j < count; ++j) item_.decode_addends(tile_.rows[i], tile_.columns[first + j], 1, &c_[j], &bias_[j]);
+    for (int64_t j = 0; j < count; ++j)
+      item_.decode_addends(tile_.rows[i], tile_.columns[first + j], 1, &c_[j], &bias_[j]);
   }
   add_epilogue(count);
   if (!is_all_in_range_) add_range(i, first, count);
@@ -31,15 +36,17 @@ const Estimates& TileEstimates::estimate(int64_t i, int64_t first, int64_t count
 void TileEstimates::take_bulk_sums(int64_t i, int64_t first, int64_t count) {
   const int64_t at = (i * sums_->stride) + first;
   vectorized([this, count, row_unit = sums_->row_units[i], units = &sums_->column_units[first],
-              values = &sums_->values[at], weights = &sums_->weights[at], cut_weights = &sums_->cut_weights[at],
-              squares = &sums_->squares[at], per_term = 1 / static_cast<double>(item_.depth())] {
+              values = &sums_->values[at], weights = &sums_->weights[at],
+              cut_weights = &sums_->cut_weights[at], squares = &sums_->squares[at],
+              per_term = 1 / static_cast<double>(item_.depth())] {
 #pragma GCC ivdep
     for (int64_t j = 0; j < count; ++j) {
       const double unit = row_unit * units[j];
       const double weight = weights[j];
       const double estimate = squares[j];
       // Terms of one size have the least squares for their weight.
-      const bool is_credible = (cut_weights[j] <= weight / 4 ? estimate : -1) >= weight * weight * per_term / 2;
+      const bool is_credible =
+          (cut_weights[j] <= weight / 4 ? estimate : -1) >= weight * weight * per_term / 2;
       values_[j] = values[j] * unit;
       squares_[j] = is_credible ? estimate * unit * unit : kNan;
     }
@@ -47,14 +54,18 @@ void TileEstimates::take_bulk_sums(int64_t i, int64_t first, int64_t count) {
 }
 
 void TileEstimates::add_epilogue(int64_t count) {
-  const auto error_in = [](const Format* format) { return format == nullptr ? 0 : rounding_error(1, *format); };
+  const auto error_in = [](const Format* format) {
+    return format == nullptr ? 0 : rounding_error(1, *format);
+  };
   const double slack =
       f32_slack(item_.depth()) + (static_cast<double>(item_.bound().rescalings()) * rounding_error(4, kF32));
   // The weight is at most sqrt(terms) times the norm, and the sum may be as far off as that.
-  const double overflowing_norm = item_.narrow_largest() / (2 * std::sqrt(static_cast<double>(item_.depth() + 2)));
+  const double overflowing_norm =
+      item_.narrow_largest() / (2 * std::sqrt(static_cast<double>(item_.depth() + 2)));
   vectorized([this, count, slack, overflowing_norm, alpha = item_.alpha(), scale_out = item_.scale_out(),
               before_bias_error = error_in(item_.format_before_bias()),
-              before_scales_error = error_in(item_.format_before_scales()), underflow = item_.narrow_underflow()] {
+              before_scales_error = error_in(item_.format_before_scales()),
+              underflow = item_.narrow_underflow()] {
     const double size = std::fabs(scale_out);
     for (int64_t j = 0; j < count; ++j) {
       const double c = c_[j];

@@ -16,9 +16,11 @@ constexpr int32_t kExponentField = 0x7F800000;
 bool fits_bf16(const StoredOperand& operand, std::span<const RowFacts> rows) {
   const int scale_bits = has_even_scales(operand) ? 0 : operand.row(0).scales->format().fraction_bits;
   const int bits = operand.format().fraction_bits + (scale_bits == 0 ? 0 : scale_bits + 1);
-  const bool is_short = operand.format().is_integer() ? scale_bits == 0 && operand.format().bytes() == 1 : bits <= kBf16.fraction_bits;
-  return is_short && !operand.format().is_codebook() &&
-         std::ranges::all_of(rows, [](const RowFacts& row) { return row.lowest >= row.top + kLeastBitInBf16; });
+  const bool is_short = operand.format().is_integer() ? scale_bits == 0 && operand.format().bytes() == 1
+                                                      : bits <= kBf16.fraction_bits;
+  return is_short && !operand.format().is_codebook() && std::ranges::all_of(rows, [](const RowFacts& row) {
+           return row.lowest >= row.top + kLeastBitInBf16;
+         });
 }
 
 // Then the weights of a long stretch would lose too much beside its largest.
@@ -31,22 +33,29 @@ bool has_spread_scales(const StoredOperand& operand, const Rows& rows) {
 }
 
 int64_t stretch_of(const Tile& tile) {
-  const bool is_spread = has_spread_scales(tile.item.stored_a(), tile.rows) || has_spread_scales(tile.item.stored_b(), tile.columns);
-  return std::clamp<int64_t>(std::bit_ceil(static_cast<uint64_t>(tile.item.depth())), 32, is_spread ? 32 : kLongestStretch);
+  const bool is_spread = has_spread_scales(tile.item.stored_a(), tile.rows) ||
+                         has_spread_scales(tile.item.stored_b(), tile.columns);
+  return std::clamp<int64_t>(std::bit_ceil(static_cast<uint64_t>(tile.item.depth())), 32,
+                             is_spread ? 32 : kLongestStretch);
 }
 
 int16_t top_half(float value) { return static_cast<int16_t>(std::bit_cast<int32_t>(value) >> 16); }
 
 }  // namespace
 
-bool has_even_scales(const StoredOperand& operand) { return operand.group_size() % kLongestStretch == 0 || operand.groups() == 1; }
+bool has_even_scales(const StoredOperand& operand) {
+  return operand.group_size() % kLongestStretch == 0 || operand.groups() == 1;
+}
 
 // For short sums, the error of long blocks would be too near their bound.
 Cuts::Cuts(const Tile& tile)
     : depth(tile.item.depth()),
-      is_in_bf16(depth >= 4 * kLongestStretch && fits_bf16(tile.item.stored_a(), tile.a) && fits_bf16(tile.item.stored_b(), tile.b) && can_use_amx()),
+      is_in_bf16(depth >= 4 * kLongestStretch && fits_bf16(tile.item.stored_a(), tile.a) &&
+                 fits_bf16(tile.item.stored_b(), tile.b) && can_use_amx()),
       stretch(is_in_bf16 ? kLongestStretch : stretch_of(tile)),
-      block(is_in_bf16 ? stretch : std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(depth / 16)), 8, std::min<int64_t>(stretch, depth < 2048 ? 32 : 64))),
+      block(is_in_bf16 ? stretch
+                       : std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(depth / 16)), 8,
+                                             std::min<int64_t>(stretch, depth < 2048 ? 32 : 64))),
       stretches(ceil_div(depth, stretch)) {}
 
 void PackedRow::pack(int64_t stretch, int64_t count, const Frame& frame) {
@@ -61,7 +70,8 @@ void PackedRow::pack(int64_t stretch, int64_t count, const Frame& frame) {
     }
     for (int64_t first = 0; first < count; first += stretch) {
       auto most_bits = std::bit_cast<int32_t>(kDust);
-      for (int64_t k = first; k < first + stretch; ++k) most_bits = std::max(most_bits, std::bit_cast<int32_t>(sizes[k]));
+      for (int64_t k = first; k < first + stretch; ++k)
+        most_bits = std::max(most_bits, std::bit_cast<int32_t>(sizes[k]));
       const float unit = std::bit_cast<float>(most_bits & kExponentField) * (2.0F / (1 << kIntegerBits));
       const auto most = std::bit_cast<float>(most_bits);
       const float per_weight = 1 / unit;
@@ -77,7 +87,8 @@ void PackedRow::pack(int64_t stretch, int64_t count, const Frame& frame) {
         weights[k] = static_cast<int16_t>(whole);
         squares[k] = static_cast<int16_t>(std::bit_cast<int32_t>((share * share * kMost) + kWhole));
       }
-      stretches[first / stretch] = {1, unit, most < 0x1p-24F ? 0 : most * most / kMost, static_cast<float>(total), static_cast<float>(cut)};
+      stretches[first / stretch] = {1, unit, most < 0x1p-24F ? 0 : most * most / kMost,
+                                    static_cast<float>(total), static_cast<float>(cut)};
     }
   });
 }

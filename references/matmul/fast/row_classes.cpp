@@ -17,7 +17,8 @@ RowClasses classes_of(const StoredOperand& operand, int64_t most) {
     uint64_t hash = 0;
     for (const std::span part : bytes) hash = hash_of(part, hash);
     const size_t known = by_hash.try_emplace(hash, classes.size()).first->second;
-    if (known < classes.size() && std::ranges::equal(bytes, operand.bytes_of(classes[known].front()), same_bytes)) {
+    if (known < classes.size() &&
+        std::ranges::equal(bytes, operand.bytes_of(classes[known].front()), same_bytes)) {
       classes[known].push_back(row);
     } else {
       classes.push_back({row});

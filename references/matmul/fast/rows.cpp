@@ -24,7 +24,8 @@ struct PieceFacts {
   int32_t lowest_fraction = 0;
 };
 
-PieceFacts survey_piece(const float* elements, const float* scales, int64_t count, int32_t floor, int16_t* bits) {
+PieceFacts survey_piece(const float* elements, const float* scales, int64_t count, int32_t floor,
+                        int16_t* bits) {
   return vectorized([=] {
     PieceFacts piece;
     for (int64_t k = 0; k < count; ++k) {
@@ -32,7 +33,9 @@ PieceFacts survey_piece(const float* elements, const float* scales, int64_t coun
       const int32_t of_scale = exponent_of(scales[k]);
       const int32_t finite = std::max(of_element, of_scale) < kNotFinite ? -1 : 0;
       const int32_t counts = finite & (elements[k] != 0 ? -1 : 0) & (scales[k] != 0 ? -1 : 0);
-      const auto if_counts = [counts](int32_t value, int32_t other) { return (value & counts) | (other & ~counts); };
+      const auto if_counts = [counts](int32_t value, int32_t other) {
+        return (value & counts) | (other & ~counts);
+      };
       const int32_t last_of_element = lowest_bit_of_float(elements[k]);
       const int32_t last_of_scale = lowest_bit_of_float(scales[k]);
       const int32_t lowest = if_counts(last_of_element + last_of_scale, kNoBit);
@@ -43,8 +46,8 @@ PieceFacts survey_piece(const float* elements, const float* scales, int64_t coun
       piece.coarsest = std::max(piece.coarsest, if_counts(lowest, -kNoBit));
       piece.top = std::max(piece.top, if_counts(std::max(of_element, floor) + of_scale + 2, -kNoBit));
       piece.peak = std::max(piece.peak, finite & (std::max(of_element + 1, 0) + std::max(of_scale + 1, 0)));
-      piece.lowest_fraction =
-          std::min(piece.lowest_fraction, counts & (std::min(last_of_element, 0) + std::min(last_of_scale, 0)));
+      piece.lowest_fraction = std::min(piece.lowest_fraction,
+                                       counts & (std::min(last_of_element, 0) + std::min(last_of_scale, 0)));
     }
     return piece;
   });
@@ -70,14 +73,16 @@ std::optional<RowRange> plain_range_of(const StoredOperand& operand, int64_t row
   std::array<float, kSurveyedAtOnce> values;
   int peak = 0;
   int lowest = 0;
-  for (const auto& [tensor, start, count] : {std::tuple{own.data, own.first, operand.depth()}, {own.scales, own.first_scale, operand.groups()}}) {
+  for (const auto& [tensor, start, count] :
+       {std::tuple{own.data, own.first, operand.depth()}, {own.scales, own.first_scale, operand.groups()}}) {
     int top = 0;
     int bottom = 0;
     for (int64_t first = 0; tensor != nullptr && first < count; first += kSurveyedAtOnce) {
       const int64_t length = std::min(kSurveyedAtOnce, count - first);
       decode_run(*tensor, start + first, length, values.data());
       const auto [least, most] = extremes_of(values.data(), length);
-      const int fraction_bits = tensor->format().is_codebook() ? kF32.fraction_bits : tensor->format().fraction_bits;
+      const int fraction_bits =
+          tensor->format().is_codebook() ? kF32.fraction_bits : tensor->format().fraction_bits;
       top = std::max(top, exponent_of(std::bit_cast<float>(most)) + 1);
       if (least != 0) bottom = std::min(bottom, exponent_of(std::bit_cast<float>(least)) - fraction_bits);
     }
@@ -95,7 +100,9 @@ RowRange widest_of(std::span<const RowFacts> rows) {
 }
 
 // Its full survey costs little, and leaves more room for the other's range.
-Survey survey_of_smaller(const Rows& own, const Rows& other, Survey survey) { return own.size() <= other.size() ? Survey::full : survey; }
+Survey survey_of_smaller(const Rows& own, const Rows& other, Survey survey) {
+  return own.size() <= other.size() ? Survey::full : survey;
+}
 
 double weight_of(double element, double scale, double floor) {
   const double size = std::fabs(element);
@@ -122,7 +129,8 @@ RowFacts survey_row(const StoredOperand& operand, int64_t row, const SumBound& b
     facts.lowest = std::min(facts.lowest, piece.lowest);
     facts.coarsest = std::max(facts.coarsest, piece.coarsest);
     facts.top = std::max(facts.top, piece.top);
-    facts.range = {facts.range.finite && piece.nonfinite == 0, std::max(facts.range.peak, power_of_two(piece.peak)),
+    facts.range = {facts.range.finite && piece.nonfinite == 0,
+                   std::max(facts.range.peak, power_of_two(piece.peak)),
                    std::min(facts.range.lowest, piece.lowest_fraction)};
     if (RowFacts::Witness& finest = facts.finest[first / quarter]; piece.lowest < finest.lowest)
       finest = {first + (std::find(bits, bits + count, piece.lowest) - bits), piece.lowest};
@@ -135,7 +143,8 @@ RowFacts survey_row(const StoredOperand& operand, int64_t row, const SumBound& b
   return facts;
 }
 
-SurveyedRows survey_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound, Survey survey) {
+SurveyedRows survey_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound,
+                         Survey survey) {
   auto facts = std::make_shared<std::vector<RowFacts>>();
   facts->reserve(rows.size());
   std::vector<int16_t> bits;
@@ -148,10 +157,16 @@ SurveyedRows survey_rows(const StoredOperand& operand, const Rows& rows, const S
 }
 
 Tile::Tile(const MatmulItem& of, Rows of_a, Rows of_b, SurveyedRows facts_of_a, SurveyedRows facts_of_b)
-    : item(of), rows(std::move(of_a)), columns(std::move(of_b)), surveys{std::move(facts_of_a), std::move(facts_of_b)}, a(*surveys[0]), b(*surveys[1]) {}
+    : item(of),
+      rows(std::move(of_a)),
+      columns(std::move(of_b)),
+      surveys{std::move(facts_of_a), std::move(facts_of_b)},
+      a(*surveys[0]),
+      b(*surveys[1]) {}
 
 Tile::Tile(const MatmulItem& of, const Rows& of_a, const Rows& of_b, Survey survey)
-    : Tile(of, of_a, of_b, survey_rows(of.stored_a(), of_a, of.bound(), survey_of_smaller(of_a, of_b, survey)),
+    : Tile(of, of_a, of_b,
+           survey_rows(of.stored_a(), of_a, of.bound(), survey_of_smaller(of_a, of_b, survey)),
            survey_rows(of.stored_b(), of_b, of.bound(), survey_of_smaller(of_b, of_a, survey))) {}
 
 bool Tile::is_all_in_range() const {
@@ -170,7 +185,9 @@ bool Tile::is_all_in_range() const {
       item.decode_addends(row, first, count, c.data(), bias.data());
       for (const float* addends : {c.data(), bias.data()}) {
         vectorized([&, addends, count] {
-          const auto size = [&](int64_t i) { return std::fabs(addends[i]) < kInfinity ? std::fabs(double{addends[i]}) : 0; };
+          const auto size = [&](int64_t i) {
+            return std::fabs(addends[i]) < kInfinity ? std::fabs(double{addends[i]}) : 0;
+          };
           largest = max_in_lanes(count, largest, size);
           finest = -max_in_lanes(count, -finest, [&](int64_t i) { return -grain_of(size(i)); });
         });

@@ -36,7 +36,8 @@ RowFacts survey_row(const StoredOperand& operand, int64_t row, const SumBound& b
 // A quick survey may leave all but the last three and the range unknown, and the range wider than it is.
 enum class Survey : uint8_t { full, quick };
 using SurveyedRows = std::shared_ptr<const std::vector<RowFacts>>;
-SurveyedRows survey_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound, Survey survey);
+SurveyedRows survey_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound,
+                         Survey survey);
 
 // Some rows of both operands, each of which is counted from 0 here.
 struct Tile {

@@ -30,13 +30,15 @@ Screen::Screen(const Tile& tile, Squares squares)
 }
 
 void Screen::bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) {
-  if (item_.has_addends()) item_.decode_addends(tile_.rows[i], tile_.columns[first], count, c_.data(), bias_.data());
+  if (item_.has_addends())
+    item_.decode_addends(tile_.rows[i], tile_.columns[first], count, c_.data(), bias_.data());
   weigh(i, first, count);
   count_terms(i, first, count);
   find_witnesses(i, first, count);
   brackets.may_overflow = surely_may_overflow(count);
   vectorized([this, &brackets, count, chain_limit = in_grains(item_.bound().chain_limit(0)),
-              sum_limit = in_grains(item_.bound().sum_limit(0)), narrow_largest = brackets.may_overflow ? kInfinity : item_.narrow_largest(),
+              sum_limit = in_grains(item_.bound().sum_limit(0)),
+              narrow_largest = brackets.may_overflow ? kInfinity : item_.narrow_largest(),
               float64_error = item_.float64_error_of(1)] {
     for (int64_t j = 0; j < count; ++j) {
       // Then f32 has held every product and every sum too.
@@ -61,7 +63,8 @@ void Screen::bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets
 bool Screen::surely_may_overflow(int64_t count) const {
   const Encoding& encoding = item_.encoding();
   return encoding.format->has_infinity() && encoding.overflow == Overflow::nonfinite &&
-         std::all_of(light_.begin(), light_.begin() + count, [&](double weight) { return item_.may_overflow_when_narrowed(weight, 0); });
+         std::all_of(light_.begin(), light_.begin() + count,
+                     [&](double weight) { return item_.may_overflow_when_narrowed(weight, 0); });
 }
 
 // MatmulItem::with_epilogue, for both ends.
@@ -71,9 +74,10 @@ void Screen::weigh(int64_t i, int64_t first, int64_t count) {
   const double factor = item_.alpha() * scale_out;
   const double gain = sums_.row_units[i] * factor;
   vectorized([this, count, scale_out, gain, values = &sums_.values[at], weights = &sums_.weights[at],
-              cut_weights = &sums_.cut_weights[at], units = &sums_.column_units[first], row_dust = sums_.row_dust[i],
-              column_dust = &sums_.column_dust[first], value_error = sums_.value_error,
-              weight_error = sums_.weight_error, subnormal_weight = item_.subnormal_weight()] {
+              cut_weights = &sums_.cut_weights[at], units = &sums_.column_units[first],
+              row_dust = sums_.row_dust[i], column_dust = &sums_.column_dust[first],
+              value_error = sums_.value_error, weight_error = sums_.weight_error,
+              subnormal_weight = item_.subnormal_weight()] {
 #pragma GCC ivdep
     for (int64_t j = 0; j < count; ++j) {
       const double unit = gain * units[j];
@@ -91,8 +95,9 @@ void Screen::weigh(int64_t i, int64_t first, int64_t count) {
     }
   });
   const double grain = grain_of(factor);
-  vectorized([this, count, scale_out, weights = &sums_.weights[at], finest = &finest_[first], coarsest = &coarsest_[first],
-              row_finest = grain * grain_at(tile_.a[i].lowest), row_coarsest = grain * grain_at(tile_.a[i].coarsest)] {
+  vectorized([this, count, scale_out, weights = &sums_.weights[at], finest = &finest_[first],
+              coarsest = &coarsest_[first], row_finest = grain * grain_at(tile_.a[i].lowest),
+              row_coarsest = grain * grain_at(tile_.a[i].coarsest)] {
 #pragma GCC ivdep
     for (int64_t j = 0; j < count; ++j) {
       const double of_addends = std::min(grain_of(c_[j] * scale_out), grain_of(bias_[j] * scale_out));
@@ -124,7 +129,8 @@ void Screen::find_witnesses(int64_t i, int64_t first, int64_t count) {
   for (int64_t j = 0; j < count; ++j) {
     const auto needs_one = [&] { return light_[j] < most_grain_[j] * limit; };
     if (!needs_one() || light_[j] < least_grain_[j] * limit) continue;
-    if (std::exchange(surveyed_row_, i) != i) survey_row(item_.stored_a(), tile_.rows[i], item_.bound(), lowest_bits_);
+    if (std::exchange(surveyed_row_, i) != i)
+      survey_row(item_.stored_a(), tile_.rows[i], item_.bound(), lowest_bits_);
     int lowest = kNoBit;
     for (const auto& [k, own] : tile_.b[first + j].finest) lowest = std::min(lowest, own + lowest_bits_[k]);
     most_grain_[j] = std::min(most_grain_[j], of_factor * grain_at(lowest));

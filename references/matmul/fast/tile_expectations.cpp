@@ -17,7 +17,9 @@ Rows part_of(const Rows& rows, int64_t first, int64_t count) {
 
 }  // namespace
 
-int64_t most_decoded_rows(const MatmulItem& item) { return std::clamp<int64_t>((1 << 21) / item.depth(), 1, 512); }
+int64_t most_decoded_rows(const MatmulItem& item) {
+  return std::clamp<int64_t>((1 << 21) / item.depth(), 1, 512);
+}
 
 TileExpectations::TileExpectations(const Tile& tile)
     : tile_(tile),
@@ -57,8 +59,8 @@ std::optional<Expectation> TileExpectations::expect_nonfinite(int64_t i, int64_t
   if (!can_go_singly_ || a.has_infinite_scale || b.has_infinite_scale) return std::nullopt;
   for (const RowFacts* facts : {&a, &b}) {
     for (auto k = facts->infinities.begin(); k != facts->infinities.end() && !std::isnan(sum); ++k) {
-      sum += item_.stored_a().row(tile_.rows[i]).scaled(*k) * item_.stored_b().row(tile_.columns[j]).scaled(*k) *
-             item_.alpha() * item_.scale_out();
+      sum += item_.stored_a().row(tile_.rows[i]).scaled(*k) *
+             item_.stored_b().row(tile_.columns[j]).scaled(*k) * item_.alpha() * item_.scale_out();
     }
   }
   if (sum == 0) return std::nullopt;

@@ -7,8 +7,8 @@
 
 namespace fpconform {
 
-// The very sets of those outputs of a tile that are asked for, row by row. A few are worked out singly, and many
-// by dense products.
+// The very sets of those outputs of a tile that are asked for, row by row. A few are worked out singly, and
+// many by dense products.
 class TileExpectations {
  public:
   explicit TileExpectations(const Tile& tile);

@@ -30,7 +30,8 @@ class Tiling {
     int64_t down = ceil_div(rows_, kLongestSide);
     int64_t across = ceil_div(columns_, kLongestSide);
     // Enough tiles for a few cores, while each is worth a thread.
-    const int64_t work = ((rows_ + 64) * (columns_ + 64) * item.depth()) + (16 * item.stored_a().rows() * all_columns_);
+    const int64_t work =
+        ((rows_ + 64) * (columns_ + 64) * item.depth()) + (16 * item.stored_a().rows() * all_columns_);
     while (down * across < std::min<int64_t>(work >> 24, 4))
       (column_classes_.empty() && columns_ / across > rows_ / down ? across : down) *= 2;
     // Whole panels, and whole tiles of the sharp tests.
@@ -47,7 +48,9 @@ class Tiling {
   bool joins_columns() const { return !column_classes_.empty(); }
   // The first of each class.
   Rows rows_of(int64_t tile) const { return firsts(row_classes_, top_of(tile), height_, rows_); }
-  Rows columns_of(int64_t tile) const { return firsts(column_classes_, tile % across() * width_, width_, columns_); }
+  Rows columns_of(int64_t tile) const {
+    return firsts(column_classes_, tile % across() * width_, width_, columns_);
+  }
   // The other rows in the class of a tile's row i.
   std::span<const int64_t> twins_of(int64_t tile, int64_t i) const {
     return joins_rows() ? std::span(row_classes_[top_of(tile) + i]).subspan(1) : std::span<const int64_t>();
@@ -79,7 +82,8 @@ class Tiling {
 class SharedSurveys {
  public:
   Tile tile(const MatmulItem& item, const Rows& rows, const Rows& columns) {
-    return {item, rows, columns, of(item.stored_a(), rows, item.bound()), of(item.stored_b(), columns, item.bound())};
+    return {item, rows, columns, of(item.stored_a(), rows, item.bound()),
+            of(item.stored_b(), columns, item.bound())};
   }
 
  private:
@@ -116,10 +120,12 @@ class TileJudge {
       : shown_(shown), tiling_(tiling), number_(number), check_(check), runs_(check, ZeroSign::either) {
     const Rows rows = tiling.rows_of(number);
     const Rows columns = tiling.columns_of(number);
-    const bool is_bulk = RunCheck::can_settle(check.output(), check.encoding()) && std::ranges::all_of(ways, can_screen) &&
+    const bool is_bulk = RunCheck::can_settle(check.output(), check.encoding()) &&
+                         std::ranges::all_of(ways, can_screen) &&
                          BulkSums::repays(std::ssize(rows), std::ssize(columns), ways.front().depth());
     for (const MatmulItem& item : ways) {
-      TileWay& way = ways_.emplace_back(is_bulk ? surveys.tile(item, rows, columns) : Tile(item, rows, columns, Survey::quick));
+      TileWay& way = ways_.emplace_back(is_bulk ? surveys.tile(item, rows, columns)
+                                                : Tile(item, rows, columns, Survey::quick));
       if (is_bulk) way.screen.emplace(way.tile, squares);
     }
     known_.resize(static_cast<size_t>(tile().width()));
@@ -133,7 +139,9 @@ class TileJudge {
   void screen_for_sharp_tests(MatrixScreen::Block& block) const {
     const std::optional<Screen>& screen = ways_.front().screen;
     TileEstimates estimates(tile(), screen ? &screen->sums() : nullptr);
-    block.take_all([&](int64_t i, int64_t first, int64_t count) -> auto& { return estimates.estimate(i, first, count); });
+    block.take_all([&](int64_t i, int64_t first, int64_t count) -> auto& {
+      return estimates.estimate(i, first, count);
+    });
   }
 
  private:
@@ -170,21 +178,26 @@ class TileJudge {
       for (int64_t first = 0; first < tile().width(); first += kRun)
         bracket(i, first, std::min(kRun, tile().width() - first), by_class_[first / kRun]);
       source.bracket = [&](int64_t first, int64_t length, Brackets& all) {
-        for (int64_t at = 0; at < length; ++at) all.copy(at, by_class_[classes[first + at] / kRun], classes[first + at] % kRun);
+        for (int64_t at = 0; at < length; ++at)
+          all.copy(at, by_class_[classes[first + at] / kRun], classes[first + at] % kRun);
       };
     }
     const Strength before = check_.meter().strength();
     runs_.judge(shown_.output_index(row, left), count, source);
     Strength own = check_.meter().strength();
-    for (const auto counter : {&Strength::outputs, &Strength::pinned, &Strength::nonzero, &Strength::accept_zero})
+    for (const auto counter :
+         {&Strength::outputs, &Strength::pinned, &Strength::nonzero, &Strength::accept_zero})
       own.*counter -= before.*counter;
 
     const Output& out = check_.output();
     const int64_t width = out.tensor.format().bytes();
-    const auto codes_of = [&](int64_t which) { return &out.tensor.bytes()[shown_.output_index(which, left) * width]; };
+    const auto codes_of = [&](int64_t which) {
+      return &out.tensor.bytes()[shown_.output_index(which, left) * width];
+    };
     for (const int64_t twin : tiling_.twins_of(number_, i)) {
       row = twin;
-      if (!check_.has_failed() && out.unwritten.empty() && std::memcmp(codes_of(twin), codes_of(tile().rows[i]), count * width) == 0) {
+      if (!check_.has_failed() && out.unwritten.empty() &&
+          std::memcmp(codes_of(twin), codes_of(tile().rows[i]), count * width) == 0) {
         check_.meter().add(own);
       } else {
         runs_.judge(shown_.output_index(twin, left), count, source);
@@ -203,10 +216,13 @@ class TileJudge {
     if (!std::isfinite(own.exact[0]) || own.may_overflow) return;
     // For few long sums the definition would take most of the time.
     const bool is_dear = tile().item.depth() > std::max<int64_t>(256, tile().height() * tile().width() / 16);
-    const Expectation due = is_dear ? TileExpectations(tile())(i, j)
-                                    : define_matmul_output({tile().item, {tile().rows[i]}, {tile().columns[j]}}, 0, 0);
+    const Expectation due =
+        is_dear ? TileExpectations(tile())(i, j)
+                : define_matmul_output({tile().item, {tile().rows[i]}, {tile().columns[j]}}, 0, 0);
     const auto set_of = [&](double low, double high) {
-      return low > high ? Acceptance{} : accept_between(low, high, check_.encoding()).with_either_zero(*check_.encoding().format);
+      return low > high
+                 ? Acceptance{}
+                 : accept_between(low, high, check_.encoding()).with_either_zero(*check_.encoding().format);
     };
     const Acceptance outer = set_of(own.outer_low[0], own.outer_high[0]);
     if ((due.set | set_of(own.inner_low[0], own.inner_high[0])) != due.set || (due.set | outer) != outer)
@@ -226,11 +242,13 @@ class TileJudge {
 
 }  // namespace
 
-std::optional<Screening> judge_in_tiles(std::span<const MatmulItem> ways, const MatmulItem& shown, OutputCheck& check,
+std::optional<Screening> judge_in_tiles(std::span<const MatmulItem> ways, const MatmulItem& shown,
+                                        OutputCheck& check,
                                         const std::function<MatrixScreen()>& start_screening) {
   const Tiling tiling(ways.front(), ways.size() == 1 && !shown.has_addends());
   std::optional<MatrixScreen> sharp;
-  if (start_screening && check.encoding().rounding == Rounding::nearest_even && !tiling.joins_rows() && !tiling.joins_columns() && !check.has_failed())
+  if (start_screening && check.encoding().rounding == Rounding::nearest_even && !tiling.joins_rows() &&
+      !tiling.joins_columns() && !check.has_failed())
     sharp.emplace(start_screening());
   std::vector<std::optional<MatrixScreen::Block>> blocks(static_cast<size_t>(tiling.tiles()));
   std::atomic<bool> is_screening = sharp.has_value();
@@ -238,11 +256,13 @@ std::optional<Screening> judge_in_tiles(std::span<const MatmulItem> ways, const 
   check.in_parts(
       tiling.tiles(),
       [&](int64_t number, OutputCheck& part) {
-        TileJudge judge(ways, shown, tiling, number, part, surveys, is_screening ? Squares::wanted : Squares::unwanted);
+        TileJudge judge(ways, shown, tiling, number, part, surveys,
+                        is_screening ? Squares::wanted : Squares::unwanted);
         judge.judge();
         if (part.has_failed()) is_screening = false;
         if (sharp && is_screening)
-          judge.screen_for_sharp_tests(blocks[number].emplace(*sharp, Region{tiling.rows_of(number), tiling.columns_of(number)}));
+          judge.screen_for_sharp_tests(
+              blocks[number].emplace(*sharp, Region{tiling.rows_of(number), tiling.columns_of(number)}));
       },
       [&](int64_t number) {
         const std::optional<MatrixScreen::Block> block = std::exchange(blocks[number], std::nullopt);
