@@ -90,13 +90,15 @@ def verdict_lines(build: Path, name: str, tenfold: bool) -> Iterator[str]:
         return
     peer = found["peer"] or measure_in_cpp(build, "dgemm/3072", 3072).seconds
     for kind, cost in files.items():
-        line = f"{name:19}{kind:18}{found['seconds'][kind] / peer:5.1f} x from Python,{cost.seconds / peer:5.1f} x from files"
+        line = f"{name:19}{kind:18}{found['seconds'][kind] / peer:5.1f} x from Python,"
+        line += f"{cost.seconds / peer:5.1f} x from files"
         line += f" ({'PyTorch' if found['peer'] else 'dgemm'}: {peer:.3g} s), {cost.mebibytes:.0f} MiB"
         yield line + (tenfold_text(cost, measure(10)[1][kind]) if tenfold and kind == "right" else "")
 
 
 def tenfold_text(usual: Cost, large: Cost) -> str:
-    return f"; tenfold: {large.seconds / usual.seconds:.1f} x the time, {large.mebibytes / usual.mebibytes:.1f} x the memory"
+    times, memories = large.seconds / usual.seconds, large.mebibytes / usual.mebibytes
+    return f"; tenfold: {times:.1f} x the time, {memories:.1f} x the memory"
 
 
 def rows_for(build: Path) -> dict[str, Row]:

@@ -12,8 +12,8 @@ CONTEXT = 1024
 
 
 def activations_and_weights(side: int) -> tuple[Tensor, Tensor]:
-    """What enters the third layer's last projection on random tokens, with its huge outliers, and the weights of
-    such projections."""
+    """The input of the third layer's last projection on random tokens, which has huge outliers, and the
+    weights of such projections."""
     weights = load_file(hf_hub_download("openai-community/gpt2", "model.safetensors"))
 
     def linear(x: Tensor, name: str) -> Tensor:

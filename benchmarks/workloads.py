@@ -114,8 +114,8 @@ def four_bit_weights(format_name: str, size: int) -> Workload:
 
 def attention(size: int) -> Workload:
     q, k, v = (torch.randn(2 * size, 2048, 128).to(FP8) for _ in range(3))
-    wide = [x.double()[None] for x in (q, k, v)]
-    attend = partial(scaled_dot_product_attention, *wide, scale=0.125)
+    wide_q, wide_k, wide_v = (x.double()[None] for x in (q, k, v))
+    attend = partial(scaled_dot_product_attention, wide_q, wide_k, wide_v, scale=0.125)
     tensors = {"q": q, "k": k, "v": v, "alpha": torch.tensor([0.125]), "out": attend()[0].bfloat16()}
     return Workload({**tensors, "accumulator": "fp32"}, attend)
 

@@ -155,6 +155,7 @@ Cause cause_in_window(Problem& problem, Outputs& outputs, const Verdict& verdict
 }
 
 // Each explanation judges the outputs again, so long sums are explained from a few of them.
+// NOLINTNEXTLINE(misc-no-recursion)
 void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& declaration, Result& result) {
   const Verdict& verdict = result.verdict;
   if (const std::optional<Cause> evident = evident_cause(verdict)) {

@@ -45,10 +45,10 @@ bool is_paired(std::string_view dtype) { return dtype.ends_with("x2") && element
 std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs, const Format& format) {
   const int first = format.is_codebook() ? 4 : 0;
   std::vector<std::byte> codes = platform::zeros(2 * pairs.size());
-  std::byte* next = codes.data();
-  for (const std::byte pair : pairs) {
-    *next++ = (pair >> first) & std::byte{0xF};
-    *next++ = (pair >> (4 - first)) & std::byte{0xF};
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    const std::byte pair = pairs[i];
+    codes[2 * i] = (pair >> first) & std::byte{0xF};
+    codes[(2 * i) + 1] = (pair >> (4 - first)) & std::byte{0xF};
   }
   return codes;
 }

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include "framework/float_environment.h"
 #include "framework/interruption.h"
 #include "framework/platform/process.h"
 
@@ -63,6 +64,7 @@ class Pool {
 
  private:
   [[noreturn]] void serve() {
+    const DefaultFloatEnvironment environment;
     std::unique_lock lock(mutex_);
     for (;;) {
       has_vacancy_.wait(lock, [&] { return !vacancies_.empty(); });

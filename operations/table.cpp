@@ -1,4 +1,5 @@
 #include "framework/error.h"
+#include "framework/float_environment.h"
 #include "framework/platform/memory.h"
 #include "operations/descriptions.h"
 #include "references/matmul/matmul.h"
@@ -33,6 +34,7 @@ const Operation& find_operation(std::string_view name) {
 const Operation& operation_of(std::string_view id) { return find_operation(id.substr(0, id.find('/'))); }
 
 Outputs compute(const Problem& problem) {
+  const DefaultFloatEnvironment environment;
   const auto fill = find_operation(problem.op).compute;
   if (fill == nullptr) throw UsageError("the reference of " + problem.op + " gives sets of values, not one");
   Outputs outputs;
@@ -42,6 +44,7 @@ Outputs compute(const Problem& problem) {
 }
 
 Outputs compute_on_model(const Problem& problem, const Declaration& declaration) {
+  const DefaultFloatEnvironment environment;
   const auto fill = find_operation(problem.op).compute_on_model;
   if (fill == nullptr) throw UsageError(problem.op + " has no bit-exact model");
   Outputs outputs;

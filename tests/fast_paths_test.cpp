@@ -5,6 +5,7 @@
 
 #include "cases/values.h"
 #include "engine/run/selection.h"
+#include "framework/float_environment.h"
 #include "operations/operation.h"
 #include "references/attention/attention.h"
 #include "references/attention/head_bound.h"
@@ -19,6 +20,10 @@
 #include "references/numerics/rounding.h"
 #include "references/sharp/sharp.h"
 #include "tests/support.h"
+
+#ifdef FPCONFORM_X86_VECTORS
+#include <xmmintrin.h>
+#endif
 
 namespace fpconform {
 namespace {
@@ -337,6 +342,23 @@ TEST_P(EachSet, RunsDecodeAndRoundLikeSingleElements) {
     }
   }
 }
+
+#ifdef FPCONFORM_X86_VECTORS
+TEST(FastPaths, KeepSubnormalsInAProgramThatFlushesThem) {
+  constexpr unsigned kFlushesInputsAndResults = 0x8040;
+  for (const Case& test : select_cases(
+           {"convert/f32-bf16/rne-nosat/underflow", "quantize/f32-e4m3/mx32*", "matmul/e4m3-e4m3-bf16/mx32"},
+           Tier::smoke, {})) {
+    const Problem problem = test.problem(1, 0);
+    const Outputs outputs = compute(problem);
+    const Verdict due = find_operation(problem.op).judge(problem, outputs, {});
+    const DefaultFloatEnvironment restored;
+    _mm_setcsr(_mm_getcsr() | kFlushesInputsAndResults);
+    EXPECT_EQ(figures_of(find_operation(problem.op).judge(problem, outputs, {})), figures_of(due)) << test.id;
+    EXPECT_EQ(_mm_getcsr() & kFlushesInputsAndResults, kFlushesInputsAndResults);
+  }
+}
+#endif
 
 TEST_P(EachSet, TheVectorExponentialIsWithinItsError) {
   for (int step = -7070; step < 6000; ++step) {

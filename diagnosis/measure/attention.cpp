@@ -139,7 +139,7 @@ class AttentionFits {
 
   // Each query sees its keys up to an end of its own.
   void fit_visible_keys() {
-    if (queries_.front().head->mask) return;
+    if (queries_.front().head->mask != nullptr) return;
     std::vector<KeySums> sums;
     std::vector<int64_t> ends;
     std::vector<std::string> examples;

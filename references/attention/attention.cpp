@@ -1,6 +1,7 @@
 #include "references/attention/attention.h"
 
 #include <bitset>
+#include "framework/float_environment.h"
 #include "references/attention/head_bound.h"
 #include "references/attention/softmax_replay.h"
 #include "references/numerics/output_check.h"
@@ -160,6 +161,7 @@ std::vector<Expectation> expect_attention(const Problem& problem, const Declarat
 }
 
 Verdict judge_attention(const Problem& problem, const Outputs& outputs, const Declaration& declared) {
+  const DefaultFloatEnvironment environment;
   const Declaration declaration = with_usual_probabilities(declared, problem.input("q").format());
   const Output& out = output(outputs, "out");
   const TensorSpec& spec = out.tensor.spec();

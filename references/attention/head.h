@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cmath>
-#include <optional>
 #include <vector>
 
 #include "references/attention/attention.h"
@@ -68,14 +67,15 @@ struct HeadInputs {
         v(problem.input("v"), other, heads),
         keys(k.rows()),
         window(std::llround(problem.scalar("window", 0))),
-        soft_cap(problem.scalar("softcap", 0)) {
+        soft_cap(problem.scalar("softcap", 0)),
+        mask(problem.find_input("mask")) {
     const auto factor = [&](const char* name, int64_t of) {
       const Tensor* const tensor = problem.find_input(name);
       return tensor == nullptr ? 1 : Head(*tensor, of, heads).at(0, 0);
     };
     logit_scale = factor("alpha", head) * factor("scale_q", head) * factor("scale_k", other);
     value_scale = factor("scale_v", other);
-    if (const Tensor* const tensor = problem.find_input("mask")) mask.emplace(*tensor, head, heads);
+    if (mask != nullptr) first_of_mask = head / (heads / mask->spec().matrices()) * q.rows() * keys;
     const Tensor* const sinks = problem.find_input("sinks");
     if (sinks == nullptr) return;
     // A sink is one more key, which has no value and which every query sees.
@@ -112,7 +112,7 @@ struct HeadInputs {
   double mask_at(int64_t row, int64_t key) const {
     if (key == keys) return sink;
     if (const auto [first, end] = keys_in_reach(row); key < first || key >= end) return -kInfinity;
-    return mask ? mask->at(row, key) : 0;
+    return mask == nullptr ? 0 : mask->value(first_of_mask + (row * keys) + key);
   }
 
   int64_t heads;
@@ -125,7 +125,8 @@ struct HeadInputs {
   int64_t window;
   double soft_cap;
   double sink = -kInfinity;
-  std::optional<Head> mask;
+  const Tensor* mask;  // or null; it is too large to decode
+  int64_t first_of_mask = 0;
   double logit_scale;
   double value_scale;
 };

@@ -23,7 +23,7 @@ class HeadAttention final : public HeadBound {
         head_(problem, head),
         sums_(head_, declaration),
         end_row_(end_row) {
-    const bool hides_keys = head_.mask || head_.causal != Causal::none || head_.window > 0;
+    const bool hides_keys = head_.mask != nullptr || head_.causal != Causal::none || head_.window > 0;
     // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
     hidden_keys_matter_ =
         hides_keys && (sums_.has_narrow_range() ||

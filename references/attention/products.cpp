@@ -35,7 +35,7 @@ void fill_masks(const HeadInputs& head, const QueryBlock& block, std::vector<dou
   const int64_t end_in_reach_of_all = head.keys_in_reach(block.rows.front()).second;
   for (int64_t key = block.first_key; key < block.end_key; ++key) {
     double* const own = &masks[(key - block.first_key) * height];
-    if (!head.mask && key >= first_in_reach_of_all && key < end_in_reach_of_all) continue;
+    if (head.mask == nullptr && key >= first_in_reach_of_all && key < end_in_reach_of_all) continue;
     for (int64_t i = 0; i < height; ++i) own[i] = head.mask_at(block.rows[i], key);
   }
 }

@@ -1,6 +1,7 @@
 #include "references/convert/convert.h"
 
 #include "framework/error.h"
+#include "framework/float_environment.h"
 #include "framework/parallel.h"
 #include "references/convert/stochastic.h"
 #include "references/numerics/lanes.h"
@@ -72,6 +73,7 @@ class ConvertJudge {
 }  // namespace
 
 Verdict judge_convert(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  const DefaultFloatEnvironment environment;
   if (problem.is_stochastic()) return judge_stochastic(problem, outputs, declaration);
   const Output& out = output(outputs, "out");
   OutputCheck check(out, problem.out_encoding());

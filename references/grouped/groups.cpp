@@ -1,5 +1,6 @@
 // The matmuls of which a grouped one consists.
 
+#include "framework/float_environment.h"
 #include "references/grouped/combined.h"
 #include "references/grouped/grouped.h"
 #include "references/matmul/item.h"
@@ -141,6 +142,7 @@ void clear_padding_rows(const Problem& problem, Outputs& outputs) {
 }
 
 Verdict judge_grouped_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  const DefaultFloatEnvironment environment;
   if (combines_experts(problem)) return judge_combined_experts(problem, output(outputs, "out"), declaration);
   return judge_in_pieces(problem, outputs, declaration, for_each_group, judge_matmul);
 }

@@ -1,5 +1,6 @@
 #include "references/matmul/matmul.h"
 
+#include "framework/float_environment.h"
 #include "references/matmul/dequantized.h"
 #include "references/matmul/expectations.h"
 #include "references/matmul/fast/tiling.h"
@@ -109,6 +110,7 @@ Verdict judge_by_operands(const Problem& problem, const Output& out, Declaration
 }  // namespace
 
 Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  const DefaultFloatEnvironment environment;
   const Output& out = output(outputs, "out");
   if (!has_nested_scales(problem)) return judge_by_operands(problem, out, declaration);
   Verdict verdict = judge_by_operands(with_plain_scales(problem), out, declaration);

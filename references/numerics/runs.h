@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
+#include <numbers>
 
 #include "framework/tensor.h"
 
@@ -41,7 +42,7 @@ inline double grain_of(double value) {
   const double size = std::fabs(value);
   const auto bits = std::bit_cast<uint64_t>(size);
   // Below a power of two, that leaves at most half.
-  const double without = std::bit_cast<double>(bits & (bits - 1));
+  const auto without = std::bit_cast<double>(bits & (bits - 1));
   const double grain = without + without > size ? size - without : size;
   return size == 0 ? kInfinity : grain;
 }
@@ -50,9 +51,10 @@ inline double grain_of(double value) {
 inline double exp_in_lanes(double x) {
   // Adding it leaves a whole number in the low bits.
   constexpr double kRounder = 0x1.8p52;
-  const double shifted = (x * 0x1.71547652b82fep0) + kRounder;
+  const double shifted = (x * std::numbers::log2e) + kRounder;
   const double binades = shifted - kRounder;
   // log 2 in two parts, of which the first has so few bits that its product is exact.
+  // NOLINTNEXTLINE(modernize-use-std-numbers)
   const double rest = (x - (binades * 0x1.62e42ffp-1)) + (binades * 0x1.718432a1b0e26p-35);
   constexpr auto kTaylor = [] {
     std::array<double, 13> factors{1};

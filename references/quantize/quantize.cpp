@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "framework/float_environment.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/run_check.h"
 #include "references/quantize/extents.h"
@@ -427,6 +428,7 @@ Verdict judge_quantize(const Problem& problem, const Outputs& outputs, const Dec
 Verdict judge_quantized_ranges(const Problem& problem, std::span<const RealRange> values,
                                const Describe& describe, const Outputs& outputs,
                                const Declaration& declaration) {
+  const DefaultFloatEnvironment environment;
   return QuantizeJudge(problem, values, describe, outputs, declaration).judge();
 }
 

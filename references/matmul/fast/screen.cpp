@@ -11,6 +11,11 @@ double in_grains(int limit) { return limit < 0 ? 0 : power_of_two(limit); }
 }  // namespace
 
 bool can_screen(const MatmulItem& item) {
+  for (const char* name : {"c", "bias"}) {
+    // F32 does not hold every such addend.
+    const Tensor* const addends = item.problem().find_input(name);
+    if (addends != nullptr && addends->format().is_integer() && addends->format().bits() > 24) return false;
+  }
   const double factor = item.alpha() * item.scale_out();
   return item.declaration().sums != SumCheck::bit_exact && item.depth() <= 1 << 22 && factor != 0 &&
          std::isfinite(factor + item.bound().relative(item.depth() + 2));
