@@ -69,7 +69,7 @@ void BlockSums::find_logits(const QueryBlock& block) {
               of_unit = in_unit.data(), of_mask = masks.data()] {
     const double gain = std::max(1.0, size);
     for (int64_t key = 0; key < keys; ++key) {
-#pragma GCC ivdep
+      FPCONFORM_INDEPENDENT_TURNS
       for (int64_t i = 0; i < height; ++i) {
         const int64_t at = (key * height) + i;
         const double weight = errors[at];
@@ -79,8 +79,8 @@ void BlockSums::find_logits(const QueryBlock& block) {
         // A kernel that scales its operands first rounds each term, and each partial sum.
         const double relative = (leading_bit(weight) < lowest_bits[at] + chain_limit ? 0 : unit_error) +
                                 ((count + kArgumentRoundings) * kF32Rounding);
-        const double overflow = weight * gain * (1 + relative) > largest ? 1 : 0;
-        const double is_visible = mask == -kInfinity ? 0 : 1;
+        const double overflow = one_if(weight * gain * (1 + relative) > largest);
+        const double is_visible = one_if(mask != -kInfinity);
         const double unmasked = logits[at];
         const double logit = mask == -kInfinity ? mask : unmasked + mask;
         const double error = (relative * weight * size) +
@@ -89,8 +89,8 @@ void BlockSums::find_logits(const QueryBlock& block) {
         logits[at] = logit;
         errors[at] = error;
         visible[i] += is_visible;
-        live[i] += logit == -kInfinity ? 0 : 1;
-        nans[i] += std::isnan(logit) ? 1 : 0;
+        live[i] += one_if(logit != -kInfinity);
+        nans[i] += one_if(std::isnan(logit));
         overflows[i] += is_visible * overflow;
         wild[i] += std::fabs(unmasked) < 0x1p126 ? overflow : 1;
         heaviest[i] = logit > top[i] ? static_cast<double>(static_cast<int32_t>(key)) : heaviest[i];
@@ -128,14 +128,14 @@ void BlockSums::weigh(const QueryBlock& block) {
               errors = errors_.data(), probabilities = probabilities_.data(), excesses = excesses_.data(),
               roundings = roundings_.data(), aligned = aligned_.data()] {
     for (int64_t first = 0; first < keys * height; first += height) {
-#pragma GCC ivdep
+      FPCONFORM_INDEPENDENT_TURNS
       for (int64_t i = 0; i < height; ++i)
         total[i] += probabilities[first + i] = exp_in_lanes(logits[first + i] - top[i]);
     }
     OfQueries per_total;
     for (int64_t i = 0; i < height; ++i) per_total[i] = 1 / total[i];
     for (int64_t first = 0; first < keys * height; first += height) {
-#pragma GCC ivdep
+      FPCONFORM_INDEPENDENT_TURNS
       for (int64_t i = 0; i < height; ++i) {
         const int64_t at = first + i;
         const double logit = logits[at];
@@ -185,7 +185,7 @@ void BlockSums::Extremes::reset(int64_t count) {
 void BlockSums::Extremes::add(int64_t at, const double* lows, const double* highs, const double* sizes,
                               int64_t columns) {
   vectorized([=, own_least = &least[at], own_most = &most[at], own_sizes = &magnitudes[at]] {
-#pragma GCC ivdep
+    FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < columns; ++j) {
       own_least[j] = lows[j] < own_least[j] ? lows[j] : own_least[j];
       own_most[j] = highs[j] > own_most[j] ? highs[j] : own_most[j];

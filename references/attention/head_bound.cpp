@@ -39,7 +39,8 @@ class HeadAttention final : public HeadBound {
       std::iota(rows.begin(), rows.end(), row);
       sums_.sum(block_.emplace(head_, rows, hidden_keys_matter_));
     }
-    in_block_ = row - block_->rows.front();
+    const QueryBlock& block = *block_;
+    in_block_ = row - block.rows.front();
     const std::optional<Expectation> whole = whole_row();
     const bool is_empty = query().visible == 0;
     log_total_ = {is_empty ? -kInfinity : kNan, whole && whole->set.has_range() && !is_empty ? kInfinity : 0};
@@ -51,7 +52,7 @@ class HeadAttention final : public HeadBound {
       bound_log_total();
     }
     for (int64_t column = 0; column < head_.v.columns(); ++column)
-      expected.push_back(whole ? *whole : expect(*block_, column));
+      expected.push_back(whole ? *whole : expect(block, column));
   }
 
   Expectation expect_log_sum_exp(const Format& format) const override {

@@ -17,6 +17,37 @@ void find_lowest_bits(const double* values, int64_t count, int16_t* bits) {
   });
 }
 
+std::pair<int32_t, int16_t> count_along_depth(const int16_t* of_query, const int16_t* of_key, int64_t depth) {
+  return vectorized([=] {
+    int32_t count = 0;
+    int16_t lowest = kBitOfZero;
+    for (int64_t d = 0; d < depth; ++d) {
+      const auto bit = static_cast<int16_t>(of_query[d] + of_key[d]);
+      lowest = std::min(lowest, bit);
+      count += bit < kBitOfZero / 2 ? 1 : 0;
+    }
+    return std::pair(count, lowest);
+  });
+}
+
+void count_along_queries(std::span<const std::array<int16_t, kTallestBlock>> by_depth, const int16_t* of_key,
+                         int64_t height, int32_t* counts, int16_t* lowest_bits) {
+  vectorized([=] {
+    std::array<int16_t, kTallestBlock> count{};
+    std::array<int16_t, kTallestBlock> lowest;
+    lowest.fill(kBitOfZero);
+    for (size_t d = 0; d < by_depth.size(); ++d) {
+      for (int64_t i = 0; i < kTallestBlock; ++i) {
+        const auto bit = static_cast<int16_t>(by_depth[d][i] + of_key[d]);
+        lowest[i] = bit < lowest[i] ? bit : lowest[i];
+        count[i] = static_cast<int16_t>(count[i] + (bit < kBitOfZero / 2 ? 1 : 0));
+      }
+    }
+    std::copy_n(count.begin(), height, counts);
+    std::copy_n(lowest.begin(), height, lowest_bits);
+  });
+}
+
 }  // namespace
 
 QueryBlock::QueryBlock(const HeadInputs& head, std::span<const int64_t> wanted, bool has_all_keys) {
@@ -58,32 +89,13 @@ void count_terms(const HeadInputs& head, const QueryBlock& block, std::vector<in
   for (int64_t key = block.first_key; key < block.end_key; ++key) {
     find_lowest_bits(head.k.row(key), depth, bits.data());
     const int64_t at = (key - block.first_key) * height;
-    vectorized([&, depth, height, at, goes_along_queries, of_key = bits.data()] {
-      for (int64_t i = 0; !goes_along_queries && i < height; ++i) {
-        int32_t count = 0;
-        int16_t lowest = kBitOfZero;
-        for (int64_t d = 0; d < depth; ++d) {
-          const auto bit = static_cast<int16_t>(queries[(i * depth) + d] + of_key[d]);
-          lowest = std::min(lowest, bit);
-          count += bit < kBitOfZero / 2 ? 1 : 0;
-        }
-        counts[at + i] = count;
-        lowest_bits[at + i] = lowest;
-      }
-      if (!goes_along_queries) return;
-      std::array<int16_t, kTallestBlock> count{};
-      std::array<int16_t, kTallestBlock> lowest;
-      lowest.fill(kBitOfZero);
-      for (int64_t d = 0; d < depth; ++d) {
-        for (int64_t i = 0; i < kTallestBlock; ++i) {
-          const auto bit = static_cast<int16_t>(by_depth[d][i] + of_key[d]);
-          lowest[i] = bit < lowest[i] ? bit : lowest[i];
-          count[i] = static_cast<int16_t>(count[i] + (bit < kBitOfZero / 2 ? 1 : 0));
-        }
-      }
-      std::copy_n(count.begin(), height, &counts[at]);
-      std::copy_n(lowest.begin(), height, &lowest_bits[at]);
-    });
+    if (goes_along_queries) {
+      count_along_queries(by_depth, bits.data(), height, &counts[at], &lowest_bits[at]);
+      continue;
+    }
+    for (int64_t i = 0; i < height; ++i)
+      std::tie(counts[at + i], lowest_bits[at + i]) =
+          count_along_depth(&queries[i * depth], bits.data(), depth);
   }
 }
 

@@ -21,6 +21,11 @@ struct Softmax {
       for (size_t at = 0; at < pairs; ++at) norms[at] = size * std::sqrt(norms[at] + (sums[at] * sums[at]));
     });
     head.scale_and_cap(probabilities);
+    weigh(head, declaration, block);
+  }
+
+  // From the logits, their norms and the masks, which lie where the probabilities, errors and squares will.
+  void weigh(const HeadInputs& head, const Declaration& declaration, const QueryBlock& block) {
     vectorized([this, height = block.height(), pairs = std::ssize(errors),
                 slack = f32_slack(head.q.columns()), cap_error = head.cap_error(declaration),
                 function_error = 0x1p-22 * declaration.function_ulps, shares = probabilities.data(),
@@ -30,7 +35,7 @@ struct Softmax {
       top.fill(-kInfinity);
       largest_norm = mean_error = sum_of_squares = total;
       for (int64_t first = 0; first < pairs; first += height) {
-#pragma GCC ivdep
+        FPCONFORM_INDEPENDENT_TURNS
         for (int64_t i = 0; i < height; ++i) {
           const double mask = own_squares[first + i];
           const double logit = shares[first + i] + mask;
@@ -38,16 +43,16 @@ struct Softmax {
           shares[first + i] = logit;
           own_errors[first + i] = (slack * norm) + (rounding_error(8, kF32) * std::fabs(mask)) + cap_error;
           largest_norm[i] = std::max<double>(+largest_norm[i], mask == -kInfinity ? 0 : norm);
-          top[i] = logit > top[i] ? logit : top[i];
+          top[i] = std::max<double>(+top[i], logit);
         }
       }
       for (int64_t first = 0; first < pairs; first += height) {
-#pragma GCC ivdep
+        FPCONFORM_INDEPENDENT_TURNS
         for (int64_t i = 0; i < height; ++i)
           total[i] += shares[first + i] = exp_in_lanes(shares[first + i] - top[i]);
       }
       for (int64_t first = 0; first < pairs; first += height) {
-#pragma GCC ivdep
+        FPCONFORM_INDEPENDENT_TURNS
         for (int64_t i = 0; i < height; ++i) {
           const double share = shares[first + i] / total[i];
           const double error = own_errors[first + i] + function_error + (0x1p-21 * std::fabs(top[i]));

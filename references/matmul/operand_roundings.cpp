@@ -80,7 +80,7 @@ class ElementRounding {
     };
     const auto for_each = [count](auto step) {
       vectorized([=] {
-#pragma GCC ivdep
+        FPCONFORM_INDEPENDENT_TURNS
         for (int64_t i = 0; i < count; ++i) step(i);
       });
     };

@@ -103,15 +103,15 @@ Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
   const Format& format = *encoding_.format;
   const Code code = output_.tensor.code(index);
   const bool is_written = output_.is_written(index);
-  const double got = is_written && format.is_valid(code) ? decode(format, code) : kNan;
+  const double value = is_written && format.is_valid(code) ? decode(format, code) : kNan;
   if (!output_.needs_only_first_wrong) {
-    measure(got, expected);
+    measure(value, expected);
     const int64_t word = index & -Marks::kWordBits;
     if (word != pending_word_) flush_marks();
     pending_word_ = word;
     pending_marks_ |= uint64_t{1} << (index - word);
   }
-  const Symptoms found = is_written ? symptoms(code, got, expected) : Symptoms{Symptom::unwritten};
+  const Symptoms found = is_written ? symptoms(code, value, expected) : Symptoms{Symptom::unwritten};
   ++verdict_.wrong;
   Finding& finding = finding_of(found);
   ++finding.count;

@@ -12,7 +12,17 @@
 #define FPCONFORM_X86_VECTORS
 #endif
 
+// Before a loop in which no turn reads what another writes.
+#if defined(__GNUC__) && !defined(__clang__)
+#define FPCONFORM_INDEPENDENT_TURNS _Pragma("GCC ivdep")
+#else
+#define FPCONFORM_INDEPENDENT_TURNS
+#endif
+
 namespace fpconform {
+
+// For counting in the lanes of doubles.
+inline double one_if(bool condition) { return condition ? 1 : 0; }
 
 // Loops work on so many elements at a time, in arrays that stay in the first cache.
 inline constexpr int64_t kRun = 256;

@@ -329,7 +329,7 @@ class QuantizeJudge {
     if (format.is_integer()) limit = max_value(format) + 0.25;
     const auto divide = [&](Brackets& quotients, auto value_at) {
       vectorized([&, count, limit, value_at] {
-#pragma GCC ivdep
+        FPCONFORM_INDEPENDENT_TURNS
         for (int64_t i = 0; i < count; ++i) {
           const double exact = value_at(i) / scales[i];
           const double bound = std::fabs(exact) * errors[i];

@@ -27,6 +27,39 @@ Shortlist strangest(const std::vector<Moments>& lines, int64_t step, const Usual
   return list;
 }
 
+// What a rounded value says of the sum before it. It is excess.h without branches.
+struct Unrounding {
+  explicit Unrounding(const Encoding& encoding)
+      : spacing(*encoding.format),
+        largest(max_value(*encoding.format)),
+        if_positive(share_from_below(encoding.rounding, false)),
+        if_negative(share_from_below(encoding.rounding, true)) {}
+
+  // Of the step between two magnitudes, how much goes to the larger one.
+  static double share_from_below(Rounding rounding, bool negative) {
+    return is_nearest(rounding) ? 0.5 : one_if(rounds_away(rounding, negative, false, 1));
+  }
+
+  double size_of(double got) const { return std::fabs(got) < largest ? std::fabs(got) : largest; }
+
+  // Beyond the slack, with its sign.
+  double least_error(double got, double truth, double slack) const {
+    const double size = size_of(got);
+    const bool is_negative = (std::fabs(got) > 0 ? got : truth) < 0;
+    const double share = is_negative ? if_negative : if_positive;
+    const double exact = is_negative ? -truth : truth;
+    const double least = size - (share * (size == 0 ? 0 : spacing.inward(size))) - slack;
+    const double most = size == largest ? kInfinity : size + ((1 - share) * spacing.outward(size)) + slack;
+    const double error = std::min(std::max(exact, least), most) - exact;
+    return is_negative ? -error : error;
+  }
+
+  Spacing spacing;
+  double largest;
+  double if_positive;
+  double if_negative;
+};
+
 // The moments of each output of a run, or their sums down its columns.
 struct RunMoments {
   Run<double> count{};
@@ -36,44 +69,30 @@ struct RunMoments {
 
   Moments at(int64_t j) const { return {count[j], squares[j], products[j], exact_squares[j]}; }
 
-  // As excess.h has it, and with zeros for an output that takes no part. Returns how many would accept zero.
+  // With zeros for an output that takes no part. Returns how many would accept zero.
   double measure(const Estimates& truths, const Run<float>& got, int64_t length, const Encoding& encoding,
                  double lenient) {
-    const auto from_below = [&](bool negative) {
-      return is_nearest(encoding.rounding)
-                 ? 0.5
-                 : static_cast<double>(rounds_away(encoding.rounding, negative, false, 1));
-    };
-    return vectorized([&, length, lenient, spacing = Spacing(*encoding.format),
-                       largest = max_value(*encoding.format), if_positive = from_below(false),
-                       if_negative = from_below(true)] {
+    return vectorized([&, length, lenient, rounding = Unrounding(encoding)] {
       Run<double> accepts_zero;
-#pragma GCC ivdep
+      FPCONFORM_INDEPENDENT_TURNS
       for (int64_t j = 0; j < length; ++j) {
         const double truth = truths.exact[j];
         const double norm = truths.norm[j];
         const double slack = truths.slack[j];
-        const double value = got[j];
-        const double size = std::fabs(value) < largest ? std::fabs(value) : largest;
-        const bool is_negative = (std::fabs(value) > 0 ? value : truth) < 0;
-        const double share = is_negative ? if_negative : if_positive;
-        const double exact = is_negative ? -truth : truth;
-        const double least = size - (share * (size == 0 ? 0 : spacing.inward(size))) - slack;
-        const double most =
-            size == largest ? kInfinity : size + ((1 - share) * spacing.outward(size)) + slack;
-        const double nearest = std::min(std::max(exact, least), most);
-        const double overflowing = truths.may_overflow[j] != 0 ? largest : kInfinity;
+        const double size = rounding.size_of(got[j]);
+        const double overflowing = truths.may_overflow[j] != 0 ? rounding.largest : kInfinity;
         const double usable_norm = std::fabs(truth + norm + slack) < kInfinity ? norm : 0;
         const bool is_tested = (size < overflowing ? usable_norm : 0) > 0;
         const double per_norm = 1 / norm;
-        const double excess = is_tested ? (nearest - exact) * per_norm : 0;
-        const double relative = is_tested ? exact * per_norm : 0;
-        count[j] = is_tested ? 1 : 0;
+        const double if_tested = rounding.least_error(got[j], truth, slack) * per_norm;
+        const double excess = is_tested ? if_tested : 0;
+        const double relative = is_tested ? truth * per_norm : 0;
+        count[j] = one_if(is_tested);
         squares[j] = excess * excess;
         products[j] = excess * relative;
         exact_squares[j] = relative * relative;
-        const double if_nonzero = truth != 0 ? 1 : 0;
-        accepts_zero[j] = (is_tested ? std::fabs(truth) - (lenient * norm) - slack : 0) <= 0 ? if_nonzero : 0;
+        const double beyond_limit = is_tested ? std::fabs(truth) - (lenient * norm) - slack : 0;
+        accepts_zero[j] = one_if(beyond_limit <= 0) * one_if(truth != 0);
       }
       return sum_in_lanes(length, [&](int64_t j) { return accepts_zero[j]; });
     });

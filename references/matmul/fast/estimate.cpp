@@ -39,7 +39,7 @@ void TileEstimates::take_bulk_sums(int64_t i, int64_t first, int64_t count) {
               values = &sums_->values[at], weights = &sums_->weights[at],
               cut_weights = &sums_->cut_weights[at], squares = &sums_->squares[at],
               per_term = 1 / static_cast<double>(item_.depth())] {
-#pragma GCC ivdep
+    FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < count; ++j) {
       const double unit = row_unit * units[j];
       const double weight = weights[j];

@@ -8,7 +8,7 @@ namespace {
 // The products of so many integers of so many bits fit 31 bits.
 constexpr int64_t kLongestStretch = 128;
 constexpr int kIntegerBits = 12;
-constexpr float kDust = 1.0F / (int64_t{1} << -kDustBit);
+constexpr float kDust = static_cast<float>(power_of_two(kDustBit));
 // Of a row in bf16, beside its unit. No product of two is subnormal, which AMX would flush.
 constexpr int kLeastBitInBf16 = -62;
 constexpr int32_t kExponentField = 0x7F800000;
@@ -35,8 +35,14 @@ bool has_spread_scales(const StoredOperand& operand, const Rows& rows) {
 int64_t stretch_of(const Tile& tile) {
   const bool is_spread = has_spread_scales(tile.item.stored_a(), tile.rows) ||
                          has_spread_scales(tile.item.stored_b(), tile.columns);
-  return std::clamp<int64_t>(std::bit_ceil(static_cast<uint64_t>(tile.item.depth())), 32,
-                             is_spread ? 32 : kLongestStretch);
+  const auto enough = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tile.item.depth())));
+  return std::clamp<int64_t>(enough, 32, is_spread ? 32 : kLongestStretch);
+}
+
+// The error of a block's additions must stay small beside the bound, which grows with the depth.
+int64_t block_of(int64_t depth, int64_t stretch) {
+  const auto share = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(depth / 16)));
+  return std::clamp<int64_t>(share, 8, std::min<int64_t>(stretch, depth < 2048 ? 32 : 64));
 }
 
 int16_t top_half(float value) { return static_cast<int16_t>(std::bit_cast<int32_t>(value) >> 16); }
@@ -53,9 +59,7 @@ Cuts::Cuts(const Tile& tile)
       is_in_bf16(depth >= 4 * kLongestStretch && fits_bf16(tile.item.stored_a(), tile.a) &&
                  fits_bf16(tile.item.stored_b(), tile.b) && can_use_amx()),
       stretch(is_in_bf16 ? kLongestStretch : stretch_of(tile)),
-      block(is_in_bf16 ? stretch
-                       : std::clamp<int64_t>(std::bit_floor(static_cast<uint64_t>(depth / 16)), 8,
-                                             std::min<int64_t>(stretch, depth < 2048 ? 32 : 64))),
+      block(is_in_bf16 ? stretch : block_of(depth, stretch)),
       stretches(ceil_div(depth, stretch)) {}
 
 void PackedRow::pack(int64_t stretch, int64_t count, const Frame& frame) {

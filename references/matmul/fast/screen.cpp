@@ -83,7 +83,7 @@ void Screen::weigh(int64_t i, int64_t first, int64_t count) {
               row_dust = sums_.row_dust[i], column_dust = &sums_.column_dust[first],
               value_error = sums_.value_error, weight_error = sums_.weight_error,
               subnormal_weight = item_.subnormal_weight()] {
-#pragma GCC ivdep
+    FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < count; ++j) {
       const double unit = gain * units[j];
       const double size = std::fabs(unit);
@@ -103,7 +103,7 @@ void Screen::weigh(int64_t i, int64_t first, int64_t count) {
   vectorized([this, count, scale_out, weights = &sums_.weights[at], finest = &finest_[first],
               coarsest = &coarsest_[first], row_finest = grain * grain_at(tile_.a[i].lowest),
               row_coarsest = grain * grain_at(tile_.a[i].coarsest)] {
-#pragma GCC ivdep
+    FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < count; ++j) {
       const double of_addends = std::min(grain_of(c_[j] * scale_out), grain_of(bias_[j] * scale_out));
       const double of_any_product = row_coarsest * coarsest[j];
