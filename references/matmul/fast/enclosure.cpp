@@ -19,7 +19,7 @@ std::vector<double> times_transposed(const std::vector<double>& a, const std::ve
 }  // namespace
 
 std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& sum, const RangeSurvey& range,
-                                      double relative, bool is_exact) {
+                                      double relative, bool is_exact, double value_error) {
   const Encoding& encoding = item.encoding();
   const auto round = [&](double value) {
     return round_unbounded(value, *encoding.format, encoding.rounding);
@@ -31,7 +31,7 @@ std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& 
   if (std::isinf(relative)) return Expectation{Acceptance::anything(*encoding.format), sum.value, kInfinity};
 
   const double error = (relative * (sum.weight + range.underflow)) + range.underflow;
-  const double float64_error = item.float64_error_of(sum.weight + error);
+  const double float64_error = (value_error * sum.weight) + item.float64_error_of(error);
   const Rounded low = round(sum.value - error - float64_error);
   const Rounded high = round(sum.value + error + float64_error);
   if (low != round(sum.value - error + float64_error) || high != round(sum.value + error - float64_error))
@@ -128,7 +128,7 @@ std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
   const int chain_limit = terms_.bound().chain_limit(sum.lowest);
   const bool exact = range.underflow == 0 && below(sum.weight, terms_.bound().sum_limit(sum.lowest)) &&
                      (below(sum.weight, chain_limit) || terms_.chains_are_exact(i, j, sum.lowest));
-  return expect_sum(terms_, sum, range, relative, exact);
+  return expect_sum(terms_, sum, range, relative, exact, terms_.float64_error_of(1));
 }
 
 }  // namespace fpconform

@@ -9,8 +9,9 @@
 namespace fpconform {
 
 // The very set of a sum that is known in float64, or nothing if that straddles a rounding boundary.
+// `value_error` is a share of its weight.
 std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& sum, const RangeSurvey& range,
-                                      double relative, bool is_exact);
+                                      double relative, bool is_exact, double value_error);
 
 // Two float64 matrix products enclose each output's value and bound. It gives the very set
 // that define_matmul_output gives, or nothing when the enclosure straddles a rounding boundary.

@@ -223,6 +223,7 @@ SumOfTerms RowProducts::terms(int64_t row, int64_t column) {
   load(row, column);
   return vectorized([this, floor = item_.bound().weight_floor(item_.stored_b().format())] {
     std::array<double, kFoldedLanes> sums{};
+    std::array<double, kFoldedLanes> surplus{};  // Kahan's: what rounding has added to each sum
     std::array<double, kFoldedLanes> weights{};
     std::array<double, kFoldedLanes> counts{};
     std::array<double, kFoldedLanes> grains;
@@ -233,7 +234,10 @@ SumOfTerms RowProducts::terms(int64_t row, int64_t column) {
         const int64_t k = first + lane;
         const double value = double{elements_[k]} * scales_[k];
         const double grain = grains_[k] * grain_of(value);
-        sums[lane] += values_[k] * value;
+        const double term = (values_[k] * value) - surplus[lane];
+        const double sum = sums[lane] + term;
+        surplus[lane] = (sum - sums[lane]) - term;
+        sums[lane] = sum;
         weights[lane] += weights_[k] * weight_of(elements_[k], scales_[k], floor);
         counts[lane] += grain < kInfinity ? 1 : 0;
         grains[lane] = grain < grains[lane] ? grain : grains[lane];

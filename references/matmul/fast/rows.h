@@ -68,7 +68,10 @@ class RowProducts {
  public:
   explicit RowProducts(const MatmulItem& item) : item_(item) {}
 
-  // Of finite rows.
+  // Of finite rows. With its epilogue, the value is within this share of the weight at any depth: a product,
+  // three roundings of a compensated sum, 15 of its lanes, and those of the epilogue and of an interval's
+  // ends.
+  static constexpr double kValueError = 28 * 0x1p-53;
   SumOfTerms terms(int64_t row, int64_t column);
   ProductSums sums(int64_t row, int64_t column);
 

@@ -79,7 +79,7 @@ std::optional<Expectation> TileExpectations::expect_singly(int64_t i, int64_t j)
   const bool is_exact = leading_bit(sum.weight) < item_.bound().chain_limit(sum.lowest);
   // Between the two limits it depends on the chains.
   if (!is_exact && leading_bit(sum.weight) < item_.bound().sum_limit(sum.lowest)) return std::nullopt;
-  return expect_sum(item_, sum, {}, relative_(sum.nonzero), is_exact);
+  return expect_sum(item_, sum, {}, relative_(sum.nonzero), is_exact, RowProducts::kValueError);
 }
 
 void TileExpectations::expect_strip(int64_t top) {
