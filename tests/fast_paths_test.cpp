@@ -70,6 +70,12 @@ auto figures_of(const Verdict& verdict) {
                     own.accept_zero);
 }
 
+void assert_same_figures(const Verdict& fast, const Verdict& due) {
+  RC_ASSERT(figures_of(fast) == figures_of(due));
+  const auto caught = [](const Verdict& verdict) { return std::min(verdict.strength.caught_error(), 1e9); };
+  RC_ASSERT(std::fabs(caught(fast) - caught(due)) <= (1e-6 * caught(due)) + 1e-12);
+}
+
 // Moves a few outputs or many: by a code or two, by more, to zero or to NaN.
 void spoil(Tensor& out, Random& random) {
   for (int64_t count = random.below(3) == 0 ? out.size() : random.between(0, 6); count > 0; --count) {
@@ -93,9 +99,7 @@ void expect_the_verdict_of_single_outputs(const Problem& problem, Outputs output
   const Verdict due = find_operation(problem.op).judge(problem, outputs, declaration);
   wrong += due.wrong;
   RC_ASSERT(std::ssize(each) == output(outputs, "out").tensor.size());
-  RC_ASSERT(figures_of(fast) == figures_of(due));
-  const auto caught = [](const Verdict& verdict) { return std::min(verdict.strength.caught_error(), 1e9); };
-  RC_ASSERT(std::fabs(caught(fast) - caught(due)) <= (1e-6 * caught(due)) + 1e-12);
+  assert_same_figures(fast, due);
   RC_ASSERT(fast.mismatches.size() == due.mismatches.size());
   if (due.wrong == 0 || find_operation(problem.op).uses_accumulator) return;
   RC_ASSERT(fast.largest_error == due.largest_error);
@@ -171,7 +175,7 @@ TEST_P(EachSet, TilesGiveTheVerdictOfTheDefinition) {
       defined.add(at, define_matmul_output(terms, at / terms.b().rows(), at % terms.b().rows()));
     const Verdict due = defined.finish();
     wrong += due.wrong;
-    RC_ASSERT(figures_of(tiled.finish()) == figures_of(due));
+    assert_same_figures(tiled.finish(), due);
   }));
   EXPECT_GT(wrong, 20);
 }
@@ -271,6 +275,7 @@ TEST_P(EachSet, TheScreenSettlesNearlyAllOfOrdinaryData) {
          }});
   }
   EXPECT_LT(asked, out.tensor.size() / 25);
+  EXPECT_FALSE(check.has_failed());
   EXPECT_EQ(check.finish().strength.outputs, out.tensor.size());
 }
 
