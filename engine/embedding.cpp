@@ -16,10 +16,11 @@ namespace fpconform {
 namespace {
 
 constexpr std::string_view kDeclare = "declare.";
+constexpr std::string_view kImplied = "implied.";
 
 bool is_declaration(const std::string& key) {
   return key == "default_accumulator" || key == "accumulator" || key == "declare" || key == "like" ||
-         key == "worst_case" || key == "must_catch" || key.starts_with(kDeclare);
+         key == "worst_case" || key == "must_catch" || key.starts_with(kDeclare) || key.starts_with(kImplied);
 }
 
 }  // namespace
@@ -29,6 +30,7 @@ RunOptions options_from(const Properties& settings) {
   Properties& declared = options.backend.declared;
   std::string default_accumulator = "fp32";
   Properties presets;
+  Properties implied;
   bool is_worst_case = false;
   for (const auto& [key, value] : settings) {
     if (key == "tier") {
@@ -50,6 +52,8 @@ RunOptions options_from(const Properties& settings) {
       declared.insert(declared.begin(), from_file.begin(), from_file.end());
     } else if (key == "default_accumulator") {
       default_accumulator = value;
+    } else if (key.starts_with(kImplied)) {
+      implied.emplace_back(key.substr(kImplied.size()), value);
     } else if (key == "like") {
       for (const std::string& name : split(value, ',')) presets.emplace_back(key, name);
     } else if (key == "worst_case") {
@@ -65,6 +69,7 @@ RunOptions options_from(const Properties& settings) {
     }
   }
   declared.insert(declared.begin(), presets.begin(), presets.end());
+  declared.insert(declared.begin(), implied.begin(), implied.end());
   if (is_worst_case) declared.emplace_back("sums", "worst-case");
   if (default_accumulator != "fp32") declared.insert(declared.begin(), {"accumulator", default_accumulator});
   return options;

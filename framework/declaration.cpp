@@ -67,6 +67,8 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("fused_roundings", declaration.fused_roundings);
   visit("residual_sum", declaration.residual_sum);
   visit("lse", declaration.lse);
+  visit("logits", declaration.logits);
+  visit("products", declaration.products);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +11,8 @@
 #include "framework/accumulator.h"
 
 namespace fpconform {
+
+struct Problem;
 
 // Ordered pairs of key and value.
 using Properties = std::vector<std::pair<std::string, std::string>>;
@@ -144,7 +147,14 @@ struct Declaration {
   FusedRoundings fused_roundings = FusedRoundings::any;
   ResidualSum residual_sum = ResidualSum::any;
   LogSumExp lse = LogSumExp::natural;
+  const Format* logits = &kF32;
+  const Format* products = &kF32;
   Properties overrides;  // the user's keys, which also stand over those of a single kernel
+  // The last device that was named as the accumulator, such as sm_90, or "".
+  std::string device;
+  // A device has a unit for each kind of operand. Until for_problem has chosen one, or a unit is named, this
+  // holds the keys that change the unit's parameters, and `accumulator` is the unit for FP8.
+  std::optional<Properties> changes_to_device_unit;
 
   // Throws UsageError for an unknown key or value. Naming an accumulator resets all of its parameters, and
   // `like` sets the keys of a preset.
@@ -152,6 +162,8 @@ struct Declaration {
 
   // With what one of the backend's kernels declares for itself. How strictly it is judged stays as it is.
   Declaration for_kernel(const Properties& own_keys) const;
+  // Where the accumulator is a device's, returns a copy with the unit that takes this problem's operands.
+  Declaration for_problem(const Problem& problem) const;
 
   static std::vector<std::string> keys();
   // Setting them in this order reproduces the declaration. Keys that are newer than the first release are

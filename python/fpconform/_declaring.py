@@ -17,6 +17,8 @@ class Declaring:
     accumulator: str | None = None
     worst_case: bool = False
     must_catch: float | None = None
+    # What the call itself says, such as use_fast_accum. It overrides the device's default, and nothing else.
+    implied: Mapping[str, object] | None = None
 
     def is_given(self) -> bool:
         return (self.like, self.declare, self.accumulator) != (None, None, None)
@@ -28,6 +30,7 @@ class Declaring:
     def settings(self, default: str | None = None) -> list[tuple[str, str]]:
         """In the order in which they apply: the device's accumulator only if nothing else names one."""
         settings = [] if default is None else [("default_accumulator", default)]
+        settings += [(f"implied.{key}", str(value)) for key, value in (self.implied or {}).items()]
         names = [self.like] if isinstance(self.like, str) else self.like or []
         settings += [("like", name) for name in names]
         if isinstance(self.declare, Mapping):
@@ -48,8 +51,8 @@ class Declaring:
         # There, an accumulator would win over a preset or a file.
         is_overridden = self.like or self.accumulator or isinstance(self.declare, str | os.PathLike)
         for key, value in self.settings(None if is_overridden or default == "fp32" else default):
-            if key.startswith("declare."):
-                flags += ["--declare", f"{key.removeprefix('declare.')}={value}"]
+            if key.startswith(("declare.", "implied.")):
+                flags += ["--declare", f"{key.partition('.')[2]}={value}"]
             else:
                 flag = "--" + key.removeprefix("default_").replace("_", "-")
                 flags += [flag] if key == "worst_case" else [flag, value]
