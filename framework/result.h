@@ -38,7 +38,7 @@ constexpr bool fails_run(Status status) {
 
 inline Status status_of(const Verdict& verdict) {
   if (verdict.failed()) return Status::fail;
-  return verdict.strength.is_weak() || !verdict.why_weak.empty() ? Status::weak : Status::pass;
+  return verdict.is_weak() ? Status::weak : Status::pass;
 }
 
 // `none` is for results on which no kernel ran.

@@ -44,6 +44,46 @@ void Strength::add(const Strength& other) {
   accept_zero += other.accept_zero;
   caught_above = std::min(caught_above, other.caught_above);
   caught_below = std::min(caught_below, other.caught_below);
+  unjudged += other.unjudged;
+  padding += other.padding;
+  has_tight_output = has_tight_output || other.has_tight_output;
+}
+
+Strength Strength::since(const Strength& earlier) const {
+  Strength added = *this;
+  for (const auto count : {&Strength::outputs, &Strength::pinned, &Strength::nonzero, &Strength::accept_zero,
+                           &Strength::unjudged, &Strength::padding})
+    added.*count -= earlier.*count;
+  return added;
+}
+
+std::string Strength::weakness() const {
+  if (outputs == 0 && padding > 0 && padding == unjudged)
+    return "every output is padding, which is not judged";
+  if (is_mostly_unjudged()) {
+    return fmt::format(
+        "{} of {} outputs were not judged, since these inputs allow them to overflow or to be NaN",
+        unjudged - padding, outputs + unjudged - padding);
+  }
+  if (mostly_accepts_zero())
+    return fmt::format("{} of {} non-zero outputs would accept zero", accept_zero, nonzero);
+  return accepts_half() ? "outputs of half the right size would pass" : "";
+}
+
+std::string Verdict::weakness() const {
+  if (!why_weak.empty()) return why_weak;
+  if (strength.is_weak() || weak_parts.empty()) return strength.weakness();
+  const WeakPart& first = weak_parts.front();
+  std::string text = fmt::format("in {}, {}", first.name, first.strength.weakness());
+  if (weak_parts.size() > 1) text += fmt::format(", and {} parts in all are as weak", weak_parts.size());
+  return text;
+}
+
+void Verdict::limit_accept_zero(int64_t matrix, int64_t count) {
+  const auto part = std::ranges::lower_bound(weak_parts, matrix, {}, &WeakPart::matrix);
+  if (part == weak_parts.end() || part->matrix != matrix) return;
+  part->strength.accept_zero = std::min(part->strength.accept_zero, count);
+  if (!part->strength.is_weak()) weak_parts.erase(part);
 }
 
 bool Verdict::shows(Symptom symptom) const {
@@ -52,8 +92,7 @@ bool Verdict::shows(Symptom symptom) const {
 
 void Verdict::demand_strength(double must_catch) {
   if (must_catch == 0 || failed()) return;
-  std::string lack = why_weak;
-  if (lack.empty() && strength.is_weak()) lack = "most outputs would accept zero";
+  std::string lack = weakness();
   if (lack.empty() && strength.caught_error() > must_catch) {
     lack = std::isinf(strength.caught_error())
                ? "it is sure to catch none"
@@ -84,6 +123,7 @@ void Verdict::add(const Verdict& other) {
     if (wants_example(mismatch.symptoms)) mismatches.push_back(mismatch);
   }
   if (why_weak.empty()) why_weak = other.why_weak;
+  weak_parts.insert(weak_parts.end(), other.weak_parts.begin(), other.weak_parts.end());
   if (where.empty()) where = other.where;
   if (!first_wrong_tensor) first_wrong_tensor = other.first_wrong_tensor;
   for (const std::string& note : other.notes) add_note(notes, note);

@@ -94,16 +94,38 @@ struct Mismatch {
 
 // How much a verdict proves.
 struct Strength {
-  int64_t outputs = 0;
+  int64_t outputs = 0;              // those that were judged
   int64_t pinned = 0;               // outputs with one right value
   int64_t nonzero = 0;              // outputs whose correctly rounded value is not zero
   int64_t accept_zero = 0;          // those of them that would accept zero
   double caught_above = kInfinity;  // all results too large by more than this share would have failed
   double caught_below = kInfinity;
+  int64_t unjudged = 0;  // further outputs: they accept anything, hold an excused NaN, or are padding
+  int64_t padding = 0;   // those of them that the problem itself gives no value, so that none is wrong
+  // Some output is pinned or has a narrow bound. A large caught error is then due to a coarse format.
+  bool has_tight_output = false;
 
   double caught_error() const { return std::max(caught_above, caught_below); }
-  bool is_weak() const { return 2 * accept_zero > nonzero; }
+  // True if grossly wrong outputs would have passed.
+  bool is_weak() const { return is_mostly_unjudged() || mostly_accepts_zero() || accepts_half(); }
+  bool is_mostly_unjudged() const { return unjudged - padding > outputs || (outputs == 0 && unjudged > 0); }
+  bool mostly_accepts_zero() const { return 2 * accept_zero > nonzero; }
+  bool accepts_half() const { return !has_tight_output && caught_below >= 0.5 && caught_below < kInfinity; }
+  // Says which of those holds. It is empty if none does.
+  std::string weakness() const;
   void add(const Strength& other);
+  // The counts that were added since it was `earlier`.
+  Strength since(const Strength& earlier) const;
+};
+
+// A head, a batch item, a group or a sequence that could have been grossly wrong, whatever the others prove.
+struct WeakPart {
+  // With fewer non-zero outputs, a few sums that happen to cancel would make a part weak.
+  static constexpr int64_t kLeastOutputs = 16;
+
+  std::string name;
+  Strength strength;
+  int64_t matrix = 0;  // its index in the output
 };
 
 struct Verdict {
@@ -119,10 +141,16 @@ struct Verdict {
   std::vector<std::string> where;        // the wrong outputs' rows and columns
   std::vector<std::string> notes;
   std::string why_weak;  // if something other than its strength makes it no pass
+  std::vector<WeakPart> weak_parts;
   std::shared_ptr<const WrongOutputs> first_wrong_tensor;
   double sharp_share = 0;  // of their limits, how much the sharp tests' sample took, or the group that failed
 
   bool failed() const { return !findings.empty(); }
+  bool is_weak() const { return !why_weak.empty() || strength.is_weak() || !weak_parts.empty(); }
+  // Says why it is weak. It is empty if it is not.
+  std::string weakness() const;
+  // Records that a zero would pass the sharp tests in only so many outputs of this matrix.
+  void limit_accept_zero(int64_t matrix, int64_t count);
   bool shows(Symptom symptom) const;
   bool rests_on_sharp_tests() const { return wrong == 0 && shows(Symptom::sharp); }
   // Fails a verdict that would not have caught this relative error. 0 demands nothing.

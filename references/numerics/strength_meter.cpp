@@ -20,7 +20,9 @@ void StrengthMeter::add(const Expectation& expected, int64_t outputs) {
   const bool pinned = expected.set.is_pinned(format);
   const bool accepts_zero = expected.set.has_zero(format);
   count(pinned, accepts_zero, accepts_zero && !pinned && rounds_to_zero(expected.exact, encoding_), outputs);
-  if (!accepts_zero && strength_.caught_error() > 0) measure_caught_error(expected);
+  if (accepts_zero) return;
+  if (pinned || 4 * expected.bound < std::fabs(expected.exact)) strength_.has_tight_output = true;
+  if (strength_.caught_error() > 0) measure_caught_error(expected);
 }
 
 // How far the exact value could grow or shrink before it rounds to a code outside the set.
