@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <type_traits>
 
+#include "framework/device_units.h"
 #include "framework/error.h"
 #include "framework/presets.h"
 
@@ -69,10 +70,12 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("lse", declaration.lse);
   visit("logits", declaration.logits);
   visit("products", declaration.products);
+  visit("scale_precision", declaration.scale_precision);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
-  field = parse_accumulator(text);
+  const std::optional<Accumulator> of_device = device_unit(text, OperandKind::fp8);
+  field = of_device ? *of_device : parse_accumulator(text);
 }
 
 void read(std::string_view key, std::string_view text, const Format*& field) {
@@ -127,6 +130,16 @@ void set_key(Declaration& declaration, std::string_view key, std::string_view va
     throw UsageError(fmt::format("{} is '{}': use 0 for no alignment, or 7 to 52", chosen, value));
   if (declaration.e4m3fnuz_max % 16 != 0)
     throw UsageError(fmt::format("{} is '{}': use 224 or 240", chosen, value));
+  if (chosen == names.front()) {
+    declaration.changes_to_device_unit.reset();
+    if (!device_unit(value, OperandKind::fp8)) return;
+    declaration.device = normalized(value);
+    declaration.changes_to_device_unit.emplace();
+  } else if (declaration.changes_to_device_unit && chosen.starts_with("accumulator.")) {
+    std::erase_if(*declaration.changes_to_device_unit,
+                  [&](const auto& change) { return change.first == chosen; });
+    declaration.changes_to_device_unit->emplace_back(chosen, normalized(value));
+  }
 }
 
 Properties all_entries(const Declaration& declaration) {
@@ -161,11 +174,30 @@ Declaration Declaration::for_kernel(const Properties& own_keys) const {
   return own;
 }
 
+Declaration Declaration::for_problem(const Problem& problem) const {
+  Declaration own = *this;
+  if (!changes_to_device_unit) return own;
+  const OperandKind stored = operand_kind(problem);
+  const bool is_widened = operands != &kF32 && stored != OperandKind::wide;
+  own.accumulator = device_unit(device, is_widened ? OperandKind::sixteen_bit : stored).value_or(accumulator);
+  own.changes_to_device_unit.reset();
+  for (const auto& [key, value] : *changes_to_device_unit) own.set(key, value);
+  return own;
+}
+
 Properties Declaration::entries() const {
   Properties result = all_entries(*this);
   const Properties defaults = all_entries({});
   const auto newer = std::ranges::find(defaults, "abs_zero", &Properties::value_type::first);
   for (const Properties::value_type& usual : std::span(newer, defaults.end())) std::erase(result, usual);
+  if (changes_to_device_unit) {
+    // The other parameters differ from one of the device's units to the next.
+    std::erase_if(result, [&](const Properties::value_type& entry) {
+      return entry.first.starts_with("accumulator.") &&
+             std::ranges::count(*changes_to_device_unit, entry.first, &Properties::value_type::first) == 0;
+    });
+    result.emplace(result.begin(), "accumulator.name", device);
+  }
   return result;
 }
 

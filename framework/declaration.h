@@ -50,6 +50,8 @@ enum class FusedRoundings : uint8_t { any, none, result, each_step, first_step, 
 // Whether RMSNorm takes x + residual as it is, rounded, or rounded everywhere but in the mean of squares.
 enum class ResidualSum : uint8_t { any, exact, rounded, exact_mean };
 enum class LogSumExp : uint8_t { natural, base_2 };
+// Whether a quantizer rounds the scale of the rule amax to the format of x before it stores it.
+enum class ScalePrecision : uint8_t { f32, input };
 
 template <>
 inline constexpr auto kNames<SaturatedInfinity> = std::array{"any", "max", "nonfinite"};
@@ -99,6 +101,8 @@ template <>
 inline constexpr auto kNames<ResidualSum> = std::array{"any", "exact", "rounded", "exact-mean"};
 template <>
 inline constexpr auto kNames<LogSumExp> = std::array{"natural", "base-2"};
+template <>
+inline constexpr auto kNames<ScalePrecision> = std::array{"f32", "input"};
 
 // True if the declaration names `option`, or leaves the point open.
 template <class Choice>
@@ -149,6 +153,7 @@ struct Declaration {
   LogSumExp lse = LogSumExp::natural;
   const Format* logits = &kF32;
   const Format* products = &kF32;
+  ScalePrecision scale_precision = ScalePrecision::f32;
   Properties overrides;  // the user's keys, which also stand over those of a single kernel
   // The last device that was named as the accumulator, such as sm_90, or "".
   std::string device;
@@ -156,8 +161,8 @@ struct Declaration {
   // holds the keys that change the unit's parameters, and `accumulator` is the unit for FP8.
   std::optional<Properties> changes_to_device_unit;
 
-  // Throws UsageError for an unknown key or value. Naming an accumulator resets all of its parameters, and
-  // `like` sets the keys of a preset.
+  // Throws UsageError for an unknown key or value. Naming an accumulator, which is a unit or a device, resets
+  // all of its parameters. `like` sets the keys of a preset.
   void set(std::string_view key, std::string_view value);
 
   // With what one of the backend's kernels declares for itself. How strictly it is judged stays as it is.
