@@ -82,9 +82,13 @@ struct Acceptance {
   bool operator==(const Acceptance&) const = default;
 };
 
-// When an output that is in its set says nothing about the kernel. With `if_nonfinite`, a finite output must
-// be the right value, but a right kernel may also overflow on the way, or let in a NaN that it has masked.
-enum class Unjudged : uint8_t { never, if_nonfinite, always };
+// When an output that is in its set says nothing about the kernel.
+enum class Unjudged : uint8_t {
+  never,
+  if_nonfinite,  // a right kernel gives the right value, or overflows on the way, or lets in a masked NaN
+  always,
+  as_padding,  // always, and no use is made of it, as of an element whose scale is 0
+};
 
 // What a reference says about one output.
 struct Expectation {
@@ -100,7 +104,10 @@ struct Expectation {
 
   // For a kernel that may also arrive at one of these codes, by way of a value that is not finite.
   Expectation or_nonfinite(const Acceptance& codes) const {
-    return {set | codes, exact, bound, std::max(unjudged, Unjudged::if_nonfinite)};
+    // The values between the right one and an infinity stay wrong.
+    Acceptance both = set | Acceptance{.nan = codes.nan, .ends = codes.ends};
+    if (codes.has_range()) both = both.with_rank(codes.low).with_rank(codes.high);
+    return {both, exact, bound, std::max(unjudged, Unjudged::if_nonfinite)};
   }
 
   // For a kernel that may also go another way, which has its own exact value.

@@ -1,5 +1,7 @@
 #include "references/numerics/output_check.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <deque>
 
@@ -35,9 +37,31 @@ bool OutputCheck::passes_as_one(int64_t first, int64_t count, const Expectation&
   const auto width = static_cast<size_t>(encoding_.format->bytes());
   const std::byte* const codes = &tensor.bytes()[static_cast<size_t>(first) * width];
   if (std::memcmp(codes, codes + width, static_cast<size_t>(count - 1) * width) != 0) return false;
-  meter_.add(least);
-  meter_.add(most, count - 1);
+  if (says_nothing(first, least)) {
+    meter_.leave_out(least.unjudged, count);
+  } else {
+    meter_.add(least);
+    meter_.add(most, count - 1);
+  }
   return true;
+}
+
+bool OutputCheck::says_nothing(int64_t index, const Expectation& expected) const {
+  if (expected.unjudged != Unjudged::if_nonfinite) return expected.unjudged != Unjudged::never;
+  // Where the right value itself overflows, a code that is not finite needs no excuse.
+  const Acceptance values{expected.set.low, expected.set.high};
+  return values.has_range() && !output_.is_in(values, index);
+}
+
+void OutputCheck::add_to_matrix(int64_t index, const Strength& counts) {
+  if (matrices_.empty() || matrices_.back().first != index) matrices_.emplace_back(index, Strength{});
+  matrices_.back().second.add(counts);
+  in_matrices_.add(counts);
+}
+
+void OutputCheck::end_matrix(int64_t index) {
+  const Strength added = meter_.strength().since(in_matrices_);
+  add_to_matrix(index, {added.outputs, added.pinned, added.nonzero, added.accept_zero});
 }
 
 Symptoms OutputCheck::symptoms(Code got, double value, const Expectation& expected) const {
@@ -124,6 +148,7 @@ Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
 void OutputCheck::join(OutputCheck& part) {
   part.flush_marks();
   meter_.add(part.meter_.strength());
+  for (const auto& [index, counts] : part.matrices_) add_to_matrix(index, counts);
   if (!part.has_failed()) return;
   verdict_.add(part.verdict_);
   wrong_.add_counts(part.wrong_);
@@ -163,12 +188,16 @@ void OutputCheck::in_parts(int64_t count, const std::function<void(int64_t, Outp
   }
 }
 
-Verdict OutputCheck::finish() {
+Verdict OutputCheck::finish(std::string_view matrix_noun) {
   flush_marks();
   for (const Finding& finding : findings_) {
     if (finding.count > 0) verdict_.findings[finding.symptoms] = finding.count;
   }
   verdict_.strength = meter_.strength();
+  for (const auto& [index, own] : matrices_) {
+    if (matrices_.size() > 1 && own.nonzero >= WeakPart::kLeastOutputs && own.is_weak())
+      verdict_.weak_parts.push_back({fmt::format("{} {}", matrix_noun, index), own, index});
+  }
   if (has_failed() && !output_.needs_only_first_wrong) {
     wrong_.spec = output_.tensor.spec();
     verdict_.where = wrong_.places();

@@ -27,10 +27,15 @@ class OutputCheck {
   }
   // The same. Returns the example that a wrong output has become, if it has.
   Mismatch* add(int64_t index, const Expectation& expected) {
-    meter_.add(expected);
+    const bool is_right = output_.is_in(expected.set, index);
+    if (is_right && expected.unjudged != Unjudged::never && says_nothing(index, expected)) {
+      meter_.leave_out(expected.unjudged);
+    } else {
+      meter_.add(expected);
+    }
     if (output_.expectations != nullptr) output_.expectations->push_back(expected);
     if (++seen_ % 64 == 0) InterruptionCheck::run();
-    return output_.is_in(expected.set, index) ? nullptr : reject(index, expected);
+    return is_right ? nullptr : reject(index, expected);
   }
 
   // For two or more outputs whose exact values lie from one expectation's to the other's. True if they have
@@ -43,9 +48,14 @@ class OutputCheck {
   void in_parts(int64_t count, const std::function<void(int64_t part, OutputCheck& check)>& judge,
                 const std::function<void(int64_t part)>& then = {});
 
+  // Says that the outputs since the last call lie in this matrix, so that a weak one is not hidden by the
+  // others. Matrices come in order.
+  void end_matrix(int64_t index);
+
   bool has_failed() const { return verdict_.wrong > 0; }
   bool is_settled() const { return has_failed() && output_.needs_only_first_wrong; }
-  Verdict finish();
+  // `matrix_noun` is what the matrices of the output are called.
+  Verdict finish(std::string_view matrix_noun = "batch item");
 
  private:
   friend class RunCheck;
@@ -57,6 +67,8 @@ class OutputCheck {
     bool wants_example = true;
   };
 
+  bool says_nothing(int64_t index, const Expectation& expected) const;
+  void add_to_matrix(int64_t index, const Strength& counts);
   Symptoms symptoms(Code got, double value, const Expectation& expected) const;
   void measure(double got, const Expectation& expected);
   Mismatch* reject(int64_t index, const Expectation& expected);
@@ -69,6 +81,8 @@ class OutputCheck {
   Encoding encoding_;
   double largest_;
   StrengthMeter meter_;
+  std::vector<std::pair<int64_t, Strength>> matrices_;
+  Strength in_matrices_;  // their sum
   Verdict verdict_;
   std::vector<Finding> findings_;
   uint64_t seen_ = 0;

@@ -80,6 +80,14 @@ Acceptance accept_rounded(double value, const Encoding& encoding, const Declarat
   return Acceptance::anything(format);
 }
 
+Acceptance accept_nonfinite(const Encoding& encoding, const Declaration& declaration) {
+  const Format& format = *encoding.format;
+  const Acceptance nan = accept_rounded(kNan, encoding, declaration);
+  if (encoding.overflow == Overflow::saturate || !format.has_nan())
+    return nan | Acceptance{.ends = format.max_code()};
+  return nan | Acceptance::any_nonfinite(format);
+}
+
 const Declaration& usual_choices() { return kUsualChoices; }
 
 Code rounded_code(double value, const Encoding& encoding) {

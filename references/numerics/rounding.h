@@ -91,6 +91,9 @@ constexpr Acceptance accept_between(double low, double high, const Encoding& enc
 // the declaration leaves a choice open.
 Acceptance accept_rounded(double value, const Encoding& encoding, const Declaration& declaration);
 
+// The codes that a NaN or either infinity can become.
+Acceptance accept_nonfinite(const Encoding& encoding, const Declaration& declaration);
+
 // For those who want one answer and not a set: it settles the open choices as the cpu backend declares them.
 const Declaration& usual_choices();
 // The right code under those choices.

@@ -81,8 +81,7 @@ class Classifier {
 
   Flag is_right(const RoundedEnds& own) const {
     const Flag has_other_sign = has_signed_zero_ & flag(std::copysign(1.0, own.got) < 0);
-    return (flag(own.got >= own.inner_low) & flag(own.got <= own.inner_high) & ~has_other_sign) |
-           is_allowed_overflow(own);
+    return flag(own.got >= own.inner_low) & flag(own.got <= own.inner_high) & ~has_other_sign;
   }
 
   // 0 unless it is wrong, and all of its symptoms are certain.
@@ -110,6 +109,7 @@ class Classifier {
   // An output that only matches the least error so far changes nothing.
   static double lowered(double caught) { return (caught * (1 - 0x1p-30)) - 0x1p-51; }
 
+  // Such an output is left unsettled, since it does not count as judged.
   Flag is_allowed_overflow(const RoundedEnds& own) const {
     return may_overflow_ & ~flag(std::fabs(own.got) <= largest_);
   }

@@ -17,6 +17,12 @@ class StrengthMeter {
   void add(const Expectation& expected, int64_t outputs = 1);
   void add(const Strength& other) { strength_.add(other); }
 
+  // For right outputs that say nothing about the kernel.
+  void leave_out(Unjudged why, int64_t outputs = 1) {
+    strength_.unjudged += outputs;
+    strength_.padding += why == Unjudged::as_padding ? outputs : 0;
+  }
+
   // For outputs that are known not to lower the caught error. `is_zero`: their exact value rounds to zero.
   void count(bool pinned, bool accepts_zero, bool is_zero, int64_t outputs) {
     strength_.outputs += outputs;
