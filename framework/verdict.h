@@ -32,8 +32,10 @@ enum class Symptom : uint8_t {
   timeout,
   biased,
   seed_ignored,
-  sharp,     // within the proven bound, but beyond what replays of the declared arithmetic lose
-  too_weak,  // for must_catch
+  sharp,                // within the proven bound, but beyond what replays of the declared arithmetic lose
+  too_weak,             // for must_catch
+  saturated_pairs,      // Each two products of bytes were added with saturation at 16 bits.
+  rounded_through_f32,  // An integer sum was rounded to f32.
 };
 template <>
 inline constexpr auto kNames<Symptom> = std::array{"wrong-value",
@@ -52,7 +54,9 @@ inline constexpr auto kNames<Symptom> = std::array{"wrong-value",
                                                    "biased",
                                                    "seed-ignored",
                                                    "sharp",
-                                                   "too-weak"};
+                                                   "too-weak",
+                                                   "saturated-pairs",
+                                                   "rounded-through-f32"};
 
 class Symptoms {
  public:
