@@ -196,7 +196,7 @@ TEST_P(EachSet, BracketsHoldTheIntervalOfTheDefinition) {
       for (int64_t j = 0; j < tile.width(); ++j) {
         if (!std::isfinite(own.exact[j])) continue;
         ++bracketed;
-        const auto [set, exact, bound] = define_matmul_output(terms, i, j);
+        const auto [set, exact, bound, unjudged] = define_matmul_output(terms, i, j);
         ASSERT_TRUE(std::fabs(own.exact[j] - exact) <= own.doubt[j]);
         ASSERT_TRUE(own.outer_low[j] <= exact - bound && exact - bound <= own.inner_low[j]);
         ASSERT_TRUE(own.inner_high[j] <= exact + bound && exact + bound <= own.outer_high[j]);

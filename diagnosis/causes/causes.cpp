@@ -136,7 +136,7 @@ bool Failure::is_right_under(const Declaration& other) const {
 bool Failure::is_rounded_by(const std::function<Code(double)>& rounding) const {
   const Format& format = out().format();
   for (int64_t i = 0; only_out_is_wrong && i < out().size(); ++i) {
-    const auto& [set, exact, bound] = expected[static_cast<size_t>(i)];
+    const auto& [set, exact, bound, unjudged] = expected[static_cast<size_t>(i)];
     const Code got = out().code(i);
     const Code predicted = rounding(exact);
     if (same(format, got, predicted)) continue;
