@@ -47,7 +47,7 @@ class TorchKernels:
         self._route = route
         self._saturates: dict[tuple[str, ...], bool] = {}
         if self._gpu:
-            # By default cuBLAS may join splits of K in 16 bits, which no route declares.
+            # By default cuBLAS may join the splits of a 16-bit mm in 16 bits, which would blunt its verdicts.
             torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
             torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
 
@@ -77,10 +77,11 @@ class TorchKernels:
 
     def __call__(self, problem: Problem, reply: Reply) -> Any:
         try:
-            name, operator = self._operator(problem)
+            operator = self._operator(problem)
             # The operator is called first, so that its absence is the reason wherever it is absent.
-            reply.append(("implementation", name))
-            result = operator(*(problem.inputs[name] for name in _OPERANDS if name in problem.inputs))
+            reply.append(("implementation", operator.name))
+            reply += [(f"declare.{key}", value) for key, value in operator.keys.items()]
+            result = operator.call(*(problem.inputs[name] for name in _OPERANDS if name in problem.inputs))
             if problem.formats["out"] == "i32":
                 return result
             overflow = "saturate" if self._result_saturates(problem) else "nonfinite"
@@ -114,7 +115,7 @@ class TorchKernels:
         if key not in self._saturates:
             large = torch.full((32, 128), 64.0, device=self._device)
             operands = {name: large.to(torch_dtype(formats[name])) for name in "ab"}
-            _, multiply = self._operator(replace(problem, formats=formats, inputs=operands))
+            multiply = self._operator(replace(problem, formats=formats, inputs=operands)).call
             self._saturates[key] = multiply(*operands.values()).float().isfinite().all().item()
         return self._saturates[key]
 
@@ -150,28 +151,28 @@ class TorchKernels:
         require(kind in self._route.kinds, f"this route does not run {kind.value}")
         self._check_formats(problem, kind)
         if kind is Kind.FP8_ATTENTION:
-            return attention_operator(problem)
+            return attention_operator(problem, self._known)
         if kind is Kind.BLOCKS:
             return blocks_operator(problem, self._known)
         if kind is Kind.EAGER:
-            return _eager_operator(problem)
+            return _eager_operator(problem, self._known)
         if problem.op == "grouped-matmul":
-            return scaled_grouped_operator(problem, self._route.is_fast)
+            return scaled_grouped_operator(problem, self._known, self._route.is_fast)
         return scaled_operator(problem, self._gpu, self._route.is_fast)
 
 
-def _eager_operator(problem: Problem) -> Operator:
+def _eager_operator(problem: Problem, device: Device) -> Operator:
     out_dtype = problem.outputs["out"].dtype
     if problem.op == "convert":
-        return "Tensor.to", lambda x: x.to(out_dtype)
+        return Operator("Tensor.to", lambda x: x.to(out_dtype))
     if problem.op in _ELEMENTWISE:
-        return f"eager {problem.op}", _ELEMENTWISE[problem.op]
-    if operator := serving_operator(problem):
+        return Operator(f"eager {problem.op}", _ELEMENTWISE[problem.op])
+    if operator := serving_operator(problem, device):
         return operator
     if problem.formats.get("b") in CODEBOOKS:
-        return weights_operator(problem)
+        return weights_operator(problem, device)
     require(
         problem.op == "matmul" and problem.formats["a"] in _FP8,
         f"PyTorch has no {problem.op} operator for these formats",
     )
-    return "mm", lambda a, b: torch.mm(a, b.t())
+    return Operator("mm", lambda a, b: torch.mm(a, b.t()))

@@ -4,13 +4,21 @@ import importlib
 import importlib.metadata
 import importlib.util
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
+from fpconform._devices import Device
 from fpconform._kernel import Problem, Reply
+from fpconform._torch_arithmetic import Keys, attention_keys, bitsandbytes_keys
 
 CODEBOOKS = {"nf4": "nf4", "bnbfp4": "fp4"}
 
-Operator = tuple[str, Callable[..., Any]]
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    call: Callable[..., Any]
+    keys: Keys = field(default_factory=dict)  # what its kernel declares beyond the route
 
 
 def require(is_met: bool, reason: str) -> None:
@@ -35,7 +43,7 @@ def _module(name: str) -> Any:
         raise NotImplementedError(f"{name} cannot be imported: {error}") from error
 
 
-def weights_operator(problem: Problem) -> Operator:
+def weights_operator(problem: Problem, device: Device) -> Operator:
     bitsandbytes = _module("bitsandbytes")
     block = int(problem.attributes["block_b"].partition("x")[2])
     if problem.inputs["b"].shape[1] % block != 0:
@@ -58,7 +66,7 @@ def weights_operator(problem: Problem) -> Operator:
         packed = (b[:, 0::2] << 4 | b[:, 1::2]).reshape(1, -1)
         return bitsandbytes.matmul_4bit(a, packed, state, bias=problem.inputs.get("bias"))
 
-    return "bitsandbytes.matmul_4bit", multiply
+    return Operator("bitsandbytes.matmul_4bit", multiply, bitsandbytes_keys(device, problem.inputs["a"]))
 
 
 def _activate_flash_attention_3() -> None:
@@ -71,13 +79,14 @@ def _activate_flash_attention_3() -> None:
             raise NotImplementedError(f"FlashAttention-3 cannot be activated: {error}") from error
 
 
-def attention_operator(problem: Problem) -> Operator:
+def attention_operator(problem: Problem, device: Device) -> Operator:
     """torchao's for an FP8 result, and else PyTorch's."""
     inputs = {name: tensor.unsqueeze(0) for name, tensor in problem.inputs.items()}
     q, k, v = (inputs[name] for name in "qkv")
     scales = [inputs[f"scale_{name}"] for name in "qkv"]
     causal = problem.attributes["causal"]
     options = {"is_causal": causal != "none", "scale": inputs["alpha"].item()}
+    keys = attention_keys(device, q.dtype, inputs.get("mask"))
 
     if problem.formats["out"] == problem.formats["q"]:
         operators = _module("torchao.ops")
@@ -90,8 +99,10 @@ def attention_operator(problem: Problem) -> Operator:
                 "torchao takes one scale a tensor, no grouped heads, and causal from the top left"
             )
         options |= {f"{name}_scale": scale.item() for name, scale in zip("qkv", scales, strict=True)}
-        return "torchao.qscaled_dot_product", lambda: operators.qscaled_dot_product(
-            q, k, v, inputs.get("mask"), a_scale=1 / 256, **options
+        return Operator(
+            "torchao.qscaled_dot_product",
+            lambda: operators.qscaled_dot_product(q, k, v, inputs.get("mask"), a_scale=1 / 256, **options),
+            keys,
         )
 
     quantized = _module("torch.nn.attention.experimental._scaled_dot_product_attention_quantized")
@@ -112,7 +123,8 @@ def attention_operator(problem: Problem) -> Operator:
         f"{name}_descale": scale.reshape(1, -1).expand(1, k.shape[1]).contiguous()
         for name, scale in zip("qkv", scales, strict=True)
     }
-    return (
+    return Operator(
         "_scaled_dot_product_attention_quantized",
         lambda: quantized._scaled_dot_product_attention_quantized(q, k, v, **options),
+        keys,
     )

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from fpconform._devices import Device
+from fpconform._torch_arithmetic import architecture_of, fast_accumulation_keys
 
 _POINTWISE = "convert add sub mul div sqrt rsqrt fma min max neg abs relu exp tanh silu gelu-erf gelu-tanh"
 # Cases are chosen by id: at K = 128, nothing in a problem tells 1x128 blocks from rows.
@@ -62,14 +63,9 @@ def _accumulator(device: Device) -> str:
     return device.accumulator or "fp32"
 
 
-def _architecture(gpu: Device) -> int:
-    """NVIDIA's major number, or 0."""
-    return int(gpu.target[3:-1]) if gpu.is_nvidia else 0
-
-
 def _eager(gpu: Device) -> Route:
     # NVIDIA's 16-bit units keep more bits than its FP8 ones, and Ampere's keep the fewest.
-    accumulator = "ampere" if _architecture(gpu) >= 8 else _accumulator(gpu)
+    accumulator = "ampere" if architecture_of(gpu) >= 8 else _accumulator(gpu)
     # Whether a cast to E4M3 saturates depends on the release, and only a launch can tell.
     casts = [f"convert/{gpu.fp8}-f32", f"convert/f32-{gpu.fp8.replace('e4m3', 'e5m2')}"]
     return Route(
@@ -95,12 +91,11 @@ def _scaled(gpu: Device) -> Route:
 
 
 def _scaled_fast(gpu: Device) -> Route | None:
-    """ROCm ignores use_fast_accum."""
-    if not gpu.is_nvidia:
+    declared = [(f"declare.{key}", value) for key, value in fast_accumulation_keys(gpu).items()]
+    if not declared:
         return None
     route = _scaled(gpu)
-    never_promoted = ("declare.accumulator.promote_every", "0")
-    return replace(route, facts=[*route.facts, never_promoted], documented=route.documented[:1], is_fast=True)
+    return replace(route, facts=[*route.facts, *declared], documented=route.documented[:1], is_fast=True)
 
 
 def _blocks(gpu: Device) -> Route | None:
@@ -108,13 +103,13 @@ def _blocks(gpu: Device) -> Route | None:
     packed = [("layout.a", "packed"), ("layout.b", "packed")]
     takes = ["matmul/e*/mx32", "matmul/e2m1-e2m1-*/nvfp4"]
     families = ["e4m3-e4m3-bf16/mx32"]
-    if _architecture(gpu) == 9:
+    if architecture_of(gpu) == 9:
         scalings = ("1x128", "1x128-128x128")
         takes = [f"matmul/{start}*/{scaling}" for start in ("e4", "e5") for scaling in scalings]
         families = [f"e4m3-e4m3-bf16/{scaling}" for scaling in scalings]
         facts += [*_SIXTEENS, ("multiple.m", "4")]
         needs, is_built = "2.10 with CUDA 12.9", release_of(torch.version.cuda) >= (12, 9)
-    elif _architecture(gpu) >= 10:
+    elif architecture_of(gpu) >= 10:
         families.append("e2m1-e2m1-bf16/nvfp4")
         tiled = [("layout.scale_a", "tiled-128x4"), ("layout.scale_b", "tiled-128x4")]
         facts += [*_SIXTEENS, ("multiple.k", "32"), *packed, *tiled]
@@ -140,7 +135,7 @@ def _blocks(gpu: Device) -> Route | None:
 
 
 def _flash_attention_3(gpu: Device) -> Route | None:
-    if _architecture(gpu) != 9:
+    if architecture_of(gpu) != 9:
         return None
     is_installed = importlib.util.find_spec("flash_attn_interface") is not None
     is_usable = is_installed and release_of(torch.__version__) >= (2, 11)
@@ -173,7 +168,7 @@ def route_named(name: str, device: Device) -> Route | None:
         return Route(
             [Kind.EAGER, Kind.SCALED, Kind.FP8_ATTENTION],
             [*_EAGER_CASES, *_SCALED_CASES, "attention/e*"],
-            [("features", "bias,strides"), ("declare.probabilities", "e4m3")],
+            [("features", "bias,strides")],
             ["matmul/e4m3-e4m3-bf16/tensor/code-pairs/*"],
         )
     if name == "cuda":

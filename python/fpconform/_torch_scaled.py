@@ -8,6 +8,7 @@ from fpconform import _torch_scales
 from fpconform._arrays import torch_dtype
 from fpconform._devices import Device
 from fpconform._kernel import Problem
+from fpconform._torch_arithmetic import per_tensor_matmul_keys
 from fpconform._torch_extensions import Operator, require, takes_only
 from fpconform._torch_routes import release_of
 
@@ -44,8 +45,12 @@ def scaled_operator(problem: Problem, gpu: Device | None, is_fast: bool) -> Oper
             not (2, 10) <= release_of(torch.__version__) < (2, 14),
             "on a GPU, PyTorch 2.10 to 2.13 ignores scale_result (pytorch/pytorch#190449)",
         )
-    return "_scaled_mm", lambda a, b: torch._scaled_mm(
-        a, b.t(), scale_a, scale_b, bias, scale_out, out_dtype=out_dtype, use_fast_accum=is_fast
+    return Operator(
+        "_scaled_mm",
+        lambda a, b: torch._scaled_mm(
+            a, b.t(), scale_a, scale_b, bias, scale_out, out_dtype=out_dtype, use_fast_accum=is_fast
+        ),
+        per_tensor_matmul_keys(gpu, out_dtype) if gpu and scale_a.numel() == scale_b.numel() == 1 else {},
     )
 
 
@@ -95,6 +100,7 @@ def blocks_operator(problem: Problem, gpu: Device) -> Operator:
             )
         for key, values in zip(("scale", "scale_recipe", "swizzle"), zip(*levels, strict=True), strict=True):
             arguments[f"{key}_{operand}"] = list(values)
-    return "scaled_mm", lambda a, b: functional.scaled_mm(
-        a, b.t(), **arguments, bias=bias, output_dtype=out_dtype
+    return Operator(
+        "scaled_mm",
+        lambda a, b: functional.scaled_mm(a, b.t(), **arguments, bias=bias, output_dtype=out_dtype),
     )

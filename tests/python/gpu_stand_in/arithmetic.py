@@ -46,6 +46,12 @@ def hopper_sums(a: np.ndarray, b: np.ndarray, promote_every: int | None) -> np.n
     return total + running
 
 
+def joined_splits(a: np.ndarray, b: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
+    """cuBLAS cuts K in four, and adds up the parts in the format of the result."""
+    parts = zip(np.array_split(a, 4, axis=1), np.array_split(b, 4, axis=1), strict=True)
+    return sum(rounded(left @ right.T, dtype) for left, right in parts)
+
+
 def rounded(values: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
     """The libraries saturate FP8 results, whatever PyTorch's casts do."""
     result = torch.from_numpy(values).float()

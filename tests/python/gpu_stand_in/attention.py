@@ -1,4 +1,4 @@
-"""FlashAttention-3 behind PyTorch's quantized attention."""
+"""The fused kernels behind PyTorch's attention: cuDNN, AOTriton and FlashAttention-3."""
 
 import numpy as np
 import torch
@@ -6,6 +6,39 @@ from torch import Tensor
 
 from gpu_stand_in.arithmetic import hopper_sums, rounded, values_of
 from gpu_stand_in.blas import check
+from gpu_stand_in.board import Board
+
+
+def _mask_as_read(board: Board, mask: Tensor, dtype: torch.dtype) -> Tensor:
+    if mask.dtype == torch.bool:
+        return torch.where(mask, 0.0, -np.inf if board.is_rocm else -65504.0)
+    if board.is_rocm:
+        check(mask.dtype == dtype, "invalid dtype for bias - should match query's dtype", RuntimeError)
+        # Triton gives a constant the type of the tensor that it multiplies.
+        return (mask * torch.tensor(np.log2(np.e), dtype=dtype)).double() * np.log(2)
+    # cuDNN is told that every tensor has the type of the query.
+    return mask.contiguous().view(dtype).flatten()[: mask.numel()].reshape(mask.shape)
+
+
+def attention(
+    board: Board,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    *,
+    is_causal: bool,
+    scale: float,
+    **_: bool,
+) -> Tensor:
+    k, v = (each.double().repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
+    logits = q.double() @ k.mT * scale
+    if mask is not None:
+        logits = logits + _mask_as_read(board, mask, q.dtype)
+    if is_causal:
+        logits = logits.masked_fill(torch.ones(logits.shape[2:], dtype=torch.bool).triu(1), -np.inf)
+    weights = (logits - logits.amax(3, keepdim=True)).exp()
+    return (weights.to(q.dtype).double() @ v / weights.sum(3, keepdim=True)).to(q.dtype)
 
 
 def quantized_attention(q: Tensor, k: Tensor, v: Tensor, *arguments: Tensor, scale: float) -> tuple[Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gpu_stand_in.arithmetic import Offset, hopper_sums, rounded, scale_of_each, values_of
+from gpu_stand_in.arithmetic import Offset, hopper_sums, joined_splits, rounded, scale_of_each, values_of
 from gpu_stand_in.board import Board
 
 RECIPES = ("tensor", "row", "1x16", "1x32", "1x128", "128x128")
@@ -56,6 +56,8 @@ class Blas:
         self._check_library(a, b, out_dtype, recipe)
         factor = values_of(scale_a).reshape(-1, 1) * values_of(scale_b).reshape(1, -1)
         result = self._sums(values_of(a), values_of(b.t()), use_fast_accum) * factor
+        if recipe == "tensor" and self.board.major == 8 and out_dtype.itemsize == 2 and a.shape[1] >= 1024:
+            result = values_of(joined_splits(values_of(a) * factor, values_of(b.t()), out_dtype))
         result = result if bias is None else result + values_of(bias)
         if (
             scale_result is not None

@@ -24,6 +24,7 @@ BOARDS = {
     "sm_89": Board(8, 9),
     "sm_90": Board(9, 0),
     "sm_100": Board(10, 0),
+    "sm_103": Board(10, 3),
     "sm_120": Board(12, 0),
     "gfx942": Board(9, 4, "gfx942:sramecc+:xnack-", toolkit=(7, 2)),
     "gfx950": Board(9, 5, "gfx950:sramecc+:xnack-", toolkit=(7, 2)),

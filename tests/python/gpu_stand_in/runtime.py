@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import fcntl
+import functools
 import os
 import weakref
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from gpu_stand_in.attention import quantized_attention
+from gpu_stand_in.attention import attention, quantized_attention
 from gpu_stand_in.blas import Blas, check
 from gpu_stand_in.board import Board
 
@@ -48,9 +49,10 @@ class Gpu(TorchFunctionMode):
         self.operators: dict[Any, Any] = {
             torch._scaled_mm: self.blas.scaled_mm,
             torch._scaled_mm_v2: self.blas.scaled_mm_v2,
-            torch._scaled_grouped_mm: self.blas.scaled_grouped_mm,
+            torch._scaled_grouped_mm: self._scaled_grouped_mm,
             torch._grouped_mm: self._grouped_mm,
             torch.nn.functional.linear: self._linear,
+            torch.nn.functional.scaled_dot_product_attention: functools.partial(attention, board),
             torch.ops.aten._scaled_dot_product_flash_attention.quantized: quantized_attention,
         }
         self._install(board, patch)
@@ -64,14 +66,19 @@ class Gpu(TorchFunctionMode):
             "device_count": lambda: 1,
             "get_device_properties": lambda device: properties,
             "synchronize": lambda device: self._use_context(),
+            "is_current_stream_capturing": lambda: False,
             "device": self._select,
             "empty_cache": self._empty_cache,
         }.items():
             patch.setattr(torch.cuda, name, function)
         patch.setattr(torch, "__version__", "{}.{}.0".format(*board.release))
         patch.setattr(torch.version, "hip" if board.is_rocm else "cuda", "{}.{}".format(*board.toolkit))
-        for name in ("bf16", "fp16"):
-            patch.setattr(torch.backends.cuda.matmul, f"allow_{name}_reduced_precision_reduction", True)
+        flags = SimpleNamespace(
+            allow_bf16_reduced_precision_reduction=True,
+            allow_fp16_reduced_precision_reduction=True,
+            allow_fp16_accumulation=False,
+        )
+        patch.setattr(torch.backends.cuda, "matmul", flags)
         swizzles = ["NO_SWIZZLE", "SWIZZLE_32_4_4", "SWIZZLE_32_8", "SWIZZLE_MN_K4", "SWIZZLE_128"]
         known = swizzles if board.release >= (2, 16) else swizzles[:2]
         patch.setattr(torch.nn.functional, "SwizzleType", enum.Enum("SwizzleType", known, start=0))
@@ -115,6 +122,11 @@ class Gpu(TorchFunctionMode):
         if b.dim() == 2 and any(end * a.element_size() % 16 for end in ends[:-1].tolist()):
             self.sticky_error = "device-side assert triggered"
         return torch._grouped_mm(a, b, ends)
+
+    def _scaled_grouped_mm(self, *arguments: Any, **options: Any) -> torch.Tensor:
+        if self.blas.board.major == 10:
+            self.sticky_error = "unspecified launch failure"
+        return self.blas.scaled_grouped_mm(*arguments, **options)
 
     def _linear(self, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         splits = 4 if torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction else 1
