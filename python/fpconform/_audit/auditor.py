@@ -16,10 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fpconform import _core
-from fpconform._audit.modules import ModuleTracker
+from fpconform._audit.modules import OUTSIDE, ModuleTracker
 from fpconform._audit.operators import READERS, is_low_precision, is_narrow_float
-from fpconform._audit.sampling import Call, Sampler
-from fpconform._audit.sites import Place, Site
+from fpconform._audit.sampling import Call, Declined, Sampler
+from fpconform._audit.sites import Place, Site, text_of
 from fpconform._declaring import Declaring
 from fpconform._devices import device_of
 from fpconform._judge import Verdict, judge, split_arguments
@@ -105,27 +105,46 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
         if any(each not in _PLAIN_TYPES for each in types):
             return NotImplemented
         kwargs = kwargs or {}
-        name = _name_of(func)
-        if name not in self._operators and _is_made_of_others(func):
+        # Only the model's own call may raise into the model.
+        if self._shielded(func, lambda: _name_of(func) not in self._operators and _is_made_of_others(func)):
             with self:
                 return func._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         result = func(*args, **kwargs)
+        self._shielded(func, lambda: self._observe(func, result, args, kwargs))
+        return result
+
+    def _shielded(self, func: Any, step: Callable[[], Any]) -> Any:
+        """Returns None after an error, which is kept under the operator alone."""
+        try:
+            return step()
+        except Exception as error:
+            with self._lock:
+                site = self.sites.setdefault(Place(OUTSIDE, _name_of(func), False, ""), Site())
+                site.calls += 1
+                site.error = text_of(error)
+            return None
+
+    def _observe(self, func: Any, result: Any, args: Any, kwargs: Any) -> None:
+        name = _name_of(func)
         tensors = [each for each in tree_leaves((args, kwargs, result)) if isinstance(each, torch.Tensor)]
         is_ours = name in self._operators or is_low_precision(name, func.is_view, tensors)
         if is_ours and tensors and tensors[-1].numel() != 0 and not any(each.is_meta for each in tensors):
             with self._lock, torch.no_grad():
                 self._account(name, tensors, lambda: self._calls(func, result, args, kwargs))
-        return result
 
     def _calls(self, func: Any, result: Any, args: Any, kwargs: Any) -> Iterator[Call]:
         name = _name_of(func)
         if name in self._operators:
-            yield Call(self._operators[name](result, *args, **kwargs))
+            try:
+                arguments = self._operators[name](result, *args, **kwargs)
+            except NotImplementedError as refusal:
+                raise Declined(str(refusal) or "its mapping declined it") from refusal
+            yield Call(arguments)
         elif name in READERS:
             given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
             yield from READERS[name](result[0] if isinstance(result, tuple) else result, given, self._sampler)
         else:
-            raise NotImplementedError("fpconform has no reading of it: map it with operators=")
+            raise Declined("fpconform has no reading of it: map it with operators=")
 
     def _is_due(self, site: Site, now: float) -> bool:
         if self._sampler.whole or site.calls == 1:
@@ -144,43 +163,37 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
         if not self._is_due(site, start):
             return
         try:
+            # Nothing has run yet, and reading a tensor would break the capture.
+            if any(each.is_cuda for each in tensors) and torch.cuda.is_current_stream_capturing():
+                raise Declined("it was recorded into a CUDA graph")
             verdicts = [self._judge(call, place, site, tensors) for call in calls()]
             site.judged += bool(verdicts)
             site.reason = site.reason if verdicts else "it has nothing to judge"
-        except (NotImplementedError, _core.UsageError) as refusal:
+        except Declined as refusal:
             site.reason = str(refusal)
+        except Exception as error:
+            site.error = text_of(error)
         self._spent += time.perf_counter() - start
 
-    def _declaring_for(self, call: Call) -> Declaring:
-        declaring = self._declaring
-        if declaring.is_given():
-            return declaring
-        device = device_of(call.arguments["out"])
-        first = call.arguments.get("a", call.arguments.get("q"))
-        # The accumulator that a GPU is known by is that of FP8.
-        if device and device.target.startswith("sm_") and first is not None and first.element_size() == 2:
-            return replace(declaring, accumulator="ampere")
-        return (
-            replace(declaring, declare=call.declare)
-            if call.declare and device and device.accumulator
-            else declaring
-        )
-
     def _judge(self, call: Call, place: Place, site: Site, tensors: list[Any]) -> Verdict:
-        declaring = self._declaring_for(call)
+        declaring = replace(self._declaring, implied=call.implied)
         verdict, json = judge(call.arguments, declaring)
         site.add(verdict, json)
+        if verdict.status == "fail" and self.first_wrong is None:
+            shapes = ", ".join(
+                f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in tensors
+            )
+            try:
+                saved = self._save(call, declaring, place, shapes)
+            except Exception as error:
+                saved = f"Its reproducer could not be saved: {text_of(error)}"
+            self.first_wrong = WrongCall(place, shapes, verdict, saved)
         if not self.first_nan and (names := _holders_of_nan(call)):
             side = "the output" if names == ["out"] else "an input"
             self.first_nan = f"{side} of {place.text()} in {place.module}"
         for narrow, source in call.narrow:
             if is_narrow_float(narrow) and narrow.dtype not in (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu):
                 site.add_shares(*_shares(narrow, source))
-        if verdict.status == "fail" and self.first_wrong is None:
-            shapes = ", ".join(
-                f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in tensors
-            )
-            self.first_wrong = WrongCall(place, shapes, verdict, self._save(call, declaring, place, shapes))
         return verdict
 
     def _save(self, call: Call, declaring: Declaring, place: Place, shapes: str) -> str:
@@ -195,11 +208,8 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
         data = _core.dump_bytes(*split_arguments(call.arguments), notes)
         stem = re.sub(r"[^\w.-]+", "-", f"{place.module[-80:]}-{place.operator}", flags=re.ASCII).strip(".-")
         path = self._reproducers / f"{stem}-{zlib.crc32(data):08x}.safetensors"
-        try:
-            self._reproducers.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
-        except OSError as error:
-            return f"its reproducer could not be saved: {error}"
+        self._reproducers.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
         device = device_of(call.arguments["out"])
         command = ["fpconform", "verify", str(path), *declaring.flags(device.accumulator if device else None)]
         return (

@@ -4,6 +4,7 @@ import html
 import importlib
 import json
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -65,17 +66,36 @@ def _finding(auditor: Any) -> list[str]:
     ]
 
 
+def _first_error(auditor: Any) -> str:
+    errors = (
+        f"{place.text()} in {place.module} could not be judged: {site.error}"
+        for place, site in auditor.sites.items()
+        if site.error
+    )
+    return _printable(next(errors, auditor.modules.error))
+
+
+def _report_of(error: str) -> str:
+    """To the gate, the audit is then a backend that failed outside any case."""
+    empty = json.loads(Report(*_core.join([])).json)
+    backend = {"name": "audit", "available": False, "reason": "it met an error"}
+    return json.dumps(empty | {"backends": [backend], "faults": [f"audit: {error}"]})
+
+
 def _fill(report: AuditReport, auditor: Any) -> str:
     """Returns all of the text but its table."""
     sites = auditor.sites
     judged = [place for place, site in sites.items() if site.verdict]
-    whole = Report(*_core.join([(sites[place].json, f"{place.module}/{place.text()}") for place in judged]))
+    parts = [(sites[place].json, _printable(f"{place.module}/{place.text()}")) for place in judged]
+    if error := _first_error(auditor):
+        parts.append((_report_of(error), ""))
+    whole = Report(*_core.join(parts))
     report.exit_code, report.json, report.junit = whole.exit_code, whole.json, whole.junit
     report.layers = layers_of(sites)
     refused = {
-        place: {"status": "unsupported", "reason": site.reason}
+        place: {"status": "unsupported", "reason": site.why_unjudged}
         for place, site in sites.items()
-        if site.reason
+        if site.why_unjudged
     }
     report.results = [
         {**result, "module": place.module, "operator": place.operator, "backward": place.is_backward}
@@ -87,6 +107,8 @@ def _fill(report: AuditReport, auditor: Any) -> str:
     outcome = {0: "PASSED", 1: "FAILED", NOTHING_JUDGED: "NOTHING JUDGED"}.get(
         whole.exit_code, "REQUIRED TARGET NOT MET"
     )
+    if error and auditor.first_wrong is None:
+        outcome = "INCOMPLETE"
     warnings = [f"warning: NaN is first seen in {auditor.first_nan}"] * bool(auditor.first_nan)
     warnings += scale_warnings(report.layers)
     ending = [
@@ -97,6 +119,7 @@ def _fill(report: AuditReport, auditor: Any) -> str:
         "",
         *_finding(auditor),
         *warnings,
+        *[f"error: {error}"] * bool(error),
         f"{outcome}: {len(statuses)} layer(s){' (' + counts + ')' if counts else ''}; "
         f"{done} of {sum(site.calls for site in sites.values())} low-precision calls were judged"
         + f"; {len(warnings)} warning(s) on the values"
@@ -125,9 +148,9 @@ def audit(
 ) -> Iterator[AuditReport]:
     """Judges the low-precision calls that PyTorch makes inside, each on its own inputs, and prints a table.
 
-    On leaving it raises ConformanceError if one was wrong, and NothingJudged if none passed. `operators`
-    maps a custom operator to a function of its result and arguments, which returns the arguments of
-    assert_conforms. With sample=False, every output of every call is judged.
+    On leaving it raises ConformanceError if one was wrong or the audit itself met an error, and NothingJudged
+    if none passed. `operators` maps a custom operator to a function of its result and arguments, which
+    returns the arguments of assert_conforms. With sample=False, every output of every call is judged.
     """
     __tracebackhide__ = True
     declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
@@ -148,6 +171,7 @@ def audit(
     finally:
         # A model that crashes on its own NaN still gets its table.
         ending = _fill(report, auditor)
-        print(report.text)
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(report.text.encode(encoding, "backslashreplace").decode(encoding))
     if raising:
         raise_unless_passed(report.exit_code, ending)

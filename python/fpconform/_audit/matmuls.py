@@ -6,7 +6,15 @@ from typing import Any
 
 import torch
 
-from fpconform._audit.sampling import Call, Sampler, largest_at, pick
+from fpconform._audit.sampling import Call, Declined, Sampler, largest_at, pick
+from fpconform._audit.swizzles import grid_of, swizzle_named
+from fpconform._devices import describe
+from fpconform._torch_arithmetic import (
+    Keys,
+    fast_accumulation_keys,
+    grouped_matmul_keys,
+    per_tensor_matmul_keys,
+)
 
 _MOST_ROWS = 16
 _MOST_COLUMNS = 64
@@ -14,6 +22,7 @@ _MOST_GROUPS = 2
 _BLOCK = 128
 # The numbers of torch.nn.functional.ScalingType.
 _TENSOR, _ROWS, _BY_16, _BY_32, _BY_128, _TILES = range(6)
+_WIDTHS = {_BY_16: 16, _BY_32: 32, _BY_128: _BLOCK}
 
 
 @dataclass(frozen=True)
@@ -32,16 +41,11 @@ class Operand:
         """One scale, or one for each row."""
         rows = len(self.data)
         if scales.numel() not in (1, rows):
-            raise NotImplementedError(f"scales of shape {list(scales.shape)} for {rows} rows")
+            raise Declined(f"scales of shape {list(scales.shape)} for {rows} rows")
         return Operand(self.data, scales.reshape(-1, 1), (rows if scales.numel() == 1 else 1, self.depth))
 
-    def with_bytes(self, scales: Any, width: int, is_tiled: bool) -> "Operand":
-        rows, groups = len(self.data), -(-self.depth // width)
-        if not is_tiled:
-            return Operand(self.data, scales.reshape(-1)[: rows * groups].reshape(rows, groups), (1, width))
-        tiles = scales.view(torch.uint8).reshape(-(-rows // 128), -(-groups // 4), 32, 4, 4)
-        grid = tiles.permute(0, 3, 2, 1, 4).flatten(0, 2).flatten(1)
-        return Operand(self.data, grid[:rows, :groups].view(scales.dtype), (1, width))
+    def with_bytes(self, scales: Any, width: int, swizzle: str) -> "Operand":
+        return Operand(self.data, grid_of(scales, swizzle, len(self.data), self.depth, width), (1, width))
 
     def with_blocks(self, grid: Any) -> "Operand":
         height = 1 if len(grid) == len(self.data) else _BLOCK
@@ -53,8 +57,19 @@ class Operand:
         return {
             name: pick(self.data, rows),
             f"scale_{name}": pick(self.scales, rows // self.block[0]),
+            f"scale_{name}_layout": "dense",
             f"block_{name}": (1, self.block[1]),
         }
+
+
+def _implied_by(out: Any, a: Operand, b: Operand, given: Mapping[str, Any]) -> Keys:
+    device = describe(out.device)
+    if a.data.element_size() == b.data.element_size() == 2:
+        return grouped_matmul_keys(device, a.data.dtype)
+    keys = fast_accumulation_keys(device) if given.get("use_fast_accum") else {}
+    if all(each.scales is not None and each.scales.numel() == 1 for each in (a, b)):
+        keys |= per_tensor_matmul_keys(device, out.dtype)
+    return keys
 
 
 def _sliced(
@@ -73,15 +88,14 @@ def _sliced(
     }
     if given.get("bias") is not None:
         arguments["bias"] = pick(given["bias"].reshape(-1), columns)
-    declare = {"accumulator.promote_every": 0} if given.get("use_fast_accum") and out.is_cuda else {}
-    return Call(arguments, [(arguments["b"], None)], declare)
+    return Call(arguments, [(arguments["b"], None)], _implied_by(out, a, b, given))
 
 
 def _by_shape(operand: Operand, scales: Any, is_second: bool) -> Operand:
     """As _scaled_mm tells its recipes apart."""
     if scales.element_size() == 1:
         width = 32 if scales.dtype == torch.float8_e8m0fnu else 16
-        return operand.with_bytes(scales, width, is_tiled=not torch.version.hip)
+        return operand.with_bytes(scales, width, "NO_SWIZZLE" if torch.version.hip else "SWIZZLE_32_4_4")
     grid = scales.t() if is_second and scales.dim() == 2 else scales
     if scales.numel() == 1 or grid.dim() < 2 or grid.shape == (len(operand.data), 1):
         return operand.with_vector(scales)
@@ -91,7 +105,7 @@ def _by_shape(operand: Operand, scales: Any, is_second: bool) -> Operand:
 def scaled_mm(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
     result_scale = given.get("scale_result")
     if result_scale is not None and out.element_size() == 1 and float(result_scale) != 1:
-        raise NotImplementedError("scale_result divides on some devices and multiplies on others")
+        raise Declined("scale_result divides on some devices and multiplies on others")
     a = _by_shape(Operand(given["self"]), given["scale_a"], is_second=False)
     b = _by_shape(Operand(given["mat2"].t()), given["scale_b"], is_second=True)
     yield _sliced(sampler, out, a, b, given)
@@ -101,16 +115,17 @@ def _by_recipe(operand: Operand, given: Mapping[str, Any], name: str) -> Operand
     scales, recipe = given[f"scale_{name}"][0], given[f"recipe_{name}"][0]
     if recipe in (_TENSOR, _ROWS):
         return operand.with_vector(scales)
-    if recipe in (_BY_16, _BY_32):
-        return operand.with_bytes(scales, 16 if recipe == _BY_16 else 32, any(given[f"swizzle_{name}"][:1]))
+    if recipe in _WIDTHS and scales.element_size() == 1:
+        swizzle = swizzle_named(next(iter(given[f"swizzle_{name}"]), 0))
+        return operand.with_bytes(scales, _WIDTHS[recipe], swizzle)
     if recipe not in (_BY_128, _TILES):
-        raise NotImplementedError(f"the scaling type {recipe}")
+        raise Declined(f"the scaling type {recipe}")
     return operand.with_blocks(scales.t() if recipe == _TILES else scales)
 
 
 def scaled_mm_v2(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
-    if list(given.get("contraction_dim") or (1, 0)) != [1, 0]:
-        raise NotImplementedError("another contraction than that of rows with columns")
+    if [axis % 2 for axis in given.get("contraction_dim") or (1, 0)] != [1, 0]:
+        raise Declined("another contraction than that of rows with columns")
     a = _by_recipe(Operand(given["self"]), given, "a")
     b = _by_recipe(Operand(given["mat2"].t()), given, "b")
     # NVFP4's scales of the whole tensors.
@@ -149,7 +164,7 @@ def grouped_mm(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator
         return
     scales = [given.get("scale_a"), given.get("scale_b")]
     if any(isinstance(each, list) or (each is not None and each.dtype != torch.float32) for each in scales):
-        raise NotImplementedError("only row-wise scales of a grouped matmul are read")
+        raise Declined("only row-wise scales of a grouped matmul are read")
     ends = list(range(1, len(a) + 1)) if given.get("offs") is None else given["offs"].tolist()
     stretches = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
     filled = [group for group, stretch in enumerate(stretches) if stretch.start < stretch.stop]

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from fpconform._audit.sites import text_of
+
 OUTSIDE = "(no module)"
 # Of steps from one module to another, for finding the module of an autograd node.
 _MOST_REMEMBERED = 200_000
@@ -18,6 +20,7 @@ class ModuleTracker:
         self._local = threading.local()
         self._steps: list[tuple[int, str]] = []
         self.compiled: set[str] = set()
+        self.error = ""  # what went wrong while a module was named
         if model is not None:
             self._name_all(model, "")
 
@@ -54,11 +57,15 @@ class ModuleTracker:
             del self._steps[: _MOST_REMEMBERED // 2]
 
     def _enter(self, module: Any, _: Any) -> None:
-        if id(module) not in self._names:
-            self._name_all(module, type(module).__name__ if self._names else "")
-        self._stack().append(self._names[id(module)])
-        if hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None):
-            self.compiled.add(self._names[id(module)])
+        # A module may override any of what is asked of it here, and the model must go on.
+        try:
+            if id(module) not in self._names:
+                self._name_all(module, type(module).__name__ if self._names else "")
+            if hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None):
+                self.compiled.add(self._names[id(module)])
+        except Exception as error:
+            self.error = f"module {type(module).__name__} could not be read: {text_of(error)}"
+        self._stack().append(self._names.get(id(module), type(module).__name__))
         self._note_step()
 
     def _leave(self, *_: Any) -> None:

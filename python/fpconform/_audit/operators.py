@@ -8,10 +8,12 @@ from typing import Any
 import torch
 
 from fpconform._audit import matmuls
-from fpconform._audit.sampling import Call, Sampler, largest_at, pick
+from fpconform._audit.sampling import Call, Declined, Sampler, largest_at, pick
+from fpconform._devices import describe
+from fpconform._torch_arithmetic import attention_keys
 
 # It gets the first output and the arguments by name. It yields nothing for a call in high precision, and
-# raises NotImplementedError for one that it cannot express.
+# raises Declined for one that it cannot express.
 Reader = Callable[[Any, Mapping[str, Any], Sampler], Iterator[Call]]
 
 _MOST_HEADS = 1
@@ -35,7 +37,10 @@ def cast(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]
     if x.dtype == out.dtype or not (is_narrow_float(x) or is_narrow_float(out)):
         return
     if not (x.is_floating_point() and out.is_floating_point()) or torch.float64 in (x.dtype, out.dtype):
-        raise NotImplementedError(f"a cast from {x.dtype} to {out.dtype}")
+        raise Declined(f"a cast from {x.dtype} to {out.dtype}")
+    if given.get("non_blocking") and x.is_cuda and not out.is_cuda:
+        # The copy to the host may still be under way.
+        torch.cuda.synchronize(x.device)
     x = x.expand(out.shape)
     # In the order of memory, a transposed weight needs no copy.
     order = sorted(range(out.dim()), key=out.stride, reverse=True)
@@ -56,11 +61,11 @@ def attention(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[
     if q.element_size() > 2:
         return
     if given.get("dropout_p"):
-        raise NotImplementedError("attention with dropout")
+        raise Declined("attention with dropout")
     batch, heads, queries, depth = q.shape
     keys = k.shape[2]
     if given.get("is_causal") and queries != keys and q.is_cuda:
-        raise NotImplementedError("causal attention that is not square, whose diagonal differs by kernel")
+        raise Declined("causal attention that is not square, whose diagonal differs by kernel")
     for each in sampler.some_of(list(range(batch * heads)), _MOST_HEADS):
         item, head = divmod(each, heads)
         shared = head // (heads // k.shape[1])
@@ -84,9 +89,8 @@ def attention(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[
         for name in "qkv":
             if (scales := given.get(f"{name}_descale")) is not None:
                 arguments[f"scale_{name}"] = scales[item, shared]
-        is_fp8 = is_narrow_float(q)
-        narrow = [(arguments[name], None) for name in "kv"] if is_fp8 else []
-        yield Call(arguments, narrow, {"probabilities": "e4m3"} if is_fp8 else {})
+        narrow = [(arguments[name], None) for name in "kv"] if is_narrow_float(q) else []
+        yield Call(arguments, narrow, attention_keys(describe(q.device), q.dtype, mask))
 
 
 READERS: dict[str, Reader] = {

@@ -10,16 +10,23 @@ import torch
 _AS_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+class Declined(Exception):
+    """The call is of a kind that an audit is known not to judge. Any other exception is an error."""
+
+
 @dataclass(frozen=True)
 class Call:
     arguments: Mapping[str, Any]  # of assert_conforms
     # Tensors whose use of their range is measured, each with the values that it was cast from, if known.
     narrow: list[tuple[Any, Any]] = field(default_factory=list)
-    declare: Mapping[str, object] = field(default_factory=dict)
+    implied: Mapping[str, object] = field(default_factory=dict)  # the keys that its kernel is known to need
 
 
 def pick(tensor: Any, indices: Any, axis: int = 0) -> Any:
     """index_select for every dtype, FP8 and FP4 included."""
+    # On a GPU, an index out of range is an assertion in the kernel, which the model would not survive.
+    if len(indices) and int(indices.max()) >= tensor.shape[axis]:
+        raise IndexError(f"a tensor of shape {list(tensor.shape)} has no index {int(indices.max())}")
     bits = tensor.view(_AS_INTEGERS[tensor.element_size()])
     return bits.index_select(axis, indices.to(tensor.device)).view(tensor.dtype)
 

@@ -1,5 +1,6 @@
 """What an audit keeps of each place in the model, and the text that it makes of that."""
 
+import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,12 @@ from fpconform._judge import Verdict
 
 # A site shows its most telling verdict: one pass outweighs any number that proved little.
 _RANKS = {"weak": 0, "pass": 1, "fail": 2}
+
+
+def text_of(error: Exception) -> str:
+    """Returns one line, also for an exception whose own message fails."""
+    line = traceback.format_exception_only(error)[0]
+    return line.partition("\n")[0]
 
 
 class Place(NamedTuple):
@@ -26,9 +33,14 @@ class Site:
     judged: int = 0
     verdict: Verdict | None = None
     json: str = ""
-    reason: str = ""  # why a call could not be judged
+    reason: str = ""  # why a call was declined
+    error: str = ""  # what went wrong while a call was read or judged
     saturated: float | None = None
     underflowed: float | None = None
+
+    @property
+    def why_unjudged(self) -> str:
+        return f"the audit met an error: {self.error}" if self.error else self.reason
 
     def add(self, verdict: Verdict, json: str) -> None:
         if self.verdict is None or _RANKS[verdict.status] > _RANKS[self.verdict.status]:
@@ -64,7 +76,7 @@ def layers_of(sites: dict[Place, Site]) -> list[Layer]:
     for module, own in by_module.items():
         verdicts = [site.verdict for site in own if site.verdict]
         statuses = {verdict.status for verdict in verdicts} | {
-            "unjudged" for site in own if site.reason or not site.verdict
+            "unjudged" for site in own if site.why_unjudged or not site.verdict
         }
         layers.append(
             Layer(
@@ -130,8 +142,8 @@ def scale_warnings(layers: list[Layer]) -> list[str]:
 def unjudged_lines(sites: dict[Place, Site]) -> list[str]:
     groups: dict[tuple[str, str], list[tuple[str, int]]] = {}
     for place, site in sites.items():
-        if site.reason:
-            groups.setdefault((place.text(), site.reason), []).append(
+        if site.why_unjudged:
+            groups.setdefault((place.text(), site.why_unjudged), []).append(
                 (place.module, site.calls - site.judged)
             )
     lines = []
