@@ -13,15 +13,21 @@ namespace {
 Expectation expect_product(double x, double scale, double tensor_scale, const Encoding& encoding,
                            const Declaration& declaration) {
   const double exact = x * scale * tensor_scale;
-  Acceptance set = accept_rounded(exact, encoding, declaration);
+  Expectation expected{accept_rounded(exact, encoding, declaration), exact};
   for (const double computed : {round_to(round_to(x * scale, kF32) * tensor_scale, kF32),
                                 round_to(round_to(x * tensor_scale, kF32) * scale, kF32),
                                 round_to(round_to(scale * tensor_scale, kF32) * x, kF32)}) {
     const bool excluded =
         !std::isfinite(computed) && declaration.intermediate_range == IntermediateRange::unlimited;
-    if (computed != exact && !excluded) set = set | accept_rounded(computed, encoding, declaration);
+    if (computed == exact || excluded) continue;
+    const Acceptance codes = accept_rounded(computed, encoding, declaration);
+    if (std::isfinite(computed) || !std::isfinite(exact)) {
+      expected.set = expected.set | codes;
+    } else {
+      expected = expected.or_nonfinite(codes);
+    }
   }
-  return {set, exact};
+  return expected;
 }
 
 }  // namespace

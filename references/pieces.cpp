@@ -32,6 +32,12 @@ class JoinedVerdict {
     if (own.first_wrong_tensor) mark(piece, *own.first_wrong_tensor);
     if (own.rests_on_sharp_tests()) own.where = {"within " + piece.name + ": " + join(own.where, "; ")};
     own.first_wrong_tensor.reset();
+    for (WeakPart& part : own.weak_parts) part.name += " of " + piece.name;
+    // A piece whose inputs allow any output is only counted as unjudged.
+    Strength judged = own.strength;
+    judged.unjudged = judged.padding = 0;
+    if (judged.nonzero >= WeakPart::kLeastOutputs && judged.is_weak())
+      own.weak_parts = {{piece.name, judged}};
     verdict_.add(own);
   }
 
@@ -119,11 +125,14 @@ Verdict judge_in_pieces(const Problem& problem, const Outputs& outputs, const De
                         ForEachPiece* pieces, Judge* judge) {
   const Output& out = output(outputs, "out");
   if (out.expectations != nullptr)
-    out.expectations->assign(out.tensor.size(), {Acceptance::anything(out.tensor.format()), kNan});
+    out.expectations->assign(out.tensor.size(),
+                             {Acceptance::anything(out.tensor.format()), kNan, 0, Unjudged::as_padding});
   JoinedVerdict joined(outputs);
+  int64_t padding = out.tensor.size();
   pieces(problem, [&](const Piece& piece) {
     Outputs own = piece.outputs_from(outputs);
     Output& own_out = output(own, "out");
+    padding -= own_out.tensor.size();
     const auto in_whole = [&](int64_t index) { return piece.index_in_whole(own_out.tensor.spec(), index); };
     std::vector<Expectation> expected;
     std::vector<bool> unjudged;
@@ -137,7 +146,7 @@ Verdict judge_in_pieces(const Problem& problem, const Outputs& outputs, const De
     return !out.needs_only_first_wrong || !joined.has_failed();
   });
   Verdict verdict = std::move(joined).finish();
-  if (verdict.strength.outputs == 0) verdict.why_weak = "every output is padding, which is not judged";
+  verdict.strength.add({.unjudged = padding, .padding = padding});
   return verdict;
 }
 

@@ -148,6 +148,7 @@ class PageData {
                         {"open", open},
                         {"outputs", strength.outputs},
                         {"pinned", pinned_percent(strength)},
+                        {"unjudged", strength.unjudged},
                         {"waivers", waivers},
                         {"cells", cells_of(run, backend.name, leading)}});
   }

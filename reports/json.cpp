@@ -35,6 +35,7 @@ Json json_of(const Mismatch& mismatch) {
   }
   if (set.ends != Acceptance::kFar)
     expected["magnitudes_from"] = json_of(format, static_cast<Code>(set.ends));
+  if (set.also != Acceptance::kFar) expected["also"] = json_of(format, code_at(format, set.also));
   Json inputs = Json::array();
   for (const Element& input : mismatch.inputs) inputs.push_back(json_of(input));
   return {{"part", mismatch.part},
@@ -150,12 +151,14 @@ Json json_of(const Result& result) {
   if (!result.file.empty()) json["file"] = result.file;
   if (!result.assumptions.empty()) json["read_as"] = result.assumptions;
   if (!result.checks.empty()) json["checks"] = result.checks;
-  if (const Strength& strength = result.verdict.strength; strength.outputs > 0) {
+  if (const Strength& strength = result.verdict.strength; strength.outputs + strength.unjudged > 0) {
     json["strength"] = {{"outputs", strength.outputs},
                         {"pinned", strength.pinned},
                         {"nonzero", strength.nonzero},
                         {"accept_zero", strength.accept_zero},
                         {"caught_error", strength.caught_error()}};
+    if (strength.unjudged > 0) json["strength"]["unjudged"] = strength.unjudged;
+    if (strength.padding > 0) json["strength"]["padding"] = strength.padding;
   }
   if (!result.digest.empty()) json["digest"] = result.digest;
   const Launches& launches = result.launches;

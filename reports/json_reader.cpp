@@ -87,6 +87,7 @@ Mismatch mismatch_from(const Node& json) {
   }
   if (expected.contains("magnitudes_from"))
     mismatch.expected.ends = code_from(expected.at("magnitudes_from"));
+  if (expected.contains("also")) mismatch.expected.also = rank_of(format, code_from(expected.at("also")));
   for (const Node& input : list_at(json, "inputs")) mismatch.inputs.push_back(element_from(input));
   return mismatch;
 }
@@ -113,6 +114,8 @@ Strength strength_from(const Node& json) {
                     count_at(json, "accept_zero")};
   read(json, "caught_error", strength.caught_above);
   strength.caught_below = strength.caught_above;
+  if (json.contains("unjudged")) strength.unjudged = count_at(json, "unjudged");
+  if (json.contains("padding")) strength.padding = count_at(json, "padding");
   return strength;
 }
 

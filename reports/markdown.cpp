@@ -52,7 +52,7 @@ std::string backends_table(const RunReport& report) {
       versions.push_back(fmt::format("{} {}", library, version));
     text += fmt::format("| {} | {} | {} | {} | {} | {} |\n", cell(backend.name), cell(backend.target),
                         cell(backend.device), cell(join(versions, ", ")),
-                        cell(backend.declaration.accumulator.name), name_of(backend.evidence));
+                        cell(backend.declaration.entries().front().second), name_of(backend.evidence));
   }
   return text;
 }

@@ -211,7 +211,9 @@ class Page {
       first_width = std::max(first_width, printable(operation).size() + 2);
     text_ += fmt::format("\n{:<{}}", printable(backend), first_width);
     for (const Status status : columns) text_ += fmt::format("{:>{}}", name_of(status), width(status));
-    text_ += fmt::format("{:>12}{:>9}\n", "outputs", "pinned");
+    const bool has_unjudged = std::ranges::any_of(
+        rows.entries(), [](const auto& entry) { return entry.second.strength.unjudged > 0; });
+    text_ += fmt::format("{:>12}{:>9}{}\n", "outputs", "pinned", has_unjudged ? "    unjudged" : "");
     for (const auto& [operation, row] : rows.entries()) {
       text_ += fmt::format("  {:<{}}", printable(operation), first_width - 2);
       for (const Status status : columns) {
@@ -220,8 +222,9 @@ class Page {
                      ? fmt::format("{:>{}}", "-", width(status))
                      : painted(fmt::format("{:>{}}", count->second, width(status)), color_of(status), style_);
       }
-      if (row.strength.outputs > 0)
+      if (row.strength.outputs + row.strength.unjudged > 0)
         text_ += fmt::format("{:>12}{:>8.1f}%", row.strength.outputs, pinned_percent(row.strength));
+      if (row.strength.unjudged > 0) text_ += fmt::format("{:>12}", row.strength.unjudged);
       text_ += "\n";
     }
   }

@@ -164,6 +164,7 @@ std::string acceptance_text(const Format& format, const Acceptance& set) {
     parts.push_back(code_text(format, code_at(format, set.low)));
     if (set.high != set.low) parts.back() += "  to  " + code_text(format, code_at(format, set.high));
   }
+  if (set.also != Acceptance::kFar) parts.push_back(code_text(format, code_at(format, set.also)));
   if (set.ends != Acceptance::kFar)
     parts.push_back("+-" + number_text(decode(format, static_cast<Code>(set.ends))));
   if (set.nan) parts.emplace_back("NaN");
@@ -182,10 +183,7 @@ std::string headline(const Result& result) {
     return "within the proven bound, but beyond what the declared arithmetic loses here";
   if (verdict.shows(Symptom::too_weak)) return "nothing wrong was seen, but too little could have been";
   if (verdict.failed()) return "each value is right, but together they are not";
-  if (result.status == Status::weak) {
-    return fmt::format("{} of {} non-zero outputs would accept zero", verdict.strength.accept_zero,
-                       verdict.strength.nonzero);
-  }
+  if (result.status == Status::weak) return verdict.weakness();
   return strength_text(verdict.strength);
 }
 
@@ -270,6 +268,9 @@ std::string strength_text(const Strength& strength) {
   std::string text = fmt::format("{} outputs, {:g}% pinned", strength.outputs, pinned_percent(strength));
   if (std::isfinite(strength.caught_error()))
     text += fmt::format(", catches a relative error above {:.2g}", strength.caught_error());
+  if (strength.unjudged > 0)
+    text += fmt::format("; {} more {}", strength.unjudged,
+                        strength.padding == strength.unjudged ? "are padding" : "were not judged");
   return text;
 }
 

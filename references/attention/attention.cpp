@@ -192,7 +192,7 @@ Verdict judge_attention(const Problem& problem, const Outputs& outputs, const De
         for (int64_t i = 0; lse_check && i < std::ssize(expected); ++i)
           lse_check->add((part * step) + i, expected[i]);
       });
-  Verdict verdict = check.finish();
+  Verdict verdict = check.finish("head");
   if (wants_sharp_tests(verdict, out, declaration)) {
     std::vector replayable{replayable_attention(problem, declaration)};
     for (const Problem& way : ways) replayable.push_back(replayable_attention(way, declaration));
@@ -202,6 +202,7 @@ Verdict judge_attention(const Problem& problem, const Outputs& outputs, const De
     Verdict of_lse = lse_check->finish();
     // What a verdict would catch is said of `out`.
     of_lse.strength.caught_above = of_lse.strength.caught_below = kInfinity;
+    of_lse.strength.has_tight_output = false;
     verdict.add(of_lse);
   }
   if (declaration.sums == SumCheck::bit_exact)

@@ -53,6 +53,7 @@ void BlockSums::find_logits(const QueryBlock& block) {
   count_terms(head_, block, terms_, lowest_bits_);
   in_unit.resize(block.pairs());
   for (size_t at = 0; at < in_unit.size(); ++at) in_unit[at] = logit_errors_[terms_[at]];
+  const std::vector<double> sums = rounds_logits() ? logits_ : std::vector<double>();
   head_.scale_and_cap(logits_);
 
   OfQueries visible{};
@@ -93,7 +94,7 @@ void BlockSums::find_logits(const QueryBlock& block) {
         live[i] += one_if(logit != -kInfinity);
         nans[i] += one_if(std::isnan(logit));
         overflows[i] += is_visible * overflow;
-        wild[i] += std::fabs(unmasked) < 0x1p126 ? overflow : 1;
+        wild[i] += weight * gain < 0x1p126 ? overflow : 1;
         heaviest[i] = logit > top[i] ? static_cast<double>(static_cast<int32_t>(key)) : heaviest[i];
         top[i] = logit > top[i] ? logit : top[i];
       }
@@ -107,6 +108,32 @@ void BlockSums::find_logits(const QueryBlock& block) {
                    overflows[i] > 0,
                    wild[i] > 0,
                    top[i]};
+  }
+  if (rounds_logits()) add_logit_roundings(block, sums, masks);
+}
+
+void BlockSums::add_logit_roundings(const QueryBlock& block, const std::vector<double>& sums,
+                                    const std::vector<double>& masks) {
+  const Format& format = *declaration_.logits;
+  const double size = std::fabs(head_.logit_scale);
+  const double gain = std::max(1.0, size);
+  const double safe = largest_safe_logit(declaration_);
+  // The sum, the scale and their product; then a cap's quotient, its tanh, their product and two constants.
+  const int roundings = head_.soft_cap == 0 ? 3 : 8;
+  const double of_product = rounding_error(roundings, format);
+  const double of_mask = rounding_error(2, format);
+  const double of_logit = rounding_error(1, format);
+  const double underflow =
+      (roundings + 3) * magnitude_value(format, 1) * gain * std::max(1.0, std::fabs(head_.soft_cap));
+  for (size_t at = 0; at < sums.size(); ++at) {
+    QuerySums& query = queries_[at % block.rows.size()];
+    const double sum = std::fabs(sums[at]);
+    const bool is_visible = masks[at] != -kInfinity;
+    if (!(sum * gain < safe)) (is_visible ? query.may_overflow : query.has_wild_key) = true;
+    if (!is_visible) continue;
+    double& error = errors_[at];
+    error += (of_product * ((sum * size) + error)) + (of_mask * std::fabs(masks[at])) + underflow;
+    if (masks[at] != 0) error += of_logit * (std::fabs(logits_[at]) + error);
   }
 }
 
@@ -124,6 +151,7 @@ void BlockSums::weigh(const QueryBlock& block) {
               function_error = 2 * kF32Rounding * declaration_.function_ulps,
               relative = power_of_two(-format.fraction_bits - 1),
               vanishing = magnitude_value(format, 1) / 2 / lift(),
+              divides_first = may_divide_before_rounding(declaration_),
               // A matrix unit aligns a subnormal probability or value like the least normal one.
               least_probability = value_bound_.weight_floor(format) / lift(), logits = logits_.data(),
               errors = errors_.data(), probabilities = probabilities_.data(), excesses = excesses_.data(),
@@ -134,7 +162,11 @@ void BlockSums::weigh(const QueryBlock& block) {
         total[i] += probabilities[first + i] = exp_in_lanes(logits[first + i] - top[i]);
     }
     OfQueries per_total;
-    for (int64_t i = 0; i < height; ++i) per_total[i] = 1 / total[i];
+    OfQueries least;  // the largest probability that may be rounded to zero
+    for (int64_t i = 0; i < height; ++i) {
+      per_total[i] = 1 / total[i];
+      least[i] = divides_first ? vanishing : vanishing * per_total[i];
+    }
     for (int64_t first = 0; first < keys * height; first += height) {
       FPCONFORM_INDEPENDENT_TURNS
       for (int64_t i = 0; i < height; ++i) {
@@ -145,8 +177,8 @@ void BlockSums::weigh(const QueryBlock& block) {
         const double error = logit == -kInfinity ? 0 : if_live;
         const double probability = probabilities[at] * per_total[i];
         const double most = exp_in_lanes(std::min(logit - top[i] + error, 600.0)) * per_total[i];
-        const double rounding = std::max(relative * most, std::min(most, vanishing * per_total[i]));
-        const double floor = least_probability * per_total[i];
+        const double rounding = std::max(relative * most, std::min(most, least[i]));
+        const double floor = least_probability * (divides_first ? 1 : per_total[i]);
         errors[at] = error;
         probabilities[at] = probability;
         excesses[at] = most - probability;

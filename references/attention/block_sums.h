@@ -19,8 +19,8 @@ struct QuerySums {
   int64_t heaviest = 0;       // the key
   bool has_nan = false;       // among the visible logits
   bool may_overflow = false;  // the sum of one of those, in the accumulator
-  bool has_wild_key =
-      false;  // one that overflows or is NaN without its mask; known only if all keys are summed
+  // Some key's sum may overflow or be NaN without its mask. This is known only if all keys are summed.
+  bool has_wild_key = false;
   double top = -kInfinity;
   double total = 0;        // of exp(logit - top)
   double least_total = 0;  // the least share of it that a kernel may find
@@ -57,6 +57,7 @@ class BlockSums {
   double lift() const { return declaration_.probabilities->bits() > 8 ? 1 : declaration_.probability_scale; }
   // The range of f32 is covered by the reference's own error and by limits of 2^126.
   bool has_narrow_range() const { return declaration_.accumulator.format == &kF16; }
+  bool rounds_logits() const { return declaration_.logits != &kF32; }
   double largest_sum() const { return has_narrow_range() ? logit_bound_.largest() : kInfinity; }
   // Each term, and each step that adds one, may lose up to the accumulator's least value.
   double underflow_of_term() const {
@@ -75,6 +76,8 @@ class BlockSums {
   };
 
   void find_logits(const QueryBlock& block);
+  void add_logit_roundings(const QueryBlock& block, const std::vector<double>& sums,
+                           const std::vector<double>& masks);
   void weigh(const QueryBlock& block);
   void sum_distances(const QueryBlock& block);
   void find_extremes(const QueryBlock& block);

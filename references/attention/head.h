@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "references/attention/attention.h"
@@ -16,6 +17,12 @@ namespace fpconform {
 // One head of a tensor, decoded. Heads that share one are neighbours.
 class Head {
  public:
+  struct Entry {
+    int64_t row;
+    int64_t column;
+    double value;
+  };
+
   Head(const Tensor& tensor, int64_t head, int64_t heads)
       : tensor_(tensor),
         rows_(tensor.spec().rows()),
@@ -46,6 +53,16 @@ class Head {
   Element element(int64_t row, int64_t column) const {
     return element_of(tensor_, first_ + (std::min(row, tensor_.spec().rows() - 1) * columns_) + column);
   }
+  // Sets the entries that are not finite to zero, and returns them.
+  std::vector<Entry> take_nonfinite() {
+    std::vector<Entry> taken;
+    if (std::isfinite(largest_magnitude())) return taken;
+    for (int64_t at = 0; at < std::ssize(values_); ++at) {
+      if (!std::isfinite(values_[at]))
+        taken.push_back({at / columns_, at % columns_, std::exchange(values_[at], 0)});
+    }
+    return taken;
+  }
   void add_row_of_zeros() { values_.resize(static_cast<size_t>(++rows_ * columns_)); }
 
  private:
@@ -55,6 +72,17 @@ class Head {
   std::vector<double> values_;
   int64_t first_;
 };
+
+// Returns the size below which no step overflows on the way from a sum to a weight, in the declared format of
+// logits. The margin covers a factor of log2(e), and the difference of two logits.
+inline double largest_safe_logit(const Declaration& declaration) {
+  return power_of_two(declaration.logits->max_exponent() - 1);
+}
+
+// A kernel that stores its logits in 16 bits has a whole row of them, and may round the finished softmax.
+inline bool may_divide_before_rounding(const Declaration& declaration) {
+  return declaration.logits != &kF32 && declaration.probabilities->bits() == 16;
+}
 
 struct HeadInputs {
   HeadInputs(const Problem& problem, int64_t head) : HeadInputs(problem, head, head) {}
@@ -96,6 +124,13 @@ struct HeadInputs {
   // What the cap's own arithmetic adds to a logit's error. A tanh that is made from exp has an absolute one.
   double cap_error(const Declaration& declaration) const {
     return std::fabs(soft_cap) * 0x1p-23 * (declaration.function_ulps + declaration.tanh_ulps + 4);
+  }
+
+  // False if no logit can overflow f32 or be NaN before its mask is added.
+  bool may_have_wild_logits() const {
+    return !(q.largest_magnitude() * k.largest_magnitude() * static_cast<double>(q.columns()) *
+                 std::max(1.0, std::fabs(logit_scale)) <
+             0x1p125);
   }
 
   // Of a kernel that rounds an output of this size before it applies V's scale.

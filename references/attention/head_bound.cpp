@@ -26,12 +26,16 @@ class HeadAttention final : public HeadBound {
         end_row_(end_row) {
     const bool hides_keys = head_.mask != nullptr || head_.causal != Causal::none || head_.window > 0;
     // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
-    hidden_keys_matter_ =
-        hides_keys && (sums_.has_narrow_range() ||
-                       !(head_.q.largest_magnitude() * head_.k.largest_magnitude() *
-                             static_cast<double>(head_.q.columns()) * std::fabs(head_.logit_scale) <
-                         0x1p125));
-    if (!std::isfinite(head_.v.largest_magnitude() * head_.value_scale)) find_nonfinite_values();
+    hidden_keys_matter_ = hides_keys && (sums_.has_narrow_range() || declaration.logits == &kF16 ||
+                                         head_.may_have_wild_logits());
+    // A kernel that skips such an entry computes what it would with a zero there.
+    for (const Head::Entry& entry : head_.v.take_nonfinite()) {
+      nonfinite_.resize(static_cast<size_t>(head_.v.columns()));
+      nonfinite_[entry.column].push_back(entry);
+    }
+    // Rounding at most doubles a probability, and the divisor may not see that.
+    largest_mean_ = 2 * head_.v.largest_magnitude() * std::fabs(head_.value_scale) *
+                    (1 + sums_.value_bound().relative(head_.k.rows()));
   }
 
   void expect_row(int64_t row, std::vector<Expectation>& expected) override {
@@ -44,7 +48,7 @@ class HeadAttention final : public HeadBound {
     in_block_ = row - block.rows.front();
     const std::optional<Expectation> whole = whole_row();
     const bool is_empty = query().visible == 0;
-    log_total_ = {is_empty ? -kInfinity : kNan, whole && whole->set.has_range() && !is_empty ? kInfinity : 0};
+    log_total_ = {is_empty ? -kInfinity : kNan, !is_empty && !query().has_nan ? kInfinity : 0};
     if (!whole) {
       // The sum of products, then that of the weights, their rescaling, and the last steps.
       summed_ = sums_.value_bound().relative(query().live) +
@@ -60,12 +64,14 @@ class HeadAttention final : public HeadBound {
     const double factor = declaration_.lse == LogSumExp::base_2 ? std::numbers::log2e : 1;
     const double exact = factor * log_total_.exact;
     const double bound = factor * log_total_.error;
-    if (std::isinf(bound)) return {Acceptance::anything(format), exact, bound};
+    if (std::isinf(bound)) return Expectation::anything(format, exact);
     if (std::isnan(exact)) return {Acceptance::only_nan(), exact};
     // Kernels mark a query that sees no key with either infinity.
     if (std::isinf(exact))
       return {{.nan = allows(declaration_.masked_row, MaskedRow::nan), .ends = format.max_code() + 1}, exact};
-    return {accept_between(exact - bound, exact + bound, {&format}).with_either_zero(format), exact, bound};
+    const Expectation expected{
+        accept_between(exact - bound, exact + bound, {&format}).with_either_zero(format), exact, bound};
+    return hides_wild_key() ? expected.or_nonfinite(Acceptance::any_nonfinite(format)) : expected;
   }
 
   std::vector<Element> describe(int64_t column) const override {
@@ -74,26 +80,20 @@ class HeadAttention final : public HeadBound {
   }
 
  private:
-  struct NonfiniteValues {
-    bool has_any = false;
-    std::vector<int64_t> nan_keys;
-  };
-
   const QuerySums& query() const { return sums_.of_query(in_block_); }
 
-  void find_nonfinite_values() {
-    nonfinite_.resize(static_cast<size_t>(head_.v.columns()));
-    for (int64_t key = 0; key < head_.v.rows(); ++key) {
-      for (int64_t column = 0; column < head_.v.columns(); ++column) {
-        const double value = head_.v.at(key, column);
-        if (!std::isfinite(value * head_.value_scale)) nonfinite_[column].has_any = true;
-        if (std::isnan(value) || std::isnan(head_.value_scale)) nonfinite_[column].nan_keys.push_back(key);
-      }
-    }
-  }
-
-  Expectation anything() const { return {Acceptance::anything(*encoding_.format), kNan, kInfinity}; }
   Acceptance nan() const { return accept_rounded(kNan, encoding_, declaration_); }
+  Acceptance nonfinite() const { return accept_nonfinite(encoding_, declaration_); }
+  bool hides_wild_key() const { return hidden_keys_matter_ && query().has_wild_key; }
+
+  // Whatever a kernel makes of the logits, its output is a weighted mean of V, or zero, or not finite.
+  Expectation any_mean(double exact) const {
+    const double most = largest_mean_ * (1 + relative_joining_error(head_.k.rows()));
+    const Acceptance set = most < 0x1p126
+                               ? accept_between(-most, most, encoding_).with_either_zero(*encoding_.format)
+                               : Acceptance::any_finite(*encoding_.format);
+    return Expectation{set, exact, kInfinity}.or_nonfinite(nonfinite());
+  }
 
   // For a row whose outputs do not depend on V.
   std::optional<Expectation> whole_row() const {
@@ -104,9 +104,11 @@ class HeadAttention final : public HeadBound {
       return Expectation{allows(declaration_.masked_row, MaskedRow::nan) ? set | nan() : set};
     }
     if (query().has_nan) return Expectation{nan(), kNan};
-    const bool is_open = query().may_overflow || (hidden_keys_matter_ && query().has_wild_key) ||
-                         !(std::fabs(query().top) < 0x1p126);
-    return is_open ? std::optional(anything()) : std::nullopt;
+    if (!query().may_overflow && std::fabs(query().top) < largest_safe_logit(declaration_))
+      return std::nullopt;
+    Expectation expected = any_mean(kNan);
+    expected.unjudged = Unjudged::always;
+    return expected;
   }
 
   // The total is off by its terms' errors, by their rounding if it sees that, and by its additions.
@@ -123,25 +125,35 @@ class HeadAttention final : public HeadBound {
         least > 0 ? std::max(portable::log(most), -portable::log(least)) + (2 * summed_) + steps : kInfinity};
   }
 
+  double relative_joining_error(int64_t keys) const {
+    const auto roundings = static_cast<double>(std::min<int64_t>(declaration_.splits, keys) + 2);
+    return portable::expm1(roundings * rounding_error(1, *declaration_.split_sums));
+  }
+
   // Each split's mean is rounded, weighed and added in the declared format. `weight` bounds the mean of |v|.
   double joining_error(int64_t keys, double weight, double largest, double other_errors) const {
     const Format& format = *declaration_.split_sums;
     if (&format == &kF32) return 0;
     const double size = std::fabs(head_.value_scale);
-    const auto roundings = static_cast<double>(std::min<int64_t>(declaration_.splits, keys) + 2);
-    const double relative = portable::expm1(roundings * rounding_error(1, format));
-    if (largest * std::max(1.0, size) * (1 + relative) > max_value(format)) return kInfinity;
-    return (relative * ((std::min(weight, largest) * size) + other_errors)) +
+    return (relative_joining_error(keys) * ((std::min(weight, largest) * size) + other_errors)) +
            narrow_join_underflow(declaration_, size);
   }
 
   Expectation expect(const QueryBlock& block, int64_t column) const {
-    if (!nonfinite_.empty() && nonfinite_[column].has_any) {
-      const auto must_count = [&](int64_t key) { return sums_.must_count(block, in_block_, key); };
-      // Zero times a value that is not finite is NaN, unless a kernel skips that key.
-      return std::ranges::any_of(nonfinite_[column].nan_keys, must_count) ? Expectation{nan(), kNan}
-                                                                          : anything();
+    if (std::isnan(head_.value_scale)) return {nan(), kNan};
+    if (std::isinf(head_.value_scale)) return {nonfinite(), kNan};
+    if (nonfinite_.empty() || nonfinite_[column].empty()) return expect_mean(column, hides_wild_key());
+    double forced = 0;
+    for (const Head::Entry& entry : nonfinite_[column]) {
+      if (sums_.must_count(block, in_block_, entry.row)) forced += entry.value;
     }
+    // Zero times a value that is not finite is NaN, unless a kernel skips that key.
+    if (forced == 0) return expect_mean(column, true);
+    forced *= head_.value_scale;
+    return {accept_rounded(forced, encoding_, declaration_) | nan(), forced};
+  }
+
+  Expectation expect_mean(int64_t column, bool may_meet_nan) const {
     const ColumnSums sums = sums_.of_column(in_block_, column);
     const double lost = query().lost;
     const double least_total = query().least_total;
@@ -161,10 +173,17 @@ class HeadAttention final : public HeadBound {
     // Until the maximum is known, every key may have the largest probability.
     const double peak =
         sums.magnitudes * sums_.lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed_);
-    if (peak > sums_.largest_sum() || !(bound < 0x1p126))
-      return {Acceptance::anything(*encoding_.format), exact, kInfinity};
-    return {accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format),
-            exact, bound};
+    if (!(bound < 0x1p126)) return any_mean(exact);
+    const bool may_overflow_when_joined =
+        declaration_.split_sums != &kF32 &&
+        sums.largest * std::max(1.0, std::fabs(head_.value_scale)) * (1 + relative_joining_error(count)) >
+            max_value(*declaration_.split_sums);
+    const Expectation expected{
+        accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format), exact,
+        bound};
+    return may_meet_nan || may_overflow_when_joined || peak > sums_.largest_sum()
+               ? expected.or_nonfinite(nonfinite())
+               : expected;
   }
 
   const Declaration& declaration_;
@@ -173,7 +192,8 @@ class HeadAttention final : public HeadBound {
   BlockSums sums_;
   int64_t end_row_;
   bool hidden_keys_matter_;
-  std::vector<NonfiniteValues> nonfinite_;  // by column; empty if all of V is finite
+  std::vector<std::vector<Head::Entry>> nonfinite_;  // by column; empty if all of V is finite
+  double largest_mean_;                              // of V under any weights, as a kernel computes it
   std::optional<QueryBlock> block_;
   // Of the row that was expected last.
   int64_t in_block_ = 0;

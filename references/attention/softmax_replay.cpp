@@ -1,6 +1,7 @@
 #include "references/attention/softmax_replay.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "references/attention/truths.h"
 #include "references/numerics/lanes.h"
@@ -23,26 +24,111 @@ double lag_of(const Order& order, double top) {
   return portable::exp2(std::floor(phase) - phase);
 }
 
+// A head as the sharp tests see it. Entries that are not finite have become zeros, which gives the value of
+// each output that a right kernel may leave finite.
+class FiniteHead {
+ public:
+  FiniteHead(const Problem& problem, int64_t index, const Declaration& declaration)
+      : inputs_(problem, index), declaration_(declaration) {
+    may_give_nan_ = inputs_.may_have_wild_logits() || declaration.logits == &kF16;
+    may_give_nan_ = !inputs_.v.take_nonfinite().empty() || may_give_nan_;
+    spoiled_queries_ = rows_of(inputs_.q.take_nonfinite());
+    spoiled_keys_ = rows_of(inputs_.k.take_nonfinite());
+  }
+
+  const HeadInputs& inputs() const { return inputs_; }
+
+  // The proof alone says what the range of an f16 accumulator may do, and what a NaN may become in a format
+  // that has none.
+  bool can_replay() const {
+    return declaration_.accumulator.format != &kF16 && (!may_give_nan_ || inputs_.out.has_nan());
+  }
+
+  AttentionTruths truths(const Region& region, std::vector<float>* probabilities = nullptr) const {
+    AttentionTruths all = truths_of(inputs_, declaration_, region, probabilities);
+    for (size_t i = 0; may_give_nan_ && i < region.rows.size(); ++i) {
+      const bool is_spoiled = has_spoiled_logit(region.rows[i]);
+      for (Truth& truth : std::span(all.outputs).subspan(i * region.columns.size(), region.columns.size())) {
+        truth.may_overflow = true;
+        if (is_spoiled) truth.exact = kNan;
+      }
+    }
+    return all;
+  }
+
+ private:
+  static std::vector<int64_t> rows_of(const std::vector<Head::Entry>& entries) {
+    std::vector<int64_t> rows;
+    for (const Head::Entry& entry : entries) {
+      if (rows.empty() || rows.back() != entry.row) rows.push_back(entry.row);
+    }
+    return rows;
+  }
+
+  bool has_spoiled_logit(int64_t row) const {
+    return std::ranges::binary_search(spoiled_queries_, row) ||
+           std::ranges::any_of(spoiled_keys_,
+                               [&](int64_t key) { return inputs_.mask_at(row, key) != -kInfinity; });
+  }
+
+  HeadInputs inputs_;
+  const Declaration& declaration_;
+  bool may_give_nan_;
+  std::vector<int64_t> spoiled_queries_;
+  std::vector<int64_t> spoiled_keys_;
+};
+
+// The steps from a sum to a logit, in one replay of a kernel that rounds them to the declared format.
+class LogitRoundings {
+ public:
+  // Kernels differ in whether they round the scale, and in whether they take the mask to base 2.
+  LogitRoundings(const HeadInputs& head, const Format& format, int number, double dither)
+      : head_(head),
+        bits_(format.fraction_bits),
+        dither_(dither),
+        scale_(number % 4 == 2 ? keep_bits(head.logit_scale, bits_) : head.logit_scale),
+        to_base_2_(number % 4 == 3 ? keep_bits(std::numbers::log2e, bits_) : 0) {}
+
+  double logit(double sum, double mask) const {
+    double value = rounded(rounded(sum) * scale_);
+    if (const double cap = head_.soft_cap; cap != 0)
+      value = rounded(rounded(portable::tanh(rounded(value / cap))) * cap);
+    if (mask == 0) return value;
+    return rounded(value + (to_base_2_ == 0 ? mask : rounded(mask * to_base_2_) / std::numbers::log2e));
+  }
+
+ private:
+  double rounded(double value) const {
+    return std::isfinite(value) ? keep_bits(value * dither_, bits_) / dither_ : value;
+  }
+
+  const HeadInputs& head_;
+  int bits_;
+  double dither_;
+  double scale_;
+  double to_base_2_;  // 0 if the mask stays as it is
+};
+
 class AttentionPatch final : public Patch {
  public:
-  AttentionPatch(const HeadInputs& head, const Declaration& declaration, const Region& region)
-      : head_(head),
+  AttentionPatch(const FiniteHead& head, const Declaration& declaration, const Region& region)
+      : head_(head.inputs()),
         declaration_(declaration),
         rows_(region.rows),
-        keys_(head.k.rows()),
+        keys_(head_.k.rows()),
         logits_(declaration.accumulator, queries(),
-                {&head.k.format(), keys_, {head.k.values().begin(), head.k.values().end()}}),
-        values_{&head.v.format(), std::ssize(region.columns)} {
+                {&head_.k.format(), keys_, {head_.k.values().begin(), head_.k.values().end()}}),
+        values_{&head_.v.format(), std::ssize(region.columns)} {
     values_.values.resize(region.columns.size() * static_cast<size_t>(keys_));
     std::vector<float> by_key;
     by_key.reserve(values_.values.size());
     for (int64_t key = 0; key < keys_; ++key) {
       for (const int64_t column : region.columns)
-        by_key.push_back(static_cast<float>(head.v.at(key, column)));
+        by_key.push_back(static_cast<float>(head_.v.at(key, column)));
     }
     lanes::transpose(by_key.data(), keys_, values_.rows, values_.values.data(), keys_);
     Factors exact{&kF32, std::ssize(rows_)};
-    auto [outputs, largest_norm] = truths_of(head, declaration, region, &exact.values);
+    auto [outputs, largest_norm] = head.truths(region, &exact.values);
     truths = std::move(outputs);
     const Accumulator& accumulator = declaration.accumulator;
     grain = power_of_two(-accumulator.exact_bits());
@@ -54,8 +140,7 @@ class AttentionPatch final : public Patch {
   std::vector<double> replay(int number) const override {
     const Order order = order_of(number, keys_);
     const int64_t tile = kKeyTiles[static_cast<size_t>(number) % kKeyTiles.size()];
-    const OnlineSoftmax weights =
-        weigh(logits_in(order_of(number, head_.q.columns())), order, tile, number % 2 == 1);
+    const OnlineSoftmax weights = weigh(logits_of(number), order, tile, number % 2 == 1);
     std::vector<double> errors = weighted_sums(weights, order, tile);
     const std::vector<double> joining =
         in_f32_ ? errors_of_joining(*in_f32_, order, declaration_, std::vector<double>(errors.size()))
@@ -84,7 +169,8 @@ class AttentionPatch final : public Patch {
     return factors;
   }
 
-  std::vector<double> logits_in(const Order& order) const {
+  std::vector<double> logits_of(int number) const {
+    const Order order = order_of(number, head_.q.columns());
     std::vector<double> logits(logits_.size());
     std::vector<double> chain(logits.size());
     const int64_t parts = std::max(order.splits, ceil_div(head_.q.columns(), logits_.length()));
@@ -93,9 +179,29 @@ class AttentionPatch final : public Patch {
       logits_.add(order.part(index, parts), order.dither, chain);
       for (size_t i = 0; i < logits.size(); ++i) logits[i] += chain[i];
     }
-    for (int64_t i = 0; i < std::ssize(logits); ++i)
-      logits[i] = head_.capped(logits[i] * head_.logit_scale) + head_.mask_at(rows_[i / keys_], i % keys_);
+    const LogitRoundings narrow(head_, *declaration_.logits, number, order.dither);
+    for (int64_t i = 0; i < std::ssize(logits); ++i) {
+      const double mask = head_.mask_at(rows_[i / keys_], i % keys_);
+      if (mask == -kInfinity) {
+        logits[i] = mask;
+      } else if (declaration_.logits == &kF32) {
+        logits[i] = head_.capped(logits[i] * head_.logit_scale) + mask;
+      } else {
+        logits[i] = narrow.logit(logits[i], mask);
+      }
+    }
     return logits;
+  }
+
+  // What the largest probability of a row is when it is rounded.
+  double lift_of(std::span<const double> logits, const Order& order) const {
+    const double top = std::ranges::max(logits);
+    const double lag = lag_of(order, top);
+    if (!may_divide_before_rounding(declaration_) || !std::isfinite(top))
+      return (declaration_.probabilities->bits() > 8 ? 1 : declaration_.probability_scale) * lag;
+    double total = 0;
+    for (const double logit : logits) total += portable::exp(logit - top);
+    return lag / total;
   }
 
   OnlineSoftmax weigh(const std::vector<double>& logits, const Order& order, int64_t tile,
@@ -104,8 +210,7 @@ class AttentionPatch final : public Patch {
     OnlineSoftmax weights{{&format, std::ssize(rows_), std::vector<float>(logits.size())}};
     for (int64_t first = 0; first < std::ssize(logits); first += keys_) {
       double top = std::numeric_limits<double>::lowest();
-      const double lift = (format.bits() > 8 ? 1 : declaration_.probability_scale) *
-                          lag_of(order, std::ranges::max(std::span(logits).subspan(first, keys_)));
+      const double lift = lift_of(std::span(logits).subspan(first, keys_), order);
       double divisor = 0;
       for (int64_t done = 0; done < keys_; done += tile) {
         const std::span keys = std::span(order.positions).subspan(done, std::min(tile, keys_ - done));
@@ -157,17 +262,12 @@ class AttentionPatch final : public Patch {
 class ReplayableHead final : public Replayable {
  public:
   ReplayableHead(const Problem& problem, int64_t index, const Declaration& declaration)
-      : head_(problem, index), declaration_(declaration) {}
+      : finite_(problem, index, declaration), head_(finite_.inputs()), declaration_(declaration) {}
 
-  // The proof says what a value that is not finite, or the range of f16, may do to the outputs.
-  bool can_replay() const {
-    return declaration_.accumulator.format != &kF16 &&
-           std::isfinite(head_.q.largest_magnitude() + head_.k.largest_magnitude() +
-                         head_.v.largest_magnitude());
-  }
+  bool can_replay() const { return finite_.can_replay(); }
 
   void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const override {
-    const std::vector<Truth> truths = truths_of(head_, declaration_, region).outputs;
+    const std::vector<Truth> truths = finite_.truths(region).outputs;
     Estimates run;
     use([&](int64_t i, int64_t first, int64_t count) -> auto& {
       for (int64_t j = 0; j < count; ++j) run.set(j, truths[(i * region.columns.size()) + first + j]);
@@ -176,7 +276,7 @@ class ReplayableHead final : public Replayable {
   }
 
   std::unique_ptr<Patch> patch(const Region& region) const override {
-    return std::make_unique<AttentionPatch>(head_, declaration_, region);
+    return std::make_unique<AttentionPatch>(finite_, declaration_, region);
   }
 
   double cost(int64_t rows, int64_t columns) const override {
@@ -200,7 +300,8 @@ class ReplayableHead final : public Replayable {
   }
 
  private:
-  HeadInputs head_;
+  FiniteHead finite_;
+  const HeadInputs& head_;
   const Declaration& declaration_;
 };
 

@@ -28,6 +28,8 @@ struct Softmax {
   void weigh(const HeadInputs& head, const Declaration& declaration, const QueryBlock& block) {
     vectorized([this, height = block.height(), pairs = std::ssize(errors),
                 slack = f32_slack(head.q.columns()), cap_error = head.cap_error(declaration),
+                safe = largest_safe_logit(declaration),
+                per_scale = head.logit_scale == 0 ? 1 : std::max(1.0, 1 / std::fabs(head.logit_scale)),
                 function_error = 0x1p-22 * declaration.function_ulps, shares = probabilities.data(),
                 own_errors = errors.data(), own_squares = squares.data()] {
       std::array<double, kTallestBlock> top;
@@ -62,7 +64,10 @@ struct Softmax {
           sum_of_squares[i] += own_squares[first + i] = share * share;
         }
       }
-      for (int64_t i = 0; i < height; ++i) mean_error[i] = total[i] > 0 ? mean_error[i] : kNan;
+      for (int64_t i = 0; i < height; ++i) {
+        const bool is_in_range = std::fabs(top[i]) < safe && largest_norm[i] * per_scale < safe;
+        mean_error[i] = total[i] > 0 && is_in_range ? mean_error[i] : kNan;
+      }
     });
   }
 
@@ -72,7 +77,7 @@ struct Softmax {
   std::vector<double> errors;  // from the f32 steps on the way to the probability
   // Of each query.
   std::array<double, kTallestBlock> largest_norm;
-  std::array<double, kTallestBlock> mean_error;  // NaN if no key is visible
+  std::array<double, kTallestBlock> mean_error;  // NaN if no key is visible, or a logit may overflow
   std::array<double, kTallestBlock> sum_of_squares;
 };
 

@@ -40,7 +40,11 @@ class Rules {
     for (const double computed : {round_to(expected.exact, intermediate),
                                   round_to(round_to(a * b, intermediate) + c, intermediate)}) {
       if (computed == expected.exact || (!std::isfinite(computed) && !limited())) continue;
-      expected.set = expected.set | accept(computed);
+      if (std::isfinite(computed) || !std::isfinite(expected.exact)) {
+        expected.set = expected.set | accept(computed);
+      } else {
+        expected = expected.or_nonfinite(accept(computed));
+      }
     }
     return expected;
   }
@@ -85,7 +89,7 @@ class Rules {
         function_error(function) * std::max(size, power_of_two(declaration_.intermediate->min_exponent()));
     const double inner = std::copysign(std::max(size - bound, 0.0), exact);
     const double outer = std::copysign(size + bound, exact);
-    return {computed_between(std::min(inner, outer), std::max(inner, outer)), exact, bound};
+    return computed_between(std::min(inner, outer), std::max(inner, outer), exact, bound);
   }
 
   // silu and both gelus are x times a gate that rises from 0 to 1.
@@ -109,7 +113,9 @@ class Rules {
     const double bound = gate_is_shut && declaration_.tanh_ulps == 0
                              ? 2 * std::fabs(exact)
                              : (std::fabs(x) * gate_error) + underflow;
-    return {computed_between(exact - bound, exact + bound).with_either_zero(format), exact, bound};
+    Expectation expected = computed_between(exact - bound, exact + bound, exact, bound);
+    expected.set = expected.set.with_either_zero(format);
+    return expected;
   }
 
  private:
@@ -125,9 +131,11 @@ class Rules {
            ((own + of_division) * power_of_two(-kF32.fraction_bits)) + 0x1p-50;
   }
 
-  Acceptance computed_between(double low, double high) const {
-    const Acceptance set = accept_between(low, high, encoding_);
-    return limited() && high > max_value(*declaration_.intermediate) ? set | accept(kInfinity) : set;
+  Expectation computed_between(double low, double high, double exact, double bound) const {
+    const Expectation expected{accept_between(low, high, encoding_), exact, bound};
+    return limited() && high > max_value(*declaration_.intermediate)
+               ? expected.or_nonfinite(accept(kInfinity))
+               : expected;
   }
 
   const Encoding& encoding_;

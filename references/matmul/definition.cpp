@@ -73,15 +73,15 @@ Expectation define_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j)
   const Encoding& encoding = terms.encoding();
   const bool exact = range.underflow == 0 && loses_no_bit(sum, terms, i, j);
   const double relative = exact ? 0 : terms.bound().relative(sum.nonzero);
-  if (std::isinf(relative))
-    return {Acceptance::anything(*encoding.format), sum.value.approximate(), kInfinity};
+  if (std::isinf(relative)) return terms.expect_unbounded(sum.value.approximate());
 
   const Exact underflow(range.underflow);
   const Exact error = (Exact(relative) * (sum.weight + underflow)) + underflow;
   const Rounded low = round_unbounded(sum.value - error, *encoding.format, encoding.rounding);
   const Rounded high = round_unbounded(sum.value + error, *encoding.format, encoding.rounding);
-  return {terms.accept_sum(low, high, range, relative, sum.weight.approximate()), sum.value.approximate(),
-          error.approximate()};
+  return terms.expect_between(low, high,
+                              {sum.value.approximate(), sum.weight.approximate(), sum.nonzero, sum.lowest},
+                              error.approximate(), range, relative);
 }
 
 Rounded round_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j) {

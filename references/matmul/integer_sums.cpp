@@ -123,6 +123,15 @@ class IntegerSums {
   int64_t width_;
 };
 
+// Some kernels wrap a sum that i32 cannot hold, and some saturate it. One that saturates in f32 stops at the
+// largest f32 that fits.
+Acceptance accept_integer_sum(int64_t sum) {
+  constexpr int64_t kLargestInF32 = INT32_MAX - 127;
+  const auto wrapped = static_cast<int32_t>(sum);
+  if (sum == wrapped) return Acceptance::only(sum);
+  return (sum < 0 ? Acceptance::only(INT32_MIN) : Acceptance{kLargestInF32, INT32_MAX}).with_rank(wrapped);
+}
+
 }  // namespace
 
 CenteredOperand::CenteredOperand(const Problem& problem, const std::string& name)
@@ -169,10 +178,7 @@ Verdict judge_integer_sums(const Problem& problem, const Output& out) {
   OutputCheck check(out, problem.out_encoding());
   check.in_parts(sums.tiles(), [&](int64_t tile, OutputCheck& own) {
     sums.for_each_sum(tile, [&](int64_t index, double sum) {
-      // Some kernels wrap a sum that i32 cannot hold, and some saturate it.
-      const bool fits = sum >= min_value(kI32) && sum <= max_value(kI32);
-      if (!own.is_settled())
-        own.add(index, {fits ? Acceptance::only(std::llround(sum)) : Acceptance::anything(kI32), sum});
+      if (!own.is_settled()) own.add(index, {accept_integer_sum(std::llround(sum)), sum});
     });
   });
   return check.finish();

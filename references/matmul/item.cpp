@@ -98,10 +98,22 @@ MatmulItem::MatmulItem(const Problem& problem, int64_t item, const Declaration& 
     narrow_underflow_ += count * magnitude_value(*format, 1) * gain;
     narrow_largest_ = std::min(narrow_largest_, max_value(*format) * std::min(1.0, std::fabs(scale_out_)));
   }
+  if (const Format& products = *declaration.products; &products != &kF32) cover_range_of(products);
   if (bound_.rescalings() == 0) return;
   const ScaleSpan of_a = span_of(problem.find_input("scale_a"));
   const ScaleSpan of_b = span_of(problem.find_input("scale_b"));
   may_lose_ratios_ = !ScaleSpan{of_a.least * of_b.least, of_a.most * of_b.most}.has_safe_ratios();
+}
+
+// Each product can underflow by itself, and its scales may be applied after it is rounded.
+void MatmulItem::cover_range_of(const Format& products) {
+  const ScaleSpan of_a = span_of(problem_->find_input("scale_a"));
+  const ScaleSpan of_b = span_of(problem_->find_input("scale_b"));
+  const double factor = std::fabs(alpha_ * scale_out_);
+  const double gain = std::max(1.0, std::min(of_a.most * of_b.most, max_value(kF32))) * factor;
+  if (!std::isfinite(gain)) return;
+  subnormal_weight_ += static_cast<double>(depth_) * power_of_two(products.min_exponent()) * gain;
+  narrow_largest_ = std::min(narrow_largest_, max_value(products) * factor);
 }
 
 void MatmulItem::decode_addends(int64_t row, int64_t column, int64_t count, float* c, float* bias) const {
@@ -142,6 +154,7 @@ Detours MatmulItem::detours() const {
   for (const Format* format : {format_before_scales(), format_before_bias()}) {
     if (format != nullptr) detours.narrowings.push_back({format, 1});
   }
+  if (declaration_->products != &kF32) detours.narrowings.push_back({declaration_->products, 1});
   return detours;
 }
 
@@ -162,28 +175,26 @@ Expectation MatmulItem::expect_nonfinite(const RangeSurvey& range) const {
   Acceptance set = accept_rounded(range.nonfinite, encoding(), declaration());
   // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
   // whether it meets each term or their sum.
-  if (range.infinite_scale || range.peak > bound().largest() || may_overflow_when_narrowed(range.peak, 1))
+  if (range.peak > bound().largest() || may_overflow_when_narrowed(range.peak, 1))
     set = set | accept_rounded(kNan, encoding(), declaration());
-  if (range.infinite_scale) set.ends = std::min(set.ends, overflow_ends());
+  if (range.infinite_scale) set = set | accept_nonfinite(encoding(), declaration());
   return {set, range.nonfinite};
 }
 
-// The least magnitude that an infinity can become in the output.
-int64_t MatmulItem::overflow_ends() const {
-  const Format& format = *encoding().format;
-  if (encoding().overflow == Overflow::saturate || !format.has_nan()) return format.max_code();
-  return format.has_infinity() ? format.max_code() + 1 : Acceptance::kFar;
+Expectation MatmulItem::expect_between(Rounded low, Rounded high, const SumOfTerms& sum, double error,
+                                       const RangeSurvey& range, double relative_error) const {
+  if (range.loses_ratio) return Expectation::anything(*encoding().format, sum.value);
+  const Expectation expected{accept_between(low, high, encoding()).with_either_zero(*encoding().format),
+                             sum.value, error};
+  const bool may_overflow = range.peak * (1 + relative_error) > bound().largest() ||
+                            may_overflow_when_narrowed(sum.weight, relative_error);
+  return may_overflow ? expected.or_nonfinite(accept_nonfinite(encoding(), declaration())) : expected;
 }
 
-Acceptance MatmulItem::accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
-                                  double weight) const {
-  Acceptance set = accept_between(low, high, encoding()).with_either_zero(*encoding().format);
-  if (range.peak * (1 + relative_error) > bound().largest() ||
-      may_overflow_when_narrowed(weight, relative_error)) {
-    set = set | accept_rounded(kNan, encoding(), declaration());
-    set.ends = std::min(set.ends, overflow_ends());
-  }
-  return set;
+Expectation MatmulItem::expect_unbounded(double exact) const {
+  const Format& format = *encoding().format;
+  return Expectation{Acceptance::any_finite(format), exact, kInfinity}.or_nonfinite(
+      Acceptance::any_nonfinite(format));
 }
 
 }  // namespace fpconform

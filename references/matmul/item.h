@@ -89,8 +89,9 @@ struct SumOfTerms {
 struct RangeSurvey {
   double nonfinite = 0;  // the sum of the terms that are NaN or infinite; 0 if there is none
   bool infinite_scale = false;
-  double peak = 0;       // no intermediate is larger, rounding errors aside
-  double underflow = 0;  // the error that underflow can cause, likewise
+  bool loses_ratio = false;  // of two scales, by which the running sum is rescaled
+  double peak = 0;           // no intermediate is larger, rounding errors aside
+  double underflow = 0;      // the error that underflow can cause, likewise
 };
 
 // c and bias, or 0 for one that is absent.
@@ -164,13 +165,15 @@ class MatmulItem {
 
   // The expectation for an output with a term that is not finite.
   Expectation expect_nonfinite(const RangeSurvey& range) const;
-  // The set for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
-  Acceptance accept_sum(Rounded low, Rounded high, const RangeSurvey& range, double relative_error,
-                        double weight) const;
+  // The expectation for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
+  Expectation expect_between(Rounded low, Rounded high, const SumOfTerms& sum, double error,
+                             const RangeSurvey& range, double relative_error) const;
+  // The same where the bound is useless. Only the sharp tests can then tell a wrong value.
+  Expectation expect_unbounded(double exact) const;
 
  private:
   Detours detours() const;
-  int64_t overflow_ends() const;
+  void cover_range_of(const Format& products);
 
   const Problem* problem_;
   const Declaration* declaration_;

@@ -91,7 +91,10 @@ Verdict judge_by_operands(const Problem& problem, const Output& out, Declaration
   const bool lacks_model = has_integer_weights && declaration.sums == SumCheck::bit_exact;
   if (lacks_model) declaration.sums = SumCheck::bounded;
   // The accumulator that a device declares is that of its floats.
-  if (has_integer_weights && problem.input("a").format().is_integer()) declaration.accumulator = {};
+  if (has_integer_weights && problem.input("a").format().is_integer()) {
+    declaration.accumulator = {};
+    declaration.products = &kF32;
+  }
   Verdict verdict;
   if (may_round_operands(problem, declaration)) {
     verdict = judge_dequantized_matmul(problem, out, declaration);

@@ -66,6 +66,7 @@ void check_modelled(const Declaration& declaration) {
   for (const auto& [key, differs] : {std::pair{"scale_order", declaration.scale_order >= ScaleOrder::ratio},
                                      {"operands", declaration.operands != &kF32},
                                      {"split_sums", declaration.split_sums != &kF32},
+                                     {"products", declaration.products != &kF32},
                                      {"bias", declaration.bias != BiasOrder::before_rounding}}) {
     if (differs) throw UsageError(fmt::format("the declared {} has a bound, but no bit-exact model", key));
   }

@@ -208,8 +208,9 @@ Problem with_plain_weights(const Problem& problem) { return lowered(problem, "b"
 bool may_round_operands(const Problem& problem, const Declaration& declaration) {
   const bool is_scaled = problem.find_input("scale_a") != nullptr || problem.find_input("scale_b") != nullptr;
   if (problem.input("b").format().is_codebook() || (is_scaled && declaration.operands != &kF32)) return true;
+  // Even if no weight is rounded, rounding its product is not the same as rounding those of its parts.
   return is_weight_only(problem) && declaration.accumulator.weights != Weights::exact &&
-         !holds_every_weight(problem);
+         (declaration.products != &kF32 || !holds_every_weight(problem));
 }
 
 std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem,

@@ -131,10 +131,20 @@ RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
     if (addend != 0) surveyor.add(addend, 1, {scale_out()});
   }
   RangeSurvey range = surveyor.finish();
+  if (!may_lose_ratios()) return range;
   ScaleSpan span;
-  for (size_t k = 0; may_lose_ratios() && k < a.size(); ++k) span.add(scale_a[k] * scale_b[k]);
-  // A ratio of 0 or of infinity leaves nothing of the running sum.
-  if (may_lose_ratios() && !span.has_safe_ratios()) range.peak = range.underflow = kBeyondEveryFormat;
+  for (size_t k = 0; k < a.size(); ++k) {
+    // Dividing by a scale of 0 makes the running sum infinite or NaN for good, unless a kernel avoids it.
+    const double scale = scale_a[k] * scale_b[k];
+    if (scale == 0) {
+      range.peak = kBeyondEveryFormat;
+    } else {
+      span.add(scale);
+    }
+  }
+  // A ratio that underflows can leave any part of the running sum.
+  range.loses_ratio = !span.has_safe_ratios();
+  if (range.loses_ratio) range.peak = range.underflow = kBeyondEveryFormat;
   return range;
 }
 

@@ -17,6 +17,7 @@ struct Extent {
   int64_t largest_at = -1;
   int64_t nonfinite_at = -1;
   bool has_infinity = false;
+  bool may_overflow = false;  // on the way to a computed value, which may then be NaN
 
   // The same as adding its elements, each in its turn.
   void join(const Extent& other);

@@ -50,14 +50,26 @@ class FusedSteps {
         epsilon_(problem.scalar("epsilon", 0)),
         columns_(problem.find_output("out")->columns()),
         function_error_(0x1p-23 * (declaration.function_ulps + declaration.division_ulps)),
-        tanh_error_(0x1p-23 * declaration.tanh_ulps) {}
+        tanh_error_(0x1p-23 * declaration.tanh_ulps) {
+    for (int64_t row = 0; weight_ != nullptr && row < x_.size() / columns_; ++row)
+      squares_.push_back(squares_of(row));
+  }
 
-  std::vector<RealRange> ranges() const {
+  // Of each row, whether f32 may not hold the sum of its squares. Empty for SiLU-and-mul.
+  std::vector<bool> overflowing_rows() const {
+    std::vector<bool> rows;
+    for (const double squares : squares_) rows.push_back(2 * squares > max_value(kF32));
+    return rows;
+  }
+
+  // Where the squares overflow, a kernel finds an inverse norm of 0.
+  std::vector<RealRange> ranges(const std::vector<bool>& overflowing = {}) const {
     std::vector<RealRange> values;
     const int64_t rows = x_.size() / x_.spec().columns();
     values.reserve(static_cast<size_t>(rows * columns_));
     for (int64_t row = 0; row < rows; ++row) {
-      const RealRange norm = weight_ == nullptr ? RealRange{} : inverse_norm(row);
+      RealRange norm = weight_ == nullptr ? RealRange{} : inverse_norm(squares_[row]);
+      if (!overflowing.empty() && overflowing[row] && norm.is_finite()) norm.low = 0;
       for (int64_t k = 0; k < columns_; ++k)
         values.push_back(weight_ == nullptr ? gated(row, k) : normalized(row, k, norm));
     }
@@ -93,18 +105,23 @@ class FusedSteps {
                                      (kLeastNormal * std::max(1.0, right.magnitude())));
   }
 
-  RealRange inverse_norm(int64_t row) const {
+  double squares_of(int64_t row) const {
     double squares = 0;
     for (int64_t index = row * columns_; index < (row + 1) * columns_; ++index) {
       const double value =
           route_.residual == ResidualSum::rounded ? round_to(sum_at(index), x_.format()) : sum_at(index);
       squares += value * value;
     }
+    return squares;
+  }
+
+  RealRange inverse_norm(double squares) const {
     const double mean = (squares / static_cast<double>(columns_)) + epsilon_;
     if (std::isnan(mean)) return kOnlyNan;
+    if (mean == kInfinity) return {0, 0};
     const RealRange computed = RealRange{mean, mean}.widened(
         (mean * portable::expm1(0x1p-24 * static_cast<double>(columns_ + 4))) + kLeastNormal);
-    if (2 * squares > max_value(kF32) || !(computed.low > 0)) return kAnyValue;
+    if (!(computed.low > 0)) return kAnyValue;
     return {(1 - function_error_) / std::sqrt(computed.high),
             (1 + function_error_) / std::sqrt(computed.low)};
   }
@@ -141,13 +158,16 @@ class FusedSteps {
   int64_t columns_;
   double function_error_;
   double tanh_error_;
+  std::vector<double> squares_;  // of each row of a norm
 };
 
 Verdict judge_route(const Problem& problem, const Route& route, const Outputs& outputs,
                     const Declaration& declaration) {
   const FusedSteps steps(problem, route, declaration);
+  const std::vector<bool> overflowing = steps.overflowing_rows();
   return judge_quantized_ranges(
-      problem, steps.ranges(), [&](int64_t index) { return steps.describe(index); }, outputs, declaration);
+      problem, steps.ranges(overflowing), overflowing, [&](int64_t index) { return steps.describe(index); },
+      outputs, declaration);
 }
 
 Verdict judge_residual(const Problem& problem, const Output& out, const Declaration& declaration) {
@@ -160,6 +180,7 @@ Verdict judge_residual(const Problem& problem, const Output& out, const Declarat
   Verdict verdict = check.finish();
   // What a verdict would catch is said of the quantized values.
   verdict.strength.caught_above = verdict.strength.caught_below = kInfinity;
+  verdict.strength.has_tight_output = false;
   return verdict;
 }
 

@@ -25,12 +25,14 @@ using Describe = std::function<std::vector<Element>(int64_t index)>;
 class QuantizeJudge {
  public:
   // Without `computed`, the values are those of x.
-  QuantizeJudge(const Problem& problem, std::span<const RealRange> computed, const Describe& describe,
-                const Outputs& outputs, const Declaration& declaration)
+  QuantizeJudge(const Problem& problem, std::span<const RealRange> computed,
+                const std::vector<bool>& may_overflow, const Describe& describe, const Outputs& outputs,
+                const Declaration& declaration)
       : declaration_(declaration),
         outputs_(outputs),
         x_(problem.input("x")),
         computed_(computed),
+        may_overflow_(may_overflow),
         describe_(describe),
         spec_(*problem.find_output("out")),
         block_(problem.block("block")),
@@ -42,6 +44,10 @@ class QuantizeJudge {
         tensor_scale_(chosen_tensor_scale_ != nullptr ? &chosen_tensor_scale_->tensor
                                                       : problem.find_input("tensor_scale")),
         blocks_(extents_of_blocks(spec_, block_, x_, computed)) {
+    for (int64_t row = 0; row < std::ssize(may_overflow); ++row) {
+      for (int64_t column = 0; may_overflow[row] && column < spec_.columns(); column += block_.columns)
+        whole_.may_overflow = blocks_[block_.scale_index(spec_, row, column)].may_overflow = true;
+    }
     for (const Extent& extent : blocks_) whole_.join(extent);
   }
 
@@ -92,14 +98,26 @@ class QuantizeJudge {
     return {accept_between(std::max(ideal - bound, 0.0), high, encoding), ideal, bound};
   }
 
+  // With so many more right codes, an output says nothing about the kernel.
+  static Expectation unjudged(const Expectation& expected, const Acceptance& more) {
+    return {expected.set | more, expected.exact, expected.bound, Unjudged::always};
+  }
+  // For a code that a scale of 0 takes back to 0, and for a scale that has nothing to scale.
+  static Expectation unused(const Acceptance& set) { return {set, 0, 0, Unjudged::as_padding}; }
+
   // Widens the rule's answer by what the declaration leaves open for blocks of zeros, NaNs or infinities.
   Expectation with_open_choices(Expectation expected, const Extent& extent, const Format& format) const {
     if (extent.least_largest == 0 && declaration_.zero_block == ZeroBlock::any) {
       expected.set = {0, format.max_code()};
+      expected.unjudged = Unjudged::as_padding;
     }
+    if (extent.may_overflow) expected = unjudged(expected, Acceptance::any_nonfinite(format));
     if (extent.nonfinite_at < 0) return expected;
     if (declaration_.nonfinite_block == NonfiniteBlock::nan_scale) return {Acceptance::only_nan(), kNan};
-    if (extent.has_infinity) return {Acceptance::anything(format), kNan};
+    if (extent.has_infinity && !computed_.empty()) return Expectation::anything(format);
+    // An infinity is ignored, or it makes the scale larger than the finite values would.
+    if (extent.has_infinity)
+      return unjudged(expected, Acceptance::only(format.max_code()) | Acceptance::any_nonfinite(format));
     expected.set.nan = true;
     return expected;
   }
@@ -130,18 +148,29 @@ class QuantizeJudge {
     if (rule_ != ScaleRule::amax) return expect_power_of_two(floored(largest));
     const double ideal = floored(largest) / top();
     // The last rounding is that to the scale's own format.
+    if (tensor_scale_ == nullptr && declaration_.scale_precision == ScalePrecision::input) {
+      const RealRange quotient =
+          RealRange{ideal, ideal}.widened(ideal * error_of(kScaleRoundings, 1)).rounded(x_.format());
+      const auto only = [&](double scale) {
+        return near(std::max(std::min(scale, max_value(x_.format())), declaration_.scale_floor), 0, format);
+      };
+      return only(quotient.low).or_else(only(quotient.high));
+    }
     if (tensor_scale_ == nullptr)
       return near(std::max(ideal, declaration_.scale_floor), error_of(kScaleRoundings - 1, 1), format);
-    if (tensor_scale() == 0) return {Acceptance::any_finite(format), 0};
+    if (tensor_scale() == 0) return unused(Acceptance::any_finite(format));
     const double underflow = ideal == 0 ? 0 : kF32Quantum / std::min(ideal, tensor_scale());
     return near(ideal / tensor_scale(), error_of(kTwoLevelRoundings, 3) + underflow, format);
   }
 
   Expectation scale_for(const RealRange& values) const {
     const double width = values.high - values.low;
-    if (!(width > 0) || width > max_value(kF32)) return {Acceptance::anything(scale_.format()), 0};
+    const Format& format = scale_.format();
+    if (!(width > 0)) return unused({0, format.max_code()});
     const double ideal = width / static_cast<double>(encoding_.format->code_count() - 1);
-    return near(std::max(ideal, declaration_.scale_floor), error_of(kScaleRoundings, 1), scale_.format());
+    const Expectation expected =
+        near(std::max(ideal, declaration_.scale_floor), error_of(kScaleRoundings, 1), format);
+    return width > max_value(kF32) ? expected.or_nonfinite(Acceptance::any_nonfinite(format)) : expected;
   }
 
   // Some quantizers stretch a block's range to 0, and the scale tells whether this one has.
@@ -154,8 +183,7 @@ class QuantizeJudge {
   Expectation expect_scale(int64_t block) const {
     const Format& format = scale_.format();
     const Extent& extent = blocks_[static_cast<size_t>(block)];
-    if (rule_ == ScaleRule::amax && !std::isfinite(tensor_scale()))
-      return {Acceptance::anything(format), kNan};
+    if (rule_ == ScaleRule::amax && !std::isfinite(tensor_scale())) return Expectation::anything(format);
     Expectation expected = rule_ == ScaleRule::range ? scale_for(range_of(block)) : scale_for(extent.largest);
     if (extent.least_largest < extent.largest) expected = expected.or_else(scale_for(extent.least_largest));
     return with_open_choices(expected, extent, format);
@@ -167,7 +195,7 @@ class QuantizeJudge {
     const double steps = values.low / scale_.value(block);
     if (blocks_[static_cast<size_t>(block)].nonfinite_at >= 0 || !(values.low < values.high) ||
         !(std::fabs(steps) < 0x1p24))
-      return {Acceptance::anything(zero_->format()), kNan};
+      return Expectation::anything(zero_->format());
     const double exact = min_value(*encoding_.format) - steps;
     const double bound = (std::fabs(steps) + std::fabs(exact) + 1) *
                          (error_of(kElementRoundings, 2) + (kF32Quantum / scale_.value(block)));
@@ -204,9 +232,9 @@ class QuantizeJudge {
     const double scale = scale_.value(block);
     const double zero = zero_ == nullptr ? 0 : zero_->value(block);
     const double exact = x / scale;
-    // No integer is NaN, and a scale of 0 takes any of them back to 0.
-    if (!std::isfinite(scale) || scale == 0 || std::isnan(exact + zero))
-      return {Acceptance::anything(*encoding_.format), kNan};
+    if (scale == 0) return unused(Acceptance::anything(*encoding_.format));
+    // No integer is NaN.
+    if (!std::isfinite(scale) || std::isnan(exact + zero)) return Expectation::anything(*encoding_.format);
     const double bound =
         std::isinf(exact) ? 0 : std::fabs(exact) * element_error(scale, blocks_[static_cast<size_t>(block)]);
     return {accept_integer(RealRange{exact, exact}.widened(bound), zero), exact + zero, bound};
@@ -220,34 +248,40 @@ class QuantizeJudge {
     };
     const RealRange value = value_at(index);
     if (computed_.empty() || std::isnan(value.low)) return expect(value.low);
-    if (!value.is_finite()) return {Acceptance::anything(*encoding_.format), kNan};
+    if (!value.is_finite()) return Expectation::anything(*encoding_.format);
     Expectation expected =
         value.low == value.high ? expect(value.low) : expect(value.low).or_else(expect(value.high));
     expected.set = expected.set.with_either_zero(*encoding_.format);
-    return expected;
+    return may_overflow_in(index / spec_.columns()) ? unjudged(expected, expect(kNan).set) : expected;
   }
+
+  bool may_overflow_in(int64_t row) const { return !may_overflow_.empty() && may_overflow_[row]; }
 
   Expectation expect_element(double x, double block_scale, const Extent& extent) const {
     const Format& format = *encoding_.format;
     const double scale = block_scale * tensor_scale();
-    if (!std::isfinite(scale)) return {Acceptance::anything(format), kNan};
+    if (!std::isfinite(scale)) return Expectation::anything(format);
     if (!std::isfinite(x)) {
       const double limit = x * std::copysign(1.0, scale);
       return {or_clamped(accept_rounded(limit, encoding_, declaration_), limit), x};
     }
     if (scale == 0)
-      return {x == 0 ? Acceptance::only(0).with_either_zero(format) : Acceptance::any_finite(format), 0};
+      return x == 0 ? Expectation{Acceptance::only(0).with_either_zero(format)}
+                    : unused(Acceptance::any_finite(format));
 
     const double exact = x / scale;
     const double bound = std::fabs(exact) * element_error(block_scale, extent);
     // No rounding changes a sign.
     const double inner = std::copysign(std::max(std::fabs(exact) - bound, 0.0), exact);
     const double outer = std::copysign(std::fabs(exact) + bound, exact);
-    Acceptance set = accept_between(std::min(inner, outer), std::max(inner, outer), encoding_);
-    if (std::fabs(outer) > max_value(kF32) && declaration_.intermediate_range == IntermediateRange::limited) {
-      set = set | accept_rounded(std::copysign(kInfinity, exact), encoding_, declaration_);
-    }
-    return {or_clamped(set, exact), exact, bound};
+    const Expectation expected{
+        or_clamped(accept_between(std::min(inner, outer), std::max(inner, outer), encoding_), exact), exact,
+        bound};
+    const bool may_overflow =
+        std::fabs(outer) > max_value(kF32) && declaration_.intermediate_range == IntermediateRange::limited;
+    return may_overflow ? expected.or_nonfinite(
+                              accept_rounded(std::copysign(kInfinity, exact), encoding_, declaration_))
+                        : expected;
   }
 
   Acceptance or_clamped(const Acceptance& set, double exact) const {
@@ -366,8 +400,10 @@ class QuantizeJudge {
                                     elements.push_back(element_of(*tensor_scale_, 0));
                                   return elements;
                                 }};
-    if (!encoding_.format->is_integer() ||
-        (declaration_.integer_rounding == Rounding::nearest_even && tensor_scale_ == nullptr))
+    const bool is_plain =
+        !encoding_.format->is_integer() ||
+        (declaration_.integer_rounding == Rounding::nearest_even && tensor_scale_ == nullptr);
+    if (is_plain && !may_overflow_in(row))
       source.bracket = [&](int64_t column, int64_t count, Brackets& brackets) {
         bracket(row, column, count, brackets);
       };
@@ -390,6 +426,7 @@ class QuantizeJudge {
   const Outputs& outputs_;
   const Tensor& x_;
   std::span<const RealRange> computed_;
+  const std::vector<bool>& may_overflow_;  // by row, or empty
   const Describe& describe_;
   const TensorSpec& spec_;  // of out
   Block block_;
@@ -422,14 +459,15 @@ int mx_scale_exponent(double largest, const Format& element, ScaleRule rule) {
 Verdict judge_quantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
   const Tensor& x = problem.input("x");
   return judge_quantized_ranges(
-      problem, {}, [&](int64_t index) { return std::vector{element_of(x, index)}; }, outputs, declaration);
+      problem, {}, {}, [&](int64_t index) { return std::vector{element_of(x, index)}; }, outputs,
+      declaration);
 }
 
 Verdict judge_quantized_ranges(const Problem& problem, std::span<const RealRange> values,
-                               const Describe& describe, const Outputs& outputs,
-                               const Declaration& declaration) {
+                               const std::vector<bool>& may_overflow, const Describe& describe,
+                               const Outputs& outputs, const Declaration& declaration) {
   const DefaultFloatEnvironment environment;
-  return QuantizeJudge(problem, values, describe, outputs, declaration).judge();
+  return QuantizeJudge(problem, values, may_overflow, describe, outputs, declaration).judge();
 }
 
 }  // namespace fpconform

@@ -88,6 +88,7 @@ function factsOf(column) {
         ["Limits", column.limits.map((pair) => pair.join("=")).join(", ")],
         ["Notes", column.notes.join(" ")],
         ["Outputs", column.outputs ? `${number(column.outputs)} judged, ${column.pinned}% of them against one right value` : ""],
+        ["Not judged", column.unjudged ? `${number(column.unjudged)} more outputs: padding, or inputs that allow any value` : ""],
       ]
     : [["Unavailable", column.reason]];
   const run = runs[column.run];

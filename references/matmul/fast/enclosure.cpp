@@ -26,9 +26,9 @@ std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& 
   };
   if (is_exact) {
     const Rounded only = round(sum.value);
-    return Expectation{item.accept_sum(only, only, range, 0, sum.weight), sum.value};
+    return item.expect_between(only, only, sum, 0, range, 0);
   }
-  if (std::isinf(relative)) return Expectation{Acceptance::anything(*encoding.format), sum.value, kInfinity};
+  if (std::isinf(relative)) return item.expect_unbounded(sum.value);
 
   const double error = (relative * (sum.weight + range.underflow)) + range.underflow;
   const double float64_error = (value_error * sum.weight) + item.float64_error_of(error);
@@ -42,7 +42,7 @@ std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& 
     return round(std::copysign(magnitude, sum.value)).magnitude == 0;
   };
   if (is_zero(std::max(size - float64_error, 0.0)) != is_zero(size + float64_error)) return std::nullopt;
-  return Expectation{item.accept_sum(low, high, range, relative, sum.weight), sum.value, error};
+  return item.expect_between(low, high, sum, error, range, relative);
 }
 
 MatmulEnclosure::MatmulEnclosure(const MatmulTerms& terms)

@@ -1,5 +1,6 @@
 #include "references/matmul/fast/estimate.h"
 
+#include "references/matmul/rounded_products.h"
 #include "references/matmul/terms.h"
 
 namespace fpconform {
@@ -28,6 +29,7 @@ const Estimates& TileEstimates::estimate(int64_t i, int64_t first, int64_t count
       item_.decode_addends(tile_.rows[i], tile_.columns[first + j], 1, &c_[j], &bias_[j]);
   }
   add_epilogue(count);
+  if (item_.declaration().products != &kF32) add_rounded_products(i, first, count);
   if (!is_all_in_range_) add_range(i, first, count);
   return estimates_;
 }
@@ -80,6 +82,18 @@ void TileEstimates::add_epilogue(int64_t count) {
       estimates_.may_overflow[j] = norm * size > overflowing_norm ? 1 : 0;
     }
   });
+}
+
+// Bulk sums only choose suspects, so for them a loss that independent roundings seldom reach will do.
+void TileEstimates::add_rounded_products(int64_t i, int64_t first, int64_t count) {
+  const double factor = std::fabs(item_.alpha() * item_.scale_out());
+  const double usual = rounding_error(2, *item_.declaration().products);
+  for (int64_t j = 0; j < count; ++j) {
+    if (!std::isfinite(estimates_.exact[j])) continue;
+    estimates_.slack[j] += factor * (sums_ != nullptr ? usual * std::sqrt(squares_[j])
+                                                      : error_of_rounded_products(item_, tile_.rows[i],
+                                                                                  tile_.columns[first + j]));
+  }
 }
 
 // Allows what the proof allows for the accumulator's range.

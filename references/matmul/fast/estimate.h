@@ -21,6 +21,7 @@ class TileEstimates {
  private:
   void take_bulk_sums(int64_t i, int64_t first, int64_t count);
   void add_epilogue(int64_t count);
+  void add_rounded_products(int64_t i, int64_t first, int64_t count);
   void add_range(int64_t i, int64_t first, int64_t count);
 
   const Tile& tile_;

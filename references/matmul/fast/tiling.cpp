@@ -184,10 +184,7 @@ class TileJudge {
     }
     const Strength before = check_.meter().strength();
     runs_.judge(shown_.output_index(row, left), count, source);
-    Strength own = check_.meter().strength();
-    for (const auto counter :
-         {&Strength::outputs, &Strength::pinned, &Strength::nonzero, &Strength::accept_zero})
-      own.*counter -= before.*counter;
+    const Strength own = check_.meter().strength().since(before);
 
     const Output& out = check_.output();
     const int64_t width = out.tensor.format().bytes();
