@@ -9,8 +9,8 @@
 
 #include "cli/sharding.h"
 #include "diagnosis/diagnosis.h"
+#include "engine/declaring.h"
 #include "engine/run/reach.h"
-#include "engine/settings_file.h"
 #include "framework/error.h"
 #include "framework/platform/shell.h"
 #include "operations/operation.h"
@@ -108,8 +108,14 @@ class Parser {
                "Say what the file does not, such as b_layout=kn or a_format=e4m3");
     verify.add_flag("--require-outputs", arguments.verify.require_outputs,
                     "Fail a case that has no output yet");
-    verify.add_option("--ran-on", arguments.verify.ran_on, "The hardware target that made the outputs")
+    verify
+        .add_option(
+            "--ran-on", arguments.verify.ran_on,
+            "The hardware target that made the outputs; a known GPU also gives the default accumulator")
         ->type_name("T");
+    verify.add_flag(
+        "--allow-weak", arguments.verify.allows_weak,
+        "Let a run pass although grossly wrong outputs in one of your dumps would not have shown");
     verify.footer(operations_help());
     add_declaration_flags(verify);
     add_verdict_flags(verify);
@@ -270,7 +276,7 @@ class Parser {
     repeatable(app, "--declare", "FILE|KEY=VALUE", declare_,
                "TOML file of what the kernel promises, or one key of it");
     flag(app, "--accumulator", "NAME[:N]", accumulator_,
-         "How sums are added up, promoted to f32 every N terms (default fp32)");
+         "The unit that adds up sums, promoted to f32 every N terms, or a GPU such as sm_90");
     app.add_flag("--bit-exact", bit_exact_, "Demand the very bits of the accumulator's model");
     app.add_flag("--worst-case", worst_case_, "Judge sums by the proven bound alone, without the sharp tests")
         ->excludes("--bit-exact");
@@ -304,29 +310,26 @@ class Parser {
     }
   }
 
-  // From the general to the particular, whatever the order of the flags.
   void read_declaration() {
-    Properties& declared = arguments_.run.backend.declared;
-    for (const std::string& name : like_) declared.emplace_back("like", name);
-    Properties keys;
+    Declaring declaring;
+    for (const std::string& name : like_) declaring.add("like", name);
     for (const std::string& text : declare_) {
       std::error_code unreadable;
       if (const size_t equals = text.find('=');
           equals != std::string::npos && !std::filesystem::exists(text, unreadable)) {
-        keys.emplace_back(key_of(text.substr(0, equals)), text.substr(equals + 1));
+        declaring.add("declare." + text.substr(0, equals), text.substr(equals + 1));
       } else {
-        std::ranges::move(read_declaration_file(text), std::back_inserter(declared));
+        declaring.add("declare", text);
       }
     }
-    if (accumulator_) declared.emplace_back("accumulator", *accumulator_);
-    declared.insert(declared.end(), keys.begin(), keys.end());
-    if (must_catch_) declared.emplace_back("must_catch", *must_catch_);
+    if (accumulator_) declaring.add("accumulator", *accumulator_);
+    if (must_catch_) declaring.add("must_catch", *must_catch_);
     if (bit_exact_ || worst_case_) {
-      declared.emplace_back("sums", bit_exact_ ? "bit-exact" : "worst-case");
-      arguments_.rerun_flags += " --" + declared.back().second;
+      const std::string sums = bit_exact_ ? "bit-exact" : "worst-case";
+      declaring.add("declare.sums", sums);
+      arguments_.rerun_flags += " --" + sums;
     }
-    Declaration trial;
-    for (const auto& [key, value] : declared) trial.set(key, value);
+    arguments_.run.backend.declared = declaring.keys();
   }
 
   void read_values() {
@@ -368,6 +371,8 @@ class Parser {
       repeat_on_rerun("--set", hint);
     }
     if (arguments_.verify.require_outputs) arguments_.rerun_flags += " --require-outputs";
+    if (arguments_.verify.allows_weak) arguments_.rerun_flags += " --allow-weak";
+    if (!arguments_.verify.ran_on.empty()) repeat_on_rerun("--ran-on", arguments_.verify.ran_on);
     if (arguments_.command == Command::run) repeat_on_rerun("--seed", std::to_string(run.seed));
     repeat_on_rerun("--repeat", repeat_);
     repeat_on_rerun("--duration", duration_);

@@ -6,32 +6,18 @@
 #include <limits>
 #include <set>
 
+#include "engine/declaring.h"
 #include "engine/gate/gate.h"
 #include "engine/run/reach.h"
-#include "engine/settings_file.h"
 #include "engine/verify/verify.h"
+#include "engine/verify/weakness.h"
 #include "framework/error.h"
 
 namespace fpconform {
-namespace {
-
-constexpr std::string_view kDeclare = "declare.";
-constexpr std::string_view kImplied = "implied.";
-
-bool is_declaration(const std::string& key) {
-  return key == "default_accumulator" || key == "accumulator" || key == "declare" || key == "like" ||
-         key == "worst_case" || key == "must_catch" || key.starts_with(kDeclare) || key.starts_with(kImplied);
-}
-
-}  // namespace
 
 RunOptions options_from(const Properties& settings) {
   RunOptions options{.backend = {.in_process = true}};
-  Properties& declared = options.backend.declared;
-  std::string default_accumulator = "fp32";
-  Properties presets;
-  Properties implied;
-  bool is_worst_case = false;
+  Declaring declaring;
   for (const auto& [key, value] : settings) {
     if (key == "tier") {
       options.tier = parse<Tier>(key, value);
@@ -46,21 +32,7 @@ RunOptions options_from(const Properties& settings) {
       options.shrinks = parse_choice(key, value, {"false", "true"}) == 1;
     } else if (key == "waivers") {
       options.waiver_files.push_back(value);
-    } else if (key == "declare") {
-      // As on the command line, what is named directly wins over the file.
-      const Properties from_file = read_declaration_file(value);
-      declared.insert(declared.begin(), from_file.begin(), from_file.end());
-    } else if (key == "default_accumulator") {
-      default_accumulator = value;
-    } else if (key.starts_with(kImplied)) {
-      implied.emplace_back(key.substr(kImplied.size()), value);
-    } else if (key == "like") {
-      for (const std::string& name : split(value, ',')) presets.emplace_back(key, name);
-    } else if (key == "worst_case") {
-      is_worst_case = parse_choice(key, value, {"false", "true"}) == 1;
-    } else if (is_declaration(key)) {
-      declared.emplace_back(key.starts_with(kDeclare) ? key.substr(kDeclare.size()) : key, value);
-    } else {
+    } else if (!declaring.add(key, value)) {
       throw UsageError(
           fmt::format("unknown option '{}': use tier, seed, explore, shape, shrink, like, accumulator, "
                       "declare, worst_case, "
@@ -68,10 +40,7 @@ RunOptions options_from(const Properties& settings) {
                       key));
     }
   }
-  declared.insert(declared.begin(), presets.begin(), presets.end());
-  declared.insert(declared.begin(), implied.begin(), implied.end());
-  if (is_worst_case) declared.emplace_back("sums", "worst-case");
-  if (default_accumulator != "fp32") declared.insert(declared.begin(), {"accumulator", default_accumulator});
+  options.backend.declared = declaring.keys();
   return options;
 }
 
@@ -79,47 +48,60 @@ Installation installation_of(const fpconform_backend& backend, const std::string
   return {.embedded = &backend, .built_ins = {{.name = name}}};
 }
 
-RunReport judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
+RunReport judge_in_memory(const Dump& dump, const Properties& settings, const Syntax& syntax,
                           const Diagnostics& diagnostics) {
-  Properties declaring;
-  Hints hints{.how = how, .refuses_unused = true};
+  Declaring declaring;
+  Hints hints{.how = syntax.setting, .refuses_unused = true};
   std::string ran_on;
-  for (const auto& setting : settings) {
-    if (setting.first == "ran_on") {
-      ran_on = setting.second;
-    } else {
-      (is_declaration(setting.first) ? declaring : hints.values).push_back(setting);
+  bool is_emulated = false;
+  bool allows_weak = false;
+  for (const auto& [key, value] : settings) {
+    if (key == "ran_on") {
+      ran_on = value;
+    } else if (key == "evidence") {
+      is_emulated = parse_choice(key, value, {"hardware", "emulated"}) == 1 || is_emulated;
+    } else if (key == "allow_weak") {
+      allows_weak = parse_choice(key, value, {"false", "true"}) == 1;
+    } else if (!declaring.add(key, value)) {
+      hints.values.emplace_back(key, value);
     }
   }
-  const BackendInfo backend = files_backend(ran_on, declaration_of(options_from(declaring).backend.declared));
-  RunReport report{.from_files = true,
-                   .backends = {backend},
-                   .results = {judge_dump(dump, hints, backend.declaration, diagnostics)},
-                   .planned = 1};
-  report.results.front().backend = backend.name;
-  report.results.front().evidence = backend.evidence;
+  BackendInfo backend = files_backend(ran_on, declaring.keys());
+  if (is_emulated) backend.evidence = Evidence::emulated;
+  Result result = judge_dump(
+      dump, hints, backend.declaration, diagnostics,
+      {.weak = allows_weak ? WeakVerdicts::allowed : WeakVerdicts::explained, .target = backend.target});
+  if (!allows_weak && lets_gross_errors_pass(result.verdict)) fail_as_too_weak(result, syntax.allow_weak);
+  result.backend = backend.name;
+  result.evidence = backend.evidence;
+  RunReport report{.from_files = true, .backends = {backend}, .results = {std::move(result)}, .planned = 1};
   require_targets(report, {});
   decide(report);
-  if (!report.unmet_requirements.empty() && report.results.front().status == Status::pass) {
+  if (report.unmet_requirements.empty()) return report;
+  const std::string required = join(report.required_targets, ", ");
+  if (report.required_targets != std::vector{normalized(ran_on)}) {
     report.unmet_requirements = {
         fmt::format("{} is named by FPCONFORM_REQUIRE_TARGET, and these outputs are from {}: if they were "
                     "made elsewhere, give {}",
-                    join(report.required_targets, ", "), ran_on.empty() ? "no named hardware" : ran_on,
-                    fmt::format(fmt::runtime(how), "ran_on", "TARGET"))};
+                    required, ran_on.empty() ? "no named hardware" : ran_on,
+                    fmt::format(fmt::runtime(syntax.setting), "ran_on", "TARGET"))};
+  } else if (backend.evidence == Evidence::emulated) {
+    report.unmet_requirements = {required + " is only emulated here"};
   }
   return report;
 }
 
-RunReport joined(std::vector<std::pair<RunReport, std::string>> reports) {
+RunReport joined(std::vector<std::pair<RunReport, std::string>> reports,
+                 const std::vector<std::string>& required_targets) {
   RunReport all{.version = FPCONFORM_VERSION, .from_files = true};
-  note_start(all, {});
+  note_start(all, required_targets);
   std::map<std::string, std::string> names;  // of the backends, by all that describes them
   std::set<std::pair<std::string, std::string>> taken;
   for (auto& [report, suffix] : reports) {
     BackendInfo backend = report.backends.at(0);
     const auto [known, is_new] = names.try_emplace(
-        fmt::format("{} {} {} {} {}", backend.name, backend.target, backend.device,
-                    backend.declaration.entries(), backend.limits.entries()),
+        fmt::format("{} {} {} {} {} {}", backend.name, backend.target, backend.device,
+                    name_of(backend.evidence), backend.declaration.entries(), backend.limits.entries()),
         all.backends.empty() ? backend.name : fmt::format("{}-{}", backend.name, all.backends.size() + 1));
     backend.name = known->second;
     if (is_new) all.backends.push_back(backend);

@@ -9,21 +9,27 @@
 
 namespace fpconform {
 
-// From the keys tier, seed, explore, shape, shrink, waivers, those of a declaration, and default_accumulator,
-// which the others override. Throws UsageError for any other.
+// From the keys tier, seed, explore, shape, shrink, waivers, and those that Declaring takes. Throws
+// UsageError for any other.
 RunOptions options_from(const Properties& settings);
 
 // With that one backend, which stays the caller's.
 Installation installation_of(const fpconform_backend& backend, const std::string& name);
 
-// Settings are those of options_from, ran_on, or hints. `how` shows how the front end writes one: "{}={}".
-// A tensor that has no part in the operation is an error, since here it can only be a slip.
-// The report has one result.
-RunReport judge_in_memory(const Dump& dump, const Properties& settings, const std::string& how,
+// How a front end writes its settings, for messages.
+struct Syntax {
+  std::string setting;     // "{}={}"
+  std::string allow_weak;  // "allow_weak=True"
+};
+
+// Settings are those that Declaring takes, ran_on, evidence, allow_weak, or hints. A tensor that has no part
+// in the operation is an error, since here it can only be a slip. The report has one result.
+RunReport judge_in_memory(const Dump& dump, const Properties& settings, const Syntax& syntax,
                           const Diagnostics& diagnostics);
 
 // One report of many calls. Backends that differ get names that do, and a name that is not "" goes after the
 // id of its report's results.
-RunReport joined(std::vector<std::pair<RunReport, std::string>> reports);
+RunReport joined(std::vector<std::pair<RunReport, std::string>> reports,
+                 const std::vector<std::string>& required_targets = {});
 
 }  // namespace fpconform

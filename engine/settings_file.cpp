@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "framework/error.h"
+#include "framework/key_order.h"
 
 namespace fpconform {
 namespace {
@@ -129,17 +130,13 @@ Properties read_declaration_file(const std::string& path) {
     throw UsageError(fmt::format("{}: a declaration has no [[{}]]: see docs/declarations.md",
                                  sections[1].origin, sections[1].name));
   }
-  std::vector<Setting>& settings = sections.front().settings;
-  // A name resets the accumulator's parameters, and a preset may name one, so these go first.
-  for (const char* key : {"accumulator.name", "like"})
-    std::ranges::stable_partition(settings, [&](const Setting& setting) { return setting.key == key; });
   Properties properties;
   Declaration trial;
-  for (const Setting& setting : settings) {
+  for (const Setting& setting : sections.front().settings) {
     at_origin(setting.origin, [&] { trial.set(setting.key, setting.value()); });
     properties.emplace_back(setting.key, setting.value());
   }
-  return properties;
+  return names_first(properties);
 }
 
 std::string declaration_file_text(const Properties& declared) {

@@ -7,6 +7,7 @@
 
 #include "framework/device_units.h"
 #include "framework/error.h"
+#include "framework/key_order.h"
 #include "framework/presets.h"
 
 namespace fpconform {
@@ -167,7 +168,7 @@ void Declaration::set(std::string_view key, std::string_view value) {
 Declaration Declaration::for_kernel(const Properties& own_keys) const {
   Declaration own = *this;
   if (own_keys.empty()) return own;
-  for (const auto& [key, value] : own_keys) own.set(key, value);
+  for (const auto& [key, value] : names_first(own_keys)) own.set(key, value);
   for (const auto& [key, value] : overrides) own.set(key, value);
   own.sums = sums;
   own.must_catch = must_catch;

@@ -1,10 +1,13 @@
 #include "fpconform/library.h"
 
 #include <map>
+#include <mutex>
+#include <optional>
 
 #include "diagnosis/diagnosis.h"
 #include "engine/embedding.h"
 #include "engine/gate/gate.h"
+#include "engine/gate/targets.h"
 #include "engine/gate/waivers.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
@@ -14,6 +17,49 @@
 #include "reports/wording.h"
 
 using namespace fpconform;
+
+namespace {
+
+// The verdicts between fpconform_begin_run and fpconform_end_run, which meet the required targets together.
+class WholeRun {
+ public:
+  void begin() {
+    const std::scoped_lock lock(mutex_);
+    reports_.clear();
+    targets_ = targets_of_variable();
+    take_over_targets(targets_);
+  }
+
+  void hear(RunReport report) {
+    const std::scoped_lock lock(mutex_);
+    if (targets_.empty()) return;
+    for (Result& result : report.results) result.pictures.reset();
+    reports_.emplace_back(std::move(report), "");
+  }
+
+  bool has_taken_over(const std::string& target) {
+    const std::scoped_lock lock(mutex_);
+    return contains(targets_, target);
+  }
+
+  RunReport end() {
+    const std::scoped_lock lock(mutex_);
+    take_over_targets({});
+    return joined(std::exchange(reports_, {}), std::exchange(targets_, {}));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::string> targets_;
+  std::vector<std::pair<RunReport, std::string>> reports_;
+};
+
+WholeRun& whole_run() {
+  static WholeRun run;
+  return run;
+}
+
+}  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming): the name is that of the C interface.
 struct fpconform_suite {
@@ -26,7 +72,6 @@ struct fpconform_suite {
     cases = select_for(backend.info(), {}, options.tier, options.reach, options.seed);
     executor = backend.take_executor();
     heading.backends = {backend.info()};
-    require_targets(heading, {});
   }
 
   const Result& run(const Case& test) {
@@ -50,7 +95,11 @@ struct fpconform_suite {
       if (const auto loss = loss_of_device(*known_to_run, options.seed, backend.info(), *executor))
         report.faults.push_back(*loss);
     }
+    std::vector<std::string> own = targets;
+    std::erase_if(own, [](const std::string& target) { return whole_run().has_taken_over(target); });
+    require_targets(report, own);
     decide(report);
+    whole_run().hear(report);
     return report;
   }
 
@@ -59,11 +108,19 @@ struct fpconform_suite {
     for (const Case& test : cases)
       report.results.push_back(results.contains(test.id) ? results.at(test.id) : run(test));
     report.planned = std::ssize(cases);
+    // A target that this kernel does not run on may be left to the other kernels of the run.
+    std::vector<std::string> own = targets;
+    std::erase_if(own, [&](const std::string& target) {
+      return whole_run().has_taken_over(target) && !provides(backend.info(), target);
+    });
+    require_targets(report, own);
     decide(report);
+    whole_run().hear(report);
     return report;
   }
 
   const std::atomic<bool> never = false;
+  const std::vector<std::string> targets = targets_of_variable();
   RunOptions options;
   Installation installation;
   Backend backend;
@@ -102,7 +159,7 @@ fpconform_status fpconform_open_suite(const fpconform_backend* backend, const fp
   return backend::detail::guarded(reply, [&](const backend::Reply& sink) {
     *suite = new fpconform_suite(*backend, properties_of(options, option_count));
     for (const Case& test : (*suite)->cases) sink.add("case", test.id);
-    if (!(*suite)->heading.required_targets.empty()) sink.add("case", kWholeSuite);
+    if (!(*suite)->targets.empty()) sink.add("case", kWholeSuite);
   });
 }
 
@@ -110,6 +167,10 @@ fpconform_status fpconform_run_case(fpconform_suite* suite, const char* id, cons
   return backend::detail::guarded(reply, [&](const backend::Reply& sink) {
     if (id == std::string_view(kWholeSuite)) {
       const RunReport report = suite->report_on_all();
+      if (report.required_targets.empty()) {
+        sink.add("status", std::string(name_of(Status::skipped)));
+        return sink.add("text", "this kernel runs on no required target, so the run's others must");
+      }
       sink.add("status",
                std::string(name_of(report.unmet_requirements.empty() ? Status::pass : Status::fail)));
       return sink.add("text", run_failures_text(report));
@@ -138,10 +199,24 @@ fpconform_status fpconform_judge(const fpconform_problem* problem, const fpconfo
     }
     Properties settings = properties_of(problem->attributes, problem->attribute_count);
     if (*problem->op != '\0') settings.emplace_back("op", problem->op);
-    const RunReport report = judge_in_memory(dump, settings, R"({{"{}", "{}"}})", full_diagnostics());
+    const RunReport report = judge_in_memory(
+        dump, settings, {R"({{"{}", "{}"}})", R"({"allow_weak", "true"})"}, full_diagnostics());
+    whole_run().hear(report);
     // As a status, it would satisfy a test that expects these outputs to be wrong.
     if (!report.unmet_requirements.empty() && report.exit_code != ExitCode::failed)
       throw UsageError(run_failures_text(report));
     answer(report, sink);
+  });
+}
+
+fpconform_status fpconform_begin_run(const fpconform_reply* reply) {
+  return backend::detail::guarded(reply, [](const backend::Reply& /*sink*/) { whole_run().begin(); });
+}
+
+fpconform_status fpconform_end_run(const fpconform_reply* reply) {
+  return backend::detail::guarded(reply, [](const backend::Reply& sink) {
+    const RunReport report = whole_run().end();
+    sink.add("status", std::string(name_of(report.unmet_requirements.empty() ? Status::pass : Status::fail)));
+    sink.add("text", run_failures_text(report));
   });
 }

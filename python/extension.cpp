@@ -16,9 +16,11 @@
 #include "backends/gpu/targets.h"
 #include "diagnosis/diagnosis.h"
 #include "engine/embedding.h"
+#include "engine/gate/gate.h"
 #include "engine/run/backends.h"
 #include "engine/run/selection.h"
 #include "engine/verify/verify.h"
+#include "engine/verify/weakness.h"
 #include "files/safetensors.h"
 #include "framework/error.h"
 #include "framework/interruption.h"
@@ -102,14 +104,15 @@ nb::tuple judge(const Tensors& tensors, const Properties& settings) {
   {
     const InterruptionCheck check = checking_signals();
     const nb::gil_scoped_release unlocked;
-    report = judge_in_memory(dump, settings, kHow, full_diagnostics());
+    report = judge_in_memory(dump, settings, {kHow, "allow_weak=True"}, full_diagnostics());
   }
   const Result& result = report.results.front();
   const Strength& strength = result.verdict.strength;
   return nb::make_tuple(
       std::string(name_of(report.exit_code == ExitCode::target_unmet ? Status::fail : result.status)),
       run_failures_text(report) + full_text(result, Spelling::python), strength.outputs, strength.pinned,
-      strength.caught_error(), json_report(report));
+      strength.caught_error(), strength.unjudged,
+      result.verdict.shows(Symptom::too_weak) || lets_gross_errors_pass(result.verdict), json_report(report));
 }
 
 // A file that `verify` reads as `judge` reads these.
@@ -131,10 +134,10 @@ nb::tuple rendered(const RunReport& report) {
                         junit_report(report));
 }
 
-nb::tuple join_reports(const Properties& texts_and_names) {
+nb::tuple join_reports(const Properties& texts_and_names, const std::vector<std::string>& required_targets) {
   std::vector<std::pair<RunReport, std::string>> reports;
   for (const auto& [text, name] : texts_and_names) reports.emplace_back(report_from_json(text), name);
-  return rendered(joined(std::move(reports)));
+  return rendered(joined(std::move(reports), required_targets));
 }
 
 std::string page_of(const std::string& json) { return html_report(std::array{report_from_json(json)}, {""}); }
@@ -144,7 +147,8 @@ nb::dict compute_outputs(const Tensors& tensors, const Properties& settings, con
   const InterruptionCheck check = checking_signals();
   nb::dict outputs;
   const Problem problem = interpret(dump_from(tensors), {settings, kHow, true}).problem;
-  const Declaration declaration = declaration_of(options_from(declaring).backend.declared);
+  const Declaration declaration =
+      declaration_of(options_from(declaring).backend.declared).for_problem(problem);
   for (const Output& output : declaring.empty() ? compute(problem) : compute_on_model(problem, declaration)) {
     const std::span bytes = output.tensor.bytes();
     outputs[output.tensor.spec().name.c_str()] = nb::bytearray(bytes.data(), bytes.size());
@@ -200,23 +204,21 @@ nb::list describe_operations() {
     for (const TensorRole& role : operation.signature.tensors)
       tensors.append(
           nb::make_tuple(role.name, role.purpose == Purpose::operand && role.presence == Presence::required,
-                         role.purpose == Purpose::draws, role.presence == Presence::feature, role.aliases));
+                         role.purpose == Purpose::draws, role.presence == Presence::feature, role.aliases,
+                         role.purpose == Purpose::result && role.presence == Presence::optional));
     for (const AttributeRole& role : operation.signature.attributes)
-      attributes.append(nb::make_tuple(role.name, role.kind == AttributeKind::block, role.neutral));
+      attributes.append(nb::make_tuple(role.name, role.kind == AttributeKind::block, role.neutral,
+                                       role.kind == AttributeKind::count));
     rows.append(nb::make_tuple(operation.name(), operation.signature.aliases, operation.uses_accumulator,
                                tensors, attributes));
   }
   return rows;
 }
 
-// The accumulator of the vendor's matmul library, and the target's own E4M3.
-std::optional<std::pair<std::string, std::string>> describe_target(const std::string& name) {
+// The target's own E4M3, or nothing if it is no known GPU.
+std::optional<std::string> fp8_of_target(const std::string& name) {
   for (const gpu::Vendor vendor : {gpu::Vendor::amd, gpu::Vendor::nvidia}) {
-    const gpu::Target* const target = gpu::find_target(vendor, name);
-    if (target == nullptr) continue;
-    return std::pair{
-        std::string(target->library_accumulator.empty() ? target->accumulator : target->library_accumulator),
-        target->fp8()};
+    if (const gpu::Target* const target = gpu::find_target(vendor, name)) return target->fp8();
   }
   return std::nullopt;
 }
@@ -231,7 +233,11 @@ NB_MODULE(_core, module) {
   module.attr("version") = FPCONFORM_VERSION;
   module.def("judge", judge);
   module.def("dump_bytes", dump_bytes);
-  module.def("join", join_reports);
+  module.def("join", join_reports, nanobind::arg(), nanobind::arg() = std::vector<std::string>());
+  module.def("targets_of_variable", targets_of_variable);
+  module.def("take_over_targets", take_over_targets);
+  module.def("declared_keys",
+             [](const Properties& settings) { return options_from(settings).backend.declared; });
   module.def("check_settings",
              [](const Properties& settings) { declaration_of(options_from(settings).backend.declared); });
   module.def("html", page_of);
@@ -240,7 +246,7 @@ NB_MODULE(_core, module) {
   module.def("list_cases", list_cases);
   module.def("run", run_suite);
   module.def("describe_operations", describe_operations);
-  module.def("describe_target", describe_target);
+  module.def("fp8_of_target", fp8_of_target);
   module.def("is_simulated", is_simulated);
   module.def("dtype_named", [](const std::string& name) { return dtype_named(name); });
   module.def("words_spelled_in", words_spelled_in);

@@ -6,8 +6,9 @@
 
 #include <cstring>
 #include <span>
-
-#include "framework/declaration.h"
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace fpconform {
 namespace {
@@ -18,14 +19,22 @@ PythonKernel& self(void* state) {
   return *static_cast<PythonKernel*>(static_cast<fpconform_backend*>(state));
 }
 
+// Python's text may hold lone surrogates, as from a file name that is not UTF-8, and NUL, which ends C's.
+std::string c_text(const nb::str& text) {
+  const auto bytes = nb::cast<nb::bytes>(
+      text.attr("replace")(nb::str("\0", 1), "\\x00").attr("encode")("utf-8", "backslashreplace"));
+  return {bytes.c_str(), bytes.size()};
+}
+
 }  // namespace
 
 // `call` returns a status and the keys of the reply.
 template <class Call>
 fpconform_status PythonKernel::answer(const fpconform_reply& reply, Call call) {
   try {
-    const auto [status, properties] = nb::cast<std::pair<fpconform_status, Properties>>(call());
-    for (const auto& [key, value] : properties) reply.add(reply.context, key.c_str(), value.c_str());
+    using Keys = std::vector<std::pair<std::string, nb::str>>;
+    const auto [status, keys] = nb::cast<std::pair<fpconform_status, Keys>>(call());
+    for (const auto& [key, value] : keys) reply.add(reply.context, key.c_str(), c_text(value).c_str());
     return status;
   } catch (const std::exception& error) {
     reply.add(reply.context, "reason", error.what());

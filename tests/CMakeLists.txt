@@ -63,7 +63,7 @@ if(FPCONFORM_UNITY)
 endif()
 target_link_libraries(fpconform_tests PRIVATE
   fpconform_diagnosis fpconform_reports fpconform_cpu fpconform_highway fpconform_library fpconform_manifest Boost::headers GTest::gmock fmt::fmt nlohmann_json::nlohmann_json
-  pugixml::pugixml)
+  pugixml::pugixml $<$<BOOL:${FPCONFORM_GPU}>:fpconform_gpu>)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
   MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"

@@ -1,8 +1,10 @@
+#include <cstdlib>
+
 #include "tests/support.h"
 
 int main(int argc, char** argv) {
-  // The tests say for themselves what they require.
-  fpconform::set_variable("FPCONFORM_REQUIRE_TARGET", "");
+  // The tests say for themselves what they require, unless this executable plays a user's program.
+  if (std::getenv("WHOLE_RUN_TEST") == nullptr) fpconform::set_variable("FPCONFORM_REQUIRE_TARGET", "");
   testing::InitGoogleMock(&argc, argv);
   return RUN_ALL_TESTS();
 }

@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 #include <ctime>
+#include <mutex>
+#include <utility>
 
 #include "engine/gate/targets.h"
 #include "framework/platform/machine.h"
@@ -42,6 +44,16 @@ constexpr std::array<Requirement, 6> kRequirements{{
     {judged_something, ExitCode::nothing_judged, true},
 }};
 
+struct TakenOver {
+  std::mutex mutex;
+  std::vector<std::string> targets;
+};
+
+TakenOver& taken_over() {
+  static TakenOver taken;
+  return taken;
+}
+
 }  // namespace
 
 ExitCode exit_code_of(const RunReport& report) {
@@ -58,11 +70,26 @@ ExitCode exit_code_apart_from_cases(const RunReport& report) {
   return ExitCode::passed;
 }
 
-void require_targets(RunReport& report, const std::vector<std::string>& targets) {
+std::vector<std::string> targets_of_variable() {
   const char* const variable = std::getenv("FPCONFORM_REQUIRE_TARGET");
-  for (std::string& target : split(join(targets, ",") + "," + (variable == nullptr ? "" : variable), ',')) {
+  return split(variable == nullptr ? "" : variable, ',');
+}
+
+void require_targets(RunReport& report, const std::vector<std::string>& targets) {
+  std::vector<std::string> of_variable = targets_of_variable();
+  {
+    const std::scoped_lock lock(taken_over().mutex);
+    std::erase_if(of_variable,
+                  [](const std::string& target) { return contains(taken_over().targets, target); });
+  }
+  for (std::string& target : split(join(targets, ",") + "," + join(of_variable, ","), ',')) {
     if (!contains(report.required_targets, target)) report.required_targets.push_back(std::move(target));
   }
+}
+
+std::vector<std::string> take_over_targets(std::vector<std::string> targets) {
+  const std::scoped_lock lock(taken_over().mutex);
+  return std::exchange(taken_over().targets, std::move(targets));
 }
 
 void decide(RunReport& report) {

@@ -14,8 +14,14 @@ ExitCode exit_code_of(const RunReport& report);
 // Of a comparison that found no regression, by its new run.
 ExitCode exit_code_apart_from_cases(const RunReport& report);
 
-// Adds these, and those of FPCONFORM_REQUIRE_TARGET, which no caller can loosen.
+std::vector<std::string> targets_of_variable();
+
+// Adds these, and those of FPCONFORM_REQUIRE_TARGET that no test runner has taken over.
 void require_targets(RunReport& report, const std::vector<std::string>& targets);
+
+// A test runner undertakes to hold all verdicts of this process to these targets together, so that no single
+// call is held to them. Returns those of the runner before it.
+std::vector<std::string> take_over_targets(std::vector<std::string> targets);
 
 // Fills in what is unmet and the exit code, from the results alone.
 void decide(RunReport& report);

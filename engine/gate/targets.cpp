@@ -7,21 +7,15 @@
 namespace fpconform {
 namespace {
 
-// A backend's name can be required too, since several backends share the target "cpu".
-bool provides(const BackendInfo& backend, const std::string& target) {
-  const std::string name = normalized(backend.plain_name());
-  return backend.available &&
-         (normalized(backend.target) == target || name == target || name.starts_with(target + ":"));
-}
-
 std::string absence(const RunReport& report, const std::string& target) {
+  if (report.backends.empty()) return target + " ran nothing: no output was judged";
   std::vector<std::string> found;
   found.reserve(report.backends.size());
   for (const BackendInfo& backend : report.backends) {
     found.push_back(backend.available ? fmt::format("{} runs on {}", backend.name, backend.target)
                                       : fmt::format("{} is unavailable", backend.name));
   }
-  return fmt::format("{} is absent from the backends that --backend chose: {}", target, join(found, ", "));
+  return fmt::format("{} is absent from the backends of this run: {}", target, join(found, ", "));
 }
 
 // A board that does not open cannot say what it is, and may well be one of those that are required.
@@ -85,6 +79,12 @@ void check_target(const RunReport& report, const std::string& target, std::vecto
 }
 
 }  // namespace
+
+bool provides(const BackendInfo& backend, const std::string& target) {
+  const std::string name = normalized(backend.plain_name());
+  return backend.available &&
+         (normalized(backend.target) == target || name == target || name.starts_with(target + ":"));
+}
 
 std::vector<std::string> unmet_requirements(const RunReport& report) {
   std::vector<std::string> unmet;

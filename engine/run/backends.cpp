@@ -6,8 +6,10 @@
 #include <filesystem>
 #include <utility>
 
+#include "engine/declaring.h"
 #include "framework/error.h"
 #include "framework/hash.h"
+#include "framework/key_order.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -164,7 +166,8 @@ void Backend::read_description(const Reply& reply) {
     if (key == "documented") info_.documented.push_back(value);
     if (key.starts_with(kVersion)) info_.versions.emplace_back(key.substr(kVersion.size()), value);
   }
-  for (const auto& [key, value] : reply.declared()) info_.declaration.set(key, value);
+  info_.declaration = default_declaration(info_.target);
+  for (const auto& [key, value] : names_first(reply.declared())) info_.declaration.set(key, value);
   if (is_simulated()) info_.evidence = Evidence::emulated;
 }
 

@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
+#include "engine/declaring.h"
 #include "engine/gate/gate.h"
 #include "engine/gate/waivers.h"
 #include "engine/run/selection.h"
 #include "engine/verify/case_files.h"
 #include "engine/verify/exported_inputs.h"
+#include "engine/verify/weakness.h"
 #include "framework/digest.h"
 #include "framework/error.h"
 #include "operations/interpret.h"
@@ -69,22 +69,6 @@ std::vector<Group> group_parts(const std::vector<fs::path>& files) {
   return groups;
 }
 
-// Kernels that never ran, and buffers that were never copied, give such dumps.
-std::string why_trivial(const Interpretation& read) {
-  const auto is_trivial = [](const Tensor& tensor) {
-    for (int64_t i = 0; i < tensor.size(); ++i) {
-      if (tensor.value(i) != 0 && std::isfinite(tensor.value(i))) return false;
-    }
-    return true;
-  };
-  if (is_trivial(output(read.outputs, "out").tensor))
-    return "every output is zero or not finite, which proves nothing";
-  if (std::ranges::all_of(find_operation(read.problem.op).signature.operands_of(read.problem),
-                          [&](const Tensor* operand) { return is_trivial(*operand); }))
-    return "every input is zero or not finite, which proves nothing";
-  return {};
-}
-
 class Verifier {
  public:
   Verifier(const VerifyOptions& options, const BackendInfo& backend, const Diagnostics& diagnostics)
@@ -131,7 +115,7 @@ class Verifier {
                 .reason = result.reason,
                 .file = result.file};
     } else {
-      result.reason = result.verdict.why_weak;
+      result.reason = result.verdict.weakness();
     }
     return result;
   }
@@ -140,7 +124,9 @@ class Verifier {
   Result judge_one(const Dump& dump, const std::string& id, int part) {
     const Case* const test = id.empty() || dump.value("seed").empty() ? nullptr : cases_.find(id);
     if (test == nullptr) {
-      Result own = judge_dump(dump, options_.hints, backend_.declaration, diagnostics_);
+      Result own = judge_dump(dump, options_.hints, backend_.declaration, diagnostics_,
+                              {.weak = options_.allows_weak ? WeakVerdicts::allowed : WeakVerdicts::explained,
+                               .target = backend_.target});
       if (!id.empty())
         own.assumptions.emplace_back(
             "the inputs are as found, since the id and the seed name no case of this fpconform");
@@ -149,7 +135,7 @@ class Verifier {
     const std::optional<std::string> change = change_since_export(dump, options_.hints, *test, part);
     if (!change)
       return judge_dump(dump, options_.hints, test->judged_by(backend_.declaration), diagnostics_,
-                        Source::generated);
+                        {.source = Source::generated, .target = backend_.target});
     Result changed{.cause = {std::string(kChangedCause), "the file is no longer this case: " + *change}};
     changed.verdict.add_finding(Symptom::input_changed,
                                 "export it again, and let nothing write to its inputs");
@@ -205,20 +191,22 @@ class Verifier {
 
 }  // namespace
 
-Declaration declaration_of(const Properties& declared) {
-  Declaration declaration;
+Declaration declaration_of(const Properties& declared, const std::string& ran_on) {
+  Declaration declaration = default_declaration(ran_on);
   for (const auto& [key, value] : declared) declaration.set(key, value);
   check_declaration(declaration);
   return declaration;
 }
 
-Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& declaration,
-                  const Diagnostics& diagnostics, Source source) {
+Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& declared,
+                  const Diagnostics& diagnostics, const Handover& handover) {
   const auto start = std::chrono::steady_clock::now();
   hints.check(vocabulary());
   Interpretation read = interpret(dump, hints);
+  const Declaration declaration = declared.for_problem(read.problem);
   const auto judge = find_operation(read.problem.op).judge;
   Result result{.id = read.problem.op,
+                .target = handover.target,
                 .checks = {"values"},
                 .verdict = judge(read.problem, read.outputs, declaration),
                 .assumptions = read.assumptions};
@@ -233,10 +221,14 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
       read.problem.attributes["overflow"] = name_of(Overflow::nonfinite);
     }
   }
-  if (source == Source::user && result.verdict.why_weak.empty()) result.verdict.why_weak = why_trivial(read);
+  if (handover.source == Source::user) note_trivial_values(read.problem, read.outputs, result.verdict);
+  if (handover.weak == WeakVerdicts::explained && lets_gross_errors_pass(result.verdict)) {
+    std::ranges::move(ways_to_strengthen(read.problem, read.outputs, declaration, result.verdict),
+                      std::back_inserter(result.verdict.notes));
+  }
   result.verdict.demand_strength(declaration.must_catch);
   result.status = status_of(result.verdict);
-  if (result.status == Status::weak) result.reason = result.verdict.why_weak;
+  if (result.status == Status::weak) result.reason = result.verdict.weakness();
   result.pictures = diagnostics.draw(read.problem, read.outputs, result.verdict);
   result.verdict.first_wrong_tensor.reset();
   Digest digest;
@@ -248,19 +240,19 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   return result;
 }
 
-BackendInfo files_backend(const std::string& ran_on, const Declaration& declaration) {
+BackendInfo files_backend(const std::string& ran_on, const Properties& declared) {
   return {.name = "files",
           .available = true,
           .target = ran_on.empty() ? "unnamed" : ran_on,
-          .evidence = ran_on.empty() ? Evidence::emulated : Evidence::hardware,
-          .declaration = declaration};
+          .evidence = ran_on.empty() || is_simulated() ? Evidence::emulated : Evidence::hardware,
+          .declaration = declaration_of(declared, ran_on)};
 }
 
 RunReport verify(const VerifyOptions& options, const RunOptions& common, const std::atomic<bool>& cancelled,
                  const Progress& progress) {
   const auto start = std::chrono::steady_clock::now();
   options.hints.check(vocabulary());
-  const BackendInfo backend = files_backend(options.ran_on, declaration_of(common.backend.declared));
+  const BackendInfo backend = files_backend(options.ran_on, common.backend.declared);
   const WaiverBook waivers(read_waiver_files(common.waiver_files), backend);
   const std::vector<Group> groups = group_parts(find_case_files(options.paths));
   RunReport report{
@@ -276,6 +268,13 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
     const int64_t done = std::ssize(report.results);
     progress(result,
              {done, report.planned, static_cast<double>(done), static_cast<double>(report.planned - done)});
+  }
+  // Weak dumps alone end as nothing judged. Beside a pass they would end green.
+  if (!options.allows_weak && report.count(Status::pass) + report.count(Status::waived) > 0) {
+    for (Result& result : report.results) {
+      const bool is_users_own = groups[static_cast<size_t>(result.position)].id.empty();
+      if (is_users_own && lets_gross_errors_pass(result.verdict)) fail_as_too_weak(result, "--allow-weak");
+    }
   }
   report.waivers = waivers.close(report.results, Tier::standard, fit_for(backend));
   conclude(report, start);

@@ -12,20 +12,31 @@ namespace fpconform {
 // Of a dump's inputs. Generated ones may be all NaN on purpose.
 enum class Source : uint8_t { user, generated };
 
+// Whether a verdict that lets gross errors pass is taken as it is, or gets notes on how to strengthen it.
+enum class WeakVerdicts : uint8_t { allowed, explained };
+
+struct Handover {
+  Source source = Source::user;
+  WeakVerdicts weak = WeakVerdicts::allowed;
+  std::string target;  // that made the outputs
+};
+
 // Judges outputs that a user hands over. The result's id is the operation's name. Throws UsageError.
-Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& declaration,
-                  const Diagnostics& diagnostics, Source source = Source::user);
+Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& declared,
+                  const Diagnostics& diagnostics, const Handover& handover = {});
 
-Declaration declaration_of(const Properties& declared);
+// `ran_on` is as in VerifyOptions.
+Declaration declaration_of(const Properties& declared, const std::string& ran_on = "");
 
-// What stands for a backend where outputs are handed over. `ran_on` is as in VerifyOptions.
-BackendInfo files_backend(const std::string& ran_on, const Declaration& declaration);
+// What stands for a backend where outputs are handed over.
+BackendInfo files_backend(const std::string& ran_on, const Properties& declared);
 
 struct VerifyOptions {
   std::vector<std::string> paths;
   Hints hints;
   bool require_outputs = false;
   std::string ran_on;  // the hardware that made the outputs, by the user's word
+  bool allows_weak = false;
 };
 
 // Of `common` it uses the declaration, the waiver files, the required targets and the diagnostics. A bad file

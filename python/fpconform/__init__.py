@@ -5,7 +5,7 @@ from fpconform._audit.entry import AuditReport, audit
 from fpconform._core import UsageError
 from fpconform._judge import Verdict, WeakVerdictWarning, assert_conforms
 from fpconform._kernel import Problem
-from fpconform._report import ConformanceError, NothingJudged, Report
+from fpconform._report import ConformanceError, NothingJudged, Report, WeakVerdictError
 from fpconform._suite import Limits, cases, check
 
 __version__ = _core.version
@@ -18,6 +18,7 @@ __all__ = [
     "Report",
     "UsageError",
     "Verdict",
+    "WeakVerdictError",
     "WeakVerdictWarning",
     "assert_conforms",
     "audit",

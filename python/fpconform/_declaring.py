@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fpconform import _core
 
@@ -27,10 +27,9 @@ class Declaring:
         if default is None and not self.is_given():
             raise _core.UsageError("how this device adds up products is not known: give accumulator=NAME")
 
-    def settings(self, default: str | None = None) -> list[tuple[str, str]]:
-        """In the order in which they apply: the device's accumulator only if nothing else names one."""
-        settings = [] if default is None else [("default_accumulator", default)]
-        settings += [(f"implied.{key}", str(value)) for key, value in (self.implied or {}).items()]
+    def settings(self) -> list[tuple[str, str]]:
+        """The engine decides which of them overrides which."""
+        settings = [(f"implied.{key}", str(value)) for key, value in (self.implied or {}).items()]
         names = [self.like] if isinstance(self.like, str) else self.like or []
         settings += [("like", name) for name in names]
         if isinstance(self.declare, Mapping):
@@ -46,14 +45,20 @@ class Declaring:
         return settings
 
     def flags(self, default: str | None) -> list[str]:
-        """The same for the command line."""
-        flags = []
-        # There, an accumulator would win over a preset or a file.
-        is_overridden = self.like or self.accumulator or isinstance(self.declare, str | os.PathLike)
-        for key, value in self.settings(None if is_overridden or default == "fp32" else default):
-            if key.startswith(("declare.", "implied.")):
-                flags += ["--declare", f"{key.partition('.')[2]}={value}"]
+        """The same for the command line, which knows neither the device nor what the call implies."""
+        users = replace(self, implied=None).settings()
+        keys = _core.declared_keys(self.settings())
+        flags = (
+            []
+            if default in (None, "fp32") or "accumulator.name" in dict(keys)
+            else ["--accumulator", str(default)]
+        )
+        declared = _core.declared_keys(users)
+        implied = [(f"declare.{key}", value) for key, value in keys if (key, value) not in declared]
+        for key, value in users + implied:
+            if key.startswith("declare."):
+                flags += ["--declare", f"{key.removeprefix('declare.')}={value}"]
             else:
-                flag = "--" + key.removeprefix("default_").replace("_", "-")
+                flag = "--" + key.replace("_", "-")
                 flags += [flag] if key == "worst_case" else [flag, value]
         return flags

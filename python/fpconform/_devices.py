@@ -1,5 +1,6 @@
 """What is known about the device that a tensor is on."""
 
+import os
 import sys
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ _DLPACK_HOST_TYPES = (1, 3, 11)
 class Device(NamedTuple):
     target: str
     name: str
-    accumulator: str | None  # None if the target is not in the table
+    accumulator: str | None  # a known GPU goes by its target, and None stands for an unknown one
     fp8: str
     board: str = ""
     evidence: str = "hardware"
@@ -22,13 +23,25 @@ class Device(NamedTuple):
         return self.target.startswith("sm_")
 
 
-_HOST = Device("cpu", "the processor", "fp32", "e4m3")
+INTERPRETER_NOTE = (
+    "TRITON_INTERPRET is set, so a Triton kernel ran in NumPy. That interpreter's own casts are wrong: "
+    "to bf16 it truncates, and to FP8 it misrounds and does not saturate. Try a GPU before you change "
+    "the kernel."
+)
+
+
+def is_triton_interpreted() -> bool:
+    """Such a kernel runs on the processor, wherever its tensors are."""
+    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+
+
+HOST = Device("cpu", "the processor", "fp32", "e4m3")
 
 
 def describe(device: Any) -> Device:
     """For a torch.device."""
     if device.type == "cpu":
-        return _HOST
+        return HOST
     if device.type != "cuda":
         return Device(device.type, str(device), None, "e4m3")
     torch = sys.modules["torch"]
@@ -39,13 +52,14 @@ def describe(device: Any) -> Device:
         if torch.version.hip
         else f"sm_{properties.major}{properties.minor}"
     )
-    accumulator, fp8 = _core.describe_target(target) or (None, "e4m3")
+    fp8 = _core.fp8_of_target(target)
     evidence = "emulated" if _core.is_simulated() else "hardware"
-    return Device(target, properties.name, accumulator, fp8, str(getattr(properties, "uuid", "")), evidence)
+    board = str(getattr(properties, "uuid", ""))
+    return Device(target, properties.name, target if fp8 else None, fp8 or "e4m3", board, evidence)
 
 
 def device_of(tensor: Any) -> Device | None:
     if is_torch(tensor):
         return describe(tensor.device)
     on_host = not hasattr(tensor, "__dlpack_device__") or tensor.__dlpack_device__()[0] in _DLPACK_HOST_TYPES
-    return _HOST if on_host else None
+    return HOST if on_host else None

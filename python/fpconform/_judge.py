@@ -10,14 +10,14 @@ import numpy as np
 from fpconform import _core
 from fpconform._arrays import as_bits, format_of
 from fpconform._declaring import Declaration, Declaring, Presets
-from fpconform._devices import device_of
-from fpconform._report import ConformanceError
+from fpconform._devices import INTERPRETER_NOTE, device_of, is_triton_interpreted
+from fpconform._report import ConformanceError, WeakVerdictError, with_preset
 from fpconform._session import SESSION
 from fpconform._signatures import ATTRIBUTES, TENSORS, uses_accumulator
 
 
 class WeakVerdictWarning(UserWarning):
-    """Nothing wrong was seen, but with these inputs and this accumulator little could have been."""
+    """A weak verdict was returned: allow_weak let it through, or all values are zero or not finite."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Verdict:
     outputs: int
     pinned: int  # outputs with one right value
     caught_error: float  # the smallest relative error in every output that would have failed
+    unjudged: int = 0  # further outputs, for which these inputs settle no value
+    is_too_weak: bool = False  # grossly wrong outputs would have passed, or an error that must be caught
 
 
 def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, Any]], list[tuple[str, str]]]:
@@ -48,20 +50,25 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, 
     return tensors, settings
 
 
-def judge(arguments: Mapping[str, Any], declaring: Declaring) -> tuple[Verdict, str]:
+def judge(arguments: Mapping[str, Any], declaring: Declaring, allow_weak: bool = True) -> tuple[Verdict, str]:
     """With the verdict as a JSON report."""
     given = {key: value for key, value in arguments.items() if value is not None}
     device = device_of(given["out"])
-    default = device.accumulator if device else None
-    if device and device.evidence == "hardware":
+    if uses_accumulator(given.get("op"), given) and not _core.fp8_of_target(str(given.get("ran_on")).lower()):
+        declaring.require_accumulator(device.accumulator if device else None)
+    if device:
         given.setdefault("ran_on", device.target)
-    if uses_accumulator(given.get("op"), given):
-        declaring.require_accumulator(default)
     tensors, settings = split_arguments(given)
-    status, text, outputs, pinned, caught_error, json = _core.judge(
-        tensors, settings + declaring.settings(default)
-    )
-    return Verdict(status, text, outputs, pinned, caught_error), json
+    settings += [*declaring.settings(), ("allow_weak", str(bool(allow_weak)))]
+    if is_triton_interpreted():
+        settings.append(("evidence", "emulated"))
+    status, text, outputs, pinned, caught_error, unjudged, is_too_weak, json = _core.judge(tensors, settings)
+    if status == "fail" and not is_too_weak:
+        if not declaring.is_given():
+            text = with_preset(text, json)
+        if is_triton_interpreted():
+            text += f"\n  note      {INTERPRETER_NOTE}"
+    return Verdict(status, text, outputs, pinned, caught_error, unjudged, is_too_weak), json
 
 
 def assert_conforms(
@@ -72,24 +79,26 @@ def assert_conforms(
     declare: Declaration | None = None,
     worst_case: bool = False,
     must_catch: float | None = None,
+    allow_weak: bool = False,
     **inputs: Any,
 ) -> Verdict:
     """Raises ConformanceError unless every element of `out` is right for the inputs.
 
     Tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles what their shapes and
-    dtypes leave open, as in op="mul" or b_layout="kn". The accumulator defaults to that of out's device,
-    and so does ran_on, the target that FPCONFORM_REQUIRE_TARGET is held to.
+    dtypes leave open, as in op="mul" or b_layout="kn". `ran_on` defaults to out's device. That target
+    and the operands give the default accumulator.
 
     `like` names a preset. `worst_case` turns the sharp tests off. With `must_catch`, a verdict fails unless
-    it would have caught that relative error.
+    it would have caught that relative error. If grossly wrong outputs would have passed, the error is a
+    WeakVerdictError, unless `allow_weak` is true.
     """
     __tracebackhide__ = True
     verdict, json = judge(
-        {"out": out, **inputs}, Declaring(like, declare, accumulator, worst_case, must_catch)
+        {"out": out, **inputs}, Declaring(like, declare, accumulator, worst_case, must_catch), allow_weak
     )
     SESSION.tell(json)
     if verdict.status == "fail":
-        raise ConformanceError(verdict.text)
+        raise (WeakVerdictError if verdict.is_too_weak else ConformanceError)(verdict.text)
     if verdict.status == "weak":
         warnings.warn(verdict.text, WeakVerdictWarning, stacklevel=2)
     return verdict

@@ -13,6 +13,7 @@ import numpy as np
 
 from fpconform import _core, _gpu_health
 from fpconform._arrays import Array, as_bits, numpy_dtype, torch_dtype
+from fpconform._signatures import OPERATION_NAMED
 
 Reply = list[tuple[str, str]]
 OK, UNSUPPORTED, UNAVAILABLE, ERROR = range(4)
@@ -78,12 +79,23 @@ class _Copy:
         np.frombuffer(self._staged.allocation, np.uint8)[:] = as_bits(self._memory)[1]
 
 
+def _exponents_of(bits: Array, name: str) -> Array:
+    """The E8M0 codes of powers of two in f32. The least of them is a subnormal there, and code 255 is NaN."""
+    exponents = (bits >> 23).astype(np.uint8)
+    is_normal_power = (bits == exponents.astype(np.uint32) << 23) & (exponents > 0) & (exponents < 255)
+    if not np.all(is_normal_power | (bits == 1 << 22) | np.isnan(bits.view(np.float32))):
+        raise TypeError(f"the case asks for {name} as e8m0, and the kernel's f32 values are no powers of two")
+    return exponents
+
+
 def _store(result: Any, output: Staged) -> None:
     dtype, bits = as_bits(result)
     if not dtype:
         dtype, shape, data = _core.read_dlpack(bits)
         bits = np.frombuffer(data, f"u{len(data) // math.prod(shape)}").reshape(shape)
     name = _core.dtype_named(dtype)
+    if (name, output.format) == ("f32", "e8m0"):
+        name, bits = "e8m0", _exponents_of(bits.view(np.uint32), output.name)
     target = output.view(output.allocation)
     bare = f"u{8 * target.itemsize}"
     if name not in (output.format, bare) and (name, output.format) not in _STAND_INS:
@@ -98,6 +110,26 @@ def _store(result: Any, output: Staged) -> None:
         # A value outside the range stays an invalid code.
         bits = np.where(bits >= 256 - 8, bits & 15, np.where(bits < 8, bits, bits | 16))
     target.view(bits.dtype)[...] = bits.reshape(target.shape)
+
+
+def _results_for(result: Any, op: str, names: list[str]) -> list[Any]:
+    """Matches a kernel's results to a case's outputs. Either may lack the optional ones, which come last."""
+    results = list(result) if isinstance(result, tuple) else [result]
+    optional = [role.name for role in OPERATION_NAMED[op].tensors if role.is_optional_output]
+    required = [name for name in names if name not in optional]
+    if not len(required) <= len(results) <= len(required) + len(optional):
+        raise TypeError(f"the kernel returned {len(results)} tensors for {', '.join(names)}")
+    returned = dict(zip(required + optional, results, strict=False))
+    if lacking := [name for name in names if name in optional and returned.get(name) is None]:
+        raise NotImplementedError(f"the kernel returns no {', '.join(lacking)}")
+    return [returned[name] for name in names]
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "its message cannot be printed"
 
 
 def _place_of(error: BaseException) -> str:
@@ -155,19 +187,22 @@ class Adapter:
             ):
                 self._launch(op, attributes, staged, reply)
         except NotImplementedError as refusal:
-            return UNSUPPORTED, [("reason", str(refusal).partition("\n")[0] or "NotImplementedError")]
+            return UNSUPPORTED, [("reason", _message_of(refusal).partition("\n")[0] or "NotImplementedError")]
         except (Exception, SystemExit) as error:
             if (
                 self.device is not None
                 and isinstance(error, RuntimeError)
-                and _gpu_health.lacks_memory(str(error))
+                and _gpu_health.lacks_memory(_message_of(error))
             ):
                 # The rest of PyTorch's message differs from case to case.
                 start = ". ".join(str(error).partition("\n")[0].split(". ")[:2])
                 return UNAVAILABLE, [
                     ("reason", f"the case does not fit the memory of {self.device}: {start}")
                 ]
-            return ERROR, [*reply, ("reason", f"{type(error).__name__}: {error}{_place_of(error)}")]
+            return ERROR, [
+                *reply,
+                ("reason", f"{type(error).__name__}: {_message_of(error)}{_place_of(error)}"),
+            ]
         return OK, reply
 
     def _launch(self, op: str, attributes: dict[str, str], staged: list[Staged], reply: Reply) -> None:
@@ -191,11 +226,7 @@ class Adapter:
             copy.copy_back()
         if result is None:
             return
-        results = result if isinstance(result, tuple) else (result,)
-        if len(results) != len(outputs):
-            raise TypeError(
-                f"the kernel returned {len(results)} tensors for {', '.join(o.name for o in outputs)}"
-            )
+        results = _results_for(result, op, [output.name for output in outputs])
         for value, output in zip(results, outputs, strict=True):
             try:
                 _store(value, output)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fpconform import _core
 from fpconform._kernel import Problem, Reply
-from fpconform._signatures import ATTRIBUTES, OPERATIONS, TENSORS
+from fpconform._signatures import OPERATION_NAMED, OPERATIONS, TENSORS, AttributeRole
 
 
 def _supplied_for(patterns: Sequence[str]) -> set[str]:
@@ -23,8 +23,14 @@ def _supplied_for(patterns: Sequence[str]) -> set[str]:
         ]
         for operation in meant or OPERATIONS:
             names.update(role.name for role in operation.tensors)
-            names.update(role.name for role in operation.attributes if role.neutral)
+            names.update(role.name for role in operation.attributes)
     return names
+
+
+def _argument_for(role: AttributeRole, text: str) -> object:
+    if role.is_block:
+        return tuple(int(extent) for extent in text.split("x"))
+    return int(text) if role.is_count else text
 
 
 class Parameters:
@@ -63,15 +69,24 @@ class Parameters:
             if name not in self._supplied and self._not_taken.intersection(self._meant_by(name)):
                 raise self._mistyped(name)
 
+    def _attributes_of(self, problem: Problem) -> dict[str, object]:
+        given = {}
+        for role in OPERATION_NAMED[problem.op].attributes:
+            text = problem.attributes.get(role.name, role.neutral)
+            parameter = self.named.get(role.name)
+            if parameter is None:
+                if role.neutral and text != role.neutral and "problem" not in self.named:
+                    self._not_taken.add(role.name)
+                    raise NotImplementedError(f"the kernel has no parameter {role.name}")
+            # A parameter with a value of its own, such as block=128, need not mean what the attribute does.
+            elif text and (role.neutral or parameter.default is None or parameter.default is parameter.empty):
+                given[role.name] = _argument_for(role, text)
+        return given
+
     def __call__(self, problem: Problem, reply: Reply) -> Any:
         named = self.named
         extras = {"problem": problem, "out_dtype": problem.outputs["out"].dtype, **problem.outputs}
-        for name, value in problem.attributes.items():
-            if name in ATTRIBUTES and ATTRIBUTES[name].neutral:
-                extras[name] = value
-                if value != ATTRIBUTES[name].neutral and not {name, "problem"} & named.keys():
-                    self._not_taken.add(name)
-                    raise NotImplementedError(f"the kernel has no parameter {name}")
+        extras.update(self._attributes_of(problem))
         arguments = {name: value for name, value in {**extras, **problem.inputs}.items() if name in named}
         unnamed = {name: value for name, value in problem.inputs.items() if name not in named}
         if self._takes_any:
@@ -82,4 +97,10 @@ class Parameters:
         lacking = [name for name, p in named.items() if p.default is p.empty and name not in arguments]
         if lacking:
             raise NotImplementedError(f"the case has nothing for the parameter {', '.join(lacking)}")
-        return self._kernel(**arguments)
+        result = self._kernel(**arguments)
+        if result is None and "out" in named and "problem" not in named:
+            for name in problem.outputs:
+                if name not in named and TENSORS[name].is_optional_output:
+                    self._not_taken.add(name)
+                    raise NotImplementedError(f"the kernel has no parameter {name}")
+        return result

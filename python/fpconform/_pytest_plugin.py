@@ -49,6 +49,11 @@ def _report_paths(config: pytest.Config) -> dict[str, Path]:
     return {form: config.invocation_params.dir / path for form, path in given.items() if path}
 
 
+def _give_back(targets: list[str]) -> None:
+    """For a run inside another."""
+    _core.take_over_targets(targets)
+
+
 class _Verdicts:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -61,9 +66,12 @@ class _Verdicts:
         for name in ("tier", "seed"):
             if (value := config.getoption(f"fpconform_{name}")) is not None:
                 patch.setattr(SESSION, name, value)
-        self._targets = config.getoption("fpconform_require_target")
-        if self._targets:
-            patch.setenv("FPCONFORM_REQUIRE_TARGET", ",".join(self._targets), prepend=",")
+        if named := config.getoption("fpconform_require_target"):
+            # Programs that the tests start are held to them too.
+            patch.setenv("FPCONFORM_REQUIRE_TARGET", ",".join(named), prepend=",")
+        self._targets = _core.targets_of_variable()
+        earlier = _core.take_over_targets(self._targets)
+        config.add_cleanup(lambda: _give_back(earlier))
 
     # The verdicts travel with the test's report, so they also arrive from the workers of pytest-xdist.
     @pytest.hookimpl(hookwrapper=True)
@@ -76,13 +84,18 @@ class _Verdicts:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for text in getattr(report, "fpconform_reports", []):
             # A case has an id of its own. A user's tensors are known by their test.
-            self._reports.append((text, report.nodeid if json.loads(text)["tier"] is None else ""))
+            test = report.nodeid.encode(errors="backslashreplace").decode()
+            self._reports.append((text, test if json.loads(text)["tier"] is None else ""))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         paths = _report_paths(self._config)
-        if hasattr(self._config, "workerinput") or not (self._reports or paths or self._targets):
+        if hasattr(self._config, "workerinput") or self._config.getoption("collectonly"):
             return
-        self._whole = Report(*_core.join(self._reports))
+        # A conftest.py may have set the variable since the run began.
+        targets = self._targets + _core.targets_of_variable()
+        if not (self._reports or paths or targets):
+            return
+        self._whole = Report(*_core.join(self._reports, targets))
         for form, path in paths.items():
             path.write_text(getattr(self._whole, form), encoding="utf-8")
         if (self._unmet() or self._faults()) and session.exitstatus == pytest.ExitCode.OK:
@@ -92,7 +105,7 @@ class _Verdicts:
         unmet: list[str] = (
             json.loads(self._whole.json)["unmet_requirements"] if self._whole is not None else []
         )
-        return unmet if self._targets else []
+        return unmet
 
     def _faults(self) -> list[str]:
         """Tests that come after a GPU has broken are skips, which alone would leave the run green."""

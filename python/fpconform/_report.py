@@ -15,6 +15,10 @@ class ConformanceError(AssertionError):
     """A kernel's output is wrong. The message says where, and why."""
 
 
+class WeakVerdictError(ConformanceError):
+    """Nothing wrong was seen, but too little could have been. The message says how to see more."""
+
+
 class NothingJudged(unittest.SkipTest):
     """The kernel declined every case, or no verdict was strong enough. pytest shows it as a skip."""
 
@@ -70,6 +74,28 @@ def summary_of(report: Report) -> str:
     )
     sizes = f"; largest absolute error {absolute:.3g}, relative error {relative:.3g}" if absolute else ""
     return f"{wrong} outputs are wrong, in {len(failed)} of {len(results)} cases{sizes}\n"
+
+
+def with_preset(text: str, report_json: str) -> str:
+    """Names in the first line a library path under which outputs that failed on a GPU are right.
+
+    A device's default describes the vendor's library, and a kernel from another may lose more on purpose.
+    """
+    whole = json.loads(report_json)
+    presets = [
+        [each["value"] for each in result.get("passes_with", []) if each["key"] == "like"]
+        for result in whole["results"]
+    ]
+    explained = [names for names in presets if names]
+    common = [
+        name for names in explained[:1] for name in names if all(name in others for others in explained)
+    ]
+    if not common or not _core.fp8_of_target(whole["backends"][0]["target"]):
+        return text
+    # Several presets describe one arithmetic, and of those a kernel under test is most often Triton's.
+    preset = "triton-dot" if "triton-dot" in common else common[0]
+    first, newline, rest = text.partition("\n")
+    return f'{first}; if the kernel is meant to work that way, give like="{preset}"{newline}{rest}'
 
 
 def raise_unless_passed(exit_code: int, text: str) -> None:

@@ -12,12 +12,14 @@ class TensorRole(NamedTuple):
     holds_draws: bool
     is_feature: bool
     aliases: list[str]
+    is_optional_output: bool  # a kernel that does not give it is still a kernel of this operation
 
 
 class AttributeRole(NamedTuple):
     name: str
     is_block: bool
     neutral: str  # if there is one, a kernel without this parameter gets only cases with this value
+    is_count: bool
 
 
 class Operation(NamedTuple):
@@ -36,6 +38,7 @@ OPERATIONS = [
     )
     for name, aliases, sums, tensors, attributes in _core.describe_operations()
 ]
+OPERATION_NAMED = {operation.names[0]: operation for operation in OPERATIONS}
 TENSORS = {role.name: role for operation in OPERATIONS for role in operation.tensors}
 ATTRIBUTES = {role.name: role for operation in OPERATIONS for role in operation.attributes}
 FEATURES = sorted({role.name for operation in OPERATIONS for role in operation.tensors if role.is_feature})

@@ -8,10 +8,10 @@ from typing import Any
 
 from fpconform import _core
 from fpconform._declaring import Declaration, Declaring, Presets
-from fpconform._devices import describe
+from fpconform._devices import HOST, INTERPRETER_NOTE, describe, is_triton_interpreted
 from fpconform._kernel import Adapter, Problem, Reply
 from fpconform._parameters import Parameters
-from fpconform._report import NOTHING_JUDGED, Report, raise_unless_passed, summary_of, with_fault
+from fpconform._report import NOTHING_JUDGED, Report, raise_unless_passed, summary_of, with_fault, with_preset
 from fpconform._session import SESSION
 from fpconform._signatures import FEATURES
 
@@ -56,17 +56,22 @@ def _adapter(
     kernel: Callable[[Problem, Reply], Any], limits: Limits | None, device: Any, understood: Sequence[str]
 ) -> tuple[Adapter, str | None]:
     facts = _facts(limits or Limits(), understood)
-    if device is None:
-        return Adapter(kernel, [*facts, ("target", "cpu"), ("evidence", "hardware")]), "fp32"
-    device = importlib.import_module("torch").device(device)
-    known = describe(device)
-    facts += [("target", known.target), ("device", known.name), ("evidence", known.evidence)]
+    known = HOST
+    if device is not None:
+        device = importlib.import_module("torch").device(device)
+        known = describe(device)
+        facts.append(("device", known.name))
+    facts.append(("target", known.target))
+    if is_triton_interpreted():
+        facts += [("evidence", "emulated"), ("note", INTERPRETER_NOTE)]
+    else:
+        facts.append(("evidence", known.evidence))
     return Adapter(kernel, facts, device), known.accumulator
 
 
 def _settings(tier: str | None, declaring: Declaring, default: str | None) -> Reply:
     declaring.require_accumulator(default)
-    return [("tier", SESSION.tier if tier is None else tier), *declaring.settings(default)]
+    return [("tier", SESSION.tier if tier is None else tier), *declaring.settings()]
 
 
 def _reach(seed: int | None, explore: int, shapes: Shapes) -> Reply:
@@ -99,15 +104,17 @@ def cases(
     *patterns: str,
     tier: str | None = None,
     limits: Limits | None = None,
+    device: Any = None,
     like: Presets | None = None,
     accumulator: str | None = None,
+    declare: Declaration | None = None,
     seed: int | None = None,
     explore: int = 0,
     shapes: Shapes = (),
 ) -> list[str]:
     """The ids that the patterns select, fitted to the limits and the accumulator: parameters for pytest."""
-    adapter, default = _adapter(lambda problem, reply: None, limits, None, _words_in(patterns))
-    settings = _settings(tier, Declaring(like, None, accumulator), default) + _reach(seed, explore, shapes)
+    adapter, default = _adapter(lambda problem, reply: None, limits, device, _words_in(patterns))
+    settings = _settings(tier, Declaring(like, declare, accumulator), default) + _reach(seed, explore, shapes)
     return _core.list_cases(adapter, list(patterns), settings)
 
 
@@ -141,7 +148,8 @@ def check(
     parameters = Parameters(kernel, patterns)
     adapter, default = _adapter(parameters, limits, device, [*_words_in(patterns), *parameters.understood()])
     files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
-    settings = _settings(tier, Declaring(like, declare, accumulator, worst_case, must_catch), default)
+    declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
+    settings = _settings(tier, declaring, default)
     settings += _reach(seed, explore, shapes)
     settings += [("shrink", str(bool(shrink))), *(("waivers", os.fspath(path)) for path in files)]
     arguments = {
@@ -162,5 +170,8 @@ def check(
     if report.exit_code == NOTHING_JUDGED:
         parameters.check_optional_ones()
     if raising and not report:
-        raise_unless_passed(report.exit_code, summary_of(report) + report.text)
+        text = summary_of(report) + report.text
+        raise_unless_passed(
+            report.exit_code, text if declaring.is_given() else with_preset(text, report.json)
+        )
     return report

@@ -121,10 +121,10 @@ def test_doubts_and_slips_are_errors():
         fpconform.cases("matmul/e4m4")
 
 
-def test_a_verdict_that_proves_little_warns():
+def test_a_verdict_that_proves_little_raises():
     a, b = operands(k=8192)
     zeros = np.zeros((6, 10), np.float32)
-    with pytest.warns(fpconform.WeakVerdictWarning):
+    with pytest.raises(fpconform.WeakVerdictError):
         fpconform.assert_conforms(zeros, a=a, b=b, accumulator="hopper-fp8", worst_case=True)
     with pytest.raises(fpconform.ConformanceError, match="all-zero"):
         fpconform.assert_conforms(zeros, a=a, b=b, accumulator="hopper-fp8")

@@ -60,7 +60,7 @@ def mistakes(inputs, accumulator):
 
 def fails(out, **arguments):
     try:
-        fpconform.assert_conforms(out, **arguments)
+        fpconform.assert_conforms(out, allow_weak=True, **arguments)
     except fpconform.ConformanceError:
         return True
     return False

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <memory>
 #include <ostream>
@@ -15,7 +16,7 @@
 namespace fpconform::gtest {
 
 // For a suite: tier, seed, like, accumulator, declare, worst_case, must_catch and waivers. The matcher takes
-// the keys of `verify --set` too.
+// ran_on, allow_weak and the keys of `verify --set` too.
 using Options = std::map<std::string, std::string>;
 
 // Dense and row-major, with one FP6 or FP4 code in each byte.
@@ -46,6 +47,33 @@ inline std::vector<fpconform_attribute> attributes_of(const Options& options) {
   for (const auto& [key, value] : options) attributes.push_back({key.c_str(), value.c_str()});
   return attributes;
 }
+
+// Holds all tests together to FPCONFORM_REQUIRE_TARGET, so that a run in which each is skipped fails. A
+// shard, or a test that has a process to itself as under ctest, cannot see the others, and holds each verdict
+// to it.
+class RequiredTargets : public testing::Environment {
+  void SetUp() override {
+    const testing::UnitTest& tests = *testing::UnitTest::GetInstance();
+    const char* const shards = std::getenv("GTEST_TOTAL_SHARDS");
+    is_whole_ = (shards == nullptr || std::string_view(shards) == "1") &&
+                (tests.test_to_run_count() > 1 || tests.total_test_count() == 1);
+    if (!is_whole_) return;
+    Answer answer;
+    ASSERT_EQ(fpconform_begin_run(&answer.sink), FPCONFORM_OK) << answer.values["reason"];
+  }
+
+  void TearDown() override {
+    if (!is_whole_) return;
+    Answer answer;
+    ASSERT_EQ(fpconform_end_run(&answer.sink), FPCONFORM_OK) << answer.values["reason"];
+    if (answer.values["status"] != "pass") FAIL() << answer.values["text"];
+  }
+
+  bool is_whole_ = false;
+};
+
+inline const testing::Environment* const kRequiredTargets =
+    testing::AddGlobalTestEnvironment(new RequiredTargets);
 
 struct Suite {
   backend::Kernel kernel;
@@ -115,7 +143,8 @@ class ConformsMatcher {
     if (fpconform_judge(&problem, &answer.sink) != FPCONFORM_OK)
       throw std::invalid_argument(answer.values["reason"]);
     if (explanation != nullptr) *explanation << "\n" << answer.values["text"];
-    return answer.values["status"] == "pass";
+    // A verdict that grossly wrong outputs would have passed is "weak" only with allow_weak.
+    return answer.values["status"] == "pass" || answer.values["status"] == "weak";
   }
   static void DescribeTo(std::ostream* out) { *out << "conforms to the reference"; }
   static void DescribeNegationTo(std::ostream* out) { *out << "does not conform to the reference"; }

@@ -2,7 +2,8 @@
  * it.
  *
  * Each function answers through `reply`. One that does not return FPCONFORM_OK gives a "reason".
- * The options are tier, seed, explore, shape, shrink, accumulator, declare (a file) and waivers (a file). */
+ * The options are tier, seed, explore, shape, shrink, like, accumulator, declare (a file), declare.KEY,
+ * worst_case, must_catch and waivers (a file). */
 #ifndef FPCONFORM_LIBRARY_H
 #define FPCONFORM_LIBRARY_H
 
@@ -29,11 +30,16 @@ FPCONFORM_EXPORT fpconform_status fpconform_run_case(fpconform_suite* suite, con
 FPCONFORM_EXPORT void fpconform_close_suite(fpconform_suite* suite);
 
 /* Judges outputs that are already there, as `fpconform verify` does, and replies like fpconform_run_case.
- * Tensors need only a name, a format, a shape, strides and data. The attributes are options, ran_on, or the
- * keys of
- * --set, and `op` may be "". */
+ * Tensors need only a name, a format, a shape, strides and data. The attributes are options, ran_on,
+ * allow_weak, or the keys of --set, and `op` may be "". If grossly wrong outputs would have passed, the
+ * status is "fail", or "weak" with allow_weak. Right outputs that are all zero are "weak" too. */
 FPCONFORM_EXPORT fpconform_status fpconform_judge(const fpconform_problem* problem,
                                                   const fpconform_reply* reply);
+
+/* Each verdict is held to FPCONFORM_REQUIRE_TARGET alone, except between these two calls. The second then
+ * holds them to it together, even if there were none, and replies like fpconform_run_case. */
+FPCONFORM_EXPORT fpconform_status fpconform_begin_run(const fpconform_reply* reply);
+FPCONFORM_EXPORT fpconform_status fpconform_end_run(const fpconform_reply* reply);
 
 #ifdef __cplusplus
 }

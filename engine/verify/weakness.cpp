@@ -1,0 +1,126 @@
+#include "engine/verify/weakness.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "operations/operation.h"
+
+namespace fpconform {
+namespace {
+
+constexpr std::string_view kTrivialOutputs = "every output is zero or not finite, which proves nothing";
+constexpr std::string_view kTrivialInputs = "every input is zero or not finite, which proves nothing";
+
+bool is_trivial(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (tensor.value(i) != 0 && std::isfinite(tensor.value(i))) return false;
+  }
+  return true;
+}
+
+struct Tightening {
+  std::string text;
+  Declaration declaration;
+};
+
+// Each takes back one thing that the declaration grants.
+std::vector<Tightening> tightenings_of(const Declaration& declared, bool has_sums) {
+  std::vector<Tightening> all;
+  const auto add = [&](std::string text, const std::string& key, const std::string& value) {
+    all.push_back({std::move(text), declared});
+    all.back().declaration.set(key, value);
+  };
+  if (has_sums && declared.sums == SumCheck::worst_case)
+    add("drop worst_case, which turns the sharp tests off", "sums", "bounded");
+  if (declared.sums == SumCheck::bit_exact) add("drop the demand for bit-exact sums", "sums", "bounded");
+  const Accumulator& unit = declared.accumulator;
+  if (has_sums && declared.sums != SumCheck::bit_exact && unit.exact_bits() < kF32.fraction_bits) {
+    const std::string loss = fmt::format("the accumulator {} keeps {} bits", unit.name, unit.exact_bits());
+    if (unit.promote_every == 0) {
+      add(loss +
+              ": if the kernel moves its sum to f32 every 128 terms, declare accumulator.promote_every=128",
+          "accumulator.promote_every", "128");
+    }
+    add(loss + ": if the kernel adds in f32, declare accumulator=fp32", "accumulator", "fp32");
+  }
+  const Declaration usual;
+  const auto add_format = [&](const char* key, const Format* Declaration::* field) {
+    if (declared.*field == usual.*field) return;
+    add(fmt::format("drop {}={}, if the kernel does not round there", key, (declared.*field)->name), key,
+        std::string((usual.*field)->name));
+  };
+  add_format("split_sums", &Declaration::split_sums);
+  add_format("operands", &Declaration::operands);
+  add_format("products", &Declaration::products);
+  add_format("logits", &Declaration::logits);
+  add_format("probabilities", &Declaration::probabilities);
+  add_format("intermediate", &Declaration::intermediate);
+  const auto add_ulps = [&](const char* key, int Declaration::* field) {
+    if (declared.*field > usual.*field)
+      add(fmt::format("declare less than {}={}", key, declared.*field), key, std::to_string(usual.*field));
+  };
+  add_ulps("function_ulps", &Declaration::function_ulps);
+  add_ulps("tanh_ulps", &Declaration::tanh_ulps);
+  add_ulps("division_ulps", &Declaration::division_ulps);
+  return all;
+}
+
+std::string better_inputs(const Verdict& verdict, bool has_sums) {
+  const Strength& strength = verdict.strength.is_weak() || verdict.weak_parts.empty()
+                                 ? verdict.strength
+                                 : verdict.weak_parts.front().strength;
+  if (strength.outputs == 0 && strength.padding == strength.unjudged)
+    return "give lengths or offsets under which some outputs have a value";
+  if (strength.is_mostly_unjudged())
+    return "give finite inputs whose results stay in range, also where a mask hides them";
+  return has_sums ? "the results are small beside the terms that add up to them: use shorter sums, or inputs "
+                    "that cancel less, such as ones of one sign"
+                  : "the results are small beside the error that is allowed: use inputs with larger results";
+}
+
+}  // namespace
+
+void note_trivial_values(const Problem& problem, const Outputs& outputs, Verdict& verdict) {
+  if (verdict.is_weak()) return;
+  if (is_trivial(output(outputs, "out").tensor)) {
+    verdict.why_weak = kTrivialOutputs;
+  } else if (std::ranges::all_of(find_operation(problem.op).signature.operands_of(problem),
+                                 [](const Tensor* operand) { return is_trivial(*operand); })) {
+    verdict.why_weak = kTrivialInputs;
+  }
+}
+
+bool lets_gross_errors_pass(const Verdict& verdict) {
+  return !verdict.failed() && verdict.is_weak() && verdict.why_weak != kTrivialOutputs &&
+         verdict.why_weak != kTrivialInputs;
+}
+
+std::vector<std::string> ways_to_strengthen(const Problem& problem, const Outputs& outputs,
+                                            const Declaration& declaration, const Verdict& verdict) {
+  const Operation& operation = find_operation(problem.op);
+  std::vector<std::string> ways;
+  for (const auto& [text, tighter] : tightenings_of(declaration, operation.uses_accumulator)) {
+    const Verdict other = operation.judge(problem, outputs, tighter);
+    if (other.failed()) {
+      ways.push_back(text + "; these outputs then fail");
+    } else if (!other.is_weak()) {
+      ways.push_back(text + "; these outputs then pass");
+    }
+  }
+  if (verdict.why_weak.empty() || ways.empty())
+    ways.push_back(better_inputs(verdict, operation.uses_accumulator));
+  for (std::string& way : ways) way.insert(0, &way == ways.data() ? "for a stronger check: " : "or: ");
+  return ways;
+}
+
+void fail_as_too_weak(Result& result, std::string_view opt_out) {
+  result.reason = "this check is too weak to trust: " + result.verdict.weakness();
+  ++result.verdict.findings[{Symptom::too_weak}];
+  result.verdict.notes.push_back(fmt::format("{} accepts a weak verdict", opt_out));
+  result.status = Status::fail;
+}
+
+}  // namespace fpconform
