@@ -49,6 +49,17 @@ def test_zeros_that_are_the_one_right_value_do_not_raise():
         fpconform.assert_conforms(torch.full((16,), 1e-30), x=x)
 
 
+def test_outputs_that_accept_anything_are_counted_apart():
+    # No specification says what a negative number is in E8M0.
+    x = torch.tensor([1.0, -1.0, -2.0, -4.0])
+    out = torch.tensor([127, 3, 99, 200], dtype=torch.uint8).view(torch.float8_e8m0fnu)
+    with pytest.raises(fpconform.WeakVerdictError, match="give finite inputs whose results stay in range"):
+        fpconform.assert_conforms(out, x=x)
+    with pytest.warns(fpconform.WeakVerdictWarning):
+        verdict = fpconform.assert_conforms(out, x=x, allow_weak=True)
+    assert (verdict.outputs, verdict.unjudged) == (1, 3)
+
+
 def test_in_verify_a_pass_hides_no_weak_dump(tmp_path):
     def exit_code(*arguments):
         command = ["fpconform", "verify", "--accumulator", "hopper-fp8", "--worst-case", *arguments]

@@ -19,7 +19,7 @@ class Dispatched(TorchDispatchMode):
         from fpconform import _devices
 
         with Gpu(board, patch):
-            patch.setattr(_devices, "_HOST", _devices.describe(torch.device("cuda", 0)))
+            patch.setattr(_devices, "HOST", _devices.describe(torch.device("cuda", 0)))
         blas = Blas(board)
         self.kernels: dict[Any, Any] = {torch.ops.aten._scaled_mm: blas.scaled_mm}
 
