@@ -31,6 +31,9 @@ Shard googletest_shard() {
 
 // An array may start anywhere and have a step, as in --array=10-40:10.
 Shard slurm_shard() {
+  if (variable("SLURM_ARRAY_TASK_ID").empty())
+    throw UsageError(
+        "--shard is slurm, but this is no task of a Slurm job array: SLURM_ARRAY_TASK_ID is not set");
   const int64_t count = number_in("SLURM_ARRAY_TASK_COUNT", 1, Shard::kMost);
   const int64_t least = variable("SLURM_ARRAY_TASK_MIN").empty() ? 0 : number_in("SLURM_ARRAY_TASK_MIN", 0);
   const int64_t step = variable("SLURM_ARRAY_TASK_STEP").empty() ? 1 : number_in("SLURM_ARRAY_TASK_STEP", 1);
@@ -45,9 +48,10 @@ Shard slurm_shard() {
 }  // namespace
 
 Shard parse_shard(std::string_view text) {
+  if (normalized(text) == "slurm") return slurm_shard();
   const size_t slash = text.find('/');
   if (slash == std::string_view::npos)
-    throw UsageError(fmt::format("--shard is '{}': write it as I/N, with I from 0", text));
+    throw UsageError(fmt::format("--shard is '{}': write it as I/N, with I from 0, or as slurm", text));
   const int64_t count = parse_integer("N of --shard I/N", text.substr(slash + 1), 1, Shard::kMost);
   return {parse_integer("I of --shard I/N", text.substr(0, slash), 0, count - 1), count};
 }
@@ -55,7 +59,7 @@ Shard parse_shard(std::string_view text) {
 Shard shard_from_environment() {
   if (!variable("GTEST_TOTAL_SHARDS").empty() || !variable("GTEST_SHARD_INDEX").empty())
     return googletest_shard();
-  return variable("SLURM_ARRAY_TASK_ID").empty() ? Shard{} : slurm_shard();
+  return {};
 }
 
 }  // namespace fpconform

@@ -128,14 +128,16 @@ TEST(Merge, TakesTheNarrowerCauseThatAnotherShardFound) {
   EXPECT_EQ(whole.results[2].cause.id, "a|c");
 }
 
-TEST_F(Scale, AShardComesFromSlurmOrGoogleTestUnlessTheFlagIsGiven) {
+TEST_F(Scale, AShardComesFromSlurmOnRequestOrFromGoogleTest) {
   const Words command{"run", "neg", "--tier", "smoke"};
   Words slurm{"SLURM_ARRAY_TASK_ID=30", "SLURM_ARRAY_TASK_COUNT=4", "SLURM_ARRAY_TASK_MIN=10",
               "SLURM_ARRAY_TASK_STEP=10", "SLURM_ARRAY_TASK_MAX=40"};
-  EXPECT_THAT(run_program(command, slurm).out, HasSubstr("shard 2/4"));
-  EXPECT_FALSE(run_program(command + Words{"--shard", "0/1"}, slurm).report.contains("shard"));
+  const Words sharded = command + Words{"--shard", "slurm"};
+  EXPECT_THAT(run_program(sharded, slurm).out, HasSubstr("shard 2/4"));
+  EXPECT_EQ(run_program(command, slurm).statuses(), run_program(command).statuses());
+  EXPECT_THAT(run_program(sharded, {"SLURM_ARRAY_TASK_ID="}).err, HasSubstr("no task of a Slurm job array"));
   slurm.back() = "SLURM_ARRAY_TASK_MAX=70";
-  EXPECT_THAT(run_program(command, slurm).err, HasSubstr("not evenly spaced"));
+  EXPECT_THAT(run_program(sharded, slurm).err, HasSubstr("not evenly spaced"));
   EXPECT_THAT(run_program(command, {"GTEST_SHARD_INDEX=1", "GTEST_TOTAL_SHARDS=3",
                                     "GTEST_SHARD_STATUS_FILE=" + path("status")})
                   .out,
