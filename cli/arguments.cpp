@@ -254,8 +254,8 @@ class Parser {
   }
 
   void add_shard_flag(CLI::App& app) {
-    flag(app, "--shard", "I/N", shard_,
-         "Take share I of N, from 0; run also reads Slurm's and GoogleTest's variables");
+    flag(app, "--shard", "I/N|slurm", shard_,
+         "Take share I of N, from 0, or with slurm this array task's; run also reads GoogleTest's variables");
   }
 
   void add_report_flags(CLI::App& app) {
@@ -368,7 +368,6 @@ class Parser {
       if (equals == std::string::npos)
         throw UsageError(fmt::format("--set is '{}': write it as KEY=VALUE", hint));
       arguments_.verify.hints.values.emplace_back(key_of(hint.substr(0, equals)), hint.substr(equals + 1));
-      repeat_on_rerun("--set", hint);
     }
     if (arguments_.verify.require_outputs) arguments_.rerun_flags += " --require-outputs";
     if (arguments_.verify.allows_weak) arguments_.rerun_flags += " --allow-weak";

@@ -11,6 +11,7 @@
 #include "engine/gate/gate.h"
 #include "engine/gate/merge.h"
 #include "framework/error.h"
+#include "framework/platform/shell.h"
 #include "framework/platform/streams.h"
 #include "reports/files.h"
 #include "reports/journal.h"
@@ -117,6 +118,11 @@ void add_commands(const Arguments& arguments, RunReport& report) {
     if (!result.verdict.failed() && !repeats && result.launches.differing == 0) continue;
     const BackendInfo& backend = *std::ranges::find(report.backends, result.backend, &BackendInfo::name);
     result.rerun = rerun_command(arguments, backend, result.file.empty() ? result.id : result.file);
+    // One file alone refuses a setting that only served others.
+    for (const Hints& hints = arguments.verify.hints; const auto& [key, value] : hints.values) {
+      if (!contains(result.assumptions, hints.note_on_unused(key, value)))
+        result.rerun += " --set " + platform::shell_word(fmt::format("{}={}", key, value));
+    }
     if (std::optional<Reproducer>& least = result.reproducer; least && !least->file.empty())
       least->replay = rerun_command(arguments, backend, least->file);
   }

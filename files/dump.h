@@ -15,6 +15,9 @@ namespace fpconform {
 
 inline constexpr int64_t kMostElements = int64_t{1} << 28;
 
+// The dtype of booleans, which have a byte each.
+inline constexpr std::string_view kBoolean = "bool";
+
 // Dense and row-major. Formats narrower than a byte have one code in each.
 struct RawData {
   std::vector<std::byte> bytes;
@@ -22,8 +25,8 @@ struct RawData {
 };
 
 struct RawTensor {
-  // A format's name. Or u16, i16, i64 or f64, a 4-bit format and x2 for pairs, or a name that we cannot use.
-  // Integers of 8 bits or more may be the bare bits of another format.
+  // A format's name. Or u16, i16, i64, f64 or bool, a 4-bit format and x2 for pairs, or a name that we cannot
+  // use. Integers of 8 bits or more may be the bare bits of another format.
   std::string dtype;
   Shape shape;
   std::function<RawData()> load;  // called only for the tensors that are used

@@ -56,7 +56,8 @@ std::vector<std::byte> unpacked_pairs(const std::vector<std::byte>& pairs, const
 // For values that were saved in a wider type. Nothing is rounded: that would judge numbers that the kernel
 // never saw.
 template <class ValueAt>
-void narrow_exactly(Tensor& tensor, const std::string& stored, ValueAt value_at) {
+void narrow_exactly(Tensor& tensor, std::string_view stored, ValueAt value_at,
+                    std::string_view remedy = "save it as the kernel had it") {
   const Format& format = tensor.format();
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const double value = value_at(i);
@@ -64,39 +65,35 @@ void narrow_exactly(Tensor& tensor, const std::string& stored, ValueAt value_at)
         accept_rounded(value, {&format}, {.negative_to_unsigned = NegativeToUnsigned::magnitude});
     tensor.set_code(i, set.has_range() ? code_at(format, set.low) : format.nan_code());
     if (std::isnan(value) ? !std::isnan(tensor.value(i)) : tensor.value(i) != value) {
-      throw UsageError(fmt::format("{} is {} in {}, which is no {} value: save it as the kernel had it",
-                                   element_of(tensor, i).name, value, stored, format.name));
+      throw UsageError(fmt::format("{} is {} in {}, which is no {} value: {}", element_of(tensor, i).name,
+                                   value, stored, format.name, remedy));
     }
   }
 }
 
 }  // namespace
 
-void Hints::check(const Vocabulary& vocabulary) const {
-  for (const auto& [key, value] : values) {
-    const bool qualifies = key.ends_with("_format") || key.ends_with("_layout");
-    if (vocabulary.roles.contains(qualifies ? key.substr(0, key.rfind('_')) : key) ||
-        contains(vocabulary.settings, key))
-      continue;
-    throw UsageError(fmt::format("unknown setting '{}': use {}, a tensor's role such as out, or ROLE_format",
-                                 key, join(vocabulary.settings, ", ")));
-  }
-}
-
 bool DumpReader::is_hint(const std::string& key) const {
   return std::ranges::count(hints_.values, key, &Properties::value_type::first) != 0;
 }
 
-std::string DumpReader::setting(const std::string& key) const {
-  std::string value = dump_.value(key);
-  for (const auto& hint : hints_.values) {
-    if (hint.first == key) value = hint.second;
-  }
-  return normalized(value);
+std::string DumpReader::peek(const std::string& key) const {
+  const auto hint = std::ranges::find(hints_.values, key, &Properties::value_type::first);
+  return normalized(hint == hints_.values.end() ? dump_.value(key) : hint->second);
 }
 
-std::string DumpReader::advice(std::string_view key, std::string_view value) const {
-  return fmt::format(fmt::runtime(hints_.how), key, value);
+std::string DumpReader::setting(const std::string& key) {
+  used_settings_.insert(key);
+  return peek(key);
+}
+
+std::optional<size_t> DumpReader::choice(const std::string& key, const std::vector<std::string>& values) {
+  const std::string value = setting(key);
+  return value.empty() ? std::nullopt : std::optional(parse_choice(key, value, values));
+}
+
+void DumpReader::add_rival(RivalReading rival) {
+  if (!is_canonical() && peek(rival.key).empty()) rivals_.push_back(std::move(rival));
 }
 
 void DumpReader::ask(std::string_view question, std::string_view key,
@@ -116,8 +113,7 @@ std::optional<std::string> DumpReader::name_of_role(const std::string& role) con
         return hint.first != role && vocabulary_.roles.contains(hint.first) &&
                key_of(hint.second) == key_of(key);
       });
-      if (contains(keys, key_of(name)) && !taken &&
-          !contains(split(setting("unused"), ','), normalized(name)))
+      if (contains(keys, key_of(name)) && !taken && !contains(split(peek("unused"), ','), normalized(name)))
         names.push_back(name);
     }
     if (names.size() < 2) return names.empty() ? std::nullopt : std::optional(names[0]);
@@ -143,16 +139,17 @@ const RawTensor& DumpReader::raw(const std::string& role) const {
 }
 
 std::string DumpReader::format_name(const std::string& role) const {
-  const std::string named = setting(role + "_format");
+  const std::string named = peek(role + "_format");
   if (named.empty()) return raw(role).dtype == "f64" ? "f32" : raw(role).dtype;
   std::string name = dtype_named(named);
-  if (!is_paired(name) && !is_bare(name)) at_origin(role + "_format", [&] { parse_format(name); });
+  if (!is_paired(name) && !is_bare(name) && name != kBoolean)
+    at_origin(role + "_format", [&] { parse_format(name); });
   return name;
 }
 
 const Format* DumpReader::format_of(const std::string& role) const {
   const std::string name = format_name(role);
-  if (name == "u32" || (is_bare(name) && setting(role + "_format").empty())) return nullptr;
+  if (name == "u32" || (is_bare(name) && peek(role + "_format").empty())) return nullptr;
   return find_format(is_paired(name) ? name.substr(0, name.size() - 2) : name);
 }
 
@@ -169,13 +166,36 @@ const Format* DumpReader::format_for_bare(const std::string& role, const Format*
   return bare;
 }
 
-Output DumpReader::load(const std::string& role, const Format* bare) {
+std::string DumpReader::take(const std::string& role) {
   const RawTensor& stored = raw(role);
-  const std::string name = name_of_role(role).value_or(role);
-  used_.insert(name);
-  if (key_of(name) != role) assume(fmt::format("{} is the tensor {}", role, name));
+  std::string name = name_of_role(role).value_or(role);
+  used_settings_.insert({role, role + "_format"});
+  if (used_tensors_.insert(name).second && key_of(name) != role)
+    assume(fmt::format("{} is the tensor {}", role, name));
   if (element_bytes(stored.dtype) == 0)
     throw UsageError(fmt::format("{} is {}, which fpconform does not judge", name, stored.dtype));
+  return name;
+}
+
+Tensor DumpReader::booleans(const std::string& role) {
+  const std::string name = take(role);
+  const RawTensor& stored = raw(role);
+  if (stored.dtype != kBoolean && stored.dtype != "u8" && stored.dtype != "i8")
+    throw UsageError(
+        fmt::format("{} is {}, but booleans are stored as bool or as bytes", name, stored.dtype));
+  const Shape shape = stored.shape.empty() ? Shape{1} : stored.shape;
+  const int64_t size = checked_size(name, shape);
+  RawData data = stored.load();
+  if (std::ssize(data.bytes) != size || !data.unwritten.empty())
+    throw UsageError(fmt::format("{} does not have the {} elements of its shape", name, size));
+  return {{role, &kU8, shape}, std::move(data.bytes)};
+}
+
+Output DumpReader::load(const std::string& role, const Format* bare) {
+  const RawTensor& stored = raw(role);
+  const std::string name = take(role);
+  if (stored.dtype == kBoolean || holds_booleans(role))
+    throw UsageError(fmt::format("{} holds booleans, which only a mask may", name));
 
   const Format* const format = format_for_bare(role, bare);
   const bool is_numbers =
@@ -190,7 +210,7 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
         "{} holds bare {}-bit integers: name a format of that width, as in {}", name, 8 * bytes,
         advice(role + "_format", std::array{"e4m3", "bf16", "f32"}[static_cast<size_t>(bytes / 2)])));
   }
-  if (const std::string named = setting(role + "_format"); named == "fp8" || named == "bf8")
+  if (const std::string named = peek(role + "_format"); named == "fp8" || named == "bf8")
     assume(fmt::format("{} is OCP {}, not FNUZ", role, format->name));
 
   Shape shape = stored.shape.empty() ? Shape{1} : stored.shape;
@@ -255,26 +275,68 @@ Tensor DumpReader::whole_numbers(const std::string& role) {
   return numbers;
 }
 
-std::vector<std::string> DumpReader::assumptions() const {
+std::vector<std::string> DumpReader::unused_tensors() {
   constexpr size_t kMostNames = 8;
   std::vector<std::string> unused;
   for (const auto& [name, tensor] : dump_.tensors) {
-    if (!used_.contains(name) && unused.size() <= kMostNames)
+    if (!used_tensors_.contains(name) && unused.size() <= kMostNames)
       unused.push_back(unused.size() == kMostNames ? "..." : name);
   }
   if (hints_.refuses_unused && !unused.empty())
     throw UsageError(fmt::format("{} has no part in this operation: see docs/operations.md for the names",
                                  join(unused, ", ")));
   for (const auto& [name, tensor] : dump_.tensors) {
-    if (used_.contains(name) || !looks_like_scales(name, tensor) ||
-        matches_any(split(setting("unused"), ','), normalized(name)))
-      continue;
-    throw UsageError(fmt::format("{} looks like a scale, but has no role: give it one, as in {}, or give {}",
-                                 name, advice("ROLE", name), advice("unused", name)));
+    if (used_tensors_.contains(name)) continue;
+    if (matches_any(split(peek("unused"), ','), normalized(name))) {
+      used_settings_.insert("unused");
+    } else if (looks_like_scales(name, tensor)) {
+      throw UsageError(
+          fmt::format("{} looks like a scale, but has no role: give it one, as in {}, or give {}", name,
+                      advice("ROLE", name), advice("unused", name)));
+    }
   }
-  std::vector<std::string> all = assumptions_;
-  if (!unused.empty()) all.push_back("not used: " + join(unused, ", "));
-  return all;
+  return unused;
+}
+
+void DumpReader::account_for_settings(std::string_view operation) {
+  const auto is_unused_tensor = [&](const std::string& role) {
+    return std::ranges::any_of(dump_.tensors,
+                               [&](const auto& entry) { return key_of(entry.first) == role; }) &&
+           !used_settings_.contains(role);
+  };
+  // A problem of ours keeps attributes that have lost their tensor, as after shrinking.
+  for (const auto& [key, value] : is_canonical() ? decltype(dump_.metadata)() : dump_.metadata) {
+    const std::string role = vocabulary_.role_described_by(key);
+    const bool is_setting = role.empty() ? contains(vocabulary_.settings, key) : !is_unused_tensor(role);
+    if (!is_setting || key == "unused" || value.empty() || used_settings_.contains(key)) continue;
+    if (!contains(split(setting("unused"), ','), key)) {
+      throw UsageError(fmt::format(
+          "its metadata has {}={}, which has no part in this {}: if it means something else, give {}", key,
+          value, operation, advice("unused", key)));
+    }
+  }
+  if (hints_.used_by_any == nullptr)
+    return hints_.require_used(used_settings_, fmt::format("this {}", operation));
+  hints_.used_by_any->insert(used_settings_.begin(), used_settings_.end());
+  for (const auto& [key, value] : hints_.values) {
+    if (!used_settings_.contains(key)) assume(hints_.note_on_unused(key, value));
+  }
+}
+
+std::vector<std::string> DumpReader::finish(std::string_view operation) {
+  const std::vector<std::string> unused = unused_tensors();
+  account_for_settings(operation);
+  if (!unused.empty()) assume("not used: " + join(unused, ", "));
+  return assumptions_;
+}
+
+Output narrowed(Output output, const Format& format, std::string_view remedy) {
+  const Tensor& wide = output.tensor;
+  Tensor tensor({wide.spec().name, &format, wide.spec().shape});
+  narrow_exactly(
+      tensor, wide.format().name, [&](int64_t i) { return output.is_written(i) ? wide.value(i) : 1; },
+      remedy);
+  return {std::move(tensor), std::move(output.unwritten)};
 }
 
 Output reshaped(Output output, Shape shape) {

@@ -4,9 +4,9 @@ namespace fpconform {
 
 int element_bytes(std::string_view dtype) {
   if (const Format* format = find_format(dtype)) return format->bytes();
-  static const std::map<std::string_view, int> others{{"u16", 2},      {"i16", 2},    {"i64", 8},
-                                                      {"f64", 8},      {"e2m1x2", 1}, {"nf4x2", 1},
-                                                      {"bnbfp4x2", 1}, {"i4x2", 1},   {"u4x2", 1}};
+  static const std::map<std::string_view, int> others{
+      {"u16", 2},   {"i16", 2},      {"i64", 8},  {"f64", 8},  {"e2m1x2", 1},
+      {"nf4x2", 1}, {"bnbfp4x2", 1}, {"i4x2", 1}, {"u4x2", 1}, {kBoolean, 1}};
   const auto found = others.find(dtype);
   return found == others.end() ? 0 : found->second;
 }

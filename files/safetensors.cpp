@@ -27,7 +27,7 @@ struct Dtype {
   int bits;
 };
 
-constexpr std::array<Dtype, 24> kDtypes{{
+constexpr std::array<Dtype, 25> kDtypes{{
     {"F32", "f32", 32},
     {"F16", "f16", 16},
     {"BF16", "bf16", 16},
@@ -52,6 +52,7 @@ constexpr std::array<Dtype, 24> kDtypes{{
     {"U32", "u32", 32},
     {"I32", "i32", 32},
     {"I64", "i64", 64},
+    {"BOOL", kBoolean, 8},
 }};
 
 std::string read_bytes(std::istream& file, uint64_t offset, uint64_t count) {

@@ -9,7 +9,8 @@
 namespace fpconform {
 namespace {
 
-constexpr std::array kLayoutsOfScales{Layout::dense, Layout::tiled_128x4, Layout::tiled_128x4_dirty,
+constexpr std::array kLayoutsOfScales{Layout::dense,        Layout::transposed,
+                                      Layout::tiled_128x4,  Layout::tiled_128x4_dirty,
                                       Layout::packed_ue8m0, Layout::shuffled_32x8};
 
 class LaidOutScales {
@@ -103,7 +104,7 @@ std::optional<Block> undo_layout(DumpReader& reader, Output& scales, const Tenso
                                  const std::string& block_key, bool fit_as_they_are) {
   const std::optional<Block> named = named_block(reader, block_key);
   const Layout layout = layout_of(reader, scales, data, named, fit_as_they_are);
-  if (layout == Layout::dense) return std::nullopt;
+  if (layout == Layout::dense || layout == Layout::transposed) return std::nullopt;
   const TensorSpec stored = scales.tensor.spec();
   const LaidOutScales laid(scales, data, layout);
   if ((layout == Layout::packed_ue8m0) != (stored.format == &kI32))

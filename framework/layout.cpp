@@ -203,6 +203,19 @@ Tensor from_layout(const TensorSpec& spec, std::span<const std::byte> bytes) {
   return tensor;
 }
 
+std::optional<Tensor> unwrapped_gptq_zeros(const Tensor& zeros) {
+  const Format& format = zeros.format();
+  Tensor unwrapped({zeros.spec().name, &kI32, zeros.spec().shape});
+  bool differs = false;
+  for (int64_t i = 0; i < zeros.size(); ++i) {
+    const bool is_least = zeros.code(i) == format.sign_mask();
+    const int64_t value = integer_value(format, zeros.code(i)) + (is_least ? int64_t{1} << format.bits() : 0);
+    unwrapped.set_code(i, static_cast<Code>(value));
+    differs = differs || is_least;
+  }
+  return differs ? std::optional(std::move(unwrapped)) : std::nullopt;
+}
+
 std::optional<int64_t> first_dirty_padding(const TensorSpec& spec, const Tensor& storage) {
   if (spec.layout != Layout::tiled_128x4) return std::nullopt;
   const Places places(spec);

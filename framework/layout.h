@@ -31,6 +31,11 @@ Code storage_filled_with(const TensorSpec& spec, Code code);
 // From at least laid_out_bytes(spec) bytes. The result is dense.
 Tensor from_layout(const TensorSpec& spec, std::span<const std::byte> bytes);
 
+// GPTQ's first format stores each zero point less 1, so the least one becomes all ones. Returns the zero
+// points as a kernel sees them that adds 1 and does not wrap, as i32, or nothing if that changes none of
+// them.
+std::optional<Tensor> unwrapped_gptq_zeros(const Tensor& zeros);
+
 // The first element of `storage` that is padding, must be zero and is not.
 std::optional<int64_t> first_dirty_padding(const TensorSpec& spec, const Tensor& storage);
 

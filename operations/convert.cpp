@@ -22,7 +22,7 @@ Tensor draws_in(DumpReader& reader, const std::string& role) {
 void read_conversion(Reading& reading) {
   reading.read_by_signature();
   DumpReader& reader = reading.reader;
-  if (reader.setting("rounding") != kStochastic) return;
+  if (reader.peek("rounding") != kStochastic) return;
   const TensorSpec& out = reading.out.tensor.spec();
   if (reader.has("random")) {
     const std::string bits = reader.setting("random_bits");

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "framework/error.h"
 #include "operations/descriptions.h"
 #include "operations/matmul_operands.h"
@@ -15,16 +17,55 @@ bool has_groups(const DumpReader& reader) {
          std::ranges::any_of(kGroupings, [&](const char* role) { return reader.has(role); });
 }
 
-// Returns the ends. A list may also begin with the 0 at which the first group starts.
+bool says_padding(DumpReader& reader) { return reader.choice("unjudged", {"padding"}).has_value(); }
+
+// Rows in no group are not judged. Where they are most, the list is as likely to be misread as they are to be
+// padding.
+void check_judged_rows(Reading& reading, const std::string& role, int64_t judged) {
+  const TensorSpec& out = reading.out.tensor.spec();
+  const int64_t rows = out.size() / out.columns();
+  DumpReader& reader = reading.reader;
+  if (says_padding(reader) || reader.is_canonical() || 2 * judged >= rows) return;
+  throw UsageError(fmt::format(
+      "{} leaves {} of the {} rows of out in no group, and those are not judged: if they are padding, give "
+      "{}{}",
+      role, rows - judged, rows, reader.advice("unjudged", "padding"),
+      role == "offsets" && reader.peek("offsets_layout").empty()
+          ? ", and if it holds the groups' sizes, give " + reader.advice("offsets_layout", "sizes")
+          : ""));
+}
+
+// Returns the ends. A list of them may also begin with the 0 at which the first group starts.
 Shape add_ends(Reading& reading, const std::string& role, const std::string& as, int64_t groups,
                int64_t total) {
-  std::vector<int64_t> ends = integers_of(reading.reader.whole_numbers(role));
-  if (std::ssize(ends) == groups + 1 && ends.front() == 0) ends.erase(ends.begin());
+  DumpReader& reader = reading.reader;
+  const std::string key = role + "_layout";
+  const std::optional<size_t> layout = reader.choice(key, {"ends", "sizes"});
+  Shape ends = integers_of(reader.whole_numbers(role));
+  Shape ends_of_sizes(ends.size());
+  std::partial_sum(ends.begin(), ends.end(), ends_of_sizes.begin());
+  const bool could_be_sizes =
+      std::ssize(ends) == groups && ends_of_sizes.back() == total && ends_of_sizes != ends;
+  if (layout == 1) {
+    ends = ends_of_sizes;
+  } else if (!layout && could_be_sizes && !reader.is_canonical() && !says_padding(reader)) {
+    reader.ask(fmt::format(
+                   "{} should say where each group ends, but its entries add up to all {} {}, as sizes would",
+                   role, total, as == "offsets" ? "rows" : "positions of K"),
+               key, {"sizes", "ends"});
+  } else if (std::ssize(ends) == groups + 1 && ends.front() == 0) {
+    ends.erase(ends.begin());
+  }
   if (std::ssize(ends) != groups)
     throw UsageError(fmt::format("{} has {} entries, and there are {} groups", role, ends.size(), groups));
-  if (!std::ranges::is_sorted(ends) || ends.front() < 0 || ends.back() > total)
+  if (!std::ranges::is_sorted(ends) || ends.front() < 0 || ends.back() > total) {
     throw UsageError(
-        fmt::format("{} must say where each group ends: it never falls, and lies from 0 to {}", role, total));
+        layout == 1
+            ? fmt::format("the sizes in {} must not be negative, nor add up to more than {}", role, total)
+            : fmt::format("{} must say where each group ends: it never falls, and lies from 0 to {}. For "
+                          "sizes, give {}",
+                          role, total, reader.advice(key, "sizes")));
+  }
   Tensor& tensor = reading.problem.add_input(as, kI32, {groups});
   for (int64_t group = 0; group < groups; ++group) tensor.set_code(group, static_cast<Code>(ends[group]));
   return ends;
@@ -48,7 +89,9 @@ void add_experts(Reading& reading, const TensorSpec& a, int64_t groups) {
     throw_misfit(
         reading, a,
         "with experts [M] or [M,top k], a and out need a row for each token or for each of its experts");
-  reading.add_indices("experts", slots, -1, groups - 1);
+  const Shape experts = integers_of(reading.add_indices("experts", slots, -1, groups - 1));
+  // With several experts for each token, the rows of -1 are judged: they must be zero.
+  if (slots.size() == 1) check_judged_rows(reading, "experts", slots[0] - std::ranges::count(experts, -1));
   if (!reader.has("routing_weights")) return;
   Tensor weights = reader.input("routing_weights");
   if (slots.size() != 2) throw UsageError("routing_weights need experts of the shape [M,top k]");
@@ -96,11 +139,13 @@ void read_groups_of_rows(Reading& reading, Tensor a, const std::string& role) {
     if (of_a.shape != Shape{groups, out.rows(), of_a.columns()} ||
         out.shape != Shape{groups, out.rows(), out.columns()})
       throw_misfit(reading, of_a, "counts need [G,M,K], [G,N,K] and [G,M,N]");
-    reading.add_indices("counts", {groups}, 0, out.rows());
+    const Shape counts = integers_of(reading.add_indices("counts", {groups}, 0, out.rows()));
+    check_judged_rows(reading, role, std::reduce(counts.begin(), counts.end()));
   } else {
     if (of_a.shape.size() != 2 || out.shape != Shape{of_a.rows(), out.columns()})
       throw_misfit(reading, of_a, "offsets need [M,K], [G,N,K] and [M,N]");
     of_a.group_ends = add_ends(reading, role, role, groups, out.rows());
+    check_judged_rows(reading, role, of_a.group_ends.back());
   }
   add_weights(reading, a, {groups, out.columns(), of_a.columns()});
   reading.add_first(std::move(a), of_a.shape);
@@ -169,7 +214,7 @@ Operation describe_grouped_matmul() {
           .pieces = for_each_group,
           .clear_padding = clear_padding_rows,
           .uses_accumulator = true,
-          .settings = {"b_layout"}};
+          .settings = {"b_layout", "unjudged"}};
 }
 
 }  // namespace fpconform

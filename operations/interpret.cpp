@@ -75,14 +75,16 @@ bool add_out(const Operation& operation, Reading& reading) {
   if (is_stochastic &&
       (operation.signature.names_of(Purpose::draws).empty() || format.sign_bits == 0 || &format == &kF32))
     throw UsageError("only a conversion to a signed format narrower than f32 can be stochastic");
-  Encoding encoding{&format, Rounding::nearest_even,
-                    format.is_integer() ? Overflow::saturate : Overflow::nonfinite};
+  const bool saturates = format.is_integer() || operation.quantized_values != nullptr;
+  Encoding encoding{&format, Rounding::nearest_even, saturates ? Overflow::saturate : Overflow::nonfinite};
   if (!rounding.empty() && !is_stochastic) encoding.rounding = parse<Rounding>("rounding", rounding);
   if (!overflow.empty()) encoding.overflow = parse<Overflow>("overflow", overflow);
   if (rounding.empty()) reader.assume("rounding is nearest-even");
+  if (overflow.empty() && saturates && !format.is_integer())
+    reader.assume("overflow is saturate, as in any quantizer");
   reading.problem.add_out(encoding, reading.out.tensor.spec().shape);
   if (is_stochastic) reading.problem.attributes["rounding"] = kStochastic;
-  return overflow.empty() && format.bits() <= 8 && format.has_nan();
+  return overflow.empty() && !saturates && format.bits() <= 8 && format.has_nan();
 }
 
 void check_integers(const Signature& signature, const TensorSpec& spec) {
@@ -90,6 +92,27 @@ void check_integers(const Signature& signature, const TensorSpec& spec) {
   if (spec.format->is_integer() && !role.takes_integers && role.purpose != Purpose::draws)
     throw UsageError(fmt::format("{} is {}, but {} takes no integers there", spec.name, spec.format->name,
                                  signature.name));
+}
+
+// The setting may repeat what the tensors show, but it must not name an output that goes unjudged.
+void check_named_outputs(DumpReader& reader, const Problem& problem) {
+  const std::vector<std::string> names = split(reader.peek("outputs"), ',');
+  if (std::ranges::all_of(names,
+                          [&](const std::string& name) { return problem.find_output(name) != nullptr; }))
+    reader.setting("outputs");
+}
+
+// Returns nothing if the dump cannot be read that way.
+// NOLINTNEXTLINE(misc-no-recursion): each call settles one more of a few settings.
+std::optional<Interpretation> interpret_as(const Dump& dump, Hints hints, const RivalReading& rival) {
+  std::set<std::string> used;
+  hints.used_by_any = &used;
+  hints.values.emplace(hints.values.begin(), rival.key, rival.other);
+  try {
+    return interpret(dump, hints);
+  } catch (const UsageError&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -112,6 +135,7 @@ bool has_output(const Dump& dump, const Hints& hints) {
   return DumpReader(dump, hints, vocabulary()).has("out");
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): see interpret_as.
 Interpretation interpret(const Dump& dump, const Hints& hints) {
   DumpReader reader(dump, hints, vocabulary());
   if (reader.is_ours() && normalized(dump.value("fpconform_format")) != "1") {
@@ -120,16 +144,52 @@ Interpretation interpret(const Dump& dump, const Hints& hints) {
   }
   const Operation& operation = operation_in(reader);
   Reading reading(reader, operation.signature);
-  if (operation.read == nullptr) {
-    reading.read_by_signature();
-  } else {
-    operation.read(reading);
+  try {
+    if (operation.read == nullptr) {
+      reading.read_by_signature();
+    } else {
+      operation.read(reading);
+    }
+  } catch (const UsageError& error) {
+    // What does not fit may be a default that was taken earlier.
+    for (const RivalReading& rival : reader.rivals()) {
+      if (interpret_as(dump, hints, rival))
+        throw UsageError(fmt::format("{}. Or, if {}, give {}", error.what(), rival.doubt,
+                                     reader.advice(rival.key, rival.other)));
+    }
+    throw;
   }
   const bool is_open = add_out(operation, reading);
   for (const Tensor& input : reading.problem.inputs) check_integers(operation.signature, input.spec());
   for (const TensorSpec& spec : reading.problem.outputs) check_integers(operation.signature, spec);
+  check_named_outputs(reader, reading.problem);
   reading.chosen.push_back(std::move(reading.out));
-  return {std::move(reading.problem), std::move(reading.chosen), reader.assumptions(), is_open};
+  return {std::move(reading.problem),
+          std::move(reading.chosen),
+          reader.finish(operation.name()),
+          is_open,
+          reader.rivals(),
+          std::move(reading.restore_out)};
+}
+
+void ask_if_misread(const Dump& dump, const Hints& hints, const Interpretation& read,
+                    const Declaration& declaration, const Verdict& verdict) {
+  if (verdict.wrong == 0) return;
+  // A misreading spoils most outputs. Where few are wrong, only a reading with none counts, and that is
+  // quickly ruled out.
+  const bool is_mostly_wrong = 2 * verdict.wrong > verdict.strength.outputs;
+  for (const RivalReading& rival : read.rivals) {
+    std::optional<Interpretation> other = interpret_as(dump, hints, rival);
+    if (!other) continue;
+    for (Output& each : other->outputs) each.needs_only_first_wrong = !is_mostly_wrong;
+    const Verdict second =
+        find_operation(other->problem.op).judge(other->problem, other->outputs, declaration);
+    if (second.is_weak() || (is_mostly_wrong ? 4 * second.wrong > verdict.wrong : second.failed())) continue;
+    throw UsageError(fmt::format(
+        "{} outputs are wrong with {}, which is the default, and {} if {}: give {} or {}", verdict.wrong,
+        hints.advice(rival.key, rival.taken), second.wrong == 0 ? "none" : std::to_string(second.wrong),
+        rival.doubt, hints.advice(rival.key, rival.other), hints.advice(rival.key, rival.taken)));
+  }
 }
 
 }  // namespace fpconform

@@ -10,38 +10,54 @@
 namespace fpconform {
 namespace {
 
-// With N = K, only a hint, our own keys or the shape of b's scales can tell.
-bool b_has_k_first(DumpReader& reader, const TensorSpec& b, int64_t n, int64_t k, int64_t batch) {
+// With N = K, only the shape of b's scales can tell, and only if it is a grid that is not square. Most
+// libraries store that as they store b.
+bool square_b_has_k_first(DumpReader& reader, const TensorSpec& b, int64_t batch) {
+  const TensorSpec scales{.shape = reader.has("scale_b") && reader.shape_of("scale_b").size() > 1
+                                       ? reader.shape_of("scale_b")
+                                       : Shape{1}};
+  std::vector<ScaleReading> readings;
+  if (scales.rows() > 1 && scales.columns() > 1 && scales.rows() != scales.columns())
+    readings = scale_readings(scales.shape, {.shape = {batch, b.rows(), b.columns()}},
+                              named_block(reader, "block_b"), {});
+  if (readings.size() != 1)
+    reader.ask(fmt::format("b is {}, which could be [N,K] or [K,N]", bracketed(b.shape)), "b_layout",
+               {"nk", "kn"});
+  const bool k_first = readings[0].transposed;
+  reader.add_rival(
+      {"b does not lie as its scales do", "b_layout", k_first ? "kn" : "nk", k_first ? "nk" : "kn"});
+  return k_first;
+}
+
+// `is_by_rows` is true of weights in a form that only ever holds [N,K].
+bool b_has_k_first(DumpReader& reader, const TensorSpec& b, const TensorSpec& wanted, bool is_by_rows) {
+  const int64_t n = wanted.rows();
+  const int64_t k = wanted.columns();
   const bool fits_nk = b.rows() == n && b.columns() == k;
   const bool fits_kn = b.rows() == k && b.columns() == n;
   const std::string named = reader.setting("b_layout");
-  bool k_first = !fits_nk;
-  if (!named.empty()) k_first = named == "kn";
+  bool k_first = named.empty() ? !fits_nk : named == "kn";
   if (k_first ? !fits_kn : !fits_nk) {
     throw UsageError(fmt::format("b is {}, but a and out need {}", bracketed(b.shape),
                                  named.empty() ? bracketed({n, k}) + " or " + bracketed({k, n})
                                                : bracketed(k_first ? Shape{k, n} : Shape{n, k})));
   }
-  if (!named.empty() ||
-      ((reader.is_ours() || b.format->is_codebook() || reader.has("scales_and_zeros")) && !k_first) ||
-      b.rows() * b.columns() == 1)
-    return k_first;
-  if (fits_nk && fits_kn) {
-    const TensorSpec scales{.shape = reader.has("scale_b") && reader.shape_of("scale_b").size() > 1
-                                         ? reader.shape_of("scale_b")
-                                         : Shape{1}};
-    const std::optional<Block> block = named_block(reader, "block_b");
-    const std::vector<ScaleReading> readings =
-        scale_readings(scales.shape, {.shape = {batch, n, k}}, block, false);
-    const bool telling = scales.rows() > 1 && scales.columns() > 1 && scales.rows() != scales.columns() &&
-                         readings.size() == 1;
-    if (!telling && !block)
-      reader.ask(fmt::format("b is {}, which could be [N,K] or [K,N]", bracketed(b.shape)), "b_layout",
-                 {"nk", "kn"});
-    k_first = telling && readings[0].transposed;
-  }
+  if (!named.empty() || ((reader.is_canonical() || is_by_rows) && !k_first) || n * k == 1) return k_first;
+  if (fits_nk && fits_kn) k_first = square_b_has_k_first(reader, b, wanted.matrices());
   reader.assume(k_first ? "b is [K,N]" : "b is [N,K]");
   return k_first;
+}
+
+// PyTorch's mat2 of FP4 is [K/2,N]. If N is K/2, that is also the shape of pairs in [N,K].
+bool holds_pairs_with_k_first(DumpReader& reader, const TensorSpec& b, int64_t n, int64_t k) {
+  if (!reader.format_name("b").ends_with("x2") || b.columns() != 2 * n || 2 * b.rows() != k) return false;
+  const std::string named = reader.setting("b_layout");
+  if (!named.empty()) return named == "kn";
+  if (2 * n == k && !b.format->is_codebook())
+    reader.ask(
+        fmt::format("b is {} in pairs, which could be [N,K/2] or [K/2,N]", bracketed(reader.shape_of("b"))),
+        "b_layout", {"nk", "kn"});
+  return 2 * n != k;
 }
 
 // Unsigned bytes may be the bits of anything, unless something else is about integers.
@@ -76,18 +92,19 @@ bool add_elements_of_b(Reading& reading, const Shape& shape) {
                            ? stored.columns() <= 2
                            : stored.format->is_integer() && stored.shape.size() == 3 && shape.size() == 2 &&
                                  stored.shape[0] == n;
-  if (is_list && stored.size() == n * k) b = reshaped({std::move(b)}, {n, k}).tensor;
-  const bool is_turned_pairs = reader.format_name("b").ends_with("x2") && stored.columns() == 2 * n &&
-                               2 * stored.rows() == k && (2 * n != k || reader.setting("b_layout") == "kn");
+  const bool is_whole_list = is_list && stored.size() == n * k;
+  if (is_whole_list) b = reshaped({std::move(b)}, {n, k}).tensor;
   if (b.spec().matrices() != 1 && b.spec().matrices() != wanted.matrices())
     throw UsageError(
         fmt::format("b is {}, but a and out need {}", bracketed(stored.shape), bracketed(shape)));
-  if (is_turned_pairs) {
+  if (holds_pairs_with_k_first(reader, stored, n, k)) {
     reader.assume("b is [K,N], in pairs along K");
     reading.add(pairs_along_first_axis(b, n, k), shape);
     return true;
   }
-  const bool k_first = b_has_k_first(reader, b.spec(), n, k, wanted.matrices());
+  const bool k_first =
+      b_has_k_first(reader, b.spec(), wanted,
+                    is_whole_list || stored.format->is_codebook() || reader.has("scales_and_zeros"));
   reading.add(k_first ? transposed(b) : std::move(b), shape);
   return k_first;
 }
@@ -105,7 +122,7 @@ void add_scales_and_zeros(Reading& reading) {
                     "were before packing",
                     bracketed(both.spec().shape)));
   }
-  problem.attributes["block_b"] = Block{1, b.columns() / groups}.text();
+  reading.fix_block("block_b", {1, b.columns() / groups});
   Tensor& scales = problem.add_input("scale_b", both.format(), {b.rows(), groups});
   Tensor& offsets = problem.add_input("offset_b", both.format(), {b.rows(), groups});
   Tensor& zeros = problem.add_input("zero_b", kU4, {b.rows(), groups});
@@ -125,7 +142,7 @@ void add_nested_scales(Reading& reading, const TensorSpec& b) {
   const int64_t count = indices.tensor.size();
   indices = reshaped(std::move(indices), {b.rows(), count / b.rows()});
   reading.problem.inputs.push_back(
-      read_scales(reader, std::move(indices), b, "block_b", false, reading.problem).tensor);
+      read_scales(reader, std::move(indices), b, "block_b", {.is_certain = true}, reading.problem).tensor);
   for (const auto& [name, size] :
        {std::pair{"nested_code", int64_t{256}}, {"nested_absmax", ceil_div(count, kNestedBlock)}}) {
     Tensor tensor = reader.input(name);
@@ -174,7 +191,7 @@ Tensor read_activations(Reading& reading) {
 }
 
 void add_weights(Reading& reading, Tensor& a, const Shape& shape) {
-  const DumpReader& reader = reading.reader;
+  DumpReader& reader = reading.reader;
   const std::string layout = reader.setting("b_layout");
   if (!layout.empty() && parse_choice("b_layout", layout, {"nk", "kn", "gptq", "gptq-v2", "awq"}) > 1)
     return add_weights_in_words(reading, a, shape, parse<Layout>("b_layout", layout));

@@ -5,6 +5,7 @@
 #include "files/scale_shapes.h"
 #include "framework/error.h"
 #include "framework/verdict.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
@@ -21,6 +22,27 @@ void relabel_as_unsigned(Tensor& scales) {
   Tensor relabelled({scales.spec().name, &kUe4m3, scales.spec().shape});
   std::ranges::copy(scales.bytes(), relabelled.bytes().begin());
   scales = std::move(relabelled);
+}
+
+bool gives_powers_of_two(const Problem& problem) {
+  using enum ScaleRule;
+  return contains(std::array{floor, ceil, rceil, even},
+                  parse<ScaleRule>("scale_rule", problem.attribute("scale_rule")));
+}
+
+// Quantizers hand over E8M0 scales in a wider type too. One that shifts the byte into the exponent of an f32
+// turns the least scale, 2^-127, into 0.
+Output as_powers_of_two(Output scales, const std::string& rule) {
+  Tensor& wide = scales.tensor;
+  std::vector<int64_t> zeros;
+  for (int64_t i = 0; i < wide.size(); ++i) {
+    if (wide.code(i) != 0) continue;
+    zeros.push_back(i);
+    wide.set_code(i, nearest_code(1, wide.format()));
+  }
+  Output powers = narrowed(std::move(scales), kE8m0, fmt::format("the rule {} gives powers of two", rule));
+  for (const int64_t i : zeros) powers.tensor.set_code(i, 0);
+  return powers;
 }
 
 }  // namespace
@@ -98,7 +120,7 @@ bool Reading::is_chosen(const TensorRole& role) const {
   if (!role.may_be_chosen) return false;
   if (role.purpose == Purpose::zero_point)
     return problem.attribute("scale_rule") == name_of(ScaleRule::range);
-  return key.empty() ? contains(split(reader.setting("outputs"), ','), role.name)
+  return key.empty() ? contains(split(reader.peek("outputs"), ','), role.name)
                      : problem.attribute(key) != value;
 }
 
@@ -129,33 +151,40 @@ void Reading::add_scalar(const std::string& role) {
   add(std::move(scalar), {1});
 }
 
-void Reading::add_scales(const TensorRole& role, const TensorSpec& data, bool transposed) {
+void Reading::add_scales(const TensorRole& role, const TensorSpec& data, bool k_first) {
   const std::string name(role.name);
   const std::string block_key(role.block);
   // Bytes are E8M0, unless they could be NVFP4's.
   const Format* const bare = reader.dtype_of(name).ends_with("32") ? &kI32 : &kE8m0;
   Output stored = is_chosen(role) ? reader.load(name, bare) : Output{reader.input(name, bare)};
   if (scales_by_group != 0) {
-    problem.attributes[block_key] = Block{1, data.columns()}.text();
+    fix_block(block_key, {1, data.columns()});
     add(std::move(stored.tensor), {scales_by_group, data.rows(), 1});
     return;
   }
+  Orientation orientation{k_first};
   // bitsandbytes and MatMulNBits keep their scales as one list.
   if (data.format->kind != FormatKind::floating && data.format->bits() == 4 &&
       stored.tensor.spec().shape.size() == 1 && stored.tensor.size() % data.rows() == 0) {
     const Shape shape{data.rows(), stored.tensor.size() / data.rows()};
     stored = reshaped(std::move(stored), shape);
+    orientation = {.is_certain = true};
   }
-  Output scales = read_scales(reader, std::move(stored), data, block_key, transposed, problem);
+  Output scales = read_scales(reader, std::move(stored), data, block_key, orientation, problem);
   if (reader.format_of(name) == nullptr && data.format == &kE2m1 && bare == &kE8m0 &&
       problem.block(block_key).columns == 16)
     reader.ask(name + " holds bare bytes for blocks of 16", name + "_format", {"ue4m3", "e8m0"});
   if (!is_chosen(role)) return problem.inputs.push_back(std::move(scales.tensor));
   relabel_as_unsigned(scales.tensor);
+  if (const Format& format = scales.tensor.format();
+      format.bits() > 8 && !format.is_integer() && gives_powers_of_two(problem)) {
+    reader.assume(fmt::format("{} holds e8m0 values in {}", name, format.name));
+    scales = as_powers_of_two(std::move(scales), problem.attribute("scale_rule"));
+  }
   add_output(std::move(scales));
 }
 
-void Reading::add_zero_points(const std::string& name, const TensorSpec& data, bool transposed) {
+void Reading::add_zero_points(const std::string& name, const TensorSpec& data, bool k_first) {
   const TensorRole& role = signature.tensor(name);
   if (!reader.has(name) && !is_chosen(role)) return;
   if (!data.format->is_integer())
@@ -175,11 +204,23 @@ void Reading::add_zero_points(const std::string& name, const TensorSpec& data, b
   }
   const bool is_list = stored.tensor.size() == 1 ||
                        (own.shape.size() == 1 && stored.tensor.size() == TensorSpec{.shape = grid}.size());
+  Orientation orientation{k_first};
+  // Where only a setting can tell the orientation, that of the scales serves their zero points too.
+  if (const std::string scales = "scale" + block_key.substr(std::string_view("block").size());
+      reader.has(scales) && reader.shape_of(scales) == stored.tensor.spec().shape)
+    orientation = named_orientation(reader, scales).value_or(orientation);
   Output zeros = has_block && is_list
                      ? reshaped(std::move(stored), grid)
-                     : read_scales(reader, std::move(stored), data, block_key, transposed, problem);
+                     : read_scales(reader, std::move(stored), data, block_key, orientation, problem);
   if (is_chosen(role)) return add_output(std::move(zeros));
   problem.inputs.push_back(std::move(zeros.tensor));
+}
+
+void Reading::fix_block(const std::string& key, const Block& block) {
+  if (const std::optional<Block> named = named_block(reader, key); named && named->text() != block.text())
+    throw UsageError(
+        fmt::format("{} is {}, but the scales are for blocks of {}", key, named->text(), block.text()));
+  problem.attributes[key] = block.text();
 }
 
 const Tensor& Reading::add_indices(const std::string& role, Shape shape, int64_t least, int64_t most) {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "files/dump_reader.h"
+#include "files/scale_shapes.h"
 #include "framework/signature.h"
 
 namespace fpconform {
@@ -25,10 +26,12 @@ class Reading {
   const Tensor& add_first(Tensor tensor, Shape shape);
   // If the dump has it.
   void add_scalar(const std::string& role);
-  // Those of `data`, as an input or as an output. `transposed` is the orientation to expect.
-  void add_scales(const TensorRole& role, const TensorSpec& data, bool transposed = false);
+  // Those of `data`, as an input or as an output. `k_first` says how that was stored.
+  void add_scales(const TensorRole& role, const TensorSpec& data, bool k_first = false);
   // Zero points or offsets, if the dump has them. They follow the scales, or are one number.
-  void add_zero_points(const std::string& name, const TensorSpec& data, bool transposed = false);
+  void add_zero_points(const std::string& name, const TensorSpec& data, bool k_first = false);
+  // Sets a block that the tensors leave no choice about. A setting may only repeat it.
+  void fix_block(const std::string& key, const Block& block);
   // A list of whole numbers from `least` to `most`.
   const Tensor& add_indices(const std::string& role, Shape shape, int64_t least, int64_t most);
   void add_output(Output output);
@@ -42,6 +45,8 @@ class Reading {
   Outputs chosen;  // the other outputs
   // If not 0, the next scales have one for each row in each of so many groups, which share their data.
   int64_t scales_by_group = 0;
+  // If the elements of `out` were moved, this puts them back in the order of the dump.
+  std::function<Tensor(const Tensor&)> restore_out;
 
  private:
   void add_operand(const TensorRole& role, const Shape& stored_out);

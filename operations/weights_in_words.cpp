@@ -48,6 +48,18 @@ void gather_groups(Reading& reading, Tensor& a, int64_t group_size) {
   reorder_columns(reading.problem.input("b"), sources);
 }
 
+// GPTQ's first format stores a zero point of 0 as all ones, to which a kernel adds 1 with or without
+// wrapping. The quantizer meant 0.
+Tensor as_kernel_reads(DumpReader& reader, Tensor zeros) {
+  const std::optional<size_t> named = reader.choice("zero_b_layout", {"wrapping", "non-wrapping"});
+  std::optional<Tensor> unwrapped = unwrapped_gptq_zeros(zeros);
+  if (!unwrapped) return zeros;
+  if (named == 1) return *std::move(unwrapped);
+  reader.add_rival({"the kernel adds 1 to the largest stored zero point without wrapping to 0",
+                    "zero_b_layout", "wrapping", "non-wrapping"});
+  return zeros;
+}
+
 }  // namespace
 
 void add_weights_in_words(Reading& reading, Tensor& a, const Shape& shape, Layout layout) {
@@ -73,9 +85,12 @@ void add_weights_in_words(Reading& reading, Tensor& a, const Shape& shape, Layou
   const CompanionLayouts companions = companions_of(layout);
   reading.problem.inputs.push_back(
       unpacked_from(scales, {"scale_b", &scales.format(), block.grid(shape), {}, companions.scales}));
-  if (has_zeros)
-    reading.problem.inputs.push_back(unpacked_from(
-        reader.input("zero_b", &kI32), {"zero_b", format, block.grid(shape), {}, companions.zeros}));
+  if (has_zeros) {
+    Tensor zeros = unpacked_from(reader.input("zero_b", &kI32),
+                                 {"zero_b", format, block.grid(shape), {}, companions.zeros});
+    reading.problem.inputs.push_back(layout == Layout::gptq ? as_kernel_reads(reader, std::move(zeros))
+                                                            : std::move(zeros));
+  }
   if (reader.has("g_idx")) gather_groups(reading, a, block.columns);
 }
 

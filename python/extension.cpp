@@ -53,6 +53,7 @@ std::string dlpack_dtype(const nb::dlpack::dtype& dtype) {
   if (narrow == kNarrow.size() - 1 && dtype.bits * dtype.lanes <= 8)
     return dtype.lanes == 2 ? "e2m1x2" : "e2m1";
   if (dtype.lanes == 1 && narrow < kNarrow.size() && dtype.bits == 8) return kNarrow[narrow];
+  if (dtype == nb::dtype<bool>()) return std::string(kBoolean);
   if (dtype.lanes == 1 && dtype.code <= 4)
     return std::array{"i", "u", "f", "handle", "bf"}[dtype.code] + bits;
   return "of the DLPack type " + std::to_string(dtype.code) + " with " + bits + " bits";
@@ -146,10 +147,13 @@ std::string page_of(const std::string& json) { return html_report(std::array{rep
 nb::dict compute_outputs(const Tensors& tensors, const Properties& settings, const Properties& declaring) {
   const InterruptionCheck check = checking_signals();
   nb::dict outputs;
-  const Problem problem = interpret(dump_from(tensors), {settings, kHow, true}).problem;
+  const Interpretation read = interpret(dump_from(tensors), {settings, kHow, true});
+  const Problem& problem = read.problem;
   const Declaration declaration =
       declaration_of(options_from(declaring).backend.declared).for_problem(problem);
-  for (const Output& output : declaring.empty() ? compute(problem) : compute_on_model(problem, declaration)) {
+  for (Output& output : declaring.empty() ? compute(problem) : compute_on_model(problem, declaration)) {
+    if (read.restore_out && output.tensor.spec().name == "out")
+      output.tensor = read.restore_out(output.tensor);
     const std::span bytes = output.tensor.bytes();
     outputs[output.tensor.spec().name.c_str()] = nb::bytearray(bytes.data(), bytes.size());
   }

@@ -221,6 +221,7 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
       read.problem.attributes["overflow"] = name_of(Overflow::nonfinite);
     }
   }
+  ask_if_misread(dump, hints, read, declaration, result.verdict);
   if (handover.source == Source::user) note_trivial_values(read.problem, read.outputs, result.verdict);
   if (handover.weak == WeakVerdicts::explained && lets_gross_errors_pass(result.verdict)) {
     std::ranges::move(ways_to_strengthen(read.problem, read.outputs, declaration, result.verdict),
@@ -258,7 +259,10 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
   RunReport report{
       .version = FPCONFORM_VERSION, .from_files = true, .backends = {backend}, .planned = std::ssize(groups)};
   note_start(report, common.required_targets);
-  Verifier verifier(options, backend, common.diagnostics);
+  std::set<std::string> used_hints;
+  VerifyOptions for_all = options;
+  for_all.hints.used_by_any = &used_hints;
+  Verifier verifier(for_all, backend, common.diagnostics);
   for (const Group& group : groups) {
     if (cancelled) break;
     Result& result = report.results.emplace_back(verifier.judge(group));
@@ -269,6 +273,9 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
     progress(result,
              {done, report.planned, static_cast<double>(done), static_cast<double>(report.planned - done)});
   }
+  // Every reading uses some setting. A file that was not read might have used the others.
+  if (!cancelled && !used_hints.empty() && std::ranges::none_of(report.results, &Result::was_unreadable))
+    options.hints.require_used(used_hints, groups.size() == 1 ? "this file" : "any of these files");
   // Weak dumps alone end as nothing judged. Beside a pass they would end green.
   if (!options.allows_weak && report.count(Status::pass) + report.count(Status::waived) > 0) {
     for (Result& result : report.results) {

@@ -86,7 +86,9 @@ def as_bits(value: Any) -> tuple[str, Any]:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return "", _capsule(value)
     # A Python number reaches a kernel as an f32.
-    array = np.asarray(value, np.float32 if type(value) in (int, float, list, tuple) else None)
+    array = np.asarray(value)
+    if type(value) in (int, float, list, tuple) and array.dtype != bool:
+        array = np.asarray(value, np.float32)
     array = np.require(array, array.dtype.newbyteorder("="), "A") if not array.dtype.isnative else array
     if array.dtype.itemsize not in (1, 2, 4, 8) or array.dtype.hasobject:
         raise TypeError(f"a {type(value).__name__} of {array.dtype} is no tensor of numbers")
