@@ -150,8 +150,9 @@ class CaseRun {
       share.time /= 2.0 * static_cast<double>(test_.parts * std::max<int64_t>(variants - 1, 1));
       Trial trial = try_problem(executor_, problem, test_.judged_by(backend_.declaration), test_.launches,
                                 variant, share);
-      if (std::optional<Reply> refusal = refusal_of_credit(trial.reply, test_))
-        return {.stop = std::move(refusal)};
+      // A wrong output is wrong for whichever case its kernel is evidence.
+      if (!trial.verdict.failed()) part.stop = refusal_of_credit(trial.reply, test_);
+      if (part.stop) break;
       result.launches.add(trial.launches);
       if (variant == 0) variants = variants_in(trial.reply);
       add_name(result.implementations, trial.reply.value("implementation"));
@@ -305,7 +306,7 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
 
   if (!stop) result.verdict.demand_strength(test.judged_by(backend.declaration).must_catch);
   result.status = stop ? status_after(*stop, result) : status_of(result.verdict);
-  if (result.status == Status::weak) result.reason = result.verdict.why_weak;
+  if (result.status == Status::weak) result.reason = result.verdict.weakness();
   if (result.status == Status::unsupported || result.status == Status::skipped) {
     result.verdict = {};
     result.checks.clear();

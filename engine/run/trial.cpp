@@ -6,6 +6,7 @@
 
 #include "framework/error.h"
 #include "framework/execution/staging.h"
+#include "framework/layout.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -25,6 +26,20 @@ std::string difference(const Outputs& first, const Outputs& later) {
     }
   }
   return {};
+}
+
+// Kernels for GPTQ's first format differ on the zero point that is stored as all ones. Either way is right,
+// if all outputs follow it. Returns the problem as the second kind sees it, if that is another.
+std::optional<Problem> without_wrapping(const Problem& problem) {
+  for (const Tensor& input : problem.inputs) {
+    std::optional<Tensor> zeros =
+        input.spec().layout == Layout::gptq_zeros ? unwrapped_gptq_zeros(input) : std::nullopt;
+    if (!zeros) continue;
+    Problem other = problem;
+    other.input(input.spec().name) = *std::move(zeros);
+    return other;
+  }
+  return std::nullopt;
 }
 
 // Launches may differ, as sums by atomic additions do, but each must be right. Only the first with each
@@ -60,7 +75,14 @@ class LaunchSeries {
 
  private:
   Verdict judge(const Outputs& outputs) const {
-    return find_operation(problem_.op).judge(problem_, outputs, trial_.declaration);
+    const auto reference = find_operation(problem_.op).judge;
+    Verdict verdict = reference(problem_, outputs, trial_.declaration);
+    const std::optional<Problem> other = verdict.failed() ? without_wrapping(problem_) : std::nullopt;
+    if (!other) return verdict;
+    Verdict second = reference(*other, outputs, trial_.declaration);
+    if (second.failed() && second.wrong >= verdict.wrong) return verdict;
+    second.notes.emplace_back("the kernel adds 1 to GPTQ's largest stored zero point without wrapping to 0");
+    return second;
   }
 
   void judge_first() {
@@ -116,15 +138,15 @@ Trial try_problem(Executor& executor, const Problem& problem, const Declaration&
     if (soak.cancelled != nullptr && *soak.cancelled) return {.reply = {Outcome::cancelled}};
     const Filler filler = trial.launches.count % 2 == 0 ? Filler::nan : Filler::large;
     Observation launch = observe(executor, problem, filler, variant);
-    if (const Outcome outcome = launch.reply.outcome; outcome != Outcome::ok) {
-      const bool declines = outcome == Outcome::unavailable || outcome == Outcome::unsupported;
-      if (!declines || trial.launches.count == 0) return {.reply = launch.reply, .launches = trial.launches};
-      series.finish();
+    if (launch.reply.outcome != Outcome::ok) {
+      // However this launch ended, what the earlier ones got wrong stays wrong.
+      if (trial.launches.count > 0) series.finish();
       return {.reply = launch.reply, .verdict = trial.verdict, .launches = trial.launches};
     }
     trial.reply = launch.reply;
     try {
-      if (trial.launches.count == 0) trial.declaration = declaration.for_kernel(launch.reply.declared());
+      if (trial.launches.count == 0)
+        trial.declaration = declaration.for_kernel(launch.reply.declared()).for_problem(problem);
     } catch (const UsageError& error) {
       return {.reply = Reply::because(Outcome::error,
                                       fmt::format("the kernel's own declaration: {}", error.what()))};

@@ -10,8 +10,8 @@
 
 namespace fpconform {
 
-// One problem on one kernel. Unless the reply is ok, there is only the verdict on the launches before a
-// refusal.
+// One problem on one kernel. Unless the reply is ok, there is only the verdict on the launches before the
+// one that gave no outputs.
 struct Trial {
   Reply reply;
   Outputs outputs;  // of the first launch with a wrong value, or else of the first
