@@ -3,6 +3,7 @@
 #include "framework/error.h"
 #include "operations/descriptions.h"
 #include "operations/matmul_operands.h"
+#include "references/integer_symptoms.h"
 #include "references/matmul/matmul.h"
 
 namespace fpconform {
@@ -87,7 +88,7 @@ Signature matmul_signature() {
 Operation describe_matmul() {
   return {.signature = matmul_signature(),
           .add_cases = add_matmul_cases,
-          .judge = judge_matmul,
+          .judge = judge_matmul_with_symptoms,
           .compute = compute_matmul,
           .recognize = has_two_operands,
           .read = read_matmul,

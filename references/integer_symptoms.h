@@ -1,0 +1,20 @@
+#pragma once
+
+// Two deviations that processors' integer kernels have by design. As symptoms, they let a waiver cover that
+// rule and no other wrong value.
+
+#include "references/matmul/item.h"
+
+namespace fpconform {
+
+// VPMADDUBSW multiplies unsigned by signed bytes, and saturates the sum of each two products to 16 bits.
+// Returns what that takes from the scaled sum of two rows of bytes, from K position `first` up to `end`. An
+// operand of the other signedness is shifted by 128, which a kernel takes out again exactly.
+double lost_to_saturated_pairs(const StoredRow& as_unsigned, const StoredRow& as_signed, int64_t first,
+                               int64_t end);
+
+// Judges a matmul. If one of these rules gives every wrong output, they all show its symptom.
+Verdict judge_matmul_with_symptoms(const Problem& problem, const Outputs& outputs,
+                                   const Declaration& declaration);
+
+}  // namespace fpconform
