@@ -7,6 +7,7 @@
 
 #include "cases/values.h"
 #include "operations/operation.h"
+#include "references/matmul/item.h"
 #include "references/numerics/rounding.h"
 #include "references/units/matrix_units.h"
 #include "tests/sharp_support.h"
@@ -84,7 +85,7 @@ bool is_false_alarm(const Verdict& verdict, const RightMatmul& trial) {
          (verdict.failed() && trial.actual.name == trial.declaration.accumulator.name);
 }
 
-// docs/bounds.md has the figures that these print.
+// docs/sharp-tests.md has the figures that these print.
 TEST(FalseAlarms, NoneOnSeededMatmuls) {
   double nearest = 0;
   int64_t tested = 0;
@@ -100,6 +101,24 @@ TEST(FalseAlarms, NoneOnSeededMatmuls) {
   fmt::print("{} matmuls, of which {} needed the sharp tests, reach {:.2f} of a limit\n", trials, tested,
              nearest);
   EXPECT_GT(nearest, 0.05);
+}
+
+// In one piece, such a sum regains on its way down what it lost on its way up. In splits it does not.
+TEST(FalseAlarms, NoneOnSplitsOfSymmetricSums) {
+  for (int64_t seed = 0; seed < sharp_trials(280) / 4; ++seed) {
+    Random random(seed, "symmetric", 0);
+    const int64_t depth = 256 << random.below(5);
+    const DataKind kind = std::array{DataKind::ramp, DataKind::sine, DataKind::symmetric}[seed % 3];
+    Problem problem{.op = "matmul"};
+    for (const char* name : {"a", "b"})
+      add_quantized(problem, name, kE4m3, draw_data(kind, 4, depth, *name == 'a', random), 4, {4, depth});
+    problem.add_out({random.coin() ? &kF32 : &kBf16}, {4, 4});
+    const int64_t cut = 2 * (random.coin() ? depth / 4 : random.between(1, (depth / 2) - 1));
+    const Splits splits{rows_between(0, cut), rows_between(cut, depth)};
+    const Verdict verdict =
+        find_operation("matmul").judge(problem, rounded_outputs(problem, multiply(problem, {}, splits)), {});
+    EXPECT_FALSE(verdict.failed()) << seed << ": " << join(verdict.notes, "\n");
+  }
 }
 
 // Climbs toward the data and the order that come nearest to a limit.
@@ -207,7 +226,8 @@ TEST(FalseAlarms, NoneOnSeededAttentions) {
     add_quantized(problem, "q", kE4m3, draw_data(any_kind(), queries, depth, true, random), queries, {1, 0});
     add_quantized(problem, "k", kE4m3, draw_data(any_kind(), keys, depth, false, random), keys, {1, 0});
     // The pattern of V runs along the keys.
-    add_quantized(problem, "v", kE4m3, draw_data(any_kind(), columns, keys, true, random), columns, {1, 0});
+    add_quantized(problem, "v", kE4m3, draw_data(any_kind(), columns, keys, random.coin(), random), columns,
+                  {1, 0});
     problem.inputs.back() = transposed(problem.inputs.back());
     store(problem.add_input("alpha", kF32, {1}), 0, power_of_two(random.between(-3, 1)) / std::sqrt(depth));
     problem.add_out({random.coin() ? &kF32 : &kBf16}, {queries, columns});

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <numbers>
 #include <numeric>
 
 #include "cases/values.h"
@@ -22,6 +23,26 @@ std::vector<double> cancelling_signs(int64_t depth, Random& random) {
     signs[k] = is_positive ? 1 : -1;
   }
   return signs;
+}
+
+// Returns one row of a pattern that sums to about 0. Its operand is multiplied by a constant one.
+std::vector<double> cancelling_row(DataKind kind, int64_t depth, Random& random) {
+  const int64_t period = std::array<int64_t, 8>{3, 4, 16, 64, 256, 1024, depth, depth}[random.below(8)];
+  const double phase = random.coin() ? 0 : random.uniform();
+  std::vector<double> row(static_cast<size_t>(depth));
+  for (int64_t k = 0; k < depth; ++k) {
+    const double turn = static_cast<double>(k) / static_cast<double>(period);
+    if (kind == DataKind::ramp) {
+      row[k] = static_cast<double>((2 * k) + 1 - depth) / static_cast<double>(depth);
+    } else if (kind == DataKind::sine) {
+      row[k] = std::sin(2 * std::numbers::pi * (turn + phase));
+    } else if (kind == DataKind::symmetric) {
+      row[k] = 2 * k < depth ? random.normal() + (4 * phase) : -row[depth - 1 - k];
+    } else {
+      row[k] = k < ceil_div(period, 2) ? random.normal() + (4 * phase) : -row[k - ceil_div(period, 2)];
+    }
+  }
+  return row;
 }
 
 double add_chain(const MatmulTerms& terms, const Accumulator& accumulator, int64_t i, int64_t j,
@@ -60,6 +81,8 @@ std::vector<double> draw_data(DataKind kind, int64_t rows, int64_t depth, bool i
   const std::vector<double> signs = cancelling_signs(depth, random);
   const double level = 1 + random.uniform();
   const double spread = std::array{0.0, 0.01, 0.3}[random.below(3)];
+  if (kind >= DataKind::ramp)
+    shared = is_left ? std::vector(shared.size(), level) : cancelling_row(kind, depth, random);
   std::vector<double> values;
   for (int64_t row = 0; row < rows; ++row) {
     const double own = random.normal();
@@ -74,7 +97,9 @@ std::vector<double> draw_data(DataKind kind, int64_t rows, int64_t depth, bool i
         case DataKind::constant: values.push_back(level); break;
         case DataKind::low_rank: values.push_back((own * shared[k]) + (spread * x)); break;
         case DataKind::cancelling: values.push_back((is_left ? signs[k] : 1) * (level + (spread * x))); break;
-        default: values.push_back(x);
+        case DataKind::normal:
+        case DataKind::sorted: values.push_back(x); break;
+        default: values.push_back((shared[k] * (1 + (spread * own))) + (spread < 0.1 ? spread * x : 0));
       }
     }
     if (kind == DataKind::sorted) std::sort(values.end() - depth, values.end());

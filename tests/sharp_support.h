@@ -15,11 +15,16 @@ enum class DataKind : uint8_t {
   constant,
   sorted,
   low_rank,
-  cancelling
+  cancelling,
+  ramp,
+  sine,
+  symmetric,
+  repeated
 };
 template <>
-inline constexpr auto kNames<DataKind> = std::array{"normal",   "heavy-tailed", "positive", "sparse",
-                                                    "constant", "sorted",       "low-rank", "cancelling"};
+inline constexpr auto kNames<DataKind> =
+    std::array{"normal",   "heavy-tailed", "positive", "sparse", "constant",  "sorted",
+               "low-rank", "cancelling",   "ramp",     "sine",   "symmetric", "repeated"};
 
 // Values of about 1, row by row. `is_left` tells the two operands apart where they must differ.
 std::vector<double> draw_data(DataKind kind, int64_t rows, int64_t depth, bool is_left, Random& random);

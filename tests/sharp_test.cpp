@@ -123,6 +123,80 @@ TEST(Sharp, ARowThatIsHardForTheUnitIsExcusedOnlyWhereItIs) {
   EXPECT_TRUE(judge_matmul(problem, rounded_outputs(problem, elsewhere), fast).failed());
 }
 
+TEST(Sharp, ARowThatFailsAloneFailsAmongHarderOnes) {
+  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
+  Problem problem = row_scaled(DataKind::positive, 4096, 192, kWidth);
+  Random random(1, "signs", 0);
+  for (int64_t k = 0; k < 4096; ++k) {
+    Tensor& a = problem.input("a");
+    a.set_code((77 * int64_t{4096}) + k, a.code(k) | (random.coin() ? 0x80 : 0));
+  }
+  const std::vector<double> right = sums_of(problem, fast);
+  ASSERT_LT(right[0], 0.97 * sums_of(problem)[0]);
+  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, right), fast).failed());
+  const auto wrong = times(right, [](int64_t i, int64_t) { return i == 77 ? 1.02 : 1; });
+  EXPECT_THAT(judge_matmul(problem, rounded_outputs(problem, wrong), fast).where,
+              Contains(HasSubstr("row 77")));
+}
+
+// Each of 96 tokens goes to two of four experts, whose sums stay in Hopper's unit.
+class SharpOnExperts : public testing::TestWithParam<bool> {
+ protected:
+  static constexpr int64_t kTokens = 96;
+  static constexpr int64_t kDepth = 2048;
+
+  SharpOnExperts() {
+    Random random(1, "experts", 0);
+    const int64_t rows = is_summed() ? 2 * kTokens : kTokens;
+    Problem all{.op = "matmul"};
+    add_quantized(all, "a", kE4m3, draw_data(DataKind::normal, rows, kDepth, true, random), rows, {1, 0});
+    add_quantized(all, "b", kE4m3, draw_data(DataKind::normal, 4 * kWidth, kDepth, false, random), 4 * kWidth,
+                  {1, 0});
+    all.add_out({&kF32}, {rows, 4 * kWidth});
+    const std::vector<double> sums = sums_of(all, fast);
+    const Shape of_a = is_summed() ? Shape{kTokens, 2, kDepth} : Shape{kTokens, kDepth};
+    std::ranges::copy(all.input("a").bytes(), problem.add_input("a", kE4m3, of_a).bytes().begin());
+    std::ranges::copy(all.input("b").bytes(),
+                      problem.add_input("b", kE4m3, {4, kWidth, kDepth}).bytes().begin());
+    problem.add_out({&kBf16}, is_summed() ? Shape{kTokens, kWidth} : Shape{kTokens, 2, kWidth});
+    Tensor& experts = problem.add_input("experts", kI32, {kTokens, 2});
+    Tensor& weights = problem.add_input("routing_weights", kF32, {kTokens, 2});
+    right.resize(static_cast<size_t>(problem.outputs.front().size()));
+    for (int64_t slot = 0; slot < 2 * kTokens; ++slot) {
+      const int64_t expert = (2 * random.below(2)) + (slot % 2);
+      experts.set_code(slot, static_cast<Code>(expert));
+      store(weights, slot, 0.1 + random.uniform());
+      const double* const row = &sums[(((is_summed() ? slot : slot / 2) * 4) + expert) * kWidth];
+      for (int64_t j = 0; j < kWidth; ++j) {
+        right[((is_summed() ? slot / 2 : slot) * kWidth) + j] +=
+            round_to(round_to(row[j], kBf16) * round_to(weights.value(slot), kBf16), kBf16);
+      }
+    }
+  }
+
+  static bool is_summed() { return GetParam(); }
+  Verdict judged(const std::vector<double>& values) const {
+    return find_operation("grouped-matmul").judge(problem, rounded_outputs(problem, values), fast);
+  }
+
+  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
+  Problem problem{.op = "grouped-matmul"};
+  std::vector<double> right;
+};
+
+TEST_P(SharpOnExperts, PassesRowsThatAreRoundedAtEachStepAndFailsSmallMistakes) {
+  const Verdict verdict = judged(right);
+  EXPECT_EQ(status_of(verdict), Status::pass);
+  EXPECT_LT(verdict.strength.caught_error(), 0.015);
+  for (const double factor : {0.0, 0.98, 1.02})
+    EXPECT_TRUE(judged(all_times(right, factor)).rests_on_sharp_tests()) << factor;
+  const Verdict one_row = judged(times(right, [](int64_t i, int64_t) { return i == 77 ? 1.03 : 1; }));
+  ASSERT_THAT(one_row.where, Contains(HasSubstr("row 77")));
+  EXPECT_THAT(one_row.mismatches.at(0).got.name, testing::StartsWith(is_summed() ? "out[77," : "out[38,1,"));
+}
+
+INSTANTIATE_TEST_SUITE_P(RoutedAndSummed, SharpOnExperts, testing::Bool());
+
 TEST(Sharp, FindsOneWrongItemOfABatchAndOneTileOfALargeMatrix) {
   const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
   Problem problem = row_scaled(DataKind::normal, 512, 1200, 3 * kWidth);

@@ -137,17 +137,19 @@ class AttentionPatch final : public Patch {
     if (declaration.split_sums != &kF32) in_f32_.emplace(Accumulator{}, std::move(exact), values_);
   }
 
-  std::vector<double> replay(int number) const override {
+  ReplayErrors replay(int number) const override {
     const Order order = order_of(number, keys_);
     const int64_t tile = kKeyTiles[static_cast<size_t>(number) % kKeyTiles.size()];
     const OnlineSoftmax weights = weigh(logits_of(number), order, tile, number % 2 == 1);
-    std::vector<double> errors = weighted_sums(weights, order, tile);
-    const std::vector<double> joining =
-        in_f32_ ? errors_of_joining(*in_f32_, order, declaration_, std::vector<double>(errors.size()))
-                : std::vector<double>(errors.size());
-    for (size_t i = 0; i < errors.size(); ++i) {
-      const double mean = errors[i] / weights.divisors[i / static_cast<size_t>(values_.rows)];
-      errors[i] = ((mean + joining[i]) * head_.value_scale) - truths[i].exact;
+    ReplayErrors errors(truths.size(), keys_);
+    const std::vector<double> sums = weighted_sums(weights, order, tile, errors);
+    if (in_f32_) {
+      add_errors_of_joining(*in_f32_, order, declaration_, std::vector<double>(sums.size()),
+                            head_.value_scale, errors);
+    }
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const double mean = sums[i] / weights.divisors[i / static_cast<size_t>(values_.rows)];
+      errors.totals[i] += (mean * head_.value_scale) - truths[i].exact;
     }
     return errors;
   }
@@ -229,20 +231,38 @@ class AttentionPatch final : public Patch {
     return weights;
   }
 
-  std::vector<double> weighted_sums(const OnlineSoftmax& weights, const Order& order, int64_t tile) const {
+  // Returns, for each row and tile, the factor from a running sum in that tile to the output.
+  std::vector<double> factors_to_output(const OnlineSoftmax& weights, int64_t tiles) const {
+    std::vector<double> factors(weights.rescalings.size());
+    for (int64_t row = 0; row < std::ssize(rows_); ++row) {
+      double factor = head_.value_scale / weights.divisors[row];
+      for (int64_t at = ((row + 1) * tiles) - 1; at >= row * tiles; --at) {
+        factors[at] = factor;
+        factor *= weights.rescalings[at];
+      }
+    }
+    return factors;
+  }
+
+  std::vector<double> weighted_sums(const OnlineSoftmax& weights, const Order& order, int64_t tile,
+                                    ReplayErrors& errors) const {
     const Chains products(declaration_.accumulator, weights.probabilities, values_);
     const int64_t length = std::min(products.length(), ceil_div(keys_, order.splits));
     const int64_t tiles = ceil_div(keys_, tile);
+    const std::vector<double> of_tiles = factors_to_output(weights, tiles);
+    std::vector<double> to_output(truths.size());
     std::vector<double> totals(truths.size());
     std::vector<double> chain(truths.size());
     for (int64_t done = 0; done < keys_;) {
       for (int64_t i = 0; done % tile == 0 && i < std::ssize(chain); ++i) {
-        const double factor = weights.rescalings[(i / values_.rows * tiles) + (done / tile)];
+        const int64_t at = (i / values_.rows * tiles) + (done / tile);
+        const double factor = weights.rescalings[at];
+        to_output[i] = of_tiles[at];
         chain[i] = keep_bits(chain[i] * factor, kF32.fraction_bits);
         totals[i] *= factor;
       }
       const int64_t count = std::min({keys_ - done, tile - (done % tile), length - (done % length)});
-      products.add(std::span(order.positions).subspan(done, count), 1, chain);
+      products.add(std::span(order.positions).subspan(done, count), 1, chain, {errors, done, to_output});
       done += count;
       for (size_t i = 0; (done % length == 0 || done == keys_) && i < chain.size(); ++i)
         totals[i] = keep_bits(totals[i] + std::exchange(chain[i], 0), kF32.fraction_bits);
@@ -267,12 +287,7 @@ class ReplayableHead final : public Replayable {
   bool can_replay() const { return finite_.can_replay(); }
 
   void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const override {
-    const std::vector<Truth> truths = finite_.truths(region).outputs;
-    Estimates run;
-    use([&](int64_t i, int64_t first, int64_t count) -> auto& {
-      for (int64_t j = 0; j < count; ++j) run.set(j, truths[(i * region.columns.size()) + first + j]);
-      return run;
-    });
+    use_as_estimates(finite_.truths(region).outputs, std::ssize(region.columns), use);
   }
 
   std::unique_ptr<Patch> patch(const Region& region) const override {

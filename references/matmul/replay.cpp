@@ -43,17 +43,17 @@ class MatmulPatch final : public Patch {
       in_f32_.emplace(Accumulator{}, factors_of(terms_.a(), true), factors_of(terms_.b(), true));
   }
 
-  std::vector<double> replay(int number) const override {
+  ReplayErrors replay(int number) const override {
     Order order = order_of(number, terms_.depth());
-    const std::vector<double> starts = starts_of(number);
-    std::vector<double> errors = errors_beside_unit(order, starts);
     if (group_ < terms_.depth()) keep_groups_together(order.positions, group_);
+    const std::vector<double> starts = starts_of(number);
+    ReplayErrors errors(truths.size(), terms_.depth());
+    add_errors_beside_unit(order, starts, errors);
     std::vector<double> totals(truths.size());
     for (int64_t split = 0; split < order.splits; ++split)
-      add_split(order.part(split, order.splits), order.dither,
-                split == 0 ? starts : std::vector<double>(truths.size()), totals);
-    for (size_t i = 0; i < errors.size(); ++i)
-      errors[i] = (errors[i] + totals[i] - products_[i] - starts[i]) * terms_.alpha() * terms_.scale_out();
+      add_split(order, split, split == 0 ? starts : std::vector<double>(truths.size()), totals, errors);
+    for (size_t i = 0; i < totals.size(); ++i)
+      errors.totals[i] += (totals[i] - products_[i] - starts[i]) * to_output();
     return errors;
   }
 
@@ -84,14 +84,17 @@ class MatmulPatch final : public Patch {
     return starts;
   }
 
-  std::vector<double> errors_beside_unit(const Order& order, const std::vector<double>& starts) const {
-    if (!in_f32_) return std::vector<double>(truths.size());
+  double to_output() const { return terms_.alpha() * terms_.scale_out(); }
+
+  void add_errors_beside_unit(const Order& order, const std::vector<double>& starts,
+                              ReplayErrors& errors) const {
+    if (!in_f32_) return;
     if (terms_.declaration().split_sums != &kF32)
-      return errors_of_joining(*in_f32_, order, terms_.declaration(), starts);
+      return add_errors_of_joining(*in_f32_, order, terms_.declaration(), starts, to_output(), errors);
     std::vector<double> sums = starts;
-    in_f32_->add(order.positions, order.dither, sums);
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] -= products_[i] + starts[i];
-    return sums;
+    in_f32_->add(order.positions, order.dither, sums, {errors, 0, std::vector(sums.size(), to_output())});
+    for (size_t i = 0; i < sums.size(); ++i)
+      errors.totals[i] += (sums[i] - products_[i] - starts[i]) * to_output();
   }
 
   // A unit can take scales of one byte, and a kernel can rescale its sum if it says so.
@@ -116,8 +119,11 @@ class MatmulPatch final : public Patch {
   }
 
   // `carried` is what the next chain starts from, in the units of the output.
-  void add_split(std::span<const int64_t> positions, double dither, std::vector<double> carried,
-                 std::vector<double>& totals) const {
+  void add_split(const Order& order, int64_t split, std::vector<double> carried, std::vector<double>& totals,
+                 ReplayErrors& errors) const {
+    std::span<const int64_t> positions = order.part(split, order.splits);
+    const double dither = order.dither;
+    std::vector<double> factors(truths.size());
     const bool keeps_chain = keeps_chain_across_scales();
     std::vector<double> chain(truths.size());
     for (int64_t in_chain = 0; !positions.empty();) {
@@ -126,10 +132,13 @@ class MatmulPatch final : public Patch {
       int64_t count = group_ == terms_.depth() ? most : 1;
       while (count < most && positions[count] / group_ == group) ++count;
       const std::vector<double> scales = scales_at(positions.front());
-      for (size_t i = 0; i < chain.size(); ++i)
+      for (size_t i = 0; i < chain.size(); ++i) {
         chain[i] =
             scales[i] == 0 ? 0 : keep_bits(std::exchange(carried[i], 0) / scales[i], kF32.fraction_bits);
-      unit_.add(positions.first(static_cast<size_t>(count)), dither, chain);
+        factors[i] = scales[i] * to_output();
+      }
+      unit_.add(positions.first(static_cast<size_t>(count)), dither, chain,
+                {errors, positions.data() - order.positions.data(), factors});
       positions = positions.subspan(static_cast<size_t>(count));
       in_chain = keeps_chain && !positions.empty() ? (in_chain + count) % unit_.length() : 0;
       for (size_t i = 0; i < chain.size(); ++i) {

@@ -5,15 +5,16 @@
 #include "framework/tensor.h"
 #include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
+#include "references/numerics/vectors.h"
 
 namespace fpconform {
 namespace {
 
 // The positions that are gathered at a time: a multiple of every model's block.
-constexpr size_t kStretch = 256;
+constexpr size_t kGathered = 256;
 
 template <class Visit>
-void in_stretches(std::span<const int64_t> positions, size_t length, Visit visit) {
+void in_runs(std::span<const int64_t> positions, size_t length, Visit visit) {
   for (size_t first = 0; first < positions.size(); first += length)
     visit(positions.subspan(first, std::min(length, positions.size() - first)));
 }
@@ -72,8 +73,43 @@ void Chains::add(std::span<const int64_t> positions, double dither, std::span<do
   if (!accumulator_.aligns()) return add_unaligned(positions, dither, sums);
   if (unit_ == nullptr) return add_aligned(positions, sums);
   const bool in_lanes = unit_->runs_in_lanes(*format_a_, *format_b_, *accumulator_.format);
-  in_stretches(positions, kStretch, [&](std::span<const int64_t> stretch) {
-    in_lanes ? add_in_lanes(stretch, sums) : add_on_model(stretch, sums);
+  in_runs(positions, kGathered, [&](std::span<const int64_t> run) {
+    in_lanes ? add_in_lanes(run, sums) : add_on_model(run, sums);
+  });
+}
+
+void Chains::add_exactly(std::span<const int64_t> positions, std::span<double> sums) const {
+  constexpr int64_t kWidth = lanes::kChainColumns;
+  vectorized([&] {
+    for (int64_t j = 0; j < columns_; j += kWidth) {
+      for (int64_t i = 0; i < rows_; ++i) {
+        std::array<double, kWidth> own{};
+        for (const int64_t k : positions) {
+          const double factor = a_[(i * depth_) + k];
+          const float* const b = &b_[(k * padded_columns_) + j];
+          for (int64_t lane = 0; lane < kWidth; ++lane) own[lane] += factor * b[lane];
+        }
+        for (int64_t lane = 0; lane < std::min(kWidth, columns_ - j); ++lane)
+          sums[place(i, j + lane)] += own[lane];
+      }
+    }
+  });
+}
+
+void Chains::add(std::span<const int64_t> positions, double dither, std::span<double> sums,
+                 const Recording& recording) const {
+  // A stretch must end between two steps of the unit. No model's step has more than 64 terms.
+  const int64_t step = unit_ != nullptr && accumulator_.aligns() ? 64 : accumulator_.terms;
+  const int64_t length = round_up(std::max<int64_t>(recording.errors.stretch_length(), 8), step);
+  std::vector<double> exact(sums.size());
+  int64_t done = recording.done;
+  in_runs(positions, static_cast<size_t>(length), [&](std::span<const int64_t> run) {
+    std::ranges::copy(sums, exact.begin());
+    add_exactly(run, exact);
+    add(run, dither, sums);
+    const std::span lost = recording.errors.stretch_at(done);
+    for (size_t i = 0; i < sums.size(); ++i) lost[i] += (sums[i] - exact[i]) * recording.factors[i];
+    done += std::ssize(run);
   });
 }
 
@@ -124,7 +160,7 @@ void Chains::add_on_model(std::span<const int64_t> positions, std::span<double> 
 }
 
 void Chains::add_aligned(std::span<const int64_t> positions, std::span<double> sums) const {
-  in_stretches(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
+  in_runs(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
     for (int64_t at = 0; at < rows_ * columns_; ++at) {
       const int64_t i = at / columns_;
       const int64_t j = at % columns_;
@@ -150,7 +186,7 @@ void Chains::add_unaligned(std::span<const int64_t> positions, double dither, st
   std::vector<double> own(static_cast<size_t>(columns_));
   for (int64_t i = 0; i < rows_; ++i) {
     for (int64_t j = 0; j < columns_; ++j) own[j] = sums[place(i, j)] * dither;
-    in_stretches(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
+    in_runs(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
       for (const int64_t k : step) {
         const double factor = a_[(i * depth_) + k] * dither;
         const float* const b = &b_[k * padded_columns_];
@@ -185,23 +221,25 @@ void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, d
   }
 }
 
-std::vector<double> errors_of_joining(const Chains& in_f32, const Order& order,
-                                      const Declaration& declaration, std::vector<double> starts) {
+void add_errors_of_joining(const Chains& in_f32, const Order& order, const Declaration& declaration,
+                           std::vector<double> starts, double factor, ReplayErrors& errors) {
   const int bits = declaration.split_sums->fraction_bits;
   const auto narrowed = [&](double value) { return keep_bits(value * order.dither, bits) / order.dither; };
   const int64_t splits = std::min<int64_t>(declaration.splits, std::ssize(order.positions));
-  std::vector<double> joined = starts;
-  std::vector<double> part(starts.size());
+  std::vector<double> joined = std::move(starts);
+  std::vector<double> part(joined.size());
   for (int64_t split = 0; split < splits; ++split) {
     std::ranges::fill(part, 0);
     in_f32.add(order.part(split, splits), 1, part);
+    const std::span stretch = errors.stretch(split * ReplayErrors::kStretches / splits);
     for (size_t i = 0; i < part.size(); ++i) {
+      const double exact = joined[i] + part[i];
       joined[i] = narrowed(joined[i] + narrowed(part[i]));
-      starts[i] += part[i];
+      const double lost = (joined[i] - exact) * factor;
+      stretch[i] += lost;
+      errors.totals[i] += lost;
     }
   }
-  for (size_t i = 0; i < part.size(); ++i) joined[i] -= starts[i];
-  return joined;
 }
 
 double unseen_loss(const Accumulator& accumulator, int64_t length) {

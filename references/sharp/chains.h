@@ -8,6 +8,7 @@
 
 #include "framework/declaration.h"
 #include "references/sharp/orders.h"
+#include "references/sharp/replay_errors.h"
 #include "references/units/matrix_units.h"
 
 namespace fpconform {
@@ -27,6 +28,16 @@ class Chains {
   // Goes on with each sum at these positions. A unit that does not align gets its terms times the dither.
   void add(std::span<const int64_t> positions, double dither, std::span<double> sums) const;
 
+  // Where the losses of some additions are to be recorded.
+  struct Recording {
+    ReplayErrors& errors;
+    int64_t done;                     // the terms that the replay has taken before these
+    std::span<const double> factors;  // from each sum to its output
+  };
+  // Does the same, and records what each stretch of the positions loses.
+  void add(std::span<const int64_t> positions, double dither, std::span<double> sums,
+           const Recording& recording) const;
+
   size_t size() const { return static_cast<size_t>(rows_ * columns_); }
   // The terms after which a kernel starts a new chain.
   int64_t length() const { return length_; }
@@ -35,6 +46,7 @@ class Chains {
   static double cost(const Accumulator& accumulator, const Format& a, const Format& b);
 
  private:
+  void add_exactly(std::span<const int64_t> positions, std::span<double> sums) const;
   void add_in_lanes(std::span<const int64_t> positions, std::span<double> sums) const;
   void add_on_model(std::span<const int64_t> positions, std::span<double> sums) const;
   void add_aligned(std::span<const int64_t> positions, std::span<double> sums) const;
@@ -65,9 +77,10 @@ class Chains {
 // To so many fraction bits, whatever its exponent.
 double keep_bits(double value, int bits, Rounding rounding = Rounding::nearest_even);
 
-// What joining the splits of each sum in the declared format adds to its error. The sums begin at `starts`.
-std::vector<double> errors_of_joining(const Chains& in_f32, const Order& order,
-                                      const Declaration& declaration, std::vector<double> starts);
+// Adds to `errors` what joining the splits of each sum in the declared format loses, times `factor`. The sums
+// begin at `starts`.
+void add_errors_of_joining(const Chains& in_f32, const Order& order, const Declaration& declaration,
+                           std::vector<double> starts, double factor, ReplayErrors& errors);
 
 // Patch::unseen for chains of this length.
 double unseen_loss(const Accumulator& accumulator, int64_t length);

@@ -47,19 +47,34 @@ double GroupTest::Pattern::of(std::span<const double> errors) const {
   return sum_of_products(weights, errors);
 }
 
-void GroupTest::Pattern::add(std::span<const double> errors, std::span<const double> excesses, int number) {
-  const double value = of(errors);
+void GroupTest::Pattern::add(const ReplayErrors& errors, std::span<const double> excesses, int number) {
+  const double value = of(errors.totals);
+  // A kernel that splits the sum elsewhere may keep what the stretches of one sign lose, and no more.
+  double below = value;
+  double above = value;
+  // Neighbouring stretches drift alike, so their differences hold the noise alone.
+  double differences = 0;
+  std::optional<double> last;
+  for (const std::vector<double>& stretch : errors.stretches) {
+    if (stretch.empty()) continue;
+    const double own = of(stretch);
+    (own > 0 ? below : above) -= own;
+    if (last) differences += (own - *last) * (own - *last);
+    last = own;
+  }
   // Rounding can hide the errors of one sign more than those of the other.
   const double seen = of(excesses);
-  least = std::min({least, value, seen});
-  most = std::max({most, value, seen});
+  least = std::min({least, below, seen});
+  most = std::max({most, above, seen});
+  scatter = std::max(scatter, std::sqrt(differences / 2));
   spread.add(value, number);
 }
 
 double GroupTest::Pattern::share(std::span<const double> excesses) const {
   const double value = of(excesses);
   if (value == 0) return 0;
-  const double noise = std::max(kDeviations * spread.deviation(), kUnseenFactor * unseen);
+  const double noise =
+      std::max({kDeviations * spread.deviation(), kSingleFactor * scatter, kUnseenFactor * unseen});
   return std::fabs(value) / ((kDriftFactor * (value < 0 ? -least : most)) + steady + noise);
 }
 
@@ -68,26 +83,36 @@ GroupTest::GroupTest(std::unique_ptr<Patch> patch, const Encoding& encoding,
     : patch_(std::move(patch)),
       encoding_(encoding),
       got_(std::move(got)),
+      twin_sets_(got_.size()),
+      per_norm_(got_.size()),
       excesses_(got_.size()),
       largest_(got_.size()) {
   std::vector<double> exact(got_.size());
+  std::map<float, size_t> numbers;
   for (size_t i = 0; i < got_.size(); ++i) {
     const Truth& truth = patch_->truths[i];
     const std::optional<Rounded>& own = got_[i];
     if (!own || !takes_part(truth)) continue;
     members_.push_back(i);
+    per_norm_[i] = 1 / truth.norm;
     excesses_[i] = excess_of(*own, truth, encoding);
-    exact[i] = truth.exact / truth.norm;
+    // Where the terms cancel, what is left of the sum is noise. It has no slope, and tells no twins apart.
+    if (std::fabs(truth.exact) > truth.slack) exact[i] = truth.exact / truth.norm;
+    twin_sets_[i] = numbers.try_emplace(static_cast<float>(1 + truth.twin), numbers.size()).first->second;
   }
   slope_ = pattern_of(exact);
   truncation_ = pattern_of(excesses_of(std::vector<double>(got_.size()), Rounding::toward_zero));
-  std::map<float, double> twins;
-  for (const size_t i : members_) {
-    const double share = twins[static_cast<float>(patch_->truths[i].twin)] +=
-        1 / static_cast<double>(members_.size());
-    // A loss that no replay makes is rare, so it strikes a few sets of twins at most.
-    unseen_size_ = std::max(unseen_size_, patch_->unseen * std::sqrt(std::min(1.0, kUnseenFactor * share)));
-  }
+  if (members_.empty()) return;
+  // A loss that no replay makes is rare, so it strikes a few sets of twins at most.
+  const double share = std::ranges::max(sums_over_twins([](size_t) { return 1; })) / count();
+  unseen_size_ = patch_->unseen * std::sqrt(std::min(1.0, kUnseenFactor * share));
+}
+
+template <class Term>
+std::vector<double> GroupTest::sums_over_twins(Term term) const {
+  std::vector<double> sums(members_.size());
+  for (const size_t i : members_) sums[twin_sets_[i]] += term(i);
+  return sums;
 }
 
 GroupTest::Pattern GroupTest::pattern_of(const std::vector<double>& errors) const {
@@ -95,10 +120,8 @@ GroupTest::Pattern GroupTest::pattern_of(const std::vector<double>& errors) cons
   for (const size_t i : members_) pattern.weights[i] *= patch_->truths[i].trust;
   const double squares = pattern.of(errors);
   if (squares == 0) return pattern;
-  std::map<float, double> of_twins;
-  for (const size_t i : members_)
-    of_twins[static_cast<float>(patch_->truths[i].twin)] += std::fabs(pattern.weights[i] /= squares);
-  for (const auto& [twin, weight] : of_twins) {
+  for (double& weight : pattern.weights) weight /= squares;
+  for (const double weight : sums_over_twins([&](size_t i) { return std::fabs(pattern.weights[i]); })) {
     pattern.steady += weight * patch_->grain;
     pattern.unseen += weight * weight;
   }
@@ -117,31 +140,47 @@ std::vector<double> GroupTest::excesses_of(std::span<const double> errors, Round
   return excesses;
 }
 
-void GroupTest::add_replay(const std::vector<double>& errors) {
-  std::vector<double> shares(errors.size());
-  for (const size_t i : members_) {
-    const double share = errors[i] / patch_->truths[i].norm;
-    shares[i] = std::fabs(share) < kHugeError ? share : kHugeError;
-    largest_[i] = std::max(largest_[i], std::fabs(shares[i]));
+void GroupTest::to_shares(std::vector<double>& errors) const {
+  for (size_t i = 0; i < errors.size(); ++i) {
+    const double share = per_norm_[i] == 0 ? 0 : errors[i] * per_norm_[i];
+    errors[i] = std::fabs(share) < kHugeError ? share : kHugeError;
   }
-  const double size = root_mean_square(shares, members_.size());
+}
+
+void GroupTest::add_replay(ReplayErrors errors) {
+  to_shares(errors.totals);
+  // Each of these is the square of the error that the stretches would come to if none cancelled another.
+  std::vector<double> squares(errors.totals.size());
+  for (std::vector<double>& stretch : errors.stretches) {
+    to_shares(stretch);
+    for (size_t i = 0; i < stretch.size(); ++i) squares[i] += stretch[i] * stretch[i];
+  }
+  for (const size_t i : members_)
+    largest_[i] = std::max({largest_[i], std::fabs(errors.totals[i]), std::sqrt(squares[i])});
+  const double size = root_mean_square(errors.totals, members_.size());
   largest_size_ = std::max(largest_size_, size);
   sizes_.add(size, replays_);
-  const std::vector<double> excesses = excesses_of(shares, encoding_.rounding);
-  slope_.add(shares, excesses, replays_);
-  truncation_.add(shares, excesses, replays_);
+  double of_all = 0;
+  for (const double of_twins : sums_over_twins([&](size_t i) { return squares[i] / count(); })) {
+    largest_size_of_twins_ = std::max(largest_size_of_twins_, std::sqrt(of_twins));
+    of_all += of_twins;
+  }
+  largest_size_ = std::max(largest_size_, std::sqrt(of_all));
+  const std::vector<double> excesses = excesses_of(errors.totals, encoding_.rounding);
+  slope_.add(errors, excesses, replays_);
+  truncation_.add(errors, excesses, replays_);
   ++replays_;
 }
 
-void GroupTest::replay_up_to(int count, bool in_threads) {
+void GroupTest::replay_up_to(int wanted, bool in_threads) {
   const int64_t threads = in_threads ? thread_count() : 1;
-  while (replays_ < count) {
+  while (replays_ < wanted) {
     InterruptionCheck::run();
-    std::vector<std::vector<double>> errors(
-        static_cast<size_t>(std::min<int64_t>(count - replays_, 2 * threads)));
+    std::vector errors(static_cast<size_t>(std::min<int64_t>(wanted - replays_, 2 * threads)),
+                       ReplayErrors(0, 1));
     in_parallel(std::ssize(errors), threads,
                 [&](int64_t i, int64_t) { errors[i] = patch_->replay(replays_ + static_cast<int>(i)); });
-    for (const std::vector<double>& each : errors) add_replay(each);
+    for (ReplayErrors& each : errors) add_replay(std::move(each));
   }
 }
 
@@ -153,9 +192,11 @@ Measurement GroupTest::measure(std::span<const double> excesses) const {
     if (share > result.share) result = {share, i};
   }
   if (members_.size() < kLeastGroup) return result;
-  const double size =
-      root_mean_square(excesses, members_.size()) /
-      ((kSizeFactor * largest_size_) + (kDeviations * sizes_.deviation()) + (kUnseenFactor * unseen_size_));
+  // A group in which one set of twins has all the error is one output, and gets the factor of one.
+  const double noise =
+      std::max(kDeviations * sizes_.deviation(), (kSingleFactor - kSizeFactor) * largest_size_of_twins_);
+  const double size = root_mean_square(excesses, members_.size()) /
+                      ((kSizeFactor * largest_size_) + noise + (kUnseenFactor * unseen_size_));
   result.share = std::max({result.share, size, slope_.share(excesses), truncation_.share(excesses)});
   return result;
 }

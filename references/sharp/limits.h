@@ -23,7 +23,7 @@ class GroupTest {
   GroupTest(std::unique_ptr<Patch> patch, const Encoding& encoding, std::vector<std::optional<Rounded>> got);
 
   // Runs replays until there are so many. No limit ever shrinks by that.
-  void replay_up_to(int count, bool in_threads);
+  void replay_up_to(int wanted, bool in_threads);
   int replays() const { return replays_; }
 
   Measurement measure() const { return measure(excesses_); }
@@ -59,27 +59,35 @@ class GroupTest {
     double unseen = 0;            // its deviation, were each set of twins to make the unseen loss
     double least = 0;
     double most = 0;
+    double scatter = 0;  // the largest deviation that the stretches of one replay imply for their sum
     Spread spread;
 
     double of(std::span<const double> errors) const;
-    void add(std::span<const double> errors, std::span<const double> excesses, int number);
+    void add(const ReplayErrors& errors, std::span<const double> excesses, int number);
     double share(std::span<const double> excesses) const;
   };
 
+  double count() const { return static_cast<double>(members_.size()); }
+  template <class Term>
+  std::vector<double> sums_over_twins(Term term) const;
   Pattern pattern_of(const std::vector<double>& errors) const;
   std::vector<double> excesses_of(std::span<const double> errors, Rounding rounding) const;
   std::vector<double> excesses_at(double factor) const;
-  void add_replay(const std::vector<double>& errors);
+  void to_shares(std::vector<double>& errors) const;
+  void add_replay(ReplayErrors errors);
   Measurement measure(std::span<const double> excesses) const;
 
   std::unique_ptr<Patch> patch_;
   Encoding encoding_;
   std::vector<std::optional<Rounded>> got_;
   std::vector<size_t> members_;
+  std::vector<size_t> twin_sets_;  // for each output, the number of its set of twins
   // All of these have a 0 for each output that is no member.
+  std::vector<double> per_norm_;
   std::vector<double> excesses_;
   std::vector<double> largest_;
   double largest_size_ = 0;
+  double largest_size_of_twins_ = 0;  // what one set of twins added to the size of a replay's stretches
   double unseen_size_ = 0;
   Spread sizes_;
   Pattern slope_;       // errors in proportion to the exact values

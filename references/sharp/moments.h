@@ -32,7 +32,8 @@ struct Moments {
   // sample.
   double strangeness(const Usual& usual) const {
     if (count < kLeastSuspectGroup || squares == 0) return 0;
-    const double size = std::sqrt(squares / count) / ((3 * usual.size) + usual.unseen);
+    const double size = std::sqrt(squares / count) /
+                        ((3 * usual.size) + (usual.unseen * std::min(1.0, 8 / std::sqrt(count))));
     if (exact_squares == 0) return size;
     const double noise = 7 * std::max(usual.size, usual.unseen / 2) / std::sqrt(exact_squares);
     return std::max(size, std::fabs(products / exact_squares) / ((1.5 * usual.slope) + noise));

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kStraightOrders = 4;
 // Vector lanes, and tiles that are dealt out in turn, gather the terms that lie a stride apart.
-constexpr std::array<int64_t, 13> kStrides{2, 4, 8, 16, 32, 64, 128, 256, 512, 3, 6, 24, 96};
+constexpr std::array<int64_t, 16> kStrides{2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 3, 6, 24, 96, 384};
 constexpr int kRotations = 6;
 
 void take_by_stride(std::vector<int64_t>& positions, int64_t stride) {

@@ -9,6 +9,7 @@
 
 #include "framework/verdict.h"
 #include "references/numerics/vectors.h"
+#include "references/sharp/replay_errors.h"
 
 namespace fpconform {
 
@@ -43,6 +44,16 @@ struct Estimates {
 // Of at most kRun outputs in row i of a region, from its column `first` on.
 using Estimator = std::function<const Estimates&(int64_t i, int64_t first, int64_t count)>;
 
+// Hands `use` an estimator for truths that are all at hand, in rows of `width`.
+inline void use_as_estimates(const std::vector<Truth>& truths, int64_t width,
+                             const std::function<void(const Estimator&)>& use) {
+  Estimates run;
+  use([&](int64_t i, int64_t first, int64_t count) -> auto& {
+    for (int64_t j = 0; j < count; ++j) run.set(j, truths[(i * width) + first + j]);
+    return run;
+  });
+}
+
 // The slack of an f32 sum, as a share of its norm.
 double f32_slack(int64_t terms);
 
@@ -59,8 +70,8 @@ class Patch {
  public:
   virtual ~Patch() = default;
 
-  // The errors before the last rounding, in one of the kReplays ways of using the declared arithmetic.
-  virtual std::vector<double> replay(int number) const = 0;
+  // Computes the outputs in one of the kReplays ways of using the declared arithmetic.
+  virtual ReplayErrors replay(int number) const = 0;
 
   std::vector<Truth> truths;
   // Both are shares of the norm. The unit's last place, and what it may lose in an order that no replay

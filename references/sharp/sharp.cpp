@@ -22,6 +22,8 @@ constexpr Budget kForSuspects{0x1p21, 4096};
 constexpr Budget kForStrength{0x1p18, 1024};
 constexpr Budget kForChoosingAWay{0x1p18, 64};
 constexpr double kCostWorthThreads = 0x1p14;
+constexpr double kCostOfHardness = 0x1p25;
+constexpr int64_t kOutputsOfALine = 16;
 constexpr int64_t kShortestSide = 4;
 constexpr int kFirstReplays = 2;
 // Diagnosis tries many explanations, and gives one up that is this far over a limit after twice the first
@@ -61,6 +63,32 @@ Region sample_of(const Region& region, const Replayable& matrix, const Budget& b
   return {spread_over(region.rows, rows), spread_over(region.columns, columns)};
 }
 
+enum class Lines : uint8_t { rows, columns };
+
+// Returns the root mean square of what one replay loses in each row or column of a region, over the norms.
+std::vector<double> replayed_sizes(const Replayable& matrix, const Region& region, Lines lines) {
+  constexpr int64_t kLinesAtOnce = 64;
+  const bool of_rows = lines == Lines::rows;
+  const std::vector<int64_t>& all = of_rows ? region.rows : region.columns;
+  const auto length = static_cast<double>((of_rows ? region.columns : region.rows).size());
+  std::vector<double> sizes(all.size());
+  in_parallel(ceil_div(std::ssize(all), kLinesAtOnce), [&](int64_t part) {
+    const int64_t first = part * kLinesAtOnce;
+    const std::vector some(all.begin() + first,
+                           all.begin() + std::min(first + kLinesAtOnce, std::ssize(all)));
+    const Region own = of_rows ? Region{some, region.columns} : Region{region.rows, some};
+    const std::unique_ptr<Patch> patch = matrix.patch(own);
+    const std::vector<double> errors = patch->replay(0).totals;
+    for (size_t i = 0; i < errors.size(); ++i) {
+      const double share = errors[i] / patch->truths[i].norm;
+      if (std::isfinite(share))
+        sizes[first + (of_rows ? i / own.columns.size() : i % own.columns.size())] += share * share;
+    }
+  });
+  for (double& size : sizes) size = std::sqrt(size / length);
+  return sizes;
+}
+
 // The least relative error of this sign, in all outputs, that the test fails.
 double least_caught(const GroupTest& test, double sign) {
   const auto fails = [&](double exponent) {
@@ -91,6 +119,7 @@ struct SharpOutcome {
   Strength strength;
   double share = 0;
   int64_t left_out = 0;
+  std::vector<int64_t> accept_zero;  // for each matrix so far
 };
 
 // An error in every output shows in any matrix, so a few attempts at measuring that are enough.
@@ -125,7 +154,11 @@ class MatrixTests {
     const auto first = [&]() -> Group& { return sample ? *sample : sample.emplace(first_sample()); };
     if (is_for_diagnosis_ && convicts(first(), "", whole_, outcome)) return;
     Screening screening = screened ? *screened : screen_like(first()).run(matrix_);
-    outcome.strength.accept_zero += screening.accept_zero;
+    // A row must not hide behind others that are harder for the unit.
+    const Usual& usual = screening.source->usual();
+    if (usual.size > usual.unseen / 2 || screening.left_out > 0)
+      screening = screening.source->finish(hardness_beside(std::max(usual.size, 0x1p-100)));
+    outcome.accept_zero = {screening.accept_zero};
     outcome.left_out += screening.left_out;
 
     // The smallest group that holds most of the error says best where the fault is.
@@ -165,6 +198,23 @@ class MatrixTests {
             encoding_,
             {sample.test.replayed_size(), sample.test.replayed_slope(), sample.test.patch().unseen,
              sample.test.measure().share <= 1}};
+  }
+
+  // Replays a few outputs of every row and of every column once, where that is cheap enough.
+  Hardness hardness_beside(double usual_size) const {
+    const auto few_of = [](const std::vector<int64_t>& all) {
+      return spread_over(all, std::min(std::ssize(all), kOutputsOfALine));
+    };
+    const auto hardness_of = [&](const Region& region, Lines lines) {
+      const double cost = matrix_.cost(std::ssize(region.rows), std::ssize(region.columns));
+      if (is_for_diagnosis_ || cost * static_cast<double>(out_.spec().matrices()) > kCostOfHardness)
+        return std::vector<double>();
+      std::vector<double> sizes = replayed_sizes(matrix_, region, lines);
+      for (double& size : sizes) size /= usual_size;
+      return sizes;
+    };
+    return {hardness_of({whole_.rows, few_of(whole_.columns)}, Lines::rows),
+            hardness_of({few_of(whole_.rows), whole_.columns}, Lines::columns)};
   }
 
   int64_t index_of(int64_t row, int64_t column) const {
@@ -265,15 +315,17 @@ SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const En
                      SharpOutcome{.strength = outcome.strength, .share = outcome.share});
     in_parallel(count, [&](int64_t i) {
       const std::unique_ptr<Replayable> matrix = way(first + i);
-      each[i].strength.accept_zero = matrix ? 0 : spec.rows() * spec.columns();
+      each[i].accept_zero = {spec.rows() * spec.columns()};
       if (matrix)
         MatrixTests(*matrix, out, first + i, encoding)
             .run(each[i], screened.empty() ? std::nullopt : screened[first + i]);
     });
     for (SharpOutcome& own : each) {
-      own.strength.accept_zero += outcome.strength.accept_zero;
+      if (outcome.failure.failed()) break;
       own.left_out += outcome.left_out;
-      if (!outcome.failure.failed()) outcome = std::move(own);
+      outcome.accept_zero.push_back(own.accept_zero.front());
+      own.accept_zero = std::move(outcome.accept_zero);
+      outcome = std::move(own);
     }
     first += count;
   }
@@ -326,8 +378,12 @@ void add_sharp_tests(std::span<const ReplayableMatrices> ways, const Output& out
   Strength& strength = verdict.strength;
   strength.caught_above = std::min(strength.caught_above, best->strength.caught_above);
   strength.caught_below = std::min(strength.caught_below, best->strength.caught_below);
-  if (std::isfinite(best->strength.caught_below))
-    strength.accept_zero = std::min(strength.accept_zero, best->strength.accept_zero);
+  if (std::isfinite(best->strength.caught_below)) {
+    const std::vector<int64_t>& counts = best->accept_zero;
+    strength.accept_zero = std::min(strength.accept_zero, std::reduce(counts.begin(), counts.end()));
+    for (int64_t index = 0; index < std::ssize(counts); ++index)
+      verdict.limit_accept_zero(index, counts[index]);
+  }
   if (best->left_out > 0) {
     verdict.notes.push_back(
         fmt::format("this data is hard for the unit in places: the strangest outputs and groups were "

@@ -20,10 +20,14 @@ std::vector<int64_t> run_from(int64_t first, int64_t length, int64_t end) {
   return indices;
 }
 
-Shortlist strangest(const std::vector<Moments>& lines, int64_t step, const Usual& usual) {
+Shortlist strangest(const std::vector<Moments>& lines, int64_t step, const Usual& usual,
+                    const std::vector<double>& hardness) {
   Shortlist list;
-  for (int64_t i = 0; i < std::ssize(lines); ++i)
-    list.add({lines[i].strangeness(usual), lines[i].squares, i * step});
+  for (int64_t i = 0; i < std::ssize(lines); ++i) {
+    const double factor = hardness.empty() ? 1 : hardness[i];
+    const Usual own{usual.size * factor, usual.slope * std::min(factor, 1.0), usual.unseen};
+    list.add({lines[i].strangeness(own), lines[i].squares, i * step});
+  }
   return list;
 }
 
@@ -188,10 +192,12 @@ void MatrixScreen::join(const Block& block) {
   all_->accept_zero += own.accept_zero;
 }
 
-Screening MatrixScreen::finish() const {
+Screening MatrixScreen::finish(const Hardness& hardness) const {
   double squares = 0;
   for (const Moments& row : all_->rows) squares += row.squares;
-  Screening result{.sample_is_cleared = usual_.is_cleared, .accept_zero = std::llround(all_->accept_zero)};
+  Screening result{.sample_is_cleared = usual_.is_cleared,
+                   .accept_zero = std::llround(all_->accept_zero),
+                   .source = std::make_shared<MatrixScreen>(*this)};
   const auto add = [&](std::string_view kind, const Shortlist& list, int64_t rows, int64_t columns) {
     result.left_out += list.left_out;
     for (const Candidate& each : list.candidates) {
@@ -203,8 +209,8 @@ Screening MatrixScreen::finish() const {
     }
   };
   add("output", all_->outputs, 1, 1);
-  add("row", strangest(all_->rows, width_, usual_), 1, width_);
-  add("column", strangest(all_->columns, 1, usual_), height_, 1);
+  add("row", strangest(all_->rows, width_, usual_, hardness.rows), 1, width_);
+  add("column", strangest(all_->columns, 1, usual_, hardness.columns), height_, 1);
   add("tile", all_->tiles, kTile, kTile);
   std::ranges::stable_sort(result.suspects, std::greater(), &SuspectGroup::strangeness);
   return result;

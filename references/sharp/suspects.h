@@ -2,6 +2,7 @@
 
 // One pass over all outputs of a matrix, to find those that are worth a replay.
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -25,11 +26,20 @@ struct SuspectGroup {
   double share;        // of the squared errors of the whole matrix
 };
 
+// For each row and each column, what a replay loses there over what is usual. Empty lists stand for ones.
+struct Hardness {
+  std::vector<double> rows;
+  std::vector<double> columns;
+};
+
+class MatrixScreen;
+
 struct Screening {
   bool sample_is_cleared = false;
   std::vector<SuspectGroup> suspects;  // the strangest few of each kind, the strangest first
   int64_t left_out = 0;                // further ones
   int64_t accept_zero = 0;             // about how many outputs a zero would pass for
+  std::shared_ptr<const MatrixScreen> source;
 };
 
 // Gathers the errors of a matrix, block by block.
@@ -54,7 +64,8 @@ class MatrixScreen {
 
   // In a fixed order, so that the sums do not depend on the threads.
   void join(const Block& block);
-  Screening finish() const;
+  Screening finish(const Hardness& hardness = {}) const;
+  const Usual& usual() const { return usual_; }
   // All three steps.
   Screening run(const Replayable& matrix);
 
