@@ -111,6 +111,21 @@ def test_f16_operands_are_not_granted_the_bits_of_the_fp8_unit(plug_in, board):
     assert fpconform.assert_conforms(split.to("cuda"), a=a, b=b, like="splits-in-f16").status == "pass"
 
 
+def test_one_call_of_check_judges_each_case_by_its_own_unit(plug_in):
+    def on_the_fp8_unit(a, b, out_dtype):
+        a, b = a.cpu().double(), b.cpu().double()
+        last_place = 2.0 ** (torch.frexp(a @ b.t())[1] - 14)
+        return ((a @ b.t() / last_place).trunc() * last_place).to(out_dtype)
+
+    plug_in("sm_90")
+    patterns = ["matmul/e4m3-e4m3-f32/unscaled/random", "matmul/f16-f16-f32/unscaled/random"]
+    report = fpconform.check(on_the_fp8_unit, *patterns, device="cuda", shrink=False, raising=False)
+    statuses = {(each["case"].split("/")[1], each["status"]) for each in report.results}
+    assert ("f16-f16-f32", "fail") in statuses
+    assert {status for family, status in statuses if family == "e4m3-e4m3-f32"} == {"pass"}
+    assert fpconform.cases(*patterns, device="cuda") == [each["case"] for each in report.results]
+
+
 def test_ran_on_gives_the_same_default_in_python_and_in_verify(tmp_path):
     def exit_code(*flags, **tensors):
         safetensors.torch.save_file(tensors, tmp_path / "dump.safetensors")

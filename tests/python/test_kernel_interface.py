@@ -78,6 +78,18 @@ def test_an_output_that_the_operation_needs_is_not_optional():
         )
 
 
+def test_a_paged_kernel_is_told_how_it_is_causal():
+    seen = set()
+
+    def zeros(q, k_cache, v_cache, page_table, lengths, alpha, scale_k, scale_v, causal, out):
+        seen.add(causal)
+        out[...] = 0
+
+    with pytest.raises(fpconform.ConformanceError):
+        fpconform.check(zeros, "paged-attention/bf16-e4m3-bf16/plain/random", shrink=False)
+    assert seen == {"bottom-right"}
+
+
 def test_a_kernel_may_name_any_attribute():
     def cast(x, out_dtype, rounding, overflow=None):
         return fpconform.reference.convert(x, out_dtype, rounding=rounding, overflow=overflow)
