@@ -3,6 +3,7 @@
 import pytest
 import torch
 from gpu_stand_in.arithmetic import joined_splits, values_of
+from gpu_stand_in.weights import four_bit_matmul
 from test_torch_gpu import FP8, declines, run, statuses
 
 SDPA = torch.nn.functional.scaled_dot_product_attention
@@ -80,3 +81,23 @@ def test_a_grouped_kernel_that_would_trap_is_not_launched(plug_in):
     gpu = plug_in("sm_103")
     assert declines(run("scaled", "grouped-matmul/e4m3-e4m3-bf16/row/random"), "traps")
     assert not gpu.sticky_error
+
+
+@pytest.mark.parametrize("name", ["bf16", "f16"])
+def test_bitsandbytes_may_round_its_products_only_for_a_few_rows(name, plug_in):
+    pytest.importorskip("bitsandbytes")
+    gpu = plug_in("sm_90")
+    operator = torch.ops.bitsandbytes.gemm_4bit.default
+    gpu.operators[operator] = four_bit_matmul
+    case = f"matmul/{name}-nf4-{name}/absmax64/random/1x64x256"
+    assert statuses(run("eager", case)) == {"pass"}
+    assert statuses(run("eager", case, **{"declare.products": "f32"})) == {"fail"}
+    results = run("eager", f"matmul/{name}-nf4-{name}/absmax64", "!*/shapes").results
+    for each in results:
+        rows = int(each["case"].rpartition("/")[2].split("x")[0])
+        if each["status"] != "unsupported":
+            assert (f"products={name}" in str(each.get("kernel_declarations"))) == (rows <= 32)
+            assert rows > 32 or each["status"] != "fail", each["case"]
+
+    gpu.operators[operator] = scaled_by(1.02, four_bit_matmul)
+    assert statuses(run("eager", case)) == {"fail"}
