@@ -64,8 +64,6 @@ def _accumulator(device: Device) -> str:
 
 
 def _eager(gpu: Device) -> Route:
-    # NVIDIA's 16-bit units keep more bits than its FP8 ones, and Ampere's keep the fewest.
-    accumulator = "ampere" if architecture_of(gpu) >= 8 else _accumulator(gpu)
     # Whether a cast to E4M3 saturates depends on the release, and only a launch can tell.
     casts = [f"convert/{gpu.fp8}-f32", f"convert/f32-{gpu.fp8.replace('e4m3', 'e5m2')}"]
     return Route(
@@ -73,7 +71,7 @@ def _eager(gpu: Device) -> Route:
         _EAGER_CASES + _MM_CASES,
         [
             ("features", "bias,strides"),
-            ("declare.accumulator", accumulator),
+            ("declare.accumulator", _accumulator(gpu)),
             ("note", "A case that also fails on torch:cpu shows a fault of PyTorch, and not of this GPU."),
         ],
         [f"{cast}/rne-nosat/*" for cast in casts],

@@ -19,7 +19,7 @@ from fpconform import _core
 from fpconform._audit.modules import OUTSIDE, ModuleTracker
 from fpconform._audit.operators import READERS, is_low_precision, is_narrow_float
 from fpconform._audit.sampling import Call, Declined, Sampler
-from fpconform._audit.sites import Place, Site, text_of
+from fpconform._audit.sites import TOO_WEAK, Place, Site, text_of
 from fpconform._declaring import Declaring
 from fpconform._devices import device_of
 from fpconform._judge import Verdict, judge, split_arguments
@@ -86,6 +86,7 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
         sampler: Sampler,
         operators: Mappings,
         reproducers: Path | None,
+        allow_weak: bool,
     ) -> None:
         super().__init__()
         self.modules = ModuleTracker(model)
@@ -96,6 +97,7 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
         self._sampler = sampler
         self._operators = {_name_of(operator): mapping for operator, mapping in operators.items()}
         self._reproducers = reproducers
+        self._allow_weak = allow_weak
         self._start = time.perf_counter()
         self._spent = 0.0
         self._lock = threading.Lock()
@@ -177,9 +179,12 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
 
     def _judge(self, call: Call, place: Place, site: Site, tensors: list[Any]) -> Verdict:
         declaring = replace(self._declaring, implied=call.implied)
-        verdict, json = judge(call.arguments, declaring)
-        site.add(verdict, json)
-        if verdict.status == "fail" and self.first_wrong is None:
+        verdict, json = judge(call.arguments, declaring, self._allow_weak)
+        # Another call may still prove the kernel right, unless each must catch a given error.
+        is_weak = verdict.status == "fail" and verdict.is_too_weak and declaring.must_catch is None
+        status = TOO_WEAK if is_weak else verdict.status
+        site.add(status, verdict, json)
+        if status == "fail" and self.first_wrong is None:
             shapes = ", ".join(
                 f"{str(each.dtype).removeprefix('torch.')}{list(each.shape)}" for each in tensors
             )

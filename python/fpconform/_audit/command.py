@@ -24,6 +24,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--accumulator", metavar="NAME", help="the default is that of the device")
     parser.add_argument("--declare", metavar="FILE", help="a declaration")
     parser.add_argument("--worst-case", action="store_true", help="judge by the proven bound alone")
+    parser.add_argument(
+        "--allow-weak", action="store_true", help="accept verdicts that gross errors would pass"
+    )
     parser.add_argument("--reproducers", default="fpconform-reproducers", metavar="DIR", help="'' for none")
     for form in _FORMS:
         parser.add_argument(
@@ -59,7 +62,7 @@ def main(arguments: list[str]) -> int:
         parser.error(f"there is no script {given.script}")
     if importlib.util.find_spec("torch") is None:
         parser.error("an audit needs PyTorch, which this Python does not have")
-    names = ("seed", "like", "accumulator", "declare", "worst_case", "reproducers")
+    names = ("seed", "like", "accumulator", "declare", "worst_case", "allow_weak", "reproducers")
     try:
         with audit(
             sample=not given.all, raising=False, **{name: getattr(given, name) for name in names}

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from fpconform import _core
-from fpconform._audit.sites import Layer, layers_of, scale_warnings, table_of, unjudged_lines
+from fpconform._audit.sites import TOO_WEAK, Layer, layers_of, scale_warnings, table_of, unjudged_lines
 from fpconform._declaring import Declaration, Declaring, Presets
-from fpconform._report import NOTHING_JUDGED, Report, raise_unless_passed
+from fpconform._report import NOTHING_JUDGED, Report, WeakVerdictError, raise_unless_passed
 from fpconform._session import SESSION
 
+_ONLY_WEAK = "TOO WEAK"
 _UNSEEN = (
     "An audit sees what PyTorch dispatches one by one. It cannot see inside compiled graphs\n"
     "or CUDA graphs, or kernels that are launched directly, as Triton's often are."
@@ -52,10 +53,19 @@ def _printable(text: str) -> str:
     )
 
 
+def _weakness(auditor: Any) -> list[str]:
+    weak = [(place, site) for place, site in auditor.sites.items() if site.status == TOO_WEAK]
+    if not weak:
+        return []
+    place, site = weak[0]
+    others = f", and at {len(weak) - 1} more place(s)" * (len(weak) > 1)
+    return [f"Too little could be seen of {place.text()} in {place.module}{others}.", site.verdict.text, ""]
+
+
 def _finding(auditor: Any) -> list[str]:
     wrong = auditor.first_wrong
     if wrong is None:
-        return []
+        return _weakness(auditor)
     heading = f"The first wrong call is {wrong.place.text()} in {wrong.place.module}, on {wrong.shapes}."
     return [
         heading,
@@ -82,6 +92,14 @@ def _report_of(error: str) -> str:
     return json.dumps(empty | {"backends": [backend], "faults": [f"audit: {error}"]})
 
 
+def _outcome(exit_code: int, auditor: Any) -> str:
+    if exit_code != 1:
+        return {0: "PASSED", NOTHING_JUDGED: "NOTHING JUDGED"}.get(exit_code, "REQUIRED TARGET NOT MET")
+    if auditor.first_wrong:
+        return "FAILED"
+    return "INCOMPLETE" if _first_error(auditor) else _ONLY_WEAK
+
+
 def _fill(report: AuditReport, auditor: Any) -> str:
     """Returns all of the text but its table."""
     sites = auditor.sites
@@ -104,11 +122,7 @@ def _fill(report: AuditReport, auditor: Any) -> str:
     done = sum(site.judged for site in sites.values())
     statuses = [layer.status for layer in report.layers]
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
-    outcome = {0: "PASSED", 1: "FAILED", NOTHING_JUDGED: "NOTHING JUDGED"}.get(
-        whole.exit_code, "REQUIRED TARGET NOT MET"
-    )
-    if error and auditor.first_wrong is None:
-        outcome = "INCOMPLETE"
+    outcome = _outcome(whole.exit_code, auditor)
     warnings = [f"warning: NaN is first seen in {auditor.first_nan}"] * bool(auditor.first_nan)
     warnings += scale_warnings(report.layers)
     ending = [
@@ -143,13 +157,15 @@ def audit(
     declare: Declaration | None = None,
     worst_case: bool = False,
     must_catch: float | None = None,
+    allow_weak: bool = False,
     reproducers: str | os.PathLike[str] | None = "fpconform-reproducers",
     raising: bool = True,
 ) -> Iterator[AuditReport]:
     """Judges the low-precision calls that PyTorch makes inside, each on its own inputs, and prints a table.
 
     On leaving it raises ConformanceError if one was wrong or the audit itself met an error, and NothingJudged
-    if none passed. `operators` maps a custom operator to a function of its result and arguments, which
+    if none passed. If somewhere grossly wrong outputs would have passed, it raises WeakVerdictError, unless
+    `allow_weak` is true. `operators` maps a custom operator to a function of its result and arguments, which
     returns the arguments of assert_conforms. With sample=False, every output of every call is judged.
     """
     __tracebackhide__ = True
@@ -160,7 +176,7 @@ def audit(
         SESSION.seed if seed is None else seed, whole=not sample
     )
     auditor = importlib.import_module("fpconform._audit.auditor").Auditor(
-        model, declaring, sampler, operators or {}, Path(reproducers) if reproducers else None
+        model, declaring, sampler, operators or {}, Path(reproducers) if reproducers else None, allow_weak
     )
     report = AuditReport()
     try:
@@ -173,5 +189,7 @@ def audit(
         ending = _fill(report, auditor)
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         print(report.text.encode(encoding, "backslashreplace").decode(encoding))
+    if raising and _outcome(report.exit_code, auditor) == _ONLY_WEAK:
+        raise WeakVerdictError(ending)
     if raising:
         raise_unless_passed(report.exit_code, ending)

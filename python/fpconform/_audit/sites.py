@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from fpconform._judge import Verdict
 
+# Grossly wrong outputs would have passed, and the user has not allowed that.
+TOO_WEAK = "too weak"
 # A site shows its most telling verdict: one pass outweighs any number that proved little.
-_RANKS = {"weak": 0, "pass": 1, "fail": 2}
+_RANKS = {"": 0, "weak": 1, TOO_WEAK: 2, "pass": 3, "fail": 4}
 
 
 def text_of(error: Exception) -> str:
@@ -31,6 +33,7 @@ class Place(NamedTuple):
 class Site:
     calls: int = 0
     judged: int = 0
+    status: str = ""  # that of the verdict, or TOO_WEAK
     verdict: Verdict | None = None
     json: str = ""
     reason: str = ""  # why a call was declined
@@ -42,9 +45,9 @@ class Site:
     def why_unjudged(self) -> str:
         return f"the audit met an error: {self.error}" if self.error else self.reason
 
-    def add(self, verdict: Verdict, json: str) -> None:
-        if self.verdict is None or _RANKS[verdict.status] > _RANKS[self.verdict.status]:
-            self.verdict, self.json = verdict, json
+    def add(self, status: str, verdict: Verdict, json: str) -> None:
+        if _RANKS[status] > _RANKS[self.status]:
+            self.status, self.verdict, self.json = status, verdict, json
 
     def add_shares(self, saturated: float, underflowed: float) -> None:
         self.saturated = max(self.saturated or 0, saturated)
@@ -75,7 +78,7 @@ def layers_of(sites: dict[Place, Site]) -> list[Layer]:
     layers = []
     for module, own in by_module.items():
         verdicts = [site.verdict for site in own if site.verdict]
-        statuses = {verdict.status for verdict in verdicts} | {
+        statuses = {"weak" if site.status == TOO_WEAK else site.status for site in own} | {
             "unjudged" for site in own if site.why_unjudged or not site.verdict
         }
         layers.append(
