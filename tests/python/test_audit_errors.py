@@ -160,3 +160,21 @@ def test_any_name_of_a_module_can_be_printed(monkeypatch):
         model(torch.ones(8))
     sys.stdout.seek(0)
     assert "caf\\xe9\\udce9" in sys.stdout.read()
+
+
+def test_what_has_no_right_value_is_declined_and_is_no_error():
+    report = audited(lambda: [CODES @ CODES.t(), torch._int_mm(CODES[:, :0], CODES[:, :0].t())])
+    assert report
+    assert "wrap around at 8 bits" in report.text
+    assert "without terms" in report.text
+
+
+def test_padding_tokens_do_not_use_up_the_sample():
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(3, 2, 64, 16).bfloat16() for _ in "qkv")
+    mask = torch.zeros(3, 1, 64, 64, dtype=q.dtype)
+    mask[:, :, :60] = mask[0] = torch.finfo(q.dtype).min
+    for seed in range(4):
+        report = audited(lambda: [nn.functional.scaled_dot_product_attention(q, k, v, mask)], seed=seed)
+        assert [each["status"] for each in report.results] == ["pass", "pass"]
+        assert report.results[1]["strength"]["outputs"] == 4 * 16

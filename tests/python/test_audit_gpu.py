@@ -161,12 +161,14 @@ def test_flash_attention_3_never_promotes(on, monkeypatch):
     q, k, v = (each.to(E4M3) for each in (q, k, 1 + torch.rand(k.shape)))
     (out,) = quantized_attention(q, k, v, ONE, ONE, ONE, 0, False, False, scale=0.125)
     operator = aten._scaled_dot_product_flash_attention
+    # On a GPU its last result, a mask for debugging, is empty.
+    others = (ONE, None, None, 8, 4096, ONE, ONE, torch.empty(0))
 
     def job():
         operator.quantized(q, k, v, ONE, ONE, ONE)
 
     for factor, expected in ((1.3, "fail"), (1, "pass")):
-        kernels[operator] = lambda *_, factor=factor: (out * factor, ONE, ONE, ONE, 8, 4096, ONE, ONE, ONE)
+        kernels[operator] = lambda *_, factor=factor: (out * factor, *others)
         assert status(job) == expected
     assert status(job, declare={"accumulator.promote_every": 128}) == "fail"
 

@@ -130,7 +130,11 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
         name = _name_of(func)
         tensors = [each for each in tree_leaves((args, kwargs, result)) if isinstance(each, torch.Tensor)]
         is_ours = name in self._operators or is_low_precision(name, func.is_view, tensors)
-        if is_ours and tensors and tensors[-1].numel() != 0 and not any(each.is_meta for each in tensors):
+        if not is_ours:
+            return
+        # On a GPU, attention returns empty tensors beside its output.
+        written = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)] or tensors
+        if any(each.numel() != 0 and not each.is_meta for each in written):
             with self._lock, torch.no_grad():
                 self._account(name, tensors, lambda: self._calls(func, result, args, kwargs))
 

@@ -75,6 +75,8 @@ def _implied_by(out: Any, a: Operand, b: Operand, given: Mapping[str, Any]) -> K
 def _sliced(
     sampler: Sampler, out: Any, a: Operand, b: Operand, given: Mapping[str, Any], **others: Any
 ) -> Call:
+    if a.depth == 0:
+        raise Declined("a matmul without terms")
     row, column = divmod(largest_at(out), out.shape[1])
     rows = sampler.among(out.shape[0], _MOST_ROWS, row)
     columns = sampler.among(out.shape[1], _MOST_COLUMNS, column)
@@ -134,6 +136,8 @@ def scaled_mm_v2(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterat
 
 
 def plain_mm(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
+    if out.dtype in (torch.int8, torch.uint8):
+        raise Declined("a matmul whose sums wrap around at 8 bits")
     if given["self"].element_size() == 1:
         yield _sliced(sampler, out, Operand(given["self"]), Operand(given["mat2"].t()), {})
 

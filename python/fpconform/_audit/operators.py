@@ -18,6 +18,8 @@ Reader = Callable[[Any, Mapping[str, Any], Sampler], Iterator[Call]]
 
 _MOST_HEADS = 1
 _MOST_QUERIES = 8
+# Models hide a key with the least finite number.
+_HIDDEN = -1e30
 
 # They only move codes, so there is no arithmetic to judge.
 _MOVES = re.compile(
@@ -55,6 +57,14 @@ def _first(given: Mapping[str, Any], *names: str) -> Any:
     return next((given[name] for name in names if given.get(name) is not None), None)
 
 
+def _real_queries(bias: Any, shape: tuple[int, int, int]) -> Any:
+    """Every key of a padding token is hidden by a finite number, which overflows: any output is right."""
+    if bias is None:
+        return torch.ones(shape, dtype=torch.bool, device="cpu")
+    largest = bias.amax(-1).float().cpu()
+    return ~(largest.isfinite() & (largest < _HIDDEN)).expand(shape)
+
+
 def attention(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
     """Some queries of one head, on all keys."""
     q, k, v = (given[name] for name in ("query", "key", "value"))
@@ -66,17 +76,20 @@ def attention(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[
     keys = k.shape[2]
     if given.get("is_causal") and queries != keys and q.is_cuda:
         raise Declined("causal attention that is not square, whose diagonal differs by kernel")
-    for each in sampler.some_of(list(range(batch * heads)), _MOST_HEADS):
+    bias = _first(given, "attn_mask", "attn_bias")
+    is_real = _real_queries(bias, (batch, heads, queries))
+    for each in sampler.some_of(is_real.any(2).flatten().nonzero().flatten().tolist(), _MOST_HEADS):
         item, head = divmod(each, heads)
         shared = head // (heads // k.shape[1])
-        rows = sampler.among(queries, _MOST_QUERIES, largest_at(out[item, head]) // out.shape[3])
+        real = is_real[item, head].nonzero().flatten()
+        largest = largest_at(pick(out[item, head], real)) // out.shape[3]
+        rows = real[sampler.among(len(real), _MOST_QUERIES, largest)]
         mask = torch.zeros(len(rows), keys, device="cpu")
-        if (bias := _first(given, "attn_mask", "attn_bias")) is not None:
+        if bias is not None:
             mask += pick(bias.expand(batch, heads, queries, keys)[item, head], rows).cpu()
         if given.get("is_causal"):
             mask[torch.arange(keys, device="cpu") > rows[:, None]] = -math.inf
-        # Models hide a key with the least finite number.
-        mask[(mask < -1e30) & (mask.amax(1, keepdim=True) > -1e30)] = -math.inf
+        mask[(mask < _HIDDEN) & (mask.amax(1, keepdim=True) > _HIDDEN)] = -math.inf
         arguments = {
             "op": "attention",
             "out": pick(out[item, head], rows),
