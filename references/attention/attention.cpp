@@ -134,6 +134,7 @@ std::vector<Expectation> judge_queries(const Problem& problem, std::span<const P
               [&] { return bounds.plain().describe(column); });
       if (lse != nullptr) of_lse.push_back(bounds.expect_log_sum_exp(*lse));
     }
+    check.end_matrix(head);
   }
   return of_lse;
 }

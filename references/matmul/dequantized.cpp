@@ -100,6 +100,7 @@ Verdict judge_dequantized_matmul(const Problem& problem, const Output& out, cons
     } else {
       judge_in_order(items, shown, check);
     }
+    check.end_matrix(index);
   }
   Verdict verdict = check.finish();
   if (wants_sharp_tests(verdict, out, declaration)) {

@@ -67,6 +67,7 @@ Verdict judge_floats(const Problem& problem, const Output& out, const Declaratio
   for (int64_t index = 0; index < std::ssize(screened) && !check.is_settled(); ++index) {
     if (!is_large(problem) || out.expectations != nullptr || out.unjudged != nullptr) {
       judge_terms({problem, index, declaration}, check, stop);
+      check.end_matrix(index);
       continue;
     }
     const MatmulItem item(problem, index, declaration);
@@ -74,6 +75,7 @@ Verdict judge_floats(const Problem& problem, const Output& out, const Declaratio
     if (screens_for_sharp_tests(problem, out, declaration))
       start = [&] { return start_screening(*replayable.front()(index), out, index, encoding); };
     screened[index] = judge_in_tiles({&item, 1}, item, check, start);
+    check.end_matrix(index);
   }
   Verdict verdict = check.finish();
   if (wants_sharp_tests(verdict, out, declaration))
