@@ -9,17 +9,18 @@
 #include "framework/platform/streams.h"
 #include "framework/result.h"
 #include "reports/comparison.h"
+#include "reports/wording.h"
 
 namespace fpconform {
 
 // docs/reports.md describes these.
 std::string json_report(const RunReport& report);
-std::string junit_report(const RunReport& report);
+std::string junit_report(const RunReport& report, Spelling spelling = Spelling::command_line);
 std::string markdown_report(const RunReport& report, const std::string& name = "");
 std::string markdown_report(const Comparison& comparison);
 // Runs side by side, each with its name. A comparison is of the two that are given.
 std::string html_report(std::span<const RunReport> runs, const std::vector<std::string>& names,
-                        const Comparison* comparison = nullptr);
+                        const Comparison* comparison = nullptr, Spelling spelling = Spelling::command_line);
 
 // Of files, each with its name and its bytes.
 std::string zip_archive(const Properties& files);

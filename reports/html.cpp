@@ -49,7 +49,8 @@ Json pairs_of(const Properties& properties) {
 class PageData {
  public:
   PageData(std::span<const RunReport> runs, const std::vector<std::string>& names,
-           const Comparison* comparison) {
+           const Comparison* comparison, Spelling spelling)
+      : spelling_(spelling) {
     int64_t columns = 0;
     for (const RunReport& run : runs) columns += std::ssize(run.backends);
     in_full_per_column_ = kMostInFull / std::max<int64_t>(columns, 1);
@@ -77,7 +78,7 @@ class PageData {
   }
 
   Json cell_of(const Result& result, size_t row, bool in_full) {
-    std::vector<std::string> lines = explanation(result);
+    std::vector<std::string> lines = explanation(result, spelling_);
     if (!in_full && result.verdict.failed())
       std::erase_if(lines, [](const std::string& line) {
         return !line.starts_with("cause ") && !line.starts_with("rerun ");
@@ -214,6 +215,7 @@ class PageData {
   Json runs_ = Json::array();
   Json columns_ = Json::array();
   Json comparison_;
+  Spelling spelling_;
 };
 
 std::string replaced(std::string_view text, char letter, std::string_view replacement) {
@@ -226,15 +228,15 @@ std::string replaced(std::string_view text, char letter, std::string_view replac
 }  // namespace
 
 std::string html_report(std::span<const RunReport> runs, const std::vector<std::string>& names,
-                        const Comparison* comparison) {
+                        const Comparison* comparison, Spelling spelling) {
   // For viewers that run no scripts, as some CI servers and mail programs do.
   std::string plain = comparison == nullptr ? "" : comparison_table(*comparison, {}) + "\n";
-  for (const RunReport& run : runs) plain += terminal_report(run, {}) + "\n";
+  for (const RunReport& run : runs) plain += terminal_report(run, {.spelling = spelling}) + "\n";
   // Without a "<", no text can end its element or start another.
-  return fmt::format(
-      fmt::runtime(kPageFrame), fmt::arg("style", kPageStyle), fmt::arg("script", kPageScript),
-      fmt::arg("plain", replaced(replaced(plain, '&', "&amp;"), '<', "&lt;")),
-      fmt::arg("data", replaced(line_of(PageData(runs, names, comparison).take()), '<', "\\u003c")));
+  return fmt::format(fmt::runtime(kPageFrame), fmt::arg("style", kPageStyle), fmt::arg("script", kPageScript),
+                     fmt::arg("plain", replaced(replaced(plain, '&', "&amp;"), '<', "&lt;")),
+                     fmt::arg("data", replaced(line_of(PageData(runs, names, comparison, spelling).take()),
+                                               '<', "\\u003c")));
 }
 
 }  // namespace fpconform

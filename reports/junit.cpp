@@ -24,7 +24,7 @@ pugi::xml_node add_testcase(pugi::xml_node suite, const std::string& group, cons
 
 // JUnit has three outcomes. Whatever is neither a pass nor a failure is a skip, so that it never looks like a
 // pass.
-void add_result(pugi::xml_node suite, const Result& result) {
+void add_result(pugi::xml_node suite, const Result& result, Spelling spelling) {
   pugi::xml_node testcase =
       add_testcase(suite, result.backend + "." + result.operation(), result.id, result.seconds);
   if (result.status == Status::pass) return;
@@ -37,7 +37,7 @@ void add_result(pugi::xml_node suite, const Result& result) {
   const pugi::xml_node outcome = testcase.append_child(died ? "error" : "failure");
   set(outcome, "type", name_of(result.status));
   set(outcome, "message", headline(result));
-  outcome.text().set(join(explanation(result), "\n").c_str());
+  outcome.text().set(join(explanation(result, spelling), "\n").c_str());
 }
 
 void add_properties(pugi::xml_node suite, const RunReport& report, const BackendInfo& backend) {
@@ -93,7 +93,7 @@ void add_counts(pugi::xml_node node) {
 
 }  // namespace
 
-std::string junit_report(const RunReport& report) {
+std::string junit_report(const RunReport& report, Spelling spelling) {
   pugi::xml_document document;
   pugi::xml_node root = document.append_child("testsuites");
   set(root, "name", "fpconform");
@@ -105,7 +105,7 @@ std::string junit_report(const RunReport& report) {
     add_properties(suite, report, backend);
     for (const Result& result : report.results) {
       if (result.backend != backend.name) continue;
-      add_result(suite, result);
+      add_result(suite, result, spelling);
       seconds += result.seconds;
     }
     set(suite, "time", fmt::format("{:.3f}", seconds));

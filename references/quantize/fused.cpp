@@ -1,9 +1,12 @@
 #include "references/quantize/fused.h"
 
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "references/numerics/output_check.h"
 #include "references/numerics/portable_math.h"
+#include "references/pieces.h"
 #include "references/quantize/quantize.h"
 
 namespace fpconform {
@@ -184,21 +187,83 @@ Verdict judge_residual(const Problem& problem, const Output& out, const Declarat
   return verdict;
 }
 
-// The verdict of the route that leaves the fewest outputs wrong.
+// False if a scale that the kernel chose depends on several rows.
+bool has_independent_rows(const Problem& problem) {
+  return problem.find_output("tensor_scale") == nullptr &&
+         (problem.find_output("scale") == nullptr || problem.block("block").rows == 1);
+}
+
+// The problem of the rows in which a verdict has its examples, and of a few that are spread over the output.
+Piece sample_of_rows(const Problem& problem, const Verdict& failed) {
+  constexpr int64_t kSpreadRows = 4;
+  const TensorSpec& out = *problem.find_output("out");
+  std::set<int64_t> rows;
+  for (int64_t i = 0; i < kSpreadRows; ++i) rows.insert(i * out.matrices() * out.rows() / kSpreadRows);
+  for (const Mismatch& example : failed.mismatches) {
+    const Shape at = position_of(example.got);
+    rows.insert((at.size() > 2 ? at[0] * out.rows() : 0) + at.end()[-2]);
+  }
+  const Block block = problem.block("block");
+  const auto cut = [&](const TensorSpec& spec) {
+    RowStarts starts;
+    for (const int64_t row : rows)
+      starts.push_back(spec.name == "scale" ? block.scale_index(out, row, 0) : row * spec.columns());
+    return starts;
+  };
+  Piece piece(problem, problem.op, "");
+  piece.problem.attributes["block"] = Block{1, block.columns}.text();
+  for (const Tensor& input : problem.inputs) {
+    const TensorSpec& spec = input.spec();
+    if (spec.name == "x" || spec.name == "residual" || spec.name == "scale") {
+      piece.take(input, spec.name, {std::ssize(rows), spec.columns()}, cut(spec));
+    } else {
+      piece.share(spec.name);
+    }
+  }
+  for (const TensorSpec& spec : problem.outputs)
+    piece.give(spec, {std::ssize(rows), spec.columns()}, cut(spec));
+  return piece;
+}
+
+// Drops the routes that do no better than a failed one on a sample of rows, and puts the best first. Each
+// route that is dropped is wrong somewhere, since the failed one is wrong in the sample.
+void keep_better_routes(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
+                        const Route& failed, const Verdict& verdict, std::vector<Route>& routes) {
+  const Piece sample = sample_of_rows(problem, verdict);
+  Outputs own = sample.outputs_from(outputs);
+  for (Output& each : own) each.needs_only_first_wrong = false;
+  const int64_t to_beat = judge_route(sample.problem, failed, own, declaration).wrong;
+  std::multimap<int64_t, Route> better;
+  for (const Route& route : routes) {
+    const int64_t wrong = judge_route(sample.problem, route, own, declaration).wrong;
+    if (wrong < to_beat || wrong == 0) better.emplace(wrong, route);
+  }
+  routes.clear();
+  for (const auto& [wrong, route] : better) routes.push_back(route);
+}
+
+// The verdict of a route that passes, or else of the one that fits best.
 Verdict judge_best_route(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  constexpr int64_t kRowsWorthASample = 16;
+  const Output& out = output(outputs, "out");
+  const bool samples = out.tensor.size() >= kRowsWorthASample * out.tensor.spec().columns() &&
+                       out.unjudged == nullptr && has_independent_rows(problem);
   std::optional<std::pair<Verdict, Route>> best;
   const auto forget_expectations = [&] {
     for (const Output& each : outputs) {
       if (each.expectations != nullptr) each.expectations->clear();
     }
   };
-  for (const Route& route : routes_of(problem, declaration)) {
+  for (std::vector<Route> routes = routes_of(problem, declaration); !routes.empty();) {
+    const Route route = routes.front();
+    routes.erase(routes.begin());
     forget_expectations();
     Verdict verdict = judge_route(problem, route, outputs, declaration);
     if (!verdict.failed()) return verdict;
+    if (samples && !routes.empty()) keep_better_routes(problem, outputs, declaration, route, verdict, routes);
     if (!best || verdict.wrong < best->first.wrong) best = {std::move(verdict), route};
   }
-  if (best && output(outputs, "out").expectations == nullptr) return best->first;
+  if (best && out.expectations == nullptr) return best->first;
   forget_expectations();
   return judge_route(problem, best ? best->second : Route{}, outputs, declaration);
 }
