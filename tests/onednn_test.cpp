@@ -77,6 +77,28 @@ TEST_F(OneDnn, ItsIntegersFailOnAvx2OnlyForTheTwoKnownCauses) {
   EXPECT_THAT(causes, testing::ElementsAre("int16-saturation", "sums-through-f32"));
 }
 
+// With one column, zero points reach the saturating kernel too. A K of 257 is halved, which shifts the pairs.
+TEST_F(OneDnn, ItsSaturationIsWaivedByItsRuleAtEachKindOfShape) {
+  const Finished run =
+      run_program({"run", "matmul/u8-i8-i32/zero/shapes/*x1x*", "matmul/*8-i8-i32/unscaled/*x257",
+                   "matmul/*8-*8-i32/*/extremes", "--backend", "onednn"},
+                  {"ONEDNN_MAX_CPU_ISA=AVX2"});
+  if (run.out.find("(avx2)") == std::string::npos || run.exit_code == 77) GTEST_SKIP() << run.out;
+  EXPECT_EQ(run.exit_code, 0) << run.out;
+  for (const std::string id : {"u8-i8-i32/zero/shapes/64x1x63", "i8-i8-i32/unscaled/shapes/63x15x257"})
+    EXPECT_EQ(run.results("matmul/" + id).at(0)["status"], "waived") << id;
+}
+
+TEST_F(OneDnn, CompilesNoGraphForEachHead) {
+  const Finished run =
+      run_program({"run", "attention/e4m3-bf16/plain/shapes/65539x1x1x2x4", "--backend", "onednn"},
+                  {"ONEDNN_VERBOSE=profile_create"});
+  if (run.exit_code == 77) GTEST_SKIP() << run.out;
+  EXPECT_EQ(run.exit_code, 0) << run.out;
+  // oneDNN logs a line for each kernel that it creates, or takes from its cache.
+  EXPECT_THAT(split(run.err, '\n').size(), testing::AllOf(testing::Gt(0U), testing::Lt(1000U)));
+}
+
 TEST_F(OneDnn, ARouteThatWorksOnCopiesDoesNotListTheGuardZones) {
   const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/row/neutral",
                                     "convert/bf16-f32/rne-nosat/every-code", "--backend", "onednn:widened"});
