@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "framework/execution/deadline.h"
 #include "framework/execution/executor.h"
 #include "framework/execution/worker_protocol.h"
 #include "framework/platform/child_process.h"
@@ -70,8 +71,9 @@ class WorkerExecutor final : public Executor {
   }
 
   Reply call(const Request& request, std::chrono::milliseconds limit) {
+    const std::chrono::nanoseconds used_before = worker_->processor_time();
     worker_->send(to_line(request));
-    const auto deadline = std::chrono::steady_clock::now() + limit;
+    const auto start = std::chrono::steady_clock::now();
     for (;;) {
       if (const std::optional<std::string> line = worker_->receive(kCancelCheckInterval)) {
         if (std::optional<Reply> reply = parse_reply(*line)) return *std::move(reply);
@@ -81,7 +83,8 @@ class WorkerExecutor final : public Executor {
                        "the kernel's process " + ending.text);
       }
       if (*options_.cancelled) return give_up(Outcome::cancelled, "interrupted");
-      if (std::chrono::steady_clock::now() >= deadline) {
+      if (is_overdue(std::chrono::steady_clock::now() - start, worker_->processor_time() - used_before,
+                     limit)) {
         return give_up(Outcome::timeout, fmt::format("no answer within {} s (see --timeout)",
                                                      std::chrono::duration<double>(limit).count()));
       }

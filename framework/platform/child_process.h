@@ -30,6 +30,8 @@ class ChildProcess {
   void send(const std::string& line);
   // Nothing if there is no line yet. An empty line means that none will come.
   std::optional<std::string> receive(std::chrono::milliseconds longest_wait);
+  // Returns how long all of its threads have run on a processor, or 0 if the system does not say.
+  std::chrono::nanoseconds processor_time() const;
   // Ends the child if it still runs, and says how it ended.
   Ending finish();
 

@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 
 #include "framework/platform/posix/descriptor.h"
 
@@ -122,6 +123,13 @@ std::optional<std::string> ChildProcess::receive(std::chrono::milliseconds longe
   std::string line = state.received.substr(0, end);
   state.received.erase(0, end + 1);
   return line;
+}
+
+std::chrono::nanoseconds ChildProcess::processor_time() const {
+  clockid_t clock{};
+  timespec time{};
+  if (clock_getcpuclockid(state_->id, &clock) != 0 || clock_gettime(clock, &time) != 0) return {};
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 Ending ChildProcess::finish() {

@@ -163,6 +163,14 @@ std::optional<std::string> ChildProcess::receive(std::chrono::milliseconds longe
   return line;
 }
 
+std::chrono::nanoseconds ChildProcess::processor_time() const {
+  JOBOBJECT_BASIC_ACCOUNTING_INFORMATION times{};
+  if (QueryInformationJobObject(state_->job.get(), JobObjectBasicAccountingInformation, &times, sizeof times,
+                                nullptr) == 0)
+    return {};
+  return std::chrono::nanoseconds(100 * (times.TotalUserTime.QuadPart + times.TotalKernelTime.QuadPart));
+}
+
 Ending ChildProcess::finish() {
   constexpr DWORD kDyingTime = 2000;
   // A process stays until its calls into a driver have returned, and a hung GPU is reset well within this.
