@@ -35,8 +35,6 @@ class DumpReader {
   // Throws a UsageError that offers each of the values.
   [[noreturn]] void ask(std::string_view question, std::string_view key,
                         const std::vector<std::string>& values) const;
-  // True if each tensor is there to be used, as the arguments of a call are.
-  bool uses_all() const { return hints_.refuses_unused; }
   // True if the dump is one of fpconform's case files.
   bool is_ours() const { return !dump_.value("fpconform_format").empty(); }
   // True if fpconform wrote the dump from a problem, as a case file or for an audit. Each tensor then lies as

@@ -162,8 +162,7 @@ void read_attention(Reading& reading) {
           scales_of(reader.input("scale_" + role), read.shapes.at(role), read.is_bshd.at(role)));
   }
   add_softmax_options(reading, q[1], q[3]);
-  // The first release passed over a file's lse, so it counts only on request.
-  if (contains(split(reader.peek("outputs"), ','), "lse") || (reader.uses_all() && reader.has("lse")))
+  if (reader.has("lse") || contains(split(reader.peek("outputs"), ','), "lse"))
     reading.add_output(reshaped(read_log_sum_exp(reader, q[0], q[1], q[2]), {q[0] * q[1], q[2], 1}));
   if (reader.has("mask")) {
     const Tensor mask = read_mask(reader);

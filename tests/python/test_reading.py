@@ -195,6 +195,14 @@ def test_a_square_lse_is_a_question():
     decides(out, "lse_layout", "heads-last", "heads-first", lse=lse.t(), **paged)
 
 
+def test_the_lse_in_a_file_is_judged(tmp_path):
+    tensors = small_attention()
+    lse = log_sum_exp(tensors["q"], tensors["k"])
+    for shift, settings, exit_code in ((0, [], 0), (1, [], 1), (1, ["--set", "unused=lse"], 0)):
+        safetensors.torch.save_file(tensors | {"lse": lse + shift}, tmp_path / "heads.safetensors")
+        assert verify(tmp_path, ".", *settings).returncode == exit_code
+
+
 def test_a_cache_that_fits_either_layout_is_not_blamed_for_its_heads():
     q, k, v = normal(BF16, (4, 1, 16), (4, 4, 16), (4, 4, 16))
     out = sdpa(q.double(), k.double(), v.double()).to(BF16).transpose(0, 1)
