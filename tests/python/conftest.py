@@ -1,6 +1,8 @@
 import contextlib
 import json
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -9,6 +11,9 @@ from gpu_stand_in import BOARDS, Gpu
 from torch.nn import functional
 
 from fpconform._session import SESSION
+
+# The searches for false alarms run on GPUs too, and those tests must stand alone.
+sys.path.append(str(Path(__file__).parents[1] / "hardware"))
 
 TEXT = """The harbor was quiet that morning , and the boats lay still on the gray water . An old man walked
 along the wall with a bucket in one hand and a rope in the other . He had worked here for forty years , and he
