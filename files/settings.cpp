@@ -8,8 +8,8 @@ namespace fpconform {
 
 std::string Vocabulary::role_described_by(const std::string& key) const {
   if (!key.ends_with("_format") && !key.ends_with("_layout")) return {};
-  std::string role = key.substr(0, key.rfind('_'));
-  return roles.contains(role) ? role : std::string();
+  const auto role = roles.find(key.substr(0, key.rfind('_')));
+  return role == roles.end() ? std::string() : role->first;
 }
 
 std::string Hints::advice(std::string_view key, std::string_view value) const {

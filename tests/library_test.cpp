@@ -147,5 +147,18 @@ TEST(Matcher, JudgesOneOutputAndExplainsAWrongOne) {
                std::invalid_argument);
 }
 
+TEST(Matcher, RefusesASettingThatHasNoPart) {
+  static constexpr float kInput = 1;
+  static constexpr uint8_t kRight = 0x38;
+  const auto holds_with = [](const gtest::Options& options) {
+    return testing::Value(gtest::Array{"e4m3", {1}, &kRight},
+                          gtest::ConformsTo({{"x", {"float32", {1}, &kInput}}}, options));
+  };
+  EXPECT_TRUE(holds_with({{"rounding", "up"}}));
+  EXPECT_THAT(
+      [&] { holds_with({{"block", "1x32"}}); },
+      testing::ThrowsMessage<std::invalid_argument>(testing::HasSubstr("has no part in this convert")));
+}
+
 }  // namespace
 }  // namespace fpconform
