@@ -59,7 +59,7 @@ Strength Strength::since(const Strength& earlier) const {
 
 std::string Strength::weakness() const {
   if (outputs == 0 && padding > 0 && padding == unjudged)
-    return "every output is padding, which is not judged";
+    return "every output is padding or undefined, and so none is judged";
   if (is_mostly_unjudged()) {
     return fmt::format(
         "{} of {} outputs were not judged, since these inputs allow them to overflow or to be NaN",
@@ -68,6 +68,13 @@ std::string Strength::weakness() const {
   if (mostly_accepts_zero())
     return fmt::format("{} of {} non-zero outputs would accept zero", accept_zero, nonzero);
   return accepts_half() ? "outputs of half the right size would pass" : "";
+}
+
+bool WeakPart::applies_to(const Strength& strength) {
+  // Among many small parts, some have a majority of sums that happen to cancel. So it takes nearly all.
+  constexpr int64_t kLeastOutputs = 16;
+  return strength.nonzero >= kLeastOutputs &&
+         (10 * strength.accept_zero >= 9 * strength.nonzero || strength.accepts_half());
 }
 
 std::string Verdict::weakness() const {
@@ -83,7 +90,7 @@ void Verdict::limit_accept_zero(int64_t matrix, int64_t count) {
   const auto part = std::ranges::lower_bound(weak_parts, matrix, {}, &WeakPart::matrix);
   if (part == weak_parts.end() || part->matrix != matrix) return;
   part->strength.accept_zero = std::min(part->strength.accept_zero, count);
-  if (!part->strength.is_weak()) weak_parts.erase(part);
+  if (!WeakPart::applies_to(part->strength)) weak_parts.erase(part);
 }
 
 bool Verdict::shows(Symptom symptom) const {

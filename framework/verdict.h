@@ -124,8 +124,8 @@ struct Strength {
 
 // A head, a batch item, a group or a sequence that could have been grossly wrong, whatever the others prove.
 struct WeakPart {
-  // With fewer non-zero outputs, a few sums that happen to cancel would make a part weak.
-  static constexpr int64_t kLeastOutputs = 16;
+  // True if the part as a whole could have been zero, or half its size.
+  static bool applies_to(const Strength& strength);
 
   std::string name;
   Strength strength;

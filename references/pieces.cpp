@@ -36,8 +36,7 @@ class JoinedVerdict {
     // A piece whose inputs allow any output is only counted as unjudged.
     Strength judged = own.strength;
     judged.unjudged = judged.padding = 0;
-    if (judged.nonzero >= WeakPart::kLeastOutputs && judged.is_weak())
-      own.weak_parts = {{piece.name, judged}};
+    if (WeakPart::applies_to(judged)) own.weak_parts = {{piece.name, judged}};
     verdict_.add(own);
   }
 

@@ -268,9 +268,7 @@ std::string strength_text(const Strength& strength) {
   std::string text = fmt::format("{} outputs, {:g}% pinned", strength.outputs, pinned_percent(strength));
   if (std::isfinite(strength.caught_error()))
     text += fmt::format(", catches a relative error above {:.2g}", strength.caught_error());
-  if (strength.unjudged > 0)
-    text += fmt::format("; {} more {}", strength.unjudged,
-                        strength.padding == strength.unjudged ? "are padding" : "were not judged");
+  if (strength.unjudged > 0) text += fmt::format("; {} more were not judged", strength.unjudged);
   return text;
 }
 

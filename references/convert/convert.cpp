@@ -35,7 +35,7 @@ class ConvertJudge {
     const Acceptance set = accept_rounded(value, encoding_, declaration_);
     // No specification says what a negative value becomes in a format without a sign.
     const bool is_undefined = value < 0 && set == Acceptance::anything(*encoding_.format);
-    return {set, value, 0, is_undefined ? Unjudged::always : Unjudged::never};
+    return {set, value, 0, is_undefined ? Unjudged::as_padding : Unjudged::never};
   }
 
   // Within one binade a conversion is a step function. So if the least and the greatest input of a run are on

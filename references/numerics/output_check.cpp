@@ -195,7 +195,7 @@ Verdict OutputCheck::finish(std::string_view matrix_noun) {
   }
   verdict_.strength = meter_.strength();
   for (const auto& [index, own] : matrices_) {
-    if (matrices_.size() > 1 && own.nonzero >= WeakPart::kLeastOutputs && own.is_weak())
+    if (matrices_.size() > 1 && WeakPart::applies_to(own))
       verdict_.weak_parts.push_back({fmt::format("{} {}", matrix_noun, index), own, index});
   }
   if (has_failed() && !output_.needs_only_first_wrong) {

@@ -207,7 +207,7 @@ def test_one_group_that_would_accept_zeros_makes_the_verdict_weak(random):
 
 def test_one_head_that_would_accept_zeros_makes_the_verdict_weak(random):
     q, k, v = (random.standard_normal((4, rows, 32)).astype(E4M3) for rows in (8, 2048, 2048))
-    v[1:] = np.abs(v[1:])
+    q[0], v[1:] = 0, np.abs(v[1:])
     inputs = {"q": q, "k": k, "v": v, "declare": {"probabilities": "e4m3"}}
     out = attend(q, k, v).astype(BF16)
     assert "in head 0" in verdict(out, worst_case=True, **inputs).text
@@ -229,3 +229,18 @@ def test_a_verdict_that_would_accept_half_of_each_output_is_weak(random):
 def test_a_coarse_format_does_not_make_a_right_conversion_weak(value, dtype):
     x = np.full(4, value, F32)
     assert status(x.astype(dtype), x=x) == "pass"
+
+
+def test_many_small_heads_with_fp8_probabilities_are_not_weak_by_chance(random):
+    q, k, v = (random.standard_normal((96, rows, 64)).astype(E4M3) for rows in (1, 128, 128))
+    inputs = {"q": q, "k": k, "v": v, "declare": {"probabilities": "e4m3", "accumulator": "hopper-fp8"}}
+    out = attend(q, k, v).astype(BF16)
+    assert status(out, **inputs) == "pass"
+    assert status(changed(out, 70, 0), **inputs) == "fail"
+
+
+def test_negative_values_in_a_format_without_a_sign_are_not_judged():
+    x = np.array([-1, -2, -3, 4], F32)
+    out = np.full(4, 4, ml_dtypes.float8_e8m0fnu)
+    assert verdict(out, x=x).outputs == 1
+    assert (status(out, x=x), status(out[:3], x=x[:3])) == ("pass", "weak")
