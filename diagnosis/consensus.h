@@ -14,6 +14,7 @@ struct Suspect {
   std::vector<std::string> facts;
   Cause unexplained = sole_cause({});  // with those facts, and the best partial account
   int64_t wrong = 0;                   // outputs, in the part that was measured
+  std::optional<Budget> budget;        // from when its problem is first made
 };
 
 // Gives each suspect's result its cause.

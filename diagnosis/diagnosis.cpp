@@ -4,11 +4,13 @@
 
 #include <map>
 
+#include "cases/shapes/space.h"
 #include "diagnosis/advice.h"
 #include "diagnosis/causes/causes.h"
 #include "diagnosis/consensus.h"
 #include "diagnosis/onset.h"
 #include "diagnosis/own_outputs.h"
+#include "diagnosis/part_search.h"
 #include "diagnosis/pictures.h"
 #include "diagnosis/shrink.h"
 #include "engine/run/memory_reservation.h"
@@ -25,12 +27,13 @@ constexpr int kFullSearches = 24;
 constexpr int64_t kLeastOutputsBelieved = 16;
 constexpr int kLaunchesForRace = 12;
 constexpr size_t kMostReproducers = 12;
-constexpr size_t kMostCasesForAdvice = 24;
+constexpr int64_t kMostCasesForAdvice = 24;
 // In outputs and elements of inputs. A search of all explanations counts once more for each so many.
 constexpr int64_t kSizeOfOneSearch = 1 << 16;
 // A run with thousands of failures examines the smallest, up to about a minute's work for each operation.
 constexpr int64_t kMostExamined = int64_t{1} << 27;
-constexpr int64_t kMostOutputsExplained = 1 << 22;
+// Of making a case, launching it twice and judging it, beside the kernel's own work.
+constexpr double kWorkOfCase = 1e6;
 
 const Cause kRace{"race", "the same launch on the same memory gives different outputs"};
 const Cause kStrides{"strides",
@@ -45,7 +48,16 @@ const Cause kNeedsSize{"needs-size",
 const Cause kUnexamined{"unexamined",
                         "the run has too many failures to examine them all: rerun this one alone"};
 
-bool says_little(const Verdict& verdict) { return verdict.strength.outputs < 64 || verdict.wrong < 8; }
+bool has_only_nans(const Verdict& verdict) {
+  int64_t nans = 0;
+  for (const auto& [symptoms, count] : verdict.findings)
+    nans += symptoms.has(Symptom::unexpected_nan) ? count : 0;
+  return nans >= verdict.strength.outputs;
+}
+
+bool says_little(const Verdict& verdict) {
+  return verdict.strength.outputs < 64 || verdict.wrong < 8 || has_only_nans(verdict);
+}
 
 class Diagnosis {
  public:
@@ -60,9 +72,9 @@ class Diagnosis {
     for (Suspect& suspect : suspects) {
       if (subject_.cancelled) return;
       const std::optional<Cause> evident = evident_cause(suspect.result->verdict);
-      suspect.fitting = evident
-                            ? std::vector{confirmed(*evident, suspect, [&] { return problem_of(suspect); })}
-                            : examine(suspect);
+      suspect.fitting =
+          evident ? std::vector{confirmed(*evident, suspect, [&] { return part_of(suspect).problem; })}
+                  : examine(suspect);
     }
     assign_causes(suspects);
     // The first of a finding is shown, so it should be one that says much.
@@ -71,25 +83,36 @@ class Diagnosis {
       return std::pair(cause.text == Measurement::kTooFew, cause.id == "unknown" && !cause.share);
     });
     std::vector<std::string> shrunk;
-    for (const Suspect& suspect : suspects) {
-      if (shrunk.size() == kMostReproducers || subject_.cancelled) return;
+    for (Suspect& suspect : suspects) {
+      if (shrunk.size() == kMostReproducers || subject_.cancelled) break;
       if (contains(shrunk, suspect.result->finding_key())) continue;
       shrunk.push_back(suspect.result->finding_key());
-      if (subject_.shrinks) {
-        add_onsets(suspect);
-        add_reproducer(suspect);
-      }
       add_advice(suspect, suspects);
+      // The advice may have given the finding another cause.
+      shrunk.back() = suspect.result->finding_key();
+      if (!subject_.shrinks) continue;
+      add_reproducer(suspect);
+      add_onsets(suspect);
+    }
+    for (const Suspect& suspect : suspects) {
+      if (suspect.budget) suspect.budget->report(suspect.result->verdict);
     }
   }
 
  private:
-  Problem problem_of(const Suspect& suspect) const {
+  // All of its problem, or of a large one the window around its first wrong output.
+  Part part_of(Suspect& suspect) const {
     const MemoryReservation memory(*suspect.test, subject_.executor);
-    Problem problem =
-        problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend);
-    if (!suspect.test->large) return problem;
-    return window_of(problem, suspect.result->verdict, subject_.backend.limits.shapes);
+    Part part{problem_for(*suspect.test, subject_.seed, suspect.result->failed_part, subject_.backend)};
+    if (!suspect.budget) suspect.budget.emplace(costs_of(part.problem, subject_.backend.declaration));
+    if (!suspect.test->large) return part;
+    part.focus = first_wrong_place(suspect.result->verdict);
+    return window_of(std::move(part), subject_.backend.limits.shapes);
+  }
+
+  Budget& budget_of(Suspect& suspect) const {
+    if (!suspect.budget) part_of(suspect);
+    return suspect.budget.value();  // NOLINT(bugprone-unchecked-optional-access): part_of has made it.
   }
 
   // What the proof fails is shrunk and explained by the proof.
@@ -131,23 +154,29 @@ class Diagnosis {
   std::vector<Cause> examine(Suspect& suspect) {
     int64_t& examined = examined_[suspect.result->operation()];
     if (examined > kMostExamined) return {kUnexamined};
-    Problem problem = problem_of(suspect);
+    Part part = part_of(suspect);
+    const Problem& problem = part.problem;
     examined += size_of(problem);
     Trial trial = attempt(suspect, problem, std::max(suspect.test->launches, 2));
     if (trial.reply.outcome != Outcome::ok) return {};
     if (suspect.test->large && !trial.verdict.failed()) return {kNeedsSize};
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial)) return {*cause};
-    if (trial.verdict.strength.outputs > kMostOutputsExplained &&
-        find_operation(problem.op).signature.sums_along_k()) {
-      suspect.unexplained = cause_in_window(problem, trial.outputs, trial.verdict, trial.declaration);
+    Budget& budget = budget_of(suspect);
+    // The rest is for advice and shrinking.
+    const Budget::Share share(budget, 0.6, kSearchForCause);
+    if (!can_examine_whole(costs_of(problem, trial.declaration))) {
+      part.outputs = std::move(trial.outputs);
+      suspect.unexplained = PartSearch(part, trial.verdict, trial.declaration, budget).cause();
       return suspect.unexplained.id == "unknown" ? std::vector<Cause>() : std::vector{suspect.unexplained};
     }
-    Failure failure(problem, trial.outputs, trial.declaration);
+    Failure failure(problem, trial.outputs, trial.declaration, &budget);
     std::vector<Cause> causes = search(failure);
     failure.measurement().add_facts(suspect.unexplained);
     suspect.facts = suspect.unexplained.facts;
     if (suspect.unexplained.share) suspect.facts.pop_back();
     suspect.wrong = failure.verdict.rests_on_sharp_tests() ? failure.out().size() : failure.verdict.wrong;
+    for (Cause& cause : causes) say_where(part, cause);
+    say_where(part, suspect.unexplained);
     return causes;
   }
 
@@ -155,8 +184,11 @@ class Diagnosis {
     int64_t& searches = searches_[failure.problem.op];
     // Half of the searches are kept for failures that nothing found so far explains.
     std::vector<Cause> causes;
-    if ((searches >= kFullSearches / 2 || says_little(failure.verdict)) && !found_.empty())
+    if ((searches >= kFullSearches / 2 || says_little(failure.verdict)) && !found_.empty()) {
+      failure.nans_are_evidence = true;
       causes = causes_of(failure, found_);
+      failure.nans_are_evidence = false;
+    }
     if (!causes.empty()) return causes;
     // A few outputs fit some explanation by chance. They are believed only if nothing better is known.
     if (failure.verdict.strength.outputs < kLeastOutputsBelieved && searches > 0) return causes;
@@ -168,27 +200,40 @@ class Diagnosis {
     return causes;
   }
 
-  // A smaller problem counts only if it fails for the same reason.
-  bool fails_alike(const Suspect& suspect, const Problem& problem, const Trial& trial) const {
-    const std::string& id = suspect.result->cause.id;
+  // A smaller problem counts only if it fails for the same reason. `error` is that of its focus in the case.
+  bool fails_alike(Suspect& suspect, const Part& part, const std::optional<OutputError>& error) const {
+    const Problem& problem = part.problem;
+    const Trial trial = attempt(suspect, problem);
+    const Cause& wanted = suspect.result->cause;
+    Budget& budget = budget_of(suspect);
+    budget.charge(costs_of(problem, trial.declaration).proof);
     if (trial.reply.outcome != Outcome::ok || !trial.verdict.failed()) return false;
     if (const std::optional<Cause> evident = evident_cause(trial.verdict))
-      return confirmed(*evident, suspect, [&] { return problem; }).id == id;
-    // What was measured on many outputs cannot be seen in a few.
-    if (id == "unknown" || suspect.result->cause.share) return true;
+      return confirmed(*evident, suspect, [&] { return problem; }).id == wanted.id;
     if (const std::optional<Cause> cause = cause_by_experiment(suspect, problem, trial))
-      return cause->id == id;
-    Failure failure(problem, trial.outputs, trial.declaration);
-    return !causes_of(failure, split(id, '|')).empty();
+      return cause->id == wanted.id;
+    if (error && part.focus) {
+      budget.charge(costs_of(problem, trial.declaration).examining / 2);
+      const std::optional<OutputError> own = error_at(*part.focus, problem, trial.outputs, trial.declaration);
+      return own && own->is_like(*error);
+    }
+    Failure failure(problem, trial.outputs, trial.declaration, &budget);
+    failure.nans_are_evidence = has_only_nans(suspect.result->verdict);
+    const std::vector<std::string> ids = split(wanted.id, '|');
+    return std::ranges::any_of(causes_of(failure, ids),
+                               [&](const Cause& each) { return contains(ids, each.id); });
   }
 
-  void add_onsets(const Suspect& suspect) const {
+  void add_onsets(Suspect& suspect) const {
     // A hang would cost its timeout at each step.
     if (suspect.test->large ||
         contains(std::array{"race", "hang", "too-weak", "unexamined"}, suspect.result->cause.id))
       return;
+    Budget& budget = budget_of(suspect);
+    const Budget::Share share(budget, 1, "the search for where it begins");
     suspect.result->onsets =
         onsets_of(*suspect.test, [&](const Case& test, uint64_t seed_offset) -> std::optional<bool> {
+          if (!budget.spend(kWorkOfCase + test.space->cost(test.shape))) return std::nullopt;
           const std::optional<Result> result = run_case(test, subject_.seed + seed_offset, subject_.backend,
                                                         subject_.executor, subject_.cancelled);
           if (!result || (result->status != Status::pass && !fails_run(result->status))) return std::nullopt;
@@ -196,7 +241,27 @@ class Diagnosis {
         });
   }
 
-  void add_reproducer(const Suspect& suspect) const {
+  Problem least_failing(Suspect& suspect) const {
+    Part part = part_of(suspect);
+    std::optional<OutputError> error;
+    // What was measured on many outputs cannot be seen in a few, so one wrong output is followed instead.
+    if (!predicts_outputs(suspect.result->cause)) {
+      const Trial trial = attempt(suspect, part.problem);
+      part.focus = first_wrong_place(trial.verdict);
+      if (part.focus && trial.reply.outcome == Outcome::ok)
+        error = error_at(*part.focus, part.problem, trial.outputs, trial.declaration);
+      if (!error) return std::move(part.problem);
+    }
+    Budget& budget = budget_of(suspect);
+    const Budget::Share share(budget, 0.7, "shrinking");
+    return shrink(std::move(part), subject_.backend.limits.shapes, budget,
+                  [&](const Part& smaller) {
+                    return !subject_.cancelled && fails_alike(suspect, smaller, error);
+                  })
+        .problem;
+  }
+
+  void add_reproducer(Suspect& suspect) const {
     Result& result = *suspect.result;
     // A sharp test needs its many outputs.
     if (result.verdict.rests_on_sharp_tests() ||
@@ -204,10 +269,7 @@ class Diagnosis {
                             "too-weak", "unexamined"},
                  result.cause.id))
       return;
-    const Problem least =
-        shrink(problem_of(suspect), subject_.backend.limits.shapes, [&](const Problem& problem) {
-          return !subject_.cancelled && fails_alike(suspect, problem, attempt(suspect, problem));
-        });
+    const Problem least = least_failing(suspect);
     const Verdict verdict = attempt(suspect, least).verdict;
     if (!verdict.failed()) return;
     std::vector<std::string> shapes;
@@ -227,43 +289,46 @@ class Diagnosis {
   }
 
   // One case may pass under a declaration by chance, so others of its finding must agree.
-  void add_advice(const Suspect& first, const std::vector<Suspect>& suspects) const {
+  void add_advice(const Suspect& first, std::vector<Suspect>& suspects) const {
     if (evident_cause(first.result->verdict) || first.result->cause.id == kUnexamined.id) return;
-    std::vector<const Suspect*> finding;
-    for (const Suspect& each : suspects) {
-      if (each.result->finding_key() == first.result->finding_key() && !each.test->large &&
-          !each.test->is_sweep())
-        finding.push_back(&each);
+    std::vector<Suspect*> finding;
+    for (Suspect& each : suspects) {
+      if (each.result->finding_key() == first.result->finding_key()) finding.push_back(&each);
     }
-    const size_t count = std::min(finding.size(), kMostCasesForAdvice);
-    std::optional<Properties> passing;
-    Properties telling;  // those under which some verdict is not weak
-    for (size_t i = 0; i < count; ++i) {
-      if (subject_.cancelled || !narrow_down(*finding[i * finding.size() / count], passing, telling)) return;
+    std::vector<Suspect*> asked = finding;
+    std::erase_if(asked, [](const Suspect* each) { return each->test->large || each->test->is_sweep(); });
+    Poll poll(subject_.backend.target);
+    std::vector<Result*> agreeing;
+    for (Suspect* each : spread_over(asked, kMostCasesForAdvice)) {
+      if (subject_.cancelled) return;
+      if (ask(*each, poll)) agreeing.push_back(each->result);
+      if (poll.is_lost()) return;
     }
-    if (!passing) return;
-    std::erase_if(*passing, [&](const Properties::value_type& each) { return !contains(telling, each); });
-    for (size_t i = 0; i < count; ++i)
-      finding[i * finding.size() / count]->result->passes_with = most_telling(*passing);
+    const Properties advice = poll.advice(first.result->cause);
+    for (Result* result : agreeing) result->passes_with = advice;
+    // The bounds of attention's roundings overlap, and the sharp tests tell them apart.
+    if (advice.empty() || first.result->cause.id != "narrow-probabilities" ||
+        std::ranges::count(advice, "probabilities", &KeyValue::first) != 0)
+      return;
+    if (const std::optional<Cause> behind = cause_behind(advice.front())) {
+      for (Suspect* each : finding)
+        std::tie(each->result->cause.id, each->result->cause.text) = std::tie(behind->id, behind->text);
+    }
   }
 
-  // Keeps the declarations under which this case passes too. False if none is left.
-  bool narrow_down(const Suspect& suspect, std::optional<Properties>& passing, Properties& telling) const {
-    for (int part = suspect.result->failed_part; part < suspect.test->parts; ++part) {
+  // False if the case could not be heard in full.
+  bool ask(Suspect& suspect, Poll& poll) const {
+    Budget& budget = budget_of(suspect);
+    const Budget::Share share(budget, 0.7, kSearchForAdvice);
+    for (int part = suspect.result->failed_part; part < suspect.test->parts && !poll.is_lost(); ++part) {
       const Problem problem = problem_for(*suspect.test, subject_.seed, part, subject_.backend);
       Trial trial = attempt(suspect, problem);
       if (trial.reply.outcome != Outcome::ok) return false;
       if (!trial.verdict.failed()) continue;
-      const Declaration declaration =
-          suspect.test->judged_by(subject_.backend.declaration).for_kernel(trial.reply.declared());
-      Properties left = declarations_that_pass(
-          passing ? *passing : declarations_to_try(problem, trial.outputs, declaration), problem,
-          trial.outputs, declaration, WeakVerdict::passes);
-      if (left.empty()) return false;
-      passing = left;
-      std::erase_if(left, [&](const Properties::value_type& each) { return contains(telling, each); });
-      std::ranges::move(declarations_that_pass(left, problem, trial.outputs, declaration),
-                        std::back_inserter(telling));
+      const Declaration declaration = suspect.test->judged_by(subject_.backend.declaration)
+                                          .for_kernel(trial.reply.declared())
+                                          .for_problem(problem);
+      if (!poll.add(problem, trial.outputs, declaration, budget)) return false;
     }
     return true;
   }

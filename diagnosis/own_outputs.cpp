@@ -1,205 +1,166 @@
 #include "diagnosis/own_outputs.h"
 
-#include <fmt/format.h>
-
-#include <ranges>
-
 #include "diagnosis/advice.h"
-#include "diagnosis/causes/causes.h"
-#include "diagnosis/shrink.h"
+#include "diagnosis/part_search.h"
+#include "framework/device_units.h"
 #include "operations/operation.h"
 
 namespace fpconform {
 namespace {
 
-constexpr int64_t kMostTermsReplayed = 1 << 20;
-constexpr int64_t kMostTermsExplained = 1 << 26;
-constexpr int64_t kMostInputsExplained = 1 << 21;
-constexpr int64_t kMostOutputsMeasured = 1 << 20;
-constexpr int64_t kMostTermsMeasured = int64_t{1} << 30;
+// A search ends once so many different declarations have passed on a part, or on all outputs.
+constexpr int kEnoughNearby = 4;
+constexpr int kEnoughAdvice = 3;
 
-int64_t terms_of_each(const Problem& problem) {
-  const Signature& signature = find_operation(problem.op).signature;
-  int64_t terms = 1;
-  for (const Tensor* operand : signature.operands_of(problem))
-    terms =
-        std::max({terms, operand->spec().columns(), signature.sums_along_k() ? 1 : operand->spec().rows()});
-  return terms;
+// Errors of one size can have several sources, so each that fits as well as the best is named.
+std::vector<Cause> causes_behind(const std::vector<Advice>& advice) {
+  std::vector<Cause> causes;
+  for (const Advice& each : advice) {
+    const std::optional<Cause> behind = cause_behind(each.setting);
+    if (!behind && causes.empty()) break;
+    if (behind && each.passes_barely() == advice.front().passes_barely() &&
+        each.looseness < advice.front().looseness + 1 &&
+        std::ranges::count(causes, behind->id, &Cause::id) == 0)
+      causes.push_back(*behind);
+  }
+  return causes;
 }
 
-// The products behind all outputs, or 0 for an operation without sums.
-int64_t terms_of(const Problem& problem, const Verdict& verdict) {
-  const Operation& operation = find_operation(problem.op);
-  int64_t terms = terms_of_each(problem);
-  if (operation.pieces != nullptr) {
-    operation.pieces(problem, [&](const Piece& piece) {
-      terms = std::max(terms, terms_of_each(piece.problem));
-      return true;
+class ExplanationSearch {
+ public:
+  ExplanationSearch(Part& whole, const Result& result, const Declaration& declared, Budget& budget)
+      : whole_(whole),
+        result_(result),
+        declared_(declared),
+        budget_(budget),
+        parts_(whole, result.verdict, declared, budget) {
+    if (const Failure* const wide = parts_.wide())
+      plausibility_.emplace(*wide, *parts_.smallest(), declared, result.target);
+  }
+
+  // Coarse declarations are tried only if no finer one fits well.
+  std::vector<Advice> advice() {
+    const Budget::Share share(budget_, 0.7, kSearchForAdvice);
+    std::vector<Advice> advice;
+    for (const bool wants_coarse : {false, true}) {
+      Properties candidates = declarations_to_try(whole_.problem, whole_.outputs, declared_, result_.target);
+      const Budget::Share of_kind(budget_, wants_coarse ? 1 : 0.75);
+      std::erase_if(candidates, [&](const KeyValue& each) {
+        return is_coarse(each, declared_) != wants_coarse ||
+               (plausibility_ && !plausibility_->errors_look_like(each));
+      });
+      keep_own_unit(candidates);
+      std::ranges::move(passing(candidates), std::back_inserter(advice));
+      if (!std::ranges::all_of(advice, &Advice::passes_barely)) break;
+    }
+    rank_advice(advice);
+    return advice;
+  }
+
+  Cause cause(const std::vector<Advice>& advice) {
+    const Budget::Share share(budget_, 1, kSearchForCause);
+    if (declared_.sums != SumCheck::bounded || !find_operation(whole_.problem.op).uses_accumulator)
+      return parts_.cause();
+    // On ordinary data the bound of a narrow format holds many a mistake that its replays do not. So a cause
+    // that goes by size is named only if the outputs pass the sharp tests under it.
+    parts_.leave_out_sizes();
+    std::vector<Cause> by_size = causes_behind(advice);
+    const bool fits_well =
+        !advice.empty() && !advice.front().passes_barely() && !is_coarse(advice.front().setting, declared_);
+    if (!fits_well) {
+      if (const std::optional<Cause> in_f16 = sums_in_f16()) by_size.push_back(*in_f16);
+    }
+    // A few outputs beyond their bound fit some known mistake by chance.
+    const bool are_few = result_.verdict.wrong > 0 && result_.verdict.wrong < Errors::kLeastErring;
+    const Cause found = !by_size.empty() && (fits_well || are_few) ? parts_.measures() : parts_.cause();
+    if (by_size.empty() || found.id != "unknown" || found.share) return found;
+    Cause cause = sole_cause(std::move(by_size));
+    cause.facts = found.facts;
+    return cause;
+  }
+
+ private:
+  // If the outputs have the very bits of a unit, the other units only happen to lose as much.
+  void keep_own_unit(Properties& candidates) {
+    // A part that is right has the bits of any unit that is exact enough.
+    if (!plausibility_ || declared_.sums == SumCheck::bit_exact || parts_.narrow() != parts_.smallest())
+      return;
+    const auto unit_of = [&](const KeyValue& each) {
+      Declaration other = declared_;
+      other.set(each.first, each.second);
+      return std::pair(other.accumulator.name, other.accumulator.promote_every);
+    };
+    const auto own = std::ranges::find_if(candidates, [&](const KeyValue& each) {
+      return each.first == "accumulator" && names_other_unit(each, declared_) &&
+             plausibility_->has_bits_of(each);
     });
+    if (own == candidates.end()) return;
+    const auto unit = unit_of(*own);
+    std::erase_if(candidates, [&](const KeyValue& each) { return unit_of(each) != unit; });
   }
-  // With few rows, reading the operands again costs more than their products.
-  constexpr int64_t kTermsOfInput = 32;
-  const int64_t reading = size_of(problem) > kMostInputsExplained ? kTermsOfInput * size_of(problem) : 0;
-  return operation.uses_accumulator ? std::max(verdict.strength.outputs * terms, reading) : 0;
-}
 
-// False if no piece fails by itself.
-// NOLINTNEXTLINE(misc-no-recursion): a piece has no pieces.
-bool explain_first_wrong_piece(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
-                               Result& result) {
-  ForEachPiece* const pieces = find_operation(problem.op).pieces;
-  if (pieces == nullptr) return false;
-  Result own;
-  pieces(problem, [&](const Piece& piece) {
-    Outputs part = piece.outputs_from(outputs);
-    own.verdict = find_operation(piece.problem.op).judge(piece.problem, part, declaration);
-    if (!own.verdict.failed()) return true;
-    explain_outputs(Problem(piece.problem), std::move(part), declaration, own);
-    result.cause = own.cause;
-    result.cause.text = "within " + piece.name + ", " + own.cause.text;
-    // What excuses one piece must excuse all.
-    Outputs all = outputs;
-    result.passes_with = declarations_that_pass(own.passes_with, problem, all, declaration);
-    return false;
-  });
-  return own.verdict.failed();
-}
+  // They are tried on the smallest part that fails. What excuses that part must then excuse all.
+  std::vector<Advice> passing(Properties candidates) {
+    if (Failure* const part = parts_.narrow(); part != nullptr && !parts_.is_whole(*part)) {
+      const Budget::Share share(budget_, 0.6);
+      std::vector<Advice> nearby =
+          declarations_that_pass(candidates, part->problem, part->outputs, declared_, budget_, kEnoughNearby);
+      rank_advice(nearby);
+      candidates = settings_of(nearby);
+    }
+    std::vector<Advice> advice =
+        declarations_that_pass(candidates, whole_.problem, whole_.outputs, declared_, budget_, kEnoughAdvice);
+    std::erase_if(advice, [&](const Advice& each) { return !is_telling(each); });
+    return advice;
+  }
 
-struct Window {
-  Problem problem;
-  Outputs outputs;
+  bool is_telling(const Advice& advice) {
+    return !advice.is_weak &&
+           !(plausibility_ && plausibility_->is_too_loose(advice.setting, advice.sharp_share));
+  }
+
+  // Unless the kernel returns f16, such sums are a mistake, and so a cause that no advice goes with.
+  std::optional<Cause> sums_in_f16() {
+    const KeyValue setting{"accumulator", "fp16"};
+    Failure* const part = parts_.smallest();
+    if (part == nullptr || whole_.problem.out_encoding().format == &kF16 || !plausibility_ ||
+        !plausibility_->errors_look_like(setting) || operand_kind(whole_.problem) == OperandKind::wide)
+      return std::nullopt;
+    const std::vector<Advice> passing =
+        declarations_that_pass({setting}, part->problem, part->outputs, declared_, budget_);
+    std::optional<Cause> cause =
+        !passing.empty() && is_telling(passing.front()) ? cause_behind(setting) : std::nullopt;
+    if (cause) say_where(parts_.part_of(*part), *cause);
+    return cause;
+  }
+
+  Part& whole_;
+  const Result& result_;
+  const Declaration& declared_;
+  Budget& budget_;
+  PartSearch parts_;
+  std::optional<Plausibility> plausibility_;
 };
-
-// Among the inputs, the output is cut like them. The arguments are left as they were.
-Window window_around_first_wrong(Problem& problem, Outputs& outputs, const Verdict& verdict, int64_t side) {
-  Tensor& out = output(outputs, "out").tensor;
-  problem.inputs.push_back(std::move(out));
-  Window window{window_of(problem, verdict, {}, side)};
-  out = std::move(problem.inputs.back());
-  problem.inputs.pop_back();
-  window.outputs.push_back({window.problem.inputs.back()});
-  window.problem.inputs.pop_back();
-  return window;
-}
-
-// For an operation whose rows stand alone. False if these do not, or are right by themselves.
-// NOLINTNEXTLINE(misc-no-recursion): a window is too small to have one.
-bool explain_from_few_rows(Problem& problem, Outputs& outputs, const Declaration& declaration,
-                           Result& result) {
-  constexpr int64_t kOutputsOfWindow = 1 << 15;
-  const TensorSpec out = output(outputs, "out").tensor.spec();
-  const int64_t count = std::max<int64_t>(kOutputsOfWindow / (out.size() / out.rows()), kSmallWindow);
-  // Among the inputs, the outputs are cut like them.
-  for (Output& each : outputs) problem.inputs.push_back(std::move(each.tensor));
-  std::optional<Problem> window =
-      rows_around(problem, result.verdict,
-                  find_operation(problem.op).uses_accumulator ? std::min<int64_t>(count, 32) : count);
-  Outputs part;
-  for (Output& each : std::views::reverse(outputs)) {
-    each.tensor = std::move(problem.inputs.back());
-    problem.inputs.pop_back();
-    if (!window) continue;
-    part.insert(part.begin(), {std::move(window->inputs.back())});
-    window->inputs.pop_back();
-  }
-  if (!window) return false;
-  Result own{.verdict = find_operation(problem.op).judge(*window, part, declaration)};
-  if (own.verdict.wrong < Errors::kLeastErring && own.verdict.wrong < result.verdict.wrong) return false;
-  const std::string shape = shape_text(output(part, "out").tensor.spec().shape);
-  explain_outputs(*std::move(window), std::move(part), declaration, own);
-  result.cause = own.cause;
-  result.cause.facts.push_back(fmt::format(
-      "places count within the {} outputs around the first wrong one, which were examined", shape));
-  // What excuses these rows must excuse all.
-  result.passes_with =
-      declarations_that_pass(most_telling(own.passes_with, 1, 1), problem, outputs, declaration);
-  return true;
-}
-
-// Measuring costs one more verdict, so it can take far more outputs than the explanations can.
-Cause measured_cause(Problem& problem, Outputs& outputs, const Verdict& verdict,
-                     const Declaration& declaration) {
-  constexpr int64_t kSide = 256;
-  const bool is_whole =
-      !find_operation(problem.op).signature.sums_along_k() ||
-      (verdict.strength.outputs <= kMostOutputsMeasured && terms_of(problem, verdict) <= kMostTermsMeasured &&
-       size_of(problem) <= 4 * kMostInputsExplained);
-  const Window part = is_whole ? Window{} : window_around_first_wrong(problem, outputs, verdict, kSide);
-  Declaration proof = declaration;
-  if (proof.sums == SumCheck::bounded) proof.sums = SumCheck::worst_case;
-  Failure failure(is_whole ? problem : part.problem, is_whole ? outputs : part.outputs, proof);
-  Cause cause = sole_cause(failure.measurement().causes());
-  failure.measurement().add_facts(cause);
-  if (!is_whole)
-    cause.facts.push_back(fmt::format(
-        "places count within the {0}x{0} outputs around the first wrong one, which were measured", kSide));
-  return cause;
-}
 
 }  // namespace
 
-Cause cause_in_window(Problem& problem, Outputs& outputs, const Verdict& verdict,
-                      const Declaration& declaration) {
-  Cause measured = measured_cause(problem, outputs, verdict, declaration);
-  Window window = window_around_first_wrong(problem, outputs, verdict, kSmallWindow);
-  Failure failure(window.problem, std::move(window.outputs), declaration);
-  Cause tried = sole_cause(causes_of(failure));
-  // What fits the window alone may do so by chance, or by the size of its errors.
-  const bool says_more = !tried.share && tried.id != "unknown" &&
-                         (measured.id == "unknown" || !tried.id.starts_with("narrow-acc"));
-  if (!says_more) return measured;
-  tried.text += " (tried on the 16x16 outputs around the first wrong one)";
-  tried.facts = measured.facts;
-  if (measured.id != "unknown") tried.facts.push_back(measured.text);
-  return tried;
+void explain_within(Budget& budget, Part& whole, const Declaration& declaration, Result& result) {
+  ExplanationSearch search(whole, result, declaration, budget);
+  // The likeliest reason of all is a right kernel that is declared wrongly.
+  const std::vector<Advice> advice = search.advice();
+  result.cause = search.cause(advice);
+  result.passes_with = most_telling(advice, result.cause, declaration);
+  budget.report(result.verdict);
 }
 
-// Each explanation judges the outputs again, so long sums are explained from a few of them.
-// NOLINTNEXTLINE(misc-no-recursion)
 void explain_outputs(Problem&& problem, Outputs&& outputs, const Declaration& declaration, Result& result) {
-  const Verdict& verdict = result.verdict;
-  if (const std::optional<Cause> evident = evident_cause(verdict)) {
+  if (const std::optional<Cause> evident = evident_cause(result.verdict)) {
     result.cause = *evident;
     return;
   }
-  const int64_t terms = terms_of(problem, verdict);
-  const bool is_sharp = verdict.rests_on_sharp_tests();
-  if ((terms > kMostTermsExplained || is_sharp) &&
-      explain_first_wrong_piece(problem, outputs, declaration, result))
-    return;
-  const bool is_large = terms > kMostTermsMeasured / 4 || verdict.strength.outputs > kMostOutputsMeasured;
-  if (is_large && !is_sharp && !find_operation(problem.op).signature.sums_along_k() &&
-      explain_from_few_rows(problem, outputs, declaration, result))
-    return;
-  std::optional<Window> window;
-  if (terms > kMostTermsReplayed && find_operation(problem.op).signature.sums_along_k())
-    window = window_around_first_wrong(problem, outputs, verdict, kSmallWindow);
-
-  Properties candidates = declarations_to_try(problem, outputs, declaration);
-  if (window) {
-    candidates = declarations_that_pass(candidates, window->problem, window->outputs, declaration);
-    // Only the best are tried on all outputs.
-    candidates = terms > kMostTermsExplained ? most_telling(candidates, 2, 1) : most_telling(candidates);
-  } else if (terms > kMostTermsReplayed) {
-    std::erase_if(candidates,
-                  [](const Properties::value_type& each) { return !is_about_probabilities(each); });
-  }
-  result.passes_with = most_telling(declarations_that_pass(candidates, problem, outputs, declaration));
-
-  // A proof ends at its first wrong output, but a sharp test comes after all of them.
-  if (terms <= (is_sharp ? kMostTermsReplayed : kMostTermsExplained) || (!window && !is_sharp)) {
-    Failure failure(problem, outputs, declaration);
-    result.cause = cause_of(failure);
-  } else if (const std::optional<Cause> plain =
-                 is_sharp ? plain_cause_of_sharp_failure(problem, outputs, declaration) : std::nullopt) {
-    result.cause = *plain;
-  } else {
-    result.cause = (window ? cause_in_window : measured_cause)(problem, outputs, verdict, declaration);
-  }
-  // On ordinary data the bound of a narrow accumulator holds many a mistake that its replays do not.
-  if (result.cause.id == "narrow-accumulator" && declaration.sums == SumCheck::bounded &&
-      std::ranges::count(result.passes_with, "accumulator", &Properties::value_type::first) == 0)
-    result.cause = measured_cause(problem, outputs, verdict, declaration);
+  Budget budget(costs_of(problem, declaration));
+  Part whole{std::move(problem), std::move(outputs)};
+  explain_within(budget, whole, declaration, result);
 }
 
 }  // namespace fpconform

@@ -2,28 +2,29 @@
 
 #include <functional>
 
-#include "framework/limits.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "diagnosis/budget.h"
+#include "diagnosis/parts.h"
 
 namespace fpconform {
 
-// Cuts the problem down, within the limits, for as long as it still fails. It asks a bounded number of times.
-Problem shrink(Problem problem, const ShapeLimits& limits,
-               const std::function<bool(const Problem&)>& still_fails);
+// Cuts the problem down, within the limits, for as long as it still fails and the budget lasts. Its focus, if
+// it has one, stays in it.
+Part shrink(Part part, const ShapeLimits& limits, Budget& budget,
+            const std::function<bool(const Part&)>& still_fails);
 
-inline constexpr int64_t kSmallWindow = 16;
+// How one output is wrong. Where no explanation can be tried on a smaller problem, this tells its fault from
+// another one of the same kernel.
+struct OutputError {
+  double got;
+  double exact;  // NaN if the reference does not give it
 
-// Of sums along K, the few rows and columns around the first wrong output, with all of K.
-Problem window_of(const Problem& problem, const Verdict& verdict, const ShapeLimits& limits,
-                  int64_t side = kSmallWindow);
+  // True if both are the same value, or are off by about the same amount or by the same share.
+  bool is_like(const OutputError& other) const;
+};
 
-// Of other operations, `count` rows around the first wrong output, with all of their columns. Nothing if the
-// rows depend on the others.
-std::optional<Problem> rows_around(const Problem& problem, const Verdict& verdict, int64_t count);
-
-// The elements of its inputs and outputs.
-int64_t size_of(const Problem& problem);
+// Nothing if that output is right.
+std::optional<OutputError> error_at(const OutputPlace& place, const Problem& problem, Outputs outputs,
+                                    const Declaration& declaration);
 
 // Of sums along K, the K positions at which both operands have an element that is not zero.
 int64_t live_terms(const Problem& problem);

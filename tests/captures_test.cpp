@@ -3,7 +3,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "diagnosis/advice.h"
+#include "diagnosis/own_outputs.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
 #include "tests/support.h"
@@ -54,7 +54,7 @@ TEST_F(Captures, EveryRecordedSumLiesWithinItsUnitsBoundAndPassesTheSharpTests) 
     const Verdict verdict = judge_matmul(capture.problem, capture.outputs, capture.declaration);
     EXPECT_EQ(verdict.failed(), false)
         << entry.path().filename() << " " << verdict.mismatches.front().got.name;
-    samples += verdict.strength.outputs;
+    samples += verdict.strength.outputs + verdict.strength.unjudged;
   }
   EXPECT_EQ(samples, 171394);
 }
@@ -95,10 +95,10 @@ TEST_F(Captures, TheRecordingsTellTheModelsApart) {
 
 TEST_F(Captures, ARightH100ResultFailsAsFp32AndTheFailureNamesItsUnit) {
   Capture capture(data("captures/h100-e4m3-f32.safetensors"));
-  const Verdict verdict = judge_matmul(capture.problem, capture.outputs, {});
-  EXPECT_GT(verdict.wrong, 1000);
-  const Properties candidates = declarations_to_try(capture.problem, capture.outputs, {});
-  EXPECT_THAT(most_telling(declarations_that_pass(candidates, capture.problem, capture.outputs, {})),
+  Result result{.verdict = judge_matmul(capture.problem, capture.outputs, {})};
+  EXPECT_GT(result.verdict.wrong, 1000);
+  explain_outputs(std::move(capture.problem), std::move(capture.outputs), {}, result);
+  EXPECT_THAT(result.passes_with,
               testing::Contains(testing::Pair("accumulator", testing::StartsWith("hopper-fp8"))));
 }
 

@@ -87,11 +87,12 @@ TEST(LargeOutputs, AQuantizerIsExplainedFromTheRowsAroundItsFirstWrongOutput) {
                     &output(outputs, "out").tensor.bytes()[kFirstWrong]);
   const Result result = explained(problem, outputs);
   EXPECT_EQ(result.cause.id, "other-rounding");
-  EXPECT_THAT(result.cause.facts, testing::Contains(HasSubstr("within the 32x1024 outputs")));
+  EXPECT_THAT(result.cause.text, testing::StartsWith("within rows "));
+  EXPECT_THAT(result.cause.facts, testing::Contains(HasSubstr("also fits row")));
   EXPECT_THAT(result.verdict.where, testing::Contains("out rows 640-1099 of 1100"));
 }
 
-TEST(LargeOutputs, ACausalAttentionKeepsItsMaskInTheWindow) {
+TEST(LargeOutputs, ACausalAttentionIsExplainedUnderItsMask) {
   for (const char* causal : {"top-left", "bottom-right"}) {
     Problem problem{.op = "attention", .attributes = {{"causal", causal}}};
     for (const auto& [name, rows] : {std::pair{"q", 1500}, {"k", 1504}, {"v", 1504}})
@@ -102,7 +103,6 @@ TEST(LargeOutputs, ACausalAttentionKeepsItsMaskInTheWindow) {
     add_values(problem, "scale_v", kF32, {1, 1, 1}, {0.75});
     const Result result = explained(problem, right);
     EXPECT_THAT(result.cause.text, HasSubstr("scale_v")) << causal;
-    EXPECT_THAT(result.cause.facts, testing::Contains(HasSubstr("within the 1x32x128 outputs"))) << causal;
   }
 }
 

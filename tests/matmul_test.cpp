@@ -221,7 +221,9 @@ TEST(Matmul, AFailureNamesTheAccumulatorsThatWouldPass) {
   const Problem problem = dot_product({256, 0x1p-6}, {1, 1});
   const auto passing = [&](double out) {
     Outputs outputs{output_with_values(problem.outputs[0], {out})};
-    return declarations_that_pass(declarations_to_try(problem, outputs, {}), problem, outputs, {});
+    Budget budget(costs_of(problem, {}));
+    return settings_of(
+        declarations_that_pass(declarations_to_try(problem, outputs, {}, ""), problem, outputs, {}, budget));
   };
   EXPECT_THAT(passing(256), testing::Contains(testing::Pair("accumulator", "hopper-fp8")));
   EXPECT_THAT(passing(256), testing::Not(testing::Contains(testing::Pair("accumulator", "cdna3"))));

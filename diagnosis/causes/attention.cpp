@@ -10,15 +10,19 @@
 namespace fpconform {
 namespace {
 
-// The problem with a mask that also hides the keys that `hides` picks.
-Problem hiding(Problem problem, const std::function<bool(int64_t query, int64_t key)>& hides) {
+// True if the outputs are right for the problem with a mask that also hides the keys that `hides` picks.
+bool fits_hiding(const Failure& failure, Problem problem,
+                 const std::function<bool(int64_t query, int64_t key)>& hides) {
   const int64_t queries = problem.input("q").spec().rows();
   const int64_t keys = problem.input("k").spec().rows();
+  if (failure.fits_any_nan() ||
+      !failure.budget().spend(3 * kWorkOfEditedElement * static_cast<double>(queries * keys)))
+    return false;
   if (problem.find_input("mask") == nullptr) problem.add_input("mask", kF32, {1, queries, keys});
   with_values([&](const Tensor& old, int64_t i) {
     return hides(i / keys % queries, i % keys) ? -kInfinity : old.value(i);
   })(*std::ranges::find_if(problem.inputs, [](const Tensor& each) { return each.spec().name == "mask"; }));
-  return problem;
+  return failure.is_right_for(problem);
 }
 
 Explanation wrong_mask(const Failure& failure) {
@@ -35,8 +39,7 @@ Explanation wrong_mask(const Failure& failure) {
   const int64_t ahead =
       causal == "top-left" ? 0 : other.input("k").spec().rows() - other.input("q").spec().rows();
   for (const int64_t step : {-1, 1}) {
-    if (failure.is_right_for(
-            hiding(other, [&](int64_t query, int64_t key) { return key > query + ahead + step; })))
+    if (fits_hiding(failure, other, [&](int64_t query, int64_t key) { return key > query + ahead + step; }))
       return fmt::format("each query sees one key too {}", step < 0 ? "few" : "many");
   }
   return std::nullopt;
@@ -62,7 +65,7 @@ Explanation key_tail_dropped(const Failure& failure) {
   for (int64_t tile = 8; tile <= 256; tile *= 2) {
     const int64_t kept = keys / tile * tile;
     if (kept != keys &&
-        failure.is_right_for(hiding(failure.problem, [&](int64_t, int64_t key) { return key >= kept; })))
+        fits_hiding(failure, failure.problem, [&](int64_t, int64_t key) { return key >= kept; }))
       return fmt::format("the last {} of {} keys are dropped", keys - kept, keys);
   }
   return std::nullopt;
@@ -74,6 +77,7 @@ Explanation narrow_probabilities(const Failure& failure) {
   for (const Format* format : {&kBf16, &kE4m3}) {
     other.probabilities = format;
     if (failure.declaration.probabilities->fraction_bits > format->fraction_bits &&
+        (format->bits() > 8 || failure.problem.input("q").format().bits() <= 8) &&
         failure.is_right_under(other))
       return "the errors are those of probabilities in a narrower format than is declared";
   }
@@ -94,9 +98,9 @@ std::span<const Explainer> explainers_of_attention(const Problem& problem) {
       {"wrong-mask", wrong_mask},
       {"wrong-kv-head", wrong_kv_head},
       {"key-tail-dropped", key_tail_dropped},
-      {"narrow-accumulator", never_promoted, true},
-      {"narrow-probabilities", narrow_probabilities, true},
-      {"probabilities-underflow", probabilities_underflow, true},
+      {"narrow-accumulator", never_promoted, Turn::last_resort},
+      {"narrow-probabilities", narrow_probabilities, Turn::last_resort},
+      {"probabilities-underflow", probabilities_underflow, Turn::last_resort},
   }};
   if (problem.op != "attention") return {};
   return kExplainers;

@@ -7,11 +7,17 @@
 namespace fpconform {
 namespace {
 
+constexpr double kWorkOfRounding = 30;
 // Fewer are right for another rounding too easily.
 constexpr int64_t kLeastOutputsForRounding = 16;
 
 bool same(const Format& format, Code left, Code right) {
   return left == right || (format.is_nan(left) && format.is_nan(right));
+}
+
+// A verdict that is merely wide still tells one explanation from another, but these do not.
+bool says_nothing(const Strength& strength) {
+  return strength.mostly_accepts_zero() || strength.is_mostly_unjudged();
 }
 
 // Most explanations suppose that each output has one right value, whatever is drawn.
@@ -24,34 +30,64 @@ bool is_among(const std::vector<std::string>& among, std::string_view id) {
   return among.empty() || contains(among, id);
 }
 
-enum class Resort : uint8_t { first, last };
-
+// The budget is spent in the order of the turns.
 std::vector<Cause> causes_from(std::span<Explainers* const> lists, const Failure& failure,
-                               const std::vector<std::string>& among, Resort resort) {
-  std::vector<Cause> causes;
+                               const std::vector<std::string>& among, std::initializer_list<Turn> turns) {
+  std::vector<Explainer> chosen;
   for (Explainers* explainers : lists) {
-    for (const Explainer& explainer : explainers(failure.problem)) {
-      if (explainer.last_resort != (resort == Resort::last) || !is_among(among, explainer.id)) continue;
-      if (!applies(explainer, failure.problem)) continue;
-      if (Explanation text = explainer.explain(failure))
-        causes.push_back({std::string(explainer.id), *std::move(text)});
-    }
+    std::ranges::copy_if(explainers(failure.problem), std::back_inserter(chosen), [&](const Explainer& each) {
+      return contains(turns, each.turn) && is_among(among, each.id) && applies(each, failure.problem) &&
+             (failure.tries_sizes || !goes_by_size(each.id));
+    });
+  }
+  std::ranges::stable_sort(chosen, {}, &Explainer::turn);
+  std::vector<Cause> causes;
+  for (const Explainer& explainer : chosen) {
+    if (explainer.turn == Turn::search && std::ranges::count(causes, explainer.id, &Cause::id) != 0) continue;
+    if (!failure.budget().spend(static_cast<double>(failure.out().size()))) break;
+    if (Explanation text = explainer.explain(failure))
+      causes.push_back({std::string(explainer.id), *std::move(text)});
   }
   return causes;
 }
 
+// The rest of the budget is kept for the later steps, of which the last resorts are the most often right.
+std::vector<Cause> known_mistakes(std::span<Explainers* const> lists, const Failure& failure,
+                                  const std::vector<std::string>& among) {
+  const Budget::Share share(failure.budget(), 0.7);
+  return causes_from(lists, failure, among, {Turn::common, Turn::search});
+}
+
+// For outputs that only a sharp test fails.
+std::optional<Cause> plain_cause_of_sharp_failure(const Failure& failure) {
+  const Tensor& out = failure.out();
+  int64_t zeros = 0;
+  while (zeros < out.size() && out.value(zeros) == 0) ++zeros;
+  if (zeros == out.size()) return Cause{"all-zero", "every output is zero"};
+  if (out.size() < kLeastOutputsForRounding) return std::nullopt;
+  Problem other = failure.problem;
+  other.attributes["rounding"] = name_of(Rounding::toward_zero);
+  const std::optional<Verdict> verdict =
+      failure.budget().judge(other, failure.outputs, failure.declaration, failure.costs);
+  if (!verdict || verdict->failed()) return std::nullopt;
+  return Cause{"other-rounding", "the rounding is toward-zero, not " + failure.problem.attribute("rounding")};
+}
+
+// Mistakes in indices come first, since the other explanations have far larger tensors to change.
 constexpr std::array<Explainers*, 9> kAllExplainers{
-    explainers_of_outputs,     explainers_of_convert,  explainers_of_inputs,
-    explainers_of_elementwise, explainers_of_matmul,   explainers_of_attention,
-    explainers_of_quantize,    explainers_of_integers, explainers_of_indices};
+    explainers_of_indices,  explainers_of_outputs,     explainers_of_convert,
+    explainers_of_quantize, explainers_of_attention,   explainers_of_integers,
+    explainers_of_inputs,   explainers_of_elementwise, explainers_of_matmul};
 // These ask the reference about another problem. The others go by which outputs are outside their sets.
 constexpr std::array<Explainers*, 2> kExplainersByProblem{explainers_of_inputs, explainers_of_attention};
 
 // NOLINTNEXTLINE(misc-no-recursion): a piece has no pieces.
 std::vector<Cause> causes_within_piece(const Failure& failure, const std::vector<std::string>& among) {
   const std::optional<Piece> piece = worst_piece(failure);
-  if (!piece) return {};
-  Failure own(piece->problem, piece->outputs_from(failure.outputs), failure.declaration);
+  if (!piece || !failure.budget().spend(0)) return {};
+  Failure own(piece->problem, piece->outputs_from(failure.outputs), failure.declaration, &failure.budget());
+  own.nans_are_evidence = failure.nans_are_evidence;
+  own.tries_sizes = failure.tries_sizes;
   if (own.verdict.wrong < Errors::kLeastErring) return {};
   std::vector<Cause> causes = causes_of(own, among);
   for (Cause& cause : causes) cause.text = "within " + piece->name + ", " + cause.text;
@@ -71,7 +107,7 @@ std::vector<Cause> causes_within_areas(Failure& failure, const std::vector<std::
   Output& out = output(failure.outputs, "out");
   for (const Area* area : failure.measurement().regular_areas()) {
     out.unjudged = &area->outside;
-    causes = causes_from(kExplainersByProblem, failure, among, Resort::first);
+    causes = known_mistakes(kExplainersByProblem, failure, among);
     out.unjudged = nullptr;
     for (Cause& cause : causes) cause.text += ", for the outputs" + area->phrase();
     if (!causes.empty()) break;
@@ -81,14 +117,23 @@ std::vector<Cause> causes_within_areas(Failure& failure, const std::vector<std::
 
 }  // namespace
 
-Failure::Failure(const Problem& failed, Outputs got, Declaration declared)
-    : problem(failed), outputs(std::move(got)), declaration(std::move(declared)) {
+Failure::Failure(const Problem& failed, Outputs got, Declaration declared, Budget* shared)
+    : problem(failed),
+      outputs(std::move(got)),
+      declaration(std::move(declared)),
+      costs(costs_of(problem, declaration)),
+      shared_budget_(shared),
+      own_budget_(costs) {
+  budget().charge(costs.examining);
+  // The outputs of a piece come with the switches of the failure that they are from.
+  output(outputs, "out").needs_only_first_wrong = false;
   output(outputs, "out").expectations = &expected;
   if (find_output(outputs, "scale") != nullptr) output(outputs, "scale").expectations = &expected_scales_;
   verdict = find_operation(problem.op).judge(problem, outputs, declaration);
   for (Output& each : outputs) each.expectations = nullptr;
   output(outputs, "out").needs_only_first_wrong = true;
   if (!verdict.failed()) {
+    budget().charge(costs.proof + (declaration.sums == SumCheck::bounded ? costs.sharp : 0));
     verdict = find_operation(problem.op).judge(problem, outputs, declaration);
   } else if (declaration.sums == SumCheck::bounded) {
     declaration.sums = SumCheck::worst_case;
@@ -116,41 +161,52 @@ Measurement& Failure::measurement() {
 
 const Signature& Failure::signature() const { return find_operation(problem.op).signature; }
 
+bool Failure::fits_any_nan() const {
+  if (nans_are_evidence) return false;
+  const std::vector<bool>* const unjudged = output(outputs, "out").unjudged;
+  for (int64_t i = 0; i < out().size(); ++i) {
+    if (!out().format().is_nan(out().code(i)) && (unjudged == nullptr || !(*unjudged)[i])) return false;
+  }
+  return true;
+}
+
 bool Failure::is_right_for(const Problem& other) const { return is_right_for(other, outputs); }
 
 bool Failure::is_right_for(const Problem& other, const Outputs& relabelled) const {
-  const Verdict own = find_operation(other.op).judge(other, relabelled, declaration);
-  if (own.failed() || own.strength.is_weak()) return false;
+  if (fits_any_nan()) return false;
+  const std::optional<Verdict> own = budget().judge(other, relabelled, declaration, costs);
+  if (!own || own->failed() || says_nothing(own->strength)) return false;
   // After an overflow no one value is right, and yet an explanation that foresees it says much.
-  int64_t foreseen = own.strength.pinned;
+  int64_t foreseen = own->strength.pinned;
   for (int64_t i = 0; i < out().size(); ++i)
     foreseen += is_wrong(i) && !out().format().is_finite(out().code(i)) ? 1 : 0;
   return 2 * foreseen >= verdict.strength.pinned;
 }
 
 bool Failure::is_right_under(const Declaration& other) const {
-  const Verdict own = find_operation(problem.op).judge(problem, outputs, other);
-  return !own.failed() && !own.strength.is_weak();
+  const std::optional<Verdict> own = budget().judge(problem, outputs, other, costs);
+  return own && !own->failed() && !says_nothing(own->strength);
 }
 
 bool Failure::is_rounded_by(const std::function<Code(double)>& rounding) const {
   const Format& format = out().format();
-  for (int64_t i = 0; only_out_is_wrong && i < out().size(); ++i) {
-    const auto& [set, exact, bound, unjudged] = expected[static_cast<size_t>(i)];
+  const auto fits_at = [&](int64_t i) {
+    const Expectation& due = expected[static_cast<size_t>(i)];
     const Code got = out().code(i);
-    const Code predicted = rounding(exact);
-    if (same(format, got, predicted)) continue;
-    if (set.contains(format, got)) {
-      // A right output refutes the explanation only where that had to make it wrong.
-      if (bound == 0 && set.is_pinned(format) && !set.contains(format, predicted)) return false;
-      continue;
-    }
-    if (bound == 0 || !std::isfinite(bound) || !format.is_valid(got)) return false;
-    const bool within = decode(format, rounding(exact - bound)) <= decode(format, got) &&
-                        decode(format, got) <= decode(format, rounding(exact + bound));
-    if (!within) return false;
-  }
-  return only_out_is_wrong;
+    const Code predicted = rounding(due.exact);
+    if (same(format, got, predicted)) return true;
+    // A right output refutes the explanation only where that had to make it wrong.
+    if (due.set.contains(format, got))
+      return due.bound != 0 || !due.set.is_pinned(format) || due.set.contains(format, predicted);
+    return due.bound != 0 && std::isfinite(due.bound) && format.is_valid(got) &&
+           decode(format, rounding(due.exact - due.bound)) <= decode(format, got) &&
+           decode(format, got) <= decode(format, rounding(due.exact + due.bound));
+  };
+  if (!only_out_is_wrong || !fits_at(output(outputs, "out").likely_wrong) || !budget().spend(0)) return false;
+  int64_t fitting = 0;
+  while (fitting < out().size() && fits_at(fitting)) ++fitting;
+  budget().charge(kWorkOfRounding * static_cast<double>(fitting));
+  return fitting == out().size();
 }
 
 std::optional<Piece> worst_piece(const Failure& failure) {
@@ -191,32 +247,17 @@ std::optional<Cause> evident_cause(const Verdict& verdict) {
   return std::nullopt;
 }
 
-std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const Outputs& outputs,
-                                                  const Declaration& declaration) {
-  const Tensor& out = output(outputs, "out").tensor;
-  int64_t zeros = 0;
-  while (zeros < out.size() && out.value(zeros) == 0) ++zeros;
-  if (zeros == out.size()) return Cause{"all-zero", "every output is zero"};
-  Problem other = problem;
-  other.attributes["rounding"] = name_of(Rounding::toward_zero);
-  if (out.size() < kLeastOutputsForRounding ||
-      find_operation(other.op).judge(other, outputs, declaration).failed())
-    return std::nullopt;
-  return Cause{"other-rounding", "the rounding is toward-zero, not " + problem.attribute("rounding")};
-}
-
 // NOLINTNEXTLINE(misc-no-recursion)
 std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& among) {
   if (const std::optional<Cause> evident = evident_cause(failure.verdict)) return {*evident};
   if (!failure.verdict.failed()) return {};
   std::span<Explainers* const> lists = kAllExplainers;
   if (failure.verdict.rests_on_sharp_tests()) {
-    if (const std::optional<Cause> plain =
-            plain_cause_of_sharp_failure(failure.problem, failure.outputs, failure.declaration))
+    if (const std::optional<Cause> plain = plain_cause_of_sharp_failure(failure))
       return is_among(among, plain->id) ? std::vector{*plain} : std::vector<Cause>();
     lists = kExplainersByProblem;
   }
-  std::vector<Cause> causes = causes_from(lists, failure, among, Resort::first);
+  std::vector<Cause> causes = known_mistakes(lists, failure, among);
   // Zeros in an area are as if all of its terms were dropped, or its scale were 0, and are plainer than
   // either.
   if (causes.empty() && !failure.measurement().is_zeros()) causes = causes_within_areas(failure, among);
@@ -229,25 +270,23 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
   std::erase_if(causes, [&](const Cause& cause) { return !is_among(among, cause.id); });
   // On data that is built for it, a narrow sum loses just some terms. Other failures then tell which it is.
   std::ranges::move(
-      causes_from(lists, failure, causes.empty() ? among : std::vector<std::string>(), Resort::last),
+      causes_from(lists, failure, causes.empty() ? among : std::vector<std::string>(), {Turn::last_resort}),
       std::back_inserter(causes));
   return causes;
 }
 
 bool goes_by_size(std::string_view id) {
-  return contains(std::array{"narrow-accumulator", "narrow-probabilities", "probabilities-underflow",
-                             "narrow-intermediate"},
+  return contains(std::array{"narrow-accumulator", "narrow-products", "narrow-logits", "narrow-probabilities",
+                             "probabilities-underflow", "narrow-intermediate"},
                   id);
+}
+
+bool predicts_outputs(const Cause& cause) {
+  return cause.id != "unknown" && !cause.share && !goes_by_size(split(cause.id, '|').front());
 }
 
 bool is_general(std::string_view id) {
   return contains(std::array{"wrong-factors", "wrong-offsets", "key-block-weights"}, id);
-}
-
-Cause cause_of(Failure& failure) {
-  Cause cause = sole_cause(causes_of(failure));
-  failure.measurement().add_facts(cause);
-  return cause;
 }
 
 Cause sole_cause(std::vector<Cause> causes) {

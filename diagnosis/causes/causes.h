@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "diagnosis/budget.h"
 #include "diagnosis/measure/measure.h"
 #include "framework/result.h"
 #include "references/pieces.h"
@@ -18,7 +19,8 @@ namespace fpconform {
 // Wrong outputs, with the means to try an explanation on them.
 class Failure {
  public:
-  Failure(const Problem& failed, Outputs got, Declaration declared);
+  // Its work is taken from `shared`, or without that from a budget of its own.
+  Failure(const Problem& failed, Outputs got, Declaration declared, Budget* shared = nullptr);
   Failure(const Failure&) = delete;
   Failure& operator=(const Failure&) = delete;
   ~Failure() = default;
@@ -26,7 +28,7 @@ class Failure {
   // True if the outputs are right for this other question, and that says about as much.
   bool is_right_for(const Problem& other) const;
   bool is_right_for(const Problem& other, const Outputs& relabelled) const;
-  // The same under a looser promise, which need only not be weak.
+  // The same under a looser promise, which need only refuse zeros.
   bool is_right_under(const Declaration& other) const;
   // True if `out` is what `rounding` makes of the exact values.
   bool is_rounded_by(const std::function<Code(double exact)>& rounding) const;
@@ -38,6 +40,9 @@ class Failure {
   }
 
   bool out_is_right() const { return wrong_in_out_ == 0; }
+  // True if every output that is being judged is NaN, and that is no evidence.
+  bool fits_any_nan() const;
+  Budget& budget() const { return shared_budget_ == nullptr ? own_budget_ : *shared_budget_; }
 
   const Problem& problem;
   Outputs outputs;
@@ -46,10 +51,18 @@ class Failure {
   std::vector<Expectation> expected;  // of `out`
   Verdict verdict;
   bool only_out_is_wrong = false;
+  // Outputs that are all NaN fit any mistake that brings a NaN. They count only for a cause that other
+  // outputs have shown.
+  bool nans_are_evidence = false;
+  // False where advice that has passed the sharp tests decides among the causes that go by size.
+  bool tries_sizes = true;
+  Costs costs;
 
   Measurement& measurement();
 
  private:
+  Budget* shared_budget_;
+  mutable Budget own_budget_;
   int64_t wrong_in_out_ = 0;
   std::vector<Expectation> expected_scales_;
   std::optional<Measurement> measurement_;
@@ -58,11 +71,17 @@ class Failure {
 // A sentence if it fits.
 using Explanation = std::optional<std::string>;
 
+// When an explanation gets its turn, and so its part of the budget.
+enum class Turn : uint8_t {
+  common,
+  search,       // it tries dozens of variants, each of them a rare mistake
+  last_resort,  // it would fit many other mistakes too, so it is tried only if none of those does
+};
+
 struct Explainer {
   std::string_view id;
   Explanation (*explain)(const Failure& failure);
-  bool last_resort =
-      false;  // it would fit many other mistakes too, so it is tried only if none of those does
+  Turn turn = Turn::common;
 };
 
 // Each gives those that apply to the problem. The first two serve all operations, and the others one each.
@@ -81,6 +100,10 @@ Explainers explainers_of_indices;
 // The piece with the most wrong outputs, if the operation has pieces.
 std::optional<Piece> worst_piece(const Failure& failure);
 
+// How many ways through its steps a fused quantizer may take, each of which a failing verdict tries. It is 0
+// for other operations.
+int fused_ways(const Problem& problem, const Declaration& declaration);
+
 // For operations that use an accumulator.
 Explanation never_promoted(const Failure& failure);
 
@@ -91,15 +114,11 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
 // True of a cause which says only that the errors are within the bound of another declaration.
 bool goes_by_size(std::string_view id);
 
+// True of a known mistake. It says what each output is, so it can be tried on any problem.
+bool predicts_outputs(const Cause& cause);
+
 // True of a measured cause that has a number of its own for each row, column or block.
 bool is_general(std::string_view id);
-
-// The one of those, or an unknown one, with the measured facts.
-Cause cause_of(Failure& failure);
-
-// For outputs that only a sharp test fails. It judges them once more at most, so it suits any size.
-std::optional<Cause> plain_cause_of_sharp_failure(const Problem& problem, const Outputs& outputs,
-                                                  const Declaration& declaration);
 
 // The cause that the symptoms show by themselves, such as a crash.
 std::optional<Cause> evident_cause(const Verdict& verdict);

@@ -12,6 +12,8 @@ namespace fpconform {
 using Names = std::vector<std::string>;
 using Edit = std::function<void(Tensor& tensor)>;
 
+inline constexpr double kWorkOfEditedElement = 15;
+
 // The new values are kept in f32, unless the tensor's own format holds them all.
 template <class ValueAt>
 Edit with_values(ValueAt value) {
@@ -37,8 +39,11 @@ Edit mapping(Change change) {
 
 // True if the edit changes one of the named inputs, and the outputs are then right.
 inline bool fits_edit(const Failure& failure, const Names& names, const Edit& edit) {
-  if (std::ranges::none_of(
-          names, [&](const std::string& name) { return failure.problem.find_input(name) != nullptr; }))
+  int64_t edited = 0;
+  for (const Tensor& input : failure.problem.inputs)
+    edited += contains(names, input.spec().name) ? input.size() : 0;
+  if (edited == 0 || failure.fits_any_nan() ||
+      !failure.budget().spend(kWorkOfEditedElement * static_cast<double>(edited)))
     return false;
   Problem other = failure.problem;
   bool changed = false;

@@ -53,7 +53,7 @@ std::span<const Explainer> explainers_of_elementwise(const Problem& problem) {
   static constexpr std::array<Explainer, 3> kExplainers{{
       {"other-function", other_function},
       {"product-rounded", product_rounded},
-      {"narrow-intermediate", narrow_intermediate, true},
+      {"narrow-intermediate", narrow_intermediate, Turn::last_resort},
   }};
   if (!contains(kNames<Function>, problem.op)) return {};
   return kExplainers;

@@ -4,27 +4,11 @@
 
 #include "diagnosis/causes/edits.h"
 #include "operations/operation.h"
+#include "references/integer_symptoms.h"
 #include "references/matmul/item.h"
 
 namespace fpconform {
 namespace {
-
-// VPMADDUBSW multiplies unsigned by signed bytes, and saturates the sum of each two products to 16 bits. An
-// operand that is signed but must be unsigned gets 128 added, which is taken out again exactly.
-double lost_to_saturation(const StoredRow& as_unsigned, const StoredRow& as_signed, int64_t depth) {
-  const double lift = as_unsigned.data->format().sign_bits == 0 ? 0 : 128;
-  const double drop = as_signed.data->format().sign_bits == 0 ? 128 : 0;
-  double lost = 0;
-  for (int64_t k = 0; k + 1 < depth; k += 2) {
-    double pair = 0;
-    for (const int64_t at : {k, k + 1})
-      pair += (as_unsigned.data->value(as_unsigned.first + at) + lift) *
-              (as_signed.data->value(as_signed.first + at) - drop);
-    lost += (pair - std::clamp<double>(pair, INT16_MIN, INT16_MAX)) *
-            as_unsigned.scale(k / as_unsigned.group_size) * as_signed.scale(k / as_signed.group_size);
-  }
-  return lost;
-}
 
 bool fits_saturation(const Failure& failure, bool is_a_unsigned) {
   const Problem& problem = failure.problem;
@@ -38,8 +22,8 @@ bool fits_saturation(const Failure& failure, bool is_a_unsigned) {
     const StoredOperand a(problem, "a", i / n / out.spec().rows());
     const StoredOperand b(problem, "b", i / n / out.spec().rows());
     const std::array rows{a.row(i / n % out.spec().rows()), b.row(i % n)};
-    const double lost =
-        gain * lost_to_saturation(rows[is_a_unsigned ? 0 : 1], rows[is_a_unsigned ? 1 : 0], a.depth());
+    const double lost = gain * lost_to_saturated_pairs(rows[is_a_unsigned ? 0 : 1],
+                                                       rows[is_a_unsigned ? 1 : 0], 0, a.depth());
     const Expectation& due = failure.expected[i];
     const double size = std::fabs(lost) + std::fabs(due.exact);
     // Such kernels also take their sums through f32.
@@ -121,7 +105,7 @@ std::span<const Explainer> explainers_of_integers(const Problem& problem) {
   static constexpr std::array<Explainer, 5> kExplainers{{
       {"int16-saturation", int16_saturation},
       {"sums-through-f32", sums_through_f32},
-      {"wrong-zero-point", wrong_zero_point},
+      {"wrong-zero-point", wrong_zero_point, Turn::search},
       {"wrong-scale", wrong_group},
       {"other-signedness", other_signedness},
   }};

@@ -78,8 +78,8 @@ Explanation narrow_accumulator(const Failure& failure) {
 
 std::span<const Explainer> explainers_of_matmul(const Problem& problem) {
   static constexpr std::array<Explainer, 3> kExplainers{{
-      {"narrow-accumulator", narrow_accumulator, true},
-      {"wrong-codebook-entry", wrong_codebook_entry, true},
+      {"narrow-accumulator", narrow_accumulator, Turn::last_resort},
+      {"wrong-codebook-entry", wrong_codebook_entry, Turn::last_resort},
       {"weights-rounded", weights_rounded},
   }};
   if (problem.op != "matmul") return {};

@@ -162,7 +162,8 @@ struct ChosenScale {
 std::vector<ChosenScale> chosen_scales(const Failure& failure) {
   std::vector<ChosenScale> scales;
   const Output* const got = find_output(failure.outputs, "scale");
-  if (got == nullptr || failure.only_out_is_wrong) return scales;
+  if (got == nullptr || failure.only_out_is_wrong || !failure.budget().spend(failure.costs.examining / 2))
+    return scales;
   const Outputs right = compute(failure.problem);
   const Format& format = got->tensor.format();
   for (int64_t i = 0; i < got->tensor.size(); ++i) {

@@ -7,6 +7,10 @@
 namespace fpconform {
 namespace {
 
+bool is_fused(const Problem& problem) {
+  return problem.op == "rmsnorm-quantize" || problem.op == "silu-mul-quantize";
+}
+
 Explanation wrong_epsilon(const Failure& failure) {
   std::vector<std::pair<std::string, Edit>> edits{
       {"{} is left out", mapping([](double) { return 0x1p-120; })}};
@@ -17,12 +21,12 @@ Explanation wrong_epsilon(const Failure& failure) {
 }
 
 Explanation wrong_weight(const Failure& failure) {
-  const Explanation text =
-      first_fitting(failure, {"weight"},
-                    {{"{} is not applied", mapping([](double) { return 1.0; })},
-                     {"1 is added to {}, as in Gemma", mapping([](double value) { return 1 + value; })}});
-  return text ? text : slipped(failure, {"weight"}, 0, "column");
+  return first_fitting(failure, {"weight"},
+                       {{"{} is not applied", mapping([](double) { return 1.0; })},
+                        {"1 is added to {}, as in Gemma", mapping([](double value) { return 1 + value; })}});
 }
+
+Explanation misplaced_weight(const Failure& failure) { return slipped(failure, {"weight"}, 0, "column"); }
 
 Explanation residual_dropped(const Failure& failure) {
   return first_fitting(failure, {"residual"}, {{"{} is not added", mapping([](double) { return 0.0; })}});
@@ -49,15 +53,26 @@ Explanation other_fused_roundings(const Failure& failure) {
 
 }  // namespace
 
+int fused_ways(const Problem& problem, const Declaration& declaration) {
+  if (!is_fused(problem)) return 0;
+  if (problem.input("x").format().bits() != 16) return 1;
+  const bool has_open_sum =
+      problem.find_input("residual") != nullptr && declaration.residual_sum == ResidualSum::any;
+  const size_t roundings =
+      declaration.fused_roundings == FusedRoundings::any ? kNames<FusedRoundings>.size() - 1 : 1;
+  return static_cast<int>(roundings * (has_open_sum ? kNames<ResidualSum>.size() - 1 : 1));
+}
+
 std::span<const Explainer> explainers_of_quantize(const Problem& problem) {
-  static constexpr std::array<Explainer, 5> kExplainers{{
+  static constexpr std::array<Explainer, 6> kExplainers{{
       {"wrong-epsilon", wrong_epsilon},
       {"wrong-weight", wrong_weight},
+      {"wrong-weight", misplaced_weight, Turn::search},
       {"input-dropped", residual_dropped},
       {"wrong-halves", wrong_halves},
       {"other-fused-roundings", other_fused_roundings},
   }};
-  if (problem.op != "rmsnorm-quantize" && problem.op != "silu-mul-quantize") return {};
+  if (!is_fused(problem)) return {};
   return kExplainers;
 }
 
