@@ -140,7 +140,7 @@ void read_groups_of_rows(Reading& reading, Tensor a, const std::string& role) {
         out.shape != Shape{groups, out.rows(), out.columns()})
       throw_misfit(reading, of_a, "counts need [G,M,K], [G,N,K] and [G,M,N]");
     const Shape counts = integers_of(reading.add_indices("counts", {groups}, 0, out.rows()));
-    check_judged_rows(reading, role, std::reduce(counts.begin(), counts.end()));
+    check_judged_rows(reading, role, std::accumulate(counts.begin(), counts.end(), int64_t{0}));
   } else {
     if (of_a.shape.size() != 2 || out.shape != Shape{of_a.rows(), out.columns()})
       throw_misfit(reading, of_a, "offsets need [M,K], [G,N,K] and [M,N]");

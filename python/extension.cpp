@@ -132,7 +132,7 @@ nb::bytes dump_bytes(const Tensors& tensors, const Properties& settings, const P
 nb::tuple rendered(const RunReport& report) {
   return nb::make_tuple(static_cast<int>(report.exit_code),
                         terminal_report(report, {.spelling = Spelling::python}), json_report(report),
-                        junit_report(report));
+                        junit_report(report, Spelling::python));
 }
 
 nb::tuple join_reports(const Properties& texts_and_names, const std::vector<std::string>& required_targets) {
@@ -141,7 +141,9 @@ nb::tuple join_reports(const Properties& texts_and_names, const std::vector<std:
   return rendered(joined(std::move(reports), required_targets));
 }
 
-std::string page_of(const std::string& json) { return html_report(std::array{report_from_json(json)}, {""}); }
+std::string page_of(const std::string& json) {
+  return html_report(std::array{report_from_json(json)}, {""}, nullptr, Spelling::python);
+}
 
 // The outputs among `tensors` give only their formats and shapes. With a declaration, they are its unit's.
 nb::dict compute_outputs(const Tensors& tensors, const Properties& settings, const Properties& declaring) {

@@ -139,6 +139,25 @@ TEST(Sharp, ARowThatFailsAloneFailsAmongHarderOnes) {
               Contains(HasSubstr("row 77")));
 }
 
+TEST(Sharp, IsWeakIfAnOutputThatIsFarOffGetsNoReplay) {
+  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
+  // Where the signs agree, a sum of this length loses much of its value. The first sample misses those
+  // outputs.
+  constexpr int64_t kDepth = 32768;
+  const auto judged = [&](int64_t hard_columns) {
+    Problem problem = row_scaled(DataKind::normal, kDepth, 40, 40);
+    for (const auto& [name, rows] : {std::pair{"a", int64_t{1}}, {"b", hard_columns}}) {
+      Tensor& operand = problem.input(name);
+      for (int64_t k = kDepth; k < (1 + rows) * kDepth; ++k) operand.set_code(k, operand.code(k) & 0x7F);
+    }
+    return judge_matmul(problem, rounded_outputs(problem, sums_of(problem, fast)), fast);
+  };
+  EXPECT_EQ(judged(8).why_weak, "");
+  const Verdict many = judged(24);
+  EXPECT_FALSE(many.failed());
+  EXPECT_THAT(many.why_weak, HasSubstr("far off"));
+}
+
 // Each of 96 tokens goes to two of four experts, whose sums stay in Hopper's unit.
 class SharpOnExperts : public testing::TestWithParam<bool> {
  protected:

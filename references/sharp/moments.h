@@ -54,18 +54,22 @@ struct Candidate {
 struct Shortlist {
   std::vector<Candidate> candidates;
   int64_t left_out = 0;
+  double largest_left_out = 0;  // by their squares
 
   void add(const Candidate& candidate) {
     if (!(candidate.strangeness > 1)) return;
     if (candidates.size() == kMostOfAKind) {
       ++left_out;
-      if (!(candidate < candidates.back())) return;
+      const bool enters = candidate < candidates.back();
+      largest_left_out = std::max(largest_left_out, (enters ? candidates.back() : candidate).squares);
+      if (!enters) return;
       candidates.pop_back();
     }
     candidates.insert(std::ranges::upper_bound(candidates, candidate, std::less<>()), candidate);
   }
   void add(const Shortlist& other) {
     left_out += other.left_out;
+    largest_left_out = std::max(largest_left_out, other.largest_left_out);
     for (const Candidate& candidate : other.candidates) add(candidate);
   }
 };

@@ -25,6 +25,8 @@ constexpr double kCostWorthThreads = 0x1p14;
 constexpr double kCostOfHardness = 0x1p25;
 constexpr int64_t kOutputsOfALine = 16;
 constexpr int64_t kShortestSide = 4;
+// An output that is off by this share of its norm must not pass without a replay.
+constexpr double kGrossExcess = 0.25;
 constexpr int kFirstReplays = 2;
 // Diagnosis tries many explanations, and gives one up that is this far over a limit after twice the first
 // replays.
@@ -119,6 +121,7 @@ struct SharpOutcome {
   Strength strength;
   double share = 0;
   int64_t left_out = 0;
+  double largest_left_out = 0;
   std::vector<int64_t> accept_zero;  // for each matrix so far
 };
 
@@ -160,6 +163,7 @@ class MatrixTests {
       screening = screening.source->finish(hardness_beside(std::max(usual.size, 0x1p-100)));
     outcome.accept_zero = {screening.accept_zero};
     outcome.left_out += screening.left_out;
+    outcome.largest_left_out = screening.largest_left_out;
 
     // The smallest group that holds most of the error says best where the fault is.
     const auto others = std::ranges::stable_partition(
@@ -323,6 +327,7 @@ SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const En
     for (SharpOutcome& own : each) {
       if (outcome.failure.failed()) break;
       own.left_out += outcome.left_out;
+      own.largest_left_out = std::max(own.largest_left_out, outcome.largest_left_out);
       outcome.accept_zero.push_back(own.accept_zero.front());
       own.accept_zero = std::move(outcome.accept_zero);
       outcome = std::move(own);
@@ -380,11 +385,15 @@ void add_sharp_tests(std::span<const ReplayableMatrices> ways, const Output& out
   strength.caught_below = std::min(strength.caught_below, best->strength.caught_below);
   if (std::isfinite(best->strength.caught_below)) {
     const std::vector<int64_t>& counts = best->accept_zero;
-    strength.accept_zero = std::min(strength.accept_zero, std::reduce(counts.begin(), counts.end()));
+    strength.accept_zero =
+        std::min(strength.accept_zero, std::accumulate(counts.begin(), counts.end(), int64_t{0}));
     for (int64_t index = 0; index < std::ssize(counts); ++index)
       verdict.limit_accept_zero(index, counts[index]);
   }
-  if (best->left_out > 0) {
+  if (best->largest_left_out > kGrossExcess) {
+    verdict.why_weak =
+        "the unit loses so much in so many outputs that not all that are far off were replayed";
+  } else if (best->left_out > 0) {
     verdict.notes.push_back(
         fmt::format("this data is hard for the unit in places: the strangest outputs and groups were "
                     "replayed and are right, and "

@@ -208,6 +208,7 @@ Screening MatrixScreen::finish(const Hardness& hardness) const {
            each.squares / squares});
     }
   };
+  result.largest_left_out = std::sqrt(all_->outputs.largest_left_out);
   add("output", all_->outputs, 1, 1);
   add("row", strangest(all_->rows, width_, usual_, hardness.rows), 1, width_);
   add("column", strangest(all_->columns, 1, usual_, hardness.columns), height_, 1);

@@ -38,6 +38,7 @@ struct Screening {
   bool sample_is_cleared = false;
   std::vector<SuspectGroup> suspects;  // the strangest few of each kind, the strangest first
   int64_t left_out = 0;                // further ones
+  double largest_left_out = 0;         // the excess of an output among those
   int64_t accept_zero = 0;             // about how many outputs a zero would pass for
   std::shared_ptr<const MatrixScreen> source;
 };
