@@ -44,7 +44,7 @@ foreach(part IN LISTS parts)
 endforeach()
 install(RUNTIME_DEPENDENCY_SET program DESTINATION ${home}/lib COMPONENT bundle EXCLUDE_FROM_ALL
   PRE_EXCLUDE_REGEXES ${glibc} POST_EXCLUDE_REGEXES "${system}.*lib(stdc\\+\\+|gcc_s)")
-install(FILES LICENSE README.md DESTINATION ${home} COMPONENT bundle EXCLUDE_FROM_ALL)
+install(FILES LICENSE README.md CHANGELOG.md DESTINATION ${home} COMPONENT bundle EXCLUDE_FROM_ALL)
 install(DIRECTORY docs DESTINATION ${home} COMPONENT bundle EXCLUDE_FROM_ALL)
 if(SKBUILD)
   return()

@@ -16,7 +16,7 @@ def pack(build: Path, root: Path) -> None:
     shutil.copytree("python/fpconform", package, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(build / "python" / "_core.pyd", package)
     subprocess.run(["x86_64-w64-mingw32-strip", package / "_core.pyd"], check=True)
-    left_out = shutil.ignore_patterns("docs", "include", "README.md", "LICENSE")
+    left_out = shutil.ignore_patterns("docs", "include", "README.md", "CHANGELOG.md", "LICENSE")
     shutil.copytree(build / "bundle" / "fpconform", package / "native", ignore=left_out)
     information = root / prepare_metadata_for_build_wheel(str(root))
     (information / "WHEEL").write_text(WHEEL, encoding="utf-8")
