@@ -55,10 +55,14 @@ struct Case {
     return std::string_view(id).substr(0, id.rfind("/" + std::string(aim.name)) + 1 + aim.name.size());
   }
   bool is_sweep() const { return aim.name == "exhaustive"; }
-  // The other cases are built against the proven bound, and get their power from that.
+  // The other cases are built against the proven bound, and get their power from that, unless the declaration
+  // makes it too wide.
   Declaration judged_by(Declaration declaration) const {
     if (aim.name == "random" || !file.empty()) return declaration;
-    if (declaration.sums == SumCheck::bounded) declaration.sums = SumCheck::worst_case;
+    if (declaration.sums == SumCheck::bounded) {
+      declaration.sums = SumCheck::worst_case;
+      declaration.sharpens_if_weak = true;
+    }
     declaration.must_catch = 0;
     return declaration;
   }

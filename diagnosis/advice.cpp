@@ -63,7 +63,9 @@ void add_floors(const Tensor& scales, const Format& element, Properties& candida
   double least = kInfinity;
   for (int64_t i = 0; i < scales.size(); ++i)
     least = scales.value(i) > 0 ? std::min(least, scales.value(i)) : least;
-  if (!(least <= 1)) return;
+  // A floor guards against division by zero. A larger one would excuse a scale that was never computed.
+  constexpr double kHighestFloor = 0x1p-10;
+  if (!(least <= kHighestFloor)) return;
   // A number with few digits is the likelier, and an E8M0 scale keeps none of them.
   if (&scales.format() == &kE8m0) {
     for (const auto& [key, most] :
@@ -198,6 +200,10 @@ Properties most_telling(std::vector<Advice> advice, const Cause& cause, const De
   size_t keys = 0;
   for (const auto& [setting, looseness, sharp_share, is_weak] : advice) {
     if (looseness > advice.front().looseness + kMuchLooser) continue;
+    // A narrow unit does drop small terms, and the errors have been compared with its own.
+    if (miscounts_terms(cause) && !names_other_unit(setting, declared) &&
+        declared.sums != SumCheck::bit_exact)
+      continue;
     if (predicts_outputs(cause) && only_widens(setting, declared)) continue;
     const bool is_preset = setting.first == "like";
     const bool is_repeated = !is_preset && setting.first != "accumulator" &&

@@ -198,6 +198,7 @@ bool fits_kernel(const KeyValue& setting, const Problem& problem, const Declarat
   if (other.scale_order == ScaleOrder::after_rounding && problem.inputs.front().format().bits() != 16 &&
       declared.scale_order != other.scale_order)
     return false;
+  if (setting.first == "scale_order" && scales_in(problem).empty()) return false;
   if (other.operands != declared.operands && holds_operands(*other.operands, problem)) return false;
   if (other.scale_order == ScaleOrder::ratio && declared.scale_order != ScaleOrder::ratio &&
       !changes_scale_along_k(problem))

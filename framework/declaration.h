@@ -154,6 +154,8 @@ struct Declaration {
   const Format* logits = &kF32;
   const Format* products = &kF32;
   ScalePrecision scale_precision = ScalePrecision::f32;
+  // No key sets this. It has a verdict get the sharp tests after all, if the worst case leaves it weak.
+  bool sharpens_if_weak = false;
   Properties overrides;  // the user's keys, which also stand over those of a single kernel
   // The last device that was named as the accumulator, such as sm_90, or "".
   std::string device;

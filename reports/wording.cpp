@@ -111,8 +111,9 @@ void add_advice(const Result& result, Spelling spelling, std::vector<std::string
                                        join(arguments, " or ")));
   constexpr std::array kWorstCase{"--worst-case", "worst_case=True", R"({"worst_case", "true"})"};
   if (result.verdict.rests_on_sharp_tests())
-    lines.push_back(line("advice", fmt::format("{} judges by the proven bound alone",
-                                               kWorstCase[static_cast<size_t>(spelling)])));
+    lines.push_back(
+        line("advice", fmt::format("{} judges by the proven bound alone, and so would hide this error",
+                                   kWorstCase[static_cast<size_t>(spelling)])));
 }
 
 }  // namespace

@@ -281,6 +281,12 @@ bool goes_by_size(std::string_view id) {
                   id);
 }
 
+bool miscounts_terms(const Cause& cause) {
+  return contains(
+      std::array{"k-overrun", "k-tail-dropped", "k-terms-dropped", "k-terms-weighted", "key-tail-dropped"},
+      split(cause.id, '|').front());
+}
+
 bool predicts_outputs(const Cause& cause) {
   return cause.id != "unknown" && !cause.share && !goes_by_size(split(cause.id, '|').front());
 }

@@ -114,6 +114,9 @@ std::vector<Cause> causes_of(Failure& failure, const std::vector<std::string>& a
 // True of a cause which says only that the errors are within the bound of another declaration.
 bool goes_by_size(std::string_view id);
 
+// True if the cause is that some terms of the sums are left out or counted wrongly.
+bool miscounts_terms(const Cause& cause);
+
 // True of a known mistake. It says what each output is, so it can be tried on any problem.
 bool predicts_outputs(const Cause& cause);
 

@@ -75,7 +75,8 @@ std::string better_inputs(const Verdict& verdict, bool has_sums) {
   if (strength.outputs == 0 && strength.padding == strength.unjudged)
     return "give lengths or offsets under which some outputs have a value";
   if (strength.is_mostly_unjudged())
-    return "give finite inputs whose results stay in range, also where a mask hides them";
+    return "give finite inputs whose results stay in range, also where a mask hides them. For a query that "
+           "sees no key, give a boolean mask or minus infinity, and not the lowest finite value";
   return has_sums ? "the results are small beside the terms that add up to them: use shorter sums, or inputs "
                     "that cancel less, such as ones of one sign"
                   : "the results are small beside the error that is allowed: use inputs with larger results";

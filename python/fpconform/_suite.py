@@ -13,7 +13,7 @@ from fpconform._kernel import Adapter, Problem, Reply
 from fpconform._parameters import Parameters
 from fpconform._report import NOTHING_JUDGED, Report, raise_unless_passed, summary_of, with_fault, with_preset
 from fpconform._session import SESSION
-from fpconform._signatures import FEATURES
+from fpconform._signatures import FEATURES, TENSORS
 
 # Each is "1x7168x2112" or (1, 7168, 2112).
 Shapes = Sequence[str | Sequence[int]]
@@ -36,6 +36,8 @@ class Limits:
 def _facts(limits: Limits, understood: Sequence[str]) -> Reply:
     # Whether it takes an optional tensor shows in the kernel's parameters.
     features = [*FEATURES, *(name for name in ("batches", "strides") if getattr(limits, name))]
+    if unknown := [tensor for tensor in limits.layouts if tensor not in TENSORS]:
+        raise _core.UsageError(f"Limits has a layout for {unknown[0]}, and no operation has such a tensor")
     said = limits.understands
     multiples = [(f"multiple.{axis}", str(getattr(limits, axis))) for axis in "mnk"]
     return [
@@ -49,6 +51,8 @@ def _facts(limits: Limits, understood: Sequence[str]) -> Reply:
 
 def _words_in(patterns: Sequence[str]) -> list[str]:
     """Whoever spells out an operation or a format knows it. A * does not say so."""
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise _core.UsageError("each pattern is an argument of its own: for a list of them, write *patterns")
     return [word for pattern in patterns for word in _core.words_spelled_in(pattern)]
 
 
@@ -145,8 +149,9 @@ def check(
     __tracebackhide__ = True
     if not patterns:
         raise _core.UsageError("name the cases that the kernel is for, such as 'matmul/e4m3-e4m3-bf16/row'")
+    words = _words_in(patterns)
     parameters = Parameters(kernel, patterns)
-    adapter, default = _adapter(parameters, limits, device, [*_words_in(patterns), *parameters.understood()])
+    adapter, default = _adapter(parameters, limits, device, [*words, *parameters.understood()])
     files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
     declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
     settings = _settings(tier, declaring, default)

@@ -358,7 +358,9 @@ std::vector<const ReplayableMatrices*> ways_that_fit(std::span<const ReplayableM
 }  // namespace
 
 bool wants_sharp_tests(const Verdict& proven, const Output& out, const Declaration& declaration) {
-  return declaration.sums == SumCheck::bounded && !proven.failed() && out.expectations == nullptr &&
+  const bool are_on =
+      declaration.sums == SumCheck::bounded || (declaration.sharpens_if_weak && proven.is_weak());
+  return are_on && !proven.failed() && out.expectations == nullptr &&
          proven.strength.pinned < proven.strength.outputs;
 }
 

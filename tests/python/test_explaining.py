@@ -151,3 +151,25 @@ def test_shrinking_keeps_to_the_fault_that_it_began_with():
     (result,) = report.results
     assert result["cause"]["id"] == "off-by-factor"
     assert re.fullmatch(r"a \[21,\d+\], b \[1,\d+\]", result["reproducer"]["shapes"])
+
+
+def test_dropped_terms_get_no_advice_that_would_hide_them():
+    a, b = normal(E4M3, (16, 4096), (32, 4096))
+    out = product(a[:, :-1], b[:, :-1]).astype(BF16)
+    text = failure_of(out, a=a, b=b, ran_on="sm_90")
+    assert "k-tail-dropped" in cause_in(text)
+    assert advice_in(text) == []
+    assert "splits" not in text
+
+
+def test_a_scale_that_was_left_at_one_is_no_floor():
+    (x,) = normal(F32, (16, 256))
+    text = failure_of(x.round().astype(np.int8), x=x, scale=np.ones((16, 1), F32), scale_rule="amax")
+    assert advice_in(text) == []
+
+
+@pytest.mark.parametrize(("target", "is_said"), [("H100", True), ("sm_90", False), ("cpu", False)])
+def test_a_failure_says_if_its_target_is_unknown(target, is_said):
+    a, b = normal(E4M3, (8, 64), (16, 64))
+    text = failure_of(2 * product(a, b), a=a, b=b, ran_on=target)
+    assert (f"{target} is no target whose matrix unit is known" in text) == is_said

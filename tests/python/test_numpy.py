@@ -148,3 +148,10 @@ def test_shapes_and_explore_reach_what_no_tier_lists():
     assert "reproducer" not in result
     assert fpconform.cases(pattern, shapes=(3, 5)) == [f"{pattern}/3x5"]
     assert len(fpconform.cases(pattern, explore=5, seed=2)) == len(fpconform.cases(pattern)) + 5
+
+
+def test_slips_in_the_arguments_of_check_are_named():
+    with pytest.raises(fpconform.UsageError, match="layout for scaleb"):
+        fpconform.check(lambda x: -x, "neg/e4m3", limits=fpconform.Limits(layouts={"scaleb": "transposed"}))
+    with pytest.raises(fpconform.UsageError, match="argument of its own"):
+        fpconform.check(lambda x: -x, ["neg/e4m3"])

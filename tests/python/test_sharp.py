@@ -176,3 +176,18 @@ def test_mistakes_on_real_tensors_are_measured(gpt2, accumulator):
     ]:
         with pytest.raises(fpconform.ConformanceError, match=said):
             fpconform.assert_conforms(out.bfloat16(), accumulator=accumulator, **inputs)
+
+
+@pytest.mark.parametrize("kept", [1, 0.5])
+def test_a_case_that_the_bound_leaves_weak_gets_the_sharp_tests(kept):
+    def kernel(a, b, out_dtype):
+        depth = int(kept * a.shape[-1])
+        return (a[:, :depth].float() @ b[:, :depth].float().t()).to(out_dtype)
+
+    def statuses(**options):
+        options |= {"like": "splits-in-bf16", "shapes": [(8, 16, 4096)], "shrink": False, "raising": False}
+        report = fpconform.check(kernel, "matmul/bf16-bf16-bf16/unscaled/mixed", device="cpu", **options)
+        return {each["status"] for each in report.results}
+
+    assert statuses(worst_case=True) == {"weak"}
+    assert statuses() == {"pass" if kept == 1 else "fail"}
