@@ -311,7 +311,7 @@ class Diagnosis {
         std::ranges::count(advice, "probabilities", &KeyValue::first) != 0)
       return;
     if (const std::optional<Cause> behind = cause_behind(advice.front())) {
-      for (Suspect* each : finding)
+      for (const Suspect* each : finding)
         std::tie(each->result->cause.id, each->result->cause.text) = std::tie(behind->id, behind->text);
     }
   }

@@ -72,7 +72,7 @@ class ExplanationSearch {
     }
     // A few outputs beyond their bound fit some known mistake by chance.
     const bool are_few = result_.verdict.wrong > 0 && result_.verdict.wrong < Errors::kLeastErring;
-    const Cause found = !by_size.empty() && (fits_well || are_few) ? parts_.measures() : parts_.cause();
+    Cause found = !by_size.empty() && (fits_well || are_few) ? parts_.measures() : parts_.cause();
     if (by_size.empty() || found.id != "unknown" || found.share) return found;
     Cause cause = sole_cause(std::move(by_size));
     cause.facts = found.facts;

@@ -113,7 +113,7 @@ TEST(FalseAlarms, NoneOnSplitsOfSymmetricSums) {
     for (const char* name : {"a", "b"})
       add_quantized(problem, name, kE4m3, draw_data(kind, 4, depth, *name == 'a', random), 4, {4, depth});
     problem.add_out({random.coin() ? &kF32 : &kBf16}, {4, 4});
-    const int64_t cut = 2 * (random.coin() ? depth / 4 : random.between(1, (depth / 2) - 1));
+    const int64_t cut = 2 * (random.coin() ? depth / 4 : 1 + random.below((depth / 2) - 1));
     const Splits splits{rows_between(0, cut), rows_between(cut, depth)};
     const Verdict verdict =
         find_operation("matmul").judge(problem, rounded_outputs(problem, multiply(problem, {}, splits)), {});

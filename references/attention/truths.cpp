@@ -8,6 +8,11 @@
 namespace fpconform {
 namespace {
 
+// Returns whether a query sees some key, and has logits that no kernel can overflow on.
+bool is_in_range(double total, double top, double largest_norm, double safe) {
+  return total > 0 && std::fabs(top) < safe && largest_norm < safe;
+}
+
 // The exact softmax of a block of queries.
 struct Softmax {
   void find(const HeadInputs& head, const Declaration& declaration, const QueryBlock& block) {
@@ -65,8 +70,7 @@ struct Softmax {
         }
       }
       for (int64_t i = 0; i < height; ++i) {
-        const bool is_in_range = std::fabs(top[i]) < safe && largest_norm[i] * per_scale < safe;
-        mean_error[i] = total[i] > 0 && is_in_range ? mean_error[i] : kNan;
+        if (!is_in_range(total[i], top[i], largest_norm[i] * per_scale, safe)) mean_error[i] = kNan;
       }
     });
   }

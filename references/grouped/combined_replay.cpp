@@ -26,9 +26,9 @@ struct RoutedRow {
 
 // The matmul of each expert, in every way in which a kernel may round its operands.
 struct Routing {
-  Routing(const Problem& whole, const Problem& apart, const Declaration& declared)
+  Routing(const Problem& whole, const Problem& apart, Declaration declared)
       : problem(whole),
-        declaration(declared),
+        declaration(std::move(declared)),
         slots(static_cast<size_t>(whole.input("experts").size())),
         slots_per_row(slots_in_a_row(whole)) {
     // The accumulator that a device declares is that of its floats.

@@ -41,6 +41,7 @@ class MatmulPatch final : public Patch {
         accumulator_.aligns() && static_cast<double>(item.depth()) * 0x1p-25 > grain;
     if (f32_may_lose_more || item.declaration().split_sums != &kF32)
       in_f32_.emplace(Accumulator{}, factors_of(terms_.a(), true), factors_of(terms_.b(), true));
+    only_drifts = accumulator_.aligns() && accumulator_.rounding == Rounding::toward_zero && !in_f32_;
   }
 
   ReplayErrors replay(int number) const override {

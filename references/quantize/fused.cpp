@@ -61,6 +61,7 @@ class FusedSteps {
   // Of each row, whether f32 may not hold the sum of its squares. Empty for SiLU-and-mul.
   std::vector<bool> overflowing_rows() const {
     std::vector<bool> rows;
+    rows.reserve(squares_.size());
     for (const double squares : squares_) rows.push_back(2 * squares > max_value(kF32));
     return rows;
   }

@@ -66,7 +66,7 @@ void GroupTest::Pattern::add(const ReplayErrors& errors, std::span<const double>
   const double seen = of(excesses);
   least = std::min({least, below, seen});
   most = std::max({most, above, seen});
-  scatter = std::max(scatter, std::sqrt(differences / 2));
+  if (!only_drifts) scatter = std::max(scatter, std::sqrt(differences / 2));
   spread.add(value, number);
 }
 
@@ -116,7 +116,7 @@ std::vector<double> GroupTest::sums_over_twins(Term term) const {
 }
 
 GroupTest::Pattern GroupTest::pattern_of(const std::vector<double>& errors) const {
-  Pattern pattern{errors};
+  Pattern pattern{errors, patch_->only_drifts};
   for (const size_t i : members_) pattern.weights[i] *= patch_->truths[i].trust;
   const double squares = pattern.of(errors);
   if (squares == 0) return pattern;

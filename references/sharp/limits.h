@@ -55,8 +55,9 @@ class GroupTest {
   // How much of some given errors there is in others.
   struct Pattern {
     std::vector<double> weights;  // so that the given errors come to 1
-    double steady = 0;            // what all outputs losing one grain would make of it
-    double unseen = 0;            // its deviation, were each set of twins to make the unseen loss
+    bool only_drifts = false;
+    double steady = 0;  // what all outputs losing one grain would make of it
+    double unseen = 0;  // its deviation, were each set of twins to make the unseen loss
     double least = 0;
     double most = 0;
     double scatter = 0;  // the largest deviation that the stretches of one replay imply for their sum

@@ -78,6 +78,8 @@ class Patch {
   // takes.
   double grain = 0;
   double unseen = 0;
+  // A narrow unit that cuts its terms loses by their signs. What its stretches lose is drift, and not luck.
+  bool only_drifts = false;
 };
 
 // One matrix of outputs.

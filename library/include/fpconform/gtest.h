@@ -52,6 +52,7 @@ inline std::vector<fpconform_attribute> attributes_of(const Options& options) {
 // shard, or a test that has a process to itself as under ctest, cannot see the others, and holds each verdict
 // to it.
 class RequiredTargets : public testing::Environment {
+ public:
   void SetUp() override {
     const testing::UnitTest& tests = *testing::UnitTest::GetInstance();
     const char* const shards = std::getenv("GTEST_TOTAL_SHARDS");
@@ -69,6 +70,7 @@ class RequiredTargets : public testing::Environment {
     if (answer.values["status"] != "pass") FAIL() << answer.values["text"];
   }
 
+ private:
   bool is_whole_ = false;
 };
 
