@@ -86,6 +86,12 @@ std::string better_inputs(const Verdict& verdict, bool has_sums) {
 
 void note_trivial_values(const Problem& problem, const Outputs& outputs, Verdict& verdict) {
   if (verdict.is_weak()) return;
+  // The generated cases try negative inputs on purpose. A user's are a mistake, or hide one.
+  const Format& format = output(outputs, "out").tensor.format();
+  if (format.sign_bits == 0 && !format.is_integer() && verdict.strength.unjudged > verdict.strength.outputs) {
+    verdict.strength.padding = 0;
+    return;
+  }
   if (is_trivial(output(outputs, "out").tensor)) {
     verdict.why_weak = kTrivialOutputs;
   } else if (std::ranges::all_of(find_operation(problem.op).signature.operands_of(problem),

@@ -251,9 +251,8 @@ def test_fast_accumulation_has_its_own_accumulator(plug_in):
         f"{family}/random/8x16x4096",
         "grouped-matmul/e4m3-e4m3-bf16/row/random",
     ]
-    assert statuses(run("scaled", *patterns)) == statuses(run("scaled-fast", *patterns[1:])) == {"pass"}
-    # A long sum of one sign that is never promoted may lose most of its value.
-    assert statuses(run("scaled-fast", patterns[0])) == {"weak"}
+    for route in ("scaled", "scaled-fast"):
+        assert statuses(run(route, *patterns)) == {"pass"}
     assert statuses(run("scaled-fast", patterns[0], accumulator="hopper-fp8:128")) == {"fail"}
 
 
