@@ -6,7 +6,7 @@
 #include "references/grouped/grouped.h"
 #include "references/matmul/operand_roundings.h"
 #include "references/matmul/replay.h"
-#include "references/numerics/sum_bound.h"
+#include "references/numerics/rounding.h"
 #include "references/sharp/sharp.h"
 
 namespace fpconform {

@@ -1,6 +1,7 @@
 #include "references/matmul/rounded_products.h"
 
 #include "references/numerics/runs.h"
+#include "references/numerics/vectors.h"
 
 namespace fpconform {
 
