@@ -243,4 +243,4 @@ def test_negative_values_in_a_format_without_a_sign_are_not_judged():
     x = np.array([-1, -2, -3, 4], F32)
     out = np.full(4, 4, ml_dtypes.float8_e8m0fnu)
     assert verdict(out, x=x).outputs == 1
-    assert (status(out, x=x), status(out[:3], x=x[:3])) == ("pass", "weak")
+    assert (status(out[2:], x=x[2:]), status(out, x=x)) == ("pass", "weak")
