@@ -41,8 +41,9 @@ def test_linear(device, record_property, dtype, shape):
 def test_16_bit_operands_are_not_granted_the_fp8_units_bits(device):
     a, b = (torch.randn(rows, 4096).half().to(device) for rows in (64, 96))
     parts = [functional.linear(x, w, None) for x, w in zip(a.chunk(16, 1), b.chunk(16, 1), strict=True)]
-    with pytest.raises(fpconform.ConformanceError, match=r"splits-in-f16|split_sums"):
+    with pytest.raises(fpconform.ConformanceError):
         fpconform.assert_conforms(sum(parts), a=a, b=b)
+    assert fpconform.assert_conforms(sum(parts), a=a, b=b, like="splits-in-f16").status == "pass"
 
 
 def test_int_mm(device):
