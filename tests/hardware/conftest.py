@@ -119,4 +119,6 @@ def device(visit, monkeypatch):
     torch.manual_seed(0)
     for name in ("bf16", "fp16"):
         monkeypatch.setattr(torch.backends.cuda.matmul, f"allow_{name}_reduced_precision_reduction", False)
+    # In a rehearsal on a processor with AMX, oneDNN would take minutes over the FP8 matmuls.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     return "cuda" if torch.cuda.is_available() and not visit.rehearses else "cpu"
