@@ -5,12 +5,13 @@
 #include <set>
 
 #include "backends/cpu/backend.h"
+#include "backends/faulty/survey/fault_survey.h"
+#include "backends/faulty/survey/fault_table.h"
 #include "cli/arguments.h"
 #include "cli/built_ins.h"
 #include "cli/qualifying.h"
 #include "cli/reporting.h"
 #include "diagnosis/probe/probe.h"
-#include "diagnosis/survey/fault_survey.h"
 #include "engine/run/selection.h"
 #include "engine/run/shards.h"
 #include "engine/settings_file.h"

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "framework/fault_row.h"
 #include "framework/headway.h"
 #include "framework/result.h"
 #include "reports/comparison.h"
@@ -31,9 +30,6 @@ std::string devices_report(const std::vector<BackendInfo>& backends);
 
 // For `fpconform presets`.
 std::string presets_report();
-
-// For `fpconform faults`.
-std::string fault_table(const std::vector<FaultRow>& rows);
 
 // Such as "120/480  2 failed  about 3 min left". The time appears once there is a pace to go by.
 std::string progress_text(const Headway& headway, int64_t failures, double seconds);

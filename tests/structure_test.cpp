@@ -28,8 +28,8 @@ TEST(Operations, OnlyTheirOwnFilesTestTheirNames) {
   const std::regex comparison(R"-(([=!]=|\bin|with\(|matches\(|contains\() *[({]*"()-" + join(names, "|") +
                               ")[\"/]");
   int files = 0;
-  for (const char* layer :
-       {"framework", "files", "engine", "diagnosis", "reports", "cli", "library", "python"}) {
+  for (const char* layer : {"framework", "files", "engine", "diagnosis", "backends/faulty/survey", "reports",
+                            "cli", "library", "python"}) {
     for (const fs::path& file : fs::recursive_directory_iterator(fs::path(SOURCE_FOLDER) / layer)) {
       if (!contains(std::vector<std::string>{".h", ".cpp", ".py", ".js"}, file.extension().string()))
         continue;

@@ -1,4 +1,4 @@
-fpconform_check_includes(backends framework references)
+fpconform_check_includes(backends framework references EXCEPT /faulty/survey/)
 fpconform_module(fpconform_faulty faulty ${PROJECT_BINARY_DIR}/backends
   attention_faults.cpp backend.cpp conversion_faults.cpp elementwise_faults.cpp kernel.cpp large_faults.cpp shape_faults.cpp
   matmul_faults.cpp quantize_faults.cpp stochastic_faults.cpp around_cpu.cpp fused_faults.cpp grouped_faults.cpp

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backends/faulty/survey/fault_row.h"
 #include "engine/run/run.h"
-#include "framework/fault_row.h"
 
 namespace fpconform {
 

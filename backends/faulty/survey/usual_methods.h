@@ -6,8 +6,8 @@
 
 #include <span>
 
+#include "backends/faulty/survey/fault_row.h"
 #include "engine/run/run.h"
-#include "framework/fault_row.h"
 
 namespace fpconform {
 

@@ -1,6 +1,6 @@
-#include <fmt/format.h>
+#include "backends/faulty/survey/fault_table.h"
 
-#include "reports/terminal.h"
+#include <fmt/format.h>
 
 namespace fpconform {
 namespace {

@@ -1,9 +1,9 @@
-#include "diagnosis/survey/fault_survey.h"
+#include "backends/faulty/survey/fault_survey.h"
 
+#include "backends/faulty/survey/catalogue_cases.h"
+#include "backends/faulty/survey/usual_methods.h"
 #include "cases/shapes/space.h"
 #include "diagnosis/diagnosis.h"
-#include "diagnosis/survey/catalogue_cases.h"
-#include "diagnosis/survey/usual_methods.h"
 #include "engine/run/memory_reservation.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"

@@ -1,4 +1,4 @@
-#include "diagnosis/survey/catalogue_cases.h"
+#include "backends/faulty/survey/catalogue_cases.h"
 
 #include <map>
 

@@ -1,4 +1,4 @@
-#include "diagnosis/survey/usual_methods.h"
+#include "backends/faulty/survey/usual_methods.h"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "backends/faulty/survey/catalogue_cases.h"
 #include "cases/values.h"
-#include "diagnosis/survey/catalogue_cases.h"
 #include "engine/run/selection.h"
 #include "framework/execution/staging.h"
 #include "framework/hash.h"
