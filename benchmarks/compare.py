@@ -1,4 +1,4 @@
-"""Measures fpconform beside its peers, and prints the ratios. docs/performance.md explains each row."""
+"""Measures fpconform beside its peers, and prints the ratios. docs/evidence.md explains each row."""
 
 import argparse
 import json

@@ -30,7 +30,7 @@ struct Padding {
 };
 
 // How a tensor lies in a kernel's memory or in a user's file. framework/layout.h converts, and
-// docs/layouts.md gives each one's offsets.
+// docs/operations.md describes each one.
 enum class Layout : uint8_t {
   dense,  // row-major, with a byte for each code that is narrower
   packed,

@@ -85,7 +85,7 @@ bool is_false_alarm(const Verdict& verdict, const RightMatmul& trial) {
          (verdict.failed() && trial.actual.name == trial.declaration.accumulator.name);
 }
 
-// docs/sharp-tests.md has the figures that these print.
+// docs/evidence.md has the figures that these print.
 TEST(FalseAlarms, NoneOnSeededMatmuls) {
   double nearest = 0;
   int64_t tested = 0;

@@ -46,7 +46,7 @@ void for_many_seeds(const std::function<void(uint64_t seed)>& property) {
 
 void WithTestData::SetUp() {
   if (std::getenv("FPCONFORM_TEST_DATA") == nullptr)
-    GTEST_SKIP() << "FPCONFORM_TEST_DATA is not set: see CONTRIBUTING.md";
+    GTEST_SKIP() << "FPCONFORM_TEST_DATA is not set: see docs/building.md";
 }
 
 fs::path WithTestData::data(const std::string& name) {

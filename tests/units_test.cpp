@@ -115,7 +115,7 @@ class WorstCaseSearch {
 
 class EachUnit : public testing::TestWithParam<std::string> {};
 
-// docs/units.md has the shares that this prints.
+// docs/evidence.md has the shares that this prints.
 TEST_P(EachUnit, ASearchForItsWorstCaseStaysWithinItsBound) {
   const MatrixUnit& unit = *find_unit(GetParam());
   std::vector formats{&kE4m3, &kE5m2};

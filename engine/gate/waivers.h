@@ -11,7 +11,7 @@ namespace fpconform {
 
 using Version = std::vector<int64_t>;
 
-// A known failure. docs/waivers.md describes each key. An empty list of patterns does not narrow it.
+// A known failure. docs/running.md describes each key. An empty list of patterns does not narrow it.
 struct Waiver {
   std::string name;
   std::string reason;

@@ -1,6 +1,6 @@
 #pragma once
 
-// An attention for each sequence, on the keys that its pages hold. docs/serving.md defines it.
+// An attention for each sequence, on the keys that its pages hold. docs/operations.md defines it.
 
 #include "references/pieces.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// A matmul for each expert. docs/serving.md defines its forms.
+// A matmul for each expert. docs/operations.md defines its forms.
 
 #include "references/pieces.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// A whole matmul on a modelled unit. docs/units.md gives the order of its steps.
+// A whole matmul on a modelled unit. docs/declarations.md gives the order of its steps.
 
 #include "references/matmul/terms.h"
 #include "references/units/matrix_units.h"

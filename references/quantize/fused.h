@@ -1,6 +1,6 @@
 #pragma once
 
-// RMSNorm, or SiLU-and-mul, and then a quantizer. docs/serving.md defines them.
+// RMSNorm, or SiLU-and-mul, and then a quantizer. docs/operations.md defines them.
 
 #include "framework/declaration.h"
 #include "framework/problem.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-// Bit-exact models of the matrix units. docs/units.md says what each one rests on.
+// Bit-exact models of the matrix units. docs/evidence.md says what each one rests on.
 
 #include <cstdint>
 #include <span>

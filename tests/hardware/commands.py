@@ -25,7 +25,7 @@ def qualify(visit, name, *arguments, share):
 
 
 def run_torch(visit, name, *arguments, share):
-    """The same, without the faults of PyTorch that docs/python.md lists. The archive keeps those."""
+    """The same, without the faults of PyTorch that docs/evidence.md lists. The archive keeps those."""
     backend = "torch:cpu" if visit.rehearses else "torch"
     code, text = visit.run(
         name, "run", *arguments, "--backend", backend, "--json", f"{name}.json", share=share

@@ -1,6 +1,6 @@
 """The sharp tests on a real model's tensors.
 
-With FPCONFORM_SHARP_TRIALS set, it takes all layers, and pytest -s shows the figures of docs/sharp-tests.md.
+With FPCONFORM_SHARP_TRIALS set, it takes all layers, and pytest -s shows the figures of docs/evidence.md.
 """
 
 import os

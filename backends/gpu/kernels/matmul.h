@@ -1,7 +1,7 @@
 #pragma once
 
-// The tile loop around any matrix instruction. Its steps are those of the bit-exact model in docs/units.md.
-// A Unit says:
+// The tile loop around any matrix instruction. Its steps are those of the bit-exact model in
+// docs/declarations.md. A Unit says:
 //   kRows, kColumns, kDepth       the instruction's shape
 //   kWordsA, kWordsB, kSums       one lane's share; a word holds the codes of four K positions, a byte each
 //   word_of_a, word_of_b, sum_at  where each of those lies in the tile
