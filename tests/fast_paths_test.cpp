@@ -10,8 +10,8 @@
 #include "references/attention/head_bound.h"
 #include "references/convert/convert.h"
 #include "references/matmul/definition.h"
-#include "references/matmul/fast/estimate.h"
-#include "references/matmul/fast/screen.h"
+#include "references/matmul/fast/tile_brackets.h"
+#include "references/matmul/fast/tile_estimates.h"
 #include "references/matmul/fast/tile_expectations.h"
 #include "references/matmul/fast/tiling.h"
 #include "references/matmul/model.h"
@@ -186,18 +186,17 @@ TEST_P(EachSet, BracketsHoldTheIntervalOfTheDefinition) {
     const Problem problem = problem_for_tiles(random, {random.between(1, 3), random.between(1, 8)});
     const Declaration declaration = declaration_for_tiles(random);
     const MatmulTerms terms(problem, 0, declaration);
-    if (!can_screen(terms)) return;
-    const Tile tile(terms, rows_between(0, terms.a().rows()), rows_between(0, terms.b().rows()),
-                    Survey::full);
-    Screen screen(tile, Squares::unwanted);
+    if (!can_bracket(terms)) return;
+    const Tile tile(terms, rows_between(0, terms.a().rows()), rows_between(0, terms.b().rows()), Scan::full);
+    TileBrackets bracketer(tile, Squares::unwanted);
     Brackets own;
     for (int64_t i = 0; i < tile.height(); ++i) {
-      screen.bracket(i, 0, tile.width(), own);
+      bracketer.bracket(i, 0, tile.width(), own);
       for (int64_t j = 0; j < tile.width(); ++j) {
         if (!std::isfinite(own.exact[j])) continue;
         ++bracketed;
         const auto [set, exact, bound, unjudged] = define_matmul_output(terms, i, j);
-        ASSERT_TRUE(std::fabs(own.exact[j] - exact) <= own.doubt[j]);
+        ASSERT_TRUE(std::fabs(own.exact[j] - exact) <= own.error_bound[j]);
         ASSERT_TRUE(own.outer_low[j] <= exact - bound && exact - bound <= own.inner_low[j]);
         ASSERT_TRUE(own.inner_high[j] <= exact + bound && exact + bound <= own.outer_high[j]);
       }
@@ -253,25 +252,26 @@ Problem ordinary_matmul(int64_t m, int64_t n, int64_t k) {
   return problem;
 }
 
-TEST_P(EachSet, TheScreenSettlesNearlyAllOfOrdinaryData) {
+TEST_P(EachSet, BracketsSettleNearlyAllOfOrdinaryData) {
   const Problem problem = ordinary_matmul(96, 128, 2048);
   const Declaration declaration;
   const MatmulTerms terms(problem, 0, declaration);
   const Output out = compute(problem).front();
-  const Tile tile(terms, rows_between(0, 96), rows_between(0, 128), Survey::full);
-  Screen screen(tile, Squares::unwanted);
+  const Tile tile(terms, rows_between(0, 96), rows_between(0, 128), Scan::full);
+  TileBrackets bracketer(tile, Squares::unwanted);
   OutputCheck check(out, problem.out_encoding());
   RunCheck runs(check, ZeroSign::either);
   TileExpectations expected(tile);
   int64_t asked = 0;
   for (int64_t i = 0; i < tile.height(); ++i) {
-    runs.judge(
-        i * tile.width(), tile.width(),
-        {[&](int64_t first, int64_t count, Brackets& brackets) { screen.bracket(i, first, count, brackets); },
-         [&](int64_t j) {
-           ++asked;
-           return expected(i, j);
-         }});
+    runs.judge(i * tile.width(), tile.width(),
+               {[&](int64_t first, int64_t count, Brackets& brackets) {
+                  bracketer.bracket(i, first, count, brackets);
+                },
+                [&](int64_t j) {
+                  ++asked;
+                  return expected.expect(i, j);
+                }});
   }
   EXPECT_LT(asked, out.tensor.size() / 25);
   EXPECT_FALSE(check.has_failed());
@@ -282,7 +282,7 @@ TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
   const Problem problem = ordinary_matmul(200, 150, 1024);
   const Declaration declaration;
   const MatmulItem item(problem, 0, declaration);
-  const Tile tile(item, rows_between(0, 200), rows_between(0, 150), Survey::full);
+  const Tile tile(item, rows_between(0, 200), rows_between(0, 150), Scan::full);
   const BulkSums sums(tile, Squares::wanted);
   TileEstimates in_bulk(tile, &sums);
   TileEstimates singly(tile, nullptr);
@@ -300,13 +300,13 @@ TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
   for (int64_t at = int64_t{131} * 150; at < int64_t{132} * 150; ++at)
     store(out.tensor, at, 1.03 * out.tensor.value(at));
   const auto matrix = replayable_matmul(problem, narrow)(0);
-  const auto start = [&] { return start_screening(*matrix, out, 0, problem.out_encoding()); };
+  const auto start = [&] { return start_suspect_search(*matrix, out, 0, problem.out_encoding()); };
   OutputCheck check(out, problem.out_encoding());
-  const Screening early = judge_in_tiles({&on_narrow, 1}, on_narrow, check, start).value_or(Screening{});
-  const Screening alone = start().run(*matrix);
-  const auto rows_in = [](const Screening& screening) {
+  const Suspects early = judge_in_tiles({&on_narrow, 1}, on_narrow, check, start).value_or(Suspects{});
+  const Suspects alone = start().run(*matrix);
+  const auto rows_in = [](const Suspects& suspects) {
     Rows rows;
-    for (const SuspectGroup& suspect : screening.suspects) {
+    for (const SuspectGroup& suspect : suspects.groups) {
       if (suspect.kind == "row") rows.push_back(suspect.region.rows.front());
     }
     return rows;

@@ -61,7 +61,7 @@ void BlockSums::find_logits(const QueryBlock& block) {
   OfQueries overflows{};
   OfQueries wild{};
   OfQueries live{};
-  OfQueries heaviest{};
+  OfQueries likeliest_key{};
   OfQueries top;
   top.fill(-kInfinity);
   vectorized([&, height = block.height(), keys = block.keys(), size = std::fabs(head_.logit_scale),
@@ -95,7 +95,7 @@ void BlockSums::find_logits(const QueryBlock& block) {
         nans[i] += one_if(std::isnan(logit));
         overflows[i] += is_visible * overflow;
         wild[i] += weight * gain < 0x1p126 ? overflow : 1;
-        heaviest[i] = logit > top[i] ? static_cast<double>(static_cast<int32_t>(key)) : heaviest[i];
+        likeliest_key[i] = logit > top[i] ? static_cast<double>(static_cast<int32_t>(key)) : likeliest_key[i];
         top[i] = logit > top[i] ? logit : top[i];
       }
     }
@@ -103,7 +103,7 @@ void BlockSums::find_logits(const QueryBlock& block) {
   for (int64_t i = 0; i < block.height(); ++i) {
     queries_[i] = {std::llround(visible[i]),
                    std::llround(live[i]),
-                   block.first_key + std::llround(heaviest[i]),
+                   block.first_key + std::llround(likeliest_key[i]),
                    nans[i] > 0,
                    overflows[i] > 0,
                    wild[i] > 0,

@@ -16,7 +16,7 @@ inline constexpr int kArgumentRoundings = 8;
 struct QuerySums {
   int64_t visible = 0;
   int64_t live = 0;
-  int64_t heaviest = 0;       // the key
+  int64_t likeliest_key = 0;
   bool has_nan = false;       // among the visible logits
   bool may_overflow = false;  // the sum of one of those, in the accumulator
   // Some key's sum may overflow or be NaN without its mask. This is known only if all keys are summed.

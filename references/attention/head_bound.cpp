@@ -76,7 +76,7 @@ class HeadAttention final : public HeadBound {
 
   std::vector<Element> describe(int64_t column) const override {
     if (query().visible == 0) return {};
-    return {head_.v.element(query().heaviest, column)};
+    return {head_.v.element(query().likeliest_key, column)};
   }
 
  private:

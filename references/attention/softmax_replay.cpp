@@ -109,9 +109,9 @@ class LogitRoundings {
   double to_base_2_;  // 0 if the mask stays as it is
 };
 
-class AttentionPatch final : public Patch {
+class AttentionReplayer final : public Replayer {
  public:
-  AttentionPatch(const FiniteHead& head, const Declaration& declaration, const Region& region)
+  AttentionReplayer(const FiniteHead& head, const Declaration& declaration, const Region& region)
       : head_(head.inputs()),
         declaration_(declaration),
         rows_(region.rows),
@@ -131,9 +131,9 @@ class AttentionPatch final : public Patch {
     auto [outputs, largest_norm] = head.truths(region, &exact.values);
     truths = std::move(outputs);
     const Accumulator& accumulator = declaration.accumulator;
-    grain = power_of_two(-accumulator.exact_bits());
+    last_place = power_of_two(-accumulator.exact_bits());
     const int64_t chain = accumulator.promote_every == 0 ? keys_ : std::min(keys_, accumulator.promote_every);
-    unseen = unseen_loss(accumulator, chain) + (grain * largest_norm);
+    unseen = unseen_loss(accumulator, chain) + (last_place * largest_norm);
     if (declaration.split_sums != &kF32) in_f32_.emplace(Accumulator{}, std::move(exact), values_);
   }
 
@@ -290,8 +290,8 @@ class ReplayableHead final : public Replayable {
     use_as_estimates(finite_.truths(region).outputs, std::ssize(region.columns), use);
   }
 
-  std::unique_ptr<Patch> patch(const Region& region) const override {
-    return std::make_unique<AttentionPatch>(finite_, declaration_, region);
+  std::unique_ptr<Replayer> replayer(const Region& region) const override {
+    return std::make_unique<AttentionReplayer>(finite_, declaration_, region);
   }
 
   double cost(int64_t rows, int64_t columns) const override {

@@ -117,7 +117,7 @@ AttentionTruths truths_of(const HeadInputs& head, const Declaration& declaration
         truth.slack = (slacks[at] * std::fabs(scale)) + (softmax.mean_error[i] * size) +
                       (f32_slack(head.k.rows()) * truth.norm) + underflow +
                       head.error_before_scale(size, declaration);
-        truth.twin = truth.norm > 0 ? size / truth.norm : 0;
+        truth.proportion_key = truth.norm > 0 ? size / truth.norm : 0;
         // A row that few keys decide shares their errors in all its columns.
         truth.trust = 1 / (1 + (static_cast<double>(region.columns.size()) * softmax.sum_of_squares[i]));
         truth.may_overflow = declaration.split_sums == &kF16 || softmax.largest_norm[i] > 0x1p100;

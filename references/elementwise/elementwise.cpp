@@ -105,8 +105,8 @@ class Rules {
     }
     const Format& intermediate = *declaration_.intermediate;
     const double exact = real_value(function, {x}).approximate();
-    const double unit = rounding_error(1, intermediate);
-    const bool gate_is_shut = std::fabs(exact) <= std::fabs(x) * unit * unit;
+    const double roundoff = rounding_error(1, intermediate);
+    const bool gate_is_shut = std::fabs(exact) <= std::fabs(x) * roundoff * roundoff;
     const double gate_error = (1.25 * function_error(function)) + rounding_error(7, intermediate);
     const double underflow = x == 0 ? 0 : magnitude_value(intermediate, 1);
     // An approximate tanh need not reach -1.

@@ -119,7 +119,7 @@ class WeighedTruths {
   std::vector<Truth> finish() && {
     for (Truth& truth : truths_) {
       const double squares = truth.norm;
-      truth.twin = squares > 0 && std::isfinite(squares) ? truth.exact * truth.exact / squares : 0;
+      truth.proportion_key = squares > 0 && std::isfinite(squares) ? truth.exact * truth.exact / squares : 0;
       truth.norm = std::sqrt(squares + (is_summed_ ? truth.exact * truth.exact : 0));
     }
     return std::move(truths_);
@@ -142,15 +142,15 @@ class WeighedTruths {
 
 using ExpertMatmuls = std::vector<std::unique_ptr<Replayable>>;
 
-class CombinedPatch final : public Patch {
+class CombinedReplayer final : public Replayer {
  public:
-  CombinedPatch(const Routing& routing, const ExpertMatmuls& matmuls, const Region& region) {
+  CombinedReplayer(const Routing& routing, const ExpertMatmuls& matmuls, const Region& region) {
     WeighedTruths sums(routing, region.size());
     for (auto& [matmul, share] : shares_of(routing, region)) {
-      std::unique_ptr<Patch> own = matmuls[matmul]->patch(share.region);
+      std::unique_ptr<Replayer> own = matmuls[matmul]->replayer(share.region);
       share.for_each_output(
           [&](size_t from, size_t to, double weight) { sums.add(to, own->truths[from], weight); });
-      grain = std::max(grain, own->grain);
+      last_place = std::max(last_place, own->last_place);
       unseen = std::max(unseen, own->unseen);
       experts_.emplace_back(std::move(share), std::move(own));
     }
@@ -158,7 +158,7 @@ class CombinedPatch final : public Patch {
   }
 
   ReplayErrors replay(int number) const override {
-    ReplayErrors errors(truths.size(), ReplayErrors::kStretches);
+    ReplayErrors errors(truths.size(), ReplayErrors::kSegments);
     for (const auto& expert : experts_) {
       const ReplayErrors own = expert.second->replay(number);
       const auto add = [&](std::span<const double> terms, std::span<double> sums) {
@@ -166,15 +166,15 @@ class CombinedPatch final : public Patch {
             [&](size_t from, size_t to, double weight) { sums[to] += weight * terms[from]; });
       };
       add(own.totals, errors.totals);
-      for (int64_t index = 0; index < ReplayErrors::kStretches; ++index) {
-        if (!own.stretches[index].empty()) add(own.stretches[index], errors.stretch(index));
+      for (int64_t index = 0; index < ReplayErrors::kSegments; ++index) {
+        if (!own.segments[index].empty()) add(own.segments[index], errors.segment(index));
       }
     }
     return errors;
   }
 
  private:
-  std::vector<std::pair<ExpertShare, std::unique_ptr<Patch>>> experts_;
+  std::vector<std::pair<ExpertShare, std::unique_ptr<Replayer>>> experts_;
 };
 
 // The rows of all tokens, as one matrix.
@@ -205,8 +205,8 @@ class ReplayableExperts final : public Replayable {
     use_as_estimates(std::move(sums).finish(), width, use);
   }
 
-  std::unique_ptr<Patch> patch(const Region& region) const override {
-    return std::make_unique<CombinedPatch>(routing_, matmuls_, region);
+  std::unique_ptr<Replayer> replayer(const Region& region) const override {
+    return std::make_unique<CombinedReplayer>(routing_, matmuls_, region);
   }
 
   double cost(int64_t rows, int64_t columns) const override {

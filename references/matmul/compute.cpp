@@ -20,7 +20,7 @@ void compute_plain(const Problem& problem, Tensor& out) {
       for (int64_t i = 0; i < terms.a().rows(); ++i) {
         for (int64_t j = 0; j < terms.b().rows(); ++j) {
           if (!enclosure.is_finite(i, j)) {
-            out.set_code(terms.index(i, j), rounded_code(terms.survey(i, j).nonfinite, encoding));
+            out.set_code(terms.index(i, j), rounded_code(terms.range_of(i, j).nonfinite, encoding));
             continue;
           }
           const std::optional<Rounded> fast = enclosure.rounded(i, j);

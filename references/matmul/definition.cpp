@@ -66,7 +66,7 @@ bool loses_no_bit(const Sum& sum, const MatmulTerms& terms, int64_t i, int64_t j
 }  // namespace
 
 Expectation define_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j) {
-  const RangeSurvey range = terms.survey(i, j);
+  const TermRange range = terms.range_of(i, j);
   if (range.nonfinite != 0) return terms.expect_nonfinite(range);
 
   const Sum sum = sum_of(terms, i, j);

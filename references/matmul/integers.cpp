@@ -59,17 +59,17 @@ void center(Problem& problem, const std::string& name) {
   problem.remove_input("zero_" + name);
 }
 
-// Each row becomes those of the parts one after the other, each filled up with zeros to `stretch`.
-Tensor side_by_side(const std::string& name, const std::vector<const Tensor*>& parts, int64_t stretch) {
+// Each row becomes those of the parts one after the other, each filled up with zeros to `padded_depth`.
+Tensor side_by_side(const std::string& name, const std::vector<const Tensor*>& parts, int64_t padded_depth) {
   const bool is_mixed =
       std::ranges::any_of(parts, [&](const Tensor* part) { return &part->format() != &parts[0]->format(); });
   Shape shape = parts[0]->spec().shape;
-  const int64_t columns = std::exchange(shape.back(), stretch * std::ssize(parts));
+  const int64_t columns = std::exchange(shape.back(), padded_depth * std::ssize(parts));
   Tensor whole({name, is_mixed ? &kF32 : &parts[0]->format(), shape});
   for (int64_t row = 0; row < whole.size() / shape.back(); ++row) {
     for (int64_t i = 0; i < std::ssize(parts); ++i) {
       for (int64_t k = 0, from = row * columns; k < columns; ++k, ++from)
-        whole.set_code((row * shape.back()) + (i * stretch) + k,
+        whole.set_code((row * shape.back()) + (i * padded_depth) + k,
                        is_mixed ? rounded_code(parts[i]->value(from), {&kF32}) : parts[i]->code(from));
     }
   }
@@ -86,31 +86,33 @@ void spread_along_k(Problem& problem) {
   block.columns = std::min(block.columns, depth);
   const Tensor* const scales_of_a = problem.find_input("scale_a");
   const int64_t group_of_a = scales_of_a == nullptr ? depth : problem.block("block_a").columns;
-  const int64_t stretch =
+  const int64_t padded_depth =
       round_up(depth, group_of_a < depth ? std::lcm(group_of_a, block.columns) : block.columns);
   const int64_t parts = 1 + (zeros == nullptr ? 0 : 1) + (offsets == nullptr ? 0 : 1);
 
   Shape shape = b.spec().shape;
-  shape.back() = parts * stretch;
+  shape.back() = parts * padded_depth;
   Tensor spread = in_least_format("b", shape, [&](int64_t row, float* line) {
     decode_run(b, row * depth, depth, line);
-    if (offsets != nullptr) std::fill_n(line + ((parts - 1) * stretch), depth, 1);
+    if (offsets != nullptr) std::fill_n(line + ((parts - 1) * padded_depth), depth, 1);
     if (zeros == nullptr) return;
-    decode_groups(*zeros, block.scale_index(b.spec(), row, 0), block.columns, 0, depth, line + stretch);
-    std::transform(line + stretch, line + stretch + depth, line + stretch, std::negate());
+    decode_groups(*zeros, block.scale_index(b.spec(), row, 0), block.columns, 0, depth, line + padded_depth);
+    std::transform(line + padded_depth, line + padded_depth + depth, line + padded_depth, std::negate());
   });
   if (const Tensor* const scales = problem.find_input("scale_b")) {
     std::vector each(static_cast<size_t>(parts), scales);
     if (offsets != nullptr) each.back() = offsets;
-    problem.input("scale_b") = side_by_side("scale_b", each, stretch / block.columns);
+    problem.input("scale_b") = side_by_side("scale_b", each, padded_depth / block.columns);
   }
   if (group_of_a < depth) {
-    problem.input("scale_a") = side_by_side("scale_a", std::vector(parts, scales_of_a), stretch / group_of_a);
+    problem.input("scale_a") =
+        side_by_side("scale_a", std::vector(parts, scales_of_a), padded_depth / group_of_a);
   } else if (scales_of_a != nullptr) {
     problem.attributes["block_a"] = Block{problem.block("block_a").rows, shape.back()}.text();
   }
   problem.attributes["block_b"] = block.text();
-  problem.input("a") = side_by_side("a", std::vector<const Tensor*>(parts, &problem.input("a")), stretch);
+  problem.input("a") =
+      side_by_side("a", std::vector<const Tensor*>(parts, &problem.input("a")), padded_depth);
   problem.input("b") = std::move(spread);
   problem.remove_input("zero_b");
   problem.remove_input("offset_b");

@@ -13,7 +13,7 @@ bool needs_plain_operands(const Problem& problem);
 
 // The same sums as a matmul of floats. Two integer operands lose their zero points first, as an integer unit
 // has it. Beside activations that are floats, a kernel may sum the elements, the zero points and the offsets
-// apart, so each of them gets a stretch of K of its own.
+// apart, so each of them gets a segment of K to itself.
 Problem with_plain_operands(const Problem& problem);
 
 // The inputs that an example shows, from the problem as it was given.

@@ -171,7 +171,7 @@ bool MatmulItem::clearly_in_range(const RowRange& a, const RowRange& b, const Ad
   return !may_lose_ratios_ && 2 * peak <= bound_.largest() && lowest >= bound_.underflow_bit();
 }
 
-Expectation MatmulItem::expect_nonfinite(const RangeSurvey& range) const {
+Expectation MatmulItem::expect_nonfinite(const TermRange& range) const {
   Acceptance set = accept_rounded(range.nonfinite, encoding(), declaration());
   // The finite terms may overflow the other way. An infinite scale gives NaN or an infinity, depending on
   // whether it meets each term or their sum.
@@ -182,7 +182,7 @@ Expectation MatmulItem::expect_nonfinite(const RangeSurvey& range) const {
 }
 
 Expectation MatmulItem::expect_between(Rounded low, Rounded high, const SumOfTerms& sum, double error,
-                                       const RangeSurvey& range, double relative_error) const {
+                                       const TermRange& range, double relative_error) const {
   if (range.loses_ratio) return Expectation::anything(*encoding().format, sum.value);
   const Expectation expected{accept_between(low, high, encoding()).with_either_zero(*encoding().format),
                              sum.value, error};

@@ -86,7 +86,7 @@ struct SumOfTerms {
 };
 
 // Whether one output's intermediates stay in range, in whatever order its factors are multiplied.
-struct RangeSurvey {
+struct TermRange {
   double nonfinite = 0;  // the sum of the terms that are NaN or infinite; 0 if there is none
   bool infinite_scale = false;
   bool loses_ratio = false;  // of two scales, by which the running sum is rescaled
@@ -164,10 +164,10 @@ class MatmulItem {
                         double relative_error) const;
 
   // The expectation for an output with a term that is not finite.
-  Expectation expect_nonfinite(const RangeSurvey& range) const;
+  Expectation expect_nonfinite(const TermRange& range) const;
   // The expectation for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
   Expectation expect_between(Rounded low, Rounded high, const SumOfTerms& sum, double error,
-                             const RangeSurvey& range, double relative_error) const;
+                             const TermRange& range, double relative_error) const;
   // The same where the bound is useless. Only the sharp tests can then tell a wrong value.
   Expectation expect_unbounded(double exact) const;
 

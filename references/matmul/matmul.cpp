@@ -46,7 +46,7 @@ void judge_likely_wrong(const Problem& problem, const Output& out, const Declara
 }
 
 // With fewer terms, the sharp tests may as well work out their own products, if they are wanted at all.
-bool screens_for_sharp_tests(const Problem& problem, const Output& out, const Declaration& declaration) {
+bool searches_for_suspects(const Problem& problem, const Output& out, const Declaration& declaration) {
   const TensorSpec& spec = out.tensor.spec();
   return declaration.sums == SumCheck::bounded && !out.needs_only_first_wrong &&
          std::min(spec.rows(), spec.columns()) >= 64 &&
@@ -63,23 +63,23 @@ Verdict judge_floats(const Problem& problem, const Output& out, const Declaratio
   const Encoding encoding = problem.out_encoding();
   const std::array replayable{replayable_matmul(problem, declaration)};
   OutputCheck check(out, encoding);
-  std::vector<std::optional<Screening>> screened(static_cast<size_t>(out.tensor.spec().matrices()));
-  for (int64_t index = 0; index < std::ssize(screened) && !check.is_settled(); ++index) {
+  std::vector<std::optional<Suspects>> found_early(static_cast<size_t>(out.tensor.spec().matrices()));
+  for (int64_t index = 0; index < std::ssize(found_early) && !check.is_settled(); ++index) {
     if (!is_large(problem) || out.expectations != nullptr || out.unjudged != nullptr) {
       judge_terms({problem, index, declaration}, check, stop);
       check.end_matrix(index);
       continue;
     }
     const MatmulItem item(problem, index, declaration);
-    std::function<MatrixScreen()> start;
-    if (screens_for_sharp_tests(problem, out, declaration))
-      start = [&] { return start_screening(*replayable.front()(index), out, index, encoding); };
-    screened[index] = judge_in_tiles({&item, 1}, item, check, start);
+    std::function<SuspectSearch()> start;
+    if (searches_for_suspects(problem, out, declaration))
+      start = [&] { return start_suspect_search(*replayable.front()(index), out, index, encoding); };
+    found_early[index] = judge_in_tiles({&item, 1}, item, check, start);
     check.end_matrix(index);
   }
   Verdict verdict = check.finish();
   if (wants_sharp_tests(verdict, out, declaration))
-    add_sharp_tests(replayable, out, encoding, verdict, screened);
+    add_sharp_tests(replayable, out, encoding, verdict, found_early);
   return verdict;
 }
 

@@ -1,6 +1,6 @@
 #include "references/matmul/replay.h"
 
-#include "references/matmul/fast/estimate.h"
+#include "references/matmul/fast/tile_estimates.h"
 #include "references/matmul/terms.h"
 #include "references/sharp/chains.h"
 
@@ -22,23 +22,23 @@ Factors factors_of(const MatmulOperand& operand, bool scaled) {
   return factors;
 }
 
-class MatmulPatch final : public Patch {
+class MatmulReplayer final : public Replayer {
  public:
-  MatmulPatch(const MatmulItem& item, const Region& region)
+  MatmulReplayer(const MatmulItem& item, const Region& region)
       : terms_(item, region.rows, region.columns),
         accumulator_(item.declaration().accumulator),
         // A kernel on IEEE additions may scale each term, and then no addition is exact.
         unit_(accumulator_, factors_of(terms_.a(), !accumulator_.aligns()),
               factors_of(terms_.b(), !accumulator_.aligns())),
         group_(accumulator_.aligns() ? item.scale_group() : item.depth()) {
-    grain = power_of_two(-accumulator_.exact_bits());
+    last_place = power_of_two(-accumulator_.exact_bits());
     unseen = unseen_loss(accumulator_, keeps_chain_across_scales()
                                            ? item.bound().chain_length()
                                            : std::min(item.bound().chain_length(), group_));
-    find_truths({item, region.rows, region.columns, Survey::quick});
+    find_truths({item, region.rows, region.columns, Scan::quick});
     // Plain f32 counts as more exact than any unit, though on long sums of like terms it can lose more.
     const bool f32_may_lose_more =
-        accumulator_.aligns() && static_cast<double>(item.depth()) * 0x1p-25 > grain;
+        accumulator_.aligns() && static_cast<double>(item.depth()) * 0x1p-25 > last_place;
     if (f32_may_lose_more || item.declaration().split_sums != &kF32)
       in_f32_.emplace(Accumulator{}, factors_of(terms_.a(), true), factors_of(terms_.b(), true));
     only_drifts = accumulator_.aligns() && accumulator_.rounding == Rounding::toward_zero && !in_f32_;
@@ -67,7 +67,7 @@ class MatmulPatch final : public Patch {
         const Estimates& run = exact.estimate(i, first, count);
         for (int64_t j = 0; j < count; ++j) {
           const auto [sum, squares] = exact.products_at(j);
-          truths.emplace_back(run.truth(j)).twin =
+          truths.emplace_back(run.truth(j)).proportion_key =
               squares > 0 && std::isfinite(squares) ? sum * sum / squares : 0;
           products_.push_back(sum);
           addends_.push_back(terms_.addends(i, first + j));
@@ -167,7 +167,7 @@ class ReplayableItem final : public Replayable {
 
   void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const override {
     const bool is_bulk = BulkSums::repays(std::ssize(region.rows), std::ssize(region.columns), item_.depth());
-    const Tile tile(item_, region.rows, region.columns, is_bulk ? Survey::full : Survey::quick);
+    const Tile tile(item_, region.rows, region.columns, is_bulk ? Scan::full : Scan::quick);
     std::optional<BulkSums> sums;
     if (is_bulk) sums.emplace(tile, Squares::wanted);
     TileEstimates estimates(tile, sums ? &*sums : nullptr);
@@ -176,8 +176,8 @@ class ReplayableItem final : public Replayable {
     });
   }
 
-  std::unique_ptr<Patch> patch(const Region& region) const override {
-    return std::make_unique<MatmulPatch>(item_, region);
+  std::unique_ptr<Replayer> replayer(const Region& region) const override {
+    return std::make_unique<MatmulReplayer>(item_, region);
   }
 
   double cost(int64_t rows, int64_t columns) const override {

@@ -11,10 +11,10 @@ constexpr int kUnderflowsPerTerm = 9;
 constexpr double kRoundUp = 1 + 0x1p-20;
 constexpr double kBeyondEveryFormat = 0x1p700;
 
-// Gathers a RangeSurvey term by term.
-class Surveyor {
+// Gathers a TermRange term by term.
+class TermRangeBuilder {
  public:
-  explicit Surveyor(const SumBound& bound) : underflow_bit_(bound.underflow_bit()) {}
+  explicit TermRangeBuilder(const SumBound& bound) : underflow_bit_(bound.underflow_bit()) {}
 
   // `left * right` is what gets summed; the scales may be applied before or after.
   void add(double left, double right, std::initializer_list<double> scales) {
@@ -26,30 +26,30 @@ class Surveyor {
     }
     const double term = left * right * scale;
     if (!std::isfinite(term)) {
-      survey_.nonfinite += term;
-      survey_.infinite_scale = survey_.infinite_scale || std::isinf(scale);
+      range_.nonfinite += term;
+      range_.infinite_scale = range_.infinite_scale || std::isinf(scale);
       return;
     }
     const double largest_product = std::max(1.0, std::fabs(left)) * std::max(1.0, std::fabs(right)) * gain;
-    survey_.peak = std::max(survey_.peak, largest_product);
+    range_.peak = std::max(range_.peak, largest_product);
     largest_sum_ += std::fabs(left * right) * gain;
     if (term == 0) return;
     int lowest = std::min(lowest_bit(left), 0) + std::min(lowest_bit(right), 0);
     for (const double factor : scales) lowest += std::min(lowest_bit(factor), 0);
     if (lowest < underflow_bit_)
-      survey_.underflow += kUnderflowsPerTerm * power_of_two(underflow_bit_) * largest_product;
+      range_.underflow += kUnderflowsPerTerm * power_of_two(underflow_bit_) * largest_product;
   }
 
-  RangeSurvey finish() {
-    survey_.peak = std::max(survey_.peak, largest_sum_) * kRoundUp;
-    survey_.underflow *= kRoundUp;
-    return survey_;
+  TermRange finish() {
+    range_.peak = std::max(range_.peak, largest_sum_) * kRoundUp;
+    range_.underflow *= kRoundUp;
+    return range_;
   }
 
  private:
   int underflow_bit_;
   double largest_sum_ = 0;
-  RangeSurvey survey_;
+  TermRange range_;
 };
 
 }  // namespace
@@ -73,39 +73,40 @@ MatmulTerms::MatmulTerms(const MatmulItem& item, Rows of_a, Rows of_b)
     : MatmulItem(item),
       a_(stored_a(), std::move(of_a)),
       b_(stored_b(), std::move(of_b)),
-      heaviest_a_(heaviest_of_rows(a_, bound().weight_floor(a_.format()))),
-      heaviest_b_(heaviest_of_rows(b_, bound().weight_floor(b_.format()))) {}
+      largest_a_(largest_weights_of(a_, bound().weight_floor(a_.format()))),
+      largest_b_(largest_weights_of(b_, bound().weight_floor(b_.format()))) {}
 
 MatmulTerms::MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration)
     : MatmulTerms({problem, item, declaration}, rows_between(0, problem.input("a").spec().rows()),
                   rows_between(0, problem.input("b").spec().rows())) {}
 
-std::vector<MatmulTerms::Heaviest> MatmulTerms::heaviest_of_rows(const MatmulOperand& operand, double floor) {
-  std::vector<Heaviest> rows(static_cast<size_t>(operand.rows()));
+std::vector<MatmulTerms::LargestWeight> MatmulTerms::largest_weights_of(const MatmulOperand& operand,
+                                                                        double floor) {
+  std::vector<LargestWeight> rows(static_cast<size_t>(operand.rows()));
   for (int64_t row = 0; row < operand.rows(); ++row) {
     const std::span elements = operand.elements(row);
     const std::span scales = operand.scales(row);
-    Heaviest& heaviest = rows[static_cast<size_t>(row)];
+    LargestWeight& largest = rows[static_cast<size_t>(row)];
     int lowest = kF32.max_exponent();
     for (size_t k = 0; k < elements.size(); ++k) {
       if (elements[k] == 0) continue;
       const double weight = std::max(std::fabs(elements[k]), floor);
-      heaviest.scaled = std::max(heaviest.scaled, weight * std::fabs(scales[k]));
-      heaviest.in_grains = std::max(heaviest.in_grains, weight);
+      largest.scaled = std::max(largest.scaled, weight * std::fabs(scales[k]));
+      largest.in_lowest_bits = std::max(largest.in_lowest_bits, weight);
       lowest = std::min(lowest, lowest_bit(elements[k]));
     }
-    heaviest.in_grains *= power_of_two(-lowest);
+    largest.in_lowest_bits *= power_of_two(-lowest);
   }
   return rows;
 }
 
 bool MatmulTerms::chains_are_exact(int64_t i, int64_t j, int lowest) const {
-  const Heaviest& a = heaviest_a_[static_cast<size_t>(i)];
-  const Heaviest& b = heaviest_b_[static_cast<size_t>(j)];
+  const LargestWeight& a = largest_a_[static_cast<size_t>(i)];
+  const LargestWeight& b = largest_b_[static_cast<size_t>(j)];
   const auto length = static_cast<double>(bound().chain_length());
   // Scales, and whatever is added, reach such a chain only after it has moved to f32.
   if (bound().chains_hold_one_scale() &&
-      leading_bit(length * a.in_grains * b.in_grains) < bound().chain_limit(0))
+      leading_bit(length * a.in_lowest_bits * b.in_lowest_bits) < bound().chain_limit(0))
     return true;
   const auto [c, bias] = addends(i, j);
   const double products = length * a.scaled * b.scaled * std::fabs(alpha());
@@ -113,24 +114,24 @@ bool MatmulTerms::chains_are_exact(int64_t i, int64_t j, int lowest) const {
   return leading_bit(weight) < bound().chain_limit(lowest);
 }
 
-RangeSurvey MatmulTerms::survey(int64_t i, int64_t j) const {
+TermRange MatmulTerms::range_of(int64_t i, int64_t j) const {
   const std::span a = a_.elements(i);
   const std::span b = b_.elements(j);
   const std::span scale_a = a_.scales(i);
   const std::span scale_b = b_.scales(j);
-  Surveyor surveyor(bound());
+  TermRangeBuilder builder(bound());
   for (size_t k = 0; k < a.size(); ++k) {
     if (declaration().intermediate_range == IntermediateRange::limited ||
         !std::isfinite(scale_a[k] * scale_b[k])) {
-      surveyor.add(a[k], b[k], {scale_a[k], scale_b[k], alpha(), scale_out()});
+      builder.add(a[k], b[k], {scale_a[k], scale_b[k], alpha(), scale_out()});
     } else {
-      surveyor.add(a[k] * scale_a[k] * b[k] * scale_b[k], 1, {alpha(), scale_out()});
+      builder.add(a[k] * scale_a[k] * b[k] * scale_b[k], 1, {alpha(), scale_out()});
     }
   }
   for (const double addend : addends(i, j)) {
-    if (addend != 0) surveyor.add(addend, 1, {scale_out()});
+    if (addend != 0) builder.add(addend, 1, {scale_out()});
   }
-  RangeSurvey range = surveyor.finish();
+  TermRange range = builder.finish();
   if (!may_lose_ratios()) return range;
   ScaleSpan span;
   for (size_t k = 0; k < a.size(); ++k) {

@@ -49,24 +49,24 @@ class MatmulTerms : public MatmulItem {
 
   // True if rows i and j alone show that no chain loses a bit, given that terms are multiples of 2^lowest.
   bool chains_are_exact(int64_t i, int64_t j, int lowest) const;
-  RangeSurvey survey(int64_t i, int64_t j) const;
+  TermRange range_of(int64_t i, int64_t j) const;
 
   // The factors of the largest term, and the other inputs of this output.
   std::vector<Element> describe(int64_t i, int64_t j) const;
 
  private:
   // The largest weight in one row.
-  struct Heaviest {
+  struct LargestWeight {
     double scaled = 0;
-    double in_grains = 0;  // without scales, in units of the row's lowest bit
+    double in_lowest_bits = 0;  // without scales, in units of the row's lowest bit
   };
 
-  static std::vector<Heaviest> heaviest_of_rows(const MatmulOperand& operand, double floor);
+  static std::vector<LargestWeight> largest_weights_of(const MatmulOperand& operand, double floor);
 
   MatmulOperand a_;
   MatmulOperand b_;
-  std::vector<Heaviest> heaviest_a_;
-  std::vector<Heaviest> heaviest_b_;
+  std::vector<LargestWeight> largest_a_;
+  std::vector<LargestWeight> largest_b_;
 };
 
 }  // namespace fpconform

@@ -30,7 +30,7 @@ Flag flag(bool condition) { return condition ? -1 : 0; }
 // What rounding makes of one output's brackets, mirrored so that its exact value is not negative.
 struct RoundedEnds {
   double size;
-  double doubt;
+  double error_bound;
   double outer_low;
   double inner_low;
   double inner_high;
@@ -60,7 +60,7 @@ class Classifier {
     };
     const auto [outer_low, outer_high] = ordered(all.outer_low[i], all.outer_high[i]);
     const auto [inner_low, inner_high] = ordered(all.inner_low[i], all.inner_high[i]);
-    return {std::fabs(all.exact[i]), all.doubt[i],        rounded(outer_low), rounded(inner_low),
+    return {std::fabs(all.exact[i]), all.error_bound[i],  rounded(outer_low), rounded(inner_low),
             rounded(inner_high),     rounded(outer_high), got * sign};
   }
 
@@ -71,8 +71,8 @@ class Classifier {
     const Flag pinned = flag(own.outer_low == own.outer_high) & ~may_overflow_;
     const Flag has_zero = flag(own.inner_low <= 0) & flag(own.inner_high >= 0);
     const Flag lacks_zero = flag(own.outer_low > 0);
-    const Flag rounds_to_zero = pinned | flag(own.size + own.doubt <= half_least_);
-    const Flag wrongly_zero = has_zero & ~pinned & flag(own.size - own.doubt > half_least_);
+    const Flag rounds_to_zero = pinned | flag(own.size + own.error_bound <= half_least_);
+    const Flag wrongly_zero = has_zero & ~pinned & flag(own.size - own.error_bound > half_least_);
     const Flag is_known = in_range & (pinned | may_overflow_ | flag(own.inner_low < own.inner_high)) &
                           ((lacks_zero & ~may_catch_less(own)) | (has_zero & rounds_to_zero) | wrongly_zero);
     return is_known & (kSettled | (pinned & kPinned) | ((lacks_zero | wrongly_zero) & kNonzero) |
@@ -97,8 +97,9 @@ class Classifier {
     const Flag one_off = (flag(own.got == below) & flag(own.inner_low == own.outer_low)) |
                          (flag(own.got == above) & flag(own.inner_high == own.outer_high));
     // A detour through f16 changes the code only near a tie.
-    const Flag near_tie = flag(std::fabs(own.got - own.size) <=
-                               (spacing_.outward(own.got) / 2) + (own.size * 0x1p-10) + 0x1p-24 + own.doubt);
+    const Flag near_tie =
+        flag(std::fabs(own.got - own.size) <=
+             (spacing_.outward(own.got) / 2) + (own.size * 0x1p-10) + 0x1p-24 + own.error_bound);
     const Flag is_special = (is_narrow_ & near_tie) | (has_signed_zero_ & flag(own.outer_low <= 0));
     return is_plain & ~is_allowed_overflow(own) &
            ((far_off & kFarOff) | (one_off & ~is_special & kOneCodeOff) |
@@ -122,8 +123,8 @@ class Classifier {
 
   // As StrengthMeter measures it, for the narrowest interval that fits.
   Flag may_catch_less(const RoundedEnds& own) const {
-    const double most = own.size + own.doubt;
-    const double least = own.size - own.doubt;
+    const double most = own.size + own.error_bound;
+    const double least = own.size - own.error_bound;
     const double above = own.inner_high + (spacing_.outward(own.inner_high) / 2) - most;
     const double below = least - (own.inner_low - (spacing_.inward(own.inner_low) / 2));
     return (flag(own.inner_high < largest_) & flag(above < caught_above_ * most)) |
@@ -176,7 +177,7 @@ struct Measures {
         const double off = std::fabs(got[i] - exact);
         const bool counts = (flag((states[i] & kWrong) != 0) & flag(off < kInfinity)) != 0;
         const double bound =
-            std::max(brackets.inner_high[i] - exact, exact - brackets.inner_low[i]) + brackets.doubt[i];
+            std::max(brackets.inner_high[i] - exact, exact - brackets.inner_low[i]) + brackets.error_bound[i];
         const double ratio =
             std::fabs(got[i] - clamped(exact)) / (bound + (spacing.outward(clamped(exact)) / 2));
         const double share = off / std::fabs(exact);

@@ -16,7 +16,7 @@ namespace fpconform {
 // inner ones may cross. Nothing is known of an output whose exact value is NaN.
 struct Brackets {
   Run<double> exact;
-  Run<double> doubt;  // of the exact value
+  Run<double> error_bound;  // of the exact value
   Run<double> outer_low;
   Run<double> inner_low;
   Run<double> inner_high;
@@ -24,17 +24,17 @@ struct Brackets {
   // Then NaN and both infinities are right too, in every output of the run. Only for formats that have them.
   bool may_overflow = false;
 
-  void set(int64_t i, double value, double value_doubt, double least_error, double most_error) {
+  void set(int64_t i, double value, double value_error, double least_error, double most_error) {
     exact[i] = value;
-    doubt[i] = value_doubt;
-    outer_low[i] = value - (most_error + value_doubt);
-    inner_low[i] = value - (least_error - value_doubt);
-    inner_high[i] = value + (least_error - value_doubt);
-    outer_high[i] = value + (most_error + value_doubt);
+    error_bound[i] = value_error;
+    outer_low[i] = value - (most_error + value_error);
+    inner_low[i] = value - (least_error - value_error);
+    inner_high[i] = value + (least_error - value_error);
+    outer_high[i] = value + (most_error + value_error);
   }
   void copy(int64_t i, const Brackets& other, int64_t from) {
-    for (const auto each : {&Brackets::exact, &Brackets::doubt, &Brackets::outer_low, &Brackets::inner_low,
-                            &Brackets::inner_high, &Brackets::outer_high})
+    for (const auto each : {&Brackets::exact, &Brackets::error_bound, &Brackets::outer_low,
+                            &Brackets::inner_low, &Brackets::inner_high, &Brackets::outer_high})
       (this->*each)[i] = (other.*each)[from];
     if (other.may_overflow) exact[i] = kNan;
   }

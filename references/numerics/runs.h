@@ -38,7 +38,7 @@ inline int32_t lowest_bit_of_float(float value) {
 }
 
 // The value of the lowest set bit. That of zero is infinite.
-inline double grain_of(double value) {
+inline double lowest_bit_value(double value) {
   const double size = std::fabs(value);
   const auto bits = std::bit_cast<uint64_t>(size);
   // Below a power of two, that leaves at most half.

@@ -8,7 +8,7 @@
 namespace fpconform {
 namespace {
 
-constexpr double kF32Unit = 0x1p-24;
+constexpr double kF32Roundoff = 0x1p-24;
 // A unit that promotes may cut both addends at 24 bits before it rounds their sum.
 constexpr double kPromotionLoss = 0x1p-22;
 constexpr double kUselessExponent = 64;
@@ -47,15 +47,15 @@ double SumBound::relative(int64_t nonzero) const {
   const int64_t aligned = std::min(chain_length_ + addends_, nonzero) + steps;
   const int result_bits = unit.step_bits() + (is_nearest(unit.rounding) ? 1 : 0);
 
-  double exponent = times(multiplications_, kF32Unit) + times(steps, power_of_two(-result_bits));
+  double exponent = times(multiplications_, kF32Roundoff) + times(steps, power_of_two(-result_bits));
   if (unit.aligns()) exponent += times(aligned, power_of_two(-unit.alignment_bits));
   // Chains, scale groups and splits of K are joined by f32 additions. If the steps are f32 additions of one
   // term each, these have been counted already.
   const bool steps_are_f32_additions = !unit.aligns() && unit.terms == 1 && result_bits == 24;
-  if (!steps_are_f32_additions || promotions_ != 0) exponent += times(nonzero, kF32Unit);
+  if (!steps_are_f32_additions || promotions_ != 0) exponent += times(nonzero, kF32Roundoff);
   exponent += times(std::min(promotions_, nonzero), kPromotionLoss);
   // Two products of scales, their quotient and the multiplication; and then a step of its own.
-  exponent += times(detours_.rescalings, (4 * kF32Unit) + power_of_two(1 - unit.exact_bits()));
+  exponent += times(detours_.rescalings, (4 * kF32Roundoff) + power_of_two(1 - unit.exact_bits()));
   for (const auto& [format, count] : detours_.narrowings)
     exponent += times(std::min<int64_t>(count, nonzero), power_of_two(-format->fraction_bits - 1));
   // The factor covers the error of expm1 itself.

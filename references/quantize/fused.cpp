@@ -18,7 +18,7 @@ constexpr RealRange kOnlyNan{kNan, kNan};
 constexpr double kLeastNormal = power_of_two(kF32.min_exponent());
 
 // One way through the steps. A kernel keeps to one in all of a call.
-struct Route {
+struct FusedWay {
   FusedRoundings roundings = FusedRoundings::none;
   ResidualSum residual = ResidualSum::exact;
 };
@@ -26,27 +26,27 @@ struct Route {
 bool is_norm(const Problem& problem) { return problem.find_input("weight") != nullptr; }
 
 // The most common first.
-std::vector<Route> routes_of(const Problem& problem, const Declaration& declaration) {
+std::vector<FusedWay> ways_of(const Problem& problem, const Declaration& declaration) {
   using enum FusedRoundings;
   if (problem.input("x").format().bits() != 16) return {{}};
-  std::vector<Route> routes;
+  std::vector<FusedWay> ways;
   for (const FusedRoundings roundings : {none, each_step, result, first_step, weight_first}) {
     const bool stands_for_result = !is_norm(problem) && roundings == weight_first;
-    if (!allows(declaration.fused_roundings, roundings) || (stands_for_result && !routes.empty())) continue;
+    if (!allows(declaration.fused_roundings, roundings) || (stands_for_result && !ways.empty())) continue;
     for (const ResidualSum residual : {ResidualSum::exact, ResidualSum::rounded, ResidualSum::exact_mean}) {
       if (problem.find_input("residual") == nullptr ? residual == ResidualSum::exact
                                                     : allows(declaration.residual_sum, residual))
-        routes.push_back({stands_for_result ? result : roundings, residual});
+        ways.push_back({stands_for_result ? result : roundings, residual});
     }
   }
-  return routes;
+  return ways;
 }
 
 // docs/bounds.md derives these ranges.
 class FusedSteps {
  public:
-  FusedSteps(const Problem& problem, const Route& route, const Declaration& declaration)
-      : route_(route),
+  FusedSteps(const Problem& problem, const FusedWay& way, const Declaration& declaration)
+      : way_(way),
         x_(problem.input("x")),
         residual_(problem.find_input("residual")),
         weight_(problem.find_input("weight")),
@@ -94,8 +94,8 @@ class FusedSteps {
   }
 
  private:
-  RealRange narrowed_in(std::initializer_list<FusedRoundings> routes, const RealRange& value) const {
-    return contains(routes, route_.roundings) ? value.rounded(x_.format()) : value;
+  RealRange narrowed_in(std::initializer_list<FusedRoundings> ways, const RealRange& value) const {
+    return contains(ways, way_.roundings) ? value.rounded(x_.format()) : value;
   }
 
   // With the roundings of two f32 multiplications, in either order.
@@ -113,7 +113,7 @@ class FusedSteps {
     double squares = 0;
     for (int64_t index = row * columns_; index < (row + 1) * columns_; ++index) {
       const double value =
-          route_.residual == ResidualSum::rounded ? round_to(sum_at(index), x_.format()) : sum_at(index);
+          way_.residual == ResidualSum::rounded ? round_to(sum_at(index), x_.format()) : sum_at(index);
       squares += value * value;
     }
     return squares;
@@ -133,10 +133,10 @@ class FusedSteps {
   RealRange normalized(int64_t row, int64_t k, const RealRange& norm) const {
     using enum FusedRoundings;
     const double sum = sum_at((row * columns_) + k);
-    const double h = route_.residual == ResidualSum::exact ? sum : round_to(sum, x_.format());
+    const double h = way_.residual == ResidualSum::exact ? sum : round_to(sum, x_.format());
     const RealRange weight{weight_->value(k), weight_->value(k)};
     if (std::isnan(norm.low) || std::isnan(weight.low)) return kOnlyNan;
-    if (route_.roundings == weight_first)
+    if (way_.roundings == weight_first)
       return product_of(RealRange{h * weight.low, h * weight.low}.rounded(kF32).rounded(x_.format()), norm);
     return narrowed_in({each_step, result},
                        product_of(narrowed_in({each_step, first_step}, product_of({h, h}, norm)), weight));
@@ -154,7 +154,7 @@ class FusedSteps {
     return narrowed_in({each_step, result}, product_of(activation, {up, up}));
   }
 
-  Route route_;
+  FusedWay way_;
   const Tensor& x_;
   const Tensor* residual_;
   const Tensor* weight_;  // null for SiLU-and-mul
@@ -165,9 +165,9 @@ class FusedSteps {
   std::vector<double> squares_;  // of each row of a norm
 };
 
-Verdict judge_route(const Problem& problem, const Route& route, const Outputs& outputs,
+Verdict judge_route(const Problem& problem, const FusedWay& way, const Outputs& outputs,
                     const Declaration& declaration) {
-  const FusedSteps steps(problem, route, declaration);
+  const FusedSteps steps(problem, way, declaration);
   const std::vector<bool> overflowing = steps.overflowing_rows();
   return judge_quantized_ranges(
       problem, steps.ranges(overflowing), overflowing, [&](int64_t index) { return steps.describe(index); },
@@ -226,47 +226,47 @@ Piece sample_of_rows(const Problem& problem, const Verdict& failed) {
   return piece;
 }
 
-// Drops the routes that do no better than a failed one on a sample of rows, and puts the best first. Each
-// route that is dropped is wrong somewhere, since the failed one is wrong in the sample.
-void keep_better_routes(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
-                        const Route& failed, const Verdict& verdict, std::vector<Route>& routes) {
+// Drops the ways that do no better than a failed one on a sample of rows, and puts the best first. Each
+// way that is dropped is wrong somewhere, since the failed one is wrong in the sample.
+void keep_better_ways(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
+                      const FusedWay& failed, const Verdict& verdict, std::vector<FusedWay>& ways) {
   const Piece sample = sample_of_rows(problem, verdict);
   Outputs own = sample.outputs_from(outputs);
   for (Output& each : own) each.needs_only_first_wrong = false;
   const int64_t to_beat = judge_route(sample.problem, failed, own, declaration).wrong;
-  std::multimap<int64_t, Route> better;
-  for (const Route& route : routes) {
-    const int64_t wrong = judge_route(sample.problem, route, own, declaration).wrong;
-    if (wrong < to_beat || wrong == 0) better.emplace(wrong, route);
+  std::multimap<int64_t, FusedWay> better;
+  for (const FusedWay& way : ways) {
+    const int64_t wrong = judge_route(sample.problem, way, own, declaration).wrong;
+    if (wrong < to_beat || wrong == 0) better.emplace(wrong, way);
   }
-  routes.clear();
-  for (const auto& [wrong, route] : better) routes.push_back(route);
+  ways.clear();
+  for (const auto& [wrong, way] : better) ways.push_back(way);
 }
 
-// The verdict of a route that passes, or else of the one that fits best.
+// The verdict of a way that passes, or else of the one that fits best.
 Verdict judge_best_route(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
   constexpr int64_t kRowsWorthASample = 16;
   const Output& out = output(outputs, "out");
   const bool samples = out.tensor.size() >= kRowsWorthASample * out.tensor.spec().columns() &&
                        out.unjudged == nullptr && has_independent_rows(problem);
-  std::optional<std::pair<Verdict, Route>> best;
+  std::optional<std::pair<Verdict, FusedWay>> best;
   const auto forget_expectations = [&] {
     for (const Output& each : outputs) {
       if (each.expectations != nullptr) each.expectations->clear();
     }
   };
-  for (std::vector<Route> routes = routes_of(problem, declaration); !routes.empty();) {
-    const Route route = routes.front();
-    routes.erase(routes.begin());
+  for (std::vector<FusedWay> ways = ways_of(problem, declaration); !ways.empty();) {
+    const FusedWay way = ways.front();
+    ways.erase(ways.begin());
     forget_expectations();
-    Verdict verdict = judge_route(problem, route, outputs, declaration);
+    Verdict verdict = judge_route(problem, way, outputs, declaration);
     if (!verdict.failed()) return verdict;
-    if (samples && !routes.empty()) keep_better_routes(problem, outputs, declaration, route, verdict, routes);
-    if (!best || verdict.wrong < best->first.wrong) best = {std::move(verdict), route};
+    if (samples && !ways.empty()) keep_better_ways(problem, outputs, declaration, way, verdict, ways);
+    if (!best || verdict.wrong < best->first.wrong) best = {std::move(verdict), way};
   }
   if (best && out.expectations == nullptr) return best->first;
   forget_expectations();
-  return judge_route(problem, best ? best->second : Route{}, outputs, declaration);
+  return judge_route(problem, best ? best->second : FusedWay{}, outputs, declaration);
 }
 
 }  // namespace

@@ -98,16 +98,16 @@ void Chains::add_exactly(std::span<const int64_t> positions, std::span<double> s
 
 void Chains::add(std::span<const int64_t> positions, double dither, std::span<double> sums,
                  const Recording& recording) const {
-  // A stretch must end between two steps of the unit. No model's step has more than 64 terms.
+  // A segment must end between two steps of the unit. No model's step has more than 64 terms.
   const int64_t step = unit_ != nullptr && accumulator_.aligns() ? 64 : accumulator_.terms;
-  const int64_t length = round_up(std::max<int64_t>(recording.errors.stretch_length(), 8), step);
+  const int64_t length = round_up(std::max<int64_t>(recording.errors.segment_length(), 8), step);
   std::vector<double> exact(sums.size());
   int64_t done = recording.done;
   in_runs(positions, static_cast<size_t>(length), [&](std::span<const int64_t> run) {
     std::ranges::copy(sums, exact.begin());
     add_exactly(run, exact);
     add(run, dither, sums);
-    const std::span lost = recording.errors.stretch_at(done);
+    const std::span lost = recording.errors.segment_at(done);
     for (size_t i = 0; i < sums.size(); ++i) lost[i] += (sums[i] - exact[i]) * recording.factors[i];
     done += std::ssize(run);
   });
@@ -231,12 +231,12 @@ void add_errors_of_joining(const Chains& in_f32, const Order& order, const Decla
   for (int64_t split = 0; split < splits; ++split) {
     std::ranges::fill(part, 0);
     in_f32.add(order.part(split, splits), 1, part);
-    const std::span stretch = errors.stretch(split * ReplayErrors::kStretches / splits);
+    const std::span segment = errors.segment(split * ReplayErrors::kSegments / splits);
     for (size_t i = 0; i < part.size(); ++i) {
       const double exact = joined[i] + part[i];
       joined[i] = narrowed(joined[i] + narrowed(part[i]));
       const double lost = (joined[i] - exact) * factor;
-      stretch[i] += lost;
+      segment[i] += lost;
       errors.totals[i] += lost;
     }
   }

@@ -34,7 +34,7 @@ class Chains {
     int64_t done;                     // the terms that the replay has taken before these
     std::span<const double> factors;  // from each sum to its output
   };
-  // Does the same, and records what each stretch of the positions loses.
+  // Does the same, and records what each segment of the positions loses.
   void add(std::span<const int64_t> positions, double dither, std::span<double> sums,
            const Recording& recording) const;
 
@@ -82,7 +82,7 @@ double keep_bits(double value, int bits, Rounding rounding = Rounding::nearest_e
 void add_errors_of_joining(const Chains& in_f32, const Order& order, const Declaration& declaration,
                            std::vector<double> starts, double factor, ReplayErrors& errors);
 
-// Patch::unseen for chains of this length.
+// Replayer::unseen for chains of this length.
 double unseen_loss(const Accumulator& accumulator, int64_t length);
 
 }  // namespace fpconform

@@ -1,6 +1,6 @@
 #pragma once
 
-// Holds the outputs of one patch to limits that its own replays set. docs/bounds.md derives them.
+// Holds the outputs of one region to limits that its own replays set. docs/bounds.md derives them.
 
 #include <optional>
 #include <span>
@@ -14,13 +14,14 @@ namespace fpconform {
 // The statistic that is furthest toward its limit.
 struct Measurement {
   double share = 0;  // of the limit, so above 1 it fails
-  size_t worst = 0;  // the output of the patch that is furthest beyond its replays
+  size_t worst = 0;  // the output of the region that is furthest beyond its replays
 };
 
 class GroupTest {
  public:
   // `got` has nothing for an output that is to be left out.
-  GroupTest(std::unique_ptr<Patch> patch, const Encoding& encoding, std::vector<std::optional<Rounded>> got);
+  GroupTest(std::unique_ptr<Replayer> replayer, const Encoding& encoding,
+            std::vector<std::optional<Rounded>> got);
 
   // Runs replays until there are so many. No limit ever shrinks by that.
   void replay_up_to(int wanted, bool in_threads);
@@ -30,7 +31,7 @@ class GroupTest {
   // The same, had every output been its exact value times `factor`.
   Measurement measure_at(double factor) const { return measure(excesses_at(factor)); }
 
-  const Patch& patch() const { return *patch_; }
+  const Replayer& replayer() const { return *replayer_; }
   size_t taking_part() const { return members_.size(); }
   double excess_size() const;
   double excess_size_at(double factor) const;
@@ -38,7 +39,7 @@ class GroupTest {
   double replayed_size() const { return largest_size_; }
   double replayed_slope() const { return std::max(-slope_.least, slope_.most); }
   // The largest error that a replay made in one output.
-  double replayed_error(size_t output) const { return largest_[output] * patch_->truths[output].norm; }
+  double replayed_error(size_t output) const { return largest_[output] * replayer_->truths[output].norm; }
   // The relative error that fits the outputs best, their rounding included.
   double fitted_factor() const;
 
@@ -56,11 +57,11 @@ class GroupTest {
   struct Pattern {
     std::vector<double> weights;  // so that the given errors come to 1
     bool only_drifts = false;
-    double steady = 0;  // what all outputs losing one grain would make of it
-    double unseen = 0;  // its deviation, were each set of twins to make the unseen loss
+    double steady = 0;  // what all outputs losing one last place would make of it
+    double unseen = 0;  // its deviation, were each proportional set to make the unseen loss
     double least = 0;
     double most = 0;
-    double scatter = 0;  // the largest deviation that the stretches of one replay imply for their sum
+    double scatter = 0;  // the largest deviation that the segments of one replay imply for their sum
     Spread spread;
 
     double of(std::span<const double> errors) const;
@@ -70,7 +71,7 @@ class GroupTest {
 
   double count() const { return static_cast<double>(members_.size()); }
   template <class Term>
-  std::vector<double> sums_over_twins(Term term) const;
+  std::vector<double> sums_over_proportional_sets(Term term) const;
   Pattern pattern_of(const std::vector<double>& errors) const;
   std::vector<double> excesses_of(std::span<const double> errors, Rounding rounding) const;
   std::vector<double> excesses_at(double factor) const;
@@ -78,17 +79,17 @@ class GroupTest {
   void add_replay(ReplayErrors errors);
   Measurement measure(std::span<const double> excesses) const;
 
-  std::unique_ptr<Patch> patch_;
+  std::unique_ptr<Replayer> replayer_;
   Encoding encoding_;
   std::vector<std::optional<Rounded>> got_;
   std::vector<size_t> members_;
-  std::vector<size_t> twin_sets_;  // for each output, the number of its set of twins
+  std::vector<size_t> proportional_sets_;  // for each output, the number of its proportional set
   // All of these have a 0 for each output that is no member.
   std::vector<double> per_norm_;
   std::vector<double> excesses_;
   std::vector<double> largest_;
   double largest_size_ = 0;
-  double largest_size_of_twins_ = 0;  // what one set of twins added to the size of a replay's stretches
+  double largest_size_of_a_set_ = 0;  // what one proportional set added to the size of a replay's segments
   double unseen_size_ = 0;
   Spread sizes_;
   Pattern slope_;       // errors in proportion to the exact values

@@ -22,7 +22,7 @@ struct Truth {
   double exact = 0;
   double norm = 0;            // sqrt(exact^2 + sum of term^2), the measure of its error
   double slack = 0;           // an error that is never counted: that of the f32 steps around the sum
-  double twin = 0;            // the same for outputs whose terms are in proportion, and so err alike
+  double proportion_key = 0;  // equal for outputs whose terms are in proportion, and so err alike
   double trust = 1;           // its weight in a regression, which is less where whole rows err alike
   bool may_overflow = false;  // on the way, though the result is in range
 };
@@ -66,9 +66,9 @@ struct Region {
 };
 
 // The outputs of a region, row by row.
-class Patch {
+class Replayer {
  public:
-  virtual ~Patch() = default;
+  virtual ~Replayer() = default;
 
   // Computes the outputs in one of the kReplays ways of using the declared arithmetic.
   virtual ReplayErrors replay(int number) const = 0;
@@ -76,9 +76,9 @@ class Patch {
   std::vector<Truth> truths;
   // Both are shares of the norm. The unit's last place, and what it may lose in an order that no replay
   // takes.
-  double grain = 0;
+  double last_place = 0;
   double unseen = 0;
-  // A narrow unit that cuts its terms loses by their signs. What its stretches lose is drift, and not luck.
+  // A narrow unit that cuts its terms loses by their signs. What its segments lose is drift, and not luck.
   bool only_drifts = false;
 };
 
@@ -89,7 +89,7 @@ class Replayable {
 
   // Good enough to choose suspects by, and quick on many outputs.
   virtual void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const = 0;
-  virtual std::unique_ptr<Patch> patch(const Region& region) const = 0;
+  virtual std::unique_ptr<Replayer> replayer(const Region& region) const = 0;
   // Of one replay, in terms of a scalar model.
   virtual double cost(int64_t rows, int64_t columns) const = 0;
   virtual std::vector<Element> describe(int64_t row, int64_t column) const = 0;

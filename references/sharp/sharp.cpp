@@ -79,10 +79,10 @@ std::vector<double> replayed_sizes(const Replayable& matrix, const Region& regio
     const std::vector some(all.begin() + first,
                            all.begin() + std::min(first + kLinesAtOnce, std::ssize(all)));
     const Region own = of_rows ? Region{some, region.columns} : Region{region.rows, some};
-    const std::unique_ptr<Patch> patch = matrix.patch(own);
-    const std::vector<double> errors = patch->replay(0).totals;
+    const std::unique_ptr<Replayer> replayer = matrix.replayer(own);
+    const std::vector<double> errors = replayer->replay(0).totals;
     for (size_t i = 0; i < errors.size(); ++i) {
-      const double share = errors[i] / patch->truths[i].norm;
+      const double share = errors[i] / replayer->truths[i].norm;
       if (std::isfinite(share))
         sizes[first + (of_rows ? i / own.columns.size() : i % own.columns.size())] += share * share;
     }
@@ -150,32 +150,32 @@ class MatrixTests {
     return {sample.region.size() - sample.test.taking_part(), sample.test.excess_size()};
   }
 
-  MatrixScreen start_screening() const { return screen_like(first_sample()); }
+  SuspectSearch start_suspect_search() const { return search_like(first_sample()); }
 
-  void run(SharpOutcome& outcome, const std::optional<Screening>& screened) const {
+  void run(SharpOutcome& outcome, const std::optional<Suspects>& found_early) const {
     std::optional<Group> sample;
     const auto first = [&]() -> Group& { return sample ? *sample : sample.emplace(first_sample()); };
     if (is_for_diagnosis_ && convicts(first(), "", whole_, outcome)) return;
-    Screening screening = screened ? *screened : screen_like(first()).run(matrix_);
+    Suspects suspects = found_early ? *found_early : search_like(first()).run(matrix_);
     // A row must not hide behind others that are harder for the unit.
-    const Usual& usual = screening.source->usual();
-    if (usual.size > usual.unseen / 2 || screening.left_out > 0)
-      screening = screening.source->finish(hardness_beside(std::max(usual.size, 0x1p-100)));
-    outcome.accept_zero = {screening.accept_zero};
-    outcome.left_out += screening.left_out;
-    outcome.largest_left_out = screening.largest_left_out;
+    const Usual& usual = suspects.source->usual();
+    if (usual.size > usual.unseen / 2 || suspects.left_out > 0)
+      suspects = suspects.source->finish(hardness_beside(std::max(usual.size, 0x1p-100)));
+    outcome.accept_zero = {suspects.accept_zero};
+    outcome.left_out += suspects.left_out;
+    outcome.largest_left_out = suspects.largest_left_out;
 
     // The smallest group that holds most of the error says best where the fault is.
     const auto others = std::ranges::stable_partition(
-        screening.suspects, [](const SuspectGroup& each) { return each.share > 0.8; });
-    const std::span leading(screening.suspects.begin(), others.begin());
+        suspects.groups, [](const SuspectGroup& each) { return each.share > 0.8; });
+    const std::span leading(suspects.groups.begin(), others.begin());
     std::ranges::stable_sort(leading, {}, [](const SuspectGroup& each) { return each.region.size(); });
     const auto is_guilty = [&](const SuspectGroup& suspect) {
       Group group = group_of(suspect.region, kForSuspects);
       return convicts(group, suspect.kind, suspect.region, outcome);
     };
     if (std::ranges::any_of(leading, is_guilty) ||
-        (!screening.sample_is_cleared && convicts(first(), "", whole_, outcome)) ||
+        (!suspects.sample_is_cleared && convicts(first(), "", whole_, outcome)) ||
         std::ranges::any_of(others, is_guilty))
       return;
     if (wants_strength(outcome, index_)) measure_strength(outcome);
@@ -196,11 +196,11 @@ class MatrixTests {
     return sample;
   }
 
-  MatrixScreen screen_like(const Group& sample) const {
+  SuspectSearch search_like(const Group& sample) const {
     return {out_,
             index_,
             encoding_,
-            {sample.test.replayed_size(), sample.test.replayed_slope(), sample.test.patch().unseen,
+            {sample.test.replayed_size(), sample.test.replayed_slope(), sample.test.replayer().unseen,
              sample.test.measure().share <= 1}};
   }
 
@@ -227,14 +227,14 @@ class MatrixTests {
 
   Group group_of(const Region& all, const Budget& budget) const {
     Region region = sample_of(all, matrix_, budget);
-    std::unique_ptr<Patch> patch = matrix_.patch(region);
+    std::unique_ptr<Replayer> replayer = matrix_.replayer(region);
     std::vector<std::optional<Rounded>> got;
     for (const int64_t row : region.rows) {
       for (const int64_t column : region.columns)
-        got.push_back(
-            rounded_sum_in(out_.code(index_of(row, column)), *encoding_.format, patch->truths[got.size()]));
+        got.push_back(rounded_sum_in(out_.code(index_of(row, column)), *encoding_.format,
+                                     replayer->truths[got.size()]));
     }
-    GroupTest test(std::move(patch), encoding_, std::move(got));
+    GroupTest test(std::move(replayer), encoding_, std::move(got));
     const double cost = matrix_.cost(std::ssize(region.rows), std::ssize(region.columns));
     return {std::move(region), std::move(test), cost > kCostWorthThreads};
   }
@@ -269,7 +269,7 @@ class MatrixTests {
     const Measurement measured = group.test.measure();
     const int64_t row = group.region.rows[measured.worst / group.region.columns.size()];
     const int64_t column = group.region.columns[measured.worst % group.region.columns.size()];
-    const Truth& truth = group.test.patch().truths[measured.worst];
+    const Truth& truth = group.test.replayer().truths[measured.worst];
     const double lost = group.test.replayed_error(measured.worst) + truth.slack;
     const Symptoms symptoms{Symptom::wrong_value, Symptom::sharp};
     Verdict verdict{.findings = {{symptoms, 1}}};
@@ -308,7 +308,7 @@ class MatrixTests {
 };
 
 SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const Encoding& encoding,
-                      std::span<const std::optional<Screening>> screened) {
+                      std::span<const std::optional<Suspects>> found_early) {
   const TensorSpec& spec = out.tensor.spec();
   SharpOutcome outcome;
   for (int64_t first = 0; first < spec.matrices() && !outcome.failure.failed();) {
@@ -322,7 +322,7 @@ SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const En
       each[i].accept_zero = {spec.rows() * spec.columns()};
       if (matrix)
         MatrixTests(*matrix, out, first + i, encoding)
-            .run(each[i], screened.empty() ? std::nullopt : screened[first + i]);
+            .run(each[i], found_early.empty() ? std::nullopt : found_early[first + i]);
     });
     for (SharpOutcome& own : each) {
       if (outcome.failure.failed()) break;
@@ -364,16 +364,16 @@ bool wants_sharp_tests(const Verdict& proven, const Output& out, const Declarati
          proven.strength.pinned < proven.strength.outputs;
 }
 
-MatrixScreen start_screening(const Replayable& matrix, const Output& out, int64_t index,
-                             const Encoding& encoding) {
-  return MatrixTests(matrix, out, index, encoding).start_screening();
+SuspectSearch start_suspect_search(const Replayable& matrix, const Output& out, int64_t index,
+                                   const Encoding& encoding) {
+  return MatrixTests(matrix, out, index, encoding).start_suspect_search();
 }
 
 void add_sharp_tests(std::span<const ReplayableMatrices> ways, const Output& out, const Encoding& encoding,
-                     Verdict& verdict, std::span<const std::optional<Screening>> screened) {
+                     Verdict& verdict, std::span<const std::optional<Suspects>> found_early) {
   std::optional<SharpOutcome> best;
   for (const ReplayableMatrices* way : ways_that_fit(ways, out, encoding)) {
-    SharpOutcome outcome = test_way(*way, out, encoding, screened);
+    SharpOutcome outcome = test_way(*way, out, encoding, found_early);
     const bool passes = !outcome.failure.failed();
     if (passes || !best) best = std::move(outcome);
     if (passes) break;

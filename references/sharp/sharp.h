@@ -20,12 +20,12 @@ using ReplayableMatrices = std::function<std::unique_ptr<Replayable>(int64_t ind
 bool wants_sharp_tests(const Verdict& proven, const Output& out, const Declaration& declaration);
 
 // For a proof that has the estimates of a matrix at hand.
-MatrixScreen start_screening(const Replayable& matrix, const Output& out, int64_t index,
-                             const Encoding& encoding);
+SuspectSearch start_suspect_search(const Replayable& matrix, const Output& out, int64_t index,
+                                   const Encoding& encoding);
 
 // Each of the ways is one that the kernel may have rounded its operands in, and it must pass in one of them.
-// `screened` has what is known of the matrices of a single way.
+// `found_early` has what is known of the matrices of a single way.
 void add_sharp_tests(std::span<const ReplayableMatrices> ways, const Output& out, const Encoding& encoding,
-                     Verdict& verdict, std::span<const std::optional<Screening>> screened = {});
+                     Verdict& verdict, std::span<const std::optional<Suspects>> found_early = {});
 
 }  // namespace fpconform

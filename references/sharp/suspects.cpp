@@ -117,7 +117,7 @@ struct RunMoments {
 
 }  // namespace
 
-struct MatrixScreen::Summary {
+struct SuspectSearch::Summary {
   Summary(int64_t height, int64_t width)
       : rows(static_cast<size_t>(height)), columns(static_cast<size_t>(width)) {}
 
@@ -129,13 +129,13 @@ struct MatrixScreen::Summary {
   double accept_zero = 0;
 };
 
-MatrixScreen::Block::Block(const MatrixScreen& screen, Region region)
-    : screen_(&screen), summary_(std::make_shared<Summary>(region.rows.size(), region.columns.size())) {
+SuspectSearch::Block::Block(const SuspectSearch& search, Region region)
+    : search_(&search), summary_(std::make_shared<Summary>(region.rows.size(), region.columns.size())) {
   summary_->region = std::move(region);
 }
 
-void MatrixScreen::Block::take_all(const Estimator& estimate) {
-  const Usual& usual = screen_->usual_;
+void SuspectSearch::Block::take_all(const Estimator& estimate) {
+  const Usual& usual = search_->usual_;
   const double strange_output = (8 * usual.size) + (2 * usual.unseen);
   // About the limit of a single output.
   const double lenient = (20 * usual.size) + (4 * usual.unseen);
@@ -143,7 +143,7 @@ void MatrixScreen::Block::take_all(const Estimator& estimate) {
   const int64_t height = std::ssize(block.rows);
   const int64_t width = std::ssize(block.columns);
   const auto index_of = [&](int64_t i, int64_t j) {
-    return (block.region.rows[i] * screen_->width_) + block.region.columns[j];
+    return (block.region.rows[i] * search_->width_) + block.region.columns[j];
   };
   RunMoments own;
   Run<float> got;
@@ -152,8 +152,8 @@ void MatrixScreen::Block::take_all(const Estimator& estimate) {
     for (int64_t i = top; i < std::min(top + kTile, height); ++i) {
       for (int64_t first = 0; first < width; first += kRun) {
         const int64_t count = std::min(kRun, width - first);
-        decode_run(screen_->out_, screen_->first_ + index_of(i, first), count, got.data());
-        block.accept_zero += own.measure(estimate(i, first, count), got, count, screen_->encoding_, lenient);
+        decode_run(search_->out_, search_->first_ + index_of(i, first), count, got.data());
+        block.accept_zero += own.measure(estimate(i, first, count), got, count, search_->encoding_, lenient);
         const Moments sum = own.add_to(band[first / kRun], count);
         block.rows[i].add(sum);
         for (int64_t j = 0; sum.squares > strange_output * strange_output && j < count; ++j) {
@@ -174,7 +174,7 @@ void MatrixScreen::Block::take_all(const Estimator& estimate) {
   }
 }
 
-MatrixScreen::MatrixScreen(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual)
+SuspectSearch::SuspectSearch(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual)
     : out_(out),
       encoding_(encoding),
       usual_(usual),
@@ -183,7 +183,7 @@ MatrixScreen::MatrixScreen(const Tensor& out, int64_t index, const Encoding& enc
       first_(index * height_ * width_),
       all_(std::make_shared<Summary>(height_, width_)) {}
 
-void MatrixScreen::join(const Block& block) {
+void SuspectSearch::join(const Block& block) {
   const Summary& own = *block.summary_;
   for (size_t i = 0; i < own.rows.size(); ++i) all_->rows[own.region.rows[i]].add(own.rows[i]);
   for (size_t j = 0; j < own.columns.size(); ++j) all_->columns[own.region.columns[j]].add(own.columns[j]);
@@ -192,16 +192,16 @@ void MatrixScreen::join(const Block& block) {
   all_->accept_zero += own.accept_zero;
 }
 
-Screening MatrixScreen::finish(const Hardness& hardness) const {
+Suspects SuspectSearch::finish(const Hardness& hardness) const {
   double squares = 0;
   for (const Moments& row : all_->rows) squares += row.squares;
-  Screening result{.sample_is_cleared = usual_.is_cleared,
-                   .accept_zero = std::llround(all_->accept_zero),
-                   .source = std::make_shared<MatrixScreen>(*this)};
+  Suspects result{.sample_is_cleared = usual_.is_cleared,
+                  .accept_zero = std::llround(all_->accept_zero),
+                  .source = std::make_shared<SuspectSearch>(*this)};
   const auto add = [&](std::string_view kind, const Shortlist& list, int64_t rows, int64_t columns) {
     result.left_out += list.left_out;
     for (const Candidate& each : list.candidates) {
-      result.suspects.push_back(
+      result.groups.push_back(
           {kind,
            {run_from(each.index / width_, rows, height_), run_from(each.index % width_, columns, width_)},
            each.strangeness,
@@ -213,11 +213,11 @@ Screening MatrixScreen::finish(const Hardness& hardness) const {
   add("row", strangest(all_->rows, width_, usual_, hardness.rows), 1, width_);
   add("column", strangest(all_->columns, 1, usual_, hardness.columns), height_, 1);
   add("tile", all_->tiles, kTile, kTile);
-  std::ranges::stable_sort(result.suspects, std::greater(), &SuspectGroup::strangeness);
+  std::ranges::stable_sort(result.groups, std::greater(), &SuspectGroup::strangeness);
   return result;
 }
 
-Screening MatrixScreen::run(const Replayable& matrix) {
+Suspects SuspectSearch::run(const Replayable& matrix) {
   const int64_t across = ceil_div(width_, kBlock);
   const int64_t blocks = ceil_div(height_, kBlock) * across;
   for (int64_t first = 0; first < blocks; first += 4 * thread_count()) {

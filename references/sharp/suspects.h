@@ -32,43 +32,43 @@ struct Hardness {
   std::vector<double> columns;
 };
 
-class MatrixScreen;
+class SuspectSearch;
 
-struct Screening {
+struct Suspects {
   bool sample_is_cleared = false;
-  std::vector<SuspectGroup> suspects;  // the strangest few of each kind, the strangest first
-  int64_t left_out = 0;                // further ones
-  double largest_left_out = 0;         // the excess of an output among those
-  int64_t accept_zero = 0;             // about how many outputs a zero would pass for
-  std::shared_ptr<const MatrixScreen> source;
+  std::vector<SuspectGroup> groups;  // the strangest few of each kind, the strangest first
+  int64_t left_out = 0;              // further ones
+  double largest_left_out = 0;       // the excess of an output among those
+  int64_t accept_zero = 0;           // about how many outputs a zero would pass for
+  std::shared_ptr<const SuspectSearch> source;
 };
 
 // Gathers the errors of a matrix, block by block.
-class MatrixScreen {
+class SuspectSearch {
   struct Summary;
 
  public:
   // Neighbouring outputs, from a row and a column that are multiples of 16. Threads may fill blocks at once.
   class Block {
    public:
-    Block(const MatrixScreen& screen, Region region);
+    Block(const SuspectSearch& search, Region region);
     void take_all(const Estimator& estimate);
 
    private:
-    friend class MatrixScreen;
+    friend class SuspectSearch;
 
-    const MatrixScreen* screen_;
+    const SuspectSearch* search_;
     std::shared_ptr<Summary> summary_;
   };
 
-  MatrixScreen(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual);
+  SuspectSearch(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual);
 
   // In a fixed order, so that the sums do not depend on the threads.
   void join(const Block& block);
-  Screening finish(const Hardness& hardness = {}) const;
+  Suspects finish(const Hardness& hardness = {}) const;
   const Usual& usual() const { return usual_; }
   // All three steps.
-  Screening run(const Replayable& matrix);
+  Suspects run(const Replayable& matrix);
 
  private:
   const Tensor& out_;

@@ -28,7 +28,7 @@ class PackedSide {
         rows_(role == Role::a ? tile.rows : tile.columns),
         floor_(static_cast<float>(tile.item.bound().weight_floor(operand_.format()))),
         losses_(static_cast<size_t>(count * 2 * cuts.stretches)) {
-    for (const RowFacts& row : role == Role::a ? tile.a : tile.b) {
+    for (const RowStatistics& row : role == Role::a ? tile.a : tile.b) {
       const int top = row.nonzero == 0 ? 0 : row.top;
       const bool fits =
           row.range.finite && row.range.peak < 0x1p100 && row.range.lowest >= -149 && top > -100;

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "references/matmul/fast/rows.h"
+#include "references/matmul/fast/tile.h"
 #include "references/numerics/panels.h"
 
 namespace fpconform {

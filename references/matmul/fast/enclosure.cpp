@@ -18,7 +18,7 @@ std::vector<double> times_transposed(const std::vector<double>& a, const std::ve
 
 }  // namespace
 
-std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& sum, const RangeSurvey& range,
+std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& sum, const TermRange& range,
                                       double relative, bool is_exact, double value_error) {
   const Encoding& encoding = item.encoding();
   const auto round = [&](double value) {
@@ -115,13 +115,13 @@ std::optional<Rounded> MatmulEnclosure::rounded(int64_t i, int64_t j) const {
 }
 
 std::optional<Expectation> MatmulEnclosure::expect(int64_t i, int64_t j) {
-  if (!is_finite(i, j)) return terms_.expect_nonfinite(terms_.survey(i, j));
+  if (!is_finite(i, j)) return terms_.expect_nonfinite(terms_.range_of(i, j));
 
   const SumOfTerms sum = sum_of(i, j);
   const double relative = relative_errors_(sum.nonzero);
   const bool in_range = terms_.clearly_in_range(
       a_.rows[static_cast<size_t>(i)], b_.rows[static_cast<size_t>(j)], terms_.addends(i, j), relative);
-  const RangeSurvey range = in_range ? RangeSurvey{} : terms_.survey(i, j);
+  const TermRange range = in_range ? TermRange{} : terms_.range_of(i, j);
 
   // A weight that passes these tests spans at most 24 bits, so float64 held it and the sum exactly.
   const auto below = [](double value, int exponent) { return leading_bit(value) < exponent; };

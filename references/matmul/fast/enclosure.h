@@ -10,7 +10,7 @@ namespace fpconform {
 
 // The very set of a sum that is known in float64, or nothing if that straddles a rounding boundary.
 // `value_error` is a share of its weight.
-std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& sum, const RangeSurvey& range,
+std::optional<Expectation> expect_sum(const MatmulItem& item, const SumOfTerms& sum, const TermRange& range,
                                       double relative, bool is_exact, double value_error);
 
 // Two float64 matrix products enclose each output's value and bound. It gives the very set

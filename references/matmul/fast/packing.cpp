@@ -13,14 +13,14 @@ constexpr float kDust = static_cast<float>(power_of_two(kDustBit));
 constexpr int kLeastBitInBf16 = -62;
 constexpr int32_t kExponentField = 0x7F800000;
 
-bool fits_bf16(const StoredOperand& operand, std::span<const RowFacts> rows) {
+bool fits_bf16(const StoredOperand& operand, std::span<const RowStatistics> rows) {
   const int scale_bits = has_even_scales(operand) ? 0 : operand.row(0).scales->format().fraction_bits;
   const int bits = operand.format().fraction_bits + (scale_bits == 0 ? 0 : scale_bits + 1);
   const bool is_short = operand.format().is_integer() ? scale_bits == 0 && operand.format().bytes() == 1
                                                       : bits <= kBf16.fraction_bits;
-  return is_short && !operand.format().is_codebook() && std::ranges::all_of(rows, [](const RowFacts& row) {
-           return row.lowest >= row.top + kLeastBitInBf16;
-         });
+  return is_short && !operand.format().is_codebook() &&
+         std::ranges::all_of(
+             rows, [](const RowStatistics& row) { return row.lowest >= row.top + kLeastBitInBf16; });
 }
 
 // Then the weights of a long stretch would lose too much beside its largest.

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-#include "references/matmul/fast/rows.h"
+#include "references/matmul/fast/tile.h"
 
 namespace fpconform {
 

@@ -1,7 +1,7 @@
 #include "references/matmul/fast/tile_expectations.h"
 
 #include "references/matmul/expectations.h"
-#include "references/matmul/fast/screen.h"
+#include "references/matmul/fast/tile_brackets.h"
 
 namespace fpconform {
 namespace {
@@ -24,12 +24,12 @@ int64_t most_decoded_rows(const MatmulItem& item) {
 TileExpectations::TileExpectations(const Tile& tile)
     : tile_(tile),
       item_(tile.item),
-      can_go_singly_(can_screen(item_)),
+      can_go_singly_(can_bracket(item_)),
       side_(std::min(most_decoded_rows(item_), kTallestStrip)),
       products_(item_),
       relative_(item_.bound(), item_.depth()) {}
 
-Expectation TileExpectations::operator()(int64_t i, int64_t j) {
+Expectation TileExpectations::expect(int64_t i, int64_t j) {
   if (const std::optional<Expectation> nonfinite = expect_nonfinite(i, j)) return *nonfinite;
   const int64_t width = tile_.width();
   if (i >= strip_top_ + (std::ssize(strip_) / width)) {
@@ -49,15 +49,15 @@ Expectation TileExpectations::operator()(int64_t i, int64_t j) {
 
 // The terms that are not finite are known without a pass over the rows.
 std::optional<Expectation> TileExpectations::expect_nonfinite(int64_t i, int64_t j) const {
-  const RowFacts& a = tile_.a[i];
-  const RowFacts& b = tile_.b[j];
+  const RowStatistics& a = tile_.a[i];
+  const RowStatistics& b = tile_.b[j];
   Addends addends = item_.addends_at(tile_.rows[i], tile_.columns[j]);
   double sum = a.has_nan || b.has_nan ? kNan : 0;
   for (double& addend : addends) {
     if (!std::isfinite(addend)) sum += std::exchange(addend, 0) * item_.scale_out();
   }
   if (!can_go_singly_ || a.has_infinite_scale || b.has_infinite_scale) return std::nullopt;
-  for (const RowFacts* facts : {&a, &b}) {
+  for (const RowStatistics* facts : {&a, &b}) {
     for (auto k = facts->infinities.begin(); k != facts->infinities.end() && !std::isnan(sum); ++k) {
       sum += item_.stored_a().row(tile_.rows[i]).scaled(*k) *
              item_.stored_b().row(tile_.columns[j]).scaled(*k) * item_.alpha() * item_.scale_out();

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "references/matmul/fast/rows.h"
+#include "references/matmul/fast/tile.h"
 
 namespace fpconform {
 
@@ -13,7 +13,7 @@ class TileExpectations {
  public:
   explicit TileExpectations(const Tile& tile);
 
-  Expectation operator()(int64_t i, int64_t j);
+  Expectation expect(int64_t i, int64_t j);
 
  private:
   std::optional<Expectation> expect_nonfinite(int64_t i, int64_t j) const;

@@ -8,9 +8,9 @@
 
 #include "framework/parallel.h"
 #include "references/matmul/definition.h"
-#include "references/matmul/fast/estimate.h"
 #include "references/matmul/fast/row_classes.h"
-#include "references/matmul/fast/screen.h"
+#include "references/matmul/fast/tile_brackets.h"
+#include "references/matmul/fast/tile_estimates.h"
 #include "references/matmul/fast/tile_expectations.h"
 
 namespace fpconform {
@@ -52,7 +52,7 @@ class Tiling {
     return firsts(column_classes_, tile % across() * width_, width_, columns_);
   }
   // The other rows in the class of a tile's row i.
-  std::span<const int64_t> twins_of(int64_t tile, int64_t i) const {
+  std::span<const int64_t> duplicates_of(int64_t tile, int64_t i) const {
     return joins_rows() ? std::span(row_classes_[top_of(tile) + i]).subspan(1) : std::span<const int64_t>();
   }
   // A tile has all classes of columns, if there are any.
@@ -79,7 +79,7 @@ class Tiling {
 };
 
 // Tiles side by side have the same rows of A, and those above each other the same of B.
-class SharedSurveys {
+class SharedScans {
  public:
   Tile tile(const MatmulItem& item, const Rows& rows, const Rows& columns) {
     return {item, rows, columns, of(item.stored_a(), rows, item.bound()),
@@ -89,19 +89,19 @@ class SharedSurveys {
  private:
   static constexpr size_t kMostKept = 128;
 
-  SurveyedRows of(const StoredOperand& operand, const Rows& rows, const SumBound& bound) {
+  ScannedRows of(const StoredOperand& operand, const Rows& rows, const SumBound& bound) {
     const std::pair key(&operand, rows.front());
     std::unique_lock lock(mutex_);
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
     lock.unlock();
-    SurveyedRows facts = survey_rows(operand, rows, bound, Survey::full);
+    ScannedRows facts = scan_rows(operand, rows, bound, Scan::full);
     lock.lock();
     if (known_.size() == kMostKept) known_.clear();
     return known_[key] = std::move(facts);
   }
 
   std::mutex mutex_;
-  std::map<std::pair<const StoredOperand*, int64_t>, SurveyedRows> known_;
+  std::map<std::pair<const StoredOperand*, int64_t>, ScannedRows> known_;
 };
 
 // One tile in one of the ways.
@@ -110,23 +110,23 @@ struct TileWay {
 
   Tile tile;
   TileExpectations expected;
-  std::optional<Screen> screen;
+  std::optional<TileBrackets> bracketer;
 };
 
 class TileJudge {
  public:
   TileJudge(std::span<const MatmulItem> ways, const MatmulItem& shown, const Tiling& tiling, int64_t number,
-            OutputCheck& check, SharedSurveys& surveys, Squares squares)
+            OutputCheck& check, SharedScans& scans, Squares squares)
       : shown_(shown), tiling_(tiling), number_(number), check_(check), runs_(check, ZeroSign::either) {
     const Rows rows = tiling.rows_of(number);
     const Rows columns = tiling.columns_of(number);
     const bool is_bulk = RunCheck::can_settle(check.output(), check.encoding()) &&
-                         std::ranges::all_of(ways, can_screen) &&
+                         std::ranges::all_of(ways, can_bracket) &&
                          BulkSums::repays(std::ssize(rows), std::ssize(columns), ways.front().depth());
     for (const MatmulItem& item : ways) {
-      TileWay& way = ways_.emplace_back(is_bulk ? surveys.tile(item, rows, columns)
-                                                : Tile(item, rows, columns, Survey::quick));
-      if (is_bulk) way.screen.emplace(way.tile, squares);
+      TileWay& way = ways_.emplace_back(is_bulk ? scans.tile(item, rows, columns)
+                                                : Tile(item, rows, columns, Scan::quick));
+      if (is_bulk) way.bracketer.emplace(way.tile, squares);
     }
     known_.resize(static_cast<size_t>(tile().width()));
   }
@@ -136,9 +136,9 @@ class TileJudge {
     for (int64_t i = 0; i < tile().height() && !check_.is_settled(); ++i) judge_class(i);
   }
 
-  void screen_for_sharp_tests(MatrixScreen::Block& block) const {
-    const std::optional<Screen>& screen = ways_.front().screen;
-    TileEstimates estimates(tile(), screen ? &screen->sums() : nullptr);
+  void search_for_suspects(SuspectSearch::Block& block) const {
+    const std::optional<TileBrackets>& bracketer = ways_.front().bracketer;
+    TileEstimates estimates(tile(), bracketer ? &bracketer->sums() : nullptr);
     block.take_all([&](int64_t i, int64_t first, int64_t count) -> auto& {
       return estimates.estimate(i, first, count);
     });
@@ -150,7 +150,7 @@ class TileJudge {
   void bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) {
     for (TileWay& way : ways_) {
       const bool is_first = &way == &ways_.front();
-      if (way.screen) way.screen->bracket(i, first, count, is_first ? brackets : other_way_);
+      if (way.bracketer) way.bracketer->bracket(i, first, count, is_first ? brackets : other_way_);
       if (!is_first) brackets.widen(other_way_, count);
     }
   }
@@ -159,7 +159,8 @@ class TileJudge {
     auto& [row, expected] = known_[j];
     if (std::exchange(row, i + 1) == i + 1) return expected;
     for (TileWay& way : ways_)
-      expected = &way == &ways_.front() ? way.expected(i, j) : expected.or_else(way.expected(i, j));
+      expected =
+          &way == &ways_.front() ? way.expected.expect(i, j) : expected.or_else(way.expected.expect(i, j));
     return expected;
   }
 
@@ -171,9 +172,9 @@ class TileJudge {
     RunCheck::Source source{
         .expect = [&](int64_t at) { return expect(i, classes.empty() ? at : classes[at]); },
         .describe = [&](int64_t at) { return MatmulTerms(shown_, {row}, {left + at}).describe(0, 0); }};
-    if (ways_.front().screen && classes.empty()) {
+    if (ways_.front().bracketer && classes.empty()) {
       source.bracket = [&](int64_t first, int64_t length, Brackets& all) { bracket(i, first, length, all); };
-    } else if (ways_.front().screen) {
+    } else if (ways_.front().bracketer) {
       by_class_.resize(static_cast<size_t>(ceil_div(tile().width(), kRun)));
       for (int64_t first = 0; first < tile().width(); first += kRun)
         bracket(i, first, std::min(kRun, tile().width() - first), by_class_[first / kRun]);
@@ -191,30 +192,30 @@ class TileJudge {
     const auto codes_of = [&](int64_t which) {
       return &out.tensor.bytes()[shown_.output_index(which, left) * width];
     };
-    for (const int64_t twin : tiling_.twins_of(number_, i)) {
-      row = twin;
+    for (const int64_t duplicate : tiling_.duplicates_of(number_, i)) {
+      row = duplicate;
       if (!check_.has_failed() && out.unwritten.empty() &&
-          std::memcmp(codes_of(twin), codes_of(tile().rows[i]), count * width) == 0) {
+          std::memcmp(codes_of(duplicate), codes_of(tile().rows[i]), count * width) == 0) {
         check_.meter().add(own);
       } else {
-        runs_.judge(shown_.output_index(twin, left), count, source);
+        runs_.judge(shown_.output_index(duplicate, left), count, source);
       }
     }
   }
 
   // A verdict must not rest on a product that a compiler or a processor got wrong.
   void spot_check() {
-    std::optional<Screen>& screen = ways_.front().screen;
-    if (!screen) return;
+    std::optional<TileBrackets>& bracketer = ways_.front().bracketer;
+    if (!bracketer) return;
     const int64_t i = tile().height() - 1;
     const int64_t j = tile().width() / 2;
     Brackets& own = other_way_;
-    screen->bracket(i, j, 1, own);
+    bracketer->bracket(i, j, 1, own);
     if (!std::isfinite(own.exact[0]) || own.may_overflow) return;
     // For few long sums the definition would take most of the time.
     const bool is_dear = tile().item.depth() > std::max<int64_t>(256, tile().height() * tile().width() / 16);
     const Expectation due =
-        is_dear ? TileExpectations(tile())(i, j)
+        is_dear ? TileExpectations(tile()).expect(i, j)
                 : define_matmul_output({tile().item, {tile().rows[i]}, {tile().columns[j]}}, 0, 0);
     const auto set_of = [&](double low, double high) {
       return low > high
@@ -239,33 +240,33 @@ class TileJudge {
 
 }  // namespace
 
-std::optional<Screening> judge_in_tiles(std::span<const MatmulItem> ways, const MatmulItem& shown,
-                                        OutputCheck& check,
-                                        const std::function<MatrixScreen()>& start_screening) {
+std::optional<Suspects> judge_in_tiles(std::span<const MatmulItem> ways, const MatmulItem& shown,
+                                       OutputCheck& check,
+                                       const std::function<SuspectSearch()>& start_suspect_search) {
   const Tiling tiling(ways.front(), ways.size() == 1 && !shown.has_addends());
-  std::optional<MatrixScreen> sharp;
-  if (start_screening && check.encoding().rounding == Rounding::nearest_even && !tiling.joins_rows() &&
+  std::optional<SuspectSearch> sharp;
+  if (start_suspect_search && check.encoding().rounding == Rounding::nearest_even && !tiling.joins_rows() &&
       !tiling.joins_columns() && !check.has_failed())
-    sharp.emplace(start_screening());
-  std::vector<std::optional<MatrixScreen::Block>> blocks(static_cast<size_t>(tiling.tiles()));
-  std::atomic<bool> is_screening = sharp.has_value();
-  SharedSurveys surveys;
+    sharp.emplace(start_suspect_search());
+  std::vector<std::optional<SuspectSearch::Block>> blocks(static_cast<size_t>(tiling.tiles()));
+  std::atomic<bool> is_searching = sharp.has_value();
+  SharedScans scans;
   check.in_parts(
       tiling.tiles(),
       [&](int64_t number, OutputCheck& part) {
-        TileJudge judge(ways, shown, tiling, number, part, surveys,
-                        is_screening ? Squares::wanted : Squares::unwanted);
+        TileJudge judge(ways, shown, tiling, number, part, scans,
+                        is_searching ? Squares::wanted : Squares::unwanted);
         judge.judge();
-        if (part.has_failed()) is_screening = false;
-        if (sharp && is_screening)
-          judge.screen_for_sharp_tests(
+        if (part.has_failed()) is_searching = false;
+        if (sharp && is_searching)
+          judge.search_for_suspects(
               blocks[number].emplace(*sharp, Region{tiling.rows_of(number), tiling.columns_of(number)}));
       },
       [&](int64_t number) {
-        const std::optional<MatrixScreen::Block> block = std::exchange(blocks[number], std::nullopt);
+        const std::optional<SuspectSearch::Block> block = std::exchange(blocks[number], std::nullopt);
         if (sharp && block) sharp->join(*block);
       });
-  return sharp && is_screening ? std::optional(sharp->finish()) : std::nullopt;
+  return sharp && is_searching ? std::optional(sharp->finish()) : std::nullopt;
 }
 
 void for_each_piece(const MatmulItem& item, const std::function<void(const MatmulTerms&)>& visit) {

@@ -12,7 +12,7 @@
 namespace fpconform {
 
 // But for the last three, these are of the finite elements that are not zero.
-struct RowFacts {
+struct RowStatistics {
   struct Witness {
     int64_t k = 0;
     int lowest = kNoBit;
@@ -30,19 +30,18 @@ struct RowFacts {
 };
 
 // `lowest_bits` gets that of each element, or kNoBit.
-RowFacts survey_row(const StoredOperand& operand, int64_t row, const SumBound& bound,
-                    std::vector<int16_t>& lowest_bits);
+RowStatistics scan_row(const StoredOperand& operand, int64_t row, const SumBound& bound,
+                       std::vector<int16_t>& lowest_bits);
 
 // A quick survey may leave all but the last three and the range unknown, and the range wider than it is.
-enum class Survey : uint8_t { full, quick };
-using SurveyedRows = std::shared_ptr<const std::vector<RowFacts>>;
-SurveyedRows survey_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound,
-                         Survey survey);
+enum class Scan : uint8_t { full, quick };
+using ScannedRows = std::shared_ptr<const std::vector<RowStatistics>>;
+ScannedRows scan_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound, Scan survey);
 
 // Some rows of both operands, each of which is counted from 0 here.
 struct Tile {
-  Tile(const MatmulItem& of, Rows of_a, Rows of_b, SurveyedRows facts_of_a, SurveyedRows facts_of_b);
-  Tile(const MatmulItem& of, const Rows& of_a, const Rows& of_b, Survey survey);
+  Tile(const MatmulItem& of, Rows of_a, Rows of_b, ScannedRows facts_of_a, ScannedRows facts_of_b);
+  Tile(const MatmulItem& of, const Rows& of_a, const Rows& of_b, Scan survey);
 
   int64_t height() const { return std::ssize(rows); }
   int64_t width() const { return std::ssize(columns); }
@@ -52,9 +51,9 @@ struct Tile {
   const MatmulItem& item;
   Rows rows;
   Rows columns;
-  std::array<SurveyedRows, 2> surveys;
-  std::span<const RowFacts> a;
-  std::span<const RowFacts> b;
+  std::array<ScannedRows, 2> scans;
+  std::span<const RowStatistics> a;
+  std::span<const RowStatistics> b;
 };
 
 // The scaled products of one output, before the epilogue.

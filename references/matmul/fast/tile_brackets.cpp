@@ -1,4 +1,4 @@
-#include "references/matmul/fast/screen.h"
+#include "references/matmul/fast/tile_brackets.h"
 
 namespace fpconform {
 namespace {
@@ -6,11 +6,11 @@ namespace {
 double grain_at(int bit) { return std::abs(bit) < kNonzeroLimit ? power_of_two(bit) : kInfinity; }
 
 // A limit on weights, in grains. A bound that is never 0 has one far below the range of float64.
-double in_grains(int limit) { return limit < 0 ? 0 : power_of_two(limit); }
+double in_lowest_bits(int limit) { return limit < 0 ? 0 : power_of_two(limit); }
 
 }  // namespace
 
-bool can_screen(const MatmulItem& item) {
+bool can_bracket(const MatmulItem& item) {
   for (const char* name : {"c", "bias"}) {
     // F32 does not hold every such addend.
     const Tensor* const addends = item.problem().find_input(name);
@@ -21,28 +21,28 @@ bool can_screen(const MatmulItem& item) {
          std::isfinite(factor + item.bound().relative(item.depth() + 2));
 }
 
-Screen::Screen(const Tile& tile, Squares squares)
+TileBrackets::TileBrackets(const Tile& tile, Squares squares)
     : tile_(tile),
       item_(tile.item),
       sums_(tile, squares),
       relative_(item_.bound(), item_.depth()),
       is_all_in_range_(tile.is_all_in_range()) {
-  for (const RowFacts& column : tile.b) {
+  for (const RowStatistics& column : tile.b) {
     finest_.push_back(grain_at(column.lowest));
     coarsest_.push_back(grain_at(column.coarsest));
     nonzero_.push_back(column.nonzero);
   }
 }
 
-void Screen::bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) {
+void TileBrackets::bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) {
   if (item_.has_addends())
     item_.decode_addends(tile_.rows[i], tile_.columns[first], count, c_.data(), bias_.data());
   weigh(i, first, count);
   count_terms(i, first, count);
   find_witnesses(i, first, count);
   brackets.may_overflow = surely_may_overflow(count);
-  vectorized([this, &brackets, count, chain_limit = in_grains(item_.bound().chain_limit(0)),
-              sum_limit = in_grains(item_.bound().sum_limit(0)),
+  vectorized([this, &brackets, count, chain_limit = in_lowest_bits(item_.bound().chain_limit(0)),
+              sum_limit = in_lowest_bits(item_.bound().sum_limit(0)),
               narrow_largest = brackets.may_overflow ? kInfinity : item_.narrow_largest(),
               float64_error = item_.float64_error_of(1)] {
     for (int64_t j = 0; j < count; ++j) {
@@ -65,7 +65,7 @@ void Screen::bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets
   }
 }
 
-bool Screen::surely_may_overflow(int64_t count) const {
+bool TileBrackets::surely_may_overflow(int64_t count) const {
   const Encoding& encoding = item_.encoding();
   return encoding.format->has_infinity() && encoding.overflow == Overflow::nonfinite &&
          std::all_of(light_.begin(), light_.begin() + count,
@@ -73,7 +73,7 @@ bool Screen::surely_may_overflow(int64_t count) const {
 }
 
 // MatmulItem::with_epilogue, for both ends.
-void Screen::weigh(int64_t i, int64_t first, int64_t count) {
+void TileBrackets::weigh(int64_t i, int64_t first, int64_t count) {
   const int64_t at = (i * sums_.stride) + first;
   const double scale_out = item_.scale_out();
   const double factor = item_.alpha() * scale_out;
@@ -99,13 +99,14 @@ void Screen::weigh(int64_t i, int64_t first, int64_t count) {
       light_[j] = light + (light > 0 ? subnormal_weight : 0);
     }
   });
-  const double grain = grain_of(factor);
+  const double grain = lowest_bit_value(factor);
   vectorized([this, count, scale_out, weights = &sums_.weights[at], finest = &finest_[first],
               coarsest = &coarsest_[first], row_finest = grain * grain_at(tile_.a[i].lowest),
               row_coarsest = grain * grain_at(tile_.a[i].coarsest)] {
     FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < count; ++j) {
-      const double of_addends = std::min(grain_of(c_[j] * scale_out), grain_of(bias_[j] * scale_out));
+      const double of_addends =
+          std::min(lowest_bit_value(c_[j] * scale_out), lowest_bit_value(bias_[j] * scale_out));
       const double of_any_product = row_coarsest * coarsest[j];
       least_grain_[j] = std::min(row_finest * finest[j], of_addends);
       most_grain_[j] = std::min(weights[j] > 0 ? of_any_product : kInfinity, of_addends);
@@ -113,7 +114,7 @@ void Screen::weigh(int64_t i, int64_t first, int64_t count) {
   });
 }
 
-void Screen::count_terms(int64_t i, int64_t first, int64_t count) {
+void TileBrackets::count_terms(int64_t i, int64_t first, int64_t count) {
   const int64_t of_a = tile_.a[i].nonzero;
   const int64_t depth = item_.depth();
   const auto set = [&](int64_t j, int64_t addends) {
@@ -128,21 +129,22 @@ void Screen::count_terms(int64_t i, int64_t first, int64_t count) {
 }
 
 // One term with a bit that f32 cannot hold beside the whole weight shows that the bound is not 0.
-void Screen::find_witnesses(int64_t i, int64_t first, int64_t count) {
-  const double limit = in_grains(item_.bound().sum_limit(0));
-  const double of_factor = grain_of(item_.alpha() * item_.scale_out());
+void TileBrackets::find_witnesses(int64_t i, int64_t first, int64_t count) {
+  const double limit = in_lowest_bits(item_.bound().sum_limit(0));
+  const double of_factor = lowest_bit_value(item_.alpha() * item_.scale_out());
   for (int64_t j = 0; j < count; ++j) {
     const auto needs_one = [&] { return light_[j] < most_grain_[j] * limit; };
     if (!needs_one() || light_[j] < least_grain_[j] * limit) continue;
     if (std::exchange(surveyed_row_, i) != i)
-      survey_row(item_.stored_a(), tile_.rows[i], item_.bound(), lowest_bits_);
+      scan_row(item_.stored_a(), tile_.rows[i], item_.bound(), lowest_bits_);
     int lowest = kNoBit;
     for (const auto& [k, own] : tile_.b[first + j].finest) lowest = std::min(lowest, own + lowest_bits_[k]);
     most_grain_[j] = std::min(most_grain_[j], of_factor * grain_at(lowest));
     for (const auto& [k, own] : tile_.a[i].finest) {
       if (!needs_one()) break;
       const StoredRow column = item_.stored_b().row(tile_.columns[first + j]);
-      most_grain_[j] = std::min(most_grain_[j], of_factor * grain_at(own) * grain_of(column.scaled(k)));
+      most_grain_[j] =
+          std::min(most_grain_[j], of_factor * grain_at(own) * lowest_bit_value(column.scaled(k)));
     }
   }
 }

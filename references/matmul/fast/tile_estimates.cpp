@@ -1,4 +1,4 @@
-#include "references/matmul/fast/estimate.h"
+#include "references/matmul/fast/tile_estimates.h"
 
 #include "references/matmul/rounded_products.h"
 #include "references/matmul/terms.h"
@@ -102,7 +102,7 @@ void TileEstimates::add_range(int64_t i, int64_t first, int64_t count) {
     if (!std::isfinite(estimates_.exact[j]) ||
         item_.clearly_in_range(tile_.a[i].range, tile_.b[first + j].range, {c_[j], bias_[j]}, 1))
       continue;
-    const RangeSurvey range = MatmulTerms(item_, {tile_.rows[i]}, {tile_.columns[first + j]}).survey(0, 0);
+    const TermRange range = MatmulTerms(item_, {tile_.rows[i]}, {tile_.columns[first + j]}).range_of(0, 0);
     estimates_.slack[j] += 2 * range.underflow;
     if (2 * range.peak > item_.bound().largest()) estimates_.may_overflow[j] = 1;
   }

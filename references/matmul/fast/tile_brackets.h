@@ -10,11 +10,11 @@
 namespace fpconform {
 
 // False if only the dense float64 enclosure, or a model, can judge it.
-bool can_screen(const MatmulItem& item);
+bool can_bracket(const MatmulItem& item);
 
-class Screen {
+class TileBrackets {
  public:
-  Screen(const Tile& tile, Squares squares);
+  TileBrackets(const Tile& tile, Squares squares);
 
   const BulkSums& sums() const { return sums_; }
   // Of at most kRun outputs of row i, from column `first` on. With addends, they must be neighbours.

@@ -1,4 +1,4 @@
-#include "references/matmul/fast/rows.h"
+#include "references/matmul/fast/tile.h"
 
 #include <numeric>
 
@@ -92,16 +92,16 @@ std::optional<RowRange> plain_range_of(const StoredOperand& operand, int64_t row
   return peak < 40 && lowest > -72 ? std::optional(RowRange{true, power_of_two(peak), lowest}) : std::nullopt;
 }
 
-RowRange widest_of(std::span<const RowFacts> rows) {
+RowRange widest_of(std::span<const RowStatistics> rows) {
   RowRange all;
-  for (const RowFacts& row : rows)
+  for (const RowStatistics& row : rows)
     all = {true, std::max(all.peak, row.range.peak), std::min(all.lowest, row.range.lowest)};
   return all;
 }
 
 // Its full survey costs little, and leaves more room for the other's range.
-Survey survey_of_smaller(const Rows& own, const Rows& other, Survey survey) {
-  return own.size() <= other.size() ? Survey::full : survey;
+Scan survey_of_smaller(const Rows& own, const Rows& other, Scan survey) {
+  return own.size() <= other.size() ? Scan::full : survey;
 }
 
 double weight_of(double element, double scale, double floor) {
@@ -111,11 +111,11 @@ double weight_of(double element, double scale, double floor) {
 
 }  // namespace
 
-RowFacts survey_row(const StoredOperand& operand, int64_t row, const SumBound& bound,
-                    std::vector<int16_t>& lowest_bits) {
+RowStatistics scan_row(const StoredOperand& operand, int64_t row, const SumBound& bound,
+                       std::vector<int16_t>& lowest_bits) {
   const int64_t depth = operand.depth();
   lowest_bits.resize(static_cast<size_t>(depth));
-  RowFacts facts;
+  RowStatistics facts;
   const int32_t floor = leading_bit(bound.weight_floor(operand.format()));
   const int64_t quarter = round_up(ceil_div(depth, std::ssize(facts.finest)), 32);
   std::array<float, kSurveyedAtOnce> elements;
@@ -132,7 +132,7 @@ RowFacts survey_row(const StoredOperand& operand, int64_t row, const SumBound& b
     facts.range = {facts.range.finite && piece.nonfinite == 0,
                    std::max(facts.range.peak, power_of_two(piece.peak)),
                    std::min(facts.range.lowest, piece.lowest_fraction)};
-    if (RowFacts::Witness& finest = facts.finest[first / quarter]; piece.lowest < finest.lowest)
+    if (RowStatistics::Witness& finest = facts.finest[first / quarter]; piece.lowest < finest.lowest)
       finest = {first + (std::find(bits, bits + count, piece.lowest) - bits), piece.lowest};
     for (int64_t k = 0; piece.nonfinite > 0 && k < count; ++k) {
       facts.has_nan = facts.has_nan || std::isnan(elements[k]) || std::isnan(scales[k]);
@@ -143,31 +143,29 @@ RowFacts survey_row(const StoredOperand& operand, int64_t row, const SumBound& b
   return facts;
 }
 
-SurveyedRows survey_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound,
-                         Survey survey) {
-  auto facts = std::make_shared<std::vector<RowFacts>>();
+ScannedRows scan_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound, Scan survey) {
+  auto facts = std::make_shared<std::vector<RowStatistics>>();
   facts->reserve(rows.size());
   std::vector<int16_t> bits;
-  const bool may_be_quick = survey == Survey::quick && bound.largest() >= max_value(kF32);
+  const bool may_be_quick = survey == Scan::quick && bound.largest() >= max_value(kF32);
   for (const int64_t row : rows) {
     const std::optional<RowRange> range = may_be_quick ? plain_range_of(operand, row) : std::nullopt;
-    facts->push_back(range ? RowFacts{*range} : survey_row(operand, row, bound, bits));
+    facts->push_back(range ? RowStatistics{*range} : scan_row(operand, row, bound, bits));
   }
   return facts;
 }
 
-Tile::Tile(const MatmulItem& of, Rows of_a, Rows of_b, SurveyedRows facts_of_a, SurveyedRows facts_of_b)
+Tile::Tile(const MatmulItem& of, Rows of_a, Rows of_b, ScannedRows facts_of_a, ScannedRows facts_of_b)
     : item(of),
       rows(std::move(of_a)),
       columns(std::move(of_b)),
-      surveys{std::move(facts_of_a), std::move(facts_of_b)},
-      a(*surveys[0]),
-      b(*surveys[1]) {}
+      scans{std::move(facts_of_a), std::move(facts_of_b)},
+      a(*scans[0]),
+      b(*scans[1]) {}
 
-Tile::Tile(const MatmulItem& of, const Rows& of_a, const Rows& of_b, Survey survey)
-    : Tile(of, of_a, of_b,
-           survey_rows(of.stored_a(), of_a, of.bound(), survey_of_smaller(of_a, of_b, survey)),
-           survey_rows(of.stored_b(), of_b, of.bound(), survey_of_smaller(of_b, of_a, survey))) {}
+Tile::Tile(const MatmulItem& of, const Rows& of_a, const Rows& of_b, Scan survey)
+    : Tile(of, of_a, of_b, scan_rows(of.stored_a(), of_a, of.bound(), survey_of_smaller(of_a, of_b, survey)),
+           scan_rows(of.stored_b(), of_b, of.bound(), survey_of_smaller(of_b, of_a, survey))) {}
 
 bool Tile::is_all_in_range() const {
   const double relative = std::max(item.bound().relative(item.depth() + 2), 1.0);
@@ -189,7 +187,7 @@ bool Tile::is_all_in_range() const {
             return std::fabs(addends[i]) < kInfinity ? std::fabs(double{addends[i]}) : 0;
           };
           largest = max_in_lanes(count, largest, size);
-          finest = -max_in_lanes(count, -finest, [&](int64_t i) { return -grain_of(size(i)); });
+          finest = -max_in_lanes(count, -finest, [&](int64_t i) { return -lowest_bit_value(size(i)); });
         });
       }
     }
@@ -212,7 +210,7 @@ void RowProducts::load(int64_t row, int64_t column) {
         const double value = double{elements_[k]} * scales_[k];
         values_[k] = value;
         weights_[k] = weight_of(elements_[k], scales_[k], floor);
-        grains_[k] = grain_of(value);
+        grains_[k] = lowest_bit_value(value);
       }
     });
   }
@@ -233,7 +231,7 @@ SumOfTerms RowProducts::terms(int64_t row, int64_t column) {
       for (int64_t lane = 0; lane < kFoldedLanes; ++lane) {
         const int64_t k = first + lane;
         const double value = double{elements_[k]} * scales_[k];
-        const double grain = grains_[k] * grain_of(value);
+        const double grain = grains_[k] * lowest_bit_value(value);
         const double term = (values_[k] * value) - surplus[lane];
         const double sum = sums[lane] + term;
         surplus[lane] = (sum - sums[lane]) - term;
