@@ -74,7 +74,7 @@ Costs costs_of_one_piece(const Problem& problem, const Declaration& declaration)
       std::min(terms, kMostReplayedTerms) * (is_wide ? kWorkOfWideReplayedTerm : kWorkOfReplayedTerm);
   const double examining = slow + (outputs * kWorkOfMeasuredOutput);
   // Experts whose results are added up are all worked out before any output is looked at.
-  if (operation.pieces != nullptr) return {slow, slow, slow, sharp, examining};
+  if (operation.subproblems != nullptr) return {slow, slow, slow, sharp, examining};
   return {reading, proof, slow, sharp, examining};
 }
 
@@ -87,8 +87,8 @@ bool is_slow_to_model(const Accumulator& accumulator) {
 
 Costs costs_of(const Problem& problem, const Declaration& declaration) {
   Costs all;
-  if (ForEachPiece* const pieces = find_operation(problem.op).pieces) {
-    pieces(problem, [&](const Piece& piece) {
+  if (ForEachSubproblem* const pieces = find_operation(problem.op).subproblems) {
+    pieces(problem, [&](const Subproblem& piece) {
       const Costs own = costs_of_one_piece(piece.problem, declaration);
       all = {std::max(all.refuting, own.refuting), all.proof + own.proof, all.slow_proof + own.slow_proof,
              all.sharp + own.sharp, all.examining + own.examining};

@@ -181,8 +181,8 @@ std::vector<std::pair<AxisKind, int64_t>> independent_axes(const Problem& proble
   const Operation& operation = find_operation(problem.op);
   const bool sums_along_k = operation.signature.sums_along_k();
   // Index tensors count rows and items, so those stay. Such a problem is taken apart into its pieces.
-  if (operation.pieces != nullptr && sums_along_k) return {{n, kLeastSide}};
-  if (operation.pieces != nullptr) return {};
+  if (operation.subproblems != nullptr && sums_along_k) return {{n, kLeastSide}};
+  if (operation.subproblems != nullptr) return {};
   if (sums_along_k) return {{batch, 1}, {m, kLeastSide}, {n, kLeastSide}};
   if (operation.uses_accumulator) return {{batch, 1}, {m, kLeastSide}};
   // A norm has a weight for each position of a row, and each of its outputs depends on all of them.
@@ -194,11 +194,11 @@ std::vector<std::pair<AxisKind, int64_t>> independent_axes(const Problem& proble
 }
 
 std::optional<Part> piece_around(const Part& whole, const OutputPlace& focus) {
-  ForEachPiece* const pieces = find_operation(whole.problem.op).pieces;
+  ForEachSubproblem* const pieces = find_operation(whole.problem.op).subproblems;
   if (pieces == nullptr) return std::nullopt;
   const int64_t wanted = focus.index_in(*whole.problem.find_output(focus.tensor));
   std::optional<Part> part;
-  pieces(whole.problem, [&](const Piece& piece) {
+  pieces(whole.problem, [&](const Subproblem& piece) {
     const TensorSpec& own = *piece.problem.find_output(focus.tensor);
     for (int64_t first = 0, size = own.size(); first < size && !part; first += own.columns()) {
       const int64_t column = wanted - piece.index_in_whole(own, first);

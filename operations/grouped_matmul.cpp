@@ -211,7 +211,7 @@ Operation describe_grouped_matmul() {
           .compute = compute_grouped_matmul,
           .recognize = has_groups,
           .read = read_grouped_matmul,
-          .pieces = for_each_group,
+          .subproblems = for_each_group,
           .clear_padding = clear_padding_rows,
           .uses_accumulator = true,
           .settings = {"b_layout", "unjudged"}};

@@ -181,9 +181,8 @@ void ask_if_misread(const Dump& dump, const Hints& hints, const Interpretation& 
   for (const RivalReading& rival : read.rivals) {
     std::optional<Interpretation> other = interpret_as(dump, hints, rival);
     if (!other) continue;
-    for (Output& each : other->outputs) each.needs_only_first_wrong = !is_mostly_wrong;
     const Verdict second =
-        find_operation(other->problem.op).judge(other->problem, other->outputs, declaration);
+        judge(other->problem, other->outputs, declaration, {.stops_at_first_wrong = !is_mostly_wrong});
     if (second.is_weak() || (is_mostly_wrong ? 4 * second.wrong > verdict.wrong : second.failed())) continue;
     throw UsageError(fmt::format(
         "{} outputs are wrong with {}, which is the default, and {} if {}: give {} or {}", verdict.wrong,

@@ -8,7 +8,8 @@
 #include "cases/case.h"
 #include "framework/signature.h"
 #include "framework/verdict.h"
-#include "references/pieces.h"
+#include "references/check/options.h"
+#include "references/subproblem.h"
 
 namespace fpconform {
 
@@ -30,7 +31,7 @@ struct Operation {
   void (*compute_on_model)(const Problem& problem, const Declaration& declaration,
                            Outputs& outputs) = nullptr;
   // Null unless its problems consist of those of a plainer operation, in which failures can be explained.
-  ForEachPiece* pieces = nullptr;
+  ForEachSubproblem* subproblems = nullptr;
   // Sets outputs that are not judged to zero, so that what a kernel leaves there differs between no launches.
   void (*clear_padding)(const Problem& problem, Outputs& outputs) = nullptr;
   // Of a quantizer: the values that it rounds, in the order of `out`.
@@ -54,6 +55,14 @@ std::span<const Operation> operations();
 const Operation& find_operation(std::string_view name);
 // That with which a case's id starts.
 const Operation& operation_of(std::string_view id);
+
+// Holds a kernel's outputs to the reference of the problem's operation. Every verdict comes from here.
+Verdict judge(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
+              const CheckOptions& options = {});
+// Returns what is right for each element of one output, in order. It may depend on the kernel's other
+// outputs, as a quantizer's codes depend on its scales.
+std::vector<Expectation> expectations(const Problem& problem, const Outputs& outputs,
+                                      const Declaration& declaration, std::string_view output = "out");
 
 // One right result. Throws UsageError if the reference has none to give.
 Outputs compute(const Problem& problem);

@@ -166,7 +166,7 @@ Operation describe_paged_attention() {
       .compute = compute_paged_attention,
       .recognize = has_pages,
       .read = read_paged_attention,
-      .pieces = for_each_sequence,
+      .subproblems = for_each_sequence,
       .newer_form =
           [](const Problem& problem) {
             return std::string(problem.find_input("v_cache") == nullptr ? "mla" : "");

@@ -83,7 +83,7 @@ constexpr std::array<Explainers*, 2> kExplainersByProblem{explainers_of_inputs, 
 
 // NOLINTNEXTLINE(misc-no-recursion): a piece has no pieces.
 std::vector<Cause> causes_within_piece(const Failure& failure, const std::vector<std::string>& among) {
-  const std::optional<Piece> piece = worst_piece(failure);
+  const std::optional<Subproblem> piece = worst_piece(failure);
   if (!piece || !failure.budget().spend(0)) return {};
   Failure own(piece->problem, piece->outputs_from(failure.outputs), failure.declaration, &failure.budget());
   own.nans_are_evidence = failure.nans_are_evidence;
@@ -209,10 +209,10 @@ bool Failure::is_rounded_by(const std::function<Code(double)>& rounding) const {
   return fitting == out().size();
 }
 
-std::optional<Piece> worst_piece(const Failure& failure) {
-  std::optional<Piece> worst;
+std::optional<Subproblem> worst_piece(const Failure& failure) {
+  std::optional<Subproblem> worst;
   int64_t most = 0;
-  const auto count_wrong = [&](const Piece& piece) {
+  const auto count_wrong = [&](const Subproblem& piece) {
     const TensorSpec& out = *piece.problem.find_output("out");
     int64_t wrong = 0;
     for (int64_t i = 0, size = out.size(); i < size; ++i)
@@ -221,7 +221,7 @@ std::optional<Piece> worst_piece(const Failure& failure) {
     most = std::max(most, wrong);
     return true;
   };
-  if (ForEachPiece* const pieces = find_operation(failure.problem.op).pieces)
+  if (ForEachSubproblem* const pieces = find_operation(failure.problem.op).subproblems)
     pieces(failure.problem, count_wrong);
   return worst;
 }

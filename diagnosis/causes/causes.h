@@ -12,7 +12,7 @@
 #include "diagnosis/budget.h"
 #include "diagnosis/measure/measure.h"
 #include "framework/result.h"
-#include "references/pieces.h"
+#include "references/subproblem.h"
 
 namespace fpconform {
 
@@ -98,7 +98,7 @@ Explainers explainers_of_integers;
 Explainers explainers_of_indices;
 
 // The piece with the most wrong outputs, if the operation has pieces.
-std::optional<Piece> worst_piece(const Failure& failure);
+std::optional<Subproblem> worst_piece(const Failure& failure);
 
 // How many ways through its steps a fused quantizer may take, each of which a failing verdict tries. It is 0
 // for other operations.

@@ -28,7 +28,7 @@ Explanation reads_outside(const Failure& failure) {
   for (int64_t i = 0; i < failure.out().size(); ++i) {
     if (failure.is_wrong(i) && !std::isnan(failure.out().value(i))) return std::nullopt;
   }
-  const std::optional<Piece> piece = worst_piece(failure);
+  const std::optional<Subproblem> piece = worst_piece(failure);
   if (!piece ||
       std::ranges::any_of(piece->problem.inputs, [](const Tensor& own) { return count_nans(own) > 0; }))
     return std::nullopt;

@@ -37,7 +37,7 @@ Shape shape_in(const std::string& id) {
 
 int64_t cost_of_part(const Case& test) {
   // Their extents are no factors of the work.
-  if (test.space != nullptr && operation_of(test.id).pieces != nullptr)
+  if (test.space != nullptr && operation_of(test.id).subproblems != nullptr)
     return std::llround(test.space->cost(test.shape) / 2);
   const Shape shape = test.file.empty() ? shape_in(test.id) : Shape{};
   const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());

@@ -74,19 +74,18 @@ class LaunchSeries {
   }
 
  private:
-  Verdict judge(const Outputs& outputs) const {
-    const auto reference = find_operation(problem_.op).judge;
-    Verdict verdict = reference(problem_, outputs, trial_.declaration);
+  Verdict verdict_on(const Outputs& outputs) const {
+    Verdict verdict = judge(problem_, outputs, trial_.declaration);
     const std::optional<Problem> other = verdict.failed() ? without_wrapping(problem_) : std::nullopt;
     if (!other) return verdict;
-    Verdict second = reference(*other, outputs, trial_.declaration);
+    Verdict second = judge(*other, outputs, trial_.declaration);
     if (second.failed() && second.wrong >= verdict.wrong) return verdict;
     second.notes.emplace_back("the kernel adds 1 to GPTQ's largest stored zero point without wrapping to 0");
     return second;
   }
 
   void judge_first() {
-    trial_.verdict = judge(firsts_[0].outputs);
+    trial_.verdict = verdict_on(firsts_[0].outputs);
     add_unseen_findings(trial_.verdict, firsts_[0].memory);
   }
 
@@ -103,7 +102,7 @@ class LaunchSeries {
     trial_.varies = true;
     trial_.launches.add({0, 1, fmt::format("{} in launch {}", differing, trial_.launches.count)});
     if (!is_new) return;
-    const Verdict own = judge(launch.outputs);
+    const Verdict own = verdict_on(launch.outputs);
     if (trial_.verdict.wrong == 0 && own.wrong > 0) trial_.outputs = launch.outputs;
     add_unseen_findings(trial_.verdict, own);
   }

@@ -205,7 +205,6 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   hints.check(vocabulary());
   Interpretation read = interpret(dump, hints);
   const Declaration declaration = declared.for_problem(read.problem);
-  const auto judge = find_operation(read.problem.op).judge;
   Result result{.id = read.problem.op,
                 .target = handover.target,
                 .checks = {"values"},

@@ -110,7 +110,7 @@ std::vector<std::string> ways_to_strengthen(const Problem& problem, const Output
   const Operation& operation = find_operation(problem.op);
   std::vector<std::string> ways;
   for (const auto& [text, tighter] : tightenings_of(declaration, operation.uses_accumulator)) {
-    const Verdict other = operation.judge(problem, outputs, tighter);
+    const Verdict other = judge(problem, outputs, tighter);
     if (other.failed()) {
       ways.push_back(text + "; these outputs then fail");
     } else if (!other.is_weak()) {

@@ -50,7 +50,7 @@ void apply_slot_scales(Tensor& entries, const Problem& problem, const std::strin
   entries = std::move(values);
 }
 
-void take_cache(Piece& piece, const Problem& problem, const std::vector<int64_t>& slots) {
+void take_cache(Subproblem& piece, const Problem& problem, const std::vector<int64_t>& slots) {
   const Tensor& keys = problem.input("k_cache");
   const Tensor* const values = problem.find_input("v_cache");
   const int64_t heads = keys.spec().rows();
@@ -80,7 +80,7 @@ int64_t first_page_in_window(const Problem& problem, int64_t length, int64_t que
   return std::max<int64_t>(length - queries - window + 1, 0) / problem.input("k_cache").spec().shape[1];
 }
 
-void for_each_sequence(const Problem& problem, const PieceVisit& visit) {
+void for_each_sequence(const Problem& problem, const SubproblemVisit& visit) {
   const Tensor& q = problem.input("q");
   const Tensor* const offsets = problem.find_input("query_offsets");
   const int64_t heads = q.spec().rows();
@@ -89,7 +89,7 @@ void for_each_sequence(const Problem& problem, const PieceVisit& visit) {
     const int64_t queries = offsets == nullptr ? 1 : offsets->code(sequence + 1) - first;
     if (queries == 0) continue;
     const std::vector<int64_t> tokens = consecutive_rows(first, queries, 1);
-    Piece piece(problem, "attention", "sequence " + std::to_string(sequence));
+    Subproblem piece(problem, "attention", "sequence " + std::to_string(sequence));
     piece.problem.attributes.emplace("causal", name_of(Causal::bottom_right));
     piece.take(q, "q", {heads, queries, q.spec().columns()}, by_head(tokens, heads, q.spec().columns()));
     take_cache(piece, problem, slots_of(problem, sequence, queries));

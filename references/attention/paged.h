@@ -2,11 +2,11 @@
 
 // An attention for each sequence, on the keys that its pages hold. docs/operations.md defines it.
 
-#include "references/pieces.h"
+#include "references/subproblem.h"
 
 namespace fpconform {
 
-ForEachPiece for_each_sequence;
+ForEachSubproblem for_each_sequence;
 
 // The first entry of a sequence's page table that any of its queries looks into.
 int64_t first_page_in_window(const Problem& problem, int64_t length, int64_t queries);

@@ -34,7 +34,7 @@ struct Routing {
     // The accumulator that a device declares is that of its floats.
     if (whole.input("a").format().is_integer()) declaration.accumulator = {};
     const Tensor* const weights = whole.find_input("routing_weights");
-    for_each_group(apart, [&](const Piece& piece) {
+    for_each_group(apart, [&](const Subproblem& piece) {
       const TensorSpec& out = piece.problem.outputs.front();
       for (int64_t row = 0; row < out.rows(); ++row) {
         const int64_t slot = piece.index_in_whole(out, row * out.columns()) / out.columns();

@@ -2,7 +2,7 @@
 
 // A matmul for each expert. docs/operations.md defines its forms.
 
-#include "references/pieces.h"
+#include "references/subproblem.h"
 
 namespace fpconform {
 
@@ -10,7 +10,7 @@ namespace fpconform {
 bool combines_experts(const Problem& problem);
 
 // There are none if the problem combines experts.
-ForEachPiece for_each_group;
+ForEachSubproblem for_each_group;
 
 // Sets the rows that no group has to zero, since a kernel may leave anything there.
 void clear_padding_rows(const Problem& problem, Outputs& outputs);

@@ -71,7 +71,7 @@ RowStarts starts_of(const Rows& rows, int64_t length, int64_t first_column = 0) 
 }
 
 // With its scales, which the piece has row by row.
-void take_operand(Piece& piece, const Problem& whole, const std::string& name, const Rows& rows,
+void take_operand(Subproblem& piece, const Problem& whole, const std::string& name, const Rows& rows,
                   const ExpertRows& group) {
   const Tensor& data = whole.input(name);
   const int64_t depth = group.end_k - group.first_k;
@@ -91,11 +91,11 @@ void take_operand(Piece& piece, const Problem& whole, const std::string& name, c
   }
 }
 
-Piece piece_of(const Problem& problem, const ExpertRows& group) {
+Subproblem piece_of(const Problem& problem, const ExpertRows& group) {
   const TensorSpec& out = *problem.find_output("out");
   const int64_t n = out.columns();
   const bool is_routed = problem.find_input("experts") != nullptr;
-  Piece piece(problem, "matmul", (is_routed ? "expert " : "group ") + std::to_string(group.expert));
+  Subproblem piece(problem, "matmul", (is_routed ? "expert " : "group ") + std::to_string(group.expert));
   piece.give(out, {std::ssize(group.of_out), n}, starts_of(group.of_out, n));
   if (group.expert == kNoExpert || group.first_k == group.end_k) {
     piece.problem.add_input("a", kE4m3, {std::ssize(group.of_out), 1});
@@ -121,7 +121,7 @@ bool combines_experts(const Problem& problem) {
          (problem.find_input("routing_weights") != nullptr || experts->size() * out.columns() != out.size());
 }
 
-void for_each_group(const Problem& problem, const PieceVisit& visit) {
+void for_each_group(const Problem& problem, const SubproblemVisit& visit) {
   if (combines_experts(problem)) return;
   for (const ExpertRows& group : rows_of_experts(problem)) {
     if (!visit(piece_of(problem, group))) return;

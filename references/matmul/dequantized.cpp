@@ -6,7 +6,7 @@
 #include "references/matmul/replay.h"
 #include "references/numerics/output_check.h"
 #include "references/numerics/rounding.h"
-#include "references/pieces.h"
+#include "references/subproblem.h"
 
 namespace fpconform {
 namespace {
@@ -41,7 +41,7 @@ void judge_in_order(std::span<const MatmulItem> ways, const MatmulItem& shown, O
 // The problem of one output. `line` counts on through the batch.
 Problem one_output_of(const Problem& problem, int64_t line, int64_t column) {
   const TensorSpec& out = *problem.find_output("out");
-  Piece piece(problem, problem.op, "");
+  Subproblem piece(problem, problem.op, "");
   piece.give(out, {1, 1}, {0});
   for (const auto& [name, row] :
        {std::pair{std::string("a"), line}, {"b", (line / out.rows() * out.columns()) + column}}) {

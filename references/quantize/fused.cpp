@@ -6,8 +6,8 @@
 
 #include "references/numerics/output_check.h"
 #include "references/numerics/portable_math.h"
-#include "references/pieces.h"
 #include "references/quantize/quantize.h"
+#include "references/subproblem.h"
 
 namespace fpconform {
 namespace {
@@ -195,7 +195,7 @@ bool has_independent_rows(const Problem& problem) {
 }
 
 // The problem of the rows in which a verdict has its examples, and of a few that are spread over the output.
-Piece sample_of_rows(const Problem& problem, const Verdict& failed) {
+Subproblem sample_of_rows(const Problem& problem, const Verdict& failed) {
   constexpr int64_t kSpreadRows = 4;
   const TensorSpec& out = *problem.find_output("out");
   std::set<int64_t> rows;
@@ -211,7 +211,7 @@ Piece sample_of_rows(const Problem& problem, const Verdict& failed) {
       starts.push_back(spec.name == "scale" ? block.scale_index(out, row, 0) : row * spec.columns());
     return starts;
   };
-  Piece piece(problem, problem.op, "");
+  Subproblem piece(problem, problem.op, "");
   piece.problem.attributes["block"] = Block{1, block.columns}.text();
   for (const Tensor& input : problem.inputs) {
     const TensorSpec& spec = input.spec();
@@ -230,7 +230,7 @@ Piece sample_of_rows(const Problem& problem, const Verdict& failed) {
 // way that is dropped is wrong somewhere, since the failed one is wrong in the sample.
 void keep_better_ways(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
                       const FusedWay& failed, const Verdict& verdict, std::vector<FusedWay>& ways) {
-  const Piece sample = sample_of_rows(problem, verdict);
+  const Subproblem sample = sample_of_rows(problem, verdict);
   Outputs own = sample.outputs_from(outputs);
   for (Output& each : own) each.needs_only_first_wrong = false;
   const int64_t to_beat = judge_route(sample.problem, failed, own, declaration).wrong;

@@ -18,10 +18,10 @@ using RowStarts = std::vector<int64_t>;
 // Of `count` rows of `length` elements, from row `first` on.
 RowStarts consecutive_rows(int64_t first, int64_t count, int64_t length);
 
-class Piece {
+class Subproblem {
  public:
   // It has the attributes of the whole, which must outlive it.
-  Piece(const Problem& whole, std::string op, std::string own_name)
+  Subproblem(const Problem& whole, std::string op, std::string own_name)
       : name(std::move(own_name)), problem{std::move(op), whole.attributes}, whole_(&whole) {}
 
   void take(const Tensor& source, const std::string& as, Shape shape, RowStarts starts);
@@ -48,14 +48,14 @@ class Piece {
 };
 
 // The visit returns false to stop. Outputs that lie in no piece are not judged.
-using PieceVisit = std::function<bool(const Piece& piece)>;
-using ForEachPiece = void(const Problem& problem, const PieceVisit& visit);
+using SubproblemVisit = std::function<bool(const Subproblem& piece)>;
+using ForEachSubproblem = void(const Problem& problem, const SubproblemVisit& visit);
 using Judge = Verdict(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
 
 Verdict judge_in_pieces(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
-                        ForEachPiece* pieces, Judge* judge);
+                        ForEachSubproblem* pieces, Judge* judge);
 
-void compute_in_pieces(const Problem& problem, Outputs& outputs, ForEachPiece* pieces,
+void compute_in_pieces(const Problem& problem, Outputs& outputs, ForEachSubproblem* pieces,
                        void (*compute)(const Problem& problem, Outputs& outputs));
 
 }  // namespace fpconform

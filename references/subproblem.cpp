@@ -1,4 +1,4 @@
-#include "references/pieces.h"
+#include "references/subproblem.h"
 
 namespace fpconform {
 namespace {
@@ -23,7 +23,7 @@ class JoinedVerdict {
  public:
   explicit JoinedVerdict(const Outputs& outputs) : outputs_(outputs) {}
 
-  void add(const Piece& piece, Verdict own) {
+  void add(const Subproblem& piece, Verdict own) {
     for (Mismatch& example : own.mismatches) {
       example.got = piece.in_whole(example.got, outputs_);
       for (Element& input : example.inputs) input = piece.in_whole(input, outputs_);
@@ -56,7 +56,7 @@ class JoinedVerdict {
   }
 
  private:
-  void mark(const Piece& piece, const WrongOutputs& own) {
+  void mark(const Subproblem& piece, const WrongOutputs& own) {
     const TensorSpec& spec = output(outputs_, own.spec.name).tensor.spec();
     if (!marks_) marks_ = std::make_shared<WrongOutputs>(WrongOutputs{spec, Marks(spec.size())});
     if (marks_->spec.name != spec.name) return;
@@ -80,25 +80,25 @@ RowStarts consecutive_rows(int64_t first, int64_t count, int64_t length) {
   return starts;
 }
 
-void Piece::take(const Tensor& source, const std::string& as, Shape shape, RowStarts starts) {
+void Subproblem::take(const Tensor& source, const std::string& as, Shape shape, RowStarts starts) {
   problem.inputs.push_back(rows_of(source, {as, &source.format(), std::move(shape)}, starts));
   origins_[as] = {source.spec().name, std::move(starts)};
 }
 
-void Piece::share(std::string_view input) {
+void Subproblem::share(std::string_view input) {
   if (const Tensor* const tensor = whole_->find_input(input)) problem.inputs.push_back(*tensor);
 }
 
-void Piece::give(const TensorSpec& target, Shape shape, RowStarts starts) {
+void Subproblem::give(const TensorSpec& target, Shape shape, RowStarts starts) {
   problem.add_output(target.name, *target.format, std::move(shape));
   origins_[target.name] = {target.name, std::move(starts)};
 }
 
-int64_t Piece::index_in_whole(const TensorSpec& own, int64_t index) const {
+int64_t Subproblem::index_in_whole(const TensorSpec& own, int64_t index) const {
   return origins_.at(own.name).starts[index / own.columns()] + (index % own.columns());
 }
 
-Outputs Piece::outputs_from(const Outputs& whole) const {
+Outputs Subproblem::outputs_from(const Outputs& whole) const {
   Outputs outputs;
   for (const TensorSpec& spec : problem.outputs) {
     const Output& all = output(whole, spec.name);
@@ -111,7 +111,7 @@ Outputs Piece::outputs_from(const Outputs& whole) const {
   return outputs;
 }
 
-Element Piece::in_whole(const Element& element, const Outputs& whole) const {
+Element Subproblem::in_whole(const Element& element, const Outputs& whole) const {
   const auto origin = origins_.find(element.name.substr(0, element.name.find('[')));
   if (origin == origins_.end()) return element;
   const TensorSpec* const given = problem.find_output(origin->first);
@@ -121,14 +121,14 @@ Element Piece::in_whole(const Element& element, const Outputs& whole) const {
 }
 
 Verdict judge_in_pieces(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
-                        ForEachPiece* pieces, Judge* judge) {
+                        ForEachSubproblem* pieces, Judge* judge) {
   const Output& out = output(outputs, "out");
   if (out.expectations != nullptr)
     out.expectations->assign(out.tensor.size(),
                              {Acceptance::anything(out.tensor.format()), kNan, 0, Unjudged::as_padding});
   JoinedVerdict joined(outputs);
   int64_t padding = out.tensor.size();
-  pieces(problem, [&](const Piece& piece) {
+  pieces(problem, [&](const Subproblem& piece) {
     Outputs own = piece.outputs_from(outputs);
     Output& own_out = output(own, "out");
     padding -= own_out.tensor.size();
@@ -149,9 +149,9 @@ Verdict judge_in_pieces(const Problem& problem, const Outputs& outputs, const De
   return verdict;
 }
 
-void compute_in_pieces(const Problem& problem, Outputs& outputs, ForEachPiece* pieces,
+void compute_in_pieces(const Problem& problem, Outputs& outputs, ForEachSubproblem* pieces,
                        void (*compute)(const Problem& problem, Outputs& outputs)) {
-  pieces(problem, [&](const Piece& piece) {
+  pieces(problem, [&](const Subproblem& piece) {
     Outputs own = piece.outputs_from(outputs);
     compute(piece.problem, own);
     for (const Output& each : own) {
