@@ -1,4 +1,4 @@
-fpconform_check_includes(cli framework operations engine diagnosis reports backends/cpu backends/faulty/survey)
+fpconform_check_includes(cli framework operations engine diagnosis bringup reports backends/cpu backends/faulty/survey)
 
 get_property(backends GLOBAL PROPERTY FPCONFORM_BACKENDS)
 foreach(backend IN LISTS backends)
@@ -13,7 +13,7 @@ fpconform_joins_folders(fpconform)
 fpconform_optimizes(fpconform 0)
 target_include_directories(fpconform PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(fpconform PRIVATE
-  fpconform_diagnosis fpconform_survey fpconform_reports fpconform_cpu fpconform_exit_hooks fpconform_manifest CLI11::CLI11 fmt::fmt)
+  fpconform_bringup fpconform_survey fpconform_reports fpconform_cpu fpconform_exit_hooks fpconform_manifest CLI11::CLI11 fmt::fmt)
 set_target_properties(fpconform PROPERTIES RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}>)
 
 # `--backend all` leaves the stand-ins out, so the program alone does without them.

@@ -7,11 +7,11 @@
 #include "backends/cpu/backend.h"
 #include "backends/faulty/survey/fault_survey.h"
 #include "backends/faulty/survey/fault_table.h"
+#include "bringup/probe/probe.h"
 #include "cli/arguments.h"
 #include "cli/built_ins.h"
 #include "cli/qualifying.h"
 #include "cli/reporting.h"
-#include "diagnosis/probe/probe.h"
 #include "engine/run/selection.h"
 #include "engine/run/shards.h"
 #include "engine/settings_file.h"
@@ -35,7 +35,7 @@ Installation this_installation() {
   // The Python package's command names its interpreter, in which the torch backend then runs.
   std::vector<Installation::BuiltIn> built_ins = built_in_backends();
   if (const char* python = std::getenv("FPCONFORM_PYTHON")) {
-    built_ins.push_back({.name = "torch", .worker_command = {python, "-m", "fpconform._torch_worker"}});
+    built_ins.push_back({.name = "torch", .worker_command = {python, "-m", "fpconform._torch.worker"}});
   } else {
     built_ins.push_back({"torch", "it needs the fpconform command of the Python package: pip install ."});
   }

@@ -4,8 +4,8 @@
 
 #include <fstream>
 
+#include "bringup/qualify/qualify.h"
 #include "cli/reporting.h"
-#include "diagnosis/qualify/qualify.h"
 #include "engine/settings_file.h"
 #include "reports/files.h"
 #include "reports/terminal.h"

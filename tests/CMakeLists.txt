@@ -62,7 +62,7 @@ if(FPCONFORM_UNITY)
   set_target_properties(fpconform_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
 endif()
 target_link_libraries(fpconform_tests PRIVATE
-  fpconform_diagnosis fpconform_reports fpconform_cpu fpconform_highway fpconform_library fpconform_manifest Boost::headers GTest::gmock fmt::fmt nlohmann_json::nlohmann_json
+  fpconform_bringup fpconform_reports fpconform_cpu fpconform_highway fpconform_library fpconform_manifest Boost::headers GTest::gmock fmt::fmt nlohmann_json::nlohmann_json
   pugixml::pugixml $<$<BOOL:${FPCONFORM_GPU}>:fpconform_gpu>)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"

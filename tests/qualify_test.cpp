@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "diagnosis/qualify/layout_check.h"
+#include "bringup/qualify/layout_check.h"
 #include "files/safetensors.h"
 #include "references/units/matrix_units.h"
 #include "tests/gpu_support.h"

@@ -23,13 +23,14 @@ TEST(Operations, OnlyTheirOwnFilesTestTheirNames) {
   std::vector<std::string> names;
   for (const Operation& operation : operations()) names.emplace_back(operation.name());
   const std::string own_files =
-      "diagnosis/(causes|measure|probe)/(attention|convert|elementwise|matmul|quantize)\\.cpp";
-  const std::regex allowed(own_files + "|python/fpconform/_torch_.*");  // a backend may
+      "(diagnosis/causes|diagnosis/measure|bringup/probe)/"
+      "(attention|convert|elementwise|matmul|quantize)\\.cpp";
+  const std::regex allowed(own_files + "|python/fpconform/_torch/.*");  // a backend may
   const std::regex comparison(R"-(([=!]=|\bin|with\(|matches\(|contains\() *[({]*"()-" + join(names, "|") +
                               ")[\"/]");
   int files = 0;
-  for (const char* layer : {"framework", "files", "engine", "diagnosis", "backends/faulty/survey", "reports",
-                            "cli", "library", "python"}) {
+  for (const char* layer : {"framework", "files", "engine", "diagnosis", "bringup", "backends/faulty/survey",
+                            "reports", "cli", "library", "python"}) {
     for (const fs::path& file : fs::recursive_directory_iterator(fs::path(SOURCE_FOLDER) / layer)) {
       if (!contains(std::vector<std::string>{".h", ".cpp", ".py", ".js"}, file.extension().string()))
         continue;

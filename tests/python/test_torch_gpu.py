@@ -16,7 +16,7 @@ from gpu_stand_in import BOARDS
 from fpconform import _core
 from fpconform._kernel import OK, UNAVAILABLE
 from fpconform._report import Report
-from fpconform._torch_worker import TorchAdapter
+from fpconform._torch.worker import TorchAdapter
 
 FP8 = "matmul/e4m3-e4m3-bf16"
 NEUTRAL = f"{FP8}/tensor/neutral"

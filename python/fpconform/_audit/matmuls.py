@@ -9,7 +9,7 @@ import torch
 from fpconform._audit.sampling import Call, Declined, Sampler, largest_at, pick
 from fpconform._audit.swizzles import grid_of, swizzle_named
 from fpconform._devices import describe
-from fpconform._torch_arithmetic import (
+from fpconform._torch.arithmetic import (
     Keys,
     fast_accumulation_keys,
     grouped_matmul_keys,

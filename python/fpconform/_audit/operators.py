@@ -10,7 +10,7 @@ import torch
 from fpconform._audit import matmuls
 from fpconform._audit.sampling import Call, Declined, Sampler, largest_at, pick
 from fpconform._devices import describe
-from fpconform._torch_arithmetic import attention_keys
+from fpconform._torch.arithmetic import attention_keys
 
 # It gets the first output and the arguments by name. It yields nothing for a call in high precision, and
 # raises Declined for one that it cannot express.

@@ -8,4 +8,4 @@ import pytest
 from gpu_stand_in import BOARDS, Gpu
 
 with Gpu(BOARDS[sys.argv[1]], pytest.MonkeyPatch(), exclusive=sys.argv[2]):
-    runpy.run_module("fpconform._torch_worker", run_name="__main__")
+    runpy.run_module("fpconform._torch.worker", run_name="__main__")

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include <numeric>
+#include "bringup/probe/probe.h"
 #include "cases/values.h"
-#include "diagnosis/probe/probe.h"
 #include "engine/run/selection.h"
 #include "references/matmul/model.h"
 #include "references/numerics/rounding.h"

@@ -10,8 +10,8 @@ import torch
 from fpconform._arrays import torch_dtype
 from fpconform._devices import Device
 from fpconform._kernel import Problem, Reply
-from fpconform._torch_errors import is_refusal
-from fpconform._torch_extensions import (
+from fpconform._torch.errors import is_refusal
+from fpconform._torch.extensions import (
     CODEBOOKS,
     Operator,
     attention_operator,
@@ -19,9 +19,9 @@ from fpconform._torch_extensions import (
     require,
     weights_operator,
 )
-from fpconform._torch_routes import Kind, Route
-from fpconform._torch_scaled import blocks_operator, scaled_operator
-from fpconform._torch_serving import UNDERSTOOD, scaled_grouped_operator, serving_operator
+from fpconform._torch.routes import Kind, Route
+from fpconform._torch.scaled import blocks_operator, scaled_operator
+from fpconform._torch.serving import UNDERSTOOD, scaled_grouped_operator, serving_operator
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from fpconform._devices import Device
-from fpconform._torch_arithmetic import architecture_of, fast_accumulation_keys
+from fpconform._torch.arithmetic import architecture_of, fast_accumulation_keys
 
 _POINTWISE = "convert add sub mul div sqrt rsqrt fma min max neg abs relu exp tanh silu gelu-erf gelu-tanh"
 # Cases are chosen by id: at K = 128, nothing in a problem tells 1x128 blocks from rows.

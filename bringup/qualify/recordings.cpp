@@ -1,12 +1,12 @@
-#include "diagnosis/qualify/recordings.h"
+#include "bringup/qualify/recordings.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 #include <numeric>
 
-#include "diagnosis/qualify/layout_check.h"
-#include "diagnosis/qualify/samples.h"
+#include "bringup/qualify/layout_check.h"
+#include "bringup/qualify/samples.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
 #include "files/safetensors.h"

@@ -1,6 +1,6 @@
 // What a probe asks of quantizers.
 
-#include "diagnosis/probe/probe.h"
+#include "bringup/probe/probe.h"
 
 namespace fpconform {
 

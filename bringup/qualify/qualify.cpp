@@ -1,4 +1,4 @@
-#include "diagnosis/qualify/qualify.h"
+#include "bringup/qualify/qualify.h"
 
 #include <set>
 

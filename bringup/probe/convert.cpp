@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "diagnosis/probe/probe.h"
+#include "bringup/probe/probe.h"
 
 namespace fpconform {
 namespace {

@@ -8,8 +8,8 @@ import torch
 
 from fpconform._devices import Device
 from fpconform._kernel import Problem
-from fpconform._torch_arithmetic import architecture_of, attention_keys, grouped_matmul_keys
-from fpconform._torch_extensions import Operator, require, takes_only
+from fpconform._torch.arithmetic import architecture_of, attention_keys, grouped_matmul_keys
+from fpconform._torch.extensions import Operator, require, takes_only
 
 _SIXTEEN_BITS = ("bf16", "f16")
 UNDERSTOOD = ["i8", "u8", "i4", "i32", "offset_b", "grouped-matmul", "k_offsets"]

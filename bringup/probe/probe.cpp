@@ -1,4 +1,4 @@
-#include "diagnosis/probe/probe.h"
+#include "bringup/probe/probe.h"
 
 #include <fmt/format.h>
 

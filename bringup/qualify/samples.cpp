@@ -1,4 +1,4 @@
-#include "diagnosis/qualify/samples.h"
+#include "bringup/qualify/samples.h"
 
 #include <cmath>
 

@@ -2,9 +2,9 @@
 
 // All that a board's owner can find out in one go.
 
-#include "diagnosis/probe/probe.h"
-#include "diagnosis/qualify/layout_check.h"
-#include "diagnosis/qualify/recordings.h"
+#include "bringup/probe/probe.h"
+#include "bringup/qualify/layout_check.h"
+#include "bringup/qualify/recordings.h"
 #include "engine/run/run.h"
 
 namespace fpconform {

@@ -1,4 +1,4 @@
-#include "diagnosis/qualify/layout_check.h"
+#include "bringup/qualify/layout_check.h"
 
 #include <fmt/format.h>
 

@@ -17,10 +17,10 @@ class TorchAdapter(Adapter):
             torch = importlib.import_module("torch")
         except ImportError as error:
             return UNAVAILABLE, [("reason", f"PyTorch cannot be imported: {error}")]
-        from fpconform import _torch_backend, _torch_routes
+        from fpconform._torch import backend, routes
 
-        if argument not in ("", *_torch_routes.NAMES):
-            names = ", ".join(f"torch:{name}" for name in _torch_routes.NAMES)
+        if argument not in ("", *routes.NAMES):
+            names = ", ".join(f"torch:{name}" for name in routes.NAMES)
             return UNSUPPORTED, [("reason", f"no route '{argument}': use torch, or one of {names}")]
         kind = "cpu" if argument == "cpu" or not (argument or torch.cuda.is_available()) else "cuda"
         count = torch.cuda.device_count() if kind == "cuda" else 1
@@ -34,11 +34,11 @@ class TorchAdapter(Adapter):
         except RuntimeError as error:
             return UNAVAILABLE, [("reason", f"PyTorch cannot use device {device_index}: {error}"), devices]
         if kind == "cuda" and not argument:
-            return OK, [*(("route", name) for name in _torch_routes.routes_of(known)), devices]
-        route = _torch_routes.route_named(argument or kind, known)
+            return OK, [*(("route", name) for name in routes.routes_of(known)), devices]
+        route = routes.route_named(argument or kind, known)
         if route is None:
             return UNAVAILABLE, [("reason", f"PyTorch has no route {argument} on {known.target}"), devices]
-        kernels = _torch_backend.TorchKernels(self.device, known, route)
+        kernels = backend.TorchKernels(self.device, known, route)
         self.kernel = kernels
         return OK, [*kernels.facts(), devices]
 

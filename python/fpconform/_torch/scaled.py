@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from fpconform import _torch_scales
 from fpconform._arrays import torch_dtype
 from fpconform._devices import Device
 from fpconform._kernel import Problem
-from fpconform._torch_arithmetic import per_tensor_matmul_keys
-from fpconform._torch_extensions import Operator, require, takes_only
-from fpconform._torch_routes import release_of
+from fpconform._torch import scale_layouts
+from fpconform._torch.arithmetic import per_tensor_matmul_keys
+from fpconform._torch.extensions import Operator, require, takes_only
+from fpconform._torch.routes import release_of
 
 # What it holds depends on the release.
 functional: Any = torch.nn.functional
@@ -69,13 +69,13 @@ def _block_scale(problem: Problem, operand: str, gpu: Device) -> tuple[Any, Any,
         require(kind[0] != "f32", "this GPU takes no f32 block scales")
         return scales.view(torch_dtype(kind[0])), recipe, swizzles.SWIZZLE_32_4_4
     if kind[0] == "f32":
-        arrange = _torch_scales.along_rows if block == "1x128" else _torch_scales.along_k
+        arrange = scale_layouts.along_rows if block == "1x128" else scale_layouts.along_k
         return arrange(scales), recipe, swizzles.NO_SWIZZLE
     if gpu.target.startswith("gfx125"):
         # Without it, PyTorch accepts plain rows and hipBLASLt misreads them.
         require(hasattr(swizzles, "SWIZZLE_128"), f"this PyTorch lacks the scale layout of {gpu.target}")
-        return _torch_scales.by_128_of_k(scales, int(block[2:])), recipe, swizzles.SWIZZLE_128
-    return _torch_scales.row_major(scales), recipe, swizzles.NO_SWIZZLE
+        return scale_layouts.by_128_of_k(scales, int(block[2:])), recipe, swizzles.SWIZZLE_128
+    return scale_layouts.row_major(scales), recipe, swizzles.NO_SWIZZLE
 
 
 def blocks_operator(problem: Problem, gpu: Device) -> Operator:

@@ -9,7 +9,7 @@ from typing import Any
 
 from fpconform._devices import Device
 from fpconform._kernel import Problem, Reply
-from fpconform._torch_arithmetic import Keys, attention_keys, bitsandbytes_keys
+from fpconform._torch.arithmetic import Keys, attention_keys, bitsandbytes_keys
 
 CODEBOOKS = {"nf4": "nf4", "bnbfp4": "fp4"}
 
