@@ -8,6 +8,7 @@
 #include "cases/values.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
+#include "framework/accumulator.h"
 #include "framework/execution/staging.h"
 #include "framework/parallel.h"
 #include "operations/operation.h"
@@ -112,7 +113,7 @@ void hopper_model(State& state) {
   const Declaration declaration{parse_accumulator("hopper-fp8")};
   for ([[maybe_unused]] auto turn : state) {
     for_each_piece({problem, 0, declaration}, [&](const MatmulTerms& terms) {
-      benchmark::DoNotOptimize(MatmulModel(terms, declaration.accumulator).outputs());
+      benchmark::DoNotOptimize(MatmulModel(terms, *declaration.accumulator).outputs());
     });
   }
 }

@@ -7,6 +7,7 @@
 #include "bringup/qualify/qualify.h"
 #include "cli/reporting.h"
 #include "engine/settings_file.h"
+#include "framework/accumulator.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
 
@@ -74,7 +75,7 @@ std::string findings_text(const Qualification& found) {
     text +=
         "\n" + printable(fmt::format("{} on {}: {}", backend.name, backend.target, backend.device)) + "\n";
     if (route.layouts) text += layouts_text(route, *route.layouts);
-    text += answer_line("declared", backend.declaration.accumulator.name);
+    text += answer_line("declared", backend.declaration.accumulator->name);
     for (const auto& [question, answer] : route.probe.answers) text += answer_line(question, answer);
     text += recordings_text(route.recordings);
   }

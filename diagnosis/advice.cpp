@@ -5,7 +5,9 @@
 #include <cmath>
 #include <map>
 
+#include "framework/accumulator.h"
 #include "framework/error.h"
+#include "framework/keys/attention.h"
 #include "framework/presets.h"
 #include "operations/operation.h"
 
@@ -41,14 +43,14 @@ void add_keys_of_sums(const Problem& problem, const Declaration& declared, Prope
     add_values(candidates, "logits", {"f16", "bf16"});
   }
   // No narrow unit takes 16-bit operands. The presets name a wide one with them.
-  if (declared.accumulator.exact_bits() >= kF32.fraction_bits)
+  if (declared.accumulator->exact_bits() >= kF32.fraction_bits)
     add_values(candidates, "operands", {"f16", "bf16"});
   for (const char* name :
        {"blackwell-fp8", "blackwell-fp4", "cdna3", "rdna4", "fp8-via-fp16", "hopper", "ampere", "volta",
         "cdna4", "hopper-fp8:128", "ada-fp8:128", "hopper-fp8", "ada-fp8", "cdna5-assumed"}) {
     // A more exact unit excuses nothing, unless its very bits are asked for.
     if (declared.sums == SumCheck::bit_exact ||
-        parse_accumulator(name).exact_bits() <= declared.accumulator.exact_bits())
+        parse_accumulator(name).exact_bits() <= declared.accumulator->exact_bits())
       candidates.emplace_back("accumulator", name);
   }
   if (find_operation(problem.op).signature.sums_along_k())
@@ -99,7 +101,7 @@ Advice advice_from(const Verdict& verdict, const Problem& problem, const Declara
                          verdict.strength.pinned < verdict.strength.outputs;
   // Rounded logits excuse no error that all outputs share, which is what a caught error measures. They do
   // excuse one of half a last place to a whole one in each weight.
-  const double least = 0.75 * power_of_two(-declaration.logits->fraction_bits);
+  const double least = 0.75 * power_of_two(-declaration.attention->logits->fraction_bits);
   return {.looseness = std::log2(std::clamp(verdict.strength.caught_error(), least, 1.0)),
           .sharp_share = was_sharp ? std::optional(verdict.sharp_share) : std::nullopt,
           .is_weak = verdict.is_weak()};

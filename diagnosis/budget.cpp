@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "diagnosis/causes/causes.h"
+#include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "operations/operation.h"
 #include "references/units/matrix_units.h"
@@ -141,7 +142,7 @@ std::optional<Verdict> Budget::judge(const Problem& problem, const Outputs& outp
   if (!ended_early) charge(std::max((is_slow ? costs.slow_proof : costs.proof) - costs.refuting, 0.0));
   if (verdict.wrong == 0 && declaration.sums == SumCheck::bounded &&
       verdict.strength.pinned < verdict.strength.outputs)
-    charge(costs.sharp * (verdict.failed() ? 1 : 0.5) * (is_slow_to_model(declaration.accumulator) ? 3 : 1));
+    charge(costs.sharp * (verdict.failed() ? 1 : 0.5) * (is_slow_to_model(*declaration.accumulator) ? 3 : 1));
   if (declaration.sums == SumCheck::bit_exact && !ended_early) charge(costs.sharp);
   return verdict;
 }

@@ -2,6 +2,7 @@
 
 #include "diagnosis/advice.h"
 #include "diagnosis/part_search.h"
+#include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "operations/operation.h"
 
@@ -88,7 +89,7 @@ class ExplanationSearch {
     const auto unit_of = [&](const KeyValue& each) {
       Declaration other = declared_;
       other.set(each.first, each.second);
-      return std::pair(other.accumulator.name, other.accumulator.promote_every);
+      return std::pair(other.accumulator->name, other.accumulator->promote_every);
     };
     const auto own = std::ranges::find_if(candidates, [&](const KeyValue& each) {
       return each.first == "accumulator" && names_other_unit(each, declared_) &&

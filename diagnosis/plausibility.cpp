@@ -3,8 +3,11 @@
 #include <cmath>
 
 #include "diagnosis/parts.h"
+#include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "framework/error.h"
+#include "framework/keys/attention.h"
+#include "framework/keys/matmul.h"
 #include "framework/presets.h"
 #include "operations/operation.h"
 #include "references/units/matrix_units.h"
@@ -79,7 +82,7 @@ std::string_view device_of(const Declaration& declared, std::string_view target)
 
 // Who declares a GPU's unit for outputs in the processor's memory has copied them there.
 bool ran_on_processor(const Declaration& declared, std::string_view target) {
-  return device_of(declared, target) == kProcessor && !is_matrix_unit(declared.accumulator);
+  return device_of(declared, target) == kProcessor && !is_matrix_unit(*declared.accumulator);
 }
 
 bool is_on_device(const Accumulator& unit, OperandKind operands, const Declaration& declared,
@@ -88,8 +91,8 @@ bool is_on_device(const Accumulator& unit, OperandKind operands, const Declarati
   const std::optional<Accumulator> own = device_unit(device, operands);
   // A narrow unit that is declared tells the device too, since no device has two.
   if (!own)
-    return !is_narrow_unit(unit) || !is_narrow_unit(declared.accumulator) ||
-           unit.name == declared.accumulator.name;
+    return !is_narrow_unit(unit) || !is_narrow_unit(*declared.accumulator) ||
+           unit.name == declared.accumulator->name;
   // One wide unit stands for all those of its device, and only their bits tell them apart.
   if (declared.sums == SumCheck::bit_exact && !is_narrow_unit(unit)) return true;
   return unit.name == own->name ||
@@ -154,8 +157,8 @@ bool errs_unlike_model(const Failure& failure, const Declaration& unit) {
 
 Declaration without_idle_keys(Declaration declaration) {
   if (declaration.sums != SumCheck::bit_exact &&
-      contains(std::array{ScaleOrder::a_first, ScaleOrder::b_first}, declaration.scale_order))
-    declaration.scale_order = ScaleOrder::product;
+      contains(std::array{ScaleOrder::a_first, ScaleOrder::b_first}, declaration.matmul->scale_order))
+    declaration.matmul->scale_order = ScaleOrder::product;
   return declaration;
 }
 
@@ -183,42 +186,51 @@ bool fits_kernel(const KeyValue& setting, const Problem& problem, const Declarat
   if (!find_operation(problem.op).uses_accumulator) return true;
   const Declaration other = with_setting(declared, setting);
   // Splits are joined where the result is stored.
-  if (other.split_sums != declared.split_sums && other.split_sums != problem.out_encoding().format)
+  if (other.matmul->split_sums != declared.matmul->split_sums &&
+      other.matmul->split_sums != problem.out_encoding().format)
     return false;
   // A matrix unit does not round products. Code that does multiplies in the format of its operands.
-  if (other.products != declared.products && other.products != &problem.inputs.front().format() &&
-      other.products != declared.operands)
+  if (other.matmul->products != declared.matmul->products &&
+      other.matmul->products != &problem.inputs.front().format() &&
+      other.matmul->products != declared.matmul->operands)
     return false;
-  if (other.lse != declared.lse && find_operation(problem.op).signature.find_tensor("lse") == nullptr)
+  if (other.attention->lse != declared.attention->lse &&
+      find_operation(problem.op).signature.find_tensor("lse") == nullptr)
     return false;
-  if (other.bias != declared.bias && problem.find_input("bias") == nullptr &&
-      other.scale_order == declared.scale_order)
+  if (other.matmul->bias != declared.matmul->bias && problem.find_input("bias") == nullptr &&
+      other.matmul->scale_order == declared.matmul->scale_order)
     return false;
   // Only kernels for 16-bit activations keep a sum in that format before they scale it.
-  if (other.scale_order == ScaleOrder::after_rounding && problem.inputs.front().format().bits() != 16 &&
-      declared.scale_order != other.scale_order)
+  if (other.matmul->scale_order == ScaleOrder::after_rounding &&
+      problem.inputs.front().format().bits() != 16 &&
+      declared.matmul->scale_order != other.matmul->scale_order)
     return false;
   if (setting.first == "scale_order" && scales_in(problem).empty()) return false;
-  if (other.operands != declared.operands && holds_operands(*other.operands, problem)) return false;
-  if (other.scale_order == ScaleOrder::ratio && declared.scale_order != ScaleOrder::ratio &&
+  if (other.matmul->operands != declared.matmul->operands && holds_operands(*other.matmul->operands, problem))
+    return false;
+  if (other.matmul->scale_order == ScaleOrder::ratio && declared.matmul->scale_order != ScaleOrder::ratio &&
       !changes_scale_along_k(problem))
     return false;
-  if (other.probabilities != declared.probabilities && !can_take_probabilities(problem, *other.probabilities))
+  if (other.attention->probabilities != declared.attention->probabilities &&
+      !can_take_probabilities(problem, *other.attention->probabilities))
     return false;
-  if (!is_matrix_unit(other.accumulator) || other.accumulator.name == declared.accumulator.name) return true;
-  const OperandKind operands = other.operands == &kF32 ? operand_kind(problem) : OperandKind::sixteen_bit;
-  return takes(other.accumulator, operands) && is_on_device(other.accumulator, operands, declared, target);
+  if (!is_matrix_unit(*other.accumulator) || other.accumulator->name == declared.accumulator->name)
+    return true;
+  const OperandKind operands =
+      other.matmul->operands == &kF32 ? operand_kind(problem) : OperandKind::sixteen_bit;
+  return takes(*other.accumulator, operands) && is_on_device(*other.accumulator, operands, declared, target);
 }
 
 bool is_coarse(const KeyValue& setting, const Declaration& declared) {
   const Declaration other = with_setting(declared, setting);
-  return other.accumulator.format != declared.accumulator.format || other.split_sums != declared.split_sums ||
-         other.products != declared.products ||
-         other.probabilities->bits() < std::min(declared.probabilities->bits(), 16);
+  return other.accumulator->format != declared.accumulator->format ||
+         other.matmul->split_sums != declared.matmul->split_sums ||
+         other.matmul->products != declared.matmul->products ||
+         other.attention->probabilities->bits() < std::min(declared.attention->probabilities->bits(), 16);
 }
 
 bool names_other_unit(const KeyValue& setting, const Declaration& declared) {
-  const Accumulator unit = with_setting(declared, setting).accumulator;
+  const Accumulator unit = *with_setting(declared, setting).accumulator;
   return is_matrix_unit(unit) && contains(keys_changed_by(setting, declared), "accumulator") &&
          (is_narrow_unit(unit) || only_widens(setting, declared));
 }
@@ -244,7 +256,7 @@ bool Plausibility::errors_look_like(const KeyValue& setting) {
   if (ran_on_processor(declared_, target_))
     return smallest_.out().size() >= kLeastOutputsCompared && has_bits_of(setting);
   const std::optional<Declaration> other = modelled(with_setting(declared_, setting), measured_.problem);
-  if (!other || !is_narrow_unit(other->accumulator) || other->accumulator.rounding != Rounding::toward_zero)
+  if (!other || !is_narrow_unit(*other->accumulator) || other->accumulator->rounding != Rounding::toward_zero)
     return true;
   const auto [known, is_new] = errs_unlike_.try_emplace(other->entries());
   if (is_new) known->second = errs_unlike_model(measured_, *other);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "framework/error.h"
+#include "framework/keys/conversion.h"
 #include "framework/platform/memory.h"
 #include "framework/verdict.h"
 #include "references/numerics/rounding.h"
@@ -59,10 +60,11 @@ template <class ValueAt>
 void narrow_exactly(Tensor& tensor, std::string_view stored, ValueAt value_at,
                     std::string_view remedy = "save it as the kernel had it") {
   const Format& format = tensor.format();
+  const Declaration by_magnitude{.conversion =
+                                     ConversionKeys{.negative_to_unsigned = NegativeToUnsigned::magnitude}};
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const double value = value_at(i);
-    const Acceptance set =
-        accept_rounded(value, {&format}, {.negative_to_unsigned = NegativeToUnsigned::magnitude});
+    const Acceptance set = accept_rounded(value, {&format}, by_magnitude);
     tensor.set_code(i, set.has_range() ? code_at(format, set.low) : format.nan_code());
     if (std::isnan(value) ? !std::isnan(tensor.value(i)) : tensor.value(i) != value) {
       throw UsageError(fmt::format("{} is {} in {}, which is no {} value: {}", element_of(tensor, i).name,

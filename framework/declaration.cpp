@@ -5,9 +5,15 @@
 #include <cstdlib>
 #include <type_traits>
 
+#include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "framework/error.h"
 #include "framework/key_order.h"
+#include "framework/keys/attention.h"
+#include "framework/keys/conversion.h"
+#include "framework/keys/elementwise.h"
+#include "framework/keys/matmul.h"
+#include "framework/keys/quantizer.h"
 #include "framework/presets.h"
 
 namespace fpconform {
@@ -21,7 +27,7 @@ struct Range {
 // The one list of keys, for reading and for writing.
 template <class SomeDeclaration, class Visit>
 void for_each_key(SomeDeclaration& declaration, Visit visit) {
-  auto& accumulator = declaration.accumulator;
+  auto& accumulator = *declaration.accumulator;
   visit("accumulator.name", accumulator);
   visit("accumulator.terms", accumulator.terms, Range{1, 1024});
   visit("accumulator.alignment_bits", accumulator.alignment_bits, Range{0, 52});
@@ -32,46 +38,46 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("accumulator.scale_blocks", accumulator.scale_blocks);
   visit("accumulator.weights", accumulator.weights);
   visit("sums", declaration.sums);
-  visit("intermediate", declaration.intermediate);
-  visit("intermediate_range", declaration.intermediate_range);
-  visit("function_ulps", declaration.function_ulps, Range{1, 1 << 20});
-  visit("scale_floor", declaration.scale_floor);
-  visit("probabilities", declaration.probabilities);
-  visit("probability_scale", declaration.probability_scale, Range{1, 57344});
-  visit("stochastic_bits", declaration.stochastic_bits, Range{1, 32});
-  visit("saturated_infinity", declaration.saturated_infinity);
-  visit("unrepresentable_nan", declaration.unrepresentable_nan);
-  visit("negative_to_unsigned", declaration.negative_to_unsigned);
-  visit("e8m0_underflow", declaration.e8m0_underflow);
-  visit("e8m0_ties", declaration.e8m0_ties);
-  visit("min_max_nan", declaration.min_max_nan);
-  visit("min_max_zero", declaration.min_max_zero);
-  visit("activation_limit", declaration.activation_limit);
-  visit("nonfinite_block", declaration.nonfinite_block);
-  visit("zero_block", declaration.zero_block);
-  visit("stochastic_fraction", declaration.stochastic_fraction);
-  visit("masked_row", declaration.masked_row);
-  visit("abs_zero", declaration.abs_zero);
-  visit("relu_limit", declaration.relu_limit);
-  visit("scale_order", declaration.scale_order);
-  visit("operands", declaration.operands);
-  visit("split_sums", declaration.split_sums);
-  visit("splits", declaration.splits, Range{1, 1024});
-  visit("bias", declaration.bias);
-  visit("amax_floor", declaration.amax_floor);
-  visit("e4m3fnuz_max", declaration.e4m3fnuz_max, Range{224, 240});
-  visit("rceil", declaration.rceil);
-  visit("tanh_ulps", declaration.tanh_ulps, Range{0, 1 << 20});
-  visit("division_ulps", declaration.division_ulps, Range{0, 1 << 20});
+  visit("intermediate", declaration.elementwise->intermediate);
+  visit("intermediate_range", declaration.elementwise->intermediate_range);
+  visit("function_ulps", declaration.elementwise->function_ulps, Range{1, 1 << 20});
+  visit("scale_floor", declaration.quantizer->scale_floor);
+  visit("probabilities", declaration.attention->probabilities);
+  visit("probability_scale", declaration.attention->probability_scale, Range{1, 57344});
+  visit("stochastic_bits", declaration.conversion->stochastic_bits, Range{1, 32});
+  visit("saturated_infinity", declaration.conversion->saturated_infinity);
+  visit("unrepresentable_nan", declaration.conversion->unrepresentable_nan);
+  visit("negative_to_unsigned", declaration.conversion->negative_to_unsigned);
+  visit("e8m0_underflow", declaration.conversion->e8m0_underflow);
+  visit("e8m0_ties", declaration.conversion->e8m0_ties);
+  visit("min_max_nan", declaration.elementwise->min_max_nan);
+  visit("min_max_zero", declaration.elementwise->min_max_zero);
+  visit("activation_limit", declaration.elementwise->activation_limit);
+  visit("nonfinite_block", declaration.quantizer->nonfinite_block);
+  visit("zero_block", declaration.quantizer->zero_block);
+  visit("stochastic_fraction", declaration.conversion->stochastic_fraction);
+  visit("masked_row", declaration.attention->masked_row);
+  visit("abs_zero", declaration.elementwise->abs_zero);
+  visit("relu_limit", declaration.elementwise->relu_limit);
+  visit("scale_order", declaration.matmul->scale_order);
+  visit("operands", declaration.matmul->operands);
+  visit("split_sums", declaration.matmul->split_sums);
+  visit("splits", declaration.matmul->splits, Range{1, 1024});
+  visit("bias", declaration.matmul->bias);
+  visit("amax_floor", declaration.quantizer->amax_floor);
+  visit("e4m3fnuz_max", declaration.quantizer->e4m3fnuz_max, Range{224, 240});
+  visit("rceil", declaration.quantizer->rceil);
+  visit("tanh_ulps", declaration.elementwise->tanh_ulps, Range{0, 1 << 20});
+  visit("division_ulps", declaration.elementwise->division_ulps, Range{0, 1 << 20});
   visit("must_catch", declaration.must_catch);
-  visit("integer_rounding", declaration.integer_rounding);
-  visit("integer_range", declaration.integer_range);
-  visit("fused_roundings", declaration.fused_roundings);
-  visit("residual_sum", declaration.residual_sum);
-  visit("lse", declaration.lse);
-  visit("logits", declaration.logits);
-  visit("products", declaration.products);
-  visit("scale_precision", declaration.scale_precision);
+  visit("integer_rounding", declaration.quantizer->integer_rounding);
+  visit("integer_range", declaration.quantizer->integer_range);
+  visit("fused_roundings", declaration.quantizer->fused_roundings);
+  visit("residual_sum", declaration.quantizer->residual_sum);
+  visit("lse", declaration.attention->lse);
+  visit("logits", declaration.attention->logits);
+  visit("products", declaration.matmul->products);
+  visit("scale_precision", declaration.quantizer->scale_precision);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
@@ -127,9 +133,9 @@ void set_key(Declaration& declaration, std::string_view key, std::string_view va
   for_each_key(declaration, [&](const char* name, auto& field, auto... range) {
     if (chosen == name) read(name, value, field, range...);
   });
-  if (declaration.accumulator.exact_bits() < kLeastAccumulatorBits)
+  if (declaration.accumulator->exact_bits() < kLeastAccumulatorBits)
     throw UsageError(fmt::format("{} is '{}': use 0 for no alignment, or 7 to 52", chosen, value));
-  if (declaration.e4m3fnuz_max % 16 != 0)
+  if (declaration.quantizer->e4m3fnuz_max % 16 != 0)
     throw UsageError(fmt::format("{} is '{}': use 224 or 240", chosen, value));
   if (chosen == names.front()) {
     declaration.changes_to_device_unit.reset();
@@ -153,6 +159,31 @@ Properties all_entries(const Declaration& declaration) {
 
 }  // namespace
 
+template <class Keys>
+KeyGroup<Keys>::KeyGroup() : keys_(std::make_unique<Keys>()) {}
+
+template <class Keys>
+KeyGroup<Keys>::KeyGroup(const Keys& keys) : keys_(std::make_unique<Keys>(keys)) {}
+
+template <class Keys>
+KeyGroup<Keys>::KeyGroup(const KeyGroup& other) : KeyGroup(*other) {}
+
+template <class Keys>
+KeyGroup<Keys>& KeyGroup<Keys>::operator=(const KeyGroup& other) {
+  if (this != &other) *keys_ = *other;
+  return *this;
+}
+
+template <class Keys>
+KeyGroup<Keys>::~KeyGroup() = default;
+
+template class KeyGroup<Accumulator>;
+template class KeyGroup<AttentionKeys>;
+template class KeyGroup<ConversionKeys>;
+template class KeyGroup<ElementwiseKeys>;
+template class KeyGroup<MatmulKeys>;
+template class KeyGroup<QuantizerKeys>;
+
 std::vector<std::string> Declaration::keys() {
   const Declaration any;
   std::vector<std::string> names;
@@ -163,6 +194,10 @@ std::vector<std::string> Declaration::keys() {
 void Declaration::set(std::string_view key, std::string_view value) {
   if (normalized(key) != "like") return set_key(*this, key, value);
   for (const auto& [own_key, own_value] : find_preset(value).keys) set_key(*this, own_key, own_value);
+}
+
+std::string Declaration::value_of(std::string_view key) const {
+  return all_entries(*this)[parse_choice("key", key, keys())].second;
 }
 
 Declaration Declaration::for_kernel(const Properties& own_keys) const {
@@ -179,8 +214,9 @@ Declaration Declaration::for_problem(const Problem& problem) const {
   Declaration own = *this;
   if (!changes_to_device_unit) return own;
   const OperandKind stored = operand_kind(problem);
-  const bool is_widened = operands != &kF32 && stored != OperandKind::wide;
-  own.accumulator = device_unit(device, is_widened ? OperandKind::sixteen_bit : stored).value_or(accumulator);
+  const bool is_widened = matmul->operands != &kF32 && stored != OperandKind::wide;
+  *own.accumulator =
+      device_unit(device, is_widened ? OperandKind::sixteen_bit : stored).value_or(*accumulator);
   own.changes_to_device_unit.reset();
   for (const auto& [key, value] : *changes_to_device_unit) own.set(key, value);
   return own;

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "framework/accumulator.h"
 #include "framework/problem.h"
 
 namespace fpconform {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "framework/keys/elementwise.h"
 #include "references/numerics/output_check.h"
 #include "references/numerics/rounding.h"
 
@@ -17,8 +18,8 @@ Expectation expect_product(double x, double scale, double tensor_scale, const En
   for (const double computed : {round_to(round_to(x * scale, kF32) * tensor_scale, kF32),
                                 round_to(round_to(x * tensor_scale, kF32) * scale, kF32),
                                 round_to(round_to(scale * tensor_scale, kF32) * x, kF32)}) {
-    const bool excluded =
-        !std::isfinite(computed) && declaration.intermediate_range == IntermediateRange::unlimited;
+    const bool excluded = !std::isfinite(computed) &&
+                          declaration.elementwise->intermediate_range == IntermediateRange::unlimited;
     if (computed == exact || excluded) continue;
     const Acceptance codes = accept_rounded(computed, encoding, declaration);
     if (std::isfinite(computed) || !std::isfinite(exact)) {

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "framework/accumulator.h"
 #include "framework/digest.h"
 #include "framework/setup.h"
 
@@ -131,7 +132,7 @@ std::string hosts_text(const RunReport& report) {
 
 DeclarationText declaration_text(const Declaration& declaration) {
   // The accumulator's name says all, unless some of its parameters were changed.
-  const Properties as_named = Declaration{parse_accumulator(declaration.accumulator.name)}.entries();
+  const Properties as_named = Declaration{parse_accumulator(declaration.accumulator->name)}.entries();
   DeclarationText text;
   for (const auto& entry : declaration.entries()) {
     const auto& [key, value] = entry;

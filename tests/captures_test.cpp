@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "diagnosis/own_outputs.h"
+#include "framework/accumulator.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
 #include "tests/support.h"
@@ -77,7 +78,7 @@ TEST_F(Captures, EveryRecordedWordIsItsModelsNanPayloadsIncluded) {
   for (const auto& entry : std::filesystem::directory_iterator(data("captures"))) {
     if (entry.path().extension() != ".safetensors") continue;
     Capture capture(entry.path());
-    EXPECT_EQ(words_that_differ(capture, modelled_unit(capture.declaration.accumulator)), 0) << entry.path();
+    EXPECT_EQ(words_that_differ(capture, modelled_unit(*capture.declaration.accumulator)), 0) << entry.path();
     capture.declaration.set("sums", "bit-exact");
     const Verdict verdict = judge_matmul(capture.problem, capture.outputs, capture.declaration);
     EXPECT_EQ(verdict.wrong, 0) << entry.path();

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "engine/run/selection.h"
+#include "framework/accumulator.h"
 #include "operations/operation.h"
 #include "tests/support.h"
 

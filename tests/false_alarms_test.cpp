@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "cases/values.h"
+#include "framework/accumulator.h"
+#include "framework/keys/attention.h"
 #include "operations/operation.h"
 #include "references/matmul/item.h"
 #include "references/numerics/rounding.h"
@@ -20,10 +22,10 @@ struct RightMatmul {
   RightMatmul(uint64_t seed, int deepest_bits) : random(seed, "right-matmul", 0) {
     const Accumulator& known = known_accumulators()[seed % known_accumulators().size()];
     const bool promotes = known.exact_bits() < 20 && known.promote_every == 0 && random.coin();
-    declaration.accumulator = parse_accumulator(known.name + (promotes ? ":128" : ""));
+    *declaration.accumulator = parse_accumulator(known.name + (promotes ? ":128" : ""));
     // Some kernels are more exact than they declare.
     const int64_t better = random.below(8);
-    actual = better == 0 ? Accumulator{} : declaration.accumulator;
+    actual = better == 0 ? Accumulator{} : *declaration.accumulator;
     if (better == 1 && known.exact_bits() < 20 && known.promote_every == 0) actual.promote_every = 32;
 
     kind = static_cast<DataKind>(random.below(std::ssize(kNames<DataKind>)));
@@ -44,7 +46,7 @@ struct RightMatmul {
   }
 
   void add_operands(int64_t m, int64_t n, int64_t depth) {
-    const std::string& unit = declaration.accumulator.name;
+    const std::string& unit = declaration.accumulator->name;
     const Format* format = random.below(4) == 0 ? &kE5m2 : &kE4m3;
     if (unit == "cdna3") format = &kE4m3Fnuz;
     if (unit == "blackwell-fp4") format = &kE2m1;
@@ -65,8 +67,8 @@ struct RightMatmul {
 
   std::string text() const {
     return fmt::format("{} data on {}:{} as {}:{}, K = {}, {} splits, out {}", name_of(kind), actual.name,
-                       actual.promote_every, declaration.accumulator.name,
-                       declaration.accumulator.promote_every, problem.input("a").spec().columns(),
+                       actual.promote_every, declaration.accumulator->name,
+                       declaration.accumulator->promote_every, problem.input("a").spec().columns(),
                        splits.size(), shape_text(problem.outputs[0].shape));
   }
 
@@ -82,7 +84,7 @@ struct RightMatmul {
 // sharp tests only where it does not.
 bool is_false_alarm(const Verdict& verdict, const RightMatmul& trial) {
   return verdict.rests_on_sharp_tests() ||
-         (verdict.failed() && trial.actual.name == trial.declaration.accumulator.name);
+         (verdict.failed() && trial.actual.name == trial.declaration.accumulator->name);
 }
 
 // docs/evidence.md has the figures that these print.
@@ -170,10 +172,10 @@ std::vector<double> attend_on(const Problem& problem, const Declaration& declare
   const int64_t columns = v.spec().columns();
   of_logits.add_out({&kF32}, {problem.input("q").spec().rows(), keys});
   const std::vector<double> logits =
-      multiply(of_logits, declared.accumulator, in_one_piece(problem.input("q").spec().columns()));
+      multiply(of_logits, *declared.accumulator, in_one_piece(problem.input("q").spec().columns()));
   const auto alpha = static_cast<float>(problem.input("alpha").value(0));
-  const float lift = declared.probabilities->bits() > 8 ? 1 : 256;
-  const MatrixUnit* const unit = find_unit(declared.accumulator.name);
+  const float lift = declared.attention->probabilities->bits() > 8 ? 1 : 256;
+  const MatrixUnit* const unit = find_unit(declared.accumulator->name);
   std::vector<double> values;
   for (int64_t first = 0; first < std::ssize(logits); first += keys) {
     float top = -INFINITY;
@@ -186,7 +188,7 @@ std::vector<double> attend_on(const Problem& problem, const Declaration& declare
       divisor *= factor;
       for (double& weight : weights) {
         const float probability = std::exp((static_cast<float>(weight) * alpha) - top) * lift;
-        weight = round_to(probability, *declared.probabilities);
+        weight = round_to(probability, *declared.attention->probabilities);
         divisor += divides_by_rounded ? static_cast<float>(weight) : probability;
       }
       std::vector<double> column(weights.size());
@@ -197,8 +199,8 @@ std::vector<double> attend_on(const Problem& problem, const Declaration& declare
         for (size_t key = 0; unit == nullptr && key < column.size(); ++key)
           sum += static_cast<float>(weights[key] * column[key]);
         if (unit != nullptr)
-          sum = std::bit_cast<float>(run_unit(*unit, {declared.probabilities, weights}, {&v.format(), column},
-                                              std::bit_cast<Code>(sum), kF32));
+          sum = std::bit_cast<float>(run_unit(*unit, {declared.attention->probabilities, weights},
+                                              {&v.format(), column}, std::bit_cast<Code>(sum), kF32));
       }
     }
     for (const float sum : sums) values.push_back(sum / divisor);

@@ -4,6 +4,7 @@
 
 #include "cases/values.h"
 #include "engine/run/selection.h"
+#include "framework/accumulator.h"
 #include "framework/float_environment.h"
 #include "operations/operation.h"
 #include "references/attention/attention.h"
@@ -450,7 +451,7 @@ TEST_P(EachSet, TheVectorModelGivesTheBitsOfTheScalarOne) {
     const Declaration declaration{
         parse_accumulator(std::array{"hopper-fp8", "hopper-fp8:128", "ada-fp8"}[random.below(3)])};
     const MatmulTerms terms(problem, 0, declaration);
-    const MatmulModel model(terms, declaration.accumulator);
+    const MatmulModel model(terms, *declaration.accumulator);
     ASSERT_TRUE(model.runs_in_lanes());
     const std::vector<double> values = model.outputs();
     for (int64_t at = 0; at < std::ssize(values); ++at) {

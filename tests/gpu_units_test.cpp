@@ -1,6 +1,7 @@
 // The unit that a GPU is granted by default.
 
 #include "backends/gpu/targets.h"
+#include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "tests/support.h"
 

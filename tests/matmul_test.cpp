@@ -4,6 +4,7 @@
 
 #include "cases/values.h"
 #include "diagnosis/advice.h"
+#include "framework/accumulator.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/fast/enclosure.h"
 #include "tests/support.h"
@@ -127,7 +128,7 @@ TEST(Matmul, TheFastPathGivesTheSetOfTheDefinitionAndDecidesMostOutputs) {
     for (const Accumulator& accumulator : known_accumulators()) {
       const Problem problem = random_problem(random);
       Declaration declaration{accumulator};
-      if (random.coin()) declaration.accumulator.promote_every = 32;
+      if (random.coin()) declaration.accumulator->promote_every = 32;
       const MatmulTerms terms(problem, 0, declaration);
       MatmulEnclosure enclosure(terms);
       for (int64_t at = 0; at < problem.outputs[0].size(); ++at, ++outputs) {

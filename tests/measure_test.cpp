@@ -4,6 +4,7 @@
 
 #include "diagnosis/diagnosis.h"
 #include "engine/run/selection.h"
+#include "framework/accumulator.h"
 #include "operations/operation.h"
 #include "references/numerics/rounding.h"
 #include "tests/program.h"

@@ -3,6 +3,8 @@
 #include "framework/presets.h"
 
 #include "engine/settings_file.h"
+#include "framework/accumulator.h"
+#include "framework/keys/matmul.h"
 #include "operations/operation.h"
 #include "tests/program.h"
 
@@ -152,8 +154,8 @@ TEST(Presets, EachIsListedWithItsSourceAndYieldsToOtherKeys) {
   const Scratch scratch;
   const Declaration from_file = declared(read_declaration_file(
       scratch.write("d.toml", "format = 1\naccumulator.promote_every = 64\nLike = ' FBGEMM_blockwise'\n")));
-  EXPECT_EQ(from_file.scale_order, ScaleOrder::ratio);
-  EXPECT_EQ(from_file.accumulator.promote_every, 64);
+  EXPECT_EQ(from_file.matmul->scale_order, ScaleOrder::ratio);
+  EXPECT_EQ(from_file.accumulator->promote_every, 64);
 }
 
 TEST(Presets, AMistakeInAnArgumentIsNamed) {

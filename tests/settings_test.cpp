@@ -1,4 +1,7 @@
 #include "engine/settings_file.h"
+#include "framework/accumulator.h"
+#include "framework/keys/elementwise.h"
+#include "framework/keys/quantizer.h"
 #include "tests/support.h"
 
 namespace fpconform {
@@ -24,12 +27,12 @@ alignment_bits = 14
 name = "hopper-fp8"
 promote_every = 128
 )");
-  EXPECT_EQ(declaration.min_max_nan, MinMaxNan::ignore);
-  EXPECT_EQ(declaration.scale_floor, 1e-12);
-  EXPECT_EQ(declaration.accumulator.alignment_bits, 14);
-  EXPECT_EQ(declaration.accumulator.result_bits, 13);
-  EXPECT_EQ(declaration.accumulator.promote_every, 128);
-  EXPECT_EQ(declaration.zero_block, ZeroBlock::any);
+  EXPECT_EQ(declaration.elementwise->min_max_nan, MinMaxNan::ignore);
+  EXPECT_EQ(declaration.quantizer->scale_floor, 1e-12);
+  EXPECT_EQ(declaration.accumulator->alignment_bits, 14);
+  EXPECT_EQ(declaration.accumulator->result_bits, 13);
+  EXPECT_EQ(declaration.accumulator->promote_every, 128);
+  EXPECT_EQ(declaration.quantizer->zero_block, ZeroBlock::any);
 }
 
 TEST(DeclarationFile, ReadsTheSameHoweverItWasTyped) {

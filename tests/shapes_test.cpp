@@ -6,6 +6,7 @@
 #include "cases/shapes/cover.h"
 #include "engine/run/reach.h"
 #include "engine/run/selection.h"
+#include "framework/accumulator.h"
 #include "operations/operation.h"
 #include "tests/program.h"
 

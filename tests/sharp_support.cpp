@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "cases/values.h"
+#include "framework/accumulator.h"
 #include "references/matmul/terms.h"
 #include "references/units/matrix_units.h"
 

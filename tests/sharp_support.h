@@ -3,6 +3,7 @@
 // Seeded problems, and right kernels that add up in an order of their own, for the sharp tests' tests.
 
 #include "cases/random.h"
+#include "framework/accumulator.h"
 #include "tests/support.h"
 
 namespace fpconform {

@@ -5,6 +5,7 @@
 #include "cases/values.h"
 #include "files/safetensors.h"
 #include "fpconform/gtest.h"
+#include "framework/accumulator.h"
 #include "operations/operation.h"
 #include "references/matmul/matmul.h"
 #include "references/numerics/rounding.h"
@@ -33,7 +34,7 @@ Problem row_scaled(DataKind kind, int64_t depth, int64_t rows = kHeight, int64_t
 std::vector<double> sums_of(Problem problem, const Declaration& declaration = {}) {
   problem.outputs.front().format = &kF32;
   const Outputs outputs =
-      declaration.accumulator.aligns() ? compute_on_model(problem, declaration) : compute(problem);
+      declaration.accumulator->aligns() ? compute_on_model(problem, declaration) : compute(problem);
   std::vector<double> values(static_cast<size_t>(outputs[0].tensor.size()));
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = outputs[0].tensor.value(i);
   return values;

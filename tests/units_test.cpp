@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cases/values.h"
+#include "framework/accumulator.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/model.h"
 #include "tests/program.h"

@@ -1,6 +1,7 @@
 // The backend model:NAME, which computes a matmul as that matrix unit would.
 
 #include "backends/model/problem_of.h"
+#include "framework/accumulator.h"
 #include "framework/error.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
@@ -17,12 +18,12 @@ class Kernels {
       return;
     }
     try {
-      declaration_.accumulator = parse_accumulator(name);
-      modelled_unit(declaration_.accumulator);
+      *declaration_.accumulator = parse_accumulator(name);
+      modelled_unit(*declaration_.accumulator);
     } catch (const UsageError& error) {
       throw backend::Unsupported(error.what());
     }
-    reply.add("target", declaration_.accumulator.name);
+    reply.add("target", declaration_.accumulator->name);
     reply.add("evidence", "emulated");
     reply.add("device", "a bit-exact model on the processor");
     reply.add("takes", "matmul/e*");
@@ -34,7 +35,7 @@ class Kernels {
     if (call.tensor("a").raw().allocation_bytes + call.tensor("b").raw().allocation_bytes > 1 << 30)
       throw backend::Unsupported("a model takes operands of up to 1 GiB");
     const Problem problem = backend::problem_of(call);
-    const MatrixUnit& unit = modelled_unit(declaration_.accumulator);
+    const MatrixUnit& unit = modelled_unit(*declaration_.accumulator);
     for (const char* operand : {"a", "b"}) {
       const Format& format = problem.input(operand).format();
       const bool is_fnuz = format.specials == Specials::nan_at_negative_zero;
@@ -44,7 +45,7 @@ class Kernels {
         throw backend::Unsupported("this unit does not take " + std::string(format.name));
     }
     const backend::TensorView out = call.tensor("out");
-    if (!MatmulModel({{problem, 0, declaration_}, {0}, {0}}, declaration_.accumulator).runs_in_lanes())
+    if (!MatmulModel({{problem, 0, declaration_}, {0}, {0}}, *declaration_.accumulator).runs_in_lanes())
       backend::decline_if_large(call, "this model");
     for_each_modelled_output(problem, declaration_, [&](int64_t row, int64_t column, Code code) {
       backend::store_code(out, row, column, code);

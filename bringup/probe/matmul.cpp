@@ -9,6 +9,7 @@
 #include "bringup/probe/probe.h"
 #include "cases/values.h"
 #include "engine/run/selection.h"
+#include "framework/accumulator.h"
 #include "references/matmul/model.h"
 #include "references/numerics/rounding.h"
 
@@ -83,11 +84,11 @@ class Bench {
     for (const MatrixUnit& unit : matrix_units()) {
       if (unit.engine == Engine::nvidia_fp4) continue;  // the bench has FP8 operands
       Declaration declaration{parse_accumulator(unit.name)};
-      const bool promoted = promote_every != 0 && promote_every != declaration.accumulator.promote_every;
+      const bool promoted = promote_every != 0 && promote_every != declaration.accumulator->promote_every;
       for (const int64_t interval : promoted
                                         ? std::vector{promote_every}
-                                        : std::vector<int64_t>{declaration.accumulator.promote_every, 128}) {
-        declaration.accumulator.promote_every = interval;
+                                        : std::vector<int64_t>{declaration.accumulator->promote_every, 128}) {
+        declaration.accumulator->promote_every = interval;
         if (!has_bits_of(problem, out, declaration)) continue;
         const bool as_named = interval == parse_accumulator(unit.name).promote_every;
         names.push_back(as_named ? std::string(unit.name) : fmt::format("{}:{}", unit.name, interval));
@@ -110,7 +111,7 @@ class Bench {
 
   static bool has_bits_of(const Problem& problem, const Tensor& out, const Declaration& declaration) {
     const MatmulTerms terms(problem, 0, declaration);
-    const MatmulModel model(terms, declaration.accumulator);
+    const MatmulModel model(terms, *declaration.accumulator);
     for (int64_t i = 0; i < kRows * kRows; ++i) {
       if (out.code(terms.index(i / kRows, i % kRows)) !=
           rounded_code(model.output(i / kRows, i % kRows), terms.encoding()))

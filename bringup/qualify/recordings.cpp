@@ -10,6 +10,7 @@
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
 #include "files/safetensors.h"
+#include "framework/accumulator.h"
 #include "framework/execution/staging.h"
 #include "references/units/matrix_units.h"
 
@@ -155,7 +156,7 @@ class Recorder {
     const std::string kernel = reply.value("implementation");
     Recording recording{.name = is_own_ ? kernel : id[1] + "-" + id[2], .samples = tape.length()};
     if (const MatrixUnit* unit =
-            tape.unit_of(backend_.declaration.for_kernel(reply.declared()).accumulator)) {
+            tape.unit_of(*backend_.declaration.for_kernel(reply.declared()).accumulator)) {
       recording.model = unit->name;
       recording.matching = tape.matches_of(*unit);
     }

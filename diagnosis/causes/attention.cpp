@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
+#include "framework/keys/attention.h"
 #include "references/attention/attention.h"
 
 namespace fpconform {
@@ -75,8 +76,8 @@ Explanation narrow_probabilities(const Failure& failure) {
   Declaration other = failure.declaration;
   // Which format it is shows only over all failures together, so the advice names that.
   for (const Format* format : {&kBf16, &kE4m3}) {
-    other.probabilities = format;
-    if (failure.declaration.probabilities->fraction_bits > format->fraction_bits &&
+    other.attention->probabilities = format;
+    if (failure.declaration.attention->probabilities->fraction_bits > format->fraction_bits &&
         (format->bits() > 8 || failure.problem.input("q").format().bits() <= 8) &&
         failure.is_right_under(other))
       return "the errors are those of probabilities in a narrower format than is declared";
@@ -86,8 +87,8 @@ Explanation narrow_probabilities(const Failure& failure) {
 
 Explanation probabilities_underflow(const Failure& failure) {
   Declaration other = failure.declaration;
-  other.probability_scale = 1;
-  if (other.probabilities->bits() > 8 || !failure.is_right_under(other)) return std::nullopt;
+  other.attention->probability_scale = 1;
+  if (other.attention->probabilities->bits() > 8 || !failure.is_right_under(other)) return std::nullopt;
   return "the errors are those of probabilities that are cast without being scaled up";
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "diagnosis/causes/edits.h"
+#include "framework/keys/elementwise.h"
 #include "references/elementwise/elementwise.h"
 
 namespace fpconform {
@@ -38,9 +39,9 @@ Explanation product_rounded(const Failure& failure) {
 
 Explanation narrow_intermediate(const Failure& failure) {
   Declaration other = failure.declaration;
-  other.function_ulps = 1;
+  other.elementwise->function_ulps = 1;
   for (const Format* format : {&kF16, &kBf16}) {
-    other.intermediate = format;
+    other.elementwise->intermediate = format;
     if (failure.is_right_under(other))
       return fmt::format("the errors are those of computing in {}", format->name);
   }

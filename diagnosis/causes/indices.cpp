@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "diagnosis/causes/edits.h"
+#include "framework/keys/attention.h"
 #include "operations/operation.h"
 #include "references/attention/paged.h"
 
@@ -175,10 +176,10 @@ Explanation option_dropped(const Failure& failure) {
 
 Explanation other_logarithm(const Failure& failure) {
   Declaration other = failure.declaration;
-  other.lse = other.lse == LogSumExp::natural ? LogSumExp::base_2 : LogSumExp::natural;
+  other.attention->lse = other.attention->lse == LogSumExp::natural ? LogSumExp::base_2 : LogSumExp::natural;
   if (find_output(failure.outputs, "lse") == nullptr || !failure.is_right_under(other)) return std::nullopt;
-  return fmt::format("lse is a {} logarithm, and is declared as {}", name_of(other.lse),
-                     name_of(failure.declaration.lse));
+  return fmt::format("lse is a {} logarithm, and is declared as {}", name_of(other.attention->lse),
+                     name_of(failure.declaration.attention->lse));
 }
 
 }  // namespace

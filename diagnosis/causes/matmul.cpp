@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
+#include "framework/accumulator.h"
 
 namespace fpconform {
 namespace {
@@ -46,7 +47,7 @@ Explanation wrong_codebook_entry(const Failure& failure) {
 
 Explanation weights_rounded(const Failure& failure) {
   Declaration other = failure.declaration;
-  if (std::exchange(other.accumulator.weights, Weights::any) == Weights::any ||
+  if (std::exchange(other.accumulator->weights, Weights::any) == Weights::any ||
       !failure.is_right_under(other))
     return std::nullopt;
   return "the weights are rounded in another way than accumulator.weights declares";
@@ -65,12 +66,12 @@ Explanation narrow_accumulator(const Failure& failure) {
   if (std::exchange(other.sums, SumCheck::worst_case) == SumCheck::bit_exact && failure.is_right_under(other))
     return "the sums are within the accumulator's bound, but are not its model's bits";
   if (Explanation text = never_promoted(failure)) return text;
-  for (int bits = other.accumulator.exact_bits() - 1; bits >= kF16.fraction_bits; --bits) {
-    other.accumulator = {"fp32", 32, bits, bits, &kF32, Rounding::toward_zero};
+  for (int bits = other.accumulator->exact_bits() - 1; bits >= kF16.fraction_bits; --bits) {
+    *other.accumulator = {"fp32", 32, bits, bits, &kF32, Rounding::toward_zero};
     if (failure.is_right_under(other))
       return fmt::format("the errors are those of an accumulator of {} fraction bits or fewer", bits);
   }
-  other.accumulator = parse_accumulator("fp16");
+  *other.accumulator = parse_accumulator("fp16");
   return failure.is_right_under(other) ? "the errors are those of sums that are held in f16" : Explanation();
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "diagnosis/causes/edits.h"
+#include "framework/keys/quantizer.h"
 
 namespace fpconform {
 namespace {
@@ -44,8 +45,8 @@ Explanation wrong_halves(const Failure& failure) {
 
 Explanation other_fused_roundings(const Failure& failure) {
   Declaration other = failure.declaration;
-  other.fused_roundings = FusedRoundings::any;
-  other.residual_sum = ResidualSum::any;
+  other.quantizer->fused_roundings = FusedRoundings::any;
+  other.quantizer->residual_sum = ResidualSum::any;
   return failure.is_right_under(other)
              ? "the steps are rounded in another way than fused_roundings and residual_sum declare"
              : Explanation();
@@ -57,9 +58,9 @@ int fused_ways(const Problem& problem, const Declaration& declaration) {
   if (!is_fused(problem)) return 0;
   if (problem.input("x").format().bits() != 16) return 1;
   const bool has_open_sum =
-      problem.find_input("residual") != nullptr && declaration.residual_sum == ResidualSum::any;
+      problem.find_input("residual") != nullptr && declaration.quantizer->residual_sum == ResidualSum::any;
   const size_t roundings =
-      declaration.fused_roundings == FusedRoundings::any ? kNames<FusedRoundings>.size() - 1 : 1;
+      declaration.quantizer->fused_roundings == FusedRoundings::any ? kNames<FusedRoundings>.size() - 1 : 1;
   return static_cast<int>(roundings * (has_open_sum ? kNames<ResidualSum>.size() - 1 : 1));
 }
 

@@ -8,6 +8,7 @@
 
 #include "engine/run/reach.h"
 #include "engine/verify/case_files.h"
+#include "framework/accumulator.h"
 #include "framework/error.h"
 #include "operations/operation.h"
 
@@ -109,7 +110,7 @@ std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const
 std::vector<Case> all_cases(const Fit& fit) { return candidates_for({"*"}, fit); }
 
 Fit fit_for(const BackendInfo& backend) {
-  return {backend.declaration.accumulator.exact_bits(), backend.limits.shapes};
+  return {backend.declaration.accumulator->exact_bits(), backend.limits.shapes};
 }
 
 bool selects(std::string_view pattern, std::string_view id) {

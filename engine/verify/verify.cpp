@@ -9,6 +9,7 @@
 #include "engine/verify/case_files.h"
 #include "engine/verify/exported_inputs.h"
 #include "engine/verify/weakness.h"
+#include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "framework/digest.h"
 #include "framework/error.h"
@@ -232,10 +233,10 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   if (result.status == Status::weak) result.reason = result.verdict.weakness();
   if (result.verdict.failed() && find_operation(read.problem.op).uses_accumulator &&
       !contains(std::array{"cpu", "unnamed", ""}, handover.target) &&
-      !device_unit(handover.target, OperandKind::fp8) && !declaration.accumulator.aligns()) {
+      !device_unit(handover.target, OperandKind::fp8) && !declaration.accumulator->aligns()) {
     result.verdict.notes.push_back(fmt::format(
         "{} is no target whose matrix unit is known, as sm_90 and gfx942 are, so the accumulator is {}",
-        handover.target, declaration.accumulator.name));
+        handover.target, declaration.accumulator->name));
   }
   result.pictures = diagnostics.draw(read.problem, read.outputs, result.verdict);
   result.verdict.first_wrong_tensor.reset();

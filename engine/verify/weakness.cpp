@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "framework/accumulator.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -36,7 +37,7 @@ std::vector<Tightening> tightenings_of(const Declaration& declared, bool has_sum
   if (has_sums && declared.sums == SumCheck::worst_case)
     add("drop worst_case, which turns the sharp tests off", "sums", "bounded");
   if (declared.sums == SumCheck::bit_exact) add("drop the demand for bit-exact sums", "sums", "bounded");
-  const Accumulator& unit = declared.accumulator;
+  const Accumulator& unit = *declared.accumulator;
   if (has_sums && declared.sums != SumCheck::bit_exact && unit.exact_bits() < kF32.fraction_bits) {
     const std::string loss = fmt::format("the accumulator {} keeps {} bits", unit.name, unit.exact_bits());
     if (unit.promote_every == 0) {
@@ -47,24 +48,15 @@ std::vector<Tightening> tightenings_of(const Declaration& declared, bool has_sum
     add(loss + ": if the kernel adds in f32, declare accumulator=fp32", "accumulator", "fp32");
   }
   const Declaration usual;
-  const auto add_format = [&](const char* key, const Format* Declaration::* field) {
-    if (declared.*field == usual.*field) return;
-    add(fmt::format("drop {}={}, if the kernel does not round there", key, (declared.*field)->name), key,
-        std::string((usual.*field)->name));
-  };
-  add_format("split_sums", &Declaration::split_sums);
-  add_format("operands", &Declaration::operands);
-  add_format("products", &Declaration::products);
-  add_format("logits", &Declaration::logits);
-  add_format("probabilities", &Declaration::probabilities);
-  add_format("intermediate", &Declaration::intermediate);
-  const auto add_ulps = [&](const char* key, int Declaration::* field) {
-    if (declared.*field > usual.*field)
-      add(fmt::format("declare less than {}={}", key, declared.*field), key, std::to_string(usual.*field));
-  };
-  add_ulps("function_ulps", &Declaration::function_ulps);
-  add_ulps("tanh_ulps", &Declaration::tanh_ulps);
-  add_ulps("division_ulps", &Declaration::division_ulps);
+  for (const char* key : {"split_sums", "operands", "products", "logits", "probabilities", "intermediate"}) {
+    if (const std::string format = declared.value_of(key); format != usual.value_of(key))
+      add(fmt::format("drop {}={}, if the kernel does not round there", key, format), key,
+          usual.value_of(key));
+  }
+  for (const char* key : {"function_ulps", "tanh_ulps", "division_ulps"}) {
+    if (const int ulps = std::stoi(declared.value_of(key)); ulps > std::stoi(usual.value_of(key)))
+      add(fmt::format("declare less than {}={}", key, ulps), key, usual.value_of(key));
+  }
   return all;
 }
 

@@ -1,7 +1,10 @@
 #include "references/attention/attention.h"
 
 #include <bitset>
+#include "framework/accumulator.h"
 #include "framework/float_environment.h"
+#include "framework/keys/attention.h"
+#include "framework/keys/matmul.h"
 #include "references/attention/head_bound.h"
 #include "references/attention/softmax_replay.h"
 #include "references/numerics/output_check.h"
@@ -64,23 +67,23 @@ std::vector<Problem> dequantized_ways(const Problem& problem, const Declaration&
   std::vector<Problem> ways;
   // A vector that grows copies its problems.
   ways.reserve(6);
-  const bool rounds_cache = is_narrow_cache(problem) && declaration.accumulator.weights != Weights::exact &&
+  const bool rounds_cache = is_narrow_cache(problem) && declaration.accumulator->weights != Weights::exact &&
                             !holds_whole_cache(problem);
   for (const bool rounds_scale : {false, true}) {
     if (rounds_cache)
       ways.push_back(dequantized(problem, {"k", "v"}, problem.input("q").format(), rounds_scale));
-    if (declaration.operands == &kF32) continue;
-    ways.push_back(dequantized(problem, {"k", "v"}, *declaration.operands, rounds_scale));
-    ways.push_back(dequantized(problem, {"q", "k", "v"}, *declaration.operands, rounds_scale));
+    if (declaration.matmul->operands == &kF32) continue;
+    ways.push_back(dequantized(problem, {"k", "v"}, *declaration.matmul->operands, rounds_scale));
+    ways.push_back(dequantized(problem, {"q", "k", "v"}, *declaration.matmul->operands, rounds_scale));
   }
   return ways;
 }
 
 // A kernel for 16-bit queries multiplies V by probabilities in their format, unless it declares otherwise.
 Declaration with_usual_probabilities(Declaration declaration, const Format& queries) {
-  if (queries.bits() == 16 && declaration.probabilities == &kF32 &&
-      declaration.accumulator.weights != Weights::exact)
-    declaration.probabilities = &queries;
+  if (queries.bits() == 16 && declaration.attention->probabilities == &kF32 &&
+      declaration.accumulator->weights != Weights::exact)
+    declaration.attention->probabilities = &queries;
   return declaration;
 }
 

@@ -1,5 +1,8 @@
 #include "references/attention/block_sums.h"
 
+#include "framework/accumulator.h"
+#include "framework/keys/attention.h"
+#include "framework/keys/elementwise.h"
 #include "references/numerics/portable_math.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
@@ -24,8 +27,8 @@ auto raised_to(double floor) {
 BlockSums::BlockSums(const HeadInputs& head, const Declaration& declaration)
     : head_(head),
       declaration_(declaration),
-      logit_bound_(declaration.accumulator, head.q.columns(), 0, 0, 0),
-      value_bound_(declaration.accumulator, head.k.rows(), 0, 0, 0) {
+      logit_bound_(*declaration.accumulator, head.q.columns(), 0, 0, 0),
+      value_bound_(*declaration.accumulator, head.k.rows(), 0, 0, 0) {
   for (int64_t terms = 0; terms <= head.q.columns(); ++terms)
     logit_errors_.push_back(logit_bound_.relative(terms));
 }
@@ -114,7 +117,7 @@ void BlockSums::find_logits(const QueryBlock& block) {
 
 void BlockSums::add_logit_roundings(const QueryBlock& block, const std::vector<double>& sums,
                                     const std::vector<double>& masks) {
-  const Format& format = *declaration_.logits;
+  const Format& format = *declaration_.attention->logits;
   const double size = std::fabs(head_.logit_scale);
   const double gain = std::max(1.0, size);
   const double safe = largest_safe_logit(declaration_);
@@ -138,7 +141,7 @@ void BlockSums::add_logit_roundings(const QueryBlock& block, const std::vector<d
 }
 
 void BlockSums::weigh(const QueryBlock& block) {
-  const Format& format = *declaration_.probabilities;
+  const Format& format = *declaration_.attention->probabilities;
   roundings_.resize(block.pairs());
   aligned_.resize(block.pairs());
   OfQueries top{};
@@ -148,7 +151,7 @@ void BlockSums::weigh(const QueryBlock& block) {
   OfQueries lost{};
   for (int64_t i = 0; i < block.height(); ++i) top[i] = queries_[i].top;
   vectorized([&, height = block.height(), keys = block.keys(), exponentials = rescales() + 1,
-              function_error = 2 * kF32Rounding * declaration_.function_ulps,
+              function_error = 2 * kF32Rounding * declaration_.elementwise->function_ulps,
               relative = power_of_two(-format.fraction_bits - 1),
               vanishing = magnitude_value(format, 1) / 2 / lift(),
               divides_first = may_divide_before_rounding(declaration_),
@@ -274,7 +277,7 @@ bool BlockSums::must_count(const QueryBlock& block, int64_t i, int64_t key) cons
   if (key < block.first_key || key >= block.end_key) return false;
   const int64_t at = ((key - block.first_key) * block.height()) + i;
   return probabilities_[at] * portable::exp(-2 * errors_[at]) * queries_[i].total * lift() >=
-         power_of_two(declaration_.probabilities->min_exponent());
+         power_of_two(declaration_.attention->probabilities->min_exponent());
 }
 
 }  // namespace fpconform

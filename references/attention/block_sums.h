@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include "framework/accumulator.h"
+#include "framework/keys/attention.h"
 #include "references/attention/products.h"
 #include "references/numerics/sum_bound.h"
 
@@ -54,10 +56,12 @@ class BlockSums {
   const SumBound& value_bound() const { return value_bound_; }
   double rescales() const;
   // What a kernel multiplies its probabilities by before it rounds them.
-  double lift() const { return declaration_.probabilities->bits() > 8 ? 1 : declaration_.probability_scale; }
+  double lift() const {
+    return declaration_.attention->probabilities->bits() > 8 ? 1 : declaration_.attention->probability_scale;
+  }
   // The range of f32 is covered by the reference's own error and by limits of 2^126.
-  bool has_narrow_range() const { return declaration_.accumulator.format == &kF16; }
-  bool rounds_logits() const { return declaration_.logits != &kF32; }
+  bool has_narrow_range() const { return declaration_.accumulator->format == &kF16; }
+  bool rounds_logits() const { return declaration_.attention->logits != &kF32; }
   double largest_sum() const { return has_narrow_range() ? logit_bound_.largest() : kInfinity; }
   // Each term, and each step that adds one, may lose up to the accumulator's least value.
   double underflow_of_term() const {

@@ -7,6 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "framework/keys/attention.h"
+#include "framework/keys/elementwise.h"
+#include "framework/keys/matmul.h"
 #include "references/attention/attention.h"
 #include "references/numerics/portable_math.h"
 #include "references/numerics/runs.h"
@@ -76,12 +79,12 @@ class Head {
 // Returns the size below which no step overflows on the way from a sum to a weight, in the declared format of
 // logits. The margin covers a factor of log2(e), and the difference of two logits.
 inline double largest_safe_logit(const Declaration& declaration) {
-  return power_of_two(declaration.logits->max_exponent() - 1);
+  return power_of_two(declaration.attention->logits->max_exponent() - 1);
 }
 
 // A kernel that stores its logits in 16 bits has a whole row of them, and may round the finished softmax.
 inline bool may_divide_before_rounding(const Declaration& declaration) {
-  return declaration.logits != &kF32 && declaration.probabilities->bits() == 16;
+  return declaration.attention->logits != &kF32 && declaration.attention->probabilities->bits() == 16;
 }
 
 struct HeadInputs {
@@ -123,7 +126,8 @@ struct HeadInputs {
   }
   // What the cap's own arithmetic adds to a logit's error. A tanh that is made from exp has an absolute one.
   double cap_error(const Declaration& declaration) const {
-    return std::fabs(soft_cap) * 0x1p-23 * (declaration.function_ulps + declaration.tanh_ulps + 4);
+    return std::fabs(soft_cap) * 0x1p-23 *
+           (declaration.elementwise->function_ulps + declaration.elementwise->tanh_ulps + 4);
   }
 
   // False if no logit can overflow f32 or be NaN before its mask is added.
@@ -135,7 +139,7 @@ struct HeadInputs {
 
   // Of a kernel that rounds an output of this size before it applies V's scale.
   double error_before_scale(double size, const Declaration& declaration) const {
-    if (declaration.scale_order != ScaleOrder::after_rounding || out.bits() != 16) return 0;
+    if (declaration.matmul->scale_order != ScaleOrder::after_rounding || out.bits() != 16) return 0;
     return (power_of_two(-out.fraction_bits - 1) * size) + (magnitude_value(out, 1) * std::fabs(value_scale));
   }
 

@@ -4,6 +4,9 @@
 #include <numbers>
 #include <numeric>
 
+#include "framework/keys/attention.h"
+#include "framework/keys/elementwise.h"
+#include "framework/keys/matmul.h"
 #include "references/attention/block_sums.h"
 #include "references/numerics/portable_math.h"
 #include "references/numerics/rounding.h"
@@ -26,7 +29,7 @@ class HeadAttention final : public HeadBound {
         end_row_(end_row) {
     const bool hides_keys = head_.mask != nullptr || head_.causal != Causal::none || head_.window > 0;
     // A kernel may add minus infinity to the logit of a hidden key, which hides no NaN.
-    hidden_keys_matter_ = hides_keys && (sums_.has_narrow_range() || declaration.logits == &kF16 ||
+    hidden_keys_matter_ = hides_keys && (sums_.has_narrow_range() || declaration.attention->logits == &kF16 ||
                                          head_.may_have_wild_logits());
     // A kernel that skips such an entry computes what it would with a zero there.
     for (const Head::Entry& entry : head_.v.take_nonfinite()) {
@@ -61,14 +64,16 @@ class HeadAttention final : public HeadBound {
   }
 
   Expectation expect_log_sum_exp(const Format& format) const override {
-    const double factor = declaration_.lse == LogSumExp::base_2 ? std::numbers::log2e : 1;
+    const double factor = declaration_.attention->lse == LogSumExp::base_2 ? std::numbers::log2e : 1;
     const double exact = factor * log_total_.exact;
     const double bound = factor * log_total_.error;
     if (std::isinf(bound)) return Expectation::anything(format, exact);
     if (std::isnan(exact)) return {Acceptance::only_nan(), exact};
     // Kernels mark a query that sees no key with either infinity.
     if (std::isinf(exact))
-      return {{.nan = allows(declaration_.masked_row, MaskedRow::nan), .ends = format.max_code() + 1}, exact};
+      return {
+          {.nan = allows(declaration_.attention->masked_row, MaskedRow::nan), .ends = format.max_code() + 1},
+          exact};
     const Expectation expected{
         accept_between(exact - bound, exact + bound, {&format}).with_either_zero(format), exact, bound};
     return hides_wild_key() ? expected.or_nonfinite(Acceptance::any_nonfinite(format)) : expected;
@@ -99,9 +104,9 @@ class HeadAttention final : public HeadBound {
   std::optional<Expectation> whole_row() const {
     if (query().visible == 0) {
       Acceptance set;
-      if (allows(declaration_.masked_row, MaskedRow::zero))
+      if (allows(declaration_.attention->masked_row, MaskedRow::zero))
         set = Acceptance::only(0).with_either_zero(*encoding_.format);
-      return Expectation{allows(declaration_.masked_row, MaskedRow::nan) ? set | nan() : set};
+      return Expectation{allows(declaration_.attention->masked_row, MaskedRow::nan) ? set | nan() : set};
     }
     if (query().has_nan) return Expectation{nan(), kNan};
     if (!query().may_overflow && std::fabs(query().top) < largest_safe_logit(declaration_))
@@ -117,22 +122,22 @@ class HeadAttention final : public HeadBound {
     const double most = 1 + own.lost + own.excess;
     const double least = own.least_total - own.lost;
     const double logarithm = portable::log(own.total);
-    const double steps =
-        (2 * kUnit * declaration_.function_ulps * (1 + logarithm + portable::log(sums_.lift()))) +
-        (kArgumentRoundings * kUnit * (std::fabs(own.top) + logarithm));
+    const double steps = (2 * kUnit * declaration_.elementwise->function_ulps *
+                          (1 + logarithm + portable::log(sums_.lift()))) +
+                         (kArgumentRoundings * kUnit * (std::fabs(own.top) + logarithm));
     log_total_ = {
         own.top + logarithm,
         least > 0 ? std::max(portable::log(most), -portable::log(least)) + (2 * summed_) + steps : kInfinity};
   }
 
   double relative_joining_error(int64_t keys) const {
-    const auto roundings = static_cast<double>(std::min<int64_t>(declaration_.splits, keys) + 2);
-    return portable::expm1(roundings * rounding_error(1, *declaration_.split_sums));
+    const auto roundings = static_cast<double>(std::min<int64_t>(declaration_.matmul->splits, keys) + 2);
+    return portable::expm1(roundings * rounding_error(1, *declaration_.matmul->split_sums));
   }
 
   // Each split's mean is rounded, weighed and added in the declared format. `weight` bounds the mean of |v|.
   double joining_error(int64_t keys, double weight, double largest, double other_errors) const {
-    const Format& format = *declaration_.split_sums;
+    const Format& format = *declaration_.matmul->split_sums;
     if (&format == &kF32) return 0;
     const double size = std::fabs(head_.value_scale);
     return (relative_joining_error(keys) * ((std::min(weight, largest) * size) + other_errors)) +
@@ -175,9 +180,9 @@ class HeadAttention final : public HeadBound {
         sums.magnitudes * sums_.lift() * std::max(1.0, std::fabs(head_.value_scale)) * (1 + summed_);
     if (!(bound < 0x1p126)) return any_mean(exact);
     const bool may_overflow_when_joined =
-        declaration_.split_sums != &kF32 &&
+        declaration_.matmul->split_sums != &kF32 &&
         sums.largest * std::max(1.0, std::fabs(head_.value_scale)) * (1 + relative_joining_error(count)) >
-            max_value(*declaration_.split_sums);
+            max_value(*declaration_.matmul->split_sums);
     const Expectation expected{
         accept_between(exact - bound, exact + bound, encoding_).with_either_zero(*encoding_.format), exact,
         bound};

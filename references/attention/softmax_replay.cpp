@@ -3,6 +3,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "framework/accumulator.h"
+#include "framework/keys/attention.h"
+#include "framework/keys/matmul.h"
 #include "references/attention/truths.h"
 #include "references/numerics/lanes.h"
 #include "references/numerics/portable_math.h"
@@ -30,7 +33,7 @@ class FiniteHead {
  public:
   FiniteHead(const Problem& problem, int64_t index, const Declaration& declaration)
       : inputs_(problem, index), declaration_(declaration) {
-    may_give_nan_ = inputs_.may_have_wild_logits() || declaration.logits == &kF16;
+    may_give_nan_ = inputs_.may_have_wild_logits() || declaration.attention->logits == &kF16;
     may_give_nan_ = !inputs_.v.take_nonfinite().empty() || may_give_nan_;
     spoiled_queries_ = rows_of(inputs_.q.take_nonfinite());
     spoiled_keys_ = rows_of(inputs_.k.take_nonfinite());
@@ -41,7 +44,7 @@ class FiniteHead {
   // The proof alone says what the range of an f16 accumulator may do, and what a NaN may become in a format
   // that has none.
   bool can_replay() const {
-    return declaration_.accumulator.format != &kF16 && (!may_give_nan_ || inputs_.out.has_nan());
+    return declaration_.accumulator->format != &kF16 && (!may_give_nan_ || inputs_.out.has_nan());
   }
 
   AttentionTruths truths(const Region& region, std::vector<float>* probabilities = nullptr) const {
@@ -116,7 +119,7 @@ class AttentionReplayer final : public Replayer {
         declaration_(declaration),
         rows_(region.rows),
         keys_(head_.k.rows()),
-        logits_(declaration.accumulator, queries(),
+        logits_(*declaration.accumulator, queries(),
                 {&head_.k.format(), keys_, {head_.k.values().begin(), head_.k.values().end()}}),
         values_{&head_.v.format(), std::ssize(region.columns)} {
     values_.values.resize(region.columns.size() * static_cast<size_t>(keys_));
@@ -130,11 +133,11 @@ class AttentionReplayer final : public Replayer {
     Factors exact{&kF32, std::ssize(rows_)};
     auto [outputs, largest_norm] = head.truths(region, &exact.values);
     truths = std::move(outputs);
-    const Accumulator& accumulator = declaration.accumulator;
+    const Accumulator& accumulator = *declaration.accumulator;
     last_place = power_of_two(-accumulator.exact_bits());
     const int64_t chain = accumulator.promote_every == 0 ? keys_ : std::min(keys_, accumulator.promote_every);
     unseen = unseen_loss(accumulator, chain) + (last_place * largest_norm);
-    if (declaration.split_sums != &kF32) in_f32_.emplace(Accumulator{}, std::move(exact), values_);
+    if (declaration.matmul->split_sums != &kF32) in_f32_.emplace(Accumulator{}, std::move(exact), values_);
   }
 
   ReplayErrors replay(int number) const override {
@@ -181,12 +184,12 @@ class AttentionReplayer final : public Replayer {
       logits_.add(order.part(index, parts), order.dither, chain);
       for (size_t i = 0; i < logits.size(); ++i) logits[i] += chain[i];
     }
-    const LogitRoundings narrow(head_, *declaration_.logits, number, order.dither);
+    const LogitRoundings narrow(head_, *declaration_.attention->logits, number, order.dither);
     for (int64_t i = 0; i < std::ssize(logits); ++i) {
       const double mask = head_.mask_at(rows_[i / keys_], i % keys_);
       if (mask == -kInfinity) {
         logits[i] = mask;
-      } else if (declaration_.logits == &kF32) {
+      } else if (declaration_.attention->logits == &kF32) {
         logits[i] = head_.capped(logits[i] * head_.logit_scale) + mask;
       } else {
         logits[i] = narrow.logit(logits[i], mask);
@@ -200,7 +203,9 @@ class AttentionReplayer final : public Replayer {
     const double top = std::ranges::max(logits);
     const double lag = lag_of(order, top);
     if (!may_divide_before_rounding(declaration_) || !std::isfinite(top))
-      return (declaration_.probabilities->bits() > 8 ? 1 : declaration_.probability_scale) * lag;
+      return (declaration_.attention->probabilities->bits() > 8 ? 1
+                                                                : declaration_.attention->probability_scale) *
+             lag;
     double total = 0;
     for (const double logit : logits) total += portable::exp(logit - top);
     return lag / total;
@@ -208,7 +213,7 @@ class AttentionReplayer final : public Replayer {
 
   OnlineSoftmax weigh(const std::vector<double>& logits, const Order& order, int64_t tile,
                       bool divides_by_rounded) const {
-    const Format& format = *declaration_.probabilities;
+    const Format& format = *declaration_.attention->probabilities;
     OnlineSoftmax weights{{&format, std::ssize(rows_), std::vector<float>(logits.size())}};
     for (int64_t first = 0; first < std::ssize(logits); first += keys_) {
       double top = std::numeric_limits<double>::lowest();
@@ -246,7 +251,7 @@ class AttentionReplayer final : public Replayer {
 
   std::vector<double> weighted_sums(const OnlineSoftmax& weights, const Order& order, int64_t tile,
                                     ReplayErrors& errors) const {
-    const Chains products(declaration_.accumulator, weights.probabilities, values_);
+    const Chains products(*declaration_.accumulator, weights.probabilities, values_);
     const int64_t length = std::min(products.length(), ceil_div(keys_, order.splits));
     const int64_t tiles = ceil_div(keys_, tile);
     const std::vector<double> of_tiles = factors_to_output(weights, tiles);
@@ -297,12 +302,13 @@ class ReplayableHead final : public Replayable {
   double cost(int64_t rows, int64_t columns) const override {
     // An exponential and its rounding take about as long as this many terms.
     constexpr double kOfProbability = 4;
-    const Accumulator& accumulator = declaration_.accumulator;
-    const double of_key = kOfProbability +
-                          (static_cast<double>(head_.q.columns()) *
-                           Chains::cost(accumulator, head_.q.format(), head_.k.format())) +
-                          (static_cast<double>(columns) *
-                           Chains::cost(accumulator, *declaration_.probabilities, head_.v.format()));
+    const Accumulator& accumulator = *declaration_.accumulator;
+    const double of_key =
+        kOfProbability +
+        (static_cast<double>(head_.q.columns()) *
+         Chains::cost(accumulator, head_.q.format(), head_.k.format())) +
+        (static_cast<double>(columns) *
+         Chains::cost(accumulator, *declaration_.attention->probabilities, head_.v.format()));
     return static_cast<double>(head_.k.rows()) *
            ((static_cast<double>(rows) * of_key) + (static_cast<double>(columns) / 2));
   }

@@ -1,5 +1,7 @@
 #include "references/attention/truths.h"
 
+#include "framework/keys/elementwise.h"
+#include "framework/keys/matmul.h"
 #include "references/attention/products.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
@@ -35,8 +37,8 @@ struct Softmax {
                 slack = f32_slack(head.q.columns()), cap_error = head.cap_error(declaration),
                 safe = largest_safe_logit(declaration),
                 per_scale = head.logit_scale == 0 ? 1 : std::max(1.0, 1 / std::fabs(head.logit_scale)),
-                function_error = 0x1p-22 * declaration.function_ulps, shares = probabilities.data(),
-                own_errors = errors.data(), own_squares = squares.data()] {
+                function_error = 0x1p-22 * declaration.elementwise->function_ulps,
+                shares = probabilities.data(), own_errors = errors.data(), own_squares = squares.data()] {
       std::array<double, kTallestBlock> top;
       std::array<double, kTallestBlock> total{};
       top.fill(-kInfinity);
@@ -90,7 +92,8 @@ struct Softmax {
 AttentionTruths truths_of(const HeadInputs& head, const Declaration& declaration, const Region& region,
                           std::vector<float>* probabilities) {
   const double scale = head.value_scale;
-  const double underflow = declaration.split_sums == &kF32 ? 0 : narrow_join_underflow(declaration, scale);
+  const double underflow =
+      declaration.matmul->split_sums == &kF32 ? 0 : narrow_join_underflow(declaration, scale);
   AttentionTruths truths;
   truths.outputs.reserve(region.size());
   Softmax softmax;
@@ -120,7 +123,7 @@ AttentionTruths truths_of(const HeadInputs& head, const Declaration& declaration
         truth.proportion_key = truth.norm > 0 ? size / truth.norm : 0;
         // A row that few keys decide shares their errors in all its columns.
         truth.trust = 1 / (1 + (static_cast<double>(region.columns.size()) * softmax.sum_of_squares[i]));
-        truth.may_overflow = declaration.split_sums == &kF16 || softmax.largest_norm[i] > 0x1p100;
+        truth.may_overflow = declaration.matmul->split_sums == &kF16 || softmax.largest_norm[i] > 0x1p100;
       }
     }
   }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "framework/keys/conversion.h"
 #include "references/numerics/output_check.h"
 #include "references/numerics/portable_math.h"
 #include "references/numerics/rounding.h"
@@ -98,9 +99,9 @@ class StochasticJudge {
     if (random_ == nullptr) return code(position.lower) | code(position.upper());
     const auto given = [&](double nudge) { return code(by_given_bits(position, problem_, i, nudge)); };
     Acceptance set;
-    if (allows(declaration_.stochastic_fraction, StochasticFraction::cut)) set = given(0);
+    if (allows(declaration_.conversion->stochastic_fraction, StochasticFraction::cut)) set = given(0);
     // A tie may go either way. Any other fraction of an f32 is further from one than this.
-    if (allows(declaration_.stochastic_fraction, StochasticFraction::nearest))
+    if (allows(declaration_.conversion->stochastic_fraction, StochasticFraction::nearest))
       set = set | given(0.5) | given(0.5 - 0x1p-26);
     return set;
   }
@@ -114,7 +115,7 @@ class StochasticJudge {
   }
 
   Tally draw_at(int64_t i, const Position& position) const {
-    const double steps = power_of_two(declaration_.stochastic_bits);
+    const double steps = power_of_two(declaration_.conversion->stochastic_bits);
     const bool up = out_.is_in(accept_finite(position.upper(), encoding_), i);
     return {1, up ? 1 : 0, std::floor(position.fraction * steps) / steps,
             std::ceil(position.fraction * steps) / steps,

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "framework/error.h"
+#include "framework/keys/elementwise.h"
 #include "references/elementwise/real_functions.h"
 #include "references/numerics/rounding.h"
 
@@ -22,8 +23,10 @@ class Rules {
 
   // A quotient or a root, which a kernel may take from an approximate reciprocal if it says so.
   Expectation divided(double exact) const {
-    if (declaration_.division_ulps == 0 || exact == 0 || !std::isfinite(exact)) return rounded(exact);
-    const double bound = std::fabs(exact) * declaration_.division_ulps * power_of_two(-kF32.fraction_bits);
+    if (declaration_.elementwise->division_ulps == 0 || exact == 0 || !std::isfinite(exact))
+      return rounded(exact);
+    const double bound =
+        std::fabs(exact) * declaration_.elementwise->division_ulps * power_of_two(-kF32.fraction_bits);
     return {accept_between(exact - bound, exact + bound, encoding_), exact, bound};
   }
 
@@ -36,7 +39,7 @@ class Rules {
   // The sum may be rounded to the intermediate format, and so may the product before it.
   Expectation fma(double a, double b, double c) const {
     Expectation expected = sum(a * b, c);
-    const Format& intermediate = *declaration_.intermediate;
+    const Format& intermediate = *declaration_.elementwise->intermediate;
     for (const double computed : {round_to(expected.exact, intermediate),
                                   round_to(round_to(a * b, intermediate) + c, intermediate)}) {
       if (computed == expected.exact || (!std::isfinite(computed) && !limited())) continue;
@@ -52,21 +55,25 @@ class Rules {
   Expectation extremum(double a, double b, Function which) const {
     if (std::isnan(a) || std::isnan(b)) {
       const double other = std::isnan(a) ? b : a;
-      Expectation expected = rounded(declaration_.min_max_nan == MinMaxNan::ignore ? other : kNan);
-      if (declaration_.min_max_nan == MinMaxNan::any) expected = {expected.set | accept(other), other};
+      Expectation expected =
+          rounded(declaration_.elementwise->min_max_nan == MinMaxNan::ignore ? other : kNan);
+      if (declaration_.elementwise->min_max_nan == MinMaxNan::any)
+        expected = {expected.set | accept(other), other};
       return expected;
     }
     const bool a_is_less = a < b || (a == b && std::signbit(a));
     Expectation expected = rounded(a_is_less == (which == Function::min) ? a : b);
-    if (a == b && declaration_.min_max_zero == MinMaxZero::any) expected.set = accept(a) | accept(b);
+    if (a == b && declaration_.elementwise->min_max_zero == MinMaxZero::any)
+      expected.set = accept(a) | accept(b);
     return expected;
   }
 
   Expectation relu(double x) const {
     Expectation expected = extremum(x, 0, Function::max);
     // Multiplying by a mask or by a slope of 0 is a relu too, and gives -0.
-    if (x < 0 && declaration_.min_max_zero == MinMaxZero::any) expected.set = expected.set | accept(-0.0);
-    if (x == -kInfinity && declaration_.relu_limit == ReluLimit::any)
+    if (x < 0 && declaration_.elementwise->min_max_zero == MinMaxZero::any)
+      expected.set = expected.set | accept(-0.0);
+    if (x == -kInfinity && declaration_.elementwise->relu_limit == ReluLimit::any)
       expected.set = expected.set | accept(kNan);
     return expected;
   }
@@ -74,7 +81,7 @@ class Rules {
   // `x > 0 ? x : -x` negates +0.
   Expectation abs(double x) const {
     Expectation expected = rounded(std::fabs(x));
-    if (x == 0 && !std::signbit(x) && declaration_.abs_zero == AbsZero::any)
+    if (x == 0 && !std::signbit(x) && declaration_.elementwise->abs_zero == AbsZero::any)
       expected.set = expected.set | accept(-0.0);
     return expected;
   }
@@ -85,8 +92,8 @@ class Rules {
     if (x == 0 && function == Function::tanh) return rounded(x);
     const double exact = real_value(function, {x}).approximate();
     const double size = std::fabs(exact);
-    const double bound =
-        function_error(function) * std::max(size, power_of_two(declaration_.intermediate->min_exponent()));
+    const double bound = function_error(function) *
+                         std::max(size, power_of_two(declaration_.elementwise->intermediate->min_exponent()));
     const double inner = std::copysign(std::max(size - bound, 0.0), exact);
     const double outer = std::copysign(size + bound, exact);
     return computed_between(std::min(inner, outer), std::max(inner, outer), exact, bound);
@@ -97,20 +104,20 @@ class Rules {
     if (std::isnan(x) || x == kInfinity) return rounded(x);
     const Format& format = *encoding_.format;
     if (x == -kInfinity) {
-      const ActivationLimit limit = declaration_.activation_limit;
+      const ActivationLimit limit = declaration_.elementwise->activation_limit;
       Acceptance set =
           allows(limit, ActivationLimit::zero) ? accept(0).with_either_zero(format) : Acceptance{};
       if (allows(limit, ActivationLimit::nan)) set = set | accept(kNan);
       return {set, 0};
     }
-    const Format& intermediate = *declaration_.intermediate;
+    const Format& intermediate = *declaration_.elementwise->intermediate;
     const double exact = real_value(function, {x}).approximate();
     const double roundoff = rounding_error(1, intermediate);
     const bool gate_is_shut = std::fabs(exact) <= std::fabs(x) * roundoff * roundoff;
     const double gate_error = (1.25 * function_error(function)) + rounding_error(7, intermediate);
     const double underflow = x == 0 ? 0 : magnitude_value(intermediate, 1);
     // An approximate tanh need not reach -1.
-    const double bound = gate_is_shut && declaration_.tanh_ulps == 0
+    const double bound = gate_is_shut && declaration_.elementwise->tanh_ulps == 0
                              ? 2 * std::fabs(exact)
                              : (std::fabs(x) * gate_error) + underflow;
     Expectation expected = computed_between(exact - bound, exact + bound, exact, bound);
@@ -120,20 +127,21 @@ class Rules {
 
  private:
   Acceptance accept(double value) const { return accept_rounded(value, encoding_, declaration_); }
-  bool limited() const { return declaration_.intermediate_range == IntermediateRange::limited; }
+  bool limited() const { return declaration_.elementwise->intermediate_range == IntermediateRange::limited; }
 
   // The last term covers the float64 steps between the multiprecision value and the interval.
   double function_error(Function function) const {
     const bool is_gated = function == Function::silu || function == Function::gelu_tanh;
-    const int own = function == Function::tanh || is_gated ? declaration_.tanh_ulps : 0;
-    const int of_division = is_gated ? declaration_.division_ulps : 0;
-    return (declaration_.function_ulps * power_of_two(-declaration_.intermediate->fraction_bits)) +
+    const int own = function == Function::tanh || is_gated ? declaration_.elementwise->tanh_ulps : 0;
+    const int of_division = is_gated ? declaration_.elementwise->division_ulps : 0;
+    return (declaration_.elementwise->function_ulps *
+            power_of_two(-declaration_.elementwise->intermediate->fraction_bits)) +
            ((own + of_division) * power_of_two(-kF32.fraction_bits)) + 0x1p-50;
   }
 
   Expectation computed_between(double low, double high, double exact, double bound) const {
     const Expectation expected{accept_between(low, high, encoding_), exact, bound};
-    return limited() && high > max_value(*declaration_.intermediate)
+    return limited() && high > max_value(*declaration_.elementwise->intermediate)
                ? expected.or_nonfinite(accept(kInfinity))
                : expected;
   }

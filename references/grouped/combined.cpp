@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "framework/keys/matmul.h"
 #include "references/grouped/combined_replay.h"
 #include "references/grouped/grouped.h"
 #include "references/matmul/matmul.h"
@@ -72,7 +73,7 @@ class Combination {
     };
     if (!std::isfinite(exact)) return with_overflow({accept_rounded(exact, encoding_, declaration_), exact});
     if (!std::isfinite(size)) return Expectation::anything(format, exact);
-    const Format& joined = *declaration_.split_sums;
+    const Format& joined = *declaration_.matmul->split_sums;
     may_be_nonfinite = may_be_nonfinite || size > max_value(joined);
     const bool adds_exactly = count_ == 1 || size == 0 || leading_bit(size) <= lowest + joined.fraction_bits;
     sum = sum.widened(

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <map>
 
+#include "framework/accumulator.h"
+#include "framework/keys/matmul.h"
 #include "references/grouped/grouped.h"
 #include "references/matmul/operand_roundings.h"
 #include "references/matmul/replay.h"
@@ -32,7 +34,7 @@ struct Routing {
         slots(static_cast<size_t>(whole.input("experts").size())),
         slots_per_row(slots_in_a_row(whole)) {
     // The accumulator that a device declares is that of its floats.
-    if (whole.input("a").format().is_integer()) declaration.accumulator = {};
+    if (whole.input("a").format().is_integer()) *declaration.accumulator = {};
     const Tensor* const weights = whole.find_input("routing_weights");
     for_each_group(apart, [&](const Subproblem& piece) {
       const TensorSpec& out = piece.problem.outputs.front();
@@ -93,7 +95,7 @@ class WeighedTruths {
  public:
   WeighedTruths(const Routing& routing, size_t outputs)
       : narrow_(format_of_expert_rows(routing.problem.out_encoding())),
-        joined_(*routing.declaration.split_sums),
+        joined_(*routing.declaration.matmul->split_sums),
         is_summed_(routing.slots_per_row > 1),
         // Where there is nothing to add, the product's rounding is that of the output.
         rounds_products_(routing.problem.find_input("routing_weights") != nullptr &&

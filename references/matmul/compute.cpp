@@ -1,3 +1,4 @@
+#include "framework/accumulator.h"
 #include "framework/error.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/fast/enclosure.h"
@@ -39,7 +40,7 @@ void for_each_modelled_output(const Problem& problem, const Declaration& declara
   const TensorSpec& out = problem.outputs.front();
   for (int64_t item = 0; item < out.matrices(); ++item) {
     for_each_piece({problem, item, declaration}, [&](const MatmulTerms& terms) {
-      const std::vector<double> values = MatmulModel(terms, declaration.accumulator).outputs();
+      const std::vector<double> values = MatmulModel(terms, *declaration.accumulator).outputs();
       auto value = values.begin();
       for (int64_t i = 0; i < terms.a().rows(); ++i) {
         for (int64_t j = 0; j < terms.b().rows(); ++j)

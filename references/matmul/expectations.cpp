@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#include "framework/accumulator.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/model.h"
 
@@ -9,7 +10,7 @@ namespace fpconform {
 
 MatmulExpectations::MatmulExpectations(const MatmulTerms& terms) : terms_(terms) {
   if (terms.declaration().sums == SumCheck::bit_exact) {
-    modelled_ = MatmulModel(terms, terms.declaration().accumulator).outputs();
+    modelled_ = MatmulModel(terms, *terms.declaration().accumulator).outputs();
   } else {
     enclosure_.emplace(terms);
   }

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "framework/accumulator.h"
+#include "framework/keys/matmul.h"
 #include "references/numerics/runs.h"
 #include "references/numerics/vectors.h"
 
@@ -89,7 +91,7 @@ MatmulItem::MatmulItem(const Problem& problem, int64_t item, const Declaration& 
       alpha_(problem.scalar("alpha")),
       scale_out_(problem.scalar("scale_out")),
       encoding_(problem.out_encoding()),
-      bound_(declaration.accumulator, depth_, (c_ == nullptr ? 0 : 1) + (bias_ == nullptr ? 0 : 1),
+      bound_(*declaration.accumulator, depth_, (c_ == nullptr ? 0 : 1) + (bias_ == nullptr ? 0 : 1),
              inexact_multiplications(problem), a_.groups() + b_.groups() - 2, detours()) {
   const double gain = std::max(1.0, std::fabs(scale_out_));
   for (const auto& [format, count] : bound_.narrowings()) {
@@ -98,7 +100,7 @@ MatmulItem::MatmulItem(const Problem& problem, int64_t item, const Declaration& 
     narrow_underflow_ += count * magnitude_value(*format, 1) * gain;
     narrow_largest_ = std::min(narrow_largest_, max_value(*format) * std::min(1.0, std::fabs(scale_out_)));
   }
-  if (const Format& products = *declaration.products; &products != &kF32) cover_range_of(products);
+  if (const Format& products = *declaration.matmul->products; &products != &kF32) cover_range_of(products);
   if (bound_.rescalings() == 0) return;
   const ScaleSpan of_a = span_of(problem.find_input("scale_a"));
   const ScaleSpan of_b = span_of(problem.find_input("scale_b"));
@@ -133,28 +135,29 @@ int64_t MatmulItem::scale_group() const {
 }
 
 const Format* MatmulItem::format_before_bias() const {
-  const bool is_rounded =
-      bias_ != nullptr && declaration_->bias == BiasOrder::after_rounding && encoding_.format->bits() >= 16;
+  const bool is_rounded = bias_ != nullptr && declaration_->matmul->bias == BiasOrder::after_rounding &&
+                          encoding_.format->bits() >= 16;
   return is_rounded ? encoding_.format : nullptr;
 }
 
 const Format* MatmulItem::format_before_scales() const {
-  const bool is_rounded = declaration_->scale_order == ScaleOrder::after_rounding &&
+  const bool is_rounded = declaration_->matmul->scale_order == ScaleOrder::after_rounding &&
                           encoding_.format->bits() == 16 && scale_group() == depth_;
   return is_rounded ? encoding_.format : nullptr;
 }
 
 Detours MatmulItem::detours() const {
   Detours detours;
-  if (declaration_->scale_order == ScaleOrder::ratio)
+  if (declaration_->matmul->scale_order == ScaleOrder::ratio)
     detours.rescalings = ceil_div(depth_, scale_group()) - 1;
   // The partial sum, each join, and those of c and the bias.
-  if (declaration_->split_sums != &kF32)
-    detours.narrowings.push_back({declaration_->split_sums, declaration_->splits + 2});
+  if (declaration_->matmul->split_sums != &kF32)
+    detours.narrowings.push_back({declaration_->matmul->split_sums, declaration_->matmul->splits + 2});
   for (const Format* format : {format_before_scales(), format_before_bias()}) {
     if (format != nullptr) detours.narrowings.push_back({format, 1});
   }
-  if (declaration_->products != &kF32) detours.narrowings.push_back({declaration_->products, 1});
+  if (declaration_->matmul->products != &kF32)
+    detours.narrowings.push_back({declaration_->matmul->products, 1});
   return detours;
 }
 

@@ -1,6 +1,8 @@
 #include "references/matmul/matmul.h"
 
+#include "framework/accumulator.h"
 #include "framework/float_environment.h"
+#include "framework/keys/matmul.h"
 #include "references/matmul/dequantized.h"
 #include "references/matmul/expectations.h"
 #include "references/matmul/fast/tiling.h"
@@ -94,8 +96,8 @@ Verdict judge_by_operands(const Problem& problem, const Output& out, Declaration
   if (lacks_model) declaration.sums = SumCheck::bounded;
   // The accumulator that a device declares is that of its floats.
   if (has_integer_weights && problem.input("a").format().is_integer()) {
-    declaration.accumulator = {};
-    declaration.products = &kF32;
+    *declaration.accumulator = {};
+    declaration.matmul->products = &kF32;
   }
   Verdict verdict;
   if (may_round_operands(problem, declaration)) {

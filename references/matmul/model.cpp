@@ -4,7 +4,9 @@
 
 #include <cmath>
 
+#include "framework/accumulator.h"
 #include "framework/error.h"
+#include "framework/keys/matmul.h"
 #include "references/numerics/lanes.h"
 
 namespace fpconform {
@@ -62,12 +64,13 @@ const MatrixUnit& modelled_unit(const Accumulator& accumulator) {
 }
 
 void check_modelled(const Declaration& declaration) {
-  modelled_unit(declaration.accumulator);
-  for (const auto& [key, differs] : {std::pair{"scale_order", declaration.scale_order >= ScaleOrder::ratio},
-                                     {"operands", declaration.operands != &kF32},
-                                     {"split_sums", declaration.split_sums != &kF32},
-                                     {"products", declaration.products != &kF32},
-                                     {"bias", declaration.bias != BiasOrder::before_rounding}}) {
+  modelled_unit(*declaration.accumulator);
+  for (const auto& [key, differs] :
+       {std::pair{"scale_order", declaration.matmul->scale_order >= ScaleOrder::ratio},
+        {"operands", declaration.matmul->operands != &kF32},
+        {"split_sums", declaration.matmul->split_sums != &kF32},
+        {"products", declaration.matmul->products != &kF32},
+        {"bias", declaration.matmul->bias != BiasOrder::before_rounding}}) {
     if (differs) throw UsageError(fmt::format("the declared {} has a bound, but no bit-exact model", key));
   }
 }
@@ -87,7 +90,7 @@ MatmulModel::MatmulModel(const MatmulTerms& terms, const Accumulator& accumulato
     scale_format_ = &scale->format();
     scaled = true;
   }
-  scaled_by_unit_ = by_unit == 2 && terms.declaration().scale_order == ScaleOrder::product;
+  scaled_by_unit_ = by_unit == 2 && terms.declaration().matmul->scale_order == ScaleOrder::product;
   if (scaled_by_unit_) group_ = terms.depth();
   const int64_t interval = interval_outside_unit(accumulator);
   chain_length_ = interval != 0 ? interval : terms.depth();
@@ -124,10 +127,10 @@ std::array<double, Columns> MatmulModel::combined(int64_t i, int64_t first_colum
     }
     const auto at = static_cast<size_t>(group);
     for (size_t lane = 0; lane < count; ++lane) {
-      totals[lane] = scaled_by_unit_
-                         ? totals[lane] + sums[lane]
-                         : with_scaled(totals[lane], sums[lane], terms_.a().scales(i)[at],
-                                       terms_.b().scales(column(lane))[at], terms_.declaration().scale_order);
+      totals[lane] = scaled_by_unit_ ? totals[lane] + sums[lane]
+                                     : with_scaled(totals[lane], sums[lane], terms_.a().scales(i)[at],
+                                                   terms_.b().scales(column(lane))[at],
+                                                   terms_.declaration().matmul->scale_order);
     }
   }
   std::array<double, Columns> values{};

@@ -2,6 +2,7 @@
 
 // A whole matmul on a modelled unit. docs/declarations.md gives the order of its steps.
 
+#include "framework/accumulator.h"
 #include "references/matmul/terms.h"
 #include "references/units/matrix_units.h"
 

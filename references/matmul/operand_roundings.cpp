@@ -1,5 +1,7 @@
 #include "references/matmul/operand_roundings.h"
 
+#include "framework/accumulator.h"
+#include "framework/keys/matmul.h"
 #include "references/matmul/integers.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
@@ -207,10 +209,11 @@ Problem with_plain_weights(const Problem& problem) { return lowered(problem, "b"
 
 bool may_round_operands(const Problem& problem, const Declaration& declaration) {
   const bool is_scaled = problem.find_input("scale_a") != nullptr || problem.find_input("scale_b") != nullptr;
-  if (problem.input("b").format().is_codebook() || (is_scaled && declaration.operands != &kF32)) return true;
+  if (problem.input("b").format().is_codebook() || (is_scaled && declaration.matmul->operands != &kF32))
+    return true;
   // Even if no weight is rounded, rounding its product is not the same as rounding those of its parts.
-  return is_weight_only(problem) && declaration.accumulator.weights != Weights::exact &&
-         (declaration.products != &kF32 || !holds_every_weight(problem));
+  return is_weight_only(problem) && declaration.accumulator->weights != Weights::exact &&
+         (declaration.matmul->products != &kF32 || !holds_every_weight(problem));
 }
 
 std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem,
@@ -220,23 +223,23 @@ std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem,
   ways.reserve(16);
   const Format& activations = problem.input("a").format();
   if (problem.input("b").format().is_codebook()) {
-    std::vector<Roundings> roundings = roundings_of_codebook(declaration.accumulator.weights);
+    std::vector<Roundings> roundings = roundings_of_codebook(declaration.accumulator->weights);
     // Where nothing is rounded, the first two stand for all: with the scale apart, and applied first.
     if (roundings.size() > 2 && has_exact_weights(whole)) roundings.resize(2);
     for (const Roundings& way : roundings) ways.push_back(lowered(problem, "b", activations, way));
     return ways;
   }
-  const Weights weights = is_weight_only(problem) ? declaration.accumulator.weights : Weights::exact;
+  const Weights weights = is_weight_only(problem) ? declaration.accumulator->weights : Weights::exact;
   if (weights != Weights::rounded) ways.push_back(problem);
   for (const Roundings& way :
        weights == Weights::exact ? std::vector<Roundings>() : roundings_of_weights(problem))
     ways.push_back(lowered(problem, "b", activations, way));
   // The weights alone, or both; and the scales as they are, or rounded too.
   for (const bool rounds_scale : {false, true}) {
-    if (declaration.operands == &kF32) break;
+    if (declaration.matmul->operands == &kF32) break;
     const Roundings way{.scale = rounds_scale, .product = true, .product_in_f32_first = true};
-    ways.push_back(lowered(problem, "b", *declaration.operands, way));
-    ways.push_back(lowered(ways.back(), "a", *declaration.operands, way));
+    ways.push_back(lowered(problem, "b", *declaration.matmul->operands, way));
+    ways.push_back(lowered(ways.back(), "a", *declaration.matmul->operands, way));
   }
   for (Problem& way : ways) {
     if (needs_plain_operands(way)) way = with_plain_operands(way);

@@ -1,5 +1,7 @@
 #include "references/matmul/replay.h"
 
+#include "framework/accumulator.h"
+#include "framework/keys/matmul.h"
 #include "references/matmul/fast/tile_estimates.h"
 #include "references/matmul/terms.h"
 #include "references/sharp/chains.h"
@@ -26,7 +28,7 @@ class MatmulReplayer final : public Replayer {
  public:
   MatmulReplayer(const MatmulItem& item, const Region& region)
       : terms_(item, region.rows, region.columns),
-        accumulator_(item.declaration().accumulator),
+        accumulator_(*item.declaration().accumulator),
         // A kernel on IEEE additions may scale each term, and then no addition is exact.
         unit_(accumulator_, factors_of(terms_.a(), !accumulator_.aligns()),
               factors_of(terms_.b(), !accumulator_.aligns())),
@@ -39,7 +41,7 @@ class MatmulReplayer final : public Replayer {
     // Plain f32 counts as more exact than any unit, though on long sums of like terms it can lose more.
     const bool f32_may_lose_more =
         accumulator_.aligns() && static_cast<double>(item.depth()) * 0x1p-25 > last_place;
-    if (f32_may_lose_more || item.declaration().split_sums != &kF32)
+    if (f32_may_lose_more || item.declaration().matmul->split_sums != &kF32)
       in_f32_.emplace(Accumulator{}, factors_of(terms_.a(), true), factors_of(terms_.b(), true));
     only_drifts = accumulator_.aligns() && accumulator_.rounding == Rounding::toward_zero && !in_f32_;
   }
@@ -90,7 +92,7 @@ class MatmulReplayer final : public Replayer {
   void add_errors_beside_unit(const Order& order, const std::vector<double>& starts,
                               ReplayErrors& errors) const {
     if (!in_f32_) return;
-    if (terms_.declaration().split_sums != &kF32)
+    if (terms_.declaration().matmul->split_sums != &kF32)
       return add_errors_of_joining(*in_f32_, order, terms_.declaration(), starts, to_output(), errors);
     std::vector<double> sums = starts;
     in_f32_->add(order.positions, order.dither, sums, {errors, 0, std::vector(sums.size(), to_output())});
@@ -182,7 +184,7 @@ class ReplayableItem final : public Replayable {
 
   double cost(int64_t rows, int64_t columns) const override {
     const double of_term =
-        Chains::cost(item_.declaration().accumulator, item_.stored_a().format(), item_.stored_b().format());
+        Chains::cost(*item_.declaration().accumulator, item_.stored_a().format(), item_.stored_b().format());
     // Each row is also decoded and gathered.
     return (static_cast<double>(item_.depth()) *
             ((static_cast<double>(rows * columns) * of_term) + (static_cast<double>(rows + columns) / 2)));

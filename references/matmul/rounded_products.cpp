@@ -1,12 +1,13 @@
 #include "references/matmul/rounded_products.h"
 
+#include "framework/keys/matmul.h"
 #include "references/numerics/runs.h"
 #include "references/numerics/vectors.h"
 
 namespace fpconform {
 
 double error_of_rounded_products(const MatmulItem& item, int64_t row, int64_t column) {
-  const Format& format = *item.declaration().products;
+  const Format& format = *item.declaration().matmul->products;
   double with_scales = 0;
   double without_scales = 0;
   double largest = 0;

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "framework/keys/elementwise.h"
+
 namespace fpconform {
 namespace {
 
@@ -121,7 +123,7 @@ TermRange MatmulTerms::range_of(int64_t i, int64_t j) const {
   const std::span scale_b = b_.scales(j);
   TermRangeBuilder builder(bound());
   for (size_t k = 0; k < a.size(); ++k) {
-    if (declaration().intermediate_range == IntermediateRange::limited ||
+    if (declaration().elementwise->intermediate_range == IntermediateRange::limited ||
         !std::isfinite(scale_a[k] * scale_b[k])) {
       builder.add(a[k], b[k], {scale_a[k], scale_b[k], alpha(), scale_out()});
     } else {

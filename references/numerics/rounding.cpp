@@ -2,14 +2,17 @@
 
 #include <cmath>
 
+#include "framework/keys/conversion.h"
+
 namespace fpconform {
 namespace {
 
-const Declaration kUsualChoices{.saturated_infinity = SaturatedInfinity::max,
-                                .unrepresentable_nan = UnrepresentableNan::max,
-                                .negative_to_unsigned = NegativeToUnsigned::magnitude,
-                                .e8m0_underflow = E8m0Underflow::smallest,
-                                .e8m0_ties = E8m0Ties::up};
+const Declaration kUsualChoices{.conversion =
+                                    ConversionKeys{.saturated_infinity = SaturatedInfinity::max,
+                                                   .unrepresentable_nan = UnrepresentableNan::max,
+                                                   .negative_to_unsigned = NegativeToUnsigned::magnitude,
+                                                   .e8m0_underflow = E8m0Underflow::smallest,
+                                                   .e8m0_ties = E8m0Ties::up}};
 
 Acceptance when(bool allowed, const Acceptance& set) { return allowed ? set : Acceptance{}; }
 
@@ -44,20 +47,22 @@ Acceptance accept_power_of_two(double value, const Encoding& encoding, const Dec
   const Format& format = *encoding.format;
   if (value < magnitude_value(format, 0)) {
     if (encoding.overflow == Overflow::saturate) return Acceptance::only(0);
-    return when(allows(declaration.e8m0_underflow, E8m0Underflow::smallest), Acceptance::only(0)) |
-           when(allows(declaration.e8m0_underflow, E8m0Underflow::nan), Acceptance::only_nan());
+    return when(allows(declaration.conversion->e8m0_underflow, E8m0Underflow::smallest),
+                Acceptance::only(0)) |
+           when(allows(declaration.conversion->e8m0_underflow, E8m0Underflow::nan), Acceptance::only_nan());
   }
   const auto by = [&](Rounding rounding) {
     return accept_finite(round_unbounded(value, format, rounding), encoding);
   };
   if (encoding.rounding != Rounding::nearest_even) return by(encoding.rounding);
-  return when(allows(declaration.e8m0_ties, E8m0Ties::even_code), by(Rounding::nearest_even)) |
-         when(allows(declaration.e8m0_ties, E8m0Ties::up), by(Rounding::nearest_away));
+  return when(allows(declaration.conversion->e8m0_ties, E8m0Ties::even_code), by(Rounding::nearest_even)) |
+         when(allows(declaration.conversion->e8m0_ties, E8m0Ties::up), by(Rounding::nearest_away));
 }
 
 // For a value whose sign the format can hold.
 Acceptance accept_signed(double value, const Encoding& encoding, const Declaration& declaration) {
-  if (std::isinf(value)) return accept_infinity(encoding, value < 0, declaration.saturated_infinity);
+  if (std::isinf(value))
+    return accept_infinity(encoding, value < 0, declaration.conversion->saturated_infinity);
   if (!encoding.format->has_zero) return accept_power_of_two(value, encoding, declaration);
   return accept_finite(round_unbounded(value, *encoding.format, encoding.rounding), encoding);
 }
@@ -66,12 +71,12 @@ Acceptance accept_signed(double value, const Encoding& encoding, const Declarati
 
 Acceptance accept_rounded(double value, const Encoding& encoding, const Declaration& declaration) {
   const Format& format = *encoding.format;
-  if (std::isnan(value)) return accept_nan(format, declaration.unrepresentable_nan);
+  if (std::isnan(value)) return accept_nan(format, declaration.conversion->unrepresentable_nan);
   if (format.sign_bits != 0 || format.is_integer()) return accept_signed(value, encoding, declaration);
 
   const Acceptance magnitude = accept_signed(std::fabs(value), encoding, declaration);
   if (value >= 0) return magnitude;
-  switch (declaration.negative_to_unsigned) {
+  switch (declaration.conversion->negative_to_unsigned) {
     case NegativeToUnsigned::magnitude: return magnitude;
     case NegativeToUnsigned::smallest: return Acceptance::only(0);
     case NegativeToUnsigned::nan: return Acceptance::only_nan();

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "framework/accumulator.h"
+#include "framework/keys/matmul.h"
 #include "framework/tensor.h"
 #include "references/numerics/portable_math.h"
 
@@ -32,7 +34,7 @@ SumBound::SumBound(Accumulator accumulator, int64_t products, int addends, int m
 }
 
 double narrow_join_underflow(const Declaration& declaration, double factor) {
-  return (declaration.splits + 2) * magnitude_value(*declaration.split_sums, 1) *
+  return (declaration.matmul->splits + 2) * magnitude_value(*declaration.matmul->split_sums, 1) *
          std::max(1.0, std::fabs(factor));
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "framework/accumulator.h"
 #include "framework/declaration.h"
 
 namespace fpconform {

@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "framework/keys/elementwise.h"
+#include "framework/keys/quantizer.h"
 #include "references/numerics/output_check.h"
 #include "references/numerics/portable_math.h"
 #include "references/quantize/quantize.h"
@@ -32,10 +34,11 @@ std::vector<FusedWay> ways_of(const Problem& problem, const Declaration& declara
   std::vector<FusedWay> ways;
   for (const FusedRoundings roundings : {none, each_step, result, first_step, weight_first}) {
     const bool stands_for_result = !is_norm(problem) && roundings == weight_first;
-    if (!allows(declaration.fused_roundings, roundings) || (stands_for_result && !ways.empty())) continue;
+    if (!allows(declaration.quantizer->fused_roundings, roundings) || (stands_for_result && !ways.empty()))
+      continue;
     for (const ResidualSum residual : {ResidualSum::exact, ResidualSum::rounded, ResidualSum::exact_mean}) {
       if (problem.find_input("residual") == nullptr ? residual == ResidualSum::exact
-                                                    : allows(declaration.residual_sum, residual))
+                                                    : allows(declaration.quantizer->residual_sum, residual))
         ways.push_back({stands_for_result ? result : roundings, residual});
     }
   }
@@ -52,8 +55,9 @@ class FusedSteps {
         weight_(problem.find_input("weight")),
         epsilon_(problem.scalar("epsilon", 0)),
         columns_(problem.find_output("out")->columns()),
-        function_error_(0x1p-23 * (declaration.function_ulps + declaration.division_ulps)),
-        tanh_error_(0x1p-23 * declaration.tanh_ulps) {
+        function_error_(0x1p-23 *
+                        (declaration.elementwise->function_ulps + declaration.elementwise->division_ulps)),
+        tanh_error_(0x1p-23 * declaration.elementwise->tanh_ulps) {
     for (int64_t row = 0; weight_ != nullptr && row < x_.size() / columns_; ++row)
       squares_.push_back(squares_of(row));
   }

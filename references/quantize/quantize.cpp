@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "framework/float_environment.h"
+#include "framework/keys/elementwise.h"
+#include "framework/keys/quantizer.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/run_check.h"
 #include "references/quantize/extents.h"
@@ -70,14 +72,16 @@ class QuantizeJudge {
   // The value that a block's largest magnitude becomes.
   double top() const {
     const Format& format = *encoding_.format;
-    if (format.is_integer() && declaration_.integer_range == IntegerRange::centered)
+    if (format.is_integer() && declaration_.quantizer->integer_range == IntegerRange::centered)
       return max_value(format) + 0.5;
-    return &format == &kE4m3Fnuz ? declaration_.e4m3fnuz_max : max_value(format);
+    return &format == &kE4m3Fnuz ? declaration_.quantizer->e4m3fnuz_max : max_value(format);
   }
-  double floored(double largest) const { return std::max(largest, round_to(declaration_.amax_floor, kF32)); }
+  double floored(double largest) const {
+    return std::max(largest, round_to(declaration_.quantizer->amax_floor, kF32));
+  }
   // An approximate division adds its units in the last place, of two roundings each.
   double error_of(int roundings, int divisions) const {
-    return rounding_error(roundings + (2 * divisions * declaration_.division_ulps), kF32);
+    return rounding_error(roundings + (2 * divisions * declaration_.elementwise->division_ulps), kF32);
   }
 
   double tensor_scale() const { return tensor_scale_ == nullptr ? 1 : tensor_scale_->value(0); }
@@ -107,13 +111,14 @@ class QuantizeJudge {
 
   // Widens the rule's answer by what the declaration leaves open for blocks of zeros, NaNs or infinities.
   Expectation with_open_choices(Expectation expected, const Extent& extent, const Format& format) const {
-    if (extent.least_largest == 0 && declaration_.zero_block == ZeroBlock::any) {
+    if (extent.least_largest == 0 && declaration_.quantizer->zero_block == ZeroBlock::any) {
       expected.set = {0, format.max_code()};
       expected.unjudged = Unjudged::as_padding;
     }
     if (extent.may_overflow) expected = unjudged(expected, Acceptance::any_nonfinite(format));
     if (extent.nonfinite_at < 0) return expected;
-    if (declaration_.nonfinite_block == NonfiniteBlock::nan_scale) return {Acceptance::only_nan(), kNan};
+    if (declaration_.quantizer->nonfinite_block == NonfiniteBlock::nan_scale)
+      return {Acceptance::only_nan(), kNan};
     if (extent.has_infinity && !computed_.empty()) return Expectation::anything(format);
     // An infinity is ignored, or it makes the scale larger than the finite values would.
     if (extent.has_infinity)
@@ -132,13 +137,13 @@ class QuantizeJudge {
     const auto only = [&](double scale) { return Acceptance::only(nearest_code(scale, scale_.format())); };
     const double scale = scale_for(largest);
     Acceptance set = only(scale);
-    if (rule_ == ScaleRule::rceil && declaration_.rceil == RceilRoute::f32) {
+    if (rule_ == ScaleRule::rceil && declaration_.quantizer->rceil == RceilRoute::f32) {
       // An f32 logarithm has fewer bits for its fraction, the larger it is.
       const double margin = (std::abs(leading_bit(scale)) + 4) * 0x1p-22;
       set = only(scale_for(largest * (1 - margin))) | only(scale_for(largest * (1 + margin)));
     }
     // A floor may also have been meant for f32 scales alone.
-    if (const double floor = declaration_.scale_floor; floor > scale)
+    if (const double floor = declaration_.quantizer->scale_floor; floor > scale)
       set = set | only(power_of_two(leading_bit(floor) + (lowest_bit(floor) < leading_bit(floor) ? 1 : 0)));
     return {set, scale};
   }
@@ -148,16 +153,18 @@ class QuantizeJudge {
     if (rule_ != ScaleRule::amax) return expect_power_of_two(floored(largest));
     const double ideal = floored(largest) / top();
     // The last rounding is that to the scale's own format.
-    if (tensor_scale_ == nullptr && declaration_.scale_precision == ScalePrecision::input) {
+    if (tensor_scale_ == nullptr && declaration_.quantizer->scale_precision == ScalePrecision::input) {
       const RealRange quotient =
           RealRange{ideal, ideal}.widened(ideal * error_of(kScaleRoundings, 1)).rounded(x_.format());
       const auto only = [&](double scale) {
-        return near(std::max(std::min(scale, max_value(x_.format())), declaration_.scale_floor), 0, format);
+        return near(std::max(std::min(scale, max_value(x_.format())), declaration_.quantizer->scale_floor), 0,
+                    format);
       };
       return only(quotient.low).or_else(only(quotient.high));
     }
     if (tensor_scale_ == nullptr)
-      return near(std::max(ideal, declaration_.scale_floor), error_of(kScaleRoundings - 1, 1), format);
+      return near(std::max(ideal, declaration_.quantizer->scale_floor), error_of(kScaleRoundings - 1, 1),
+                  format);
     if (tensor_scale() == 0) return unused(Acceptance::any_finite(format));
     const double underflow = ideal == 0 ? 0 : kF32Quantum / std::min(ideal, tensor_scale());
     return near(ideal / tensor_scale(), error_of(kTwoLevelRoundings, 3) + underflow, format);
@@ -169,7 +176,7 @@ class QuantizeJudge {
     if (!(width > 0)) return unused({0, format.max_code()});
     const double ideal = width / static_cast<double>(encoding_.format->code_count() - 1);
     const Expectation expected =
-        near(std::max(ideal, declaration_.scale_floor), error_of(kScaleRoundings, 1), format);
+        near(std::max(ideal, declaration_.quantizer->scale_floor), error_of(kScaleRoundings, 1), format);
     return width > max_value(kF32) ? expected.or_nonfinite(Acceptance::any_nonfinite(format)) : expected;
   }
 
@@ -205,8 +212,9 @@ class QuantizeJudge {
   // The zero point may be added to the rounded quotient, or to the quotient in f32.
   Acceptance accept_integer(const RealRange& quotient, double zero) const {
     const Format& format = *encoding_.format;
-    const Encoding whole{&kI32, encoding_.rounding == Rounding::nearest_even ? declaration_.integer_rounding
-                                                                             : encoding_.rounding};
+    const Encoding whole{&kI32, encoding_.rounding == Rounding::nearest_even
+                                    ? declaration_.quantizer->integer_rounding
+                                    : encoding_.rounding};
     const auto rounded = [&](double value) {
       return static_cast<double>(
           accept_finite(round_unbounded(std::clamp(value, -0x1p30, 0x1p30), kI32, whole.rounding), whole)
@@ -218,7 +226,7 @@ class QuantizeJudge {
       codes = {std::min(rounded(codes.low), rounded(sum.low)),
                std::max(rounded(codes.high), rounded(sum.high))};
     }
-    const IntegerRange range = zero_ == nullptr ? declaration_.integer_range : IntegerRange::full;
+    const IntegerRange range = zero_ == nullptr ? declaration_.quantizer->integer_range : IntegerRange::full;
     const auto clamped = [&](double code, bool is_symmetric) {
       return std::llround(
           std::clamp(code, is_symmetric && format.sign_bits != 0 ? -max_value(format) : min_value(format),
@@ -277,8 +285,8 @@ class QuantizeJudge {
     const Expectation expected{
         or_clamped(accept_between(std::min(inner, outer), std::max(inner, outer), encoding_), exact), exact,
         bound};
-    const bool may_overflow =
-        std::fabs(outer) > max_value(kF32) && declaration_.intermediate_range == IntermediateRange::limited;
+    const bool may_overflow = std::fabs(outer) > max_value(kF32) &&
+                              declaration_.elementwise->intermediate_range == IntermediateRange::limited;
     return may_overflow ? expected.or_nonfinite(
                               accept_rounded(std::copysign(kInfinity, exact), encoding_, declaration_))
                         : expected;
@@ -303,7 +311,7 @@ class QuantizeJudge {
     if (chosen_tensor_scale_ != nullptr) {
       exact = exact && tensor_scale() * top() * max_value(scale_.format()) == whole_.largest;
     }
-    if (exact && declaration_.division_ulps == 0) return 0;
+    if (exact && declaration_.elementwise->division_ulps == 0) return 0;
     const int roundings = tensor_scale_ == nullptr ? kElementRoundings : kTwoLevelRoundings;
     return error_of(roundings, tensor_scale_ == nullptr ? 2 : 3) +
            (kF32Quantum / std::min(std::fabs(scale), std::fabs(tensor_scale())));
@@ -313,7 +321,7 @@ class QuantizeJudge {
     const auto scale_of = [&](double largest) {
       const double ideal = floored(largest) / (top() * max_value(scale_.format()));
       const double underflow = ideal == 0 ? 0 : kF32Quantum / ideal;
-      return near(std::max(ideal, declaration_.scale_floor),
+      return near(std::max(ideal, declaration_.quantizer->scale_floor),
                   error_of(kTensorScaleRoundings - 1, 2) + underflow, kF32);
     };
     const Expectation expected = scale_of(whole_.largest).or_else(scale_of(whole_.least_largest));
@@ -402,7 +410,7 @@ class QuantizeJudge {
                                 }};
     const bool is_plain =
         !encoding_.format->is_integer() ||
-        (declaration_.integer_rounding == Rounding::nearest_even && tensor_scale_ == nullptr);
+        (declaration_.quantizer->integer_rounding == Rounding::nearest_even && tensor_scale_ == nullptr);
     if (is_plain && !may_overflow_in(row))
       source.bracket = [&](int64_t column, int64_t count, Brackets& brackets) {
         bracket(row, column, count, brackets);

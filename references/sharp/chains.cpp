@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "framework/accumulator.h"
+#include "framework/keys/matmul.h"
 #include "framework/tensor.h"
 #include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
@@ -223,9 +225,9 @@ void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, d
 
 void add_errors_of_joining(const Chains& in_f32, const Order& order, const Declaration& declaration,
                            std::vector<double> starts, double factor, ReplayErrors& errors) {
-  const int bits = declaration.split_sums->fraction_bits;
+  const int bits = declaration.matmul->split_sums->fraction_bits;
   const auto narrowed = [&](double value) { return keep_bits(value * order.dither, bits) / order.dither; };
-  const int64_t splits = std::min<int64_t>(declaration.splits, std::ssize(order.positions));
+  const int64_t splits = std::min<int64_t>(declaration.matmul->splits, std::ssize(order.positions));
   std::vector<double> joined = std::move(starts);
   std::vector<double> part(joined.size());
   for (int64_t split = 0; split < splits; ++split) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "framework/accumulator.h"
 #include "framework/declaration.h"
 #include "references/sharp/orders.h"
 #include "references/sharp/replay_errors.h"

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 
+#include "framework/accumulator.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {

@@ -9,8 +9,10 @@
 #include "backends/faulty/survey/catalogue_cases.h"
 #include "cases/values.h"
 #include "engine/run/selection.h"
+#include "framework/accumulator.h"
 #include "framework/execution/staging.h"
 #include "framework/hash.h"
+#include "framework/keys/attention.h"
 #include "framework/parallel.h"
 #include "operations/operation.h"
 
@@ -112,7 +114,8 @@ struct UsualTest {
   // Tests of one kind share a tolerance.
   std::string kind(const Declaration& declared) const {
     return fmt::format("{} {} {} {} {}", problem.op, problem.out_encoding().format->name,
-                       static_cast<int>(inputs), declared.accumulator.name, declared.probabilities->name);
+                       static_cast<int>(inputs), declared.accumulator->name,
+                       declared.attention->probabilities->name);
   }
 };
 

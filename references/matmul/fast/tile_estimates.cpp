@@ -1,5 +1,6 @@
 #include "references/matmul/fast/tile_estimates.h"
 
+#include "framework/keys/matmul.h"
 #include "references/matmul/rounded_products.h"
 #include "references/matmul/terms.h"
 
@@ -29,7 +30,7 @@ const Estimates& TileEstimates::estimate(int64_t i, int64_t first, int64_t count
       item_.decode_addends(tile_.rows[i], tile_.columns[first + j], 1, &c_[j], &bias_[j]);
   }
   add_epilogue(count);
-  if (item_.declaration().products != &kF32) add_rounded_products(i, first, count);
+  if (item_.declaration().matmul->products != &kF32) add_rounded_products(i, first, count);
   if (!is_all_in_range_) add_range(i, first, count);
   return estimates_;
 }
@@ -87,7 +88,7 @@ void TileEstimates::add_epilogue(int64_t count) {
 // Bulk sums only choose suspects, so for them a loss that independent roundings seldom reach will do.
 void TileEstimates::add_rounded_products(int64_t i, int64_t first, int64_t count) {
   const double factor = std::fabs(item_.alpha() * item_.scale_out());
-  const double usual = rounding_error(2, *item_.declaration().products);
+  const double usual = rounding_error(2, *item_.declaration().matmul->products);
   for (int64_t j = 0; j < count; ++j) {
     if (!std::isfinite(estimates_.exact[j])) continue;
     estimates_.slack[j] += factor * (sums_ != nullptr ? usual * std::sqrt(squares_[j])
