@@ -30,7 +30,7 @@ TEST(DeviceUnits, TheOperandsChooseTheUnitAndDeclaredParametersStay) {
     problem.add_input(left, first, {1, 1});
     problem.add_input(right, second, {1, 1});
     const Accumulator unit =
-        declared({{"accumulator", "sm_90"}, {"accumulator.terms", "4"}}).for_problem(problem).accumulator;
+        *declared({{"accumulator", "sm_90"}, {"accumulator.terms", "4"}}).for_problem(problem).accumulator;
     EXPECT_EQ(unit.terms, 4);
     return unit.name + ":" + std::to_string(unit.promote_every);
   };
