@@ -13,8 +13,8 @@ ROOT = next(folder for folder in Path(__file__).parents if (folder / "docs").is_
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks_of(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.M | re.S)
+def blocks_of(page, languages="sh|python"):
+    return re.findall(rf"^```({languages})\n(.*?)^```$", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
 def run_blocks(blocks):
@@ -40,6 +40,23 @@ def test_the_blocks_run(page, tmp_path, monkeypatch):
 def test_a_block_can_fail(text):
     with pytest.raises(subprocess.CalledProcessError):
         run_blocks([("sh", text)])
+
+
+@pytest.mark.parametrize(
+    ("language", "files"),
+    [("cpp", ["plugin/plugin.cpp"]), ("cmake", ["plugin/CMakeLists.txt", "find_fpconform.cmake"])],
+)
+def test_the_readme_quotes_the_plugin_example(language, files):
+    """tests/install/run builds that example, and sees its ctest pass, and fail once a bug is planted."""
+    example = "".join((ROOT / "examples" / name).read_text(encoding="utf-8") for name in files)
+    [(_, block)] = blocks_of(ROOT / "README.md", language)
+    for paragraph in block.split("\n\n"):
+        assert paragraph in example
+
+
+def test_the_readme_lists_each_page_once():
+    _, contents = (ROOT / "README.md").read_text(encoding="utf-8").split("## The manual")
+    assert sorted(re.findall(r"\(docs/([\w-]+\.md)\)", contents)) == [page.name for page in PAGES[1:]]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
