@@ -46,7 +46,23 @@ target_link_options(fpconform_fuzz PRIVATE -fsanitize=fuzzer)
 add_library(fpconform_examples OBJECT EXCLUDE_FROM_ALL ../examples/gtest/kernel_test.cpp ../examples/plugin/plugin.cpp)
 target_link_libraries(fpconform_examples PRIVATE fpconform::library GTest::gmock)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_library(fpconform_test_support STATIC sharp_support.cpp support.cpp)
+target_link_libraries(fpconform_test_support PUBLIC fpconform_operations Boost::headers GTest::gmock fmt::fmt nlohmann_json::nlohmann_json)
+fpconform_joins_folders(fpconform_test_support)
+# The tests spend their time in the libraries, so optimizing them only slows the build.
+target_compile_options(fpconform_test_support PUBLIC $<IF:$<BOOL:${MSVC}>,/Od,-O0>)
+
+# fpconform_unit_tests(TARGET SOURCES...): an executable, each of whose tests is one of ctest's.
+function(fpconform_unit_tests target)
+  add_executable(${target} ${ARGN})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FPCONFORM_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+  target_link_libraries(${target} PRIVATE fpconform_test_support fpconform_manifest)
+  gtest_discover_tests(${target} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS unit TIMEOUT 900)
+endfunction()
+
+add_subdirectory(references)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 if(NOT FPCONFORM_GPU)
   list(FILTER test_sources EXCLUDE REGEX "/(gpu.*|blas|qualify)_test.cpp$")
 endif()
@@ -56,20 +72,13 @@ if(WIN32)
   # windows.h defines many plain words as macros.
   set_source_files_properties(${system} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
-add_executable(fpconform_tests ${test_sources} ${system})
-if(FPCONFORM_UNITY)
-  target_precompile_headers(fpconform_tests PRIVATE <fmt/format.h> <fstream> <map> <set> program.h)
-  set_target_properties(fpconform_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
-endif()
+fpconform_unit_tests(fpconform_tests ${test_sources} main.cpp program.cpp ${system})
 target_link_libraries(fpconform_tests PRIVATE
-  fpconform_bringup fpconform_reports fpconform_cpu fpconform_highway fpconform_library fpconform_manifest Boost::headers GTest::gmock fmt::fmt nlohmann_json::nlohmann_json
+  fpconform_bringup fpconform_reports fpconform_cpu fpconform_highway fpconform_library
   pugixml::pugixml $<$<BOOL:${FPCONFORM_GPU}>:fpconform_gpu>)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
   MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
   CMAKE_PATH="${CMAKE_COMMAND}" CTEST_PATH="${CMAKE_CTEST_COMMAND}" CMAKE_GENERATOR="${CMAKE_GENERATOR}"
   CMAKE_MAKE_PROGRAM="${CMAKE_MAKE_PROGRAM}" CMAKE_CROSSCOMPILING=$<BOOL:${CMAKE_CROSSCOMPILING}> ${gpu_paths})
-# The tests spend their time in the libraries, so optimizing them only slows the build.
-target_compile_options(fpconform_tests PRIVATE $<IF:$<BOOL:${MSVC}>,/Od,-O0>)
 add_dependencies(fpconform_tests fpconform_with_stand_ins ${modules})
-gtest_discover_tests(fpconform_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS unit TIMEOUT 900)

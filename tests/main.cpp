@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "tests/support.h"
+#include "tests/program.h"
 
 int main(int argc, char** argv) {
   // The tests say for themselves what they require, unless this executable plays a user's program.

@@ -50,6 +50,9 @@ class Program {
   intptr_t process_ = 0;
 };
 
+// Sets a variable of this process's environment. An empty value removes it.
+void set_variable(const std::string& name, const std::string& value);
+
 bool has_ended(int process_id);
 void kill_process(int process_id);
 

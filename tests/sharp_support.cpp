@@ -7,6 +7,8 @@
 
 #include "cases/values.h"
 #include "framework/accumulator.h"
+#include "operations/operation.h"
+#include "references/matmul/matmul.h"
 #include "references/matmul/terms.h"
 #include "references/units/matrix_units.h"
 
@@ -192,6 +194,29 @@ Outputs rounded_outputs(const Problem& problem, const std::vector<double>& value
   for (int64_t i = 0; i < out.size(); ++i)
     out.set_code(i, rounded_code(values[i], {&out.format(), rounding, problem.out_encoding().overflow}));
   return outputs;
+}
+
+Problem row_scaled(DataKind kind, int64_t depth, int64_t rows, int64_t columns) {
+  Random random(1, "sharp", 0);
+  Problem problem{.op = "matmul"};
+  add_quantized(problem, "a", kE4m3, draw_data(kind, rows, depth, true, random), rows, {1, depth});
+  add_quantized(problem, "b", kE4m3, draw_data(kind, columns, depth, false, random), columns, {1, depth});
+  problem.add_out({&kBf16}, {rows, columns});
+  return problem;
+}
+
+std::vector<double> sums_of(Problem problem, const Declaration& declaration) {
+  problem.outputs.front().format = &kF32;
+  const Outputs outputs =
+      declaration.accumulator->aligns() ? compute_on_model(problem, declaration) : compute(problem);
+  std::vector<double> values(static_cast<size_t>(outputs[0].tensor.size()));
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = outputs[0].tensor.value(i);
+  return values;
+}
+
+std::vector<double> all_times(std::vector<double> values, double factor) {
+  for (double& value : values) value *= factor;
+  return values;
 }
 
 int64_t sharp_trials(int64_t usual) {

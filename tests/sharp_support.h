@@ -46,6 +46,17 @@ std::vector<double> multiply(const Problem& problem, const Accumulator& accumula
 Outputs rounded_outputs(const Problem& problem, const std::vector<double>& values,
                         Rounding rounding = Rounding::nearest_even);
 
+inline constexpr int64_t kHeight = 64;
+inline constexpr int64_t kWidth = 96;
+
+// Makes an E4M3 matmul with a scale for each row of both operands, and a bf16 output.
+Problem row_scaled(DataKind kind, int64_t depth, int64_t rows = kHeight, int64_t columns = kWidth);
+
+// Returns a matmul's values before their last rounding, as the declared unit adds them up.
+std::vector<double> sums_of(Problem problem, const Declaration& declaration = {});
+
+std::vector<double> all_times(std::vector<double> values, double factor);
+
 // FPCONFORM_SHARP_TRIALS, or a count that suits CI.
 int64_t sharp_trials(int64_t usual);
 

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "cases/values.h"
+#include "references/units/matrix_units.h"
 
 namespace fpconform {
 
@@ -42,6 +43,20 @@ void for_many_seeds(const std::function<void(uint64_t seed)>& property) {
     SCOPED_TRACE("with the seed " + std::to_string(seed));
     property(seed);
   }
+}
+
+std::vector<std::string> unit_names() {
+  std::vector<std::string> names;
+  for (const MatrixUnit& unit : matrix_units()) {
+    if (unit.engine != Engine::nvidia_fp4) names.emplace_back(unit.name);
+  }
+  return names;
+}
+
+std::string name_of_parameter(const testing::TestParamInfo<std::string>& test) {
+  std::string name = test.param;
+  std::ranges::replace(name, '-', '_');
+  return name;
 }
 
 void WithTestData::SetUp() {

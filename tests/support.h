@@ -58,8 +58,11 @@ std::vector<double> values_in(const Acceptance& set, const Format& format);
 // Tries a property on 300 seeds, up to the first that fails it. FPCONFORM_TEST_SEED chooses others.
 void for_many_seeds(const std::function<void(uint64_t seed)>& property);
 
-// An empty value removes it.
-void set_variable(const std::string& name, const std::string& value);
+// Returns the names of the matrix units that multiply FP8 or wider formats.
+std::vector<std::string> unit_names();
+
+// Names a test after its parameter, with the underscores that GoogleTest demands in place of hyphens.
+std::string name_of_parameter(const testing::TestParamInfo<std::string>& test);
 
 // The message of the UsageError that `action` throws.
 template <class Action>

@@ -28,7 +28,7 @@ jobs:
         run: |
           cmake -S . -B build -T ClangCL "-DCMAKE_PREFIX_PATH=$env:RUNNER_TEMP\deps\Library" -DFPCONFORM_ONEDNN=OFF
           if ($LASTEXITCODE) { exit $LASTEXITCODE }
-          cmake --build build --config Release --parallel --target fpconform_tests
+          cmake --build build --config Release --parallel --target fpconform_tests fpconform_reference_tests
 
       - name: Test
         run: |

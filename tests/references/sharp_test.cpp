@@ -3,13 +3,10 @@
 #include <fmt/format.h>
 
 #include "cases/values.h"
-#include "files/safetensors.h"
-#include "fpconform/gtest.h"
 #include "framework/accumulator.h"
 #include "operations/operation.h"
 #include "references/matmul/matmul.h"
 #include "references/numerics/rounding.h"
-#include "tests/program.h"
 #include "tests/sharp_support.h"
 
 namespace fpconform {
@@ -18,36 +15,10 @@ namespace {
 using testing::Contains;
 using testing::HasSubstr;
 
-constexpr int64_t kHeight = 64;
-constexpr int64_t kWidth = 96;
-
-Problem row_scaled(DataKind kind, int64_t depth, int64_t rows = kHeight, int64_t columns = kWidth) {
-  Random random(1, "sharp", 0);
-  Problem problem{.op = "matmul"};
-  add_quantized(problem, "a", kE4m3, draw_data(kind, rows, depth, true, random), rows, {1, depth});
-  add_quantized(problem, "b", kE4m3, draw_data(kind, columns, depth, false, random), columns, {1, depth});
-  problem.add_out({&kBf16}, {rows, columns});
-  return problem;
-}
-
-// Before the last rounding.
-std::vector<double> sums_of(Problem problem, const Declaration& declaration = {}) {
-  problem.outputs.front().format = &kF32;
-  const Outputs outputs =
-      declaration.accumulator->aligns() ? compute_on_model(problem, declaration) : compute(problem);
-  std::vector<double> values(static_cast<size_t>(outputs[0].tensor.size()));
-  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = outputs[0].tensor.value(i);
-  return values;
-}
-
 template <class Factor>
 std::vector<double> times(std::vector<double> values, Factor factor) {
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] *= factor(i / kWidth, i % kWidth);
   return values;
-}
-
-std::vector<double> all_times(const std::vector<double>& values, double factor) {
-  return times(values, [&](int64_t, int64_t) { return factor; });
 }
 
 Problem without_terms(Problem problem, int64_t first, int64_t count) {
@@ -323,69 +294,6 @@ TEST(Sharp, AnExponentialMayFlushItsSubnormals) {
   add_values(problem, "v", kE4m3, {2, 1}, {0, 4});
   problem.add_out({&kBf16}, {1, 1});
   EXPECT_FALSE(find_operation("attention").judge(problem, rounded_outputs(problem, {0}), {}).failed());
-}
-
-class SharpFrontEnds : public testing::Test {
- protected:
-  Finished verify(const Problem& problem, const Outputs& outputs, const Words& flags) const {
-    Dump dump = dump_of(problem);
-    dump.tensors["out"] = raw_tensor(outputs[0].tensor);
-    return run_program(Words{"verify", scratch.write("dump.safetensors", safetensors_bytes(dump))} + flags);
-  }
-
-  const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
-  const Words as_fast{"--like", "torch-rowwise-fast"};
-  Scratch scratch;
-};
-
-TEST_F(SharpFrontEnds, VerifyHasThemUnlessTheWorstCaseIsAskedFor) {
-  const Problem problem = row_scaled(DataKind::normal, 2048, 32, 32);
-  const Outputs cut = rounded_outputs(problem, sums_of(problem, fast), Rounding::toward_zero);
-  const Finished sharp = verify(problem, cut, as_fast);
-  EXPECT_EQ(sharp.exit_code, 1);
-  EXPECT_THAT(sharp.out, AllOf(HasSubstr("[other-rounding]"), HasSubstr("--worst-case"),
-                               HasSubstr("--like torch-rowwise-fast")));
-  EXPECT_EQ(verify(problem, cut, as_fast + Words{"--worst-case"}).statuses(), Words{"weak"});
-}
-
-TEST_F(SharpFrontEnds, AFailureNamesTheArgumentThatItWouldPassWith) {
-  const Problem problem = row_scaled(DataKind::normal, 4096, 32, 32);
-  const Finished run =
-      verify(problem, rounded_outputs(problem, sums_of(problem, fast)), {"--like", "torch-rowwise"});
-  EXPECT_THAT(run.out, HasSubstr("right for --accumulator hopper-fp8 or"));
-  EXPECT_EQ(run.results().at(0).at("passes_with").at(0).at("value"), "hopper-fp8");
-}
-
-TEST_F(SharpFrontEnds, MustCatchFailsAVerdictThatTheUnitsOwnLossBlunts) {
-  for (const auto& [kind, due] : {std::pair{DataKind::normal, 0}, {DataKind::positive, 1}}) {
-    const Problem problem = row_scaled(kind, 4096, 32, 32);
-    const Finished run = verify(problem, rounded_outputs(problem, sums_of(problem, fast)),
-                                as_fast + Words{"--must-catch", "0.01"});
-    EXPECT_EQ(run.exit_code, due) << run.out;
-    EXPECT_EQ(run.out.find("[too-weak]") != std::string::npos, due == 1);
-  }
-}
-
-TEST_F(SharpFrontEnds, TheMatcherHasThem) {
-  const Problem problem = row_scaled(DataKind::normal, 512, 16, 32);
-  const Outputs outputs = rounded_outputs(problem, all_times(sums_of(problem), 1.01));
-  const auto array = [](const Tensor& tensor) {
-    return gtest::Array{std::string(tensor.format().name), tensor.spec().shape, tensor.bytes().data()};
-  };
-  std::map<std::string, gtest::Array> inputs;
-  for (const Tensor& input : problem.inputs) inputs[input.spec().name] = array(input);
-  EXPECT_THAT(array(outputs[0].tensor), testing::Not(gtest::ConformsTo(inputs, {{"like", "cublaslt"}})));
-  EXPECT_THAT(array(outputs[0].tensor),
-              gtest::ConformsTo(inputs, {{"like", "cublaslt"}, {"worst_case", "true"}}));
-}
-
-TEST_F(SharpFrontEnds, TheSuitesRandomCasesHaveThem) {
-  const Words run{"run",           "matmul/e4m3-e4m3-bf16/*/random",
-                  "--backend",     "faulty:output-truncated",
-                  "--accumulator", "hopper-fp8",
-                  "--reproducers", ""};
-  EXPECT_THAT(run_program(run).statuses(), testing::Each("fail"));
-  EXPECT_THAT(run_program(run + Words{"--worst-case"}).statuses(), Contains("pass"));
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "cases/values.h"
-#include "diagnosis/advice.h"
 #include "framework/accumulator.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/fast/enclosure.h"
@@ -216,19 +215,6 @@ TEST(Matmul, TheEpilogueAppliesInTheDocumentedOrder) {
   add_values(problem, "bias", kF32, {1}, {100});
   add_values(problem, "scale_out", kF32, {1}, {-2});
   EXPECT_THAT(accepted(problem), ElementsAre(-227));
-}
-
-TEST(Matmul, AFailureNamesTheAccumulatorsThatWouldPass) {
-  const Problem problem = dot_product({256, 0x1p-6}, {1, 1});
-  const auto passing = [&](double out) {
-    Outputs outputs{output_with_values(problem.outputs[0], {out})};
-    Budget budget(costs_of(problem, {}));
-    return settings_of(
-        declarations_that_pass(declarations_to_try(problem, outputs, {}, ""), problem, outputs, {}, budget));
-  };
-  EXPECT_THAT(passing(256), testing::Contains(testing::Pair("accumulator", "hopper-fp8")));
-  EXPECT_THAT(passing(256), testing::Not(testing::Contains(testing::Pair("accumulator", "cdna3"))));
-  EXPECT_THAT(passing(300), ElementsAre());
 }
 
 TEST(Matmul, StrengthSaysWhatErrorWouldHaveBeenCaught) {

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/codebooks.h"
 #include "references/matmul/matmul.h"
-#include "tests/program.h"
+#include "tests/support.h"
 
 namespace fpconform {
 namespace {

@@ -7,7 +7,7 @@
 #include "engine/run/selection.h"
 #include "operations/operation.h"
 #include "references/numerics/rounding.h"
-#include "tests/program.h"
+#include "tests/support.h"
 
 namespace fpconform {
 namespace {
@@ -99,18 +99,6 @@ TEST(Attention, NoCaseIsWeakEvenWithFp8ProbabilitiesOnANarrowUnit) {
     const Problem problem = test.problem(1, 0);
     EXPECT_EQ(status_of(judge_attention(problem, compute(problem), declaration)), Status::pass) << test.id;
   }
-}
-
-TEST(Attention, AFailureShrinksAndReplays) {
-  const Scratch scratch;
-  const std::string kernel = "faulty:kv-heads-in-turn";
-  const Finished run = run_program({"run", "attention/e4m3-bf16/plain/grouped-heads", "--backend", kernel,
-                                    "--reproducers", scratch.path("least")});
-  ASSERT_EQ(run.count("fail"), 1);
-  const nlohmann::json reproducer = run.results().at(1).at("reproducer");
-  EXPECT_THAT(reproducer["shapes"].get<std::string>(), testing::StartsWith("q [6,1,64], k [2,"));
-  EXPECT_EQ(run_program({"run", reproducer["file"], "--backend", kernel, "--reproducers", ""}).exit_code, 1);
-  EXPECT_EQ(run_program({"run", reproducer["file"]}).exit_code, 0);
 }
 
 }  // namespace

@@ -4,12 +4,11 @@
 #include <numbers>
 
 #include "operations/operation.h"
-#include "tests/program.h"
+#include "tests/support.h"
 
 namespace fpconform {
 namespace {
 
-using testing::HasSubstr;
 using Numbers = std::vector<double>;
 
 Verdict verdict_on(const Problem& problem, const std::vector<Numbers>& values, const Properties& keys = {}) {
@@ -172,32 +171,6 @@ TEST(FusedQuantize, TheFirstHalfIsTheGate) {
   const Problem problem = fused("silu-mul-quantize", {1, -2, 2, 4}, 2);
   EXPECT_EQ(wrong_among(problem, {94, -61}), 0);
   EXPECT_EQ(wrong_among(problem, {113, -128}), 2);
-}
-
-TEST(ServingCases, ComeBackFromFilesAndPassWithTheirReference) {
-  const Scratch scratch;
-  const std::string folder = scratch.path("cases");
-  ASSERT_EQ(
-      run_program({"export", "grouped-matmul/e4m3-e4m3-bf16/row*/edges", "grouped-matmul/*-e8m0-listed/mixed",
-                   "grouped-matmul/*-zero/mixed", "paged-attention/bf16-*/stale-nan", "matmul/*/zero-points",
-                   "matmul/*-offset/random", "matmul/*-nested/random", "quantize/bf16-*-range/random",
-                   "rmsnorm-quantize/bf16-*/random", "silu-mul-quantize/*/random", "--to", folder})
-          .exit_code,
-      0);
-  answer_all(folder);
-  const Finished run = run_program({"verify", folder, "--require-outputs"});
-  EXPECT_EQ(run.exit_code, 0) << run.out << run.err;
-  EXPECT_GT(run.count("pass"), 80);
-  EXPECT_EQ(run.count("pass"), std::ssize(run.results()));
-}
-
-TEST(ServingCases, AreWithheldFromAModuleThatDoesNotKnowTheirWords) {
-  const Finished run =
-      run_program({"run", "matmul/bf16-e4m3-bf16/row/random", "matmul/i8-i8-i32/*/extremes",
-                   "attention/bf16-bf16/plain/random", "--backend", test_module("released_minimal")});
-  EXPECT_EQ(run.exit_code, 77);
-  for (const nlohmann::json& result : run.results())
-    EXPECT_THAT(result["reason"].get<std::string>(), HasSubstr("understands"));
 }
 
 }  // namespace
