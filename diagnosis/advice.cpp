@@ -158,8 +158,6 @@ std::vector<Advice> declarations_that_pass(const Properties& candidates, const P
                                            Outputs& outputs, const Declaration& declared, Budget& budget,
                                            int enough) {
   const Costs costs = costs_of(problem, declared);
-  Output& out = output(outputs, "out");
-  const bool needed_only_first_wrong = std::exchange(out.needs_only_first_wrong, true);
   // Many presets come to the same declaration. Nothing stands for a failure.
   std::map<Properties, std::optional<Advice>> judged{{declared.entries(), std::nullopt}};
   std::vector<Advice> passing;
@@ -169,13 +167,13 @@ std::vector<Advice> declarations_that_pass(const Properties& candidates, const P
     const auto [known, is_new] = judged.try_emplace(other->entries());
     std::optional<Advice>& advice = known->second;
     if (is_new && enough > 0) {
-      const std::optional<Verdict> verdict = budget.judge(problem, outputs, *other, costs);
+      const std::optional<Verdict> verdict =
+          budget.verdict_on(problem, outputs, *other, {.stops_at_first_wrong = true}, costs);
       if (verdict && !verdict->failed()) advice = advice_from(*verdict, problem, *other);
       enough -= advice ? 1 : 0;
     }
     if (advice) passing.emplace_back(*advice).setting = candidate;
   }
-  out.needs_only_first_wrong = needed_only_first_wrong;
   return passing;
 }
 

@@ -130,17 +130,17 @@ bool Budget::spend(double work) {
   return !is_closed_;
 }
 
-std::optional<Verdict> Budget::judge(const Problem& problem, const Outputs& outputs,
-                                     const Declaration& declaration, const Costs& costs) {
+std::optional<Verdict> Budget::verdict_on(const Problem& problem, const Outputs& outputs,
+                                          const Declaration& declaration, const CheckOptions& options,
+                                          const Costs& costs) {
   if (!spend(costs.refuting)) return std::nullopt;
-  Verdict verdict = find_operation(problem.op).judge(problem, outputs, declaration);
+  Verdict verdict = judge(problem, outputs, declaration, options);
   // How far a verdict went beyond its first row depends on the number of threads, so that is not asked.
   const bool ended_early =
       verdict.wrong > 0 && verdict.strength.outputs <= problem.find_output("out")->columns();
-  const bool is_slow =
-      output(outputs, "out").unjudged != nullptr || (verdict.wrong == 0 && verdict.is_weak());
+  const bool is_slow = options.ignored != nullptr || (verdict.wrong == 0 && verdict.is_weak());
   if (!ended_early) charge(std::max((is_slow ? costs.slow_proof : costs.proof) - costs.refuting, 0.0));
-  if (verdict.wrong == 0 && declaration.sums == SumCheck::bounded &&
+  if (verdict.wrong == 0 && options.runs_sharp_tests && declaration.sums == SumCheck::bounded &&
       verdict.strength.pinned < verdict.strength.outputs)
     charge(costs.sharp * (verdict.failed() ? 1 : 0.5) * (is_slow_to_model(*declaration.accumulator) ? 3 : 1));
   if (declaration.sums == SumCheck::bit_exact && !ended_early) charge(costs.sharp);

@@ -8,9 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "operations/operation.h"
 
 namespace fpconform {
 
@@ -59,8 +57,9 @@ class Budget {
   bool is_closed() const { return is_closed_; }
 
   // The verdict, unless the budget refuses it. One that runs to the end may overdraw the budget.
-  std::optional<Verdict> judge(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
-                               const Costs& costs);
+  std::optional<Verdict> verdict_on(const Problem& problem, const Outputs& outputs,
+                                    const Declaration& declaration, const CheckOptions& options,
+                                    const Costs& costs);
 
   // Adds a note if any task was cut short.
   void report(Verdict& verdict) const;

@@ -169,7 +169,7 @@ class Diagnosis {
       suspect.unexplained = PartSearch(part, trial.verdict, trial.declaration, budget).cause();
       return suspect.unexplained.id == "unknown" ? std::vector<Cause>() : std::vector{suspect.unexplained};
     }
-    Failure failure(problem, trial.outputs, trial.declaration, &budget);
+    Failure failure(problem, trial.outputs, trial.declaration, &budget, &trial.verdict);
     std::vector<Cause> causes = search(failure);
     failure.measurement().add_facts(suspect.unexplained);
     suspect.facts = suspect.unexplained.facts;
@@ -217,7 +217,7 @@ class Diagnosis {
       const std::optional<OutputError> own = error_at(*part.focus, problem, trial.outputs, trial.declaration);
       return own && own->is_like(*error);
     }
-    Failure failure(problem, trial.outputs, trial.declaration, &budget);
+    Failure failure(problem, trial.outputs, trial.declaration, &budget, &trial.verdict);
     failure.nans_are_evidence = has_only_nans(suspect.result->verdict);
     const std::vector<std::string> ids = split(wanted.id, '|');
     return std::ranges::any_of(causes_of(failure, ids),

@@ -52,15 +52,7 @@ PartSearch::PartSearch(const Part& whole, const Verdict& verdict, const Declarat
   }
   const Part& wide = wide_part();
   if (costs_of(wide.problem, declaration).examining > budget.left()) return;
-  if (!wide_part_ && verdict.rests_on_sharp_tests()) {
-    // The sharp tests have run on these outputs already.
-    Declaration proof = declaration;
-    proof.sums = SumCheck::worst_case;
-    Failure& failure = wide_.emplace(wide.problem, wide.outputs, proof, &budget);
-    std::tie(failure.verdict, failure.declaration) = std::tie(verdict, declaration);
-  } else {
-    wide_.emplace(wide.problem, wide.outputs, declaration, &budget);
-  }
+  wide_.emplace(wide.problem, wide.outputs, declaration, &budget, wide_part_ ? nullptr : &verdict);
   if (!focus) return;
   narrow_part_ = part_around(wide, wide.focus.value_or(*focus), [&](const Problem& problem) {
     return is_narrow(costs_of(problem, declaration));

@@ -240,8 +240,8 @@ bool Plausibility::has_bits_of(const KeyValue& setting) {
   if (!other) return false;
   const auto [known, is_new] = has_bits_.try_emplace(other->entries());
   if (!is_new) return known->second;
-  const std::optional<Verdict> verdict =
-      smallest_.budget().judge(smallest_.problem, smallest_.outputs, *other, smallest_.costs);
+  const std::optional<Verdict> verdict = smallest_.budget().verdict_on(
+      smallest_.problem, smallest_.outputs, *other, smallest_.options, smallest_.costs);
   known->second = verdict && !verdict->failed() && !verdict->is_weak();
   return known->second;
 }

@@ -111,15 +111,14 @@ bool OutputError::is_like(const OutputError& other) const {
          is_near((got / exact) - 1, (other.got / other.exact) - 1);
 }
 
-std::optional<OutputError> error_at(const OutputPlace& place, const Problem& problem, Outputs outputs,
+std::optional<OutputError> error_at(const OutputPlace& place, const Problem& problem, const Outputs& outputs,
                                     const Declaration& declaration) {
-  std::vector<Expectation> expected;
-  Output& own = output(outputs, place.tensor);
-  own.expectations = &expected;
-  find_operation(problem.op).judge(problem, outputs, declaration);
+  const std::vector<Expectation> expected = expectations(problem, outputs, declaration, place.tensor);
+  const Output& own = output(outputs, place.tensor);
   const int64_t index = place.index_in(own.tensor.spec());
   const bool is_known = index < std::ssize(expected);
-  if (is_known && own.is_in(expected[index].set, index)) return std::nullopt;
+  if (is_known && expected[index].set.contains(own.tensor.format(), own.tensor.code(index)))
+    return std::nullopt;
   const bool is_valid = own.tensor.format().is_valid(own.tensor.code(index));
   return OutputError{is_valid ? own.tensor.value(index) : kNan, is_known ? expected[index].exact : kNan};
 }

@@ -23,7 +23,7 @@ struct OutputError {
 };
 
 // Nothing if that output is right.
-std::optional<OutputError> error_at(const OutputPlace& place, const Problem& problem, Outputs outputs,
+std::optional<OutputError> error_at(const OutputPlace& place, const Problem& problem, const Outputs& outputs,
                                     const Declaration& declaration);
 
 // Of sums along K, the K positions at which both operands have an element that is not zero.

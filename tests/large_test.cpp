@@ -64,7 +64,7 @@ TEST(LargeCases, OneLaunchStillFindsAnUnwrittenOutput) {
 }
 
 Result explained(Problem problem, Outputs outputs) {
-  Result result{.verdict = find_operation(problem.op).judge(problem, outputs, {})};
+  Result result{.verdict = judge(problem, outputs, {})};
   explain_outputs(std::move(problem), std::move(outputs), {}, result);
   return result;
 }

@@ -20,7 +20,7 @@ Problem problem_named(const std::string& id) {
 
 Cause cause_for(Problem problem, Outputs outputs, const char* accumulator = "fp32") {
   const Declaration declaration{parse_accumulator(accumulator)};
-  Result result{.verdict = find_operation(problem.op).judge(problem, outputs, declaration)};
+  Result result{.verdict = judge(problem, outputs, declaration)};
   EXPECT_TRUE(result.verdict.failed());
   full_diagnostics().explain(std::move(problem), std::move(outputs), declaration, result);
   return result.cause;

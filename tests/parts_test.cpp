@@ -27,8 +27,7 @@ Part with_right_outputs(Problem problem) {
 }
 
 Verdict proven_verdict(const Part& part) {
-  return find_operation(part.problem.op)
-      .judge(part.problem, part.outputs, declared({{"sums", "worst-case"}}));
+  return judge(part.problem, part.outputs, {}, {.runs_sharp_tests = false});
 }
 
 // Cuts as far as it can around several outputs, and returns how many parts that gave.

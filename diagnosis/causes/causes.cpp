@@ -67,8 +67,8 @@ std::optional<Cause> plain_cause_of_sharp_failure(const Failure& failure) {
   if (out.size() < kLeastOutputsForRounding) return std::nullopt;
   Problem other = failure.problem;
   other.attributes["rounding"] = name_of(Rounding::toward_zero);
-  const std::optional<Verdict> verdict =
-      failure.budget().judge(other, failure.outputs, failure.declaration, failure.costs);
+  const std::optional<Verdict> verdict = failure.budget().verdict_on(
+      other, failure.outputs, failure.declaration, failure.options, failure.costs);
   if (!verdict || verdict->failed()) return std::nullopt;
   return Cause{"other-rounding", "the rounding is toward-zero, not " + failure.problem.attribute("rounding")};
 }
@@ -104,11 +104,10 @@ std::vector<Cause> causes_within_areas(Failure& failure, const std::vector<std::
   // there.
   if (!find_operation(failure.problem.op).has_exact_cases && failure.verdict.shows(Symptom::unexpected_nan))
     return causes;
-  Output& out = output(failure.outputs, "out");
   for (const Area* area : failure.measurement().regular_areas()) {
-    out.unjudged = &area->outside;
+    failure.options.ignored = &area->outside;
     causes = known_mistakes(kExplainersByProblem, failure, among);
-    out.unjudged = nullptr;
+    failure.options.ignored = nullptr;
     for (Cause& cause : causes) cause.text += ", for the outputs" + area->phrase();
     if (!causes.empty()) break;
   }
@@ -117,7 +116,8 @@ std::vector<Cause> causes_within_areas(Failure& failure, const std::vector<std::
 
 }  // namespace
 
-Failure::Failure(const Problem& failed, Outputs got, Declaration declared, Budget* shared)
+Failure::Failure(const Problem& failed, Outputs got, Declaration declared, Budget* shared,
+                 const Verdict* known)
     : problem(failed),
       outputs(std::move(got)),
       declaration(std::move(declared)),
@@ -125,24 +125,18 @@ Failure::Failure(const Problem& failed, Outputs got, Declaration declared, Budge
       shared_budget_(shared),
       own_budget_(costs) {
   budget().charge(costs.examining);
-  // The outputs of a piece come with the switches of the failure that they are from.
-  output(outputs, "out").needs_only_first_wrong = false;
-  output(outputs, "out").expectations = &expected;
-  if (find_output(outputs, "scale") != nullptr) output(outputs, "scale").expectations = &expected_scales_;
-  verdict = find_operation(problem.op).judge(problem, outputs, declaration);
-  for (Output& each : outputs) each.expectations = nullptr;
-  output(outputs, "out").needs_only_first_wrong = true;
-  if (!verdict.failed()) {
+  verdict = known == nullptr ? judge(problem, outputs, declaration) : *known;
+  expected = expectations(problem, outputs, declaration);
+  options.runs_sharp_tests = verdict.wrong == 0;
+  if (known == nullptr && verdict.wrong == 0)
     budget().charge(costs.proof + (declaration.sums == SumCheck::bounded ? costs.sharp : 0));
-    verdict = find_operation(problem.op).judge(problem, outputs, declaration);
-  } else if (declaration.sums == SumCheck::bounded) {
-    declaration.sums = SumCheck::worst_case;
-  }
   for (int64_t i = out().size() - 1; i >= 0; --i) {
     if (!is_wrong(i)) continue;
     ++wrong_in_out_;
-    output(outputs, "out").likely_wrong = i;
+    options.likely_wrong = i;
   }
+  if (wrong_in_out_ != verdict.wrong && find_output(outputs, "scale") != nullptr)
+    expected_scales_ = expectations(problem, outputs, declaration, "scale");
   only_out_is_wrong = wrong_in_out_ == verdict.wrong;
 }
 
@@ -151,7 +145,7 @@ Measurement& Failure::measurement() {
   // A wrong scale spoils its elements, and not the reverse.
   for (int64_t i = 0; i < std::ssize(expected_scales_); ++i) {
     const Output& scale = output(outputs, "scale");
-    if (!scale.is_in(expected_scales_[i].set, i))
+    if (!expected_scales_[i].set.contains(scale.tensor.format(), scale.tensor.code(i)))
       return measurement_.emplace(problem, scale.tensor, expected_scales_, nullptr);
   }
   const Output* const chosen = find_output(outputs, "scale");
@@ -163,7 +157,7 @@ const Signature& Failure::signature() const { return find_operation(problem.op).
 
 bool Failure::fits_any_nan() const {
   if (nans_are_evidence) return false;
-  const std::vector<bool>* const unjudged = output(outputs, "out").unjudged;
+  const std::vector<bool>* const unjudged = options.ignored;
   for (int64_t i = 0; i < out().size(); ++i) {
     if (!out().format().is_nan(out().code(i)) && (unjudged == nullptr || !(*unjudged)[i])) return false;
   }
@@ -174,7 +168,7 @@ bool Failure::is_right_for(const Problem& other) const { return is_right_for(oth
 
 bool Failure::is_right_for(const Problem& other, const Outputs& relabelled) const {
   if (fits_any_nan()) return false;
-  const std::optional<Verdict> own = budget().judge(other, relabelled, declaration, costs);
+  const std::optional<Verdict> own = budget().verdict_on(other, relabelled, declaration, options, costs);
   if (!own || own->failed() || says_nothing(own->strength)) return false;
   // After an overflow no one value is right, and yet an explanation that foresees it says much.
   int64_t foreseen = own->strength.pinned;
@@ -184,7 +178,7 @@ bool Failure::is_right_for(const Problem& other, const Outputs& relabelled) cons
 }
 
 bool Failure::is_right_under(const Declaration& other) const {
-  const std::optional<Verdict> own = budget().judge(problem, outputs, other, costs);
+  const std::optional<Verdict> own = budget().verdict_on(problem, outputs, other, options, costs);
   return own && !own->failed() && !says_nothing(own->strength);
 }
 
@@ -202,7 +196,7 @@ bool Failure::is_rounded_by(const std::function<Code(double)>& rounding) const {
            decode(format, rounding(due.exact - due.bound)) <= decode(format, got) &&
            decode(format, got) <= decode(format, rounding(due.exact + due.bound));
   };
-  if (!only_out_is_wrong || !fits_at(output(outputs, "out").likely_wrong) || !budget().spend(0)) return false;
+  if (!only_out_is_wrong || !fits_at(options.likely_wrong) || !budget().spend(0)) return false;
   int64_t fitting = 0;
   while (fitting < out().size() && fits_at(fitting)) ++fitting;
   budget().charge(kWorkOfRounding * static_cast<double>(fitting));

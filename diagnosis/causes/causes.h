@@ -19,8 +19,9 @@ namespace fpconform {
 // Wrong outputs, with the means to try an explanation on them.
 class Failure {
  public:
-  // Its work is taken from `shared`, or without that from a budget of its own.
-  Failure(const Problem& failed, Outputs got, Declaration declared, Budget* shared = nullptr);
+  // Its work is taken from `shared`, or without that from a budget of its own. `known` spares it a verdict.
+  Failure(const Problem& failed, Outputs got, Declaration declared, Budget* shared = nullptr,
+          const Verdict* known = nullptr);
   Failure(const Failure&) = delete;
   Failure& operator=(const Failure&) = delete;
   ~Failure() = default;
@@ -46,8 +47,9 @@ class Failure {
 
   const Problem& problem;
   Outputs outputs;
-  // Explanations are held to the sharp tests only if the outputs failed by those.
   Declaration declaration;
+  // Explanations are held to the sharp tests only if the outputs failed by those.
+  CheckOptions options{.stops_at_first_wrong = true};
   std::vector<Expectation> expected;  // of `out`
   Verdict verdict;
   bool only_out_is_wrong = false;

@@ -351,7 +351,7 @@ Explanation other_scale_rule(const Failure& failure) {
 
 Explanation never_promoted(const Failure& failure) {
   Declaration other = failure.declaration;
-  if (other.sums == SumCheck::bit_exact) other.sums = SumCheck::worst_case;
+  if (other.sums == SumCheck::bit_exact) other.sums = SumCheck::bounded;
   if (std::exchange(other.accumulator->promote_every, 0) == 0 || !failure.is_right_under(other))
     return std::nullopt;
   return "the errors are those of a running sum that is never promoted to f32";

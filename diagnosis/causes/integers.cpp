@@ -18,7 +18,7 @@ bool fits_saturation(const Failure& failure, bool is_a_unsigned) {
   const double gain = problem.scalar("alpha") * problem.scalar("scale_out");
   const int64_t step = ceil_div(out.size() * problem.input("a").spec().columns(), 1 << 22);
   int64_t explained = 0;
-  for (int64_t i = output(failure.outputs, "out").likely_wrong % step; i < out.size(); i += step) {
+  for (int64_t i = failure.options.likely_wrong % step; i < out.size(); i += step) {
     const StoredOperand a(problem, "a", i / n / out.spec().rows());
     const StoredOperand b(problem, "b", i / n / out.spec().rows());
     const std::array rows{a.row(i / n % out.spec().rows()), b.row(i % n)};

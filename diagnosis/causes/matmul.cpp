@@ -63,7 +63,7 @@ Explanation narrow_accumulator(const Failure& failure) {
     if (4 * failure.verdict.wrong < failure.out().size()) return std::nullopt;
   }
   Declaration other = failure.declaration;
-  if (std::exchange(other.sums, SumCheck::worst_case) == SumCheck::bit_exact && failure.is_right_under(other))
+  if (std::exchange(other.sums, SumCheck::bounded) == SumCheck::bit_exact && failure.is_right_under(other))
     return "the sums are within the accumulator's bound, but are not its model's bits";
   if (Explanation text = never_promoted(failure)) return text;
   for (int bits = other.accumulator->exact_bits() - 1; bits >= kF16.fraction_bits; --bits) {
