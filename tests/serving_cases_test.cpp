@@ -27,7 +27,7 @@ TEST(ServingCases, ComeBackFromFilesAndPassWithTheirReference) {
 TEST(ServingCases, AreWithheldFromAModuleThatDoesNotKnowTheirWords) {
   const Finished run =
       run_program({"run", "matmul/bf16-e4m3-bf16/row/random", "matmul/i8-i8-i32/*/extremes",
-                   "attention/bf16-bf16/plain/random", "--backend", test_module("released_minimal")});
+                   "attention/bf16-bf16/plain/random", "--backend", test_module("released_0_1_0_minimal")});
   EXPECT_EQ(run.exit_code, 77);
   for (const nlohmann::json& result : run.results())
     EXPECT_THAT(result["reason"].get<std::string>(), HasSubstr("understands"));

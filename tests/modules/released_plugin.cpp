@@ -1,4 +1,4 @@
-// Compiled against the first release's headers. Like many a real kernel, it has no case for what is new.
+// Compiled against each release's headers. Like many a real kernel, it has no case for what is new.
 
 #include "fpconform/kernel.h"
 

@@ -1,4 +1,4 @@
-/* Compiled against the first release's headers, and linked to today's library. It prints three statuses. */
+/* Compiled against each release's headers, and linked to today's library. It prints three statuses. */
 #include <stdio.h>
 #include <string.h>
 
