@@ -11,17 +11,20 @@ using testing::HasSubstr;
 
 class OneDnn : public testing::Test {
  protected:
-  // Skips unless this processor and this oneDNN run the case, with the kernel that is known to be wrong.
-  static void expect_deviation(const std::string& id, const std::string& kernel, const std::string& symptom) {
-    const Finished strict = run_program({"run", id, "--backend", "onednn", "--no-waivers"});
-    const nlohmann::json result = strict.results().at(0);
-    if (!result.contains("implementations") || result["implementations"][0] != kernel) {
-      GTEST_SKIP() << kernel << " does not run " << id
-                   << " here: " << result.value("reason", "another kernel does");
-    }
+  // The instruction set decides which of oneDNN's kernels runs a case, so it is fixed. The test skips only if
+  // the processor lacks it or this oneDNN declines the case.
+  static void expect_deviation(const std::string& id, const std::string& kernel, const std::string& symptom,
+                               const std::string& instructions = "AVX2") {
+    const Words limit{"ONEDNN_MAX_CPU_ISA=" + instructions};
+    const Finished strict = run_program({"run", id, "--backend", "onednn", "--no-waivers"}, limit);
+    const std::string device = strict.report["backends"][0].value("device", "");
+    if (strict.exit_code == 77 || !device.ends_with(normalized(instructions) + ")"))
+      GTEST_SKIP() << strict.out;
     EXPECT_EQ(strict.exit_code, 1);
-    EXPECT_THAT(result["failure"]["findings"].dump(), HasSubstr(symptom));
-    const Finished waived = run_program({"run", id, "--backend", "onednn"});
+    const nlohmann::json result = strict.results().at(0);
+    EXPECT_EQ(result.at("implementations").at(0), kernel);
+    EXPECT_THAT(result.at("failure").at("findings").dump(), HasSubstr(symptom));
+    const Finished waived = run_program({"run", id, "--backend", "onednn"}, limit);
     EXPECT_EQ(waived.exit_code, 0);
     EXPECT_EQ(waived.count("waived"), 1);
   }
@@ -36,7 +39,8 @@ TEST_F(OneDnn, LosesNegativeZero) {
 }
 
 TEST_F(OneDnn, WritesNothingFromBf16ToE8m0) {
-  expect_deviation("convert/bf16-e8m0/rtz-nosat/every-code", "jit_direct_copy:uni", "unwritten");
+  expect_deviation("convert/bf16-e8m0/rtz-nosat/every-code", "jit_direct_copy:uni", "unwritten",
+                   "AVX512_CORE_BF16");
 }
 
 // These paths exist only with AVX512-FP16.
