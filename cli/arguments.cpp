@@ -146,8 +146,10 @@ class Parser {
     flag(faults, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     add_seed_flag(faults);
     flag(faults, "--jobs,-j", "N", jobs_, "Kernels to run at once (default 1)");
-    faults.add_flag("--usual-methods", arguments.usual_methods,
+    faults.add_flag("--usual-methods", arguments.survey.tries_usual_methods,
                     "Also try random inputs and small integers with a tolerance");
+    output(faults, "--expect", arguments.survey.record_file,
+           "Also fail if a fault does better or worse than this record says");
 
     CLI::App& merge = command(Command::merge, "merge", "Join the JSON reports of all shards of a run");
     merge.add_option("FILE", arguments.saved_runs, "One for each shard")->type_name("")->required();

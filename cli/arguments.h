@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "backends/faulty/survey/fault_survey.h"
 #include "engine/run/run.h"
 #include "engine/verify/case_files.h"
 #include "engine/verify/verify.h"
@@ -43,13 +44,13 @@ struct Arguments {
   std::string program;
   RunOptions run;
   VerifyOptions verify;
+  SurveyOptions survey;
   std::string folder;            // to export to
   std::string declaration_file;  // that probe writes
   std::string archive = "fpconform-qualification.zip";
   FileForm form = FileForm::safetensors;
   std::vector<std::string> saved_runs;  // JSON reports to read
   OutputFiles outputs;
-  bool usual_methods = false;
   bool resume = false;
   bool verbose = false;
   std::string rerun_flags;  // those that decide a case's result, quoted for a shell

@@ -140,12 +140,9 @@ ExitCode probe_backends(const Arguments& arguments) {
 
 ExitCode show_faults(const Arguments& arguments) {
   const std::vector<FaultRow> rows =
-      survey_faults(arguments.run, arguments.usual_methods ? Rivals::usual_methods : Rivals::none,
-                    this_installation(), interrupt_received);
+      survey_faults(arguments.run, arguments.survey, this_installation(), interrupt_received);
   print(fault_table(rows));
-  if (std::ranges::none_of(rows, &std::string::empty, &FaultRow::why_untried))
-    return ExitCode::nothing_judged;
-  return std::ranges::all_of(rows, &FaultRow::is_as_expected) ? ExitCode::passed : ExitCode::failed;
+  return survey_exit_code(rows);
 }
 
 ExitCode dispatch(const Arguments& arguments) {

@@ -21,7 +21,8 @@ struct FaultRow {
   // Empty where the method was not tried, or has no reference.
   std::optional<bool> caught_by_tolerance;
   std::optional<bool> caught_by_integers;
-  std::string why_untried;  // empty if its cases ran
+  std::string why_untried;              // empty if its cases ran
+  std::vector<std::string> departures;  // from the record, if the survey is held to one
 
   bool has_right_cause() const {
     return !named_causes.empty() && std::ranges::all_of(named_causes, [&](const std::string& cause) {
@@ -36,8 +37,9 @@ struct FaultRow {
       });
     });
   }
-  bool is_as_expected() const {
-    return !why_untried.empty() || (kind.empty() == caught_by.empty() && !has_wrong_cause());
+  bool was_tried() const { return why_untried.empty(); }
+  bool fails_survey() const {
+    return !departures.empty() || has_wrong_cause() || (was_tried() && kind.empty() != caught_by.empty());
   }
 };
 

@@ -1,6 +1,7 @@
 #include "backends/faulty/survey/fault_survey.h"
 
 #include "backends/faulty/survey/catalogue_cases.h"
+#include "backends/faulty/survey/fault_record.h"
 #include "backends/faulty/survey/usual_methods.h"
 #include "cases/shapes/space.h"
 #include "diagnosis/diagnosis.h"
@@ -18,6 +19,8 @@ constexpr std::string_view kCatalogue = "faulty";
 // A kernel's run ends after this many failures, which are then diagnosed.
 constexpr size_t kEnoughCatches = 24;
 
+std::string kernel_of(const std::string& route) { return route.substr(kCatalogue.size() + 1); }
+
 class Survey {
  public:
   Survey(const RunOptions& options, const Installation& installation, const std::atomic<bool>& cancelled)
@@ -26,12 +29,12 @@ class Survey {
   FaultRow row_of(const std::string& route) const {
     Backend backend(route, installation_, options_.backend, cancelled_);
     const std::unique_ptr<Executor> executor = backend.take_executor();
-    FaultRow row{route.substr(kCatalogue.size() + 1), backend.description().value("fault.kind"),
+    FaultRow row{kernel_of(route), backend.description().value("fault.kind"),
                  backend.description().value("fault.cause")};
     const std::vector<Case> cases = in_trial_order(backend.info());
     row.why_untried =
         cases.empty() ? "left to the full tier" : MemoryReservation(cases.front(), *executor).shortage();
-    if (!row.why_untried.empty()) return row;
+    if (!row.was_tried()) return row;
     std::vector<Result> failures = first_failures(cases, backend.info(), *executor, kEnoughCatches);
     diagnose(failures, cases, {*executor, backend.info(), options_.seed, "", cancelled_, false});
     for (const Result& failure : failures) {
@@ -59,7 +62,7 @@ class Survey {
     std::vector<Result> failures;
     bool needs_shapes = true;
     for (const Case& test : cases) {
-      // They take most of the time.
+      // The shapes take most of the time, so they run only while no other case has caught the fault.
       if (test.aim.name == kShapes && !needs_shapes) continue;
       std::optional<Result> result = run_case(test, options_.seed, backend, executor, cancelled_);
       if (!result || !fails_run(result->status)) continue;
@@ -108,18 +111,26 @@ std::vector<std::string> select_kernels(const std::vector<std::string>& all,
 
 }  // namespace
 
-std::vector<FaultRow> survey_faults(const RunOptions& options, Rivals rivals,
+std::vector<FaultRow> survey_faults(const RunOptions& options, const SurveyOptions& survey_options,
                                     const Installation& installation, const std::atomic<bool>& cancelled) {
   const BackendInfo catalogue =
       Backend(std::string(kCatalogue), installation, options.backend, cancelled).info();
   if (!catalogue.available) throw UsageError("the catalogue of faults is unavailable: " + catalogue.reason);
   const std::vector<std::string> routes = select_kernels(catalogue.routes, options.patterns);
+  std::optional<FaultRecord> record;
+  if (!survey_options.record_file.empty()) {
+    std::vector<std::string> kernels;
+    std::ranges::transform(catalogue.routes, std::back_inserter(kernels), kernel_of);
+    record.emplace(survey_options.record_file, kernels);
+  }
 
   const Survey survey(options, installation, cancelled);
   std::vector<FaultRow> rows(routes.size());
-  in_parallel(std::ssize(routes), options.jobs,
-              [&](int64_t i, int64_t) { rows[i] = survey.row_of(routes[i]); });
-  if (rivals == Rivals::none) return rows;
+  in_parallel(std::ssize(routes), options.jobs, [&](int64_t i, int64_t) {
+    rows[i] = survey.row_of(routes[i]);
+    if (record && !rows[i].kind.empty()) rows[i].departures = record->departures(rows[i], options.tier);
+  });
+  if (!survey_options.tries_usual_methods) return rows;
   // The first computes every operation, whatever cases it names. The model stands for the one unit that
   // faults claim.
   const std::string reference = std::string(kCatalogue) + ":right-in-lanes";
@@ -129,6 +140,11 @@ std::vector<FaultRow> survey_faults(const RunOptions& options, Rivals rivals,
   });
   compare_usual_methods(rows, std::string(kCatalogue), right, options, installation, cancelled);
   return rows;
+}
+
+ExitCode survey_exit_code(const std::vector<FaultRow>& rows) {
+  if (std::ranges::any_of(rows, &FaultRow::fails_survey)) return ExitCode::failed;
+  return std::ranges::any_of(rows, &FaultRow::was_tried) ? ExitCode::passed : ExitCode::nothing_judged;
 }
 
 }  // namespace fpconform

@@ -5,10 +5,15 @@
 
 namespace fpconform {
 
-enum class Rivals : uint8_t { none, usual_methods };
+struct SurveyOptions {
+  bool tries_usual_methods = false;
+  std::string record_file;  // to which each fault is held; empty for none
+};
 
 // Runs the tier on each kernel of the catalogue whose name fits the options' patterns.
-std::vector<FaultRow> survey_faults(const RunOptions& options, Rivals rivals,
+std::vector<FaultRow> survey_faults(const RunOptions& options, const SurveyOptions& survey_options,
                                     const Installation& installation, const std::atomic<bool>& cancelled);
+
+ExitCode survey_exit_code(const std::vector<FaultRow>& rows);
 
 }  // namespace fpconform

@@ -24,7 +24,7 @@ std::string fault_table(const std::vector<FaultRow>& rows) {
   std::vector<FaultRow> faults;
   std::string right_kernels;
   for (const FaultRow& row : rows) {
-    if (!row.why_untried.empty()) {
+    if (!row.was_tried()) {
       text += fmt::format("{:<31} not tried: {}\n", row.name, row.why_untried);
       continue;
     }
@@ -62,6 +62,10 @@ std::string fault_table(const std::vector<FaultRow>& rows) {
         count([](const FaultRow& row) {
           return row.caught_by_tolerance == true || row.caught_by_integers == true;
         }));
+  }
+  for (const FaultRow& row : rows) {
+    for (const std::string& departure : row.departures)
+      text += fmt::format("NOT AS RECORDED {}: {}\n", row.name, departure);
   }
   return text;
 }

@@ -138,19 +138,19 @@ class UsualMethods {
       if (!seen.insert(outline).second) continue;
       for (const Inputs inputs : {Inputs::normal, Inputs::small_integers}) {
         const auto [place, is_new] = tests_.try_emplace({outline, inputs}, UsualTest{test, inputs});
-        UsualTest& own = place->second;
+        UsualTest& usual = place->second;
         if (is_new) {
-          own.problem = refilled(test, inputs);
-          own.reference = observe(reference, own.problem, Filler::nan).outputs;
+          usual.problem = refilled(test, inputs);
+          usual.reference = observe(reference, usual.problem, Filler::nan).outputs;
         }
-        tests.push_back(&own);
-        kinds_.insert(own.kind(fault.declaration));
+        tests.push_back(&usual);
+        kinds_.insert(usual.kind(fault.declaration));
       }
     }
     return tests;
   }
 
-  // A kernel on plain f32 is right for every declaration, and any other for its own.
+  // A kernel on plain f32 is right for every declaration, and any other for its usual.
   void admit(const std::vector<std::string>& right) {
     std::vector<std::map<std::string, double>> needs(right.size());
     in_parallel(std::ssize(right), options_.jobs, [&](int64_t i, int64_t) {
@@ -205,7 +205,7 @@ void compare_usual_methods(std::span<FaultRow> rows, const std::string& catalogu
   const std::unique_ptr<Executor> reference = methods.open(right.front()).take_executor();
   std::vector<std::vector<const UsualTest*>> tests(rows.size());
   for (size_t i = 0; i < rows.size(); ++i) {
-    if (!rows[i].kind.empty() && rows[i].why_untried.empty())
+    if (!rows[i].kind.empty() && rows[i].was_tried())
       tests[i] = methods.tests_for(methods.open(catalogue + ":" + rows[i].name).info(), *reference);
   }
   methods.admit(right);
