@@ -13,7 +13,7 @@ foreach(kind IN ITEMS misbehaving rack unreliable)
 endforeach()
 fpconform_module(fpconform_production production ${CMAKE_CURRENT_BINARY_DIR} modules/production.cpp)
 target_link_libraries(fpconform_production PRIVATE fpconform_references)
-fpconform_optimizes(fpconform_production 1)
+fpconform_optimizes(fpconform_production 2)
 list(APPEND modules fpconform_production)
 # In C, which also shows that the interface is C.
 foreach(kind IN ITEMS minimal future nameless)
@@ -55,6 +55,13 @@ endif()
 add_executable(fpconform_fuzz EXCLUDE_FROM_ALL fuzz/readers.cpp)
 target_link_libraries(fpconform_fuzz PRIVATE fpconform_diagnosis)
 target_link_options(fpconform_fuzz PRIVATE -fsanitize=fuzzer)
+if(FPCONFORM_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # The fuzzer shares this build with the tests. It is guided by the layers that read a file, since counting the
+  # branches of the references would slow every test.
+  foreach(layer IN ITEMS fuzz files operations engine)
+    target_compile_options(fpconform_${layer} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+endif()
 add_library(fpconform_examples OBJECT EXCLUDE_FROM_ALL ../examples/gtest/kernel_test.cpp ../examples/plugin/plugin.cpp)
 target_link_libraries(fpconform_examples PRIVATE fpconform::library GTest::gmock)
 

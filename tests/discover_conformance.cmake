@@ -1,63 +1,110 @@
-# Run by ctest, with `program` and `backends` set.
-execute_process(COMMAND ${program} list --tier smoke OUTPUT_VARIABLE ids RESULT_VARIABLE failed)
-if(failed)
-  message(FATAL_ERROR "${program} list failed (${failed}): build it first")
-endif()
+# Run by ctest, with `program`, `backends`, `results` and `wanted_length` set. The SHORT tests run for every commit. The
+# LONG ones have all that those leave out of the standard tier, and the faults that need large cases.
+file(MAKE_DIRECTORY ${results})
+
+function(ask_program answer)
+  execute_process(COMMAND ${program} ${ARGN} OUTPUT_VARIABLE output RESULT_VARIABLE failed)
+  if(failed)
+    message(FATAL_ERROR "${program} ${ARGN} failed (${failed}): build it first")
+  endif()
+  set(${answer} "${output}" PARENT_SCOPE)
+endfunction()
+
+# add_program_test(LENGTH NAME ARG...): takes its properties from `labels`, `environment` and `properties`. Exit code
+# 77 says that nothing was judged.
+function(add_program_test length name)
+  if(length STREQUAL wanted_length)
+    add_test(conformance.${name} ${program} ${ARGN})
+    set_tests_properties(conformance.${name} PROPERTIES LABELS "conformance;${labels}" SKIP_RETURN_CODE 77
+      ENVIRONMENT "FPCONFORM_REQUIRE_TARGET=;${environment}" TIMEOUT 3600 ${properties})
+  endif()
+endfunction()
+
+# add_run(LENGTH NAME ARG...): runs on `backend`, and leaves its report in `results`.
+function(add_run length name)
+  add_program_test(${length} ${backend}.${name} run ${ARGN} --backend ${backend} --json ${results}/${backend}.${name}.json)
+endfunction()
+
+# add_long_run(NAME COUNT PATTERN...): cuts the run into shards, which the slices of CI can share.
+function(add_long_run name count)
+  math(EXPR last "${count} - 1")
+  foreach(shard RANGE ${last})
+    add_run(LONG ${name}-${shard} ${ARGN} --shard ${shard}/${count})
+  endforeach()
+endfunction()
+
+ask_program(ids list --tier smoke)
 string(REGEX REPLACE "/[^\n]*\n" ";" operations "${ids}")
 list(REMOVE_DUPLICATES operations)
 list(REMOVE_ITEM operations "")
 
-function(add_conformance_test name)
-  add_test(conformance.${backend}.${name} ${program} run ${ARGN} --backend ${backend})
-  set_tests_properties(conformance.${backend}.${name} PROPERTIES
-    LABELS "${labels}" SKIP_RETURN_CODE 77 ENVIRONMENT FPCONFORM_REQUIRE_TARGET=)
-endfunction()
-
-# Exit code 77 says that nothing was judged. A required target is no concern of the other backends' tests, so
-# one test of its own holds all backends together to FPCONFORM_REQUIRE_TARGET.
 foreach(backend IN LISTS backends)
-  set(labels conformance ${backend})
+  set(labels ${backend})
+  set(environment "")
   set(left_out "")
-  set(own_operations ${operations})
+  set(whole_operations ${operations})
   if(backend MATCHES "-emulated$")
     list(APPEND labels emulated)
-    # An emulator would take hours over all shapes on all targets, so it gets a sample of them.
+    list(REMOVE_ITEM whole_operations matmul)
     set(left_out !*/shapes)
-    add_conformance_test(shapes matmul/*/shapes --shard 199/200)
-    if("$ENV{FPCONFORM_THOROUGH}" STREQUAL "")
-      add_conformance_test(matmul-smoke matmul --tier smoke)
-      add_conformance_test(matmul-sample matmul ${left_out} --shard 14/15)
-      list(REMOVE_ITEM own_operations matmul)
-    endif()
+    add_run(SHORT matmul-smoke matmul --tier smoke)
+    add_long_run(matmul 16 matmul ${left_out})
+    add_long_run(shapes 16 */shapes)
   elseif(backend STREQUAL cuda-host)
     # It declines all else, but only once the inputs are made.
-    set(own_operations convert)
+    set(whole_operations convert)
   elseif(backend STREQUAL onednn)
-    # It builds a kernel for each shape, which takes most of the time.
+    # With one thread, its results do not depend on the machine's cores, and it takes less processor time.
     # Its integer and 16-bit kernels differ by instruction set, and the waivers are those of AVX2.
+    set(environment OMP_NUM_THREADS=1 ONEDNN_MAX_CPU_ISA=AVX2)
     set(serving matmul/i* matmul/u* matmul/*f16-i* matmul/*f16-u* matmul/*f16-e* matmul/*f16-*f16-*/unscaled
       grouped-matmul quantize dequantize)
-    add_conformance_test(serving ${serving} !*/shapes !*/extremes/*x4224)
-    set_tests_properties(conformance.onednn.serving PROPERTIES
-      ENVIRONMENT "FPCONFORM_REQUIRE_TARGET=;ONEDNN_MAX_CPU_ISA=AVX2")
+    list(REMOVE_ITEM whole_operations grouped-matmul quantize dequantize)
+    # It builds a kernel for each shape, which takes most of the time.
+    add_run(SHORT serving ${serving} !*/shapes !*/extremes/*x4224)
+    add_long_run(serving 8 ${serving})
+    set(environment OMP_NUM_THREADS=1)
     list(TRANSFORM serving PREPEND ! OUTPUT_VARIABLE left_out)
-    add_conformance_test(shapes */shapes ${left_out} --shard 7/8)
+    add_long_run(shapes 8 */shapes ${left_out})
     list(APPEND left_out !*/shapes)
-    list(REMOVE_ITEM own_operations grouped-matmul quantize dequantize)
   endif()
-  foreach(operation IN LISTS own_operations)
-    add_conformance_test(${operation} ${operation} ${left_out})
+  foreach(operation IN LISTS whole_operations)
+    add_run(SHORT ${operation} ${operation} ${left_out})
   endforeach()
 endforeach()
-if(NOT "$ENV{FPCONFORM_THOROUGH}" STREQUAL "")
-  add_test(conformance.faults.catalogue ${program} faults !right-*)
-  add_test(conformance.faults.right-standard ${program} faults right-*)
-  add_test(conformance.faults.large ${program} faults one-tile-repeated late-items-swapped one-k-block-dropped
-    operand-offset-in-32-bits --tier full)
-  set_tests_properties(conformance.faults.catalogue conformance.faults.right-standard conformance.faults.large PROPERTIES
-    LABELS "conformance;emulated" SKIP_RETURN_CODE 77 COST 2000)
+
+set(labels emulated)
+set(environment "")
+set(record ${CMAKE_CURRENT_LIST_DIR}/fault_record.toml)
+file(STRINGS ${record} large_faults REGEX "^[a-z].*\"full\"")
+list(TRANSFORM large_faults REPLACE " =.*" "")
+list(TRANSFORM large_faults PREPEND ! OUTPUT_VARIABLE left_out)
+# These tests are the longest, so they start first.
+set(properties COST 1000)
+add_program_test(SHORT faults.planted faults !right-* ${left_out} --expect ${record})
+add_program_test(SHORT faults.right faults right-* --tier smoke --seed 2)
+add_program_test(SHORT sweep run convert/f32-e4m3/rne-sat/exhaustive)
+# A large case takes up to 13 GiB.
+set(properties COST 1000 RESOURCE_LOCK memory)
+foreach(fault IN LISTS large_faults)
+  add_program_test(LONG faults.${fault} faults ${fault} --tier full --expect ${record})
+endforeach()
+set(properties "")
+if(wanted_length STREQUAL LONG)
+  ask_program(catalogue devices --backend faulty)
+  string(REGEX MATCHALL "faulty:right-[a-z0-9-]+" right_kernels "${catalogue}")
+  list(TRANSFORM right_kernels REPLACE "^faulty:" "")
+  list(REMOVE_DUPLICATES right_kernels)
+  if(NOT right_kernels)
+    message(FATAL_ERROR "${program} devices lists no right kernel of the faulty backend")
+  endif()
+  foreach(kernel IN LISTS right_kernels)
+    add_program_test(LONG faults.${kernel} faults ${kernel})
+  endforeach()
 endif()
-if(NOT "$ENV{FPCONFORM_REQUIRE_TARGET}" STREQUAL "")
+
+# A required target is no concern of each backend's tests, so one test holds all backends together to it.
+if(wanted_length STREQUAL SHORT AND NOT "$ENV{FPCONFORM_REQUIRE_TARGET}" STREQUAL "")
   add_test(conformance.required-targets ${program} run --backend all)
   set_tests_properties(conformance.required-targets PROPERTIES LABELS conformance)
 endif()

@@ -19,7 +19,7 @@ jobs:
 
       # The runner's own conda is enough for ./dev.
       - name: Build the wheel, and test it outside the checkout
-        run: PATH="$PATH:$CONDA/bin" ./dev test-install
+        run: PATH="$PATH:$CONDA/bin" ./dev test-install all
 
       - name: Check that the tag names its version
         run: ls "dist/fpconform-${GITHUB_REF_NAME#v}-"*.whl

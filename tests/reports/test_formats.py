@@ -75,8 +75,11 @@ def test_reports_from_saved_json_equal_those_of_the_run(runs):
 
 
 def test_the_examples_pass_their_linters():
-    subprocess.run(
-        ["actionlint", ROOT / "examples/github/conformance.yml", ROOT / ".github/workflows/release.yml"],
-        check=True,
-    )
+    workflows = [ROOT / "examples/github/conformance.yml", *(ROOT / ".github/workflows").iterdir()]
+    subprocess.run(["actionlint", *workflows], check=True)
     subprocess.run(["shellcheck", *(ROOT / "examples/slurm").iterdir()], check=True)
+
+
+def test_the_scripts_pass_shellcheck():
+    scripts = ["dev", ".ci/run", "tests/install/run", *(ROOT / "scripts").iterdir()]
+    subprocess.run(["shellcheck", "--external-sources", *scripts], cwd=ROOT, check=True)
