@@ -15,6 +15,7 @@ E4M3 = torch.float8_e4m3fn
 ACCUMULATORS = ["fp32", "hopper-fp8:128", "hopper-fp8"]
 IN_FULL = "FPCONFORM_SHARP_TRIALS" in os.environ
 PROJECTIONS = ["h.0.attn.c_attn", "h.2.mlp.c_proj", "h.5.mlp.c_fc"] if IN_FULL else ["h.2.mlp.c_proj"]
+DEPTHS = [768, 3072, 4096] if IN_FULL else [768]
 
 
 def quantized(x, dims=(-1,)):
@@ -75,13 +76,14 @@ def tolerance_needed(out, exact):
     )
 
 
-@pytest.fixture(params=["gpt2", "normal"] if IN_FULL else ["gpt2"])
+# The normal layers need no download, so the mistakes are tried even where the model cannot be had.
+@pytest.fixture(params=["gpt2", "normal"])
 def layers(request):
     if request.param == "gpt2":
         seen = request.getfixturevalue("gpt2")
         return [operands(seen[name][0], seen[name][1][:96]) for name in PROJECTIONS]
     torch.manual_seed(0)
-    return [operands(torch.randn(64, depth), torch.randn(96, depth)) for depth in (768, 3072, 4096)]
+    return [operands(torch.randn(64, depth), torch.randn(96, depth)) for depth in DEPTHS]
 
 
 @pytest.mark.filterwarnings("ignore::fpconform.WeakVerdictWarning")
