@@ -20,6 +20,12 @@ bool has_feature(const Signature& signature, const Problem& problem, Feature fea
   return role != nullptr && role->presence == Presence::feature && problem.find_input(role->name) != nullptr;
 }
 
+// Integer indices, zero points and draws need no word of their own: whoever knows the tensor expects them.
+bool has_rare_format(const TensorRole& role, const Format& format) {
+  if (format.is_integer()) return role.purpose == Purpose::operand || role.purpose == Purpose::result;
+  return !contains(kFloatFormats, &format) && !contains(kCodebookFormats, &format);
+}
+
 template <class Shapes>
 auto keys_of(Shapes& shapes) {
   return std::array{std::pair{"multiple.m", &shapes.m}, std::pair{"multiple.n", &shapes.n},
@@ -81,6 +87,26 @@ bool Limits::understands(std::string_view word) const {
   return matches_any(understood, word) || std::ranges::any_of(cases, [&](const std::string& pattern) {
            return contains(words_spelled_in(pattern), word);
          });
+}
+
+std::optional<std::string> Limits::first_unknown_word(const Signature& signature,
+                                                      const Problem& problem) const {
+  if (!knows_operation(signature)) return problem.op;
+  std::vector<std::string> rare;
+  const auto add = [&](const TensorSpec& spec) {
+    const TensorRole* const role = signature.find_tensor(spec.name);
+    if (role == nullptr || role->presence == Presence::rare) rare.push_back(spec.name);
+    if (role != nullptr && has_rare_format(*role, *spec.format)) rare.emplace_back(spec.format->name);
+  };
+  for (const Tensor& input : problem.inputs) add(input.spec());
+  std::ranges::for_each(problem.outputs, add);
+  for (const auto& [key, value] : problem.attributes) {
+    if (signature.find_attribute(key) == nullptr) rare.push_back(key);
+  }
+  if (signature.rare_form != nullptr) rare.push_back(signature.rare_form(problem));
+  const auto unknown = std::ranges::find_if(
+      rare, [&](const std::string& word) { return !word.empty() && !understands(word); });
+  return unknown == rare.end() ? std::nullopt : std::optional(*unknown);
 }
 
 std::vector<std::string> words_spelled_in(std::string_view pattern) {

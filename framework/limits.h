@@ -22,12 +22,13 @@ struct ShapeLimits {
   int64_t m = 1;
   int64_t n = 1;
   int64_t k = 1;
-  int64_t alignment = 1;  // of rows, in bytes
+  int64_t alignment = 1;  // rows start at multiples of this many bytes
   // Further multiples of m, n and k, for the matmuls under a scaling of that name.
   std::map<std::string, std::array<int64_t, 3>, std::less<>> of_scalings;
 
   ShapeLimits under(std::string_view scaling) const;
-  // Of an axis's extent, for elements of this format. FP4 may be packed two to a byte.
+  // Returns what an axis's extent must be a multiple of, for elements of this format. FP4 may be packed two
+  // to a byte.
   int64_t multiple(const Signature& signature, AxisKind axis, const Format& element) const;
 };
 
@@ -36,8 +37,7 @@ struct Limits {
   std::vector<std::string> cases;  // patterns; none stands for all
   ShapeLimits shapes;
   std::optional<std::vector<Feature>> features;  // all, if it names no list
-  // The operations, tensors, attributes, formats and layouts that it knows beyond those of the first release.
-  // A * stands for any text.
+  // The rare operations, tensors, formats and forms that it knows. A * stands for any text.
   std::vector<std::string> understood;
   std::map<std::string, Layout> layouts;  // in which it wants tensors, by their names
 
@@ -45,9 +45,15 @@ struct Limits {
   void set(std::string_view key, std::string_view value);
   // A feature of the problem that the backend lacks, if there is one.
   std::optional<Feature> lacks(const Signature& signature, const Problem& problem) const;
-  // A pattern that spells the word out says so too.
+  // A backend also understands each word that one of its patterns spells out.
   bool understands(std::string_view word) const;
-  // As the reports show them. Empty if there is no limit.
+  bool knows_operation(const Signature& signature) const {
+    return !signature.is_rare || understands(signature.name);
+  }
+  // Returns the first rare operation, tensor, format or form of the problem that the backend does not
+  // understand.
+  std::optional<std::string> first_unknown_word(const Signature& signature, const Problem& problem) const;
+  // Returns the limits as the reports show them, which is nothing if there is none.
   Properties entries() const;
 };
 

@@ -129,7 +129,7 @@ struct Result {
   Evidence evidence = Evidence::none;
   Status status = Status::skipped;
   std::string reason;               // why it was declined or skipped, or how the kernel died
-  bool was_withheld = false;        // the case is newer than the backend, which never saw it
+  bool was_withheld = false;        // the backend never saw it, since it does not understand a word of it
   bool was_terminated = false;      // its worker was asked to end, so the crash is not the kernel's
   bool lacked_device = false;       // the backend was open, and yet said that it is unavailable
   bool lost_device_midway = false;  // and it had answered a launch of this case

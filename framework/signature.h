@@ -39,9 +39,11 @@ enum class Purpose : uint8_t {
 
 enum class Presence : uint8_t {
   required,
-  usual,  // only newer forms of the operation lack it
   optional,
   feature,  // optional, and a kernel that lists its features gets it only if it is among them
+  // Optional, and a kernel gets it only if it says that it understands it. A kernel ignores a tensor that it
+  // does not look for, and would fail for that. So any tensor that an existing operation gains is rare.
+  rare,
 };
 
 struct TensorRole {
@@ -50,7 +52,7 @@ struct TensorRole {
   std::vector<Axis> axes;  // a tensor with fewer has the last of them
   Presence presence = Presence::required;
   std::vector<std::string_view> aliases;  // that dumps may use
-  // Of scales for blocks: the tensor that they scale, and the attribute that holds the block.
+  // Scales for blocks name the tensor that they scale, and the attribute that holds the block.
   std::string_view scaled;
   std::string_view block;
   // The kernel may choose it, and it is then an output. `given_when` is the attribute and value that make it
@@ -72,7 +74,7 @@ enum class AttributeKind : uint8_t { choice, block, count };
 struct AttributeRole {
   std::string_view name;
   AttributeKind kind = AttributeKind::choice;
-  std::vector<std::string> values;  // of a choice
+  std::vector<std::string> values;  // what a choice may be
   // What a dump that lacks it is asked. Empty if it has a default, or the shapes tell.
   std::string_view question;
   // If there is one, a Python kernel without a parameter of this name gets only cases with this value.
@@ -84,6 +86,12 @@ struct Signature {
   std::vector<std::string_view> aliases;  // that dumps may use
   std::vector<TensorRole> tensors;
   std::vector<AttributeRole> attributes;
+  // A backend gets a rare operation only if it says that it understands it, since its code for the common
+  // ones might take this for one of them.
+  bool is_rare = true;
+  // Returns the word for a form that a backend must understand although its tensors and formats are common,
+  // or "". It is null if the operation has no such form.
+  std::string (*rare_form)(const Problem& problem) = nullptr;
 
   const TensorRole* find_tensor(std::string_view tensor) const;
   // Throws std::logic_error if it has none.
@@ -96,7 +104,7 @@ struct Signature {
     return std::ranges::any_of(
         tensors, [](const TensorRole& role) { return role.purpose == Purpose::index && !role.axes.empty(); });
   }
-  // Those that the problem has.
+  // Returns the operands that the problem has.
   std::vector<const Tensor*> operands_of(const Problem& problem) const;
 
   // True if each output is a sum along K of products of two operands.

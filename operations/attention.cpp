@@ -175,7 +175,8 @@ void read_attention(Reading& reading) {
 
 bool has_queries(const DumpReader& reader) { return reader.has("q") && reader.has("k") && reader.has("v"); }
 
-std::string newer_attention(const Problem& problem) {
+// Returns a pair such as "bf16-bf16" for 16-bit queries.
+std::string rare_pair_of_formats(const Problem& problem) {
   const Format& q = problem.input("q").format();
   return q.bits() == 16 ? std::string(q.name) + "-" + std::string(problem.find_output("out")->format->name)
                         : "";
@@ -201,13 +202,14 @@ Operation describe_attention() {
                     {"v", Purpose::operand, {kGroups, kKeys, kValueDepth}, Presence::required, {"value"}},
                     {"mask", Purpose::addend, {kHeads, kQueries, kKeys}, Presence::optional, {"attn_mask"}}},
                    AxisKind::batch, {kHeads, kQueries, kValueDepth}, {kHeads, kQueries, kOne}),
-               .attributes = with_rounding({causal})},
+               .attributes = with_rounding({causal}),
+               .is_rare = false,
+               .rare_form = rare_pair_of_formats},
           .add_cases = add_attention_cases,
           .judge = judge_attention,
           .compute = compute_attention,
           .recognize = has_queries,
           .read = read_attention,
-          .newer_form = newer_attention,
           .uses_accumulator = true,
           .has_exact_cases = false};
 }

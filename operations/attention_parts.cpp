@@ -40,16 +40,16 @@ std::vector<TensorRole> with_softmax_roles(std::vector<TensorRole> roles, AxisKi
        {"scale_k", Purpose::scale, {groups, kOne, kOne}, Presence::optional, {"k_scale", "k_descale"}},
        {"scale_v", Purpose::scale, {groups, kOne, kOne}, Presence::optional, {"v_scale", "v_descale"}},
        {"alpha", Purpose::factor, {}, Presence::required, {"sm_scale", "softmax_scale"}},
-       index_role("window", {}, Presence::optional, {"sliding_window"}),
-       {"softcap", Purpose::parameter, {}, Presence::optional, {"soft_cap", "logits_soft_cap"}},
+       index_role("window", {}, Presence::rare, {"sliding_window"}),
+       {"softcap", Purpose::parameter, {}, Presence::rare, {"soft_cap", "logits_soft_cap"}},
        {.name = "sinks",
         .purpose = Purpose::parameter,
         .axes = {{"H", AxisKind::uncut}},
-        .presence = Presence::optional,
+        .presence = Presence::rare,
         .aliases = {"s_aux"},
         .fixes = {of_heads}},
        out_role(out),
-       {"lse", Purpose::result, std::move(lse), Presence::optional, {"softmax_lse"}}});
+       {"lse", Purpose::result, std::move(lse), Presence::rare, {"softmax_lse"}}});
   return roles;
 }
 

@@ -3,7 +3,9 @@
 namespace fpconform {
 
 Operation describe_elementwise(Function function) {
-  Signature signature{.name = name_of(function), .attributes = with_rounding()};
+  // The functions from rsqrt on are rare, and so is any that joins them.
+  Signature signature{
+      .name = name_of(function), .attributes = with_rounding(), .is_rare = function >= Function::rsqrt};
   if (signature.name.starts_with("gelu-")) signature.aliases = {"gelu"};
   for (const std::string_view name : operand_names(function))
     signature.tensors.push_back({name, Purpose::operand, {kBatch, kM, kK}});

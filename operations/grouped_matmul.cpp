@@ -196,11 +196,11 @@ Operation describe_grouped_matmul() {
       .attributes = with_rounding({{"block_a", AttributeKind::block}, {"block_b", AttributeKind::block}})};
   signature.tensors.insert(
       signature.tensors.end(),
-      {index_role("offsets", {kGroups}, Presence::usual, {"offs"}, {batch, m}),
-       index_role("counts", {kGroups}, Presence::optional, {"masked_m"}, {m}),
-       index_role("experts", {kTokens, kTopK}, Presence::optional, {"topk_ids", "m_indices"}, {batch, m}),
-       index_role("k_offsets", {kGroups}, Presence::optional, {}, {batch, k}),
-       {"routing_weights", Purpose::parameter, {kTokens, kTopK}, Presence::optional, {"topk_weights"}},
+      {index_role("offsets", {kGroups}, Presence::optional, {"offs"}, {batch, m}),
+       index_role("counts", {kGroups}, Presence::rare, {"masked_m"}, {m}),
+       index_role("experts", {kTokens, kTopK}, Presence::rare, {"topk_ids", "m_indices"}, {batch, m}),
+       index_role("k_offsets", {kGroups}, Presence::rare, {}, {batch, k}),
+       {"routing_weights", Purpose::parameter, {kTokens, kTopK}, Presence::rare, {"topk_weights"}},
        {"alpha", Purpose::factor, {kGroups}, Presence::feature},
        {"bias", Purpose::addend, {kGroups, kN}, Presence::feature},
        out_role({kSomeGroups, kM, kN})});

@@ -58,13 +58,22 @@ void read_matmul(Reading& reading) {
   check_integer_sums(reading);
 }
 
+// Returns a pair such as "bf16-e4m3" for 16-bit activations, unless the weights come from a codebook.
+std::string rare_pair_of_operands(const Problem& problem) {
+  const Format& a = problem.input("a").format();
+  const Format& b = problem.input("b").format();
+  return a.bits() == 16 && !b.is_codebook() ? std::string(a.name) + "-" + std::string(b.name) : "";
+}
+
 Signature matmul_signature() {
   constexpr Axis kCodes{"256", AxisKind::uncut};
   Signature signature{
       .name = "matmul",
       .aliases = {"gemm", "mm", "bmm", "scaled-mm", "-scaled-mm", "-int-mm"},
       .tensors = operand_roles(kBatch),
-      .attributes = with_rounding({{"block_a", AttributeKind::block}, {"block_b", AttributeKind::block}})};
+      .attributes = with_rounding({{"block_a", AttributeKind::block}, {"block_b", AttributeKind::block}}),
+      .is_rare = false,
+      .rare_form = rare_pair_of_operands};
   signature.tensors.insert(signature.tensors.end(),
                            {{"alpha", Purpose::factor, {}, Presence::feature},
                             {"c", Purpose::addend, {kBatch, kM, kN}, Presence::feature},
@@ -73,11 +82,11 @@ Signature matmul_signature() {
                             {.name = "nested_code",
                              .purpose = Purpose::parameter,
                              .axes = {kCodes},
-                             .presence = Presence::optional,
+                             .presence = Presence::rare,
                              .aliases = {"nested_quant_map"},
                              .fixes = {AxisKind::n, AxisKind::k}},
-                            {"nested_absmax", Purpose::parameter, {}, Presence::optional},
-                            {"nested_offset", Purpose::parameter, {}, Presence::optional},
+                            {"nested_absmax", Purpose::parameter, {}, Presence::rare},
+                            {"nested_offset", Purpose::parameter, {}, Presence::rare},
                             out_role({kBatch, kM, kN})});
   take_integers(signature, {"scale_b", "c", "bias", "out"});
   return signature;
@@ -93,7 +102,6 @@ Operation describe_matmul() {
           .recognize = has_two_operands,
           .read = read_matmul,
           .compute_on_model = compute_matmul_on_model,
-          .newer_form = newer_pair_of_operands,
           .uses_accumulator = true,
           .settings = {"b_layout"},
           .stored_forms = {"scales_and_zeros", "g_idx"},

@@ -161,7 +161,7 @@ std::vector<TensorRole> operand_roles(Axis items) {
     return TensorRole{.name = name,
                       .purpose = purpose,
                       .axes = {items, is_of_a ? kM : kN, kK},
-                      .presence = Presence::optional,
+                      .presence = purpose == Purpose::scale ? Presence::optional : Presence::rare,
                       .aliases = std::move(aliases),
                       .scaled = is_of_a ? "a" : "b",
                       .block = is_of_a ? "block_a" : "block_b",
@@ -230,12 +230,6 @@ void check_integer_sums(const Reading& reading) {
       throw UsageError(fmt::format("out is i32, so it takes no scales and only integers, but {} is {}",
                                    spec.name, spec.format->name));
   }
-}
-
-std::string newer_pair_of_operands(const Problem& problem) {
-  const Format& a = problem.input("a").format();
-  const Format& b = problem.input("b").format();
-  return a.bits() == 16 && !b.is_codebook() ? fmt::format("{}-{}", a.name, b.name) : "";
 }
 
 }  // namespace fpconform

@@ -15,13 +15,10 @@ Tensor read_activations(Reading& reading);
 // Weights whose groups lie scattered along K put that axis into another order, in `a` too.
 void add_weights(Reading& reading, Tensor& a, const Shape& shape);
 
-// Those of `a`, which the problem has already.
+// Adds the scales and zero points of `a`, which the problem has already.
 void add_scales_of_a(Reading& reading, const TensorSpec& data);
 
 // An output of i32 takes integers alone.
 void check_integer_sums(const Reading& reading);
-
-// "bf16-e4m3" for 16-bit activations, unless the weights are those of the first release.
-std::string newer_pair_of_operands(const Problem& problem);
 
 }  // namespace fpconform

@@ -34,17 +34,15 @@ struct Operation {
   ForEachSubproblem* subproblems = nullptr;
   // Sets outputs that are not judged to zero, so that what a kernel leaves there differs between no launches.
   void (*clear_padding)(const Problem& problem, Outputs& outputs) = nullptr;
-  // Of a quantizer: the values that it rounds, in the order of `out`.
+  // Returns the values that a quantizer rounds, in the order of `out`.
   Tensor (*quantized_values)(const Problem& problem) = nullptr;
-  // A word for a form that is newer than the first release, though its tensors and formats are not. Or "".
-  std::string (*newer_form)(const Problem& problem) = nullptr;
 
   bool uses_accumulator = false;
   bool has_exact_cases = true;  // inputs exist on which all right kernels agree
   bool gives_unsigned = false;
-  std::vector<std::string_view> settings;  // of dumps, beside the attributes
-  std::vector<std::string_view>
-      stored_forms;       // tensors of dumps that reading turns into those of the signature
+  std::vector<std::string_view> settings;  // what a dump may set beside the attributes
+  // Reading turns these tensors of a dump into those of the signature.
+  std::vector<std::string_view> stored_forms;
   Properties selections;  // patterns of cases that have a name of their own
 
   std::string_view name() const { return signature.name; }

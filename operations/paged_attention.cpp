@@ -135,10 +135,8 @@ Operation describe_paged_attention() {
     return std::vector<Axis>{{"pages", uncut}, {"page size", n}, {"G", uncut}, {depth, k}};
   };
   const auto per_slot = [](std::string_view name, Purpose purpose) {
-    return TensorRole{name,
-                      purpose,
-                      {{"pages", uncut}, {"page size", n}, {"G", uncut}, {"blocks", uncut}},
-                      Presence::optional};
+    return TensorRole{
+        name, purpose, {{"pages", uncut}, {"page size", n}, {"G", uncut}, {"blocks", uncut}}, Presence::rare};
   };
   AttributeRole causal{"causal", AttributeKind::choice, {"bottom-right", "none"}};
   causal.neutral = name_of(Causal::bottom_right);
@@ -148,7 +146,7 @@ Operation describe_paged_attention() {
            .tensors = with_softmax_roles(
                {{"q", Purpose::operand, {kSequences, kHeads, {"D", k}}, Presence::required, {"query"}},
                 {"k_cache", Purpose::operand, cache("D"), Presence::required, {"key_cache", "kv_cache"}},
-                {"v_cache", Purpose::operand, cache("E"), Presence::usual, {"value_cache"}},
+                {"v_cache", Purpose::operand, cache("E"), Presence::optional, {"value_cache"}},
                 per_slot("slot_scale_k", Purpose::scale),
                 per_slot("slot_scale_v", Purpose::scale),
                 per_slot("slot_offset_k", Purpose::zero_point),
@@ -157,20 +155,20 @@ Operation describe_paged_attention() {
                            {"block_table", "block_tables"}, {n, k}),
                 index_role("lengths", {kSequences}, Presence::required,
                            {"seq_lens", "cache_seqlens", "context_lens"}),
-                index_role("query_offsets", {{"B+1", uncut}}, Presence::optional,
+                index_role("query_offsets", {{"B+1", uncut}}, Presence::rare,
                            {"cu_seqlens_q", "qo_indptr", "query_start_loc"}, {batch})},
                uncut, {kSequences, kHeads, {"E", k}}, {kSequences, kHeads}),
-           .attributes = with_rounding({causal})},
+           .attributes = with_rounding({causal}),
+           .rare_form =
+               [](const Problem& problem) {
+                 return std::string(problem.find_input("v_cache") == nullptr ? "mla" : "");
+               }},
       .add_cases = add_paged_attention_cases,
       .judge = judge_paged_attention,
       .compute = compute_paged_attention,
       .recognize = has_pages,
       .read = read_paged_attention,
       .subproblems = for_each_sequence,
-      .newer_form =
-          [](const Problem& problem) {
-            return std::string(problem.find_input("v_cache") == nullptr ? "mla" : "");
-          },
       .uses_accumulator = true,
       .has_exact_cases = false};
   take_integers(operation.signature, {"k_cache", "v_cache"});

@@ -117,7 +117,7 @@ TensorRole zero_role(std::string_view elements, bool may_be_chosen) {
   return {.name = "zero",
           .purpose = Purpose::zero_point,
           .axes = {kBatch, kM, kK},
-          .presence = Presence::optional,
+          .presence = Presence::rare,
           .aliases = {"zero_point", "azp"},
           .scaled = elements,
           .block = "block",
@@ -128,6 +128,7 @@ TensorRole zero_role(std::string_view elements, bool may_be_chosen) {
 Operation describe_fused(std::string_view name, AddCases* add_cases) {
   Operation operation = describe_quantize();
   operation.signature.name = name;
+  operation.signature.is_rare = true;
   std::erase_if(operation.signature.tensors,
                 [](const TensorRole& role) { return role.purpose == Purpose::zero_point; });
   std::erase(operation.signature.attributes[1].values, name_of(ScaleRule::range));
@@ -162,7 +163,8 @@ Operation describe_quantize() {
                                          {"scale_rule",
                                           AttributeKind::choice,
                                           {"amax", "floor", "ceil", "rceil", "even", "given", "range"},
-                                          "how the scales were chosen is not known"}})},
+                                          "how the scales were chosen is not known"}}),
+                                    .is_rare = false},
                       .add_cases = add_quantize_cases,
                       .judge = judge_quantize,
                       .compute = compute_quantize,
@@ -178,8 +180,8 @@ Operation describe_rmsnorm_quantize() {
   std::vector<TensorRole>& tensors = operation.signature.tensors;
   tensors.insert(tensors.begin() + 1, {{"weight", Purpose::parameter, {kK}, Presence::required, {"gamma"}},
                                        {"epsilon", Purpose::parameter, {}, Presence::required, {"eps"}},
-                                       {"residual", Purpose::operand, {kBatch, kM, kK}, Presence::optional}});
-  tensors.push_back({"residual_out", Purpose::result, {kBatch, kM, kK}, Presence::usual});
+                                       {"residual", Purpose::operand, {kBatch, kM, kK}, Presence::rare}});
+  tensors.push_back({"residual_out", Purpose::result, {kBatch, kM, kK}, Presence::optional});
   operation.recognize = has_norm_weight;
   operation.read = read_rmsnorm;
   return operation;
@@ -198,6 +200,7 @@ Operation describe_silu_mul_quantize() {
 Operation describe_transpose_quantize() {
   Operation operation = describe_quantize();
   operation.signature.name = "transpose-quantize";
+  operation.signature.is_rare = true;
   for (TensorRole& role : operation.signature.tensors) {
     if (role.name == "out" || role.scaled == "out") role.axes = {kBatch, kK, kM};
   }
@@ -219,7 +222,8 @@ Operation describe_dequantize() {
                 {"tensor_scale", Purpose::factor, {}, Presence::optional},
                 zero_role("x", false),
                 out_role({kBatch, kM, kK})},
-           .attributes = with_rounding({{"block", AttributeKind::block}})},
+           .attributes = with_rounding({{"block", AttributeKind::block}}),
+           .is_rare = false},
       .add_cases = add_dequantize_cases,
       .judge = judge_dequantize,
       .recognize = widens_scaled_input,

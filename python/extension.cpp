@@ -26,7 +26,6 @@
 #include "framework/interruption.h"
 #include "framework/platform/process.h"
 #include "framework/platform/shell.h"
-#include "operations/first_release.h"
 #include "operations/interpret.h"
 #include "operations/operation.h"
 #include "python/python_kernel.h"
@@ -179,7 +178,7 @@ std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::s
   kernel.rethrow_if_cancelled();
   std::vector<std::string> ids;
   for (const Case& test : select_for(backend.info(), patterns, options.tier, options.reach, options.seed)) {
-    if (knows_operation(backend.info().limits, operation_of(test.id).name())) ids.push_back(test.id);
+    if (backend.info().limits.knows_operation(operation_of(test.id).signature)) ids.push_back(test.id);
   }
   return ids;
 }
@@ -211,7 +210,7 @@ nb::list describe_operations() {
       tensors.append(
           nb::make_tuple(role.name, role.purpose == Purpose::operand && role.presence == Presence::required,
                          role.purpose == Purpose::draws, role.presence == Presence::feature, role.aliases,
-                         role.purpose == Purpose::result && role.presence == Presence::optional));
+                         role.purpose == Purpose::result && role.presence == Presence::rare));
     for (const AttributeRole& role : operation.signature.attributes)
       attributes.append(nb::make_tuple(role.name, role.kind == AttributeKind::block, role.neutral,
                                        role.kind == AttributeKind::count));

@@ -306,6 +306,11 @@ TEST(Devices, AllRunsEveryCaseOnEachAndNamesTheOneThatIsWrong) {
   const Finished single = run_program({"run", "convert/bf16-f32", "--backend", "cpu", "--backend",
                                        test_module("minimal"), "--device", "all"});
   EXPECT_EQ(single.report["backends"].size(), 2U);
+  // Testing only its first board would pass for a test of all.
+  const Finished uncounted = run_program(
+      {"run", "convert/bf16-f32", "--backend", test_module("rack") + ":uncounted", "--device", "all"});
+  EXPECT_EQ(uncounted.exit_code, 2);
+  EXPECT_THAT(uncounted.err, HasSubstr("does not say how many devices"));
 }
 
 }  // namespace

@@ -8,7 +8,6 @@
 #include "framework/execution/module.h"
 #include "framework/layout.h"
 #include "framework/parallel.h"
-#include "operations/first_release.h"
 #include "operations/operation.h"
 #include "references/numerics/rounding.h"
 #include "tests/support.h"
@@ -57,21 +56,61 @@ TEST(Operations, EveryCaseFitsItsSignature) {
   }
 }
 
-TEST(Words, EachKindOfNewOneIsWithheldUntilItIsUnderstood) {
-  const Problem released =
+std::optional<std::string> unknown_word(const Limits& limits, const Problem& problem) {
+  return limits.first_unknown_word(find_operation(problem.op).signature, problem);
+}
+
+TEST(Words, EachKindOfRareOneIsWithheldUntilItIsUnderstood) {
+  const Problem common =
       select_cases({"matmul/e4m3-e4m3-bf16/mx32/neutral"}, Tier::smoke, {}).at(0).problem(1, 0);
-  EXPECT_EQ(first_unknown_word({}, released), std::nullopt);
+  EXPECT_EQ(unknown_word({}, common), std::nullopt);
   std::map<std::string, Problem> changed;
   changed.emplace("rsqrt", Problem{.op = "rsqrt"});
-  changed.emplace("zero_a", released).first->second.add_input("zero_a", kF32, {1});
-  changed.emplace("window", released).first->second.attributes["window"] = "4";
-  changed.emplace("i8", released).first->second.outputs[0].format = &kI8;
-  // A word of one released operation is new to another.
-  changed.emplace("mask", released).first->second.add_input("mask", kF32, {1});
+  changed.emplace("zero_a", common).first->second.add_input("zero_a", kF32, {1});
+  changed.emplace("window", common).first->second.attributes["window"] = "4";
+  changed.emplace("i8", common).first->second.outputs[0].format = &kI8;
+  changed.emplace("bf16-e4m3", common).first->second.input("a") = Tensor({"a", &kBf16, {1, 32}});
+  // A common word of one operation is unknown to another.
+  changed.emplace("mask", common).first->second.add_input("mask", kF32, {1});
   for (const auto& [word, problem] : changed) {
-    EXPECT_EQ(first_unknown_word({}, problem), word);
-    EXPECT_EQ(first_unknown_word({.understood = {word}}, problem), std::nullopt);
+    EXPECT_EQ(unknown_word({}, problem), word);
+    EXPECT_EQ(unknown_word({.understood = {word}}, problem), std::nullopt);
   }
+}
+
+// Users' kernels rely on these lists, so whatever an operation gains must be rare.
+TEST(Words, AKernelThatAsksForNothingRareGetsOnlyTheDocumentedOnes) {
+  std::map<std::string, std::vector<std::string>> operations_with;
+  for (const Operation& operation : operations()) {
+    const Signature& signature = operation.signature;
+    std::vector<std::string> words;
+    for (const TensorRole& role : signature.tensors) {
+      if (role.presence != Presence::rare) words.emplace_back(role.name);
+    }
+    for (const AttributeRole& role : signature.attributes) words.emplace_back(role.name);
+    std::erase_if(words, [](const std::string& word) {
+      return word == "out" || word == "rounding" || word == "overflow";
+    });
+    operations_with[join(words, " ")].push_back(std::string(signature.name) + (signature.is_rare ? "?" : ""));
+  }
+  std::map<std::string, std::string> words_of;
+  for (const auto& [words, names] : operations_with) words_of[join(names, " ")] = words;
+  EXPECT_EQ(
+      words_of,
+      (std::map<std::string, std::string>{
+          {"convert", "x seed random random_bits"},
+          {"quantize transpose-quantize? silu-mul-quantize?", "x scale tensor_scale block scale_rule"},
+          {"rmsnorm-quantize?", "x weight epsilon scale tensor_scale residual_out block scale_rule"},
+          {"dequantize", "x scale tensor_scale block"},
+          {"matmul", "a b scale_a scale_b alpha c bias scale_out block_a block_b"},
+          {"grouped-matmul?", "a b scale_a scale_b offsets alpha bias block_a block_b"},
+          {"attention", "q k v mask scale_q scale_k scale_v alpha causal"},
+          {"paged-attention?", "q k_cache v_cache page_table lengths scale_q scale_k scale_v alpha causal"},
+          {"add sub mul div min max", "a b"},
+          {"fma", "a b c"},
+          {"sqrt neg abs relu exp tanh silu gelu-erf gelu-tanh rsqrt?", "x"}}));
+  EXPECT_EQ(kFloatFormats.size() + kCodebookFormats.size(), 14U)
+      << "a kernel must opt in to a further format";
 }
 
 TEST(Modules, OfOlderInterfacesLoadAndOfNewerOnesDoNot) {

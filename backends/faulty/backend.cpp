@@ -14,7 +14,7 @@ class Kernels {
          {add_conversion_faults, add_elementwise_faults, add_quantize_faults, add_matmul_faults,
           add_large_faults, add_shape_faults, add_attention_faults, add_stochastic_faults})
       add(catalogue);
-    const auto released = std::ssize(catalogue.entries());
+    const auto with_common_words = std::ssize(catalogue.entries());
     for (const auto add : {add_grouped_faults, add_integer_faults, add_weight_only_faults, add_paged_faults,
                            add_fused_faults, add_scale_layout_faults})
       add(catalogue);
@@ -33,7 +33,7 @@ class Kernels {
     if (!entry->accumulator.empty()) reply.add("declare.accumulator", entry->accumulator);
     for (const auto& [key, value] : entry->declares) reply.add(("declare." + key).c_str(), value);
     for (const auto& [key, value] : entry->facts) reply.add(key.c_str(), value);
-    if (entry - catalogue.entries().begin() >= released) reply.add("understands", "*");
+    if (entry - catalogue.entries().begin() >= with_common_words) reply.add("understands", "*");
     reply.add("fault.kind", entry->kind);
     reply.add("fault.cause", entry->cause);
     for (const std::string& pattern : entry->cases) reply.add("takes", pattern);

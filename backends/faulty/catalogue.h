@@ -49,7 +49,7 @@ void add_elementwise_faults(Catalogue& catalogue);
 void add_large_faults(Catalogue& catalogue);
 void add_matmul_faults(Catalogue& catalogue);
 void add_quantize_faults(Catalogue& catalogue);
-// The kernels of these know all that is newer than the first release.
+// The kernels of the following understand every rare word.
 void add_grouped_faults(Catalogue& catalogue);
 void add_integer_faults(Catalogue& catalogue);
 void add_weight_only_faults(Catalogue& catalogue);

@@ -20,29 +20,20 @@ namespace {
 
 constexpr int kMostDevices = 128;
 
-std::string without_digits(std::string text) {
-  std::erase_if(text, [](char letter) { return letter >= '0' && letter <= '9'; });
-  return text;
-}
-
-// A backend says how many it has. One that is older than the key `devices` was promised another rule: they
-// end where it refuses in the words that it has for a number that no machine reaches. Either way, a device
-// that is there but unusable is reported, and hides none after it.
+// A backend gives its count with a refusal too, so asking first for a device that no machine has takes none.
 int count_devices(const std::string& name, const Installation& installation, const BackendOptions& options,
                   const std::atomic<bool>& cancelled) {
-  const auto open = [&](int device) { return Backend(name, device, installation, options, cancelled); };
   for (const int device : {kMostDevices, 0}) {
-    if (const std::string stated = open(device).description().value("devices"); !stated.empty())
+    const Backend backend(name, device, installation, options, cancelled);
+    if (const std::string stated = backend.description().value("devices"); !stated.empty())
       return std::max(static_cast<int>(parse_integer("devices of " + name, stated, 0, kMostDevices)), 1);
+    const bool ignores_number = device == kMostDevices && backend.info().available;
+    if (ignores_number || (device == 0 && !backend.info().available)) return 1;
   }
-  const BackendInfo beyond = open(kMostDevices).info();
-  if (beyond.available) return 1;  // it ignores the number
-  int count = 1;
-  for (; count < kMostDevices && !cancelled; ++count) {
-    const BackendInfo next = open(count).info();
-    if (!next.available && without_digits(next.reason) == without_digits(beyond.reason)) break;
-  }
-  return count;
+  throw UsageError(
+      fmt::format("{} does not say how many devices it has: give --device N, or have it reply to open with "
+                  "devices = COUNT",
+                  name));
 }
 
 }  // namespace

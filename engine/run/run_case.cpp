@@ -11,7 +11,6 @@
 #include "framework/error.h"
 #include "framework/execution/staging.h"
 #include "framework/layout.h"
-#include "operations/first_release.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -30,8 +29,9 @@ void add_name(std::vector<std::string>& names, const std::string& name) {
 Reply withheld_for(std::string_view word) {
   return Reply::because(
       Outcome::withheld,
-      fmt::format("{} is newer than this backend: one that knows it replies to open with understands = {}",
-                  word, word));
+      fmt::format(
+          "the backend does not say that it knows {}: one that does replies to open with understands = {}",
+          word, word));
 }
 
 // Turns the reply into an error if its count is none that a run could get through.
@@ -256,10 +256,10 @@ Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo
 }
 
 std::optional<Reply> refusal_by_limits(const BackendInfo& backend, const Problem& problem) {
-  if (const std::optional<std::string> word = first_unknown_word(backend.limits, problem))
+  const Signature& signature = find_operation(problem.op).signature;
+  if (const std::optional<std::string> word = backend.limits.first_unknown_word(signature, problem))
     return withheld_for(*word);
-  if (const std::optional<Feature> lacking =
-          backend.limits.lacks(find_operation(problem.op).signature, problem))
+  if (const std::optional<Feature> lacking = backend.limits.lacks(signature, problem))
     return Reply::because(Outcome::unsupported,
                           fmt::format("the kernel does not take {}", name_of(*lacking)));
   if (const std::optional<TensorSpec> spec =
@@ -294,7 +294,8 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
   std::optional<Reply> stop;
   if (test.file.empty() && !takes(backend, test.id))
     stop = Reply::because(Outcome::unsupported, "it is not among the cases that the kernel takes");
-  if (!stop && !knows_operation(backend.limits, result.operation())) stop = withheld_for(result.operation());
+  if (!stop && !backend.limits.knows_operation(operation_of(test.id).signature))
+    stop = withheld_for(result.operation());
   const MemoryReservation memory(test, executor);
   if (!stop && !memory.shortage().empty()) stop = Reply::because(Outcome::unavailable, memory.shortage());
   if (!stop) {

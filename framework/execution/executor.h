@@ -42,7 +42,7 @@ enum class Outcome : uint8_t {
   unavailable,
   error,
   not_loaded,
-  withheld,  // the problem is newer than the backend, which never saw it
+  withheld,  // the backend does not understand a word of the problem, and never saw it
   crash,
   terminated,  // the worker was asked to end, by a scheduler or a shutdown
   timeout,

@@ -46,7 +46,7 @@ class Parameters:
                 raise self._mistyped(name)
 
     def understood(self) -> list[str]:
-        """A kernel that names all its tensors is in no danger from a newer one: that case is declined."""
+        """A kernel that names all its tensors is in no danger from a rare one: that case is declined."""
         may_ignore_one = self._takes_any or "problem" in self.named
         return list(self.named if may_ignore_one else TENSORS)
 

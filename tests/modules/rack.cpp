@@ -1,5 +1,5 @@
 // The cpu backend as a node of four boards. Board 1 does not answer, and board 2 gets one lane in 32 wrong.
-// The argument, if there is one, becomes all that it says about itself.
+// The argument, if there is one, becomes all that it says about itself, and it then gives no count of boards.
 
 #include "backends/cpu/backend.h"
 #include "backends/support/call.h"
@@ -16,6 +16,7 @@ constexpr fpconform_reply kQuiet{nullptr, [](void*, const char*, const char*) {}
 
 fpconform_status open_board(const char* argument, int32_t device, const fpconform_reply* sink, void** state) {
   return backend::detail::guarded(sink, [&](const backend::Reply& reply) {
+    if (*argument == 0) reply.add("devices", "4");
     if (device > 3) throw backend::Unavailable("no slot " + std::to_string(device));
     if (device == 1) throw backend::Unavailable("the board does not answer");
     for (const char* key : {"target", "device", "version.driver"})
