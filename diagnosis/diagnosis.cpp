@@ -13,6 +13,7 @@
 #include "diagnosis/part_search.h"
 #include "diagnosis/pictures.h"
 #include "diagnosis/shrink.h"
+#include "engine/declaring.h"
 #include "engine/run/memory_reservation.h"
 #include "engine/run/run_case.h"
 #include "engine/verify/case_files.h"
@@ -325,9 +326,9 @@ class Diagnosis {
       Trial trial = attempt(suspect, problem);
       if (trial.reply.outcome != Outcome::ok) return false;
       if (!trial.verdict.failed()) continue;
-      const Declaration declaration = suspect.test->judged_by(subject_.backend.declaration)
-                                          .for_kernel(trial.reply.declared())
-                                          .for_problem(problem);
+      const Declaration declaration =
+          with_kernels_keys(suspect.test->judged_by(subject_.backend.declaration), trial.reply.declared())
+              .for_problem(problem);
       if (!poll.add(problem, trial.outputs, declaration, budget)) return false;
     }
     return true;

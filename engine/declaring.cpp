@@ -7,13 +7,28 @@
 #include "engine/settings_file.h"
 #include "framework/device_units.h"
 #include "framework/error.h"
-#include "framework/key_order.h"
 #include "framework/presets.h"
 
 namespace fpconform {
 namespace {
 
 constexpr const char* kAccumulatorName = "accumulator.name";
+
+bool names_accumulator(std::string_view key) {
+  const std::string word = normalized(key);
+  return word == "accumulator" || word == kAccumulatorName;
+}
+
+// A backend may give its keys in any order. A name resets the accumulator's parameters, and a preset may name
+// one, so those go first.
+void set_under_users_keys(Declaration& declaration, Properties keys) {
+  std::ranges::stable_sort(keys, {}, [](const Properties::value_type& each) {
+    if (normalized(each.first) == "like") return 0;
+    return names_accumulator(each.first) ? 1 : 2;
+  });
+  keys.insert(keys.end(), declaration.users_keys.begin(), declaration.users_keys.end());
+  for (const auto& [key, value] : keys) declaration.set(key, value);
+}
 
 // Two spellings of one value give the same entries.
 Properties effect_of(const std::string& key, const std::string& value) {
@@ -36,7 +51,7 @@ std::string Declaring::Statement::text() const {
 bool Declaring::add(const std::string& setting, const std::string& value) {
   const std::string inner_key = setting.substr(setting.find('.') + 1);
   if (setting == "declare") {
-    for (const auto& [key, own] : read_declaration_file(value)) add_key(key, own, Rank::file, value);
+    for (const auto& [key, text] : read_declaration_file(value)) add_key(key, text, Rank::file, value);
   } else if (setting.starts_with("declare.")) {
     add_key(inner_key, value, Rank::direct);
   } else if (setting.starts_with("implied.")) {
@@ -54,10 +69,10 @@ bool Declaring::add(const std::string& setting, const std::string& value) {
 void Declaring::add_key(const std::string& key, const std::string& value, Rank rank,
                         const std::string& source) {
   if (normalized(key) == "like") {
-    Rank own_rank = rank == Rank::file ? Rank::preset_in_file : Rank::preset;
-    if (rank == Rank::implied) own_rank = Rank::implied_preset;
+    Rank preset_rank = rank == Rank::file ? Rank::preset_in_file : Rank::preset;
+    if (rank == Rank::implied) preset_rank = Rank::implied_preset;
     const std::vector<std::string> names = split(value, ',');
-    for (const std::string& name : names.empty() ? std::vector{value} : names) add_preset(name, own_rank);
+    for (const std::string& name : names.empty() ? std::vector{value} : names) add_preset(name, preset_rank);
     return;
   }
   Declaration().set(key, value);
@@ -74,7 +89,7 @@ void Declaring::add_preset(const std::string& name, Rank rank) {
   }
 }
 
-// Null if nothing gives the key.
+// Returns the statement that gives the key its value, or null if there is none.
 const Declaring::Statement* Declaring::deciding(const std::string& key) const {
   const Statement* first = nullptr;
   for (const Statement& each : statements_) {
@@ -91,7 +106,7 @@ const Declaring::Statement* Declaring::deciding(const std::string& key) const {
   return first;
 }
 
-// Whether a parameter of the accumulator holds for the one that is named.
+// Returns whether a parameter of the accumulator holds for the one that is named.
 bool Declaring::applies_to(const Statement& parameter, const Statement& name) const {
   if (parameter.rank >= name.rank) return true;
   if (parameter.rank <= Rank::implied && name.rank > Rank::implied) return false;
@@ -123,9 +138,20 @@ Properties Declaring::keys() const {
   return ordered;
 }
 
-Declaration default_declaration(const std::string& target) {
-  Declaration declaration;
+Declaration declaration_of(const Properties& users_keys, const std::string& target,
+                           const Properties& backends_keys) {
+  Declaration declaration{.users_keys = users_keys};
   if (device_unit(target, OperandKind::fp8)) declaration.set(kAccumulatorName, target);
+  set_under_users_keys(declaration, backends_keys);
+  return declaration;
+}
+
+Declaration with_kernels_keys(const Declaration& of_backend, const Properties& kernels_keys) {
+  Declaration declaration = of_backend;
+  if (kernels_keys.empty()) return declaration;
+  set_under_users_keys(declaration, kernels_keys);
+  declaration.sums = of_backend.sums;
+  declaration.must_catch = of_backend.must_catch;
   return declaration;
 }
 

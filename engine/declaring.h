@@ -1,6 +1,7 @@
 #pragma once
 
-// What a user says that a kernel promises. Every front end collects it here, so that all give it one meaning.
+// The one place that decides which declared key overrides which. From weakest to strongest, keys come from
+// the device, the backend, a single kernel, and the user. Every front end collects the user's in a Declaring.
 
 #include <cstdint>
 #include <string>
@@ -41,8 +42,12 @@ class Declaring {
   std::vector<Statement> statements_;
 };
 
-// The declaration of a kernel that says nothing of itself. If `target` is a known GPU, it adds up as that
-// does.
-Declaration default_declaration(const std::string& target);
+// Returns what a backend on `target` is judged by. `users_keys` are those of Declaring::keys. If nobody names
+// an accumulator and the target is a known GPU, the kernels add up as that GPU does.
+Declaration declaration_of(const Properties& users_keys, const std::string& target = "",
+                           const Properties& backends_keys = {});
+
+// Adds what one of the backend's kernels declares for itself. That cannot change how strictly it is judged.
+Declaration with_kernels_keys(const Declaration& of_backend, const Properties& kernels_keys);
 
 }  // namespace fpconform

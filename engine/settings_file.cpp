@@ -9,7 +9,6 @@
 #include <fstream>
 
 #include "framework/error.h"
-#include "framework/key_order.h"
 
 namespace fpconform {
 namespace {
@@ -136,7 +135,7 @@ Properties read_declaration_file(const std::string& path) {
     at_origin(setting.origin, [&] { trial.set(setting.key, setting.value()); });
     properties.emplace_back(setting.key, setting.value());
   }
-  return names_first(properties);
+  return properties;
 }
 
 std::string declaration_file_text(const Properties& declared) {

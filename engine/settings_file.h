@@ -17,7 +17,7 @@ struct Setting {
 };
 
 struct Section {
-  std::string name;  // of a [[section]]; empty for the top of the file
+  std::string name;  // as in [[name]]; empty for the top of the file
   std::string origin;
   std::vector<Setting> settings;
 };
@@ -25,10 +25,10 @@ struct Section {
 // Reads a TOML file of format 1. The first section is the top of the file, without its `format` key.
 std::vector<Section> read_settings_file(const std::string& path);
 
-// The keys and values of a --declare file, checked, in the order in which they apply.
+// Returns the keys and values of a --declare file, each checked. Declaring puts them in order.
 Properties read_declaration_file(const std::string& path);
 
-// The other way, for keys and values of our own making.
+// Returns such a file. The keys and values are of our own making, and so need no escaping.
 std::string declaration_file_text(const Properties& declared);
 
 }  // namespace fpconform

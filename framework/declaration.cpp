@@ -8,7 +8,6 @@
 #include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "framework/error.h"
-#include "framework/key_order.h"
 #include "framework/keys/attention.h"
 #include "framework/keys/conversion.h"
 #include "framework/keys/elementwise.h"
@@ -24,7 +23,8 @@ struct Range {
   int64_t most;
 };
 
-// The one list of keys, for reading and for writing.
+// The one list of keys, for reading and for writing. A new key goes last, where entries() leaves out its
+// default.
 template <class SomeDeclaration, class Visit>
 void for_each_key(SomeDeclaration& declaration, Visit visit) {
   auto& accumulator = *declaration.accumulator;
@@ -193,40 +193,32 @@ std::vector<std::string> Declaration::keys() {
 
 void Declaration::set(std::string_view key, std::string_view value) {
   if (normalized(key) != "like") return set_key(*this, key, value);
-  for (const auto& [own_key, own_value] : find_preset(value).keys) set_key(*this, own_key, own_value);
+  for (const auto& [preset_key, preset_value] : find_preset(value).keys)
+    set_key(*this, preset_key, preset_value);
 }
 
 std::string Declaration::value_of(std::string_view key) const {
   return all_entries(*this)[parse_choice("key", key, keys())].second;
 }
 
-Declaration Declaration::for_kernel(const Properties& own_keys) const {
-  Declaration own = *this;
-  if (own_keys.empty()) return own;
-  for (const auto& [key, value] : names_first(own_keys)) own.set(key, value);
-  for (const auto& [key, value] : overrides) own.set(key, value);
-  own.sums = sums;
-  own.must_catch = must_catch;
-  return own;
-}
-
 Declaration Declaration::for_problem(const Problem& problem) const {
-  Declaration own = *this;
-  if (!changes_to_device_unit) return own;
+  Declaration resolved = *this;
+  if (!changes_to_device_unit) return resolved;
   const OperandKind stored = operand_kind(problem);
   const bool is_widened = matmul->operands != &kF32 && stored != OperandKind::wide;
-  *own.accumulator =
+  *resolved.accumulator =
       device_unit(device, is_widened ? OperandKind::sixteen_bit : stored).value_or(*accumulator);
-  own.changes_to_device_unit.reset();
-  for (const auto& [key, value] : *changes_to_device_unit) own.set(key, value);
-  return own;
+  resolved.changes_to_device_unit.reset();
+  for (const auto& [key, value] : *changes_to_device_unit) resolved.set(key, value);
+  return resolved;
 }
 
 Properties Declaration::entries() const {
   Properties result = all_entries(*this);
   const Properties defaults = all_entries({});
-  const auto newer = std::ranges::find(defaults, "abs_zero", &Properties::value_type::first);
-  for (const Properties::value_type& usual : std::span(newer, defaults.end())) std::erase(result, usual);
+  const auto first_optional = std::ranges::find(defaults, "abs_zero", &Properties::value_type::first);
+  for (const Properties::value_type& usual : std::span(first_optional, defaults.end()))
+    std::erase(result, usual);
   if (changes_to_device_unit) {
     // The other parameters differ from one of the device's units to the next.
     std::erase_if(result, [&](const Properties::value_type& entry) {

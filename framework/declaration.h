@@ -71,7 +71,7 @@ struct Declaration {
   double must_catch = 0;
   // No key sets this. It has a verdict get the sharp tests after all, if the worst case leaves it weak.
   bool sharpens_if_weak = false;
-  Properties overrides;  // the user's keys, which also stand over those of a single kernel
+  Properties users_keys;  // kept because they also override those of a single kernel
   // The last device that was named as the accumulator, such as sm_90, or "".
   std::string device;
   // A device has a unit for each kind of operand. Until for_problem has chosen one, or a unit is named, this
@@ -84,14 +84,12 @@ struct Declaration {
   // Returns the value of one of keys(), as `set` would take it.
   std::string value_of(std::string_view key) const;
 
-  // With what one of the backend's kernels declares for itself. How strictly it is judged stays as it is.
-  Declaration for_kernel(const Properties& own_keys) const;
   // Where the accumulator is a device's, returns a copy with the unit that takes this problem's operands.
   Declaration for_problem(const Problem& problem) const;
 
   static std::vector<std::string> keys();
-  // Setting them in this order reproduces the declaration. Keys that are newer than the first release are
-  // left out at their defaults, so that its reports keep their fingerprints.
+  // Setting them in this order reproduces the declaration. The keys from abs_zero on are left out at their
+  // defaults, so that a new key changes the fingerprint of no stored report.
   Properties entries() const;
 };
 

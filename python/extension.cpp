@@ -144,14 +144,17 @@ std::string page_of(const std::string& json) {
   return html_report(std::array{report_from_json(json)}, {""}, nullptr, Spelling::python);
 }
 
+Declaration checked_declaration(const Properties& settings) {
+  return files_backend("", options_from(settings).backend.declared).declaration;
+}
+
 // The outputs among `tensors` give only their formats and shapes. With a declaration, they are its unit's.
 nb::dict compute_outputs(const Tensors& tensors, const Properties& settings, const Properties& declaring) {
   const InterruptionCheck check = checking_signals();
   nb::dict outputs;
   const Interpretation read = interpret(dump_from(tensors), {settings, kHow, true});
   const Problem& problem = read.problem;
-  const Declaration declaration =
-      declaration_of(options_from(declaring).backend.declared).for_problem(problem);
+  const Declaration declaration = checked_declaration(declaring).for_problem(problem);
   for (Output& output : declaring.empty() ? compute(problem) : compute_on_model(problem, declaration)) {
     if (read.restore_out && output.tensor.spec().name == "out")
       output.tensor = read.restore_out(output.tensor);
@@ -243,8 +246,7 @@ NB_MODULE(_core, module) {
   module.def("take_over_targets", take_over_targets);
   module.def("declared_keys",
              [](const Properties& settings) { return options_from(settings).backend.declared; });
-  module.def("check_settings",
-             [](const Properties& settings) { declaration_of(options_from(settings).backend.declared); });
+  module.def("check_settings", [](const Properties& settings) { checked_declaration(settings); });
   module.def("html", page_of);
   module.def("compute", compute_outputs);
   module.def("read_dlpack", read_dlpack);

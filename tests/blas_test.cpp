@@ -100,8 +100,11 @@ TEST_F(FakeCublasLt, FastAccumulationDeclaresAnUnpromotedSum) {
   EXPECT_EQ(run.count("pass"), 3);
   Properties declared;
   for (const nlohmann::json& backend : run.report["backends"]) {
-    declared.emplace_back(backend["declaration"]["accumulator.name"],
-                          backend["declaration"]["accumulator.promote_every"]);
+    Declaration stored;
+    stored.set("accumulator", backend["declaration"]["accumulator.name"].get<std::string>());
+    const std::string interval = backend["declaration"].value("accumulator.promote_every",
+                                                              stored.value_of("accumulator.promote_every"));
+    declared.emplace_back(stored.value_of("accumulator.name"), interval);
   }
   EXPECT_EQ(declared, (Properties{{"fp8-via-fp16", "0"}, {"hopper-fp8", "128"}, {"hopper-fp8", "0"}}));
 }

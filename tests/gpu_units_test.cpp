@@ -1,5 +1,7 @@
 // The unit that a GPU is granted by default.
 
+#include <map>
+
 #include "backends/gpu/targets.h"
 #include "framework/accumulator.h"
 #include "framework/device_units.h"
@@ -9,10 +11,13 @@ namespace fpconform {
 namespace {
 
 TEST(DeviceUnits, EachGpuHasThemAndItsFp8UnitIsItsLibrarys) {
+  const std::map<std::string_view, std::string> of_cublaslt{
+      {"Ada", "ada-fp8:128"}, {"Hopper", "hopper-fp8:128"}, {"Blackwell", "blackwell-fp8"}};
   for (const gpu::Target& target : gpu::targets()) {
-    const Declaration of_library = declared(
-        {{"accumulator", std::string(target.library_accumulator.empty() ? target.accumulator
-                                                                        : target.library_accumulator)}});
+    const auto measured = of_cublaslt.find(target.family);
+    const Declaration of_library =
+        declared({{"accumulator",
+                   measured == of_cublaslt.end() ? std::string(target.accumulator) : measured->second}});
     for (const std::string_view name : target.names) {
       EXPECT_EQ(Declaration{device_unit(name, OperandKind::fp8).value_or(Accumulator{})}.entries(),
                 of_library.entries())

@@ -2,7 +2,7 @@
 
 #include "framework/presets.h"
 
-#include "engine/settings_file.h"
+#include "engine/declaring.h"
 #include "framework/accumulator.h"
 #include "framework/keys/matmul.h"
 #include "operations/operation.h"
@@ -152,8 +152,11 @@ TEST(Presets, EachIsListedWithItsSourceAndYieldsToOtherKeys) {
     EXPECT_THAT(listed, AllOf(HasSubstr(std::string(preset.name)), HasSubstr(std::string(preset.source))));
   }
   const Scratch scratch;
-  const Declaration from_file = declared(read_declaration_file(
-      scratch.write("d.toml", "format = 1\naccumulator.promote_every = 64\nLike = ' FBGEMM_blockwise'\n")));
+  Declaring declaring;
+  declaring.add(
+      "declare",
+      scratch.write("d.toml", "format = 1\naccumulator.promote_every = 64\nLike = ' FBGEMM_blockwise'\n"));
+  const Declaration from_file = declaration_of(declaring.keys());
   EXPECT_EQ(from_file.matmul->scale_order, ScaleOrder::ratio);
   EXPECT_EQ(from_file.accumulator->promote_every, 64);
 }

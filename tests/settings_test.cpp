@@ -1,3 +1,4 @@
+#include "engine/declaring.h"
 #include "engine/settings_file.h"
 #include "framework/accumulator.h"
 #include "framework/keys/elementwise.h"
@@ -11,7 +12,9 @@ using testing::HasSubstr;
 
 Declaration read(const std::string& text) {
   const Scratch scratch;
-  return declared(read_declaration_file(scratch.write("kernel.toml", text)));
+  Declaring declaring;
+  declaring.add("declare", scratch.write("kernel.toml", text));
+  return declaration_of(declaring.keys());
 }
 
 std::string error_in(const std::string& text) {

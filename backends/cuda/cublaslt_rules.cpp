@@ -147,8 +147,8 @@ std::string_view broken_quantize_rule(const backend::Call& call) {
 
 void describe_cublaslt(const gpu::Target& target, Accumulation accumulation, const backend::Reply& reply) {
   const bool fast = accumulation == Accumulation::fast;
-  reply.add("declare.accumulator",
-            std::string(fast ? target.fast_library_accumulator : target.library_accumulator));
+  // A device's default accumulator is that of its vendor's library, so only the fast mode declares anything.
+  if (fast) reply.add("declare.accumulator.promote_every", "0");
   reply.add("understands", "grouped-matmul,counts,experts,routing_weights,k_offsets");
   // That makes N a multiple of 4 too.
   reply.add("alignment", std::to_string(kAlignmentBytes));

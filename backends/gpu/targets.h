@@ -39,13 +39,9 @@ struct Target {
   bool weights_by_dot2 = false;  // 4-bit weights are rounded and go through dot2, not through f32 FMAs
   std::vector<MatrixInstruction> instructions;
   std::string_view accumulator;
-  int promote_every = 0;        // the kernels move a narrow unit's sum to f32 this often
-  std::string_view assumption;  // where the accumulator is not known from measurements
-
-  // cuBLASLt's unit with and without fast accumulation, and the scalings that it documents here.
-  std::string_view library_accumulator;
-  std::string_view fast_library_accumulator;
-  std::vector<std::string_view> library_scalings;
+  int promote_every = 0;                           // the kernels move a narrow unit's sum to f32 this often
+  std::string_view assumption;                     // where the accumulator is not known from measurements
+  std::vector<std::string_view> library_scalings;  // the scalings that cuBLASLt documents here
 
   std::string fp8() const { return fnuz ? "e4m3fnuz" : "e4m3"; }
   std::string bf8() const { return fnuz ? "e5m2fnuz" : "e5m2"; }

@@ -7,6 +7,7 @@
 
 #include "bringup/qualify/layout_check.h"
 #include "bringup/qualify/samples.h"
+#include "engine/declaring.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
 #include "files/safetensors.h"
@@ -156,7 +157,7 @@ class Recorder {
     const std::string kernel = reply.value("implementation");
     Recording recording{.name = is_own_ ? kernel : id[1] + "-" + id[2], .samples = tape.length()};
     if (const MatrixUnit* unit =
-            tape.unit_of(*backend_.declaration.for_kernel(reply.declared()).accumulator)) {
+            tape.unit_of(*with_kernels_keys(backend_.declaration, reply.declared()).accumulator)) {
       recording.model = unit->name;
       recording.matching = tape.matches_of(*unit);
     }

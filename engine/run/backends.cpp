@@ -9,7 +9,6 @@
 #include "engine/declaring.h"
 #include "framework/error.h"
 #include "framework/hash.h"
-#include "framework/key_order.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -53,6 +52,7 @@ Backend::Backend(const std::string& name, int device, const Installation& instal
       worker_command_(installation.worker_command) {
   resolve(name);
   info_.device_number = device;
+  info_.declaration = declaration_of(options.declared);
   if (info_.reason.empty()) {
     first_ = make_executor();
     const Reply reply = first_->open();
@@ -68,8 +68,6 @@ Backend::Backend(const std::string& name, int device, const Installation& instal
     description_ = reply;
     if (info_.available) at_origin("the backend " + info_.name, [&] { read_description(reply); });
   }
-  for (const auto& [key, value] : options.declared) info_.declaration.set(key, value);
-  info_.declaration.overrides = options.declared;
   if (info_.available && info_.routes.empty())
     at_origin(info_.name, [&] { check_declaration(info_.declaration); });
 }
@@ -157,8 +155,7 @@ void Backend::read_description(const Reply& reply) {
     if (key == "documented") info_.documented.push_back(value);
     if (key.starts_with(kVersion)) info_.versions.emplace_back(key.substr(kVersion.size()), value);
   }
-  info_.declaration = default_declaration(info_.target);
-  for (const auto& [key, value] : names_first(reply.declared())) info_.declaration.set(key, value);
+  info_.declaration = declaration_of(options_->declared, info_.target, reply.declared());
   if (is_simulated()) info_.evidence = Evidence::emulated;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "engine/declaring.h"
 #include "framework/error.h"
 #include "framework/execution/staging.h"
 #include "framework/layout.h"
@@ -145,7 +146,7 @@ Trial try_problem(Executor& executor, const Problem& problem, const Declaration&
     trial.reply = launch.reply;
     try {
       if (trial.launches.count == 0)
-        trial.declaration = declaration.for_kernel(launch.reply.declared()).for_problem(problem);
+        trial.declaration = with_kernels_keys(declaration, launch.reply.declared()).for_problem(problem);
     } catch (const UsageError& error) {
       return {.reply = Reply::because(Outcome::error,
                                       fmt::format("the kernel's own declaration: {}", error.what()))};

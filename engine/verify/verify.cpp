@@ -193,13 +193,6 @@ class Verifier {
 
 }  // namespace
 
-Declaration declaration_of(const Properties& declared, const std::string& ran_on) {
-  Declaration declaration = default_declaration(ran_on);
-  for (const auto& [key, value] : declared) declaration.set(key, value);
-  check_declaration(declaration);
-  return declaration;
-}
-
 Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& declared,
                   const Diagnostics& diagnostics, const Handover& handover) {
   const auto start = std::chrono::steady_clock::now();
@@ -250,11 +243,13 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
 }
 
 BackendInfo files_backend(const std::string& ran_on, const Properties& declared) {
+  const Declaration declaration = declaration_of(declared, ran_on);
+  check_declaration(declaration);
   return {.name = "files",
           .available = true,
           .target = ran_on.empty() ? "unnamed" : ran_on,
           .evidence = ran_on.empty() || is_simulated() ? Evidence::emulated : Evidence::hardware,
-          .declaration = declaration_of(declared, ran_on)};
+          .declaration = declaration};
 }
 
 RunReport verify(const VerifyOptions& options, const RunOptions& common, const std::atomic<bool>& cancelled,

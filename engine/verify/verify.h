@@ -25,10 +25,8 @@ struct Handover {
 Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& declared,
                   const Diagnostics& diagnostics, const Handover& handover = {});
 
-// `ran_on` is as in VerifyOptions.
-Declaration declaration_of(const Properties& declared, const std::string& ran_on = "");
-
-// What stands for a backend where outputs are handed over.
+// Returns what stands for a backend where outputs are handed over. `ran_on` is as in VerifyOptions. Throws
+// UsageError if nothing can be judged by the declaration.
 BackendInfo files_backend(const std::string& ran_on, const Properties& declared);
 
 struct VerifyOptions {
