@@ -13,16 +13,27 @@
 
 namespace fpconform {
 
+enum class InputKind : uint8_t {
+  targeted,  // built against the proven bound, so that the fault that they hunt exceeds it
+  ordinary,  // like a model's data, on which the proven bound is loose and the sharp tests must run
+  sweep,     // every f32 code
+};
+
 // What a generator is for.
 struct Aim {
   std::string_view name;  // its part of the case id
   Tier tier;
   std::string_view hunts;
-  bool follows_position =
-      false;  // its kinds of value take turns by position, so another shape has other ones
+  // Its kinds of value take turns by position, so another shape has other ones.
+  bool follows_position = false;
+  InputKind inputs = InputKind::targeted;
 };
 
-// In bytes, of one problem.
+constexpr Aim ordinary_aim(Tier tier, std::string_view hunts = "errors on ordinary data") {
+  return {.name = "random", .tier = tier, .hunts = hunts, .inputs = InputKind::ordinary};
+}
+
+// The bytes that one problem takes.
 struct Footprint {
   int64_t inputs;
   int64_t outputs;
@@ -41,11 +52,11 @@ struct Case {
   std::string id;
   Aim aim;
   std::function<Problem(Random& random, int part)> build;
-  int parts = 1;                   // problems that are judged together as this case
-  int launches = 2;                // of each part; a second follows in any case if an output may be unwritten
-  std::string file;                // that it is replayed from
+  int parts = 1;     // problems that are judged together as this case
+  int launches = 2;  // for each part; a second follows in any case if an output may be unwritten
+  std::string file;  // where it is replayed from
   std::optional<Footprint> large;  // for a case that not every machine has the memory for
-  // Of a generator that can fill other shapes. `shape` is the id's, and empty if that shows none.
+  // A generator that can fill other shapes sets these. `shape` is the id's, and empty if that shows none.
   const Space* space = nullptr;
   Shape shape;
   Resize resize;
@@ -54,11 +65,11 @@ struct Case {
   std::string_view stem() const {
     return std::string_view(id).substr(0, id.rfind("/" + std::string(aim.name)) + 1 + aim.name.size());
   }
-  bool is_sweep() const { return aim.name == "exhaustive"; }
-  // The other cases are built against the proven bound, and get their power from that, unless the declaration
-  // makes it too wide.
+  bool is_sweep() const { return aim.inputs == InputKind::sweep; }
+  // Ordinary data and users' files are judged as declared. The other cases get their power from the proven
+  // bound, and need the sharp tests only where the declaration makes that too wide.
   Declaration judged_by(Declaration declaration) const {
-    if (aim.name == "random" || !file.empty()) return declaration;
+    if (aim.inputs == InputKind::ordinary || !file.empty()) return declaration;
     if (declaration.sums == SumCheck::bounded) {
       declaration.sums = SumCheck::worst_case;
       declaration.sharpens_if_weak = true;

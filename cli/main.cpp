@@ -105,11 +105,11 @@ ExitCode export_cases(const Arguments& arguments) {
   return ExitCode::passed;
 }
 
-ExitCode judge_until_interrupted(const Arguments& arguments) {
+ExitCode run_until_interrupted(const Arguments& arguments) {
   platform::set_on_interrupt(interrupt_received);
   if (arguments.command == Command::qualify)
     return qualify_and_archive(arguments, this_installation(), interrupt_received);
-  return judge_and_report(arguments, this_installation(), interrupt_received);
+  return run_and_report(arguments, this_installation(), interrupt_received);
 }
 
 ExitCode probe_backends(const Arguments& arguments) {
@@ -152,7 +152,7 @@ ExitCode dispatch(const Arguments& arguments) {
     case Command::export_cases: return export_cases(arguments);
     case Command::run:
     case Command::qualify:
-    case Command::verify: return judge_until_interrupted(arguments);
+    case Command::verify: return run_until_interrupted(arguments);
     case Command::merge: return merge_shards(arguments);
     case Command::compare: return compare_runs(arguments);
     case Command::report: return report_saved_runs(arguments);

@@ -141,8 +141,8 @@ ExitCode after_printing(ExitCode code) {
   return code == ExitCode::passed || code == ExitCode::nothing_judged ? ExitCode::usage : code;
 }
 
-ExitCode judge_and_report(const Arguments& arguments, const Installation& installation,
-                          const std::atomic<bool>& interrupted) {
+ExitCode run_and_report(const Arguments& arguments, const Installation& installation,
+                        const std::atomic<bool>& interrupted) {
   check_outputs(arguments);
   const std::string path = journal_path(arguments);
   std::optional<Journal> journal;

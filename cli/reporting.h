@@ -25,8 +25,8 @@ TerminalStyle style_of(const Arguments& arguments);
 void add_commands(const Arguments& arguments, RunReport& report);
 
 // `run` and `verify`.
-ExitCode judge_and_report(const Arguments& arguments, const Installation& installation,
-                          const std::atomic<bool>& interrupted);
+ExitCode run_and_report(const Arguments& arguments, const Installation& installation,
+                        const std::atomic<bool>& interrupted);
 ExitCode merge_shards(const Arguments& arguments);
 ExitCode compare_runs(const Arguments& arguments);
 ExitCode report_saved_runs(const Arguments& arguments);

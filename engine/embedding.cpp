@@ -48,8 +48,8 @@ Installation installation_of(const fpconform_backend& backend, const std::string
   return {.embedded = &backend, .built_ins = {{.name = name}}};
 }
 
-RunReport judge_in_memory(const Dump& dump, const Properties& settings, const Syntax& syntax,
-                          const Diagnostics& diagnostics) {
+RunReport report_on_tensors(const Dump& dump, const Properties& settings, const Syntax& syntax,
+                            const Diagnostics& diagnostics) {
   Declaring declaring;
   Hints hints{.how = syntax.setting, .refuses_unused = true};
   std::string ran_on;
@@ -68,10 +68,10 @@ RunReport judge_in_memory(const Dump& dump, const Properties& settings, const Sy
   }
   BackendInfo backend = files_backend(ran_on, declaring.keys());
   if (is_emulated) backend.evidence = Evidence::emulated;
-  Result result = judge_dump(
+  Result result = verify_dump(
       dump, hints, backend.declaration, diagnostics,
       {.weak = allows_weak ? WeakVerdicts::allowed : WeakVerdicts::explained, .target = backend.target});
-  if (!allows_weak && lets_gross_errors_pass(result.verdict)) fail_as_too_weak(result, syntax.allow_weak);
+  if (!allows_weak && lets_gross_errors_pass(result)) fail_as_too_weak(result, syntax.allow_weak);
   result.backend = backend.name;
   result.evidence = backend.evidence;
   RunReport report{.from_files = true, .backends = {backend}, .results = {std::move(result)}, .planned = 1};
@@ -95,7 +95,7 @@ RunReport joined(std::vector<std::pair<RunReport, std::string>> reports,
                  const std::vector<std::string>& required_targets) {
   RunReport all{.version = FPCONFORM_VERSION, .from_files = true};
   note_start(all, required_targets);
-  std::map<std::string, std::string> names;  // of the backends, by all that describes them
+  std::map<std::string, std::string> names;  // each backend's, by all that describes it
   std::set<std::pair<std::string, std::string>> taken;
   for (auto& [report, suffix] : reports) {
     BackendInfo backend = report.backends.at(0);

@@ -9,11 +9,11 @@
 
 namespace fpconform {
 
-// From the keys tier, seed, explore, shape, shrink, waivers, and those that Declaring takes. Throws
+// Reads the keys tier, seed, explore, shape, shrink, waivers, and those that Declaring takes. Throws
 // UsageError for any other.
 RunOptions options_from(const Properties& settings);
 
-// With that one backend, which stays the caller's.
+// Returns an installation with that one backend, which stays the caller's.
 Installation installation_of(const fpconform_backend& backend, const std::string& name);
 
 // How a front end writes its settings, for messages.
@@ -22,13 +22,14 @@ struct Syntax {
   std::string allow_weak;  // "allow_weak=True"
 };
 
+// Verifies the tensors of one call, and puts the result through the gate. The report has that one result.
 // Settings are those that Declaring takes, ran_on, evidence, allow_weak, or hints. A tensor that has no part
-// in the operation is an error, since here it can only be a slip. The report has one result.
-RunReport judge_in_memory(const Dump& dump, const Properties& settings, const Syntax& syntax,
-                          const Diagnostics& diagnostics);
+// in the operation is an error, since here it can only be a slip.
+RunReport report_on_tensors(const Dump& dump, const Properties& settings, const Syntax& syntax,
+                            const Diagnostics& diagnostics);
 
-// One report of many calls. Backends that differ get names that do, and a name that is not "" goes after the
-// id of its report's results.
+// Returns one report of many calls. Backends that differ get names that do, and a name that is not "" goes
+// after the id of its report's results.
 RunReport joined(std::vector<std::pair<RunReport, std::string>> reports,
                  const std::vector<std::string>& required_targets = {});
 

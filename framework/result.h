@@ -134,6 +134,7 @@ struct Result {
   bool lacked_device = false;       // the backend was open, and yet said that it is unavailable
   bool lost_device_midway = false;  // and it had answered a launch of this case
   bool was_unreadable = false;      // its file could not be judged
+  bool has_trivial_values = false;  // it is weak only because its inputs or outputs are zero or not finite
   std::vector<std::string> implementations;
   std::vector<std::string> failed_implementations;
   std::vector<std::string> kernel_declarations;  // of those that have their own: "NAME: KEY=VALUE, ..."

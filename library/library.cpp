@@ -95,12 +95,7 @@ struct fpconform_suite {
       if (const auto loss = loss_of_device(*known_to_run, options.seed, backend.info(), *executor))
         report.faults.push_back(*loss);
     }
-    std::vector<std::string> own = targets;
-    std::erase_if(own, [](const std::string& target) { return whole_run().has_taken_over(target); });
-    require_targets(report, own);
-    decide(report);
-    whole_run().hear(report);
-    return report;
+    return gated(std::move(report), [](const std::string& /*target*/) { return true; });
   }
 
   RunReport report_on_all() {
@@ -109,11 +104,18 @@ struct fpconform_suite {
       report.results.push_back(results.contains(test.id) ? results.at(test.id) : run(test));
     report.planned = std::ssize(cases);
     // A target that this kernel does not run on may be left to the other kernels of the run.
-    std::vector<std::string> own = targets;
-    std::erase_if(own, [&](const std::string& target) {
-      return whole_run().has_taken_over(target) && !provides(backend.info(), target);
+    return gated(std::move(report),
+                 [&](const std::string& target) { return !provides(backend.info(), target); });
+  }
+
+  // Holds a report to the required targets, but for those that the whole run has taken over and may keep.
+  template <class Predicate>
+  RunReport gated(RunReport report, Predicate may_be_left) const {
+    std::vector<std::string> required = targets;
+    std::erase_if(required, [&](const std::string& target) {
+      return whole_run().has_taken_over(target) && may_be_left(target);
     });
-    require_targets(report, own);
+    require_targets(report, required);
     decide(report);
     whole_run().hear(report);
     return report;
@@ -145,10 +147,13 @@ Properties properties_of(const fpconform_attribute* attributes, int32_t count) {
 constexpr const char* kWholeSuite = "required-targets";
 
 void answer(const RunReport& report, const backend::Reply& reply) {
-  const Result& result = report.results.front();
-  const bool is_red = report.exit_code != ExitCode::passed && report.exit_code != ExitCode::nothing_judged;
-  reply.add("status", std::string(name_of(is_red ? Status::fail : result.status)));
-  reply.add("text", run_failures_text(report) + full_text(result, Spelling::cpp));
+  reply.add("status", std::string(name_of(status_of_lone_result(report))));
+  reply.add("text", run_failures_text(report) + full_text(report.results.front(), Spelling::cpp));
+}
+
+void answer_on_targets(const RunReport& report, const backend::Reply& reply) {
+  reply.add("status", std::string(name_of(report.unmet_requirements.empty() ? Status::pass : Status::fail)));
+  reply.add("text", run_failures_text(report));
 }
 
 }  // namespace
@@ -171,9 +176,7 @@ fpconform_status fpconform_run_case(fpconform_suite* suite, const char* id, cons
         sink.add("status", std::string(name_of(Status::skipped)));
         return sink.add("text", "this kernel runs on no required target, so the run's others must");
       }
-      sink.add("status",
-               std::string(name_of(report.unmet_requirements.empty() ? Status::pass : Status::fail)));
-      return sink.add("text", run_failures_text(report));
+      return answer_on_targets(report, sink);
     }
     const auto test = std::ranges::find(suite->cases, id, &Case::id);
     if (test == suite->cases.end()) throw UsageError(std::string(id) + " is no case of this suite");
@@ -199,7 +202,7 @@ fpconform_status fpconform_judge(const fpconform_problem* problem, const fpconfo
     }
     Properties settings = properties_of(problem->attributes, problem->attribute_count);
     if (*problem->op != '\0') settings.emplace_back("op", problem->op);
-    const RunReport report = judge_in_memory(
+    const RunReport report = report_on_tensors(
         dump, settings, {R"({{"{}", "{}"}})", R"({"allow_weak", "true"})"}, full_diagnostics());
     whole_run().hear(report);
     // As a status, it would satisfy a test that expects these outputs to be wrong.
@@ -214,9 +217,6 @@ fpconform_status fpconform_begin_run(const fpconform_reply* reply) {
 }
 
 fpconform_status fpconform_end_run(const fpconform_reply* reply) {
-  return backend::detail::guarded(reply, [](const backend::Reply& sink) {
-    const RunReport report = whole_run().end();
-    sink.add("status", std::string(name_of(report.unmet_requirements.empty() ? Status::pass : Status::fail)));
-    sink.add("text", run_failures_text(report));
-  });
+  return backend::detail::guarded(
+      reply, [](const backend::Reply& sink) { answer_on_targets(whole_run().end(), sink); });
 }

@@ -98,24 +98,29 @@ InterruptionCheck checking_signals() {
   });
 }
 
-nb::tuple judge(const Tensors& tensors, const Properties& settings) {
+// Returns the fields of a fpconform.Verdict, and the same result as a JSON report.
+std::pair<nb::dict, std::string> verify_tensors(const Tensors& tensors, const Properties& settings) {
   const Dump dump = dump_from(tensors);
   RunReport report;
   {
     const InterruptionCheck check = checking_signals();
     const nb::gil_scoped_release unlocked;
-    report = judge_in_memory(dump, settings, {kHow, "allow_weak=True"}, full_diagnostics());
+    report = report_on_tensors(dump, settings, {kHow, "allow_weak=True"}, full_diagnostics());
   }
   const Result& result = report.results.front();
   const Strength& strength = result.verdict.strength;
-  return nb::make_tuple(
-      std::string(name_of(report.exit_code == ExitCode::target_unmet ? Status::fail : result.status)),
-      run_failures_text(report) + full_text(result, Spelling::python), strength.outputs, strength.pinned,
-      strength.caught_error(), strength.unjudged,
-      result.verdict.shows(Symptom::too_weak) || lets_gross_errors_pass(result.verdict), json_report(report));
+  nb::dict fields;
+  fields["status"] = name_of(status_of_lone_result(report));
+  fields["text"] = run_failures_text(report) + full_text(result, Spelling::python);
+  fields["outputs"] = strength.outputs;
+  fields["pinned"] = strength.pinned;
+  fields["caught_error"] = strength.caught_error();
+  fields["unjudged"] = strength.unjudged;
+  fields["is_too_weak"] = result.verdict.shows(Symptom::too_weak) || lets_gross_errors_pass(result);
+  return {fields, json_report(report)};
 }
 
-// A file that `verify` reads as `judge` reads these.
+// Returns a file that `verify` reads as verify_tensors reads these.
 nb::bytes dump_bytes(const Tensors& tensors, const Properties& settings, const Properties& notes) {
   const Interpretation read = interpret(dump_from(tensors), {settings, kHow, true});
   Dump dump = dump_of(read.problem);
@@ -239,7 +244,7 @@ NB_MODULE(_core, module) {
   using namespace fpconform;
   const nanobind::exception<UsageError> usage_error(module, "UsageError", PyExc_ValueError);
   module.attr("version") = FPCONFORM_VERSION;
-  module.def("judge", judge);
+  module.def("verify_tensors", verify_tensors);
   module.def("dump_bytes", dump_bytes);
   module.def("join", join_reports, nanobind::arg(), nanobind::arg() = std::vector<std::string>());
   module.def("targets_of_variable", targets_of_variable);

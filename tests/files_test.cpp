@@ -26,7 +26,7 @@ std::string with_header(const std::string& header, size_t data_bytes = 0) {
 
 std::string refusal_of(const std::string& file) {
   return usage_error(
-      [&] { judge_dump(read_safetensors(std::make_shared<std::istringstream>(file)), {}, {}, {}); });
+      [&] { verify_dump(read_safetensors(std::make_shared<std::istringstream>(file)), {}, {}, {}); });
 }
 
 std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,

@@ -106,7 +106,7 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
         {"grouped-heads", kv_heads == 2 ? smoke : standard,
          "a query head that meets the wrong keys and values"},
         one_hot, {6, kv_heads, 8, 48, 64});
-  add("plain", {"random", standard, "errors on ordinary data"}, ordinary_data, {2, 2, 32, 64, 64});
+  add("plain", ordinary_aim(standard), ordinary_data, {2, 2, 32, 64, 64});
   add("plain", {"nonfinite", standard, "a NaN that is lost, or spreads to other rows"}, nan_query,
       {1, 1, 16, 48, 64});
   add("plain", {"nan-value", standard, "a NaN in V that is lost, or spreads to other columns"}, nan_value,

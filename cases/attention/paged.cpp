@@ -166,7 +166,7 @@ void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases
           {"shared-pages", smoke, "a page that is taken for one sequence's own, or for the next in memory"},
           every_key, Twist::shared_pages),
       4, 100);
-  add(maker_of({"random", standard, "errors on ordinary data"}, ordinary_data), 2, 90);
+  add(maker_of(ordinary_aim(standard), ordinary_data), 2, 90);
   add(maker_of({"large-logits", standard, "a maximum that is not taken off, or starts at 0"}, large_logits,
                Twist::none, 2),
       2, 70);

@@ -149,7 +149,10 @@ constexpr std::array<Generator, 8> kFromF32{{
 constexpr Aim kEveryCode{"every-code", Tier::smoke, "any code that is misread or misrounded"};
 constexpr Aim kLengths{"odd-lengths", Tier::standard, "a vector tail that is dropped or overrun"};
 constexpr Aim kStrided{"padded-strides", Tier::smoke, "a strided view that is taken for dense"};
-constexpr Aim kExhaustive{"exhaustive", Tier::full, "any f32 input that is misrounded"};
+constexpr Aim kExhaustive{.name = "exhaustive",
+                          .tier = Tier::full,
+                          .hunts = "any f32 input that is misrounded",
+                          .inputs = InputKind::sweep};
 constexpr Code kSweepChunk = 1 << 19;
 
 Problem conversion(const Format& source, const Encoding& target, const Shape& shape) {

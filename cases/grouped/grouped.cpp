@@ -109,7 +109,7 @@ void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
   add(maker_of({"many-experts", standard, "an index or a scale of an expert that is held in too few bits"},
                full_precision_scales),
       {256, 520, 8, 32});
-  add(maker_of({"random", smoke, "errors on ordinary data"}, random_data), {4, 64, 32, 256});
+  add(maker_of(ordinary_aim(smoke), random_data), {4, 64, 32, 256});
   add(maker_of({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
                padded_strides),
       {3, 40, 16, 160});

@@ -174,7 +174,7 @@ void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, 
     add({"exact-sums", tier, "a wrong scale block, row or K position"}, exact_sums, {m, 48, 512});
   }
   for (const int64_t m : {1, 12}) {
-    add({"random", standard, "errors on ordinary data"}, ordinary_data, {m, 64, 256});
+    add(ordinary_aim(standard), ordinary_data, {m, 64, 256});
     add({"same-sign", standard, "a running sum that is held in 16 bits"}, one_sign, {m, 16, 1024});
     add({"bias", standard, "a bias that is dropped, scaled or added by row"}, exact_sums, {m, 32, 128}, 1,
         Extra::bias);

@@ -134,8 +134,8 @@ class Builder {
         Width::ignored);
     add({"nonfinite", smoke, "a NaN or an infinity that is lost or spreads"}, nonfinite_elements,
         {16, 16, 128});
-    add({"random", smoke, "errors on ordinary data"}, random_data, {48, 48, 128}, 1, Width::ignored);
-    add({"random", full, "errors on ordinary data"}, random_data, {256, 256, 1024}, 1, Width::ignored);
+    add(ordinary_aim(smoke), random_data, {48, 48, 128}, 1, Width::ignored);
+    add(ordinary_aim(full), random_data, {256, 256, 1024}, 1, Width::ignored);
     if (setup_.has_wide_output()) {
       add({"wide-range", standard, "terms of very different sizes"}, wide_range_data, {32, 32, 128}, 1,
           Width::ignored);

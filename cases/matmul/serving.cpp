@@ -137,7 +137,7 @@ class ServedCases {
       add({"wide-activations", standard, "activations that pass through f16", true}, distant_activations,
           {4, 32, 128});
     if (setup_.out->is_integer()) return;
-    add_for_both_paths({"random", smoke, "errors on ordinary data"}, random_data, 48, depth());
+    add_for_both_paths(ordinary_aim(smoke), random_data, 48, depth());
     add_for_both_paths({"same-sign", standard, "a running sum that is held in 16 bits"}, same_sign_sum, 16,
                        2048);
     add({"bias", standard, "a bias that is dropped, scaled or added by row"}, with_bias, {16, 32, 128});

@@ -111,7 +111,7 @@ void add_fused_family(const FusedMaker& family, Tier least_tier, CaseList& cases
     return maker;
   };
   const auto add = [&](const FusedMaker& maker) { cases.push_back(maker.at({12, 384})); };
-  add(maker_of({"random", smoke, "a step that is left out, or taken in the wrong order"}, ordinary_rows));
+  add(maker_of(ordinary_aim(smoke, "a step that is left out, or taken in the wrong order"), ordinary_rows));
   add(maker_of({"tiny-rows", smoke, "an epsilon that is wrong or misplaced, or values that underflow"},
                tiny_rows));
   add(maker_of({"large-rows", standard, "squares or exponentials that overflow", true}, large_rows));

@@ -149,7 +149,7 @@ struct Generator {
 };
 
 constexpr std::array<Generator, 11> kGenerators{{
-    {{"random", Tier::smoke, "a scale that is dropped or inverted"}, ordinary, 4},
+    {ordinary_aim(Tier::smoke, "a scale that is dropped or inverted"), ordinary, 4},
     {{"maxima", Tier::standard, "a scale rule that steps at the wrong place", true},
      maxima,
      kMaximumKinds* kBinades,

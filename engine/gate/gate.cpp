@@ -70,6 +70,11 @@ ExitCode exit_code_apart_from_cases(const RunReport& report) {
   return ExitCode::passed;
 }
 
+Status status_of_lone_result(const RunReport& report) {
+  const bool is_red = report.exit_code != ExitCode::passed && report.exit_code != ExitCode::nothing_judged;
+  return is_red ? Status::fail : report.results.front().status;
+}
+
 std::vector<std::string> targets_of_variable() {
   const char* const variable = std::getenv("FPCONFORM_REQUIRE_TARGET");
   return split(variable == nullptr ? "" : variable, ',');

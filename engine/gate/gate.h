@@ -11,8 +11,10 @@
 namespace fpconform {
 
 ExitCode exit_code_of(const RunReport& report);
-// Of a comparison that found no regression, by its new run.
+// Returns the exit code of a comparison that found no regression, given its new run.
 ExitCode exit_code_apart_from_cases(const RunReport& report);
+// Returns the status of a report's only result, or `fail` if the gate refuses the report for another reason.
+Status status_of_lone_result(const RunReport& report);
 
 std::vector<std::string> targets_of_variable();
 

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <set>
 
+#include "engine/folding.h"
 #include "engine/run/memory_reservation.h"
 #include "engine/run/selection.h"
 #include "framework/digest.h"
@@ -15,16 +16,6 @@
 
 namespace fpconform {
 namespace {
-
-uint64_t digest_of(const Outputs& outputs) {
-  Digest digest;
-  for (const Output& each : outputs) digest.add(each.tensor.bytes());
-  return digest.value();
-}
-
-void add_name(std::vector<std::string>& names, const std::string& name) {
-  if (!name.empty() && !contains(names, name)) names.push_back(name);
-}
 
 Reply withheld_for(std::string_view word) {
   return Reply::because(
@@ -49,19 +40,12 @@ int64_t variants_in(Reply& reply) {
   }
 }
 
-// A check is listed only if it saw every kernel of every part.
-void drop_unchecked(const Reply& reply, std::vector<std::string>& checks) {
-  for (const auto& [key, value] : reply.properties) {
-    for (const std::string& check : split(key == "unchecked" ? value : "", ',')) std::erase(checks, check);
-  }
-}
-
-void note_declaration(const Reply& reply, Result& result) {
+// Returns "KERNEL: KEY=VALUE, ...", or "" if the kernel declares nothing for itself.
+std::string declaration_line(const Reply& reply) {
   std::vector<std::string> keys;
   for (const auto& [key, value] : reply.declared()) keys.push_back(fmt::format("{}={}", key, value));
   const std::string kernel = reply.value("implementation");
-  if (!keys.empty())
-    add_name(result.kernel_declarations, (kernel.empty() ? "" : kernel + ": ") + join(keys, ", "));
+  return (kernel.empty() || keys.empty() ? "" : kernel + ": ") + join(keys, ", ");
 }
 
 // At some shapes two families of cases are the same problem. A kernel for one is no evidence for the other.
@@ -78,7 +62,7 @@ std::optional<Reply> refusal_of_credit(const Reply& reply, const Case& test) {
 }
 
 // What one part adds to its case's result.
-struct Part {
+struct PartRun {
   Result result;
   std::set<uint64_t> digests;  // a set, so that one more kernel with the same outputs changes nothing
   std::optional<Reply> stop;
@@ -99,8 +83,8 @@ class CaseRun {
   std::optional<Reply> run(Result& result) const {
     Digest digest;
     for (int number = 0; number < test_.parts; ++number) {
-      const Part part = run_part(number, !result.verdict.failed());
-      add_part(part.result, result);
+      PartRun part = run_part(number, !result.verdict.failed());
+      add_part(result, std::move(part.result), number);
       if (part.stop) return part.stop;
       for (const uint64_t each : part.digests) digest.add(each);
     }
@@ -109,40 +93,21 @@ class CaseRun {
   }
 
  private:
-  static void add_part(const Result& part, Result& result) {
-    result.launches.add(part.launches);
-    for (const std::string& name : part.implementations) add_name(result.implementations, name);
-    for (const std::string& name : part.failed_implementations) add_name(result.failed_implementations, name);
-    for (const std::string& key : part.kernel_declarations) add_name(result.kernel_declarations, key);
-    if (result.checks.empty()) result.checks = part.checks;
-    if (!part.checks.empty())
-      std::erase_if(result.checks, [&](const std::string& check) { return !contains(part.checks, check); });
-    if (part.verdict.failed() && !result.verdict.failed()) {
-      result.failed_part = part.failed_part;
-      result.failed_variant = part.failed_variant;
-      result.pictures = part.pictures;
-    }
-    result.verdict.add(part.verdict);
-  }
-
-  Part run_part(int number, bool wants_pictures) const {
+  PartRun run_part(int number, bool wants_pictures) const {
     if (*soak_.cancelled) return {.stop = Reply{Outcome::cancelled}};
     const Problem problem = problem_for(test_, seed_, number, backend_);
     if (std::optional<Reply> refusal = refusal_by_limits(backend_, problem))
       return {.stop = std::move(refusal)};
-    Part part = run_variants(problem, wants_pictures);
-    Verdict& verdict = part.result.verdict;
-    part.result.failed_part = number;
-    for (Mismatch& mismatch : verdict.mismatches) mismatch.part = number;
-    if (test_.parts > 1 && !verdict.where.empty())
-      verdict.where.push_back(fmt::format("first in part {} of {}", number + 1, test_.parts));
+    PartRun part = run_variants(problem, wants_pictures);
+    std::vector<std::string>& where = part.result.verdict.where;
+    if (test_.parts > 1 && !where.empty())
+      where.push_back(fmt::format("first in part {} of {}", number + 1, test_.parts));
     return part;
   }
 
   // Runs each of the backend's kernels for the problem.
-  Part run_variants(const Problem& problem, bool wants_pictures) const {
-    Part part;
-    Result& result = part.result;
+  PartRun run_variants(const Problem& problem, bool wants_pictures) const {
+    PartRun part;
     for (int64_t variant = 0, variants = 1; variant < variants; ++variant) {
       // Only the first kernel's reply tells how many there are. It gets half of the time, and the others the
       // rest.
@@ -153,42 +118,49 @@ class CaseRun {
       // A wrong output is wrong for whichever case its kernel is evidence.
       if (!trial.verdict.failed()) part.stop = refusal_of_credit(trial.reply, test_);
       if (part.stop) break;
-      result.launches.add(trial.launches);
       if (variant == 0) variants = variants_in(trial.reply);
-      add_name(result.implementations, trial.reply.value("implementation"));
-      note_declaration(trial.reply, result);
-      if (trial.verdict.failed() || trial.reply.outcome == Outcome::error)
-        add_name(result.failed_implementations, trial.reply.value("implementation"));
+      Result of_kernel = result_of(problem, trial, wants_pictures && !part.result.verdict.failed());
+      of_kernel.failed_variant = variant;
       if (trial.reply.outcome != Outcome::ok) {
         part.stop = trial.reply;
-        if (trial.verdict.failed() && !result.verdict.failed()) result.failed_variant = variant;
-        trial.verdict.first_wrong_tensor.reset();
-        add_unseen_findings(result.verdict, trial.verdict);
+        add_repetition(part.result, of_kernel);
         if (variants > 1)
-          result.verdict.notes.push_back(fmt::format("stopped at kernel {} of {}", variant + 1, variants));
+          part.result.verdict.notes.push_back(
+              fmt::format("stopped at kernel {} of {}", variant + 1, variants));
         break;
       }
-      if (trial.verdict.failed() && !result.verdict.failed()) {
-        result.failed_variant = variant;
-        if (wants_pictures) result.pictures = diagnostics_.draw(problem, trial.outputs, trial.verdict);
-      }
-      trial.verdict.first_wrong_tensor.reset();
-      part.digests.insert(digest_of(trial.outputs));
+      part.digests.insert(digest_of(trial.outputs).value());
       if (variant == 0) {
-        result.checks = checks_of(problem);
-        result.verdict = trial.verdict;
+        part.result = std::move(of_kernel);
       } else {
-        add_unseen_findings(result.verdict, trial.verdict);
+        add_repetition(part.result, of_kernel);
       }
-      drop_unchecked(trial.reply, result.checks);
     }
     return part;
   }
 
-  std::vector<std::string> checks_of(const Problem& problem) const {
+  Result result_of(const Problem& problem, const Trial& trial, bool wants_pictures) const {
+    Result result{.implementations = {trial.reply.value("implementation")},
+                  .kernel_declarations = {declaration_line(trial.reply)},
+                  .verdict = trial.verdict,
+                  .launches = trial.launches};
+    result.verdict.first_wrong_tensor.reset();
+    if (trial.verdict.failed() || trial.reply.outcome == Outcome::error)
+      result.failed_implementations = result.implementations;
+    if (trial.reply.outcome != Outcome::ok) return result;
+    result.checks = checks_of(problem, trial.reply);
+    if (trial.verdict.failed() && wants_pictures)
+      result.pictures = diagnostics_.draw(problem, trial.outputs, trial.verdict);
+    return result;
+  }
+
+  std::vector<std::string> checks_of(const Problem& problem, const Reply& reply) const {
     std::vector<std::string> checks{"values", "outputs-written", "guard-zones", "inputs-unchanged"};
     if (test_.launches * soak_.repeat > 1) checks.emplace_back("repeated-launches");
     if (problem.outputs.front().padding.row != 0) checks.emplace_back("padding");
+    for (const auto& [key, value] : reply.properties) {
+      for (const std::string& check : split(key == "unchecked" ? value : "", ',')) std::erase(checks, check);
+    }
     return checks;
   }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "engine/declaring.h"
+#include "engine/folding.h"
 #include "framework/error.h"
 #include "framework/execution/staging.h"
 #include "framework/layout.h"
@@ -13,7 +14,8 @@
 namespace fpconform {
 namespace {
 
-// The first element that differs, or "". Unwritten ones hold each launch's own filler, and are no difference.
+// Describes the first element that differs, or returns "". Unwritten ones hold each launch's own filler, and
+// are no difference.
 std::string difference(const Outputs& first, const Outputs& later) {
   for (size_t which = 0; which < first.size(); ++which) {
     const Tensor& left = first[which].tensor;
@@ -54,7 +56,7 @@ class LaunchSeries {
     if (const auto clear = find_operation(problem_.op).clear_padding) clear(problem_, launch.outputs);
     if (number < 2) {
       firsts_.push_back(std::move(launch));
-      if (number == 1) judge_firsts();
+      if (number == 1) compare_first_pair();
       return;
     }
     const Outputs& same_filler = firsts_[static_cast<size_t>(number % 2)].outputs;
@@ -67,7 +69,7 @@ class LaunchSeries {
   bool is_inconclusive() const { return firsts_.size() == 1 && holds_filler(firsts_[0].outputs); }
 
   void finish() {
-    if (firsts_.size() == 1) judge_first();
+    if (firsts_.size() == 1) record_first_verdict();
     if (trial_.outputs.empty()) trial_.outputs = std::move(firsts_[0].outputs);
     if (trial_.varies && trial_.verdict.wrong > 0)
       trial_.verdict.notes.emplace_back(
@@ -80,19 +82,19 @@ class LaunchSeries {
     const std::optional<Problem> other = verdict.failed() ? without_wrapping(problem_) : std::nullopt;
     if (!other) return verdict;
     Verdict second = judge(*other, outputs, trial_.declaration);
-    if (second.failed() && second.wrong >= verdict.wrong) return verdict;
+    if (!fits_better(second, verdict)) return verdict;
     second.notes.emplace_back("the kernel adds 1 to GPTQ's largest stored zero point without wrapping to 0");
     return second;
   }
 
-  void judge_first() {
+  void record_first_verdict() {
     trial_.verdict = verdict_on(firsts_[0].outputs);
     add_unseen_findings(trial_.verdict, firsts_[0].memory);
   }
 
-  void judge_firsts() {
+  void compare_first_pair() {
     mark_unwritten(firsts_[0].outputs, firsts_[1].outputs);
-    judge_first();
+    record_first_verdict();
     compare(firsts_[1], true);
   }
 
@@ -103,9 +105,9 @@ class LaunchSeries {
     trial_.varies = true;
     trial_.launches.add({0, 1, fmt::format("{} in launch {}", differing, trial_.launches.count)});
     if (!is_new) return;
-    const Verdict own = verdict_on(launch.outputs);
-    if (trial_.verdict.wrong == 0 && own.wrong > 0) trial_.outputs = launch.outputs;
-    add_unseen_findings(trial_.verdict, own);
+    const Verdict verdict = verdict_on(launch.outputs);
+    if (trial_.verdict.wrong == 0 && verdict.wrong > 0) trial_.outputs = launch.outputs;
+    add_unseen_findings(trial_.verdict, verdict);
   }
 
   const Problem& problem_;
@@ -114,16 +116,6 @@ class LaunchSeries {
 };
 
 }  // namespace
-
-void add_unseen_findings(Verdict& verdict, Verdict later) {
-  std::erase_if(later.findings,
-                [&](const auto& finding) { return verdict.findings.contains(finding.first); });
-  if (!later.failed()) return;
-  std::erase_if(later.mismatches, [&](const Mismatch& m) { return !later.findings.contains(m.symptoms); });
-  later.strength = {};
-  later.wrong = std::max<int64_t>(later.wrong - verdict.wrong, 0);
-  verdict.add(later);
-}
 
 Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
                   int launch_count, int64_t variant, const Soak& soak) {

@@ -14,7 +14,7 @@ namespace fpconform {
 // one that gave no outputs.
 struct Trial {
   Reply reply;
-  Outputs outputs;  // of the first launch with a wrong value, or else of the first
+  Outputs outputs;  // from the first launch with a wrong value, or else from the first
   Verdict verdict;
   Declaration declaration;             // by which it was judged: the given one, with the kernel's own keys
   bool varies = false;                 // between launches
@@ -31,8 +31,5 @@ struct Soak {
 
 Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
                   int launch_count, int64_t variant, const Soak& soak = {});
-
-// Adds what a later launch showed and the earlier ones did not, so that no output is counted twice.
-void add_unseen_findings(Verdict& verdict, Verdict later);
 
 }  // namespace fpconform

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/declaring.h"
+#include "engine/folding.h"
 #include "engine/gate/gate.h"
 #include "engine/gate/waivers.h"
 #include "engine/run/selection.h"
@@ -21,8 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The files of one case.
-struct Group {
+struct CaseFiles {
   std::string id;  // empty for a user's own dump
   int64_t parts = 1;
   std::map<int64_t, fs::path> files;
@@ -31,7 +31,7 @@ struct Group {
 
 // Where a file belongs. One that cannot be read stands alone, and says why when it is judged.
 struct Membership {
-  Group group;
+  CaseFiles group;
   int64_t part = 0;
   std::string key;
 };
@@ -57,14 +57,14 @@ Membership membership_of(const fs::path& file) {
   }
 }
 
-std::vector<Group> group_parts(const std::vector<fs::path>& files) {
-  std::vector<Group> groups;
+std::vector<CaseFiles> group_parts(const std::vector<fs::path>& files) {
+  std::vector<CaseFiles> groups;
   std::map<std::string, size_t> index;
   for (const fs::path& file : files) {
-    auto [own, part, key] = membership_of(file);
+    auto [group, part, key] = membership_of(file);
     if (!index.contains(key) || groups[index[key]].files.contains(part)) {
       index[key] = groups.size();
-      groups.push_back(std::move(own));
+      groups.push_back(std::move(group));
     }
     groups[index[key]].files[part] = file;
   }
@@ -76,10 +76,10 @@ class Verifier {
   Verifier(const VerifyOptions& options, const BackendInfo& backend, const Diagnostics& diagnostics)
       : options_(options), backend_(backend), diagnostics_(diagnostics) {}
 
-  Result judge(const Group& group) {
+  Result result_of(const CaseFiles& group) {
     try {
       if (!group.error.empty()) throw UsageError(group.error);
-      return judge_readable(group);
+      return verify_parts(group);
     } catch (const UsageError& error) {
       const fs::path& file = group.files.begin()->second;
       return {.id = group.id.empty() ? "unknown/" + file.filename().string() : group.id,
@@ -93,7 +93,7 @@ class Verifier {
   }
 
  private:
-  Result judge_readable(const Group& group) {
+  Result verify_parts(const CaseFiles& group) {
     Result result{.id = group.id,
                   .backend = backend_.name,
                   .target = backend_.target,
@@ -103,7 +103,7 @@ class Verifier {
     for (const auto& entry : group.files) {
       const std::vector<Dump> dumps = read_case_with_outputs(entry.second, options_.hints);
       at_origin(entry.second.string(),
-                [&] { add_part(dumps, group.id, entry.second, static_cast<int>(entry.first), result); });
+                [&] { add_file(dumps, group.id, entry.second, static_cast<int>(entry.first), result); });
     }
     result.status = status_of(result.verdict);
     if (result.verdict.failed()) {
@@ -123,28 +123,29 @@ class Verifier {
   }
 
   // Right outputs for other inputs are not what the case's id promises.
-  Result judge_one(const Dump& dump, const std::string& id, int part) {
+  Result verify_part(const Dump& dump, const std::string& id, int part) {
     const Case* const test = id.empty() || dump.value("seed").empty() ? nullptr : cases_.find(id);
     if (test == nullptr) {
-      Result own = judge_dump(dump, options_.hints, backend_.declaration, diagnostics_,
-                              {.weak = options_.allows_weak ? WeakVerdicts::allowed : WeakVerdicts::explained,
-                               .target = backend_.target});
+      Result result =
+          verify_dump(dump, options_.hints, backend_.declaration, diagnostics_,
+                      {.weak = options_.allows_weak ? WeakVerdicts::allowed : WeakVerdicts::explained,
+                       .target = backend_.target});
       if (!id.empty())
-        own.assumptions.emplace_back(
+        result.assumptions.emplace_back(
             "the inputs are as found, since the id and the seed name no case of this fpconform");
-      return own;
+      return result;
     }
     const std::optional<std::string> change = change_since_export(dump, options_.hints, *test, part);
     if (!change)
-      return judge_dump(dump, options_.hints, test->judged_by(backend_.declaration), diagnostics_,
-                        {.source = Source::generated, .target = backend_.target});
+      return verify_dump(dump, options_.hints, test->judged_by(backend_.declaration), diagnostics_,
+                         {.source = Source::generated, .target = backend_.target});
     Result changed{.cause = {std::string(kChangedCause), "the file is no longer this case: " + *change}};
     changed.verdict.add_finding(Symptom::input_changed,
                                 "export it again, and let nothing write to its inputs");
     return changed;
   }
 
-  void add_part(const std::vector<Dump>& dumps, const std::string& id, const fs::path& file, int part,
+  void add_file(const std::vector<Dump>& dumps, const std::string& id, const fs::path& file, int part,
                 Result& result) {
     if (!has_output(dumps.front(), options_.hints)) {
       if (id.empty()) result.id = "unknown/" + file.filename().string();
@@ -153,34 +154,25 @@ class Verifier {
       if (options_.require_outputs) result.reason += ", and no " + output_file_of(file);
       return;
     }
-    Result own = judge_one(dumps.front(), id, part);
+    Result of_part = verify_part(dumps.front(), id, part);
     if (dumps.size() > 1) {
-      Result inner = own.verdict.failed() ? Result{} : judge_one(dumps.back(), id, part);
+      Result inner = of_part.verdict.failed() ? Result{} : verify_part(dumps.back(), id, part);
       std::string which =
-          own.verdict.failed() ? "these are those of " + output_file_of(file) : "both were judged";
+          of_part.verdict.failed() ? "these are those of " + output_file_of(file) : "both were judged";
       if (inner.verdict.failed()) {
-        own = std::move(inner);
+        of_part = std::move(inner);
         which = "these are the case file's own";
       }
-      own.assumptions.push_back("the case file and its output file hold the same tensors, and " + which);
+      of_part.assumptions.push_back("the case file and its output file hold the same tensors, and " + which);
     }
-    if (result.id.empty()) result.id = own.id + "/" + file.filename().string();
-    if (own.verdict.failed() && !result.verdict.failed()) {
-      result.file = file.string();
-      result.cause = own.cause;
-      result.passes_with = own.passes_with;
-      result.pictures = own.pictures;
-      result.failed_part = part;
-    }
+    of_part.file = file.string();
+    if (result.id.empty()) result.id = of_part.id + "/" + file.filename().string();
     Digest digest;
-    digest.add(result.digest + own.digest);
+    digest.add(result.digest + of_part.digest);
     result.digest = digest.text();
-    for (Mismatch& mismatch : own.verdict.mismatches) mismatch.part = part;
-    result.verdict.add(own.verdict);
     result.evidence = backend_.evidence;
-    result.checks = own.checks;
-    result.assumptions = own.assumptions;
-    result.seconds += own.seconds;
+    result.assumptions = of_part.assumptions;
+    add_part(result, std::move(of_part), part);
   }
 
   static constexpr std::string_view kChangedCause = "input-changed";
@@ -193,8 +185,8 @@ class Verifier {
 
 }  // namespace
 
-Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& declared,
-                  const Diagnostics& diagnostics, const Handover& handover) {
+Result verify_dump(const Dump& dump, const Hints& hints, const Declaration& declared,
+                   const Diagnostics& diagnostics, const Handover& handover) {
   const auto start = std::chrono::steady_clock::now();
   hints.check(vocabulary());
   Interpretation read = interpret(dump, hints);
@@ -208,7 +200,7 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   if (read.overflow_is_open && result.verdict.failed()) {
     read.problem.attributes["overflow"] = name_of(Overflow::saturate);
     Verdict saturating = judge(read.problem, read.outputs, declaration);
-    if (!saturating.failed() || saturating.wrong < result.verdict.wrong) {
+    if (fits_better(saturating, result.verdict)) {
       result.verdict = std::move(saturating);
       result.assumptions.emplace_back("overflow is saturate, which fits best");
     } else {
@@ -216,8 +208,8 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
     }
   }
   ask_if_misread(dump, hints, read, declaration, result.verdict);
-  if (handover.source == Source::user) note_trivial_values(read.problem, read.outputs, result.verdict);
-  if (handover.weak == WeakVerdicts::explained && lets_gross_errors_pass(result.verdict)) {
+  if (handover.source == Source::user) note_trivial_values(read.problem, read.outputs, result);
+  if (handover.weak == WeakVerdicts::explained && lets_gross_errors_pass(result)) {
     std::ranges::move(ways_to_strengthen(read.problem, read.outputs, declaration, result.verdict),
                       std::back_inserter(result.verdict.notes));
   }
@@ -233,9 +225,7 @@ Result judge_dump(const Dump& dump, const Hints& hints, const Declaration& decla
   }
   result.pictures = diagnostics.draw(read.problem, read.outputs, result.verdict);
   result.verdict.first_wrong_tensor.reset();
-  Digest digest;
-  for (const Output& each : read.outputs) digest.add(each.tensor.bytes());
-  result.digest = digest.text();
+  result.digest = digest_of(read.outputs).text();
   if (result.verdict.failed())
     diagnostics.explain(std::move(read.problem), std::move(read.outputs), declaration, result);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -258,7 +248,7 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
   options.hints.check(vocabulary());
   const BackendInfo backend = files_backend(options.ran_on, common.backend.declared);
   const WaiverBook waivers(read_waiver_files(common.waiver_files), backend);
-  const std::vector<Group> groups = group_parts(find_case_files(options.paths));
+  const std::vector<CaseFiles> groups = group_parts(find_case_files(options.paths));
   RunReport report{
       .version = FPCONFORM_VERSION, .from_files = true, .backends = {backend}, .planned = std::ssize(groups)};
   note_start(report, common.required_targets);
@@ -266,9 +256,9 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
   VerifyOptions for_all = options;
   for_all.hints.used_by_any = &used_hints;
   Verifier verifier(for_all, backend, common.diagnostics);
-  for (const Group& group : groups) {
+  for (const CaseFiles& group : groups) {
     if (cancelled) break;
-    Result& result = report.results.emplace_back(verifier.judge(group));
+    Result& result = report.results.emplace_back(verifier.result_of(group));
     if (result.was_unreadable && groups.size() == 1) throw UsageError(result.reason);
     result.position = std::ssize(report.results) - 1;
     waivers.apply(result);
@@ -282,8 +272,8 @@ RunReport verify(const VerifyOptions& options, const RunOptions& common, const s
   // Weak dumps alone end as nothing judged. Beside a pass they would end green.
   if (!options.allows_weak && report.count(Status::pass) + report.count(Status::waived) > 0) {
     for (Result& result : report.results) {
-      const bool is_users_own = groups[static_cast<size_t>(result.position)].id.empty();
-      if (is_users_own && lets_gross_errors_pass(result.verdict)) fail_as_too_weak(result, "--allow-weak");
+      const bool is_users_dump = groups[static_cast<size_t>(result.position)].id.empty();
+      if (is_users_dump && lets_gross_errors_pass(result)) fail_as_too_weak(result, "--allow-weak");
     }
   }
   report.waivers = waivers.close(report.results, Tier::standard, fit_for(backend));

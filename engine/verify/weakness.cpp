@@ -12,9 +12,6 @@
 namespace fpconform {
 namespace {
 
-constexpr std::string_view kTrivialOutputs = "every output is zero or not finite, which proves nothing";
-constexpr std::string_view kTrivialInputs = "every input is zero or not finite, which proves nothing";
-
 bool is_trivial(const Tensor& tensor) {
   for (int64_t i = 0; i < tensor.size(); ++i) {
     if (tensor.value(i) != 0 && std::isfinite(tensor.value(i))) return false;
@@ -76,7 +73,8 @@ std::string better_inputs(const Verdict& verdict, bool has_sums) {
 
 }  // namespace
 
-void note_trivial_values(const Problem& problem, const Outputs& outputs, Verdict& verdict) {
+void note_trivial_values(const Problem& problem, const Outputs& outputs, Result& result) {
+  Verdict& verdict = result.verdict;
   if (verdict.is_weak()) return;
   // The generated cases try negative inputs on purpose. A user's are a mistake, or hide one.
   const Format& format = output(outputs, "out").tensor.format();
@@ -85,16 +83,16 @@ void note_trivial_values(const Problem& problem, const Outputs& outputs, Verdict
     return;
   }
   if (is_trivial(output(outputs, "out").tensor)) {
-    verdict.why_weak = kTrivialOutputs;
+    verdict.why_weak = "every output is zero or not finite, which proves nothing";
   } else if (std::ranges::all_of(find_operation(problem.op).signature.operands_of(problem),
                                  [](const Tensor* operand) { return is_trivial(*operand); })) {
-    verdict.why_weak = kTrivialInputs;
+    verdict.why_weak = "every input is zero or not finite, which proves nothing";
   }
+  result.has_trivial_values = verdict.is_weak();
 }
 
-bool lets_gross_errors_pass(const Verdict& verdict) {
-  return !verdict.failed() && verdict.is_weak() && verdict.why_weak != kTrivialOutputs &&
-         verdict.why_weak != kTrivialInputs;
+bool lets_gross_errors_pass(const Result& result) {
+  return !result.verdict.failed() && result.verdict.is_weak() && !result.has_trivial_values;
 }
 
 std::vector<std::string> ways_to_strengthen(const Problem& problem, const Outputs& outputs,

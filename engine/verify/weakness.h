@@ -13,10 +13,10 @@ namespace fpconform {
 
 // A kernel that never ran, or a buffer that was never copied, leaves only zeros or NaN. Calls such a verdict
 // weak, if it is not weak already.
-void note_trivial_values(const Problem& problem, const Outputs& outputs, Verdict& verdict);
+void note_trivial_values(const Problem& problem, const Outputs& outputs, Result& result);
 
-// False for a verdict that is weak only because its right values are trivial.
-bool lets_gross_errors_pass(const Verdict& verdict);
+// Returns false for a verdict that is weak only because its right values are trivial.
+bool lets_gross_errors_pass(const Result& result);
 
 // Says what would make such a verdict strong. It judges again without each thing that the declaration grants.
 std::vector<std::string> ways_to_strengthen(const Problem& problem, const Outputs& outputs,

@@ -3,10 +3,10 @@
 from fpconform import _core, reference
 from fpconform._audit.entry import AuditReport, audit
 from fpconform._core import UsageError
-from fpconform._judge import Verdict, WeakVerdictWarning, assert_conforms
 from fpconform._kernel import Problem
 from fpconform._report import ConformanceError, NothingJudged, Report, WeakVerdictError
 from fpconform._suite import Limits, cases, check
+from fpconform._verify import Verdict, WeakVerdictWarning, assert_conforms
 
 __version__ = _core.version
 __all__ = [

@@ -10,7 +10,7 @@ import numpy as np
 from fpconform import _core
 from fpconform._arrays import format_of, numpy_dtype, typed_like
 from fpconform._declaring import Declaration, Declaring, Presets
-from fpconform._judge import split_arguments
+from fpconform._verify import split_arguments
 
 __all__ = ["attention", "convert", "matmul", "quantize"]
 

@@ -87,13 +87,13 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   may_refuse([&] { read_hex(text, 5, 1 << (size % 3)); });
   const auto judge_file = [](const std::string& file) {
     may_refuse([&] {
-      judge_dump(read_safetensors(std::make_shared<std::istringstream>(file)), {}, {}, full_diagnostics());
+      verify_dump(read_safetensors(std::make_shared<std::istringstream>(file)), {}, {}, full_diagnostics());
     });
   };
   judge_file(bytes);
   // With the right length in front, so that the mutations reach the header's JSON.
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{std::min(bytes.find('\0'), size)});
   judge_file(std::string(length.begin(), length.end()) + bytes);
-  may_refuse([&] { judge_dump(dump_chosen_by(bytes), {}, {}, full_diagnostics()); });
+  may_refuse([&] { verify_dump(dump_chosen_by(bytes), {}, {}, full_diagnostics()); });
   return 0;
 }

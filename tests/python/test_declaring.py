@@ -12,7 +12,7 @@ import torch
 
 import fpconform
 from fpconform._declaring import Declaring
-from fpconform._judge import judge
+from fpconform._verify import verify_arguments
 
 CASE = "neg/e4m3/rne-sat/every-code"
 
@@ -82,7 +82,7 @@ def test_what_can_be_read_in_two_ways_is_refused(tmp_path):
 def test_what_a_call_implies_stands_between_the_device_and_the_user(tmp_path, users, name, interval):
     declaring = Declaring(**users, implied={"accumulator.promote_every": 0})
     x = np.ones(4, ml_dtypes.float8_e4m3fn)
-    _, report = judge({"out": -x, "x": x, "op": "neg", "ran_on": "sm_90"}, declaring)
+    _, report = verify_arguments({"out": -x, "x": x, "op": "neg", "ran_on": "sm_90"}, declaring)
     declaration = json.loads(report)["backends"][0]["declaration"]
     assert (declaration["accumulator.name"], declaration["accumulator.promote_every"]) == (name, interval)
     assert declared_by_flags(tmp_path, declaring.flags("sm_90")) == declaration

@@ -22,7 +22,7 @@ from fpconform._audit.sampling import Call, Declined, Sampler
 from fpconform._audit.sites import TOO_WEAK, Place, Site, text_of
 from fpconform._declaring import Declaring
 from fpconform._devices import device_of
-from fpconform._judge import Verdict, judge, split_arguments
+from fpconform._verify import Verdict, split_arguments, verify_arguments
 
 # Repeated calls are judged while that has taken less than so many times the model's own time.
 _BUDGET = 3
@@ -172,7 +172,7 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
             # Nothing has run yet, and reading a tensor would break the capture.
             if any(each.is_cuda for each in tensors) and torch.cuda.is_current_stream_capturing():
                 raise Declined("it was recorded into a CUDA graph")
-            verdicts = [self._judge(call, place, site, tensors) for call in calls()]
+            verdicts = [self._verify(call, place, site, tensors) for call in calls()]
             site.judged += bool(verdicts)
             site.reason = site.reason if verdicts else "it has nothing to judge"
         except Declined as refusal:
@@ -181,9 +181,9 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
             site.error = text_of(error)
         self._spent += time.perf_counter() - start
 
-    def _judge(self, call: Call, place: Place, site: Site, tensors: list[Any]) -> Verdict:
+    def _verify(self, call: Call, place: Place, site: Site, tensors: list[Any]) -> Verdict:
         declaring = replace(self._declaring, implied=call.implied)
-        verdict, json = judge(call.arguments, declaring, self._allow_weak)
+        verdict, json = verify_arguments(call.arguments, declaring, self._allow_weak)
         # Another call may still prove the kernel right, unless each must catch a given error.
         is_weak = verdict.status == "fail" and verdict.is_too_weak and declaring.must_catch is None
         status = TOO_WEAK if is_weak else verdict.status

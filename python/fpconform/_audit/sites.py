@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fpconform._judge import Verdict
+from fpconform._verify import Verdict
 
 # Grossly wrong outputs would have passed, and the user has not allowed that.
 TOO_WEAK = "too weak"

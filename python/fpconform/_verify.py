@@ -1,8 +1,8 @@
-"""Judging one output that the caller already has."""
+"""Verifying one output that the caller already has."""
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ class Verdict:
 
 
 def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, Any]], list[tuple[str, str]]]:
-    """Into tensors and settings."""
+    """Splits keyword arguments into tensors and settings."""
     tensors, settings = {}, []
     for key, value in arguments.items():
         if value is None:
@@ -50,8 +50,10 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, 
     return tensors, settings
 
 
-def judge(arguments: Mapping[str, Any], declaring: Declaring, allow_weak: bool = True) -> tuple[Verdict, str]:
-    """With the verdict as a JSON report."""
+def verify_arguments(
+    arguments: Mapping[str, Any], declaring: Declaring, allow_weak: bool = True
+) -> tuple[Verdict, str]:
+    """Hands a call's tensors and settings to the engine. Returns the verdict, and the same as a JSON report."""
     given = {key: value for key, value in arguments.items() if value is not None}
     device = device_of(given["out"])
     if uses_accumulator(given.get("op"), given) and not _core.fp8_of_target(str(given.get("ran_on")).lower()):
@@ -62,13 +64,14 @@ def judge(arguments: Mapping[str, Any], declaring: Declaring, allow_weak: bool =
     settings += [*declaring.settings(), ("allow_weak", str(bool(allow_weak)))]
     if is_triton_interpreted():
         settings.append(("evidence", "emulated"))
-    status, text, outputs, pinned, caught_error, unjudged, is_too_weak, json = _core.judge(tensors, settings)
-    if status == "fail" and not is_too_weak:
-        if not declaring.is_given():
-            text = with_preset(text, json)
-        if is_triton_interpreted():
-            text += f"\n  note      {INTERPRETER_NOTE}"
-    return Verdict(status, text, outputs, pinned, caught_error, unjudged, is_too_weak), json
+    fields, json = _core.verify_tensors(tensors, settings)
+    verdict = Verdict(**fields)
+    if verdict.status != "fail" or verdict.is_too_weak:
+        return verdict, json
+    text = verdict.text if declaring.is_given() else with_preset(verdict.text, json)
+    if is_triton_interpreted():
+        text += f"\n  note      {INTERPRETER_NOTE}"
+    return replace(verdict, text=text), json
 
 
 def assert_conforms(
@@ -93,7 +96,7 @@ def assert_conforms(
     WeakVerdictError, unless `allow_weak` is true.
     """
     __tracebackhide__ = True
-    verdict, json = judge(
+    verdict, json = verify_arguments(
         {"out": out, **inputs}, Declaring(like, declare, accumulator, worst_case, must_catch), allow_weak
     )
     SESSION.tell(json)
