@@ -69,10 +69,10 @@ std::vector<Case> selected_cases(const RunOptions& options) {
   std::set<std::string> listed;
   for (const Backend& backend :
        open_backends(options.backends, installation, options.backend, interrupt_received)) {
-    std::vector<Case> own =
+    std::vector<Case> selected =
         select_for(backend.info(), options.patterns, options.tier, options.reach, options.seed);
-    for (const size_t position : positions_in(own, options.shard)) {
-      if (listed.insert(own[position].id).second) cases.push_back(std::move(own[position]));
+    for (const size_t position : positions_in(selected, options.shard)) {
+      if (listed.insert(selected[position].id).second) cases.push_back(std::move(selected[position]));
     }
   }
   return cases;

@@ -190,9 +190,9 @@ ExitCode compare_runs(const Arguments& arguments) {
   decide(runs[1]);
   const std::vector<std::string>& names = arguments.saved_runs;
   Comparison comparison = compare(runs[0], names[0], runs[1], names[1]);
-  if (const ExitCode own = exit_code_apart_from_cases(runs[1]);
-      own != ExitCode::passed && comparison.exit_code != ExitCode::failed)
-    comparison.exit_code = own;
+  if (const ExitCode of_new_run = exit_code_apart_from_cases(runs[1]);
+      of_new_run != ExitCode::passed && comparison.exit_code != ExitCode::failed)
+    comparison.exit_code = of_new_run;
   print(comparison_table(comparison, style_of(arguments)));
   const OutputFiles& outputs = arguments.outputs;
   if (!outputs.html.empty()) write_atomically(outputs.html, html_report(runs, names, &comparison));

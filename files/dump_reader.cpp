@@ -24,7 +24,7 @@ bool holds_numbers(std::string_view dtype, const Format& format) {
   return 8 * element_bytes(dtype) != format.bits() && (dtype != "u8" || format.bits() > 8);
 }
 
-// Of any dtype that is no pair.
+// Reads one value of any dtype that is no pair.
 double stored_value(const std::string& dtype, const Format* format, const std::byte* bytes) {
   const int width = format == nullptr ? element_bytes(dtype) : format->bytes();
   uint64_t bits = 0;
@@ -128,8 +128,8 @@ std::optional<std::string> DumpReader::name_of_role(const std::string& role) con
     if (std::optional<std::string> found = among({key_of(name)})) return found;
     throw UsageError(fmt::format("it has no tensor '{}' to take as {}", name, role));
   }
-  const std::optional<std::string> own = among({role});
-  return own ? own : among(vocabulary_.roles.at(role));
+  const std::optional<std::string> exact = among({role});
+  return exact ? exact : among(vocabulary_.roles.at(role));
 }
 
 const RawTensor& DumpReader::raw(const std::string& role) const {

@@ -12,7 +12,7 @@ namespace fpconform {
 
 // A convention of ours chose one of two readings. The setting `key` = `other` gives the second.
 struct RivalReading {
-  std::string doubt;  // the second reading as a clause, such as "b is [K,N]"
+  std::string clause;  // the second reading as a clause, such as "b is [K,N]"
   std::string key;
   std::string taken;
   std::string other;
@@ -47,7 +47,7 @@ class DumpReader {
   bool has(const std::string& role) const { return name_of_role(role).has_value(); }
   // Bare bytes are taken as `bare` if no format is named for them.
   Output load(const std::string& role, const Format* bare = nullptr);
-  // The same for a tensor that must be whole and valid.
+  // Loads a tensor that must be whole and valid.
   Tensor input(const std::string& role, const Format* bare = nullptr);
   // As i32, from any type that holds them.
   Tensor whole_numbers(const std::string& role);
@@ -86,12 +86,12 @@ class DumpReader {
   std::vector<std::string> assumptions_;
 };
 
-// The same elements in another shape. If that is larger, they repeat.
+// Returns the elements in another shape. If that is larger, they repeat.
 Output reshaped(Output output, Shape shape);
-// The same values in another format. Throws UsageError for one that it does not hold, and `remedy` ends the
-// message.
+// Returns the values in another format. Throws UsageError for one that it does not hold, and `remedy` ends
+// the message.
 Output narrowed(Output output, const Format& format, std::string_view remedy);
-// The same elements in other places. Those that were never written stay so.
+// Moves the elements to other places. Elements that were never written stay so.
 Output rearranged(const Output& output, const std::function<Tensor(const Tensor&)>& rearrange);
 
 }  // namespace fpconform

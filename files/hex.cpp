@@ -14,9 +14,9 @@ namespace {
 constexpr size_t kLongestWord = 64;
 
 // Splits the text into words, without its comments.
-class Words {
+class HexWords {
  public:
-  explicit Words(std::istream& text) : text_(*text.rdbuf()) {
+  explicit HexWords(std::istream& text) : text_(*text.rdbuf()) {
     for (const int mark : {0xEF, 0xBB, 0xBF}) {
       if (text_.sgetc() == mark) text_.sbumpc();
     }
@@ -81,7 +81,7 @@ RawData read_hex(std::istream& text, int64_t count, int element_bytes) {
   const auto width = static_cast<size_t>(element_bytes);
   std::vector<std::pair<uint32_t, uint32_t>>
       values;  // by address; nothing is allocated for what is only claimed
-  Words words(text);
+  HexWords words(text);
   uint64_t address = 0;
   int64_t seen = 0;
   bool has_addresses = false;

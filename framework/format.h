@@ -60,7 +60,7 @@ struct Format {
     if (has_infinity()) return magnitude_mask() - (Code{1} << fraction_bits);
     return magnitude_mask() - (specials == Specials::nan_at_all_ones ? 1 : 0);
   }
-  // Of the negative value that is furthest from zero. Two's complement reaches one further than max_code().
+  // Returns the magnitude of the most negative value. Two's complement reaches one further than max_code().
   constexpr int64_t most_negative_magnitude() const {
     return sign_bits == 0 ? 0 : int64_t{max_code()} + (is_integer() ? 1 : 0);
   }
@@ -152,7 +152,7 @@ inline constexpr std::array kIntegerFormats{&kU32, &kI32, &kI8, &kU8, &kI4, &kU4
 
 // Any format of the three lists. Null if there is none of exactly that name.
 const Format* find_format(std::string_view name);
-// The same for a name as users type it. Throws UsageError.
+// Finds a format by a name as users type it. Throws UsageError.
 const Format& parse_format(std::string_view name);
 
 enum class Rounding : uint8_t { nearest_even, nearest_away, toward_zero, up, down };

@@ -15,7 +15,7 @@ inline uint64_t hash_of(std::string_view text, uint64_t seed = 0) {
   return hash_of(std::as_bytes(std::span(text)), seed);
 }
 
-// Of a file's size and of up to so many of its first bytes. That of an empty file if it cannot be read.
+// Hashes a file's size and up to so many of its first bytes. A file that cannot be read counts as empty.
 uint64_t hash_of_file(const std::string& path, uint64_t most_bytes = UINT64_MAX);
 
 }  // namespace fpconform

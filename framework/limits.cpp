@@ -45,9 +45,9 @@ ShapeLimits ShapeLimits::under(std::string_view scaling) const {
 }
 
 int64_t ShapeLimits::multiple(const Signature& signature, AxisKind axis, const Format& element) const {
-  const int64_t own = std::array<int64_t, 5>{1, m, n, k, 1}[static_cast<size_t>(axis)];
-  if (alignment == 1 || !signature.is_contiguous(axis)) return own;
-  return std::lcm(own, ceil_div(alignment * (element.bits() == 4 ? 2 : 1), element.bytes()));
+  const int64_t stated = std::array<int64_t, 5>{1, m, n, k, 1}[static_cast<size_t>(axis)];
+  if (alignment == 1 || !signature.is_contiguous(axis)) return stated;
+  return std::lcm(stated, ceil_div(alignment * (element.bits() == 4 ? 2 : 1), element.bytes()));
 }
 
 void Limits::set(std::string_view key, std::string_view value) {

@@ -16,7 +16,7 @@ int64_t thread_count();
 void in_parallel(int64_t count, int64_t threads,
                  const std::function<void(int64_t index, int64_t thread)>& work);
 
-// The same on all cores.
+// Runs the work on all cores.
 void in_parallel(int64_t count, const std::function<void(int64_t index)>& work);
 
 }  // namespace fpconform

@@ -28,7 +28,7 @@ struct Grid {
   std::vector<std::string> rows;
 };
 
-// Of the first tensor of a case that had a wrong output.
+// These show the first tensor of a case that had a wrong output.
 struct Pictures {
   std::vector<Grid> grids;
   int64_t right = 0;  // outputs

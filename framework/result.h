@@ -87,10 +87,10 @@ struct BackendInfo {
 struct Cause {
   std::string id;  // "unknown" if none does; several with | if they fit equally well
   std::string text;
-  std::optional<double> share;           // of the error that it explains, if it was fitted to the errors
+  std::optional<double> share;           // how much of the error it explains, if it was fitted
   std::map<std::string, double> values;  // the numbers of that fit
   std::vector<std::string> facts;        // what was measured, whatever the cause
-  std::string group;                     // of an unknown cause, what its errors are like
+  std::string group;                     // what the errors of an unknown cause are like
 };
 
 // Two neighbouring extents of one axis, at which a case's generator passes and fails.
@@ -103,7 +103,7 @@ struct Onset {
 // The least problem that was found to fail as a case does.
 struct Reproducer {
   std::string shapes;
-  int64_t terms = 0;  // of a matmul, the K positions that are not zero
+  int64_t terms = 0;  // a matmul's K positions that are not zero
   Mismatch example;
   std::string file;
   std::string replay;
@@ -137,7 +137,7 @@ struct Result {
   bool has_trivial_values = false;  // it is weak only because its inputs or outputs are zero or not finite
   std::vector<std::string> implementations;
   std::vector<std::string> failed_implementations;
-  std::vector<std::string> kernel_declarations;  // of those that have their own: "NAME: KEY=VALUE, ..."
+  std::vector<std::string> kernel_declarations;  // each as "NAME: KEY=VALUE, ..."
   std::vector<std::string> checks;               // those that ran
   std::vector<std::string> waivers;
   Verdict verdict;
@@ -148,11 +148,11 @@ struct Result {
   Cause cause;
   Properties passes_with;  // keys of a declaration, or presets, under each of which the outputs are right
   std::optional<Reproducer> reproducer;  // for one failure of each cause
-  std::vector<Onset> onsets;             // likewise
+  std::vector<Onset> onsets;             // for the failure that has the reproducer
   std::string hunts;
   std::string rerun;
   double seconds = 0;
-  std::string digest;  // of the outputs' bits, if none is wrong
+  std::string digest;  // sums up the outputs' bits, if none is wrong
   Launches launches;
   std::optional<Pictures> pictures;
   int64_t position = 0;  // among its backend's cases in the whole, unsharded run
@@ -214,7 +214,7 @@ struct RunReport {
   std::vector<Result> results;
   std::vector<AppliedWaiver> waivers;
   std::vector<std::string> unmet_requirements;
-  std::vector<std::string> faults;  // of backends, outside any case
+  std::vector<std::string> faults;  // what went wrong with a backend outside any case
   int64_t planned = 0;              // the results that a whole run has
   double seconds = 0;
   ExitCode exit_code = ExitCode::nothing_judged;

@@ -65,10 +65,10 @@ bool Signature::is_contiguous(AxisKind kind) const {
 }
 
 bool Signature::is_transposed(std::string_view tensor) const {
-  const std::vector<Axis>& own = this->tensor(tensor).axes;
+  const std::vector<Axis>& axes = this->tensor(tensor).axes;
   const std::vector<Axis>& result = this->tensor("out").axes;
-  return own.size() >= 2 && own.end()[-1].name == result.end()[-2].name &&
-         own.end()[-2].name == result.end()[-1].name;
+  return axes.size() >= 2 && axes.end()[-1].name == result.end()[-2].name &&
+         axes.end()[-2].name == result.end()[-1].name;
 }
 
 std::string Signature::text() const {

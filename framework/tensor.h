@@ -58,7 +58,7 @@ struct TensorSpec {
   std::string name;
   const Format* format = &kF32;
   Shape shape;
-  Padding padding;  // of a dense one
+  Padding padding;  // only a dense layout has any
   Layout layout = Layout::dense;
   Shape group_ends;  // rows after which a tiled layout starts a new tile
 

@@ -17,10 +17,10 @@ Shape padded_to(Shape shape, size_t rank) {
   return shape;
 }
 
-// `own` is the tensor's shape with as many axes as `whole`. Those of 1 repeat, as in NumPy.
-Tensor broadcast(const Tensor& tensor, const Shape& own, const Shape& whole) {
+// `extents` is the tensor's shape with as many axes as `whole`. Those of 1 repeat, as in NumPy.
+Tensor broadcast(const Tensor& tensor, const Shape& extents, const Shape& whole) {
   const auto fits = [](int64_t extent, int64_t wanted) { return extent == 1 || extent == wanted; };
-  if (!std::ranges::equal(own, whole, fits)) {
+  if (!std::ranges::equal(extents, whole, fits)) {
     throw UsageError(fmt::format("{} is {}, which does not broadcast to {}", tensor.spec().name,
                                  bracketed(tensor.spec().shape), bracketed(whole)));
   }
@@ -30,10 +30,10 @@ Tensor broadcast(const Tensor& tensor, const Shape& own, const Shape& whole) {
   for (int64_t first = 0; first < result.size(); first += whole.back()) {
     const Shape position = coordinates(whole, first);
     int64_t source = 0;
-    for (size_t axis = 0; axis < own.size(); ++axis)
-      source = (source * own[axis]) + (position[axis] % own[axis]);
-    for (int64_t column = 0; column < whole.back(); column += own.back())
-      std::copy_n(&tensor.bytes()[source * width], own.back() * width,
+    for (size_t axis = 0; axis < extents.size(); ++axis)
+      source = (source * extents[axis]) + (position[axis] % extents[axis]);
+    for (int64_t column = 0; column < whole.back(); column += extents.back())
+      std::copy_n(&tensor.bytes()[source * width], extents.back() * width,
                   &result.bytes()[(first + column) * width]);
   }
   return result;
@@ -42,11 +42,11 @@ Tensor broadcast(const Tensor& tensor, const Shape& own, const Shape& whole) {
 // One number, or one for each head: as [H], [B,H] or [B,H,1,1], or as [B,1,H,1] if its tensor is bshd.
 Tensor scales_of(const Tensor& stored, Shape data, bool is_bshd) {
   if (stored.size() == 1) return reshaped({stored}, {1, 1, 1}).tensor;
-  Shape own = stored.spec().shape;
-  if (own.size() <= 2) own.insert(own.end(), {1, 1});
-  if (is_bshd && own.end()[-3] == 1) std::swap(own.end()[-3], own.end()[-2]);
+  Shape extents = stored.spec().shape;
+  if (extents.size() <= 2) extents.insert(extents.end(), {1, 1});
+  if (is_bshd && extents.end()[-3] == 1) std::swap(extents.end()[-3], extents.end()[-2]);
   data.end()[-1] = data.end()[-2] = 1;
-  return broadcast(stored, padded_to(own, data.size()), data);
+  return broadcast(stored, padded_to(extents, data.size()), data);
 }
 
 // Returns the numbers that are added to the logits. As in PyTorch, a key takes part where a boolean is true.
@@ -102,10 +102,10 @@ HeadShapes head_shapes(DumpReader& reader, const std::map<std::string, Shape>& s
   for (const auto& [role, shape] : stored) {
     const std::optional<size_t> named = reader.choice(role + "_layout", {"bhsd", "bshd"});
     read.is_bshd[role] = named ? named == 1 : usual_is_bshd;
-    Shape& own = read.shapes[role] = padded_to(shape, 4);
+    Shape& extents = read.shapes[role] = padded_to(shape, 4);
     // A tensor of two axes is one head.
     if (shape.size() < 3) read.is_bshd[role] = false;
-    if (read.is_bshd[role]) std::swap(own.end()[-3], own.end()[-2]);
+    if (read.is_bshd[role]) std::swap(extents.end()[-3], extents.end()[-2]);
   }
   return read;
 }

@@ -52,9 +52,9 @@ AttributeRole choice_of(std::string_view name) {
 }
 
 // An operation's own attributes, and then those that say how `out` is rounded.
-inline std::vector<AttributeRole> with_rounding(std::vector<AttributeRole> own = {}) {
-  own.insert(own.end(), {choice_of<Rounding>("rounding"), choice_of<Overflow>("overflow")});
-  return own;
+inline std::vector<AttributeRole> with_rounding(std::vector<AttributeRole> attributes = {}) {
+  attributes.insert(attributes.end(), {choice_of<Rounding>("rounding"), choice_of<Overflow>("overflow")});
+  return attributes;
 }
 
 }  // namespace fpconform

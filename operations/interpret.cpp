@@ -154,7 +154,7 @@ Interpretation interpret(const Dump& dump, const Hints& hints) {
     // What does not fit may be a default that was taken earlier.
     for (const RivalReading& rival : reader.rivals()) {
       if (interpret_as(dump, hints, rival))
-        throw UsageError(fmt::format("{}. Or, if {}, give {}", error.what(), rival.doubt,
+        throw UsageError(fmt::format("{}. Or, if {}, give {}", error.what(), rival.clause,
                                      reader.advice(rival.key, rival.other)));
     }
     throw;
@@ -187,7 +187,7 @@ void ask_if_misread(const Dump& dump, const Hints& hints, const Interpretation& 
     throw UsageError(fmt::format(
         "{} outputs are wrong with {}, which is the default, and {} if {}: give {} or {}", verdict.wrong,
         hints.advice(rival.key, rival.taken), second.wrong == 0 ? "none" : std::to_string(second.wrong),
-        rival.doubt, hints.advice(rival.key, rival.other), hints.advice(rival.key, rival.taken)));
+        rival.clause, hints.advice(rival.key, rival.other), hints.advice(rival.key, rival.taken)));
   }
 }
 

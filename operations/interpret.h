@@ -18,7 +18,7 @@ struct Interpretation {
   std::function<Tensor(const Tensor&)> restore_out;
 };
 
-// Of all operations.
+// Returns the tensors and settings of all operations.
 const Vocabulary& vocabulary();
 
 std::optional<std::string> name_of_output(const Dump& dump);

@@ -193,17 +193,18 @@ void Reading::add_zero_points(const std::string& name, const TensorSpec& data, b
   Output stored = is_chosen(role) ? reader.load(name, &kI32) : Output{reader.input(name, &kI32)};
   const bool has_block = problem.attributes.contains(block_key);
   const Shape grid = has_block ? problem.block(block_key).grid(data.shape) : Shape{};
-  const TensorSpec own = stored.tensor.spec();
+  const TensorSpec stored_spec = stored.tensor.spec();
   // Pairs in a byte leave one over in each row of odd length.
-  if (has_block && own.format->bits() == 4 && grid.back() % 2 == 1 &&
-      own.size() / (grid.back() + 1) == TensorSpec{.shape = grid}.size() / grid.back()) {
-    stored = {Tensor({name, own.format, grid})};
+  if (has_block && stored_spec.format->bits() == 4 && grid.back() % 2 == 1 &&
+      stored_spec.size() / (grid.back() + 1) == TensorSpec{.shape = grid}.size() / grid.back()) {
+    stored = {Tensor({name, stored_spec.format, grid})};
     const Tensor padded = reader.input(name, &kI32);
     for (int64_t i = 0; i < stored.tensor.size(); ++i)
       stored.tensor.set_code(i, padded.code(i + (i / grid.back())));
   }
-  const bool is_list = stored.tensor.size() == 1 ||
-                       (own.shape.size() == 1 && stored.tensor.size() == TensorSpec{.shape = grid}.size());
+  const bool is_list =
+      stored.tensor.size() == 1 ||
+      (stored_spec.shape.size() == 1 && stored.tensor.size() == TensorSpec{.shape = grid}.size());
   Orientation orientation{k_first};
   // Where only a setting can tell the orientation, that of the scales serves their zero points too.
   if (const std::string scales = "scale" + block_key.substr(std::string_view("block").size());

@@ -22,11 +22,11 @@ class Reading {
 
   // Adds an input in this shape. If that is larger, its elements repeat.
   const Tensor& add(Tensor tensor, Shape shape);
-  // The same, before all others.
+  // Adds an input as `add` does, but before all others.
   const Tensor& add_first(Tensor tensor, Shape shape);
-  // If the dump has it.
+  // Adds a single number, if the dump has it.
   void add_scalar(const std::string& role);
-  // Those of `data`, as an input or as an output. `k_first` says how that was stored.
+  // Adds the scales of `data`, as an input or as an output. `k_first` says how that was stored.
   void add_scales(const TensorRole& role, const TensorSpec& data, bool k_first = false);
   // Zero points or offsets, if the dump has them. They follow the scales, or are one number.
   void add_zero_points(const std::string& name, const TensorSpec& data, bool k_first = false);
@@ -35,7 +35,7 @@ class Reading {
   // A list of whole numbers from `least` to `most`.
   const Tensor& add_indices(const std::string& role, Shape shape, int64_t least, int64_t most);
   void add_output(Output output);
-  // Those of a quantizer.
+  // Adds a quantizer's attributes and scales.
   void add_choices_and_scales();
 
   DumpReader& reader;

@@ -43,7 +43,7 @@ std::string zip_archive(const Properties& files) {
   constexpr size_t kVersion = 20;
   constexpr size_t kUtf8Names = 1 << 11;
   constexpr size_t kDeflate = 8;
-  constexpr size_t kFirstDate = 0x21;  // of 1980, which stands for none
+  constexpr size_t kFirstDate = 0x21;  // 1 January 1980, which stands for none
   std::string entries;
   std::string directory;
   for (const auto& [name, bytes] : files) {

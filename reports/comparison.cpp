@@ -72,10 +72,10 @@ Properties environment_of(const RunReport& report, const RunReport& before, cons
     };
     const std::string prefix = key.empty() ? "" : key + " ";
     if (key.empty()) environment.emplace_back("backend", backend.name);
-    Properties own = setup_of(backend);
-    // Of a backend that only one run has, its state says all.
-    if (!has_it(before) || !has_it(after)) own.resize(1);
-    for (const auto& [name, value] : own) environment.emplace_back(prefix + name, value);
+    Properties setup = setup_of(backend);
+    // If only one run has the backend, its state says all.
+    if (!has_it(before) || !has_it(after)) setup.resize(1);
+    for (const auto& [name, value] : setup) environment.emplace_back(prefix + name, value);
   }
   for (const AppliedWaiver& waiver : report.waivers) {
     if (waiver.cases > 0) environment.emplace_back("waiver " + waiver.name, "applied");

@@ -51,7 +51,7 @@ struct Comparison {
   std::vector<std::string> notes;
   std::vector<ChangeGroup> groups;  // none is empty
   int64_t unchanged = 0;
-  int64_t still_failing = 0;  // of those
+  int64_t still_failing = 0;  // among the unchanged
   ExitCode exit_code = ExitCode::passed;
 
   std::string_view outcome() const;

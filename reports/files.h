@@ -22,7 +22,7 @@ std::string markdown_report(const Comparison& comparison);
 std::string html_report(std::span<const RunReport> runs, const std::vector<std::string>& names,
                         const Comparison* comparison = nullptr, Spelling spelling = Spelling::command_line);
 
-// Of files, each with its name and its bytes.
+// Packs files, each given by its name and its bytes.
 std::string zip_archive(const Properties& files);
 
 // Throws UsageError.

@@ -27,7 +27,7 @@ class Journal {
   void record(const Result& result, double elapsed);
   void record_fault(const std::string& fault);
   void record_end(const std::vector<std::string>& faults);
-  // Those that `resume` passed over.
+  // Counts the lines that `resume` passed over.
   int64_t damaged_lines() const { return damaged_lines_; }
 
  private:

@@ -181,7 +181,7 @@ class Page {
     return style_.spelling == Spelling::python ? "check(..., raising=False).html" : "--verbose";
   }
 
-  // Those that fail say so themselves.
+  // Lists the right cases whose bits vary. A failing case says that itself.
   void add_varying() {
     size_t count = 0;
     int64_t launches = 0;

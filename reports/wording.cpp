@@ -90,14 +90,15 @@ void add_cause(const Result& result, std::vector<std::string>& lines) {
 }
 
 std::string argument_text(const std::string& key, const std::string& value, Spelling spelling) {
-  const bool has_own_name = key == "like" || key == "accumulator";
+  const bool has_short_form = key == "like" || key == "accumulator";
   switch (spelling) {
     case Spelling::python:
-      return has_own_name ? fmt::format(R"({}="{}")", key, value)
-                          : fmt::format(R"(declare={{"{}": "{}"}})", key, value);
-    case Spelling::cpp: return fmt::format(R"({{"{}{}", "{}"}})", has_own_name ? "" : "declare.", key, value);
+      return has_short_form ? fmt::format(R"({}="{}")", key, value)
+                            : fmt::format(R"(declare={{"{}": "{}"}})", key, value);
+    case Spelling::cpp:
+      return fmt::format(R"({{"{}{}", "{}"}})", has_short_form ? "" : "declare.", key, value);
     default:
-      return has_own_name ? fmt::format("--{} {}", key, value) : fmt::format("--declare {}={}", key, value);
+      return has_short_form ? fmt::format("--{} {}", key, value) : fmt::format("--declare {}={}", key, value);
   }
 }
 

@@ -143,7 +143,8 @@ TEST(Qualify, AFailureStaysTheBoardsIfItsVendorsLibraryOrASoundKernelSharesIt) {
                                failure("hard", "ours", {"alone"}),
                                failure("hard", "ours", {"alone", "sound"})}};
   const LayoutCheck check{.failures = {{"shared", "easy"}, {"alone", "other"}}};
-  EXPECT_THAT(blame_own_kernels(check, {.name = "ours"}, {"library"}, report), testing::ElementsAre("alone"));
+  EXPECT_THAT(blame_bundled_kernels(check, {.name = "ours"}, {"library"}, report),
+              testing::ElementsAre("alone"));
   EXPECT_EQ(report.count(Status::fail), 3);
   EXPECT_EQ(report.results[2].status, Status::skipped);
 }

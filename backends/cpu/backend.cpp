@@ -75,8 +75,8 @@ class Kernels {
 void run_kernel(const backend::Call& call) {
   static const std::map<std::string_view, void (*)(const backend::Call&)> kernels{
       {"convert",
-       [](const backend::Call& own) {
-         (own.attribute("rounding") == "stochastic" ? convert_stochastically : convert)(own);
+       [](const backend::Call& each) {
+         (each.attribute("rounding") == "stochastic" ? convert_stochastically : convert)(each);
        }},
       {"quantize", quantize},
       {"transpose-quantize", transpose_quantize},
@@ -84,7 +84,7 @@ void run_kernel(const backend::Call& call) {
       {"silu-mul-quantize", silu_mul_quantize},
       {"dequantize", dequantize},
       {"matmul", matmul},
-      {"grouped-matmul", [](const backend::Call& own) { grouped_matmul(own); }},
+      {"grouped-matmul", [](const backend::Call& each) { grouped_matmul(each); }},
       {"attention", attention},
       {"paged-attention", paged_attention}};
   if (const std::optional<size_t> function = backend::find_elementwise(call.op()))

@@ -46,7 +46,7 @@ void encode_with_noise(const Encoder& encoder, const float* values, const uint32
 
 float load_value(const backend::TensorView& tensor, int64_t row = 0, int64_t column = 0);
 
-// Of a tensor of i32, counted row by row.
+// Returns an element of a tensor of i32, counted row by row.
 int32_t index_at(const backend::TensorView& indices, int64_t at);
 
 }  // namespace fpconform::cpu

@@ -134,12 +134,12 @@ class Routing {
       for (const char* name : kOfRows) gather(part, name, slots);
       part.set_attribute("block_a", "1x" + std::to_string(call_.block("block_a").columns));
     }
-    const TensorView own =
+    const TensorView source =
         part.replace("out", combines_ ? "f32" : out_.raw().format, 1, std::ssize(slots), out_.columns());
     multiply(part.call());
     for (int64_t i = 0; i < std::ssize(slots); ++i) {
       void* const to = combines_ ? static_cast<void*>(&rows_[slots[i] * out_.columns()]) : out_.at(slots[i]);
-      std::memcpy(to, own.at(i), static_cast<size_t>(own.columns() * own.element_bytes()));
+      std::memcpy(to, source.at(i), static_cast<size_t>(source.columns() * source.element_bytes()));
     }
   }
 

@@ -18,7 +18,7 @@ inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
 struct Query {
   const std::byte* values;
   std::byte* out;
-  int64_t first_key;  // of those that it sees
+  int64_t first_key;  // the first that it sees
   int64_t end_key;
   float logit_scale;
   float sink = kHidden;

@@ -56,7 +56,8 @@ int32_t mode_of(ScaleLayout layout) {
   }
 }
 
-// Of every item's first element. The heuristic assumes 256 bytes unless it is told.
+// Returns the alignment that every item's first element has. The heuristic assumes 256 bytes unless it is
+// told.
 uint32_t alignment_of(const Matrix& matrix) {
   const int64_t strides = matrix.batch_stride | (matrix.groups ? matrix.row_stride : 0);
   const int64_t bytes = strides * blas::bits_of(matrix.format) / 8;

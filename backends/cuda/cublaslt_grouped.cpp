@@ -3,7 +3,7 @@
 namespace fpconform::cuda {
 namespace {
 
-// Of a matrix with a row of scales for each of its rows, or with one scale.
+// Returns a group's scales, from a matrix with a row of scales for each of its rows or with one scale.
 blas::Bytes scales_of_rows(const backend::TensorView& scales, const Group& group, blas::ScaleLayout layout) {
   const int64_t item = group.item % scales.matrices();
   if (layout == blas::ScaleLayout::scalar) return blas::pack_scales(scales, item, layout);

@@ -144,7 +144,7 @@ class Epilogue {
   backend::TensorView scale_;
   blas::Operands operands_;
   blas::Statement statement_;
-  blas::Bytes tiles_;  // of the block scales
+  blas::Bytes tiles_;  // the block scales
 };
 
 }  // namespace

@@ -41,7 +41,7 @@ FPCONFORM_MATMUL_KERNELS(mma_m16n8k32, Mma)
 
 #if __CUDA_ARCH__ >= 1200
 
-// Of each four lanes, the first two supply the scales of their rows of A, and the first that of B.
+// In each four lanes, the first two supply the scales of their rows of A, and the first that of B.
 struct ScaledLayout : Layout {
   static FPCONFORM_DEVICE Place scale_of_a(int lane) { return {(lane / 4) + (lane % 2 * 8), 0}; }
   static FPCONFORM_DEVICE Place scale_of_b(int lane) { return {lane / 4, 0}; }
@@ -72,7 +72,7 @@ struct ScaledMma : ScaledLayout {
 };
 FPCONFORM_SCALED_MATMUL_KERNEL(mma_block_scale_m16n8k32, ScaledMma)
 
-// The same registers with eight FP4 codes in each, so two of the tile's words fill one.
+// Here each register holds eight FP4 codes, so two of the tile's words fill one.
 template <Type kScales>
 struct Fp4Mma : ScaledLayout {
   static constexpr int kDepth = 64;

@@ -17,7 +17,7 @@ constexpr float kHidden = -std::numeric_limits<float>::infinity();
 struct Attention {
   int64_t tile = 64;
   const Format* probabilities = &kF32;
-  float lift = 1;  // of the probabilities, before they are cast
+  float lift = 1;  // multiplies the probabilities before they are cast
   float lag = 0;   // by which the running maximum may stay behind
   float first_maximum = kHidden;
   int sum_bits = 23;

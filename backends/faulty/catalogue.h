@@ -11,7 +11,7 @@ namespace fpconform::faulty {
 
 struct Entry {
   std::string name;
-  std::string kind;   // of fault, as cases/case.h names them; "" for a right kernel
+  std::string kind;   // the class of its fault; "" for a right kernel
   std::string cause;  // that diagnosis should name
   std::string what;
   Steps steps;

@@ -35,7 +35,7 @@ struct Epilogue {
   float scale_out;
 };
 
-// Of a row or a column, how much is written.
+// Returns how much of a row or a column is written.
 using Extent = std::function<int64_t(int64_t size)>;
 using Floats = std::span<const float>;
 

@@ -14,7 +14,7 @@ struct Paged {
   bool rounds_probabilities = false;
   bool scales_rounded_output = false;
   bool logs_in_base_2 = false;
-  bool multiplies_unused_slots = false;  // of the last page, by a probability of 0
+  bool multiplies_unused_slots = false;  // in the last page, by a probability of 0
   bool aligns_queries_to_start = false;
   bool scales_probabilities_by_slot = false;  // and then rounds them, for a cache with one scale in a slot
 };

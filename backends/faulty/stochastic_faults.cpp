@@ -12,7 +12,7 @@ namespace {
 
 // The defaults are right.
 struct Stochastic {
-  int bits = 24;           // of each draw from a seed
+  int bits = 24;           // in each draw from a seed
   double noise_scale = 1;  // in steps
   Code seed_mask = ~Code{0};
   bool carries = true;

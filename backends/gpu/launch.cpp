@@ -206,7 +206,7 @@ class Launcher {
     return static_cast<Type>(found - formats.begin());
   }
 
-  // Of a tensor that goes through the conversion instructions.
+  // Returns the type of a tensor that goes through the conversion instructions.
   Type converted_type(std::string_view tensor) const {
     const Type type = type_of(tensor);
     if (type > (target_.mx_converts ? Type::e2m1 : Type::bf8)) decline_format_of(tensor);

@@ -59,18 +59,18 @@ class Kernels {
  private:
   // The source leaves out what the compiler withholds from the strict instruction set.
   void leave_out_missing_kernels(const backend::Reply& reply) {
-    gpu::Target& own = reduced_.emplace(*target_);
-    target_ = &own;
+    gpu::Target& reduced = reduced_.emplace(*target_);
+    target_ = &reduced;
     const auto is_missing = [&](const std::string& kernel) {
       if (runtime_.has_kernel(kernel)) return false;
       reply.add("note",
                 runtime_.instruction_set() + " lacks the instructions of " + kernel + ", which is left out.");
       return true;
     };
-    std::erase_if(own.instructions, [&](const gpu::MatrixInstruction& instruction) {
+    std::erase_if(reduced.instructions, [&](const gpu::MatrixInstruction& instruction) {
       return is_missing(std::string(instruction.kernel) + (instruction.scale_block == 0 ? "_fp8_fp8" : ""));
     });
-    own.mx_quantizer = !is_missing("quantize_mx");
+    reduced.mx_quantizer = !is_missing("quantize_mx");
   }
 
   std::string_view built_ahead(const backend::Reply& reply) const {

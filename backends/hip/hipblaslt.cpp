@@ -217,9 +217,9 @@ class HipblasLt::Product {
   void set_scales(const blas::Scaling& scaling) const {
     if (scaling.a == ScaleLayout::none) return;
     const bool has_modes = library_.version_ >= hipblaslt_version(1, 0);
-    const bool by_own_attributes = scaling.a == ScaleLayout::outer_vector && !has_modes;
-    set(by_own_attributes ? lt::kVectorScaleAPointer : lt::kScaleAPointer, gemm_.scale_b);
-    set(by_own_attributes ? lt::kVectorScaleBPointer : lt::kScaleBPointer, gemm_.scale_a);
+    const bool by_vector_attributes = scaling.a == ScaleLayout::outer_vector && !has_modes;
+    set(by_vector_attributes ? lt::kVectorScaleAPointer : lt::kScaleAPointer, gemm_.scale_b);
+    set(by_vector_attributes ? lt::kVectorScaleBPointer : lt::kScaleBPointer, gemm_.scale_a);
     if (scaling.a == ScaleLayout::scalar || !has_modes) return;
     set(lt::kScaleAMode, lt::mode_of(scaling.b));
     set(lt::kScaleBMode, lt::mode_of(scaling.a));

@@ -38,7 +38,7 @@ std::vector<Case> trivial_cases(const BackendInfo& backend) {
 
 }  // namespace
 
-bool runs_own_kernels(const Backend& backend) {
+bool runs_bundled_kernels(const Backend& backend) {
   return !backend.description().value("fpconform.own_kernels").empty();
 }
 
@@ -59,8 +59,8 @@ LayoutCheck check_layouts(const BackendInfo& backend, Executor& executor,
   return check;
 }
 
-std::vector<std::string> blame_own_kernels(const LayoutCheck& check, const BackendInfo& backend,
-                                           const std::vector<std::string>& libraries, RunReport& report) {
+std::vector<std::string> blame_bundled_kernels(const LayoutCheck& check, const BackendInfo& backend,
+                                               const std::vector<std::string>& libraries, RunReport& report) {
   std::vector<std::string> blamed;
   for (const auto& failure : check.failures) {
     const bool is_confirmed = std::ranges::any_of(report.results, [&](const Result& result) {

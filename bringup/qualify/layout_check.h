@@ -11,14 +11,14 @@ struct LayoutCheck {
   Properties failures;               // a kernel, and the first trivial case that it fails
 };
 
-bool runs_own_kernels(const Backend& backend);
+bool runs_bundled_kernels(const Backend& backend);
 
 // Runs cases whose every step is exact, so that no rounding rule and no accumulator can fail them.
 LayoutCheck check_layouts(const BackendInfo& backend, Executor& executor, const std::atomic<bool>& cancelled);
 
 // Turns the failures of those kernels into skips that name fpconform. A kernel's failures stay if a vendor's
 // library fails the same trivial case on that device. Returns the kernels that were blamed.
-std::vector<std::string> blame_own_kernels(const LayoutCheck& check, const BackendInfo& backend,
-                                           const std::vector<std::string>& libraries, RunReport& report);
+std::vector<std::string> blame_bundled_kernels(const LayoutCheck& check, const BackendInfo& backend,
+                                               const std::vector<std::string>& libraries, RunReport& report);
 
 }  // namespace fpconform

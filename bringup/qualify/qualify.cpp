@@ -33,7 +33,7 @@ RouteStudy study(Backend& backend, bool records, const std::atomic<bool>& cancel
   RouteStudy route{backend.info()};
   if (const std::unique_ptr<Executor> executor = backend.take_executor()) {
     std::vector<std::string> unsound;
-    if (runs_own_kernels(backend)) {
+    if (runs_bundled_kernels(backend)) {
       const LayoutCheck& check = route.layouts.emplace(check_layouts(backend.info(), *executor, cancelled));
       for (const auto& [kernel, id] : check.failures) unsound.push_back(kernel);
     }
@@ -57,7 +57,7 @@ void assign_blame(Qualification& found) {
         libraries.push_back(other.backend.name);
     }
     if (const auto& layouts = route.layouts)
-      route.blamed = blame_own_kernels(*layouts, route.backend, libraries, found.report);
+      route.blamed = blame_bundled_kernels(*layouts, route.backend, libraries, found.report);
   }
   decide(found.report);
 }
@@ -101,7 +101,7 @@ Qualification qualify(RunOptions options, const Installation& installation,
     // Before anything slow, so that a mistyped pattern is refused at once.
     select_for(info, options.patterns, options.tier);
     announce("checking and probing " + info.name);
-    const std::string kernels = info.target + (runs_own_kernels(backend) ? "" : info.plain_name());
+    const std::string kernels = info.target + (runs_bundled_kernels(backend) ? "" : info.plain_name());
     const RouteStudy& route =
         found.routes.emplace_back(study(backend, !recorded.contains(kernels), cancelled));
     if (!route.recordings.empty()) recorded.insert(kernels);

@@ -11,7 +11,7 @@ namespace fpconform {
 
 struct RouteStudy {
   BackendInfo backend;
-  std::optional<LayoutCheck> layouts;  // of our own kernels
+  std::optional<LayoutCheck> layouts;  // only for the bundled kernels
   std::vector<std::string> blamed;     // those of them whose failures are not the board's
   ProbeReport probe;
   std::vector<Recording> recordings;
@@ -21,7 +21,7 @@ struct Qualification {
   std::vector<BackendInfo> absent;  // what did not open
   std::vector<RouteStudy> routes;
   RunReport report;  // without backends if no GPU was found
-  // Those of blamed kernels too, which show what the layout really is.
+  // These include the reproducers of blamed kernels, which show what the layout really is.
   std::vector<std::string> reproducer_files;
 
   ExitCode exit_code() const;

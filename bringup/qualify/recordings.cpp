@@ -111,7 +111,7 @@ class Recorder {
       : backend_(backend.info()),
         executor_(executor),
         cancelled_(cancelled),
-        is_own_(runs_own_kernels(backend)) {}
+        is_bundled_(runs_bundled_kernels(backend)) {}
 
   // The kernels that apply the case's scales in the unit. A library's algorithms share their instruction.
   std::vector<Recording> record(const Case& test, const std::vector<std::string>& left_out) const {
@@ -121,9 +121,9 @@ class Recorder {
          ++variant) {
       const Reply reply = observe(executor_, blank, Filler::nan, variant).reply;
       if (reply.outcome != Outcome::ok) break;
-      if (is_own_ && !reply.value("variants").empty()) variants = std::stoi(reply.value("variants"));
+      if (is_bundled_ && !reply.value("variants").empty()) variants = std::stoi(reply.value("variants"));
       const bool scales_in_software =
-          is_own_ && blank.find_input("scale_a") != nullptr && reply.value("declare.scale_order").empty();
+          is_bundled_ && blank.find_input("scale_a") != nullptr && reply.value("declare.scale_order").empty();
       if (scales_in_software || contains(left_out, reply.value("implementation"))) continue;
       if (std::optional<Recording> recording = record_kernel(test, blank, variant, reply))
         recordings.push_back(*std::move(recording));
@@ -137,7 +137,7 @@ class Recorder {
     Problem blank = problem_for(test, 1, 0, backend_);
     blank.remove_input("alpha");
     for (const char* name : {"a", "b"}) std::ranges::fill(blank.input(name).bytes(), std::byte{0});
-    if (is_own_) blank.add_input("c", kF32, blank.outputs.front().shape);
+    if (is_bundled_) blank.add_input("c", kF32, blank.outputs.front().shape);
     return blank;
   }
 
@@ -155,7 +155,7 @@ class Recorder {
     }
     const std::vector<std::string> id = split(test.id, '/');
     const std::string kernel = reply.value("implementation");
-    Recording recording{.name = is_own_ ? kernel : id[1] + "-" + id[2], .samples = tape.length()};
+    Recording recording{.name = is_bundled_ ? kernel : id[1] + "-" + id[2], .samples = tape.length()};
     if (const MatrixUnit* unit =
             tape.unit_of(*with_kernels_keys(backend_.declaration, reply.declared()).accumulator)) {
       recording.model = unit->name;
@@ -176,7 +176,7 @@ class Recorder {
   const BackendInfo& backend_;
   Executor& executor_;
   const std::atomic<bool>& cancelled_;
-  bool is_own_;
+  bool is_bundled_;
 };
 
 }  // namespace

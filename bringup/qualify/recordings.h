@@ -7,10 +7,10 @@
 namespace fpconform {
 
 struct Recording {
-  std::string name;   // of its file, without the extension
+  std::string name;   // its file's, without the extension
   std::string bytes;  // safetensors
   int64_t samples = 0;
-  std::string model;     // of the declared unit; empty if it has none
+  std::string model;     // the declared unit's, or empty if that has none
   int64_t matching = 0;  // the samples whose bits are the model's
 };
 

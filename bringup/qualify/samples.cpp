@@ -9,7 +9,7 @@ namespace {
 
 enum class Mix : uint8_t {
   any,         // codes of every size
-  alike,       // of one size, so that the sum carries
+  alike,       // all have one size, so that the sum carries
   cancelling,  // two large products that cancel, which lays the alignment bare
   sparse,      // a few terms, which shows which positions are added together
   tiny,        // subnormals and their neighbours

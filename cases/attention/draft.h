@@ -92,7 +92,7 @@ FillAttention varied, all_ones, uniform, one_hot, rising, late_maximum, strong_a
     large_raw_logits, head_scales, ordinary_data, nan_query, nan_value, padded, additive_mask, hidden_rows,
     every_key, every_key_masked;
 
-// Of late_maximum, by the part.
+// The maximum rises by this much in each part of late_maximum.
 inline constexpr std::array kRises{0.625, 1.25, 2.0, 2.625, 4.0, 8.0};
 
 // The least depth that a generator can fill. Most set logits through two positions, or spell a key's number.

@@ -98,7 +98,7 @@ struct PagedMaker {
     add_option(problem, shape, random);
     if (slots != nullptr) attending::scale_slots(problem, *slots, random);
     Shape result = problem.input("q").spec().shape;
-    // Of MLA's 576 positions, the last 64 are only for the keys.
+    // The last 64 of MLA's 576 positions are only for the keys.
     if (kind == PagedKind::mla) result.back() -= result.back() / 9;
     problem.add_out({&out()}, result);
     if (kind == PagedKind::lse) problem.add_output("lse", kF32, {result[0], result[1]});

@@ -117,7 +117,7 @@ Problem paged(std::span<const Sequence> sequences, const Paging& paging, Random&
   Tensor& table = problem.add_input("page_table", kI32, {std::ssize(sequences), widest + 1});
   Tensor& lengths = problem.add_input("lengths", kI32, {std::ssize(sequences)});
   for (int64_t i = 0; i < std::ssize(sequences); ++i) {
-    const auto& [own, length] = sequences[i];
+    const auto& [sequence, length] = sequences[i];
     lengths.set_code(i, static_cast<Code>(length));
     const int64_t shared = paging.shares_prefixes && i > 0
                                ? std::min(length, sequences[i - 1].length) * 3 / 4 / paging.page_size
@@ -130,8 +130,8 @@ Problem paged(std::span<const Sequence> sequences, const Paging& paging, Random&
       free_pages.pop_back();
       for (int64_t slot = 0, key = entry * paging.page_size; slot < paging.page_size && key < length;
            ++slot, ++key) {
-        copy_token(own.input("k"), key, keys, (page * paging.page_size) + slot);
-        copy_token(own.input("v"), key, values, (page * paging.page_size) + slot);
+        copy_token(sequence.input("k"), key, keys, (page * paging.page_size) + slot);
+        copy_token(sequence.input("v"), key, values, (page * paging.page_size) + slot);
       }
     }
   }

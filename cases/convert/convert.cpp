@@ -130,12 +130,12 @@ Codes random_bits(const Format& /*target*/, Random& random) {
   return codes;
 }
 
-struct Generator {
+struct CodeGenerator {
   Aim aim;
   Codes (*codes)(const Format& target, Random& random);
 };
 
-constexpr std::array<Generator, 8> kFromF32{{
+constexpr std::array<CodeGenerator, 8> kFromF32{{
     {{"ties", Tier::smoke, "rounding twice, and ties broken the wrong way"}, ties},
     {{"exact-values", Tier::standard, "representable values that move"}, exact_values},
     {{"sticky-bits", Tier::standard, "a low bit left out of the rounding decision"}, sticky_bits},
@@ -261,7 +261,7 @@ void add_pair(const Format& source, const Encoding& target, const Fit& fit, Case
       return conversion_of_range(0, source.code_count(), source, target);
     });
   } else {
-    for (const Generator& generator : kFromF32) {
+    for (const CodeGenerator& generator : kFromF32) {
       add(generator.aim, 1, [&generator, target](Random& random, int) {
         return conversion_of(generator.codes(*target.format, random), kF32, target);
       });

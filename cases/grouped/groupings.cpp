@@ -80,15 +80,15 @@ void add_top_k(Problem& problem, const GroupPlan& plan, int64_t tokens, Random& 
   const int64_t top_k = plan.multiple;
   Sizes experts;
   for (int64_t token = 0; token < tokens; ++token) {
-    Sizes own;
-    while (std::ssize(own) < top_k) {
+    Sizes chosen;
+    while (std::ssize(chosen) < top_k) {
       const bool is_popular = plan.deal == Deal::edges ? plan.part % 2 == 0 : random.coin();
       int64_t expert = is_popular ? plan.groups - 1 - random.below(top_k) : random.below(plan.groups);
       // A kernel that holds only some experts gets -1 for the others.
-      if (plan.deal == Deal::padded && !own.empty() && random.below(4) == 0) expert = -1;
-      if (expert == -1 || !contains(own, expert)) own.push_back(expert);
+      if (plan.deal == Deal::padded && !chosen.empty() && random.below(4) == 0) expert = -1;
+      if (expert == -1 || !contains(chosen, expert)) chosen.push_back(expert);
     }
-    experts.insert(experts.end(), own.begin(), own.end());
+    experts.insert(experts.end(), chosen.begin(), chosen.end());
   }
   add_numbers(problem, "experts", {tokens, top_k}, experts);
   if (plan.grouping != Grouping::summed) return;
@@ -130,7 +130,7 @@ std::pair<std::vector<bool>, std::vector<bool>> parts_in_use(const Problem& prob
   return {rows, experts};
 }
 
-// Those of the parts into which the tensor divides that are not in use. A format without NaN gets its
+// Fills the parts of the tensor that are not in use with NaN. A format without NaN gets its
 // largest.
 void poison_unused(Problem& problem, std::string_view name, const std::vector<bool>& is_used) {
   if (problem.find_input(name) == nullptr) return;

@@ -26,7 +26,7 @@ struct GroupPlan {
   Grouping grouping;
   Deal deal;
   int64_t groups;
-  int64_t multiple;  // of each group's size; with top k, that k
+  int64_t multiple;  // divides each group's size; with top k, it is that k
   int part;
 };
 

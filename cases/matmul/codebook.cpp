@@ -11,7 +11,7 @@
 namespace fpconform {
 namespace {
 
-struct Setup {
+struct CodebookSetup {
   const Format* activations;
   const Format* codebook;
   const Format* out;
@@ -112,7 +112,7 @@ enum class Extra : uint8_t { none, bias, padding };
 
 struct WeightOnlyMaker {
   const Signature* signature;
-  Setup setup;
+  CodebookSetup setup;
   Aim aim;
   FillOperands* fill;
   int parts;
@@ -154,7 +154,7 @@ struct WeightOnlyMaker {
   }
 };
 
-void add_setup(const Signature& signature, const Setup& setup, Tier least_tier, const Fit& fit,
+void add_setup(const Signature& signature, const CodebookSetup& setup, Tier least_tier, const Fit& fit,
                CaseList& cases) {
   if (!cases.may_want(fmt::format("matmul/{}-{}-", setup.activations->name, setup.codebook->name))) return;
   const auto maker_of = [&](Aim aim, FillOperands* fill, int parts = 1, Extra extra = Extra::none) {

@@ -11,7 +11,7 @@ Shape batched(const Dimensions& dimensions, int64_t rows, int64_t columns) {
   return dimensions.batch == 0 ? Shape{rows, columns} : Shape{dimensions.batch, rows, columns};
 }
 
-const Format& signed_twin(const Format* format) {
+const Format& signed_counterpart(const Format* format) {
   if (format == &kU4) return kI4;
   return format == &kU8 ? kI8 : *format;
 }
@@ -36,9 +36,9 @@ MatmulDraft::MatmulDraft(const MatmulSetup& setup, const Dimensions& dimensions)
 MatmulDraft::MatmulDraft(const MatmulSetup& setup, const OperandShapes& shapes)
     : setup_(setup),
       problem_{.op = "matmul"},
-      a_(problem_, "a", signed_twin(setup.a), shapes.a,
+      a_(problem_, "a", signed_counterpart(setup.a), shapes.a,
          setup.scaling->scales_a ? setup.scaling->format : nullptr, setup.scaling->a),
-      b_(problem_, "b", signed_twin(setup.b), shapes.b, setup.scaling->format, setup.scaling->b) {
+      b_(problem_, "b", signed_counterpart(setup.b), shapes.b, setup.scaling->format, setup.scaling->b) {
   const Overflow overflow =
       setup.out->bits() == 8 || setup.out->is_integer() ? Overflow::saturate : Overflow::nonfinite;
   problem_.add_out({setup.out, Rounding::nearest_even, overflow}, shapes.out);

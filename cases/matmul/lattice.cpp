@@ -54,7 +54,7 @@ int unit_exponent(const Format& format, const Lattice& lattice) {
   return format.is_integer() ? 0 : std::max(-2, format.min_exponent());
 }
 
-int grain_exponent(const DraftOperand& operand, int64_t row, const Lattice& lattice) {
+int last_place_exponent(const DraftOperand& operand, int64_t row, const Lattice& lattice) {
   int lowest = std::numeric_limits<int>::max();
   for (int64_t k = 0; k < operand.depth(); k += operand.block().columns) {
     lowest = std::min(lowest, lowest_bit(operand.scale_at(row, k)));
@@ -67,29 +67,29 @@ void fill_lattice(MatmulDraft& draft, Random& random, const Lattice& lattice) {
   DraftOperand& b = draft.b();
   const int64_t end = std::min(lattice.end_k, a.depth());
 
-  // What one grain of A at each K position can add to a sum, in that sum's grains.
+  // What one last place of A at each K position can add to a sum, in that sum's last places.
   std::vector<double> price(static_cast<size_t>(end));
   for (int64_t j = 0; j < b.rows(); ++j) {
-    const double per_grain = power_of_two(-grain_exponent(b, j, lattice));
+    const double per_last_place = power_of_two(-last_place_exponent(b, j, lattice));
     double scale = 0;
     for (int64_t k = lattice.first_k; k < end; ++k) {
       if (k == lattice.first_k || k % b.block().columns == 0) scale = b.scale_at(j, k);
       const double element = draw_element(b.format(), lattice, random);
       b.set(j, k, element);
       price[static_cast<size_t>(k)] =
-          std::max(price[static_cast<size_t>(k)], std::fabs(element) * scale * per_grain);
+          std::max(price[static_cast<size_t>(k)], std::fabs(element) * scale * per_last_place);
     }
   }
 
   const std::vector<int64_t> order = visiting_order(lattice.first_k, end, random);
   size_t turn = 0;
   for (int64_t i = 0; i < a.rows(); ++i) {
-    const double per_grain = power_of_two(-grain_exponent(a, i, lattice));
+    const double per_last_place = power_of_two(-last_place_exponent(a, i, lattice));
     double budget = power_of_two(lattice.bits + 1) / lattice.headroom;
     for (size_t filled = 0; filled < order.size(); ++filled, ++turn) {
       const int64_t k = order[turn % order.size()];
       const double element = draw_element(a.format(), lattice, random);
-      budget -= std::fabs(element) * a.scale_at(i, k) * per_grain * price[static_cast<size_t>(k)];
+      budget -= std::fabs(element) * a.scale_at(i, k) * per_last_place * price[static_cast<size_t>(k)];
       if (budget <= 0 && filled > 0) break;
       a.set(i, k, element);
     }

@@ -33,7 +33,7 @@ struct Lattice {
 int unit_exponent(const Format& format, const Lattice& lattice);
 
 // Every scaled element of this row is a multiple of 2 to this power.
-int grain_exponent(const DraftOperand& operand, int64_t row, const Lattice& lattice);
+int last_place_exponent(const DraftOperand& operand, int64_t row, const Lattice& lattice);
 
 // Fills B, and as much of each row of A as the bits allow under the draft's scales. Where that is not all,
 // the rows take turns, so that together they still reach every K position.

@@ -11,7 +11,7 @@
 namespace fpconform {
 namespace {
 
-// Of the most common setups, those that models are served in. Libraries have dozens of kernels for each.
+// Returns whether a common setup is one that models are served in. Libraries have dozens of kernels for each.
 bool is_served(const MatmulSetup& setup) {
   if (setup.a != setup.b || setup.out != &kBf16) return false;
   return contains(std::array{&kTensor, &kRow, &kVectorsAndTiles, &kMx32, &kNvfp4Scaling}, setup.scaling);

@@ -38,21 +38,21 @@ struct Epilogue {
   bool scale_out = false;
 };
 
-void add_addend(MatmulDraft& draft, const std::string& name, const Format& format, Shape shape, double grain,
-                const Draw& draw) {
+void add_addend(MatmulDraft& draft, const std::string& name, const Format& format, Shape shape,
+                double last_place, const Draw& draw) {
   Tensor& addend = draft.problem().add_input(name, format, std::move(shape));
   for (int64_t i = 0; i < addend.size(); ++i) {
-    const double magnitude = draw.random.between(1, 15) * grain * power_of_two(draw.bits - 11);
+    const double magnitude = draw.random.between(1, 15) * last_place * power_of_two(draw.bits - 11);
     store(addend, i, draw.random.either_sign(magnitude));
   }
 }
 
 void fill_with_epilogue(MatmulDraft& draft, const Draw& draw, const Epilogue& epilogue) {
-  // All rows share a grain, since a bias is added to them all.
+  // All rows share a last place, since a bias is added to them all.
   constexpr ScaleSpread kSpread{.base = -2, .across_rows = 0, .along_k = 1, .fractions = false};
   draw_scales(draft.a(), draw.random, kSpread);
   draw_scales(draft.b(), draw.random, kSpread);
-  // A factor of 3/4 or 3/2 triples a sum's size in grains, and the addends may take half of the rest.
+  // A factor of 3/4 or 3/2 triples a sum's size in last places, and the addends may take half of the rest.
   const Lattice lattice{.bits = draw.bits,
                         .largest = 3,
                         .headroom = (epilogue.alpha ? 3 : 1) * (epilogue.scale_out ? 3 : 1) * 2};
@@ -60,12 +60,13 @@ void fill_with_epilogue(MatmulDraft& draft, const Draw& draw, const Epilogue& ep
 
   const Format& out = *draft.setup().out;
   const Shape shape = draft.problem().outputs[0].shape;
-  const double grain =
-      power_of_two(grain_exponent(draft.a(), 0, lattice) + grain_exponent(draft.b(), 0, lattice)) *
+  const double last_place =
+      power_of_two(last_place_exponent(draft.a(), 0, lattice) + last_place_exponent(draft.b(), 0, lattice)) *
       draft.scalar("alpha");
   if (epilogue.alpha) draft.set_scalar("alpha", -0.75 * draft.scalar("alpha"));
-  if (epilogue.c) add_addend(draft, "c", out.bits() == 8 ? kBf16 : out, shape, grain, draw);
-  if (epilogue.bias) add_addend(draft, "bias", &out == &kF16 ? kF16 : kBf16, {shape.back()}, grain, draw);
+  if (epilogue.c) add_addend(draft, "c", out.bits() == 8 ? kBf16 : out, shape, last_place, draw);
+  if (epilogue.bias)
+    add_addend(draft, "bias", &out == &kF16 ? kF16 : kBf16, {shape.back()}, last_place, draw);
   if (epilogue.scale_out) draft.set_scalar("scale_out", 1.5 * draft.fitting_scale_out());
 }
 

@@ -13,14 +13,14 @@
 namespace fpconform {
 namespace {
 
-struct Setup {
+struct QuantizeSetup {
   const Format& source;
   const Format& element;
   const Scheme& scheme;
 };
 
 // Fills one block. Blocks are numbered on through the parts of a case.
-using Recipe = void(const Setup& setup, int64_t serial, Random& random, std::span<double> values);
+using Recipe = void(const QuantizeSetup& setup, int64_t serial, Random& random, std::span<double> values);
 
 // Values of every size below `largest`, which lies at a random place.
 void fill_below(double largest, Random& random, std::span<double> values) {
@@ -32,7 +32,7 @@ void fill_below(double largest, Random& random, std::span<double> values) {
   values[place] = random.either_sign(largest);
 }
 
-void ordinary(const Setup& /*setup*/, int64_t /*serial*/, Random& random, std::span<double> values) {
+void ordinary(const QuantizeSetup& /*setup*/, int64_t /*serial*/, Random& random, std::span<double> values) {
   const double deviation = random_magnitude(random, -5, 3);
   for (double& value : values) value = deviation * random.normal();
 }
@@ -41,7 +41,7 @@ constexpr int64_t kMaximumKinds = 8;
 constexpr int64_t kBinades = 254;
 
 // Both sides of each point at which a scale rule steps, in every binade.
-void maxima(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+void maxima(const QuantizeSetup& setup, int64_t serial, Random& random, std::span<double> values) {
   // A second level of scale spans few binades. An f32 scale must stay normal: tiny-blocks goes below that.
   const bool two_level = setup.scheme.tensor_scale != TensorScale::none;
   const int least =
@@ -65,7 +65,8 @@ void maxima(const Setup& setup, int64_t serial, Random& random, std::span<double
   fill_below(neighbour(boundary, setup.source, steps), random, values);
 }
 
-void maximum_position(const Setup& /*setup*/, int64_t serial, Random& random, std::span<double> values) {
+void maximum_position(const QuantizeSetup& /*setup*/, int64_t serial, Random& random,
+                      std::span<double> values) {
   const auto size = static_cast<int64_t>(values.size());
   for (double& value : values) value = random.normal();
   // Short blocks get every position in turn; long ones their two ends and then any.
@@ -76,7 +77,8 @@ void maximum_position(const Setup& /*setup*/, int64_t serial, Random& random, st
 
 // The largest magnitude is the last, the first or any element, and lies far enough above the rest to change
 // the scale by any rule.
-void maximum_at_edges(const Setup& /*setup*/, int64_t serial, Random& random, std::span<double> values) {
+void maximum_at_edges(const QuantizeSetup& /*setup*/, int64_t serial, Random& random,
+                      std::span<double> values) {
   const double size = power_of_two(random.between(-3, 3));
   for (double& value : values) value = size * ((2 * random.uniform()) - 1);
   const std::array<int64_t, 3> places{std::ssize(values) - 1, 0, random.below(std::ssize(values))};
@@ -85,7 +87,7 @@ void maximum_at_edges(const Setup& /*setup*/, int64_t serial, Random& random, st
 }
 
 // The largest magnitude makes the scale a power of two, so the other elements stay ties when they are scaled.
-void ties(const Setup& setup, int64_t /*serial*/, Random& random, std::span<double> values) {
+void ties(const QuantizeSetup& setup, int64_t /*serial*/, Random& random, std::span<double> values) {
   const double scale = power_of_two(random.between(-4, 0));
   for (double& value : values) {
     const double tie = scale * midpoint_above(setup.element, random.below(setup.element.max_code()));
@@ -101,7 +103,7 @@ void ties(const Setup& setup, int64_t /*serial*/, Random& random, std::span<doub
   values.back() = half - scale;
 }
 
-void zero_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+void zero_blocks(const QuantizeSetup& setup, int64_t serial, Random& random, std::span<double> values) {
   ordinary(setup, serial, random, values);
   // A small tensor makes a stand-in scale of 1 overflow when a second level normalizes it.
   for (double& value : values) value *= serial % 3 == 0 ? 0 : 0x1p-12;
@@ -109,7 +111,7 @@ void zero_blocks(const Setup& setup, int64_t serial, Random& random, std::span<d
 }
 
 // Around where the scale, its reciprocal or the input itself leaves the normal range.
-void tiny_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+void tiny_blocks(const QuantizeSetup& setup, int64_t serial, Random& random, std::span<double> values) {
   const int least = setup.source.min_exponent();
   if (serial % 4 == 3 && setup.scheme.tensor_scale == TensorScale::none) {
     ordinary(setup, serial, random, values);
@@ -119,7 +121,7 @@ void tiny_blocks(const Setup& setup, int64_t serial, Random& random, std::span<d
   fill_below(random_magnitude(random, lowest, least + setup.element.max_exponent() + 3), random, values);
 }
 
-void nonfinite_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+void nonfinite_blocks(const QuantizeSetup& setup, int64_t serial, Random& random, std::span<double> values) {
   ordinary(setup, serial, random, values);
   // One scale for the whole tensor passes a NaN on to every block, so most parts have none.
   const int64_t blocks_per_part =
@@ -131,15 +133,16 @@ void nonfinite_blocks(const Setup& setup, int64_t serial, Random& random, std::s
 }
 
 // Whether 0 lies within a block's range decides its zero point.
-void one_sign_blocks(const Setup& setup, int64_t serial, Random& random, std::span<double> values) {
+void one_sign_blocks(const QuantizeSetup& setup, int64_t serial, Random& random, std::span<double> values) {
   ordinary(setup, serial, random, values);
   const double start = serial % 4 < 2 ? 0 : std::fabs(values[0]);
   for (double& value : values) value = (start + std::fabs(value)) * (serial % 2 == 0 ? 1 : -1);
 }
 
-void all_zero(const Setup& /*setup*/, int64_t /*serial*/, Random& /*random*/, std::span<double> /*values*/) {}
+void all_zero(const QuantizeSetup& /*setup*/, int64_t /*serial*/, Random& /*random*/,
+              std::span<double> /*values*/) {}
 
-struct Generator {
+struct BlockGenerator {
   Aim aim;
   Recipe* recipe;
   int64_t blocks;  // wanted, over all parts
@@ -148,7 +151,7 @@ struct Generator {
   Padding padding;
 };
 
-constexpr std::array<Generator, 11> kGenerators{{
+constexpr std::array<BlockGenerator, 11> kGenerators{{
     {ordinary_aim(Tier::smoke, "a scale that is dropped or inverted"), ordinary, 4},
     {{"maxima", Tier::standard, "a scale rule that steps at the wrong place", true},
      maxima,
@@ -178,22 +181,23 @@ constexpr std::array<Generator, 11> kGenerators{{
      {.row = 16}},
 }};
 
-constexpr Generator kEveryShape{
+constexpr BlockGenerator kEveryShape{
     {kShapes, Tier::standard, "a code path that is wrong at some shapes"}, maximum_at_edges, 3};
 
-constexpr Generator kOneSign{
+constexpr BlockGenerator kOneSign{
     {"one-sign", Tier::standard, "a zero point that wraps, or a range that starts at 0", true},
     one_sign_blocks,
     8};
-constexpr Generator kAllZero{{"all-zero", Tier::standard, "a tensor scale of 0, and then 0/0"}, all_zero, 1};
-constexpr Generator kRepeated{
+constexpr BlockGenerator kAllZero{
+    {"all-zero", Tier::standard, "a tensor scale of 0, and then 0/0"}, all_zero, 1};
+constexpr BlockGenerator kRepeated{
     {"repeated", Tier::standard, "a maximum that differs between launches"}, maximum_at_edges, 1};
 
 // Bounds on a case whose blocks are large, or one to a problem.
 constexpr int64_t kMostElements = 1 << 17;
 constexpr int64_t kMostParts = 24;
 
-void fill_blocks(Tensor& x, const Block& block, const Setup& setup, Recipe* recipe, int64_t serial,
+void fill_blocks(Tensor& x, const Block& block, const QuantizeSetup& setup, Recipe* recipe, int64_t serial,
                  Random& random) {
   const int64_t rows = x.spec().rows();
   const int64_t columns = x.spec().columns();
@@ -215,8 +219,8 @@ void fill_blocks(Tensor& x, const Block& block, const Setup& setup, Recipe* reci
 }
 
 // `shape` is that of out.
-Problem build(const Signature& signature, const Setup& setup, const Generator& generator, const Shape& shape,
-              Random& random, int part) {
+Problem build(const Signature& signature, const QuantizeSetup& setup, const BlockGenerator& generator,
+              const Shape& shape, Random& random, int part) {
   const Scheme& scheme = setup.scheme;
   const Block block = resolved(scheme.block, shape);
   const Shape grid = block.grid(shape);
@@ -233,8 +237,8 @@ Problem build(const Signature& signature, const Setup& setup, const Generator& g
 
 struct QuantizeMaker {
   const Signature* signature;
-  Setup setup;
-  const Generator* generator;
+  QuantizeSetup setup;
+  const BlockGenerator* generator;
   Fit fit;
 
   // An id shows the shape of x, and a generator fills that of out.
@@ -275,17 +279,17 @@ struct QuantizeMaker {
   }
 };
 
-void add_setup(const Signature& signature, const Setup& setup, const Fit& fit, CaseList& cases) {
+void add_setup(const Signature& signature, const QuantizeSetup& setup, const Fit& fit, CaseList& cases) {
   const Scheme& scheme = setup.scheme;
   if (!cases.may_want(
           fmt::format("{}/{}-{}/{}/", signature.name, setup.source.name, setup.element.name, scheme.name)))
     return;
-  for (const Generator& generator : kGenerators) {
+  for (const BlockGenerator& generator : kGenerators) {
     if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
     const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
     cases.push_back(QuantizeMaker{&signature, setup, &generator, fit}.with_out({rows, columns}));
   }
-  const auto add = [&](const Generator& generator) {
+  const auto add = [&](const BlockGenerator& generator) {
     cases.push_back(
         QuantizeMaker{&signature, setup, &generator, fit}.with_out({scheme.shape[0], scheme.shape[1]}));
   };

@@ -13,7 +13,7 @@ struct Scheme {
   Block block;
   ScaleRule rule;
   const Format* scale;
-  std::array<int64_t, 2> shape;  // of the cases that have no shape of their own
+  std::array<int64_t, 2> shape;  // for the cases that have no shape of their own
   TensorScale tensor_scale = TensorScale::none;
   bool has_given_zero = false;
 };

@@ -24,7 +24,8 @@ std::span<const Shape> widest_mask_shapes();
 // In one of the three spaces of groups.
 std::span<const Shape> grouped_shapes(const Space& space);
 std::span<const Shape> paged_shapes(Detail detail);
-// Those of matrices, and the widths at which kernels with a block of threads for each row branch.
+// Returns the shapes of matrices, and the widths at which kernels with a block of threads for each row
+// branch.
 std::span<const Shape> fused_shapes(Detail detail);
 std::span<const Shape> matrix_shapes(Detail detail);
 std::span<const Shape> pointwise_shapes(Detail detail);

@@ -15,7 +15,7 @@ struct Space {
   double (*cost)(const Shape& shape);
   double most_cost;
   std::string_view limit;  // most_cost in words
-  // Of any cost.
+  // Draws a shape, whatever it costs.
   Shape (*draw)(Random& random);
   // Changes one extent, and those that must follow it.
   void (*set_extent)(Shape& shape, size_t axis, int64_t extent) =

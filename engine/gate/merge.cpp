@@ -156,9 +156,9 @@ RunReport merge(std::vector<RunReport> shards, const std::vector<std::string>& n
     add_lost_devices(shards, backend.name, whole.faults);
     // No one board or set of libraries stands for several machines.
     for (const RunReport& shard : shards) {
-      const BackendInfo& own = *std::ranges::find(shard.backends, backend.name, &BackendInfo::name);
-      if (own.board != backend.board) backend.board.clear();
-      if (own.libraries != backend.libraries) backend.libraries.clear();
+      const BackendInfo& in_shard = *std::ranges::find(shard.backends, backend.name, &BackendInfo::name);
+      if (in_shard.board != backend.board) backend.board.clear();
+      if (in_shard.libraries != backend.libraries) backend.libraries.clear();
     }
     std::vector<Result> results = joined_results(shards, backend.name);
     settle_causes(results);

@@ -38,7 +38,7 @@ std::vector<Waiver> read_waiver_files(const std::vector<std::string>& paths);
 class WaiverBook {
  public:
   WaiverBook(std::span<const Waiver> waivers, const BackendInfo& backend);
-  // Those that a shard left open.
+  // Takes up the waivers that a shard left open.
   WaiverBook(std::span<const AppliedWaiver> recorded, std::string backend);
 
   // A failure becomes `waived` if each of its findings fits the signature of some waiver.

@@ -17,7 +17,7 @@ struct Installation {
     std::string name;
     std::string why_missing;                  // empty if it was built
     bool stand_in = false;                    // it models a device, so "all" leaves it out
-    std::vector<std::string> worker_command;  // of the program that holds it, if it is no module
+    std::vector<std::string> worker_command;  // starts the program that holds it, if it is no module
   };
 
   std::vector<std::string> worker_command;

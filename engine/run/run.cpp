@@ -23,7 +23,7 @@ struct Plan {
   Backend& backend;
   WaiverBook waivers;
   std::vector<Case> cases;
-  std::vector<size_t> positions;              // of the cases in the unsharded run
+  std::vector<size_t> positions;              // where the cases stand in the unsharded run
   std::vector<std::optional<Result>> judged;  // for each case, before waivers
   std::vector<Result> results;
   std::vector<AppliedWaiver> applied;
@@ -286,12 +286,12 @@ class Runner {
   Headway headway_{};
 };
 
-std::vector<Plan> plan_run(std::vector<Backend>& backends, const std::vector<Waiver>& own_waivers,
+std::vector<Plan> plan_run(std::vector<Backend>& backends, const std::vector<Waiver>& users_waivers,
                            const RunOptions& options, RunReport& report) {
   std::vector<Plan> plans;
   Digest selection;
   for (Backend& backend : backends) {
-    std::vector<Waiver> waivers = own_waivers;
+    std::vector<Waiver> waivers = users_waivers;
     if (options.shipped_waivers && !backend.shipped_waivers().empty()) {
       std::ranges::move(read_waiver_file(backend.shipped_waivers()), std::back_inserter(waivers));
     }
@@ -325,9 +325,9 @@ RunReport run(const RunOptions& options, const Installation& installation, const
   note_start(report, options.required_targets);
   // A thread that a kernel left running may end the process between two launches.
   const platform::ExitGuard guard;
-  const std::vector<Waiver> own_waivers = read_waiver_files(options.waiver_files);
+  const std::vector<Waiver> users_waivers = read_waiver_files(options.waiver_files);
   std::vector<Backend> backends = open_backends(options.backends, installation, options.backend, cancelled);
-  std::vector<Plan> plans = plan_run(backends, own_waivers, options, report);
+  std::vector<Plan> plans = plan_run(backends, users_waivers, options, report);
 
   Runner runner(options, cancelled, progress, checkpoints, plans);
   // A backend that was interrupted while it opened is not described as it is.

@@ -77,8 +77,8 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
   throw UsageError(fmt::format("'{}' matches no case: {}", pattern, suggestion(pattern, cases)));
 }
 
-// Of a whole id whose shape no tier need list.
-std::optional<Case> at_its_own_shape(const std::string& id) {
+// Returns the case of a whole id, at a shape that no tier need list.
+std::optional<Case> at_shape_in_id(const std::string& id) {
   return resized_for(candidates_for({id}, {fit_named_by(id).accumulator_bits}), id);
 }
 
@@ -158,7 +158,7 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
     const size_t known = selected.size();
     take_from(refitted);
     if (contains(unmatched, pattern)) {
-      if (std::optional<Case> test = at_its_own_shape(pattern)) take_from({*std::move(test)});
+      if (std::optional<Case> test = at_shape_in_id(pattern)) take_from({*std::move(test)});
     }
     if (contains(unmatched, pattern)) throw_no_match(pattern, all_cases(fit), tier);
     restore_generators(std::span(selected).subspan(known), pattern, fit.shapes);
@@ -226,7 +226,7 @@ const Case* CasesById::find(const std::string& id) {
   // Each fit has hundreds, so only the likely neighbours are kept.
   if (!known_.contains(id)) learn(fit_named_by(id), id.substr(id.rfind('/') + 1));
   if (!known_.contains(id)) {
-    if (std::optional<Case> test = at_its_own_shape(id)) known_.emplace(id, *std::move(test));
+    if (std::optional<Case> test = at_shape_in_id(id)) known_.emplace(id, *std::move(test));
   }
   const auto found = known_.find(id);
   return found == known_.end() ? nullptr : &found->second;

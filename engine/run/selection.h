@@ -29,8 +29,8 @@ std::string normalized_pattern(std::string_view pattern);
 // its case whatever the tier and the fit. Throws UsageError for a pattern that selects nothing.
 std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit);
 
-// The same, fitted to a backend. Without patterns, these are the cases that it takes. A pattern may be
-// the path of a case file, and one that starts with ! leaves cases out.
+// Selects cases that are adapted to a backend. Without patterns, these are the cases that it takes. A pattern
+// may be the path of a case file, and one that starts with ! leaves cases out.
 std::vector<Case> select_for(const BackendInfo& backend, const std::vector<std::string>& patterns, Tier tier,
                              const Reach& reach = {}, uint64_t seed = 1);
 

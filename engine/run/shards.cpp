@@ -18,7 +18,7 @@ constexpr int64_t kProductsPerUnit = 512;
 constexpr int64_t kInputsPerUnit = 2;
 constexpr int64_t kSweptPerUnit = 32;
 constexpr int64_t kGainOfPeriodicRows = 8;
-// Of a part whose id shows no shape.
+// A part whose id shows no shape is taken to have this many outputs.
 constexpr int64_t kUsualOutputs = 1 << 12;
 constexpr int64_t kOutputsOfSweep = 1 << 16;
 

@@ -274,10 +274,10 @@ std::vector<Dump> read_case_with_outputs(const fs::path& path, const Hints& hint
   Dump joined = alone;
   joined.metadata.merge(beside.metadata);
   at_origin(path.string(), [&] {
-    const std::optional<std::string> own_out = name_of_output(alone);
-    if (!own_out) return;
+    const std::optional<std::string> inner_out = name_of_output(alone);
+    if (!inner_out) return;
     if (name_of_output(beside)) {
-      joined.tensors.erase(*own_out);
+      joined.tensors.erase(*inner_out);
       return;
     }
     for (const auto& [name, tensor] : beside.tensors) {
@@ -285,15 +285,15 @@ std::vector<Dump> read_case_with_outputs(const fs::path& path, const Hints& hint
         continue;
       throw UsageError(
           fmt::format("it holds {0}, and its output file holds {1}: give --set out={1} or --set out={0}",
-                      *own_out, name));
+                      *inner_out, name));
     }
   });
   for (const auto& [name, tensor] : beside.tensors) joined.tensors[name] = tensor;
   if (joined.tensors.size() == alone.tensors.size() + beside.tensors.size()) return {joined};
   // Nobody knows which of two tensors is the stale one, so both must be right.
-  Dump own_first{alone.tensors, joined.metadata};
-  own_first.tensors.merge(beside.tensors);
-  return {joined, own_first};
+  Dump inner_first{alone.tensors, joined.metadata};
+  inner_first.tensors.merge(beside.tensors);
+  return {joined, inner_first};
 }
 
 }  // namespace fpconform

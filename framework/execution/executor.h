@@ -23,7 +23,7 @@ struct Placement {
   bool is_output = false;
   Shape shape;
   Shape strides;
-  uint64_t offset = 0;  // of the allocation
+  uint64_t offset = 0;  // where the allocation starts
   uint64_t bytes = 0;
   uint64_t data_offset = 0;
 };

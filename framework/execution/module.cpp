@@ -60,7 +60,7 @@ void Module::close() {
 }
 
 Reply Module::open(const ModuleSpec& spec, const fpconform_backend* embedded) {
-  const std::vector<std::string> own_libraries = platform::loaded_libraries();
+  const std::vector<std::string> loaded_before = platform::loaded_libraries();
   const fpconform_backend* backend = embedded;
   if (!spec.path.empty()) {
     const platform::SharedLibrary library(spec.path);
@@ -89,7 +89,7 @@ Reply Module::open(const ModuleSpec& spec, const fpconform_backend* embedded) {
   if (reply.outcome != Outcome::ok) return reply;
   backend_ = backend;
   if (!spec.path.empty())
-    reply.properties.emplace_back(kLibrariesKey, digest_of_libraries_beyond(own_libraries));
+    reply.properties.emplace_back(kLibrariesKey, digest_of_libraries_beyond(loaded_before));
   return reply;
 }
 

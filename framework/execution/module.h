@@ -7,8 +7,8 @@
 namespace fpconform {
 
 // A module of any earlier version of the interface keeps working.
-constexpr bool can_load(uint32_t modules_version, uint32_t own_version = FPCONFORM_ABI_VERSION) {
-  return modules_version >= 1 && modules_version <= own_version;
+constexpr bool can_load(uint32_t modules_version, uint32_t hosts_version = FPCONFORM_ABI_VERSION) {
+  return modules_version >= 1 && modules_version <= hosts_version;
 }
 
 // A backend in this process: the only code that speaks the C interface.

@@ -17,12 +17,13 @@ constexpr int64_t kAlignment = 256;
 constexpr int64_t kBytesPerTimeout = int64_t{128} << 20;
 constexpr int64_t kFillerBytes = 4096;
 
-enum class Role : uint8_t { input, output };
+enum class Direction : uint8_t { input, output };
 
-Code filler_code(const Format& format, Filler filler, Role role) {
+Code filler_code(const Format& format, Filler filler, Direction role) {
   if (filler == Filler::nan) return format.has_nan() ? format.nan_code() : format.max_code();
   // An output's differs from any input's, or a kernel that copies padding would seem to have written nothing.
-  return (format.max_code() - (role == Role::output ? 1 : 0)) | (format.has_nan() ? 0 : format.sign_mask());
+  return (format.max_code() - (role == Direction::output ? 1 : 0)) |
+         (format.has_nan() ? 0 : format.sign_mask());
 }
 
 // A tensor's place in memory, with the means to fill and inspect it.
@@ -180,7 +181,8 @@ Observation observe(Executor& executor, const Problem& problem, Filler filler, i
   uint64_t bytes = 0;
   std::deque<Tensor> storages;
   const auto place = [&](const TensorSpec& spec, const Tensor* input) {
-    const Code code = filler_code(*spec.format, filler, input == nullptr ? Role::output : Role::input);
+    const Code code =
+        filler_code(*spec.format, filler, input == nullptr ? Direction::output : Direction::input);
     if (spec.layout == Layout::dense) {
       tensors.emplace_back(spec, input, bytes, code);
     } else {
@@ -216,7 +218,7 @@ Observation observe(Executor& executor, const Problem& problem, Filler filler, i
 bool holds_filler(const Outputs& after_nan) {
   return std::ranges::any_of(after_nan, [](const Output& each) {
     const Tensor& tensor = each.tensor;
-    const Code nan = filler_code(tensor.format(), Filler::nan, Role::output);
+    const Code nan = filler_code(tensor.format(), Filler::nan, Direction::output);
     if (tensor.format().bytes() == 1)
       return std::memchr(tensor.bytes().data(), static_cast<int>(nan), tensor.bytes().size()) != nullptr;
     return tensor.format().bytes() == 2 ? holds_word(tensor.bytes(), static_cast<uint16_t>(nan))
@@ -231,8 +233,8 @@ void mark_unwritten(Outputs& after_nan, Outputs& after_large) {
     if (std::memcmp(first.tensor.bytes().data(), second.tensor.bytes().data(), first.tensor.bytes().size()) ==
         0)
       continue;
-    const Code nan = filler_code(first.tensor.format(), Filler::nan, Role::output);
-    const Code large = filler_code(first.tensor.format(), Filler::large, Role::output);
+    const Code nan = filler_code(first.tensor.format(), Filler::nan, Direction::output);
+    const Code large = filler_code(first.tensor.format(), Filler::large, Direction::output);
     for (int64_t i = 0; i < first.tensor.size(); ++i) {
       if (first.tensor.code(i) != nan || second.tensor.code(i) != large) continue;
       first.unwritten.resize(static_cast<size_t>(first.tensor.size()));

@@ -46,7 +46,7 @@ Channel take_standard_streams();
 // block.
 [[noreturn]] void end_process_group();
 
-// Likewise this process alone, after a last message on standard error.
+// Ends this process alone, without running destructors, after a last message on standard error.
 [[noreturn]] void exit_now(int status, std::string_view message = {});
 
 }  // namespace fpconform::platform

@@ -45,7 +45,7 @@ class Declaring:
         return settings
 
     def flags(self, default: str | None) -> list[str]:
-        """The same for the command line, which knows neither the device nor what the call implies."""
+        """Returns flags for the command line, which knows neither the device nor what the call implies."""
         users = replace(self, implied=None).settings()
         keys = _core.declared_keys(self.settings())
         flags = (

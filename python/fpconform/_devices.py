@@ -39,7 +39,7 @@ HOST = Device("cpu", "the processor", "fp32", "e4m3")
 
 
 def describe(device: Any) -> Device:
-    """For a torch.device."""
+    """Describes a torch.device."""
     if device.type == "cpu":
         return HOST
     if device.type != "cuda":

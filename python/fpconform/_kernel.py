@@ -139,8 +139,8 @@ def _place_of(error: BaseException) -> str:
         for each in traceback.extract_tb(error.__traceback__)
         if Path(each.filename).parent != Path(__file__).parent
     ]
-    own = [each for each in frames if each.filename == frames[0].filename]
-    return f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
+    in_kernel = [each for each in frames if each.filename == frames[0].filename]
+    return f" ({in_kernel[-1].filename}:{in_kernel[-1].lineno})" if in_kernel else ""
 
 
 class Adapter:

@@ -64,7 +64,7 @@ class Parameters:
         )
 
     def check_optional_ones(self) -> None:
-        """For a run that judged nothing, which a mistyped optional parameter would explain."""
+        """Looks for a mistyped optional parameter, which would explain why a run judged nothing."""
         for name in self.named:
             if name not in self._supplied and self._not_taken.intersection(self._meant_by(name)):
                 raise self._mistyped(name)

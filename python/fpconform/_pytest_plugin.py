@@ -50,7 +50,7 @@ def _report_paths(config: pytest.Config) -> dict[str, Path]:
 
 
 def _give_back(targets: list[str]) -> None:
-    """For a run inside another."""
+    """Gives the targets back to the run that this one is inside."""
     _core.take_over_targets(targets)
 
 

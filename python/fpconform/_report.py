@@ -47,7 +47,7 @@ class Report:
         return self.text
 
     def _repr_html_(self) -> str:
-        """For a notebook, whose own styles and scripts must stay apart from the page's."""
+        """Frames the page, since a notebook's styles and scripts must stay apart from it."""
         return (
             '<iframe sandbox="allow-scripts" style="width: 100%; height: 40em; border: 0" '
             f'srcdoc="{html.escape(self.html)}"></iframe>'

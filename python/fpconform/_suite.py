@@ -99,7 +99,9 @@ def _around_case_id(kernel: Callable[..., Any], arguments: dict[str, Any]) -> tu
 
 def _spelled(value: object) -> str:
     if isinstance(value, Limits):
-        changed = [f"{key}={own!r}" for key, own in vars(value).items() if own != getattr(Limits(), key)]
+        changed = [
+            f"{key}={limit!r}" for key, limit in vars(value).items() if limit != getattr(Limits(), key)
+        ]
         return f"fpconform.Limits({', '.join(changed)})"
     return repr(value if isinstance(value, int | float | Mapping | Sequence) else str(value))
 

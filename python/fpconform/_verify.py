@@ -53,7 +53,7 @@ def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, 
 def verify_arguments(
     arguments: Mapping[str, Any], declaring: Declaring, allow_weak: bool = True
 ) -> tuple[Verdict, str]:
-    """Hands a call's tensors and settings to the engine. Returns the verdict, and the same as a JSON report."""
+    """Hands a call's tensors and settings to the engine. Returns the verdict, and its JSON report."""
     given = {key: value for key, value in arguments.items() if value is not None}
     device = device_of(given["out"])
     if uses_accumulator(given.get("op"), given) and not _core.fp8_of_target(str(given.get("ran_on")).lower()):

@@ -53,8 +53,8 @@ function operationBody(operation, someRows) {
   function expand() {
     const open = toggle.getAttribute("aria-expanded") === "false";
     toggle.setAttribute("aria-expanded", open);
-    const lines = [...(open ? byFormats : [])].map(([formats, own]) =>
-      element("tr.format", element("th", { scope: "row" }, formats), columns.map((column) => countsButton(own, column, { operation, formats }))),
+    const lines = [...(open ? byFormats : [])].map(([formats, members]) =>
+      element("tr.format", element("th", { scope: "row" }, formats), columns.map((column) => countsButton(members, column, { operation, formats }))),
     );
     body.replaceChildren(body.firstChild, ...lines);
     toggle.focus();

@@ -77,7 +77,7 @@ function oddOnesOut() {
 }
 
 function factsOf(column) {
-  const own = column.available
+  const facts = column.available
     ? [
         ["Device", column.device],
         ["Target", column.target],
@@ -92,7 +92,7 @@ function factsOf(column) {
       ]
     : [["Unavailable", column.reason]];
   const run = runs[column.run];
-  return new Map(runs.length > 1 ? [["Verdict", run.outcome], ...own, ...run.facts] : own);
+  return new Map(runs.length > 1 ? [["Verdict", run.outcome], ...facts, ...run.facts] : facts);
 }
 
 // A column for each backend. What all have in common is said once, so that a difference shows.

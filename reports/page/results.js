@@ -73,9 +73,9 @@ function matchingRows() {
 
 function resultLine({ row, cell }) {
   const marks = columns.map((column) => {
-    const own = row.cells[column.index];
-    const node = mark(own.kind, columns.length === 1 && own.status);
-    node.title = `${column.label}: ${own.status}`;
+    const inColumn = row.cells[column.index];
+    const node = mark(inColumn.kind, columns.length === 1 && inColumn.status);
+    node.title = `${column.label}: ${inColumn.status}`;
     node.classList.toggle("odd", Boolean(row.odd?.includes(column)));
     return node;
   });

@@ -17,7 +17,7 @@ Bytes bytes_of(const std::vector<Value>& values) {
   return {bytes.begin(), bytes.end()};
 }
 
-// Of an element as the libraries take it: FP6 and FP4 are packed.
+// Returns the bits of an element as the libraries take it: FP6 and FP4 are packed.
 int64_t bits_of(std::string_view format);
 
 // Arrays on the device, with an i32 for each group.

@@ -19,7 +19,7 @@ enum class ScaleLayout : uint8_t {
   vector_128,
   block_128,
   ue4m3_tiles,     // 128 rows by 4 blocks
-  ue8m0_tiles,     // likewise
+  ue8m0_tiles,     // 128 rows by 4 blocks
   ue8m0_rows,      // as the operand lies
   ue8m0_shuffled,  // 32 rows by 8 blocks
   ue8m0_slabs      // all rows by 4 blocks
@@ -30,7 +30,7 @@ struct Scaling {
   std::string_view scheme;  // as in the ids of the cases
   ScaleLayout a;
   ScaleLayout b;
-  size_t least_version;  // of the libraries that know these modes, in their own numbering
+  size_t least_version;  // the library's first version with these modes, in its own numbering
   std::string_view needs;
   std::string_view suffix;  // tells the modes of one scheme apart
 
@@ -40,8 +40,8 @@ struct Scaling {
 
 inline constexpr std::string_view kNoMode = "has no mode for these operands and scales";
 
-// Those that describe the call's scales and break no rule. Throws Unsupported, with the rule, if none is
-// left.
+// Returns the scalings that describe the call's scales and break no rule. Throws Unsupported, with the rule,
+// if none is left.
 std::vector<Scaling> fitting_scalings(std::string_view library, std::span<const Scaling> scalings,
                                       const backend::Call& call,
                                       const std::function<std::string_view(const Scaling&)>& broken_rule);

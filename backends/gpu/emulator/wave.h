@@ -41,10 +41,10 @@ struct MatrixLayout {
 
 // A stand-in for a unit's rounding: about as narrow as the real one, and not bit-exact.
 struct Arithmetic {
-  int terms;       // are added up exactly
-  int block_bits;  // of that sum are kept
-  int sum_bits;    // of the running sum are kept; 0 for an f32 addition
-  int fused = 1;   // of those sums join the running sum at once
+  int terms;       // so many products are added up exactly
+  int block_bits;  // so many bits of their sum are kept
+  int sum_bits;    // so many bits of the running sum are kept; 0 for an f32 addition
+  int fused = 1;   // so many sums of products join the running sum at once
 };
 
 struct Decoder {

@@ -83,7 +83,7 @@ struct QuantizeArguments {
   Index rows;
   Index columns;
   Word carry;  // the scale rule: added to the bits of the block's maximum before its exponent is taken
-  int largest_exponent;  // of the element format
+  int largest_exponent;  // that the element format has
 };
 
 // One wave makes each tile. Tiles are numbered along rows, then down, then through the batch.
@@ -103,7 +103,7 @@ struct MatmulArguments {
   int group;  // no scale of either operand changes within this many K positions
   int chain;  // the unit's running sum moves to f32 this often
   Narrowing narrowing;
-  int first_group;  // of this launch, which is one of several
+  int first_group;  // where this launch starts, as one of several
 };
 
 constexpr int kWeightRows = 8;

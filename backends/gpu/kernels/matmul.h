@@ -106,10 +106,10 @@ class Tile {
       const int end = first + least(group, p_.k - first);
       Sums sums{};
       for (int k = first; k < end; k += p_.chain) {
-        const Sums own = chain(k, k + least(p_.chain, end - k), start);
+        const Sums partial = chain(k, k + least(p_.chain, end - k), start);
         start = {};
 #pragma unroll
-        for (int i = 0; i < Unit::kSums; ++i) sums[i] += own[i];
+        for (int i = 0; i < Unit::kSums; ++i) sums[i] += partial[i];
       }
 #pragma unroll
       for (int i = 0; i < Unit::kSums; ++i) {

@@ -85,9 +85,9 @@ bool succeeds_in_a_copy(const std::function<bool()>& attempt) {
     attempting_thread = GetCurrentThreadId();
     return (*static_cast<std::function<bool()>*>(function))() ? TRUE : FALSE;
   };
-  std::function<bool()> own = attempt;
+  std::function<bool()> copy = attempt;
   const LPTOP_LEVEL_EXCEPTION_FILTER usual = SetUnhandledExceptionFilter(end_attempting_thread);
-  const Handle thread(checked("CreateThread", CreateThread(nullptr, 0, run, &own, 0, nullptr)));
+  const Handle thread(checked("CreateThread", CreateThread(nullptr, 0, run, &copy, 0, nullptr)));
   WaitForSingleObject(thread.get(), INFINITE);
   attempting_thread = 0;
   SetUnhandledExceptionFilter(usual);

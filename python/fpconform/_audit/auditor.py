@@ -51,12 +51,12 @@ def _is_made_of_others(func: Any) -> bool:
     if not torch._C._dispatch_has_kernel(func.name()):
         return False
     keys = ("CompositeImplicitAutograd", "CompositeExplicitAutograd", "CPU", "CUDA")
-    composite, *own = (torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key) for key in keys)
-    return bool(composite and not any(own))
+    composite, *dedicated = (torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key) for key in keys)
+    return bool(composite and not any(dedicated))
 
 
 def _shares(narrow: Any, source: Any) -> tuple[float, float]:
-    """Of values at or past the top of the format's range, and of those below its normal range."""
+    """Returns the shares of values at or past the top of the format's range, and below its normal range."""
     limits = torch.finfo(narrow.dtype)
     sizes = narrow.float().abs()
     is_small = sizes < limits.smallest_normal

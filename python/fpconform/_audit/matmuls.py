@@ -178,6 +178,6 @@ def grouped_mm(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator
             _of_group(data, each, group, stretch, a.dim() == b.dim())
             for data, each in zip((a, b), scales, strict=True)
         ]
-        own = out[group] if out.dim() == 3 else out[stretch] if a.dim() == 2 else out[:, stretch]
+        groups_out = out[group] if out.dim() == 3 else out[stretch] if a.dim() == 2 else out[:, stretch]
         bias = None if given.get("bias") is None else given["bias"][group]
-        yield _sliced(sampler, own, operands[0], operands[1], {**given, "bias": bias})
+        yield _sliced(sampler, groups_out, operands[0], operands[1], {**given, "bias": bias})

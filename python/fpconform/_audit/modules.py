@@ -10,7 +10,7 @@ import torch
 from fpconform._audit.sites import text_of
 
 OUTSIDE = "(no module)"
-# Of steps from one module to another, for finding the module of an autograd node.
+# So many steps between modules are kept, for finding the module of an autograd node.
 _MOST_REMEMBERED = 200_000
 
 

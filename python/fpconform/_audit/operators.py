@@ -132,13 +132,13 @@ READERS: dict[str, Reader] = {
 
 def is_low_precision(name: str, is_view: bool, tensors: list[Any]) -> bool:
     """Whether a call is one that the report must account for, judged or not."""
-    namespace, _, own = name.partition(".")
-    if is_view or (namespace == "aten" and _MOVES.fullmatch(own)):
+    namespace, _, short_name = name.partition(".")
+    if is_view or (namespace == "aten" and _MOVES.fullmatch(short_name)):
         return False
     if any(is_narrow_float(each) for each in tensors):
         return not (READERS.get(name) is cast and len({each.dtype for each in tensors}) == 1)
-    if "attention" in own or "grouped_mm" in own:
+    if "attention" in short_name or "grouped_mm" in short_name:
         return any(each.dtype in (torch.bfloat16, torch.float16) for each in tensors)
-    is_product = namespace != "aten" or any(word in own for word in _PRODUCTS)
+    is_product = namespace != "aten" or any(word in short_name for word in _PRODUCTS)
     has_bytes = any(each.dtype in (torch.int8, torch.uint8) or each.is_quantized for each in tensors)
-    return (is_product and has_bytes) or "int4" in own
+    return (is_product and has_bytes) or "int4" in short_name

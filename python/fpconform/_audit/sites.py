@@ -76,20 +76,20 @@ def layers_of(sites: dict[Place, Site]) -> list[Layer]:
     for place, site in sites.items():
         by_module.setdefault(place.module, []).append(site)
     layers = []
-    for module, own in by_module.items():
-        verdicts = [site.verdict for site in own if site.verdict]
-        statuses = {"weak" if site.status == TOO_WEAK else site.status for site in own} | {
-            "unjudged" for site in own if site.why_unjudged or not site.verdict
+    for module, members in by_module.items():
+        verdicts = [site.verdict for site in members if site.verdict]
+        statuses = {"weak" if site.status == TOO_WEAK else site.status for site in members} | {
+            "unjudged" for site in members if site.why_unjudged or not site.verdict
         }
         layers.append(
             Layer(
                 module,
                 next(status for status in ("fail", "unjudged", "weak", "pass") if status in statuses),
-                sum(site.calls for site in own),
-                sum(site.judged for site in own),
+                sum(site.calls for site in members),
+                sum(site.judged for site in members),
                 _largest(verdict.caught_error for verdict in verdicts if verdict.status == "pass"),
-                _largest(site.saturated for site in own),
-                _largest(site.underflowed for site in own),
+                _largest(site.saturated for site in members),
+                _largest(site.underflowed for site in members),
             )
         )
     return layers
@@ -150,8 +150,8 @@ def unjudged_lines(sites: dict[Place, Site]) -> list[str]:
                 (place.module, site.calls - site.judged)
             )
     lines = []
-    for (operator, reason), own in groups.items():
-        others = len({module for module, _ in own}) - 1
-        where = own[0][0] + (f" and {others} more" if others else "")
-        lines.append(f"not judged: {sum(count for _, count in own)} x {operator} in {where}: {reason}")
+    for (operator, reason), members in groups.items():
+        others = len({module for module, _ in members}) - 1
+        where = members[0][0] + (f" and {others} more" if others else "")
+        lines.append(f"not judged: {sum(count for _, count in members)} x {operator} in {where}: {reason}")
     return lines

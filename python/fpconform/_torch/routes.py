@@ -156,7 +156,7 @@ NAMES = ("cpu", "cuda", *_GPU_ROUTES)
 
 
 def routes_of(gpu: Device) -> list[str]:
-    """Those that plain `torch` stands for."""
+    """Returns the routes that plain `torch` stands for."""
     return [name for name, describe in _GPU_ROUTES.items() if describe(gpu)]
 
 

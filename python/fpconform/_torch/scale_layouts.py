@@ -13,12 +13,12 @@ def _padded_rows(scales: Any, multiple: int) -> Any:
 
 
 def along_rows(scales: Any) -> Any:
-    """Of 1x128 blocks: [rows, K / 128], with neighbouring rows next to each other."""
+    """Lays out scales of 1x128 blocks as [rows, K / 128], with neighbouring rows next to each other."""
     return _padded_rows(scales.t(), 1).t()
 
 
 def along_k(scales: Any) -> Any:
-    """Of 128x128 blocks: [K / 128 padded to 4, rows / 128], with neighbours in K next to each other."""
+    """Lays out scales of 128x128 blocks as [K / 128 padded to 4, rows / 128], with K contiguous."""
     return _padded_rows(scales, 4).t()
 
 
