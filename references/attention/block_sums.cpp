@@ -19,7 +19,7 @@ constexpr int64_t kKeysOfTile = 32;
 using OfQueries = std::array<double, kTallestBlock>;
 
 auto raised_to(double floor) {
-  return [floor](double value) { return value == 0 ? 0 : std::max(std::fabs(value), floor); };
+  return [floor](double value) { return weight_of(value, floor); };
 }
 
 }  // namespace
@@ -45,8 +45,10 @@ void BlockSums::sum(const QueryBlock& block) {
   find_extremes(block);
 }
 
+// Finds each logit and the error of its sum, and what they say of each query.
 void BlockSums::find_logits(const QueryBlock& block) {
-  // These are free until the keys are weighed.
+  // These two arrays are free until weigh() fills them. Until the loop below, errors_ holds each logit's
+  // weight.
   std::vector<double>& masks = probabilities_;
   std::vector<double>& in_unit = excesses_;
   fill_masks(head_, block, masks);
@@ -81,7 +83,8 @@ void BlockSums::find_logits(const QueryBlock& block) {
         const double mask = of_mask[at];
         const double count = terms[at];
         const double unit_error = of_unit[at];
-        // A kernel that scales its operands first rounds each term, and each partial sum.
+        // The unit loses nothing if the terms fit a chain. But a kernel that scales its operands first rounds
+        // each term, and each partial sum.
         const double relative = (leading_bit(weight) < lowest_bits[at] + chain_limit ? 0 : unit_error) +
                                 ((count + kArgumentRoundings) * kF32Rounding);
         const double overflow = one_if(weight * gain * (1 + relative) > largest);
@@ -121,7 +124,8 @@ void BlockSums::add_logit_roundings(const QueryBlock& block, const std::vector<d
   const double size = std::fabs(head_.logit_scale);
   const double gain = std::max(1.0, size);
   const double safe = largest_safe_logit(declaration_);
-  // The sum, the scale and their product; then a cap's quotient, its tanh, their product and two constants.
+  // A kernel rounds the sum, the scale and their product; then a cap's quotient, its tanh, their product and
+  // two constants.
   const int roundings = head_.soft_cap == 0 ? 3 : 8;
   const double of_product = rounding_error(roundings, format);
   const double of_mask = rounding_error(2, format);
@@ -140,6 +144,7 @@ void BlockSums::add_logit_roundings(const QueryBlock& block, const std::vector<d
   }
 }
 
+// Finds each probability, and how far a kernel's may be from it before and after it is rounded.
 void BlockSums::weigh(const QueryBlock& block) {
   const Format& format = *declaration_.attention->probabilities;
   roundings_.resize(block.pairs());
@@ -176,10 +181,13 @@ void BlockSums::weigh(const QueryBlock& block) {
         const int64_t at = first + i;
         const double logit = logits[at];
         const double size = std::max(std::fabs(logit), std::fabs(top[i]));
+        // Each exponential on a key's way adds its own error, and that of four roundings of its argument.
         const double if_live = errors[at] + (exponentials * (function_error + (4 * kF32Rounding * size)));
         const double error = logit == -kInfinity ? 0 : if_live;
         const double probability = probabilities[at] * per_total[i];
+        // Any exponent near 600 makes the bound useless, and the cap keeps the sums finite.
         const double most = exp_in_lanes(std::min(logit - top[i] + error, 600.0)) * per_total[i];
+        // Rounding loses half a last place, or for a subnormal half the least value, but never more than all.
         const double rounding = std::max(relative * most, std::min(most, least[i]));
         const double floor = least_probability * (divides_first ? 1 : per_total[i]);
         errors[at] = error;
@@ -220,12 +228,12 @@ void BlockSums::Extremes::reset(int64_t count) {
 
 void BlockSums::Extremes::add(int64_t at, const double* lows, const double* highs, const double* sizes,
                               int64_t columns) {
-  vectorized([=, own_least = &least[at], own_most = &most[at], own_sizes = &magnitudes[at]] {
+  vectorized([=, to_least = &least[at], to_most = &most[at], to_sizes = &magnitudes[at]] {
     FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < columns; ++j) {
-      own_least[j] = lows[j] < own_least[j] ? lows[j] : own_least[j];
-      own_most[j] = highs[j] > own_most[j] ? highs[j] : own_most[j];
-      own_sizes[j] += std::fabs(sizes[j]);
+      to_least[j] = lows[j] < to_least[j] ? lows[j] : to_least[j];
+      to_most[j] = highs[j] > to_most[j] ? highs[j] : to_most[j];
+      to_sizes[j] += std::fabs(sizes[j]);
     }
   });
 }

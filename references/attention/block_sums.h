@@ -1,6 +1,8 @@
 #pragma once
 
-// The sums over keys that the bound of a block of queries needs. docs/bounds.md derives them.
+// Works out, for a block of queries, all the sums over keys that attention's bound needs. head_bound.cpp
+// makes each output's bound of them. docs/bounds.md derives it under "Attention", where p is a key's exact
+// probability, v its value, o the exact output, and n the error of its logit.
 
 #include <vector>
 
@@ -11,7 +13,8 @@
 
 namespace fpconform {
 
-// On the way from a raw sum to an exponential: three scales, log2(e), the mask, the maximum and a spare two.
+// A raw sum is rounded so often on its way to an exponential: for three scales, log2(e), the mask, the
+// maximum and a spare two.
 inline constexpr int kArgumentRoundings = 8;
 
 // A key of a query is visible unless it is masked, and live if its logit is not minus infinity either.
@@ -19,26 +22,27 @@ struct QuerySums {
   int64_t visible = 0;
   int64_t live = 0;
   int64_t likeliest_key = 0;
-  bool has_nan = false;       // among the visible logits
-  bool may_overflow = false;  // the sum of one of those, in the accumulator
+  bool has_nan = false;       // some visible logit is NaN
+  bool may_overflow = false;  // some visible logit may overflow on its way
   // Some key's sum may overflow or be NaN without its mask. This is known only if all keys are summed.
   bool has_wild_key = false;
-  double top = -kInfinity;
-  double total = 0;        // of exp(logit - top)
-  double least_total = 0;  // the least share of it that a kernel may find
-  double excess = 0;       // how much more than all of it a kernel may find
-  double lost = 0;         // by rounding the probabilities
+  double top = -kInfinity;  // the largest logit
+  double total = 0;         // the softmax's divisor, sum(exp(logit - top))
+  double least_total = 0;   // sum(p exp(-n)), the least share of the divisor that a kernel may find
+  double excess = 0;        // sum(p (exp(n) - 1)), the most that it may find beyond all of it
+  double lost = 0;          // the most that rounding can take from all the probabilities together
 };
 
-// Of one query and one column of V, over the live keys.
+// Describes one query and one column of V, over the live keys.
 struct ColumnSums {
-  double mean;
-  double moved;     // by wrong weights, which divisor and dividend share
-  double furthest;  // that a weighted mean can move
-  double largest;
-  double magnitudes;
-  double rounded;  // by rounding the probabilities, which the divisor may or may not see
-  double weight;
+  double mean;        // o
+  double moved;       // sum(p (exp(n) - 1) |v - o|), from the errors that divisor and dividend share
+  double furthest;    // max |v - o|, beyond which no weighted mean can move
+  double largest;     // max |v|
+  double magnitudes;  // sum |v|
+  double rounded;     // what rounding the probabilities can cost, whether or not the divisor sees it
+  double
+      weight;  // that of the sum of p v, in the sense of SumBound, with the largest p that a kernel may have
 };
 
 class BlockSums {
@@ -50,12 +54,13 @@ class BlockSums {
   // Queries count from the first of the block.
   const QuerySums& of_query(int64_t i) const { return queries_[i]; }
   ColumnSums of_column(int64_t i, int64_t column) const;
-  // No kernel may round its probability to zero, and so none may skip it.
+  // Returns true if no kernel may round the key's probability to zero, and so none may skip it.
   bool must_count(const QueryBlock& block, int64_t i, int64_t key) const;
 
   const SumBound& value_bound() const { return value_bound_; }
+  // Returns how often an online softmax may rescale its sums.
   double rescales() const;
-  // What a kernel multiplies its probabilities by before it rounds them.
+  // Returns what a kernel multiplies its probabilities by before it rounds them.
   double lift() const {
     return declaration_.attention->probabilities->bits() > 8 ? 1 : declaration_.attention->probability_scale;
   }
@@ -69,7 +74,7 @@ class BlockSums {
   }
 
  private:
-  // Of each column, over some keys.
+  // Gathers the least value, the greatest value and the sum of magnitudes of each column, over some keys.
   struct Extremes {
     void reset(int64_t count);
     void add(int64_t at, const double* lows, const double* highs, const double* sizes, int64_t columns);
@@ -90,19 +95,19 @@ class BlockSums {
   const Declaration& declaration_;
   SumBound logit_bound_;
   SumBound value_bound_;
-  std::vector<double> logit_errors_;  // relative, by the count of terms
+  std::vector<double> logit_errors_;  // SumBound::relative for each count of terms
 
   std::vector<QuerySums> queries_;
-  // Of each pair.
+  // These have an entry for each pair of a query and a key.
   std::vector<int32_t> terms_;
   std::vector<int16_t> lowest_bits_;
   std::vector<double> logits_;
-  std::vector<double> errors_;         // a kernel's weight for the key may be off by the factor exp(error)
-  std::vector<double> probabilities_;  // of all keys' together, 1
-  std::vector<double> excesses_;       // how much larger than that the kernel's may be
-  std::vector<double> roundings_;      // what rounding it may lose
-  std::vector<double> aligned_;        // how much it weighs in a matrix unit
-  // Of each query and column.
+  std::vector<double> errors_;         // n
+  std::vector<double> probabilities_;  // p
+  std::vector<double> excesses_;       // p (exp(n) - 1)
+  std::vector<double> roundings_;      // what rounding the kernel's p may lose
+  std::vector<double> aligned_;        // the most that the rounded p can weigh in a matrix unit
+  // These hold ColumnSums for each query and column.
   std::vector<double> means_;
   std::vector<double> moved_;
   std::vector<double> rounded_;

@@ -5,42 +5,28 @@
 namespace fpconform {
 namespace {
 
-// Stands for the lowest bit of zero. A sum with it is above half of it.
-constexpr int16_t kBitOfZero = 8000;
-
 void find_lowest_bits(const double* values, int64_t count, int16_t* bits) {
   vectorized([=] {
     for (int64_t i = 0; i < count; ++i) {
       const auto value = static_cast<float>(values[i]);
-      bits[i] = static_cast<int16_t>(value == 0 ? kBitOfZero : lowest_bit_of_float(value));
+      bits[i] = static_cast<int16_t>(value == 0 ? kNoBit : lowest_bit_of_float(value));
     }
   });
 }
 
-std::pair<int32_t, int16_t> count_along_depth(const int16_t* of_query, const int16_t* of_key, int64_t depth) {
-  return vectorized([=] {
-    int32_t count = 0;
-    int16_t lowest = kBitOfZero;
-    for (int64_t d = 0; d < depth; ++d) {
-      const auto bit = static_cast<int16_t>(of_query[d] + of_key[d]);
-      lowest = std::min(lowest, bit);
-      count += bit < kBitOfZero / 2 ? 1 : 0;
-    }
-    return std::pair(count, lowest);
-  });
-}
-
+// Does what count_products does, for all queries at once. A head is so short that summing across the lanes
+// for each pair would take most of the time.
 void count_along_queries(std::span<const std::array<int16_t, kTallestBlock>> by_depth, const int16_t* of_key,
                          int64_t height, int32_t* counts, int16_t* lowest_bits) {
   vectorized([=] {
     std::array<int16_t, kTallestBlock> count{};
     std::array<int16_t, kTallestBlock> lowest;
-    lowest.fill(kBitOfZero);
+    lowest.fill(kNoBit);
     for (size_t d = 0; d < by_depth.size(); ++d) {
       for (int64_t i = 0; i < kTallestBlock; ++i) {
         const auto bit = static_cast<int16_t>(by_depth[d][i] + of_key[d]);
         lowest[i] = bit < lowest[i] ? bit : lowest[i];
-        count[i] = static_cast<int16_t>(count[i] + (bit < kBitOfZero / 2 ? 1 : 0));
+        count[i] = static_cast<int16_t>(count[i] + (bit < kNonzeroLimit ? 1 : 0));
       }
     }
     std::copy_n(count.begin(), height, counts);
@@ -51,6 +37,7 @@ void count_along_queries(std::span<const std::array<int16_t, kTallestBlock>> by_
 }  // namespace
 
 QueryBlock::QueryBlock(const HeadInputs& head, std::span<const int64_t> wanted, bool has_all_keys) {
+  // About 2^17 pairs keep the arrays of BlockSums in the cache.
   const int64_t most = std::clamp<int64_t>((1 << 17) / head.k.rows() / 16 * 16, 16, kTallestBlock);
   rows.assign(wanted.begin(), wanted.begin() + std::min(most, std::ssize(wanted)));
   end_key =
@@ -65,9 +52,9 @@ void fill_masks(const HeadInputs& head, const QueryBlock& block, std::vector<dou
   const int64_t first_in_reach_of_all = head.keys_in_reach(block.rows.back()).first;
   const int64_t end_in_reach_of_all = head.keys_in_reach(block.rows.front()).second;
   for (int64_t key = block.first_key; key < block.end_key; ++key) {
-    double* const own = &masks[(key - block.first_key) * height];
+    double* const of_key = &masks[(key - block.first_key) * height];
     if (head.mask == nullptr && key >= first_in_reach_of_all && key < end_in_reach_of_all) continue;
-    for (int64_t i = 0; i < height; ++i) own[i] = head.mask_at(block.rows[i], key);
+    for (int64_t i = 0; i < height; ++i) of_key[i] = head.mask_at(block.rows[i], key);
   }
 }
 
@@ -93,9 +80,11 @@ void count_terms(const HeadInputs& head, const QueryBlock& block, std::vector<in
       count_along_queries(by_depth, bits.data(), height, &counts[at], &lowest_bits[at]);
       continue;
     }
-    for (int64_t i = 0; i < height; ++i)
-      std::tie(counts[at + i], lowest_bits[at + i]) =
-          count_along_depth(&queries[i * depth], bits.data(), depth);
+    for (int64_t i = 0; i < height; ++i) {
+      const ProductCount count = count_products(&queries[i * depth], bits.data(), depth);
+      counts[at + i] = static_cast<int32_t>(count.nonzero);
+      lowest_bits[at + i] = static_cast<int16_t>(count.lowest_bit);
+    }
   }
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// The products of a block of queries with a range of keys. What there is for each pair lies key by key, so
-// that vectors run along the queries. Each factor from Q, K or V first passes through a function.
+// Multiplies a block of queries by a range of keys, and their probabilities by V, for BlockSums. An array
+// with an entry for each pair of a query and a key lies key by key, so that vectors run along the queries.
+// Each factor from Q, K or V first passes through a function, so that the same code sums values and weights.
 
 #include <vector>
 
@@ -15,7 +16,7 @@ inline constexpr int64_t kTallestBlock = 64;
 inline constexpr int64_t kKeysAtOnce = 128;
 
 struct QueryBlock {
-  // As many of the rows as suit the cache, with the keys that they may see or with all.
+  // Takes as many of the rows as suit the cache, with either all keys or only those that the rows may see.
   QueryBlock(const HeadInputs& head, std::span<const int64_t> wanted, bool has_all_keys);
 
   int64_t height() const { return std::ssize(rows); }
@@ -27,14 +28,14 @@ struct QueryBlock {
   int64_t end_key;
 };
 
-// HeadInputs::mask_at of each pair.
+// Writes HeadInputs::mask_at of each pair.
 void fill_masks(const HeadInputs& head, const QueryBlock& block, std::vector<double>& masks);
 
-// Of each pair: how many terms of its logit are not zero, and their lowest bit.
+// Writes, for each pair, how many terms of its logit are not zero, and their lowest bit.
 void count_terms(const HeadInputs& head, const QueryBlock& block, std::vector<int32_t>& counts,
                  std::vector<int16_t>& lowest_bits);
 
-// They are written to `space`, unless the function changes nothing.
+// Returns the function's results, which are written to `space` unless the function changes nothing.
 template <class Map>
 const double* mapped(const double* from, int64_t count, std::vector<double>& space, Map map) {
   if constexpr (std::is_same_v<Map, std::identity>) {
@@ -48,7 +49,7 @@ const double* mapped(const double* from, int64_t count, std::vector<double>& spa
   }
 }
 
-// Of each pair, the sum along the depth. That of a sink is 0.
+// Writes each pair's inner product. That of a sink is 0.
 template <class OfQuery, class OfKey>
 void sum_along_depth(const HeadInputs& head, const QueryBlock& block, OfQuery of_query, OfKey of_key,
                      std::vector<double>& sums) {
@@ -68,7 +69,7 @@ void sum_along_depth(const HeadInputs& head, const QueryBlock& block, OfQuery of
   std::vector<double> space;
   for (int64_t first = block.first_key; first < end; first += kKeysAtOnce) {
     const int64_t count = std::min(kKeysAtOnce, end - first);
-    // So the zeros are still in the cache.
+    // The sums are zeroed only now, so that the product finds them in the cache.
     sums.resize(sums.size() + static_cast<size_t>(count * height));
     add_product({mapped(head.k.row(first), count * depth, space, of_key), count, depth},
                 {queries.data(), height, by_depth ? 1 : depth, by_depth ? height : 1}, depth,
@@ -77,7 +78,7 @@ void sum_along_depth(const HeadInputs& head, const QueryBlock& block, OfQuery of
   sums.resize(block.pairs());
 }
 
-// For each query and each column of V, the sum over the keys, whose factors are given for each pair.
+// Writes, for each query and each column of V, the sum over the keys of the pair's factor times the value.
 template <class OfValue>
 void sum_over_keys(const HeadInputs& head, const QueryBlock& block, const std::vector<double>& factors,
                    OfValue of_value, std::vector<double>& sums) {
@@ -87,9 +88,9 @@ void sum_over_keys(const HeadInputs& head, const QueryBlock& block, const std::v
   std::vector<double> space;
   for (int64_t first = block.first_key; first < block.end_key; first += kKeysAtOnce) {
     const int64_t count = std::min(kKeysAtOnce, block.end_key - first);
-    const double* const own = &factors[(first - block.first_key) * height];
+    const double* const of_keys = &factors[(first - block.first_key) * height];
     const double* const values = mapped(head.v.row(first), count * columns, space, of_value);
-    add_product({own, height, 1, height}, {values, columns, 1, columns}, count, sums.data());
+    add_product({of_keys, height, 1, height}, {values, columns, 1, columns}, count, sums.data());
   }
 }
 

@@ -1,7 +1,10 @@
 #include "framework/accumulator.h"
+// Computes the outputs of a matmul, for callers that want one answer and not a set: the exact value rounded
+// once, or the bits of a modelled unit.
+
 #include "framework/error.h"
 #include "references/matmul/definition.h"
-#include "references/matmul/fast/enclosure.h"
+#include "references/matmul/fast/float64_sums.h"
 #include "references/matmul/fast/tiling.h"
 #include "references/matmul/integer_sums.h"
 #include "references/matmul/integers.h"
@@ -13,21 +16,27 @@
 namespace fpconform {
 namespace {
 
+Code exact_code(const MatmulTerms& terms, const SumOfTerms& products, int64_t i, int64_t j) {
+  const Encoding& encoding = terms.encoding();
+  const Addends addends = terms.addends(i, j);
+  if (!terms.has_finite_terms(products, addends))
+    return rounded_code(terms.range_of(i, j).nonfinite, encoding);
+  const SumOfTerms sum = terms.with_epilogue(products, addends);
+  // Terms that span at most 52 bits add up exactly.
+  const double error = leading_bit(sum.weight) < sum.lowest + 52 ? 0 : terms.float64_error_of(sum.weight);
+  const Rounded low = round_unbounded(sum.value - error, *encoding.format, encoding.rounding);
+  const Rounded high = round_unbounded(sum.value + error, *encoding.format, encoding.rounding);
+  return accept_finite(low == high ? low : round_matmul_output(terms, i, j), encoding)
+      .some_code(*encoding.format);
+}
+
 void compute_plain(const Problem& problem, Tensor& out) {
-  const Encoding encoding = problem.out_encoding();
   for (int64_t item = 0; item < out.spec().matrices(); ++item) {
     for_each_piece({problem, item, usual_choices()}, [&](const MatmulTerms& terms) {
-      const MatmulEnclosure enclosure(terms);
+      const DenseProducts products(terms);
       for (int64_t i = 0; i < terms.a().rows(); ++i) {
-        for (int64_t j = 0; j < terms.b().rows(); ++j) {
-          if (!enclosure.is_finite(i, j)) {
-            out.set_code(terms.index(i, j), rounded_code(terms.range_of(i, j).nonfinite, encoding));
-            continue;
-          }
-          const std::optional<Rounded> fast = enclosure.rounded(i, j);
-          const Rounded exact = fast ? *fast : round_matmul_output(terms, i, j);
-          out.set_code(terms.index(i, j), accept_finite(exact, encoding).some_code(out.format()));
-        }
+        for (int64_t j = 0; j < terms.b().rows(); ++j)
+          out.set_code(terms.index(i, j), exact_code(terms, products.terms(i, j), i, j));
       }
     });
   }

@@ -55,6 +55,7 @@ Sum sum_of(const MatmulTerms& terms, int64_t i, int64_t j) {
   return sum;
 }
 
+// Returns true if no order of the kernel's additions can round, so that the bound is 0.
 bool loses_no_bit(const Sum& sum, const MatmulTerms& terms, int64_t i, int64_t j) {
   if (sum.nonzero == 0) return true;
   const auto below = [](const Exact& value, int exponent) { return compare(value, Exact(1, exponent)) < 0; };
@@ -75,6 +76,7 @@ Expectation define_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j)
   const double relative = exact ? 0 : terms.bound().relative(sum.nonzero);
   if (std::isinf(relative)) return terms.expect_unbounded(sum.value.approximate());
 
+  // What underflow adds may grow by the later roundings like any term.
   const Exact underflow(range.underflow);
   const Exact error = (Exact(relative) * (sum.weight + underflow)) + underflow;
   const Rounded low = round_unbounded(sum.value - error, *encoding.format, encoding.rounding);

@@ -1,6 +1,6 @@
 #include "references/matmul/dequantized.h"
 
-#include "references/matmul/expectations.h"
+#include "references/matmul/fast/tile_expectations.h"
 #include "references/matmul/fast/tiling.h"
 #include "references/matmul/operand_roundings.h"
 #include "references/matmul/replay.h"
@@ -22,11 +22,11 @@ void judge_in_order(std::span<const MatmulItem> ways, const MatmulItem& shown, O
     for (const MatmulItem& way : ways) {
       const int64_t step = std::max<int64_t>((1 << 20) / way.depth(), 1);
       for (int64_t first = 0; first < n; first += step) {
-        const MatmulTerms terms(way, rows, rows_between(first, std::min(n, first + step)));
-        MatmulExpectations expect(terms);
-        for (int64_t at = 0, width = terms.b().rows(); at < std::ssize(rows) * width; ++at) {
+        const Tile tile(way, rows, rows_between(first, std::min(n, first + step)), Scan::quick);
+        TileExpectations sets(tile, Demand::all);
+        for (int64_t at = 0, width = tile.width(); at < std::ssize(rows) * width; ++at) {
           Expectation& all = expected[(at / width * n) + first + (at % width)];
-          const Expectation own = expect(at / width, at % width);
+          const Expectation own = sets.expect(at / width, at % width);
           all = &way == ways.data() ? own : all.or_else(own);
         }
       }
@@ -69,8 +69,9 @@ Verdict judge_likely_wrong_alone(const Problem& problem, const Output& out, cons
   const int64_t column = out.likely_wrong % spec.columns();
   std::optional<Expectation> expected;
   for (const Problem& way : ways_to_round(problem, one_output_of(problem, line, column), declaration)) {
-    const MatmulTerms terms(way, 0, declaration);
-    const Expectation own = MatmulExpectations(terms)(0, 0);
+    const MatmulItem item(way, 0, declaration);
+    const Tile tile(item, {0}, {0}, Scan::quick);
+    const Expectation own = TileExpectations(tile, Demand::all).expect(0, 0);
     expected = expected ? expected->or_else(own) : own;
   }
   OutputCheck check(out, problem.out_encoding());

@@ -15,7 +15,7 @@
 namespace fpconform {
 namespace {
 
-// False if that lost something.
+// Returns false if some value has lost a bit.
 bool cut_to_bf16(const float* values, int64_t count, std::byte* codes) {
   return vectorized([=] {
     uint32_t lost = 0;
@@ -29,7 +29,8 @@ bool cut_to_bf16(const float* values, int64_t count, std::byte* codes) {
   });
 }
 
-// bf16 holds every difference of two bytes, and is quicker to read. `fill` writes one row.
+// Makes a tensor of bf16 if that holds every value, and else of f32. bf16 holds every difference of two
+// bytes, and is quicker to read. `fill` writes one row.
 Tensor in_least_format(const std::string& name, const Shape& shape,
                        const std::function<void(int64_t row, float*)>& fill) {
   for (const Format* format : {&kBf16, &kF32}) {
@@ -51,6 +52,7 @@ Tensor in_least_format(const std::string& name, const Shape& shape,
   throw std::logic_error("f32 holds every value");
 }
 
+// Subtracts an operand's zero points from its elements.
 void center(Problem& problem, const std::string& name) {
   const CenteredOperand operand(problem, name);
   const Shape& shape = problem.input(name).spec().shape;
@@ -76,7 +78,8 @@ Tensor side_by_side(const std::string& name, const std::vector<const Tensor*>& p
   return whole;
 }
 
-// The elements of B, then its zero points with the other sign, then ones whose scales are the offsets.
+// Lengthens each row of B to its elements, then its zero points with the other sign, then ones whose scales
+// are the offsets. A repeats its elements to match.
 void spread_along_k(Problem& problem) {
   const Tensor& b = problem.input("b");
   const Tensor* const zeros = problem.find_input("zero_b");

@@ -1,6 +1,6 @@
 #pragma once
 
-// What integer operands add to a matmul: zero points, offsets, and sums that stay integers.
+// Rewrites a matmul with integer operands, zero points or offsets as a plain one, which has the usual bound.
 
 #include "framework/declaration.h"
 #include "framework/problem.h"
@@ -8,17 +8,15 @@
 
 namespace fpconform {
 
-// True if it has zero points, offsets, or one operand of integers.
+// Returns true if the problem has zero points, offsets, or one operand of integers.
 bool needs_plain_operands(const Problem& problem);
 
-// The same sums as a matmul of floats. Two integer operands lose their zero points first, as an integer unit
-// has it. Beside activations that are floats, a kernel may sum the elements, the zero points and the offsets
-// apart, so each of them gets a segment of K to itself.
+// Returns a matmul of floats with equal sums. Two integer operands lose their zero points first, as they do
+// in an integer unit. Beside activations that are floats, a kernel may sum the elements, the zero points and
+// the offsets apart, so each of them gets a segment of K to itself.
 Problem with_plain_operands(const Problem& problem);
 
-// The inputs that an example shows, from the problem as it was given.
+// Makes each example show the inputs of the problem as it was given.
 void describe_examples(const Problem& problem, const Declaration& declaration, Verdict& verdict);
-
-// For an output of i32.
 
 }  // namespace fpconform

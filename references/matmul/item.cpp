@@ -10,7 +10,8 @@
 namespace fpconform {
 namespace {
 
-// Multiplying by a power of two is exact, and so is a product of two elements that fits in 24 bits.
+// Counts the multiplications that may round a term to f32. Multiplying by a power of two is exact, and so is
+// a product of two elements that fits in 24 bits.
 int inexact_multiplications(const Problem& problem) {
   int factors = 0;
   for (const char* name : {"scale_a", "scale_b", "alpha", "scale_out"}) {
@@ -22,6 +23,7 @@ int inexact_multiplications(const Problem& problem) {
   return factors == 0 && product_bits <= kF32.fraction_bits + 1 ? 0 : factors + 1;
 }
 
+// A factor whose lowest bit is above 1 may be multiplied in last, and so does not help against underflow.
 int fraction_part_of_lowest_bit(double value) { return value == 0 ? 0 : std::min(lowest_bit(value), 0); }
 
 ScaleSpan span_of(const Tensor* scales) {
@@ -54,10 +56,10 @@ StoredRow StoredOperand::row(int64_t index) const {
 
 void StoredOperand::decode(int64_t index, int64_t first, int64_t count, float* elements,
                            float* scales) const {
-  const StoredRow own = row(index);
-  decode_run(*data_, own.first + first, count, elements);
+  const StoredRow stored = row(index);
+  decode_run(*data_, stored.first + first, count, elements);
   if (scales_ == nullptr) return vectorized([=] { std::fill_n(scales, count, 1); });
-  decode_groups(*scales_, own.first_scale, own.group_size, first, count, scales);
+  decode_groups(*scales_, stored.first_scale, stored.group_size, first, count, scales);
 }
 
 std::array<std::span<const std::byte>, 2> StoredOperand::bytes_of(int64_t index) const {
@@ -66,15 +68,16 @@ std::array<std::span<const std::byte>, 2> StoredOperand::bytes_of(int64_t index)
     const int64_t width = tensor->format().bytes();
     return tensor->bytes().subspan(static_cast<size_t>(first * width), static_cast<size_t>(count * width));
   };
-  const StoredRow own = row(index);
-  return {part(data_, own.first, depth()), part(scales_, own.first_scale, groups())};
+  const StoredRow stored = row(index);
+  return {part(data_, stored.first, depth()), part(scales_, stored.first_scale, groups())};
 }
 
 void StoredOperand::describe(int64_t index, int64_t k, std::vector<Element>& description) const {
-  const StoredRow own = row(index);
-  description.push_back(element_of(*data_, own.first + k));
+  const StoredRow stored = row(index);
+  description.push_back(element_of(*data_, stored.first + k));
   for (const Tensor* tensor : {scales_, shifts_[0], shifts_[1]}) {
-    if (tensor != nullptr) description.push_back(element_of(*tensor, own.first_scale + (k / own.group_size)));
+    if (tensor != nullptr)
+      description.push_back(element_of(*tensor, stored.first_scale + (k / stored.group_size)));
   }
 }
 
@@ -150,7 +153,7 @@ Detours MatmulItem::detours() const {
   Detours detours;
   if (declaration_->matmul->scale_order == ScaleOrder::ratio)
     detours.rescalings = ceil_div(depth_, scale_group()) - 1;
-  // The partial sum, each join, and those of c and the bias.
+  // A term is rounded with its partial sum, in each join, and where c and the bias are added.
   if (declaration_->matmul->split_sums != &kF32)
     detours.narrowings.push_back({declaration_->matmul->split_sums, declaration_->matmul->splits + 2});
   for (const Format* format : {format_before_scales(), format_before_bias()}) {
@@ -171,6 +174,7 @@ bool MatmulItem::clearly_in_range(const RowRange& a, const RowRange& b, const Ad
   }
   peak *= std::max(1.0, std::fabs(scale_out_)) * (1 + relative_error);
   lowest += fraction_part_of_lowest_bit(scale_out_);
+  // The factor of 2 keeps this estimate above that of range_of, whatever either has rounded.
   return !may_lose_ratios_ && 2 * peak <= bound_.largest() && lowest >= bound_.underflow_bit();
 }
 

@@ -1,7 +1,10 @@
 #pragma once
 
-// One batch item of a matmul, with nothing decoded yet. Each output is a sum of terms:
+// MatmulItem is one batch item of a matmul under a declaration, with nothing decoded yet. It holds the rules
+// that the definition and the fast paths share: the bound, the range of intermediates, and the step from an
+// interval to its acceptance set. Each output is a sum of terms:
 //   out = sum_k (a * scale_a * b * scale_b * alpha * scale_out) + c * scale_out + bias * scale_out
+// The epilogue is what follows the sum of the scaled products: alpha, the addends c and bias, and scale_out.
 
 #include <array>
 #include <cmath>
@@ -13,6 +16,7 @@
 #include "framework/problem.h"
 #include "framework/verdict.h"
 #include "references/numerics/rounding.h"
+#include "references/numerics/runs.h"
 #include "references/numerics/sum_bound.h"
 
 namespace fpconform {
@@ -20,9 +24,10 @@ namespace fpconform {
 using Rows = std::vector<int64_t>;
 Rows rows_between(int64_t first, int64_t end);
 
+// Says where one row of an operand lies in its tensors.
 struct StoredRow {
   const Tensor* data;
-  const Tensor* scales;  // null without
+  const Tensor* scales;  // null if the operand has none
   int64_t first;
   int64_t first_scale;
   int64_t group_size;  // the elements that share a scale
@@ -44,9 +49,9 @@ class StoredOperand {
   int64_t groups() const { return ceil_div(depth(), block_.columns); }
 
   StoredRow row(int64_t index) const;
-  // Some elements of a row, and the scale of each.
+  // Writes some elements of a row, and the scale of each.
   void decode(int64_t index, int64_t first, int64_t count, float* elements, float* scales) const;
-  // Of a row's elements, and of its scales.
+  // Returns the bytes of a row's elements, and those of its scales.
   std::array<std::span<const std::byte>, 2> bytes_of(int64_t index) const;
   void describe(int64_t index, int64_t k, std::vector<Element>& description) const;
 
@@ -58,43 +63,36 @@ class StoredOperand {
   int64_t first_row_;
 };
 
-// Stands for the lowest bit of zero. Real ones lie within ±300, so any sum with it exceeds kNonzeroLimit.
-inline constexpr int16_t kNoBit = 8000;
-inline constexpr int16_t kNonzeroLimit = 4000;
-
-// How far one row of an operand reaches.
+// Bounds the finite factors of one row. Any of an element and its scale may be multiplied in first.
 struct RowRange {
-  bool finite = true;
-  double peak = 1;  // no product of an element, its scale or both is larger
+  double peak = 1;  // no element, scale or product of the two is larger
   int lowest = 0;   // and none has a bit below 2^lowest
 
-  void add(double element, double scale) {
-    finite = finite && std::isfinite(element * scale);
-    if (!finite) return;
-    peak = std::max(peak, std::max(1.0, std::fabs(element)) * std::max(1.0, std::fabs(scale)));
-    if (element * scale != 0)
-      lowest = std::min(lowest, std::min(lowest_bit(element), 0) + std::min(lowest_bit(scale), 0));
+  void widen(const RowRange& other) {
+    peak = std::max(peak, other.peak);
+    lowest = std::min(lowest, other.lowest);
   }
 };
 
-// In float64.
+// Holds what the bound needs to know of a sum, in float64.
 struct SumOfTerms {
   double value;
-  double weight;
+  double weight;  // the sum of the terms' magnitudes, with each subnormal element raised as weight_of does
   int64_t nonzero;
   int lowest;  // every term is a multiple of 2^lowest
 };
 
-// Whether one output's intermediates stay in range, in whatever order its factors are multiplied.
+// Says how far one output's intermediates reach, in whatever order its factors are multiplied. The default
+// stands for an output that stays in range. The last two leave rounding errors aside.
 struct TermRange {
   double nonfinite = 0;  // the sum of the terms that are NaN or infinite; 0 if there is none
   bool infinite_scale = false;
-  bool loses_ratio = false;  // of two scales, by which the running sum is rescaled
-  double peak = 0;           // no intermediate is larger, rounding errors aside
-  double underflow = 0;      // the error that underflow can cause, likewise
+  bool loses_ratio = false;  // the running sum is rescaled by a ratio of scales that may leave f32's range
+  double peak = 0;           // no intermediate is larger
+  double underflow = 0;      // the error that underflow can cause
 };
 
-// c and bias, or 0 for one that is absent.
+// Holds c and the bias, with 0 for one that is absent.
 using Addends = std::array<double, 2>;
 
 class MatmulItem {
@@ -111,33 +109,38 @@ class MatmulItem {
   double alpha() const { return alpha_; }
   double scale_out() const { return scale_out_; }
 
-  // The K positions over which neither scale changes.
+  // Returns the count of K positions over which neither scale changes.
   int64_t scale_group() const;
-  // What the sum is rounded to before the bias is added, or null.
+  // These return the format to which the sum is rounded before that step, or null if it is not rounded.
   const Format* format_before_bias() const;
-  // The same before the scales are applied.
   const Format* format_before_scales() const;
 
-  // Added to a sum's weight, it makes a relative bound cover underflow in a declared 16-bit rounding.
+  // These describe the declared 16-bit roundings. Adding the first to a sum's weight makes a relative bound
+  // cover their underflow, the second is that underflow itself, and a sum above the third may overflow in
+  // them.
   double subnormal_weight() const { return subnormal_weight_; }
   double narrow_underflow() const { return narrow_underflow_; }
   double narrow_largest() const { return narrow_largest_; }
   bool may_overflow_when_narrowed(double weight, double relative_error) const {
     return weight * (1 + relative_error) > narrow_largest_;
   }
-  // True if the running sum is rescaled, and some ratio of scales may leave the range of f32.
+  // Returns true if the running sum is rescaled, and some ratio of scales may leave the range of f32.
   bool may_lose_ratios() const { return may_lose_ratios_; }
 
   int64_t output_index(int64_t row, int64_t column) const { return ((first_row_ + row) * columns_) + column; }
   bool has_addends() const { return c_ != nullptr || bias_ != nullptr; }
-  // Of neighbouring outputs.
+  // Writes the addends of neighbouring outputs of one row.
   void decode_addends(int64_t row, int64_t column, int64_t count, float* c, float* bias) const;
   Addends addends_at(int64_t row, int64_t column) const {
     return {c_ == nullptr ? 0 : c_->value(output_index(row, column)),
             bias_ == nullptr ? 0 : bias_->value(column)};
   }
 
-  // From the sum of the scaled products to that of all terms.
+  // A sum of finite terms cannot overflow float64.
+  bool has_finite_terms(const SumOfTerms& products, const Addends& addends) const {
+    return std::isfinite(products.value + alpha_ + scale_out_ + addends[0] + addends[1]);
+  }
+  // Turns the sum of the scaled products into that of all terms.
   SumOfTerms with_epilogue(const SumOfTerms& products, const Addends& addends) const {
     const double factor = alpha_ * scale_out_;
     SumOfTerms sum{0, 0, 0, kNoBit};
@@ -155,20 +158,21 @@ class MatmulItem {
     return sum;
   }
 
-  // Each such sum is within (K + 16) roundings of the true one, in any order and with or without FMA.
+  // Bounds the error of such a sum in any order, with or without FMA. It has at most K roundings, and 16 more
+  // cover the epilogue and an interval's ends.
   double float64_error_of(double weight) const { return static_cast<double>(depth_ + 16) * 0x1p-52 * weight; }
 
-  // True if two whole rows show that no intermediate leaves the accumulator's range. That spares nearly every
-  // output the survey of its terms.
+  // Returns true if two whole rows show that no intermediate leaves the accumulator's range. That spares
+  // nearly every output MatmulTerms::range_of, which goes term by term.
   bool clearly_in_range(const RowRange& a, const RowRange& b, const Addends& addends,
                         double relative_error) const;
 
-  // The expectation for an output with a term that is not finite.
+  // Returns the expectation for an output with a term that is not finite.
   Expectation expect_nonfinite(const TermRange& range) const;
-  // The expectation for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
+  // Returns that for a finite sum: the rounded interval, and what an overflowing intermediate can leave.
   Expectation expect_between(Rounded low, Rounded high, const SumOfTerms& sum, double error,
                              const TermRange& range, double relative_error) const;
-  // The same where the bound is useless. Only the sharp tests can then tell a wrong value.
+  // Returns that for a sum whose bound is useless. Only the sharp tests can then tell a wrong value.
   Expectation expect_unbounded(double exact) const;
 
  private:
@@ -194,7 +198,7 @@ class MatmulItem {
   bool may_lose_ratios_ = false;
 };
 
-// The least and the largest magnitude of some scales.
+// Gathers the least and the largest magnitude of some scales.
 struct ScaleSpan {
   double least = kInfinity;
   double most = 0;
@@ -203,7 +207,7 @@ struct ScaleSpan {
     least = std::isnan(scale) ? 0 : std::min(least, std::fabs(scale));
     most = std::max(most, std::fabs(scale));
   }
-  // True if their ratios, and a sum of FP8 products times one, stay far inside the range of f32.
+  // Returns true if their ratios, and a sum of FP8 products times one, stay far inside the range of f32.
   bool has_safe_ratios() const { return least >= 0x1p-100 && most <= 0x1p100 && most <= 0x1p60 * least; }
 };
 

@@ -4,7 +4,7 @@
 #include "framework/float_environment.h"
 #include "framework/keys/matmul.h"
 #include "references/matmul/dequantized.h"
-#include "references/matmul/expectations.h"
+#include "references/matmul/fast/tile_expectations.h"
 #include "references/matmul/fast/tiling.h"
 #include "references/matmul/integer_sums.h"
 #include "references/matmul/integers.h"
@@ -24,12 +24,15 @@ bool is_large(const Problem& problem) {
 
 enum class Stop : uint8_t { never, at_first_wrong };
 
-void judge_terms(const MatmulTerms& terms, OutputCheck& check, Stop stop) {
-  MatmulExpectations expected(terms);
+void judge_terms(const MatmulItem& item, const Rows& rows, const Rows& columns, OutputCheck& check,
+                 Stop stop) {
+  const Tile tile(item, rows, columns, Scan::quick);
+  TileExpectations expected(tile, Demand::all);
   if (stop == Stop::never) expected.spot_check();
-  for (int64_t i = 0; i < terms.a().rows(); ++i) {
-    for (int64_t j = 0; j < terms.b().rows(); ++j)
-      check(terms.index(i, j), expected(i, j), [&] { return terms.describe(i, j); });
+  for (int64_t i = 0; i < tile.height(); ++i) {
+    for (int64_t j = 0; j < tile.width(); ++j)
+      check(item.output_index(rows[i], columns[j]), expected.expect(i, j),
+            [&] { return MatmulTerms(item, {rows[i]}, {columns[j]}).describe(0, 0); });
     if (stop == Stop::at_first_wrong && check.has_failed()) return;
   }
 }
@@ -41,10 +44,8 @@ void judge_likely_wrong(const Problem& problem, const Output& out, const Declara
   const TensorSpec& spec = out.tensor.spec();
   const int64_t line = out.likely_wrong / spec.columns();
   const int64_t column = out.likely_wrong % spec.columns();
-  judge_terms({{problem, line / spec.rows(), declaration},
-               {line % spec.rows()},
-               rows_between(column, std::min(column + kColumns, spec.columns()))},
-              check, Stop::at_first_wrong);
+  judge_terms({problem, line / spec.rows(), declaration}, {line % spec.rows()},
+              rows_between(column, std::min(column + kColumns, spec.columns())), check, Stop::at_first_wrong);
 }
 
 // With fewer terms, the sharp tests may as well work out their own products, if they are wanted at all.
@@ -68,7 +69,8 @@ Verdict judge_floats(const Problem& problem, const Output& out, const Declaratio
   std::vector<std::optional<Suspects>> found_early(static_cast<size_t>(out.tensor.spec().matrices()));
   for (int64_t index = 0; index < std::ssize(found_early) && !check.is_settled(); ++index) {
     if (!is_large(problem) || out.expectations != nullptr || out.unjudged != nullptr) {
-      judge_terms({problem, index, declaration}, check, stop);
+      judge_terms({problem, index, declaration}, rows_between(0, out.tensor.spec().rows()),
+                  rows_between(0, out.tensor.spec().columns()), check, stop);
       check.end_matrix(index);
       continue;
     }

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <utility>
 
 #include "framework/accumulator.h"
 #include "framework/error.h"
 #include "framework/keys/matmul.h"
-#include "references/numerics/lanes.h"
 
 namespace fpconform {
 namespace {
@@ -20,31 +20,29 @@ float with_scaled(float total, float sum, double scale_a, double scale_b, ScaleO
   return std::fma(sum, f32(scale_a * scale_b), total);
 }
 
-// Rows as lanes::NarrowChain takes them: `width` of them side by side.
-struct LaneRows {
-  LaneRows(const MatmulOperand& operand, int64_t first, int64_t width)
-      : values(static_cast<size_t>(operand.depth() * width)),
-        powers(values.size()),
-        finite(static_cast<size_t>(width), true) {
-    const int least = operand.format().min_exponent();
-    for (int64_t lane = 0; lane < std::min(width, operand.rows() - first); ++lane) {
-      const std::span elements = operand.elements(first + lane);
-      for (int64_t k = 0; k < operand.depth(); ++k) {
-        const double element = elements[k];
-        if (!std::isfinite(element)) finite[lane] = false;
-        if (!std::isfinite(element) || element == 0) continue;
-        values[(k * width) + lane] = static_cast<float>(element);
-        powers[(k * width) + lane] = static_cast<float>(power_of_two(std::max(leading_bit(element), least)));
-      }
-    }
-  }
-
-  std::vector<float> values;
-  std::vector<float> powers;
-  std::vector<bool> finite;
-};
+std::vector<bool> finite_rows_of(const MatmulOperand& operand) {
+  std::vector<bool> is_finite(static_cast<size_t>(operand.rows()));
+  for (int64_t row = 0; row < operand.rows(); ++row)
+    is_finite[row] =
+        std::ranges::all_of(operand.elements(row), [](double each) { return std::isfinite(each); });
+  return is_finite;
+}
 
 }  // namespace
+
+Factors factors_of(const MatmulOperand& operand, bool scaled) {
+  Factors factors{&operand.format(), operand.rows()};
+  factors.values.resize(static_cast<size_t>(operand.rows() * operand.depth()));
+  for (int64_t row = 0, at = 0; row < operand.rows(); ++row) {
+    const std::span elements = operand.elements(row);
+    const std::span scales = operand.scales(row);
+    for (size_t k = 0; k < elements.size(); ++k, ++at) {
+      const double value = elements[k] * (scaled ? scales[k] : 1);
+      factors.values[at] = std::fabs(value) <= max_value(kF32) ? static_cast<float>(value) : 0;
+    }
+  }
+  return factors;
+}
 
 const MatrixUnit& modelled_unit(const Accumulator& accumulator) {
   const MatrixUnit* const unit = find_unit(accumulator.name);
@@ -78,7 +76,7 @@ void check_modelled(const Declaration& declaration) {
 MatmulModel::MatmulModel(const MatmulTerms& terms, const Accumulator& accumulator)
     : terms_(terms),
       unit_(modelled_unit(accumulator)),
-      sum_(*accumulator.format),
+      accumulator_(accumulator),
       group_(terms.scale_group()) {
   const Problem& problem = terms.problem();
   int by_unit = 0;
@@ -98,7 +96,7 @@ MatmulModel::MatmulModel(const MatmulTerms& terms, const Accumulator& accumulato
 }
 
 double MatmulModel::chain(int64_t i, int64_t j, int64_t first, int64_t count, double start) const {
-  const auto part = [&](const MatmulOperand& operand, int64_t row) {
+  const auto operand_of = [&](const MatmulOperand& operand, int64_t row) {
     const auto slice = [&](std::span<const double> values) {
       return values.subspan(static_cast<size_t>(first), static_cast<size_t>(count));
     };
@@ -106,79 +104,80 @@ double MatmulModel::chain(int64_t i, int64_t j, int64_t first, int64_t count, do
                        scaled_by_unit_ ? slice(operand.scales(row)) : std::span<const double>(),
                        scale_format_};
   };
-  const Acceptance c = accept_rounded(start, {&sum_}, {});
-  return decode(sum_, run_unit(unit_, part(terms_.a(), i), part(terms_.b(), j),
-                               c.has_range() ? code_at(sum_, c.low) : sum_.nan_code(), sum_));
+  const Format& sum = *accumulator_.format;
+  const Acceptance c = accept_rounded(start, {&sum}, terms_.declaration());
+  return decode(sum, run_unit(unit_, operand_of(terms_.a(), i), operand_of(terms_.b(), j),
+                              c.has_range() ? code_at(sum, c.low) : sum.nan_code(), sum));
 }
 
-// The f32 steps around the chains. chains(first, count) gives one chain of each column.
-template <size_t Columns, class Chains>
-std::array<double, Columns> MatmulModel::combined(int64_t i, int64_t first_column, Chains chains) const {
-  const auto count = std::min<size_t>(Columns, terms_.b().rows() - first_column);
-  const auto column = [&](size_t lane) { return first_column + static_cast<int64_t>(lane); };
-  const int64_t depth = terms_.depth();
-  std::array<float, Columns> totals{};
-  for (int64_t group = 0; group < depth; group += group_) {
-    const int64_t end = std::min(depth, group + group_);
-    std::array<float, Columns> sums{};
+// Takes the f32 steps around the chains. run_chains(first, count, sums) replaces each output's zero in `sums`
+// by the chain of those K positions.
+template <class RunChains>
+std::vector<double> MatmulModel::combine(const Rows& rows, const Rows& columns, RunChains run_chains) const {
+  const auto for_each_output = [&](auto visit) {
+    size_t at = 0;
+    for (const int64_t i : rows) {
+      for (const int64_t j : columns) visit(at++, i, j);
+    }
+  };
+  const ScaleOrder order = terms_.declaration().matmul->scale_order;
+  std::vector<double> values(rows.size() * columns.size());
+  std::vector<float> sums(values.size());
+  std::vector<float> totals(values.size());
+  for (int64_t group = 0; group < terms_.depth(); group += group_) {
+    const int64_t end = std::min(terms_.depth(), group + group_);
     for (int64_t first = group; first < end; first += chain_length_) {
-      const std::array<float, Columns> own = chains(first, std::min(chain_length_, end - first));
-      for (size_t lane = 0; lane < Columns; ++lane) sums[lane] += own[lane];
+      run_chains(first, std::min(chain_length_, end - first), values);
+      for (size_t at = 0; at < sums.size(); ++at)
+        sums[at] += static_cast<float>(std::exchange(values[at], 0));
     }
-    const auto at = static_cast<size_t>(group);
-    for (size_t lane = 0; lane < count; ++lane) {
-      totals[lane] = scaled_by_unit_ ? totals[lane] + sums[lane]
-                                     : with_scaled(totals[lane], sums[lane], terms_.a().scales(i)[at],
-                                                   terms_.b().scales(column(lane))[at],
-                                                   terms_.declaration().matmul->scale_order);
-    }
+    for_each_output([&](size_t at, int64_t i, int64_t j) {
+      const float sum = std::exchange(sums[at], 0);
+      totals[at] = scaled_by_unit_ ? totals[at] + sum
+                                   : with_scaled(totals[at], sum, terms_.a().scales(i)[group],
+                                                 terms_.b().scales(j)[group], order);
+    });
   }
-  std::array<double, Columns> values{};
-  for (size_t lane = 0; lane < count; ++lane) {
-    const auto [c, bias] = terms_.addends(i, column(lane));
-    const float total = std::fma(totals[lane], f32(terms_.alpha()), starts_from_c_ ? 0 : f32(c));
-    values[lane] = (total + f32(bias)) * f32(terms_.scale_out());
-  }
+  for_each_output([&](size_t at, int64_t i, int64_t j) {
+    const auto [c, bias] = terms_.addends(i, j);
+    const float total = std::fma(totals[at], f32(terms_.alpha()), starts_from_c_ ? 0 : f32(c));
+    values[at] = (total + f32(bias)) * f32(terms_.scale_out());
+  });
   return values;
 }
 
-double MatmulModel::output(int64_t i, int64_t j) const {
-  return combined<1>(i, j, [&](int64_t first, int64_t count) {
-    return std::array{
-        f32(chain(i, j, first, count, first == 0 && starts_from_c_ ? terms_.addends(i, j)[0] : 0))};
-  })[0];
+std::vector<double> MatmulModel::on_scalar_model(const Rows& rows, const Rows& columns) const {
+  return combine(rows, columns, [&](int64_t first, int64_t count, std::span<double> sums) {
+    auto sum = sums.begin();
+    for (const int64_t i : rows) {
+      for (const int64_t j : columns)
+        *sum++ = chain(i, j, first, count, first == 0 && starts_from_c_ ? terms_.addends(i, j)[0] : 0);
+    }
+  });
 }
 
+double MatmulModel::output(int64_t i, int64_t j) const { return on_scalar_model({i}, {j}).front(); }
+
 bool MatmulModel::runs_in_lanes() const {
-  return unit_.runs_in_lanes(terms_.a().format(), terms_.b().format(), sum_) &&
+  return unit_.runs_in_lanes(terms_.a().format(), terms_.b().format(), *accumulator_.format) &&
          (!starts_from_c_ || terms_.problem().find_input("c") == nullptr);
 }
 
 std::vector<double> MatmulModel::outputs() const {
-  constexpr int64_t kWidth = lanes::kChainColumns;
-  const int64_t m = terms_.a().rows();
-  const int64_t n = terms_.b().rows();
-  std::vector<double> values(static_cast<size_t>(m * n));
-  if (!runs_in_lanes()) {
-    for (int64_t at = 0; at < m * n; ++at) values[at] = output(at / n, at % n);
-    return values;
-  }
-  std::vector<LaneRows> rows;
-  rows.reserve(static_cast<size_t>(m));
-  for (int64_t i = 0; i < m; ++i) rows.emplace_back(terms_.a(), i, 1);
-  for (int64_t j = 0; j < n; j += kWidth) {
-    const LaneRows b(terms_.b(), j, kWidth);
-    for (int64_t i = 0; i < m; ++i) {
-      const LaneRows& a = rows[i];
-      const std::array own = combined<kWidth>(i, j, [&](int64_t first, int64_t count) {
-        std::array<float, kWidth> sums{};
-        lanes::run_narrow_chain({&a.values[first], &a.powers[first], &b.values[first * kWidth],
-                                 &b.powers[first * kWidth], count, unit_.terms, unit_.result_bits},
-                                sums.data());
-        return sums;
+  const Rows rows = rows_between(0, terms_.a().rows());
+  const Rows columns = rows_between(0, terms_.b().rows());
+  if (!runs_in_lanes()) return on_scalar_model(rows, columns);
+  const Chains chains(accumulator_, factors_of(terms_.a(), false), factors_of(terms_.b(), false));
+  std::vector<double> values =
+      combine(rows, columns, [&](int64_t first, int64_t count, std::span<double> sums) {
+        chains.add(rows_between(first, first + count), 1, sums);
       });
-      for (int64_t lane = 0; lane < std::min(kWidth, n - j); ++lane)
-        values[(i * n) + j + lane] = a.finite[0] && b.finite[lane] ? own[lane] : output(i, j + lane);
+  // The vector code knows no NaN and no infinity.
+  const std::vector<bool> a_is_finite = finite_rows_of(terms_.a());
+  const std::vector<bool> b_is_finite = finite_rows_of(terms_.b());
+  for (const int64_t i : rows) {
+    for (const int64_t j : columns) {
+      if (!a_is_finite[i] || !b_is_finite[j]) values[(i * std::ssize(columns)) + j] = output(i, j);
     }
   }
   return values;

@@ -1,40 +1,50 @@
 #pragma once
 
-// A whole matmul on a modelled unit. docs/declarations.md gives the order of its steps.
+// Computes a whole matmul on a modelled unit, bit for bit: chains of products on the unit, and f32 steps
+// around them. Under bit-exact sums this takes the place of the bound. docs/declarations.md gives the order
+// of steps.
 
 #include "framework/accumulator.h"
 #include "references/matmul/terms.h"
+#include "references/sharp/chains.h"
 #include "references/units/matrix_units.h"
 
 namespace fpconform {
 
-// The unit of an accumulator. Throws UsageError unless it has a model and keeps that one's parameters.
+// Returns the unit of an accumulator. Throws UsageError unless it has a model and keeps that one's
+// parameters.
 const MatrixUnit& modelled_unit(const Accumulator& accumulator);
 // Throws UsageError unless the model has every step that is declared.
 void check_modelled(const Declaration& declaration);
+
+// Returns an operand as Chains takes it, with or without its scales. What f32 cannot hold becomes 0.
+Factors factors_of(const MatmulOperand& operand, bool scaled);
 
 class MatmulModel {
  public:
   MatmulModel(const MatmulTerms& terms, const Accumulator& accumulator);
 
-  // Before its last rounding, to the output's format.
+  // Returns one output before its last rounding, which is to the output's format. It runs on the scalar
+  // model, which defines the bits of every unit.
   double output(int64_t i, int64_t j) const;
-  // All of them, row by row.
+  // Returns all outputs, row by row.
   std::vector<double> outputs() const;
-  // True if outputs() has vector code for this unit and these operands, which is about 50 times as fast.
+  // Returns true if outputs() has vector code for this unit and these operands, which is about 50 times as
+  // fast.
   bool runs_in_lanes() const;
 
  private:
   double chain(int64_t i, int64_t j, int64_t first, int64_t count, double start) const;
-  template <size_t Columns, class Chains>
-  std::array<double, Columns> combined(int64_t i, int64_t first_column, Chains chains) const;
+  template <class RunChains>
+  std::vector<double> combine(const Rows& rows, const Rows& columns, RunChains run_chains) const;
+  std::vector<double> on_scalar_model(const Rows& rows, const Rows& columns) const;
 
   const MatmulTerms& terms_;
   const MatrixUnit& unit_;
-  const Format& sum_;
+  Accumulator accumulator_;
   const Format* scale_format_ = &kE8m0;
   bool scaled_by_unit_ = false;
-  bool starts_from_c_;
+  bool starts_from_c_;  // c is the first chain's running sum, which needs every factor to be applied by then
   int64_t chain_length_;
   int64_t group_;  // K positions that share the scales which software applies
 };

@@ -10,15 +10,15 @@
 namespace fpconform {
 namespace {
 
-// What a kernel rounds of one operand before it multiplies.
+// Says what a kernel rounds of one operand before it multiplies.
 struct Roundings {
-  bool entry = false;
+  bool entry = false;  // a codebook's entry
   bool scale = false;
-  bool product = false;
+  bool product = false;  // an element times its scale
   bool product_in_f32_first = false;
-  bool takes_alpha = false;    // into the product
-  bool before_offset = false;  // the product, before the offset is added to it
-  bool zero_apart = false;     // the zero point times the scale, which is then subtracted
+  bool takes_alpha = false;    // alpha is a factor of the product
+  bool before_offset = false;  // the product is also rounded before the offset is added
+  bool zero_apart = false;     // the zero point times the scale is rounded, and then subtracted
 };
 
 std::vector<Roundings> roundings_of_codebook(Weights declared) {
@@ -39,7 +39,7 @@ std::vector<Roundings> roundings_of_codebook(Weights declared) {
   return ways;
 }
 
-// The elements of an operand as such a kernel has them.
+// Rounds the elements of an operand in one of the ways.
 class ElementRounding {
  public:
   ElementRounding(const Problem& problem, const std::string& operand, const Format& narrow,
@@ -117,6 +117,8 @@ class ElementRounding {
   Block block_;
 };
 
+// Returns the problem with one operand rounded. A rounded product takes the place of the operand's scales and
+// shifts.
 Problem lowered(const Problem& problem, const std::string& operand, const Format& narrow,
                 const Roundings& way) {
   const ElementRounding elements(problem, operand, narrow, way);
@@ -142,7 +144,7 @@ Problem lowered(const Problem& problem, const std::string& operand, const Format
   return plain;
 }
 
-// True if each weight is 0 or its scale with a sign, and the activations' format holds every scale.
+// Returns true if each weight is 0 or its scale with a sign, and the activations' format holds every scale.
 bool has_exact_weights(const Problem& problem) {
   const Tensor& b = problem.input("b");
   const Tensor* const scales = problem.find_input("scale_b");
@@ -155,7 +157,7 @@ bool has_exact_weights(const Problem& problem) {
   return true;
 }
 
-// True if the activations' format holds every weight that B's format, scales and offsets can make.
+// Returns true if the activations' format holds every weight that B's format, scales and offsets can make.
 bool holds_every_weight(const Problem& problem) {
   const Format& narrow = problem.input("a").format();
   const Format& element = problem.input("b").format();
@@ -164,7 +166,7 @@ bool holds_every_weight(const Problem& problem) {
   const Tensor* const offsets = problem.find_input("offset_b");
   const auto holds = [&](double value) { return std::isnan(value) || round_to(value, narrow) == value; };
   for (int64_t i = 0; i < (scales == nullptr ? 0 : scales->size()); ++i) {
-    // With the longest significand in the top binade, and with the least value.
+    // It is enough to try the longest significand in the top binade, and the least value.
     double longest = (2 - power_of_two(-element.fraction_bits)) * power_of_two(element.max_exponent());
     if (element.is_integer()) {
       const double shift = (zeros == nullptr ? 0 : zeros->value(i)) -
@@ -195,8 +197,8 @@ std::vector<Roundings> roundings_of_weights(const Problem& problem) {
   const auto add = [&](bool applies, bool Roundings::* step) {
     if (applies) ways.emplace_back(usual).*step = true;
   };
-  const bool has_own_format = scales != nullptr && &scales->format() != &problem.input("a").format();
-  add(has_own_format, &Roundings::scale);
+  const bool has_other_format = scales != nullptr && &scales->format() != &problem.input("a").format();
+  add(has_other_format, &Roundings::scale);
   add(problem.find_input("alpha") != nullptr, &Roundings::takes_alpha);
   add(problem.find_input("offset_b") != nullptr, &Roundings::before_offset);
   add(problem.find_input("zero_b") != nullptr, &Roundings::zero_apart);
@@ -234,7 +236,7 @@ std::vector<Problem> ways_to_round(const Problem& whole, const Problem& problem,
   for (const Roundings& way :
        weights == Weights::exact ? std::vector<Roundings>() : roundings_of_weights(problem))
     ways.push_back(lowered(problem, "b", activations, way));
-  // The weights alone, or both; and the scales as they are, or rounded too.
+  // The key `operands` rounds the weights alone or both operands, with the scales as they are or rounded too.
   for (const bool rounds_scale : {false, true}) {
     if (declaration.matmul->operands == &kF32) break;
     const Roundings way{.scale = rounds_scale, .product = true, .product_in_f32_first = true};

@@ -1,28 +1,16 @@
+// Replays a matmul's declared arithmetic in many orders, so that the sharp tests learn what it really loses.
+// docs/bounds.md describes the replays under "Sharp tests".
+
 #include "references/matmul/replay.h"
 
 #include "framework/accumulator.h"
 #include "framework/keys/matmul.h"
 #include "references/matmul/fast/tile_estimates.h"
-#include "references/matmul/terms.h"
+#include "references/matmul/model.h"
 #include "references/sharp/chains.h"
 
 namespace fpconform {
 namespace {
-
-// One operand as the unit gets it, or with its scales multiplied in.
-Factors factors_of(const MatmulOperand& operand, bool scaled) {
-  Factors factors{&operand.format(), operand.rows()};
-  factors.values.reserve(static_cast<size_t>(operand.rows() * operand.depth()));
-  for (int64_t row = 0; row < operand.rows(); ++row) {
-    const std::span elements = operand.elements(row);
-    const std::span scales = operand.scales(row);
-    for (size_t k = 0; k < elements.size(); ++k) {
-      const double value = elements[k] * (scaled ? scales[k] : 1);
-      factors.values.push_back(std::fabs(value) <= max_value(kF32) ? static_cast<float>(value) : 0);
-    }
-  }
-  return factors;
-}
 
 class MatmulReplayer final : public Replayer {
  public:
@@ -69,6 +57,7 @@ class MatmulReplayer final : public Replayer {
         const Estimates& run = exact.estimate(i, first, count);
         for (int64_t j = 0; j < count; ++j) {
           const auto [sum, squares] = exact.products_at(j);
+          // This ratio is the same for any two outputs whose terms are in proportion.
           truths.emplace_back(run.truth(j)).proportion_key =
               squares > 0 && std::isfinite(squares) ? sum * sum / squares : 0;
           products_.push_back(sum);
@@ -78,7 +67,8 @@ class MatmulReplayer final : public Replayer {
     }
   }
 
-  // Every other replay starts from c, from the bias, or from both. They are over alpha, like the products.
+  // Every other replay starts from c, from the bias, or from both. The starts are divided by alpha,
+  // since they join the products before it is applied.
   std::vector<double> starts_of(int number) const {
     std::vector<double> starts(truths.size());
     const int which = number / 2 % 3;
@@ -89,6 +79,7 @@ class MatmulReplayer final : public Replayer {
 
   double to_output() const { return terms_.alpha() * terms_.scale_out(); }
 
+  // Adds the errors of joining splits in 16 bits, or else those of summing in plain f32.
   void add_errors_beside_unit(const Order& order, const std::vector<double>& starts,
                               ReplayErrors& errors) const {
     if (!in_f32_) return;
@@ -121,7 +112,8 @@ class MatmulReplayer final : public Replayer {
     return scales;
   }
 
-  // `carried` is what the next chain starts from, in the units of the output.
+  // Adds one split of K to `totals`, a chain at a time. `carried` is what the next chain starts from, with
+  // the scales applied.
   void add_split(const Order& order, int64_t split, std::vector<double> carried, std::vector<double>& totals,
                  ReplayErrors& errors) const {
     std::span<const int64_t> positions = order.part(split, order.splits);

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the key `products` costs a sum. Rounding a product depends on no order, so the loss is known exactly.
+// Finds what the key `products` costs a sum, for the sharp tests' slack. Rounding a product depends on no
+// order, so the loss is known exactly.
 
 #include "references/matmul/item.h"
 

@@ -11,6 +11,7 @@ namespace {
 constexpr int kUnderflowsPerTerm = 9;
 // Lifts a float64 estimate above the rounding errors of computing it, for up to 2^30 terms.
 constexpr double kRoundUp = 1 + 0x1p-20;
+// A peak or an error of this size excuses everything, and yet stays finite in float64.
 constexpr double kBeyondEveryFormat = 0x1p700;
 
 // Gathers a TermRange term by term.
@@ -21,7 +22,7 @@ class TermRangeBuilder {
   // `left * right` is what gets summed; the scales may be applied before or after.
   void add(double left, double right, std::initializer_list<double> scales) {
     double scale = 1;
-    double gain = 1;
+    double gain = 1;  // the largest product of any of the scales
     for (const double factor : scales) {
       scale *= factor;
       gain *= std::max(1.0, std::fabs(factor));
@@ -92,7 +93,7 @@ std::vector<MatmulTerms::LargestWeight> MatmulTerms::largest_weights_of(const Ma
     int lowest = kF32.max_exponent();
     for (size_t k = 0; k < elements.size(); ++k) {
       if (elements[k] == 0) continue;
-      const double weight = std::max(std::fabs(elements[k]), floor);
+      const double weight = weight_of(elements[k], floor);
       largest.scaled = std::max(largest.scaled, weight * std::fabs(scales[k]));
       largest.in_lowest_bits = std::max(largest.in_lowest_bits, weight);
       lowest = std::min(lowest, lowest_bit(elements[k]));

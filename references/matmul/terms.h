@@ -1,5 +1,8 @@
 #pragma once
 
+// Decodes some rows of a matmul, so that its outputs can be taken term by term. The definition, the dense
+// float64 sums, the model and the replays all read their inputs from here.
+
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -10,7 +13,7 @@
 
 namespace fpconform {
 
-// Some rows of an operand, decoded, with a scale beside each element. They are numbered from 0 here.
+// Holds some decoded rows of an operand, with a scale beside each element. They are numbered from 0 here.
 class MatmulOperand {
  public:
   MatmulOperand(const StoredOperand& stored, Rows chosen);
@@ -34,12 +37,11 @@ class MatmulOperand {
   std::vector<double> scales_;
 };
 
-// Some rows of A against some rows of B, seen as a sum of terms for each output. It holds what the definition
-// and the enclosure share.
+// Output (i, j) is that of decoded row i of A and decoded row j of B.
 class MatmulTerms : public MatmulItem {
  public:
   MatmulTerms(const MatmulItem& item, Rows of_a, Rows of_b);
-  // All rows.
+  // This decodes all rows.
   MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration);
 
   const MatmulOperand& a() const { return a_; }
@@ -47,18 +49,19 @@ class MatmulTerms : public MatmulItem {
   int64_t index(int64_t i, int64_t j) const { return output_index(a_.stored_row(i), b_.stored_row(j)); }
   Addends addends(int64_t i, int64_t j) const { return addends_at(a_.stored_row(i), b_.stored_row(j)); }
 
-  // True if rows i and j alone show that no chain loses a bit, given that terms are multiples of 2^lowest.
+  // Returns true if rows i and j alone show that no chain loses a bit, given that terms are multiples of
+  // 2^lowest.
   bool chains_are_exact(int64_t i, int64_t j, int lowest) const;
   TermRange range_of(int64_t i, int64_t j) const;
 
-  // The factors of the largest term, and the other inputs of this output.
+  // Returns the factors of the largest term, and the other inputs of this output.
   std::vector<Element> describe(int64_t i, int64_t j) const;
 
  private:
   // The largest weight in one row.
   struct LargestWeight {
     double scaled = 0;
-    double in_lowest_bits = 0;  // without scales, in units of the row's lowest bit
+    double in_lowest_bits = 0;  // without scales, as a multiple of the row's lowest bit
   };
 
   static std::vector<LargestWeight> largest_weights_of(const MatmulOperand& operand, double floor);

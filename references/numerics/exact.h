@@ -6,7 +6,8 @@
 
 namespace fpconform {
 
-// An integer of any size times a power of two. Sums and products lose nothing. There is one zero.
+// The definitions compute in this type: an integer of any size times a power of two. Sums and products lose
+// nothing. There is one zero.
 class Exact {
  public:
   using Integer =
@@ -19,13 +20,13 @@ class Exact {
   int sign() const { return significand_.sign(); }
   Exact operator-() const { return {-significand_, exponent_}; }
   Exact abs() const { return sign() < 0 ? -*this : *this; }
-  // To 53 bits or so, for display and for statistics.
+  // Returns about 53 bits of the value, for display and for statistics.
   double approximate() const;
 
   friend Exact operator+(const Exact& left, const Exact& right);
   friend Exact operator-(const Exact& left, const Exact& right) { return left + -right; }
   friend Exact operator*(const Exact& left, const Exact& right);
-  // Negative, zero or positive as `left` is less, equal or greater.
+  // The result is negative, zero or positive as `left` is less, equal or greater.
   friend int compare(const Exact& left, const Exact& right) { return (left - right).sign(); }
 
  private:

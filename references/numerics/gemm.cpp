@@ -46,11 +46,11 @@ class Product {
  private:
   using Tag = hn::ScalableTag<double>;
   static constexpr int64_t kLanes = hn::MaxLanes(Tag());
-  // A tile fills the registers, of which the widest vectors have twice as many.
+  // A tile fills the registers, of which a processor with the widest vectors has twice as many.
   static constexpr int64_t kVectors = kLanes == 8 ? 4 : 2;
   static constexpr int64_t kWidth = kVectors * kLanes;
 
-  // Panels of kWidth rows of B, with K outermost. The last one repeats its last row.
+  // Packs B into panels of kWidth rows, with K outermost. The last panel is filled up with its last row.
   void pack(int64_t left, int64_t columns, int64_t first, int64_t count, double* to) const {
     for (int64_t panel = 0; panel < columns; panel += kWidth, to += kWidth * count) {
       const double* const corner = b_.data + ((left + panel) * b_.stride) + (first * b_.step);

@@ -32,11 +32,11 @@ HWY_INLINE Integers integer(int64_t value) { return hn::Set(kIntegers, static_ca
 HWY_INLINE Integers bits_of(Floats value) { return hn::BitCast(kIntegers, value); }
 HWY_INLINE Floats from_bits(Integers bits) { return hn::BitCast(kFloats, bits); }
 HWY_INLINE Floats power_of_two(int exponent) { return from_bits(integer(int64_t{exponent + 127} << 23)); }
-// 2^floor(log2 |value|), and 0 for a subnormal.
+// Returns 2^floor(log2 |value|), and 0 for a subnormal.
 HWY_INLINE Floats binade_of(Floats value) {
   return from_bits(hn::And(bits_of(value), integer(kExponentField)));
 }
-// 2^bits / power.
+// Returns 2^bits / power, for a power of two.
 HWY_INLINE Floats per_last_place(Floats power, int bits) {
   return from_bits(
       hn::Add(hn::Sub(integer(int64_t{254} << 23), bits_of(power)), integer(int64_t{bits} << 23)));
@@ -145,22 +145,23 @@ void add_side_by_side(const RoundedChains chains, double* sums) {
   constexpr auto kWide = static_cast<int64_t>(hn::MaxLanes(Tag()));
   for (int64_t left = 0; left < kChainColumns; left += 2 * kWide) {
     const auto place = [&](int64_t i) { return sums + (i / 2 * kChainColumns) + left + (i % 2 * kWide); };
-    std::array<hn::Vec<Tag>, 2 * kRoundedRows> own;
+    std::array<hn::Vec<Tag>, 2 * kRoundedRows> held;
 #pragma GCC unroll 8
-    for (int64_t i = 0; i < 2 * kRoundedRows; ++i) own[i] = hn::LoadU(tag, place(i));
+    for (int64_t i = 0; i < 2 * kRoundedRows; ++i) held[i] = hn::LoadU(tag, place(i));
     for (const int64_t k : chains.positions) {
       const int64_t at = (k * chains.stride) + left;
 #pragma GCC unroll 8
       for (int64_t i = 0; i < 2 * kRoundedRows; ++i) {
         const auto of_b = hn::PromoteTo(
             tag, hn::LoadU(hn::Rebind<float, Tag>(), chains.b[kSharesB ? 0 : i / 2] + at + (i % 2 * kWide)));
-        const auto sum = hn::Add(own[i], hn::Mul(hn::Set(tag, chains.a[i / 2][k] * chains.dither), of_b));
+        const auto sum = hn::Add(held[i], hn::Mul(hn::Set(tag, chains.a[i / 2][k] * chains.dither), of_b));
+        // Veltkamp's splitting rounds the sum to nearest.
         const auto wide = hn::Mul(sum, hn::Set(tag, chains.splitter));
-        own[i] = hn::Sub(wide, hn::Sub(wide, sum));
+        held[i] = hn::Sub(wide, hn::Sub(wide, sum));
       }
     }
 #pragma GCC unroll 8
-    for (int64_t i = 0; i < 2 * kRoundedRows; ++i) hn::StoreU(own[i], tag, place(i));
+    for (int64_t i = 0; i < 2 * kRoundedRows; ++i) hn::StoreU(held[i], tag, place(i));
   }
 }
 
@@ -214,7 +215,8 @@ void round_all_to_narrow(const NarrowFormat format, const float* values, uint8_t
   }
 }
 
-// Products of FP8 values are exact in f32, and so is a block's sum of aligned terms.
+// Takes the steps of nvidia_block in references/units/matrix_units.cpp. Products of FP8 values are exact in
+// f32, and so is a block's sum of aligned terms.
 void run_chain(const NarrowChain& chain, float* sums) {
   for (int64_t lane = 0; lane < kChainColumns; lane += kLanes) {
     const auto product = [&](const float* a, const float* b, int64_t k) HWY_ATTR {
@@ -223,12 +225,13 @@ void run_chain(const NarrowChain& chain, float* sums) {
     Floats sum = hn::LoadU(kFloats, sums + lane);
     for (int64_t first = 0; first < chain.count; first += chain.terms) {
       const int64_t end = std::min(first + chain.terms, chain.count);
-      // Below every product, so that a block of zeros needs no case of its own.
+      // The start lies below every product, so that a block of zeros needs no case of its own.
       Integers top = bits_of(power_of_two(-100));
       for (int64_t k = first; k < end; ++k)
         top = hn::Max(top, bits_of(product(chain.a_powers, chain.b_powers, k)));
       const Floats largest = hn::Max(from_bits(top), binade_of(sum));
       const Floats per_place = per_last_place(largest, chain.bits);
+      // Converting to an integer truncates, as the unit's alignment does.
       Integers places = hn::ConvertTo(kIntegers, hn::Mul(sum, per_place));
       for (int64_t k = first; k < end; ++k)
         places = hn::Add(places, hn::ConvertTo(kIntegers, hn::Mul(product(chain.a, chain.b, k), per_place)));

@@ -56,7 +56,7 @@ HWY_INLINE Floats add_step(Integers a, Integers b, Floats sum) {
 template <Step kStep>
 HWY_INLINE Integers add_step(Integers a, Integers b, Integers sum) {
 #if defined(FPCONFORM_X86_VECTORS) && HWY_TARGET == HWY_AVX3
-  // Highway has it only on a target that would be one more compilation of every kernel.
+  // Highway has this instruction only on a target that would be one more compilation of every kernel.
   if constexpr (kStep == Step::pair_by_vnni) {
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
@@ -125,8 +125,8 @@ HWY_INLINE void join_blocks(const Product& product, int64_t top, int64_t left, A
   for (int64_t block = 0; block < product.blocks; ++block) add(block, joined.data());
   for (int64_t row = 0; row < kHeight; ++row) {
     for (int64_t vector = 0; vector < kWide; ++vector) {
-      const Floats own = hn::Load(kTag, &joined[((row * kWide) + vector) * kLanes]);
-      hn::StoreU(hn::Add(hn::LoadU(kTag, place(row, vector)), own), kTag, place(row, vector));
+      const Floats of_blocks = hn::Load(kTag, &joined[((row * kWide) + vector) * kLanes]);
+      hn::StoreU(hn::Add(hn::LoadU(kTag, place(row, vector)), of_blocks), kTag, place(row, vector));
     }
   }
 }
@@ -169,7 +169,7 @@ HWY_INLINE void multiply_on_amx(const int32_t* a, const int32_t* b, int64_t step
 }
 
 void add_on_amx(const Product product) {
-  // The first palette, with eight registers of 16 rows of 64 bytes.
+  // This asks for the first palette, with eight registers of 16 rows of 64 bytes.
   alignas(64) std::array<uint8_t, 64> shapes{1};
   for (size_t tile = 0; tile < 8; ++tile) {
     shapes[16 + (2 * tile)] = 64;

@@ -1,7 +1,8 @@
 #pragma once
 
-// Products of packed matrices in f32, with an error that does not grow with the depth as a plain sum's does:
-// short blocks are summed apart, and then joined.
+// Multiplies packed matrices of f32, short integers or bf16, for BulkSums and for integer matmuls. Short
+// blocks of K are summed apart and then joined, so the error grows far less with the depth than a plain sum's
+// does.
 
 #include <boost/align/aligned_allocator.hpp>
 #include <cstdint>
@@ -12,14 +13,14 @@ namespace fpconform::panels {
 // Rows and columns come in multiples of these.
 inline constexpr int64_t kRows = 6;
 inline constexpr int64_t kColumns = 64;
-// The columns of one panel.
+// B is packed into panels of so many columns.
 inline constexpr int64_t kWidth = 16;
 
 // With pairs of bf16, rows come in multiples of this, and blocks in multiples of kWidth steps.
 inline constexpr int64_t kAmxRows = 32;
 
-// What a step of 32 bits holds: a float, two integers whose products over a block fit 31 bits, or two bf16.
-// The last needs can_use_amx().
+// A step along K is a word of 32 bits. It holds a float, two integers whose products over a block fit 31
+// bits, or two bf16. The last needs can_use_amx().
 enum class Word : uint8_t { f32, i16_pair, bf16_pair };
 
 template <class Number>
@@ -27,7 +28,7 @@ using AlignedVector = std::vector<Number, boost::alignment::aligned_allocator<Nu
 
 enum class Role : uint8_t { a, b };
 
-// One operand, as a Product takes it.
+// Lays out the words of one operand as a Product takes them.
 class Words {
  public:
   Words(Role role, int64_t rows, int64_t most_steps)
@@ -36,7 +37,7 @@ class Words {
         panel_(role == Role::a ? 0 : static_cast<size_t>(kWidth * most_steps)) {}
 
   const int32_t* data() const { return words_.data(); }
-  // Rows come in order.
+  // The rows must be put in rising order, and each with the same count of steps.
   void put(int64_t row, const void* words, int64_t steps);
 
  private:
@@ -59,8 +60,9 @@ struct Product {
   int64_t steps() const { return blocks * block_steps; }
 };
 
-// The most roundings on the way of a term in one call: its product, and the additions within and of the
-// blocks. Intel's manual has AMX add the even and the odd terms of 16 pairs apart, each to nearest.
+// Counts the roundings on the way of a term in one call: its product, the additions within its block, two for
+// the factors, the joining of the blocks, and the addition to the sums.
+// Intel's manual has AMX add the even and the odd terms of 16 pairs apart, each to nearest.
 constexpr int64_t roundings_of(int64_t blocks, int64_t block_steps, Word word) {
   return 1 + (word == Word::bf16_pair ? kWidth + 1 + (block_steps / kWidth) : block_steps) + 2 + blocks + 1;
 }

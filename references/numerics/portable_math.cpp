@@ -14,7 +14,7 @@ namespace {
 constexpr double kLn2High = 0x1.62e42fep-1;  // NOLINT(modernize-use-std-numbers)
 constexpr double kLn2Low = 0x1.f473de6af278fp-30;
 
-// Taylor's series, for magnitudes up to ln(2) / 2.
+// Sums Taylor's series, for magnitudes up to ln(2) / 2.
 double expm1_near_zero(double x) {
   static constexpr auto kInverseFactorials = [] {
     std::array<double, 14> terms{1};
@@ -32,7 +32,7 @@ struct Power {
   int exponent;
   double excess;
 
-  // In two steps, so that only a subnormal result is rounded, and once.
+  // The power is applied in two steps, so that only a subnormal result is rounded, and once.
   double value() const {
     return (1 + excess) * power_of_two(exponent / 2) * power_of_two(exponent - (exponent / 2));
   }
@@ -65,7 +65,7 @@ double expm1(double x) {
   return (scale - 1) + (scale * power.excess);
 }
 
-// By the series of 2 atanh((m - 1) / (m + 1)), for an m near 1.
+// Sums the series of 2 atanh((m - 1) / (m + 1)), for an m near 1.
 double log(double x) {
   if (x == 0) return -kInfinity;
   if (x < 0 || !std::isfinite(x)) return x == kInfinity ? x : kNan;

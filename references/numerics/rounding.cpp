@@ -59,7 +59,7 @@ Acceptance accept_power_of_two(double value, const Encoding& encoding, const Dec
          when(allows(declaration.conversion->e8m0_ties, E8m0Ties::up), by(Rounding::nearest_away));
 }
 
-// For a value whose sign the format can hold.
+// The format must be able to hold the value's sign.
 Acceptance accept_signed(double value, const Encoding& encoding, const Declaration& declaration) {
   if (std::isinf(value))
     return accept_infinity(encoding, value < 0, declaration.conversion->saturated_infinity);

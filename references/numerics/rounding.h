@@ -1,5 +1,7 @@
 #pragma once
 
+// Rounds a float64 to any format, and says which codes are right for the result. Every reference ends here.
+
 #include <algorithm>
 #include <bit>
 #include <cstdint>
@@ -18,8 +20,8 @@ struct Rounded {
   bool operator==(const Rounded&) const = default;
 };
 
-// Whether a value strictly between two neighbours goes to the one of larger magnitude. `past_midpoint` is
-// negative below their midpoint, zero on it and positive above.
+// Says whether a value strictly between two neighbours goes to the one of larger magnitude. `past_midpoint`
+// is negative below their midpoint, zero on it and positive above.
 constexpr bool rounds_away(Rounding rounding, bool negative, bool lower_is_odd, int past_midpoint) {
   switch (rounding) {
     case Rounding::nearest_even: return past_midpoint > 0 || (past_midpoint == 0 && lower_is_odd);
@@ -31,8 +33,8 @@ constexpr bool rounds_away(Rounding rounding, bool negative, bool lower_is_odd, 
   return false;
 }
 
-// The fast form of the definition in exact.h. `value` is finite. In a format without zero, anything below the
-// smallest value becomes that value.
+// This is the fast form of the definition in exact.h. `value` is finite. In a format without zero, anything
+// below the smallest value becomes that value.
 constexpr Rounded round_unbounded(double value, const Format& format, Rounding rounding) {
   const auto bits = std::bit_cast<uint64_t>(value);
   const bool negative = (bits >> 63) != 0;
@@ -56,7 +58,7 @@ constexpr Rounded round_unbounded(double value, const Format& format, Rounding r
   return {negative, lower + (away ? 1 : 0)};
 }
 
-// The one right code for a finite number, once the overflow rule has been applied. Integers saturate.
+// Returns the one right code for a finite number, once the overflow rule has been applied. Integers saturate.
 constexpr Acceptance accept_finite(Rounded value, const Encoding& encoding) {
   const Format& format = *encoding.format;
   if (format.is_integer()) {
@@ -73,7 +75,7 @@ constexpr Acceptance accept_finite(Rounded value, const Encoding& encoding) {
   return Acceptance::only(rank_of(format, value.negative, value.magnitude));
 }
 
-// The codes to which some number from `low` to `high` rounds.
+// Returns the codes to which some number from `low` to `high` rounds.
 constexpr Acceptance accept_between(Rounded low, Rounded high, const Encoding& encoding) {
   const Acceptance ends = accept_finite(low, encoding) | accept_finite(high, encoding);
   if (!ends.nan || (!ends.has_range() && low.negative == high.negative)) return ends;
@@ -87,32 +89,33 @@ constexpr Acceptance accept_between(double low, double high, const Encoding& enc
                         round_unbounded(high, *encoding.format, encoding.rounding), encoding);
 }
 
-// The right codes for any float64 rounded once, NaN and infinity included. There is more than one only where
-// the declaration leaves a choice open.
+// Returns the right codes for any float64 rounded once, NaN and infinity included. There is more than one
+// only where the declaration leaves a choice open.
 Acceptance accept_rounded(double value, const Encoding& encoding, const Declaration& declaration);
 
-// The codes that a NaN or either infinity can become.
+// Returns the codes that a NaN or either infinity can become.
 Acceptance accept_nonfinite(const Encoding& encoding, const Declaration& declaration);
 
-// For those who want one answer and not a set: it settles the open choices as the cpu backend declares them.
+// This serves callers that want one answer and not a set. It settles the open choices as the cpu backend
+// declares them.
 const Declaration& usual_choices();
-// The right code under those choices.
+// Returns the right code under usual_choices().
 Code rounded_code(double value, const Encoding& encoding);
 
-// What an IEEE operation in a signed format returns for this result: nearest-even, and infinite on overflow.
+// Rounds as an IEEE operation in a signed format does: to nearest-even, and to infinity on overflow.
 double round_to(double value, const Format& format);
 
-// The nearest finite code.
+// Returns the nearest finite code.
 Code nearest_code(double value, const Format& format);
 
-// A bound on |(1 + d1)...(1 + dn) - 1| for n roundings to nearest in `format`. It exceeds the true bound by
-// more than 2^-49, so it also covers a few float64 roundings in the code that applies it.
+// Returns a bound on |(1 + d1)...(1 + dn) - 1| for n roundings to nearest in `format`. It exceeds the true
+// bound by more than 2^-49, so it also covers a few float64 roundings in the code that applies it.
 constexpr double rounding_error(int count, const Format& format) {
   const double total = count * power_of_two(-format.fraction_bits - 1);
   return total / (1 - total);
 }
 
-// Of a finite number that is not zero: the exponents of its leading and of its lowest set bit.
+// These return the exponents of the leading and of the lowest set bit of a finite number that is not zero.
 constexpr int leading_bit(double value) {
   return static_cast<int>((std::bit_cast<uint64_t>(value) >> 52) & 0x7FF) - 1023;
 }

@@ -31,7 +31,7 @@ void map_codes(const Tensor& tensor, int64_t first, int64_t count, Value* values
   map_words<uint32_t>(words, count, values, map);
 }
 
-// A format's fields, as the lanes need them.
+// Holds a format's masks and limits as 32-bit integers, which is what the lanes hold.
 struct Fields {
   explicit Fields(const Format& format)
       : magnitude(static_cast<int32_t>(format.magnitude_mask())),
@@ -58,6 +58,7 @@ void encode_ieee(const double* values, int64_t count, const Format& format, std:
               infinity = uint64_t{format.max_code()} + 1, nan = uint64_t{format.nan_code()}] {
     for (int64_t i = 0; i < count; ++i) {
       const double size = spacing.nearest(std::fabs(values[i]));
+      // Adding the least normal value moves a subnormal's bits to where the fraction of that binade lies.
       const uint64_t subnormal = shifted(size + least_normal);
       const uint64_t finite =
           (size < least_normal ? subnormal : shifted(size) + implicit_bit) - shifted(least_normal);
@@ -102,7 +103,8 @@ void decode_run(const Tensor& tensor, int64_t first, int64_t count, float* value
       return static_cast<float>((code & fields.magnitude) - (code & fields.sign));
     });
   }
-  // The top binade of f16 holds no numbers.
+  // Processors convert f16 themselves. A format can go that way if it fits below f16's top binade, which
+  // holds no numbers.
   if (format.sign_bits != 0 && format.max_exponent() + format.bias <= 2 * kF16.bias) {
     const int64_t done = lanes::decode_finite(
         {format.bytes(), kF16.fraction_bits - format.fraction_bits, fields.sign, fields.largest,
@@ -132,7 +134,7 @@ void decode_groups(const Tensor& groups, int64_t first_group, int64_t group_size
   const int64_t used = ceil_div(first + count, group_size) - skipped;
   decode_run(groups, first_group + skipped, used, values);
   if (group_size == 1) return;
-  // From the back, since the groups' values lie at the front.
+  // The groups' values lie at the front, so they are spread from the back.
   vectorized([=] {
     constexpr int64_t kAtOnce = 16;
     for (int64_t group = used - 1, end = count; group >= 0; --group) {
@@ -150,6 +152,24 @@ void encode_run(const double* values, int64_t count, Tensor& tensor, int64_t fir
   if (&format == &kF32) return encode_ieee<uint32_t>(values, count, format, words);
   if (format.bits() == 16) return encode_ieee<uint16_t>(values, count, format, words);
   for (int64_t i = 0; i < count; ++i) tensor.set_code(first + i, rounded_code(values[i], {&format}));
+}
+
+ProductCount count_products(const int16_t* a, const int16_t* b, int64_t depth) {
+  return vectorized([=] {
+    int64_t nonzero = 0;
+    int16_t lowest = kNoBit;
+    // A count of 16 bits lets the loop vectorize at full width, and holds only so many.
+    for (int64_t first = 0; first < depth; first += INT16_MAX) {
+      int16_t count = 0;
+      for (int64_t k = first, end = std::min(depth, first + INT16_MAX); k < end; ++k) {
+        const auto bit = static_cast<int16_t>(a[k] + b[k]);
+        lowest = std::min(lowest, bit);
+        count = static_cast<int16_t>(count + (bit < kNonzeroLimit ? 1 : 0));
+      }
+      nonzero += count;
+    }
+    return ProductCount{nonzero, lowest};
+  });
 }
 
 void round_run(double* values, int64_t count, const Format& format) {

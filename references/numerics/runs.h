@@ -1,6 +1,7 @@
 #pragma once
 
-// The scalar numerics again, in forms without branches, for runs of elements in vectorized loops.
+// The fast paths work on runs of neighbouring elements, in vectorized loops. This file has the scalar
+// numerics of Tensor and rounding.h in forms without branches, and tests hold each to its scalar form.
 
 #include <array>
 #include <bit>
@@ -13,22 +14,35 @@
 
 namespace fpconform {
 
-// Rows count on through the batch. Those of a large tensor are visited on all cores.
+// Visits every row, counting on through the batch. A large tensor's rows are visited on all cores.
 void for_each_row(const TensorSpec& spec, const std::function<void(int64_t row)>& visit);
 
-// What Tensor::value gives. F32 holds it, but for large integers.
+// Writes Tensor::value of each element. F32 holds every value exactly, except for large integers.
 void decode_run(const Tensor& tensor, int64_t first, int64_t count, float* values);
 
-// For each of some columns of a row, the value of its group. That of the row's first lies at `first_group`.
+// Writes the value of its group for each of some columns of a row. The row's groups begin at `first_group`.
 void decode_groups(const Tensor& groups, int64_t first_group, int64_t group_size, int64_t first,
                    int64_t count, float* values);
 
-// What rounded_code gives for nearest-even without saturation.
+// Stores rounded_code of each value, for nearest-even without saturation.
 void encode_run(const double* values, int64_t count, Tensor& tensor, int64_t first);
-// round_to of each.
+// Replaces each value by what round_to returns for it.
 void round_run(double* values, int64_t count, const Format& format);
 
-// Of a finite number that is not zero.
+// kNoBit stands for the lowest bit of zero. The exponents of real ones lie within ±300, so the sum of two is
+// below kNonzeroLimit just if neither is kNoBit.
+inline constexpr int16_t kNoBit = 8000;
+inline constexpr int16_t kNonzeroLimit = 4000;
+
+struct ProductCount {
+  int64_t nonzero;
+  int lowest_bit;  // every product is a multiple of 2^lowest_bit
+};
+
+// Describes the products of two rows, given the exponent of each element's lowest bit.
+ProductCount count_products(const int16_t* a, const int16_t* b, int64_t depth);
+
+// Returns the exponent of the lowest set bit of a finite number that is not zero.
 inline int32_t lowest_bit_of_float(float value) {
   const auto bits = std::bit_cast<int32_t>(value);
   const int32_t field = (bits >> 23) & 0xFF;
@@ -37,23 +51,23 @@ inline int32_t lowest_bit_of_float(float value) {
   return (std::bit_cast<int32_t>(last) >> 23) + (field > 1 ? field : 1) - (2 * 127) - 23;
 }
 
-// The value of the lowest set bit. That of zero is infinite.
+// Returns the value of the lowest set bit, or infinity for zero.
 inline double lowest_bit_value(double value) {
   const double size = std::fabs(value);
   const auto bits = std::bit_cast<uint64_t>(size);
-  // Below a power of two, that leaves at most half.
+  // Clearing the lowest bit of a power of two changes its exponent, and so leaves at most half of it.
   const auto without = std::bit_cast<double>(bits & (bits - 1));
   const double grain = without + without > size ? size - without : size;
   return size == 0 ? kInfinity : grain;
 }
 
-// Within 2^-50, exact at 0, and 0 below -708. The argument is at most 708.
+// Returns e^x to within 2^-50 of itself, exactly 1 at 0, and 0 below -708. The argument is at most 708.
 inline double exp_in_lanes(double x) {
   // Adding it leaves a whole number in the low bits.
   constexpr double kRounder = 0x1.8p52;
   const double shifted = (x * std::numbers::log2e) + kRounder;
   const double binades = shifted - kRounder;
-  // log 2 in two parts, of which the first has so few bits that its product is exact.
+  // ln 2 comes in two parts, of which the first has so few bits that its product is exact.
   // NOLINTNEXTLINE(modernize-use-std-numbers)
   const double rest = (x - (binades * 0x1.62e42ffp-1)) + (binades * 0x1.718432a1b0e26p-35);
   constexpr auto kTaylor = [] {
@@ -68,14 +82,14 @@ inline double exp_in_lanes(double x) {
   return x < -708 ? 0 : value;
 }
 
-// The values of a format that has a zero, as if it had no largest exponent.
+// Gives the gaps between the values of a format that has a zero, as if it had no largest exponent.
 class Spacing {
  public:
   explicit Spacing(const Format& format)
       : least_normal_(power_of_two(format.min_exponent())),
         last_place_(power_of_two(-format.fraction_bits)) {}
 
-  // From a magnitude to the next value away from zero, and to that toward it.
+  // These return the gap from a magnitude to the next value away from zero, and to the next toward zero.
   double outward(double value) const {
     const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & (uint64_t{0x7FF} << 52));
     return (binade > least_normal_ ? binade : least_normal_) * last_place_;
@@ -84,7 +98,7 @@ class Spacing {
 
   // Ties go to even, a zero loses its sign, and an infinity becomes NaN.
   double nearest(double value) const {
-    // Its last place is that of the format, so the addition rounds.
+    // The addend's last place is that of the format, so the addition rounds.
     const double addend = outward(value) * 0x1.8p52;
     return (value + addend) - addend;
   }

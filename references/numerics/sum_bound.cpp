@@ -13,7 +13,9 @@ namespace {
 constexpr double kF32Roundoff = 0x1p-24;
 // A unit that promotes may cut both addends at 24 bits before it rounds their sum.
 constexpr double kPromotionLoss = 0x1p-22;
+// A bound of e^64 times the weight says nothing about any output.
 constexpr double kUselessExponent = 64;
+// This count of bits puts the limits of an exact sum below every weight, even that of no terms.
 constexpr int kNeverExact = -20000;
 
 }  // namespace

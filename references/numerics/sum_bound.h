@@ -1,5 +1,10 @@
 #pragma once
 
+// The proven bound on the error of a sum, which every reference with long sums shares. It is a share of the
+// sum's weight: the total of its terms' magnitudes, which docs/bounds.md calls W and derives under "Sums".
+
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -8,7 +13,14 @@
 
 namespace fpconform {
 
-// Roundings that a kernel declares beside its accumulator.
+// Returns the magnitude of a factor, raised to SumBound::weight_floor unless the factor is zero.
+template <class Number>
+Number weight_of(Number factor, Number floor) {
+  const Number size = std::max(std::fabs(factor), floor);
+  return factor == 0 ? 0 : size;
+}
+
+// The roundings that a kernel declares beside its accumulator.
 struct Detours {
   struct Narrowing {
     const Format* format;
@@ -19,10 +31,10 @@ struct Detours {
   std::vector<Narrowing> narrowings;
 };
 
-// What joining splits in the declared format can lose to underflow, before or after a last factor.
+// Returns what joining splits in the declared format can lose to underflow, before or after a last factor.
 double narrow_join_underflow(const Declaration& declaration, double factor);
 
-// The error that an accumulator can make in one sum, in any order. docs/bounds.md has the derivation.
+// Bounds the error that an accumulator can make in one sum, in any order.
 class SumBound {
  public:
   // The sum has `products` products and `addends` other terms. Each term passes through at most
@@ -30,7 +42,8 @@ class SumBound {
   SumBound(Accumulator accumulator, int64_t products, int addends, int multiplications, int64_t scale_changes,
            Detours detours = {});
 
-  // The error over the sum's weight, when `nonzero` of its terms are not zero. Infinite if it is useless.
+  // Returns the error over the sum's weight, when `nonzero` of its terms are not zero. A useless bound is
+  // infinite.
   double relative(int64_t nonzero) const;
 
   // No step loses a bit if the weight of each chain is below 2^chain_limit and that of the whole sum below
@@ -43,7 +56,7 @@ class SumBound {
   int64_t rescalings() const { return detours_.rescalings; }
   std::span<const Detours::Narrowing> narrowings() const { return detours_.narrowings; }
 
-  // The products that are added up before the running sum moves to f32.
+  // A chain is the products that are added up before the running sum moves to f32.
   int64_t chain_length() const { return chain_length_; }
   bool chains_hold_one_scale() const { return accumulator_.scale_blocks == ScaleBlocks::separate; }
 
@@ -64,10 +77,10 @@ class SumBound {
   int addends_;
   int multiplications_;
   Detours detours_;
-  int sum_bits_ = kF32.fraction_bits;  // that survive the steps around the chains
+  int sum_bits_ = kF32.fraction_bits;  // the fraction bits that survive the steps around the chains
 };
 
-// SumBound::relative, which is slow, worked out once for each count.
+// Remembers SumBound::relative, which is slow, for each count of terms.
 class RelativeErrors {
  public:
   RelativeErrors(const SumBound& bound, int64_t products)

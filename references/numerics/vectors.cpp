@@ -12,7 +12,7 @@
 namespace fpconform {
 namespace {
 
-// Beyond the width of its vectors.
+// Returns the best set that the processor can have if its vectors turn out to be 64 bytes wide.
 Vectors best_of_processor() {
 #ifdef FPCONFORM_X86_VECTORS
   if (__builtin_cpu_supports("avx512vnni")) return Vectors::amx;

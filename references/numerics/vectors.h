@@ -1,7 +1,10 @@
 #pragma once
 
-// Plain loops, compiled once for each width of vectors. The compiler may neither reorder nor fuse their
-// arithmetic, so they give the same bits on every processor.
+// vectorized() compiles a plain loop once for each width of vectors, and runs the widest. The compiler may
+// neither reorder nor fuse its arithmetic, so it gives the same bits on every processor.
+//
+// lanes.h, gemm.h and panels.h use Highway instead, for the few kernels that are slower in plain code. The
+// instruction set is still chosen only once, since best_vectors() follows Highway's choice.
 
 #include <algorithm>
 #include <array>
@@ -12,7 +15,7 @@
 #define FPCONFORM_X86_VECTORS
 #endif
 
-// Before a loop in which no turn reads what another writes.
+// This stands before a loop in which no turn reads what another writes.
 #if defined(__GNUC__) && !defined(__clang__)
 #define FPCONFORM_INDEPENDENT_TURNS _Pragma("GCC ivdep")
 #else
@@ -21,7 +24,7 @@
 
 namespace fpconform {
 
-// For counting in the lanes of doubles.
+// A loop over doubles vectorizes only if it counts in doubles too.
 inline double one_if(bool condition) { return condition ? 1 : 0; }
 
 // Loops work on so many elements at a time, in arrays that stay in the first cache.
@@ -31,10 +34,10 @@ using Run = std::array<Number, kRun>;
 
 enum class Vectors : uint8_t { plain, avx2, avx512, avx512_vnni, amx };
 
-// The best that the processor may have and FPCONFORM_MAX_ISA allows. Throws UsageError for an unknown name
-// there.
+// Returns the best set that the processor may have and FPCONFORM_MAX_ISA allows. Throws UsageError for an
+// unknown name there.
 Vectors best_vectors();
-// For tests, in place of FPCONFORM_MAX_ISA. Highway's target sets the width.
+// Tests call this in place of setting FPCONFORM_MAX_ISA. Highway's target still sets the width.
 void limit_vectors(Vectors most);
 // AMX makes each signal's frame larger, so the system is asked for it only once there is work for it.
 bool can_use_amx();
@@ -89,7 +92,7 @@ double sum_in_lanes(int64_t count, Term term) {
   return fold_in_lanes(count, 0.0, term, std::plus());
 }
 
-// NaNs are passed over.
+// Returns the greatest term, or `least` if that is greater. NaNs are passed over.
 template <class Number, class Term>
 Number max_in_lanes(int64_t count, Number least, Term term) {
   return fold_in_lanes(count, least, term,

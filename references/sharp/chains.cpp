@@ -12,7 +12,7 @@
 namespace fpconform {
 namespace {
 
-// The positions that are gathered at a time: a multiple of every model's block.
+// So many positions are gathered at a time. It is a multiple of every model's step.
 constexpr size_t kGathered = 256;
 
 template <class Visit>
@@ -31,7 +31,7 @@ std::vector<float> powers_of(const std::vector<float>& values, const Format& for
   return powers;
 }
 
-// Veltkamp's splitting, which rounds to nearest and vectorizes.
+// Rounds to nearest by Veltkamp's splitting, which vectorizes.
 double split_off(double value, double splitter) {
   const double wide = value * splitter;
   return wide - (wide - value);
@@ -85,14 +85,14 @@ void Chains::add_exactly(std::span<const int64_t> positions, std::span<double> s
   vectorized([&] {
     for (int64_t j = 0; j < columns_; j += kWidth) {
       for (int64_t i = 0; i < rows_; ++i) {
-        std::array<double, kWidth> own{};
+        std::array<double, kWidth> held{};
         for (const int64_t k : positions) {
           const double factor = a_[(i * depth_) + k];
           const float* const b = &b_[(k * padded_columns_) + j];
-          for (int64_t lane = 0; lane < kWidth; ++lane) own[lane] += factor * b[lane];
+          for (int64_t lane = 0; lane < kWidth; ++lane) held[lane] += factor * b[lane];
         }
         for (int64_t lane = 0; lane < std::min(kWidth, columns_ - j); ++lane)
-          sums[place(i, j + lane)] += own[lane];
+          sums[place(i, j + lane)] += held[lane];
       }
     }
   });
@@ -135,12 +135,12 @@ void Chains::add_in_lanes(std::span<const int64_t> positions, std::span<double> 
     }
     const int64_t used = std::min(kWidth, columns_ - j);
     for (int64_t i = 0; i < rows_; ++i) {
-      std::array<float, kWidth> own{};
-      for (int64_t lane = 0; lane < used; ++lane) own[lane] = static_cast<float>(sums[place(i, j + lane)]);
+      std::array<float, kWidth> held{};
+      for (int64_t lane = 0; lane < used; ++lane) held[lane] = static_cast<float>(sums[place(i, j + lane)]);
       lanes::run_narrow_chain({&a[i * count], &a_powers[i * count], b.data(), b_powers.data(), count,
                                unit_->terms, unit_->result_bits},
-                              own.data());
-      for (int64_t lane = 0; lane < used; ++lane) sums[place(i, j + lane)] = own[lane];
+                              held.data());
+      for (int64_t lane = 0; lane < used; ++lane) sums[place(i, j + lane)] = held[lane];
     }
   }
 }
@@ -161,6 +161,8 @@ void Chains::add_on_model(std::span<const int64_t> positions, std::span<double> 
   }
 }
 
+// A unit without a model truncates each term and the running sum at the last place of the largest of them,
+// adds them exactly, and rounds the result.
 void Chains::add_aligned(std::span<const int64_t> positions, std::span<double> sums) const {
   in_runs(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
     for (int64_t at = 0; at < rows_ * columns_; ++at) {
@@ -170,6 +172,7 @@ void Chains::add_aligned(std::span<const int64_t> positions, std::span<double> s
         return double{a[(i * depth_) + k]} * b[(k * padded_columns_) + j];
       };
       double& sum = sums[place(i, j)];
+      // The floor lies below every product, so that a step of zeros needs no case of its own.
       double largest = std::max(std::fabs(sum), 0x1p-900);
       for (const int64_t k : step) largest = std::max(largest, product(a_powers_, b_powers_, k));
       const double per_place = power_of_two(accumulator_.alignment_bits - leading_bit(largest));
@@ -185,28 +188,29 @@ void Chains::add_unaligned(std::span<const int64_t> positions, double dither, st
   const double splitter = power_of_two(52 - bits) + 1;
   if (accumulator_.terms == 1 && is_nearest(accumulator_.rounding))
     return add_one_by_one(positions, dither, splitter, sums);
-  std::vector<double> own(static_cast<size_t>(columns_));
+  std::vector<double> of_row(static_cast<size_t>(columns_));
   for (int64_t i = 0; i < rows_; ++i) {
-    for (int64_t j = 0; j < columns_; ++j) own[j] = sums[place(i, j)] * dither;
+    for (int64_t j = 0; j < columns_; ++j) of_row[j] = sums[place(i, j)] * dither;
     in_runs(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
       for (const int64_t k : step) {
         const double factor = a_[(i * depth_) + k] * dither;
         const float* const b = &b_[k * padded_columns_];
-        for (int64_t j = 0; j < columns_; ++j) own[j] += factor * b[j];
+        for (int64_t j = 0; j < columns_; ++j) of_row[j] += factor * b[j];
       }
-      for (double& sum : own) sum = keep_bits(sum, bits, accumulator_.rounding);
+      for (double& sum : of_row) sum = keep_bits(sum, bits, accumulator_.rounding);
     });
-    for (int64_t j = 0; j < columns_; ++j) sums[place(i, j)] = own[j] / dither;
+    for (int64_t j = 0; j < columns_; ++j) sums[place(i, j)] = of_row[j] / dither;
   }
 }
 
+// Plain f32 is the usual accumulator, so its case of add_unaligned has vector code.
 void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, double splitter,
                             std::span<double> sums) const {
   constexpr int64_t kWidth = lanes::kChainColumns;
   const int64_t pairs = rows_ * (padded_columns_ / kWidth);
   for (int64_t first = 0; first < pairs; first += lanes::kRoundedRows) {
     lanes::RoundedChains chains{{}, {}, padded_columns_, positions, dither, splitter};
-    std::array<double, lanes::kRoundedRows * kWidth> own{};
+    std::array<double, lanes::kRoundedRows * kWidth> held{};
     // The last pair of a row and a panel may be there more than once.
     const auto for_each_sum = [&](auto visit) {
       for (int64_t i = 0; i < lanes::kRoundedRows; ++i) {
@@ -214,11 +218,11 @@ void Chains::add_one_by_one(std::span<const int64_t> positions, double dither, d
         chains.a[i] = &a_[row * depth_];
         chains.b[i] = &b_[panel * kWidth];
         for (int64_t j = 0; j < std::min(kWidth, columns_ - (panel * kWidth)); ++j)
-          visit(own[(i * kWidth) + j], sums[place(row, (panel * kWidth) + j)]);
+          visit(held[(i * kWidth) + j], sums[place(row, (panel * kWidth) + j)]);
       }
     };
     for_each_sum([&](double& dithered, double sum) { dithered = sum * dither; });
-    lanes::run_rounded_chains(chains, own.data());
+    lanes::run_rounded_chains(chains, held.data());
     for_each_sum([&](double dithered, double& sum) { sum = dithered / dither; });
   }
 }

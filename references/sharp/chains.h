@@ -1,6 +1,7 @@
 #pragma once
 
-// Many inner products on one accumulator, in any order: on its unit's model, or else by its parameters.
+// Runs many inner products on one accumulator, in any order: on its unit's model, or else by its parameters.
+// The replays of matmul and attention are made of such chains, and so is MatmulModel's vector code.
 
 #include <cstdint>
 #include <span>
@@ -14,36 +15,37 @@
 
 namespace fpconform {
 
-// Finite values that f32 holds, row by row.
+// Holds an operand's values row by row. All are finite.
 struct Factors {
   const Format* format;
   int64_t rows;
   std::vector<float> values;
 };
 
-// Every row of one operand with every row of the other. Sums lie as in a matmul's output.
+// Pairs every row of one operand with every row of the other. The sums lie as in a matmul's output.
 class Chains {
  public:
   Chains(const Accumulator& accumulator, Factors a, Factors b);
 
-  // Goes on with each sum at these positions. A unit that does not align gets its terms times the dither.
+  // Adds the products at these K positions to each sum. A unit that does not align works on the terms times
+  // Order::dither, which is divided out again.
   void add(std::span<const int64_t> positions, double dither, std::span<double> sums) const;
 
-  // Where the losses of some additions are to be recorded.
+  // Says where the losses of some additions are to be recorded.
   struct Recording {
     ReplayErrors& errors;
     int64_t done;                     // the terms that the replay has taken before these
-    std::span<const double> factors;  // from each sum to its output
+    std::span<const double> factors;  // a sum's loss times its factor is its output's loss
   };
-  // Does the same, and records what each segment of the positions loses.
+  // Adds the products, and records what each segment of the positions loses.
   void add(std::span<const int64_t> positions, double dither, std::span<double> sums,
            const Recording& recording) const;
 
   size_t size() const { return static_cast<size_t>(rows_ * columns_); }
-  // The terms after which a kernel starts a new chain.
+  // Returns the count of terms after which a kernel starts a new chain.
   int64_t length() const { return length_; }
 
-  // Of one term, beside that of a scalar model.
+  // Returns the time that one term takes, as a share of its time on a scalar model.
   static double cost(const Accumulator& accumulator, const Format& a, const Format& b);
 
  private:
@@ -59,8 +61,8 @@ class Chains {
   }
 
   Accumulator accumulator_;
-  const MatrixUnit* unit_;  // null without a model
-  bool is_swapped_;         // so that the vectors run along the operand with more rows
+  const MatrixUnit* unit_;  // null if the accumulator has no model
+  bool is_swapped_;         // the operands change places if A has more rows, since vectors run along B
   const Format* format_a_;
   const Format* format_b_;
   int64_t rows_;
@@ -70,12 +72,12 @@ class Chains {
   int64_t length_;
   std::vector<float> a_;  // [row][k]
   std::vector<float> b_;  // [k][padded column]
-  // 2^(stored exponent), or 0 for a zero. They are empty unless the unit aligns.
+  // These hold 2^(stored exponent), or 0 for a zero. They are empty unless the unit aligns.
   std::vector<float> a_powers_;
   std::vector<float> b_powers_;
 };
 
-// To so many fraction bits, whatever its exponent.
+// Rounds a value to so many fraction bits, whatever its exponent.
 double keep_bits(double value, int bits, Rounding rounding = Rounding::nearest_even);
 
 // Adds to `errors` what joining the splits of each sum in the declared format loses, times `factor`. The sums
@@ -83,7 +85,7 @@ double keep_bits(double value, int bits, Rounding rounding = Rounding::nearest_e
 void add_errors_of_joining(const Chains& in_f32, const Order& order, const Declaration& declaration,
                            std::vector<double> starts, double factor, ReplayErrors& errors);
 
-// Replayer::unseen for chains of this length.
+// Returns Replayer::unseen for chains of this length.
 double unseen_loss(const Accumulator& accumulator, int64_t length);
 
 }  // namespace fpconform

@@ -16,7 +16,7 @@ constexpr int kMostTerms = 32;
 constexpr Code kAmdNan = 0xFFC00000;
 constexpr Code kRdnaNan = 0xFFC00A3D;
 
-// Toward zero, and toward minus infinity, to a multiple of 2^q.
+// These round to a multiple of 2^q: toward zero, and toward minus infinity.
 double cut(double value, int q) { return std::trunc(value * power_of_two(-q)) * power_of_two(q); }
 double floored(double value, int q) { return std::floor(value * power_of_two(-q)) * power_of_two(q); }
 
@@ -30,16 +30,16 @@ struct Product {
   int exponent = kNoExponent;
 };
 
-struct Block {
+struct StepProducts {
   std::array<Product, kMostTerms> products;
   int size = 0;
-  double nonfinite = 0;  // the sum of the products that are
+  double nonfinite = 0;  // the sum of the products that are not finite
   bool has_nan_factor = false;
 };
 
-// The products from `first` up to `end`, `step` apart, aligned to their largest exponent and added.
+// Aligns the products from `first` up to `end`, `step` apart, to their largest exponent, and adds them.
 template <class Align>
-Product group_sum(const Block& block, int first, int end, int step, int bits, Align align) {
+Product group_sum(const StepProducts& block, int first, int end, int step, int bits, Align align) {
   Product sum;
   for (int i = first; i < end; i += step) sum.exponent = std::max(sum.exponent, block.products[i].exponent);
   if (sum.exponent == kNoExponent) return sum;
@@ -56,7 +56,9 @@ Code encoded(double value, const Format& format, Rounding rounding) {
          (rounded.negative && rounded.magnitude != 0 ? format.sign_mask() : 0);
 }
 
-Code nvidia_block(const MatrixUnit& unit, const Block& block, Code c_code, const Format& format) {
+// NVIDIA's units truncate every product and c at one last place, add them exactly, and truncate the sum. An
+// f16 sum is rounded to nearest instead.
+Code nvidia_block(const MatrixUnit& unit, const StepProducts& block, Code c_code, const Format& format) {
   const double c = decode(format, c_code);
   if (const double special = block.nonfinite + c; !std::isfinite(special))
     return std::isnan(special) ? format.nan_code() : encoded(special, format, Rounding::nearest_even);
@@ -70,11 +72,12 @@ Code nvidia_block(const MatrixUnit& unit, const Block& block, Code c_code, const
   return encoded(cut(sum, stored_exponent(sum, kF32) - unit.result_bits), kF32, Rounding::toward_zero);
 }
 
-// The compiler's expansion: two f16 instructions on alternate pairs, and then an ordinary addition of c.
-Code via_f16_block(const MatrixUnit& unit, const Block& block, Code c, const Format& format) {
+// The compiler expands such a step into two f16 instructions on alternate pairs, and then an ordinary
+// addition of c.
+Code via_f16_block(const MatrixUnit& unit, const StepProducts& block, Code c, const Format& format) {
   Code partial = 0;
   for (const int half : {0, 2}) {
-    Block pairs{.size = block.size / 2, .nonfinite = block.nonfinite};
+    StepProducts pairs{.size = block.size / 2, .nonfinite = block.nonfinite};
     for (int i = 0; i < pairs.size; ++i) pairs.products[i] = block.products[(i / 2 * 4) + half + (i % 2)];
     partial = nvidia_block(unit, pairs, partial, format);
   }
@@ -82,7 +85,9 @@ Code via_f16_block(const MatrixUnit& unit, const Block& block, Code c, const For
   return std::isnan(sum) ? format.nan_code() : encoded(sum, format, Rounding::nearest_even);
 }
 
-Code cdna_block(const MatrixUnit& unit, const Block& block, Code c_code, bool narrow_operands) {
+// CDNA's units sum groups of products apart, join the groups and then c while rounding down, and round the
+// total to nearest.
+Code cdna_block(const MatrixUnit& unit, const StepProducts& block, Code c_code, bool narrow_operands) {
   double c = decode(kF32, c_code);
   double special = block.nonfinite + c;
   for (int i = 0; !narrow_operands && i < block.size; ++i) {
@@ -112,7 +117,9 @@ Code cdna_block(const MatrixUnit& unit, const Block& block, Code c_code, bool na
   return encoded(floored(total, stored_exponent(total, kF32) - 31), kF32, Rounding::nearest_even);
 }
 
-Code rdna_block(const MatrixUnit& unit, const Block& block, Code c_code, bool narrow_operands) {
+// RDNA4 sums each half of the products apart, rounds both halves and c down at one last place, and rounds
+// their sum to nearest.
+Code rdna_block(const MatrixUnit& unit, const StepProducts& block, Code c_code, bool narrow_operands) {
   const Code invalid = narrow_operands ? kRdnaNan : kAmdNan;
   double c = decode(kF32, c_code);
   if (std::isnan(block.nonfinite)) return block.has_nan_factor ? kRdnaNan : invalid;
@@ -134,8 +141,8 @@ int block_size(const MatrixUnit& unit, int operand_bits) {
   return unit.engine == Engine::cdna4 && operand_bits < 8 ? 2 * unit.terms : unit.terms;
 }
 
-Block block_of(const UnitOperand& a, const UnitOperand& b, size_t first, int size) {
-  Block block{.size = size};
+StepProducts block_of(const UnitOperand& a, const UnitOperand& b, size_t first, int size) {
+  StepProducts block{.size = size};
   const double scale = a.scales.empty() ? 1 : a.scales[first] * b.scales[first];
   for (size_t k = first; k < std::min(first + static_cast<size_t>(size), a.elements.size()); ++k) {
     const double value = a.elements[k] * b.elements[k] * scale;
@@ -151,12 +158,12 @@ Block block_of(const UnitOperand& a, const UnitOperand& b, size_t first, int siz
 }
 
 // Each run of 16 products is added exactly, and becomes one term with the exponent of its two scales.
-Block fp4_block_of(const UnitOperand& a, const UnitOperand& b, size_t first, int size) {
+StepProducts fp4_block_of(const UnitOperand& a, const UnitOperand& b, size_t first, int size) {
   constexpr size_t kRun = 16;
   const auto scale_at = [](const UnitOperand& operand, size_t k) {
     return operand.scales.empty() ? 1 : operand.scales[k];
   };
-  Block block;
+  StepProducts block;
   const size_t end = std::min(first + static_cast<size_t>(size), a.elements.size());
   for (; first < end; first += kRun) {
     double sum = 0;
@@ -237,7 +244,7 @@ Code run_unit(const MatrixUnit& unit, const UnitOperand& a, const UnitOperand& b
   const int operand_bits = std::max(a.format->bits(), b.format->bits());
   const int size = block_size(unit, operand_bits);
   for (size_t first = 0; first < a.elements.size(); first += static_cast<size_t>(size)) {
-    const Block block = (unit.engine == Engine::nvidia_fp4 ? fp4_block_of : block_of)(
+    const StepProducts block = (unit.engine == Engine::nvidia_fp4 ? fp4_block_of : block_of)(
         as_stored(a), as_stored(b), first, size);
     switch (unit.engine) {
       case Engine::nvidia_fp4:

@@ -5,7 +5,7 @@
 #include "cases/values.h"
 #include "framework/accumulator.h"
 #include "references/matmul/definition.h"
-#include "references/matmul/fast/enclosure.h"
+#include "references/matmul/fast/tile_expectations.h"
 #include "tests/support.h"
 
 namespace fpconform {
@@ -121,7 +121,7 @@ double sum_in_unit(const Problem& problem, const Accumulator& unit) {
 
 TEST(Matmul, TheFastPathGivesTheSetOfTheDefinitionAndDecidesMostOutputs) {
   int outputs = 0;
-  int decided = 0;
+  int64_t undecided = 0;
   for_many_seeds([&](uint64_t seed) {
     Random random(seed, "", 0);
     for (const Accumulator& accumulator : known_accumulators()) {
@@ -129,16 +129,20 @@ TEST(Matmul, TheFastPathGivesTheSetOfTheDefinitionAndDecidesMostOutputs) {
       Declaration declaration{accumulator};
       if (random.coin()) declaration.accumulator->promote_every = 32;
       const MatmulTerms terms(problem, 0, declaration);
-      MatmulEnclosure enclosure(terms);
+      const Tile tile(terms, rows_between(0, terms.a().rows()), rows_between(0, terms.b().rows()),
+                      Scan::quick);
+      TileExpectations singly(tile, Demand::some);
+      TileExpectations densely(tile, Demand::all);
       for (int64_t at = 0; at < problem.outputs[0].size(); ++at, ++outputs) {
         const auto [i, j] = std::div(at, terms.b().rows());
-        const std::optional<Expectation> fast = enclosure.expect(i, j);
-        decided += fast ? 1 : 0;
-        ASSERT_TRUE(!fast || fast->set == define_matmul_output(terms, i, j).set);
+        const Acceptance due = define_matmul_output(terms, i, j).set;
+        ASSERT_TRUE(singly.expect(i, j).set == due);
+        ASSERT_TRUE(densely.expect(i, j).set == due);
       }
+      undecided += std::max(singly.undecided(), densely.undecided());
     }
   });
-  EXPECT_GT(decided, 0.95 * outputs);
+  EXPECT_LT(undecided, 0.05 * outputs);
 }
 
 TEST(Matmul, F32ArithmeticInAnyOrderPasses) {

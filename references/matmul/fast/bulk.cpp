@@ -10,93 +10,112 @@ using panels::Role;
 using panels::Word;
 using panels::Words;
 
-// One side of a tile.
-class PackedSide {
+// One operand of one of the three products, with a factor for each block of each row.
+struct PackedFactor {
+  PackedFactor(Role role, int64_t rows, int64_t words_of_row, int64_t blocks)
+      : words(role, rows, words_of_row), factors(static_cast<size_t>(rows * blocks), 1) {}
+
+  Words words;
+  std::vector<float> factors;  // [block][row]
+};
+
+// The rows of A or of B of a tile, of which kPackedAtOnce positions are packed at a time.
+class PackedOperand {
  public:
-  PackedSide(Role role, const Tile& tile, const Cuts& cuts)
-      : count(role == Role::a ? round_up(tile.height(), cuts.is_in_bf16 ? panels::kAmxRows : panels::kRows)
-                              : round_up(tile.width(), panels::kColumns)),
-        values(role, count, longest(cuts) / cuts.values_per_word()),
-        weights(role, count, longest(cuts) / 2),
-        squares(role, count, longest(cuts) / 2),
-        value_units(static_cast<size_t>(count * ceil_div(longest(cuts), cuts.block)), 1),
-        weight_units(static_cast<size_t>(count * longest(cuts) / cuts.stretch)),
-        square_units(weight_units.size()),
+  PackedOperand(Role role, const Tile& tile, const Blocking& blocking, Squares wanted)
+      : count(role == Role::a
+                  ? round_up(tile.height(), blocking.is_in_bf16 ? panels::kAmxRows : panels::kRows)
+                  : round_up(tile.width(), panels::kColumns)),
+        values(role, count, blocking.packed_from(0) / blocking.values_per_word(),
+               blocking.packed_from(0) / blocking.value_block),
+        weights(role, count, blocking.packed_from(0) / 2, blocking.packed_from(0) / blocking.weight_block),
         role_(role),
-        cuts_(cuts),
+        blocking_(blocking),
         operand_(role == Role::a ? tile.item.stored_a() : tile.item.stored_b()),
         rows_(role == Role::a ? tile.rows : tile.columns),
-        floor_(static_cast<float>(tile.item.bound().weight_floor(operand_.format()))),
-        losses_(static_cast<size_t>(count * 2 * cuts.stretches)) {
-    for (const RowStatistics& row : role == Role::a ? tile.a : tile.b) {
-      const int top = row.nonzero == 0 ? 0 : row.top;
-      const bool fits =
-          row.range.finite && row.range.peak < 0x1p100 && row.range.lowest >= -149 && top > -100;
-      units.push_back(fits ? power_of_two(top) : kNan);
-      dust.push_back(!cuts.is_in_bf16 && row.lowest < top + kDustBit
-                         ? static_cast<double>(row.nonzero) * power_of_two(kDustBit + 1)
-                         : 0);
+        weight_floor_(static_cast<float>(tile.item.bound().weight_floor(operand_.format()))),
+        losses_(blocking.is_in_bf16 ? 0 : static_cast<size_t>(count * 2 * blocking.weight_blocks)) {
+    if (wanted == Squares::wanted) squares = weights;
+    for (const auto& [range, nonfinite, finite] : role == Role::a ? tile.a : tile.b) {
+      const int limit = finite.count == 0 ? 0 : finite.weight_limit;
+      // In f32, an element times its scale must neither overflow nor underflow, and nor must 2^-limit.
+      const bool fits = !nonfinite.any() && range.peak < 0x1p100 && range.lowest >= -149 && limit > -100;
+      scalings.powers.push_back(fits ? power_of_two(limit) : kNan);
+      // The other row's values are below 1, so a flushed term is below 2^kFlushedBit. Twice that covers
+      // rounding.
+      const bool flushes = !blocking.is_in_bf16 && finite.lowest_bit < limit + kFlushedBit;
+      scalings.flush_errors.push_back(
+          flushes ? static_cast<double>(finite.count) * power_of_two(kFlushedBit + 1) : 0);
     }
   }
 
-  void load(int64_t first, int64_t length) {
-    const int64_t used = std::min(length, cuts_.depth - first);
+  void pack(int64_t first) {
+    const int64_t length = blocking_.packed_from(first);
+    const int64_t used = std::min(length, blocking_.depth - first);
     PackedRow row;
     for (int64_t i = 0; i < count; ++i) {
-      const bool is_real = i < std::ssize(rows_) && !std::isnan(units[i]);
+      // Zeros stand in for padding, and for a row that f32 cannot hold.
+      const bool is_real = i < std::ssize(rows_) && !std::isnan(scalings.powers[i]);
       if (is_real) operand_.decode(rows_[i], first, used, row.elements.data(), row.scales.data());
       for (auto* each : {&row.elements, &row.scales})
         std::fill(each->begin() + (is_real ? used : 0), each->begin() + length, 0);
-      const PackedRow::Frame frame{is_real ? static_cast<float>(1 / units[i]) : 0, floor_,
-                                   is_real && dust[i] > 0};
-      if (cuts_.is_in_bf16) {
-        row.pack_in_bf16(length, frame, has_even_scales(operand_));
-        values.put(i, row.short_values.data(), length / 2);
+      const PackedRow::Scaling scaling{is_real ? static_cast<float>(1 / scalings.powers[i]) : 0,
+                                       weight_floor_, is_real && scalings.flush_errors[i] > 0};
+      if (blocking_.is_in_bf16) {
+        row.pack_in_bf16(length, scaling, has_even_scales(operand_));
+        values.words.put(i, row.bf16_values.data(), length / 2);
       } else {
-        row.pack(cuts_.stretch, length, frame);
-        values.put(i, row.values.data(), length);
+        row.pack(blocking_.weight_block, length, scaling);
+        values.words.put(i, row.values.data(), length);
       }
-      weights.put(i, row.weights.data(), length / 2);
-      squares.put(i, row.squares.data(), length / 2);
-      for (int64_t at = 0; at < length / cuts_.stretch; ++at) {
-        const auto [value_unit, unit, square_unit, total, was_cut] = row.stretches[at];
-        if (cuts_.is_in_bf16) value_units[(at * count) + i] = value_unit;
-        weight_units[(at * count) + i] = unit;
-        square_units[(at * count) + i] = square_unit;
-        // Each weight is less than one unit above its integer, so it loses at most the other row's weight.
-        float* const loss = &losses_[2 * ((i * cuts_.stretches) + (first / cuts_.stretch) + at)];
-        loss[role_ == Role::a ? 0 : 1] = unit * was_cut;
-        loss[role_ == Role::a ? 1 : 0] = unit * (total + (was_cut * static_cast<float>(cuts_.stretch) / 2));
+      weights.words.put(i, row.weights.data(), length / 2);
+      if (squares) squares->words.put(i, row.squares.data(), length / 2);
+      for (int64_t block = 0; block < length / blocking_.weight_block; ++block) {
+        const PackedRow::BlockSummary& summary = row.blocks[block];
+        weights.factors[(block * count) + i] = summary.weight_factor;
+        if (squares) squares->factors[(block * count) + i] = summary.square_factor;
+        if (blocking_.is_in_bf16) {
+          values.factors[(block * count) + i] = summary.value_factor;
+        } else {
+          record_loss(i, (first / blocking_.weight_block) + block, summary);
+        }
       }
     }
   }
 
-  // Once all of K has been loaded. The product of both sides' is what the weights have lost.
+  // The product of A's losses and B's bounds what truncation has taken from each weight. All of K must have
+  // been packed.
   Words losses() const {
-    const int64_t steps = 2 * cuts_.stretches;
+    const int64_t steps = 2 * blocking_.weight_blocks;
     Words words(role_, count, steps);
     for (int64_t i = 0; i < count; ++i) words.put(i, &losses_[i * steps], steps);
     return words;
   }
 
-  int64_t count;  // with the rows of zeros that fill it up
-  std::vector<double> units;
-  std::vector<double> dust;
-  Words values;
-  Words weights;
-  Words squares;
-  std::vector<float> value_units;
-  std::vector<float> weight_units;
-  std::vector<float> square_units;
+  int64_t count;  // the rows, with the padding that whole panels need
+  RowScalings scalings;
+  PackedFactor values;
+  PackedFactor weights;
+  std::optional<PackedFactor> squares;
 
  private:
-  static int64_t longest(const Cuts& cuts) { return std::min(kPackedAtOnce, cuts.stretches * cuts.stretch); }
+  // Let the integers of a block of n weights add up to P in A and to Q in B, and let s and t be 1 where that
+  // side is truncated. No weight has lost as much as 1, so the block's sum has lost at most
+  //   s Q + t P + s t n  =  s (Q + t n / 2) + (P + s n / 2) t,
+  // times the two factors. That is an inner product of two numbers from A and two from B.
+  void record_loss(int64_t i, int64_t block, const PackedRow::BlockSummary& summary) {
+    const float half_block = static_cast<float>(blocking_.weight_block) / 2;
+    float* const pair = &losses_[2 * ((i * blocking_.weight_blocks) + block)];
+    pair[role_ == Role::a ? 0 : 1] = summary.weight_factor * summary.is_truncated;
+    pair[role_ == Role::a ? 1 : 0] =
+        summary.weight_factor * (summary.sum_of_weights + (summary.is_truncated * half_block));
+  }
 
   Role role_;
-  Cuts cuts_;
+  Blocking blocking_;
   const StoredOperand& operand_;
   const Rows& rows_;
-  float floor_;
+  float weight_floor_;
   std::vector<float> losses_;
 };
 
@@ -107,46 +126,52 @@ bool BulkSums::repays(int64_t rows, int64_t columns, int64_t depth) {
 }
 
 BulkSums::BulkSums(const Tile& tile, Squares wanted) : stride(round_up(tile.width(), panels::kColumns)) {
-  const Cuts cuts(tile);
-  PackedSide a(Role::a, tile, cuts);
-  PackedSide b(Role::b, tile, cuts);
+  const Blocking blocking(tile);
+  const Word of_values = blocking.is_in_bf16 ? Word::bf16_pair : Word::f32;
+  const Word of_weights = blocking.is_in_bf16 ? Word::bf16_pair : Word::i16_pair;
+  PackedOperand a(Role::a, tile, blocking, wanted);
+  PackedOperand b(Role::b, tile, blocking, wanted);
   const int64_t size = a.count * stride;
   storage = platform::zeros<panels::AlignedVector<float>>(
       static_cast<size_t>((wanted == Squares::wanted ? 4 : 3) * size));
-  std::tie(values, weights, cut_weights) = std::tuple(storage.data(), &storage[size], &storage[2 * size]);
+  values = storage.data();
+  weights = &storage[size];
+  truncation_losses = &storage[2 * size];
   if (wanted == Squares::wanted) squares = &storage[3 * size];
-  for (int64_t first = 0; first < cuts.depth; first += kPackedAtOnce) {
-    const int64_t length = std::min(kPackedAtOnce, (cuts.stretches * cuts.stretch) - first);
-    a.load(first, length);
-    b.load(first, length);
-    const auto add = [&](Words PackedSide::* words, std::vector<float> PackedSide::* units, float* sums,
-                         int64_t block, Word word) {
-      panels::add_product({(a.*words).data(), (b.*words).data(), (a.*units).data(), (b.*units).data(), sums,
-                           a.count, stride, length / block, word == Word::f32 ? block : block / 2},
-                          cuts.is_in_bf16 ? Word::bf16_pair : word);
+
+  for (int64_t first = 0; first < blocking.depth; first += kPackedAtOnce) {
+    a.pack(first);
+    b.pack(first);
+    const auto add = [&](const PackedFactor& of_a, const PackedFactor& of_b, float* sums, int64_t block,
+                         Word word) {
+      panels::add_product(
+          {of_a.words.data(), of_b.words.data(), of_a.factors.data(), of_b.factors.data(), sums, a.count,
+           stride, blocking.packed_from(first) / block, word == Word::f32 ? block : block / 2},
+          word);
     };
-    add(&PackedSide::values, &PackedSide::value_units, values, cuts.block,
-        cuts.is_in_bf16 ? Word::bf16_pair : Word::f32);
-    add(&PackedSide::weights, &PackedSide::weight_units, weights, cuts.stretch, Word::i16_pair);
-    if (wanted == Squares::wanted)
-      add(&PackedSide::squares, &PackedSide::square_units, squares, cuts.stretch, Word::i16_pair);
+    add(a.values, b.values, values, blocking.value_block, of_values);
+    add(a.weights, b.weights, weights, blocking.weight_block, of_weights);
+    if (a.squares && b.squares) add(*a.squares, *b.squares, squares, blocking.weight_block, of_weights);
   }
-  // Each factor may have been rounded, and each further call adds to the sums.
-  const int64_t roundings = panels::roundings_of(
-      std::min(kPackedAtOnce, cuts.stretches * cuts.stretch) / cuts.block,
-      cuts.block / cuts.values_per_word(), cuts.is_in_bf16 ? Word::bf16_pair : Word::f32);
-  value_error = rounding_error(static_cast<int>(2 + roundings + ((cuts.depth - 1) / kPackedAtOnce)), kF32);
-  weight_error = rounding_error(static_cast<int>(8 + cuts.stretch + (2 * cuts.stretches)), kF32);
-  if (!cuts.is_in_bf16) {
+  // bf16 holds the weights exactly, so their losses stay zero.
+  if (!blocking.is_in_bf16) {
     const std::vector<float> ones(static_cast<size_t>(std::max(a.count, stride)), 1);
-    panels::add_product({a.losses().data(), b.losses().data(), ones.data(), ones.data(), cut_weights, a.count,
-                         stride, 1, 2 * cuts.stretches},
+    panels::add_product({a.losses().data(), b.losses().data(), ones.data(), ones.data(), truncation_losses,
+                         a.count, stride, 1, 2 * blocking.weight_blocks},
                         Word::f32);
   }
-  row_units = std::move(a.units);
-  column_units = std::move(b.units);
-  row_dust = std::move(a.dust);
-  column_dust = std::move(b.dust);
+  rows = std::move(a.scalings);
+  columns = std::move(b.scalings);
+
+  // A term is rounded where each of its two elements meets its scale, then within its call of add_product,
+  // and then once in each later call.
+  const int64_t in_call = panels::roundings_of(blocking.packed_from(0) / blocking.value_block,
+                                               blocking.value_block / blocking.values_per_word(), of_values);
+  value_error = rounding_error(static_cast<int>(2 + in_call + ((blocking.depth - 1) / kPackedAtOnce)), kF32);
+  // A weight is rounded at most once for each term of its block, twice for each block, and 8 times in packing
+  // and by its factors.
+  weight_error =
+      rounding_error(static_cast<int>(8 + blocking.weight_block + (2 * blocking.weight_blocks)), kF32);
 }
 
 }  // namespace fpconform

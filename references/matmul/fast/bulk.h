@@ -1,7 +1,8 @@
 #pragma once
 
-// What one product of values and one or two of their magnitudes show of all the sums of a tile.
-// docs/bounds.md derives their errors.
+// Sums all the outputs of a tile at once, in f32 and short integers, at a few times the speed of float64. One
+// matrix product gives each output's value, one bounds its weight, and an optional third estimates the sum of
+// its terms' squares. TileBrackets and TileEstimates read them, and docs/bounds.md derives their errors.
 
 #include <cstdint>
 #include <vector>
@@ -13,32 +14,37 @@ namespace fpconform {
 
 enum class Squares : uint8_t { unwanted, wanted };
 
-// Each sum is over the units of its two rows.
+// How each row of one operand was brought into the range of f32.
+struct RowScalings {
+  // The row was divided by this power of two. It is NaN for a row that is not finite or that f32 cannot hold.
+  std::vector<double> powers;
+  // Flushing the row's least values to zero changes a divided sum by at most this, which is nearly always 0.
+  std::vector<double> flush_errors;
+};
+
+// Each sum is that of two divided rows, and lies at [i * stride + j]. The tile must have had a full scan.
 struct BulkSums {
   BulkSums(const Tile& tile, Squares wanted);
   BulkSums(const BulkSums&) = delete;
   BulkSums& operator=(const BulkSums&) = delete;
   ~BulkSums() = default;
 
-  // For fewer rows or less work, packing costs more than the products save.
+  // Returns false for so few rows or outputs that packing would cost more than the products save.
   static bool repays(int64_t rows, int64_t columns, int64_t depth);
 
-  // Powers of two, or NaN for a row that is not finite or that f32 cannot hold.
-  std::vector<double> row_units;
-  std::vector<double> column_units;
-  // What leaving out a row's least elements can change in a sum. Mostly there are none.
-  std::vector<double> row_dust;
-  std::vector<double> column_dust;
+  RowScalings rows;
+  RowScalings columns;
 
   int64_t stride;
-  panels::AlignedVector<float> storage;  // of these four
+  panels::AlignedVector<float> storage;  // the four matrices below point into it
   float* values;
-  float* weights;            // of factors that may have been cut to 12 bits
-  float* cut_weights;        // the most that this can have lost
-  float* squares = nullptr;  // an estimate, over the squares of the units
+  float* weights;            // a lower bound, from factors that were truncated to 12 bits
+  float* truncation_losses;  // the most by which the true weight can exceed that bound
+  float* squares = nullptr;
 
-  double value_error;   // as a share of the weight
-  double weight_error;  // likewise
+  // The rounding errors of the values and of the weights, each as a share of the weight.
+  double value_error;
+  double weight_error;
 };
 
 }  // namespace fpconform

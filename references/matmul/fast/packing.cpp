@@ -5,25 +5,28 @@
 namespace fpconform {
 namespace {
 
-// The products of so many integers of so many bits fit 31 bits.
-constexpr int64_t kLongestStretch = 128;
+// A sum of 2^7 products of two 12-bit integers fits in 31 bits.
+constexpr int64_t kLongestWeightBlock = 128;
 constexpr int kIntegerBits = 12;
-constexpr float kDust = static_cast<float>(power_of_two(kDustBit));
-// Of a row in bf16, beside its unit. No product of two is subnormal, which AMX would flush.
+constexpr float kFlushed = static_cast<float>(power_of_two(kFlushedBit));
+// AMX flushes subnormals. If no divided element has a lower bit than this, no product of two is subnormal.
 constexpr int kLeastBitInBf16 = -62;
 constexpr int32_t kExponentField = 0x7F800000;
 
+// Returns true if bf16 holds each divided element exactly, with as much of its scale as is multiplied in.
 bool fits_bf16(const StoredOperand& operand, std::span<const RowStatistics> rows) {
   const int scale_bits = has_even_scales(operand) ? 0 : operand.row(0).scales->format().fraction_bits;
   const int bits = operand.format().fraction_bits + (scale_bits == 0 ? 0 : scale_bits + 1);
   const bool is_short = operand.format().is_integer() ? scale_bits == 0 && operand.format().bytes() == 1
                                                       : bits <= kBf16.fraction_bits;
   return is_short && !operand.format().is_codebook() &&
-         std::ranges::all_of(
-             rows, [](const RowStatistics& row) { return row.lowest >= row.top + kLeastBitInBf16; });
+         std::ranges::all_of(rows, [](const RowStatistics& row) {
+           return row.finite.lowest_bit >= row.finite.weight_limit + kLeastBitInBf16;
+         });
 }
 
-// Then the weights of a long stretch would lose too much beside its largest.
+// Where scales differ by more than 5 of the 12 bits, the small weights of a long block would lose too much
+// beside its largest. One row is sample enough, since a wrong guess only leaves more outputs unsettled.
 bool has_spread_scales(const StoredOperand& operand, const Rows& rows) {
   if (has_even_scales(operand)) return false;
   const StoredRow row = operand.row(rows[rows.size() / 2]);
@@ -32,87 +35,94 @@ bool has_spread_scales(const StoredOperand& operand, const Rows& rows) {
   return span.most > 32 * span.least;
 }
 
-int64_t stretch_of(const Tile& tile) {
+int64_t weight_block_of(const Tile& tile) {
   const bool is_spread = has_spread_scales(tile.item.stored_a(), tile.rows) ||
                          has_spread_scales(tile.item.stored_b(), tile.columns);
   const auto enough = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tile.item.depth())));
-  return std::clamp<int64_t>(enough, 32, is_spread ? 32 : kLongestStretch);
+  return std::clamp(enough, kShortestWeightBlock, is_spread ? kShortestWeightBlock : kLongestWeightBlock);
 }
 
-// The error of a block's additions must stay small beside the bound, which grows with the depth.
-int64_t block_of(int64_t depth, int64_t stretch) {
+// Our error grows with the block, and the kernel's bound with the depth. A block of at most a sixteenth of
+// the depth keeps the first small beside the second, so that few outputs fall between their brackets.
+int64_t value_block_of(int64_t depth, int64_t weight_block) {
   const auto share = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(depth / 16)));
-  return std::clamp<int64_t>(share, 8, std::min<int64_t>(stretch, depth < 2048 ? 32 : 64));
+  return std::clamp<int64_t>(share, 8, std::min<int64_t>(weight_block, depth < 2048 ? 32 : 64));
 }
 
-int16_t top_half(float value) { return static_cast<int16_t>(std::bit_cast<int32_t>(value) >> 16); }
+int16_t truncated_to_bf16(float value) { return static_cast<int16_t>(std::bit_cast<int32_t>(value) >> 16); }
 
 }  // namespace
 
 bool has_even_scales(const StoredOperand& operand) {
-  return operand.group_size() % kLongestStretch == 0 || operand.groups() == 1;
+  return operand.group_size() % kLongestWeightBlock == 0 || operand.groups() == 1;
 }
 
-// For short sums, the error of long blocks would be too near their bound.
-Cuts::Cuts(const Tile& tile)
+// AMX works in the longest blocks, whose error would be too near the bound of a sum of fewer than four.
+Blocking::Blocking(const Tile& tile)
     : depth(tile.item.depth()),
-      is_in_bf16(depth >= 4 * kLongestStretch && fits_bf16(tile.item.stored_a(), tile.a) &&
+      is_in_bf16(depth >= 4 * kLongestWeightBlock && fits_bf16(tile.item.stored_a(), tile.a) &&
                  fits_bf16(tile.item.stored_b(), tile.b) && can_use_amx()),
-      stretch(is_in_bf16 ? kLongestStretch : stretch_of(tile)),
-      block(is_in_bf16 ? stretch : block_of(depth, stretch)),
-      stretches(ceil_div(depth, stretch)) {}
+      weight_block(is_in_bf16 ? kLongestWeightBlock : weight_block_of(tile)),
+      value_block(is_in_bf16 ? weight_block : value_block_of(depth, weight_block)),
+      weight_blocks(ceil_div(depth, weight_block)) {}
 
-void PackedRow::pack(int64_t stretch, int64_t count, const Frame& frame) {
-  vectorized([this, stretch, count, frame] {
-    constexpr float kMost = (1 << kIntegerBits) - 1;
-    constexpr float kWhole = 0x1p23F;  // adding it leaves the nearest whole number in the low bits
+void PackedRow::pack(int64_t block, int64_t count, const Scaling& scaling) {
+  vectorized([this, block, count, scaling] {
+    constexpr float kLargestInteger = (1 << kIntegerBits) - 1;
+    constexpr float kRounder = 0x1p23F;  // adding it leaves the nearest whole number in the low bits
     for (int64_t k = 0; k < count; ++k) {
-      const float value = elements[k] * scales[k] * frame.per_unit;
-      const float size = std::max(std::fabs(elements[k]), +frame.floor);
-      values[k] = std::fabs(value) < kDust ? 0 : value;
-      sizes[k] = (elements[k] == 0 ? 0 : size) * std::fabs(scales[k]) * frame.per_unit;
+      const float value = elements[k] * scales[k] * scaling.multiplier;
+      values[k] = std::fabs(value) < kFlushed ? 0 : value;
+      unpacked_weights[k] =
+          weight_of(elements[k], scaling.weight_floor) * std::fabs(scales[k]) * scaling.multiplier;
     }
-    for (int64_t first = 0; first < count; first += stretch) {
-      auto most_bits = std::bit_cast<int32_t>(kDust);
-      for (int64_t k = first; k < first + stretch; ++k)
-        most_bits = std::max(most_bits, std::bit_cast<int32_t>(sizes[k]));
-      const float unit = std::bit_cast<float>(most_bits & kExponentField) * (2.0F / (1 << kIntegerBits));
-      const auto most = std::bit_cast<float>(most_bits);
-      const float per_weight = 1 / unit;
-      const float per_most = 1 / most;
+    for (int64_t first = 0; first < count; first += block) {
+      // Floats that are not negative compare like their bits.
+      auto largest_bits = std::bit_cast<int32_t>(kFlushed);
+      for (int64_t k = first; k < first + block; ++k)
+        largest_bits = std::max(largest_bits, std::bit_cast<int32_t>(unpacked_weights[k]));
+      // The weights' factor is a power of two, so dividing by it is exact, and only the truncation loses.
+      const float factor = std::bit_cast<float>(largest_bits & kExponentField) * (2.0F / (1 << kIntegerBits));
+      const auto largest = std::bit_cast<float>(largest_bits);
+      const float per_factor = 1 / factor;
+      const float per_largest = 1 / largest;
       int32_t total = 0;
-      int32_t cut = frame.has_dust ? 1 : 0;
-      for (int64_t k = first; k < first + stretch; ++k) {
-        const float weight = sizes[k] * per_weight;
+      // A weight as small as a flushed value may have underflowed already.
+      int32_t is_truncated = scaling.flushes ? 1 : 0;
+      for (int64_t k = first; k < first + block; ++k) {
+        const float weight = unpacked_weights[k] * per_factor;
         const auto whole = static_cast<int32_t>(weight);
-        const float share = values[k] * per_most;
+        const float share = values[k] * per_largest;
         total += whole;
-        cut |= static_cast<float>(whole) == weight ? 0 : 1;
+        is_truncated |= static_cast<float>(whole) == weight ? 0 : 1;
         weights[k] = static_cast<int16_t>(whole);
-        squares[k] = static_cast<int16_t>(std::bit_cast<int32_t>((share * share * kMost) + kWhole));
+        squares[k] =
+            static_cast<int16_t>(std::bit_cast<int32_t>((share * share * kLargestInteger) + kRounder));
       }
-      stretches[first / stretch] = {1, unit, most < 0x1p-24F ? 0 : most * most / kMost,
-                                    static_cast<float>(total), static_cast<float>(cut)};
+      // The squares of a block below 2^-24 are dropped, since the product of two such factors is subnormal.
+      blocks[first / block] = {1, factor, largest < 0x1p-24F ? 0 : largest * largest / kLargestInteger,
+                               static_cast<float>(total), static_cast<float>(is_truncated)};
     }
   });
 }
 
-void PackedRow::pack_in_bf16(int64_t count, const Frame& frame, bool is_even) {
-  for (int64_t first = 0; first < count; first += kLongestStretch) {
+void PackedRow::pack_in_bf16(int64_t count, const Scaling& scaling, bool is_even) {
+  for (int64_t first = 0; first < count; first += kLongestWeightBlock) {
     const float scale = scales[first];
     const float power = is_even && scale != 0 ? static_cast<float>(power_of_two(leading_bit(scale))) : 0;
-    const float unit = is_even && scale != 0 ? scale / power : 1;
-    stretches[first / kLongestStretch] = {unit, std::fabs(unit), unit * unit, 0, 0};
-    vectorized([this, first, frame, is_even, power] {
-      for (int64_t k = first; k < first + kLongestStretch; ++k) {
-        const float own = scales[k];
-        const float factor = is_even ? power : own;
-        const float value = elements[k] * factor * frame.per_unit;
-        const float size = std::max(std::fabs(elements[k]), +frame.floor);
-        short_values[k] = top_half(value);
-        weights[k] = top_half((elements[k] == 0 ? 0 : size) * std::fabs(factor) * frame.per_unit);
-        // The factor makes up for what cutting loses on average.
-        squares[k] = top_half(value * value * (1 + 0x1p-9F));
+    const float significand = is_even && scale != 0 ? scale / power : 1;
+    blocks[first / kLongestWeightBlock] = {significand, std::fabs(significand), significand * significand, 0,
+                                           0};
+    vectorized([this, first, scaling, is_even, power] {
+      for (int64_t k = first; k < first + kLongestWeightBlock; ++k) {
+        const float whole_scale = scales[k];
+        const float factor = is_even ? power : whole_scale;
+        const float value = elements[k] * factor * scaling.multiplier;
+        bf16_values[k] = truncated_to_bf16(value);
+        weights[k] = truncated_to_bf16(weight_of(elements[k], scaling.weight_floor) * std::fabs(factor) *
+                                       scaling.multiplier);
+        // Only the squares lose bits. The factor makes up for what truncation loses on average.
+        squares[k] = truncated_to_bf16(value * value * (1 + 0x1p-9F));
       }
     });
   }

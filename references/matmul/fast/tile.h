@@ -1,89 +1,97 @@
 #pragma once
 
-// What one pass over a row shows, and the exact sums of single pairs of rows. An element includes its scale.
+// A tile is a region of a matmul's outputs, with what one scan shows of each of its rows of A and of B. All
+// the fast paths start from it, and each gives the verdict that references/matmul/definition.h defines:
+//
+//   BulkSums          f32 products give every output's sum and weight, to within a known error
+//   TileBrackets      from those, an inner and an outer interval, which settle most outputs
+//   TileExpectations  the very set of each other output, from a float64 sum or else from the definition
+//   TileEstimates     the exact values and norms from which the sharp tests choose their suspects
+//
+// docs/bounds.md derives them under "Large matmuls", and defines a term's weight under "Sums".
 
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "references/matmul/item.h"
+#include "references/numerics/vectors.h"
 
 namespace fpconform {
 
-// But for the last three, these are of the finite elements that are not zero.
-struct RowStatistics {
-  struct Witness {
+// Describes a row's elements that are finite and not zero, each times its scale. Bits are given as exponents.
+struct FiniteElements {
+  struct Finest {
     int64_t k = 0;
-    int lowest = kNoBit;
+    int lowest_bit = kNoBit;
   };
 
-  RowRange range;
-  int64_t nonzero = 0;
-  int lowest = kNoBit;            // no element has a lower bit
-  int coarsest = -kNoBit;         // and none a higher lowest bit
-  int top = -kNoBit;              // every weight is below 2^top
-  std::array<Witness, 4> finest;  // an element with the lowest bit of each quarter of K
-  bool has_nan = false;
-  bool has_infinite_scale = false;
-  std::vector<int64_t> infinities;
+  int64_t count = 0;
+  int lowest_bit = kNoBit;       // every element is a multiple of 2^lowest_bit
+  int coarsest_bit = -kNoBit;    // every element has a bit set at this place or below it
+  int weight_limit = -kNoBit;    // every weight is below 2^weight_limit
+  std::array<Finest, 4> finest;  // for each quarter of K, an element that has that quarter's lowest bit
 };
 
-// `lowest_bits` gets that of each element, or kNoBit.
+struct NonfiniteElements {
+  bool any() const { return has_nan || has_infinite_scale || !infinities.empty(); }
+
+  bool has_nan = false;
+  bool has_infinite_scale = false;
+  std::vector<int64_t> infinities;  // the K positions of the infinite elements
+};
+
+struct RowStatistics {
+  RowRange range;
+  NonfiniteElements nonfinite;
+  FiniteElements finite;
+};
+
+// Also writes the lowest bit of each scaled element to `lowest_bits`, or kNoBit if it is zero or not finite.
 RowStatistics scan_row(const StoredOperand& operand, int64_t row, const SumBound& bound,
                        std::vector<int16_t>& lowest_bits);
 
-// A quick survey may leave all but the last three and the range unknown, and the range wider than it is.
+// BulkSums and TileBrackets need a full scan. A quick one may leave RowStatistics::finite empty and the range
+// wider than it is. It exists for an A of few rows, where a full scan of B would cost as much as the
+// products.
 enum class Scan : uint8_t { full, quick };
 using ScannedRows = std::shared_ptr<const std::vector<RowStatistics>>;
-ScannedRows scan_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound, Scan survey);
+ScannedRows scan_rows(const StoredOperand& operand, const Rows& rows, const SumBound& bound, Scan scan);
 
-// Some rows of both operands, each of which is counted from 0 here.
-struct Tile {
-  Tile(const MatmulItem& of, Rows of_a, Rows of_b, ScannedRows facts_of_a, ScannedRows facts_of_b);
-  Tile(const MatmulItem& of, const Rows& of_a, const Rows& of_b, Scan survey);
+// The addends of a run of outputs. One that the problem lacks stays zero.
+struct AddendRun {
+  Run<float> c{};
+  Run<float> bias{};
+};
+
+// Returns false for what the shortcuts do not cover: bit-exact sums, a useless bound, an epilogue factor that
+// is zero or not finite, addends that f32 cannot hold, and sums so long that f32 says little of them.
+bool can_bracket(const MatmulItem& item);
+
+// Output (i, j) of a tile is that of row `rows[i]` of A and row `columns[j]` of B. One thread uses a tile.
+class Tile {
+ public:
+  Tile(const MatmulItem& of, Rows of_a, Rows of_b, ScannedRows scan_of_a, ScannedRows scan_of_b);
+  Tile(const MatmulItem& of, const Rows& of_a, const Rows& of_b, Scan scan);
 
   int64_t height() const { return std::ssize(rows); }
   int64_t width() const { return std::ssize(columns); }
-  // True if all outputs of finite rows and finite addends clearly stay in the accumulator's range.
+  // Decodes the addends of at most kRun outputs of row i, from column `first` on.
+  void decode_addends(int64_t i, int64_t first, int64_t count, AddendRun& addends) const;
+  // Returns true if MatmulItem::clearly_in_range holds for every output whose rows and addends are finite.
   bool is_all_in_range() const;
 
   const MatmulItem& item;
   Rows rows;
   Rows columns;
-  std::array<ScannedRows, 2> scans;
   std::span<const RowStatistics> a;
   std::span<const RowStatistics> b;
-};
-
-// The scaled products of one output, before the epilogue.
-struct ProductSums {
-  double sum;
-  double squares;
-};
-
-// In float64. It is quickest while the row of A stays the same.
-class RowProducts {
- public:
-  explicit RowProducts(const MatmulItem& item) : item_(item) {}
-
-  // Of finite rows. With its epilogue, the value is within this share of the weight at any depth: a product,
-  // three roundings of a compensated sum, 15 of its lanes, and those of the epilogue and of an interval's
-  // ends.
-  static constexpr double kValueError = 28 * 0x1p-53;
-  SumOfTerms terms(int64_t row, int64_t column);
-  ProductSums sums(int64_t row, int64_t column);
 
  private:
-  void load(int64_t row, int64_t column);
-
-  const MatmulItem& item_;
-  int64_t row_ = -1;
-  std::vector<double> values_;
-  std::vector<double> weights_;
-  std::vector<double> grains_;
-  std::vector<float> elements_;  // of the row of B
-  std::vector<float> scales_;
+  std::array<ScannedRows, 2> scans_;  // these keep `a` and `b` alive
+  mutable std::optional<bool> is_all_in_range_;
 };
 
 }  // namespace fpconform

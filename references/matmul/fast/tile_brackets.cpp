@@ -3,148 +3,156 @@
 namespace fpconform {
 namespace {
 
-double grain_at(int bit) { return std::abs(bit) < kNonzeroLimit ? power_of_two(bit) : kInfinity; }
+// Like lowest_bit_value, this is infinite where there is no bit.
+double value_of_bit(int bit) { return std::abs(bit) < kNonzeroLimit ? power_of_two(bit) : kInfinity; }
 
-// A limit on weights, in grains. A bound that is never 0 has one far below the range of float64.
-double in_lowest_bits(int limit) { return limit < 0 ? 0 : power_of_two(limit); }
+// Turns a limit of SumBound into a multiple of the terms' lowest bit. A negative one says that no sum is
+// exact.
+double multiple_of_lowest_bit(int limit) { return limit < 0 ? 0 : power_of_two(limit); }
 
 }  // namespace
 
-bool can_bracket(const MatmulItem& item) {
-  for (const char* name : {"c", "bias"}) {
-    // F32 does not hold every such addend.
-    const Tensor* const addends = item.problem().find_input(name);
-    if (addends != nullptr && addends->format().is_integer() && addends->format().bits() > 24) return false;
-  }
-  const double factor = item.alpha() * item.scale_out();
-  return item.declaration().sums != SumCheck::bit_exact && item.depth() <= 1 << 22 && factor != 0 &&
-         std::isfinite(factor + item.bound().relative(item.depth() + 2));
-}
-
 TileBrackets::TileBrackets(const Tile& tile, Squares squares)
-    : tile_(tile),
-      item_(tile.item),
-      sums_(tile, squares),
-      relative_(item_.bound(), item_.depth()),
-      is_all_in_range_(tile.is_all_in_range()) {
+    : tile_(tile), item_(tile.item), sums_(tile, squares), relative_(item_.bound(), item_.depth()) {
   for (const RowStatistics& column : tile.b) {
-    finest_.push_back(grain_at(column.lowest));
-    coarsest_.push_back(grain_at(column.coarsest));
-    nonzero_.push_back(column.nonzero);
+    columns_.lowest_bit.push_back(value_of_bit(column.finite.lowest_bit));
+    columns_.coarsest_bit.push_back(value_of_bit(column.finite.coarsest_bit));
+    columns_.nonzero.push_back(column.finite.count);
   }
 }
 
 void TileBrackets::bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) {
-  if (item_.has_addends())
-    item_.decode_addends(tile_.rows[i], tile_.columns[first], count, c_.data(), bias_.data());
-  weigh(i, first, count);
-  count_terms(i, first, count);
-  find_witnesses(i, first, count);
-  brackets.may_overflow = surely_may_overflow(count);
-  vectorized([this, &brackets, count, chain_limit = in_lowest_bits(item_.bound().chain_limit(0)),
-              sum_limit = in_lowest_bits(item_.bound().sum_limit(0)),
+  tile_.decode_addends(i, first, count, addends_);
+  find_values_and_weights(i, first, count);
+  limit_relative_errors(i, first, count);
+  limit_lowest_bits(i, first, count);
+  look_for_low_bits(i, first, count);
+  brackets.may_overflow = all_may_overflow(count);
+  vectorized([this, &brackets, count, chain_limit = multiple_of_lowest_bit(item_.bound().chain_limit(0)),
+              sum_limit = multiple_of_lowest_bit(item_.bound().sum_limit(0)),
               narrow_largest = brackets.may_overflow ? kInfinity : item_.narrow_largest(),
               float64_error = item_.float64_error_of(1)] {
     for (int64_t j = 0; j < count; ++j) {
-      // Then f32 has held every product and every sum too.
-      const bool is_exact = heavy_[j] < least_grain_[j] * chain_limit;
-      const double relative = most_relative_[j];
-      const double most = is_exact ? 0 : relative * heavy_[j];
-      const double lost = least_relative_[j] * light_[j];
-      const double least = light_[j] >= most_grain_[j] * sum_limit ? lost : 0;
-      const double inexact_doubt = doubt_[j] + (float64_error * (heavy_[j] + most));
-      const double value = value_[j];
-      brackets.set(j, heavy_[j] * (1 + relative) > narrow_largest ? kNan : value,
-                   is_exact ? dust_[j] : dust_[j] + inexact_doubt, least, most);
+      // The bound is surely 0 if the largest weight fits a chain beside the finest bit. Then our f32 products
+      // and sums were exact too.
+      const bool is_exact = weight_.most[j] < lowest_bit_.least[j] * chain_limit;
+      const double relative = relative_error_.most[j];
+      const double most = is_exact ? 0 : relative * weight_.most[j];
+      // The bound is surely not 0 if even the least weight is too large for f32 beside the coarsest bit.
+      const double if_inexact = relative_error_.least[j] * weight_.least[j];
+      const double least = weight_.least[j] >= lowest_bit_.most[j] * sum_limit ? if_inexact : 0;
+      const double rounding = values_.rounding_error[j] + (float64_error * (weight_.most[j] + most));
+      const double value = values_.value[j];
+      // NaN leaves an output open. Here that is one which may or may not overflow a declared 16-bit step.
+      brackets.set(j, weight_.most[j] * (1 + relative) > narrow_largest ? kNan : value,
+                   is_exact ? values_.flush_error[j] : values_.flush_error[j] + rounding, least, most);
     }
   });
-  const double relative = is_all_in_range_ ? 0 : relative_(item_.depth() + 2);
-  for (int64_t j = 0; !is_all_in_range_ && j < count; ++j) {
-    if (!item_.clearly_in_range(tile_.a[i].range, tile_.b[first + j].range, {c_[j], bias_[j]}, relative))
+  if (tile_.is_all_in_range()) return;
+  const double relative = relative_(item_.depth() + 2);
+  for (int64_t j = 0; j < count; ++j) {
+    const Addends addends{addends_.c[j], addends_.bias[j]};
+    if (!item_.clearly_in_range(tile_.a[i].range, tile_.b[first + j].range, addends, relative))
       brackets.exact[j] = kNan;
   }
 }
 
-bool TileBrackets::surely_may_overflow(int64_t count) const {
+// Returns true if every output of the run may surely be infinite or NaN, which Brackets can say of a whole
+// run.
+bool TileBrackets::all_may_overflow(int64_t count) const {
   const Encoding& encoding = item_.encoding();
   return encoding.format->has_infinity() && encoding.overflow == Overflow::nonfinite &&
-         std::all_of(light_.begin(), light_.begin() + count,
+         std::all_of(weight_.least.begin(), weight_.least.begin() + count,
                      [&](double weight) { return item_.may_overflow_when_narrowed(weight, 0); });
 }
 
-// MatmulItem::with_epilogue, for both ends.
-void TileBrackets::weigh(int64_t i, int64_t first, int64_t count) {
+// Undoes the division of the rows, and applies MatmulItem::with_epilogue to both limits of the weight.
+void TileBrackets::find_values_and_weights(int64_t i, int64_t first, int64_t count) {
   const int64_t at = (i * sums_.stride) + first;
   const double scale_out = item_.scale_out();
-  const double factor = item_.alpha() * scale_out;
-  const double gain = sums_.row_units[i] * factor;
-  vectorized([this, count, scale_out, gain, values = &sums_.values[at], weights = &sums_.weights[at],
-              cut_weights = &sums_.cut_weights[at], units = &sums_.column_units[first],
-              row_dust = sums_.row_dust[i], column_dust = &sums_.column_dust[first],
-              value_error = sums_.value_error, weight_error = sums_.weight_error,
-              subnormal_weight = item_.subnormal_weight()] {
+  vectorized([this, count, scale_out, row_factor = sums_.rows.powers[i] * (item_.alpha() * scale_out),
+              values = &sums_.values[at], weights = &sums_.weights[at], losses = &sums_.truncation_losses[at],
+              powers = &sums_.columns.powers[first], flushed_in_row = sums_.rows.flush_errors[i],
+              flushed_in_column = &sums_.columns.flush_errors[first], value_error = sums_.value_error,
+              weight_error = sums_.weight_error, subnormal_weight = item_.subnormal_weight()] {
     FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < count; ++j) {
-      const double unit = gain * units[j];
-      const double size = std::fabs(unit);
-      const double c = c_[j] * scale_out;
-      const double bias = bias_[j] * scale_out;
-      const double products = (double{weights[j]} + cut_weights[j]) * size * (1 + weight_error);
-      const double heavy = products + std::fabs(c) + std::fabs(bias);
-      const double light = (weights[j] * size * (1 - weight_error)) + std::fabs(c) + std::fabs(bias);
-      value_[j] = (values[j] * unit) + c + bias;
-      doubt_[j] = value_error * products;
-      dust_[j] = (row_dust + column_dust[j]) * size;
-      heavy_[j] = heavy + (heavy > 0 ? subnormal_weight : 0);
-      light_[j] = light + (light > 0 ? subnormal_weight : 0);
-    }
-  });
-  const double grain = lowest_bit_value(factor);
-  vectorized([this, count, scale_out, weights = &sums_.weights[at], finest = &finest_[first],
-              coarsest = &coarsest_[first], row_finest = grain * grain_at(tile_.a[i].lowest),
-              row_coarsest = grain * grain_at(tile_.a[i].coarsest)] {
-    FPCONFORM_INDEPENDENT_TURNS
-    for (int64_t j = 0; j < count; ++j) {
-      const double of_addends =
-          std::min(lowest_bit_value(c_[j] * scale_out), lowest_bit_value(bias_[j] * scale_out));
-      const double of_any_product = row_coarsest * coarsest[j];
-      least_grain_[j] = std::min(row_finest * finest[j], of_addends);
-      most_grain_[j] = std::min(weights[j] > 0 ? of_any_product : kInfinity, of_addends);
+      const double factor = row_factor * powers[j];
+      const double size = std::fabs(factor);
+      const double c = addends_.c[j] * scale_out;
+      const double bias = addends_.bias[j] * scale_out;
+      const double most_of_products = (double{weights[j]} + losses[j]) * size * (1 + weight_error);
+      const double most = most_of_products + std::fabs(c) + std::fabs(bias);
+      const double least = (weights[j] * size * (1 - weight_error)) + std::fabs(c) + std::fabs(bias);
+      values_.value[j] = (values[j] * factor) + c + bias;
+      values_.rounding_error[j] = value_error * most_of_products;
+      values_.flush_error[j] = (flushed_in_row + flushed_in_column[j]) * size;
+      weight_.most[j] = most + (most > 0 ? subnormal_weight : 0);
+      weight_.least[j] = least + (least > 0 ? subnormal_weight : 0);
     }
   });
 }
 
-void TileBrackets::count_terms(int64_t i, int64_t first, int64_t count) {
-  const int64_t of_a = tile_.a[i].nonzero;
+// The relative error grows with the count of terms that are not zero. If two rows have p and q such elements,
+// at least p + q - K of them meet, and at most min(p, q).
+void TileBrackets::limit_relative_errors(int64_t i, int64_t first, int64_t count) {
+  const int64_t of_row = tile_.a[i].finite.count;
   const int64_t depth = item_.depth();
   const auto set = [&](int64_t j, int64_t addends) {
-    least_relative_[j] = relative_(std::max<int64_t>(of_a + nonzero_[first + j] - depth, 0) + addends);
-    most_relative_[j] = relative_(std::min(of_a, nonzero_[first + j]) + addends);
+    const int64_t of_column = columns_.nonzero[first + j];
+    relative_error_.least[j] = relative_(std::max<int64_t>(of_row + of_column - depth, 0) + addends);
+    relative_error_.most[j] = relative_(std::min(of_row, of_column) + addends);
   };
   if (item_.has_addends()) {
-    for (int64_t j = 0; j < count; ++j) set(j, (c_[j] == 0 ? 0 : 1) + (bias_[j] == 0 ? 0 : 1));
+    for (int64_t j = 0; j < count; ++j)
+      set(j, (addends_.c[j] == 0 ? 0 : 1) + (addends_.bias[j] == 0 ? 0 : 1));
   } else {
     for (int64_t j = 0; j < count; ++j) set(j, 0);
   }
 }
 
-// One term with a bit that f32 cannot hold beside the whole weight shows that the bound is not 0.
-void TileBrackets::find_witnesses(int64_t i, int64_t first, int64_t count) {
-  const double limit = in_lowest_bits(item_.bound().sum_limit(0));
+// A product's lowest bit is the product of its factors' lowest bits. So none is lower than that of the rows'
+// two finest elements, and none is higher than that of their two coarsest.
+void TileBrackets::limit_lowest_bits(int64_t i, int64_t first, int64_t count) {
+  const double of_factor = lowest_bit_value(item_.alpha() * item_.scale_out());
+  vectorized([this, count, scale_out = item_.scale_out(),
+              weights = &sums_.weights[(i * sums_.stride) + first], finest = &columns_.lowest_bit[first],
+              coarsest = &columns_.coarsest_bit[first],
+              row_finest = of_factor * value_of_bit(tile_.a[i].finite.lowest_bit),
+              row_coarsest = of_factor * value_of_bit(tile_.a[i].finite.coarsest_bit)] {
+    FPCONFORM_INDEPENDENT_TURNS
+    for (int64_t j = 0; j < count; ++j) {
+      const double of_addends = std::min(lowest_bit_value(addends_.c[j] * scale_out),
+                                         lowest_bit_value(addends_.bias[j] * scale_out));
+      const double of_any_product = row_coarsest * coarsest[j];
+      lowest_bit_.least[j] = std::min(row_finest * finest[j], of_addends);
+      // Only a positive weight proves that there is a product at all.
+      lowest_bit_.most[j] = std::min(weights[j] > 0 ? of_any_product : kInfinity, of_addends);
+    }
+  });
+}
+
+// Ordinary rows hold some round numbers, so their coarsest bits often leave it open whether the bound is 0.
+// One term with a bit that f32 cannot hold beside the whole weight proves that it is not. The likeliest such
+// terms are those of each row's finest elements, so this function tries them.
+void TileBrackets::look_for_low_bits(int64_t i, int64_t first, int64_t count) {
+  const double limit = multiple_of_lowest_bit(item_.bound().sum_limit(0));
   const double of_factor = lowest_bit_value(item_.alpha() * item_.scale_out());
   for (int64_t j = 0; j < count; ++j) {
-    const auto needs_one = [&] { return light_[j] < most_grain_[j] * limit; };
-    if (!needs_one() || light_[j] < least_grain_[j] * limit) continue;
-    if (std::exchange(surveyed_row_, i) != i)
-      scan_row(item_.stored_a(), tile_.rows[i], item_.bound(), lowest_bits_);
+    double& most = lowest_bit_.most[j];
+    const auto may_be_exact_with = [&](double bit) { return weight_.least[j] < bit * limit; };
+    // The search is either not needed, or cannot succeed.
+    if (!may_be_exact_with(most) || may_be_exact_with(lowest_bit_.least[j])) continue;
+    if (std::exchange(scanned_row_, i) != i)
+      scan_row(item_.stored_a(), tile_.rows[i], item_.bound(), bits_of_scanned_row_);
     int lowest = kNoBit;
-    for (const auto& [k, own] : tile_.b[first + j].finest) lowest = std::min(lowest, own + lowest_bits_[k]);
-    most_grain_[j] = std::min(most_grain_[j], of_factor * grain_at(lowest));
-    for (const auto& [k, own] : tile_.a[i].finest) {
-      if (!needs_one()) break;
+    for (const auto& [k, bit] : tile_.b[first + j].finite.finest)
+      lowest = std::min(lowest, bit + bits_of_scanned_row_[k]);
+    most = std::min(most, of_factor * value_of_bit(lowest));
+    for (const auto& [k, bit] : tile_.a[i].finite.finest) {
+      if (!may_be_exact_with(most)) break;
       const StoredRow column = item_.stored_b().row(tile_.columns[first + j]);
-      most_grain_[j] =
-          std::min(most_grain_[j], of_factor * grain_at(own) * lowest_bit_value(column.scaled(k)));
+      most = std::min(most, of_factor * value_of_bit(bit) * lowest_bit_value(column.scaled(k)));
     }
   }
 }

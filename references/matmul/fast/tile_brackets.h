@@ -1,6 +1,9 @@
 #pragma once
 
-// From the bulk sums of a tile to brackets around each output's interval.
+// Brackets the interval of each output of a tile. The definition's interval is the exact value, widened by a
+// relative error times the weight, or not widened at all if no step can lose a bit. BulkSums and the scans
+// give each of those only to within limits. So this class finds the narrowest and the widest interval that
+// fit, and the checker settles every output whose verdict is the same for both.
 
 #include <vector>
 
@@ -9,47 +12,53 @@
 
 namespace fpconform {
 
-// False if only the dense float64 enclosure, or a model, can judge it.
-bool can_bracket(const MatmulItem& item);
-
 class TileBrackets {
  public:
+  // The tile must have had a full scan, and can_bracket must hold for its item.
   TileBrackets(const Tile& tile, Squares squares);
 
   const BulkSums& sums() const { return sums_; }
-  // Of at most kRun outputs of row i, from column `first` on. With addends, they must be neighbours.
+  // Brackets at most kRun outputs of row i, from column `first` on.
   void bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets);
 
  private:
-  void weigh(int64_t i, int64_t first, int64_t count);
-  bool surely_may_overflow(int64_t count) const;
-  void count_terms(int64_t i, int64_t first, int64_t count);
-  void find_witnesses(int64_t i, int64_t first, int64_t count);
+  // Some quantity of each output of the run lies between these. They are arrays so that the loops vectorize.
+  struct Limits {
+    Run<double> least;
+    Run<double> most;
+  };
+  // The value of each output of the run, and the two parts of its error.
+  struct Values {
+    Run<double> value;
+    Run<double> rounding_error;  // this vanishes where the sum is exact in f32
+    Run<double> flush_error;
+  };
+  // FiniteElements of each column, as the loops need it. Bits are given by their values.
+  struct Columns {
+    std::vector<double> lowest_bit;
+    std::vector<double> coarsest_bit;
+    std::vector<int64_t> nonzero;
+  };
+
+  void find_values_and_weights(int64_t i, int64_t first, int64_t count);
+  void limit_relative_errors(int64_t i, int64_t first, int64_t count);
+  void limit_lowest_bits(int64_t i, int64_t first, int64_t count);
+  void look_for_low_bits(int64_t i, int64_t first, int64_t count);
+  bool all_may_overflow(int64_t count) const;
 
   const Tile& tile_;
   const MatmulItem& item_;
   BulkSums sums_;
   RelativeErrors relative_;
-  bool is_all_in_range_;
-  // Of each column: the values of its lowest bit, and of its coarsest element's.
-  std::vector<double> finest_;
-  std::vector<double> coarsest_;
-  std::vector<int64_t> nonzero_;
-  int64_t surveyed_row_ = -1;
-  std::vector<int16_t> lowest_bits_;  // of that row
+  Columns columns_;
+  int64_t scanned_row_ = -1;
+  std::vector<int16_t> bits_of_scanned_row_;
 
-  // Of the run.
-  Run<float> c_{};
-  Run<float> bias_{};
-  Run<double> value_;
-  Run<double> doubt_;  // from f32 arithmetic
-  Run<double> dust_;   // from elements that were left out
-  Run<double> light_;  // the weight lies between these
-  Run<double> heavy_;
-  Run<double> least_relative_;
-  Run<double> most_relative_;
-  Run<double> least_grain_;  // every term is a multiple of this
-  Run<double> most_grain_;   // and some term has a bit as low as this
+  AddendRun addends_;
+  Values values_;
+  Limits weight_;
+  Limits relative_error_;
+  Limits lowest_bit_;  // the value of the lowest bit that any term has
 };
 
 }  // namespace fpconform

@@ -7,51 +7,42 @@
 namespace fpconform {
 
 TileEstimates::TileEstimates(const Tile& tile, const BulkSums* sums)
-    : tile_(tile),
-      item_(tile.item),
-      sums_(sums),
-      products_(item_),
-      is_all_in_range_(tile.is_all_in_range()) {}
+    : tile_(tile), item_(tile.item), sums_(sums), products_(item_) {}
 
 const Estimates& TileEstimates::estimate(int64_t i, int64_t first, int64_t count) {
   if (sums_ != nullptr) take_bulk_sums(i, first, count);
   for (int64_t j = 0; j < count; ++j) {
     if (sums_ != nullptr && squares_[j] >= 0) continue;
-    const ProductSums own = tile_.a[i].range.finite && tile_.b[first + j].range.finite
-                                ? products_.sums(tile_.rows[i], tile_.columns[first + j])
-                                : ProductSums{kNan, kNan};
-    values_[j] = own.sum;
-    squares_[j] = own.squares;
+    const ProductSums single = tile_.a[i].nonfinite.any() || tile_.b[first + j].nonfinite.any()
+                                   ? ProductSums{kNan, kNan}
+                                   : products_.sums(tile_.rows[i], tile_.columns[first + j]);
+    values_[j] = single.sum;
+    squares_[j] = single.squares;
   }
-  if (item_.has_addends() && tile_.columns[first + count - 1] == tile_.columns[first] + count - 1) {
-    item_.decode_addends(tile_.rows[i], tile_.columns[first], count, c_.data(), bias_.data());
-  } else if (item_.has_addends()) {
-    for (int64_t j = 0; j < count; ++j)
-      item_.decode_addends(tile_.rows[i], tile_.columns[first + j], 1, &c_[j], &bias_[j]);
-  }
+  tile_.decode_addends(i, first, count, addends_);
   add_epilogue(count);
   if (item_.declaration().matmul->products != &kF32) add_rounded_products(i, first, count);
-  if (!is_all_in_range_) add_range(i, first, count);
+  if (!tile_.is_all_in_range()) add_range(i, first, count);
   return estimates_;
 }
 
-// The squares become NaN where 12 bits say too little of them.
+// The squares become NaN where 12 bits say too little of them, and that output is then summed in float64.
 void TileEstimates::take_bulk_sums(int64_t i, int64_t first, int64_t count) {
   const int64_t at = (i * sums_->stride) + first;
-  vectorized([this, count, row_unit = sums_->row_units[i], units = &sums_->column_units[first],
+  vectorized([this, count, row_power = sums_->rows.powers[i], powers = &sums_->columns.powers[first],
               values = &sums_->values[at], weights = &sums_->weights[at],
-              cut_weights = &sums_->cut_weights[at], squares = &sums_->squares[at],
+              losses = &sums_->truncation_losses[at], squares = &sums_->squares[at],
               per_term = 1 / static_cast<double>(item_.depth())] {
     FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < count; ++j) {
-      const double unit = row_unit * units[j];
+      const double power = row_power * powers[j];
       const double weight = weights[j];
       const double estimate = squares[j];
-      // Terms of one size have the least squares for their weight.
-      const bool is_credible =
-          (cut_weights[j] <= weight / 4 ? estimate : -1) >= weight * weight * per_term / 2;
-      values_[j] = values[j] * unit;
-      squares_[j] = is_credible ? estimate * unit * unit : kNan;
+      // K terms of total weight W have squares of at least W^2 / K. An estimate below half of that has lost
+      // too much, and so has one whose weight may have lost a quarter.
+      const bool is_credible = (losses[j] <= weight / 4 ? estimate : -1) >= weight * weight * per_term / 2;
+      values_[j] = values[j] * power;
+      squares_[j] = is_credible ? estimate * power * power : kNan;
     }
   });
 }
@@ -60,9 +51,11 @@ void TileEstimates::add_epilogue(int64_t count) {
   const auto error_in = [](const Format* format) {
     return format == nullptr ? 0 : rounding_error(1, *format);
   };
+  // Each rescaling takes two products of scales, their quotient and a multiplication.
   const double slack =
       f32_slack(item_.depth()) + (static_cast<double>(item_.bound().rescalings()) * rounding_error(4, kF32));
-  // The weight is at most sqrt(terms) times the norm, and the sum may be as far off as that.
+  // The weight is at most sqrt(terms) times the norm, and a partial sum with its error at most twice the
+  // weight.
   const double overflowing_norm =
       item_.narrow_largest() / (2 * std::sqrt(static_cast<double>(item_.depth() + 2)));
   vectorized([this, count, slack, overflowing_norm, alpha = item_.alpha(), scale_out = item_.scale_out(),
@@ -71,8 +64,8 @@ void TileEstimates::add_epilogue(int64_t count) {
               underflow = item_.narrow_underflow()] {
     const double size = std::fabs(scale_out);
     for (int64_t j = 0; j < count; ++j) {
-      const double c = c_[j];
-      const double bias = bias_[j];
+      const double c = addends_.c[j];
+      const double bias = addends_.bias[j];
       const double products = values_[j] * alpha;
       const double sum = products + c + bias;
       const double norm = std::sqrt((squares_[j] * alpha * alpha) + (c * c) + (bias * bias) + (sum * sum));
@@ -85,7 +78,8 @@ void TileEstimates::add_epilogue(int64_t count) {
   });
 }
 
-// Bulk sums only choose suspects, so for them a loss that independent roundings seldom reach will do.
+// Widens the slack by what the key `products` costs. Bulk sums only choose suspects, so for them a loss that
+// independent roundings seldom reach will do.
 void TileEstimates::add_rounded_products(int64_t i, int64_t first, int64_t count) {
   const double factor = std::fabs(item_.alpha() * item_.scale_out());
   const double usual = rounding_error(2, *item_.declaration().matmul->products);
@@ -97,11 +91,12 @@ void TileEstimates::add_rounded_products(int64_t i, int64_t first, int64_t count
   }
 }
 
-// Allows what the proof allows for the accumulator's range.
+// Excuses the underflow and the overflow that the proven bound excuses, with a relative error of up to 1.
 void TileEstimates::add_range(int64_t i, int64_t first, int64_t count) {
   for (int64_t j = 0; j < count; ++j) {
     if (!std::isfinite(estimates_.exact[j]) ||
-        item_.clearly_in_range(tile_.a[i].range, tile_.b[first + j].range, {c_[j], bias_[j]}, 1))
+        item_.clearly_in_range(tile_.a[i].range, tile_.b[first + j].range, {addends_.c[j], addends_.bias[j]},
+                               1))
       continue;
     const TermRange range = MatmulTerms(item_, {tile_.rows[i]}, {tile_.columns[first + j]}).range_of(0, 0);
     estimates_.slack[j] += 2 * range.underflow;

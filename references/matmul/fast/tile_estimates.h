@@ -1,21 +1,23 @@
 #pragma once
 
-// What the sharp tests need to know of a matmul's outputs.
+// Gives the sharp tests the exact value, the norm and the slack of each output of a tile. From bulk sums
+// these are estimates, which only choose suspects. Without them they come from float64 sums, and a verdict
+// may rest on them. docs/bounds.md defines the norm and the slack under "Sharp tests".
 
 #include "references/matmul/fast/bulk.h"
+#include "references/matmul/fast/float64_sums.h"
 #include "references/sharp/replayable.h"
 
 namespace fpconform {
 
-// Of outputs of a tile, a run at a time.
 class TileEstimates {
  public:
-  // Without bulk sums, each output is summed in float64.
+  // `sums` may be null. If it is not, it must have the squares.
   TileEstimates(const Tile& tile, const BulkSums* sums);
 
-  // Of at most kRun outputs of row i, from column `first` on.
+  // Estimates at most kRun outputs of row i, from column `first` on.
   const Estimates& estimate(int64_t i, int64_t first, int64_t count);
-  // Those of the products, before the epilogue.
+  // Returns the sums before the epilogue of output j of the last run.
   ProductSums products_at(int64_t j) const { return {values_[j], squares_[j]}; }
 
  private:
@@ -28,9 +30,7 @@ class TileEstimates {
   const MatmulItem& item_;
   const BulkSums* sums_;
   RowProducts products_;
-  bool is_all_in_range_;
-  Run<float> c_{};
-  Run<float> bias_{};
+  AddendRun addends_;
   Run<double> values_;
   Run<double> squares_;
   Estimates estimates_;
