@@ -50,7 +50,7 @@ void RowProducts::load(int64_t row, int64_t column) {
       }
     });
   }
-  item_.stored_b().decode(column, 0, depth, elements_.data(), scales_.data());
+  item_.stored_b().decode(column, 0, item_.depth(), elements_.data(), scales_.data());
 }
 
 SumOfTerms RowProducts::terms(int64_t row, int64_t column) {
