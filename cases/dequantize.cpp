@@ -97,16 +97,11 @@ struct DecodingMaker {
   Case at(const Shape& wanted) const {
     const Shape shape{fit.extent(*signature, AxisKind::m, wanted[0], *element),
                       fit.extent(*signature, AxisKind::k, wanted[1], *element)};
-    return {
-        .id = fmt::format("dequantize/{}-{}/{}/{}/{}", element->name, out->name, scheme->name,
-                          generator->aim.name, shape_text(shape)),
-        .aim = generator->aim,
-        .build = [*this, shape](Random& random,
-                                int) { return build(*element, *out, *scheme, *generator, shape, random); },
-        .launches = launches_for(generator->aim),
-        .space = &matrix_space(),
-        .shape = shape,
-        .resize = *this};
+    const auto build_part = [*this, shape](Random& random, int) {
+      return build(*element, *out, *scheme, *generator, shape, random);
+    };
+    return shaped_case(fmt::format("dequantize/{}-{}/{}", element->name, out->name, scheme->name),
+                       generator->aim, matrix_space(), shape, build_part, *this);
   }
   std::optional<Case> operator()(const Shape& shape) const {
     return matrix_space().holds(shape) ? std::optional(at(shape)) : std::nullopt;

@@ -41,15 +41,8 @@ struct AttentionMaker {
       fill(draft);
       return std::move(draft.problem);
     };
-    return {.id = fmt::format("attention/{}-{}/{}/{}/{}", format->name, out->name, kind, aim.name,
-                              shape_text(shape)),
-            .aim = aim,
-            .build = build,
-            .parts = parts,
-            .launches = launches_for(aim),
-            .space = &attention_space(),
-            .shape = shape,
-            .resize = *this};
+    return shaped_case(fmt::format("attention/{}-{}/{}", format->name, out->name, kind), aim,
+                       attention_space(), shape, build, *this, parts);
   }
 
   std::optional<Case> operator()(const Shape& shape) const {

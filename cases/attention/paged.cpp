@@ -111,14 +111,8 @@ struct PagedMaker {
     shape[kHeadDepth] =
         fit.extent(*signature, AxisKind::k, shape[kHeadDepth], slots == nullptr ? *cache : *slots->elements);
     if (slots != nullptr && slots->block != 0) shape[kHeadDepth] = round_up(shape[kHeadDepth], slots->block);
-    return {.id = fmt::format("{}/{}/{}", family(), aim.name, shape_text(shape)),
-            .aim = aim,
-            .build = [*this, shape](Random& random, int part) { return build(shape, random, part); },
-            .parts = parts,
-            .launches = launches_for(aim),
-            .space = &paged_space(),
-            .shape = shape,
-            .resize = *this};
+    const auto build_part = [*this, shape](Random& random, int part) { return build(shape, random, part); };
+    return shaped_case(family(), aim, paged_space(), shape, build_part, *this, parts);
   }
 
   std::optional<Case> operator()(const Shape& shape) const {

@@ -63,14 +63,8 @@ struct GroupedMaker {
     // Any one row of A may be all that an expert gets.
     const int parts =
         fill == every_term ? every_term_parts(*setup.scaling, {1, size.n, size.k}, kPortableBits) : 1;
-    Case test{.id = fmt::format("{}/{}/{}", family(), aim.name, shape_text(shape)),
-              .aim = aim,
-              .build = build,
-              .parts = deal == Deal::edges ? 4 : parts,
-              .launches = aim.name == "repeated" ? 12 : launches_for(aim),
-              .space = &space(),
-              .shape = shape,
-              .resize = *this};
+    Case test = shaped_case(family(), aim, space(), shape, build, *this, deal == Deal::edges ? 4 : parts);
+    if (aim.name == "repeated") test.launches = 12;
     const Footprint bytes = footprint_of({ceil_div(size.m, size.batch), size.n, size.k, size.batch}, setup);
     if (bytes.inputs + bytes.outputs > kLargeBytes) test.large = bytes;
     return test;

@@ -138,16 +138,14 @@ struct WeightOnlyMaker {
     const int64_t m = fit.extent(*signature, AxisKind::m, size[0], *setup.activations);
     const int64_t n = fit.extent(*signature, AxisKind::n, size[1], *setup.out);
     const int64_t k = fit.extent(*signature, AxisKind::k, size[2], *setup.codebook);
-    return {.id = fmt::format("matmul/{}-{}-{}/absmax{}{}/{}/{}x{}x{}", setup.activations->name,
-                              setup.codebook->name, setup.out->name, setup.block,
-                              setup.is_nested ? "-nested" : "", aim.name, m, n, k),
-            .aim = aim,
-            .build = [*this, m, n, k](Random& random, int part) { return build(m, n, k, random, part); },
-            .parts = fill == one_weight_each ? static_cast<int>(ceil_div(8, size[0])) : parts,
-            .launches = launches_for(aim),
-            .space = &weight_only_space(),
-            .shape = {m, n, k},
-            .resize = *this};
+    const std::string family =
+        fmt::format("matmul/{}-{}-{}/absmax{}{}", setup.activations->name, setup.codebook->name,
+                    setup.out->name, setup.block, setup.is_nested ? "-nested" : "");
+    const auto build_part = [*this, m, n, k](Random& random, int part) {
+      return build(m, n, k, random, part);
+    };
+    return shaped_case(family, aim, weight_only_space(), {m, n, k}, build_part, *this,
+                       fill == one_weight_each ? static_cast<int>(ceil_div(8, size[0])) : parts);
   }
   std::optional<Case> operator()(const Shape& shape) const {
     return weight_only_space().holds(shape) ? std::optional(at(shape)) : std::nullopt;

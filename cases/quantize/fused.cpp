@@ -84,14 +84,11 @@ struct FusedMaker {
   Case at(const Shape& wanted) const {
     const Shape shape{fit.extent(*signature, AxisKind::m, wanted[0], *element),
                       fit.extent(*signature, AxisKind::k, wanted[1], *element)};
-    return {.id = fmt::format("{}/{}/{}", family(), aim.name, shape_text(shape)),
-            .aim = aim,
-            .build = [*this, shape](Random& random, int part) { return build(shape, random, part); },
-            .parts = aim.name == kShapes || twist != FusedTwist::none ? 1 : 2,
-            .launches = twist == FusedTwist::repeated ? 12 : launches_for(aim),
-            .space = &matrix_space(),
-            .shape = shape,
-            .resize = *this};
+    const auto build_part = [*this, shape](Random& random, int part) { return build(shape, random, part); };
+    Case test = shaped_case(family(), aim, matrix_space(), shape, build_part, *this,
+                            aim.name == kShapes || twist != FusedTwist::none ? 1 : 2);
+    if (twist == FusedTwist::repeated) test.launches = 12;
+    return test;
   }
 
   std::optional<Case> operator()(const Shape& shape) const {

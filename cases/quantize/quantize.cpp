@@ -258,17 +258,15 @@ struct QuantizeMaker {
       aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 || &setup.element == &kI8
                      ? Tier::standard
                      : Tier::full;
-    return {.id = fmt::format("{}/{}-{}/{}/{}/{}", signature->name, setup.source.name, setup.element.name,
-                              setup.scheme.name, aim.name, shape_text(turned(shape))),
-            .aim = aim,
-            .build = [*this, shape](
-                         Random& random,
-                         int part) { return build(*signature, setup, *generator, shape, random, part); },
-            .parts = static_cast<int>(parts),
-            .launches = generator == &kRepeated ? 12 : launches_for(aim),
-            .space = &matrix_space(),
-            .shape = turned(shape),
-            .resize = *this};
+    const std::string family =
+        fmt::format("{}/{}-{}/{}", signature->name, setup.source.name, setup.element.name, setup.scheme.name);
+    const auto build_part = [*this, shape](Random& random, int part) {
+      return build(*signature, setup, *generator, shape, random, part);
+    };
+    Case test =
+        shaped_case(family, aim, matrix_space(), turned(shape), build_part, *this, static_cast<int>(parts));
+    if (generator == &kRepeated) test.launches = 12;
+    return test;
   }
 
   // The parts follow from the fitted shape, as they do for whoever reruns its id.

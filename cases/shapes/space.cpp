@@ -233,6 +233,18 @@ const Space& pointwise_space() {
   return space;
 }
 
+Case shaped_case(const std::string& family, const Aim& aim, const Space& space, const Shape& shape,
+                 decltype(Case::build) build, Resize resize, int parts) {
+  return {.id = family + "/" + std::string(aim.name) + "/" + shape_text(shape),
+          .aim = aim,
+          .build = std::move(build),
+          .parts = parts,
+          .launches = launches_for(aim),
+          .space = &space,
+          .shape = shape,
+          .resize = std::move(resize)};
+}
+
 void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier, CaseList& cases) {
   constexpr double kMostFittedCost = 0x1p26;
   for (const Shape& shape : shapes) {

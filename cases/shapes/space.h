@@ -45,6 +45,10 @@ inline constexpr std::string_view kShapes = "shapes";
 // There are so many of its cases that each is launched once, unless an output may not have been written.
 constexpr int launches_for(const Aim& aim) { return aim.name == kShapes ? 1 : 2; }
 
+// Returns the case "FAMILY/AIM/SHAPE" of a generator that can fill any shape of its space.
+Case shaped_case(const std::string& family, const Aim& aim, const Space& space, const Shape& shape,
+                 decltype(Case::build) build, Resize resize, int parts = 1);
+
 // Adds the generator at each of the shapes, except where the fit would make one far dearer than was meant.
 void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier, CaseList& cases);
 
