@@ -19,10 +19,4 @@ void add_repetition(Result& whole, const Result& later);
 // Adds what a later launch showed and the earlier ones did not, so that no output is counted twice.
 void add_unseen_findings(Verdict& verdict, Verdict later);
 
-// Returns whether the outputs fit a second legal reading of their problem better than the first, which
-// failed.
-inline bool fits_better(const Verdict& second, const Verdict& first) {
-  return !second.failed() || second.wrong < first.wrong;
-}
-
 }  // namespace fpconform

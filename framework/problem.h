@@ -66,15 +66,9 @@ struct Problem {
 struct Output {
   Tensor tensor;
   std::vector<bool> unwritten;  // empty if every element was written
-  // For diagnosis, which judges an output many times and wants no notes.
-  std::vector<Expectation>* expectations = nullptr;  // gets each element's, in order
-  bool needs_only_first_wrong = false;
-  int64_t likely_wrong = 0;                     // where to look first for that
-  const std::vector<bool>* unjudged = nullptr;  // the elements that count as right, whatever they hold
 
   bool is_written(int64_t index) const { return unwritten.empty() || !unwritten[static_cast<size_t>(index)]; }
   bool is_in(const Acceptance& set, int64_t index) const {
-    if (unjudged != nullptr && (*unjudged)[static_cast<size_t>(index)]) return true;
     return is_written(index) && set.contains(tensor.format(), tensor.code(index));
   }
 };

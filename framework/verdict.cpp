@@ -37,6 +37,13 @@ Shape position_of(const Element& element) {
   return position;
 }
 
+int64_t index_of(const Element& element, const Shape& shape) {
+  const Shape position = position_of(element);
+  int64_t index = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) index = (index * shape[axis]) + position[axis];
+  return index;
+}
+
 void Strength::add(const Strength& other) {
   outputs += other.outputs;
   pinned += other.pinned;

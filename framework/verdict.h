@@ -85,6 +85,8 @@ struct Element {
 Element element_of(const Tensor& tensor, int64_t index);
 // The coordinates in its name.
 Shape position_of(const Element& element);
+// Returns its index in a tensor of this shape.
+int64_t index_of(const Element& element, const Shape& shape);
 
 struct Mismatch {
   Element got;

@@ -206,7 +206,7 @@ Operation describe_attention() {
                .is_rare = false,
                .rare_form = rare_pair_of_formats},
           .add_cases = add_attention_cases,
-          .judge = judge_attention,
+          .reference = attention_reference,
           .compute = compute_attention,
           .recognize = has_queries,
           .read = read_attention,

@@ -51,7 +51,7 @@ Operation describe_convert() {
                     .attributes = with_rounding({{"random_bits", AttributeKind::count}}),
                     .is_rare = false},
       .add_cases = add_convert_cases,
-      .judge = judge_convert,
+      .reference = convert_reference,
       .compute = compute_convert,
       .recognize = is_conversion,
       .read = read_conversion,

@@ -10,7 +10,7 @@ Operation describe_elementwise(Function function) {
   for (const std::string_view name : operand_names(function))
     signature.tensors.push_back({name, Purpose::operand, {kBatch, kM, kK}});
   signature.tensors.push_back(out_role({kBatch, kM, kK}));
-  return {std::move(signature), add_elementwise_cases, judge_elementwise};
+  return {std::move(signature), add_elementwise_cases, elementwise_reference};
 }
 
 }  // namespace fpconform

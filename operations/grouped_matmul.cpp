@@ -207,7 +207,7 @@ Operation describe_grouped_matmul() {
   take_integers(signature, {"out"});
   return {.signature = std::move(signature),
           .add_cases = add_grouped_matmul_cases,
-          .judge = judge_grouped_matmul,
+          .reference = grouped_matmul_reference,
           .compute = compute_grouped_matmul,
           .recognize = has_groups,
           .read = read_grouped_matmul,

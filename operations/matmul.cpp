@@ -97,7 +97,7 @@ Signature matmul_signature() {
 Operation describe_matmul() {
   return {.signature = matmul_signature(),
           .add_cases = add_matmul_cases,
-          .judge = judge_matmul_with_symptoms,
+          .reference = matmul_reference_with_symptoms,
           .compute = compute_matmul,
           .recognize = has_two_operands,
           .read = read_matmul,

@@ -7,9 +7,8 @@
 
 #include "cases/case.h"
 #include "framework/signature.h"
-#include "framework/verdict.h"
 #include "references/check/options.h"
-#include "references/subproblem.h"
+#include "references/check/reference.h"
 
 namespace fpconform {
 
@@ -20,7 +19,7 @@ class Reading;
 struct Operation {
   Signature signature;
   AddCases* add_cases;
-  Verdict (*judge)(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+  MakeReference* reference;
   // Fills in one right result. Null if the reference gives only sets of values.
   void (*compute)(const Problem& problem, Outputs& outputs) = nullptr;
   // True if a dump that names no operation is of this one. Later rows of the table are asked first.

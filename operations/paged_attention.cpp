@@ -164,7 +164,7 @@ Operation describe_paged_attention() {
                  return std::string(problem.find_input("v_cache") == nullptr ? "mla" : "");
                }},
       .add_cases = add_paged_attention_cases,
-      .judge = judge_paged_attention,
+      .reference = paged_attention_reference,
       .compute = compute_paged_attention,
       .recognize = has_pages,
       .read = read_paged_attention,

@@ -133,7 +133,7 @@ Operation describe_fused(std::string_view name, AddCases* add_cases) {
                 [](const TensorRole& role) { return role.purpose == Purpose::zero_point; });
   std::erase(operation.signature.attributes[1].values, name_of(ScaleRule::range));
   operation.add_cases = add_cases;
-  operation.judge = judge_fused_quantize;
+  operation.reference = fused_quantize_reference;
   operation.compute = compute_fused_quantize;
   operation.quantized_values = fused_values;
   return operation;
@@ -166,7 +166,7 @@ Operation describe_quantize() {
                                           "how the scales were chosen is not known"}}),
                                     .is_rare = false},
                       .add_cases = add_quantize_cases,
-                      .judge = judge_quantize,
+                      .reference = quantize_reference,
                       .compute = compute_quantize,
                       .recognize = has_scaled_input,
                       .read = read_scaled_conversion,
@@ -205,7 +205,7 @@ Operation describe_transpose_quantize() {
     if (role.name == "out" || role.scaled == "out") role.axes = {kBatch, kK, kM};
   }
   operation.add_cases = add_transpose_quantize_cases;
-  operation.judge = judge_transpose_quantize;
+  operation.reference = transpose_quantize_reference;
   operation.compute = compute_transpose_quantize;
   operation.recognize = turns_scaled_input;
   operation.quantized_values = [](const Problem& problem) { return transposed(problem.input("x")); };
@@ -225,7 +225,7 @@ Operation describe_dequantize() {
            .attributes = with_rounding({{"block", AttributeKind::block}}),
            .is_rare = false},
       .add_cases = add_dequantize_cases,
-      .judge = judge_dequantize,
+      .reference = dequantize_reference,
       .recognize = widens_scaled_input,
       .read = read_scaled_conversion};
   take_integers(operation.signature, {"x"});

@@ -2,6 +2,7 @@
 #include "framework/float_environment.h"
 #include "framework/platform/memory.h"
 #include "operations/descriptions.h"
+#include "references/check/checker.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
 
@@ -35,29 +36,12 @@ const Operation& operation_of(std::string_view id) { return find_operation(id.su
 
 Verdict judge(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
               const CheckOptions& options) {
-  const auto reference = find_operation(problem.op).judge;
-  if (options.runs_sharp_tests && !options.stops_at_first_wrong && options.ignored == nullptr)
-    return reference(problem, outputs, declaration);
-  Outputs switched = outputs;
-  Output& out = output(switched, "out");
-  out.needs_only_first_wrong = options.stops_at_first_wrong;
-  out.likely_wrong = options.likely_wrong;
-  out.unjudged = options.ignored;
-  Declaration proof = declaration;
-  if (!options.runs_sharp_tests && proof.sums == SumCheck::bounded) proof.sums = SumCheck::worst_case;
-  proof.sharpens_if_weak = proof.sharpens_if_weak && options.runs_sharp_tests;
-  return reference(problem, switched, proof);
+  return check(find_operation(problem.op).reference, problem, outputs, declaration, options);
 }
 
 std::vector<Expectation> expectations(const Problem& problem, const Outputs& outputs,
                                       const Declaration& declaration, std::string_view output) {
-  std::vector<Expectation> expected;
-  std::vector<Expectation> of_out;
-  Outputs switched = outputs;
-  fpconform::output(switched, "out").expectations = &of_out;
-  fpconform::output(switched, output).expectations = &expected;
-  find_operation(problem.op).judge(problem, switched, declaration);
-  return expected;
+  return expectations_of(find_operation(problem.op).reference, problem, outputs, declaration, output);
 }
 
 Outputs compute(const Problem& problem) {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "framework/keys/elementwise.h"
-#include "references/numerics/output_check.h"
+#include "references/check/builders.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
@@ -31,33 +31,38 @@ Expectation expect_product(double x, double scale, double tensor_scale, const En
   return expected;
 }
 
-}  // namespace
-
-Verdict judge_dequantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+OutputReference dequantized_elements(const Problem& problem, const Declaration& declaration) {
   const Tensor& x = problem.input("x");
   const Tensor& scale = problem.input("scale");
   const Tensor* const zero = problem.find_input("zero");
   const Tensor* const tensor_scale = problem.find_input("tensor_scale");
-  const double second_level = tensor_scale == nullptr ? 1 : tensor_scale->value(0);
-  const Block block = problem.block("block");
   const Encoding encoding = problem.out_encoding();
-  const int64_t columns = x.spec().columns();
-
-  OutputCheck check(output(outputs, "out"), encoding);
-  for (int64_t i = 0; i < x.size(); ++i) {
-    const int64_t at = block.scale_index(x.spec(), i / columns, i % columns);
-    Expectation expected = expect_product(x.value(i) - (zero == nullptr ? 0 : zero->value(at)),
-                                          scale.value(at), second_level, encoding, declaration);
+  const auto block_of = [&x, block = problem.block("block"), columns = x.spec().columns()](int64_t index) {
+    return block.scale_index(x.spec(), index / columns, index % columns);
+  };
+  const auto expect = [=, &x, &scale, &declaration,
+                       second_level = problem.scalar("tensor_scale")](int64_t index) {
+    const int64_t block = block_of(index);
+    Expectation expected = expect_product(x.value(index) - (zero == nullptr ? 0 : zero->value(block)),
+                                          scale.value(block), second_level, encoding, declaration);
     // Integers have no sign of zero.
     if (x.format().is_integer()) expected.set = expected.set.with_either_zero(*encoding.format);
-    check(i, expected, [&] {
-      std::vector elements{element_of(x, i), element_of(scale, at)};
-      if (zero != nullptr) elements.push_back(element_of(*zero, at));
-      if (tensor_scale != nullptr) elements.push_back(element_of(*tensor_scale, 0));
-      return elements;
-    });
-  }
-  return check.finish();
+    return expected;
+  };
+  const auto describe = [=, &x, &scale](int64_t index) {
+    std::vector elements{element_of(x, index), element_of(scale, block_of(index))};
+    if (zero != nullptr) elements.push_back(element_of(*zero, block_of(index)));
+    if (tensor_scale != nullptr) elements.push_back(element_of(*tensor_scale, 0));
+    return elements;
+  };
+  return pointwise(*problem.find_output("out"), encoding, {expect, describe});
+}
+
+}  // namespace
+
+Reference dequantize_reference(const Problem& problem, const Outputs& /*outputs*/,
+                               const Declaration& declaration) {
+  return Reference::of([&] { return Way{.outputs = {dequantized_elements(problem, declaration)}}; });
 }
 
 }  // namespace fpconform

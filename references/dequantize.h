@@ -1,11 +1,9 @@
 #pragma once
 
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "references/check/reference.h"
 
 namespace fpconform {
 
-Verdict judge_dequantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+MakeReference dequantize_reference;
 
 }  // namespace fpconform

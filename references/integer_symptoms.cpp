@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "framework/float_environment.h"
+#include "references/check/checker.h"
 #include "references/matmul/matmul.h"
 
 namespace fpconform {
@@ -59,13 +59,6 @@ std::vector<std::pair<Symptom, DeviationRule>> deviation_rules(const Problem& pr
   return rules;
 }
 
-int64_t index_of_example(const Mismatch& example, const Shape& shape) {
-  const Shape at = position_of(example.got);
-  int64_t index = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis) index = (index * shape[axis]) + at[axis];
-  return index;
-}
-
 void add_to_wrong_values(Symptom symptom, Verdict& verdict) {
   const auto with_symptom = [&](Symptoms symptoms) {
     if (symptoms.has(Symptom::wrong_value)) symptoms.add(symptom);
@@ -74,6 +67,25 @@ void add_to_wrong_values(Symptom symptom, Verdict& verdict) {
   for (const auto& [symptoms, count] : std::exchange(verdict.findings, {}))
     verdict.findings[with_symptom(symptoms)] += count;
   for (Mismatch& example : verdict.mismatches) example.symptoms = with_symptom(example.symptoms);
+}
+
+void name_deviation(const Problem& problem, const Output& out, const Declaration& declaration,
+                    Verdict& verdict) {
+  std::vector<Expectation> expected;
+  for (const auto& [symptom, rule] : deviation_rules(problem, out.tensor)) {
+    // The examples rule out nearly every other fault, at no cost.
+    bool fits = std::ranges::all_of(verdict.mismatches, [&, &gives = rule](const Mismatch& example) {
+      return !example.symptoms.has(Symptom::wrong_value) ||
+             gives(index_of(example.got, out.tensor.spec().shape),
+                   {example.expected, example.exact, example.bound});
+    });
+    if (fits && expected.empty()) expected = expectations_of(matmul_reference, problem, {}, declaration);
+    for (int64_t i = 0; fits && i < out.tensor.size(); ++i)
+      fits = !out.is_written(i) || out.is_in(expected.at(i).set, i) || rule(i, expected.at(i));
+    if (!fits) continue;
+    add_to_wrong_values(symptom, verdict);
+    break;
+  }
 }
 
 }  // namespace
@@ -97,32 +109,17 @@ double lost_to_saturated_pairs(const StoredRow& as_unsigned, const StoredRow& as
   return lost;
 }
 
-Verdict judge_matmul_with_symptoms(const Problem& problem, const Outputs& outputs,
-                                   const Declaration& declaration) {
-  Verdict verdict = judge_matmul(problem, outputs, declaration);
-  const Output& out = output(outputs, "out");
-  // Diagnosis judges an output many times, and asks for no symptoms.
-  if (verdict.wrong == 0 || out.needs_only_first_wrong || out.expectations != nullptr ||
-      out.unjudged != nullptr)
-    return verdict;
-  const DefaultFloatEnvironment environment;
-  std::vector<Expectation> expected;
-  for (const auto& [symptom, rule] : deviation_rules(problem, out.tensor)) {
-    // The examples rule out nearly every other fault, at no cost.
-    bool fits = std::ranges::all_of(verdict.mismatches, [&, &gives = rule](const Mismatch& example) {
-      return !example.symptoms.has(Symptom::wrong_value) ||
-             gives(index_of_example(example, out.tensor.spec().shape),
-                   {example.expected, example.exact, example.bound});
-    });
-    if (fits && expected.empty())
-      judge_matmul(problem, {{out.tensor, out.unwritten, &expected}}, declaration);
-    for (int64_t i = 0; fits && i < out.tensor.size(); ++i)
-      fits = !out.is_written(i) || out.is_in(expected.at(i).set, i) || rule(i, expected.at(i));
-    if (!fits) continue;
-    add_to_wrong_values(symptom, verdict);
-    break;
-  }
-  return verdict;
+Reference matmul_reference_with_symptoms(const Problem& problem, const Outputs& outputs,
+                                         const Declaration& declaration) {
+  Reference reference = matmul_reference(problem, outputs, declaration);
+  reference.way = [&, plain = std::move(reference.way)](size_t number) {
+    Way way = plain(number);
+    way.examine_whole = [&](Verdict& verdict) {
+      if (verdict.wrong > 0) name_deviation(problem, output(outputs, "out"), declaration, verdict);
+    };
+    return way;
+  };
+  return reference;
 }
 
 }  // namespace fpconform

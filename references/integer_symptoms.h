@@ -3,6 +3,7 @@
 // Two deviations that processors' integer kernels have by design. As symptoms, they let a waiver cover that
 // rule and no other wrong value.
 
+#include "references/check/reference.h"
 #include "references/matmul/item.h"
 
 namespace fpconform {
@@ -13,8 +14,8 @@ namespace fpconform {
 double lost_to_saturated_pairs(const StoredRow& as_unsigned, const StoredRow& as_signed, int64_t first,
                                int64_t end);
 
-// Judges a matmul. If one of these rules gives every wrong output, they all show its symptom.
-Verdict judge_matmul_with_symptoms(const Problem& problem, const Outputs& outputs,
-                                   const Declaration& declaration);
+// This is the reference of a matmul. If one of these rules gives every wrong output, they all show its
+// symptom.
+MakeReference matmul_reference_with_symptoms;
 
 }  // namespace fpconform

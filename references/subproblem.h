@@ -1,40 +1,43 @@
 #pragma once
 
-// Some operations are several of a plainer one, on rows that index tensors pick: a matmul for each group, an
-// attention for each sequence. They are judged, and explained, piece by piece.
+// A subproblem is a smaller problem that is made of rows of a larger one's tensors. Some operations consist
+// of subproblems of a plainer operation: a matmul for each group, or an attention for each sequence.
 
 #include <functional>
 #include <map>
 
-#include "framework/declaration.h"
 #include "framework/problem.h"
 #include "framework/verdict.h"
 
 namespace fpconform {
 
-// For each row of a tensor of a piece, the index in the whole's tensor at which it starts.
+// For each row of a subproblem's tensor, this is the index at which it starts in the whole's tensor.
 using RowStarts = std::vector<int64_t>;
 
-// Of `count` rows of `length` elements, from row `first` on.
+// Returns the starts of `count` rows of `length` elements, from row `first` on.
 RowStarts consecutive_rows(int64_t first, int64_t count, int64_t length);
 
 class Subproblem {
  public:
-  // It has the attributes of the whole, which must outlive it.
-  Subproblem(const Problem& whole, std::string op, std::string own_name)
-      : name(std::move(own_name)), problem{std::move(op), whole.attributes}, whole_(&whole) {}
+  // It starts with the attributes of the whole, which must outlive it.
+  Subproblem(const Problem& whole, std::string op, std::string title)
+      : name(std::move(title)), problem{std::move(op), whole.attributes}, whole_(&whole) {}
 
+  // Adds some rows of `source` as the input `as`.
   void take(const Tensor& source, const std::string& as, Shape shape, RowStarts starts);
-  // All of the whole's input, if it has that.
+  // Adds all of the whole's input, if the whole has it.
   void share(std::string_view input);
+  // Adds an output that stands for some rows of the whole's.
   void give(const TensorSpec& target, Shape shape, RowStarts starts);
 
   Outputs outputs_from(const Outputs& whole) const;
-  int64_t index_in_whole(const TensorSpec& own, int64_t index) const;
-  // An input that the piece made up stays as it is.
+  // Returns the flags of the elements that the subproblem has of one of the whole's outputs.
+  std::vector<bool> flags_from(const std::vector<bool>& whole, std::string_view output) const;
+  int64_t index_in_whole(const TensorSpec& tensor, int64_t index) const;
+  // Names an element by its place in the whole. An input that the subproblem made up stays as it is.
   Element in_whole(const Element& element, const Outputs& whole) const;
 
-  std::string name;  // "group 3"
+  std::string name;  // such as "group 3"
   Problem problem;
 
  private:
@@ -47,15 +50,11 @@ class Subproblem {
   std::map<std::string, Origin> origins_;
 };
 
-// The visit returns false to stop. Outputs that lie in no piece are not judged.
-using SubproblemVisit = std::function<bool(const Subproblem& piece)>;
+// The visit returns false to stop. Outputs that lie in no subproblem are padding.
+using SubproblemVisit = std::function<bool(const Subproblem& part)>;
 using ForEachSubproblem = void(const Problem& problem, const SubproblemVisit& visit);
-using Judge = Verdict(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
 
-Verdict judge_in_pieces(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
-                        ForEachSubproblem* pieces, Judge* judge);
-
-void compute_in_pieces(const Problem& problem, Outputs& outputs, ForEachSubproblem* pieces,
-                       void (*compute)(const Problem& problem, Outputs& outputs));
+void compute_subproblems(const Problem& problem, Outputs& outputs, ForEachSubproblem* subproblems,
+                         void (*compute)(const Problem& problem, Outputs& outputs));
 
 }  // namespace fpconform

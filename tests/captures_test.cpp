@@ -5,6 +5,7 @@
 
 #include "diagnosis/own_outputs.h"
 #include "framework/accumulator.h"
+#include "operations/operation.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
 #include "tests/support.h"
@@ -52,7 +53,7 @@ TEST_F(Captures, EveryRecordedSumLiesWithinItsUnitsBoundAndPassesTheSharpTests) 
   for (const auto& entry : std::filesystem::directory_iterator(data("captures"))) {
     if (entry.path().extension() != ".safetensors") continue;
     const Capture capture(entry.path());
-    const Verdict verdict = judge_matmul(capture.problem, capture.outputs, capture.declaration);
+    const Verdict verdict = judge(capture.problem, capture.outputs, capture.declaration);
     EXPECT_EQ(verdict.failed(), false)
         << entry.path().filename() << " " << verdict.mismatches.front().got.name;
     samples += verdict.strength.outputs + verdict.strength.unjudged;
@@ -80,7 +81,7 @@ TEST_F(Captures, EveryRecordedWordIsItsModelsNanPayloadsIncluded) {
     Capture capture(entry.path());
     EXPECT_EQ(words_that_differ(capture, modelled_unit(*capture.declaration.accumulator)), 0) << entry.path();
     capture.declaration.set("sums", "bit-exact");
-    const Verdict verdict = judge_matmul(capture.problem, capture.outputs, capture.declaration);
+    const Verdict verdict = judge(capture.problem, capture.outputs, capture.declaration);
     EXPECT_EQ(verdict.wrong, 0) << entry.path();
     samples += verdict.strength.pinned;
   }
@@ -96,7 +97,7 @@ TEST_F(Captures, TheRecordingsTellTheModelsApart) {
 
 TEST_F(Captures, ARightH100ResultFailsAsFp32AndTheFailureNamesItsUnit) {
   Capture capture(data("captures/h100-e4m3-f32.safetensors"));
-  Result result{.verdict = judge_matmul(capture.problem, capture.outputs, {})};
+  Result result{.verdict = judge(capture.problem, capture.outputs, {})};
   EXPECT_GT(result.verdict.wrong, 1000);
   explain_outputs(std::move(capture.problem), std::move(capture.outputs), {}, result);
   EXPECT_THAT(result.passes_with,

@@ -35,7 +35,7 @@ Strength strength_of(const Case& test, const Declaration& declaration) {
   Outputs unwritten;
   unwritten.push_back(
       {Tensor(problem.outputs[0]), std::vector<bool>(static_cast<size_t>(problem.outputs[0].size()), true)});
-  return find_operation(problem.op).judge(problem, unwritten, declaration).strength;
+  return judge(problem, unwritten, declaration).strength;
 }
 
 TEST(Cases, IdsAreUniqueAndNeedNoQuoting) {

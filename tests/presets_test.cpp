@@ -138,7 +138,7 @@ TEST(Presets, ATensorOfZerosMayHaveATensorScaleOfZero) {
     const Outputs outputs{{Tensor(problem.outputs[0])},
                           output_with_values(problem.outputs[1], {block_scale}),
                           {Tensor(problem.outputs[2])}};
-    return find_operation("quantize").judge(problem, outputs, declared({{"like", "torchao-nvfp4"}})).failed();
+    return judge(problem, outputs, declared({{"like", "torchao-nvfp4"}})).failed();
   };
   EXPECT_FALSE(fails_with(0));
   EXPECT_FALSE(fails_with(0x1p-6));

@@ -2,6 +2,7 @@
 #include <pugixml.hpp>
 
 #include "diagnosis/pictures.h"
+#include "operations/operation.h"
 #include "references/convert/convert.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
@@ -27,7 +28,7 @@ Result double_rounding() {
   return {.id = "convert/f32-e4m3/rne-nosat/ties",
           .backend = "mine",
           .status = Status::fail,
-          .verdict = judge_convert(problem, {output_with_values(problem.outputs[0], {2, 1, 3})}, {}),
+          .verdict = judge(problem, {output_with_values(problem.outputs[0], {2, 1, 3})}, {}),
           .rerun = "fpconform run again"};
 }
 
@@ -68,8 +69,7 @@ TEST(Pictures, ShowTheLaneAndTheCodeThatFail) {
     values.push_back(x.value(i) * (i % 32 == 5 ? 2 : 1));
   }
   const Outputs outputs{output_with_values(problem.outputs[0], values)};
-  const Pictures pictures =
-      draw_pictures(problem, outputs, judge_convert(problem, outputs, {})).value_or(Pictures{});
+  const Pictures pictures = draw_pictures(problem, outputs, judge(problem, outputs, {})).value_or(Pictures{});
   ASSERT_EQ(pictures.grids.size(), 3U);
   EXPECT_THAT(pictures.grids[0].rows, testing::Each(testing::StartsWith("..5...............5.")));
   EXPECT_THAT(pictures.grids[1].rows, testing::Each(testing::StartsWith(".....9...")));

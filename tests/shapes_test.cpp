@@ -73,8 +73,7 @@ TEST(Shapes, EachTermOfAMatmulCountsAndEachOutputIsPinned) {
         const Tensor& a = problem.input("a");
         for (int64_t i = 0; i < a.size(); ++i)
           reached_k[i % a.spec().columns()] = reached_k[i % a.spec().columns()] || a.code(i) != 0;
-        const Strength strength =
-            operation_of(test.id).judge(problem, compute(problem), declaration).strength;
+        const Strength strength = judge(problem, compute(problem), declaration).strength;
         EXPECT_EQ(strength.pinned, strength.outputs) << test.id;
       }
       EXPECT_FALSE(contains(reached_k, false)) << test.id;

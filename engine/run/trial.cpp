@@ -10,6 +10,7 @@
 #include "framework/execution/staging.h"
 #include "framework/layout.h"
 #include "operations/operation.h"
+#include "references/check/best_way.h"
 
 namespace fpconform {
 namespace {

@@ -16,6 +16,7 @@
 #include "framework/error.h"
 #include "operations/interpret.h"
 #include "operations/operation.h"
+#include "references/check/best_way.h"
 
 namespace fpconform {
 namespace {

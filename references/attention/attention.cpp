@@ -2,12 +2,12 @@
 
 #include <bitset>
 #include "framework/accumulator.h"
-#include "framework/float_environment.h"
 #include "framework/keys/attention.h"
 #include "framework/keys/matmul.h"
 #include "references/attention/head_bound.h"
 #include "references/attention/softmax_replay.h"
-#include "references/numerics/output_check.h"
+#include "references/check/builders.h"
+#include "references/check/proof.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
@@ -62,21 +62,21 @@ bool holds_whole_cache(const Problem& problem) {
   });
 }
 
-// Beside the problem itself: with the cache dequantized, or the queries too.
-std::vector<Problem> dequantized_ways(const Problem& problem, const Declaration& declaration) {
-  std::vector<Problem> ways;
+// Returns the problems of a kernel that dequantizes the cache first, or the queries too.
+std::vector<Problem> with_rounded_inputs(const Problem& problem, const Declaration& declaration) {
+  std::vector<Problem> rounded;
   // A vector that grows copies its problems.
-  ways.reserve(6);
+  rounded.reserve(6);
   const bool rounds_cache = is_narrow_cache(problem) && declaration.accumulator->weights != Weights::exact &&
                             !holds_whole_cache(problem);
   for (const bool rounds_scale : {false, true}) {
     if (rounds_cache)
-      ways.push_back(dequantized(problem, {"k", "v"}, problem.input("q").format(), rounds_scale));
+      rounded.push_back(dequantized(problem, {"k", "v"}, problem.input("q").format(), rounds_scale));
     if (declaration.matmul->operands == &kF32) continue;
-    ways.push_back(dequantized(problem, {"k", "v"}, *declaration.matmul->operands, rounds_scale));
-    ways.push_back(dequantized(problem, {"q", "k", "v"}, *declaration.matmul->operands, rounds_scale));
+    rounded.push_back(dequantized(problem, {"k", "v"}, *declaration.matmul->operands, rounds_scale));
+    rounded.push_back(dequantized(problem, {"q", "k", "v"}, *declaration.matmul->operands, rounds_scale));
   }
-  return ways;
+  return rounded;
 }
 
 // A kernel for 16-bit queries multiplies V by probabilities in their format, unless it declares otherwise.
@@ -87,147 +87,130 @@ Declaration with_usual_probabilities(Declaration declaration, const Format& quer
   return declaration;
 }
 
-// The bounds of one head, in each way that its inputs may be rounded.
-class HeadWays {
+// The work on a row of the output also gives these, which are kept for the lse and for examples.
+struct QueryResult {
+  int64_t likeliest_key = -1;
+  std::optional<Expectation> log_sum_exp;
+};
+
+// One attention, whose inputs are not rounded any further. Queries count on through the heads.
+struct PlainAttention {
+  PlainAttention(const Problem& inputs, Declaration declared)
+      : problem(inputs),
+        declaration(std::move(declared)),
+        out(*problem.find_output("out")),
+        lse(problem.find_output("lse")),
+        queries(static_cast<size_t>(out.size() / out.columns())) {}
+
+  const Problem& problem;
+  Declaration declaration;
+  const TensorSpec& out;
+  const TensorSpec* lse;
+  std::vector<QueryResult> queries;  // Each thread writes those of its own tile.
+};
+
+class HeadExpectations final : public Expectations {
  public:
-  HeadWays(const Problem& problem, std::span<const Problem> others, int64_t head,
-           const Declaration& declaration, int64_t end_row) {
-    ways_.push_back(bound_of_head(problem, head, declaration, end_row));
-    for (const Problem& way : others) ways_.push_back(bound_of_head(way, head, declaration, end_row));
-  }
+  HeadExpectations(PlainAttention& attention, int64_t head, const Region& region)
+      : attention_(attention),
+        bound_(bound_of_head(attention.problem, head, attention.declaration, region.rows.back() + 1)),
+        first_query_(head * attention.out.rows()),
+        region_(region) {}
 
-  HeadBound& plain() const { return *ways_.front(); }
-
-  const std::vector<Expectation>& expect_row(int64_t row) {
-    expected_.clear();
-    for (const auto& way : ways_) way->expect_row(row, expected_);
-    const size_t columns = expected_.size() / ways_.size();
-    for (size_t at = columns; at < expected_.size(); ++at)
-      expected_[at % columns] = expected_[at % columns].or_else(expected_[at]);
-    expected_.resize(columns);
-    return expected_;
-  }
-
-  Expectation expect_log_sum_exp(const Format& format) const {
-    Expectation expected = plain().expect_log_sum_exp(format);
-    for (const auto& way : std::span(ways_).subspan(1))
-      expected = expected.or_else(way->expect_log_sum_exp(format));
-    return expected;
+  Expectation expect(int64_t i, int64_t j) override {
+    if (std::exchange(current_row_, i) != i) expect_row(region_.rows[i]);
+    return row_[region_.columns[j]];
   }
 
  private:
-  std::vector<std::unique_ptr<HeadBound>> ways_;
-  std::vector<Expectation> expected_;
+  void expect_row(int64_t row) {
+    row_.clear();
+    bound_->expect_row(row, row_);
+    QueryResult& result = attention_.queries[first_query_ + row];
+    result.likeliest_key = bound_->likeliest_key();
+    if (attention_.lse != nullptr) result.log_sum_exp = bound_->expect_log_sum_exp(*attention_.lse->format);
+  }
+
+  PlainAttention& attention_;
+  std::unique_ptr<HeadBound> bound_;
+  int64_t first_query_;
+  const Region& region_;
+  int64_t current_row_ = -1;
+  std::vector<Expectation> row_;
 };
 
-// Queries count on through the heads. Returns what their lse should be, if it has a format.
-std::vector<Expectation> judge_queries(const Problem& problem, std::span<const Problem> ways,
-                                       const Declaration& declaration, int64_t first, int64_t end,
-                                       const Format* lse, OutputCheck& check) {
-  const TensorSpec& spec = check.output().tensor.spec();
-  std::vector<Expectation> of_lse;
-  for (int64_t line = first; line < end && !check.is_settled();) {
-    const int64_t head = line / spec.rows();
-    const int64_t end_row = std::min(spec.rows(), end - (head * spec.rows()));
-    HeadWays bounds(problem, ways, head, declaration, end_row);
-    for (int64_t row = line % spec.rows(); row < end_row && !check.is_settled(); ++row, ++line) {
-      const std::vector<Expectation>& expected = bounds.expect_row(row);
-      for (int64_t column = 0; column < spec.columns(); ++column)
-        check((line * spec.columns()) + column, expected[column],
-              [&] { return bounds.plain().describe(column); });
-      if (lse != nullptr) of_lse.push_back(bounds.expect_log_sum_exp(*lse));
-    }
-    check.end_matrix(head);
-  }
-  return of_lse;
+// An example shows the value of the key that weighs most.
+std::vector<Element> describe_query(const PlainAttention& attention, int64_t index) {
+  const TensorSpec& out = attention.out;
+  const Tensor& v = attention.problem.input("v");
+  const int64_t query = index / out.columns();
+  // A sink is one more key, which has no value of its own.
+  const int64_t key = std::min(attention.queries[query].likeliest_key, v.spec().rows() - 1);
+  if (key < 0) return {};
+  const int64_t head_of_v = query / out.rows() / (out.matrices() / v.spec().matrices());
+  return {element_of(v, (((head_of_v * v.spec().rows()) + key) * out.columns()) + (index % out.columns()))};
 }
 
-// Enough to repay a thread, and to repay decoding a head.
-int64_t queries_of_part(const Problem& problem) {
-  constexpr int64_t kLongestPart = 512;
-  const int64_t rows = problem.input("q").spec().rows();
-  const TensorSpec& keys = problem.input("k").spec();
+OutputReference attention_output(const std::shared_ptr<PlainAttention>& attention) {
+  // A tile has enough queries to repay decoding a head, and a task enough to repay a thread.
+  constexpr int64_t kTallestTile = 512;
+  const TensorSpec& keys = attention->problem.input("k").spec();
   const int64_t worth_a_thread = ceil_div(1 << 19, keys.rows() * keys.columns());
-  return rows > kLongestPart ? round_up(worth_a_thread, kLongestPart) : round_up(worth_a_thread, rows);
+  OutputReference out(attention->out, attention->problem.out_encoding());
+  cut_into_tiles(out, round_up(worth_a_thread, kTallestTile), out.columns);
+  out.tiles_per_task = ceil_div(worth_a_thread, out.rows);
+  out.matrix_noun = "head";
+  out.expect = [attention](int64_t head, const Region& region, const Needs&) {
+    return std::make_unique<HeadExpectations>(*attention, head, region);
+  };
+  out.describe = [attention](int64_t index) { return describe_query(*attention, index); };
+  out.replays = [attention] {
+    return std::vector{replayable_attention(attention->problem, attention->declaration)};
+  };
+  return out;
+}
+
+OutputReference log_sum_exp_output(const std::shared_ptr<PlainAttention>& attention) {
+  const auto expect = [attention](int64_t query) {
+    const std::optional<Expectation>& known = attention->queries[query].log_sum_exp;
+    // Only a caller that has not asked about `out` finds it unknown.
+    if (!known) for_each_expectation(attention_output(attention), [](int64_t, const Expectation&) {});
+    return known.value_or(Expectation{});
+  };
+  OutputReference lse = pointwise(*attention->lse, {attention->lse->format}, {expect});
+  lse.tiles_per_task = INT64_MAX;
+  lse.is_side_output = true;
+  return lse;
 }
 
 }  // namespace
 
-std::vector<Expectation> expect_attention(const Problem& problem, const Declaration& declaration) {
-  const TensorSpec& out = problem.outputs.front();
-  std::vector<Expectation> expected;
-  expected.reserve(static_cast<size_t>(out.size()));
-  for (int64_t head = 0; head < out.matrices(); ++head) {
-    const std::unique_ptr<HeadBound> bound = bound_of_head(problem, head, declaration, out.rows());
-    for (int64_t row = 0; row < out.rows(); ++row) bound->expect_row(row, expected);
-  }
-  return expected;
-}
-
-Verdict judge_attention(const Problem& problem, const Outputs& outputs, const Declaration& declared) {
-  const DefaultFloatEnvironment environment;
-  const Declaration declaration = with_usual_probabilities(declared, problem.input("q").format());
-  const Output& out = output(outputs, "out");
-  const TensorSpec& spec = out.tensor.spec();
-  OutputCheck check(out, problem.out_encoding());
-  const std::vector<Problem> ways = dequantized_ways(problem, declaration);
-  const Output* const lse = find_output(outputs, "lse");
-  std::optional<OutputCheck> lse_check;
-  if (lse != nullptr) lse_check.emplace(*lse, Encoding{&lse->tensor.format()});
-  // One query refutes most of the problems that diagnosis asks about, so it goes first.
-  if (out.needs_only_first_wrong) {
-    OutputCheck glance(out, problem.out_encoding());
-    const int64_t line = out.likely_wrong / spec.columns();
-    judge_queries(problem, ways, declaration, line, line + 1, nullptr, glance);
-    if (glance.has_failed()) return glance.finish();
-  }
-  const int64_t queries = spec.size() / spec.columns();
-  const int64_t step = queries_of_part(problem);
-  std::vector<std::vector<Expectation>> of_parts(static_cast<size_t>(ceil_div(queries, step)));
-  check.in_parts(
-      std::ssize(of_parts),
-      [&](int64_t part, OutputCheck& own) {
-        of_parts[part] =
-            judge_queries(problem, ways, declaration, part * step, std::min(queries, (part + 1) * step),
-                          lse == nullptr ? nullptr : &lse->tensor.format(), own);
-      },
-      [&](int64_t part) {
-        const std::vector<Expectation> expected = std::move(of_parts[part]);
-        for (int64_t i = 0; lse_check && i < std::ssize(expected); ++i)
-          lse_check->add((part * step) + i, expected[i]);
-      });
-  Verdict verdict = check.finish("head");
-  if (wants_sharp_tests(verdict, out, declaration)) {
-    std::vector replayable{replayable_attention(problem, declaration)};
-    for (const Problem& way : ways) replayable.push_back(replayable_attention(way, declaration));
-    add_sharp_tests(replayable, out, problem.out_encoding(), verdict);
-  }
-  if (lse_check) {
-    Verdict of_lse = lse_check->finish();
-    // What a verdict would catch is said of `out`.
-    of_lse.strength.caught_above = of_lse.strength.caught_below = kInfinity;
-    of_lse.strength.has_tight_output = false;
-    verdict.add(of_lse);
-  }
-  if (declaration.sums == SumCheck::bit_exact)
-    verdict.why_weak = "bit-exact sums are demanded, but attention has no model: it is only within its bound";
-  return verdict;
+Reference attention_reference(const Problem& problem, const Outputs& /*outputs*/,
+                              const Declaration& declared) {
+  return Reference::of([&] {
+    const Declaration declaration = with_usual_probabilities(declared, problem.input("q").format());
+    Way way{.lacks_model = "attention has no model"};
+    std::vector<OutputReference> outs;
+    std::vector<OutputReference> log_sums;
+    const auto add_alternative = [&](const Problem& inputs) {
+      const auto attention = std::make_shared<PlainAttention>(inputs, declaration);
+      outs.push_back(attention_output(attention));
+      if (attention->lse != nullptr) log_sums.push_back(log_sum_exp_output(attention));
+    };
+    add_alternative(problem);
+    for (Problem& rounded : with_rounded_inputs(problem, declaration))
+      add_alternative(way.keep(std::move(rounded)));
+    way.outputs.push_back(any_of(std::move(outs)));
+    if (!log_sums.empty()) way.outputs.push_back(any_of(std::move(log_sums)));
+    return way;
+  });
 }
 
 void compute_attention(const Problem& problem, Outputs& outputs) {
-  Tensor& out = output(outputs, "out").tensor;
-  const Encoding encoding = problem.out_encoding();
-  Tensor* const lse = find_output(outputs, "lse") == nullptr ? nullptr : &output(outputs, "lse").tensor;
-  for (int64_t head = 0, i = 0; head < out.spec().matrices(); ++head) {
-    HeadWays bounds(problem, {}, head, usual_choices(), out.spec().rows());
-    for (int64_t row = 0; row < out.spec().rows(); ++row) {
-      for (const Expectation& each : bounds.expect_row(row))
-        out.set_code(i++, rounded_code(each.exact, encoding));
-      if (lse != nullptr)
-        lse->set_code((head * out.spec().rows()) + row,
-                      rounded_code(bounds.expect_log_sum_exp(lse->format()).exact, {&lse->format()}));
-    }
-  }
+  const auto attention = std::make_shared<PlainAttention>(problem, usual_choices());
+  store_exact_values(attention_output(attention), output(outputs, "out").tensor);
+  if (attention->lse != nullptr)
+    store_exact_values(log_sum_exp_output(attention), output(outputs, "lse").tensor);
 }
 
 }  // namespace fpconform

@@ -2,11 +2,7 @@
 
 // Scaled dot-product attention. docs/operations.md defines it, and docs/bounds.md derives its bound.
 
-#include <vector>
-
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "references/check/reference.h"
 
 namespace fpconform {
 
@@ -15,10 +11,8 @@ enum class Causal : uint8_t { none, top_left, bottom_right };
 template <>
 inline constexpr auto kNames<Causal> = std::array{"none", "top-left", "bottom-right"};
 
-// One for each output. A row without a visible key has the exact value 0.
-std::vector<Expectation> expect_attention(const Problem& problem, const Declaration& declaration);
-
-Verdict judge_attention(const Problem& problem, const Outputs& outputs, const Declaration& declared);
+// A row without a visible key has the exact value 0.
+MakeReference attention_reference;
 void compute_attention(const Problem& problem, Outputs& outputs);
 
 }  // namespace fpconform

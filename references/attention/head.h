@@ -53,9 +53,6 @@ class Head {
   }
   const double* row(int64_t index) const { return &values_[index * columns_]; }
   double at(int64_t row, int64_t column) const { return values_[(row * columns_) + column]; }
-  Element element(int64_t row, int64_t column) const {
-    return element_of(tensor_, first_ + (std::min(row, tensor_.spec().rows() - 1) * columns_) + column);
-  }
   // Sets the entries that are not finite to zero, and returns them.
   std::vector<Entry> take_nonfinite() {
     std::vector<Entry> taken;

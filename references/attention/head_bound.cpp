@@ -79,10 +79,7 @@ class HeadAttention final : public HeadBound {
     return hides_wild_key() ? expected.or_nonfinite(Acceptance::any_nonfinite(format)) : expected;
   }
 
-  std::vector<Element> describe(int64_t column) const override {
-    if (query().visible == 0) return {};
-    return {head_.v.element(query().likeliest_key, column)};
-  }
+  int64_t likeliest_key() const override { return query().visible == 0 ? -1 : query().likeliest_key; }
 
  private:
   const QuerySums& query() const { return sums_.of_query(in_block_); }

@@ -14,10 +14,10 @@ class HeadBound {
 
   // Adds an expectation for each column.
   virtual void expect_row(int64_t row, std::vector<Expectation>& expected) = 0;
-  // Of the row that was expected last.
+  // The next two are about the row that was expected last.
   virtual Expectation expect_log_sum_exp(const Format& format) const = 0;
-  // Likewise: the value of the key that weighs most.
-  virtual std::vector<Element> describe(int64_t column) const = 0;
+  // Returns the key that weighs most, or -1 if the query sees none.
+  virtual int64_t likeliest_key() const = 0;
 };
 
 // It refers to its arguments. Rows are worked out in blocks, which stop at `end_row`.

@@ -50,7 +50,7 @@ void apply_slot_scales(Tensor& entries, const Problem& problem, const std::strin
   entries = std::move(values);
 }
 
-void take_cache(Subproblem& piece, const Problem& problem, const std::vector<int64_t>& slots) {
+void take_cache(Subproblem& part, const Problem& problem, const std::vector<int64_t>& slots) {
   const Tensor& keys = problem.input("k_cache");
   const Tensor* const values = problem.find_input("v_cache");
   const int64_t heads = keys.spec().rows();
@@ -58,17 +58,17 @@ void take_cache(Subproblem& piece, const Problem& problem, const std::vector<int
        {std::tuple{"k", &keys, keys.spec().columns()},
         {"v", values == nullptr ? &keys : values, problem.find_output("out")->columns()}}) {
     if (slots.empty()) {
-      piece.problem.add_input(name, piece.problem.input("q").format(), {heads, 1, depth});
+      part.problem.add_input(name, part.problem.input("q").format(), {heads, 1, depth});
     } else {
-      piece.take(*cache, name, {heads, std::ssize(slots), depth},
-                 by_head(slots, heads, cache->spec().columns()));
-      apply_slot_scales(piece.problem.input(name), problem, cache == &keys ? "k" : "v", slots,
+      part.take(*cache, name, {heads, std::ssize(slots), depth},
+                by_head(slots, heads, cache->spec().columns()));
+      apply_slot_scales(part.problem.input(name), problem, cache == &keys ? "k" : "v", slots,
                         cache->spec().columns());
     }
   }
   if (!slots.empty()) return;
   // No tensor is empty, so such a sequence has one key that is hidden.
-  Tensor& mask = piece.problem.add_input("mask", kF32, {1, piece.problem.input("q").spec().rows(), 1});
+  Tensor& mask = part.problem.add_input("mask", kF32, {1, part.problem.input("q").spec().rows(), 1});
   for (int64_t i = 0; i < mask.size(); ++i) mask.set_code(i, rounded_code(-kInfinity, {&kF32}));
 }
 
@@ -89,27 +89,27 @@ void for_each_sequence(const Problem& problem, const SubproblemVisit& visit) {
     const int64_t queries = offsets == nullptr ? 1 : offsets->code(sequence + 1) - first;
     if (queries == 0) continue;
     const std::vector<int64_t> tokens = consecutive_rows(first, queries, 1);
-    Subproblem piece(problem, "attention", "sequence " + std::to_string(sequence));
-    piece.problem.attributes.emplace("causal", name_of(Causal::bottom_right));
-    piece.take(q, "q", {heads, queries, q.spec().columns()}, by_head(tokens, heads, q.spec().columns()));
-    take_cache(piece, problem, slots_of(problem, sequence, queries));
+    Subproblem part(problem, "attention", "sequence " + std::to_string(sequence));
+    part.problem.attributes.emplace("causal", name_of(Causal::bottom_right));
+    part.take(q, "q", {heads, queries, q.spec().columns()}, by_head(tokens, heads, q.spec().columns()));
+    take_cache(part, problem, slots_of(problem, sequence, queries));
     for (const char* name : {"scale_q", "scale_k", "scale_v", "alpha", "window", "softcap", "sinks"})
-      piece.share(name);
+      part.share(name);
     const TensorSpec& out = *problem.find_output("out");
-    piece.give(out, {heads, queries, out.columns()}, by_head(tokens, heads, out.columns()));
+    part.give(out, {heads, queries, out.columns()}, by_head(tokens, heads, out.columns()));
     if (const TensorSpec* const lse = problem.find_output("lse"))
-      piece.give(*lse, {heads, queries, 1}, by_head(tokens, heads, 1));
-    if (!visit(piece)) return;
+      part.give(*lse, {heads, queries, 1}, by_head(tokens, heads, 1));
+    if (!visit(part)) return;
   }
 }
 
-Verdict judge_paged_attention(const Problem& problem, const Outputs& outputs,
-                              const Declaration& declaration) {
-  return judge_in_pieces(problem, outputs, declaration, for_each_sequence, judge_attention);
+Reference paged_attention_reference(const Problem& /*problem*/, const Outputs& /*outputs*/,
+                                    const Declaration& /*declaration*/) {
+  return {.subproblems = for_each_sequence, .reference_of_subproblem = attention_reference};
 }
 
 void compute_paged_attention(const Problem& problem, Outputs& outputs) {
-  compute_in_pieces(problem, outputs, for_each_sequence, compute_attention);
+  compute_subproblems(problem, outputs, for_each_sequence, compute_attention);
 }
 
 }  // namespace fpconform

@@ -11,7 +11,7 @@
 #include "references/numerics/portable_math.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/sum_bound.h"
-#include "references/sharp/chains.h"
+#include "references/replay/chains.h"
 
 namespace fpconform {
 namespace {
@@ -311,13 +311,6 @@ class ReplayableHead final : public Replayable {
          Chains::cost(accumulator, *declaration_.attention->probabilities, head_.v.format()));
     return static_cast<double>(head_.k.rows()) *
            ((static_cast<double>(rows) * of_key) + (static_cast<double>(columns) / 2));
-  }
-
-  // The key that weighs most.
-  std::vector<Element> describe(int64_t row, int64_t column) const override {
-    std::vector<float> probabilities;
-    truths_of(head_, declaration_, {{row}, {column}}, &probabilities);
-    return {head_.v.element(std::ranges::max_element(probabilities) - probabilities.begin(), column)};
   }
 
  private:

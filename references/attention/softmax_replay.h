@@ -2,7 +2,7 @@
 
 #include "framework/declaration.h"
 #include "framework/problem.h"
-#include "references/sharp/sharp.h"
+#include "references/replay/replayable.h"
 
 namespace fpconform {
 

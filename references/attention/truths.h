@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "references/attention/head.h"
-#include "references/sharp/replayable.h"
+#include "references/replay/replayable.h"
 
 namespace fpconform {
 

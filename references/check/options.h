@@ -14,7 +14,8 @@ struct CheckOptions {
   bool stops_at_first_wrong = false;
   // The index in `out` at which such a check looks first.
   int64_t likely_wrong = 0;
-  // The elements of `out` that count as right, whatever they hold.
+  // The elements of `out` that count as right, whatever they hold. With this set, each element is held
+  // to its own set, and no shortcut is taken.
   const std::vector<bool>* ignored = nullptr;
 };
 

@@ -1,90 +1,58 @@
 #include "references/convert/convert.h"
 
 #include "framework/error.h"
-#include "framework/float_environment.h"
 #include "framework/parallel.h"
+#include "references/check/builders.h"
 #include "references/convert/stochastic.h"
 #include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
-#include "references/numerics/run_check.h"
 
 namespace fpconform {
 namespace {
 
-constexpr int64_t kPart = 1 << 20;
-constexpr int64_t kLongestRun = 1 << 13;
-constexpr int64_t kShortestRun = 16;
-
-class ConvertJudge {
- public:
-  ConvertJudge(const Problem& problem, OutputCheck& check, const Declaration& declaration)
-      : x_(problem.input("x")),
-        encoding_(check.encoding()),
-        declaration_(declaration),
-        check_(check),
-        runs_(check, ZeroSign::of_exact) {}
-
-  void judge(int64_t first, int64_t end) {
-    for (; first < end && !check_.is_settled(); first += kLongestRun)
-      judge_run(first, std::min(kLongestRun, end - first));
-  }
-
- private:
-  Expectation expect(Code input) const {
-    const double value = decode(x_.format(), input);
-    const Acceptance set = accept_rounded(value, encoding_, declaration_);
+OutputReference converted(const Problem& problem, const Declaration& declaration) {
+  const Tensor& x = problem.input("x");
+  const Encoding encoding = problem.out_encoding();
+  const auto expect_of = [&x, encoding, &declaration](Code input) -> Expectation {
+    const double value = decode(x.format(), input);
+    const Acceptance set = accept_rounded(value, encoding, declaration);
     // No specification says what a negative value becomes in a format without a sign.
-    const bool is_undefined = value < 0 && set == Acceptance::anything(*encoding_.format);
+    const bool is_undefined = value < 0 && set == Acceptance::anything(*encoding.format);
     return {set, value, 0, is_undefined ? Unjudged::as_padding : Unjudged::never};
+  };
+  PointwiseRules rules{.expect = [&x, expect_of](int64_t index) { return expect_of(x.code(index)); },
+                       .describe = [&x](int64_t index) { return std::vector{element_of(x, index)}; },
+                       .outputs_per_tile = 1 << 20};
+  if (!encoding.format->is_integer() && !x.format().is_integer()) {
+    rules.bracket = [&x](int64_t index, int64_t count, Brackets& brackets) {
+      Run<float> values;
+      decode_run(x, index, count, values.data());
+      vectorized([&, count] {
+        for (int64_t i = 0; i < count; ++i) brackets.set(i, values[i], 0, 0, 0);
+      });
+      return true;
+    };
   }
-
-  // Within one binade a conversion is a step function. So if the least and the greatest input of a run are on
-  // one step, all are. A sweep has such runs, and other data is given up on at once.
-  // NOLINTNEXTLINE(misc-no-recursion): it halves its range.
-  void judge_run(int64_t first, int64_t count) {
-    if (&x_.format() == &kF32 && count >= kShortestRun) {
+  if (&x.format() == &kF32) {
+    // Within one binade a conversion is a step function. So if the least and the greatest input of a run are
+    // on one step, all are.
+    rules.extremes = [&x, expect_of](int64_t index, int64_t count) -> std::optional<Extremes> {
       const auto [least, most] =
-          lanes::extremes(x_.bytes().subspan(static_cast<size_t>(4 * first), static_cast<size_t>(4 * count)));
-      if (least >> kF32.fraction_bits == most >> kF32.fraction_bits) {
-        if (check_.passes_as_one(first, count, expect(least), expect(most))) return;
-        judge_run(first, count / 2);
-        judge_run(first + (count / 2), count - (count / 2));
-        return;
-      }
-    }
-    RunCheck::Source source{.expect = [&](int64_t at) { return expect(x_.code(first + at)); },
-                            .describe = [&](int64_t at) { return std::vector{element_of(x_, first + at)}; }};
-    if (!encoding_.format->is_integer() && !x_.format().is_integer()) {
-      source.bracket = [&](int64_t at, int64_t length, Brackets& brackets) {
-        Run<float> values;
-        decode_run(x_, first + at, length, values.data());
-        vectorized([&, length] {
-          for (int64_t i = 0; i < length; ++i) brackets.set(i, values[i], 0, 0, 0);
-        });
-      };
-    }
-    runs_.judge(first, count, source);
+          lanes::extremes(x.bytes().subspan(static_cast<size_t>(4 * index), static_cast<size_t>(4 * count)));
+      if (least >> kF32.fraction_bits != most >> kF32.fraction_bits) return std::nullopt;
+      return Extremes{expect_of(least), expect_of(most)};
+    };
   }
-
-  const Tensor& x_;
-  Encoding encoding_;
-  const Declaration& declaration_;
-  OutputCheck& check_;
-  RunCheck runs_;
-};
+  OutputReference out = pointwise(*problem.find_output("out"), encoding, std::move(rules));
+  out.zero_sign = ZeroSign::of_exact;
+  return out;
+}
 
 }  // namespace
 
-Verdict judge_convert(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  const DefaultFloatEnvironment environment;
-  if (problem.is_stochastic()) return judge_stochastic(problem, outputs, declaration);
-  const Output& out = output(outputs, "out");
-  OutputCheck check(out, problem.out_encoding());
-  check.in_parts(ceil_div(out.tensor.size(), kPart), [&](int64_t part, OutputCheck& own) {
-    ConvertJudge(problem, own, declaration)
-        .judge(part * kPart, std::min(out.tensor.size(), (part + 1) * kPart));
-  });
-  return check.finish();
+Reference convert_reference(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  if (problem.is_stochastic()) return stochastic_reference(problem, outputs, declaration);
+  return Reference::of([&] { return Way{.outputs = {converted(problem, declaration)}}; });
 }
 
 void convert_into(const Tensor& x, const Encoding& encoding, Tensor& out) {

@@ -1,15 +1,13 @@
 #pragma once
 
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "references/check/reference.h"
 
 namespace fpconform {
 
-Verdict judge_convert(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+MakeReference convert_reference;
 void compute_convert(const Problem& problem, Outputs& outputs);
 
-// rounded_code of each element, on all cores.
+// Stores the rounded_code of each element, on all cores.
 void convert_into(const Tensor& x, const Encoding& encoding, Tensor& out);
 
 }  // namespace fpconform

@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <map>
 #include <numbers>
 
 #include "framework/keys/conversion.h"
-#include "references/numerics/output_check.h"
+#include "references/check/builders.h"
 #include "references/numerics/portable_math.h"
 #include "references/numerics/rounding.h"
 
@@ -63,9 +64,9 @@ struct Tally {
   }
 };
 
-class StochasticJudge {
+class StochasticRules {
  public:
-  StochasticJudge(const Problem& problem, const Output& out, const Declaration& declaration)
+  StochasticRules(const Problem& problem, const Output& out, const Declaration& declaration)
       : problem_(problem),
         x_(problem.input("x")),
         random_(problem.find_input("random")),
@@ -74,20 +75,19 @@ class StochasticJudge {
         format_(*encoding_.format),
         declaration_(declaration) {}
 
-  Verdict run() const {
-    OutputCheck check(out_, encoding_);
-    for (int64_t i = 0; i < x_.size(); ++i) {
-      check(i, {accepted(i), x_.value(i)}, [&] {
-        std::vector elements{element_of(x_, i)};
-        if (random_ != nullptr) elements.push_back(element_of(*random_, i));
-        return elements;
-      });
-    }
-    Verdict verdict = check.finish();
-    if (random_ != nullptr) return verdict;
+  Expectation expect(int64_t i) const { return {accepted(i), x_.value(i)}; }
+
+  std::vector<Element> describe(int64_t i) const {
+    std::vector elements{element_of(x_, i)};
+    if (random_ != nullptr) elements.push_back(element_of(*random_, i));
+    return elements;
+  }
+
+  // A kernel that draws its own bits must do so fairly, and from its seed.
+  void examine_draws(Verdict& verdict) const {
+    if (random_ != nullptr) return;
     check_seeds(verdict);
     check_frequencies(verdict);
-    return verdict;
   }
 
  private:
@@ -202,8 +202,15 @@ Code stochastic_code(const Problem& problem, int64_t index) {
   return rounded_code(std::copysign(magnitude_value(*encoding.format, chosen.magnitude), value), encoding);
 }
 
-Verdict judge_stochastic(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  return StochasticJudge(problem, output(outputs, "out"), declaration).run();
+Reference stochastic_reference(const Problem& problem, const Outputs& outputs,
+                               const Declaration& declaration) {
+  return Reference::of([&] {
+    const StochasticRules rules(problem, output(outputs, "out"), declaration);
+    return Way{.outputs = {pointwise(*problem.find_output("out"), problem.out_encoding(),
+                                     {std::bind_front(&StochasticRules::expect, rules),
+                                      std::bind_front(&StochasticRules::describe, rules)})},
+               .examine_whole = std::bind_front(&StochasticRules::examine_draws, rules)};
+  });
 }
 
 }  // namespace fpconform

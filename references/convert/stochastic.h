@@ -1,8 +1,6 @@
 #pragma once
 
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "references/check/reference.h"
 
 namespace fpconform {
 
@@ -10,6 +8,6 @@ namespace fpconform {
 Code stochastic_code(const Problem& problem, int64_t index);
 
 // A conversion with stochastic rounding. docs/bounds.md derives its tests.
-Verdict judge_stochastic(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+MakeReference stochastic_reference;
 
 }  // namespace fpconform

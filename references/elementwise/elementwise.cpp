@@ -7,6 +7,7 @@
 
 #include "framework/error.h"
 #include "framework/keys/elementwise.h"
+#include "references/check/builders.h"
 #include "references/elementwise/real_functions.h"
 #include "references/numerics/rounding.h"
 
@@ -188,7 +189,8 @@ Expectation expect_elementwise(Function function, const Operands& operands, cons
   return {};
 }
 
-Verdict judge_elementwise(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+Reference elementwise_reference(const Problem& problem, const Outputs& /*outputs*/,
+                                const Declaration& declaration) {
   const auto function = parse<Function>("operation", problem.op);
   const Encoding encoding = problem.out_encoding();
   std::vector<const Tensor*> inputs;
@@ -200,27 +202,26 @@ Verdict judge_elementwise(const Problem& problem, const Outputs& outputs, const 
     }
   }
 
-  // Multiprecision is slow, but a function of one operand has only 256 inputs.
-  std::array<std::optional<Expectation>, 256> by_code;
-  const auto expect = [&](int64_t i) {
+  // Multiprecision is slow, but a function of one operand has only 256 inputs. One task takes all tiles, so
+  // that no two threads share this table.
+  const auto by_code = std::make_shared<std::array<std::optional<Expectation>, 256>>();
+  const auto expect = [=, &declaration](int64_t i) {
     Operands operands{};
     for (size_t which = 0; which < inputs.size(); ++which) operands[which] = inputs[which]->value(i);
     if (inputs.size() > 1) return expect_elementwise(function, operands, encoding, declaration);
-    std::optional<Expectation>& known = by_code[inputs[0]->code(i)];
+    std::optional<Expectation>& known = (*by_code)[inputs[0]->code(i)];
     if (!known) known = expect_elementwise(function, operands, encoding, declaration);
     return *known;
   };
-
-  OutputCheck check(output(outputs, "out"), encoding);
-  for (int64_t i = 0; i < inputs[0]->size(); ++i) {
-    check(i, expect(i), [&] {
-      std::vector<Element> elements;
-      elements.reserve(inputs.size());
-      for (const Tensor* input : inputs) elements.push_back(element_of(*input, i));
-      return elements;
-    });
-  }
-  return check.finish();
+  const auto describe = [inputs](int64_t i) {
+    std::vector<Element> elements;
+    elements.reserve(inputs.size());
+    for (const Tensor* input : inputs) elements.push_back(element_of(*input, i));
+    return elements;
+  };
+  OutputReference out = pointwise(*problem.find_output("out"), encoding, {expect, describe});
+  out.tiles_per_task = INT64_MAX;
+  return Reference::of([out] { return Way{.outputs = {out}}; });
 }
 
 }  // namespace fpconform

@@ -5,9 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "references/numerics/output_check.h"
+#include "references/check/reference.h"
 
 namespace fpconform {
 
@@ -44,6 +42,6 @@ using Operands = std::array<double, 3>;
 Expectation expect_elementwise(Function function, const Operands& operands, const Encoding& encoding,
                                const Declaration& declaration);
 
-Verdict judge_elementwise(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+MakeReference elementwise_reference;
 
 }  // namespace fpconform

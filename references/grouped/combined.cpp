@@ -3,13 +3,13 @@
 #include <cmath>
 
 #include "framework/keys/matmul.h"
+#include "references/check/builders.h"
+#include "references/check/checker.h"
 #include "references/grouped/combined_replay.h"
 #include "references/grouped/grouped.h"
 #include "references/matmul/matmul.h"
-#include "references/numerics/output_check.h"
 #include "references/numerics/portable_math.h"
 #include "references/numerics/real_range.h"
-#include "references/sharp/sharp.h"
 
 namespace fpconform {
 namespace {
@@ -24,14 +24,7 @@ Problem with_slots_apart(const Problem& problem) {
   return apart;
 }
 
-std::vector<Expectation> expect_slots(const Problem& apart, Declaration declaration) {
-  std::vector<Expectation> expected;
-  const Outputs none{{.tensor = Tensor(apart.outputs[0]), .expectations = &expected}};
-  declaration.sums = SumCheck::worst_case;
-  judge_in_pieces(apart, none, declaration, for_each_group, judge_matmul);
-  return expected;
-}
-
+// Adds up what the reference of the experts' matmuls expects of each slot.
 class Combination {
  public:
   Combination(const Problem& problem, const Problem& apart, const Declaration& declaration)
@@ -40,9 +33,9 @@ class Combination {
         narrow_(format_of_expert_rows(encoding_)),
         experts_(problem.input("experts")),
         weights_(problem.find_input("routing_weights")),
-        slots_(expect_slots(apart, declaration)),
+        slots_(expectations_of(grouped_matmul_reference, apart, {}, without_model(declaration))),
         columns_(problem.find_output("out")->columns()),
-        count_(std::ssize(slots_) / problem.find_output("out")->size()) {}
+        count_(slots_in_a_row(problem)) {}
 
   Expectation expect(int64_t index) const {
     double exact = 0;
@@ -53,15 +46,15 @@ class Combination {
     RealRange sum{0, 0};
     for (int64_t slot = index / columns_ * count_, end = slot + count_; slot < end; ++slot) {
       if (experts_.value(slot) < 0) continue;
-      const Expectation& own = slots_[(slot * columns_) + (index % columns_)];
+      const Expectation& row = slots_[(slot * columns_) + (index % columns_)];
       const double weight = weights_ == nullptr ? 1 : weights_->value(slot);
       // A kernel may skip an expert whose weight is 0.
-      const bool may_be_skipped = weight == 0 && !std::isfinite(own.exact + own.bound);
-      may_be_nonfinite = may_be_nonfinite || may_be_skipped || (own.set.has_range() && own.set.nan);
+      const bool may_be_skipped = weight == 0 && !std::isfinite(row.exact + row.bound);
+      may_be_nonfinite = may_be_nonfinite || may_be_skipped || (row.set.has_range() && row.set.nan);
       if (may_be_skipped) continue;
-      if (own.unjudged == Unjudged::always) return Expectation::anything(format);
-      exact += own.exact * weight;
-      const RealRange term = term_of(own, weight, may_be_nonfinite);
+      if (row.unjudged == Unjudged::always) return Expectation::anything(format);
+      exact += row.exact * weight;
+      const RealRange term = term_of(row, weight, may_be_nonfinite);
       sum = sum + term;
       size += term.magnitude();
       for (const double end_point : {term.low, term.high}) {
@@ -107,29 +100,39 @@ class Combination {
   int64_t count_;  // the slots that each output adds up
 };
 
-}  // namespace
-
-Verdict judge_combined_experts(const Problem& problem, const Output& out, const Declaration& declaration) {
-  const Problem apart = with_slots_apart(problem);
-  const Combination combination(problem, apart, declaration);
-  OutputCheck check(out, problem.out_encoding());
-  for (int64_t i = 0; i < out.tensor.size() && !(out.needs_only_first_wrong && check.has_failed()); ++i)
-    check(i, combination.expect(i),
-          [&] { return describe_routing(problem, i / out.tensor.spec().columns()); });
-  Verdict verdict = check.finish();
-  if (wants_sharp_tests(verdict, out, declaration))
-    add_sharp_tests_of_experts(problem, apart, out, declaration, verdict);
-  if (declaration.sums == SumCheck::bit_exact)
-    verdict.why_weak =
-        "bit-exact sums are demanded, but combined experts have no model: they are only within their bound";
-  return verdict;
+// Returns the experts and routing weights on which a row of the output depends.
+std::vector<Element> describe_routing(const Problem& problem, int64_t row) {
+  constexpr int64_t kMostShown = 4;
+  const int64_t slots = slots_in_a_row(problem);
+  std::vector<Element> elements;
+  for (int64_t slot = row * slots; slot < (row * slots) + std::min(slots, kMostShown); ++slot) {
+    for (const char* name : {"experts", "routing_weights"}) {
+      if (const Tensor* const tensor = problem.find_input(name))
+        elements.push_back(element_of(*tensor, slot));
+    }
+  }
+  return elements;
 }
 
-void compute_combined_experts(const Problem& problem, Tensor& out) {
-  const Combination combination(problem, with_slots_apart(problem), usual_choices());
-  const Encoding encoding = problem.out_encoding();
-  for (int64_t i = 0; i < out.size(); ++i)
-    out.set_code(i, rounded_code(combination.expect(i).exact, encoding));
+}  // namespace
+
+int64_t slots_in_a_row(const Problem& problem) {
+  const TensorSpec& out = *problem.find_output("out");
+  return problem.input("experts").size() * out.columns() / out.size();
+}
+
+OutputReference combined_experts(const Problem& problem, const Declaration& declaration) {
+  const TensorSpec& spec = *problem.find_output("out");
+  const auto apart = std::make_shared<const Problem>(with_slots_apart(problem));
+  const auto combination = std::make_shared<const Combination>(problem, *apart, declaration);
+  OutputReference out =
+      pointwise(spec, problem.out_encoding(),
+                {.expect = std::bind_front(&Combination::expect, combination),
+                 .describe = [&](int64_t index) { return describe_routing(problem, index / spec.columns()); },
+                 .keeps_rows = true});
+  out.matrix_noun = "token";
+  out.replays = [&, apart] { return replayable_experts(problem, *apart, declaration); };
+  return out;
 }
 
 }  // namespace fpconform

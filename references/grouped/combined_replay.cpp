@@ -3,21 +3,15 @@
 #include <cmath>
 #include <map>
 
-#include "framework/accumulator.h"
 #include "framework/keys/matmul.h"
 #include "references/grouped/grouped.h"
+#include "references/matmul/matmul.h"
 #include "references/matmul/operand_roundings.h"
 #include "references/matmul/replay.h"
 #include "references/numerics/rounding.h"
-#include "references/sharp/sharp.h"
 
 namespace fpconform {
 namespace {
-
-int64_t slots_in_a_row(const Problem& problem) {
-  const TensorSpec& out = *problem.find_output("out");
-  return problem.input("experts").size() * out.columns() / out.size();
-}
 
 // Where the row of one token and slot is computed.
 struct RoutedRow {
@@ -28,22 +22,20 @@ struct RoutedRow {
 
 // The matmul of each expert, in every way in which a kernel may round its operands.
 struct Routing {
-  Routing(const Problem& whole, const Problem& apart, Declaration declared)
+  Routing(const Problem& whole, const Problem& apart, const Declaration& declared)
       : problem(whole),
-        declaration(std::move(declared)),
+        declaration(for_operands_of(whole, declared)),
         slots(static_cast<size_t>(whole.input("experts").size())),
         slots_per_row(slots_in_a_row(whole)) {
-    // The accumulator that a device declares is that of its floats.
-    if (whole.input("a").format().is_integer()) *declaration.accumulator = {};
     const Tensor* const weights = whole.find_input("routing_weights");
-    for_each_group(apart, [&](const Subproblem& piece) {
-      const TensorSpec& out = piece.problem.outputs.front();
+    for_each_group(apart, [&](const Subproblem& part) {
+      const TensorSpec& out = part.problem.outputs.front();
       for (int64_t row = 0; row < out.rows(); ++row) {
-        const int64_t slot = piece.index_in_whole(out, row * out.columns()) / out.columns();
+        const int64_t slot = part.index_in_whole(out, row * out.columns()) / out.columns();
         if (whole.input("experts").value(slot) < 0) return true;
         slots[slot] = {std::ssize(matmuls), row, weights == nullptr ? 1 : weights->value(slot)};
       }
-      matmuls.push_back(ways_to_round(piece.problem, piece.problem, declaration));
+      matmuls.push_back(ways_to_round(part.problem, part.problem, declaration));
       ways = std::max(ways, matmuls.back().size());
       return true;
     });
@@ -149,12 +141,12 @@ class CombinedReplayer final : public Replayer {
   CombinedReplayer(const Routing& routing, const ExpertMatmuls& matmuls, const Region& region) {
     WeighedTruths sums(routing, region.size());
     for (auto& [matmul, share] : shares_of(routing, region)) {
-      std::unique_ptr<Replayer> own = matmuls[matmul]->replayer(share.region);
+      std::unique_ptr<Replayer> replayer = matmuls[matmul]->replayer(share.region);
       share.for_each_output(
-          [&](size_t from, size_t to, double weight) { sums.add(to, own->truths[from], weight); });
-      last_place = std::max(last_place, own->last_place);
-      unseen = std::max(unseen, own->unseen);
-      experts_.emplace_back(std::move(share), std::move(own));
+          [&](size_t from, size_t to, double weight) { sums.add(to, replayer->truths[from], weight); });
+      last_place = std::max(last_place, replayer->last_place);
+      unseen = std::max(unseen, replayer->unseen);
+      experts_.emplace_back(std::move(share), std::move(replayer));
     }
     truths = std::move(sums).finish();
   }
@@ -162,14 +154,14 @@ class CombinedReplayer final : public Replayer {
   ReplayErrors replay(int number) const override {
     ReplayErrors errors(truths.size(), ReplayErrors::kSegments);
     for (const auto& expert : experts_) {
-      const ReplayErrors own = expert.second->replay(number);
+      const ReplayErrors of_expert = expert.second->replay(number);
       const auto add = [&](std::span<const double> terms, std::span<double> sums) {
         expert.first.for_each_output(
             [&](size_t from, size_t to, double weight) { sums[to] += weight * terms[from]; });
       };
-      add(own.totals, errors.totals);
+      add(of_expert.totals, errors.totals);
       for (int64_t index = 0; index < ReplayErrors::kSegments; ++index) {
-        if (!own.segments[index].empty()) add(own.segments[index], errors.segment(index));
+        if (!of_expert.segments[index].empty()) add(of_expert.segments[index], errors.segment(index));
       }
     }
     return errors;
@@ -217,10 +209,6 @@ class ReplayableExperts final : public Replayable {
     return static_cast<double>(experts) * matmuls_.front()->cost(ceil_div(slots, experts), columns);
   }
 
-  std::vector<Element> describe(int64_t row, int64_t /*column*/) const override {
-    return describe_routing(routing_.problem, row);
-  }
-
  private:
   const Routing& routing_;
   ExpertMatmuls matmuls_;
@@ -228,39 +216,14 @@ class ReplayableExperts final : public Replayable {
 
 }  // namespace
 
-std::vector<Element> describe_routing(const Problem& problem, int64_t row) {
-  constexpr int64_t kMostShown = 4;
-  const int64_t slots = slots_in_a_row(problem);
-  std::vector<Element> elements;
-  for (int64_t slot = row * slots; slot < (row * slots) + std::min(slots, kMostShown); ++slot) {
-    for (const char* name : {"experts", "routing_weights"}) {
-      if (const Tensor* const tensor = problem.find_input(name))
-        elements.push_back(element_of(*tensor, slot));
-    }
-  }
-  return elements;
-}
-
-void add_sharp_tests_of_experts(const Problem& problem, const Problem& apart, const Output& out,
-                                const Declaration& declaration, Verdict& verdict) {
-  const Routing routing(problem, apart, declaration);
+std::vector<ReplayableMatrices> replayable_experts(const Problem& problem, const Problem& apart,
+                                                   const Declaration& declaration) {
+  const auto routing = std::make_shared<const Routing>(problem, apart, declaration);
   std::vector<ReplayableMatrices> ways;
-  ways.reserve(routing.ways);
-  for (size_t way = 0; way < routing.ways; ++way)
-    ways.emplace_back([&routing, way](int64_t) { return std::make_unique<ReplayableExperts>(routing, way); });
-  if (ways.empty()) return;
-
-  const TensorSpec& spec = out.tensor.spec();
-  Output rows{Tensor({spec.name, spec.format, {spec.size() / spec.columns(), spec.columns()}})};
-  std::ranges::copy(out.tensor.bytes(), rows.tensor.bytes().begin());
-  rows.needs_only_first_wrong = out.needs_only_first_wrong;
-  add_sharp_tests(ways, rows, problem.out_encoding(), verdict);
-  if (!verdict.failed() || spec.matrices() == 1) return;
-  for (Mismatch& example : verdict.mismatches) {
-    const Shape position = position_of(example.got);
-    example.got = element_of(out.tensor, (position[0] * spec.columns()) + position[1]);
-  }
-  verdict.where = {"with the rows of all tokens numbered in turn: " + join(verdict.where, "; ")};
+  ways.reserve(routing->ways);
+  for (size_t way = 0; way < routing->ways; ++way)
+    ways.emplace_back([routing, way](int64_t) { return std::make_unique<ReplayableExperts>(*routing, way); });
+  return ways;
 }
 
 }  // namespace fpconform

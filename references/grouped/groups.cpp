@@ -1,6 +1,6 @@
 // The matmuls of which a grouped one consists.
 
-#include "framework/float_environment.h"
+#include "references/check/proof.h"
 #include "references/grouped/combined.h"
 #include "references/grouped/grouped.h"
 #include "references/matmul/item.h"
@@ -70,12 +70,12 @@ RowStarts starts_of(const Rows& rows, int64_t length, int64_t first_column = 0) 
   return starts;
 }
 
-// With its scales, which the piece has row by row.
-void take_operand(Subproblem& piece, const Problem& whole, const std::string& name, const Rows& rows,
+// With its scales, which the part has row by row.
+void take_operand(Subproblem& part, const Problem& whole, const std::string& name, const Rows& rows,
                   const ExpertRows& group) {
   const Tensor& data = whole.input(name);
   const int64_t depth = group.end_k - group.first_k;
-  piece.take(data, name, {std::ssize(rows), depth}, starts_of(rows, data.spec().columns(), group.first_k));
+  part.take(data, name, {std::ssize(rows), depth}, starts_of(rows, data.spec().columns(), group.first_k));
   for (const char* kind : {"scale_", "zero_", "offset_"}) {
     const Tensor* const scales = whole.find_input(kind + name);
     if (scales == nullptr) continue;
@@ -86,30 +86,30 @@ void take_operand(Subproblem& piece, const Problem& whole, const std::string& na
     RowStarts starts;
     for (const int64_t row : rows)
       starts.push_back(block.scale_index(data.spec(), skipped + row, group.first_k));
-    piece.take(*scales, kind + name, {std::ssize(rows), ceil_div(depth, block.columns)}, std::move(starts));
-    piece.problem.attributes["block_" + name] = Block{1, block.columns}.text();
+    part.take(*scales, kind + name, {std::ssize(rows), ceil_div(depth, block.columns)}, std::move(starts));
+    part.problem.attributes["block_" + name] = Block{1, block.columns}.text();
   }
 }
 
-Subproblem piece_of(const Problem& problem, const ExpertRows& group) {
+Subproblem matmul_of(const Problem& problem, const ExpertRows& group) {
   const TensorSpec& out = *problem.find_output("out");
   const int64_t n = out.columns();
   const bool is_routed = problem.find_input("experts") != nullptr;
-  Subproblem piece(problem, "matmul", (is_routed ? "expert " : "group ") + std::to_string(group.expert));
-  piece.give(out, {std::ssize(group.of_out), n}, starts_of(group.of_out, n));
+  Subproblem part(problem, "matmul", (is_routed ? "expert " : "group ") + std::to_string(group.expert));
+  part.give(out, {std::ssize(group.of_out), n}, starts_of(group.of_out, n));
   if (group.expert == kNoExpert || group.first_k == group.end_k) {
-    piece.problem.add_input("a", kE4m3, {std::ssize(group.of_out), 1});
-    piece.problem.add_input("b", kE4m3, {n, 1});
-    return piece;
+    part.problem.add_input("a", kE4m3, {std::ssize(group.of_out), 1});
+    part.problem.add_input("b", kE4m3, {n, 1});
+    return part;
   }
   const int64_t first_of_b = problem.find_input("k_offsets") == nullptr ? group.expert * n : 0;
-  take_operand(piece, problem, "a", group.of_a, group);
-  take_operand(piece, problem, "b", rows_between(first_of_b, first_of_b + n), group);
+  take_operand(part, problem, "a", group.of_a, group);
+  take_operand(part, problem, "b", rows_between(first_of_b, first_of_b + n), group);
   if (const Tensor* const alpha = problem.find_input("alpha"))
-    piece.take(*alpha, "alpha", {1}, {group.expert % alpha->size()});
+    part.take(*alpha, "alpha", {1}, {group.expert % alpha->size()});
   if (const Tensor* const bias = problem.find_input("bias"))
-    piece.take(*bias, "bias", {n}, {group.expert * n});
-  return piece;
+    part.take(*bias, "bias", {n}, {group.expert * n});
+  return part;
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ bool combines_experts(const Problem& problem) {
 void for_each_group(const Problem& problem, const SubproblemVisit& visit) {
   if (combines_experts(problem)) return;
   for (const ExpertRows& group : rows_of_experts(problem)) {
-    if (!visit(piece_of(problem, group))) return;
+    if (!visit(matmul_of(problem, group))) return;
   }
 }
 
@@ -141,15 +141,20 @@ void clear_padding_rows(const Problem& problem, Outputs& outputs) {
   }
 }
 
-Verdict judge_grouped_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  const DefaultFloatEnvironment environment;
-  if (combines_experts(problem)) return judge_combined_experts(problem, output(outputs, "out"), declaration);
-  return judge_in_pieces(problem, outputs, declaration, for_each_group, judge_matmul);
+Reference grouped_matmul_reference(const Problem& problem, const Outputs& /*outputs*/,
+                                   const Declaration& declaration) {
+  if (!combines_experts(problem))
+    return {.subproblems = for_each_group, .reference_of_subproblem = matmul_reference};
+  return Reference::of([&] {
+    return Way{.outputs = {combined_experts(problem, declaration)},
+               .lacks_model = "combined experts have no model"};
+  });
 }
 
 void compute_grouped_matmul(const Problem& problem, Outputs& outputs) {
-  if (combines_experts(problem)) return compute_combined_experts(problem, output(outputs, "out").tensor);
-  compute_in_pieces(problem, outputs, for_each_group, compute_matmul);
+  if (combines_experts(problem))
+    return store_exact_values(combined_experts(problem, usual_choices()), output(outputs, "out").tensor);
+  compute_subproblems(problem, outputs, for_each_group, compute_matmul);
 }
 
 }  // namespace fpconform

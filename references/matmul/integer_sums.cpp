@@ -1,8 +1,8 @@
 #include "references/matmul/integer_sums.h"
 
-#include "framework/parallel.h"
+#include "references/check/builders.h"
+#include "references/check/proof.h"
 #include "references/numerics/gemm.h"
-#include "references/numerics/output_check.h"
 #include "references/numerics/panels.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
@@ -21,43 +21,33 @@ struct IntegerTile {
 
 class IntegerSums {
  public:
-  // With `spans_columns`, the tiles hold the outputs in their order.
-  IntegerSums(const Problem& problem, bool spans_columns)
+  explicit IntegerSums(const Problem& problem)
       : a_(problem, "a"),
         b_(problem, "b"),
         out_(*problem.find_output("out")),
         depth_(problem.input("a").spec().columns()),
         bias_(problem.find_input("bias")),
-        c_(problem.find_input("c")),
-        width_(spans_columns ? out_.columns() : kSide) {}
+        c_(problem.find_input("c")) {}
 
-  int64_t tiles() const { return out_.matrices() * down() * across(); }
-
-  // Float64 holds every partial sum.
-  template <class Visit>
-  void for_each_sum(int64_t number, Visit visit) const {
-    const int64_t item = number / (down() * across());
-    const int64_t top = number / across() % down() * kSide;
-    const int64_t left = number % across() * width_;
-    const IntegerTile tile{(item * out_.rows()) + top, (item * out_.columns()) + left,
-                           std::min(kSide, out_.rows() - top), std::min(width_, out_.columns() - left)};
+  // Returns the sums of a region of neighbouring rows, row by row. Float64 holds every partial sum.
+  std::vector<double> sums_in(int64_t matrix, const Region& region) const {
+    const int64_t left = region.columns.front();
+    const IntegerTile tile{(matrix * out_.rows()) + region.rows.front(), (matrix * out_.columns()) + left,
+                           region.height(), region.width()};
     const bool is_short = std::max(a_.reach(), b_.reach()) <= 256 && tile.rows > 3;
-    const std::vector<double> sums = is_short ? in_short_integers(tile) : in_float64(tile);
+    std::vector<double> sums = is_short ? in_short_integers(tile) : in_float64(tile);
     for (int64_t i = 0; i < tile.rows; ++i) {
       for (int64_t j = 0, index = ((tile.top + i) * out_.columns()) + left; j < tile.columns; ++j, ++index) {
-        visit(index, sums[(i * tile.columns) + j] + (bias_ == nullptr ? 0 : bias_->value(left + j)) +
-                         (c_ == nullptr ? 0 : c_->value(index)));
+        sums[(i * tile.columns) + j] +=
+            (bias_ == nullptr ? 0 : bias_->value(left + j)) + (c_ == nullptr ? 0 : c_->value(index));
       }
     }
+    return sums;
   }
 
  private:
-  static constexpr int64_t kSide = 384;
   // F32 holds the sum of so many products of two bytes.
   static constexpr int64_t kChunk = 256;
-
-  int64_t down() const { return ceil_div(out_.rows(), kSide); }
-  int64_t across() const { return ceil_div(out_.columns(), width_); }
 
   std::vector<double> in_float64(const IntegerTile& tile) const {
     std::vector<double> sums(static_cast<size_t>(tile.rows * tile.columns));
@@ -120,7 +110,6 @@ class IntegerSums {
   int64_t depth_;
   const Tensor* bias_;
   const Tensor* c_;
-  int64_t width_;
 };
 
 // Some kernels wrap a sum that i32 cannot hold, and some saturate it. One that saturates in f32 stops at the
@@ -131,6 +120,20 @@ Acceptance accept_integer_sum(int64_t sum) {
   if (sum == wrapped) return Acceptance::only(sum);
   return (sum < 0 ? Acceptance::only(INT32_MIN) : Acceptance{kLargestInF32, INT32_MAX}).with_rank(wrapped);
 }
+
+class IntegerExpectations final : public Expectations {
+ public:
+  IntegerExpectations(std::vector<double> sums, int64_t width) : sums_(std::move(sums)), width_(width) {}
+
+  Expectation expect(int64_t i, int64_t j) override {
+    const double sum = sums_[(i * width_) + j];
+    return {accept_integer_sum(std::llround(sum)), sum};
+  }
+
+ private:
+  std::vector<double> sums_;
+  int64_t width_;
+};
 
 }  // namespace
 
@@ -173,21 +176,19 @@ void CenteredOperand::decode(int64_t row, int64_t first, int64_t count, Number* 
 
 template void CenteredOperand::decode(int64_t, int64_t, int64_t, float*) const;
 
-Verdict judge_integer_sums(const Problem& problem, const Output& out) {
-  const IntegerSums sums(problem, out.expectations != nullptr);
-  OutputCheck check(out, problem.out_encoding());
-  check.in_parts(sums.tiles(), [&](int64_t tile, OutputCheck& own) {
-    sums.for_each_sum(tile, [&](int64_t index, double sum) {
-      if (!own.is_settled()) own.add(index, {accept_integer_sum(std::llround(sum)), sum});
-    });
-  });
-  return check.finish();
+OutputReference integer_sums(const Problem& problem) {
+  constexpr int64_t kSide = 384;
+  OutputReference out(*problem.find_output("out"), problem.out_encoding());
+  cut_into_tiles(out, kSide, kSide);
+  out.expect = [sums = IntegerSums(problem)](int64_t matrix, const Region& region, const Needs&) {
+    return std::make_unique<IntegerExpectations>(sums.sums_in(matrix, region), region.width());
+  };
+  return out;
 }
 
 void compute_integer_sums(const Problem& problem, Tensor& out) {
-  const IntegerSums sums(problem, false);
-  in_parallel(sums.tiles(), [&](int64_t tile) {
-    sums.for_each_sum(tile, [&](int64_t index, double sum) { out.set_code(index, nearest_code(sum, kI32)); });
+  for_each_expectation(integer_sums(problem), [&](int64_t index, const Expectation& expected) {
+    out.set_code(index, nearest_code(expected.exact, kI32));
   });
 }
 

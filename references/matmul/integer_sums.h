@@ -2,9 +2,7 @@
 
 // Matmuls whose output is the exact sum of integers.
 
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "references/check/reference.h"
 
 namespace fpconform {
 
@@ -26,8 +24,8 @@ class CenteredOperand {
   double reach_;
 };
 
-// Its examples lack their inputs.
-Verdict judge_integer_sums(const Problem& problem, const Output& out);
+// The problem must outlive the result.
+OutputReference integer_sums(const Problem& problem);
 void compute_integer_sums(const Problem& problem, Tensor& out);
 
 }  // namespace fpconform

@@ -147,13 +147,4 @@ Problem with_plain_operands(const Problem& problem) {
   return plain;
 }
 
-void describe_examples(const Problem& problem, const Declaration& declaration, Verdict& verdict) {
-  for (Mismatch& example : verdict.mismatches) {
-    const Shape at = position_of(example.got);
-    example.inputs =
-        MatmulTerms({problem, at.size() > 2 ? at[0] : 0, declaration}, {at.end()[-2]}, {at.back()})
-            .describe(0, 0);
-  }
-}
-
 }  // namespace fpconform

@@ -2,9 +2,7 @@
 
 // Rewrites a matmul with integer operands, zero points or offsets as a plain one, which has the usual bound.
 
-#include "framework/declaration.h"
 #include "framework/problem.h"
-#include "framework/verdict.h"
 
 namespace fpconform {
 
@@ -15,8 +13,5 @@ bool needs_plain_operands(const Problem& problem);
 // in an integer unit. Beside activations that are floats, a kernel may sum the elements, the zero points and
 // the offsets apart, so each of them gets a segment of K to itself.
 Problem with_plain_operands(const Problem& problem);
-
-// Makes each example show the inputs of the problem as it was given.
-void describe_examples(const Problem& problem, const Declaration& declaration, Verdict& verdict);
 
 }  // namespace fpconform

@@ -35,12 +35,6 @@ ScaleSpan span_of(const Tensor* scales) {
 
 }  // namespace
 
-Rows rows_between(int64_t first, int64_t end) {
-  Rows rows(static_cast<size_t>(end - first));
-  std::iota(rows.begin(), rows.end(), first);
-  return rows;
-}
-
 StoredOperand::StoredOperand(const Problem& problem, const std::string& name, int64_t item)
     : data_(&problem.input(name)),
       scales_(problem.find_input("scale_" + name)),

@@ -15,14 +15,12 @@
 #include "framework/declaration.h"
 #include "framework/problem.h"
 #include "framework/verdict.h"
+#include "references/check/region.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
 #include "references/numerics/sum_bound.h"
 
 namespace fpconform {
-
-using Rows = std::vector<int64_t>;
-Rows rows_between(int64_t first, int64_t end);
 
 // Says where one row of an operand lies in its tensors.
 struct StoredRow {

@@ -2,13 +2,16 @@
 
 #include <functional>
 
-#include "framework/declaration.h"
-#include "framework/problem.h"
-#include "framework/verdict.h"
+#include "references/check/reference.h"
 
 namespace fpconform {
 
-Verdict judge_matmul(const Problem& problem, const Outputs& outputs, const Declaration& declaration);
+// The accumulator that a device declares is that of its floats, so two integer operands get the default one.
+Declaration for_operands_of(const Problem& problem, Declaration declaration);
+// Returns the declaration by which sums that have no bit-exact model are held to their bound.
+Declaration without_model(Declaration declaration);
+
+MakeReference matmul_reference;
 void compute_matmul(const Problem& problem, Outputs& outputs);
 
 // The bits that the declared unit gives. Throws UsageError if it has no model.

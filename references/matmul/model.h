@@ -6,7 +6,7 @@
 
 #include "framework/accumulator.h"
 #include "references/matmul/terms.h"
-#include "references/sharp/chains.h"
+#include "references/replay/chains.h"
 #include "references/units/matrix_units.h"
 
 namespace fpconform {

@@ -7,7 +7,7 @@
 #include "framework/keys/matmul.h"
 #include "references/matmul/fast/tile_estimates.h"
 #include "references/matmul/model.h"
-#include "references/sharp/chains.h"
+#include "references/replay/chains.h"
 
 namespace fpconform {
 namespace {
@@ -180,10 +180,6 @@ class ReplayableItem final : public Replayable {
     // Each row is also decoded and gathered.
     return (static_cast<double>(item_.depth()) *
             ((static_cast<double>(rows * columns) * of_term) + (static_cast<double>(rows + columns) / 2)));
-  }
-
-  std::vector<Element> describe(int64_t row, int64_t column) const override {
-    return MatmulTerms(item_, {row}, {column}).describe(0, 0);
   }
 
  private:

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "references/matmul/item.h"
-#include "references/numerics/output_check.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {

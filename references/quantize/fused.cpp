@@ -1,15 +1,13 @@
 #include "references/quantize/fused.h"
 
 #include <cmath>
-#include <map>
 #include <set>
 
 #include "framework/keys/elementwise.h"
 #include "framework/keys/quantizer.h"
-#include "references/numerics/output_check.h"
+#include "references/check/builders.h"
 #include "references/numerics/portable_math.h"
 #include "references/quantize/quantize.h"
-#include "references/subproblem.h"
 
 namespace fpconform {
 namespace {
@@ -169,27 +167,39 @@ class FusedSteps {
   std::vector<double> squares_;  // of each row of a norm
 };
 
-Verdict judge_route(const Problem& problem, const FusedWay& way, const Outputs& outputs,
-                    const Declaration& declaration) {
-  const FusedSteps steps(problem, way, declaration);
-  const std::vector<bool> overflowing = steps.overflowing_rows();
-  return judge_quantized_ranges(
-      problem, steps.ranges(overflowing), overflowing, [&](int64_t index) { return steps.describe(index); },
-      outputs, declaration);
+// The residual is the sum in f32, rounded once more.
+OutputReference residual_output(const TensorSpec& spec, const std::shared_ptr<const FusedSteps>& steps,
+                                const Declaration& declaration) {
+  const Encoding encoding{spec.format};
+  OutputReference residual =
+      pointwise(spec, encoding,
+                {.expect =
+                     [steps, encoding, &declaration](int64_t index) {
+                       const double sum = steps->sum_at(index);
+                       return Expectation{accept_rounded(sum, encoding, declaration), sum};
+                     },
+                 .describe = std::bind_front(&FusedSteps::describe, steps),
+                 .bracket =
+                     [steps](int64_t index, int64_t count, Brackets& brackets) {
+                       for (int64_t i = 0; i < count; ++i) brackets.set(i, steps->sum_at(index + i), 0, 0, 0);
+                       return true;
+                     }});
+  residual.zero_sign = ZeroSign::of_exact;
+  residual.is_side_output = true;
+  return residual;
 }
 
-Verdict judge_residual(const Problem& problem, const Output& out, const Declaration& declaration) {
-  const FusedSteps steps(problem, {}, declaration);
-  const Encoding encoding{&out.tensor.format()};
-  OutputCheck check(out, encoding);
-  for (int64_t i = 0; i < out.tensor.size(); ++i)
-    check(i, {accept_rounded(steps.sum_at(i), encoding, declaration), steps.sum_at(i)},
-          [&] { return steps.describe(i); });
-  Verdict verdict = check.finish();
-  // What a verdict would catch is said of the quantized values.
-  verdict.strength.caught_above = verdict.strength.caught_below = kInfinity;
-  verdict.strength.has_tight_output = false;
-  return verdict;
+Way fused_outputs(const Problem& problem, const FusedWay& choices, const Outputs& outputs,
+                  const Declaration& declaration) {
+  const auto steps = std::make_shared<const FusedSteps>(problem, choices, declaration);
+  const std::vector<bool> overflowing = steps->overflowing_rows();
+  Way way{.outputs = quantizer_outputs(
+              problem,
+              {std::bind_front(&FusedSteps::describe, steps), steps->ranges(overflowing), overflowing},
+              outputs, declaration)};
+  if (const TensorSpec* const residual = problem.find_output("residual_out"))
+    way.outputs.push_back(residual_output(*residual, steps, declaration));
+  return way;
 }
 
 // False if a scale that the kernel chose depends on several rows.
@@ -215,62 +225,19 @@ Subproblem sample_of_rows(const Problem& problem, const Verdict& failed) {
       starts.push_back(spec.name == "scale" ? block.scale_index(out, row, 0) : row * spec.columns());
     return starts;
   };
-  Subproblem piece(problem, problem.op, "");
-  piece.problem.attributes["block"] = Block{1, block.columns}.text();
+  Subproblem sample(problem, problem.op, "");
+  sample.problem.attributes["block"] = Block{1, block.columns}.text();
   for (const Tensor& input : problem.inputs) {
     const TensorSpec& spec = input.spec();
     if (spec.name == "x" || spec.name == "residual" || spec.name == "scale") {
-      piece.take(input, spec.name, {std::ssize(rows), spec.columns()}, cut(spec));
+      sample.take(input, spec.name, {std::ssize(rows), spec.columns()}, cut(spec));
     } else {
-      piece.share(spec.name);
+      sample.share(spec.name);
     }
   }
   for (const TensorSpec& spec : problem.outputs)
-    piece.give(spec, {std::ssize(rows), spec.columns()}, cut(spec));
-  return piece;
-}
-
-// Drops the ways that do no better than a failed one on a sample of rows, and puts the best first. Each
-// way that is dropped is wrong somewhere, since the failed one is wrong in the sample.
-void keep_better_ways(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
-                      const FusedWay& failed, const Verdict& verdict, std::vector<FusedWay>& ways) {
-  const Subproblem sample = sample_of_rows(problem, verdict);
-  Outputs own = sample.outputs_from(outputs);
-  for (Output& each : own) each.needs_only_first_wrong = false;
-  const int64_t to_beat = judge_route(sample.problem, failed, own, declaration).wrong;
-  std::multimap<int64_t, FusedWay> better;
-  for (const FusedWay& way : ways) {
-    const int64_t wrong = judge_route(sample.problem, way, own, declaration).wrong;
-    if (wrong < to_beat || wrong == 0) better.emplace(wrong, way);
-  }
-  ways.clear();
-  for (const auto& [wrong, way] : better) ways.push_back(way);
-}
-
-// The verdict of a way that passes, or else of the one that fits best.
-Verdict judge_best_route(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  constexpr int64_t kRowsWorthASample = 16;
-  const Output& out = output(outputs, "out");
-  const bool samples = out.tensor.size() >= kRowsWorthASample * out.tensor.spec().columns() &&
-                       out.unjudged == nullptr && has_independent_rows(problem);
-  std::optional<std::pair<Verdict, FusedWay>> best;
-  const auto forget_expectations = [&] {
-    for (const Output& each : outputs) {
-      if (each.expectations != nullptr) each.expectations->clear();
-    }
-  };
-  for (std::vector<FusedWay> ways = ways_of(problem, declaration); !ways.empty();) {
-    const FusedWay way = ways.front();
-    ways.erase(ways.begin());
-    forget_expectations();
-    Verdict verdict = judge_route(problem, way, outputs, declaration);
-    if (!verdict.failed()) return verdict;
-    if (samples && !ways.empty()) keep_better_ways(problem, outputs, declaration, way, verdict, ways);
-    if (!best || verdict.wrong < best->first.wrong) best = {std::move(verdict), way};
-  }
-  if (best && out.expectations == nullptr) return best->first;
-  forget_expectations();
-  return judge_route(problem, best ? best->second : FusedWay{}, outputs, declaration);
+    sample.give(spec, {std::ssize(rows), spec.columns()}, cut(spec));
+  return sample;
 }
 
 }  // namespace
@@ -283,11 +250,17 @@ Tensor fused_values(const Problem& problem) {
   return values;
 }
 
-Verdict judge_fused_quantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  Verdict verdict = judge_best_route(problem, outputs, declaration);
-  if (const Output* const residual = find_output(outputs, "residual_out"))
-    verdict.add(judge_residual(problem, *residual, declaration));
-  return verdict;
+Reference fused_quantize_reference(const Problem& problem, const Outputs& outputs,
+                                   const Declaration& declaration) {
+  constexpr int64_t kRowsWorthASample = 16;
+  const std::vector<FusedWay> ways = ways_of(problem, declaration);
+  Reference reference{.ways = ways.size(), .way = [&, ways](size_t number) {
+                        return fused_outputs(problem, ways[number], outputs, declaration);
+                      }};
+  const TensorSpec& out = *problem.find_output("out");
+  if (out.size() >= kRowsWorthASample * out.columns() && has_independent_rows(problem))
+    reference.sample = [&](const Verdict& failed) { return sample_of_rows(problem, failed); };
+  return reference;
 }
 
 void compute_fused_quantize(const Problem& problem, Outputs& outputs) {

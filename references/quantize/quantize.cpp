@@ -2,11 +2,10 @@
 
 #include <cmath>
 
-#include "framework/float_environment.h"
 #include "framework/keys/elementwise.h"
 #include "framework/keys/quantizer.h"
+#include "references/check/builders.h"
 #include "references/numerics/rounding.h"
-#include "references/numerics/run_check.h"
 #include "references/quantize/extents.h"
 
 namespace fpconform {
@@ -17,25 +16,17 @@ constexpr int kScaleRoundings = 2;
 constexpr int kTensorScaleRoundings = 4;
 constexpr int kElementRoundings = 4;
 constexpr int kTwoLevelRoundings = 6;
-// What one thread judges at a time.
-constexpr int64_t kScalesOfPart = 1 << 14;
-constexpr int64_t kElementsOfPart = 1 << 18;
 constexpr double kF32Quantum = magnitude_value(kF32, 1);
 
-using Describe = std::function<std::vector<Element>(int64_t index)>;
-
-class QuantizeJudge {
+class QuantizerRules {
  public:
-  // Without `computed`, the values are those of x.
-  QuantizeJudge(const Problem& problem, std::span<const RealRange> computed,
-                const std::vector<bool>& may_overflow, const Describe& describe, const Outputs& outputs,
-                const Declaration& declaration)
+  QuantizerRules(const Problem& problem, QuantizedValues values, const Outputs& outputs,
+                 const Declaration& declaration)
       : declaration_(declaration),
-        outputs_(outputs),
         x_(problem.input("x")),
-        computed_(computed),
-        may_overflow_(may_overflow),
-        describe_(describe),
+        computed_(std::move(values.ranges)),
+        may_overflow_(std::move(values.may_overflow)),
+        describe_(std::move(values.describe)),
         spec_(*problem.find_output("out")),
         block_(problem.block("block")),
         rule_(parse<ScaleRule>("scale_rule", problem.attribute("scale_rule"))),
@@ -45,21 +36,37 @@ class QuantizeJudge {
         chosen_tensor_scale_(find_output(outputs, "tensor_scale")),
         tensor_scale_(chosen_tensor_scale_ != nullptr ? &chosen_tensor_scale_->tensor
                                                       : problem.find_input("tensor_scale")),
-        blocks_(extents_of_blocks(spec_, block_, x_, computed)) {
-    for (int64_t row = 0; row < std::ssize(may_overflow); ++row) {
-      for (int64_t column = 0; may_overflow[row] && column < spec_.columns(); column += block_.columns)
+        blocks_(extents_of_blocks(spec_, block_, x_, computed_)) {
+    for (int64_t row = 0; row < std::ssize(may_overflow_); ++row) {
+      for (int64_t column = 0; may_overflow_[row] && column < spec_.columns(); column += block_.columns)
         whole_.may_overflow = blocks_[block_.scale_index(spec_, row, column)].may_overflow = true;
     }
     for (const Extent& extent : blocks_) whole_.join(extent);
   }
 
-  Verdict judge() const {
-    Verdict verdict;
-    if (chosen_tensor_scale_ != nullptr) verdict.add(judge_tensor_scale());
-    if (rule_ != ScaleRule::given) verdict.add(judge_scales());
-    if (rule_ == ScaleRule::range) verdict.add(judge_zero_points());
-    verdict.add(judge_elements());
-    return verdict;
+  // Each output is held to the kernel's own choice of those before it, so that one mistake fails one output.
+  static std::vector<OutputReference> outputs_of(const std::shared_ptr<const QuantizerRules>& self) {
+    std::vector<OutputReference> outputs;
+    const auto add_scales = [&](const Tensor& chosen, auto expect, auto describe) {
+      outputs.push_back(pointwise(chosen.spec(), {&chosen.format()},
+                                  {.expect = std::bind_front(expect, self),
+                                   .describe = std::bind_front(describe, self),
+                                   .outputs_per_tile = 1 << 14}));
+    };
+    using Rules = QuantizerRules;
+    if (self->chosen_tensor_scale_ != nullptr)
+      add_scales(*self->tensor_scale_, &Rules::expect_tensor_scale, &Rules::describe_tensor_scale);
+    if (self->rule_ != ScaleRule::given)
+      add_scales(self->scale_, &Rules::expect_scale, &Rules::describe_scale);
+    if (self->rule_ == ScaleRule::range)
+      add_scales(*self->zero_, &Rules::expect_zero_point, &Rules::describe_zero_point);
+    outputs.push_back(pointwise(self->spec_, self->encoding_,
+                                {.expect = std::bind_front(&Rules::expect_output, self),
+                                 .describe = std::bind_front(&Rules::describe_output, self),
+                                 .bracket = std::bind_front(&Rules::bracket, self),
+                                 .keeps_rows = true}));
+    outputs.back().zero_sign = self->computed_.empty() ? ZeroSign::of_exact : ZeroSign::either;
+    return outputs;
   }
 
  private:
@@ -182,9 +189,9 @@ class QuantizeJudge {
 
   // Some quantizers stretch a block's range to 0, and the scale tells whether this one has.
   RealRange range_of(int64_t block) const {
-    const RealRange own = blocks_[static_cast<size_t>(block)].values;
-    const RealRange with_zero{std::min(own.low, 0.0), std::max(own.high, 0.0)};
-    return scale_for(with_zero).set.contains(scale_.format(), scale_.code(block)) ? with_zero : own;
+    const RealRange values = blocks_[static_cast<size_t>(block)].values;
+    const RealRange with_zero{std::min(values.low, 0.0), std::max(values.high, 0.0)};
+    return scale_for(with_zero).set.contains(scale_.format(), scale_.code(block)) ? with_zero : values;
   }
 
   Expectation expect_scale(int64_t block) const {
@@ -248,7 +255,12 @@ class QuantizeJudge {
     return {accept_integer(RealRange{exact, exact}.widened(bound), zero), exact + zero, bound};
   }
 
-  Expectation expect_output(int64_t index, int64_t block) const {
+  int64_t block_of(int64_t index) const {
+    return block_.scale_index(spec_, index / spec_.columns(), index % spec_.columns());
+  }
+
+  Expectation expect_output(int64_t index) const {
+    const int64_t block = block_of(index);
     const auto expect = [&](double x) {
       return encoding_.format->is_integer()
                  ? expect_integer(x, block)
@@ -317,7 +329,7 @@ class QuantizeJudge {
            (kF32Quantum / std::min(std::fabs(scale), std::fabs(tensor_scale())));
   }
 
-  Verdict judge_tensor_scale() const {
+  Expectation expect_tensor_scale(int64_t /*index*/) const {
     const auto scale_of = [&](double largest) {
       const double ideal = floored(largest) / (top() * max_value(scale_.format()));
       const double underflow = ideal == 0 ? 0 : kF32Quantum / ideal;
@@ -325,35 +337,35 @@ class QuantizeJudge {
                   error_of(kTensorScaleRoundings - 1, 2) + underflow, kF32);
     };
     const Expectation expected = scale_of(whole_.largest).or_else(scale_of(whole_.least_largest));
-    OutputCheck check(*chosen_tensor_scale_, {&kF32});
-    check(0, with_open_choices(expected, whole_, kF32), [&] { return deciding_inputs(whole_); });
-    return check.finish();
+    return with_open_choices(expected, whole_, kF32);
   }
 
-  Verdict judge_scales() const {
-    OutputCheck check(output(outputs_, "scale"), {&scale_.format()});
-    check.in_parts(ceil_div(scale_.size(), kScalesOfPart), [&](int64_t part, OutputCheck& own) {
-      for (int64_t i = part * kScalesOfPart; i < std::min(scale_.size(), (part + 1) * kScalesOfPart); ++i) {
-        own(i, expect_scale(i), [&] {
-          std::vector<Element> elements = deciding_inputs(blocks_[static_cast<size_t>(i)]);
-          if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
-          return elements;
-        });
-      }
-    });
-    return check.finish();
+  std::vector<Element> describe_tensor_scale(int64_t /*index*/) const { return deciding_inputs(whole_); }
+
+  std::vector<Element> describe_scale(int64_t block) const {
+    std::vector<Element> elements = deciding_inputs(blocks_[static_cast<size_t>(block)]);
+    if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
+    return elements;
   }
 
-  Verdict judge_zero_points() const {
-    OutputCheck check(output(outputs_, "zero"), {&zero_->format()});
-    for (int64_t i = 0; i < zero_->size(); ++i)
-      check(i, expect_zero_point(i), [&] { return std::vector{element_of(scale_, i)}; });
-    return check.finish();
+  std::vector<Element> describe_zero_point(int64_t block) const { return {element_of(scale_, block)}; }
+
+  std::vector<Element> describe_output(int64_t index) const {
+    std::vector elements = describe_(index);
+    elements.push_back(element_of(scale_, block_of(index)));
+    if (zero_ != nullptr) elements.push_back(element_of(*zero_, block_of(index)));
+    if (tensor_scale_ != nullptr) elements.push_back(element_of(*tensor_scale_, 0));
+    return elements;
   }
 
-  // Where expect_output is no more than the rounded ends of the quotient's interval.
-  void bracket(int64_t row, int64_t column, int64_t count, Brackets& brackets) const {
-    const int64_t index = (row * spec_.columns()) + column;
+  // Brackets the outputs for which expect_output is no more than the rounded ends of the quotient's interval.
+  bool bracket(int64_t index, int64_t count, Brackets& brackets) const {
+    const int64_t row = index / spec_.columns();
+    const int64_t column = index % spec_.columns();
+    const bool rounds_otherwise =
+        encoding_.format->is_integer() &&
+        (declaration_.quantizer->integer_rounding != Rounding::nearest_even || tensor_scale_ != nullptr);
+    if (rounds_otherwise || may_overflow_in(row)) return false;
     Run<double> scales;
     Run<double> errors;
     for (int64_t at = 0, block = block_.scale_index(spec_, row, column); at < count; ++block) {
@@ -382,60 +394,21 @@ class QuantizeJudge {
     if (computed_.empty()) {
       Run<float> values;
       decode_run(x_, index, count, values.data());
-      return divide(brackets, [&](int64_t i) { return double{values[i]}; });
+      divide(brackets, [&](int64_t i) { return double{values[i]}; });
+      return true;
     }
     Brackets highs;
     divide(brackets, [ranges = &computed_[index]](int64_t i) { return ranges[i].low; });
     divide(highs, [ranges = &computed_[index]](int64_t i) { return ranges[i].high; });
     brackets.widen(highs, count);
-  }
-
-  void judge_row(int64_t row, RunCheck& runs) const {
-    const int64_t first = row * spec_.columns();
-    const int64_t first_block = block_.scale_index(spec_, row, 0);
-    RunCheck::Source source{.expect =
-                                [&](int64_t column) {
-                                  return expect_output(first + column,
-                                                       first_block + (column / block_.columns));
-                                },
-                            .describe =
-                                [&](int64_t column) {
-                                  const int64_t block = first_block + (column / block_.columns);
-                                  std::vector elements = describe_(first + column);
-                                  elements.push_back(element_of(scale_, block));
-                                  if (zero_ != nullptr) elements.push_back(element_of(*zero_, block));
-                                  if (tensor_scale_ != nullptr)
-                                    elements.push_back(element_of(*tensor_scale_, 0));
-                                  return elements;
-                                }};
-    const bool is_plain =
-        !encoding_.format->is_integer() ||
-        (declaration_.quantizer->integer_rounding == Rounding::nearest_even && tensor_scale_ == nullptr);
-    if (is_plain && !may_overflow_in(row))
-      source.bracket = [&](int64_t column, int64_t count, Brackets& brackets) {
-        bracket(row, column, count, brackets);
-      };
-    runs.judge(first, spec_.columns(), source);
-  }
-
-  Verdict judge_elements() const {
-    OutputCheck check(output(outputs_, "out"), encoding_);
-    const int64_t rows = spec_.size() / spec_.columns();
-    const int64_t step = ceil_div(kElementsOfPart, spec_.columns());
-    check.in_parts(ceil_div(rows, step), [&](int64_t part, OutputCheck& own) {
-      RunCheck runs(own, computed_.empty() ? ZeroSign::of_exact : ZeroSign::either);
-      for (int64_t row = part * step; row < std::min(rows, (part + 1) * step) && !own.is_settled(); ++row)
-        judge_row(row, runs);
-    });
-    return check.finish();
+    return true;
   }
 
   const Declaration& declaration_;
-  const Outputs& outputs_;
   const Tensor& x_;
-  std::span<const RealRange> computed_;
-  const std::vector<bool>& may_overflow_;  // by row, or empty
-  const Describe& describe_;
+  std::vector<RealRange> computed_;
+  std::vector<bool> may_overflow_;
+  std::function<std::vector<Element>(int64_t index)> describe_;
   const TensorSpec& spec_;  // of out
   Block block_;
   ScaleRule rule_;
@@ -464,18 +437,17 @@ int mx_scale_exponent(double largest, const Format& element, ScaleRule rule) {
                     kE8m0.max_exponent());
 }
 
-Verdict judge_quantize(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
-  const Tensor& x = problem.input("x");
-  return judge_quantized_ranges(
-      problem, {}, {}, [&](int64_t index) { return std::vector{element_of(x, index)}; }, outputs,
-      declaration);
+std::vector<OutputReference> quantizer_outputs(const Problem& problem, QuantizedValues values,
+                                               const Outputs& outputs, const Declaration& declaration) {
+  return QuantizerRules::outputs_of(
+      std::make_shared<QuantizerRules>(problem, std::move(values), outputs, declaration));
 }
 
-Verdict judge_quantized_ranges(const Problem& problem, std::span<const RealRange> values,
-                               const std::vector<bool>& may_overflow, const Describe& describe,
-                               const Outputs& outputs, const Declaration& declaration) {
-  const DefaultFloatEnvironment environment;
-  return QuantizeJudge(problem, values, may_overflow, describe, outputs, declaration).judge();
+Reference quantize_reference(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
+  return Reference::of([&] {
+    const auto describe = [&](int64_t index) { return std::vector{element_of(problem.input("x"), index)}; };
+    return Way{.outputs = quantizer_outputs(problem, {describe}, outputs, declaration)};
+  });
 }
 
 }  // namespace fpconform

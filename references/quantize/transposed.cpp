@@ -12,27 +12,22 @@ Problem with_x_turned(Problem problem) {
   return problem;
 }
 
-// The same element by its place in x as the kernel got it.
-Element turned_back(const Element& element, const Tensor& x) {
-  Shape position = position_of(element);
-  std::swap(position.end()[-1], position.end()[-2]);
-  int64_t index = 0;
-  for (size_t axis = 0; axis < position.size(); ++axis)
-    index = (index * x.spec().shape[axis]) + position[axis];
-  return element_of(x, index);
-}
-
 }  // namespace
 
-Verdict judge_transpose_quantize(const Problem& problem, const Outputs& outputs,
-                                 const Declaration& declaration) {
-  Verdict verdict = judge_quantize(with_x_turned(problem), outputs, declaration);
-  for (Mismatch& mismatch : verdict.mismatches) {
-    for (Element& input : mismatch.inputs) {
-      if (input.name.starts_with("x[")) input = turned_back(input, problem.input("x"));
-    }
-  }
-  return verdict;
+Reference transpose_quantize_reference(const Problem& problem, const Outputs& outputs,
+                                       const Declaration& declaration) {
+  return Reference::of([&] {
+    // An example names its element by its place in x as the kernel got it.
+    const auto describe = [&x = problem.input("x")](int64_t index) {
+      const TensorSpec& spec = x.spec();
+      const Shape turned = coordinates({spec.matrices(), spec.columns(), spec.rows()}, index);
+      return std::vector{
+          element_of(x, (((turned[0] * spec.rows()) + turned[2]) * spec.columns()) + turned[1])};
+    };
+    Way way;
+    way.outputs = quantizer_outputs(way.keep(with_x_turned(problem)), {describe}, outputs, declaration);
+    return way;
+  });
 }
 
 void compute_transpose_quantize(const Problem& problem, Outputs& outputs) {

@@ -29,7 +29,7 @@ Problem with_logits(int64_t queries, const std::vector<double>& logits, const st
 
 std::vector<double> exact_values(const Problem& problem) {
   std::vector<double> values;
-  for (const Expectation& each : expect_attention(problem, {})) values.push_back(each.exact);
+  for (const Expectation& each : expectations(problem, {}, {})) values.push_back(each.exact);
   return values;
 }
 
@@ -42,19 +42,19 @@ TEST(Attention, TheTwoCausalRulesAlignOtherCorners) {
 TEST(Attention, ARowWithoutKeysIsZeroOrNanAsDeclared) {
   const Problem problem = with_logits(2, {0}, {5}, "bottom-right");
   const auto accepted = [&](const char* choice) {
-    return values_in(expect_attention(problem, declared({{"masked_row", choice}}))[0].set, kBf16);
+    return values_in(expectations(problem, {}, declared({{"masked_row", choice}}))[0].set, kBf16);
   };
   EXPECT_THAT(accepted("zero"), ElementsAre(0, 0));
   EXPECT_THAT(accepted("nan"), ElementsAre(testing::IsNan()));
-  EXPECT_THAT(values_in(expect_attention(problem, {})[1].set, kBf16), ElementsAre(5));
+  EXPECT_THAT(values_in(expectations(problem, {}, {})[1].set, kBf16), ElementsAre(5));
 }
 
 TEST(Attention, Fp8ProbabilitiesCostASixteenthUnlessTheyMayVanish) {
   std::vector<double> logits(4096, -7.5);
   logits[0] = 0;
   const auto bound = [&](const char* scale) {
-    return expect_attention(with_logits(1, logits, {1}),
-                            declared({{"probabilities", "e4m3"}, {"probability_scale", scale}}))[0]
+    return expectations(with_logits(1, logits, {1}), {},
+                        declared({{"probabilities", "e4m3"}, {"probability_scale", scale}}))[0]
         .bound;
   };
   EXPECT_NEAR(bound("256"), 1.0 / 15, 0.003);
@@ -86,7 +86,7 @@ TEST(Attention, Float64IsFarCloserToTheDefinitionThanTheBound) {
       total += exp(logit);
       sum += exp(logit) * at("v", key) * at("scale_v", 0);
     }
-    const Expectation expected = expect_attention(problem, {})[0];
+    const Expectation expected = expectations(problem, {}, {})[0];
     ASSERT_TRUE(static_cast<double>(abs((sum / total) - expected.exact)) <= expected.bound * 0x1p-10);
   });
 }
@@ -97,7 +97,7 @@ TEST(Attention, NoCaseIsWeakEvenWithFp8ProbabilitiesOnANarrowUnit) {
     if (test.aim.name == "random" || (test.aim.name == "shapes" && test.space->cost(test.shape) > 0x1p17))
       continue;
     const Problem problem = test.problem(1, 0);
-    EXPECT_EQ(status_of(judge_attention(problem, compute(problem), declaration)), Status::pass) << test.id;
+    EXPECT_EQ(status_of(judge(problem, compute(problem), declaration)), Status::pass) << test.id;
   }
 }
 

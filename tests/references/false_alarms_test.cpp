@@ -61,8 +61,7 @@ struct RightMatmul {
   }
 
   Verdict judged() const {
-    return find_operation("matmul").judge(
-        problem, rounded_outputs(problem, multiply(problem, actual, splits)), declaration);
+    return judge(problem, rounded_outputs(problem, multiply(problem, actual, splits)), declaration);
   }
 
   std::string text() const {
@@ -117,8 +116,7 @@ TEST(FalseAlarms, NoneOnSplitsOfSymmetricSums) {
     problem.add_out({random.coin() ? &kF32 : &kBf16}, {4, 4});
     const int64_t cut = 2 * (random.coin() ? depth / 4 : 1 + random.below((depth / 2) - 1));
     const Splits splits{rows_between(0, cut), rows_between(cut, depth)};
-    const Verdict verdict =
-        find_operation("matmul").judge(problem, rounded_outputs(problem, multiply(problem, {}, splits)), {});
+    const Verdict verdict = judge(problem, rounded_outputs(problem, multiply(problem, {}, splits)), {});
     EXPECT_FALSE(verdict.failed()) << seed << ": " << join(verdict.notes, "\n");
   }
 }
@@ -234,10 +232,8 @@ TEST(FalseAlarms, NoneOnSeededAttentions) {
     store(problem.add_input("alpha", kF32, {1}), 0, power_of_two(random.between(-3, 1)) / std::sqrt(depth));
     problem.add_out({random.coin() ? &kF32 : &kBf16}, {queries, columns});
     const int64_t tile = 16 << random.below(4);
-    const Verdict verdict =
-        find_operation("attention")
-            .judge(problem, rounded_outputs(problem, attend_on(problem, declaration, tile, random.coin())),
-                   declaration);
+    const Verdict verdict = judge(
+        problem, rounded_outputs(problem, attend_on(problem, declaration, tile, random.coin())), declaration);
     EXPECT_FALSE(verdict.failed()) << seed << ": " << keys << " keys\n" << join(verdict.notes, "\n");
     nearest = std::max(nearest, verdict.sharp_share);
   }

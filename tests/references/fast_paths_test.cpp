@@ -9,16 +9,19 @@
 #include "operations/operation.h"
 #include "references/attention/attention.h"
 #include "references/attention/head_bound.h"
+#include "references/check/builders.h"
+#include "references/check/output_check.h"
+#include "references/check/proof.h"
+#include "references/check/sharp.h"
 #include "references/convert/convert.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/fast/tile_brackets.h"
 #include "references/matmul/fast/tile_estimates.h"
 #include "references/matmul/fast/tile_expectations.h"
-#include "references/matmul/fast/tiling.h"
+#include "references/matmul/float_sums.h"
 #include "references/matmul/model.h"
 #include "references/matmul/replay.h"
 #include "references/numerics/rounding.h"
-#include "references/sharp/sharp.h"
 #include "tests/support.h"
 
 #ifdef FPCONFORM_X86_VECTORS
@@ -89,16 +92,23 @@ void spoil(Tensor& out, Random& random) {
   }
 }
 
-// The judges go output by output if they are asked for each one's expectation.
-void expect_the_verdict_of_single_outputs(const Problem& problem, Outputs outputs, Declaration declaration,
-                                          int64_t& wrong) {
-  declaration.sums = SumCheck::worst_case;
-  const Verdict fast = find_operation(problem.op).judge(problem, outputs, declaration);
-  std::vector<Expectation> each;
-  output(outputs, "out").expectations = &each;
-  const Verdict due = find_operation(problem.op).judge(problem, outputs, declaration);
+// The checker takes no shortcut when it is told which outputs to ignore, even if those are none.
+Verdict verdict_of_single_outputs(const Problem& problem, const Outputs& outputs,
+                                  const Declaration& declaration) {
+  const std::vector<bool> none(output(outputs, "out").tensor.size());
+  return judge(problem, outputs, declaration, {.runs_sharp_tests = false, .ignored = &none});
+}
+
+void expect_the_verdict_of_single_outputs(const Problem& problem, const Outputs& outputs,
+                                          const Declaration& declaration, int64_t& wrong) {
+  const Verdict fast = judge(problem, outputs, declaration, {.runs_sharp_tests = false});
+  const Verdict due = verdict_of_single_outputs(problem, outputs, declaration);
   wrong += due.wrong;
-  ASSERT_TRUE(std::ssize(each) == output(outputs, "out").tensor.size());
+  const std::vector<Expectation> each = expectations(problem, outputs, declaration);
+  const Output& out = output(outputs, "out");
+  int64_t outside = 0;
+  for (int64_t i = 0; i < out.tensor.size(); ++i) outside += out.is_in(each.at(i).set, i) ? 0 : 1;
+  ASSERT_TRUE(outputs.size() == 1 ? outside == due.wrong : outside <= due.wrong);
   assert_same_figures(fast, due);
   ASSERT_TRUE(fast.mismatches.size() == due.mismatches.size());
   if (due.wrong == 0 || find_operation(problem.op).uses_accumulator) return;
@@ -166,16 +176,14 @@ TEST_P(EachSet, TilesGiveTheVerdictOfTheDefinition) {
     Output out = compute(problem).front();
     spoil(out.tensor, random);
 
-    OutputCheck tiled(out, problem.out_encoding());
-    const MatmulItem item(problem, 0, declaration);
-    judge_in_tiles({&item, 1}, item, tiled);
     OutputCheck defined(out, problem.out_encoding());
     const MatmulTerms terms(problem, 0, declaration);
     for (int64_t at = 0; at < out.tensor.size(); ++at)
       defined.add(at, define_matmul_output(terms, at / terms.b().rows(), at % terms.b().rows()));
     const Verdict due = defined.finish();
     wrong += due.wrong;
-    assert_same_figures(tiled.finish(), due);
+    for (const SumMethod method : {SumMethod::dense, SumMethod::bracketed_by_class})
+      assert_same_figures(prove(float_sums(problem, declaration, method), out), due);
   });
   EXPECT_GT(wrong, 20);
 }
@@ -253,30 +261,40 @@ Problem ordinary_matmul(int64_t m, int64_t n, int64_t k) {
   return problem;
 }
 
+// Counts how often a reference is asked for a very set.
+class CountedExpectations final : public Expectations {
+ public:
+  CountedExpectations(std::unique_ptr<Expectations> counted, int64_t& asked)
+      : counted_(std::move(counted)), asked_(asked) {}
+
+  Expectation expect(int64_t i, int64_t j) override {
+    ++asked_;
+    return counted_->expect(i, j);
+  }
+  bool bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) override {
+    return counted_->bracket(i, first, count, brackets);
+  }
+
+ private:
+  std::unique_ptr<Expectations> counted_;
+  int64_t& asked_;
+};
+
 TEST_P(EachSet, BracketsSettleNearlyAllOfOrdinaryData) {
   const Problem problem = ordinary_matmul(96, 128, 2048);
-  const Declaration declaration;
-  const MatmulTerms terms(problem, 0, declaration);
   const Output out = compute(problem).front();
-  const Tile tile(terms, rows_between(0, 96), rows_between(0, 128), Scan::full);
-  TileBrackets bracketer(tile, Squares::unwanted);
-  OutputCheck check(out, problem.out_encoding());
-  RunCheck runs(check, ZeroSign::either);
-  TileExpectations expected(tile);
+  const OutputReference plain = float_sums(problem, {}, SumMethod::bracketed);
+  OutputReference counted = plain;
+  cut_into_tiles(counted, 96, 128);
   int64_t asked = 0;
-  for (int64_t i = 0; i < tile.height(); ++i) {
-    runs.judge(i * tile.width(), tile.width(),
-               {[&](int64_t first, int64_t count, Brackets& brackets) {
-                  bracketer.bracket(i, first, count, brackets);
-                },
-                [&](int64_t j) {
-                  ++asked;
-                  return expected.expect(i, j);
-                }});
-  }
+  counted.expect = [&](int64_t matrix, const Region& region, const Needs& needs) {
+    return std::make_unique<CountedExpectations>(plain.expect(matrix, region, needs), asked);
+  };
+  const Verdict verdict = prove(counted, out);
+  EXPECT_GT(asked, 0);
   EXPECT_LT(asked, out.tensor.size() / 25);
-  EXPECT_FALSE(check.has_failed());
-  EXPECT_EQ(check.finish().strength.outputs, out.tensor.size());
+  EXPECT_FALSE(verdict.failed());
+  EXPECT_EQ(verdict.strength.outputs, out.tensor.size());
 }
 
 TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
@@ -296,15 +314,16 @@ TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
 
   // Within the proven bound of a narrow unit, and far beyond its replays.
   const Declaration narrow{parse_accumulator("hopper-fp8:128")};
-  const MatmulItem on_narrow(problem, 0, narrow);
   Output out = compute(problem).front();
   for (int64_t at = int64_t{131} * 150; at < int64_t{132} * 150; ++at)
     store(out.tensor, at, 1.03 * out.tensor.value(at));
-  const auto matrix = replayable_matmul(problem, narrow)(0);
-  const auto start = [&] { return start_suspect_search(*matrix, out, 0, problem.out_encoding()); };
-  OutputCheck check(out, problem.out_encoding());
-  const Suspects early = judge_in_tiles({&on_narrow, 1}, on_narrow, check, start).value_or(Suspects{});
-  const Suspects alone = start().run(*matrix);
+  const OutputReference reference = float_sums(problem, narrow, SumMethod::bracketed);
+  SharpTests with_proof(reference, out.tensor, false);
+  EXPECT_FALSE(prove(reference, out, {}, &with_proof).failed());
+  const Suspects early = with_proof.search_of(0).finish();
+  SharpTests without_proof(reference, out.tensor, false);
+  without_proof.start_search(0);
+  const Suspects alone = without_proof.search_of(0).run(*replayable_matmul(problem, narrow)(0));
   const auto rows_in = [](const Suspects& suspects) {
     Rows rows;
     for (const SuspectGroup& suspect : suspects.groups) {
@@ -356,10 +375,10 @@ TEST(FastPaths, KeepSubnormalsInAProgramThatFlushesThem) {
            Tier::smoke, {})) {
     const Problem problem = test.problem(1, 0);
     const Outputs outputs = compute(problem);
-    const Verdict due = find_operation(problem.op).judge(problem, outputs, {});
+    const Verdict due = judge(problem, outputs, {});
     const DefaultFloatEnvironment restored;
     _mm_setcsr(_mm_getcsr() | kFlushesInputsAndResults);
-    EXPECT_EQ(figures_of(find_operation(problem.op).judge(problem, outputs, {})), figures_of(due)) << test.id;
+    EXPECT_EQ(figures_of(judge(problem, outputs, {})), figures_of(due)) << test.id;
     EXPECT_EQ(_mm_getcsr() & kFlushesInputsAndResults, kFlushesInputsAndResults);
   }
 }
@@ -386,7 +405,7 @@ TEST_P(EachSet, AQueryGetsTheSameBoundAloneAsInABlock) {
     if (random.coin()) add_values(problem, "window", kF32, {1}, {140});
     problem.add_out({&kBf16}, {1, 75, 37});
     const Declaration declaration = declared({{"accumulator", "hopper-fp8"}, {"probabilities", "e4m3"}});
-    const std::vector<Expectation> together = expect_attention(problem, declaration);
+    const std::vector<Expectation> together = expectations(problem, {}, declaration);
     for (int64_t row = 0; row < 75; row += 2) {
       std::vector<Expectation> alone;
       bound_of_head(problem, 0, declaration, row + 1)->expect_row(row, alone);
@@ -427,11 +446,8 @@ TEST_P(EachSet, RunsGiveTheVerdictOfSingleElements) {
     Outputs outputs = compute(problem);
     spoil(outputs[0].tensor, random);
 
-    const Verdict in_runs = judge_convert(problem, outputs, {});
-    std::vector<Expectation> each;
-    outputs[0].expectations = &each;
-    ASSERT_TRUE(figures_of(in_runs) == figures_of(judge_convert(problem, outputs, {})));
-    ASSERT_TRUE(std::ssize(each) == x.size());
+    ASSERT_TRUE(figures_of(judge(problem, outputs, {})) ==
+                figures_of(verdict_of_single_outputs(problem, outputs, {})));
   });
 }
 

@@ -15,7 +15,7 @@ Verdict verdict_on_sums(int64_t depth, const std::vector<double>& sums) {
   problem.add_out({&kI32, Rounding::nearest_even, Overflow::saturate}, {1, std::ssize(sums)});
   Tensor out(problem.outputs.front());
   for (int64_t i = 0; i < out.size(); ++i) out.set_code(i, nearest_code(sums[i], kI32));
-  return find_operation(problem.op).judge(problem, {{out}}, {});
+  return judge(problem, {{out}}, {});
 }
 
 TEST(IntegerSymptoms, SaturatedPairsMustGiveEveryWrongSum) {

@@ -4,6 +4,7 @@
 
 #include "cases/values.h"
 #include "framework/accumulator.h"
+#include "operations/operation.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/fast/tile_expectations.h"
 #include "tests/support.h"
@@ -223,8 +224,7 @@ TEST(Matmul, TheEpilogueAppliesInTheDocumentedOrder) {
 
 TEST(Matmul, StrengthSaysWhatErrorWouldHaveBeenCaught) {
   const Problem problem = dot_product({1.5}, {1}, kE4m3, kBf16);
-  const Strength strength =
-      judge_matmul(problem, {output_with_values(problem.outputs[0], {1.5})}, {}).strength;
+  const Strength strength = judge(problem, {output_with_values(problem.outputs[0], {1.5})}, {}).strength;
   EXPECT_EQ(strength.pinned, 1);
   EXPECT_NEAR(strength.caught_error(), 0x1p-8 / 1.5, 1e-12);
 }

@@ -23,16 +23,16 @@ std::vector<int> exponents_by_rule(double largest, const Format& element) {
 }
 
 // One block that is one row.
-Verdict judge(const std::vector<double>& x, const std::string& rule, const Format& scale_format, double scale,
-              const std::vector<double>& out, const Properties& entries = {}) {
+Verdict verdict_of(const std::vector<double>& x, const std::string& rule, const Format& scale_format,
+                   double scale, const std::vector<double>& out, const Properties& entries = {}) {
   const Shape shape{1, std::ssize(x)};
   Problem problem{.op = "quantize", .attributes = {{"block", shape_text(shape)}, {"scale_rule", rule}}};
   add_values(problem, "x", kF32, shape, x);
   problem.add_out({&kE4m3, Rounding::nearest_even, Overflow::saturate}, shape);
   problem.add_output("scale", scale_format, {1, 1});
-  return judge_quantize(
-      problem, {output_with_values(problem.outputs[0], out), output_with_values(problem.outputs[1], {scale})},
-      declared(entries));
+  return judge(problem,
+               {output_with_values(problem.outputs[0], out), output_with_values(problem.outputs[1], {scale})},
+               declared(entries));
 }
 
 TEST(Quantize, TheMxRulesStepAtDifferentMaxima) {
@@ -47,15 +47,15 @@ TEST(Quantize, TheMxRulesStepAtDifferentMaxima) {
 }
 
 TEST(Quantize, AWrongScaleFailsOnceAndItsElementsAreJudgedAgainstIt) {
-  EXPECT_EQ(judge({500, 3}, "floor", kE8m0, 1, {448, 3}).wrong, 0);
-  EXPECT_EQ(judge({500, 3}, "floor", kE8m0, 2, {256, 1.5}).wrong, 1);
-  EXPECT_EQ(judge({500, 3}, "floor", kE8m0, 1, {kNan, 3}).wrong, 1);
+  EXPECT_EQ(verdict_of({500, 3}, "floor", kE8m0, 1, {448, 3}).wrong, 0);
+  EXPECT_EQ(verdict_of({500, 3}, "floor", kE8m0, 2, {256, 1.5}).wrong, 1);
+  EXPECT_EQ(verdict_of({500, 3}, "floor", kE8m0, 1, {kNan, 3}).wrong, 1);
 }
 
 TEST(Quantize, AnF32ScaleMayBeOffByItsRoundingsAndNoMore) {
   const double scale = 100.0 / 448;
-  EXPECT_EQ(judge({100}, "amax", kF32, neighbour(scale, kF32, 0), {448}).wrong, 0);
-  EXPECT_EQ(judge({100}, "amax", kF32, neighbour(scale, kF32, 3), {448}).wrong, 1);
+  EXPECT_EQ(verdict_of({100}, "amax", kF32, neighbour(scale, kF32, 0), {448}).wrong, 0);
+  EXPECT_EQ(verdict_of({100}, "amax", kF32, neighbour(scale, kF32, 3), {448}).wrong, 1);
 }
 
 TEST(Quantize, DividingAndMultiplyingByAReciprocalBothPass) {
@@ -73,26 +73,26 @@ TEST(Quantize, DividingAndMultiplyingByAReciprocalBothPass) {
         const auto value = static_cast<float>(wide);
         out.push_back(std::array{value / scale, value * (1 / scale), value * (448 / largest)}[route]);
       }
-      ASSERT_TRUE(judge(x, "amax", kF32, scale, out).wrong == 0);
+      ASSERT_TRUE(verdict_of(x, "amax", kF32, scale, out).wrong == 0);
     }
   });
 }
 
 TEST(Quantize, APowerOfTwoScaleLeavesNoRoomAtATie) {
-  EXPECT_EQ(judge({448, 1.0625}, "amax", kF32, 1, {448, 1}).wrong, 0);
-  EXPECT_EQ(judge({448, 1.0625}, "amax", kF32, 1, {448, 1.125}).wrong, 1);
+  EXPECT_EQ(verdict_of({448, 1.0625}, "amax", kF32, 1, {448, 1}).wrong, 0);
+  EXPECT_EQ(verdict_of({448, 1.0625}, "amax", kF32, 1, {448, 1.125}).wrong, 1);
 }
 
 TEST(Quantize, AZeroBlockMayHaveAnyFiniteScaleButItsElementsAreZero) {
-  EXPECT_EQ(judge({0, 0}, "amax", kF32, 1, {0, 0}).wrong, 0);
-  EXPECT_EQ(judge({0, 0}, "amax", kF32, 0, {kNan, kNan}).wrong, 2);
-  EXPECT_EQ(judge({0, 0}, "floor", kE8m0, 1, {0, 0}, {{"zero_block", "by-rule"}}).wrong, 1);
+  EXPECT_EQ(verdict_of({0, 0}, "amax", kF32, 1, {0, 0}).wrong, 0);
+  EXPECT_EQ(verdict_of({0, 0}, "amax", kF32, 0, {kNan, kNan}).wrong, 2);
+  EXPECT_EQ(verdict_of({0, 0}, "floor", kE8m0, 1, {0, 0}, {{"zero_block", "by-rule"}}).wrong, 1);
 }
 
 TEST(Quantize, ANanMustSurviveInTheScaleOrInItsElement) {
-  EXPECT_EQ(judge({kNan, 256}, "floor", kE8m0, kNan, {1, 2}).wrong, 0);
-  EXPECT_EQ(judge({kNan, 256}, "floor", kE8m0, 1, {kNan, 256}).wrong, 0);
-  EXPECT_EQ(judge({kNan, 256}, "floor", kE8m0, 1, {448, 256}).wrong, 1);
+  EXPECT_EQ(verdict_of({kNan, 256}, "floor", kE8m0, kNan, {1, 2}).wrong, 0);
+  EXPECT_EQ(verdict_of({kNan, 256}, "floor", kE8m0, 1, {kNan, 256}).wrong, 0);
+  EXPECT_EQ(verdict_of({kNan, 256}, "floor", kE8m0, 1, {448, 256}).wrong, 1);
 }
 
 TEST(Dequantize, TheSmallestScaleByteIsNotZeroAndTheLargestIsNan) {
@@ -101,7 +101,7 @@ TEST(Dequantize, TheSmallestScaleByteIsNotZeroAndTheLargestIsNan) {
   add_values(problem, "scale", kE8m0, {1, 2}, {0x1p-127, kNan});
   problem.add_out({&kF32}, {1, 4});
   const auto wrong = [&](const std::vector<double>& out) {
-    return judge_dequantize(problem, {output_with_values(problem.outputs[0], out)}, {}).wrong;
+    return judge(problem, {output_with_values(problem.outputs[0], out)}, {}).wrong;
   };
   EXPECT_EQ(wrong({0x1p-125, -0x1p-127, kNan, kNan}), 0);
   EXPECT_EQ(wrong({0, -0.0, kNan, kInfinity}), 3);
@@ -114,7 +114,7 @@ TEST(TransposeQuantize, ABlockIsAColumnOfXAndAFailureNamesItsPlaceInX) {
   problem.add_output("scale", kE8m0, {3, 1});
   Outputs outputs{output_with_values(problem.outputs[0], {4, 2, 4, 6, 4, -4}),
                   output_with_values(problem.outputs[1], {0.25, 4, 64})};
-  EXPECT_FALSE(judge_transpose_quantize(problem, outputs, {}).failed());
+  EXPECT_FALSE(judge(problem, outputs, {}).failed());
   EXPECT_TRUE(std::ranges::equal(compute(problem)[0].tensor.bytes(), outputs[0].tensor.bytes()));
 
   const Dump dump{{{"x", raw_tensor(problem.input("x"))},
@@ -124,7 +124,7 @@ TEST(TransposeQuantize, ABlockIsAColumnOfXAndAFailureNamesItsPlaceInX) {
   EXPECT_EQ(interpret(dump, {}).problem.op, problem.op);
 
   outputs[0].tensor.set_code(4, 0);
-  const Mismatch wrong = judge_transpose_quantize(problem, outputs, {}).mismatches.at(0);
+  const Mismatch wrong = judge(problem, outputs, {}).mismatches.at(0);
   EXPECT_EQ(wrong.got.name, "out[2,0]");
   EXPECT_EQ(wrong.inputs.at(0).name, "x[0,2]");
 }

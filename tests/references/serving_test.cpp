@@ -15,7 +15,7 @@ Verdict verdict_on(const Problem& problem, const std::vector<Numbers>& values, c
   Outputs outputs;
   for (size_t i = 0; i < values.size(); ++i)
     outputs.push_back(output_with_values(problem.outputs[i], values[i]));
-  return find_operation(problem.op).judge(problem, outputs, declared(keys));
+  return judge(problem, outputs, declared(keys));
 }
 
 int64_t wrong_among(const Problem& problem, const Numbers& out, const Properties& keys = {}) {

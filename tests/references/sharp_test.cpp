@@ -34,7 +34,7 @@ TEST_P(SharpOnEachUnit, PassesTheRightOutputAndFailsSevenSmallMistakes) {
   const Declaration declaration = declared({{"accumulator", GetParam()}});
   const Problem problem = row_scaled(DataKind::normal, 3072);
   const auto judged = [&](const std::vector<double>& values, Rounding rounding = Rounding::nearest_even) {
-    return judge_matmul(problem, rounded_outputs(problem, values, rounding), declaration);
+    return judge(problem, rounded_outputs(problem, values, rounding), declaration);
   };
   const std::vector<double> right = sums_of(problem, declaration);
   const Verdict verdict = judged(right);
@@ -62,7 +62,7 @@ TEST(Sharp, SaysWhereTheFaultIsAndByHowMuch) {
   const Problem problem = row_scaled(DataKind::normal, 2048);
   const std::vector<double> right = sums_of(problem, fast);
   const auto text_for = [&](auto factor) {
-    const Verdict verdict = judge_matmul(problem, rounded_outputs(problem, times(right, factor)), fast);
+    const Verdict verdict = judge(problem, rounded_outputs(problem, times(right, factor)), fast);
     EXPECT_TRUE(verdict.rests_on_sharp_tests());
     return join(verdict.where, "; ") + "\n" + join(verdict.notes, "\n");
   };
@@ -90,9 +90,9 @@ TEST(Sharp, ARowThatIsHardForTheUnitIsExcusedOnlyWhereItIs) {
   const std::vector<double> right = sums_of(problem, fast);
   const double loss = right[(7 * kWidth) + 7] / sums_of(problem)[(7 * kWidth) + 7];
   ASSERT_LT(loss, 0.95);
-  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, right), fast).failed());
+  EXPECT_FALSE(judge(problem, rounded_outputs(problem, right), fast).failed());
   const auto elsewhere = times(right, [&](int64_t i, int64_t) { return i == 8 ? loss : 1; });
-  EXPECT_TRUE(judge_matmul(problem, rounded_outputs(problem, elsewhere), fast).failed());
+  EXPECT_TRUE(judge(problem, rounded_outputs(problem, elsewhere), fast).failed());
 }
 
 TEST(Sharp, ARowThatFailsAloneFailsAmongHarderOnes) {
@@ -105,10 +105,9 @@ TEST(Sharp, ARowThatFailsAloneFailsAmongHarderOnes) {
   }
   const std::vector<double> right = sums_of(problem, fast);
   ASSERT_LT(right[0], 0.97 * sums_of(problem)[0]);
-  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, right), fast).failed());
+  EXPECT_FALSE(judge(problem, rounded_outputs(problem, right), fast).failed());
   const auto wrong = times(right, [](int64_t i, int64_t) { return i == 77 ? 1.02 : 1; });
-  EXPECT_THAT(judge_matmul(problem, rounded_outputs(problem, wrong), fast).where,
-              Contains(HasSubstr("row 77")));
+  EXPECT_THAT(judge(problem, rounded_outputs(problem, wrong), fast).where, Contains(HasSubstr("row 77")));
 }
 
 TEST(Sharp, IsWeakIfAnOutputThatIsFarOffGetsNoReplay) {
@@ -122,7 +121,7 @@ TEST(Sharp, IsWeakIfAnOutputThatIsFarOffGetsNoReplay) {
       Tensor& operand = problem.input(name);
       for (int64_t k = kDepth; k < (1 + rows) * kDepth; ++k) operand.set_code(k, operand.code(k) & 0x7F);
     }
-    return judge_matmul(problem, rounded_outputs(problem, sums_of(problem, fast)), fast);
+    return judge(problem, rounded_outputs(problem, sums_of(problem, fast)), fast);
   };
   EXPECT_EQ(judged(8).why_weak, "");
   const Verdict many = judged(24);
@@ -167,7 +166,7 @@ class SharpOnExperts : public testing::TestWithParam<bool> {
 
   static bool is_summed() { return GetParam(); }
   Verdict judged(const std::vector<double>& values) const {
-    return find_operation("grouped-matmul").judge(problem, rounded_outputs(problem, values), fast);
+    return judge(problem, rounded_outputs(problem, values), fast);
   }
 
   const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
@@ -199,9 +198,9 @@ TEST(Sharp, FindsOneWrongItemOfABatchAndOneTileOfALargeMatrix) {
   }
   problem.outputs.front().shape = {2, 600, 144};
   std::vector<double> values = sums_of(problem, fast);
-  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, values), fast).failed());
+  EXPECT_FALSE(judge(problem, rounded_outputs(problem, values), fast).failed());
   for (int64_t i = 0; i < 256; ++i) values[((600 + 560 + (i / 16)) * 144) + 128 + (i % 16)] *= 1.01;
-  EXPECT_THAT(judge_matmul(problem, rounded_outputs(problem, values), fast).where,
+  EXPECT_THAT(judge(problem, rounded_outputs(problem, values), fast).where,
               testing::ElementsAre("out batch item 1", "out rows 560-575; out columns 128-143"));
 }
 
@@ -215,8 +214,8 @@ TEST(Sharp, HoldsFourBitWeightsToOneWayOfRoundingThem) {
   for (int64_t i = 0; i < scales.size(); ++i) store(scales, i, 1 + random.uniform());
   problem.add_out({&kBf16}, {2, kWidth});
   const auto judged = [&](double factor, const char* sums) {
-    return judge_matmul(problem, rounded_outputs(problem, all_times(sums_of(problem), factor)),
-                        declared({{"sums", sums}}));
+    return judge(problem, rounded_outputs(problem, all_times(sums_of(problem), factor)),
+                 declared({{"sums", sums}}));
   };
   EXPECT_FALSE(judged(1, "bounded").failed());
   EXPECT_FALSE(judged(1.001, "worst-case").failed());
@@ -232,9 +231,8 @@ TEST(Sharp, CatchesThreePercentInAnAttentionWithFp8Probabilities) {
   problem.add_out({&kBf16}, {128, kWidth});
   const std::vector<double> right = sums_of(problem);
   const auto judged = [&](const std::vector<double>& values, const char* sums) {
-    return find_operation("attention")
-        .judge(problem, rounded_outputs(problem, values),
-               declared({{"like", "flash-attention-3"}, {"sums", sums}}));
+    return judge(problem, rounded_outputs(problem, values),
+                 declared({{"like", "flash-attention-3"}, {"sums", sums}}));
   };
   EXPECT_EQ(status_of(judged(right, "bounded")), Status::pass);
   EXPECT_LT(judged(right, "bounded").strength.caught_error(), 0.03);
@@ -250,11 +248,10 @@ TEST(Sharp, AnOutputThatOverflowsForNoReasonFails) {
   problem.add_out({&kE4m3}, {8, 8});
   const Declaration fast = declared({{"accumulator", "hopper-fp8"}});
   std::vector<double> values = sums_of(problem, fast);
-  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, values), fast).failed());
+  EXPECT_FALSE(judge(problem, rounded_outputs(problem, values), fast).failed());
   for (const double wrong : {448.0, kNan}) {
     values[9] = wrong;
-    EXPECT_TRUE(judge_matmul(problem, rounded_outputs(problem, values), fast).rests_on_sharp_tests())
-        << wrong;
+    EXPECT_TRUE(judge(problem, rounded_outputs(problem, values), fast).rests_on_sharp_tests()) << wrong;
   }
 }
 
@@ -266,8 +263,8 @@ TEST(Sharp, OutputsThatMayUnderflowAddNoStrength) {
   Tensor& scales = problem.add_input("scale_a", kF32, {16, 1});
   for (int64_t row = 0; row < 16; ++row) store(scales, row, row < 2 ? 1 : 1e-8);
   problem.add_out({&kF32}, {16, 16});
-  EXPECT_EQ(status_of(judge_matmul(problem, rounded_outputs(problem, sums_of(problem)),
-                                   declared({{"accumulator", "fp16"}}))),
+  EXPECT_EQ(status_of(judge(problem, rounded_outputs(problem, sums_of(problem)),
+                            declared({{"accumulator", "fp16"}}))),
             Status::weak);
 }
 
@@ -283,8 +280,8 @@ TEST(Sharp, SplitsMayBeAddedOntoCBeforeABiasTakesItBack) {
   for (double& value : values) value -= 256;
   add_values(problem, "c", kBf16, {1, 16}, std::vector<double>(16, 256));
   add_values(problem, "bias", kBf16, {16}, std::vector<double>(16, -256));
-  EXPECT_FALSE(judge_matmul(problem, rounded_outputs(problem, values), declared({{"like", "splits-in-bf16"}}))
-                   .failed());
+  EXPECT_FALSE(
+      judge(problem, rounded_outputs(problem, values), declared({{"like", "splits-in-bf16"}})).failed());
 }
 
 TEST(Sharp, AnExponentialMayFlushItsSubnormals) {
@@ -293,7 +290,7 @@ TEST(Sharp, AnExponentialMayFlushItsSubnormals) {
   add_values(problem, "k", kE4m3, {2, 1}, {88, 0});
   add_values(problem, "v", kE4m3, {2, 1}, {0, 4});
   problem.add_out({&kBf16}, {1, 1});
-  EXPECT_FALSE(find_operation("attention").judge(problem, rounded_outputs(problem, {0}), {}).failed());
+  EXPECT_FALSE(judge(problem, rounded_outputs(problem, {0}), {}).failed());
 }
 
 }  // namespace

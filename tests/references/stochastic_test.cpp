@@ -1,6 +1,7 @@
 #include "references/convert/stochastic.h"
 
 #include "cases/values.h"
+#include "operations/operation.h"
 #include "tests/support.h"
 
 namespace fpconform {
@@ -21,7 +22,7 @@ std::vector<std::string> symptoms_of(const Problem& problem, const std::vector<d
                                      const Declaration& declaration = {}) {
   Symptoms all;
   for (const auto& finding :
-       judge_stochastic(problem, {output_with_values(problem.outputs[0], out)}, declaration).findings)
+       judge(problem, {output_with_values(problem.outputs[0], out)}, declaration).findings)
     all.add(finding.first);
   return all.names();
 }

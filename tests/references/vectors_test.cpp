@@ -4,6 +4,7 @@
 #include <map>
 #include <sstream>
 
+#include "operations/operation.h"
 #include "references/numerics/rounding.h"
 #include "references/quantize/quantize.h"
 #include "tests/support.h"
@@ -125,7 +126,7 @@ TEST_F(Vectors, TorchaoQuantizesMxBlocksAlike) {
     problem.add_output("scale", kE8m0, {1, 1});
     const Outputs outputs{output_with_codes(problem.outputs[0], hex_list(row[5])),
                           output_with_codes(problem.outputs[1], {hex(row[4])})};
-    const Verdict verdict = judge_quantize(problem, outputs, declaration);
+    const Verdict verdict = judge(problem, outputs, declaration);
     EXPECT_FALSE(verdict.failed()) << row[0] << " " << row[1] << " " << row[2];
     // Under a NaN scale the elements mean nothing.
     EXPECT_EQ(verdict.strength.pinned, row[4] == "ff" ? 1 : 33) << row[0];

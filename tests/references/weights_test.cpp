@@ -1,6 +1,8 @@
 // Matmuls with 4-bit weights.
 
 #include "backends/cpu/codebooks.h"
+#include "framework/accumulator.h"
+#include "operations/operation.h"
 #include "references/matmul/matmul.h"
 #include "tests/support.h"
 
@@ -23,8 +25,8 @@ TEST(Weights, TheDeclarationSaysWhetherTheyAreRounded) {
   const auto accepted_by = [&](double out) {
     std::vector<std::string> names;
     for (const char* name : kNames<Weights>) {
-      if (!judge_matmul(problem, {output_with_values(problem.outputs[0], {out})},
-                        declared({{"accumulator.weights", name}}))
+      if (!judge(problem, {output_with_values(problem.outputs[0], {out})},
+                 declared({{"accumulator.weights", name}}))
                .failed())
         names.emplace_back(name);
     }

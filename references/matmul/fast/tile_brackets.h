@@ -7,8 +7,8 @@
 
 #include <vector>
 
+#include "references/check/brackets.h"
 #include "references/matmul/fast/bulk.h"
-#include "references/numerics/run_check.h"
 
 namespace fpconform {
 

@@ -6,7 +6,7 @@
 
 #include "references/matmul/fast/bulk.h"
 #include "references/matmul/fast/float64_sums.h"
-#include "references/sharp/replayable.h"
+#include "references/replay/replayable.h"
 
 namespace fpconform {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "framework/problem.h"
-#include "references/sharp/replayable.h"
+#include "references/replay/replayable.h"
 
 namespace fpconform {
 
@@ -51,23 +51,23 @@ class SuspectSearch {
   // Neighbouring outputs, from a row and a column that are multiples of 16. Threads may fill blocks at once.
   class Block {
    public:
-    Block(const SuspectSearch& search, Region region);
+    Block(SuspectSearch& search, Region region);
     void take_all(const Estimator& estimate);
+    // Adds the block to its search. Blocks join in a fixed order, so that no sum depends on the threads.
+    void join() const;
 
    private:
     friend class SuspectSearch;
 
-    const SuspectSearch* search_;
+    SuspectSearch* search_;
     std::shared_ptr<Summary> summary_;
   };
 
   SuspectSearch(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual);
 
-  // In a fixed order, so that the sums do not depend on the threads.
-  void join(const Block& block);
   Suspects finish(const Hardness& hardness = {}) const;
   const Usual& usual() const { return usual_; }
-  // All three steps.
+  // Fills and joins every block, and finishes.
   Suspects run(const Replayable& matrix);
 
  private:

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "references/numerics/rounding.h"
-#include "references/sharp/replayable.h"
+#include "references/replay/replayable.h"
 
 namespace fpconform {
 

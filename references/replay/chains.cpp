@@ -1,4 +1,4 @@
-#include "references/sharp/chains.h"
+#include "references/replay/chains.h"
 
 #include <cmath>
 

@@ -9,8 +9,8 @@
 
 #include "framework/accumulator.h"
 #include "framework/declaration.h"
-#include "references/sharp/orders.h"
-#include "references/sharp/replay_errors.h"
+#include "references/replay/orders.h"
+#include "references/replay/replay_errors.h"
 #include "references/units/matrix_units.h"
 
 namespace fpconform {

@@ -1,4 +1,4 @@
-#include "references/numerics/strength_meter.h"
+#include "references/check/strength_meter.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "references/numerics/run_check.h"
+#include "references/check/run_check.h"
 
 #include "references/numerics/rounding.h"
 
@@ -64,46 +64,46 @@ class Classifier {
             rounded(inner_high),     rounded(outer_high), got * sign};
   }
 
-  // 0 unless its part in the strength is certain.
-  Flag strength_state(const RoundedEnds& own) const {
+  // Returns the output's part in the strength, or 0 if the brackets leave that open.
+  Flag strength_state(const RoundedEnds& ends) const {
     const Flag in_range =
-        flag(own.outer_low >= -largest_) & flag(own.outer_high <= largest_) & flag(own.size >= 0);
-    const Flag pinned = flag(own.outer_low == own.outer_high) & ~may_overflow_;
-    const Flag has_zero = flag(own.inner_low <= 0) & flag(own.inner_high >= 0);
-    const Flag lacks_zero = flag(own.outer_low > 0);
-    const Flag rounds_to_zero = pinned | flag(own.size + own.error_bound <= half_least_);
-    const Flag wrongly_zero = has_zero & ~pinned & flag(own.size - own.error_bound > half_least_);
-    const Flag is_known = in_range & (pinned | may_overflow_ | flag(own.inner_low < own.inner_high)) &
-                          ((lacks_zero & ~may_catch_less(own)) | (has_zero & rounds_to_zero) | wrongly_zero);
+        flag(ends.outer_low >= -largest_) & flag(ends.outer_high <= largest_) & flag(ends.size >= 0);
+    const Flag pinned = flag(ends.outer_low == ends.outer_high) & ~may_overflow_;
+    const Flag has_zero = flag(ends.inner_low <= 0) & flag(ends.inner_high >= 0);
+    const Flag lacks_zero = flag(ends.outer_low > 0);
+    const Flag rounds_to_zero = pinned | flag(ends.size + ends.error_bound <= half_least_);
+    const Flag wrongly_zero = has_zero & ~pinned & flag(ends.size - ends.error_bound > half_least_);
+    const Flag is_known = in_range & (pinned | may_overflow_ | flag(ends.inner_low < ends.inner_high)) &
+                          ((lacks_zero & ~may_catch_less(ends)) | (has_zero & rounds_to_zero) | wrongly_zero);
     return is_known & (kSettled | (pinned & kPinned) | ((lacks_zero | wrongly_zero) & kNonzero) |
                        (wrongly_zero & kAcceptsZero));
   }
 
-  Flag is_right(const RoundedEnds& own) const {
-    const Flag has_other_sign = has_signed_zero_ & flag(std::copysign(1.0, own.got) < 0);
-    return flag(own.got >= own.inner_low) & flag(own.got <= own.inner_high) & ~has_other_sign;
+  Flag is_right(const RoundedEnds& ends) const {
+    const Flag has_other_sign = has_signed_zero_ & flag(std::copysign(1.0, ends.got) < 0);
+    return flag(ends.got >= ends.inner_low) & flag(ends.got <= ends.inner_high) & ~has_other_sign;
   }
 
-  // 0 unless it is wrong, and all of its symptoms are certain.
-  Flag wrong_state(const RoundedEnds& own) const {
-    const double below = own.outer_low - (own.outer_low > 0 ? spacing_.inward(own.outer_low)
-                                                            : spacing_.outward(own.outer_low));
-    const double above = own.outer_high + spacing_.outward(own.outer_high);
-    const Flag is_plain_zero = flag(own.outer_low > 2 * least_normal_);
-    const Flag is_inside = flag(own.outer_high < largest_) & flag(own.outer_low > -largest_);
+  // Returns how the output is wrong, or 0 unless that and all of its symptoms are certain.
+  Flag wrong_state(const RoundedEnds& ends) const {
+    const double below = ends.outer_low - (ends.outer_low > 0 ? spacing_.inward(ends.outer_low)
+                                                              : spacing_.outward(ends.outer_low));
+    const double above = ends.outer_high + spacing_.outward(ends.outer_high);
+    const Flag is_plain_zero = flag(ends.outer_low > 2 * least_normal_);
+    const Flag is_inside = flag(ends.outer_high < largest_) & flag(ends.outer_low > -largest_);
     const Flag is_plain =
-        (flag(own.got != 0) | is_plain_zero) & (flag(std::fabs(own.got) <= largest_) | is_inside);
-    const Flag far_off = flag(own.got < below) | flag(own.got > above);
-    const Flag one_off = (flag(own.got == below) & flag(own.inner_low == own.outer_low)) |
-                         (flag(own.got == above) & flag(own.inner_high == own.outer_high));
+        (flag(ends.got != 0) | is_plain_zero) & (flag(std::fabs(ends.got) <= largest_) | is_inside);
+    const Flag far_off = flag(ends.got < below) | flag(ends.got > above);
+    const Flag one_off = (flag(ends.got == below) & flag(ends.inner_low == ends.outer_low)) |
+                         (flag(ends.got == above) & flag(ends.inner_high == ends.outer_high));
     // A detour through f16 changes the code only near a tie.
     const Flag near_tie =
-        flag(std::fabs(own.got - own.size) <=
-             (spacing_.outward(own.got) / 2) + (own.size * 0x1p-10) + 0x1p-24 + own.error_bound);
-    const Flag is_special = (is_narrow_ & near_tie) | (has_signed_zero_ & flag(own.outer_low <= 0));
-    return is_plain & ~is_allowed_overflow(own) &
+        flag(std::fabs(ends.got - ends.size) <=
+             (spacing_.outward(ends.got) / 2) + (ends.size * 0x1p-10) + 0x1p-24 + ends.error_bound);
+    const Flag is_special = (is_narrow_ & near_tie) | (has_signed_zero_ & flag(ends.outer_low <= 0));
+    return is_plain & ~is_allowed_overflow(ends) &
            ((far_off & kFarOff) | (one_off & ~is_special & kOneCodeOff) |
-            (flag(std::isnan(own.got)) & kNotANumber));
+            (flag(std::isnan(ends.got)) & kNotANumber));
   }
 
  private:
@@ -111,8 +111,8 @@ class Classifier {
   static double lowered(double caught) { return (caught * (1 - 0x1p-30)) - 0x1p-51; }
 
   // Such an output is left unsettled, since it does not count as judged.
-  Flag is_allowed_overflow(const RoundedEnds& own) const {
-    return may_overflow_ & ~flag(std::fabs(own.got) <= largest_);
+  Flag is_allowed_overflow(const RoundedEnds& ends) const {
+    return may_overflow_ & ~flag(std::fabs(ends.got) <= largest_);
   }
 
   double rounded(double value) const {
@@ -121,13 +121,13 @@ class Classifier {
     return capped < -ceiling_ ? -ceiling_ : capped;
   }
 
-  // As StrengthMeter measures it, for the narrowest interval that fits.
-  Flag may_catch_less(const RoundedEnds& own) const {
-    const double most = own.size + own.error_bound;
-    const double least = own.size - own.error_bound;
-    const double above = own.inner_high + (spacing_.outward(own.inner_high) / 2) - most;
-    const double below = least - (own.inner_low - (spacing_.inward(own.inner_low) / 2));
-    return (flag(own.inner_high < largest_) & flag(above < caught_above_ * most)) |
+  // Says whether the narrowest interval that fits would lower the caught error that StrengthMeter measures.
+  Flag may_catch_less(const RoundedEnds& ends) const {
+    const double most = ends.size + ends.error_bound;
+    const double least = ends.size - ends.error_bound;
+    const double above = ends.inner_high + (spacing_.outward(ends.inner_high) / 2) - most;
+    const double below = least - (ends.inner_low - (spacing_.inward(ends.inner_low) / 2));
+    return (flag(ends.inner_high < largest_) & flag(above < caught_above_ * most)) |
            flag(below < caught_below_ * most);
   }
 
@@ -158,7 +158,7 @@ bool has_valid_codes(const Tensor& tensor, int64_t first, int64_t count) {
   return tensor.format().is_valid(std::to_integer<Code>(used));
 }
 
-// What OutputCheck::measure finds, of the wrong outputs of a run.
+// These are the measures that OutputCheck::measure takes of one wrong output, for those of a whole run.
 struct Measures {
   Run<double> error;
   Run<double> relative;
@@ -208,45 +208,47 @@ struct Measures {
 
 }  // namespace
 
-void Brackets::widen(const Brackets& other, int64_t count) {
-  may_overflow = may_overflow || other.may_overflow;
-  vectorized([this, &other, count] {
-    for (int64_t i = 0; i < count; ++i) {
-      exact[i] = std::isnan(other.exact[i]) ? kNan : exact[i];
-      outer_low[i] = std::min(outer_low[i], other.outer_low[i]);
-      inner_low[i] = std::min(inner_low[i], other.inner_low[i]);
-      inner_high[i] = std::max(inner_high[i], other.inner_high[i]);
-      outer_high[i] = std::max(outer_high[i], other.outer_high[i]);
-    }
-  });
+bool RunCheck::can_settle(const OutputCheck& check) {
+  const Format& format = *check.encoding_.format;
+  return check.encoding_.rounding == Rounding::nearest_even && format.sign_bits != 0 &&
+         (!format.is_integer() || format.bytes() == 1) && check.options_.ignored == nullptr;
 }
 
-bool RunCheck::can_settle(const Output& output, const Encoding& encoding) {
-  return encoding.rounding == Rounding::nearest_even && encoding.format->sign_bits != 0 &&
-         (!encoding.format->is_integer() || encoding.format->bytes() == 1) &&
-         output.expectations == nullptr && output.unjudged == nullptr;
-}
-
-void RunCheck::judge(int64_t first_index, int64_t count, const Source& source) {
-  const bool settles = source.bracket && can_settle(check_.output_, check_.encoding_);
-  for (int64_t first = 0; first < count && !check_.is_settled();) {
+// A sweep has long runs whose outputs all share one set. Halving finds where the set changes.
+void RunCheck::check_columns(const Row& row, int64_t first, int64_t count) {
+  constexpr int64_t kFewestToHalve = 16;
+  const bool may_halve = count >= kFewestToHalve && check_.options_.ignored == nullptr;
+  if (const std::optional<Extremes> ends =
+          may_halve ? row.expected.extremes(row.i, first, count) : std::nullopt) {
+    if (check_.passes_as_one(row.index + first, count, ends->front(), ends->back())) return;
+    check_columns(row, first, count / 2);
+    check_columns(row, first + (count / 2), count - (count / 2));
+    return;
+  }
+  for (const int64_t end = first + count; first < end && !check_.is_settled();) {
     InterruptionCheck::run();
-    const int64_t length = std::min(length_, count - first);
+    const int64_t length = std::min(length_, end - first);
     length_ = std::min(2 * length_, kRun);
-    if (settles && has_valid_codes(check_.output_.tensor, first_index + first, length)) {
-      brackets_.may_overflow = false;
-      source.bracket(first, length, brackets_);
-      classify(first_index + first, length);
-      if (count_with(states_, length, kWrong) > 0) reject_wrong(first_index + first, length);
-      count_strength(length);
-    } else {
-      states_.fill(0);
-    }
-    for (int64_t left = length - count_with(states_, length, kSettled), at = first; left > 0; --left, ++at) {
-      while (states_[at - first] != 0) ++at;
-      check_(first_index + at, source.expect(at), [&] { return source.describe(at); });
-    }
+    check_run(row, first, length);
     first += length;
+  }
+}
+
+void RunCheck::check_run(const Row& row, int64_t first, int64_t count) {
+  const int64_t index = row.index + first;
+  brackets_.may_overflow = false;
+  if (!can_settle(check_) || !has_valid_codes(check_.output_.tensor, index, count) ||
+      !row.expected.bracket(row.i, first, count, brackets_)) {
+    for (int64_t at = 0; at < count; ++at) check_.add(index + at, row.expected.expect(row.i, first + at));
+    return;
+  }
+  classify(index, count);
+  if (count_with(states_, count, kWrong) > 0) reject_wrong(index, count);
+  count_strength(count);
+  for (int64_t unsettled = count - count_with(states_, count, kSettled), at = 0; unsettled > 0;
+       --unsettled, ++at) {
+    while (states_[at] != 0) ++at;
+    check_.add(index + at, row.expected.expect(row.i, first + at));
   }
 }
 
@@ -262,19 +264,19 @@ void RunCheck::classify(int64_t index, int64_t count) {
   if (!check_.has_failed()) {
     vectorized([this, classifier, count] {
       for (int64_t i = 0; i < count; ++i) {
-        const RoundedEnds own = classifier.ends_of(brackets_, i, got_[i]);
-        states_[i] = static_cast<int32_t>(classifier.strength_state(own) & classifier.is_right(own));
+        const RoundedEnds ends = classifier.ends_of(brackets_, i, got_[i]);
+        states_[i] = static_cast<int32_t>(classifier.strength_state(ends) & classifier.is_right(ends));
       }
     });
     return;
   }
   vectorized([this, classifier, count] {
     for (int64_t i = 0; i < count; ++i) {
-      const RoundedEnds own = classifier.ends_of(brackets_, i, got_[i]);
-      const Flag strength = classifier.strength_state(own);
-      const Flag wrong = classifier.wrong_state(own);
+      const RoundedEnds ends = classifier.ends_of(brackets_, i, got_[i]);
+      const Flag strength = classifier.strength_state(ends);
+      const Flag wrong = classifier.wrong_state(ends);
       states_[i] = static_cast<int32_t>((strength | wrong) & flag(strength != 0) &
-                                        (classifier.is_right(own) | flag(wrong != 0)));
+                                        (classifier.is_right(ends) | flag(wrong != 0)));
     }
   });
   for (int64_t i = 0; !output.unwritten.empty() && i < count; ++i)

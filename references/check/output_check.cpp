@@ -1,8 +1,9 @@
-#include "references/numerics/output_check.h"
+#include "references/check/output_check.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
+#include <cstring>
 #include <deque>
 
 #include "framework/parallel.h"
@@ -28,15 +29,27 @@ size_t error_bin(double got, const Expectation& expected, const Encoding& encodi
 
 }  // namespace
 
+bool OutputCheck::has_same_codes(int64_t first, int64_t other_first, int64_t count) const {
+  const int64_t width = encoding_.format->bytes();
+  const std::byte* const codes = output_.tensor.bytes().data();
+  return output_.unwritten.empty() && std::memcmp(codes + (first * width), codes + (other_first * width),
+                                                  static_cast<size_t>(count * width)) == 0;
+}
+
+bool OutputCheck::passes_as_copy(int64_t first, int64_t first_of_earlier, int64_t count,
+                                 const Strength& strength) {
+  // An ignored output may have passed with a wrong code.
+  if (has_failed() || options_.ignored != nullptr || !has_same_codes(first, first_of_earlier, count))
+    return false;
+  meter_.add(strength);
+  return true;
+}
+
 bool OutputCheck::passes_as_one(int64_t first, int64_t count, const Expectation& least,
                                 const Expectation& most) {
-  const Tensor& tensor = output_.tensor;
-  if (least.set != most.set || output_.expectations != nullptr || !output_.unwritten.empty() ||
-      !least.set.contains(*encoding_.format, tensor.code(first)))
+  if (least.set != most.set || !output_.is_in(least.set, first) ||
+      !has_same_codes(first, first + 1, count - 1))
     return false;
-  const auto width = static_cast<size_t>(encoding_.format->bytes());
-  const std::byte* const codes = &tensor.bytes()[static_cast<size_t>(first) * width];
-  if (std::memcmp(codes, codes + width, static_cast<size_t>(count - 1) * width) != 0) return false;
   if (says_nothing(first, least)) {
     meter_.leave_out(least.unjudged, count);
   } else {
@@ -50,18 +63,18 @@ bool OutputCheck::says_nothing(int64_t index, const Expectation& expected) const
   if (expected.unjudged != Unjudged::if_nonfinite) return expected.unjudged != Unjudged::never;
   // Where the right value itself overflows, a code that is not finite needs no excuse.
   const Acceptance values{expected.set.low, expected.set.high};
-  return values.has_range() && !output_.is_in(values, index);
+  return values.has_range() && !is_in(values, index);
 }
 
 void OutputCheck::add_to_matrix(int64_t index, const Strength& counts) {
   if (matrices_.empty() || matrices_.back().first != index) matrices_.emplace_back(index, Strength{});
   matrices_.back().second.add(counts);
-  in_matrices_.add(counts);
+  in_all_matrices_.add(counts);
 }
 
-void OutputCheck::end_matrix(int64_t index) {
-  const Strength added = meter_.strength().since(in_matrices_);
-  add_to_matrix(index, {added.outputs, added.pinned, added.nonzero, added.accept_zero});
+void OutputCheck::end_tile(int64_t matrix) {
+  const Strength added = meter_.strength().since(in_all_matrices_);
+  add_to_matrix(matrix, {added.outputs, added.pinned, added.nonzero, added.accept_zero});
 }
 
 Symptoms OutputCheck::symptoms(Code got, double value, const Expectation& expected) const {
@@ -123,12 +136,12 @@ void OutputCheck::flush_marks() {
   if (pending_marks_ != 0) marks().add_word(pending_word_, std::exchange(pending_marks_, 0));
 }
 
-Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
+void OutputCheck::reject(int64_t index, const Expectation& expected) {
   const Format& format = *encoding_.format;
   const Code code = output_.tensor.code(index);
   const bool is_written = output_.is_written(index);
   const double value = is_written && format.is_valid(code) ? decode(format, code) : kNan;
-  if (!output_.needs_only_first_wrong) {
+  if (!options_.stops_at_first_wrong) {
     measure(value, expected);
     const int64_t word = index & -Marks::kWordBits;
     if (word != pending_word_) flush_marks();
@@ -140,9 +153,9 @@ Mismatch* OutputCheck::reject(int64_t index, const Expectation& expected) {
   Finding& finding = finding_of(found);
   ++finding.count;
   finding.wants_example = finding.wants_example && verdict_.wants_example(found);
-  if (!finding.wants_example) return nullptr;
-  return &verdict_.mismatches.emplace_back(
-      Mismatch{element_of(output_.tensor, index), expected.set, found, expected.exact, expected.bound});
+  if (!finding.wants_example) return;
+  verdict_.mismatches.push_back(
+      {element_of(output_.tensor, index), expected.set, found, expected.exact, expected.bound});
 }
 
 void OutputCheck::join(OutputCheck& part) {
@@ -153,39 +166,26 @@ void OutputCheck::join(OutputCheck& part) {
   verdict_.add(part.verdict_);
   wrong_.add_counts(part.wrong_);
   for (const Finding& finding : part.findings_) {
-    Finding& own = finding_of(finding.symptoms);
-    own.count += finding.count;
-    own.wants_example = verdict_.wants_example(own.symptoms);
+    Finding& total = finding_of(finding.symptoms);
+    total.count += finding.count;
+    total.wants_example = verdict_.wants_example(total.symptoms);
   }
 }
 
-void OutputCheck::in_parts(int64_t count, const std::function<void(int64_t, OutputCheck&)>& judge,
-                           const std::function<void(int64_t)>& then) {
-  // Expectations are collected in order, and the first part mostly has the first wrong output.
-  const auto is_alone = [&](int64_t part) {
-    return count == 1 || output_.expectations != nullptr || (part == 0 && output_.needs_only_first_wrong);
-  };
-  for (int64_t first = 0; first < count && !is_settled();) {
-    const int64_t size = is_alone(first) ? 1 : std::min(count - first, 8 * thread_count());
-    if (size == 1) {
-      judge(first, *this);
-    } else {
-      std::deque<OutputCheck> parts;
-      for (int64_t i = 0; i < size; ++i) {
-        OutputCheck& part = parts.emplace_back(output_, encoding_);
-        part.whole_ = whole_;
-        part.meter_.add(
-            {.caught_above = meter_.strength().caught_above, .caught_below = meter_.strength().caught_below});
-        for (const Finding& finding : findings_)
-          part.findings_.push_back({finding.symptoms, 0, finding.wants_example});
-      }
-      in_parallel(size, [&](int64_t i) { judge(first + i, parts[i]); });
-      for (OutputCheck& part : parts) join(part);
-    }
-    for (const int64_t end = first + size; first < end; ++first) {
-      if (then) then(first);
-    }
+void OutputCheck::in_parallel_parts(int64_t count,
+                                    const std::function<void(int64_t, OutputCheck&)>& check_part) {
+  if (count == 1) return check_part(0, *this);
+  std::deque<OutputCheck> parts;
+  for (int64_t i = 0; i < count; ++i) {
+    // A part starts from what is known so far, so that it seeks no example and no caught error in vain.
+    OutputCheck& part = parts.emplace_back(output_, encoding_, options_);
+    part.whole_ = whole_;
+    part.meter_.add({.caught_above = strength().caught_above, .caught_below = strength().caught_below});
+    for (const Finding& finding : findings_)
+      part.findings_.push_back({finding.symptoms, 0, finding.wants_example});
   }
+  in_parallel(count, [&](int64_t i) { check_part(i, parts[i]); });
+  for (OutputCheck& part : parts) join(part);
 }
 
 Verdict OutputCheck::finish(std::string_view matrix_noun) {
@@ -194,11 +194,11 @@ Verdict OutputCheck::finish(std::string_view matrix_noun) {
     if (finding.count > 0) verdict_.findings[finding.symptoms] = finding.count;
   }
   verdict_.strength = meter_.strength();
-  for (const auto& [index, own] : matrices_) {
-    if (matrices_.size() > 1 && WeakPart::applies_to(own))
-      verdict_.weak_parts.push_back({fmt::format("{} {}", matrix_noun, index), own, index});
+  for (const auto& [index, counts] : matrices_) {
+    if (matrices_.size() > 1 && WeakPart::applies_to(counts))
+      verdict_.weak_parts.push_back({fmt::format("{} {}", matrix_noun, index), counts, index});
   }
-  if (has_failed() && !output_.needs_only_first_wrong) {
+  if (has_failed() && !options_.stops_at_first_wrong) {
     wrong_.spec = output_.tensor.spec();
     verdict_.where = wrong_.places();
     verdict_.first_wrong_tensor = std::make_shared<WrongOutputs>(std::move(wrong_));

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "references/sharp/suspects.h"
+#include "references/check/suspects.h"
 
 namespace fpconform {
 

@@ -1,12 +1,12 @@
-#include "references/sharp/suspects.h"
+#include "references/check/suspects.h"
 
 #include <numeric>
 
 #include "framework/interruption.h"
 #include "framework/parallel.h"
+#include "references/check/moments.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
-#include "references/sharp/moments.h"
 
 namespace fpconform {
 namespace {
@@ -129,7 +129,7 @@ struct SuspectSearch::Summary {
   double accept_zero = 0;
 };
 
-SuspectSearch::Block::Block(const SuspectSearch& search, Region region)
+SuspectSearch::Block::Block(SuspectSearch& search, Region region)
     : search_(&search), summary_(std::make_shared<Summary>(region.rows.size(), region.columns.size())) {
   summary_->region = std::move(region);
 }
@@ -145,7 +145,7 @@ void SuspectSearch::Block::take_all(const Estimator& estimate) {
   const auto index_of = [&](int64_t i, int64_t j) {
     return (block.region.rows[i] * search_->width_) + block.region.columns[j];
   };
-  RunMoments own;
+  RunMoments run;
   Run<float> got;
   for (int64_t top = 0; top < height; top += kTile) {
     std::vector<RunMoments> band(static_cast<size_t>(ceil_div(width, kRun)));
@@ -153,13 +153,13 @@ void SuspectSearch::Block::take_all(const Estimator& estimate) {
       for (int64_t first = 0; first < width; first += kRun) {
         const int64_t count = std::min(kRun, width - first);
         decode_run(search_->out_, search_->first_ + index_of(i, first), count, got.data());
-        block.accept_zero += own.measure(estimate(i, first, count), got, count, search_->encoding_, lenient);
-        const Moments sum = own.add_to(band[first / kRun], count);
+        block.accept_zero += run.measure(estimate(i, first, count), got, count, search_->encoding_, lenient);
+        const Moments sum = run.add_to(band[first / kRun], count);
         block.rows[i].add(sum);
         for (int64_t j = 0; sum.squares > strange_output * strange_output && j < count; ++j) {
-          if (own.squares[j] > strange_output * strange_output)
+          if (run.squares[j] > strange_output * strange_output)
             block.outputs.add(
-                {std::sqrt(own.squares[j]) / strange_output, own.squares[j], index_of(i, first + j)});
+                {std::sqrt(run.squares[j]) / strange_output, run.squares[j], index_of(i, first + j)});
         }
       }
     }
@@ -183,13 +183,15 @@ SuspectSearch::SuspectSearch(const Tensor& out, int64_t index, const Encoding& e
       first_(index * height_ * width_),
       all_(std::make_shared<Summary>(height_, width_)) {}
 
-void SuspectSearch::join(const Block& block) {
-  const Summary& own = *block.summary_;
-  for (size_t i = 0; i < own.rows.size(); ++i) all_->rows[own.region.rows[i]].add(own.rows[i]);
-  for (size_t j = 0; j < own.columns.size(); ++j) all_->columns[own.region.columns[j]].add(own.columns[j]);
-  all_->outputs.add(own.outputs);
-  all_->tiles.add(own.tiles);
-  all_->accept_zero += own.accept_zero;
+void SuspectSearch::Block::join() const {
+  const Summary& block = *summary_;
+  Summary& all = *search_->all_;
+  for (size_t i = 0; i < block.rows.size(); ++i) all.rows[block.region.rows[i]].add(block.rows[i]);
+  for (size_t j = 0; j < block.columns.size(); ++j)
+    all.columns[block.region.columns[j]].add(block.columns[j]);
+  all.outputs.add(block.outputs);
+  all.tiles.add(block.tiles);
+  all.accept_zero += block.accept_zero;
 }
 
 Suspects SuspectSearch::finish(const Hardness& hardness) const {
@@ -230,7 +232,7 @@ Suspects SuspectSearch::run(const Replayable& matrix) {
       matrix.estimate(wave[i].summary_->region,
                       [&](const Estimator& estimate) { wave[i].take_all(estimate); });
     });
-    for (const Block& block : wave) join(block);
+    for (const Block& block : wave) block.join();
   }
   return finish();
 }

@@ -1,11 +1,11 @@
-#include "references/sharp/limits.h"
+#include "references/check/limits.h"
 
 #include <map>
 #include <numeric>
 
 #include "framework/interruption.h"
 #include "framework/parallel.h"
-#include "references/sharp/excess.h"
+#include "references/check/excess.h"
 
 namespace fpconform {
 namespace {

@@ -1,4 +1,4 @@
-#include "references/sharp/orders.h"
+#include "references/replay/orders.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include <random>
 
 #include "framework/tensor.h"
-#include "references/sharp/replayable.h"
+#include "references/replay/replayable.h"
 
 namespace fpconform {
 namespace {

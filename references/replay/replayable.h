@@ -7,9 +7,9 @@
 #include <memory>
 #include <vector>
 
-#include "framework/verdict.h"
+#include "references/check/region.h"
 #include "references/numerics/vectors.h"
-#include "references/sharp/replay_errors.h"
+#include "references/replay/replay_errors.h"
 
 namespace fpconform {
 
@@ -17,7 +17,7 @@ namespace fpconform {
 inline constexpr int kWholeReplays = 32;
 inline constexpr int kReplays = kWholeReplays + 4;
 
-// Of one output. One whose exact value is not finite takes no part in the tests.
+// What the sharp tests know of one output. If its exact value is not finite, it takes no part in them.
 struct Truth {
   double exact = 0;
   double norm = 0;            // sqrt(exact^2 + sum of term^2), the measure of its error
@@ -27,7 +27,7 @@ struct Truth {
   bool may_overflow = false;  // on the way, though the result is in range
 };
 
-// The same of a run of outputs, as far as choosing suspects needs it.
+// Estimates hold as much of the truths of a run of outputs as it takes to choose suspects.
 struct Estimates {
   Run<double> exact;
   Run<double> norm;
@@ -41,7 +41,7 @@ struct Estimates {
   }
 };
 
-// Of at most kRun outputs in row i of a region, from its column `first` on.
+// An estimator covers at most kRun outputs in row i of a region, from its column `first` on.
 using Estimator = std::function<const Estimates&(int64_t i, int64_t first, int64_t count)>;
 
 // Hands `use` an estimator for truths that are all at hand, in rows of `width`.
@@ -57,15 +57,7 @@ inline void use_as_estimates(const std::vector<Truth>& truths, int64_t width,
 // The slack of an f32 sum, as a share of its norm.
 double f32_slack(int64_t terms);
 
-// Some rows against some columns. Each list is in rising order.
-struct Region {
-  std::vector<int64_t> rows;
-  std::vector<int64_t> columns;
-
-  size_t size() const { return rows.size() * columns.size(); }
-};
-
-// The outputs of a region, row by row.
+// A replayer computes the outputs of a region as a right kernel might. They are numbered row by row.
 class Replayer {
  public:
   virtual ~Replayer() = default;
@@ -90,9 +82,11 @@ class Replayable {
   // Good enough to choose suspects by, and quick on many outputs.
   virtual void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const = 0;
   virtual std::unique_ptr<Replayer> replayer(const Region& region) const = 0;
-  // Of one replay, in terms of a scalar model.
+  // Returns the cost of one replay, in terms that a scalar model adds up.
   virtual double cost(int64_t rows, int64_t columns) const = 0;
-  virtual std::vector<Element> describe(int64_t row, int64_t column) const = 0;
 };
+
+// Returns one matrix of the output, or null for one that cannot be replayed.
+using ReplayableMatrices = std::function<std::unique_ptr<Replayable>(int64_t index)>;
 
 }  // namespace fpconform

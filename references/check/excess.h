@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "references/numerics/rounding.h"
-#include "references/sharp/replayable.h"
+#include "references/replay/replayable.h"
 
 namespace fpconform {
 

@@ -1,13 +1,14 @@
-#include "references/sharp/sharp.h"
+#include "references/check/sharp.h"
 
 #include <fmt/format.h>
 
 #include <numeric>
 
 #include "framework/parallel.h"
+#include "references/check/best_way.h"
+#include "references/check/excess.h"
+#include "references/check/limits.h"
 #include "references/numerics/portable_math.h"
-#include "references/sharp/excess.h"
-#include "references/sharp/limits.h"
 
 namespace fpconform {
 namespace {
@@ -28,11 +29,10 @@ constexpr int64_t kShortestSide = 4;
 // An output that is off by this share of its norm must not pass without a replay.
 constexpr double kGrossExcess = 0.25;
 constexpr int kFirstReplays = 2;
-// Diagnosis tries many explanations, and gives one up that is this far over a limit after twice the first
-// replays.
+// Hasty tests give up on a group that is this far over a limit after twice the first replays.
 constexpr double kHopelessShare = 8;
 
-// One from each of `count` equal stretches, at a place that falls in step with no tile.
+// Chooses one from each of `count` equal stretches, at a place that falls in step with no tile.
 std::vector<int64_t> spread_over(const std::vector<int64_t>& all, int64_t count) {
   std::vector<int64_t> chosen;
   for (int64_t i = 0; i < count; ++i) {
@@ -78,13 +78,14 @@ std::vector<double> replayed_sizes(const Replayable& matrix, const Region& regio
     const int64_t first = part * kLinesAtOnce;
     const std::vector some(all.begin() + first,
                            all.begin() + std::min(first + kLinesAtOnce, std::ssize(all)));
-    const Region own = of_rows ? Region{some, region.columns} : Region{region.rows, some};
-    const std::unique_ptr<Replayer> replayer = matrix.replayer(own);
+    const Region some_lines = of_rows ? Region{some, region.columns} : Region{region.rows, some};
+    const std::unique_ptr<Replayer> replayer = matrix.replayer(some_lines);
     const std::vector<double> errors = replayer->replay(0).totals;
     for (size_t i = 0; i < errors.size(); ++i) {
       const double share = errors[i] / replayer->truths[i].norm;
       if (std::isfinite(share))
-        sizes[first + (of_rows ? i / own.columns.size() : i % own.columns.size())] += share * share;
+        sizes[first + (of_rows ? i / some_lines.columns.size() : i % some_lines.columns.size())] +=
+            share * share;
     }
   });
   for (double& size : sizes) size = std::sqrt(size / length);
@@ -130,19 +131,22 @@ bool wants_strength(const SharpOutcome& so_far, int64_t index) {
   return std::isinf(so_far.strength.caught_error()) && index < 3;
 }
 
+struct TestedOutput {
+  const Tensor& tensor;
+  Encoding encoding;
+  bool is_hasty = false;
+};
+
+// The sharp tests of one matrix.
 class MatrixTests {
  public:
-  MatrixTests(const Replayable& matrix, const Output& out, int64_t index, const Encoding& encoding)
+  MatrixTests(const Replayable& matrix, const TestedOutput& out, int64_t index)
       : matrix_(matrix),
         out_(out.tensor),
-        is_for_diagnosis_(out.needs_only_first_wrong),
+        is_hasty_(out.is_hasty),
         index_(index),
-        encoding_(encoding) {
-    whole_.rows.resize(static_cast<size_t>(out_.spec().rows()));
-    whole_.columns.resize(static_cast<size_t>(out_.spec().columns()));
-    std::iota(whole_.rows.begin(), whole_.rows.end(), 0);
-    std::iota(whole_.columns.begin(), whole_.columns.end(), 0);
-  }
+        encoding_(out.encoding),
+        whole_{rows_between(0, out_.spec().rows()), rows_between(0, out_.spec().columns())} {}
 
   // Less is better: how many outputs are left out, and then how far off the others are.
   std::pair<int64_t, double> misfit() const {
@@ -152,11 +156,12 @@ class MatrixTests {
 
   SuspectSearch start_suspect_search() const { return search_like(first_sample()); }
 
-  void run(SharpOutcome& outcome, const std::optional<Suspects>& found_early) const {
+  // `filled` is the search for suspects, if the proof has filled it in.
+  void run(SharpOutcome& outcome, const SuspectSearch* filled) const {
     std::optional<Group> sample;
     const auto first = [&]() -> Group& { return sample ? *sample : sample.emplace(first_sample()); };
-    if (is_for_diagnosis_ && convicts(first(), "", whole_, outcome)) return;
-    Suspects suspects = found_early ? *found_early : search_like(first()).run(matrix_);
+    if (is_hasty_ && convicts(first(), "", whole_, outcome)) return;
+    Suspects suspects = filled != nullptr ? filled->finish() : search_like(first()).run(matrix_);
     // A row must not hide behind others that are harder for the unit.
     const Usual& usual = suspects.source->usual();
     if (usual.size > usual.unseen / 2 || suspects.left_out > 0)
@@ -211,7 +216,7 @@ class MatrixTests {
     };
     const auto hardness_of = [&](const Region& region, Lines lines) {
       const double cost = matrix_.cost(std::ssize(region.rows), std::ssize(region.columns));
-      if (is_for_diagnosis_ || cost * static_cast<double>(out_.spec().matrices()) > kCostOfHardness)
+      if (is_hasty_ || cost * static_cast<double>(out_.spec().matrices()) > kCostOfHardness)
         return std::vector<double>();
       std::vector<double> sizes = replayed_sizes(matrix_, region, lines);
       for (double& size : sizes) size /= usual_size;
@@ -244,7 +249,7 @@ class MatrixTests {
     GroupTest& test = group.test;
     while (test.measure().share > 1) {
       const bool is_hopeless =
-          is_for_diagnosis_ && test.replays() > kFirstReplays && test.measure().share > kHopelessShare;
+          is_hasty_ && test.replays() > kFirstReplays && test.measure().share > kHopelessShare;
       if (test.replays() == kReplays || is_hopeless) {
         outcome.share = test.measure().share;
         outcome.failure = failure_of(group, kind, named);
@@ -275,7 +280,7 @@ class MatrixTests {
     Verdict verdict{.findings = {{symptoms, 1}}};
     verdict.mismatches.push_back({element_of(out_, index_of(row, column)),
                                   accept_between(truth.exact - lost, truth.exact + lost, encoding_), symptoms,
-                                  truth.exact, lost, matrix_.describe(row, column)});
+                                  truth.exact, lost});
     const std::string& name = out_.spec().name;
     verdict.where = {fmt::format("{} {}; {} {}", name, range_text("row", named.rows), name,
                                  range_text("column", named.columns))};
@@ -301,14 +306,14 @@ class MatrixTests {
 
   const Replayable& matrix_;
   const Tensor& out_;
-  bool is_for_diagnosis_;
+  bool is_hasty_;
   int64_t index_;
   Encoding encoding_;
   Region whole_;
 };
 
-SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const Encoding& encoding,
-                      std::span<const std::optional<Suspects>> found_early) {
+SharpOutcome test_matrices(const ReplayableMatrices& replays, const TestedOutput& out,
+                           const std::map<int64_t, SuspectSearch>& filled) {
   const TensorSpec& spec = out.tensor.spec();
   SharpOutcome outcome;
   for (int64_t first = 0; first < spec.matrices() && !outcome.failure.failed();) {
@@ -318,90 +323,109 @@ SharpOutcome test_way(const ReplayableMatrices& way, const Output& out, const En
     std::vector each(static_cast<size_t>(count),
                      SharpOutcome{.strength = outcome.strength, .share = outcome.share});
     in_parallel(count, [&](int64_t i) {
-      const std::unique_ptr<Replayable> matrix = way(first + i);
+      const std::unique_ptr<Replayable> matrix = replays(first + i);
+      const auto search = filled.find(first + i);
       each[i].accept_zero = {spec.rows() * spec.columns()};
       if (matrix)
-        MatrixTests(*matrix, out, first + i, encoding)
-            .run(each[i], found_early.empty() ? std::nullopt : found_early[first + i]);
+        MatrixTests(*matrix, out, first + i).run(each[i], search == filled.end() ? nullptr : &search->second);
     });
-    for (SharpOutcome& own : each) {
+    for (SharpOutcome& next : each) {
       if (outcome.failure.failed()) break;
-      own.left_out += outcome.left_out;
-      own.largest_left_out = std::max(own.largest_left_out, outcome.largest_left_out);
-      outcome.accept_zero.push_back(own.accept_zero.front());
-      own.accept_zero = std::move(outcome.accept_zero);
-      outcome = std::move(own);
+      next.left_out += outcome.left_out;
+      next.largest_left_out = std::max(next.largest_left_out, outcome.largest_left_out);
+      outcome.accept_zero.push_back(next.accept_zero.front());
+      next.accept_zero = std::move(outcome.accept_zero);
+      outcome = std::move(next);
     }
     first += count;
   }
   return outcome;
 }
 
-// The best first. A way that overflows where the kernel did not would pass for want of outputs to test.
-std::vector<const ReplayableMatrices*> ways_that_fit(std::span<const ReplayableMatrices> ways,
-                                                     const Output& out, const Encoding& encoding) {
-  if (ways.size() == 1) return {ways.data()};
+// Returns the replays that fit a sample of the outputs, the best first. One that overflows where the kernel
+// did not would pass for want of outputs to test.
+std::vector<const ReplayableMatrices*> replays_that_fit(std::span<const ReplayableMatrices> all,
+                                                        const TestedOutput& out) {
+  if (all.size() == 1) return {all.data()};
   std::vector<std::pair<std::pair<int64_t, double>, const ReplayableMatrices*>> ranked;
-  for (const ReplayableMatrices& way : ways) {
-    const std::unique_ptr<Replayable> matrix = way(0);
-    ranked.emplace_back(matrix ? MatrixTests(*matrix, out, 0, encoding).misfit() : std::pair{INT64_MAX, 0.0},
-                        &way);
+  for (const ReplayableMatrices& replays : all) {
+    const std::unique_ptr<Replayable> matrix = replays(0);
+    ranked.emplace_back(matrix ? MatrixTests(*matrix, out, 0).misfit() : std::pair{INT64_MAX, 0.0}, &replays);
   }
   std::ranges::sort(ranked);
   std::vector<const ReplayableMatrices*> fitting;
-  for (const auto& [misfit, way] : ranked) {
-    if (misfit.first == ranked.front().first.first) fitting.push_back(way);
+  for (const auto& [misfit, replays] : ranked) {
+    if (misfit.first == ranked.front().first.first) fitting.push_back(replays);
   }
   return fitting;
 }
 
-}  // namespace
-
-bool wants_sharp_tests(const Verdict& proven, const Output& out, const Declaration& declaration) {
-  const bool are_on =
-      declaration.sums == SumCheck::bounded || (declaration.sharpens_if_weak && proven.is_weak());
-  return are_on && !proven.failed() && out.expectations == nullptr &&
-         proven.strength.pinned < proven.strength.outputs;
-}
-
-SuspectSearch start_suspect_search(const Replayable& matrix, const Output& out, int64_t index,
-                                   const Encoding& encoding) {
-  return MatrixTests(matrix, out, index, encoding).start_suspect_search();
-}
-
-void add_sharp_tests(std::span<const ReplayableMatrices> ways, const Output& out, const Encoding& encoding,
-                     Verdict& verdict, std::span<const std::optional<Suspects>> found_early) {
-  std::optional<SharpOutcome> best;
-  for (const ReplayableMatrices* way : ways_that_fit(ways, out, encoding)) {
-    SharpOutcome outcome = test_way(*way, out, encoding, found_early);
-    const bool passes = !outcome.failure.failed();
-    if (passes || !best) best = std::move(outcome);
-    if (passes) break;
+Verdict with_outcome(Verdict verdict, const SharpOutcome& outcome) {
+  verdict.sharp_share = outcome.share;
+  if (outcome.failure.failed()) {
+    verdict.add(outcome.failure);
+    return verdict;
   }
-  if (!best) return;
-  verdict.sharp_share = best->share;
-  if (best->failure.failed()) return verdict.add(best->failure);
-
   Strength& strength = verdict.strength;
-  strength.caught_above = std::min(strength.caught_above, best->strength.caught_above);
-  strength.caught_below = std::min(strength.caught_below, best->strength.caught_below);
-  if (std::isfinite(best->strength.caught_below)) {
-    const std::vector<int64_t>& counts = best->accept_zero;
+  strength.caught_above = std::min(strength.caught_above, outcome.strength.caught_above);
+  strength.caught_below = std::min(strength.caught_below, outcome.strength.caught_below);
+  if (std::isfinite(outcome.strength.caught_below)) {
+    const std::vector<int64_t>& counts = outcome.accept_zero;
     strength.accept_zero =
         std::min(strength.accept_zero, std::accumulate(counts.begin(), counts.end(), int64_t{0}));
     for (int64_t index = 0; index < std::ssize(counts); ++index)
       verdict.limit_accept_zero(index, counts[index]);
   }
-  if (best->largest_left_out > kGrossExcess) {
+  if (outcome.largest_left_out > kGrossExcess) {
     verdict.why_weak =
         "the unit loses so much in so many outputs that not all that are far off were replayed";
-  } else if (best->left_out > 0) {
+  } else if (outcome.left_out > 0) {
     verdict.notes.push_back(
         fmt::format("this data is hard for the unit in places: the strangest outputs and groups were "
                     "replayed and are right, and "
                     "{} lesser ones were not replayed",
-                    best->left_out));
+                    outcome.left_out));
   }
+  return verdict;
+}
+
+Verdict test_output(const Verdict& proven, std::span<const ReplayableMatrices> all, const TestedOutput& out,
+                    const std::map<int64_t, SuspectSearch>& filled) {
+  const std::vector<const ReplayableMatrices*> fitting = replays_that_fit(all, out);
+  if (fitting.empty()) return proven;
+  return best_way(fitting.size(),
+                  [&](size_t way) { return with_outcome(proven, test_matrices(*fitting[way], out, filled)); })
+      .verdict;
+}
+
+}  // namespace
+
+const std::vector<ReplayableMatrices>& SharpTests::replays() {
+  return replays_ ? *replays_ : replays_.emplace(reference_.replays());
+}
+
+void SharpTests::start_search(int64_t matrix) {
+  if (searches_.contains(matrix)) return;
+  const std::unique_ptr<Replayable> replayable = replays().front()(matrix);
+  searches_.emplace(matrix,
+                    MatrixTests(*replayable, {got_, reference_.encoding}, matrix).start_suspect_search());
+}
+
+Verdict SharpTests::run(const Verdict& proven) {
+  const TensorSpec& spec = got_.spec();
+  if (reference_.rows == spec.rows())
+    return test_output(proven, replays(), {got_, reference_.encoding, is_hasty_}, searches_);
+
+  // The reference sees the rows of all of the tensor's matrices as one matrix.
+  Tensor rows({spec.name, spec.format, {reference_.rows, reference_.columns}});
+  std::ranges::copy(got_.bytes(), rows.bytes().begin());
+  Verdict verdict = test_output(proven, replays(), {rows, reference_.encoding, is_hasty_}, searches_);
+  if (!verdict.failed()) return verdict;
+  for (Mismatch& example : verdict.mismatches)
+    example.got = element_of(got_, index_of(example.got, rows.spec().shape));
+  verdict.where = {fmt::format("with the rows of all {}s numbered in turn: {}", reference_.matrix_noun,
+                               join(verdict.where, "; "))};
+  return verdict;
 }
 
 }  // namespace fpconform
