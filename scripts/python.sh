@@ -50,7 +50,8 @@ test_python() {
   make_venv "$venv"
   package=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/fpconform
   rm -rf "$package" "$venv/program"
-  "$venv/bin/python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall -C wheel.cmake=false .
+  "$venv/bin/python" -m pip install --quiet --no-build-isolation --no-deps --force-reinstall -C wheel.cmake=false \
+    -C wheel.platlib=true .
   cp "$build"/python/_core.*.so "$package"
   cmake --install "$build" --prefix "$venv/program" --component program >/dev/null
   mv "$venv"/program/lib*/fpconform "$package/native"
