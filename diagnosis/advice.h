@@ -1,63 +1,71 @@
 #pragma once
 
-// Presets and keys of a declaration under which failed outputs would be right.
+// Finds the presets and the keys of a declaration under which failed outputs would be right.
 
 #include "diagnosis/plausibility.h"
 
 namespace fpconform {
 
 inline constexpr std::string_view kSearchForAdvice = "the search for advice";
+// The search for advice leaves the rest of a failure's budget to the steps after it.
+inline constexpr double kShareOfAdvice = 0.7;
 
 // A setting under which the outputs pass.
 struct Advice {
   KeyValue setting;
-  double looseness;  // the binary logarithm of the relative error that its verdict would catch
-  std::optional<double> sharp_share;  // nothing if no sharp test ran
+  double looseness;  // It is the binary logarithm of the relative error that would be caught.
+  std::optional<double> sharp_share;  // The errors take this much of the sharp tests' limits, if those ran.
   bool is_weak;
+  bool is_plausible = false;  // Some failure has errors like those of the setting, and no weak verdict.
 
-  // True if the declaration is probably still too tight, and other data would fail it.
+  // Returns true if the declaration is probably still too tight, and other data would fail it.
   bool passes_barely() const;
 };
 
-// What fits the operands and the device, the most likely first.
-Properties declarations_to_try(const Problem& problem, const Outputs& outputs, const Declaration& declared,
-                               std::string_view target);
+// The plausible advice for one finding, and what it says about the cause.
+struct Advisory {
+  Declaration declared;
+  std::vector<Advice> advice;   // It is ranked, with the tightest first.
+  Explanations causes;          // They go by size, and stand behind the best advice.
+  bool decides_sizes = false;   // The advice has passed the sharp tests, which a last resort does not ask.
+  bool excuses_errors = false;  // One of its causes fits so well that no known mistake need be tried.
 
-// Those under which the outputs pass, in the same order. No more are judged once the budget has run out, or
-// once `enough` different declarations have passed.
-std::vector<Advice> declarations_that_pass(const Properties& candidates, const Problem& problem,
-                                           Outputs& outputs, const Declaration& declared, Budget& budget,
+  // Returns true if its causes say more than the assessment, which has none or an unsupported one by size.
+  bool corrects(const Assessment& assessment) const;
+  // Returns the few settings that a reader needs. For a known mistake, more room for rounding is no advice.
+  Properties most_useful(const Assessment& assessment) const;
+};
+
+// Returns the settings that suit the operands and the device, the most likely first.
+Properties declarations_to_try(const Slice& slice, const Declaration& declared, std::string_view target);
+
+// Returns the candidates under which the outputs pass, in their order. No more are judged once the budget has
+// run out, or once `enough` different declarations have passed.
+std::vector<Advice> declarations_that_pass(const Properties& candidates, const Slice& slice,
+                                           const Declaration& declared, Budget& budget,
                                            int enough = INT32_MAX);
-
-// The tightest first, and those that pass only barely last.
-void rank_advice(std::vector<Advice>& advice);
 
 Properties settings_of(const std::vector<Advice>& advice);
 
-// The few that a reader needs, ranked: none that is much looser than the best, and one value of each key but
-// several accumulators and presets. Where `cause` is a known mistake, more room for rounding is no advice.
-Properties most_telling(std::vector<Advice> advice, const Cause& cause, const Declaration& declared);
+// Seeks advice for a failure that stands alone. No other can veto a setting, so it stops at the first few.
+Advisory advisory_for(Examination& failure, std::string_view target);
 
-// The advice on which several failures of one kernel agree.
+// Seeks the advice on which several failures of one kernel agree.
 class Poll {
  public:
   explicit Poll(std::string target) : target_(std::move(target)) {}
 
-  // Keeps the settings under which these outputs pass too. False if the budget did not reach to tell.
-  bool add(const Problem& problem, Outputs& outputs, const Declaration& declared, Budget& budget);
-  bool is_lost() const { return cases_ > 0 && agreed_.empty(); }
-  Properties advice(const Cause& cause) const;
+  // Keeps the settings under which this failure passes too. Returns false if the budget did not reach to
+  // tell.
+  bool add(Examination& failure);
+  bool is_lost() const { return voters_ > 0 && agreed_.empty(); }
+  Advisory outcome() const;
 
  private:
   std::string target_;
-  int cases_ = 0;
-  Declaration declared_;        // of the first failure
-  std::vector<Advice> agreed_;  // each with its mean looseness and share
-  // Those under which some failure has a verdict that is not weak, and errors that look like theirs.
-  Properties telling_;
+  int voters_ = 0;
+  Declaration declared_;        // It is that of the first failure.
+  std::vector<Advice> agreed_;  // Each has its mean looseness and share.
 };
-
-// What the errors are like, if the setting goes by their size alone.
-std::optional<Cause> cause_behind(const KeyValue& setting);
 
 }  // namespace fpconform

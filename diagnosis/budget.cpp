@@ -5,15 +5,18 @@
 #include <algorithm>
 #include <utility>
 
-#include "diagnosis/causes/causes.h"
+#include "diagnosis/causes/table.h"
+#include "diagnosis/slice.h"
 #include "framework/accumulator.h"
 #include "framework/device_units.h"
-#include "operations/operation.h"
+#include "framework/keys/quantizer.h"
+#include "references/grouped/grouped.h"
 #include "references/units/matrix_units.h"
 
 namespace fpconform {
 namespace {
 
+// A user waits a second for an explanation, and for large outputs twice as long as for a pass.
 constexpr double kFixedWork = 1e9;
 constexpr double kPassesOfWork = 2;
 
@@ -40,18 +43,28 @@ double count_of_inputs(const Problem& problem) {
   return static_cast<double>(count);
 }
 
-// The products behind one output. Those of attention are its keys.
+// Returns the number of products behind one output. For attention, it counts the keys.
 double terms_of_output(const Problem& problem, const Signature& signature) {
   const TensorSpec& last = signature.operands_of(problem).back()->spec();
   if (!signature.sums_along_k()) return static_cast<double>(last.rows());
   // A token's result may be the sum over several experts.
-  const Tensor* const experts = problem.find_input("experts");
-  const TensorSpec& out = *problem.find_output("out");
-  const int64_t sums = experts == nullptr ? 1 : experts->size() * out.columns() / out.size();
+  const int64_t sums = problem.find_input("experts") == nullptr ? 1 : slots_in_a_row(problem);
   return static_cast<double>(last.columns() * sums);
 }
 
-Costs costs_of_one_piece(const Problem& problem, const Declaration& declaration) {
+// Returns how many ways through its steps a fused quantizer may take, each of which a failing verdict tries.
+// It is 0 for other operations.
+int fused_ways(const Problem& problem, const Declaration& declaration) {
+  if (!causes::is_fused(problem)) return 0;
+  if (problem.input("x").format().bits() != 16) return 1;
+  const bool has_open_sum =
+      problem.find_input("residual") != nullptr && declaration.quantizer->residual_sum == ResidualSum::any;
+  const size_t roundings =
+      declaration.quantizer->fused_roundings == FusedRoundings::any ? kNames<FusedRoundings>.size() - 1 : 1;
+  return static_cast<int>(roundings * (has_open_sum ? kNames<ResidualSum>.size() - 1 : 1));
+}
+
+Costs costs_of_undivided(const Problem& problem, const Declaration& declaration) {
   const Operation& operation = find_operation(problem.op);
   const auto outputs = static_cast<double>(problem.find_output("out")->size());
   if (!operation.uses_accumulator) {
@@ -88,16 +101,14 @@ bool is_slow_to_model(const Accumulator& accumulator) {
 
 Costs costs_of(const Problem& problem, const Declaration& declaration) {
   Costs all;
-  if (ForEachSubproblem* const pieces = find_operation(problem.op).subproblems) {
-    pieces(problem, [&](const Subproblem& piece) {
-      const Costs own = costs_of_one_piece(piece.problem, declaration);
-      all = {std::max(all.refuting, own.refuting), all.proof + own.proof, all.slow_proof + own.slow_proof,
-             all.sharp + own.sharp, all.examining + own.examining};
-      return true;
-    });
-  }
-  if (all.proof == 0) all = costs_of_one_piece(problem, declaration);
-  // Most explanations copy the problem to change it.
+  for_each_subproblem(problem, [&](const Subproblem& each) {
+    const Costs more = costs_of_undivided(each.problem, declaration);
+    all = {std::max(all.refuting, more.refuting), all.proof + more.proof, all.slow_proof + more.slow_proof,
+           all.sharp + more.sharp, all.examining + more.examining};
+    return true;
+  });
+  if (all.proof == 0) all = costs_of_undivided(problem, declaration);
+  // Most tests of a mistake copy the problem to change it.
   all.refuting += count_of_inputs(problem) * kWorkOfCopiedInput;
   return all;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 // The work that may go into explaining one failure. Work is estimated from shapes and counted, never timed,
-// so a report is the same on every machine. One unit is about a nanosecond of one core.
+// so a report is the same on every machine. It is counted in nanoseconds of one core, roughly.
 
 #include <optional>
 #include <string>
@@ -12,13 +12,16 @@
 
 namespace fpconform {
 
-// The work of the things that diagnosis does with one problem.
+// The kernel's own work is not known, so a launch and its verdict count as a millisecond beside their sizes.
+inline constexpr double kWorkOfLaunch = 1e6;
+
+// The work of each thing that diagnosis does with one problem.
 struct Costs {
-  double refuting = 0;    // a verdict that ends at one of its first outputs
-  double proof = 0;       // one that holds every output to its proven bound
-  double slow_proof = 0;  // the same output by output, as when only some count, or the bounds are wide
-  double sharp = 0;       // the sharp tests after that, if they fail; they pass in half of it
-  double examining = 0;   // a verdict that keeps each output's expectation, and the measuring of the errors
+  double refuting = 0;    // A verdict ends at one of its first outputs.
+  double proof = 0;       // A verdict holds every output to its proven bound.
+  double slow_proof = 0;  // It does so output by output, as when some are ignored or the bounds are wide.
+  double sharp = 0;       // The sharp tests fail. They pass in half of this.
+  double examining = 0;   // Each output's expectation is kept, and the errors are measured.
 
   double of_pass() const { return proof + (sharp / 2); }
 };
@@ -27,10 +30,11 @@ Costs costs_of(const Problem& problem, const Declaration& declaration);
 
 class Budget {
  public:
-  // That of one failure: a fixed amount, and a few times the work of a pass.
+  // A failure gets a fixed amount, and twice the work of a pass.
   explicit Budget(const Costs& of_failed_problem);
 
-  // While it lives, only a part of what is left can be spent. `task` names what a report says was cut short.
+  // While a share lives, only a fraction of what is left can be spent. `task` names what a report says was
+  // cut short.
   class Share {
    public:
     Share(Budget& budget, double fraction, std::string_view task = "");
@@ -48,15 +52,16 @@ class Budget {
   // Takes the work if that much is left. After one refusal it refuses all until the innermost share ends, so
   // that a cheap and unlikely guess does not take the turn of a likely one.
   bool spend(double work);
-  // For work that is done whatever is left.
+  // Counts work that is done whatever is left.
   void charge(double work) { spent_ += work; }
 
   double left() const { return total_ - reserve_ - spent_; }
+  double unspent() const { return total_ - spent_; }  // It includes what the shares hold back.
   double spent() const { return spent_; }
   double total() const { return total_; }
   bool is_closed() const { return is_closed_; }
 
-  // The verdict, unless the budget refuses it. One that runs to the end may overdraw the budget.
+  // Returns the verdict, unless the budget refuses it. One that runs to the end may overdraw the budget.
   std::optional<Verdict> verdict_on(const Problem& problem, const Outputs& outputs,
                                     const Declaration& declaration, const CheckOptions& options,
                                     const Costs& costs);

@@ -6,76 +6,87 @@
 namespace fpconform {
 namespace {
 
-// For each cause, the failures of one operation and its formats that it fits, of those with enough wrong
-// outputs.
-struct Votes {
-  std::map<std::string, int64_t> by_cause;
+// Lost precision looks like a specific mistake on some data: a plain factor, or some dropped terms. So such a
+// mistake overrules the causes that go by size only with half as many votes again, and a margin besides. The
+// margin keeps a run with few failures from deciding so.
+constexpr double kMajority = 1.5;
+constexpr double kMarginOfVotes = 8;
 
-  int64_t most_for(bool (*is_of_kind)(std::string_view id)) const {
-    int64_t most = 0;
-    for (const auto& [id, count] : by_cause) most = is_of_kind(id) ? std::max(most, count) : most;
-    return most;
+// The votes among the failures of one operation and its formats.
+struct Votes {
+  std::map<CauseId, double> by_cause;
+  double most_by_size = 0;
+  double most_specific = 0;
+
+  void add(CauseId cause) {
+    const double count = ++by_cause[cause];
+    if (cause.has(kBySize)) most_by_size = std::max(most_by_size, count);
+    if (!cause.has(kBySize | kFlexible)) most_specific = std::max(most_specific, count);
+  }
+  bool overrule(CauseId cause) const {
+    if (most_specific > (kMajority * most_by_size) + kMarginOfVotes) return cause.has(kBySize);
+    return cause.has(kFlexible) && most_by_size > 0;
   }
 };
 
-bool is_telling(std::string_view id) { return !goes_by_size(id) && !is_general(id); }
-
-std::string formats_of(const Suspect& suspect) {
-  const std::string& id = suspect.result->id;
-  return id.substr(0, id.find('/', id.find('/') + 1));
+// Returns the first two parts of a case's id, such as "matmul/e4m3-e4m3-bf16".
+std::string_view formats_of(const Ballot& ballot) {
+  return ballot.case_id.substr(0, ballot.case_id.find('/', ballot.case_id.find('/') + 1));
 }
 
-// A few wrong outputs fit some explanation by chance, small errors fit some wider bound, and lost precision
-// can look like wrong weights. None is named against what the other failures show.
-void drop_chance_fits(std::vector<Suspect>& suspects) {
-  std::set<std::string> well_founded;
-  std::map<std::string, Votes> votes;
-  for (const Suspect& each : suspects) {
-    if (each.wrong < Errors::kLeastErring) continue;
-    Votes& own = votes[formats_of(each)];
-    for (const Cause& cause : each.fitting) {
-      well_founded.insert(cause.id);
-      ++own.by_cause[cause.id];
+// A few wrong outputs fit some mistake by chance, small errors fit some wider bound, and lost precision can
+// look like wrong weights. None of these is named against what the well supported failures show.
+void drop_chance_fits(std::span<const Ballot> ballots) {
+  std::set<CauseId> well_supported;
+  std::map<std::string_view, Votes> votes;
+  for (const Ballot& ballot : ballots) {
+    if (ballot.assessment->support < kLeastWrongOutputs) continue;
+    Votes& of_formats = votes[formats_of(ballot)];
+    for (const Explanation& each : ballot.assessment->fitting) {
+      well_supported.insert(each.cause);
+      of_formats.add(each.cause);
     }
   }
-  for (Suspect& each : suspects) {
-    const auto found = votes.find(formats_of(each));
-    if (found == votes.end()) continue;
-    const Votes& own = found->second;
-    const int64_t by_size = own.most_for(goes_by_size);
-    // Lost precision is a plain factor on some data, so a few failures are no majority.
-    const bool has_structure = 2 * own.most_for(is_telling) > (3 * by_size) + 16;
-    std::erase_if(each.fitting, [&](const Cause& cause) {
-      if (goes_by_size(cause.id) && has_structure) return true;
-      if (is_general(cause.id) && !has_structure && by_size > 0) return true;
-      return each.wrong > 0 && !well_founded.contains(cause.id);
+  for (const Ballot& ballot : ballots) {
+    const auto found = votes.find(formats_of(ballot));
+    if (found == votes.end() || ballot.assessment->support == 0) continue;
+    std::erase_if(ballot.assessment->fitting, [&](const Explanation& each) {
+      return found->second.overrule(each.cause) || !well_supported.contains(each.cause);
     });
   }
 }
 
+// Of causes that fit the same failures, this drops those that say less than another.
+void keep_most_specific(Explanations& tied) {
+  if (tied.size() > 1) std::erase_if(tied, [](const Explanation& each) { return each.cause.has(kYields); });
+  if (std::ranges::any_of(tied, [](const Explanation& each) { return each.share.has_value(); }))
+    std::erase_if(tied, [](const Explanation& each) { return each.cause.has(kBySize); });
+  std::ranges::sort(tied, std::less(), &Explanation::cause);
+}
+
 }  // namespace
 
-// Each failure goes to the explanation that fits the most.
-void assign_causes(std::vector<Suspect>& suspects) {
-  drop_chance_fits(suspects);
+// This is a greedy set cover. The cause that fits the most open failures takes them, along with any cause
+// that fits exactly the same ones.
+void settle_causes(std::span<const Ballot> ballots) {
+  drop_chance_fits(ballots);
+  std::vector<Assessment*> open;
+  std::ranges::transform(ballots, std::back_inserter(open), &Ballot::assessment);
   for (;;) {
-    std::map<std::string, std::vector<Suspect*>> explained;
-    for (Suspect& suspect : suspects) {
-      if (!suspect.result->cause.id.empty()) continue;
-      for (const Cause& cause : suspect.fitting) explained[cause.id].push_back(&suspect);
+    std::map<CauseId, std::set<Assessment*>> explained;
+    for (Assessment* assessment : open) {
+      for (const Explanation& each : assessment->fitting) explained[each.cause].insert(assessment);
     }
-    if (explained.empty()) break;
-    const auto& best =
+    if (explained.empty()) return;
+    const std::set<Assessment*>& most =
         std::ranges::max_element(explained, {}, [](const auto& each) { return each.second.size(); })->second;
-    for (Suspect* suspect : best) {
-      std::erase_if(suspect->fitting, [&](const Cause& cause) { return explained[cause.id] != best; });
-      std::ranges::sort(suspect->fitting, {}, &Cause::id);
-      suspect->result->cause = sole_cause(suspect->fitting);
-      if (suspect->result->cause.facts.empty()) suspect->result->cause.facts = suspect->facts;
+    std::erase_if(explained, [&](const auto& each) { return each.second != most; });
+    for (Assessment* assessment : most) {
+      std::erase_if(assessment->fitting,
+                    [&](const Explanation& each) { return !explained.contains(each.cause); });
+      keep_most_specific(assessment->fitting);
     }
-  }
-  for (const Suspect& suspect : suspects) {
-    if (suspect.result->cause.id.empty()) suspect.result->cause = suspect.unexplained;
+    std::erase_if(open, [&](Assessment* each) { return most.contains(each); });
   }
 }
 

@@ -1,23 +1,19 @@
 #pragma once
 
-// One failure may fit an explanation by chance, so the failures of a run decide together.
+// One failure may fit a cause by chance, so the failures of a run decide together.
 
-#include "cases/case.h"
-#include "diagnosis/causes/causes.h"
+#include <span>
+
+#include "diagnosis/causes/explanation.h"
 
 namespace fpconform {
 
-struct Suspect {
-  Result* result;
-  const Case* test;
-  std::vector<Cause> fitting;
-  std::vector<std::string> facts;
-  Cause unexplained = sole_cause({});  // with those facts, and the best partial account
-  int64_t wrong = 0;                   // outputs, in the part that was measured
-  std::optional<Budget> budget;        // from when its problem is first made
+struct Ballot {
+  std::string_view case_id;
+  Assessment* assessment;
 };
 
-// Gives each suspect's result its cause.
-void assign_causes(std::vector<Suspect>& suspects);
+// Narrows each assessment's fitting causes to those that explain the most failures.
+void settle_causes(std::span<const Ballot> ballots);
 
 }  // namespace fpconform

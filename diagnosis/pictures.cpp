@@ -10,11 +10,12 @@
 namespace fpconform {
 namespace {
 
-constexpr int64_t kMostCells = 64;  // along each side
+// A map has at most this many cells along each side, so that it fits a terminal.
+constexpr int64_t kMostCells = 64;
 // The tiles of matrix instructions and the lanes of a wave divide these.
 constexpr int64_t kTileRows = 32;
 constexpr int64_t kTileColumns = 64;
-constexpr int64_t kCodes = 256;
+constexpr int64_t kCodes = 256;  // Only formats of one byte get a map of their codes.
 
 struct Tally {
   int64_t outputs = 0;
@@ -58,12 +59,12 @@ std::vector<std::string> rows_of(const Tallies& cells, int64_t columns) {
   return rows;
 }
 
-// A power of two, so that cells line up with tiles.
+// Returns the side of a cell. It is a power of two, so that cells line up with tiles.
 int64_t step_for(int64_t extent) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(ceil_div(extent, kMostCells))));
 }
 
-// The whole tensor and, where that blurs single outputs, all of its tiles laid on one another.
+// Draws the whole tensor and, where that blurs single outputs, all of its tiles laid on one another.
 void add_maps(const WrongOutputs& marks, std::vector<Grid>& grids) {
   const TensorSpec& spec = marks.spec;
   const int64_t size = spec.size();
@@ -131,7 +132,7 @@ Tallies by_summed_code(const Problem& problem, const TensorRole& role, const Wro
   return by_code;
 }
 
-// Empty if it is not known which outputs depend on which of its elements.
+// Returns no tallies if it is not known which outputs depend on which of its elements.
 Tallies by_input_code(const Problem& problem, const Tensor& input, const WrongOutputs& marks) {
   const TensorSpec& out = marks.spec;
   const Signature& signature = find_operation(problem.op).signature;

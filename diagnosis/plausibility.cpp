@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "diagnosis/parts.h"
 #include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "framework/error.h"
@@ -47,7 +46,7 @@ bool takes(const Accumulator& accumulator, OperandKind operands) {
 
 bool can_take_probabilities(const Problem& problem, const Format& probabilities) {
   if (probabilities.bits() >= 16) return true;
-  // They meet the values in the unit that has multiplied the queries by the keys.
+  // The probabilities meet the values in the unit that has multiplied the queries by the keys.
   return operand_kind(problem) == OperandKind::fp8_attention &&
          &find_operation(problem.op).signature.operands_of(problem).back()->format() == &probabilities;
 }
@@ -61,7 +60,7 @@ std::vector<const Tensor*> scales_in(const Problem& problem) {
   return scales;
 }
 
-// True if rounding the operands to this format changes none of them.
+// Returns true if rounding the operands to this format changes none of them.
 bool holds_operands(const Format& format, const Problem& problem) {
   return scales_in(problem).empty() &&
          std::ranges::all_of(find_operation(problem.op).signature.operands_of(problem),
@@ -80,7 +79,7 @@ std::string_view device_of(const Declaration& declared, std::string_view target)
   return declared.device.empty() ? target : declared.device;
 }
 
-// Who declares a GPU's unit for outputs in the processor's memory has copied them there.
+// A user who declares a GPU's unit for outputs in the processor's memory has copied them there.
 bool ran_on_processor(const Declaration& declared, std::string_view target) {
   return device_of(declared, target) == kProcessor && !is_matrix_unit(*declared.accumulator);
 }
@@ -88,18 +87,18 @@ bool ran_on_processor(const Declaration& declared, std::string_view target) {
 bool is_on_device(const Accumulator& unit, OperandKind operands, const Declaration& declared,
                   std::string_view target) {
   const std::string_view device = device_of(declared, target);
-  const std::optional<Accumulator> own = device_unit(device, operands);
+  const std::optional<Accumulator> native = device_unit(device, operands);
   // A narrow unit that is declared tells the device too, since no device has two.
-  if (!own)
+  if (!native)
     return !is_narrow_unit(unit) || !is_narrow_unit(*declared.accumulator) ||
            unit.name == declared.accumulator->name;
   // One wide unit stands for all those of its device, and only their bits tell them apart.
   if (declared.sums == SumCheck::bit_exact && !is_narrow_unit(unit)) return true;
-  return unit.name == own->name ||
-         unit.name == device_unit(device, OperandKind::sixteen_bit).value_or(*own).name;
+  return unit.name == native->name ||
+         unit.name == device_unit(device, OperandKind::sixteen_bit).value_or(*native).name;
 }
 
-// The declaration that demands the bits of its unit's model, if there is one for this problem.
+// Returns the declaration that demands the bits of its unit's model, if there is one for this problem.
 std::optional<Declaration> modelled(Declaration declaration, const Problem& problem) {
   const Operation& operation = find_operation(problem.op);
   const auto is_float = [](const Tensor* each) {
@@ -123,34 +122,43 @@ bool errs_unlike_model(const Failure& failure, const Declaration& unit) {
   constexpr double kLeastCorrelation = 0.2;
   // Smaller errors of the model drown in the output's rounding, and their absence shows nothing.
   constexpr double kLeastVisibleShare = 0.3;
-  Part corner{failure.problem};
-  for (const auto& [axis, count] : {std::pair{AxisKind::batch, 1}, {AxisKind::m, 32}, {AxisKind::n, 64}}) {
-    if (extent_of(corner.problem, axis) <= count) continue;
-    if (std::optional<Part> smaller = slice(corner, axis, 0, count)) corner = *std::move(smaller);
-  }
+  // The model is slow, and two thousand outputs measure a correlation to within 0.05.
+  Slice corner = crop({failure.problem}, {{AxisKind::batch, 1}, {AxisKind::m, 32}, {AxisKind::n, 64}});
   corner.problem.outputs.front().format = &kF32;
-  if (!failure.budget().spend(costs_of(corner.problem, unit).slow_proof * 2)) return false;
+  if (!failure.budget.spend(costs_of(corner.problem, unit).slow_proof * 2)) return false;
   const Tensor model = output(compute_on_model(corner.problem, unit), "out").tensor;
   double count = 0;
   double along = 0;
-  double own_squares = 0;
+  double error_squares = 0;
   double model_squares = 0;
   for (int64_t i = 0; i < model.size(); ++i) {
-    const int64_t index = index_in(failure.out().spec(), position_in(model.spec(), i));
+    const int64_t index = index_in(failure.out.spec(), position_in(model.spec(), i));
     // The bound takes the scales out, so that each output counts alike.
     const Expectation& due = failure.expected[index];
-    const double own = (failure.out().value(index) - due.exact) / due.bound;
+    const double error = (failure.out.value(index) - due.exact) / due.bound;
     const double modelled_error = (model.value(i) - due.exact) / due.bound;
-    if (!std::isfinite(own + modelled_error)) continue;
+    if (!std::isfinite(error + modelled_error)) continue;
     ++count;
-    along += own * modelled_error;
-    own_squares += own * own;
+    along += error * modelled_error;
+    error_squares += error * error;
     model_squares += modelled_error * modelled_error;
   }
-  if (count < kLeastOutputsCompared || model_squares < kLeastVisibleShare * kLeastVisibleShare * own_squares)
+  if (count < kLeastOutputsCompared ||
+      model_squares < kLeastVisibleShare * kLeastVisibleShare * error_squares)
     return false;
   // The margin is two standard deviations.
-  return (along / std::sqrt(own_squares * model_squares)) + (2 / std::sqrt(count)) < kLeastCorrelation;
+  return (along / std::sqrt(error_squares * model_squares)) + (2 / std::sqrt(count)) < kLeastCorrelation;
+}
+
+// Returns those keys of the setting, or of its preset, that change the declaration.
+std::vector<std::string> keys_changed_by(const KeyValue& setting, const Declaration& declared) {
+  std::vector<std::string> keys;
+  const Properties before = without_idle_keys(declared).entries();
+  for (const KeyValue& each :
+       setting.first == "like" ? find_preset(setting.second).keys : Properties{setting}) {
+    if (without_idle_keys(with_setting(declared, each)).entries() != before) keys.push_back(each.first);
+  }
+  return keys;
 }
 
 }  // namespace
@@ -160,16 +168,6 @@ Declaration without_idle_keys(Declaration declaration) {
       contains(std::array{ScaleOrder::a_first, ScaleOrder::b_first}, declaration.matmul->scale_order))
     declaration.matmul->scale_order = ScaleOrder::product;
   return declaration;
-}
-
-std::vector<std::string> keys_changed_by(const KeyValue& setting, const Declaration& declared) {
-  std::vector<std::string> keys;
-  const Properties before = without_idle_keys(declared).entries();
-  for (const KeyValue& each :
-       setting.first == "like" ? find_preset(setting.second).keys : Properties{setting}) {
-    if (without_idle_keys(with_setting(declared, each)).entries() != before) keys.push_back(each.first);
-  }
-  return keys;
 }
 
 bool only_widens(const KeyValue& setting, const Declaration& declared) {
@@ -235,31 +233,49 @@ bool names_other_unit(const KeyValue& setting, const Declaration& declared) {
          (is_narrow_unit(unit) || only_widens(setting, declared));
 }
 
+void Plausibility::keep_matching_unit(Properties& candidates) {
+  // A slice that is right has the bits of any unit that is exact enough.
+  if (declared_.sums == SumCheck::bit_exact || failure_.narrowest_failing() != failure_.narrow()) return;
+  const auto matching = std::ranges::find_if(candidates, [&](const KeyValue& each) {
+    return each.first == "accumulator" && names_other_unit(each, declared_) && has_bits_of(each);
+  });
+  if (matching == candidates.end()) return;
+  const Accumulator unit = *with_setting(declared_, *matching).accumulator;
+  std::erase_if(candidates, [&](const KeyValue& each) {
+    const Accumulator other = *with_setting(declared_, each).accumulator;
+    return other.name != unit.name || other.promote_every != unit.promote_every;
+  });
+}
+
 bool Plausibility::has_bits_of(const KeyValue& setting) {
-  const std::optional<Declaration> other = modelled(with_setting(declared_, setting), smallest_.problem);
+  const Failure* const narrow = failure_.narrow();
+  if (narrow == nullptr) return false;
+  const std::optional<Declaration> other = modelled(with_setting(declared_, setting), narrow->problem);
   if (!other) return false;
   const auto [known, is_new] = has_bits_.try_emplace(other->entries());
   if (!is_new) return known->second;
-  const std::optional<Verdict> verdict = smallest_.budget().verdict_on(
-      smallest_.problem, smallest_.outputs, *other, smallest_.options, smallest_.costs);
+  const std::optional<Verdict> verdict = narrow->budget.verdict_on(
+      narrow->problem, narrow->outputs, *other, {.stops_at_first_wrong = true}, narrow->costs);
   known->second = verdict && !verdict->failed() && !verdict->is_weak();
   return known->second;
 }
 
 bool Plausibility::errors_look_like(const KeyValue& setting) {
-  if (!find_operation(measured_.problem.op).uses_accumulator || declared_.sums == SumCheck::bit_exact)
+  if (!find_operation(failure_.whole.problem.op).uses_accumulator || declared_.sums == SumCheck::bit_exact)
     return true;
+  const Failure* const wide = failure_.wide();
+  if (wide == nullptr) return true;
   // A NaN that a narrower format excuses is excused along with any other value.
-  if (measured_.verdict.shows(Symptom::unexpected_nan)) return setting.second == "any";
+  if (wide->verdict.shows(Symptom::unexpected_nan)) return setting.second == "any";
   if (!names_other_unit(setting, declared_)) return true;
   // Outputs may have been copied from a GPU, and then only the very bits of its unit show that.
   if (ran_on_processor(declared_, target_))
-    return smallest_.out().size() >= kLeastOutputsCompared && has_bits_of(setting);
-  const std::optional<Declaration> other = modelled(with_setting(declared_, setting), measured_.problem);
+    return failure_.narrow()->out.size() >= kLeastOutputsCompared && has_bits_of(setting);
+  const std::optional<Declaration> other = modelled(with_setting(declared_, setting), wide->problem);
   if (!other || !is_narrow_unit(*other->accumulator) || other->accumulator->rounding != Rounding::toward_zero)
     return true;
   const auto [known, is_new] = errs_unlike_.try_emplace(other->entries());
-  if (is_new) known->second = errs_unlike_model(measured_, *other);
+  if (is_new) known->second = errs_unlike_model(*wide, *other);
   return !known->second;
 }
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "diagnosis/own_outputs.h"
+#include "diagnosis/diagnosis.h"
 #include "framework/accumulator.h"
 #include "operations/operation.h"
 #include "references/matmul/matmul.h"
@@ -99,7 +99,7 @@ TEST_F(Captures, ARightH100ResultFailsAsFp32AndTheFailureNamesItsUnit) {
   Capture capture(data("captures/h100-e4m3-f32.safetensors"));
   Result result{.verdict = judge(capture.problem, capture.outputs, {})};
   EXPECT_GT(result.verdict.wrong, 1000);
-  explain_outputs(std::move(capture.problem), std::move(capture.outputs), {}, result);
+  full_diagnostics().explain(std::move(capture.problem), std::move(capture.outputs), {}, result);
   EXPECT_THAT(result.passes_with,
               testing::Contains(testing::Pair("accumulator", testing::StartsWith("hopper-fp8"))));
 }

@@ -14,10 +14,9 @@ TEST(Matmul, AFailureNamesTheAccumulatorsThatWouldPass) {
   add_values(problem, "b", kE4m3, {1, 2}, {1, 1});
   problem.add_out({&kF32}, {1, 1});
   const auto passing = [&](double out) {
-    Outputs outputs{output_with_values(problem.outputs[0], {out})};
+    const Slice whole{problem, {output_with_values(problem.outputs[0], {out})}};
     Budget budget(costs_of(problem, {}));
-    return settings_of(
-        declarations_that_pass(declarations_to_try(problem, outputs, {}, ""), problem, outputs, {}, budget));
+    return settings_of(declarations_that_pass(declarations_to_try(whole, {}, ""), whole, {}, budget));
   };
   EXPECT_THAT(passing(256), testing::Contains(testing::Pair("accumulator", "hopper-fp8")));
   EXPECT_THAT(passing(256), testing::Not(testing::Contains(testing::Pair("accumulator", "cdna3"))));

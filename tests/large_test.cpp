@@ -2,7 +2,7 @@
 
 #include "backends/cpu/backend.h"
 #include "cases/values.h"
-#include "diagnosis/own_outputs.h"
+#include "diagnosis/diagnosis.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
 #include "fpconform/kernel.h"
@@ -65,7 +65,7 @@ TEST(LargeCases, OneLaunchStillFindsAnUnwrittenOutput) {
 
 Result explained(Problem problem, Outputs outputs) {
   Result result{.verdict = judge(problem, outputs, {})};
-  explain_outputs(std::move(problem), std::move(outputs), {}, result);
+  full_diagnostics().explain(std::move(problem), std::move(outputs), {}, result);
   return result;
 }
 

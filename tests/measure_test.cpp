@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "diagnosis/causes/table.h"
 #include "diagnosis/diagnosis.h"
 #include "engine/run/selection.h"
 #include "framework/accumulator.h"
@@ -57,6 +58,44 @@ double value_at(const Tensor& tensor, int64_t row, int64_t column) {
 }
 
 constexpr const char* kOrdinary = "matmul/e4m3-e4m3-f32/row/random/40x48x512";
+
+TEST(Causes, EachHasOneRowAndStandsInTheManual) {
+  const std::string manual = read_file(SOURCE_FOLDER "/docs/diagnosis.md");
+  for (const CauseRow& row : causes::kTable) {
+    EXPECT_EQ(std::ranges::count(causes::kTable, row.id, &CauseRow::id), 1) << row.id;
+    EXPECT_NE(manual.find("`" + std::string(row.id) + "`"), std::string::npos) << row.id;
+  }
+}
+
+TEST(Causes, AClampIsFoundFarBelowTheFormatsLimit) {
+  const Cause cause = cause_after(kOrdinary, [](const Tensor& right, int64_t i, int64_t j) {
+    return std::min(value_at(right, i, j), 0.0);
+  });
+  EXPECT_EQ(cause.id, "clamps-early") << cause.text;
+}
+
+TEST(Causes, OneWrongScaleShowsWhatItsMaximumMissed) {
+  const auto cause_if_missed = [](int64_t column) {
+    Problem problem{.op = "quantize", .attributes = {{"block", "1x4"}, {"scale_rule", "amax"}}};
+    std::vector<double> values{1, -7, 3, 2, 2, 3, 5, 1};
+    problem.add_out({&kE4m3}, {2, 4});
+    problem.add_output("scale", kF32, {2, 1});
+    Problem seen = problem;
+    values[4 + column] = 0;
+    add_values(seen, "x", kF32, {2, 4}, values);
+    values[4 + column] = 11;
+    add_values(problem, "x", kF32, {2, 4}, values);
+    return cause_for(problem, compute(seen)).text;
+  };
+  EXPECT_EQ(cause_if_missed(3), "the maximum for a scale misses the last 1 of its block's 4 columns");
+  EXPECT_EQ(cause_if_missed(0), "a scale comes from an element that is not its block's largest");
+}
+
+TEST(Causes, OnlyALoopThatEndsEarlyDropsATail) {
+  EXPECT_EQ(cause_without(kOrdinary, "a", [](int64_t k) { return k == 511; }).id, "k-tail-dropped");
+  EXPECT_EQ(cause_without(kOrdinary, "a", [](int64_t k) { return k >= 475; }).text,
+            "K positions 475 to 511 of 512 are dropped");
+}
 
 TEST(Measure, AFactorIsNamedWithItsNumberAndNotBlamedOnTheAccumulator) {
   for (const char* accumulator : {"fp32", "hopper-fp8:128"}) {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "diagnosis/causes/causes.h"
+#include "diagnosis/causes/search.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
 #include "framework/error.h"
@@ -23,9 +23,10 @@ std::optional<Sample> Prober::first_that_runs(const std::vector<std::string>& pa
 }
 
 std::string behaviour(const Sample& sample, const std::string& right) {
-  const Declaration open;
-  Failure failure(sample.problem, sample.outputs, open);
-  return failure.verdict.failed() ? sole_cause(causes_of(failure)).text : right;
+  const Slice whole{sample.problem, sample.outputs};
+  Budget budget(costs_of(whole.problem, {}));
+  Failure failure(whole, {}, budget);
+  return failure.verdict.failed() ? Assessment{causes_of(failure)}.for_report().text : right;
 }
 
 Prober::Prober(const BackendInfo& backend, Executor& executor)

@@ -1,4 +1,4 @@
-// Explanations for conversions.
+// The known mistakes of conversions, which look at too few of the bits that they drop.
 
 #include <fmt/format.h>
 
@@ -6,11 +6,12 @@
 
 #include "diagnosis/causes/edits.h"
 
-namespace fpconform {
-namespace {
+namespace fpconform::causes {
 
-Explanation low_bits_ignored(const Failure& failure) {
-  for (int bits = kF32.fraction_bits - 1; bits > failure.out().format().fraction_bits + 1; --bits) {
+bool is_convert(const Problem& problem) { return problem.op == "convert"; }
+
+Match low_bits_ignored(const Failure& failure) {
+  for (int bits = kF32.fraction_bits - 1; bits > failure.out.format().fraction_bits + 1; --bits) {
     const auto shortened = [&](double exact) {
       return exact == 0 ? exact
                         : std::trunc(exact / power_of_two(leading_bit(exact) - bits)) *
@@ -23,10 +24,11 @@ Explanation low_bits_ignored(const Failure& failure) {
 }
 
 // A directed rounding asks whether any dropped bit is set, and a short mask misses some.
-Explanation high_bits_ignored(const Failure& failure) {
+Match high_bits_ignored(const Failure& failure) {
   const Encoding asked = failure.problem.out_encoding();
   if (is_nearest(asked.rounding)) return std::nullopt;
-  for (int unseen = 1; unseen <= 8; ++unseen) {
+  constexpr int kMostUnseen = 8;  // A mask that is wrong by more than a byte is no slip.
+  for (int unseen = 1; unseen <= kMostUnseen; ++unseen) {
     const auto rounding = [&](double exact) {
       const bool seems_exact = std::isnormal(exact) &&
                                leading_bit(exact) - lowest_bit(exact) <= asked.format->fraction_bits + unseen;
@@ -39,15 +41,4 @@ Explanation high_bits_ignored(const Failure& failure) {
   return std::nullopt;
 }
 
-}  // namespace
-
-std::span<const Explainer> explainers_of_convert(const Problem& problem) {
-  static constexpr std::array<Explainer, 2> kExplainers{{
-      {"low-bits-ignored", low_bits_ignored},
-      {"high-bits-ignored", high_bits_ignored},
-  }};
-  if (problem.op != "convert") return {};
-  return kExplainers;
-}
-
-}  // namespace fpconform
+}  // namespace fpconform::causes

@@ -7,7 +7,7 @@
 namespace fpconform {
 namespace {
 
-// The tensors on which the edit fits. All are blamed together only if none does alone.
+// Returns the tensors on which the edit fits. All are blamed together only if none does alone.
 std::optional<std::string> fitting(const Failure& failure, Names names, const Edit& edit) {
   std::erase_if(names, [&](const std::string& name) { return failure.problem.find_input(name) == nullptr; });
   Names alone = names;
@@ -18,6 +18,32 @@ std::optional<std::string> fitting(const Failure& failure, Names names, const Ed
 }
 
 }  // namespace
+
+bool fits_edit(const Failure& failure, const Names& names, const Edit& edit) {
+  int64_t edited = 0;
+  for (const Tensor& input : failure.problem.inputs)
+    edited += contains(names, input.spec().name) ? input.size() : 0;
+  if (edited == 0 || failure.fits_any_nan() ||
+      !failure.budget.spend(kWorkOfEditedElement * static_cast<double>(edited)))
+    return false;
+  Problem other = failure.problem;
+  bool changed = false;
+  for (Tensor& input : other.inputs) {
+    if (!contains(names, input.spec().name)) continue;
+    edit(input);
+    const Tensor& old = failure.problem.input(input.spec().name);
+    changed = changed || &old.format() != &input.format() || !std::ranges::equal(old.bytes(), input.bytes());
+  }
+  return changed && failure.is_right_for(other);
+}
+
+std::vector<int64_t> early_ends(int64_t extent) {
+  std::vector<int64_t> ends{extent - 1};
+  for (int64_t tile = 2; tile <= std::max(extent, kLargestTile); tile *= 2) {
+    if (const int64_t end = extent / tile * tile; end < ends.back()) ends.push_back(end);
+  }
+  return ends;
+}
 
 Tensor relabelled(const Tensor& tensor, const Format& format) {
   Tensor other({tensor.spec().name, &format, tensor.spec().shape});
@@ -46,8 +72,7 @@ Edit moving(size_t from_end, const std::function<int64_t(int64_t)>& source) {
   };
 }
 
-Explanation first_fitting(const Failure& failure, const Names& names,
-                          const std::vector<std::pair<std::string, Edit>>& edits) {
+Match first_fitting(const Failure& failure, const Names& names, const Variants& edits) {
   for (const auto& [text, edit] : edits) {
     if (const std::optional<std::string> name = fitting(failure, names, edit))
       return fmt::format(fmt::runtime(text), *name);
@@ -55,14 +80,14 @@ Explanation first_fitting(const Failure& failure, const Names& names,
   return std::nullopt;
 }
 
-Explanation slipped(const Failure& failure, const Names& names, size_t from_end, std::string_view axis) {
+Match slipped(const Failure& failure, const Names& names, size_t from_end, std::string_view axis) {
   int64_t extent = 1;
   for (const Tensor& input : failure.problem.inputs) {
     const Shape& shape = input.spec().shape;
     if (contains(names, input.spec().name) && from_end < shape.size())
       extent = std::max(extent, shape[shape.size() - 1 - from_end]);
   }
-  std::vector<std::pair<std::string, Edit>> edits;
+  Variants edits;
   for (const Slip& slip : slips_within(extent))
     edits.emplace_back(fmt::format("{} i of {{}} is read from {} {}", axis, axis, slip.text),
                        moving(from_end, slip.source));

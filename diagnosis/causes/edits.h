@@ -1,20 +1,24 @@
 #pragma once
 
-// Changes to the inputs or the values of a problem, from which explanations are built.
+// Changes to the inputs or the values of a problem, from which the tests of known mistakes are built.
 
 #include <cmath>
 
-#include "diagnosis/causes/causes.h"
+#include "diagnosis/causes/failure.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
 
 using Names = std::vector<std::string>;
 using Edit = std::function<void(Tensor& tensor)>;
+// Each variant of a mistake is a sentence, with {} for the tensor, and an edit.
+using Variants = std::vector<std::pair<std::string, Edit>>;
 
+// This is the work of decoding, changing and rounding one element.
 inline constexpr double kWorkOfEditedElement = 15;
 
-// The new values are kept in f32, unless the tensor's own format holds them all.
+// Replaces each element by value(tensor, index). The values are kept in f32, unless the tensor's own format
+// holds them all.
 template <class ValueAt>
 Edit with_values(ValueAt value) {
   return [=](Tensor& tensor) {
@@ -37,38 +41,30 @@ Edit mapping(Change change) {
   return with_values([=](const Tensor& old, int64_t i) { return change(old.value(i)); });
 }
 
-// True if the edit changes one of the named inputs, and the outputs are then right.
-inline bool fits_edit(const Failure& failure, const Names& names, const Edit& edit) {
-  int64_t edited = 0;
-  for (const Tensor& input : failure.problem.inputs)
-    edited += contains(names, input.spec().name) ? input.size() : 0;
-  if (edited == 0 || failure.fits_any_nan() ||
-      !failure.budget().spend(kWorkOfEditedElement * static_cast<double>(edited)))
-    return false;
-  Problem other = failure.problem;
-  bool changed = false;
-  for (Tensor& input : other.inputs) {
-    if (!contains(names, input.spec().name)) continue;
-    edit(input);
-    const Tensor& old = failure.problem.input(input.spec().name);
-    changed = changed || &old.format() != &input.format() || !std::ranges::equal(old.bytes(), input.bytes());
-  }
-  return changed && failure.is_right_for(other);
+inline Edit filled_with(double value) {
+  return mapping([=](double) { return value; });
 }
 
-// The first of the edits that fits one of the tensors, or all together. Its text has {} for the tensor.
-Explanation first_fitting(const Failure& failure, const Names& names,
-                          const std::vector<std::pair<std::string, Edit>>& edits);
+// Returns true if the edit changes one of the named inputs, and the outputs are then right.
+bool fits_edit(const Failure& failure, const Names& names, const Edit& edit);
 
+// Returns the sentence of the first variant that fits one of the tensors, or all of them together.
+Match first_fitting(const Failure& failure, const Names& names, const Variants& edits);
+
+// Returns where a loop may end too early: one position short, or with its last whole tile. The fits find any
+// other range that is lost.
+std::vector<int64_t> early_ends(int64_t extent);
+
+// Returns the same codes, taken as another format.
 Tensor relabelled(const Tensor& tensor, const Format& format);
 
-// Each element is read from another place along one axis, counted from the last. A place outside stays.
+// Reads each element from another place along one axis, counted from the last. A place outside stays.
 Edit moving(size_t from_end, const std::function<int64_t(int64_t)>& source);
 
-// One of the tensors, or all together, is read with a wrong index along one axis.
-Explanation slipped(const Failure& failure, const Names& names, size_t from_end, std::string_view axis);
+// Tries each of the usual wrong indices along one axis, counted from the last.
+Match slipped(const Failure& failure, const Names& names, size_t from_end, std::string_view axis);
 
-// True if each output is the right rounding of the changed value.
+// Returns true if each output is the right rounding of the changed value.
 template <class Change>
 bool fits_with(const Failure& failure, Change change) {
   const Encoding encoding = failure.problem.out_encoding();

@@ -1,4 +1,4 @@
-// Explanations for elementwise functions.
+// The known mistakes of elementwise functions.
 
 #include <fmt/format.h>
 
@@ -6,10 +6,11 @@
 #include "framework/keys/elementwise.h"
 #include "references/elementwise/elementwise.h"
 
-namespace fpconform {
-namespace {
+namespace fpconform::causes {
 
-Explanation other_function(const Failure& failure) {
+bool is_elementwise(const Problem& problem) { return contains(kNames<Function>, problem.op); }
+
+Match other_function(const Failure& failure) {
   Problem other = failure.problem;
   for (const char* name : kNames<Function>) {
     other.op = name;
@@ -20,7 +21,7 @@ Explanation other_function(const Failure& failure) {
   return std::nullopt;
 }
 
-Explanation product_rounded(const Failure& failure) {
+Match product_rounded(const Failure& failure) {
   if (failure.problem.op != "fma") return std::nullopt;
   for (const Overflow overflow : {Overflow::saturate, Overflow::nonfinite}) {
     Problem other{.op = "add", .attributes = failure.problem.attributes, .outputs = failure.problem.outputs};
@@ -37,7 +38,7 @@ Explanation product_rounded(const Failure& failure) {
   return std::nullopt;
 }
 
-Explanation narrow_intermediate(const Failure& failure) {
+Match narrow_intermediate(const Failure& failure) {
   Declaration other = failure.declaration;
   other.elementwise->function_ulps = 1;
   for (const Format* format : {&kF16, &kBf16}) {
@@ -48,16 +49,4 @@ Explanation narrow_intermediate(const Failure& failure) {
   return std::nullopt;
 }
 
-}  // namespace
-
-std::span<const Explainer> explainers_of_elementwise(const Problem& problem) {
-  static constexpr std::array<Explainer, 3> kExplainers{{
-      {"other-function", other_function},
-      {"product-rounded", product_rounded},
-      {"narrow-intermediate", narrow_intermediate, Turn::last_resort},
-  }};
-  if (!contains(kNames<Function>, problem.op)) return {};
-  return kExplainers;
-}
-
-}  // namespace fpconform
+}  // namespace fpconform::causes

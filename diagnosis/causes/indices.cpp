@@ -1,4 +1,4 @@
-// Explanations for problems whose index tensors say where things lie: groups, experts and pages.
+// The known mistakes in problems whose index tensors say where things lie: groups, experts and pages.
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include "operations/operation.h"
 #include "references/attention/paged.h"
 
-namespace fpconform {
+namespace fpconform::causes {
 namespace {
 
 template <class Change>
@@ -18,88 +18,14 @@ Edit renumbering(const Change& change) {
   };
 }
 
-int64_t count_nans(const Tensor& tensor) {
-  int64_t count = 0;
-  for (int64_t i = 0; tensor.format().has_nan() && i < tensor.size(); ++i)
-    count += tensor.format().is_nan(tensor.code(i)) ? 1 : 0;
-  return count;
-}
-
-Explanation reads_outside(const Failure& failure) {
-  for (int64_t i = 0; i < failure.out().size(); ++i) {
-    if (failure.is_wrong(i) && !std::isnan(failure.out().value(i))) return std::nullopt;
+bool holds_nan(const Tensor& tensor) {
+  for (int64_t i = 0; tensor.format().has_nan() && i < tensor.size(); ++i) {
+    if (tensor.format().is_nan(tensor.code(i))) return true;
   }
-  const std::optional<Subproblem> piece = worst_piece(failure);
-  if (!piece ||
-      std::ranges::any_of(piece->problem.inputs, [](const Tensor& own) { return count_nans(own) > 0; }))
-    return std::nullopt;
-  Names holders;
-  for (const Tensor& input : failure.problem.inputs) {
-    if (count_nans(input) > 0) holders.push_back(input.spec().name);
-  }
-  if (holders.empty()) return std::nullopt;
-  return fmt::format(
-      "every wrong output is NaN, and there is NaN in {} only outside {}: padding, an unused slot or "
-      "another's data is read, and perhaps multiplied by 0",
-      join(holders, " and "), piece->name);
+  return false;
 }
 
-Explanation wrong_expert(const Failure& failure) {
-  if (!failure.signature().sums_along_k() || failure.problem.input("b").spec().matrices() == 1)
-    return std::nullopt;
-  for (const Names& names : {Names{"b", "scale_b", "zero_b", "offset_b"}, Names{"alpha"}, Names{"bias"}}) {
-    const size_t from_end = names.size() > 1 ? 2 : static_cast<size_t>(names[0] == "bias");
-    if (Explanation text = slipped(failure, names, from_end, "expert")) return text;
-    if (Explanation text = first_fitting(failure, names,
-                                         {{"the number of the expert is cut to 7 bits for {}",
-                                           moving(from_end, [](int64_t at) { return at % 128; })}}))
-      return text;
-  }
-  return std::nullopt;
-}
-
-// Rows that a changed offset leaves to no group would not be judged, so the last offset stays.
-Explanation wrong_group_bounds(const Failure& failure) {
-  if (failure.problem.find_input("offsets") == nullptr) return std::nullopt;
-  std::vector<std::pair<std::string, Edit>> edits;
-  const auto add = [&](std::string text, const std::function<int64_t(int64_t)>& change) {
-    edits.emplace_back(
-        std::move(text), renumbering([=](const std::vector<int64_t>& ends, int64_t i) {
-          return i + 1 == std::ssize(ends) ? ends[i] : std::clamp<int64_t>(change(ends[i]), 0, ends.back());
-        }));
-  };
-  for (const int64_t step : {-1, 1})
-    add(fmt::format("each of {{}} is off by {}", step), [=](int64_t end) { return end + step; });
-  for (int64_t tile = 4; tile <= 256; tile *= 2)
-    add(fmt::format("each tile of {} rows goes to the group of its first row, whatever {{}} says", tile),
-        [=](int64_t end) { return round_up(end, tile); });
-  return first_fitting(failure, {"offsets"}, edits);
-}
-
-Explanation empty_group(const Failure& failure) {
-  const Tensor* const ends = failure.problem.find_input("k_offsets");
-  if (ends == nullptr) return std::nullopt;
-  for (int64_t i = 0; i < failure.out().size(); ++i) {
-    const int64_t group = i / (failure.out().size() / ends->size());
-    if (failure.is_wrong(i) && ends->code(group) != (group == 0 ? 0 : ends->code(group - 1)))
-      return std::nullopt;
-  }
-  return "only the groups that have no K position are wrong: their sums must be 0";
-}
-
-Explanation wrong_routing(const Failure& failure) {
-  return first_fitting(
-      failure, {"routing_weights"},
-      {{"{} are not applied", mapping([](double) { return 1.0; })},
-       {"{} are applied twice", mapping([](double value) { return value * value; })},
-       {"each of a token's experts gets the first of its {}", moving(0, [](int64_t) { return 0; })},
-       {"a token's last expert is left out, as if the last of its {} were 0",
-        with_values([](const Tensor& old, int64_t i) {
-          return (i + 1) % old.spec().columns() == 0 ? 0 : old.value(i);
-        })}});
-}
-
-// The reference takes for granted that each page which it looks into exists.
+// This is fits_edit for paged attention, whose reference takes for granted that each page it reads exists.
 bool fits_paging(const Failure& failure, const std::string& name, const Edit& edit) {
   if (failure.problem.find_input(name) == nullptr || failure.problem.find_input("page_table") == nullptr)
     return false;
@@ -118,7 +44,79 @@ bool fits_paging(const Failure& failure, const std::string& name, const Edit& ed
   return fits_edit(failure, {name}, edit);
 }
 
-Explanation wrong_length(const Failure& failure) {
+}  // namespace
+
+Match reads_outside(const Failure& failure) {
+  if (!failure.each_wrong([&](int64_t i) { return std::isnan(failure.out.value(i)); })) return std::nullopt;
+  const std::optional<Slice> worst = worst_subproblem(failure);
+  if (!worst || std::ranges::any_of(worst->problem.inputs, holds_nan)) return std::nullopt;
+  Names holders;
+  for (const Tensor& input : failure.problem.inputs) {
+    if (holds_nan(input)) holders.push_back(input.spec().name);
+  }
+  if (holders.empty()) return std::nullopt;
+  return fmt::format(
+      "every wrong output is NaN, and there is NaN in {} only outside {}: padding, an unused slot or "
+      "another's data is read, and perhaps multiplied by 0",
+      join(holders, " and "), worst->place());
+}
+
+Match wrong_expert(const Failure& failure) {
+  if (!failure.signature().sums_along_k() || failure.problem.input("b").spec().matrices() == 1)
+    return std::nullopt;
+  for (const Names& names : {Names{"b", "scale_b", "zero_b", "offset_b"}, Names{"alpha"}, Names{"bias"}}) {
+    const size_t from_end = names.size() > 1 ? 2 : static_cast<size_t>(names[0] == "bias");
+    if (Match text = slipped(failure, names, from_end, "expert")) return text;
+    if (Match text = first_fitting(failure, names,
+                                   {{"the number of the expert is cut to 7 bits for {}",
+                                     moving(from_end, [](int64_t at) { return at % 128; })}}))
+      return text;
+  }
+  return std::nullopt;
+}
+
+// Rows that a changed offset leaves to no group would not be judged, so the last offset stays.
+Match wrong_group_bounds(const Failure& failure) {
+  if (failure.problem.find_input("offsets") == nullptr) return std::nullopt;
+  Variants edits;
+  const auto add = [&](std::string text, const std::function<int64_t(int64_t)>& change) {
+    edits.emplace_back(
+        std::move(text), renumbering([=](const std::vector<int64_t>& ends, int64_t i) {
+          return i + 1 == std::ssize(ends) ? ends[i] : std::clamp<int64_t>(change(ends[i]), 0, ends.back());
+        }));
+  };
+  for (const int64_t step : {-1, 1})
+    add(fmt::format("each of {{}} is off by {}", step), [=](int64_t end) { return end + step; });
+  for (int64_t tile = 4; tile <= 256; tile *= 2)
+    add(fmt::format("each tile of {} rows goes to the group of its first row, whatever {{}} says", tile),
+        [=](int64_t end) { return round_up(end, tile); });
+  return first_fitting(failure, {"offsets"}, edits);
+}
+
+Match empty_group(const Failure& failure) {
+  const Tensor* const ends = failure.problem.find_input("k_offsets");
+  if (ends == nullptr) return std::nullopt;
+  const auto is_of_empty_group = [&](int64_t i) {
+    const int64_t group = i / (failure.out.size() / ends->size());
+    return ends->code(group) == (group == 0 ? 0 : ends->code(group - 1));
+  };
+  if (!failure.each_wrong(is_of_empty_group)) return std::nullopt;
+  return "only the groups that have no K position are wrong: their sums must be 0";
+}
+
+Match wrong_routing(const Failure& failure) {
+  return first_fitting(
+      failure, {"routing_weights"},
+      {{"{} are not applied", filled_with(1)},
+       {"{} are applied twice", mapping([](double value) { return value * value; })},
+       {"each of a token's experts gets the first of its {}", moving(0, [](int64_t) { return 0; })},
+       {"a token's last expert is left out, as if the last of its {} were 0",
+        with_values([](const Tensor& old, int64_t i) {
+          return (i + 1) % old.spec().columns() == 0 ? 0 : old.value(i);
+        })}});
+}
+
+Match wrong_length(const Failure& failure) {
   if (failure.problem.find_input("lengths") == nullptr || failure.verdict.shows(Symptom::unexpected_nan))
     return std::nullopt;
   const int64_t page = failure.problem.input("k_cache").spec().shape[1];
@@ -139,7 +137,7 @@ Explanation wrong_length(const Failure& failure) {
   return std::nullopt;
 }
 
-Explanation wrong_page(const Failure& failure) {
+Match wrong_page(const Failure& failure) {
   const Tensor* const table = failure.problem.find_input("page_table");
   if (table == nullptr || failure.verdict.shows(Symptom::unexpected_nan)) return std::nullopt;
   const int64_t width = table->spec().columns();
@@ -152,10 +150,10 @@ Explanation wrong_page(const Failure& failure) {
     return "only a sequence's first page is read";
   return fits_paging(failure, "page_table", moving(1, [](int64_t) { return 0; }))
              ? "each sequence gets the pages of the first"
-             : Explanation();
+             : Match();
 }
 
-Explanation wrong_window(const Failure& failure) {
+Match wrong_window(const Failure& failure) {
   for (const auto& [text, step] : {std::pair{"the window is one key too long", 1},
                                    {"the window is one key too short", -1},
                                    {"the window is not applied", 1 << 30}}) {
@@ -167,14 +165,7 @@ Explanation wrong_window(const Failure& failure) {
   return std::nullopt;
 }
 
-Explanation option_dropped(const Failure& failure) {
-  if (fits_edit(failure, {"softcap"}, mapping([](double) { return 0.0; }))) return "softcap is not applied";
-  // With a sink of -Inf, a sequence without keys would have no right output.
-  return fits_edit(failure, {"sinks"}, mapping([](double) { return -1e4; })) ? "sinks are not applied"
-                                                                             : Explanation();
-}
-
-Explanation other_logarithm(const Failure& failure) {
+Match other_logarithm(const Failure& failure) {
   Declaration other = failure.declaration;
   other.attention->lse = other.attention->lse == LogSumExp::natural ? LogSumExp::base_2 : LogSumExp::natural;
   if (find_output(failure.outputs, "lse") == nullptr || !failure.is_right_under(other)) return std::nullopt;
@@ -182,23 +173,4 @@ Explanation other_logarithm(const Failure& failure) {
                      name_of(failure.declaration.attention->lse));
 }
 
-}  // namespace
-
-std::span<const Explainer> explainers_of_indices(const Problem& problem) {
-  static constexpr std::array<Explainer, 10> kExplainers{{
-      {"reads-outside", reads_outside},
-      {"wrong-expert", wrong_expert},
-      {"wrong-group-bounds", wrong_group_bounds},
-      {"empty-group", empty_group},
-      {"wrong-routing", wrong_routing},
-      {"wrong-length", wrong_length},
-      {"wrong-page", wrong_page},
-      {"wrong-window", wrong_window},
-      {"input-dropped", option_dropped},
-      {"other-logarithm", other_logarithm},
-  }};
-  return std::span(kExplainers)
-      .first(find_operation(problem.op).signature.has_indices() ? kExplainers.size() : 0);
-}
-
-}  // namespace fpconform
+}  // namespace fpconform::causes

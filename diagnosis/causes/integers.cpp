@@ -1,4 +1,4 @@
-// Explanations for operands that are integers.
+// The known mistakes with integer operands.
 
 #include <fmt/format.h>
 
@@ -7,16 +7,18 @@
 #include "references/integer_symptoms.h"
 #include "references/matmul/item.h"
 
-namespace fpconform {
+namespace fpconform::causes {
 namespace {
 
+// Returns true if a sample of the outputs has lost just what saturating each pair of products loses.
 bool fits_saturation(const Failure& failure, bool is_a_unsigned) {
   const Problem& problem = failure.problem;
-  const Tensor& out = failure.out();
+  const Tensor& out = failure.out;
   const Encoding encoding = problem.out_encoding();
   const int64_t n = out.spec().columns();
   const double gain = problem.scalar("alpha") * problem.scalar("scale_out");
-  const int64_t step = ceil_div(out.size() * problem.input("a").spec().columns(), 1 << 22);
+  constexpr int64_t kMostTerms = 1 << 22;  // A sample of this many takes some hundredths of a second.
+  const int64_t step = ceil_div(out.size() * problem.input("a").spec().columns(), kMostTerms);
   int64_t explained = 0;
   for (int64_t i = failure.options.likely_wrong % step; i < out.size(); i += step) {
     const StoredOperand a(problem, "a", i / n / out.spec().rows());
@@ -39,7 +41,15 @@ bool fits_saturation(const Failure& failure, bool is_a_unsigned) {
   return explained > 0;
 }
 
-Explanation int16_saturation(const Failure& failure) {
+}  // namespace
+
+bool has_integers(const Problem& problem) {
+  return problem.out_encoding().format->is_integer() ||
+         std::ranges::any_of(find_operation(problem.op).signature.operands_of(problem),
+                             [](const Tensor* each) { return each->format().is_integer(); });
+}
+
+Match int16_saturation(const Failure& failure) {
   const Signature& signature = failure.signature();
   const auto is_of_bytes = [](const Tensor* operand) {
     return operand->format().is_integer() && operand->format().bits() == 8;
@@ -51,23 +61,24 @@ Explanation int16_saturation(const Failure& failure) {
   return "the sum of each two products saturates at 16 bits, as in VPMADDUBSW on a processor without VNNI";
 }
 
-Explanation sums_through_f32(const Failure& failure) {
-  if (&failure.out().format() != &kI32) return std::nullopt;
-  for (int64_t i = 0; i < failure.out().size(); ++i) {
+Match sums_through_f32(const Failure& failure) {
+  if (&failure.out.format() != &kI32) return std::nullopt;
+  // Each addition in f32 loses up to 2^-24 of the sum, and the limit allows for a thousand of them.
+  const auto is_large_and_near = [&](int64_t i) {
     const double exact = failure.expected[i].exact;
-    if (failure.is_wrong(i) &&
-        (std::fabs(exact) < 0x1p24 || std::fabs(failure.out().value(i) - exact) > 0x1p-14 * std::fabs(exact)))
-      return std::nullopt;
-  }
+    return std::fabs(exact) >= 0x1p24 &&
+           std::fabs(failure.out.value(i) - exact) <= 0x1p-14 * std::fabs(exact);
+  };
+  if (!failure.each_wrong(is_large_and_near)) return std::nullopt;
   return "only sums above 2^24 are wrong, and by little: they pass through f32";
 }
 
-Explanation wrong_zero_point(const Failure& failure) {
+Match wrong_zero_point(const Failure& failure) {
   const Names names = failure.signature().names_of(Purpose::zero_point);
   const auto plus = [](double step) { return mapping([=](double value) { return value + step; }); };
-  if (Explanation text = first_fitting(
+  if (Match text = first_fitting(
           failure, names,
-          {{"{} is not applied", mapping([](double) { return 0.0; })},
+          {{"{} is not applied", filled_with(0)},
            {"{} is taken as 1 more, as if it were in GPTQ's first format", plus(1)},
            {"{} is taken as 1 less", plus(-1)},
            {"{} is taken as 1 less, as if it were not in GPTQ's first format",
@@ -75,45 +86,18 @@ Explanation wrong_zero_point(const Failure& failure) {
            {"{} has the wrong sign", mapping([](double value) { return -value; })},
            {"a 0 in {} is taken as 16", mapping([](double value) { return value == 0 ? 16 : value; })}}))
     return text;
-  const Explanation text = slipped(failure, names, 0, "block");
+  const Match text = slipped(failure, names, 0, "block");
   return text ? text : slipped(failure, names, 1, "row");
 }
 
-// The scales and the zero points of another group come together.
-Explanation wrong_group(const Failure& failure) {
-  const Names names{"scale_b", "zero_b", "offset_b"};
-  if (failure.problem.find_input("zero_b") == nullptr && failure.problem.find_input("offset_b") == nullptr)
-    return std::nullopt;
-  return fits_edit(failure, names, moving(0, [](int64_t) { return 0; }))
-             ? "each row of b has the scale and zero point of its first group"
-             : Explanation();
-}
-
-Explanation other_signedness(const Failure& failure) {
+Match other_signedness(const Failure& failure) {
   const Edit edit = [](Tensor& tensor) {
-    constexpr std::array kTwins{&kI8, &kU8, &kI4, &kU4};
-    const auto* const found = std::ranges::find(kTwins, &tensor.format());
-    if (found != kTwins.end()) tensor = relabelled(tensor, *kTwins[(found - kTwins.begin()) ^ 1]);
+    constexpr std::array kPairs{&kI8, &kU8, &kI4, &kU4};
+    const auto* const found = std::ranges::find(kPairs, &tensor.format());
+    if (found != kPairs.end()) tensor = relabelled(tensor, *kPairs[(found - kPairs.begin()) ^ 1]);
   };
   return first_fitting(failure, failure.signature().names_of(Purpose::operand),
                        {{"{} is read with signed and unsigned exchanged", edit}});
 }
 
-}  // namespace
-
-std::span<const Explainer> explainers_of_integers(const Problem& problem) {
-  static constexpr std::array<Explainer, 5> kExplainers{{
-      {"int16-saturation", int16_saturation},
-      {"sums-through-f32", sums_through_f32},
-      {"wrong-zero-point", wrong_zero_point, Turn::search},
-      {"wrong-scale", wrong_group},
-      {"other-signedness", other_signedness},
-  }};
-  const bool has_integers =
-      problem.out_encoding().format->is_integer() ||
-      std::ranges::any_of(find_operation(problem.op).signature.operands_of(problem),
-                          [](const Tensor* each) { return each->format().is_integer(); });
-  return std::span(kExplainers).first(has_integers ? kExplainers.size() : 0);
-}
-
-}  // namespace fpconform
+}  // namespace fpconform::causes

@@ -1,4 +1,4 @@
-// Explanations for matmuls.
+// The known mistakes of matmuls, and of the accumulator that attention shares with them.
 
 #include <fmt/format.h>
 
@@ -7,14 +7,25 @@
 #include "diagnosis/causes/edits.h"
 #include "framework/accumulator.h"
 
-namespace fpconform {
+namespace fpconform::causes {
 namespace {
 
-bool has_codebook(const Failure& failure) { return failure.problem.input("b").format().is_codebook(); }
+Match never_promoted(const Failure& failure) {
+  Declaration other = failure.declaration;
+  if (other.sums == SumCheck::bit_exact) other.sums = SumCheck::bounded;
+  if (std::exchange(other.accumulator->promote_every, 0) == 0 || !failure.is_right_under(other))
+    return std::nullopt;
+  return "the errors are those of a running sum that is never promoted to f32";
+}
+
+}  // namespace
+
+bool is_matmul(const Problem& problem) { return problem.op == "matmul"; }
+bool is_matmul_or_attention(const Problem& problem) { return is_matmul(problem) || is_attention(problem); }
 
 // Only outputs of one term can tell. Their values give the entry, and all must agree with that.
-Explanation wrong_codebook_entry(const Failure& failure) {
-  if (!has_codebook(failure)) return std::nullopt;
+Match wrong_codebook_entry(const Failure& failure) {
+  if (!failure.problem.input("b").format().is_codebook()) return std::nullopt;
   const Tensor& a = failure.problem.input("a");
   const Tensor& b = failure.problem.input("b");
   const int64_t n = b.spec().rows();
@@ -33,8 +44,7 @@ Explanation wrong_codebook_entry(const Failure& failure) {
         failure.verdict.wrong)
       continue;
     std::vector<double> ratios;
-    for (const int64_t i : outputs)
-      ratios.push_back(failure.out().value(i) / failure.expected[static_cast<size_t>(i)].exact);
+    for (const int64_t i : outputs) ratios.push_back(failure.out.value(i) / failure.expected[i].exact);
     const auto [least, most] = std::ranges::minmax(ratios);
     const double entry = decode(b.format(), code);
     // The weight and the output are rounded, each by at most 2^-8.
@@ -45,7 +55,7 @@ Explanation wrong_codebook_entry(const Failure& failure) {
   return std::nullopt;
 }
 
-Explanation weights_rounded(const Failure& failure) {
+Match weights_rounded(const Failure& failure) {
   Declaration other = failure.declaration;
   if (std::exchange(other.accumulator->weights, Weights::any) == Weights::any ||
       !failure.is_right_under(other))
@@ -53,38 +63,29 @@ Explanation weights_rounded(const Failure& failure) {
   return "the weights are rounded in another way than accumulator.weights declares";
 }
 
-Explanation narrow_accumulator(const Failure& failure) {
-  if (failure.problem.input("a").format().is_integer()) return std::nullopt;
+Match narrow_accumulator(const Failure& failure) {
+  if (is_attention(failure.problem)) return never_promoted(failure);
+  // The accumulators below are known by their bounds alone, which a failure of the sharp tests is within.
+  if (failure.verdict.rests_on_sharp_tests() || failure.problem.input("a").format().is_integer())
+    return std::nullopt;
   // A wrong entry of a codebook makes errors of that size too, and so may one wrong row of many.
   if (const Tensor& b = failure.problem.input("b"); b.format().is_codebook()) {
     for (int64_t i = 0; i < b.size(); ++i) {
       if (b.value(i) != std::round(b.value(i))) return std::nullopt;
     }
-    if (4 * failure.verdict.wrong < failure.out().size()) return std::nullopt;
+    if (4 * failure.verdict.wrong < failure.out.size()) return std::nullopt;
   }
   Declaration other = failure.declaration;
   if (std::exchange(other.sums, SumCheck::bounded) == SumCheck::bit_exact && failure.is_right_under(other))
     return "the sums are within the accumulator's bound, but are not its model's bits";
-  if (Explanation text = never_promoted(failure)) return text;
+  if (Match text = never_promoted(failure)) return text;
   for (int bits = other.accumulator->exact_bits() - 1; bits >= kF16.fraction_bits; --bits) {
     *other.accumulator = {"fp32", 32, bits, bits, &kF32, Rounding::toward_zero};
     if (failure.is_right_under(other))
       return fmt::format("the errors are those of an accumulator of {} fraction bits or fewer", bits);
   }
   *other.accumulator = parse_accumulator("fp16");
-  return failure.is_right_under(other) ? "the errors are those of sums that are held in f16" : Explanation();
+  return failure.is_right_under(other) ? "the errors are those of sums that are held in f16" : Match();
 }
 
-}  // namespace
-
-std::span<const Explainer> explainers_of_matmul(const Problem& problem) {
-  static constexpr std::array<Explainer, 3> kExplainers{{
-      {"narrow-accumulator", narrow_accumulator, Turn::last_resort},
-      {"wrong-codebook-entry", wrong_codebook_entry, Turn::last_resort},
-      {"weights-rounded", weights_rounded},
-  }};
-  if (problem.op != "matmul") return {};
-  return kExplainers;
-}
-
-}  // namespace fpconform
+}  // namespace fpconform::causes

@@ -1,4 +1,4 @@
-// Accounts of an attention's errors in terms of the keys that a query sees, and of their weights.
+// The fits of an attention's errors in terms of the keys that a query sees, and of their weights.
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "diagnosis/measure/errors.h"
-#include "diagnosis/measure/stretch_search.h"
+#include "diagnosis/measure/range_search.h"
 #include "references/attention/head.h"
 
 namespace fpconform {
@@ -17,23 +17,30 @@ using Numbers = std::vector<double>;
 
 // The sampled outputs of one query.
 struct Query {
-  const HeadInputs* head;
+  HeadInputs* head;
   int64_t row;
   Points points;
 
   int64_t keys() const { return head->k.rows(); }
 
-  // From the first `depth` positions, and without any mask.
+  // Returns the logits from the first `depth` positions of q and k, without any mask.
   Numbers raw_logits(int64_t depth) const {
     Numbers logits(keys());
     for (int64_t key = 0; key < keys(); ++key) {
       for (int64_t d = 0; d < depth; ++d) logits[key] += head->q.at(row, d) * head->k.at(key, d);
-      logits[key] *= head->logit_scale;
+      logits[key] = head->capped(logits[key] * head->logit_scale);
     }
     return logits;
   }
   Numbers masked(Numbers logits, double factor = 1) const {
     for (int64_t key = 0; key < keys(); ++key) logits[key] = (factor * logits[key]) + head->mask_at(row, key);
+    return logits;
+  }
+  // Applies another causal rule and additive mask than the head has.
+  Numbers masked_by(Causal causal, const Tensor* mask, Numbers logits) const {
+    const std::pair asked(std::exchange(head->causal, causal), std::exchange(head->mask, mask));
+    logits = masked(std::move(logits));
+    std::tie(head->causal, head->mask) = asked;
     return logits;
   }
 };
@@ -61,7 +68,7 @@ class KeySums {
   double mean(Interval keys, int64_t i) const {
     return weights(keys) > 0 ? values(keys, i) / weights(keys) : 0;
   }
-  // If those keys count 1 + `more` times.
+  // Returns the mean if those keys count 1 + `more` times.
   double mean_with(Interval keys, double more, int64_t i) const {
     const double total = weights(all()) + (more * weights(keys));
     return total > 1e-9 ? (values(all(), i) + (more * values(keys, i))) / total : 0;
@@ -76,12 +83,13 @@ class KeySums {
 
 class AttentionFits {
  public:
-  AttentionFits(const Errors& errors, Accounts& accounts) : errors_(errors), accounts_(accounts) {
-    std::map<int64_t, Points> lines;
-    for (const Point& point : errors.points) lines[point.index / errors.spec().columns()].push_back(point);
+  AttentionFits(const Errors& errors, Explanations& fits) : errors_(errors), fits_(fits) {
+    const auto lines =
+        grouped_by(errors.points, [&](const Point& point) { return point.index / errors.spec().columns(); });
     std::vector<Points> rows;
     rows.reserve(lines.size());
     for (const auto& [line, points] : lines) rows.push_back(points);
+    // Each fit takes a product for each key and column of a query, and a quarter of a million are affordable.
     const int64_t affordable = (1 << 18) / errors.problem.input("k").spec().rows() / errors.spec().columns();
     for (const Points& points : spread_over(rows, std::clamp<int64_t>(affordable, 2, 8))) {
       const Position at = points.front().at;
@@ -95,20 +103,21 @@ class AttentionFits {
 
   void run() {
     fit_padding();
+    fit_other_masks();
     fit_visible_keys();
     fit_depth();
     fit_kv_head();
-    // The searches take the most time.
-    if (std::ranges::any_of(accounts_,
-                            [](const Account& each) { return each.share == 1 && !each.is_general; }))
+    // The searches below take the most time, and cannot improve on a perfect fit.
+    if (std::ranges::any_of(fits_,
+                            [](const Explanation& each) { return each.share == 1 && !each.is_flexible; }))
       return;
-    for (const double more : {-1.0, 1.0}) fit_stretch_of_keys(more);
+    for (const double more : {-1.0, 1.0}) fit_range_of_keys(more);
     fit_logit_scale();
     fit_block_weights();
   }
 
  private:
-  // For a query, by its number, and one of its points.
+  // Predicts one of the points of a query, both given by their numbers.
   using ByQuery = std::function<double(size_t query, int64_t i)>;
 
   int64_t keys() const { return queries_.front().keys(); }
@@ -137,20 +146,35 @@ class AttentionFits {
     return loss;
   }
 
-  // Each query sees its keys up to an end of its own.
+  // The mask is left out, or another causal rule is followed.
+  void fit_other_masks() {
+    const HeadInputs& head = *queries_.front().head;
+    const auto add = [&](const std::string& text, Causal causal, const Tensor* mask) {
+      fits_.push_back({"wrong-mask", text + errors_.zone.phrase(), share_with([&](size_t query) {
+                         return queries_[query].masked_by(causal, mask, raw_[query]);
+                       })});
+    };
+    if (head.mask != nullptr) add("the mask is not applied", head.causal, nullptr);
+    for (const Causal other : {Causal::none, Causal::top_left, Causal::bottom_right}) {
+      if (head.causal != Causal::none && other != head.causal)
+        add(fmt::format("causal is taken as {}, not {}", name_of(other), name_of(head.causal)), other,
+            head.mask);
+    }
+  }
+
+  // Finds, for each query, the end of the keys that it sees.
   void fit_visible_keys() {
-    if (queries_.front().head->mask != nullptr) return;
     std::vector<KeySums> sums;
     std::vector<int64_t> ends;
     std::vector<std::string> examples;
     std::set<int64_t> shifts;
     for (size_t query = 0; query < queries_.size(); ++query) {
-      const KeySums& own = sums.emplace_back(queries_[query], raw_[query]);
       const Query& asked = queries_[query];
-      const auto due =
-          std::ranges::count_if(asked.masked(Numbers(keys())), [](double mask) { return mask == 0; });
+      const KeySums& seen =
+          sums.emplace_back(asked, asked.masked_by(Causal::none, asked.head->mask, raw_[query]));
+      const int64_t due = asked.head->keys_in_reach(asked.row).second;
       const auto loss_at = [&](int64_t end) {
-        return loss_of(query, [&](int64_t i) { return own.mean({0, end}, i); });
+        return loss_of(query, [&](int64_t i) { return seen.mean({0, end}, i); });
       };
       int64_t best = due;
       double least = std::ranges::any_of(asked.points, &Point::errs) ? loss_at(due) : 0;
@@ -169,49 +193,45 @@ class AttentionFits {
       return;
     const std::string rule = shifts.size() == 1 ? fmt::format("the diagonal is off by {:+}", *shifts.begin())
                                                 : "the keys end in the wrong place";
-    accounts_.push_back(
-        {"wrong-mask",
-         fmt::format("{}{}: {}", rule, errors_.area.phrase(), join(examples, "; ")),
-         share_of([&](size_t query, int64_t i) { return sums[query].mean({0, ends[query]}, i); }),
-         {},
-         shifts.size() > 1});
+    fits_.push_back({"wrong-mask",
+                     fmt::format("{}{}: {}", rule, errors_.zone.phrase(), join(examples, "; ")),
+                     share_of([&](size_t query, int64_t i) { return sums[query].mean({0, ends[query]}, i); }),
+                     {},
+                     shifts.size() > 1});
   }
 
-  void fit_stretch_of_keys(double more) {
+  void fit_range_of_keys(double more) {
     const std::vector<size_t> few = spread_over(numbers_below(queries_.size()), keys() > 256 ? 2 : 4);
-    const Interval stretch = best_stretch(keys(), [&](Interval each) {
+    const Interval range = best_range(keys(), [&](Interval each) {
       double loss = 0;
       for (const size_t query : few)
         loss += loss_of(query, [&](int64_t i) { return sums_[query].mean_with(each, more, i); });
       return loss;
     });
-    if (stretch.end - stretch.first == keys()) return;
-    const bool is_tail = more < 0 && stretch.end == keys();
-    const std::string which =
-        is_tail ? fmt::format("the last {} of {} keys", keys() - stretch.first, keys())
-                : fmt::format("keys {} to {} of {}", stretch.first, stretch.end - 1, keys());
-    const char* const id = more < 0 ? "keys-dropped" : "keys-repeated";
-    accounts_.push_back(
-        {is_tail ? "key-tail-dropped" : id,
-         fmt::format("{} {}{}", which, more < 0 ? "are dropped" : "count twice", errors_.area.phrase()),
-         share_of([&](size_t query, int64_t i) { return sums_[query].mean_with(stretch, more, i); }),
-         {{"first", stretch.first}, {"end", stretch.end}}});
+    if (range.end - range.first == keys()) return;
+    const std::string which = fmt::format("keys {} to {} of {}", range.first, range.end - 1, keys());
+    const CauseId cause = more < 0 ? CauseId("keys-dropped") : CauseId("keys-repeated");
+    fits_.push_back(
+        {cause,
+         fmt::format("{} {}{}", which, more < 0 ? "are dropped" : "count twice", errors_.zone.phrase()),
+         share_of([&](size_t query, int64_t i) { return sums_[query].mean_with(range, more, i); }),
+         {{"first", range.first}, {"end", range.end}}});
   }
 
   void fit_padding() {
-    for (int64_t tile = 2, tried = keys(); tile <= 512; tile *= 2) {
+    for (int64_t tile = 2, tried = keys(); tile <= 2 * kLargestTile; tile *= 2) {
       const int64_t end = round_up(keys(), tile);
       if (std::exchange(tried, end) == end) continue;
       const auto extra = static_cast<double>(end - keys());
-      accounts_.push_back({"keys-padded",
-                           fmt::format("{} keys of zeros, which pad {} to {}, are not masked{}", extra,
-                                       keys(), end, errors_.area.phrase()),
-                           share_of([&](size_t query, int64_t i) {
-                             const KeySums& own = sums_[query];
-                             return own.values(own.all(), i) /
-                                    (own.weights(own.all()) + (extra * own.weight_of_zero_logit()));
-                           }),
-                           {{"end", end}}});
+      fits_.push_back({"keys-padded",
+                       fmt::format("{} keys of zeros, which pad {} to {}, are not masked{}", extra, keys(),
+                                   end, errors_.zone.phrase()),
+                       share_of([&](size_t query, int64_t i) {
+                         const KeySums& seen = sums_[query];
+                         return seen.values(seen.all(), i) /
+                                (seen.weights(seen.all()) + (extra * seen.weight_of_zero_logit()));
+                       }),
+                       {{"end", end}}});
     }
   }
 
@@ -225,6 +245,7 @@ class AttentionFits {
       if (const double share = share_at(factor); share > most)
         std::tie(best, most) = std::pair(factor, share);
     };
+    // It tries the factors from 1/16 to 16 in half octaves, and then refines the best by bisection.
     for (int halves = -8; halves <= 8; ++halves) consider(std::exp2(halves / 2.0));
     if (most == 0) best = 1;
     for (int level = 2; level <= 10 && best != 0; ++level) {
@@ -232,9 +253,9 @@ class AttentionFits {
            {best * std::exp2(power_of_two(-level)), best * std::exp2(-power_of_two(-level))})
         consider(factor);
     }
-    accounts_.push_back(
+    fits_.push_back(
         {"logit-scale",
-         fmt::format("the logits{} are {:.3g} times what they should be", errors_.area.phrase(), best),
+         fmt::format("the logits{} are {:.3g} times what they should be", errors_.zone.phrase(), best),
          most,
          {{"factor", best}}});
   }
@@ -244,9 +265,9 @@ class AttentionFits {
     std::set<int64_t> kept;
     for (int64_t tile = 8; tile < depth; tile *= 2) kept.insert({tile, (depth - 1) / tile * tile});
     for (const int64_t end : kept) {
-      accounts_.push_back(
+      fits_.push_back(
           {"depth-tail-dropped",
-           fmt::format("the logits{} use only the first {} of {} positions of q and k", errors_.area.phrase(),
+           fmt::format("the logits{} use only the first {} of {} positions of q and k", errors_.zone.phrase(),
                        end, depth),
            share_with([&](size_t query) { return queries_[query].masked(queries_[query].raw_logits(end)); }),
            {{"end", end}}});
@@ -265,7 +286,7 @@ class AttentionFits {
       int64_t best = 0;
       predicted.emplace_back();
       for (int64_t other = 0; other < kv_heads; ++other) {
-        const HeadInputs inputs(errors_.problem, head, other * (heads / kv_heads));
+        HeadInputs inputs(errors_.problem, head, other * (heads / kv_heads));
         const Query moved{&inputs, queries_[query].row, queries_[query].points};
         const KeySums sums(moved, moved.masked(moved.raw_logits(inputs.q.columns())));
         const auto mean = [&](int64_t i) { return sums.mean(sums.all(), i); };
@@ -278,7 +299,7 @@ class AttentionFits {
       if (const int64_t due = head / (heads / kv_heads); best != due && examples.size() < 3)
         examples.insert(fmt::format("head {} takes {}, not {}", head, best, due));
     }
-    accounts_.push_back(
+    fits_.push_back(
         {"wrong-kv-head",
          "query heads take the wrong head of K and V: " + join({examples.begin(), examples.end()}, "; "),
          share_of([&](size_t query, int64_t i) { return predicted[query][i]; })});
@@ -294,12 +315,11 @@ class AttentionFits {
       predicted.reserve(queries_.size());
       for (size_t query = 0; query < queries_.size(); ++query)
         predicted.push_back(best_mix_of_blocks(query, tile));
-      accounts_.push_back(
+      fits_.push_back(
           {"key-block-weights",
            fmt::format("{} join right blocks of {} keys with wrong weights", errors_.subject(), tile),
            share_of([&](size_t query, int64_t i) { return predicted[query][i]; }),
-           {{"block", tile}},
-           true});
+           {{"block", tile}}});
     }
   }
 
@@ -307,9 +327,9 @@ class AttentionFits {
     const Points& points = queries_[query].points;
     std::vector<Numbers> means;
     for (int64_t first = 0; first < keys(); first += tile) {
-      Numbers& own = means.emplace_back();
+      Numbers& of_block = means.emplace_back();
       for (int64_t i = 0; i < std::ssize(points); ++i)
-        own.push_back(sums_[query].mean({first, std::min(first + tile, keys())}, i));
+        of_block.push_back(sums_[query].mean({first, std::min(first + tile, keys())}, i));
     }
     Numbers mix;
     std::ranges::transform(points, std::back_inserter(mix), &Point::got);
@@ -328,18 +348,18 @@ class AttentionFits {
   }
 
   const Errors& errors_;
-  Accounts& accounts_;
+  Explanations& fits_;
   std::map<int64_t, HeadInputs> heads_;
   std::vector<Query> queries_;
-  std::vector<Numbers> raw_;   // each query's logits, without any mask
-  std::vector<KeySums> sums_;  // and its sums, as they should be
+  std::vector<Numbers> raw_;   // These are each query's logits, without any mask.
+  std::vector<KeySums> sums_;  // These are its sums, as they should be.
   Points points_;
 };
 
 }  // namespace
 
-void fit_attention(const Errors& errors, Accounts& accounts) {
-  if (errors.problem.op == "attention") AttentionFits(errors, accounts).run();
+void fit_attention(const Errors& errors, Explanations& fits) {
+  if (causes::is_attention(errors.problem)) AttentionFits(errors, fits).run();
 }
 
 }  // namespace fpconform

@@ -8,9 +8,12 @@
 namespace fpconform {
 namespace {
 
-constexpr int64_t kSampled = 48;  // rows, and columns
+// So many rows and columns are sampled. That is enough to fit a dozen factors along one line, and few enough
+// that hundreds of candidates take milliseconds.
+constexpr int64_t kSampled = 48;
 
-// Both ends, and one drawn from each stretch between, since even steps could all miss a periodic fault.
+// Takes both ends, and draws one from each interval between, since even steps could all miss a periodic
+// fault.
 std::vector<int64_t> sample_of(const std::vector<bool>& has, int64_t count) {
   std::vector<int64_t> all;
   for (int64_t at = 0; at < std::ssize(has); ++at) {
@@ -30,8 +33,8 @@ std::vector<int64_t> sample_of(const std::vector<bool>& has, int64_t count) {
 double half_step(double value, const Format& format) {
   const int exponent =
       value == 0 ? format.min_exponent() : std::max(std::ilogb(value), format.min_exponent());
-  // The arithmetic before it is that of f32 at best. The exact value of a power-of-two scale is rounded
-  // already.
+  // The arithmetic before the rounding is that of f32 at best, whose last three bits are noise. The exact
+  // value of a power-of-two scale is rounded already.
   return std::ldexp(1.0,
                     exponent - (format.fraction_bits == 0 ? 20 : std::min(format.fraction_bits, 20)) - 1);
 }
@@ -43,13 +46,13 @@ double dot_of(const std::vector<double>& left, const std::vector<double>& right)
 }  // namespace
 
 Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expectation> due,
-               const Area& within)
-    : problem(failed), got(output), expected(due), area(within) {
+               const Zone& within)
+    : problem(failed), got(output), expected(due), zone(within) {
   const int64_t width = spec().columns();
-  std::vector<bool> has_line(got.size() / width, area.is_whole());
-  std::vector<bool> has_column(width, area.is_whole());
-  for (int64_t index = 0; index < std::ssize(area.outside); ++index) {
-    if (area.has(index)) has_line[index / width] = has_column[index % width] = true;
+  std::vector<bool> has_line(got.size() / width, zone.is_whole());
+  std::vector<bool> has_column(width, zone.is_whole());
+  for (int64_t index = 0; index < std::ssize(zone.outside); ++index) {
+    if (zone.has(index)) has_line[index / width] = has_column[index % width] = true;
   }
   const auto room_beside = [](const std::vector<bool>& other) {
     return kSampled * kSampled /
@@ -59,8 +62,8 @@ Errors::Errors(const Problem& failed, const Tensor& output, std::span<const Expe
   for (const int64_t line : sample_of(has_line, room_beside(has_column))) {
     for (const int64_t column : columns) {
       const int64_t index = (line * width) + column;
-      const double value = got.format().is_valid(got.code(index)) ? got.value(index) : kNan;
-      if (!area.has(index) || !std::isfinite(value) || !std::isfinite(exact_at(index))) continue;
+      const double value = value_or_nan(got, index);
+      if (!zone.has(index) || !std::isfinite(value) || !std::isfinite(exact_at(index))) continue;
       // An output that rightly saturates says nothing.
       if (std::fabs(value) == max_value(got.format()) && exact_at(index) / value > 1) continue;
       points.push_back(
@@ -83,7 +86,7 @@ double Errors::share(const Prediction& predict, std::span<const Point> among) co
   };
   const auto erring = static_cast<double>(std::ranges::count_if(
       among, [&](const Point& point) { return beyond_noise(point, point.error()) > 0; }));
-  if (erring < kLeastErring) return 0;
+  if (erring < kLeastWrongOutputs) return 0;
   const double largest = max_value(got.format());
   double left = 0;
   for (const Point& point : among) {
@@ -98,7 +101,7 @@ double Errors::share(const Prediction& predict, std::span<const Point> among) co
 }
 
 std::string Errors::subject() const {
-  return (spec().name == "out" ? "the outputs" : "the values of " + spec().name) + area.phrase();
+  return (spec().name == "out" ? "the outputs" : "the values of " + spec().name) + zone.phrase();
 }
 
 int64_t count_sizes(const Points& points) {
@@ -114,7 +117,7 @@ double median_of(std::vector<double> values) {
   return *middle;
 }
 
-// Gram-Schmidt, with each orthogonal column kept as a mix of the given ones.
+// This is Gram-Schmidt, with each orthogonal column kept as a mix of the given ones.
 std::vector<double> least_squares(std::vector<std::vector<double>> columns, std::vector<double> target) {
   const auto subtract = [](std::vector<double>& from, double factor, const std::vector<double>& other) {
     for (size_t i = 0; i < from.size(); ++i) from[i] -= factor * other[i];

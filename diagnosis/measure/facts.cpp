@@ -1,7 +1,8 @@
-#include "diagnosis/measure/facts.h"
+// The facts of a report, which hold whatever the cause is.
 
 #include <fmt/format.h>
 
+#include "diagnosis/measure/errors.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -9,16 +10,12 @@ namespace {
 
 using Indices = std::vector<int64_t>;
 
-double got_at(const Errors& errors, int64_t index) {
-  return errors.got.format().is_valid(errors.got.code(index)) ? errors.got.value(index) : kNan;
-}
-
 // Returns the kind of the errors.
 std::string add_what_they_hold(const Errors& errors, const Indices& wrong,
                                std::vector<std::string>& sentences) {
   std::map<std::string, size_t> counts;
   for (const int64_t index : wrong) {
-    const double got = got_at(errors, index);
+    const double got = value_or_nan(errors.got, index);
     if (!std::isfinite(got)) {
       ++counts[std::isnan(got) ? "NaN" : "infinite"];
     } else if (!std::isfinite(errors.exact_at(index))) {
@@ -48,9 +45,10 @@ std::string add_what_they_hold(const Errors& errors, const Indices& wrong,
   if (misses.empty()) return "slight";
   std::string text =
       fmt::format("a typical error is {:.3g}, in a value of {:.3g}", median_of(misses), median_of(sizes));
-  if (std::ssize(misses) >= Errors::kLeastErring && (too_large == 0 || too_large == misses.size()))
+  if (std::ssize(misses) >= kLeastWrongOutputs && (too_large == 0 || too_large == misses.size()))
     text += too_large == 0 ? ", and each is toward zero" : ", and each is away from zero";
   sentences.push_back(text);
+  // Slight errors are those of rounding: two steps of the output, or a 64th of the value.
   return median_of(steps) <= 2 || 64 * median_of(misses) < median_of(sizes) ? "slight" : "gross";
 }
 
@@ -60,8 +58,8 @@ class Ranges {
   Ranges(const std::vector<bool>& is_wrong, const Indices& wrong, std::vector<std::string>& sentences)
       : outputs_(std::ssize(is_wrong)), wrong_(wrong), sentences_(sentences) {}
 
-  // True if the range leaves out so many right outputs that it tells. `format` is that of the values, or
-  // null.
+  // Adds a sentence, and returns true, if the range leaves out so many right outputs that it tells. `format`
+  // is that of the values, or null.
   bool add(const std::string& name, const Format* format,
            const std::function<double(int64_t)>& value_at) const {
     double least = kInfinity;
@@ -82,7 +80,7 @@ class Ranges {
           std::fabs(value) >= least && std::fabs(value) <= most && signs[std::signbit(value) ? 1 : 0] ? 1 : 0;
       negative += std::signbit(value) ? 1 : 0;
     }
-    // The chance that as many outputs, drawn blindly, keep to so small a part.
+    // As many outputs, drawn blindly, must keep to so small a part less than once in a thousand times.
     const double part = static_cast<double>(inside) / static_cast<double>(outputs_);
     const int64_t count = std::ssize(wrong_);
     if (std::pow(part, static_cast<double>(count - 2)) > 1e-3 || 2 * (outputs_ - inside) < outputs_ - count)
@@ -129,7 +127,7 @@ void add_ranges_of_out(const Errors& errors, const Ranges& ranges, const Tensor*
   ranges.add("the exact value", &errors.got.format(), [&](int64_t index) { return errors.exact_at(index); });
 }
 
-// Of a quantizer's wrong scales: the element that should have set each.
+// Describes the elements that should have set a quantizer's wrong scales.
 void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges,
                 std::vector<std::string>& sentences) {
   const Tensor x = find_operation(errors.problem.op).quantized_values(errors.problem);
@@ -150,7 +148,7 @@ void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges
   int64_t first = size;
   int64_t last = 0;
   for (const int64_t index : wrong) {
-    if (!(got_at(errors, index) < errors.exact_at(index))) return;
+    if (!(value_or_nan(errors.got, index) < errors.exact_at(index))) return;
     const Position at = position_in(x.spec(), largest_at[index]);
     const int64_t place = (at.row % block.rows * block.columns) + (at.column % block.columns);
     first = std::min(first, place);
@@ -164,27 +162,26 @@ void add_maxima(const Errors& errors, const Indices& wrong, const Ranges& ranges
 
 }  // namespace
 
-ErrorFacts facts_of(const Errors& errors, const std::vector<bool>& is_wrong, const Tensor* scales) {
-  ErrorFacts facts;
+void add_facts(const Errors& errors, const std::vector<bool>& is_wrong, const Tensor* scales,
+               Assessment& assessment) {
   Indices wrong;
   int64_t inside = 0;
   for (int64_t index = 0; index < std::ssize(is_wrong); ++index) {
     if (is_wrong[index]) wrong.push_back(index);
-    inside += errors.area.has(index) ? 1 : 0;
+    inside += errors.zone.has(index) ? 1 : 0;
   }
-  if (!errors.area.is_whole() &&
-      std::ssize(wrong) >= (std::ssize(wrong) == inside ? 2 : Errors::kLeastErring)) {
-    facts.sentences.push_back(fmt::format("the errors of {} lie in {}, where {} of {} values are wrong",
-                                          errors.spec().name, errors.area.text, wrong.size(), inside));
+  if (!errors.zone.is_whole() &&
+      std::ssize(wrong) >= (std::ssize(wrong) == inside ? 2 : kLeastWrongOutputs)) {
+    assessment.facts.push_back(fmt::format("the errors of {} lie in {}, where {} of {} values are wrong",
+                                           errors.spec().name, errors.zone.text, wrong.size(), inside));
   }
-  facts.kind = errors.spec().name + ", " + add_what_they_hold(errors, wrong, facts.sentences);
-  const Ranges ranges(is_wrong, wrong, facts.sentences);
+  assessment.error_kind = errors.spec().name + ", " + add_what_they_hold(errors, wrong, assessment.facts);
+  const Ranges ranges(is_wrong, wrong, assessment.facts);
   if (errors.spec().name == "scale") {
-    add_maxima(errors, wrong, ranges, facts.sentences);
+    add_maxima(errors, wrong, ranges, assessment.facts);
   } else if (!find_operation(errors.problem.op).uses_accumulator) {
     add_ranges_of_out(errors, ranges, scales);
   }
-  return facts;
 }
 
 }  // namespace fpconform

@@ -1,4 +1,4 @@
-// Accounts in which each output is a simple function of its exact value: the same for all, or one for each
+// The fits in which each output is a simple function of its exact value: the same for all, or one for each
 // row, column or batch item.
 
 #include <fmt/format.h>
@@ -10,7 +10,7 @@
 namespace fpconform {
 namespace {
 
-// From the larger half of the values, in which rounding weighs least.
+// Returns the median ratio in the larger half of the values, in which rounding weighs least.
 double factor_in(Points points) {
   std::erase_if(points, [](const Point& point) { return point.exact == 0; });
   if (points.empty()) return 1;
@@ -39,16 +39,18 @@ bool are_varied(const Points& points) {
   return high - low > std::max(std::fabs(low), std::fabs(high)) / 4;
 }
 
-void fit_constant(const Errors& errors, Accounts& accounts) {
+void fit_constant(const Errors& errors, Explanations& fits) {
   std::vector<double> values;
   std::ranges::transform(errors.points, std::back_inserter(values), &Point::got);
   const double value = median_of(values) + 0.0;
   if (value != 0 && !are_varied(errors.points)) return;
-  const char* const id = errors.area.is_whole() ? "all-zero" : "zeros";
-  accounts.push_back({value == 0 ? id : "constant",
-                      fmt::format("{} are all {:.6g}", errors.subject(), value),
-                      errors.share([&](const Point&) { return value; }),
-                      {{"value", value}}});
+  const CauseId zeros = errors.zone.is_whole() ? CauseId("all-zero") : CauseId("zeros");
+  fits.push_back({.cause = value == 0 ? zeros : CauseId("constant"),
+                  .text = fmt::format("{} are all {:.6g}", errors.subject(), value),
+                  .share = errors.share([&](const Point&) { return value; }),
+                  .values = {{"value", value}},
+                  .displaces_fits = value == 0,
+                  .ties_with_mistakes = value == 0});
 }
 
 // Any tiny factor removes the error of values that nearly vanish, so it must also be near their ratios.
@@ -59,117 +61,95 @@ bool follow(const Points& points, double factor) {
   return 4 * near >= 3 * std::ssize(points);
 }
 
-void fit_factor_and_offset(const Errors& errors, Accounts& accounts) {
+void fit_factor(const Errors& errors, Explanations& fits) {
+  // Below this factor the outputs are as good as zero.
+  constexpr double kVanishing = 0x1p-10;
+  // Many a mistake in a sign or in the bias of an exponent gives one of these factors.
+  constexpr std::array kOfExponents{0.25, 0.5, 2.0, 4.0, -1.0};
+  const double factor = factor_in(errors.points);
+  if (factor == 0 || factor == 1 || !follow(errors.points, factor)) return;
+  const bool is_of_scales = errors.spec().name != "out";
+  const bool is_of_exponent =
+      std::ranges::any_of(kOfExponents, [&](double each) { return std::fabs((factor / each) - 1) < 0.01; });
+  // Values that are all alike fit an offset as well, so they count only for a likely factor in all of them.
+  if (!are_varied(errors.points) && !((is_of_exponent || is_of_scales) && errors.zone.is_whole())) return;
+  fits.push_back({.cause = is_of_scales ? CauseId("scale-off-by-factor") : CauseId("off-by-factor"),
+                  .text = fmt::format("{} are {:.4g} times what they should be", errors.subject(), factor),
+                  .share = errors.share([&](const Point& point) { return factor * point.exact; }),
+                  .values = {{"factor", factor}},
+                  .displaces_fits = std::fabs(factor) < kVanishing,
+                  .ties_with_mistakes = is_of_exponent || is_of_scales});
+}
+
+void fit_offset(const Errors& errors, Explanations& fits) {
   if (!are_varied(errors.points)) return;
-  if (const double factor = factor_in(errors.points);
-      factor != 0 && factor != 1 && follow(errors.points, factor)) {
-    accounts.push_back({errors.spec().name == "out" ? "off-by-factor" : "scale-off-by-factor",
-                        fmt::format("{} are {:.4g} times what they should be", errors.subject(), factor),
-                        errors.share([&](const Point& point) { return factor * point.exact; }),
-                        {{"factor", factor}}});
-  }
   const double offset = offset_in(errors.points);
-  accounts.push_back(
+  fits.push_back(
       {"offset",
        fmt::format("{} are {:.4g} too {}", errors.subject(), std::fabs(offset), offset > 0 ? "high" : "low"),
        errors.share([&](const Point& point) { return point.exact + offset; }),
        {{"offset", offset}}});
 }
 
-void fit_clamp(const Errors& errors, Accounts& accounts) {
-  const auto [low, high] = std::ranges::minmax(errors.points, {}, &Point::got);
-  Points held;
-  Points cut;
-  for (const Point& point : errors.points) (point.errs() ? cut : held).push_back(point);
-  if (count_sizes(held) < Errors::kLeastErring || count_sizes(cut) < Errors::kLeastErring) return;
-  accounts.push_back(
-      {"clamps-early",
-       fmt::format("{} are clamped to the range from {:.6g} to {:.6g}", errors.subject(), low.got, high.got),
-       errors.share([least = low.got, most = high.got](const Point& point) {
-         return std::clamp(point.exact, least, most);
-       }),
-       {{"least", low.got}, {"most", high.got}}});
-}
+// A factor or an offset is fitted to no fewer outputs than this, so that five of them can refute it.
+constexpr int64_t kLeastInGroup = 6;
 
-constexpr int64_t kLeastInLine = 6;
+using GroupOf = std::function<int64_t(const Point& point)>;
+using Groups = std::map<int64_t, Points>;
 
-struct LineKind {
-  const char* name;
-  int64_t (*line_of)(const Point& point, const TensorSpec& spec);
-};
-
-constexpr std::array<LineKind, 3> kLineKinds{{
-    {"item", [](const Point& point, const TensorSpec&) { return point.at.item; }},
-    {"row", [](const Point& point, const TensorSpec& spec) { return point.index / spec.columns(); }},
-    {"column", [](const Point& point,
-                  const TensorSpec& spec) { return (point.at.item * spec.columns()) + point.at.column; }},
-}};
-
-void fit_each_line(const Errors& errors, const LineKind& kind, Accounts& accounts) {
-  std::map<int64_t, Points> lines;
-  for (const Point& point : errors.points) lines[kind.line_of(point, errors.spec())].push_back(point);
-  std::erase_if(lines, [](const auto& line) {
-    const Points& points = line.second;
-    return std::ranges::count_if(points, [](const Point& point) { return point.exact != 0; }) <
-               kLeastInLine ||
-           !are_varied(points);
-  });
+// Fits one factor, or else one offset, to each group of outputs.
+void fit_groups(const Errors& errors, const Groups& groups, const GroupOf& group_of, std::string_view name,
+                bool is_factor, Explanations& fits) {
   Points usable;
-  for (const auto& [line, points] : lines) usable.insert(usable.end(), points.begin(), points.end());
-  if (lines.size() < 2 || 2 * usable.size() < errors.points.size()) return;
-  const char* const like_bias = errors.problem.find_input("bias") == nullptr ? "" : ", as from a wrong bias";
-  for (const bool is_factor : {true, false}) {
-    std::map<int64_t, double> numbers;
-    for (const auto& [line, points] : lines)
-      numbers[line] = is_factor ? factor_in(points) : offset_in(points);
-    const double share = errors.share(
-        [&](const Point& point) {
-          const double number = numbers.at(kind.line_of(point, errors.spec()));
-          return is_factor ? point.exact * number : point.exact + number;
-        },
-        usable);
-    const auto [least, most] = std::ranges::minmax(std::views::values(numbers));
-    const char* const what = is_factor ? "factor" : "offset";
-    accounts.push_back(
-        {fmt::format("wrong-{}s", what),
-         fmt::format("{} are right but for one {} in each {}, from {:.4g} to {:.4g}{}", errors.subject(),
-                     what, kind.name, least, most, is_factor ? "" : like_bias),
-         share,
-         {{"least", least}, {"most", most}},
-         true});
+  std::map<int64_t, double> numbers;
+  for (const auto& [group, points] : groups) {
+    usable.insert(usable.end(), points.begin(), points.end());
+    numbers[group] = is_factor ? factor_in(points) : offset_in(points);
   }
-}
-
-// A quantizer's elements, or a dequantizer's outputs, under the scale of another block.
-void fit_each_block(const Errors& errors, Accounts& accounts) {
-  if (errors.spec().name != "out" || !errors.problem.attributes.contains("block")) return;
-  const Block block = errors.problem.block("block");
-  const auto block_of = [&](const Point& point) {
-    return block.scale_index(errors.spec(), point.index / errors.spec().columns(), point.at.column);
+  if (groups.size() < 2 || 2 * usable.size() < errors.points.size()) return;
+  const auto predict = [&](const Point& point) {
+    const double number = numbers.at(group_of(point));
+    return is_factor ? point.exact * number : point.exact + number;
   };
-  std::map<int64_t, Points> blocks;
-  for (const Point& point : errors.points) blocks[block_of(point)].push_back(point);
-  if (blocks.size() < 2 || errors.points.size() < 6 * blocks.size()) return;
-  std::map<int64_t, double> factors;
-  for (const auto& [number, points] : blocks) factors[number] = factor_in(points);
-  const auto [least, most] = std::ranges::minmax(std::views::values(factors));
-  accounts.push_back(
-      {"wrong-factors",
-       fmt::format("{} are right but for one factor in each block of scales, from {:.4g} to {:.4g}",
-                   errors.subject(), least, most),
-       errors.share([&](const Point& point) { return point.exact * factors.at(block_of(point)); }),
-       {{"least", least}, {"most", most}},
-       true});
+  const auto [least, most] = std::ranges::minmax(std::views::values(numbers));
+  const bool is_like_bias = !is_factor && errors.problem.find_input("bias") != nullptr;
+  fits.push_back({is_factor ? CauseId("wrong-factors") : CauseId("wrong-offsets"),
+                  fmt::format("{} are right but for one {} in each {}, from {:.4g} to {:.4g}{}",
+                              errors.subject(), is_factor ? "factor" : "offset", name, least, most,
+                              is_like_bias ? ", as from a wrong bias" : ""),
+                  errors.share(predict, usable),
+                  {{"least", least}, {"most", most}}});
 }
 
 }  // namespace
 
-void fit_lines(const Errors& errors, Accounts& accounts) {
-  fit_constant(errors, accounts);
-  fit_factor_and_offset(errors, accounts);
-  fit_clamp(errors, accounts);
-  for (const LineKind& kind : kLineKinds) fit_each_line(errors, kind, accounts);
-  fit_each_block(errors, accounts);
+void fit_uniform(const Errors& errors, Explanations& fits) {
+  for (Fitter* fit : {fit_constant, fit_factor, fit_offset}) fit(errors, fits);
+}
+
+void fit_lines(const Errors& errors, Explanations& fits) {
+  const int64_t width = errors.spec().columns();
+  const std::array<std::pair<const char*, GroupOf>, 3> kinds{{
+      {"item", [](const Point& point) { return point.at.item; }},
+      {"row", [=](const Point& point) { return point.index / width; }},
+      {"column", [=](const Point& point) { return (point.at.item * width) + point.at.column; }},
+  }};
+  for (const auto& [name, line_of] : kinds) {
+    Groups lines = grouped_by(errors.points, line_of);
+    std::erase_if(lines, [](const auto& line) {
+      const auto zeros = std::ranges::count(line.second, 0.0, &Point::exact);
+      return std::ssize(line.second) - zeros < kLeastInGroup || !are_varied(line.second);
+    });
+    for (const bool is_factor : {true, false}) fit_groups(errors, lines, line_of, name, is_factor, fits);
+  }
+  // A quantizer's elements, or a dequantizer's outputs, may be under the scale of another block.
+  if (errors.spec().name != "out" || !errors.problem.attributes.contains("block")) return;
+  const GroupOf block_of = [&, block = errors.problem.block("block")](const Point& point) {
+    return block.scale_index(errors.spec(), point.index / width, point.at.column);
+  };
+  const Groups blocks = grouped_by(errors.points, block_of);
+  if (std::ssize(errors.points) >= kLeastInGroup * std::ssize(blocks))
+    fit_groups(errors, blocks, block_of, "block of scales", true, fits);
 }
 
 }  // namespace fpconform

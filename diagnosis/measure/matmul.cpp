@@ -1,4 +1,4 @@
-// Accounts of a matmul's errors in terms of its addends and of the partial sums along K.
+// The fits of a matmul's errors in terms of its addends and of the partial sums along K.
 
 #include <fmt/format.h>
 
@@ -6,17 +6,24 @@
 #include <utility>
 
 #include "diagnosis/measure/errors.h"
-#include "diagnosis/measure/stretch_search.h"
+#include "diagnosis/measure/range_search.h"
 #include "references/matmul/item.h"
 
 namespace fpconform {
 namespace {
 
+// The search for a range of K reads each sampled term some twenty times, so it takes this many at most.
 constexpr int64_t kMostSampledTerms = 1 << 19;
+
+// A kernel counts a term a whole number of times, so an estimate that is near such a number is taken as it.
+double snapped(double multiple) {
+  return std::fabs(multiple - std::round(multiple)) < 0.05 ? std::round(multiple) : multiple;
+}
 
 enum class ScalesPastEnd : uint8_t { last, next_in_memory };
 
-// The terms of one output, as they reach it. Past the end of K the elements are those that follow in memory.
+// Returns the terms of one output, as they reach it. Past the end of K the elements are those that follow in
+// memory.
 std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t first, int64_t end,
                              ScalesPastEnd scales = ScalesPastEnd::last) {
   std::vector<double> terms(end - first, problem.scalar("alpha") * problem.scalar("scale_out"));
@@ -45,7 +52,8 @@ std::vector<double> terms_of(const Problem& problem, const Position& at, int64_t
   return terms;
 }
 
-// Of some outputs, the sums of the terms before each K position, or before each position within a period.
+// Holds, for some outputs, the sums of the terms before each K position, or before each position within a
+// period.
 class PartialSums {
  public:
   PartialSums(const Points& points, const std::vector<std::vector<double>>& terms, int64_t period)
@@ -60,17 +68,17 @@ class PartialSums {
     for (size_t at = points.size(); at < sums_.size(); ++at) sums_[at] += sums_[at - points.size()];
   }
 
-  double over(Interval stretch, size_t i) const {
-    return sums_[(stretch.end * points_.size()) + i] - sums_[(stretch.first * points_.size()) + i];
+  double over(Interval range, size_t i) const {
+    return sums_[(range.end * points_.size()) + i] - sums_[(range.first * points_.size()) + i];
   }
 
-  // The multiple of the stretch's sums that is nearest to the errors, and the squares that it leaves.
-  std::pair<double, double> fit(Interval stretch) const {
+  // Returns the multiple of the range's sums that is nearest to the errors, and the squares that it leaves.
+  std::pair<double, double> fit(Interval range) const {
     double along = 0;
     double norm = 0;
     double total = 0;
     for (size_t i = 0; i < points_.size(); ++i) {
-      const double sum = over(stretch, i);
+      const double sum = over(range, i);
       const double error = points_[i].error();
       along += weights_[i] * sum * error;
       norm += weights_[i] * sum * sum;
@@ -85,47 +93,39 @@ class PartialSums {
   std::vector<double> weights_;
 };
 
-void fit_stretch(const Errors& errors, const Points& points, const std::vector<std::vector<double>>& terms,
-                 int64_t period, Accounts& accounts) {
+void fit_range(const Errors& errors, const Points& points, const std::vector<std::vector<double>>& terms,
+               int64_t period, Explanations& fits) {
   const auto depth = std::ssize(terms.front());
   const PartialSums sums(points, terms, period);
-  const Interval stretch = best_stretch(period, [&](Interval each) { return sums.fit(each).second; });
-  double multiple = sums.fit(stretch).first;
-  if (std::fabs(multiple - std::round(multiple)) < 0.05) multiple = std::round(multiple);
-  // All of K is a factor, or zero.
-  if (multiple == 0 || stretch.end - stretch.first == period) return;
+  const Interval range = best_range(period, [&](Interval each) { return sums.fit(each).second; });
+  const double multiple = snapped(sums.fit(range).first);
+  // A multiple of all of K is a factor or zeros, which have their fits.
+  if (multiple == 0 || range.end - range.first == period) return;
   const double share = errors.share(
-      [&](const Point& point) {
-        return point.exact + (multiple * sums.over(stretch, &point - points.data()));
-      },
+      [&](const Point& point) { return point.exact + (multiple * sums.over(range, &point - points.data())); },
       points);
-  std::string id = multiple == -1 ? "k-terms-dropped" : "k-terms-weighted";
-  std::string which = fmt::format("K positions {} to {} of {}{}", stretch.first, stretch.end - 1,
-                                  period == depth ? "" : "each ", period);
-  if (multiple == -1 && period == depth && stretch.end == depth) {
-    id = "k-tail-dropped";
-    which = fmt::format("the last {} of {} K positions", depth - stretch.first, depth);
-  }
+  const std::string which = fmt::format("K positions {} to {} of {}{}", range.first, range.end - 1,
+                                        period == depth ? "" : "each ", period);
   const std::string what = multiple == -1 ? "are dropped" : fmt::format("count {:.4g} times", 1 + multiple);
-  accounts.push_back(
-      {id,
-       fmt::format("{} {}{}", which, what, errors.area.phrase()),
+  fits.push_back(
+      {multiple == -1 ? CauseId("k-terms-dropped") : CauseId("k-terms-weighted"),
+       fmt::format("{} {}{}", which, what, errors.zone.phrase()),
        share,
-       {{"first", stretch.first}, {"end", stretch.end}, {"period", period}, {"factor", 1 + multiple}}});
+       {{"first", range.first}, {"end", range.end}, {"period", period}, {"factor", 1 + multiple}}});
 }
 
-void fit_stretches(const Errors& errors, int64_t depth, Accounts& accounts) {
+void fit_ranges(const Errors& errors, int64_t depth, Explanations& fits) {
   const Points points = spread_over(errors.points, std::clamp<int64_t>(kMostSampledTerms / depth, 16, 64));
   std::vector<std::vector<double>> terms;
   for (const Point& point : points) terms.push_back(terms_of(errors.problem, point.at, 0, depth));
-  fit_stretch(errors, points, terms, depth, accounts);
-  for (int64_t period = 2; 2 * period <= depth && period <= 256; period *= 2)
-    fit_stretch(errors, points, terms, period, accounts);
+  fit_range(errors, points, terms, depth, fits);
+  for (int64_t period = 2; 2 * period <= depth && period <= kLargestTile; period *= 2)
+    fit_range(errors, points, terms, period, fits);
 }
 
-void fit_overrun(const Errors& errors, int64_t depth, ScalesPastEnd scales, Accounts& accounts) {
+void fit_overrun(const Errors& errors, int64_t depth, ScalesPastEnd scales, Explanations& fits) {
   const Points sampled = spread_over(errors.points, 64);
-  for (int64_t tile = 2, tried = depth; tile <= 256; tile *= 2) {
+  for (int64_t tile = 2, tried = depth; tile <= kLargestTile; tile *= 2) {
     const int64_t end = round_up(depth, tile);
     if (std::exchange(tried, end) == end) continue;
     const auto beyond = [&](const Point& point) {
@@ -134,22 +134,23 @@ void fit_overrun(const Errors& errors, int64_t depth, ScalesPastEnd scales, Acco
     };
     Points points = sampled;
     std::erase_if(points, [&](const Point& point) { return std::isnan(beyond(point)); });
-    accounts.push_back(
+    fits.push_back(
         {"k-overrun",
-         fmt::format("the sums{} run on to K = {}, into the next rows of a and b", errors.area.phrase(), end),
+         fmt::format("the sums{} run on to K = {}, into the next rows of a and b", errors.zone.phrase(), end),
          errors.share([&](const Point& point) { return point.exact + beyond(point); }, points),
          {{"end", end}}});
   }
 }
 
 // Along a row or a column, the errors are a mix of the sums under each scale.
-void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Accounts& accounts) {
+void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Explanations& fits) {
   const char* const scaled = by_row ? "a" : "b";
   const int64_t width = StoredOperand(errors.problem, scaled, 0).group_size();
   const int64_t blocks = ceil_div(depth, width);
-  std::map<std::pair<int64_t, int64_t>, Points> lines;
-  for (const Point& point : errors.points)
-    lines[{point.at.item, by_row ? point.at.row : point.at.column}].push_back(point);
+  const auto lines = grouped_by(errors.points, [&](const Point& point) {
+    return std::pair(point.at.item, by_row ? point.at.row : point.at.column);
+  });
+  // A line needs over twice as many outputs as there are factors, or else any errors would fit.
   std::vector<Points> usable;
   for (const auto& [line, points] : lines) {
     if (std::ranges::count_if(points, &Point::errs) >= (2 * blocks) + 4 && count_sizes(points) >= blocks + 3)
@@ -177,16 +178,14 @@ void fit_block_factors(const Errors& errors, int64_t depth, bool by_row, Account
     used.insert(used.end(), points.begin(), points.end());
   }
   if (!contains(is_off, true)) return;
-  accounts.push_back(
+  fits.push_back(
       {"wrong-factors",
        fmt::format("blocks {} of the {} along K have wrong factors{}, one for each {}, as from a wrong scale",
-                   ranges_text(is_off), blocks, errors.area.phrase(), by_row ? "row" : "column"),
-       errors.share([&](const Point& point) { return predicted.at(point.index); }, used),
-       {},
-       true});
+                   ranges_text(is_off), blocks, errors.zone.phrase(), by_row ? "row" : "column"),
+       errors.share([&](const Point& point) { return predicted.at(point.index); }, used)});
 }
 
-void fit_addend(const Errors& errors, const Tensor& addend, Accounts& accounts) {
+void fit_addend(const Errors& errors, const Tensor& addend, Explanations& fits) {
   const double gain = errors.problem.scalar("scale_out");
   const auto term_of = [&](const Point& point) { return gain * addend.value(point.index % addend.size()); };
   std::vector<double> multiples;
@@ -194,29 +193,27 @@ void fit_addend(const Errors& errors, const Tensor& addend, Accounts& accounts) 
     if (term_of(point) != 0 && std::isfinite(term_of(point)))
       multiples.push_back(point.error() / term_of(point));
   }
-  double multiple = median_of(multiples);
-  if (std::fabs(multiple - std::round(multiple)) < 0.05) multiple = std::round(multiple);
+  const double multiple = snapped(median_of(multiples));
   const std::string what =
       multiple == -1 ? "is not added" : fmt::format("is added {:.4g} times", 1 + multiple);
-  accounts.push_back(
-      {multiple == -1 ? "input-dropped" : "addend-weighted",
-       fmt::format("{} {}{}", addend.spec().name, what, errors.area.phrase()),
-       errors.share([&](const Point& point) { return point.exact + (multiple * term_of(point)); }),
-       {{"factor", 1 + multiple}}});
+  fits.push_back({"addend-weighted",
+                  fmt::format("{} {}{}", addend.spec().name, what, errors.zone.phrase()),
+                  errors.share([&](const Point& point) { return point.exact + (multiple * term_of(point)); }),
+                  {{"factor", 1 + multiple}}});
 }
 
 }  // namespace
 
-void fit_matmul(const Errors& errors, Accounts& accounts) {
-  if (errors.problem.op != "matmul") return;
+void fit_matmul(const Errors& errors, Explanations& fits) {
+  if (!causes::is_matmul(errors.problem)) return;
   for (const char* name : {"bias", "c"}) {
-    if (const Tensor* const addend = errors.problem.find_input(name)) fit_addend(errors, *addend, accounts);
+    if (const Tensor* const addend = errors.problem.find_input(name)) fit_addend(errors, *addend, fits);
   }
   const int64_t depth = errors.problem.input("a").spec().columns();
-  fit_stretches(errors, depth, accounts);
+  fit_ranges(errors, depth, fits);
   for (const ScalesPastEnd scales : {ScalesPastEnd::last, ScalesPastEnd::next_in_memory})
-    fit_overrun(errors, depth, scales, accounts);
-  for (const bool by_row : {true, false}) fit_block_factors(errors, depth, by_row, accounts);
+    fit_overrun(errors, depth, scales, fits);
+  for (const bool by_row : {true, false}) fit_block_factors(errors, depth, by_row, fits);
 }
 
 }  // namespace fpconform

@@ -1,4 +1,4 @@
-// Accounts in which the outputs are right values in the wrong place.
+// The fits in which the outputs are right values in the wrong place.
 
 #include <fmt/format.h>
 
@@ -8,15 +8,13 @@
 namespace fpconform {
 namespace {
 
-constexpr const char* kMisplaced = "misplaced";
-
 struct MovedAxis {
   const char* name;
   int64_t Position::* coordinate;
   int64_t extent;
 };
 
-// NaN for a place outside the tensor.
+// Returns the exact value of another place along the axis, or NaN for a place outside the tensor.
 double exact_from(const Errors& errors, const Point& point, const MovedAxis& axis, int64_t source) {
   if (source < 0 || source >= axis.extent) return kNan;
   Position at = point.at;
@@ -24,6 +22,7 @@ double exact_from(const Errors& errors, const Point& point, const MovedAxis& axi
   return errors.exact_at(index_in(errors.spec(), at));
 }
 
+// A value is near if it removes seven eighths of the error.
 bool is_near(const Point& point, double value) {
   return std::fabs(point.got - value) <= point.slack + (std::fabs(point.error()) / 8);
 }
@@ -35,26 +34,26 @@ double share_of_move(const Errors& errors, const Points& erring, const Predictio
   return 2 * near < std::ssize(erring) ? 0 : errors.share(predict);
 }
 
-void fit_slips(const Errors& errors, const Points& erring, const MovedAxis& axis, Accounts& accounts) {
+void fit_slips(const Errors& errors, const Points& erring, const MovedAxis& axis, Explanations& fits) {
   for (const Slip& slip : slips_within(axis.extent)) {
     const double share = share_of_move(errors, erring, [&](const Point& point) {
       return exact_from(errors, point, axis, slip.source(point.at.*axis.coordinate));
     });
     if (share > 0)
-      accounts.push_back({kMisplaced,
-                          fmt::format("{} are misplaced: {} i holds the right values of {} {}",
-                                      errors.subject(), axis.name, axis.name, slip.text),
-                          share});
+      fits.push_back({"misplaced",
+                      fmt::format("{} are misplaced: {} i holds the right values of {} {}", errors.subject(),
+                                  axis.name, axis.name, slip.text),
+                      share});
   }
 }
 
 // Looks for the source of a few lines, whatever the rule.
-void fit_any_order(const Errors& errors, const MovedAxis& axis, Accounts& accounts) {
+void fit_any_order(const Errors& errors, const MovedAxis& axis, Explanations& fits) {
+  // The search for one source reads the whole axis, and eight that are found are no chance.
   constexpr size_t kMostLines = 8;
-  std::map<int64_t, Points> lines;
-  for (const Point& point : errors.points) lines[point.at.*axis.coordinate].push_back(point);
+  auto lines = grouped_by(errors.points, [&](const Point& point) { return point.at.*axis.coordinate; });
   std::erase_if(lines, [](const auto& line) {
-    return std::ranges::count_if(line.second, &Point::errs) < Errors::kLeastErring;
+    return std::ranges::count_if(line.second, &Point::errs) < kLeastWrongOutputs;
   });
   std::map<int64_t, int64_t> sources;
   Points used;
@@ -76,15 +75,15 @@ void fit_any_order(const Errors& errors, const MovedAxis& axis, Accounts& accoun
         return exact_from(errors, point, axis, sources.at(point.at.*axis.coordinate));
       },
       used);
-  accounts.push_back({kMisplaced,
-                      fmt::format("{} are the right values of other {}s: {}", errors.subject(), axis.name,
-                                  join(examples, ", ")),
-                      share,
-                      {},
-                      true});
+  fits.push_back({"misplaced",
+                  fmt::format("{} are the right values of other {}s: {}", errors.subject(), axis.name,
+                              join(examples, ", ")),
+                  share,
+                  {},
+                  true});
 }
 
-void fit_layouts(const Errors& errors, const Points& erring, Accounts& accounts) {
+void fit_layouts(const Errors& errors, const Points& erring, Explanations& fits) {
   const int64_t rows = errors.spec().rows();
   const int64_t columns = errors.spec().columns();
   if (rows == 1) return;
@@ -102,8 +101,8 @@ void fit_layouts(const Errors& errors, const Points& erring, Accounts& accounts)
       const auto [row, column] = source((point.at.row * columns) + point.at.column);
       return row < rows && column < columns;
     });
-    if (2 * known >= std::ssize(erring) && known >= Errors::kLeastErring)
-      accounts.push_back({kMisplaced, fmt::format("{} are written {}", errors.subject(), how), share});
+    if (2 * known >= std::ssize(erring) && known >= kLeastWrongOutputs)
+      fits.push_back({"misplaced", fmt::format("{} are written {}", errors.subject(), how), share});
   };
   add("transposed", [&](int64_t at) { return std::pair(at % rows, at / rows); });
   for (int64_t multiple = 2; multiple <= 128; multiple *= 2) {
@@ -117,21 +116,22 @@ void fit_layouts(const Errors& errors, const Points& erring, Accounts& accounts)
 
 }  // namespace
 
-void fit_moves(const Errors& errors, Accounts& accounts) {
+void fit_moves(const Errors& errors, Explanations& fits) {
   Points erring = errors.points;
   std::erase_if(erring, [](const Point& point) { return !point.errs(); });
-  erring = spread_over(erring, 24);
-  // One value is found in many places.
+  constexpr int64_t kProbes = 24;  // So many outputs refute nearly every wrong guess.
+  erring = spread_over(erring, kProbes);
+  // Outputs that mostly hold one value would be found in many places.
   if (std::ranges::count(erring, erring.front().got, &Point::got) > std::ssize(erring) * 3 / 4) return;
   const TensorSpec& spec = errors.spec();
   for (const MovedAxis& axis :
        {MovedAxis{"item", &Position::item, spec.matrices()},
         {"row", &Position::row, spec.rows()},
         {spec.shape.size() == 1 ? "element" : "column", &Position::column, spec.columns()}}) {
-    fit_slips(errors, erring, axis, accounts);
-    if (axis.extent > 1) fit_any_order(errors, axis, accounts);
+    fit_slips(errors, erring, axis, fits);
+    if (axis.extent > 1) fit_any_order(errors, axis, fits);
   }
-  fit_layouts(errors, erring, accounts);
+  fit_layouts(errors, erring, fits);
 }
 
 }  // namespace fpconform

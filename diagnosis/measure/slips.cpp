@@ -2,17 +2,17 @@
 
 #include <fmt/format.h>
 
+#include "diagnosis/numbers.h"
+
 namespace fpconform {
 
 std::vector<Slip> slips_within(int64_t extent) {
   std::vector<Slip> slips;
   if (extent < 2) return slips;
   slips.push_back({"0", [](int64_t) { return 0; }});
-  for (int64_t step = 1; step < extent; step *= 2) {
-    slips.push_back({fmt::format("i mod {}", 2 * step), [=](int64_t i) { return i % (2 * step); }});
-    if (2 * step >= extent) slips.pop_back();
-  }
-  for (int64_t step = 1; step < extent && step <= 256; step *= 2) {
+  for (int64_t period = 2; period < extent; period *= 2)
+    slips.push_back({fmt::format("i mod {}", period), [=](int64_t i) { return i % period; }});
+  for (int64_t step = 1; step < extent && step <= kLargestTile; step *= 2) {
     slips.push_back({fmt::format("i - {}", step), [=](int64_t i) { return i - step; }});
     slips.push_back({fmt::format("i + {}", step), [=](int64_t i) { return i + step; }});
     slips.push_back({fmt::format("i XOR {}", step), [=](int64_t i) { return i ^ step; }});

@@ -1,18 +1,21 @@
-#include "diagnosis/measure/area.h"
+#include "diagnosis/measure/zone.h"
 
 #include <fmt/format.h>
 
 #include <array>
 #include <optional>
 
+#include "diagnosis/numbers.h"
+
 namespace fpconform {
 namespace {
 
 using Flags = std::vector<bool>;
-using Ends = std::pair<int64_t, int64_t>;  // the first and the last
+using Ends = std::pair<int64_t, int64_t>;  // They are the first and the last position.
 
+// A reader sees a pattern in this many ranges, and more of them are mere scatter.
 constexpr size_t kMostRuns = 4;
-// Some outputs of a wrong stretch are right by chance.
+// Some outputs of a wrong tile are right by chance, so this share of wrong ones fills it.
 constexpr double kFilled = 0.7;
 
 int64_t count_of(const Flags& flags) { return std::count(flags.begin(), flags.end(), true); }
@@ -31,21 +34,22 @@ std::vector<Ends> runs_of(const Flags& has) {
   return runs;
 }
 
-// Some positions of one axis.
-struct Stretch {
+// A set of positions along one axis.
+struct AxisSet {
   Flags has;
-  std::string text;  // empty if it has them all
+  std::string text;  // It is empty if the set has them all.
   bool is_regular = true;
 };
 
-Stretch exactly(const Flags& wrong) {
+AxisSet exactly(const Flags& wrong) {
   if (count_of(wrong) == std::ssize(wrong)) return {wrong};
   return {wrong, ranges_text(wrong), runs_of(wrong).size() <= kMostRuns};
 }
 
-std::optional<Stretch> periodic(const Flags& wrong, Ends span) {
+std::optional<AxisSet> periodic(const Flags& wrong, Ends span) {
   const int64_t count = count_of(wrong);
-  for (int64_t period = 2; period <= 512 && 2 * period <= span.second - span.first; period *= 2) {
+  for (int64_t period = 2; period <= 2 * kLargestTile && 2 * period <= span.second - span.first;
+       period *= 2) {
     Flags residues(period);
     for (int64_t at = span.first; at <= span.second; ++at)
       residues[at % period] = residues[at % period] || wrong[at];
@@ -53,26 +57,28 @@ std::optional<Stretch> periodic(const Flags& wrong, Ends span) {
     const int64_t first = span.first / period * period;
     const int64_t end = std::min(round_up(span.second + 1, period), std::ssize(wrong));
     for (int64_t at = first; at < end; ++at) has[at] = residues[at % period];
+    // A pattern is nine tenths wrong, repeats three times, and spares at least an eighth of its period.
     if (10 * count < 9 * count_of(has) || count < 3 * count_of(residues) ||
         8 * count_of(residues) > 7 * period)
       continue;
     const std::string within =
         first == 0 && end == std::ssize(wrong) ? "" : fmt::format(" from {} to {}", first, end - 1);
-    return Stretch{has, fmt::format("{} of each {}{}", ranges_text(residues), period, within),
+    return AxisSet{has, fmt::format("{} of each {}{}", ranges_text(residues), period, within),
                    runs_of(residues).size() <= kMostRuns};
   }
   return std::nullopt;
 }
 
-// The plainest stretch that has the wrong positions.
-Stretch around(const Flags& wrong) {
+// Returns the plainest set that has the wrong positions.
+AxisSet around(const Flags& wrong) {
   const std::vector<Ends> runs = runs_of(wrong);
   if (runs.size() == 1) return exactly(wrong);
   Ends span{runs.front().first, runs.back().second};
-  if (const std::optional<Stretch> found = periodic(wrong, span)) return *found;
+  if (const std::optional<AxisSet> found = periodic(wrong, span)) return *found;
   int64_t widest_gap = 0;
   for (size_t i = 1; i < runs.size(); ++i)
     widest_gap = std::max(widest_gap, runs[i].first - runs[i - 1].second - 1);
+  // Narrower gaps than four positions are outputs that are right by chance.
   if (runs.size() <= kMostRuns && widest_gap >= 4) return exactly(wrong);
   // An end that is no wider than the gaps is one more gap.
   if (span.first <= 2 * widest_gap) span.first = 0;
@@ -82,27 +88,27 @@ Stretch around(const Flags& wrong) {
   return exactly(has);
 }
 
-Area product_of(const TensorSpec& spec, const std::array<Stretch, 3>& stretches, std::string_view item_name) {
+Zone product_of(const TensorSpec& spec, const std::array<AxisSet, 3>& sets, std::string_view item_name) {
   const std::array<std::string_view, 3> names{item_name, "rows",
                                               spec.shape.size() == 1 ? "elements" : "columns"};
-  Area area;
+  Zone zone;
   std::vector<std::string> texts;
-  for (size_t axis = 0; axis < stretches.size(); ++axis) {
-    if (stretches[axis].text.empty()) continue;
-    texts.push_back(fmt::format("{} {}", names[axis], stretches[axis].text));
-    area.is_regular = area.is_regular && stretches[axis].is_regular;
+  for (size_t axis = 0; axis < sets.size(); ++axis) {
+    if (sets[axis].text.empty()) continue;
+    texts.push_back(fmt::format("{} {}", names[axis], sets[axis].text));
+    zone.is_regular = zone.is_regular && sets[axis].is_regular;
   }
-  if (texts.empty()) return area;
-  if (area.is_regular) area.text = join(texts, ", ");
-  area.outside.reserve(spec.size());
+  if (texts.empty()) return zone;
+  if (zone.is_regular) zone.text = join(texts, ", ");
+  zone.outside.reserve(spec.size());
   for (int64_t line = 0; line < spec.size() / spec.columns(); ++line) {
-    const bool has_line = stretches[0].has[line / spec.rows()] && stretches[1].has[line % spec.rows()];
-    for (const bool has_column : stretches[2].has) area.outside.push_back(!has_line || !has_column);
+    const bool has_line = sets[0].has[line / spec.rows()] && sets[1].has[line % spec.rows()];
+    for (const bool has_column : sets[2].has) zone.outside.push_back(!has_line || !has_column);
   }
-  return area;
+  return zone;
 }
 
-std::optional<Area> tiles_of(const TensorSpec& spec, const std::vector<int64_t>& wrong, int64_t height,
+std::optional<Zone> tiles_of(const TensorSpec& spec, const std::vector<int64_t>& wrong, int64_t height,
                              int64_t width) {
   const int64_t down = ceil_div(spec.rows(), height);
   const int64_t across = ceil_div(spec.columns(), width);
@@ -120,30 +126,21 @@ std::optional<Area> tiles_of(const TensorSpec& spec, const std::vector<int64_t>&
               std::min(width, spec.columns() - (tile % across * width));
     if (!fills(std::ssize(wrong), inside)) return std::nullopt;
   }
-  Area area{.text = fmt::format("tiles {} of the {}x{} tiles of {}x{}", ranges_text(touched),
+  Zone zone{.text = fmt::format("tiles {} of the {}x{} tiles of {}x{}", ranges_text(touched),
                                 spec.matrices() * down, across, height, width)};
-  area.is_tiles = true;
-  for (int64_t index = 0; index < spec.size(); ++index) area.outside.push_back(!touched[tile_of(index)]);
-  return area;
+  zone.is_tiles = true;
+  for (int64_t index = 0; index < spec.size(); ++index) zone.outside.push_back(!touched[tile_of(index)]);
+  return zone;
 }
 
-// The largest tiles that the wrong outputs fill.
-std::optional<Area> filled_tiles(const TensorSpec& spec, const std::vector<int64_t>& wrong) {
-  constexpr std::array<std::pair<int64_t, int64_t>, 12> kTiles{{{256, 256},
-                                                                {128, 256},
-                                                                {256, 128},
-                                                                {128, 128},
-                                                                {64, 128},
-                                                                {128, 64},
-                                                                {64, 64},
-                                                                {16, 128},
-                                                                {32, 32},
-                                                                {16, 64},
-                                                                {16, 16},
-                                                                {1, 64}}};
-  for (const auto& [height, width] : kTiles) {
-    if (height > spec.rows() || width > spec.columns()) continue;
-    if (std::optional<Area> area = tiles_of(spec, wrong, height, width)) return area;
+// Returns the largest tiles that the wrong outputs fill.
+std::optional<Zone> filled_tiles(const TensorSpec& spec, const std::vector<int64_t>& wrong) {
+  // These are the usual tiles of thread blocks and of waves, the largest first.
+  constexpr std::array<int64_t, 12> kHeights{256, 128, 256, 128, 64, 128, 64, 16, 32, 16, 16, 1};
+  constexpr std::array<int64_t, 12> kWidths{256, 256, 128, 128, 128, 64, 64, 128, 32, 64, 16, 64};
+  for (size_t i = 0; i < kHeights.size(); ++i) {
+    if (kHeights[i] > spec.rows() || kWidths[i] > spec.columns()) continue;
+    if (std::optional<Zone> zone = tiles_of(spec, wrong, kHeights[i], kWidths[i])) return zone;
   }
   return std::nullopt;
 }
@@ -160,9 +157,9 @@ std::string ranges_text(const std::vector<bool>& has) {
   return join(texts, ", ");
 }
 
-std::vector<Area> areas_around(const TensorSpec& spec, const std::vector<bool>& is_wrong,
-                               std::string_view item_name) {
-  std::vector<Area> areas(1);
+std::vector<Zone> zones_of(const TensorSpec& spec, const std::vector<bool>& is_wrong,
+                           std::string_view item_name) {
+  std::vector<Zone> zones(1);
   std::array along{Flags(spec.matrices()), Flags(spec.rows()), Flags(spec.columns())};
   std::vector<int64_t> wrong;
   for (int64_t index = 0; index < std::ssize(is_wrong); ++index) {
@@ -171,16 +168,16 @@ std::vector<Area> areas_around(const TensorSpec& spec, const std::vector<bool>& 
     along[0][at.item] = along[1][at.row] = along[2][at.column] = true;
     wrong.push_back(index);
   }
-  if (wrong.empty()) return areas;
+  if (wrong.empty()) return zones;
   for (const auto describe : {around, exactly}) {
-    Area area = product_of(spec, {describe(along[0]), describe(along[1]), describe(along[2])}, item_name);
-    if (area.outside != areas.back().outside) areas.push_back(std::move(area));
+    Zone zone = product_of(spec, {describe(along[0]), describe(along[1]), describe(along[2])}, item_name);
+    if (zone.outside != zones.back().outside) zones.push_back(std::move(zone));
   }
-  if (fills(std::ssize(wrong), spec.size() - count_of(areas.back().outside))) return areas;
-  if (std::optional<Area> tiles = filled_tiles(spec, wrong)) areas.push_back(*std::move(tiles));
-  areas.push_back({.outside = is_wrong, .is_regular = false});
-  areas.back().outside.flip();
-  return areas;
+  if (fills(std::ssize(wrong), spec.size() - count_of(zones.back().outside))) return zones;
+  if (std::optional<Zone> tiles = filled_tiles(spec, wrong)) zones.push_back(*std::move(tiles));
+  zones.push_back({.outside = is_wrong, .is_regular = false});
+  zones.back().outside.flip();
+  return zones;
 }
 
 }  // namespace fpconform

@@ -1,4 +1,4 @@
-#include "diagnosis/measure/stretch_search.h"
+#include "diagnosis/measure/range_search.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,15 +6,16 @@
 
 namespace fpconform {
 
-Interval best_stretch(int64_t extent, const std::function<double(Interval)>& loss) {
+Interval best_range(int64_t extent, const std::function<double(Interval)>& loss) {
+  // All pairs of ends on this grid are tried, which takes two thousand losses.
   constexpr int64_t kGridCells = 64;
   Interval best{0, extent};
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](Interval each) {
     if (each.first >= each.end) return;
     // The margin is for the rounding of the loss itself.
-    if (const double own = loss(each); own < (least * (1 - 1e-6)) - 1e-12) {
-      least = own;
+    if (const double value = loss(each); value < (least * (1 - 1e-6)) - 1e-12) {
+      least = value;
       best = each;
     }
   };
@@ -30,7 +31,7 @@ Interval best_stretch(int64_t extent, const std::function<double(Interval)>& los
   roundest_first(1, [&](int64_t end) { consider({0, end}); });
   roundest_first(cell,
                  [&](int64_t first) { roundest_first(cell, [&](int64_t end) { consider({first, end}); }); });
-  // A stretch that is shorter than a cell.
+  // The range may be shorter than a cell.
   for (int64_t length = cell / 2; length >= 1; length /= 2) {
     for (int64_t first = 0; first + length <= extent; first += length) consider({first, first + length});
   }
