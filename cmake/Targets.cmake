@@ -49,6 +49,9 @@ if(FPCONFORM_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+  # Only clang has this check. The GPU backends call vendors' functions without their headers, and so through
+  # pointers whose parameters have the right size but not the same type.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endif()
 
 # fpconform_finds_libraries_in(TARGET FOLDER): for a target that is installed. It is linked with that search path from
@@ -76,8 +79,8 @@ endfunction()
 function(fpconform_optimizes target level)
   if(MSVC)
     return()
-  elseif(FPCONFORM_SANITIZE AND level LESS 2)
-    # Instrumented code takes much longer to optimize.
+  elseif(FPCONFORM_SANITIZE AND level EQUAL 0)
+    # Instrumented code takes much longer to optimize. The layers need it all the same, or the tests crawl.
     target_compile_options(${target} PRIVATE -O0)
   endif()
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O${level}>)

@@ -44,6 +44,8 @@ sanitize() {
   [[ ! ${1:-} =~ ^(small|bulk)$ ]] || { kind=$1 && shift; }
   build_sanitized
   export FPCONFORM_SHARP_TRIALS=42 UBSAN_OPTIONS=print_stacktrace=1
+  # With their defaults, these two take much of the time of a test that makes many strings.
+  export ASAN_OPTIONS=${ASAN_OPTIONS:-malloc_context_size=8:quarantine_size_mb=32}
   names_of_tests "$folder" -L unit | case $kind in
     small) grep -E --invert-match "$bulk" ;;
     bulk) grep -E "$bulk" | in_share ;;

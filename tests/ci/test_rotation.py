@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / os.environ.get("FPCONFORM_BUILD_DIR", "build")
+LANES = ("main", "fetch", "idle", "last")
 
 
 def run(command, folder=ROOT, stdin=None, **variables):
@@ -88,6 +89,14 @@ def test_a_thorough_run_starts_as_ci_does_and_repeats_nothing(first):
     assert thorough.startswith(usual)
 
 
+def test_each_step_has_a_lane_that_is_run():
+    lanes = {
+        line.split()[1]
+        for line in output_of([".ci/run", "--plan", "--thorough"], FPCONFORM_SLICE="0").splitlines()
+    }
+    assert lanes == set(LANES)
+
+
 def test_a_shallow_clone_says_that_it_cannot_count(repository, tmp_path):
     commit(repository)
     output_of(["git", "clone", "--depth=1", repository.as_uri(), "shallow"], tmp_path)
@@ -118,7 +127,7 @@ def test_the_shares_hold_each_name_once():
 
 
 def test_a_failure_in_any_lane_fails_the_run_and_stops_no_other_step(repository):
-    for lane in ("main", "fetch", "idle"):
+    for lane in LANES:
         (repository / ".ci/steps").write_text(
             f"bad {lane} every false\nlater {lane} every true\nrare main 3 touch rare\n"
         )
