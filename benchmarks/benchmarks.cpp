@@ -112,7 +112,7 @@ void hopper_model(State& state) {
   const Problem problem = random_matmul(1024 * state.range(0), 1024, 4096);
   const Declaration declaration{parse_accumulator("hopper-fp8")};
   for ([[maybe_unused]] auto turn : state) {
-    for_each_piece({problem, 0, declaration}, [&](const MatmulTerms& terms) {
+    for_each_decoded_tile({problem, 0, declaration}, [&](const MatmulTerms& terms) {
       benchmark::DoNotOptimize(MatmulModel(terms, *declaration.accumulator).outputs());
     });
   }

@@ -134,7 +134,7 @@ struct HeadInputs {
              0x1p125);
   }
 
-  // Of a kernel that rounds an output of this size before it applies V's scale.
+  // Returns the error of a kernel that rounds an output of this size before it applies V's scale.
   double error_before_scale(double size, const Declaration& declaration) const {
     if (declaration.matmul->scale_order != ScaleOrder::after_rounding || out.bits() != 16) return 0;
     return (power_of_two(-out.fraction_bits - 1) * size) + (magnitude_value(out, 1) * std::fabs(value_scale));

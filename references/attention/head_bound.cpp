@@ -115,15 +115,15 @@ class HeadAttention final : public HeadBound {
 
   // The total is off by its terms' errors, by their rounding if it sees that, and by its additions.
   void bound_log_total() {
-    const QuerySums& own = query();
-    const double most = 1 + own.lost + own.excess;
-    const double least = own.least_total - own.lost;
-    const double logarithm = portable::log(own.total);
+    const QuerySums& sums = query();
+    const double most = 1 + sums.lost + sums.excess;
+    const double least = sums.least_total - sums.lost;
+    const double logarithm = portable::log(sums.total);
     const double steps = (2 * kUnit * declaration_.elementwise->function_ulps *
                           (1 + logarithm + portable::log(sums_.lift()))) +
-                         (kArgumentRoundings * kUnit * (std::fabs(own.top) + logarithm));
+                         (kArgumentRoundings * kUnit * (std::fabs(sums.top) + logarithm));
     log_total_ = {
-        own.top + logarithm,
+        sums.top + logarithm,
         least > 0 ? std::max(portable::log(most), -portable::log(least)) + (2 * summed_) + steps : kInfinity};
   }
 
@@ -197,7 +197,7 @@ class HeadAttention final : public HeadBound {
   std::vector<std::vector<Head::Entry>> nonfinite_;  // by column; empty if all of V is finite
   double largest_mean_;                              // of V under any weights, as a kernel computes it
   std::optional<QueryBlock> block_;
-  // Of the row that was expected last.
+  // These describe the row that was expected last.
   int64_t in_block_ = 0;
   double summed_ = 0;  // the relative error of the additions
   struct {

@@ -77,11 +77,11 @@ struct Softmax {
     });
   }
 
-  // Of each pair.
+  // These have an entry for each pair of a query and a key.
   std::vector<double> probabilities;
   std::vector<double> squares;
   std::vector<double> errors;  // from the f32 steps on the way to the probability
-  // Of each query.
+  // These have an entry for each query.
   std::array<double, kTallestBlock> largest_norm;
   std::array<double, kTallestBlock> mean_error;  // NaN if no key is visible, or a logit may overflow
   std::array<double, kTallestBlock> sum_of_squares;

@@ -11,7 +11,7 @@ namespace fpconform {
 
 struct AttentionTruths {
   std::vector<Truth> outputs;
-  double largest_norm = 0;  // of the terms of a logit
+  double largest_norm = 0;  // No logit's terms have a larger norm.
 };
 
 // `probabilities` gets those of each row, unless it is null. They are NaN if no key is visible.

@@ -57,10 +57,10 @@ void GroupTest::Pattern::add(const ReplayErrors& errors, std::span<const double>
   std::optional<double> last;
   for (const std::vector<double>& segment : errors.segments) {
     if (segment.empty()) continue;
-    const double own = of(segment);
-    (own > 0 ? below : above) -= own;
-    if (last) differences += (own - *last) * (own - *last);
-    last = own;
+    const double loss = of(segment);
+    (loss > 0 ? below : above) -= loss;
+    if (last) differences += (loss - *last) * (loss - *last);
+    last = loss;
   }
   // Rounding can hide the errors of one sign more than those of the other.
   const double seen = of(excesses);
@@ -91,11 +91,11 @@ GroupTest::GroupTest(std::unique_ptr<Replayer> replayer, const Encoding& encodin
   std::map<float, size_t> numbers;
   for (size_t i = 0; i < got_.size(); ++i) {
     const Truth& truth = replayer_->truths[i];
-    const std::optional<Rounded>& own = got_[i];
-    if (!own || !takes_part(truth)) continue;
+    const std::optional<Rounded>& output = got_[i];
+    if (!output || !takes_part(truth)) continue;
     members_.push_back(i);
     per_norm_[i] = 1 / truth.norm;
-    excesses_[i] = excess_of(*own, truth, encoding);
+    excesses_[i] = excess_of(*output, truth, encoding);
     // Where the terms cancel, what is left of the sum is noise. It has no slope, and tells no proportional
     // sets apart.
     if (std::fabs(truth.exact) > truth.slack) exact[i] = truth.exact / truth.norm;

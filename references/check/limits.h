@@ -13,7 +13,7 @@ namespace fpconform {
 
 // The statistic that is furthest toward its limit.
 struct Measurement {
-  double share = 0;  // of the limit, so above 1 it fails
+  double share = 0;  // This is its share of the limit, so above 1 it fails.
   size_t worst = 0;  // the output of the region that is furthest beyond its replays
 };
 
@@ -28,14 +28,14 @@ class GroupTest {
   int replays() const { return replays_; }
 
   Measurement measure() const { return measure(excesses_); }
-  // The same, had every output been its exact value times `factor`.
+  // Returns what would be measured had every output been its exact value times `factor`.
   Measurement measure_at(double factor) const { return measure(excesses_at(factor)); }
 
   const Replayer& replayer() const { return *replayer_; }
   size_t taking_part() const { return members_.size(); }
   double excess_size() const;
   double excess_size_at(double factor) const;
-  // Of the replays so far, as shares of the norm: the largest root mean square, and the largest slope.
+  // Return the largest root mean square and the largest slope of the replays so far, as shares of the norm.
   double replayed_size() const { return largest_size_; }
   double replayed_slope() const { return std::max(-slope_.least, slope_.most); }
   // The largest error that a replay made in one output.
@@ -44,10 +44,10 @@ class GroupTest {
   double fitted_factor() const;
 
  private:
-  // Of a statistic, over the replays that do not split.
+  // The spread of a statistic over the replays that do not split.
   struct Spread {
     double mean = 0;
-    double squares = 0;  // of the deviations from the mean
+    double squares = 0;  // This sums the squared deviations from the mean.
 
     void add(double value, int number);
     double deviation() const;

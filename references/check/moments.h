@@ -14,7 +14,7 @@ namespace fpconform {
 inline constexpr size_t kMostOfAKind = 16;
 inline constexpr int64_t kLeastSuspectGroup = 8;
 
-// Of the excesses, and of the exact values over their norms.
+// These are the sums that it takes to regress a group's excesses on its exact values, both over their norms.
 struct Moments {
   double count = 0;
   double squares = 0;

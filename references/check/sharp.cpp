@@ -15,7 +15,7 @@ namespace {
 
 // How much of a group is replayed.
 struct Budget {
-  double cost;  // of one replay
+  double cost;  // One replay may cost this much.
   size_t outputs;
 };
 // Most suspects are cleared by their first replays, and the sample for the strength always gets all.

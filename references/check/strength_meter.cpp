@@ -19,7 +19,11 @@ void StrengthMeter::add(const Expectation& expected, int64_t outputs) {
   const Format& format = *encoding_.format;
   const bool pinned = expected.set.is_pinned(format);
   const bool accepts_zero = expected.set.has_zero(format);
-  count(pinned, accepts_zero, accepts_zero && !pinned && rounds_to_zero(expected.exact, encoding_), outputs);
+  const bool wrongly_zero = accepts_zero && !pinned && !rounds_to_zero(expected.exact, encoding_);
+  strength_.outputs += outputs;
+  strength_.pinned += pinned ? outputs : 0;
+  strength_.nonzero += !accepts_zero || wrongly_zero ? outputs : 0;
+  strength_.accept_zero += wrongly_zero ? outputs : 0;
   if (accepts_zero) return;
   if (pinned || 4 * expected.bound < std::fabs(expected.exact)) strength_.has_tight_output = true;
   if (strength_.caught_error() > 0) measure_caught_error(expected);

@@ -25,8 +25,8 @@ Shortlist strangest(const std::vector<Moments>& lines, int64_t step, const Usual
   Shortlist list;
   for (int64_t i = 0; i < std::ssize(lines); ++i) {
     const double factor = hardness.empty() ? 1 : hardness[i];
-    const Usual own{usual.size * factor, usual.slope * std::min(factor, 1.0), usual.unseen};
-    list.add({lines[i].strangeness(own), lines[i].squares, i * step});
+    const Usual of_line{usual.size * factor, usual.slope * std::min(factor, 1.0), usual.unseen};
+    list.add({lines[i].strangeness(of_line), lines[i].squares, i * step});
   }
   return list;
 }
@@ -39,7 +39,7 @@ struct Unrounding {
         if_positive(share_from_below(encoding.rounding, false)),
         if_negative(share_from_below(encoding.rounding, true)) {}
 
-  // Of the step between two magnitudes, how much goes to the larger one.
+  // This share of the step between two magnitudes goes to the larger one.
   static double share_from_below(Rounding rounding, bool negative) {
     return is_nearest(rounding) ? 0.5 : one_if(rounds_away(rounding, negative, false, 1));
   }

@@ -29,7 +29,7 @@ struct Position {
   Rounded upper() const { return {lower.negative, lower.magnitude + (fraction == 0 ? 0 : 1)}; }
 
   Rounded lower;
-  double fraction;  // of a step; exact
+  double fraction;  // The input lies exactly this share of a step above the lower one.
 };
 
 // With n given bits r, the magnitude rises if r and the fraction's first n bits carry.

@@ -133,11 +133,11 @@ class Rules {
   // The last term covers the float64 steps between the multiprecision value and the interval.
   double function_error(Function function) const {
     const bool is_gated = function == Function::silu || function == Function::gelu_tanh;
-    const int own = function == Function::tanh || is_gated ? declaration_.elementwise->tanh_ulps : 0;
+    const int of_tanh = function == Function::tanh || is_gated ? declaration_.elementwise->tanh_ulps : 0;
     const int of_division = is_gated ? declaration_.elementwise->division_ulps : 0;
     return (declaration_.elementwise->function_ulps *
             power_of_two(-declaration_.elementwise->intermediate->fraction_bits)) +
-           ((own + of_division) * power_of_two(-kF32.fraction_bits)) + 0x1p-50;
+           ((of_tanh + of_division) * power_of_two(-kF32.fraction_bits)) + 0x1p-50;
   }
 
   Expectation computed_between(double low, double high, double exact, double bound) const {

@@ -1,7 +1,7 @@
-#include "framework/accumulator.h"
 // Computes the outputs of a matmul, for callers that want one answer and not a set: the exact value rounded
 // once, or the bits of a modelled unit.
 
+#include "framework/accumulator.h"
 #include "framework/error.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/fast/float64_sums.h"
@@ -32,7 +32,7 @@ Code exact_code(const MatmulTerms& terms, const SumOfTerms& products, int64_t i,
 
 void compute_plain(const Problem& problem, Tensor& out) {
   for (int64_t item = 0; item < out.spec().matrices(); ++item) {
-    for_each_piece({problem, item, usual_choices()}, [&](const MatmulTerms& terms) {
+    for_each_decoded_tile({problem, item, usual_choices()}, [&](const MatmulTerms& terms) {
       const DenseProducts products(terms);
       for (int64_t i = 0; i < terms.a().rows(); ++i) {
         for (int64_t j = 0; j < terms.b().rows(); ++j)
@@ -48,7 +48,7 @@ void for_each_modelled_output(const Problem& problem, const Declaration& declara
                               const std::function<void(int64_t row, int64_t column, Code code)>& visit) {
   const TensorSpec& out = problem.outputs.front();
   for (int64_t item = 0; item < out.matrices(); ++item) {
-    for_each_piece({problem, item, declaration}, [&](const MatmulTerms& terms) {
+    for_each_decoded_tile({problem, item, declaration}, [&](const MatmulTerms& terms) {
       const std::vector<double> values = MatmulModel(terms, *declaration.accumulator).outputs();
       auto value = values.begin();
       for (int64_t i = 0; i < terms.a().rows(); ++i) {

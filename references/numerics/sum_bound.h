@@ -27,7 +27,7 @@ struct Detours {
     int count;  // on the way of any one term
   };
 
-  int64_t rescalings = 0;  // of the running sum, by the ratio of two scales
+  int64_t rescalings = 0;  // The running sum is multiplied by a ratio of two scales this often.
   std::vector<Narrowing> narrowings;
 };
 

@@ -17,9 +17,9 @@ void choose_from_ranges(const Tensor& x, const Block& block, const Format& eleme
                         Tensor& zeros) {
   std::vector<RealRange> ranges(static_cast<size_t>(scales.size()));
   for (int64_t i = 0; i < x.size(); ++i) {
-    RealRange& own = ranges[block.scale_index(x.spec(), i / x.spec().columns(), i % x.spec().columns())];
-    own = {std::min(own.low, x.value(i)),
-           std::isnan(x.value(i)) ? kInfinity : std::max(own.high, x.value(i))};
+    RealRange& range = ranges[block.scale_index(x.spec(), i / x.spec().columns(), i % x.spec().columns())];
+    range = {std::min(range.low, x.value(i)),
+             std::isnan(x.value(i)) ? kInfinity : std::max(range.high, x.value(i))};
   }
   for (int64_t i = 0; i < scales.size(); ++i) {
     scales.set_code(i, scale_code(ranges[i].high - ranges[i].low,
@@ -43,8 +43,8 @@ void compute_quantize(const Problem& problem, Outputs& outputs) {
 
   std::vector<double> largest(static_cast<size_t>(scales.size()));
   for (int64_t i = 0; i < x.size(); ++i) {
-    double& own = largest[static_cast<size_t>(block_of(i))];
-    own = std::isnan(x.value(i)) ? kInfinity : std::max(own, std::fabs(x.value(i)));
+    double& amax = largest[static_cast<size_t>(block_of(i))];
+    amax = std::isnan(x.value(i)) ? kInfinity : std::max(amax, std::fabs(x.value(i)));
   }
   const double top = max_value(*encoding.format);
   const Tensor* second_level = problem.find_input("tensor_scale");
@@ -57,11 +57,11 @@ void compute_quantize(const Problem& problem, Outputs& outputs) {
   if (rule == ScaleRule::range)
     choose_from_ranges(x, block, *encoding.format, tensor("scale"), tensor("zero"));
   for (int64_t i = 0; rule != ScaleRule::given && rule != ScaleRule::range && i < scales.size(); ++i) {
-    const double own = std::isfinite(tensor_scale) ? largest[static_cast<size_t>(i)] : kInfinity;
-    const bool by_exponent = rule != ScaleRule::amax && std::isfinite(own);
+    const double amax = std::isfinite(tensor_scale) ? largest[static_cast<size_t>(i)] : kInfinity;
+    const bool by_exponent = rule != ScaleRule::amax && std::isfinite(amax);
     tensor("scale").set_code(
-        i, by_exponent ? nearest_code(power_of_two(mx_scale_exponent(own, *encoding.format, rule)), kE8m0)
-                       : scale_code(own, top * tensor_scale, scales.format()));
+        i, by_exponent ? nearest_code(power_of_two(mx_scale_exponent(amax, *encoding.format, rule)), kE8m0)
+                       : scale_code(amax, top * tensor_scale, scales.format()));
   }
   Tensor& out = tensor("out");
   const Tensor* const zeros = rule == ScaleRule::range ? &tensor("zero") : problem.find_input("zero");

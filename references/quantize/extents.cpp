@@ -47,10 +47,10 @@ std::vector<Extent> extents_of_blocks(const TensorSpec& spec, const Block& block
   std::vector<Extent> extents(static_cast<size_t>(TensorSpec{.shape = block.grid(spec.shape)}.size()));
   const int64_t columns = spec.columns();
   const auto add_row = [&](int64_t row) {
-    Extent* const own = &extents[block.scale_index(spec, row, 0)];
+    Extent* const of_row = &extents[block.scale_index(spec, row, 0)];
     const int64_t start = row * columns;
     for (int64_t column = 0; !computed.empty() && column < columns; ++column)
-      own[column / block.columns].add(computed[start + column], start + column);
+      of_row[column / block.columns].add(computed[start + column], start + column);
     Run<float> values;
     for (int64_t first = 0; computed.empty() && first < columns; first += kRun) {
       const int64_t end = std::min(first + kRun, columns);
@@ -58,7 +58,7 @@ std::vector<Extent> extents_of_blocks(const TensorSpec& spec, const Block& block
       vectorized([&] {
         for (int64_t at = first, group = first / block.columns; at < end; ++group) {
           const int64_t next = std::min(end, (group + 1) * block.columns);
-          add_run(&values[at - first], next - at, start + at, own[group]);
+          add_run(&values[at - first], next - at, start + at, of_row[group]);
           at = next;
         }
       });

@@ -19,7 +19,7 @@ struct Extent {
   bool has_infinity = false;
   bool may_overflow = false;  // on the way to a computed value, which may then be NaN
 
-  // The same as adding its elements, each in its turn.
+  // Joining has the effect of adding the other's elements, each in its turn.
   void join(const Extent& other);
   void add(const RealRange& value, int64_t index) {
     if (!value.is_finite()) {
@@ -36,7 +36,8 @@ struct Extent {
   }
 };
 
-// Of each block of a tensor with this spec. The values are those of x, unless some have been computed.
+// Returns the extent of each block of a tensor with this spec. The values are those of x, unless some have
+// been computed.
 std::vector<Extent> extents_of_blocks(const TensorSpec& spec, const Block& block, const Tensor& x,
                                       std::span<const RealRange> computed);
 

@@ -60,7 +60,7 @@ class FusedSteps {
       squares_.push_back(squares_of(row));
   }
 
-  // Of each row, whether f32 may not hold the sum of its squares. Empty for SiLU-and-mul.
+  // Marks the rows whose sum of squares f32 may not hold. The list is empty for SiLU-and-mul.
   std::vector<bool> overflowing_rows() const {
     std::vector<bool> rows;
     rows.reserve(squares_.size());
@@ -164,7 +164,7 @@ class FusedSteps {
   int64_t columns_;
   double function_error_;
   double tanh_error_;
-  std::vector<double> squares_;  // of each row of a norm
+  std::vector<double> squares_;  // A norm has the sum of each row's squares here.
 };
 
 // The residual is the sum in f32, rounded once more.

@@ -409,7 +409,7 @@ class QuantizerRules {
   std::vector<RealRange> computed_;
   std::vector<bool> may_overflow_;
   std::function<std::vector<Element>(int64_t index)> describe_;
-  const TensorSpec& spec_;  // of out
+  const TensorSpec& spec_;
   Block block_;
   ScaleRule rule_;
   Encoding encoding_;

@@ -455,15 +455,17 @@ TEST_P(EachSet, TheVectorModelGivesTheBitsOfTheScalarOne) {
   for_many_seeds([](uint64_t seed) {
     Random random(seed, "", 0);
     const int64_t depth = random.between(1, 300);
+    // The lanes run along whichever operand has more rows.
+    const auto [m, n] = random.coin() ? std::pair(3, 19) : std::pair(19, 3);
     Problem problem{.op = "matmul"};
-    for (const auto& [name, rows] : {std::pair{"a", 3}, {"b", 19}}) {
+    for (const auto& [name, rows] : {std::pair{"a", m}, {"b", n}}) {
       Tensor& operand = problem.add_input(name, random.coin() ? kE4m3 : kE5m2, {rows, depth});
       const auto kept = static_cast<Code>(random.coin() ? 0xFF : 0x8F);
       for (int64_t i = 0; i < operand.size(); ++i)
         operand.set_code(i, random_finite_code(operand.format(), random) & kept);
       if (random.below(8) == 0) store(operand, 0, kInfinity);
     }
-    problem.add_out({&kF32}, {3, 19});
+    problem.add_out({&kF32}, {m, n});
     const Declaration declaration{
         parse_accumulator(std::array{"hopper-fp8", "hopper-fp8:128", "ada-fp8"}[random.below(3)])};
     const MatmulTerms terms(problem, 0, declaration);
@@ -471,7 +473,7 @@ TEST_P(EachSet, TheVectorModelGivesTheBitsOfTheScalarOne) {
     ASSERT_TRUE(model.runs_in_lanes());
     const std::vector<double> values = model.outputs();
     for (int64_t at = 0; at < std::ssize(values); ++at) {
-      const double due = model.output(at / 19, at % 19);
+      const double due = model.output(at / n, at % n);
       ASSERT_TRUE(values[at] == due || (std::isnan(values[at]) && std::isnan(due)));
     }
   });

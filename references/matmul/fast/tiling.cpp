@@ -66,15 +66,15 @@ bool visit_tiles(const MatmulItem& item, int64_t matrix, bool may_join, const Ti
   return true;
 }
 
-void for_each_piece(const MatmulItem& item, const std::function<void(const MatmulTerms&)>& visit) {
+void for_each_decoded_tile(const MatmulItem& item, const std::function<void(const MatmulTerms&)>& visit) {
   const int64_t m = item.stored_a().rows();
   const int64_t n = item.stored_b().rows();
   const int64_t side =
       std::min(most_decoded_rows(item), std::max<int64_t>(round_up(std::max(m, n) / 2, 16), 16));
   const int64_t across = ceil_div(n, side);
-  in_parallel(ceil_div(m, side) * across, [&](int64_t piece) {
-    const int64_t i = piece / across * side;
-    const int64_t j = piece % across * side;
+  in_parallel(ceil_div(m, side) * across, [&](int64_t tile) {
+    const int64_t i = tile / across * side;
+    const int64_t j = tile % across * side;
     visit({item, rows_between(i, std::min(m, i + side)), rows_between(j, std::min(n, j + side))});
   });
 }
