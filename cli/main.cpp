@@ -87,8 +87,7 @@ ExitCode list_cases(const RunOptions& options) {
 
 ExitCode export_cases(const Arguments& arguments) {
   std::vector<Case> cases = selected_cases(arguments.run);
-  std::vector<std::string> named;
-  std::ranges::transform(arguments.run.patterns, std::back_inserter(named), normalized_pattern);
+  const std::vector<std::string> named = texts_of(arguments.run.patterns, normalized_pattern);
   const size_t left_out = std::erase_if(
       cases, [&](const Case& test) { return (test.large || test.is_sweep()) && !contains(named, test.id); });
   if (left_out != 0) {

@@ -120,9 +120,7 @@ RunReport joined(std::vector<std::pair<RunReport, std::string>> reports,
       waiver.backend = backend.name;
       all.waivers.push_back(std::move(waiver));
     }
-    for (const std::string& pattern : report.patterns) {
-      if (!contains(all.patterns, pattern)) all.patterns.push_back(pattern);
-    }
+    add_new(all.patterns, report.patterns);
     all.faults.insert(all.faults.end(), report.faults.begin(), report.faults.end());
     all.planned += report.planned;
     all.seconds += report.seconds;

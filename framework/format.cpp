@@ -1,5 +1,7 @@
 #include "framework/format.h"
 
+#include "framework/lists.h"
+
 namespace fpconform {
 namespace {
 
@@ -22,9 +24,7 @@ const Format* find_format(std::string_view name) {
 
 const Format& parse_format(std::string_view name) {
   if (const Format* const format = find_format(name)) return *format;
-  std::vector<std::string> names;
-  for (const Format* format : all_formats()) names.emplace_back(format->name);
-  return *all_formats()[parse_choice("format", name, names)];
+  return *all_formats()[parse_choice("format", name, texts_of(all_formats(), &Format::name))];
 }
 
 }  // namespace fpconform

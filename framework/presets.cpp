@@ -1,5 +1,7 @@
 #include "framework/presets.h"
 
+#include "framework/lists.h"
+
 namespace fpconform {
 
 std::span<const Preset> presets() {
@@ -142,9 +144,7 @@ std::span<const Preset> presets() {
 }
 
 const Preset& find_preset(std::string_view name) {
-  std::vector<std::string> names;
-  for (const Preset& preset : presets()) names.emplace_back(preset.name);
-  return presets()[parse_choice("preset", name, names)];
+  return presets()[parse_choice("preset", name, texts_of(presets(), &Preset::name))];
 }
 
 }  // namespace fpconform

@@ -8,6 +8,7 @@
 
 #include "framework/declaration.h"
 #include "framework/limits.h"
+#include "framework/lists.h"
 #include "framework/verdict.h"
 
 namespace fpconform {
@@ -231,11 +232,5 @@ struct RunReport {
   bool complete() const { return static_cast<int64_t>(results.size()) == planned && !cut_short; }
   int64_t count(Status status) const { return std::ranges::count(results, status, &Result::status); }
 };
-
-inline void add_hosts(RunReport& report, const std::vector<Host>& hosts) {
-  for (const Host& host : hosts) {
-    if (!contains(report.hosts, host)) report.hosts.push_back(host);
-  }
-}
 
 }  // namespace fpconform

@@ -11,14 +11,9 @@ namespace {
 
 Properties whole_setup(const RunReport& report, Sameness sameness) {
   Properties setup = setup_of(report);
-  std::vector<std::string> shapes;
-  std::ranges::transform(report.reach.shapes, std::back_inserter(shapes), shape_text);
-  setup.insert(setup.end(),
-               {{"--explore", std::to_string(report.reach.explore)}, {"--shape", join(shapes, " ")}});
-  std::vector<std::string> names;
-  names.reserve(report.backends.size());
-  for (const BackendInfo& backend : report.backends) names.push_back(backend.name);
-  setup.emplace_back("backends", join(names, ", "));
+  setup.emplace_back("--explore", std::to_string(report.reach.explore));
+  setup.emplace_back("--shape", join(texts_of(report.reach.shapes, shape_text), " "));
+  setup.emplace_back("backends", join(texts_of(report.backends, &BackendInfo::name), ", "));
   for (const BackendInfo& backend : report.backends) {
     for (const auto& [key, value] : setup_of(backend)) setup.emplace_back(backend.name + " " + key, value);
   }

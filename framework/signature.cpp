@@ -2,13 +2,14 @@
 
 #include <stdexcept>
 
+#include "framework/lists.h"
+
 namespace fpconform {
 namespace {
 
 std::string role_text(const TensorRole& role) {
-  std::vector<std::string> axes;
-  axes.reserve(role.axes.size());
-  for (const Axis& axis : role.axes) axes.push_back(std::string(axis.name) + (axis.is_optional ? "?" : ""));
+  const std::vector<std::string> axes = texts_of(
+      role.axes, [](const Axis& axis) { return std::string(axis.name) + (axis.is_optional ? "?" : ""); });
   const std::string name = std::string(role.name) + (role.presence == Presence::required ? "" : "?");
   // The shape of scales follows from their block.
   return axes.empty() || !role.block.empty() ? name : name + " [" + join(axes, ",") + "]";
@@ -74,12 +75,10 @@ bool Signature::is_transposed(std::string_view tensor) const {
 std::string Signature::text() const {
   std::vector<std::string> inputs;
   std::vector<std::string> results;
-  std::vector<std::string> keys;
   for (const TensorRole& role : tensors) {
     (role.purpose == Purpose::result ? results : inputs).push_back(role_text(role));
   }
-  keys.reserve(attributes.size());
-  for (const AttributeRole& attribute : attributes) keys.emplace_back(attribute.name);
+  const std::vector<std::string> keys = texts_of(attributes, &AttributeRole::name);
   return join(inputs, ", ") + " -> " + join(results, ", ") + "; " + join(keys, ", ");
 }
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <numeric>
 
+#include "framework/lists.h"
 #include "framework/platform/memory.h"
 
 namespace fpconform {
@@ -52,10 +53,7 @@ void copy_strided(const StridedMatrix& from, int64_t width, void* to) {
 }
 
 std::string shape_text(const Shape& shape) {
-  std::vector<std::string> extents;
-  extents.reserve(shape.size());
-  for (const int64_t extent : shape) extents.push_back(std::to_string(extent));
-  return join(extents, "x");
+  return join(texts_of(shape, [](int64_t extent) { return std::to_string(extent); }), "x");
 }
 
 Shape coordinates(const Shape& shape, int64_t index) {

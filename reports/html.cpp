@@ -35,10 +35,7 @@ class TextTable {
   std::vector<std::string> texts_;
 };
 
-std::vector<std::string> printed(std::vector<std::string> texts) {
-  for (std::string& text : texts) text = printable(text);
-  return texts;
-}
+std::vector<std::string> printed(const std::vector<std::string>& texts) { return texts_of(texts, printable); }
 
 Json pairs_of(const Properties& properties) {
   Json pairs = Json::array();

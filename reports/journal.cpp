@@ -70,8 +70,7 @@ bool add_line(const std::string& text, Contents& contents) {
     } else if (line.contains("ended_with")) {
       contents.faults_at_end = line.at("ended_with").get<std::vector<std::string>>();
     } else if (line.contains("fault")) {
-      if (const std::string fault = line.at("fault"); !contains(contents.faults, fault))
-        contents.faults.push_back(fault);
+      add_new(contents.faults, {line.at("fault").get<std::string>()});
     } else {
       contents.seconds = std::clamp(line.at("elapsed").get<double>(), 0.0, 1e9);
       contents.results.push_back(result_from(line.at("result")));
@@ -129,7 +128,7 @@ void add_attempts(const Contents& contents, RunReport& report) {
   report.faults = contents.faults;
   for (const RunReport& attempt : contents.attempts) {
     report.started = std::min(report.started, attempt.started);
-    add_hosts(report, attempt.hosts);
+    add_new(report.hosts, attempt.hosts);
   }
 }
 

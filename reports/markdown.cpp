@@ -46,10 +46,7 @@ std::string backends_table(const RunReport& report) {
       text += fmt::format("| {} | | {} | | | unavailable |\n", cell(backend.name), cell(backend.reason));
       continue;
     }
-    std::vector<std::string> versions;
-    versions.reserve(backend.versions.size());
-    for (const auto& [library, version] : backend.versions)
-      versions.push_back(fmt::format("{} {}", library, version));
+    const std::vector<std::string> versions = pair_texts(backend.versions, " ");
     text += fmt::format("| {} | {} | {} | {} | {} | {} |\n", cell(backend.name), cell(backend.target),
                         cell(backend.device), cell(join(versions, ", ")),
                         cell(backend.declaration.entries().front().second), name_of(backend.evidence));

@@ -123,11 +123,8 @@ std::string counts_text(const RunReport& report) {
 std::string hosts_text(const RunReport& report) {
   std::map<std::string, std::vector<std::string>> by_system;
   for (const Host& host : report.hosts) by_system[host.system].push_back(host.name);
-  std::vector<std::string> parts;
-  parts.reserve(by_system.size());
-  for (const auto& [system, names] : by_system)
-    parts.push_back(fmt::format("{} ({})", join(names, ", "), system));
-  return join(parts, "; ");
+  const auto describe = [](const auto& entry) { return join(entry.second, ", ") + " (" + entry.first + ")"; };
+  return join(texts_of(by_system, describe), "; ");
 }
 
 DeclarationText declaration_text(const Declaration& declaration) {

@@ -63,11 +63,9 @@ std::string describe_backend(const BackendInfo& backend) {
   if (!backend.available)
     return fmt::format("{}: unavailable: {}\n", printable(backend.name), printable(backend.reason));
   if (!backend.routes.empty()) {
-    std::vector<std::string> arguments;
-    arguments.reserve(backend.routes.size());
-    for (const std::string& route : backend.routes)
-      arguments.push_back(route.substr(backend.name.size() + 1));
-    return printable(backend.name) + ":NAME: a stand-in\n" + folded("names", arguments);
+    const auto argument_of = [&](const std::string& route) { return route.substr(backend.name.size() + 1); };
+    return printable(backend.name) + ":NAME: a stand-in\n" +
+           folded("names", texts_of(backend.routes, argument_of));
   }
   std::vector<std::string> facts{"target " + backend.target, std::string(name_of(backend.evidence))};
   if (!backend.device.empty()) facts.push_back(backend.device);
@@ -77,9 +75,7 @@ std::string describe_backend(const BackendInfo& backend) {
   const auto [declared, open] = declaration_text(backend.declaration);
   std::string text = printable(backend.name + ": " + join(facts, ", ")) + "\n";
   for (const std::string& note : backend.notes) text += folded("note", words_of(note), " ");
-  std::vector<std::string> limits;
-  for (const auto& [key, value] : backend.limits.entries())
-    limits.push_back(fmt::format("{}={}", key, value));
+  const std::vector<std::string> limits = pair_texts(backend.limits.entries(), "=");
   return text + folded("limits", limits) + folded("declared", declared) + folded("left open", open);
 }
 
@@ -309,10 +305,8 @@ std::string outcome_in_color(std::string_view outcome, ExitCode code, const Term
 std::string presets_report() {
   std::string text;
   for (const Preset& preset : presets()) {
-    std::vector<std::string> keys;
-    for (const auto& [key, value] : preset.keys) keys.push_back(fmt::format("{}={}", key, value));
     text += fmt::format("{}{}\n  for       {}\n  declares  {}\n  source    {}\n", text.empty() ? "" : "\n",
-                        preset.name, preset.what, join(keys, ", "), preset.source);
+                        preset.name, preset.what, join(pair_texts(preset.keys, "="), ", "), preset.source);
   }
   return text;
 }

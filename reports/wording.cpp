@@ -103,10 +103,9 @@ std::string argument_text(const std::string& key, const std::string& value, Spel
 }
 
 void add_advice(const Result& result, Spelling spelling, std::vector<std::string>& lines) {
-  std::vector<std::string> arguments;
-  arguments.reserve(result.passes_with.size());
-  for (const auto& [key, value] : result.passes_with)
-    arguments.push_back(argument_text(key, value, spelling));
+  const std::vector<std::string> arguments = texts_of(result.passes_with, [&](const auto& entry) {
+    return argument_text(entry.first, entry.second, spelling);
+  });
   if (!arguments.empty())
     lines.push_back(line("advice", "if the kernel is meant to work that way, these outputs are right for " +
                                        join(arguments, " or ")));

@@ -87,9 +87,7 @@ void require_targets(RunReport& report, const std::vector<std::string>& targets)
     std::erase_if(of_variable,
                   [](const std::string& target) { return contains(taken_over().targets, target); });
   }
-  for (std::string& target : split(join(targets, ",") + "," + join(of_variable, ","), ',')) {
-    if (!contains(report.required_targets, target)) report.required_targets.push_back(std::move(target));
-  }
+  add_new(report.required_targets, split(join(targets, ",") + "," + join(of_variable, ","), ','));
 }
 
 std::vector<std::string> take_over_targets(std::vector<std::string> targets) {

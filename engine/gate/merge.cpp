@@ -149,7 +149,7 @@ RunReport merge(std::vector<RunReport> shards, const std::vector<std::string>& n
   for (const RunReport& shard : std::span(shards).subspan(1)) {
     whole.seconds += shard.seconds;
     whole.started = std::min(whole.started, shard.started);
-    add_hosts(whole, shard.hosts);
+    add_new(whole.hosts, shard.hosts);
     whole.faults.insert(whole.faults.end(), shard.faults.begin(), shard.faults.end());
   }
   for (BackendInfo& backend : whole.backends) {

@@ -9,12 +9,9 @@ namespace {
 
 std::string absence(const RunReport& report, const std::string& target) {
   if (report.backends.empty()) return target + " ran nothing: no output was judged";
-  std::vector<std::string> found;
-  found.reserve(report.backends.size());
-  for (const BackendInfo& backend : report.backends) {
-    found.push_back(backend.available ? fmt::format("{} runs on {}", backend.name, backend.target)
-                                      : fmt::format("{} is unavailable", backend.name));
-  }
+  const std::vector<std::string> found = texts_of(report.backends, [](const BackendInfo& backend) {
+    return backend.name + (backend.available ? " runs on " + backend.target : " is unavailable");
+  });
   return fmt::format("{} is absent from the backends of this run: {}", target, join(found, ", "));
 }
 

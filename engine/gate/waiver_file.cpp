@@ -32,8 +32,7 @@ inline constexpr auto kNames<Key> =
 namespace {
 
 std::vector<std::string> patterns_of(const Setting& setting) {
-  std::vector<std::string> patterns;
-  std::ranges::transform(setting.values, std::back_inserter(patterns), normalized_pattern);
+  std::vector<std::string> patterns = texts_of(setting.values, normalized_pattern);
   if (patterns.empty() || contains(patterns, ""))
     throw UsageError(fmt::format("{} is empty: name a pattern", setting.key));
   return patterns;

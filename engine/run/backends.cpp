@@ -106,9 +106,7 @@ void Backend::resolve(const std::string& name) {
     if (end < name.size()) spec_.argument = name.substr(end + 1);
     return;
   }
-  std::vector<std::string> known;
-  known.reserve(built_ins.size());
-  for (const Installation::BuiltIn& built_in : built_ins) known.push_back(built_in.name);
+  const std::vector<std::string> known = texts_of(built_ins, &Installation::BuiltIn::name);
   throw UsageError(fmt::format("'{}' is neither a backend nor a file: use {}, all, or the path of a module",
                                name, join(known, ", ")));
 }

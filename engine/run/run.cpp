@@ -334,7 +334,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
   if (checkpoints.resume && !cancelled) {
     RunReport earlier = checkpoints.resume(report);
     report.started = earlier.started;
-    add_hosts(report, earlier.hosts);
+    add_new(report.hosts, earlier.hosts);
     report.faults = earlier.faults;
     runner.resume(plans, std::move(earlier));
   }
@@ -345,8 +345,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
       if (!plan.judged[i]) report.never_run.emplace_back(plan.backend.info().name, plan.cases[i].id);
     }
     std::ranges::move(plan.results, std::back_inserter(report.results));
-    std::erase_if(plan.faults, [&](const std::string& fault) { return contains(report.faults, fault); });
-    std::ranges::move(plan.faults, std::back_inserter(report.faults));
+    add_new(report.faults, plan.faults);
     std::ranges::move(plan.applied, std::back_inserter(report.waivers));
   }
   report.cut_short = runner.was_cut_short();

@@ -42,8 +42,7 @@ int64_t variants_in(Reply& reply) {
 
 // Returns "KERNEL: KEY=VALUE, ...", or "" if the kernel declares nothing for itself.
 std::string declaration_line(const Reply& reply) {
-  std::vector<std::string> keys;
-  for (const auto& [key, value] : reply.declared()) keys.push_back(fmt::format("{}={}", key, value));
+  const std::vector<std::string> keys = pair_texts(reply.declared(), "=");
   const std::string kernel = reply.value("implementation");
   return (kernel.empty() || keys.empty() ? "" : kernel + ": ") + join(keys, ", ");
 }

@@ -129,8 +129,7 @@ std::string normalized_pattern(std::string_view pattern) {
 }
 
 std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit) {
-  std::vector<std::string> unmatched;
-  std::ranges::transform(patterns, std::back_inserter(unmatched), normalized_pattern);
+  std::vector<std::string> unmatched = texts_of(patterns, normalized_pattern);
   if (unmatched.empty()) unmatched.emplace_back("*");
 
   std::vector<Case> selected;
