@@ -8,29 +8,6 @@
 namespace fpconform {
 namespace {
 
-enum class Key : uint8_t {
-  name,
-  reason,
-  cases,
-  signature,
-  backend,
-  target,
-  device,
-  implementation,
-  library,
-  since,
-  before
-};
-
-}  // namespace
-
-template <>
-inline constexpr auto kNames<Key> =
-    std::array{"name",   "reason",         "cases",   "signature", "backend", "target",
-               "device", "implementation", "library", "since",     "before"};
-
-namespace {
-
 std::vector<std::string> patterns_of(const Setting& setting) {
   std::vector<std::string> patterns = texts_of(setting.values, normalized_pattern);
   if (patterns.empty() || contains(patterns, ""))
@@ -50,21 +27,22 @@ Version version_of(const Setting& setting) {
 }
 
 void read_setting(const Setting& setting, Waiver& waiver) {
-  switch (parse<Key>("waiver key", setting.key)) {
-    case Key::name: waiver.name = setting.value(); break;
-    case Key::reason: waiver.reason = setting.value(); break;
-    case Key::cases: waiver.cases = patterns_of(setting); break;
-    case Key::signature:
-      for (const std::string& name : setting.values) waiver.signature.add(parse<Symptom>("signature", name));
-      break;
-    case Key::backend: waiver.backends = patterns_of(setting); break;
-    case Key::target: waiver.targets = patterns_of(setting); break;
-    case Key::device: waiver.devices = patterns_of(setting); break;
-    case Key::implementation: waiver.implementations = patterns_of(setting); break;
-    case Key::library: waiver.library = normalized(setting.value()); break;
-    case Key::since: waiver.since = version_of(setting); break;
-    case Key::before: waiver.before = version_of(setting); break;
+  const std::vector<std::string> keys{"name",   "reason",         "cases",   "signature", "backend", "target",
+                                      "device", "implementation", "library", "since",     "before"};
+  const std::string& key = keys[parse_choice("waiver key", setting.key, keys)];
+  if (key == "name") waiver.name = setting.value();
+  if (key == "reason") waiver.reason = setting.value();
+  if (key == "cases") waiver.cases = patterns_of(setting);
+  if (key == "signature") {
+    for (const std::string& name : setting.values) waiver.signature.add(parse<Symptom>("signature", name));
   }
+  if (key == "backend") waiver.backends = patterns_of(setting);
+  if (key == "target") waiver.targets = patterns_of(setting);
+  if (key == "device") waiver.devices = patterns_of(setting);
+  if (key == "implementation") waiver.implementations = patterns_of(setting);
+  if (key == "library") waiver.library = normalized(setting.value());
+  if (key == "since") waiver.since = version_of(setting);
+  if (key == "before") waiver.before = version_of(setting);
 }
 
 void check(const Waiver& waiver, const std::vector<Waiver>& earlier) {
