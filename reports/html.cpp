@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -215,13 +216,6 @@ class PageData {
   Spelling spelling_;
 };
 
-std::string replaced(std::string_view text, char letter, std::string_view replacement) {
-  std::string result;
-  result.reserve(text.size());
-  for (const char& each : text) result += each == letter ? replacement : std::string_view(&each, 1);
-  return result;
-}
-
 }  // namespace
 
 std::string html_report(std::span<const RunReport> runs, const std::vector<std::string>& names,
@@ -230,10 +224,11 @@ std::string html_report(std::span<const RunReport> runs, const std::vector<std::
   std::string plain = comparison == nullptr ? "" : comparison_table(*comparison, {}) + "\n";
   for (const RunReport& run : runs) plain += terminal_report(run, {.spelling = spelling}) + "\n";
   // Without a "<", no text can end its element or start another.
+  plain = boost::replace_all_copy(boost::replace_all_copy(plain, "&", "&amp;"), "<", "&lt;");
+  const std::string data =
+      boost::replace_all_copy(line_of(PageData(runs, names, comparison, spelling).take()), "<", "\\u003c");
   return fmt::format(fmt::runtime(kPageFrame), fmt::arg("style", kPageStyle), fmt::arg("script", kPageScript),
-                     fmt::arg("plain", replaced(replaced(plain, '&', "&amp;"), '<', "&lt;")),
-                     fmt::arg("data", replaced(line_of(PageData(runs, names, comparison, spelling).take()),
-                                               '<', "\\u003c")));
+                     fmt::arg("plain", plain), fmt::arg("data", data));
 }
 
 }  // namespace fpconform

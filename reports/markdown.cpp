@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <map>
 
 #include "reports/files.h"
@@ -23,11 +24,7 @@ std::string code(std::string_view raw) {
 }
 
 // A bar ends a table's cell even inside a code span.
-std::string cell(std::string_view raw) {
-  std::string text;
-  for (const char letter : code(raw)) text += letter == '|' ? std::string("\\|") : std::string(1, letter);
-  return text;
-}
+std::string cell(std::string_view raw) { return boost::replace_all_copy(code(raw), "|", "\\|"); }
 
 std::string_view mark_of(ExitCode exit_code) {
   if (exit_code == ExitCode::passed) return "✅";
