@@ -67,21 +67,18 @@ struct PartRun {
   std::optional<Reply> stop;
 };
 
-class CaseRun {
- public:
-  CaseRun(const Case& test, uint64_t seed, const BackendInfo& backend, Executor& executor, const Soak& soak,
-          const Diagnostics& diagnostics)
-      : test_(test),
-        seed_(seed),
-        backend_(backend),
-        executor_(executor),
-        soak_(soak),
-        diagnostics_(diagnostics) {}
+struct CaseRun {
+  const Case& test;
+  uint64_t seed;
+  const BackendInfo& backend;
+  Executor& executor;
+  const Soak& soak;
+  const Diagnostics& diagnostics;
 
   // Returns the reply that stopped the case, if one did.
   std::optional<Reply> run(Result& result) const {
     Digest digest;
-    for (int number = 0; number < test_.parts; ++number) {
+    for (int number = 0; number < test.parts; ++number) {
       PartRun part = run_part(number, !result.verdict.failed());
       add_part(result, std::move(part.result), number);
       if (part.stop) return part.stop;
@@ -91,16 +88,15 @@ class CaseRun {
     return std::nullopt;
   }
 
- private:
   PartRun run_part(int number, bool wants_pictures) const {
-    if (*soak_.cancelled) return {.stop = Reply{Outcome::cancelled}};
-    const Problem problem = problem_for(test_, seed_, number, backend_);
-    if (std::optional<Reply> refusal = refusal_by_limits(backend_, problem))
+    if (*soak.cancelled) return {.stop = Reply{Outcome::cancelled}};
+    const Problem problem = problem_for(test, seed, number, backend);
+    if (std::optional<Reply> refusal = refusal_by_limits(backend, problem))
       return {.stop = std::move(refusal)};
     PartRun part = run_variants(problem, wants_pictures);
     std::vector<std::string>& where = part.result.verdict.where;
-    if (test_.parts > 1 && !where.empty())
-      where.push_back(fmt::format("first in part {} of {}", number + 1, test_.parts));
+    if (test.parts > 1 && !where.empty())
+      where.push_back(fmt::format("first in part {} of {}", number + 1, test.parts));
     return part;
   }
 
@@ -110,12 +106,12 @@ class CaseRun {
     for (int64_t variant = 0, variants = 1; variant < variants; ++variant) {
       // Only the first kernel's reply tells how many there are. It gets half of the time, and the others the
       // rest.
-      Soak share = soak_;
-      share.time /= 2.0 * static_cast<double>(test_.parts * std::max<int64_t>(variants - 1, 1));
-      Trial trial = try_problem(executor_, problem, test_.judged_by(backend_.declaration), test_.launches,
-                                variant, share);
+      Soak share = soak;
+      share.time /= 2.0 * static_cast<double>(test.parts * std::max<int64_t>(variants - 1, 1));
+      Trial trial =
+          try_problem(executor, problem, test.judged_by(backend.declaration), test.launches, variant, share);
       // A wrong output is wrong for whichever case its kernel is evidence.
-      if (!trial.verdict.failed()) part.stop = refusal_of_credit(trial.reply, test_);
+      if (!trial.verdict.failed()) part.stop = refusal_of_credit(trial.reply, test);
       if (part.stop) break;
       if (variant == 0) variants = variants_in(trial.reply);
       Result of_kernel = result_of(problem, trial, wants_pictures && !part.result.verdict.failed());
@@ -149,26 +145,19 @@ class CaseRun {
     if (trial.reply.outcome != Outcome::ok) return result;
     result.checks = checks_of(problem, trial.reply);
     if (trial.verdict.failed() && wants_pictures)
-      result.pictures = diagnostics_.draw(problem, trial.outputs, trial.verdict);
+      result.pictures = diagnostics.draw(problem, trial.outputs, trial.verdict);
     return result;
   }
 
   std::vector<std::string> checks_of(const Problem& problem, const Reply& reply) const {
     std::vector<std::string> checks{"values", "outputs-written", "guard-zones", "inputs-unchanged"};
-    if (test_.launches * soak_.repeat > 1) checks.emplace_back("repeated-launches");
+    if (test.launches * soak.repeat > 1) checks.emplace_back("repeated-launches");
     if (problem.outputs.front().padding.row != 0) checks.emplace_back("padding");
     for (const auto& [key, value] : reply.properties) {
       for (const std::string& check : split(key == "unchecked" ? value : "", ',')) std::erase(checks, check);
     }
     return checks;
   }
-
-  const Case& test_;
-  uint64_t seed_;
-  const BackendInfo& backend_;
-  Executor& executor_;
-  const Soak& soak_;
-  const Diagnostics& diagnostics_;
 };
 
 // To pack a format of whole bytes changes nothing.
@@ -270,7 +259,7 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
   const MemoryReservation memory(test, executor);
   if (!stop && !memory.shortage().empty()) stop = Reply::because(Outcome::unavailable, memory.shortage());
   if (!stop) {
-    stop = CaseRun(test, seed, backend, executor, soak, diagnostics).run(result);
+    stop = CaseRun{test, seed, backend, executor, soak, diagnostics}.run(result);
     result.lacked_device = stop && stop->outcome == Outcome::unavailable;
     result.lost_device_midway = result.lacked_device && result.launches.count > 0;
   }
