@@ -114,8 +114,7 @@ TerminalStyle style_of(const Arguments& arguments) {
 void add_commands(const Arguments& arguments, RunReport& report) {
   for (Result& result : report.results) {
     // One case alone cannot show that a waiver is stale.
-    const bool repeats = fails_run(result.status) && result.status != Status::unexpected_pass;
-    if (!result.verdict.failed() && !repeats && result.launches.differing == 0) continue;
+    if (!result.verdict.failed() && !is_failure(result.status) && result.launches.differing == 0) continue;
     const BackendInfo& backend = *std::ranges::find(report.backends, result.backend, &BackendInfo::name);
     result.rerun = rerun_command(arguments, backend, result.file.empty() ? result.id : result.file);
     // One file alone refuses a setting that only served others.

@@ -32,10 +32,12 @@ template <>
 inline constexpr auto kNames<Status> = std::array{
     "pass", "fail", "crash", "timeout", "waived", "unexpected-pass", "unsupported", "skipped", "weak"};
 
-constexpr bool fails_run(Status status) {
-  return status == Status::fail || status == Status::crash || status == Status::timeout ||
-         status == Status::unexpected_pass;
+constexpr bool is_failure(Status status) {
+  return status == Status::fail || status == Status::crash || status == Status::timeout;
 }
+
+// An unexpected pass fails a run, but its outputs are right.
+constexpr bool fails_run(Status status) { return is_failure(status) || status == Status::unexpected_pass; }
 
 inline Status status_of(const Verdict& verdict) {
   if (verdict.failed()) return Status::fail;

@@ -14,19 +14,14 @@ bool ran(const Result& result) {
   return result.status != Status::unsupported && result.status != Status::skipped;
 }
 
-// An unexpected pass fails a run, but its outputs are right.
-bool is_failure(const Result& result) {
-  return fails_run(result.status) && result.status != Status::unexpected_pass;
-}
-
-bool is_wrong(const Result& result) { return is_failure(result) || result.status == Status::waived; }
+bool is_wrong(const Result& result) { return is_failure(result.status) || result.status == Status::waived; }
 
 // Other inputs give other bits, and other numbers of wrong outputs.
 enum class Inputs : uint8_t { same, other };
 
 std::optional<ChangeKind> between_wrong(const Result& before, const Result& after, Inputs inputs) {
   const bool alike = before.verdict.findings == after.verdict.findings;
-  if (before.status == Status::waived && is_failure(after)) return ChangeKind::regression;
+  if (before.status == Status::waived && is_failure(after.status)) return ChangeKind::regression;
   if (before.status != after.status || (inputs == Inputs::same && !alike)) return ChangeKind::other;
   return std::nullopt;
 }
@@ -45,7 +40,7 @@ std::optional<ChangeKind> between_right(const Result& before, const Result& afte
 
 std::optional<ChangeKind> kind_of(const Result& before, const Result& after, Inputs inputs) {
   if (!ran(after)) return ran(before) ? std::optional(ChangeKind::lost_support) : std::nullopt;
-  if (!ran(before)) return is_failure(after) ? ChangeKind::regression : ChangeKind::gained_support;
+  if (!ran(before)) return is_failure(after.status) ? ChangeKind::regression : ChangeKind::gained_support;
   if (!is_wrong(before) && is_wrong(after)) return ChangeKind::regression;
   if (before.evidence == Evidence::hardware && after.evidence == Evidence::emulated)
     return ChangeKind::lost_support;
@@ -157,7 +152,7 @@ Comparison compare(const RunReport& before, const std::string& before_name, cons
     if (match == end) {
       // A failure that the baseline does not have must not slip in as a new case.
       if (ran(result))
-        changes[is_failure(result) ? ChangeKind::regression : ChangeKind::added].push_back(
+        changes[is_failure(result.status) ? ChangeKind::regression : ChangeKind::added].push_back(
             {nullptr, &result});
       continue;
     }
@@ -167,7 +162,7 @@ Comparison compare(const RunReport& before, const std::string& before_name, cons
       changes[*kind].push_back({&old, &result});
     } else {
       ++comparison.unchanged;
-      if (is_failure(result)) ++comparison.still_failing;
+      if (is_failure(result.status)) ++comparison.still_failing;
     }
   }
   for (const auto& [id, result] : unmatched) {

@@ -43,8 +43,7 @@ bool is_stale(const Waiver& waiver, std::span<const Result> results, const std::
   std::set<std::string_view> ran;
   for (const Result& result : results) {
     if (result.status != Status::skipped) ran.insert(result.id);
-    const bool inconclusive = result.status == Status::fail || result.status == Status::crash ||
-                              result.status == Status::timeout || result.status == Status::weak;
+    const bool inconclusive = is_failure(result.status) || result.status == Status::weak;
     if (covers(waiver, result) && (inconclusive || was_needed(waiver, result))) return false;
   }
   return std::ranges::all_of(

@@ -22,10 +22,8 @@ std::string difference(const Outputs& first, const Outputs& later) {
     const Tensor& left = first[which].tensor;
     const Tensor& right = later[which].tensor;
     if (std::memcmp(left.bytes().data(), right.bytes().data(), left.bytes().size()) == 0) continue;
-    const std::vector<bool>& unwritten = first[which].unwritten;
     for (int64_t i = 0; i < left.size(); ++i) {
-      if (left.code(i) == right.code(i) || (!unwritten.empty() && unwritten[static_cast<size_t>(i)]))
-        continue;
+      if (left.code(i) == right.code(i) || !first[which].is_written(i)) continue;
       return fmt::format("{} was {:#x}, then {:#x}", element_of(left, i).name, left.code(i), right.code(i));
     }
   }
