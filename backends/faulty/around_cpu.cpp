@@ -67,12 +67,19 @@ Steps changing_outputs(const std::function<void(const Problem& problem, Tensor& 
   });
 }
 
-void refill(Tensor& tensor, const std::function<double(const Tensor& old, int64_t index)>& value,
-            const Format* format) {
+void refill(Tensor& tensor, const NewValue& value, const Format* format) {
   Tensor changed({tensor.spec().name, format == nullptr ? &tensor.format() : format, tensor.spec().shape});
   for (int64_t i = 0; i < changed.size(); ++i)
     changed.set_code(i, rounded_code(value(tensor, i), {&changed.format()}));
   tensor = std::move(changed);
+}
+
+Steps refilling_input(const char* name, const NewValue& value, const Format* format) {
+  return changing_inputs([=](Problem& problem) { refill(problem.input(name), value, format); });
+}
+
+Steps dropping_input(const char* name) {
+  return changing_inputs([=](Problem& problem) { problem.remove_input(name); });
 }
 
 }  // namespace fpconform::faulty

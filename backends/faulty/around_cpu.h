@@ -13,8 +13,11 @@ Steps computing(std::function<Outputs(Problem& problem)> compute);
 Steps changing_inputs(const std::function<void(Problem& problem)>& change);
 Steps changing_outputs(const std::function<void(const Problem& problem, Tensor& out)>& change);
 
+using NewValue = std::function<double(const Tensor& old, int64_t index)>;
+
 // Each element becomes value(the old tensor, its index), in the format given or else in its own.
-void refill(Tensor& tensor, const std::function<double(const Tensor& old, int64_t index)>& value,
-            const Format* format = nullptr);
+void refill(Tensor& tensor, const NewValue& value, const Format* format = nullptr);
+Steps refilling_input(const char* name, const NewValue& value, const Format* format = nullptr);
+Steps dropping_input(const char* name);
 
 }  // namespace fpconform::faulty

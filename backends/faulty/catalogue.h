@@ -64,6 +64,7 @@ Steps overflowing_as(Overflow overflow);
 // `change` gets the value that was read for each code of the tensors that `which` picks.
 Steps reading(std::function<bool(const Site&)> which,
               std::function<double(const Format&, Code, double value)> change);
+Steps replacing(std::string_view tensor, const std::function<double(double value)>& change);
 Steps reading_other_family();
 Steps flushing_inputs();
 

@@ -152,11 +152,9 @@ void add_fused_faults(Catalogue& catalogue) {
   catalogue.add("groups-among-8-warps", "unwritten", "groups that do not divide among 8 warps are left out",
                 computing(share_groups_among_warps), "vllm-project/vllm/pull/28366");
   catalogue.add("gate-in-second-half", "wrong-halves", "the halves of a row are exchanged",
-                changing_inputs([](Problem& problem) {
-                  refill(problem.input("x"), [](const Tensor& old, int64_t i) {
-                    const int64_t width = old.spec().columns();
-                    return old.value(i - (i % width) + ((i + (width / 2)) % width));
-                  });
+                refilling_input("x", [](const Tensor& old, int64_t i) {
+                  const int64_t width = old.spec().columns();
+                  return old.value(i - (i % width) + ((i + (width / 2)) % width));
                 }));
   catalogue.section({"silu-mul-quantize/bf16-e4m3/1x64"}, "race");
   catalogue.add("group-maximum-races", "race,maximum-of-some",
@@ -168,9 +166,7 @@ void add_fused_faults(Catalogue& catalogue) {
                 changing_outputs(overrun_vector_tails), "ROCm/aiter/issues/5044");
   catalogue.section({"rmsnorm-quantize/f16-e4m3/row-residual"}, "functions");
   catalogue.add("epsilon-fixed", "wrong-epsilon", "epsilon is 1e-12, whatever is given",
-                changing_inputs([](Problem& problem) {
-                  refill(problem.input("epsilon"), [](const Tensor&, int64_t) { return 1e-12; });
-                }));
+                refilling_input("epsilon", [](const Tensor&, int64_t) { return 1e-12; }));
   catalogue.add("epsilon-after-root", "", "epsilon is added to the root",
                 fusing({.adds_epsilon_after_root = true}));
   catalogue.add("squares-in-f16", "", "the squares are rounded to f16", fusing({.squares = &kF16}));

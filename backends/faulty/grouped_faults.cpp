@@ -100,10 +100,8 @@ void add_grouped_faults(Catalogue& catalogue) {
   catalogue.section({family}, "groups");
   catalogue.add("tile-has-one-expert", "wrong-group-bounds",
                 "the first row of each tile of 16 picks the expert of all",
-                changing_inputs([](Problem& problem) {
-                  refill(problem.input("offsets"), [](const Tensor& old, int64_t i) {
-                    return std::min(round_up(old.code(i), 16), int64_t{old.code(old.size() - 1)});
-                  });
+                refilling_input("offsets", [](const Tensor& old, int64_t i) {
+                  return std::min(round_up(old.code(i), 16), int64_t{old.code(old.size() - 1)});
                 }));
   catalogue.add("first-experts-scales", "wrong-batch-item,wrong-expert",
                 "every expert gets the scales of the first",
@@ -112,7 +110,7 @@ void add_grouped_faults(Catalogue& catalogue) {
                 taking_expert({"b", "scale_b"}, [](int64_t expert) { return expert % 128; }));
   catalogue.section({family + "-summed"}, "groups");
   catalogue.add("routing-weights-dropped", "wrong-routing", "the routing weights are not applied",
-                changing_inputs([](Problem& problem) { problem.remove_input("routing_weights"); }));
+                dropping_input("routing_weights"));
   catalogue.add("experts-joined-in-bf16", "", "the experts' rows are added up in bf16, which is not declared",
                 rounding_each_row(false, kBf16));
 

@@ -42,9 +42,7 @@ double sum_in_f32(Bytes a, Bytes b) {
 }
 
 Steps changing_zero_points(const char* name, double (*change)(double zero)) {
-  return changing_inputs([=](Problem& problem) {
-    refill(problem.input(name), [&](const Tensor& old, int64_t i) { return change(old.value(i)); }, &kI32);
-  });
+  return refilling_input(name, [=](const Tensor& old, int64_t i) { return change(old.value(i)); }, &kI32);
 }
 
 // A quantizer for rows, in f32. `top` is what the largest magnitude becomes.
@@ -96,12 +94,9 @@ void add_integer_faults(Catalogue& catalogue) {
   catalogue.add("integer-sums-in-f32", "sums-through-f32", "the sums of integers are held in f32",
                 summing(sum_in_f32));
   catalogue.section({"matmul/u8-i8-i32/unscaled"}, "special-codes");
-  catalogue.add("unsigned-read-as-signed", "other-signedness", "unsigned activations are read as signed",
-                changing_inputs([](Problem& problem) {
-                  refill(
-                      problem.input("a"),
-                      [](const Tensor& old, int64_t i) { return decode(kI8, old.code(i)); }, &kI8);
-                }));
+  catalogue.add(
+      "unsigned-read-as-signed", "other-signedness", "unsigned activations are read as signed",
+      refilling_input("a", [](const Tensor& old, int64_t i) { return decode(kI8, old.code(i)); }, &kI8));
   catalogue.section({"matmul/i8-i8-bf16/row-zero"}, "scale-use");
   catalogue.add("zero-point-added", "wrong-zero-point", "the activations' zero point is added",
                 changing_zero_points("zero_a", [](double zero) { return -zero; }));

@@ -16,8 +16,8 @@ std::function<bool(const Site&)> named(std::string_view tensor) {
   return [=](const Site& site) { return site.tensor == tensor; };
 }
 
-Steps replacing(std::string_view tensor, const std::function<double(double)>& change) {
-  return reading(named(tensor), [=](const Format&, Code, double value) { return change(value); });
+Code byte_in_row(const Site& site, int64_t column) {
+  return std::to_integer<Code>(*site.view.at((site.item * site.view.matrix_rows()) + site.row, column));
 }
 
 // `move` changes where the elements of one tensor are read.
@@ -25,6 +25,13 @@ Steps moving(std::string_view tensor, const std::function<void(Site&)>& move) {
   return {.locate = [=](Site& site) {
     if (site.tensor == tensor) move(site);
   }};
+}
+
+// Each column is exchanged with the one whose index differs in the bits of `mask`, if the row has that one.
+Steps exchanging_columns(std::string_view tensor, int64_t mask) {
+  return moving(tensor, [=](Site& site) {
+    if ((site.column ^ mask) < site.view.columns()) site.column ^= mask;
+  });
 }
 
 // Adds `terms` products at a time, and keeps so many fraction bits of the running sum.
@@ -46,19 +53,17 @@ void add_scale_byte_faults(Catalogue& faults) {
              reading(&Site::is_scale,
                      [](const Format&, Code code, double value) { return code < 128 ? value : 0; }));
   for (const std::string_view tensor : {"scale_a", "scale_b"}) {
-    faults.add(
-        fmt::format("packed-scales-sign-extended-{}", tensor.back()), "scale-sign-extended",
-        "a sign-extended byte is ORed over those above it in its word",
-        {.read =
-             [=](const Site& site, const Format& format, Code code) {
-               for (int64_t lower = site.column / 4 * 4; site.tensor == tensor && lower < site.column;
-                    ++lower) {
-                 if (*site.view.at((site.item * site.view.matrix_rows()) + site.row, lower) >= std::byte{128})
-                   return kNan;
-               }
-               return decode(format, code);
-             }},
-        "ROCm/rocm-libraries/pull/11696");
+    faults.add(fmt::format("packed-scales-sign-extended-{}", tensor.back()), "scale-sign-extended",
+               "a sign-extended byte is ORed over those above it in its word",
+               {.read =
+                    [=](const Site& site, const Format& format, Code code) {
+                      for (int64_t lower = site.column / 4 * 4; site.tensor == tensor && lower < site.column;
+                           ++lower) {
+                        if (byte_in_row(site, lower) >= 128) return kNan;
+                      }
+                      return decode(format, code);
+                    }},
+               "ROCm/rocm-libraries/pull/11696");
   }
   faults.add(
       "scale-byte-zero-is-zero", "e8m0-shifted", "byte 0 counts as zero",
@@ -112,9 +117,7 @@ void add_layout_faults(Catalogue& faults) {
              moving("scale_a", [](Site& site) { site.column = std::max<int64_t>(site.column - 1, 0); }),
              "iree-org/iree/issues/22104");
   faults.add("scale-bytes-reversed", "wrong-scale", "the four scales of a word are in the wrong order",
-             moving("scale_b", [](Site& site) {
-               if ((site.column ^ 3) < site.view.columns()) site.column ^= 3;
-             }));
+             exchanging_columns("scale_b", 3));
   faults.add("scale-rows-repeat-at-32", "wrong-scale", "the row of a scale is taken within its tile of 32",
              moving("scale_a", [](Site& site) { site.row %= 32; }));
   faults.add("scale-rows-repeat-at-128", "wrong-scale", "the row of a scale is taken within its tile of 128",
@@ -132,16 +135,10 @@ void add_layout_faults(Catalogue& faults) {
              moving("a", [](Site& site) { site.row_stride = site.view.columns(); }),
              "pytorch/FBGEMM/pull/2919");
   faults.add("k-halves-exchanged", "k-order", "A's two runs of 16 in each 32 are exchanged",
-             moving("a", [](Site& site) {
-               if ((site.column ^ 16) < site.view.columns()) site.column ^= 16;
-             }));
+             exchanging_columns("a", 16));
   faults.section({"matmul/e2m1-e2m1-*"}, "layout");
   faults.add("nibbles-exchanged", "k-order", "B's first FP4 element is taken from the high nibble",
-             moving("b",
-                    [](Site& site) {
-                      if ((site.column ^ 1) < site.view.columns()) site.column ^= 1;
-                    }),
-             "triton-lang/triton/pull/5197");
+             exchanging_columns("b", 1), "triton-lang/triton/pull/5197");
 
   faults.section(kEveryScaling, "special-codes");
   faults.add("operands-of-other-family", "other-fp8-family", "OCP operands are read as FNUZ",
@@ -180,10 +177,7 @@ void add_tail_faults(Catalogue& faults) {
                   [](const Site& site, const Format& format, Code code) {
                     const bool is_last = site.tensor == "scale_a" && site.column + 1 == site.view.columns() &&
                                          site.column % 2 == 0;
-                    const auto beyond =
-                        is_last ? std::to_integer<Code>(*site.view.at(
-                                      (site.item * site.view.matrix_rows()) + site.row, site.column + 1))
-                                : 0;
+                    const Code beyond = is_last ? byte_in_row(site, site.column + 1) : 0;
                     return decode(format, code) + (0 * decode(kE8m0, beyond));
                   }},
              "triton-lang/triton/issues/10772");
@@ -233,9 +227,8 @@ Steps with_entry(Code changed, double entry) {
 
 void add_weight_faults(Catalogue& faults) {
   faults.section({"matmul/bf16-nf4-*"}, "layout");
-  const auto swap = [](Site& site) { site.column = std::min(site.column ^ 1, site.view.columns() - 1); };
   faults.add("nibbles-swapped", "k-order", "the low half of a byte is taken for the first weight",
-             moving("b", swap));
+             exchanging_columns("b", 1));
   faults.add("absmax-of-first-block", "wrong-scale", "every block of weights gets its row's first scale",
              moving("scale_b", [](Site& site) { site.column = 0; }));
   faults.add("ninth-row-is-eighth", "misplaced", "with just more than 8 rows, the ninth repeats the eighth",
@@ -250,7 +243,7 @@ void add_weight_faults(Catalogue& faults) {
   faults
       .add("codebook-in-bf16", "weights-rounded",
            "the codebook is held in bf16, though exact weights are declared",
-           reading(named("b"), [](const Format&, Code, double value) { return round_to(value, kBf16); }))
+           replacing("b", [](double value) { return round_to(value, kBf16); }))
       .declares = {{"accumulator.weights", "exact"}};
 }
 
@@ -282,6 +275,10 @@ void add_right_kernels(Catalogue& kernels) {
 }
 
 }  // namespace
+
+Steps replacing(std::string_view tensor, const std::function<double(double)>& change) {
+  return reading(named(tensor), [=](const Format&, Code, double value) { return change(value); });
+}
 
 void add_matmul_faults(Catalogue& catalogue) {
   add_scale_byte_faults(catalogue);

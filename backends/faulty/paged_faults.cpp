@@ -140,10 +140,6 @@ Steps paging(const Paged& how) {
   return computing([=](Problem& problem) { return PagedKernel(how, problem).run(); });
 }
 
-Steps dropping_input(const char* name) {
-  return changing_inputs([=](Problem& problem) { problem.remove_input(name); });
-}
-
 void take_pages_in_order(Problem& problem) {
   const int64_t pages = problem.input("k_cache").spec().shape[0];
   refill(problem.input("page_table"), [=](const Tensor& old, int64_t i) {
@@ -165,10 +161,7 @@ void add_paged_faults(Catalogue& catalogue) {
                 "with a window, the last page's unused slots are multiplied by 0",
                 paging({.multiplies_unused_slots = true}), "openvinotoolkit/openvino/pull/37377");
   catalogue.add("window-one-too-long", "wrong-window", "the window does not count the query's own key",
-                changing_inputs([](Problem& problem) {
-                  refill(problem.input("window"),
-                         [](const Tensor& old, int64_t) { return old.value(0) + 1; });
-                }));
+                refilling_input("window", [](const Tensor& old, int64_t) { return old.value(0) + 1; }));
   catalogue.section({family + "plain"}, "pages");
   catalogue.add("pages-in-order", "wrong-page,reads-outside",
                 "only a sequence's first entry of the table is read", changing_inputs(take_pages_in_order));
@@ -177,9 +170,8 @@ void add_paged_faults(Catalogue& catalogue) {
                 paging({.aligns_queries_to_start = true}));
   catalogue.section({family + "token"}, "scale-use");
   catalogue.add("slot-scales-of-first-head", "wrong-scale", "every head of V gets its slot's first scale",
-                changing_inputs([](Problem& problem) {
-                  refill(problem.input("slot_scale_v"),
-                         [](const Tensor& old, int64_t i) { return old.value(i - (i % old.spec().rows())); });
+                refilling_input("slot_scale_v", [](const Tensor& old, int64_t i) {
+                  return old.value(i - (i % old.spec().rows()));
                 }));
   catalogue.section({"paged-attention/bf16-u4-bf16"}, "scale-use");
   catalogue.add("cache-offsets-dropped", "wrong-zero-point", "the offsets of an affine V are not added",

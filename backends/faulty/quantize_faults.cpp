@@ -98,8 +98,7 @@ void add_quantize_faults(Catalogue& catalogue) {
   add_scale_choice_faults(catalogue);
   catalogue.section({"quantize/*/nvfp4-given"}, "scale-use");
   catalogue.add("tensor-scale-inverted", "scale-inverted", "the tensor scale is used in the wrong direction",
-                reading([](const Site& site) { return site.tensor == "tensor_scale"; },
-                        [](const Format&, Code, double value) { return 1 / value; }),
+                replacing("tensor_scale", [](double value) { return 1 / value; }),
                 "vllm-project/vllm/pull/55643");
   catalogue.section({"quantize/*/mx32-floor"}, "overflow");
   catalogue.add("quantize-does-not-saturate", "other-overflow-rule",

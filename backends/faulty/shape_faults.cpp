@@ -50,8 +50,7 @@ void add_matmul_paths(Catalogue& catalogue) {
                         finishing([](const Epilogue& e) { return 1.2F * Steps{}.finish(e); })));
   catalogue.section({"matmul/bf16-nf4-bf16/absmax64"}, "overflow");
   catalogue.add("activations-through-f16", "narrow-operands", "bf16 activations pass through f16",
-                reading([](const Site& site) { return site.tensor == "a"; },
-                        [](const Format&, Code, double value) { return round_to(value, kF16); }));
+                replacing("a", [](double value) { return round_to(value, kF16); }));
 }
 
 }  // namespace
