@@ -56,9 +56,7 @@ std::string elementwise(Session& session, const backend::Call& call) {
                                                    chosen.kind, x.get_desc(), out.get_desc(), chosen.alpha,
                                                    chosen.beta);
     });
-    dnnl::eltwise_forward(description).execute(session.stream, {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, out}});
-    session.stream.wait();
-    return description.impl_info_str();
+    return run_primitive(session, description, {{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, out}});
   }
   const dnnl::memory a = memory("a");
   const dnnl::memory b = memory("b");
@@ -66,10 +64,7 @@ std::string elementwise(Session& session, const backend::Call& call) {
     return dnnl::binary::primitive_desc(session.engine, chosen.kind, a.get_desc(), b.get_desc(),
                                         out.get_desc());
   });
-  dnnl::binary(description)
-      .execute(session.stream, {{DNNL_ARG_SRC_0, a}, {DNNL_ARG_SRC_1, b}, {DNNL_ARG_DST, out}});
-  session.stream.wait();
-  return description.impl_info_str();
+  return run_primitive(session, description, {{DNNL_ARG_SRC_0, a}, {DNNL_ARG_SRC_1, b}, {DNNL_ARG_DST, out}});
 }
 
 #else

@@ -35,9 +35,7 @@ std::string integer_reorder(Session& session, const backend::Call& call) {
     return dnnl::reorder::primitive_desc(session.engine, describe(x), session.engine, describe(out),
                                          attributes);
   });
-  dnnl::reorder(description).execute(session.stream, arguments);
-  session.stream.wait();
-  return description.impl_info_str();
+  return run_primitive(session, description, arguments);
 }
 
 #else

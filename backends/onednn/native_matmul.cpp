@@ -44,9 +44,7 @@ class NativeMatmul {
     });
     if (std::string_view(description.impl_info_str()).starts_with("ref"))
       backend::decline_if_large(call_, "oneDNN's reference kernel, the only one for this problem,");
-    dnnl::matmul(description).execute(session_.stream, arguments_);
-    session_.stream.wait();
-    return description.impl_info_str();
+    return run_primitive(session_, description, arguments_);
   }
 
  private:

@@ -55,10 +55,9 @@ std::string reorder(Session& session, const backend::Call& call) {
 
   Buffer source(x);
   Buffer destination(out);
-  dnnl::memory source_memory(from, session.engine, source.data());
-  dnnl::memory destination_memory(to, session.engine, destination.data());
-  dnnl::reorder(description).execute(session.stream, source_memory, destination_memory);
-  session.stream.wait();
+  run_primitive(session, description,
+                {{DNNL_ARG_SRC, {from, session.engine, source.data()}},
+                 {DNNL_ARG_DST, {to, session.engine, destination.data()}}});
   source.unpack();
   destination.unpack();
   return description.impl_info_str();

@@ -72,6 +72,13 @@ dnnl::memory dense_copy(Session& session, const backend::TensorView& tensor, Dat
   return dense;
 }
 
+std::string run_primitive(Session& session, const dnnl::primitive_desc_base& description,
+                          const std::unordered_map<int, dnnl::memory>& arguments) {
+  dnnl::primitive(description.get()).execute(session.stream, arguments);
+  session.stream.wait();
+  return description.impl_info_str();
+}
+
 dnnl::memory::desc describe(const backend::TensorView& tensor) {
   const fpconform_tensor& raw = tensor.raw();
   return {dnnl::memory::dims(raw.shape, raw.shape + raw.rank), data_type_of(tensor.format()),

@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include "backends/support/call.h"
 
@@ -41,6 +42,10 @@ enum class Order : uint8_t { as_given, transposed };
 // byte.
 dnnl::memory dense_copy(Session& session, const backend::TensorView& tensor, DataType type,
                         Order order = Order::as_given, int64_t first_row = 0);
+
+// Runs a primitive to its end, and returns the name of its implementation.
+std::string run_primitive(Session& session, const dnnl::primitive_desc_base& description,
+                          const std::unordered_map<int, dnnl::memory>& arguments);
 
 // Returns make(), or declines with oneDNN's own status if the library has no implementation.
 template <class Make>

@@ -29,14 +29,12 @@ std::string stochastic_conversion(Session& session, const backend::Call& call) {
     const std::span values(reinterpret_cast<const float*>(x.at(row)), static_cast<size_t>(x.columns()));
     if (std::ranges::any_of(values, [](float value) { return value == 0 && std::signbit(value); }))
       throw backend::Unsupported("a sum cannot pass -0 on to the rounding");
-    dnnl::matmul(description)
-        .execute(session.stream,
-                 {{DNNL_ARG_SRC, {single, session.engine, &one}},
-                  {DNNL_ARG_WEIGHTS, {from, session.engine, x.at(row)}},
-                  {DNNL_ARG_DST, {to, session.engine, out.at(row)}},
-                  {DNNL_ARG_ATTR_ROUNDING_SEED,
-                   {{{1}, DataType::s32, memory::format_tag::a}, session.engine, seeds->at(row)}}});
-    session.stream.wait();
+    run_primitive(session, description,
+                  {{DNNL_ARG_SRC, {single, session.engine, &one}},
+                   {DNNL_ARG_WEIGHTS, {from, session.engine, x.at(row)}},
+                   {DNNL_ARG_DST, {to, session.engine, out.at(row)}},
+                   {DNNL_ARG_ATTR_ROUNDING_SEED,
+                    {{{1}, DataType::s32, memory::format_tag::a}, session.engine, seeds->at(row)}}});
   }
   return description.impl_info_str();
 }

@@ -112,9 +112,8 @@ class WidenedMatmul {
     std::fill_n(partial_sum, groups.count * m * n, std::numeric_limits<float>::quiet_NaN());
     const memory a = widen(a_, of_a, groups, description.src_desc());
     const memory b = widen(b_, of_b, groups, description.weights_desc());
-    dnnl::matmul(description)
-        .execute(session_.stream, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, partial}});
-    session_.stream.wait();
+    implementation_ = run_primitive(session_, description,
+                                    {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, partial}});
 
     std::vector<float> column_scales(static_cast<size_t>(n));
     for (int64_t group = 0; group < groups.count; ++group) {
@@ -125,7 +124,6 @@ class WidenedMatmul {
         for (int64_t j = 0; j < n; ++j) sums[(i * n) + j] += partial_sum[j] * row_scale * column_scales[j];
       }
     }
-    implementation_ = description.impl_info_str();
   }
 
   Session& session_;
