@@ -25,7 +25,7 @@ class Program {
     const std::string architecture = "--offload-arch=" + target;
     const std::array<const char*, 3> options{architecture.c_str(), "-std=c++17", "-O2"};
     const int error =
-        attempt("hiprtcCompileProgram", program_, static_cast<int>(options.size()), options.data());
+        library_.attempt("hiprtcCompileProgram", program_, static_cast<int>(options.size()), options.data());
     if (error != 0) {
       const std::string log = fetch("hiprtcGetProgramLogSize", "hiprtcGetProgramLog");
       throw std::runtime_error("hiprtcCompileProgram returned " + std::to_string(error) + ": " +
@@ -36,12 +36,8 @@ class Program {
 
  private:
   template <class... Arguments>
-  int attempt(const char* name, Arguments... arguments) const {
-    return library_.function<int(Arguments...)>(name)(arguments...);
-  }
-  template <class... Arguments>
   void call(const char* name, Arguments... arguments) const {
-    const int error = attempt(name, arguments...);
+    const int error = library_.attempt(name, arguments...);
     if (error != 0) throw std::runtime_error(name + (" returned " + std::to_string(error)));
   }
 

@@ -120,13 +120,8 @@ void adapt_addends(blas::Statement& statement, const backend::Call& call, blas::
 }  // namespace
 
 template <class... Arguments>
-int HipblasLt::attempt(const std::string& name, Arguments... arguments) const {
-  return library_.function<int(Arguments...)>(name.c_str())(arguments...);
-}
-
-template <class... Arguments>
 void HipblasLt::invoke(const std::string& name, Arguments... arguments) const {
-  const int status = attempt(name, arguments...);
+  const int status = library_.attempt(name.c_str(), arguments...);
   if (status != 0) throw std::runtime_error(name + " returned " + lt::status_text(status));
 }
 
@@ -141,10 +136,10 @@ HipblasLt::Owned HipblasLt::create(const std::string& kind, Arguments... argumen
 // One call in the library's descriptors.
 class HipblasLt::Product {
  public:
-  Product(const HipblasLt& library, const blas::Scaling& scaling, const Gemm& gemm)
-      : library_(library),
+  Product(const HipblasLt& owner, const blas::Scaling& scaling, const Gemm& gemm)
+      : owner_(owner),
         gemm_(gemm),
-        description_(library.create("hipblasLtMatmulDesc", lt::kCompute32f, lt::type_of("f32"))),
+        description_(owner.create("hipblasLtMatmulDesc", lt::kCompute32f, lt::type_of("f32"))),
         a_(describe(gemm.a)),
         b_(describe(gemm.b)),
         c_(describe(gemm.c)),
@@ -155,13 +150,13 @@ class HipblasLt::Product {
   }
 
   int find_algorithms(int most, std::vector<blas::Algorithm>& found) const {
-    const Owned preference = library_.create("hipblasLtMatmulPreference");
+    const Owned preference = owner_.create("hipblasLtMatmulPreference");
     set("hipblasLtMatmulPreference", preference, lt::kMostWorkspace, kWorkspaceBytes);
     std::array<lt::HeuristicResult, kMostAlgorithms> results{};
     int count = 0;
-    const int status = library_.attempt("hipblasLtMatmulAlgoGetHeuristic", library_.handle_.get(),
-                                        description_.get(), b_.get(), a_.get(), c_.get(), out_.get(),
-                                        preference.get(), most, static_cast<void*>(results.data()), &count);
+    const int status = owner_.library_.attempt(
+        "hipblasLtMatmulAlgoGetHeuristic", owner_.handle_.get(), description_.get(), b_.get(), a_.get(),
+        c_.get(), out_.get(), preference.get(), most, static_cast<void*>(results.data()), &count);
     for (int i = 0; status == 0 && i < count; ++i) {
       if (results[i].state != 0) continue;
       const auto index = static_cast<int32_t>(results[i].algorithm[0]);
@@ -173,19 +168,20 @@ class HipblasLt::Product {
 
   int start(const blas::Algorithm& algorithm) const {
     const auto pointer = [](const void* address) { return address; };
-    return library_.attempt("hipblasLtMatmul", library_.handle_.get(), description_.get(),
-                            pointer(&gemm_.alpha), pointer(gemm_.b.data), b_.get(), pointer(gemm_.a.data),
-                            a_.get(), pointer(&gemm_.beta), pointer(gemm_.c.data), c_.get(),
-                            pointer(gemm_.out.data), out_.get(), pointer(algorithm.opaque.data()),
-                            pointer(library_.workspace_.data()), size_t{kWorkspaceBytes}, pointer(nullptr));
+    return owner_.library_.attempt("hipblasLtMatmul", owner_.handle_.get(), description_.get(),
+                                   pointer(&gemm_.alpha), pointer(gemm_.b.data), b_.get(),
+                                   pointer(gemm_.a.data), a_.get(), pointer(&gemm_.beta),
+                                   pointer(gemm_.c.data), c_.get(), pointer(gemm_.out.data), out_.get(),
+                                   pointer(algorithm.opaque.data()), pointer(owner_.workspace_.data()),
+                                   size_t{kWorkspaceBytes}, pointer(nullptr));
   }
 
  private:
   template <class Value>
   void set(const std::string& kind, const Owned& object, int attribute, Value value) const {
     const std::span bytes = std::as_bytes(std::span(&value, 1));
-    library_.invoke(kind + "SetAttribute", object.get(), attribute, static_cast<const void*>(bytes.data()),
-                    bytes.size());
+    owner_.invoke(kind + "SetAttribute", object.get(), attribute, static_cast<const void*>(bytes.data()),
+                  bytes.size());
   }
   template <class Value>
   void set(int attribute, Value value) const {
@@ -194,8 +190,8 @@ class HipblasLt::Product {
 
   Owned describe(const Matrix& matrix) const {
     const std::string kind = "hipblasLtMatrixLayout";
-    Owned layout = library_.create(kind, lt::type_of(matrix.format), static_cast<uint64_t>(matrix.columns),
-                                   static_cast<uint64_t>(matrix.rows), matrix.row_stride);
+    Owned layout = owner_.create(kind, lt::type_of(matrix.format), static_cast<uint64_t>(matrix.columns),
+                                 static_cast<uint64_t>(matrix.rows), matrix.row_stride);
     if (gemm_.items > 1) {
       set(kind, layout, lt::kBatchCount, static_cast<int32_t>(gemm_.items));
       set(kind, layout, lt::kBatchStride, matrix.batch_stride);
@@ -216,7 +212,7 @@ class HipblasLt::Product {
 
   void set_scales(const blas::Scaling& scaling) const {
     if (scaling.a == ScaleLayout::none) return;
-    const bool has_modes = library_.version_ >= hipblaslt_version(1, 0);
+    const bool has_modes = owner_.version_ >= hipblaslt_version(1, 0);
     const bool by_vector_attributes = scaling.a == ScaleLayout::outer_vector && !has_modes;
     set(by_vector_attributes ? lt::kVectorScaleAPointer : lt::kScaleAPointer, gemm_.scale_b);
     set(by_vector_attributes ? lt::kVectorScaleBPointer : lt::kScaleBPointer, gemm_.scale_a);
@@ -225,7 +221,7 @@ class HipblasLt::Product {
     set(lt::kScaleBMode, lt::mode_of(scaling.a));
   }
 
-  const HipblasLt& library_;
+  const HipblasLt& owner_;
   Gemm gemm_;
   Owned description_;
   Owned a_;

@@ -30,9 +30,7 @@ class HipblasLt final : public blas::Library {
   class Product;
   using Owned = std::unique_ptr<void, int (*)(void*)>;
 
-  // Every function returns a hipblasStatus_t. The arguments must have exactly the types of its parameters.
-  template <class... Arguments>
-  int attempt(const std::string& name, Arguments... arguments) const;
+  // Throws unless backend::Library::attempt returns HIPBLAS_STATUS_SUCCESS.
   template <class... Arguments>
   void invoke(const std::string& name, Arguments... arguments) const;
   // `kind` is the start of the names of the object's functions.

@@ -33,13 +33,8 @@ std::string text_of(const std::array<char, 256>& field) {
 }  // namespace
 
 template <class... Arguments>
-int Runtime::attempt(const char* name, Arguments... arguments) const {
-  return library_.function<int(Arguments...)>(name)(arguments...);
-}
-
-template <class... Arguments>
 void Runtime::call(const char* name, Arguments... arguments) const {
-  const int error = attempt(name, arguments...);
+  const int error = library_.attempt(name, arguments...);
   if (error != 0) throw std::runtime_error(name + (" returned " + error_text(error)));
 }
 
@@ -52,13 +47,13 @@ Runtime::Runtime(int32_t device, const backend::Reply& reply)
     : library_("the HIP runtime of ROCm 6 or later", "FPCONFORM_HIP_LIBRARY", platform::GpuLibrary::hip) {
   platform::prefer_libraries_in(folder());
   int number = 0;
-  version_ = attempt("hipRuntimeGetVersion", &number) != 0
+  version_ = library_.attempt("hipRuntimeGetVersion", &number) != 0
                  ? "unknown"
                  : std::to_string(number / 10'000'000) + "." + std::to_string(number / 100'000 % 100) + "." +
                        std::to_string(number % 100'000);
   int count = 0;
-  int error = attempt("hipInit", 0U);
-  if (error == 0) error = attempt("hipGetDeviceCount", &count);
+  int error = library_.attempt("hipInit", 0U);
+  if (error == 0) error = library_.attempt("hipGetDeviceCount", &count);
   if (error != 0 || count == 0) {
     throw backend::Unavailable("HIP " + version_ +
                                " finds no GPU: " + error_text(error == 0 ? kNoDevice : error) +
@@ -102,7 +97,8 @@ void Runtime::describe(const backend::Reply& reply) const {
 }
 
 void Runtime::load(std::string_view code_object) {
-  const int error = attempt("hipModuleLoadData", &module_, static_cast<const void*>(code_object.data()));
+  const int error =
+      library_.attempt("hipModuleLoadData", &module_, static_cast<const void*>(code_object.data()));
   if (error == 0) return;
   // Nothing has run yet, so this says something of the runtime and the compiler, and nothing of the board.
   throw backend::Unavailable(
@@ -112,14 +108,14 @@ void Runtime::load(std::string_view code_object) {
 
 bool Runtime::has_kernel(const std::string& kernel) const {
   void* function = nullptr;
-  return attempt("hipModuleGetFunction", &function, module_, kernel.c_str()) != kNotFound;
+  return library_.attempt("hipModuleGetFunction", &function, module_, kernel.c_str()) != kNotFound;
 }
 
 void Runtime::synchronize() { call("hipDeviceSynchronize"); }
 
 std::byte* Runtime::allocate(size_t bytes) {
   void* memory = nullptr;
-  const int error = attempt("hipMalloc", &memory, bytes);
+  const int error = library_.attempt("hipMalloc", &memory, bytes);
   if (error == kOutOfMemory) gpu::throw_out_of_memory(bytes);
   if (error != 0) throw std::runtime_error("hipMalloc returned " + error_text(error));
   return static_cast<std::byte*>(memory);

@@ -16,7 +16,6 @@ class Runtime final : public gpu::Device {
   // devices.
   Runtime(int32_t device, const backend::Reply& reply);
 
-  const std::string& version() const { return version_; }
   const std::string& device_name() const { return device_name_; }
   const std::string& target() const { return target_; }
   // The first stepping of gfx1250 may name an instruction set of its own, which has fewer instructions.
@@ -41,9 +40,7 @@ class Runtime final : public gpu::Device {
               std::span<const std::byte> arguments) override;
 
  private:
-  // Every function returns a hipError_t. The arguments must have exactly the types of its parameters.
-  template <class... Arguments>
-  int attempt(const char* name, Arguments... arguments) const;
+  // Throws unless Library::attempt returns hipSuccess.
   template <class... Arguments>
   void call(const char* name, Arguments... arguments) const;
   std::string error_text(int error) const;

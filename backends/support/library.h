@@ -44,6 +44,13 @@ class Library {
     return reinterpret_cast<Function*>(address);
   }
 
+  // Calls a function that returns a status and has no header here. The arguments must have exactly the types
+  // of its parameters.
+  template <class... Arguments>
+  int attempt(const char* name, Arguments... arguments) const {
+    return function<int(Arguments...)>(name)(arguments...);
+  }
+
   // The file that holds a function, with links followed.
   std::filesystem::path file_of(const char* name) const {
     return platform::file_holding(function<void>(name));
