@@ -20,14 +20,11 @@ class SubCall {
       attributes_[each.key] = each.value;
   }
 
-  // Null if there is none. It is valid until a tensor is removed.
+  // Null if there is none.
   fpconform_tensor* find(std::string_view name) {
     const auto found =
         std::ranges::find_if(tensors_, [&](const fpconform_tensor& each) { return name == each.name; });
     return found == tensors_.end() ? nullptr : &*found;
-  }
-  void remove(std::string_view name) {
-    std::erase_if(tensors_, [&](const fpconform_tensor& each) { return name == each.name; });
   }
   void set_attribute(const std::string& key, std::string value) { attributes_[key] = std::move(value); }
 

@@ -58,9 +58,9 @@ class Bench {
       const auto count = static_cast<int64_t>(std::min<size_t>(kRows, experiments.size() - first));
       for (int64_t row = 0; row < count; ++row) {
         for (const Term& term : experiments[first + static_cast<size_t>(row)]) {
-          const int64_t at = (row * operand(problem, "a").spec().columns()) + term.k;
-          store(operand(problem, "a"), at, term.sign * power_of_two(term.exponent / 2));
-          store(operand(problem, "b"), at, power_of_two(term.exponent - (term.exponent / 2)));
+          const int64_t at = (row * problem.input("a").spec().columns()) + term.k;
+          store(problem.input("a"), at, term.sign * power_of_two(term.exponent / 2));
+          store(problem.input("b"), at, power_of_two(term.exponent - (term.exponent / 2)));
         }
       }
       const Tensor out = launch(problem);
@@ -75,7 +75,7 @@ class Bench {
     Problem problem = blank_;
     Random random(1, "probe", 0);
     for (const char* name : {"a", "b"}) {
-      Tensor& tensor = operand(problem, name);
+      Tensor& tensor = problem.input(name);
       for (int64_t i = 0; i < tensor.size(); ++i)
         tensor.set_code(i, random_finite_code(tensor.format(), random));
     }
@@ -101,12 +101,7 @@ class Bench {
  private:
   Bench(const Prober& prober, std::string id, Problem problem)
       : prober_(prober), id_(std::move(id)), blank_(std::move(problem)) {
-    for (const char* name : {"a", "b"}) std::ranges::fill(operand(blank_, name).bytes(), std::byte{0});
-  }
-
-  static Tensor& operand(Problem& problem, std::string_view name) {
-    return *std::ranges::find_if(problem.inputs,
-                                 [&](const Tensor& each) { return each.spec().name == name; });
+    for (const char* name : {"a", "b"}) std::ranges::fill(blank_.input(name).bytes(), std::byte{0});
   }
 
   static bool has_bits_of(const Problem& problem, const Tensor& out, const Declaration& declaration) {

@@ -16,7 +16,7 @@ std::optional<Sample> Prober::first_that_runs(const std::vector<std::string>& pa
       if (!selects(pattern, test.id)) continue;
       Problem problem = test.problem(1, 0);
       if (std::optional<Outputs> outputs = launch(test.id, problem))
-        return Sample{test.id, std::move(problem), *std::move(outputs)};
+        return Sample{std::move(problem), *std::move(outputs)};
     }
   }
   return std::nullopt;

@@ -17,9 +17,8 @@ struct ProbeReport {
 ProbeReport probe(Backend& backend);
 ProbeReport probe(const BackendInfo& backend, Executor& executor);
 
-// A case with the outputs that a backend gave.
+// A problem with the outputs that a backend gave.
 struct Sample {
-  std::string id;
   Problem problem;
   Outputs outputs;
 };
