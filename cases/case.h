@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -14,9 +15,10 @@
 namespace fpconform {
 
 enum class InputKind : uint8_t {
-  targeted,  // built against the proven bound, so that the fault that they hunt exceeds it
-  ordinary,  // like a model's data, on which the proven bound is loose and the sharp tests must run
-  sweep,     // every f32 code
+  targeted,    // built against the proven bound, so that the fault that they hunt exceeds it
+  ordinary,    // like a model's data, on which the proven bound is loose and the sharp tests must run
+  every_code,  // targeted, and a vector of every code of a narrow format, or of every pair of them
+  sweep,       // every f32 code
 };
 
 // What a generator is for.
@@ -27,10 +29,31 @@ struct Aim {
   // Its kinds of value take turns by position, so another shape has other ones.
   bool follows_position = false;
   InputKind inputs = InputKind::targeted;
+  bool covers_shapes = false;  // it is the generator that meets the classes of shapes, in every operation
+  int launches = 2;            // for each part of a case that has a shape
+
+  constexpr Aim at_least(Tier least) const {
+    Aim raised = *this;
+    raised.tier = std::max(tier, least);
+    return raised;
+  }
 };
 
 constexpr Aim ordinary_aim(Tier tier, std::string_view hunts = "errors on ordinary data") {
   return {.name = "random", .tier = tier, .hunts = hunts, .inputs = InputKind::ordinary};
+}
+
+constexpr Aim every_code_aim(std::string_view name, Tier tier, std::string_view hunts) {
+  return {.name = name, .tier = tier, .hunts = hunts, .inputs = InputKind::every_code};
+}
+
+constexpr Aim repeated_aim(std::string_view hunts = "outputs that differ between launches") {
+  return {.name = "repeated", .tier = Tier::standard, .hunts = hunts, .launches = 12};
+}
+
+// There are so many of its cases that each is launched once, unless an output may not have been written.
+constexpr Aim shapes_aim(std::string_view hunts = "a code path that is wrong at some shapes") {
+  return {.name = "shapes", .tier = Tier::standard, .hunts = hunts, .covers_shapes = true, .launches = 1};
 }
 
 // The bytes that one problem takes.

@@ -51,8 +51,7 @@ constexpr std::array<DecodingGenerator, 4> kDecodingGenerators{{
      {.row = 16}},
 }};
 
-constexpr DecodingGenerator kDecodingShapes{
-    {kShapes, Tier::standard, "a code path that is wrong at some shapes"}, Data::random};
+constexpr DecodingGenerator kDecodingShapes{shapes_aim(), Data::random};
 
 Problem build(const Format& element, const Format& out, const StoredScales& scheme,
               const DecodingGenerator& generator, const Shape& shape, Random& random) {

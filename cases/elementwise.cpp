@@ -13,9 +13,11 @@
 namespace fpconform {
 namespace {
 
-constexpr Aim kEveryCode{"every-code", Tier::smoke, "any code with a wrong or inaccurate result"};
-constexpr Aim kEveryPair{"every-pair", Tier::smoke, "any operand pair with a wrong result"};
-constexpr Aim kEveryTriple{"every-triple", Tier::full, "any operand triple with a wrong result"};
+constexpr Aim kEveryCode =
+    every_code_aim("every-code", Tier::smoke, "any code with a wrong or inaccurate result");
+constexpr Aim kEveryPair = every_code_aim("every-pair", Tier::smoke, "any operand pair with a wrong result");
+constexpr Aim kEveryTriple =
+    every_code_aim("every-triple", Tier::full, "any operand triple with a wrong result");
 constexpr Aim kRandomAddend{"random-addend", Tier::smoke, "any pair of factors with a wrong result"};
 constexpr Aim kCancellation{"cancellation", Tier::standard, "a product that is rounded before the addition"};
 constexpr Aim kSmallAddend{"small-addend", Tier::standard, "an addend that should break a tie and does not"};
@@ -110,7 +112,7 @@ void add_family(Function function, const Encoding& encoding, const Fit& fit, Cas
     return problem;
   });
   const Resize plain = pointwise_generator(
-      prefix + std::string(kShapes), kPointwiseShapes, fit,
+      prefix + std::string(kPointwiseShapes.name), kPointwiseShapes, fit,
       [family](const Shape& shape, Random& random) { return family.plain(shape, random); });
   add_at_shapes(plain, pointwise_shapes(&format == &kE4m3 ? Detail::fine : Detail::coarse), Tier::standard,
                 cases);

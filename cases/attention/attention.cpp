@@ -67,10 +67,11 @@ void add_every_shape(AttentionMaker maker, Tier least_tier, CaseList& cases) {
 
 void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,
                const Fit& fit, CaseList& cases) {
-  const auto add = [&](std::string_view kind, Aim aim, void (*fill)(Draft&), const Shape& shape,
+  const auto add = [&](std::string_view kind, const Aim& aim, FillAttention* fill, const Shape& shape,
                        int parts = 1) {
-    aim.tier = std::max(aim.tier, least_tier);
-    cases.push_back(AttentionMaker{&signature, &format, &out, kind, aim, fill, parts, fit}.at(shape));
+    cases.push_back(
+        AttentionMaker{&signature, &format, &out, kind, aim.at_least(least_tier), fill, parts, fit}.at(
+            shape));
   };
   using enum Tier;
   add("plain", {"ones", smoke, "weights that do not add up to 1"}, all_ones, {2, 2, 16, 320, 64});
@@ -134,15 +135,7 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
         large_raw_logits, {1, 1, 8, 72, 64}, 2);
   add("masked", {"hidden-rows", standard, "NaN from a split in which every key is hidden", true}, hidden_rows,
       {1, 1, 3, 4200, 16}, 2);
-  add_every_shape({&signature,
-                   &format,
-                   &out,
-                   "",
-                   {kShapes, standard, "a code path that is wrong at some shapes"},
-                   every_key,
-                   1,
-                   fit},
-                  least_tier, cases);
+  add_every_shape({&signature, &format, &out, "", shapes_aim(), every_key, 1, fit}, least_tier, cases);
 }
 
 }  // namespace

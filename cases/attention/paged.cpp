@@ -134,18 +134,13 @@ void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases
   using namespace attending;
   if (!cases.may_want(family.family() + "/")) return;
   const bool is_mla = family.kind == PagedKind::mla;
-  const auto maker_of = [&](Aim aim, FillAttention* fill, Twist twist = Twist::none, int parts = 1) {
-    aim.tier = std::max(aim.tier, least_tier);
-    return PagedMaker{family.signature,
-                      family.queries,
-                      family.cache,
-                      family.kind,
-                      family.fit,
-                      family.slots,
-                      aim,
-                      fill,
-                      twist,
-                      parts};
+  const auto maker_of = [&](const Aim& aim, FillAttention* fill, Twist twist = Twist::none, int parts = 1) {
+    PagedMaker maker = family;
+    maker.aim = aim.at_least(least_tier);
+    maker.fill = fill;
+    maker.twist = twist;
+    maker.parts = parts;
+    return maker;
   };
   // For one query in each sequence, and for several.
   const auto add = [&](const PagedMaker& maker, int64_t sequences, int64_t longest) {
@@ -181,8 +176,8 @@ void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases
   }
   const Detail detail =
       least_tier == smoke && family.kind == PagedKind::plain ? Detail::fine : Detail::coarse;
-  add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, every_key),
-                is_mla ? kMlaShapes : paged_shapes(detail), standard, cases);
+  add_at_shapes(maker_of(shapes_aim(), every_key), is_mla ? kMlaShapes : paged_shapes(detail), standard,
+                cases);
 }
 
 }  // namespace

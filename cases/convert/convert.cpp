@@ -146,7 +146,8 @@ constexpr std::array<CodeGenerator, 8> kFromF32{{
     {{"random-bits", Tier::standard, "errors away from every boundary"}, random_bits},
 }};
 
-constexpr Aim kEveryCode{"every-code", Tier::smoke, "any code that is misread or misrounded"};
+constexpr Aim kEveryCode =
+    every_code_aim("every-code", Tier::smoke, "any code that is misread or misrounded");
 constexpr Aim kLengths{"odd-lengths", Tier::standard, "a vector tail that is dropped or overrun"};
 constexpr Aim kStrided{"padded-strides", Tier::smoke, "a strided view that is taken for dense"};
 constexpr Aim kExhaustive{.name = "exhaustive",
@@ -289,8 +290,8 @@ void add_pair(const Format& source, const Encoding& target, const Fit& fit, Case
       return problem;
     });
     make_resizable(cases.back(), fit);
-    const Resize plain = pointwise_generator(prefix + std::string(kShapes), kPointwiseShapes, fit,
-                                             [&source, target](const Shape& shape, Random& random) {
+    const Resize plain = pointwise_generator(prefix + std::string(kPointwiseShapes.name), kPointwiseShapes,
+                                             fit, [&source, target](const Shape& shape, Random& random) {
                                                return plain_conversion(source, target, shape, random);
                                              });
     add_at_shapes(plain, pointwise_shapes(is_common(source, target) ? Detail::fine : Detail::coarse),

@@ -64,7 +64,6 @@ struct GroupedMaker {
     const int parts =
         fill == every_term ? every_term_parts(*setup.scaling, {1, size.n, size.k}, kPortableBits) : 1;
     Case test = shaped_case(family(), aim, space(), shape, build, *this, deal == Deal::edges ? 4 : parts);
-    if (aim.name == "repeated") test.launches = 12;
     const Footprint bytes = footprint_of({ceil_div(size.m, size.batch), size.n, size.k, size.batch}, setup);
     if (bytes.inputs + bytes.outputs > kLargeBytes) test.large = bytes;
     return test;
@@ -79,11 +78,11 @@ struct GroupedMaker {
 void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
   using enum Tier;
   if (!cases.may_want(family.family() + "/")) return;
-  const auto maker_of = [&](Aim aim, Fill* fill, Deal deal = Deal::ragged,
+  const auto maker_of = [&](const Aim& aim, Fill* fill, Deal deal = Deal::ragged,
                             void (*afterwards)(Problem&, Random&) = nullptr) {
-    aim.tier = std::max(aim.tier, least_tier);
-    return GroupedMaker{family.signature, family.setup, family.grouping, family.fit, aim, fill, deal,
-                        afterwards};
+    return GroupedMaker{
+        family.signature, family.setup, family.grouping, family.fit, aim.at_least(least_tier), fill, deal,
+        afterwards};
   };
   const auto add = [&](const GroupedMaker& maker, Shape shape) {
     if (family.is_top_k()) shape.insert(shape.begin(), 2);
@@ -107,8 +106,7 @@ void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
   add(maker_of({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
                padded_strides),
       {3, 40, 16, 160});
-  add(maker_of({"repeated", standard, "outputs that differ between launches"}, mixed_scales),
-      {8, 136, 32, 128});
+  add(maker_of(repeated_aim(), mixed_scales), {8, 136, 32, 128});
   if (family.grouping != Grouping::along_k) {
     add(maker_of({"nan-padding", smoke, "padding rows that reach the rows of their tile"}, mixed_scales,
                  Deal::padded, poison_padding_rows),
@@ -119,8 +117,7 @@ void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
     add(maker_of({"bias", standard, "the bias of another expert"}, with_bias), {5, 40, 16, 128});
     add(maker_of({"alpha", standard, "the alpha of another expert"}, with_alpha), {5, 40, 16, 128});
   }
-  add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, every_term),
-                grouped_shapes(family.space()), standard, cases);
+  add_at_shapes(maker_of(shapes_aim(), every_term), grouped_shapes(family.space()), standard, cases);
 }
 
 }  // namespace

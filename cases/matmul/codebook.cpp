@@ -155,9 +155,8 @@ struct WeightOnlyMaker {
 void add_setup(const Signature& signature, const CodebookSetup& setup, Tier least_tier, const Fit& fit,
                CaseList& cases) {
   if (!cases.may_want(fmt::format("matmul/{}-{}-", setup.activations->name, setup.codebook->name))) return;
-  const auto maker_of = [&](Aim aim, FillOperands* fill, int parts = 1, Extra extra = Extra::none) {
-    aim.tier = std::max(aim.tier, least_tier);
-    return WeightOnlyMaker{&signature, setup, aim, fill, parts, extra, fit};
+  const auto maker_of = [&](const Aim& aim, FillOperands* fill, int parts = 1, Extra extra = Extra::none) {
+    return WeightOnlyMaker{&signature, setup, aim.at_least(least_tier), fill, parts, extra, fit};
   };
   const auto add = [&](const Aim& aim, FillOperands* fill, const Shape& size, int parts = 1,
                        Extra extra = Extra::none) {
@@ -188,7 +187,7 @@ void add_setup(const Signature& signature, const CodebookSetup& setup, Tier leas
   }
   const bool is_most_used =
       setup.codebook == &kNf4 && setup.out == setup.activations && setup.block == 64 && !setup.is_nested;
-  add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, exact_sums),
+  add_at_shapes(maker_of(shapes_aim(), exact_sums),
                 weight_only_shapes(is_most_used ? Detail::fine : Detail::coarse), standard, cases);
   add_at_shapes(
       maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"},

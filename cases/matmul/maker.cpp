@@ -61,7 +61,7 @@ Case MatmulMaker::at(const Dimensions& wanted) const {
   Case test{.aim = aim,
             .build = build,
             .parts = fill == every_term ? every_term_parts(*setup.scaling, size, used_bits) : parts,
-            .launches = launches,
+            .launches = aim.launches,
             .shape = shape_of(size)};
   test.id = fmt::format("matmul/{}/{}/{}{}", family_of(setup), aim.name, shape_text(test.shape),
                         names_bits || takes_all_bits ? fmt::format("/acc{}", used_bits) : "");

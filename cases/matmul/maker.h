@@ -25,7 +25,6 @@ struct MatmulMaker {
   int bits;
   bool names_bits;
   int parts;
-  int launches;
   Fit fit;
 
   Case at(const Dimensions& wanted) const;

@@ -54,7 +54,7 @@ class Builder {
             bits,
             width == Width::whole || bits != kPortableBits,
             static_cast<int>(parts),
-            launches_for(aim),
+
             fit_};
   }
 
@@ -208,17 +208,13 @@ class Builder {
     add(padded, padded_strides, {24, 48, 160});
     add({padded.name, standard, padded.hunts}, padded_strides, {19, 21, 75, 2});
     add({"batched", smoke, "the data or scales of another batch item"}, mixed_scales, {16, 32, 256, 3});
-    MatmulMaker repeated =
-        maker_of({"repeated", standard, "outputs that differ between launches"}, mixed_scales);
-    repeated.launches = 12;
-    cases_.push_back(repeated.at({128, 128, 256}));
+    add(repeated_aim(), mixed_scales, {128, 128, 256});
   }
 
   void add_every_shape() {
     using enum Tier;
     const Detail detail = least_tier_ == smoke && is_served(setup_) ? Detail::fine : Detail::coarse;
-    add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, every_term),
-                  matmul_shapes(detail), standard, cases_);
+    add_at_shapes(maker_of(shapes_aim(), every_term), matmul_shapes(detail), standard, cases_);
     constexpr std::string_view kHunts = "a code path that lacks it, or applies it once for each split of K";
     add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), standard, cases_);
     if (detail == Detail::coarse) return;

@@ -79,8 +79,7 @@ class ServedCases {
   // No unit for these operands is narrower than the portable bits.
   MatmulMaker maker_of(Aim aim, Fill* fill, int64_t parts = 1) const {
     aim.tier = std::max(aim.tier, family_.tier);
-    return {&signature_,       setup_, aim, fill, kPortableBits, false, static_cast<int>(parts),
-            launches_for(aim), fit_};
+    return {&signature_, setup_, aim, fill, kPortableBits, false, static_cast<int>(parts), fit_};
   }
   Case& add(const Aim& aim, Fill* fill, const Dimensions& size, int64_t parts = 1) {
     return cases_.emplace_back(maker_of(aim, fill, parts).at(size));
@@ -156,8 +155,7 @@ class ServedCases {
                               ? Detail::fine
                               : Detail::coarse;
     // A sum in i32 is exact however large its terms are.
-    add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"},
-                           setup_.out->is_integer() ? full_range : every_term),
+    add_at_shapes(maker_of(shapes_aim(), setup_.out->is_integer() ? full_range : every_term),
                   matmul_shapes(detail), standard, cases_);
     if (setup_.out->is_integer()) return;
     add_at_shapes(

@@ -85,10 +85,8 @@ struct FusedMaker {
     const Shape shape{fit.extent(*signature, AxisKind::m, wanted[0], *element),
                       fit.extent(*signature, AxisKind::k, wanted[1], *element)};
     const auto build_part = [*this, shape](Random& random, int part) { return build(shape, random, part); };
-    Case test = shaped_case(family(), aim, matrix_space(), shape, build_part, *this,
-                            aim.name == kShapes || twist != FusedTwist::none ? 1 : 2);
-    if (twist == FusedTwist::repeated) test.launches = 12;
-    return test;
+    const bool has_one_part = aim.covers_shapes || twist != FusedTwist::none;
+    return shaped_case(family(), aim, matrix_space(), shape, build_part, *this, has_one_part ? 1 : 2);
   }
 
   std::optional<Case> operator()(const Shape& shape) const {
@@ -99,10 +97,9 @@ struct FusedMaker {
 void add_fused_family(const FusedMaker& family, Tier least_tier, CaseList& cases) {
   using enum Tier;
   if (!cases.may_want(family.family() + "/")) return;
-  const auto maker_of = [&](Aim aim, RowSize* size_of, FusedTwist twist = FusedTwist::none) {
+  const auto maker_of = [&](const Aim& aim, RowSize* size_of, FusedTwist twist = FusedTwist::none) {
     FusedMaker maker = family;
-    aim.tier = std::max(aim.tier, least_tier);
-    maker.aim = aim;
+    maker.aim = aim.at_least(least_tier);
     maker.size_of = size_of;
     maker.twist = twist;
     return maker;
@@ -117,10 +114,10 @@ void add_fused_family(const FusedMaker& family, Tier least_tier, CaseList& cases
                FusedTwist::nan_in_rows));
   add(maker_of({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
                ordinary_rows, FusedTwist::padded));
-  add(maker_of({"repeated", standard, "a sum or a maximum that differs between launches"}, ordinary_rows,
+  add(maker_of(repeated_aim("a sum or a maximum that differs between launches"), ordinary_rows,
                FusedTwist::repeated));
   const bool is_most_used = least_tier == smoke && !family.has_residual;
-  add_at_shapes(maker_of({kShapes, standard, "a code path that is wrong at some shapes"}, ordinary_rows),
+  add_at_shapes(maker_of(shapes_aim(), ordinary_rows),
                 fused_shapes(is_most_used ? Detail::fine : Detail::coarse), standard, cases);
 }
 

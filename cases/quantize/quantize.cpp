@@ -181,8 +181,7 @@ constexpr std::array<BlockGenerator, 11> kGenerators{{
      {.row = 16}},
 }};
 
-constexpr BlockGenerator kEveryShape{
-    {kShapes, Tier::standard, "a code path that is wrong at some shapes"}, maximum_at_edges, 3};
+constexpr BlockGenerator kEveryShape{shapes_aim(), maximum_at_edges, 3};
 
 constexpr BlockGenerator kOneSign{
     {"one-sign", Tier::standard, "a zero point that wraps, or a range that starts at 0", true},
@@ -190,8 +189,8 @@ constexpr BlockGenerator kOneSign{
     8};
 constexpr BlockGenerator kAllZero{
     {"all-zero", Tier::standard, "a tensor scale of 0, and then 0/0"}, all_zero, 1};
-constexpr BlockGenerator kRepeated{
-    {"repeated", Tier::standard, "a maximum that differs between launches"}, maximum_at_edges, 1};
+constexpr BlockGenerator kRepeated{repeated_aim("a maximum that differs between launches"), maximum_at_edges,
+                                   1};
 
 // Bounds on a case whose blocks are large, or one to a problem.
 constexpr int64_t kMostElements = 1 << 17;
@@ -263,10 +262,8 @@ struct QuantizeMaker {
     const auto build_part = [*this, shape](Random& random, int part) {
       return build(*signature, setup, *generator, shape, random, part);
     };
-    Case test =
-        shaped_case(family, aim, matrix_space(), turned(shape), build_part, *this, static_cast<int>(parts));
-    if (generator == &kRepeated) test.launches = 12;
-    return test;
+    return shaped_case(family, aim, matrix_space(), turned(shape), build_part, *this,
+                       static_cast<int>(parts));
   }
 
   // The parts follow from the fitted shape, as they do for whoever reruns its id.

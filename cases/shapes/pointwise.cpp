@@ -41,7 +41,7 @@ std::optional<Case> pointwise_case(const std::shared_ptr<const PointwiseGenerato
               .build = [=](Random& random, int) { return generator->fill(shape, random); },
               .parts = static_cast<int>(
                   std::min<int64_t>(ceil_div(kWantedElements, TensorSpec{.shape = shape}.size()), 16)),
-              .launches = launches_for(generator->aim),
+              .launches = generator->aim.launches,
               .space = &pointwise_space(),
               .shape = shape,
               .resize = [=](const Shape& other) { return pointwise_case(generator, other); }};

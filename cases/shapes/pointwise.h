@@ -26,7 +26,6 @@ Resize pointwise_generator(std::string stem, const Aim& aim, const Fit& fit,
 // Makes the cases from `first` on repeat their elements up to the fit's multiples, unless they have a shape.
 void fit_pointwise_cases(const Fit& fit, CaseList& cases, size_t first);
 
-inline constexpr Aim kPointwiseShapes{kShapes, Tier::standard,
-                                      "an index that wraps, or a grid that is too small"};
+inline constexpr Aim kPointwiseShapes = shapes_aim("an index that wraps, or a grid that is too small");
 
 }  // namespace fpconform

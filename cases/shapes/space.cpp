@@ -239,7 +239,7 @@ Case shaped_case(const std::string& family, const Aim& aim, const Space& space, 
           .aim = aim,
           .build = std::move(build),
           .parts = parts,
-          .launches = launches_for(aim),
+          .launches = aim.launches,
           .space = &space,
           .shape = shape,
           .resize = std::move(resize)};

@@ -39,12 +39,6 @@ const Space& paged_space();
 const Space& matrix_space();
 const Space& pointwise_space();
 
-// The name of the generator that meets the classes of shapes, in every operation.
-inline constexpr std::string_view kShapes = "shapes";
-
-// There are so many of its cases that each is launched once, unless an output may not have been written.
-constexpr int launches_for(const Aim& aim) { return aim.name == kShapes ? 1 : 2; }
-
 // Returns the case "FAMILY/AIM/SHAPE" of a generator that can fill any shape of its space.
 Case shaped_case(const std::string& family, const Aim& aim, const Space& space, const Shape& shape,
                  decltype(Case::build) build, Resize resize, int parts = 1);

@@ -42,7 +42,7 @@ std::string why_refused(std::span<const Case> generators, const Shape& shape) {
 // Most shapes are cheap, and a few as dear as the dearest that the standard tier lists.
 std::optional<Case> drawn_case(const Case& generator, Random& random) {
   // The others fill and judge each element by itself.
-  const double most_cost = power_of_two(random.between(19, 24) - (generator.aim.name == kShapes ? 0 : 2));
+  const double most_cost = power_of_two(random.between(19, 24) - (generator.aim.covers_shapes ? 0 : 2));
   for (int attempt = 0; attempt < 64; ++attempt) {
     const Shape shape = generator.space->draw(random);
     if (generator.space->cost(shape) > most_cost) continue;
@@ -76,7 +76,7 @@ void add_explored(std::vector<Case>& cases, const std::string& pattern, int64_t 
     throw UsageError(fmt::format("'{}' cannot be explored: its generators have fixed shapes", pattern));
   // Half of the draws go to the generator in which each element matters.
   std::vector<Case> telling = any;
-  std::erase_if(telling, [](const Case& generator) { return generator.aim.name != kShapes; });
+  std::erase_if(telling, [](const Case& generator) { return !generator.aim.covers_shapes; });
   std::set<std::string> ids;
   for (const Case& test : cases) ids.insert(test.id);
   Random random(seed, pattern, 0);

@@ -49,7 +49,7 @@ int64_t cost_of_part(const Case& test) {
   }
   if (!shape.empty()) return size;
   if (test.is_sweep()) return kF32.code_count() / test.parts / kSweptPerUnit;
-  return test.aim.name.starts_with("every-") ? kOutputsOfSweep : kUsualOutputs;
+  return test.aim.inputs == InputKind::every_code ? kOutputsOfSweep : kUsualOutputs;
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ std::vector<Case> catalogue_cases(const std::vector<std::string>& patterns, Tier
   for (const auto& [draw, test] : order) {
     const double cost = test->space == nullptr || test->shape.empty() ? 0 : test->space->cost(test->shape);
     const int met = families[{test->id.substr(0, test->id.find('/')), test->aim.name, test->shape}]++;
-    if (test->aim.name == kShapes ? met == 0 && cost <= kDearest : met < kFamiliesIfDear || cost <= kDear)
+    if (test->aim.covers_shapes ? met == 0 && cost <= kDearest : met < kFamiliesIfDear || cost <= kDear)
       cases.push_back(std::move(*test));
   }
   return cases;

@@ -53,7 +53,7 @@ class Survey {
   std::vector<Case> in_trial_order(const BackendInfo& backend) const {
     std::vector<Case> cases = catalogue_cases(backend.limits.cases, options_.tier, fit_for(backend));
     std::ranges::stable_sort(
-        cases, {}, [](const Case& test) { return std::pair(test.aim.tier, test.aim.name == kShapes); });
+        cases, {}, [](const Case& test) { return std::pair(test.aim.tier, test.aim.covers_shapes); });
     return cases;
   }
 
@@ -63,11 +63,11 @@ class Survey {
     bool needs_shapes = true;
     for (const Case& test : cases) {
       // The shapes take most of the time, so they run only while no other case has caught the fault.
-      if (test.aim.name == kShapes && !needs_shapes) continue;
+      if (test.aim.covers_shapes && !needs_shapes) continue;
       std::optional<Result> result = run_case(test, options_.seed, backend, executor, cancelled_);
       if (!result || !fails_run(result->status)) continue;
       failures.push_back(*std::move(result));
-      needs_shapes = needs_shapes && test.aim.name == kShapes;
+      needs_shapes = needs_shapes && test.aim.covers_shapes;
       if (failures.size() == enough) break;
     }
     return failures;
