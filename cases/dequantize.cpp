@@ -115,7 +115,7 @@ void add_setup(const Signature& signature, const Format& element, const StoredSc
           {generator.shape[0], generator.shape[1]}));
     const bool is_most_used = out == &kBf16 && (&element == &kE4m3 || &element == &kE2m1);
     add_at_shapes(DecodingMaker{&signature, &element, out, &scheme, &kDecodingShapes, fit},
-                  matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), Tier::standard, cases);
+                  matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
   }
 }
 

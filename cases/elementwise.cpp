@@ -21,8 +21,6 @@ constexpr Aim kEveryTriple =
 constexpr Aim kRandomAddend{"random-addend", Tier::smoke, "any pair of factors with a wrong result"};
 constexpr Aim kCancellation{"cancellation", Tier::standard, "a product that is rounded before the addition"};
 constexpr Aim kSmallAddend{"small-addend", Tier::standard, "an addend that should break a tie and does not"};
-constexpr Aim kLengths{"odd-lengths", Tier::standard, "a vector tail that is dropped or overrun"};
-constexpr Aim kStrided{"padded-strides", Tier::standard, "a strided view that is taken for dense"};
 
 constexpr int64_t kCodes = 256;
 
@@ -79,8 +77,8 @@ void add_family(Function function, const Encoding& encoding, const Fit& fit, Cas
   const std::string prefix = fmt::format("{}/{}/{}/", name_of(function), format.name, encoding_id(encoding));
   const auto add = [&](const Aim& aim, int parts, decltype(Case::build) build) {
     cases.push_back({prefix + std::string(aim.name), aim, std::move(build), parts});
-    // The first part of these says too little of the rest.
-    if (&aim != &kEveryTriple && &aim != &kLengths) make_resizable(cases.back(), fit);
+    // The first part of every-triple says too little of the rest.
+    if (&aim != &kEveryTriple) make_resizable(cases.back(), fit);
   };
 
   if (function == Function::fma) {
@@ -103,19 +101,9 @@ void add_family(Function function, const Encoding& encoding, const Fit& fit, Cas
     add(operand_names(function).size() == 1 ? kEveryCode : kEveryPair, 1,
         [family](Random&, int) { return family.every_combination(); });
   }
-  add(kLengths, kOddLengths.size(), [family](Random& random, int part) {
-    return family.plain({kOddLengths[static_cast<size_t>(part)]}, random);
-  });
-  add(kStrided, 1, [family](Random& random, int) {
-    Problem problem = family.plain({19, 70}, random);
-    problem.pad_all({.row = 10});
-    return problem;
-  });
-  const Resize plain = pointwise_generator(
-      prefix + std::string(kPointwiseShapes.name), kPointwiseShapes, fit,
-      [family](const Shape& shape, Random& random) { return family.plain(shape, random); });
-  add_at_shapes(plain, pointwise_shapes(&format == &kE4m3 ? Detail::fine : Detail::coarse), Tier::standard,
-                cases);
+  const auto plain = [family](const Shape& shape, Random& random) { return family.plain(shape, random); };
+  add_position_cases(prefix, plain, Tier::standard, &format == &kE4m3 ? Detail::fine : Detail::coarse, fit,
+                     cases);
 }
 
 }  // namespace

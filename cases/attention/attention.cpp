@@ -55,14 +55,14 @@ void add_every_shape(AttentionMaker maker, Tier least_tier, CaseList& cases) {
   const Detail detail = least_tier == Tier::smoke ? Detail::fine : Detail::coarse;
   for (const std::string_view kind : {"plain", "causal", "causal-end"}) {
     maker.kind = kind;
-    add_at_shapes(maker, attention_shapes(detail), least_tier, cases);
+    add_at_shapes(maker, attention_shapes(detail), cases, least_tier);
   }
   maker.kind = "plain";
-  if (detail == Detail::fine) add_at_shapes(maker, widest_attention_shapes(), least_tier, cases);
+  if (detail == Detail::fine) add_at_shapes(maker, widest_attention_shapes(), cases, least_tier);
   maker.kind = "masked";
   maker.fill = every_key_masked;
-  add_at_shapes(maker, attention_shapes(Detail::coarse), least_tier, cases);
-  if (detail == Detail::fine) add_at_shapes(maker, widest_mask_shapes(), least_tier, cases);
+  add_at_shapes(maker, attention_shapes(Detail::coarse), cases, least_tier);
+  if (detail == Detail::fine) add_at_shapes(maker, widest_mask_shapes(), cases, least_tier);
 }
 
 void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,

@@ -176,8 +176,7 @@ void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases
   }
   const Detail detail =
       least_tier == smoke && family.kind == PagedKind::plain ? Detail::fine : Detail::coarse;
-  add_at_shapes(maker_of(shapes_aim(), every_key), is_mla ? kMlaShapes : paged_shapes(detail), standard,
-                cases);
+  add_at_shapes(maker_of(shapes_aim(), every_key), is_mla ? kMlaShapes : paged_shapes(detail), cases);
 }
 
 }  // namespace

@@ -148,8 +148,6 @@ constexpr std::array<CodeGenerator, 8> kFromF32{{
 
 constexpr Aim kEveryCode =
     every_code_aim("every-code", Tier::smoke, "any code that is misread or misrounded");
-constexpr Aim kLengths{"odd-lengths", Tier::standard, "a vector tail that is dropped or overrun"};
-constexpr Aim kStrided{"padded-strides", Tier::smoke, "a strided view that is taken for dense"};
 constexpr Aim kExhaustive{.name = "exhaustive",
                           .tier = Tier::full,
                           .hunts = "any f32 input that is misrounded",
@@ -250,11 +248,11 @@ void add_pair(const Format& source, const Encoding& target, const Fit& fit, Case
       fmt::format("convert/{}-{}/{}/", source.name, target.format->name, encoding_id(target));
   if (!cases.may_want(prefix)) return;
   const bool usual = target.rounding == Rounding::nearest_even;
-  const auto add = [&](Aim aim, int parts, decltype(Case::build) build) {
-    // Rounding up is how MX quantizers most often make a scale.
-    if (!usual && (target.format != &kE8m0 || target.rounding != Rounding::up))
-      aim.tier = std::max(aim.tier, Tier::standard);
-    cases.push_back({prefix + std::string(aim.name), aim, std::move(build), parts});
+  // Rounding up is how MX quantizers most often make a scale.
+  const bool makes_scales = target.format == &kE8m0 && target.rounding == Rounding::up;
+  const Tier least_tier = usual || makes_scales ? Tier::smoke : Tier::standard;
+  const auto add = [&](const Aim& aim, int parts, decltype(Case::build) build) {
+    cases.push_back({prefix + std::string(aim.name), aim.at_least(least_tier), std::move(build), parts});
   };
 
   if (source.bits() <= 16) {
@@ -281,21 +279,11 @@ void add_pair(const Format& source, const Encoding& target, const Fit& fit, Case
   }
   // E8M0 converters often have no nearest mode.
   if (usual || (target.format == &kE8m0 && target.rounding != Rounding::down)) {
-    add(kLengths, kOddLengths.size(), [&source, target](Random& random, int part) {
-      return plain_conversion(source, target, {kOddLengths[static_cast<size_t>(part)]}, random);
-    });
-    add(kStrided, 1, [&source, target](Random& random, int) {
-      Problem problem = plain_conversion(source, target, {19, 70}, random);
-      problem.pad_all({.row = 10});
-      return problem;
-    });
-    make_resizable(cases.back(), fit);
-    const Resize plain = pointwise_generator(prefix + std::string(kPointwiseShapes.name), kPointwiseShapes,
-                                             fit, [&source, target](const Shape& shape, Random& random) {
-                                               return plain_conversion(source, target, shape, random);
-                                             });
-    add_at_shapes(plain, pointwise_shapes(is_common(source, target) ? Detail::fine : Detail::coarse),
-                  Tier::standard, cases);
+    const auto plain = [&source, target](const Shape& shape, Random& random) {
+      return plain_conversion(source, target, shape, random);
+    };
+    add_position_cases(prefix, plain, least_tier, is_common(source, target) ? Detail::fine : Detail::coarse,
+                       fit, cases);
   }
 }
 

@@ -117,7 +117,7 @@ void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
     add(maker_of({"bias", standard, "the bias of another expert"}, with_bias), {5, 40, 16, 128});
     add(maker_of({"alpha", standard, "the alpha of another expert"}, with_alpha), {5, 40, 16, 128});
   }
-  add_at_shapes(maker_of(shapes_aim(), every_term), grouped_shapes(family.space()), standard, cases);
+  add_at_shapes(maker_of(shapes_aim(), every_term), grouped_shapes(family.space()), cases);
 }
 
 }  // namespace

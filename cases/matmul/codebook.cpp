@@ -188,11 +188,11 @@ void add_setup(const Signature& signature, const CodebookSetup& setup, Tier leas
   const bool is_most_used =
       setup.codebook == &kNf4 && setup.out == setup.activations && setup.block == 64 && !setup.is_nested;
   add_at_shapes(maker_of(shapes_aim(), exact_sums),
-                weight_only_shapes(is_most_used ? Detail::fine : Detail::coarse), standard, cases);
+                weight_only_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
   add_at_shapes(
       maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"},
                exact_sums, 1, Extra::bias),
-      epilogue_shapes(Detail::coarse), standard, cases);
+      epilogue_shapes(Detail::coarse), cases);
 }
 
 }  // namespace

@@ -180,7 +180,7 @@ class Builder {
     add({"bare-nosat", Tier::smoke, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier = Tier::smoke;
     MatmulMaker at_shapes = maker_of({"bare-sat", Tier::standard, kHunts}, bare_saturating);
     at_shapes.aim.tier = Tier::standard;
-    add_at_shapes(at_shapes, epilogue_shapes(Detail::fine), Tier::standard, cases_);
+    add_at_shapes(at_shapes, epilogue_shapes(Detail::fine), cases_);
   }
 
   void add_shape_cases() {
@@ -214,18 +214,17 @@ class Builder {
   void add_every_shape() {
     using enum Tier;
     const Detail detail = least_tier_ == smoke && is_served(setup_) ? Detail::fine : Detail::coarse;
-    add_at_shapes(maker_of(shapes_aim(), every_term), matmul_shapes(detail), standard, cases_);
+    add_at_shapes(maker_of(shapes_aim(), every_term), matmul_shapes(detail), cases_);
     constexpr std::string_view kHunts = "a code path that lacks it, or applies it once for each split of K";
-    add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), standard, cases_);
+    add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), cases_);
     if (detail == Detail::coarse) return;
     constexpr std::array<std::pair<std::string_view, Fill*>, 3> kEpilogues{
         {{"alpha", with_alpha}, {"c", with_c}, {"scale-out", with_scale_out}}};
     for (const auto& [name, fill] : kEpilogues)
-      add_at_shapes(maker_of({name, standard, kHunts}, fill), epilogue_shapes(Detail::coarse), standard,
-                    cases_);
+      add_at_shapes(maker_of({name, standard, kHunts}, fill), epilogue_shapes(Detail::coarse), cases_);
     add_at_shapes(maker_of({"padded-strides", standard, "a code path that takes a strided view for dense"},
                            padded_strides),
-                  epilogue_shapes(Detail::coarse), standard, cases_);
+                  epilogue_shapes(Detail::coarse), cases_);
   }
 
   void add_large(std::string_view name, std::string_view hunts, Dimensions size, int64_t parts = 1) {

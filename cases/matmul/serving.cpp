@@ -156,12 +156,12 @@ class ServedCases {
                               : Detail::coarse;
     // A sum in i32 is exact however large its terms are.
     add_at_shapes(maker_of(shapes_aim(), setup_.out->is_integer() ? full_range : every_term),
-                  matmul_shapes(detail), standard, cases_);
+                  matmul_shapes(detail), cases_);
     if (setup_.out->is_integer()) return;
     add_at_shapes(
         maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"},
                  with_bias),
-        epilogue_shapes(Detail::coarse), standard, cases_);
+        epilogue_shapes(Detail::coarse), cases_);
   }
 
   const Signature& signature_;

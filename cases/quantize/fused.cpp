@@ -118,7 +118,7 @@ void add_fused_family(const FusedMaker& family, Tier least_tier, CaseList& cases
                FusedTwist::repeated));
   const bool is_most_used = least_tier == smoke && !family.has_residual;
   add_at_shapes(maker_of(shapes_aim(), ordinary_rows),
-                fused_shapes(is_most_used ? Detail::fine : Detail::coarse), standard, cases);
+                fused_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
 }
 
 void add_fused_cases(const Signature& signature, std::string_view most_used, const Fit& fit,

@@ -297,7 +297,7 @@ void add_setup(const Signature& signature, const QuantizeSetup& setup, const Fit
                             scheme.rule != ScaleRule::ceil && scheme.rule != ScaleRule::even &&
                             (&setup.element == &kE4m3 || !signature.is_transposed("x"));
   add_at_shapes(QuantizeMaker{&signature, setup, &kEveryShape, fit},
-                matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), Tier::standard, cases);
+                matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
 }
 
 }  // namespace

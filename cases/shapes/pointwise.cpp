@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <array>
 #include <memory>
 #include <numeric>
 
@@ -7,6 +8,10 @@
 
 namespace fpconform {
 namespace {
+
+// Lengths on both sides of the usual vector widths, unroll counts and work-group sizes.
+constexpr std::array<int64_t, 18> kOddLengths{1,  2,  3,  5,   7,   9,   15,  17,   31,
+                                              33, 63, 65, 127, 129, 255, 257, 1025, 4099};
 
 Problem repeated_up_to(Problem problem, int64_t rows_multiple, int64_t columns_multiple) {
   const TensorSpec old = problem.outputs.front();
@@ -26,7 +31,7 @@ struct PointwiseGenerator {
   std::string stem;
   Aim aim;
   ShapeLimits limits;
-  std::function<Problem(const Shape& shape, Random& random)> fill;
+  FillPointwise fill;
 };
 
 std::optional<Case> pointwise_case(const std::shared_ptr<const PointwiseGenerator>& generator, Shape shape) {
@@ -47,6 +52,12 @@ std::optional<Case> pointwise_case(const std::shared_ptr<const PointwiseGenerato
               .resize = [=](const Shape& other) { return pointwise_case(generator, other); }};
 }
 
+Resize pointwise_generator(std::string stem, const Aim& aim, const Fit& fit, FillPointwise fill) {
+  const auto generator = std::make_shared<const PointwiseGenerator>(
+      PointwiseGenerator{std::move(stem), aim, fit.shapes, std::move(fill)});
+  return [=](const Shape& shape) { return pointwise_case(generator, shape); };
+}
+
 }  // namespace
 
 Problem drawn_from(const Problem& source, const Shape& shape, Random& random) {
@@ -62,19 +73,31 @@ Problem drawn_from(const Problem& source, const Shape& shape, Random& random) {
   return problem;
 }
 
-Resize pointwise_generator(std::string stem, const Aim& aim, const Fit& fit,
-                           std::function<Problem(const Shape& shape, Random& random)> fill) {
-  const auto generator = std::make_shared<const PointwiseGenerator>(
-      PointwiseGenerator{std::move(stem), aim, fit.shapes, std::move(fill)});
-  return [=](const Shape& shape) { return pointwise_case(generator, shape); };
-}
-
 void make_resizable(Case& test, const Fit& fit) {
   test.space = &pointwise_space();
   test.resize =
       pointwise_generator(test.id, test.aim, fit, [build = test.build](const Shape& shape, Random& random) {
         return drawn_from(build(random, 0), shape, random);
       });
+}
+
+void add_position_cases(const std::string& prefix, const FillPointwise& fill, Tier tier_of_strides,
+                        Detail detail, const Fit& fit, CaseList& cases) {
+  constexpr Aim kLengths{"odd-lengths", Tier::standard, "a vector tail that is dropped or overrun"};
+  const auto at_odd_length = [fill](Random& random, int part) { return fill({kOddLengths[part]}, random); };
+  cases.push_back({prefix + std::string(kLengths.name), kLengths, at_odd_length, kOddLengths.size()});
+
+  const Aim strided{"padded-strides", tier_of_strides, "a strided view that is taken for dense"};
+  cases.push_back({prefix + std::string(strided.name), strided, [fill](Random& random, int) {
+                     Problem problem = fill({19, 70}, random);
+                     problem.pad_all({.row = 10});
+                     return problem;
+                   }});
+  make_resizable(cases.back(), fit);
+
+  const Aim shapes = shapes_aim("an index that wraps, or a grid that is too small");
+  add_at_shapes(pointwise_generator(prefix + std::string(shapes.name), shapes, fit, fill),
+                pointwise_shapes(detail), cases);
 }
 
 void fit_pointwise_cases(const Fit& fit, CaseList& cases, size_t first) {

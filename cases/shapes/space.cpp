@@ -245,7 +245,7 @@ Case shaped_case(const std::string& family, const Aim& aim, const Space& space, 
           .resize = std::move(resize)};
 }
 
-void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier, CaseList& cases) {
+void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, CaseList& cases, Tier least_tier) {
   constexpr double kMostFittedCost = 0x1p26;
   for (const Shape& shape : shapes) {
     std::optional<Case> test = resize(shape);

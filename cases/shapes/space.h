@@ -44,6 +44,7 @@ Case shaped_case(const std::string& family, const Aim& aim, const Space& space, 
                  decltype(Case::build) build, Resize resize, int parts = 1);
 
 // Adds the generator at each of the shapes, except where the fit would make one far dearer than was meant.
-void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, Tier least_tier, CaseList& cases);
+void add_at_shapes(const Resize& resize, std::span<const Shape> shapes, CaseList& cases,
+                   Tier least_tier = Tier::standard);
 
 }  // namespace fpconform
