@@ -53,7 +53,7 @@ class Family {
   Problem plain(const Shape& shape, Random& random) const {
     Problem problem = empty(shape);
     for (Tensor& input : problem.inputs) {
-      for (int64_t i = 0; i < input.size(); ++i) store(input, i, random_magnitude(random, -2, 1));
+      store_each(input, [&] { return random_magnitude(random, -2, 1); });
     }
     return problem;
   }

@@ -17,6 +17,12 @@ std::string encoding_id(const Encoding& encoding);
 // Stores the nearest finite value, or a NaN or an infinity as such.
 void store(Tensor& tensor, int64_t index, double value);
 
+// Stores what `draw` returns in each element, from the first to the last.
+template <class Draw>
+void store_each(Tensor& tensor, Draw draw) {
+  for (int64_t i = 0; i < tensor.size(); ++i) store(tensor, i, draw());
+}
+
 // The value that lies `steps` codes further from zero than the one nearest to `value`.
 double neighbour(double value, const Format& format, int steps);
 

@@ -13,7 +13,7 @@ void varied(Draft& draft) {
 
 void all_ones(Draft& draft) {
   varied(draft);
-  for (int64_t i = 0; i < draft.v.size(); ++i) store(draft.v, i, 1);
+  store_each(draft.v, [&] { return 1; });
 }
 
 void uniform(Draft& draft) {
@@ -78,8 +78,8 @@ void large_logits(Draft& draft) {
 // are about a million, beyond f16 and beyond the finite numbers that kernels take for minus infinity.
 void large_raw_logits(Draft& draft) {
   draft.set_scales(0x1p-11 / static_cast<double>(draft.size.depth));
-  for (int64_t i = 0; i < draft.q.size(); ++i) store(draft.q, i, draft.part == 0 ? -128 : 128);
-  for (int64_t i = 0; i < draft.k.size(); ++i) store(draft.k, i, 32 * draft.random.between(2, 7));
+  store_each(draft.q, [&] { return draft.part == 0 ? -128 : 128; });
+  store_each(draft.k, [&] { return 32 * draft.random.between(2, 7); });
   draft.set_values();
 }
 
@@ -92,7 +92,7 @@ void head_scales(Draft& draft) {
 void ordinary_data(Draft& draft) {
   draft.set_scales(1 / std::sqrt(static_cast<double>(draft.size.depth)));
   for (Tensor* tensor : {&draft.q, &draft.k, &draft.v}) {
-    for (int64_t i = 0; i < tensor->size(); ++i) store(*tensor, i, draft.random.normal());
+    store_each(*tensor, [&] { return draft.random.normal(); });
   }
 }
 

@@ -93,7 +93,7 @@ void add_top_k(Problem& problem, const GroupPlan& plan, int64_t tokens, Random& 
   add_numbers(problem, "experts", {tokens, top_k}, experts);
   if (plan.grouping != Grouping::summed) return;
   Tensor& weights = problem.add_input("routing_weights", kF32, {tokens, top_k});
-  for (int64_t i = 0; i < weights.size(); ++i) store(weights, i, random.between(2, 7) / 8.0);
+  store_each(weights, [&] { return random.between(2, 7) / 8.0; });
 }
 
 // Each group gets the tensor's values, turned by its number and times a power of two.

@@ -30,8 +30,7 @@ using FillOperands = void(const Operands& operands, Random& random, int part);
 // Every weight stays a normal f16, which dot2 instructions need.
 void draw_weights(const Operands& operands, Random& random) {
   for (int64_t i = 0; i < operands.b.size(); ++i) operands.b.set_code(i, static_cast<Code>(random.below(16)));
-  for (int64_t i = 0; i < operands.scales.size(); ++i)
-    store(operands.scales, i, random_magnitude(random, -4, 2));
+  store_each(operands.scales, [&] { return random_magnitude(random, -4, 2); });
 }
 
 // Each output is one weight. Rows and parts take the K positions in turn, in both halves of a byte.
@@ -52,10 +51,8 @@ void exact_sums(const Operands& operands, Random& random, int /*part*/) {
   }
   for (int64_t i = 0; i < operands.b.size(); ++i)
     operands.b.set_code(i, codes[random.below(std::ssize(codes))]);
-  for (int64_t i = 0; i < operands.scales.size(); ++i)
-    store(operands.scales, i, power_of_two(random.between(-3, -1)));
-  for (int64_t i = 0; i < operands.a.size(); ++i)
-    store(operands.a, i, random.either_sign(random.between(1, 2)));
+  store_each(operands.scales, [&] { return power_of_two(random.between(-3, -1)); });
+  store_each(operands.a, [&] { return random.either_sign(random.between(1, 2)); });
 }
 
 void ordinary_data(const Operands& operands, Random& random, int /*part*/) {

@@ -48,9 +48,8 @@ MatmulDraft::MatmulDraft(const MatmulSetup& setup, const OperandShapes& shapes)
 double MatmulDraft::scalar(std::string_view name) const { return problem_.scalar(name); }
 
 void MatmulDraft::set_scalar(const std::string& name, double value) {
-  const auto found =
-      std::ranges::find_if(problem_.inputs, [&](const Tensor& t) { return t.spec().name == name; });
-  store(found != problem_.inputs.end() ? *found : problem_.add_input(name, kF32, {1}), 0, value);
+  store(problem_.find_input(name) != nullptr ? problem_.input(name) : problem_.add_input(name, kF32, {1}), 0,
+        value);
 }
 
 double MatmulDraft::fitting_scale_out() const {

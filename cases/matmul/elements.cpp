@@ -6,18 +6,6 @@
 namespace fpconform {
 namespace {
 
-template <class Value>
-void fill_each(DraftOperand& operand, Value value) {
-  for (int64_t row = 0; row < operand.rows(); ++row) {
-    for (int64_t k = 0; k < operand.depth(); ++k) operand.set(row, k, value());
-  }
-}
-
-void draw_both_scales(MatmulDraft& draft, const Draw& draw, const ScaleSpread& spread = {}) {
-  draw_scales(draft.a(), draw.random, spread);
-  draw_scales(draft.b(), draw.random, spread);
-}
-
 // The other operand is a signed identity, so each finite code comes out alone from each K position.
 void every_code(DraftOperand& swept, DraftOperand& other, const Draw& draw) {
   const Format& format = swept.format();
@@ -52,17 +40,17 @@ void plant_nonfinite(DraftOperand& operand, int64_t first_row) {
 }  // namespace
 
 void every_code_in_a(MatmulDraft& draft, const Draw& draw) {
-  draw_both_scales(draft, draw, {.fractions = false});
+  draw_both_scales(draft, draw.random, {.fractions = false});
   every_code(draft.a(), draft.b(), draw);
 }
 
 void every_code_in_b(MatmulDraft& draft, const Draw& draw) {
-  draw_both_scales(draft, draw, {.fractions = false});
+  draw_both_scales(draft, draw.random, {.fractions = false});
   every_code(draft.b(), draft.a(), draw);
 }
 
 void code_pairs(MatmulDraft& draft, const Draw& draw) {
-  draw_both_scales(draft, draw, {.fractions = false});
+  draw_both_scales(draft, draw.random, {.fractions = false});
   const int64_t k = draw.random.below(draft.a().depth());
   for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
     for (int64_t row = 0; row < operand->rows(); ++row)
@@ -71,12 +59,12 @@ void code_pairs(MatmulDraft& draft, const Draw& draw) {
 }
 
 void one_hot_k(MatmulDraft& draft, const Draw& draw) {
-  draw_both_scales(draft, draw);
+  draw_both_scales(draft, draw.random);
   const auto element = [&] {
     const double magnitude = draw.random.between(1, 4);
     return draw.random.either_sign(magnitude);
   };
-  fill_each(draft.b(), element);
+  store_each(draft.b().data(), element);
   for (int64_t i = 0; i < draft.a().rows(); ++i) draft.a().set(i, i % draft.a().depth(), element());
 }
 
@@ -100,18 +88,18 @@ void bare_nonfinite(MatmulDraft& draft, const Draw& draw) {
 }
 
 void sparse_long_sum(MatmulDraft& draft, const Draw& draw) {
-  draw_both_scales(draft, draw, {.along_k = 1, .fractions = false});
+  draw_both_scales(draft, draw.random, {.along_k = 1, .fractions = false});
   fill_lattice(draft, draw.random, {.bits = draw.bits, .largest = 2});
 }
 
 // 128 of these terms are exact in 13 bits and all of them in 24, but a 13-bit sum that is never promoted
 // loses a part of each.
 void same_sign_sum(MatmulDraft& draft, const Draw& draw) {
-  draw_both_scales(draft, draw, {.base = -4, .along_k = 0, .fractions = false});
+  draw_both_scales(draft, draw.random, {.base = -4, .along_k = 0, .fractions = false});
   for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
     const double unit = power_of_two(unit_exponent(operand->format(), {draw.bits}));
     const int largest = operand->format().fraction_bits > 1 ? 7 : 4;
-    fill_each(*operand, [&] { return unit * draw.random.between(1, largest); });
+    store_each(operand->data(), [&] { return unit * draw.random.between(1, largest); });
   }
 }
 
@@ -125,7 +113,7 @@ void large_raw_sums(MatmulDraft& draft, const Draw& draw) {
 
 // As NVFP4 has them: the blocks' scales fill their range, and alpha takes that back.
 void large_before_alpha(MatmulDraft& draft, const Draw& draw) {
-  draw_both_scales(draft, draw, {.base = 5, .across_rows = 1, .along_k = 1});
+  draw_both_scales(draft, draw.random, {.base = 5, .across_rows = 1, .along_k = 1});
   fill_lattice(draft, draw.random, {.bits = draw.bits, .largest = 3, .at_top = true});
   draft.set_scalar("alpha", 0x1p-16);
 }
@@ -142,18 +130,16 @@ void random_data(MatmulDraft& draft, const Draw& draw) {
     // As a quantizer leaves them: the elements fill the format's range, and the scales take that back.
     const bool scaled = operand->scales() != nullptr;
     const int top = scaled ? operand->format().max_exponent() - 1 : 0;
-    fill_each(*operand, [&] { return power_of_two(top) * draw.random.normal(); });
-    for (int64_t i = 0; scaled && i < operand->scales()->size(); ++i) {
-      store(*operand->scales(), i, random_magnitude(draw.random, -top - 1, -top));
-    }
+    store_each(operand->data(), [&] { return power_of_two(top) * draw.random.normal(); });
+    if (scaled) store_each(*operand->scales(), [&] { return random_magnitude(draw.random, -top - 1, -top); });
   }
 }
 
 void wide_range_data(MatmulDraft& draft, const Draw& draw) {
   const int reach = draft.setup().scaling->format == &kE8m0 ? 20 : 3;
   for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
-    fill_each(*operand,
-              [&] { return decode(operand->format(), random_finite_code(operand->format(), draw.random)); });
+    store_each(operand->data(),
+               [&] { return decode(operand->format(), random_finite_code(operand->format(), draw.random)); });
     draw_scales(*operand, draw.random, {.base = -reach, .along_k = 2 * reach});
   }
 }

@@ -49,6 +49,11 @@ void draw_scales(DraftOperand& operand, Random& random, const ScaleSpread& sprea
   }
 }
 
+void draw_both_scales(MatmulDraft& draft, Random& random, const ScaleSpread& spread) {
+  draw_scales(draft.a(), random, spread);
+  draw_scales(draft.b(), random, spread);
+}
+
 int unit_exponent(const Format& format, const Lattice& lattice) {
   if (lattice.at_top) return format.max_exponent() - 2;
   return format.is_integer() ? 0 : std::max(-2, format.min_exponent());

@@ -19,6 +19,7 @@ struct ScaleSpread {
 
 // Each scale differs from 1 if it is alone, and else from the one before it and the one above.
 void draw_scales(DraftOperand& operand, Random& random, const ScaleSpread& spread = {});
+void draw_both_scales(MatmulDraft& draft, Random& random, const ScaleSpread& spread = {});
 
 struct Lattice {
   int bits;             // the accumulator's fraction bits

@@ -43,19 +43,12 @@ class Builder {
   // How a generator depends on the accumulator's width.
   enum class Width : uint8_t { portable, whole, ignored };
 
-  MatmulMaker maker_of(Aim aim, Fill* fill, int64_t parts = 1, Width width = Width::portable) const {
+  MatmulMaker maker_of(const Aim& aim, Fill* fill, int64_t parts = 1, Width width = Width::portable) const {
     int bits = width == Width::ignored ? kPortableBits : bits_;
     if (width == Width::portable) bits = std::min(bits, kPortableBits);
-    aim.tier = std::max(aim.tier, least_tier_);
-    return {&signature_,
-            setup_,
-            aim,
-            fill,
-            bits,
-            width == Width::whole || bits != kPortableBits,
-            static_cast<int>(parts),
-
-            fit_};
+    const bool names_bits = width == Width::whole || bits != kPortableBits;
+    return {&signature_, setup_,     aim.at_least(least_tier_), fill,
+            bits,        names_bits, static_cast<int>(parts),   fit_};
   }
 
   Case& add(const Aim& aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {

@@ -50,7 +50,7 @@ void rocke_group(MatmulDraft& draft, const Draw& draw) {
 void rocke_software_scales(MatmulDraft& draft, const Draw& draw) {
   fill_elements(draft, draw.random, 0.5, 0, draft.a().depth());
   for (Tensor* scales : {draft.a().scales(), draft.b().scales()}) {
-    for (int64_t i = 0; i < scales->size(); ++i) store(*scales, i, 0.5 + draw.random.uniform());
+    store_each(*scales, [&] { return 0.5 + draw.random.uniform(); });
   }
 }
 

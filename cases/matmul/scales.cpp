@@ -8,17 +8,12 @@ namespace fpconform {
 namespace {
 
 // Safe beside any scale: 1.5 * 2^127 is still an f32.
-void fill_near_one(DraftOperand& operand, Random& random) {
-  for (int64_t row = 0; row < operand.rows(); ++row) {
-    for (int64_t k = 0; k < operand.depth(); ++k) {
-      const double magnitude = random.coin() ? 1 : 1.5;
-      operand.set(row, k, random.either_sign(magnitude));
-    }
-  }
+void fill_near_one(const DraftOperand& operand, Random& random) {
+  store_each(operand.data(), [&] { return random.either_sign(random.coin() ? 1 : 1.5); });
 }
 
 // Row r has scale code r, in a packed position that moves on with each part, and one element under it.
-void every_scale(DraftOperand& swept, DraftOperand& other, const Draw& draw) {
+void every_scale(DraftOperand& swept, const DraftOperand& other, const Draw& draw) {
   fill_near_one(other, draw.random);
   draw_scales(swept, draw.random);
   const int64_t width = swept.block().columns;
@@ -49,9 +44,7 @@ void add_addend(MatmulDraft& draft, const std::string& name, const Format& forma
 
 void fill_with_epilogue(MatmulDraft& draft, const Draw& draw, const Epilogue& epilogue) {
   // All rows share a last place, since a bias is added to them all.
-  constexpr ScaleSpread kSpread{.base = -2, .across_rows = 0, .along_k = 1, .fractions = false};
-  draw_scales(draft.a(), draw.random, kSpread);
-  draw_scales(draft.b(), draw.random, kSpread);
+  draw_both_scales(draft, draw.random, {.base = -2, .across_rows = 0, .along_k = 1, .fractions = false});
   // A factor of 3/4 or 3/2 triples a sum's size in last places, and the addends may take half of the rest.
   const Lattice lattice{.bits = draw.bits,
                         .largest = 3,
@@ -93,8 +86,7 @@ void mixed_scales(MatmulDraft& draft, const Draw& draw) {
 }
 
 void isolated_group(MatmulDraft& draft, const Draw& draw) {
-  draw_scales(draft.a(), draw.random);
-  draw_scales(draft.b(), draw.random);
+  draw_both_scales(draft, draw.random);
   const int64_t width = draft.a().block().columns;
   fill_lattice(draft, draw.random,
                {.bits = draw.bits, .first_k = draw.part * width, .end_k = (draw.part + 1) * width});
@@ -151,8 +143,7 @@ void full_precision_scales(MatmulDraft& draft, const Draw& draw) {
     return;
   }
   for (Tensor* scales : {draft.a().scales(), draft.b().scales()}) {
-    for (int64_t i = 0; scales != nullptr && i < scales->size(); ++i)
-      store(*scales, i, random_magnitude(draw.random, -2, 1));
+    if (scales != nullptr) store_each(*scales, [&] { return random_magnitude(draw.random, -2, 1); });
   }
 }
 

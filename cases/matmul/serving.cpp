@@ -77,9 +77,9 @@ class ServedCases {
 
  private:
   // No unit for these operands is narrower than the portable bits.
-  MatmulMaker maker_of(Aim aim, Fill* fill, int64_t parts = 1) const {
-    aim.tier = std::max(aim.tier, family_.tier);
-    return {&signature_, setup_, aim, fill, kPortableBits, false, static_cast<int>(parts), fit_};
+  MatmulMaker maker_of(const Aim& aim, Fill* fill, int64_t parts = 1) const {
+    return {&signature_,   setup_, aim.at_least(family_.tier), fill,
+            kPortableBits, false,  static_cast<int>(parts),    fit_};
   }
   Case& add(const Aim& aim, Fill* fill, const Dimensions& size, int64_t parts = 1) {
     return cases_.emplace_back(maker_of(aim, fill, parts).at(size));
