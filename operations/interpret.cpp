@@ -52,11 +52,7 @@ const Operation& operation_in(DumpReader& reader) {
   std::ranges::replace(named, '_', '-');
   if (const Operation* operation = operation_named(reader, named)) return *operation;
   // Another program's metadata may have an op of its own.
-  if (reader.is_ours() || reader.is_hint("op")) {
-    std::vector<std::string> names;
-    for (const Operation& operation : operations()) names.emplace_back(operation.name());
-    return operations()[parse_choice("op", named, names)];
-  }
+  if (reader.is_ours() || reader.is_hint("op")) return find_operation(named, "op");
   const Operation& operation = recognized_operation(reader);
   reader.assume(fmt::format("op is {}{}", operation.name(),
                             named.empty() ? "" : ", whatever the metadata's '" + named + "' means"));

@@ -48,8 +48,8 @@ struct Operation {
 };
 
 std::span<const Operation> operations();
-// Throws UsageError.
-const Operation& find_operation(std::string_view name);
+// Throws a UsageError that calls the name `what`.
+const Operation& find_operation(std::string_view name, std::string_view what = "operation");
 // That with which a case's id starts.
 const Operation& operation_of(std::string_view id);
 

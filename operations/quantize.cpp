@@ -74,8 +74,7 @@ bool halves_scaled_input(const DumpReader& reader) {
 void read_fused(Reading& reading, int64_t inputs_per_output) {
   check_elements(reading);
   const TensorSpec stored = reading.out.tensor.spec();
-  const Shape shape = stored.shape.size() > 2 ? Shape{stored.matrices(), stored.rows(), stored.columns()}
-                                              : Shape{stored.rows(), stored.columns()};
+  const Shape shape = as_batch(stored);
   reading.out = reshaped(std::move(reading.out), shape);
   const auto widened = [&](Shape each) {
     each.back() *= inputs_per_output;

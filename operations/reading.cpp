@@ -10,12 +10,6 @@
 namespace fpconform {
 namespace {
 
-// At most three axes: any before the last two become one batch.
-Shape as_batch(const TensorSpec& spec) {
-  return spec.shape.size() > 2 ? Shape{spec.matrices(), spec.rows(), spec.columns()}
-                               : Shape{spec.rows(), spec.columns()};
-}
-
 // Files have no dtype for UE4M3.
 void relabel_as_unsigned(Tensor& scales) {
   if (&scales.format() != &kE4m3) return;

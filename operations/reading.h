@@ -57,6 +57,12 @@ class Reading {
 
 void require_shape(const Tensor& tensor, const Shape& shape, std::string_view reason);
 
+// Returns at most three axes: any before the last two become one batch.
+inline Shape as_batch(const TensorSpec& spec) {
+  return spec.shape.size() > 2 ? Shape{spec.matrices(), spec.rows(), spec.columns()}
+                               : Shape{spec.rows(), spec.columns()};
+}
+
 // True for FP8 and less, and for bare bytes, whose format is null.
 inline bool is_narrow(const Format* format) { return format == nullptr || format->bits() <= 8; }
 

@@ -23,13 +23,13 @@ std::span<const Operation> operations() {
   return table;
 }
 
-const Operation& find_operation(std::string_view name) {
+const Operation& find_operation(std::string_view name, std::string_view what) {
   const std::span table = operations();
   if (const auto found = std::ranges::find(table, name, &Operation::name); found != table.end())
     return *found;
   std::vector<std::string> names;
   for (const Operation& operation : table) names.emplace_back(operation.name());
-  return table[parse_choice("operation", name, names)];
+  return table[parse_choice(what, name, names)];
 }
 
 const Operation& operation_of(std::string_view id) { return find_operation(id.substr(0, id.find('/'))); }
