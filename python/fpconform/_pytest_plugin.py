@@ -60,6 +60,7 @@ class _Verdicts:
         self._heard: list[str] = []  # since the last phase of a test ended
         self._reports: list[tuple[str, str]] = []
         self._whole: Report | None = None
+        self._failures: list[str] = []  # what fails the run though no test has failed
         patch = pytest.MonkeyPatch()
         config.add_cleanup(patch.undo)
         patch.setattr(SESSION, "listeners", [self._heard.append])
@@ -98,19 +99,12 @@ class _Verdicts:
         self._whole = Report(*_core.join(self._reports, targets))
         for form, path in paths.items():
             path.write_text(getattr(self._whole, form), encoding="utf-8")
-        if (self._unmet() or self._faults()) and session.exitstatus == pytest.ExitCode.OK:
+        whole = json.loads(self._whole.json)
+        # Tests that come after a GPU has broken are skips, which alone would leave the run green.
+        self._failures = list(dict.fromkeys(whole.get("faults", [])))
+        self._failures += [f"required target {each}" for each in whole["unmet_requirements"]]
+        if self._failures and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def _unmet(self) -> list[str]:
-        unmet: list[str] = (
-            json.loads(self._whole.json)["unmet_requirements"] if self._whole is not None else []
-        )
-        return unmet
-
-    def _faults(self) -> list[str]:
-        """Tests that come after a GPU has broken are skips, which alone would leave the run green."""
-        faults = json.loads(self._whole.json).get("faults", []) if self._whole is not None else []
-        return list(dict.fromkeys(faults))
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._whole is None:
@@ -131,5 +125,5 @@ class _Verdicts:
             lines += group[:_MOST_LINES] + [f"and {len(group) - _MOST_LINES} more"] * (
                 len(group) > _MOST_LINES
             )
-        for line in lines + self._faults() + [f"required target {each}" for each in self._unmet()]:
+        for line in lines + self._failures:
             terminalreporter.line(line)
