@@ -46,12 +46,13 @@ def _module(name: str) -> Any:
 def weights_operator(problem: Problem, device: Device) -> Operator:
     bitsandbytes = _module("bitsandbytes")
     block = int(problem.attributes["block_b"].partition("x")[2])
-    if problem.inputs["b"].shape[1] % block != 0:
-        raise NotImplementedError(
-            "the blocks of bitsandbytes run on from row to row, so K must be a multiple of them"
-        )
-    if problem.formats["out"] != problem.formats["a"]:
-        raise NotImplementedError("bitsandbytes returns the format of its activations")
+    require(
+        problem.inputs["b"].shape[1] % block == 0,
+        "the blocks of bitsandbytes run on from row to row, so K must be a multiple of them",
+    )
+    require(
+        problem.formats["out"] == problem.formats["a"], "bitsandbytes returns the format of its activations"
+    )
 
     def multiply(a: Any, b: Any) -> Any:
         kind = CODEBOOKS[problem.formats["b"]]
@@ -84,20 +85,16 @@ def attention_operator(problem: Problem, device: Device) -> Operator:
     inputs = {name: tensor.unsqueeze(0) for name, tensor in problem.inputs.items()}
     q, k, v = (inputs[name] for name in "qkv")
     scales = [inputs[f"scale_{name}"] for name in "qkv"]
-    causal = problem.attributes["causal"]
+    causal, is_grouped = problem.attributes["causal"], k.shape[1] != q.shape[1]
     options = {"is_causal": causal != "none", "scale": inputs["alpha"].item()}
     keys = attention_keys(device, q.dtype, inputs.get("mask"))
 
     if problem.formats["out"] == problem.formats["q"]:
         operators = _module("torchao.ops")
-        if (
-            causal == "bottom-right"
-            or k.shape[1] != q.shape[1]
-            or any(scale.numel() != 1 for scale in scales)
-        ):
-            raise NotImplementedError(
-                "torchao takes one scale a tensor, no grouped heads, and causal from the top left"
-            )
+        require(
+            causal != "bottom-right" and not is_grouped and all(scale.numel() == 1 for scale in scales),
+            "torchao takes one scale a tensor, no grouped heads, and causal from the top left",
+        )
         options |= {f"{name}_scale": scale.item() for name, scale in zip("qkv", scales, strict=True)}
         return Operator(
             "torchao.qscaled_dot_product",
@@ -107,16 +104,15 @@ def attention_operator(problem: Problem, device: Device) -> Operator:
 
     quantized = _module("torch.nn.attention.experimental._scaled_dot_product_attention_quantized")
     # Unless it is square, PyTorch and the FlashAttention under it disagree on the causal diagonal.
-    if (
-        "mask" in inputs
-        or problem.formats["out"] != "bf16"
-        or (causal != "none" and q.shape[2] != k.shape[2])
-    ):
-        raise NotImplementedError(
-            "PyTorch's FP8 attention is tried with a bf16 result and no mask, and causal only if square"
-        )
-    if k.shape[1] != q.shape[1] and scales[0].numel() != 1:
-        raise NotImplementedError("PyTorch's FP8 attention has one scale of Q for each head of K")
+    has_one_diagonal = causal == "none" or q.shape[2] == k.shape[2]
+    require(
+        "mask" not in inputs and problem.formats["out"] == "bf16" and has_one_diagonal,
+        "PyTorch's FP8 attention is tried with a bf16 result and no mask, and causal only if square",
+    )
+    require(
+        not is_grouped or scales[0].numel() == 1,
+        "PyTorch's FP8 attention has one scale of Q for each head of K",
+    )
     if q.is_cuda:
         _activate_flash_attention_3()
     options |= {
