@@ -69,9 +69,8 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
                const Fit& fit, CaseList& cases) {
   const auto add = [&](std::string_view kind, const Aim& aim, FillAttention* fill, const Shape& shape,
                        int parts = 1) {
-    cases.push_back(
-        AttentionMaker{&signature, &format, &out, kind, aim.at_least(least_tier), fill, parts, fit}.at(
-            shape));
+    const AttentionMaker maker{&signature, &format, &out, kind, aim.at_least(least_tier), fill, parts, fit};
+    cases.push_back(maker.at(shape));
   };
   using enum Tier;
   add("plain", {"ones", smoke, "weights that do not add up to 1"}, all_ones, {2, 2, 16, 320, 64});

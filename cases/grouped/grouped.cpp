@@ -80,9 +80,9 @@ void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
   if (!cases.may_want(family.family() + "/")) return;
   const auto maker_of = [&](const Aim& aim, Fill* fill, Deal deal = Deal::ragged,
                             void (*afterwards)(Problem&, Random&) = nullptr) {
-    return GroupedMaker{
-        family.signature, family.setup, family.grouping, family.fit, aim.at_least(least_tier), fill, deal,
-        afterwards};
+    const Aim raised = aim.at_least(least_tier);
+    return GroupedMaker{family.signature, family.setup, family.grouping, family.fit, raised, fill, deal,
+                        afterwards};
   };
   const auto add = [&](const GroupedMaker& maker, Shape shape) {
     if (family.is_top_k()) shape.insert(shape.begin(), 2);

@@ -78,4 +78,11 @@ std::optional<Case> MatmulMaker::operator()(const Shape& shape) const {
   return at({shape.end()[-3], shape.end()[-2], shape.back(), shape.size() > 3 ? shape[0] : 0});
 }
 
+MatmulMaker MatmulFamily::maker_of(const Aim& aim, Fill* fill, int64_t parts, Width width) const {
+  int bits = width == Width::ignored ? kPortableBits : accumulator_bits;
+  if (width == Width::portable) bits = std::min(bits, kPortableBits);
+  const bool names_bits = width == Width::whole || bits != kPortableBits;
+  return {&signature, setup, aim.at_least(least_tier), fill, bits, names_bits, static_cast<int>(parts), fit};
+}
+
 }  // namespace fpconform

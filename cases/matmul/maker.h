@@ -31,4 +31,22 @@ struct MatmulMaker {
   std::optional<Case> operator()(const Shape& shape) const;
 };
 
+// Adds cases of one setup to a list.
+struct MatmulFamily {
+  // How a generator depends on the accumulator's width.
+  enum class Width : uint8_t { portable, whole, ignored };
+
+  const Signature& signature;
+  MatmulSetup setup;
+  Tier least_tier;
+  int accumulator_bits;
+  const Fit& fit;
+  CaseList& cases;
+
+  MatmulMaker maker_of(const Aim& aim, Fill* fill, int64_t parts = 1, Width width = Width::portable) const;
+  Case& add(const Aim& aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
+    return cases.emplace_back(maker_of(aim, fill, parts, width).at(size));
+  }
+};
+
 }  // namespace fpconform

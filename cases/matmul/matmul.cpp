@@ -18,53 +18,28 @@ bool is_served(const MatmulSetup& setup) {
 }
 
 // Adds the cases of one setup.
-class Builder {
- public:
-  Builder(const Signature& signature, const MatmulSetup& setup, Tier least_tier, const Fit& fit,
-          CaseList& cases)
-      : signature_(signature),
-        setup_(setup),
-        least_tier_(least_tier),
-        fit_(fit),
-        bits_(fit.accumulator_bits),
-        cases_(cases) {}
-
+struct Builder : MatmulFamily {
   void add_all() {
     add_scale_cases();
     add_element_cases();
     add_precision_cases();
     add_shape_cases();
     add_every_shape();
-    if (setup_.scaling->format == nullptr && setup_.a == setup_.b && setup_.a == setup_.out) add_bare_cases();
-    if (least_tier_ == Tier::smoke && setup_.out == &kBf16) add_large_cases();
+    if (setup.scaling->format == nullptr && setup.a == setup.b && setup.a == setup.out) add_bare_cases();
+    if (least_tier == Tier::smoke && setup.out == &kBf16) add_large_cases();
   }
 
  private:
-  // How a generator depends on the accumulator's width.
-  enum class Width : uint8_t { portable, whole, ignored };
-
-  MatmulMaker maker_of(const Aim& aim, Fill* fill, int64_t parts = 1, Width width = Width::portable) const {
-    int bits = width == Width::ignored ? kPortableBits : bits_;
-    if (width == Width::portable) bits = std::min(bits, kPortableBits);
-    const bool names_bits = width == Width::whole || bits != kPortableBits;
-    return {&signature_, setup_,     aim.at_least(least_tier_), fill,
-            bits,        names_bits, static_cast<int>(parts),   fit_};
-  }
-
-  Case& add(const Aim& aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
-    return cases_.emplace_back(maker_of(aim, fill, parts, width).at(size));
-  }
-
   // The least shape that has several scales along each dimension that has them.
   Dimensions scale_shape() const {
-    const Scaling& scaling = *setup_.scaling;
+    const Scaling& scaling = *setup.scaling;
     return {scaling.a.rows == 128 ? 144 : 16, scaling.b.rows == 128 ? 144 : 16,
             scaling.a.columns == 128 ? 384 : 128};
   }
 
   void add_scale_cases() {
     using enum Tier;
-    const Scaling& scaling = *setup_.scaling;
+    const Scaling& scaling = *setup.scaling;
     const Dimensions size = scale_shape();
     add({"neutral", smoke, "operands read in the wrong order or format"}, neutral_scales, size);
     add({"alpha", standard, "alpha that is dropped or loses its sign"}, with_alpha, {16, 32, 128});
@@ -95,8 +70,8 @@ class Builder {
 
   void add_scale_byte_cases() {
     using enum Tier;
-    const Format& format = *setup_.scaling->format;
-    const int64_t width = setup_.scaling->a.columns;
+    const Format& format = *setup.scaling->format;
+    const int64_t width = setup.scaling->a.columns;
     // A word of four scales.
     const int64_t depth = std::max<int64_t>(128, 4 * width);
     if (&format == &kE8m0) {
@@ -105,7 +80,7 @@ class Builder {
       add({"opposed-scales", standard, "a misread scale byte, 0x00 above all"}, opposed_scales,
           {16, 16, 16 * width}, 16, Width::ignored);
     }
-    if (&format != &kE8m0 || setup_.has_wide_output()) {
+    if (&format != &kE8m0 || setup.has_wide_output()) {
       add({"every-scale-a", smoke, "a misread scale byte of A, in any packed position"}, every_scale_on_a,
           {format.code_count(), 16, depth}, depth / width, Width::ignored);
       add({"every-scale-b", standard, "a misread scale byte of B, in any packed position"}, every_scale_on_b,
@@ -115,8 +90,8 @@ class Builder {
 
   void add_element_cases() {
     using enum Tier;
-    const int64_t codes_a = setup_.a->code_count();
-    const int64_t codes_b = setup_.b->code_count();
+    const int64_t codes_a = setup.a->code_count();
+    const int64_t codes_b = setup.b->code_count();
     add({"every-code-a", standard, "a code of A misread at some K position"}, every_code_in_a,
         {codes_a, 128, 128}, 1, Width::ignored);
     add({"every-code-b", standard, "a code of B misread at some K position"}, every_code_in_b,
@@ -129,7 +104,7 @@ class Builder {
         {16, 16, 128});
     add(ordinary_aim(smoke), random_data, {48, 48, 128}, 1, Width::ignored);
     add(ordinary_aim(full), random_data, {256, 256, 1024}, 1, Width::ignored);
-    if (setup_.has_wide_output()) {
+    if (setup.has_wide_output()) {
       add({"wide-range", standard, "terms of very different sizes"}, wide_range_data, {32, 32, 128}, 1,
           Width::ignored);
     }
@@ -137,17 +112,17 @@ class Builder {
 
   void add_precision_cases() {
     using enum Tier;
-    const Format& out = *setup_.out;
-    const int64_t depth = power_slots_depth(setup_);
+    const Format& out = *setup.out;
+    const int64_t depth = power_slots_depth(setup);
     add({"cancellation", smoke, "an accumulator with fewer bits than declared"}, cancellation,
         {16, 16, depth}, 1, Width::whole);
     const Aim same_sign{"same-sign", smoke, "a narrow running sum that is never promoted"};
     add(same_sign, same_sign_sum, {16, 16, 4096}, 1, Width::ignored);
     add({same_sign.name, full, same_sign.hunts}, same_sign_sum, {16, 16, 65536}, 1, Width::ignored);
-    if (setup_.has_fp8_operands() && setup_.scaling->format != nullptr) {
+    if (setup.has_fp8_operands() && setup.scaling->format != nullptr) {
       add({"large-raw-sums", standard, "unscaled sums held in f16"}, large_raw_sums, {16, 16, 128});
     }
-    if (setup_.scaling->two_level)
+    if (setup.scaling->two_level)
       add({"large-before-alpha", standard, "sums that are held in f16 before alpha"}, large_before_alpha,
           {16, 16, 128});
     if (&out == &kF32) {
@@ -155,11 +130,11 @@ class Builder {
           {16, 16, depth}, 1, Width::whole);
     }
     // A tie needs one bit below the output's last, and its neighbours another.
-    if (bits_ < out.fraction_bits + 2) return;
+    if (accumulator_bits < out.fraction_bits + 2) return;
     const int64_t rows = tie_patterns(out) <= 64 ? 64 : 256;
     add({"output-ties", smoke, "an output that is truncated or rounded twice"}, output_ties,
         {rows, 16, depth}, ceil_div(tie_patterns(out), rows), Width::whole);
-    if (setup_.has_wide_output()) return;
+    if (setup.has_wide_output()) return;
     add({"output-range-sat", standard, "an output that overflows or underflows wrongly"},
         output_range_saturating, {64, 16, depth}, output_binades(out), Width::whole);
     add({"output-range-nosat", standard, "an output that overflows or underflows wrongly"},
@@ -173,7 +148,7 @@ class Builder {
     add({"bare-nosat", Tier::smoke, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier = Tier::smoke;
     MatmulMaker at_shapes = maker_of({"bare-sat", Tier::standard, kHunts}, bare_saturating);
     at_shapes.aim.tier = Tier::standard;
-    add_at_shapes(at_shapes, epilogue_shapes(Detail::fine), cases_);
+    add_at_shapes(at_shapes, epilogue_shapes(Detail::fine), cases);
   }
 
   void add_shape_cases() {
@@ -206,24 +181,24 @@ class Builder {
 
   void add_every_shape() {
     using enum Tier;
-    const Detail detail = least_tier_ == smoke && is_served(setup_) ? Detail::fine : Detail::coarse;
-    add_at_shapes(maker_of(shapes_aim(), every_term), matmul_shapes(detail), cases_);
+    const Detail detail = least_tier == smoke && is_served(setup) ? Detail::fine : Detail::coarse;
+    add_at_shapes(maker_of(shapes_aim(), every_term), matmul_shapes(detail), cases);
     constexpr std::string_view kHunts = "a code path that lacks it, or applies it once for each split of K";
-    add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), cases_);
+    add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), cases);
     if (detail == Detail::coarse) return;
     constexpr std::array<std::pair<std::string_view, Fill*>, 3> kEpilogues{
         {{"alpha", with_alpha}, {"c", with_c}, {"scale-out", with_scale_out}}};
     for (const auto& [name, fill] : kEpilogues)
-      add_at_shapes(maker_of({name, standard, kHunts}, fill), epilogue_shapes(Detail::coarse), cases_);
+      add_at_shapes(maker_of({name, standard, kHunts}, fill), epilogue_shapes(Detail::coarse), cases);
     add_at_shapes(maker_of({"padded-strides", standard, "a code path that takes a strided view for dense"},
                            padded_strides),
-                  epilogue_shapes(Detail::coarse), cases_);
+                  epilogue_shapes(Detail::coarse), cases);
   }
 
   void add_large(std::string_view name, std::string_view hunts, Dimensions size, int64_t parts = 1) {
     Case& test = add({name, Tier::full, hunts}, periodic_rows, size, parts);
     test.launches = 1;
-    test.large = footprint_of(fitted_size(signature_, size, setup_, fit_), setup_);
+    test.large = footprint_of(fitted_size(signature, size, setup, fit), setup);
   }
 
   void add_large_cases() {
@@ -241,20 +216,13 @@ class Builder {
     add_large("huge-b", kOffsets, {16, 131328, 16384});
     add_large("huge-out", kOffsets, {65792, 32768, 128});
     // Each of these has 7e12 products.
-    if (!setup_.has_fp8_operands() || setup_.a != setup_.b ||
-        !contains(std::array{&kTensor, &kMx32}, setup_.scaling))
+    if (!setup.has_fp8_operands() || setup.a != setup.b ||
+        !contains(std::array{&kTensor, &kMx32}, setup.scaling))
       return;
     constexpr std::string_view kBatch = "errors in a production-size batch";
     add_large("large-batch", kBatch, {2560, 2560, 16384, 64});
     add_large("large-batch-by-item", kBatch, {2560, 2560, 16384}, 64);
   }
-
-  const Signature& signature_;
-  MatmulSetup setup_;
-  Tier least_tier_;
-  const Fit& fit_;
-  int bits_;
-  CaseList& cases_;
 };
 
 // The 25 comparisons with which AMD's rocKE first checked the scaled WMMAs of gfx1250, numbered by its
@@ -337,7 +305,7 @@ void add_matmul_cases(const Signature& signature, const Fit& fit, CaseList& case
         for (const Format* out : {&kF32, &kBf16, &kF16, contains(kFp8Formats, a) ? a : &kE4m3}) {
           const MatmulSetup setup{a, b, out, scaling};
           if (cases.may_want("matmul/" + family_of(setup) + "/"))
-            Builder(signature, setup, tier_of(setup), fit, cases).add_all();
+            Builder{{signature, setup, tier_of(setup), fit.accumulator_bits, fit, cases}}.add_all();
         }
       }
     }
@@ -345,7 +313,7 @@ void add_matmul_cases(const Signature& signature, const Fit& fit, CaseList& case
   // As DeepGEMM has it on Blackwell.
   if (const MatmulSetup setup{&kE4m3, &kE4m3, &kBf16, &kPowerVectors};
       cases.may_want("matmul/" + family_of(setup)))
-    Builder(signature, setup, Tier::standard, fit, cases).add_all();
+    Builder{{signature, setup, Tier::standard, fit.accumulator_bits, fit, cases}}.add_all();
   add_rocke_cases(signature, fit, cases);
   add_codebook_cases(signature, fit, cases);
   add_serving_matmul_cases(signature, fit, cases);

@@ -59,16 +59,7 @@ std::vector<ServedFamily> served_families() {
   return families;
 }
 
-class ServedCases {
- public:
-  ServedCases(const Signature& signature, const ServedFamily& family, const Fit& fit, CaseList& cases)
-      : signature_(signature),
-        family_(family),
-        setup_(family.setup),
-        scaling_(*setup_.scaling),
-        fit_(fit),
-        cases_(cases) {}
-
+struct ServedCases : MatmulFamily {
   void add_all() {
     add_scale_cases();
     add_element_cases();
@@ -76,51 +67,43 @@ class ServedCases {
   }
 
  private:
-  // No unit for these operands is narrower than the portable bits.
-  MatmulMaker maker_of(const Aim& aim, Fill* fill, int64_t parts = 1) const {
-    return {&signature_,   setup_, aim.at_least(family_.tier), fill,
-            kPortableBits, false,  static_cast<int>(parts),    fit_};
-  }
-  Case& add(const Aim& aim, Fill* fill, const Dimensions& size, int64_t parts = 1) {
-    return cases_.emplace_back(maker_of(aim, fill, parts).at(size));
-  }
   // Kernels for one token are others than those for many.
   void add_for_both_paths(const Aim& aim, Fill* fill, int64_t n, int64_t k) {
     for (const int64_t m : {1, 24}) add(aim, fill, {m, n, k});
   }
 
   // Several groups, and in the longest of them several steps of K.
-  int64_t depth() const { return std::max<int64_t>(256, 3 * scaling_.b.columns); }
+  int64_t depth() const { return std::max<int64_t>(256, 3 * setup.scaling->b.columns); }
 
   void add_scale_cases() {
     using enum Tier;
-    const int64_t n = scaling_.b.rows == 128 ? 144 : 40;
+    const int64_t n = setup.scaling->b.rows == 128 ? 144 : 40;
     add_for_both_paths({"mixed", smoke, "the scale or the zero point of another row or group"}, mixed_scales,
                        n, depth());
-    if (scaling_.zeros != Zeros::none)
+    if (setup.scaling->zeros != Zeros::none)
       add({"zero-points", smoke, "a zero point that is off by one, wraps, or loses its sign"},
           any_zero_points, {32, 64, depth()});
-    if (scaling_.format == nullptr) return;
-    if (scaling_.format->bits() > 8 || scaling_.two_level)
+    if (setup.scaling->format == nullptr) return;
+    if (setup.scaling->format->bits() > 8 || setup.scaling->two_level)
       add({"full-precision-scales", standard, "a scale cut to fewer bits"}, full_precision_scales,
           {64, n, depth()}, 2);
-    if (scaling_.format->bits() > 8) return;
+    if (setup.scaling->format->bits() > 8) return;
     for (const int64_t m : {1, 16})
       add({"every-scale-b", standard, "a misread scale byte of B, in any packed position"}, every_scale_on_b,
-          {m, scaling_.format->code_count(), 128}, 128 / scaling_.b.columns);
+          {m, setup.scaling->format->code_count(), 128}, 128 / setup.scaling->b.columns);
   }
 
   void add_element_cases() {
     using enum Tier;
     add({"one-hot-k", smoke, "A and B that disagree on the order of K"}, one_hot_k, {256, 16, 256});
-    if (setup_.b->bits() <= 8)
+    if (setup.b->bits() <= 8)
       add({"every-code-b", standard, "a code of B misread at some K position"}, every_code_in_b,
-          {128, setup_.b->code_count(), 128});
-    if (setup_.b->is_integer())
+          {128, setup.b->code_count(), 128});
+    if (setup.b->is_integer())
       add_for_both_paths(
           {"full-range", smoke, "narrow lanes that saturate or wrap, or a sign that is misread"}, full_range,
           40, depth());
-    if (setup_.a->is_integer()) {
+    if (setup.a->is_integer()) {
       for (const int64_t k : {4, 64, 4224})
         add({"extremes", standard, "sums that saturate at 16 bits, or pass through f32", true},
             extreme_integers, {k == 4 ? 4 : 18, k == 4 ? 4 : 18, k});
@@ -128,14 +111,14 @@ class ServedCases {
       add({"long-significands", standard, "16-bit operands that lose bits"}, long_significands,
           {128, 24, 128});
       // An infinity times an element and times its zero point may or may not be NaN.
-      if (scaling_.zeros == Zeros::none)
+      if (setup.scaling->zeros == Zeros::none)
         add({"nonfinite", standard, "a NaN or an infinity that is lost or spreads"}, nonfinite_elements,
             {16, 16, 128});
     }
-    if (setup_.a == &kBf16)
+    if (setup.a == &kBf16)
       add({"wide-activations", standard, "activations that pass through f16", true}, distant_activations,
           {4, 32, 128});
-    if (setup_.out->is_integer()) return;
+    if (setup.out->is_integer()) return;
     add_for_both_paths(ordinary_aim(smoke), random_data, 48, depth());
     add_for_both_paths({"same-sign", standard, "a running sum that is held in 16 bits"}, same_sign_sum, 16,
                        2048);
@@ -151,33 +134,27 @@ class ServedCases {
     add({"batched", standard, "the data or scales of another batch item"}, mixed_scales, {16, 32, 256, 3});
     add({"repeated", standard, "outputs that differ between launches"}, mixed_scales, {64, 128, 256})
         .launches = 12;
-    const Detail detail = family_.tier == smoke && setup_.b->bits() <= 8 && !setup_.out->is_integer()
+    const Detail detail = least_tier == smoke && setup.b->bits() <= 8 && !setup.out->is_integer()
                               ? Detail::fine
                               : Detail::coarse;
     // A sum in i32 is exact however large its terms are.
-    add_at_shapes(maker_of(shapes_aim(), setup_.out->is_integer() ? full_range : every_term),
-                  matmul_shapes(detail), cases_);
-    if (setup_.out->is_integer()) return;
+    add_at_shapes(maker_of(shapes_aim(), setup.out->is_integer() ? full_range : every_term),
+                  matmul_shapes(detail), cases);
+    if (setup.out->is_integer()) return;
     add_at_shapes(
         maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"},
                  with_bias),
-        epilogue_shapes(Detail::coarse), cases_);
+        epilogue_shapes(Detail::coarse), cases);
   }
-
-  const Signature& signature_;
-  const ServedFamily& family_;
-  const MatmulSetup& setup_;
-  const Scaling& scaling_;
-  const Fit& fit_;
-  CaseList& cases_;
 };
 
 }  // namespace
 
 void add_serving_matmul_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
   for (const ServedFamily& family : served_families()) {
-    if (cases.may_want("matmul/" + family_of(family.setup) + "/"))
-      ServedCases(signature, family, fit, cases).add_all();
+    if (!cases.may_want("matmul/" + family_of(family.setup) + "/")) continue;
+    // No unit for these operands is narrower than the portable bits.
+    ServedCases{{signature, family.setup, family.tier, kPortableBits, fit, cases}}.add_all();
   }
 }
 

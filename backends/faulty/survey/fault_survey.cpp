@@ -3,7 +3,6 @@
 #include "backends/faulty/survey/catalogue_cases.h"
 #include "backends/faulty/survey/fault_record.h"
 #include "backends/faulty/survey/usual_methods.h"
-#include "cases/shapes/space.h"
 #include "diagnosis/diagnosis.h"
 #include "engine/run/memory_reservation.h"
 #include "engine/run/run_case.h"
