@@ -132,8 +132,7 @@ struct ServedCases : MatmulFamily {
     add({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
         padded_strides, {24, 48, 160});
     add({"batched", standard, "the data or scales of another batch item"}, mixed_scales, {16, 32, 256, 3});
-    add({"repeated", standard, "outputs that differ between launches"}, mixed_scales, {64, 128, 256})
-        .launches = 12;
+    add(repeated_aim(), mixed_scales, {64, 128, 256});
     const Detail detail = least_tier == smoke && setup.b->bits() <= 8 && !setup.out->is_integer()
                               ? Detail::fine
                               : Detail::coarse;
