@@ -59,7 +59,7 @@ def test_the_readme_lists_each_page_once():
     assert sorted(re.findall(r"\(docs/([\w-]+\.md)\)", contents)) == [page.name for page in PAGES[1:]]
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *PAGES[1:]], ids=lambda page: page.name)
 def test_links_between_pages_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(([\w./-]*\.md|)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
         headings = re.findall(
