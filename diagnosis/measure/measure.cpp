@@ -95,6 +95,9 @@ std::vector<const Zone*> ErrorAnalysis::regular_zones() const {
 
 const Explanations& ErrorAnalysis::fits() {
   if (std::exchange(is_fitted_, true) || problem_.is_stochastic()) return named_;
+  // Zeros or a power of two in the whole tensor leave the costlier fits nothing to add.
+  named_ = fits_that_tie();
+  if (!named_.empty()) return named_;
   for (const Zone& zone : zones_) {
     const Errors errors(problem_, got_, expected_, zone);
     if (!exceeds_rounding(errors.points)) continue;
