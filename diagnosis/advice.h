@@ -26,7 +26,7 @@ struct Advice {
 struct Advisory {
   Declaration declared;
   std::vector<Advice> advice;   // It is ranked, with the tightest first.
-  Explanations causes;          // They go by size, and stand behind the best advice.
+  Explanations causes;          // These rest on the errors' size alone, and explain the best advice.
   bool decides_sizes = false;   // The advice has passed the sharp tests, which a last resort does not ask.
   bool excuses_errors = false;  // One of its causes fits so well that no known mistake need be tried.
 

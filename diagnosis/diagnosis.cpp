@@ -32,7 +32,7 @@ constexpr int64_t kMostVoters = 24;
 constexpr double kShareOfCause = 0.6;
 
 // One failure on its way through the steps. It has either a kernel to launch or outputs that were given.
-struct Suspect {
+struct PendingFailure {
   Result* result;
   std::unique_ptr<Rerun> rerun;
   Examination* given = nullptr;
@@ -69,34 +69,34 @@ class Diagnosis {
   // The subject is null if there is no kernel.
   explicit Diagnosis(const Subject* subject) : subject_(subject) {}
 
-  void run(std::span<Suspect> suspects) {
+  void run(std::span<PendingFailure> failures) {
     // Small cases are the quickest to search, but a few wrong outputs fit too much.
-    std::ranges::stable_sort(suspects, {}, [](const Suspect& each) {
+    std::ranges::stable_sort(failures, {}, [](const PendingFailure& each) {
       return std::pair(says_little(each.result->verdict), each.result->verdict.strength.outputs);
     });
     std::vector<Ballot> ballots;
-    for (Suspect& suspect : suspects) {
+    for (PendingFailure& failure : failures) {
       if (is_cancelled()) return;
-      suspect.assessment = examine(suspect);
-      ballots.push_back({suspect.result->id, &suspect.assessment});
+      failure.assessment = examine(failure);
+      ballots.push_back({failure.result->id, &failure.assessment});
     }
     settle_causes(ballots);
-    for (const Suspect& suspect : suspects) suspect.result->cause = suspect.assessment.for_report();
+    for (const PendingFailure& failure : failures) failure.result->cause = failure.assessment.for_report();
     // A report shows the failure of a finding that has the reproducer, so that one should say much.
-    std::ranges::stable_sort(suspects, {}, [](const Suspect& each) {
+    std::ranges::stable_sort(failures, {}, [](const PendingFailure& each) {
       const Assessment& known = each.assessment;
       return std::pair(known.fitting.empty() && known.has_too_few_wrong, known.is_unexplained());
     });
     std::vector<std::string> findings;
-    for (Suspect& suspect : suspects) {
+    for (PendingFailure& failure : failures) {
       if (findings.size() == kMostFindings || is_cancelled()) break;
-      if (contains(findings, suspect.result->finding_key())) continue;
-      advise(suspect, suspects);
+      if (contains(findings, failure.result->finding_key())) continue;
+      advise(failure, failures);
       // The key is taken only now, since the advice may have given the finding another cause.
-      findings.push_back(suspect.result->finding_key());
-      if (!suspect.rerun || !suspect.rerun->subject.shrinks) continue;
-      add_reproducer(*suspect.rerun, suspect.assessment, *suspect.result);
-      if (!suspect.assessment.has(kNoOnsets)) suspect.result->onsets = onsets_of(*suspect.rerun);
+      findings.push_back(failure.result->finding_key());
+      if (!failure.rerun || !failure.rerun->subject.shrinks) continue;
+      add_reproducer(*failure.rerun, failure.assessment, *failure.result);
+      if (!failure.assessment.has(kNoOnsets)) failure.result->onsets = onsets_of(*failure.rerun);
     }
   }
 
@@ -105,12 +105,12 @@ class Diagnosis {
 
   static Assessment observed(CauseId cause) { return {.fitting = {{cause}}}; }
 
-  Assessment examine(Suspect& suspect) {
-    const std::optional<CauseId> evident = evident_cause(suspect.result->verdict);
-    if (!suspect.rerun) return evident ? observed(*evident) : search(suspect, *suspect.given);
-    Rerun& rerun = *suspect.rerun;
+  Assessment examine(PendingFailure& failure) {
+    const std::optional<CauseId> evident = evident_cause(failure.result->verdict);
+    if (!failure.rerun) return evident ? observed(*evident) : search(failure, *failure.given);
+    Rerun& rerun = *failure.rerun;
     if (evident) return observed(rerun.confirmed(*evident, [&] { return rerun.problem().problem; }));
-    int64_t& examined = examined_[suspect.result->operation()];
+    int64_t& examined = examined_[failure.result->operation()];
     if (examined > kMostExamined) return observed("unexamined");
     Slice slice = rerun.problem();
     examined += size_of(slice.problem);
@@ -121,17 +121,17 @@ class Diagnosis {
       return observed(*cause);
     slice.outputs = std::move(trial.outputs);
     Examination examination(slice, trial.verdict, trial.declaration, rerun.budget());
-    return search(suspect, examination);
+    return search(failure, examination);
   }
 
-  Assessment search(Suspect& suspect, Examination& examination) {
+  Assessment search(PendingFailure& failure, Examination& examination) {
     // A user's outputs most often come from a right kernel that is declared wrongly. No other failure has a
     // vote on their advice, so it is sought first, and may spare the search for a mistake.
-    if (!suspect.rerun) suspect.advisory = advisory_for(examination, suspect.result->target);
-    const Budget::Share share(examination.budget, suspect.rerun ? kShareOfCause : 1,
+    if (!failure.rerun) failure.advisory = advisory_for(examination, failure.result->target);
+    const Budget::Share share(examination.budget, failure.rerun ? kShareOfCause : 1,
                               "the search for a cause");
-    const Search all{.tries_sizes = !suspect.advisory || !suspect.advisory->decides_sizes};
-    const bool is_excused = suspect.advisory && suspect.advisory->excuses_errors;
+    const Search all{.tries_sizes = !failure.advisory || !failure.advisory->decides_sizes};
+    const bool is_excused = failure.advisory && failure.advisory->excuses_errors;
     return examination.assess(is_excused ? examination.fits() : causes_in_turn(examination, all), all);
   }
 
@@ -155,13 +155,14 @@ class Diagnosis {
   }
 
   // One case may pass under a declaration by chance, so others of its finding must agree. Returns the
-  // suspects that did, and gives the first its advisory.
-  std::vector<Suspect*> poll(Suspect& first, std::vector<Suspect*> voters) const {
-    std::erase_if(
-        voters, [](const Suspect* each) { return each->rerun->test.large || each->rerun->test.is_sweep(); });
+  // failures that did, and gives the first its advisory.
+  std::vector<PendingFailure*> poll(PendingFailure& first, std::vector<PendingFailure*> voters) const {
+    std::erase_if(voters, [](const PendingFailure* each) {
+      return each->rerun->test.large || each->rerun->test.is_sweep();
+    });
     Poll poll(first.rerun->subject.backend.target);
-    std::vector<Suspect*> agreeing;
-    for (Suspect* voter : spread_over(voters, kMostVoters)) {
+    std::vector<PendingFailure*> agreeing;
+    for (PendingFailure* voter : spread_over(voters, kMostVoters)) {
       if (vote(*voter->rerun, voter->result->failed_part, poll)) agreeing.push_back(voter);
       if (poll.is_lost() || is_cancelled()) return {};
     }
@@ -169,23 +170,23 @@ class Diagnosis {
     return agreeing;
   }
 
-  void advise(Suspect& first, std::span<Suspect> suspects) const {
+  void advise(PendingFailure& first, std::span<PendingFailure> failures) const {
     if (evident_cause(first.result->verdict) || first.assessment.has(kNoAdvice)) return;
-    std::vector<Suspect*> finding;
-    for (Suspect& each : suspects) {
+    std::vector<PendingFailure*> finding;
+    for (PendingFailure& each : failures) {
       if (each.result->finding_key() == first.result->finding_key()) finding.push_back(&each);
     }
-    const std::vector<Suspect*> agreeing = first.advisory ? finding : poll(first, finding);
+    const std::vector<PendingFailure*> agreeing = first.advisory ? finding : poll(first, finding);
     if (!first.advisory) return;
     if (first.advisory->corrects(first.assessment)) {
-      for (Suspect* each : finding) {
+      for (PendingFailure* each : finding) {
         each->assessment.fitting = first.advisory->causes;
         each->assessment.place.clear();
         each->result->cause = each->assessment.for_report();
       }
     }
     const Properties advice = first.advisory->most_useful(first.assessment);
-    for (const Suspect* each : agreeing) each->result->passes_with = advice;
+    for (const PendingFailure* each : agreeing) each->result->passes_with = advice;
   }
 
   const Subject* subject_;
@@ -200,18 +201,18 @@ class Diagnosis {
 void diagnose(std::span<Result> results, std::span<const Case> cases, const Subject& subject) {
   std::map<std::string_view, const Case*> by_id;
   for (const Case& test : cases) by_id[test.id] = &test;
-  std::vector<Suspect> suspects;
+  std::vector<PendingFailure> failures;
   for (Result& result : results) {
     if (fails_run(result.status) && result.verdict.failed())
-      suspects.push_back({&result, std::make_unique<Rerun>(subject, *by_id.at(result.id), result)});
+      failures.push_back({&result, std::make_unique<Rerun>(subject, *by_id.at(result.id), result)});
   }
-  Diagnosis(&subject).run(suspects);
-  for (const Suspect& suspect : suspects) suspect.rerun->report_budget(suspect.result->verdict);
+  Diagnosis(&subject).run(failures);
+  for (const PendingFailure& failure : failures) failure.rerun->report_budget(failure.result->verdict);
 }
 
 void diagnose_outputs(Examination& examination, Result& result) {
-  Suspect suspect{.result = &result, .given = &examination};
-  Diagnosis(nullptr).run({&suspect, 1});
+  PendingFailure failure{.result = &result, .given = &examination};
+  Diagnosis(nullptr).run({&failure, 1});
   examination.budget.report(result.verdict);
 }
 

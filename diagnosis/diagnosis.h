@@ -7,6 +7,10 @@
 //   3. consensus.h    The failures of a run settle on the causes that explain the most of them.
 //   4. advice.h       Each finding is told the declarations under which its outputs would be right.
 //   5. reproducer.h   If there is a kernel, each finding is shrunk, and onset.h finds where it begins.
+//
+// A finding here is the failures of one backend that have the same cause. Diagnosis::run drives the steps.
+// Outputs that came without a kernel enter through full_diagnostics().explain. For them the advice comes
+// first, since it may make the known mistakes needless.
 
 #include <span>
 
