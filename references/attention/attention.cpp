@@ -87,12 +87,6 @@ Declaration with_usual_probabilities(Declaration declaration, const Format& quer
   return declaration;
 }
 
-// The work on a row of the output also gives these, which are kept for the lse and for examples.
-struct QueryResult {
-  int64_t likeliest_key = -1;
-  std::optional<Expectation> log_sum_exp;
-};
-
 // One attention, whose inputs are not rounded any further. Queries count on through the heads.
 struct PlainAttention {
   PlainAttention(const Problem& inputs, Declaration declared)
@@ -100,13 +94,17 @@ struct PlainAttention {
         declaration(std::move(declared)),
         out(*problem.find_output("out")),
         lse(problem.find_output("lse")),
-        queries(static_cast<size_t>(out.size() / out.columns())) {}
+        likeliest_keys(static_cast<size_t>(out.size() / out.columns())),
+        log_sums(lse == nullptr ? 0 : likeliest_keys.size()) {}
 
   const Problem& problem;
   Declaration declaration;
   const TensorSpec& out;
   const TensorSpec* lse;
-  std::vector<QueryResult> queries;  // Each thread writes those of its own tile.
+  // The work on a query's row of `out` also gives these, which are kept for examples and for the lse. Each
+  // thread writes those of its own tile.
+  std::vector<int32_t> likeliest_keys;
+  std::vector<std::optional<Expectation>> log_sums;
 };
 
 class HeadExpectations final : public Expectations {
@@ -126,9 +124,9 @@ class HeadExpectations final : public Expectations {
   void expect_row(int64_t row) {
     row_.clear();
     bound_->expect_row(row, row_);
-    QueryResult& result = attention_.queries[first_query_ + row];
-    result.likeliest_key = bound_->likeliest_key();
-    if (attention_.lse != nullptr) result.log_sum_exp = bound_->expect_log_sum_exp(*attention_.lse->format);
+    attention_.likeliest_keys[first_query_ + row] = static_cast<int32_t>(bound_->likeliest_key());
+    if (attention_.lse != nullptr)
+      attention_.log_sums[first_query_ + row] = bound_->expect_log_sum_exp(*attention_.lse->format);
   }
 
   PlainAttention& attention_;
@@ -145,7 +143,7 @@ std::vector<Element> describe_query(const PlainAttention& attention, int64_t ind
   const Tensor& v = attention.problem.input("v");
   const int64_t query = index / out.columns();
   // A sink is one more key, which has no value of its own.
-  const int64_t key = std::min(attention.queries[query].likeliest_key, v.spec().rows() - 1);
+  const int64_t key = std::min<int64_t>(attention.likeliest_keys[query], v.spec().rows() - 1);
   if (key < 0) return {};
   const int64_t head_of_v = query / out.rows() / (out.matrices() / v.spec().matrices());
   return {element_of(v, (((head_of_v * v.spec().rows()) + key) * out.columns()) + (index % out.columns()))};
@@ -172,7 +170,7 @@ OutputReference attention_output(const std::shared_ptr<PlainAttention>& attentio
 
 OutputReference log_sum_exp_output(const std::shared_ptr<PlainAttention>& attention) {
   const auto expect = [attention](int64_t query) {
-    const std::optional<Expectation>& known = attention->queries[query].log_sum_exp;
+    const std::optional<Expectation>& known = attention->log_sums[query];
     // Only a caller that has not asked about `out` finds it unknown.
     if (!known) for_each_expectation(attention_output(attention), [](int64_t, const Expectation&) {});
     return known.value_or(Expectation{});

@@ -84,7 +84,10 @@ OutputReference pointwise(const TensorSpec& spec, const Encoding& encoding, Poin
   OutputReference reference(spec, encoding);
   if (!rules.keeps_rows) reference.columns = std::min(kRowLength, spec.size());
   reference.rows = ceil_div(spec.size(), reference.columns);
-  cut_into_tiles(reference, ceil_div(rules.outputs_per_tile, reference.columns), rules.outputs_per_tile);
+  // A region lists its rows and columns, so a long side would cost more memory than its outputs do.
+  constexpr int64_t kLongestSide = 1 << 15;
+  cut_into_tiles(reference, std::min(kLongestSide, ceil_div(rules.outputs_per_tile, reference.columns)),
+                 std::min(kLongestSide, rules.outputs_per_tile));
   reference.describe = std::move(rules.describe);
   reference.expect = [rules = std::move(rules), length = reference.columns](int64_t, const Region& region,
                                                                             const Needs&) {

@@ -65,6 +65,11 @@ class OpenTile {
 
   Expectations& expected() const { return *expected_; }
 
+  // One spot check for each matrix is enough.
+  void spot_check_if_first() const {
+    if (tile_.region.rows.front() == 0 && tile_.region.columns.front() == 0) expected_->spot_check();
+  }
+
   void check(OutputCheck& check) const {
     RunCheck runs(check, reference_.zero_sign);
     for (int64_t i = 0; i < tile_.region.height() && !check.is_settled(); ++i) {
@@ -81,6 +86,7 @@ class OpenTile {
   }
 
   void for_each_expectation(const std::function<void(int64_t, const Expectation&)>& visit) const {
+    spot_check_if_first();
     for (int64_t i = 0; i < tile_.region.height(); ++i) {
       InterruptionCheck::run();
       for (int64_t j = 0; j < width(); ++j) {
@@ -167,8 +173,7 @@ class Proof {
                         {.brackets = RunCheck::can_settle(part),
                          .estimates = gives_estimates(tile),
                          .every_set = options_.ignored != nullptr});
-    if (!options_.stops_at_first_wrong && tile.region.rows.front() == 0 && tile.region.columns.front() == 0)
-      open.expected().spot_check();
+    if (!options_.stops_at_first_wrong) open.spot_check_if_first();
     open.check(part);
     if (part.has_failed()) has_failed_ = true;
     if (!gives_estimates(tile)) return;

@@ -69,12 +69,12 @@ class FloatSumExpectations final : public Expectations {
   FloatSumExpectations(FloatMatmul& matmul, int64_t matrix, const Region& region, const Needs& needs,
                        SumMethod method)
       : item_(matmul.item(matrix)),
-        is_dense_(method == SumMethod::dense),
+        is_dense_(method == SumMethod::dense || needs.every_set),
         has_brackets_(needs.brackets && !is_dense_ && can_bracket(*item_) &&
                       BulkSums::repays(region.height(), region.width(), item_->depth())),
         tile_(has_brackets_ ? matmul.scanned_tile(*item_, matrix, region)
                             : Tile(*item_, region.rows, region.columns, Scan::quick)),
-        sets_(tile_, is_dense_ || needs.every_set ? Demand::all : Demand::some) {
+        sets_(tile_, is_dense_ ? Demand::all : Demand::some) {
     if (has_brackets_)
       brackets_ =
           std::make_unique<TileBrackets>(tile_, needs.estimates ? Squares::wanted : Squares::unwanted);
