@@ -96,7 +96,7 @@ void sparse_long_sum(MatmulDraft& draft, const Draw& draw) {
 // loses a part of each.
 void same_sign_sum(MatmulDraft& draft, const Draw& draw) {
   draw_both_scales(draft, draw.random, {.base = -4, .along_k = 0, .fractions = false});
-  for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
+  for (const DraftOperand* operand : {&draft.a(), &draft.b()}) {
     const double unit = power_of_two(unit_exponent(operand->format(), {draw.bits}));
     const int largest = operand->format().fraction_bits > 1 ? 7 : 4;
     store_each(operand->data(), [&] { return unit * draw.random.between(1, largest); });
@@ -126,7 +126,7 @@ void padded_strides(MatmulDraft& draft, const Draw& draw) {
 }
 
 void random_data(MatmulDraft& draft, const Draw& draw) {
-  for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
+  for (const DraftOperand* operand : {&draft.a(), &draft.b()}) {
     // As a quantizer leaves them: the elements fill the format's range, and the scales take that back.
     const bool scaled = operand->scales() != nullptr;
     const int top = scaled ? operand->format().max_exponent() - 1 : 0;

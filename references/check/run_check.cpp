@@ -215,6 +215,7 @@ bool RunCheck::can_settle(const OutputCheck& check) {
 }
 
 // A sweep has long runs whose outputs all share one set. Halving finds where the set changes.
+// NOLINTNEXTLINE(misc-no-recursion): it halves its range.
 void RunCheck::check_columns(const Row& row, int64_t first, int64_t count) {
   constexpr int64_t kFewestToHalve = 16;
   const bool may_halve = count >= kFewestToHalve && check_.options_.ignored == nullptr;

@@ -78,7 +78,7 @@ def test_a_reader_that_raises_is_shown_in_its_layer(error, words, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "step", ["_is_made_of_others", "is_low_precision", "judge", "_holders_of_nan", "_shares"]
+    "step", ["_is_made_of_others", "is_low_precision", "verify_arguments", "_holders_of_nan", "_shares"]
 )
 def test_no_step_raises_into_the_model(step, monkeypatch):
     monkeypatch.setattr(auditor, step, raising(KeyError("planted")))
@@ -133,7 +133,7 @@ def test_a_wrong_call_is_named_though_it_cannot_be_saved(monkeypatch, tmp_path):
 def test_the_models_own_error_and_an_interruption_pass_through(monkeypatch):
     with pytest.raises(RuntimeError, match="size"), fpconform.audit():
         torch._int_mm(CODES, CODES)
-    monkeypatch.setattr(auditor, "judge", raising(KeyboardInterrupt()))
+    monkeypatch.setattr(auditor, "verify_arguments", raising(KeyboardInterrupt()))
     with pytest.raises(KeyboardInterrupt), fpconform.audit():
         torch._int_mm(CODES, CODES.t())
 
