@@ -37,18 +37,29 @@ build_sanitized() {
   compile "$build-sanitize" "$@"
 }
 
-# sanitize [small|bulk] [ARG...]: tests/bulk_tests.txt tells the two kinds apart.
+# patterns_in FILE
+patterns_in() { grep -v -e '^#' -e '^$' "$1"; }
+
+# small_reference_tests FOLDER
+small_reference_tests() {
+  names_of_tests "$1/tests/references" | grep -E --invert-match "$(patterns_in tests/references/longer_tests.txt)"
+}
+
+# sanitize [small|rest] [ARG...]: `small` needs only the references and their tests to be compiled again.
 sanitize() {
-  local kind=all folder=$build-sanitize bulk
-  bulk=$(grep -v -e '^#' -e '^$' tests/bulk_tests.txt)
-  [[ ! ${1:-} =~ ^(small|bulk)$ ]] || { kind=$1 && shift; }
-  build_sanitized
+  local kind=all folder=$build-sanitize
+  [[ ! ${1:-} =~ ^(small|rest)$ ]] || { kind=$1 && shift; }
   export FPCONFORM_SHARP_TRIALS=42 UBSAN_OPTIONS=print_stacktrace=1
   # With their defaults, these two take much of the time of a test that makes many strings.
   export ASAN_OPTIONS=${ASAN_OPTIONS:-malloc_context_size=8:quarantine_size_mb=32}
-  names_of_tests "$folder" -L unit | case $kind in
-    small) grep -E --invert-match "$bulk" ;;
-    bulk) grep -E "$bulk" | in_share ;;
+  if [[ $kind == small ]]; then
+    build_sanitized fpconform_reference_tests
+    small_reference_tests "$folder" | run_named_tests "$folder/tests/references" "$@"
+    return
+  fi
+  build_sanitized
+  names_of_tests "$folder" -L unit | grep -E --invert-match "$(patterns_in tests/bulk_tests.txt)" | case $kind in
+    rest) grep -vxFf <(small_reference_tests "$folder") | in_share ;;
     all) cat ;;
   esac | run_named_tests "$folder" "$@"
 }

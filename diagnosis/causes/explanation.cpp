@@ -53,7 +53,7 @@ Cause Assessment::for_report() const {
 std::optional<CauseId> evident_cause(const Verdict& verdict) {
   for (const CauseRow& row : causes::kTable) {
     const CauseId cause(row);
-    if (row.symptom && verdict.shows(*row.symptom) && !(cause.has(kNeedsRightValues) && verdict.wrong > 0))
+    if (row.symptom && verdict.shows(*row.symptom) && (verdict.wrong == 0 || !cause.has(kNeedsRightValues)))
       return cause;
   }
   return std::nullopt;

@@ -30,7 +30,7 @@ Failure::Failure(const Slice& failed, Declaration declared, Budget& shared, cons
   budget.charge(costs.examining);
   if (known == nullptr && verdict.wrong == 0)
     budget.charge(costs.proof + (declaration.sums == SumCheck::bounded ? costs.sharp : 0));
-  const auto first_wrong = std::find(is_wrong_.begin(), is_wrong_.end(), true);
+  const auto first_wrong = std::ranges::find(is_wrong_, true);
   options = {.runs_sharp_tests = verdict.wrong == 0,
              .stops_at_first_wrong = true,
              .likely_wrong = first_wrong == is_wrong_.end() ? 0 : first_wrong - is_wrong_.begin()};

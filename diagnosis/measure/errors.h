@@ -54,7 +54,7 @@ class Errors {
 
 // Returns the points under the keys that `key_of` gives them, such as their rows.
 template <class KeyOf>
-auto grouped_by(const Points& points, KeyOf key_of) {
+auto grouped_by(const Points& points, const KeyOf& key_of) {
   std::map<std::invoke_result_t<KeyOf, Point>, Points> groups;
   for (const Point& point : points) groups[key_of(point)].push_back(point);
   return groups;
