@@ -74,7 +74,7 @@ void settle_causes(std::span<const Ballot> ballots) {
   std::ranges::transform(ballots, std::back_inserter(open), &Ballot::assessment);
   for (;;) {
     std::map<CauseId, std::set<Assessment*>> explained;
-    for (const Assessment* assessment : open) {
+    for (const auto& assessment : open) {
       for (const Explanation& each : assessment->fitting) explained[each.cause].insert(assessment);
     }
     if (explained.empty()) return;

@@ -109,7 +109,7 @@ std::pair<nb::dict, std::string> verify_tensors(const Tensors& tensors, const Pr
   }
   const Result& result = report.results.front();
   const Strength& strength = result.verdict.strength;
-  nb::dict fields;
+  const nb::dict fields;
   fields["status"] = name_of(status_of_lone_result(report));
   fields["text"] = run_failures_text(report) + full_text(result, Spelling::python);
   fields["outputs"] = strength.outputs;
