@@ -2,9 +2,11 @@
 
 #include "references/check/checker.h"
 
+#include "cases/random.h"
 #include "references/check/best_way.h"
 #include "references/check/builders.h"
 #include "references/check/proof.h"
+#include "references/numerics/rounding.h"
 #include "tests/support.h"
 
 namespace fpconform {
