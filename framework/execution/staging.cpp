@@ -89,10 +89,11 @@ class Staged {
       if (!stray) stray = first_change(memory, gap, staged);
       gap = staged + bytes;
     });
-    if (input_ == nullptr) observation.outputs.push_back({Tensor(spec_, std::move(out))});
     if (!stray) stray = first_change(memory, gap, placement_.offset + placement_.bytes);
     if (stray) observation.memory.add_finding(Symptom::out_of_bounds_write, describe_stray(*stray, gap));
-    if (changed) {
+    if (input_ == nullptr) {
+      observation.outputs.push_back({Tensor(spec_, std::move(out))});
+    } else if (changed) {
       observation.memory.add_finding(Symptom::input_changed, fmt::format("the kernel changed its input {}",
                                                                          element_of(*input_, *changed).name));
     }
