@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "framework/coverage.h"
 #include "framework/declaration.h"
 #include "framework/limits.h"
 #include "framework/lists.h"
@@ -49,6 +50,23 @@ enum class Evidence : uint8_t { hardware, emulated, none };
 template <>
 inline constexpr auto kNames<Evidence> = std::array{"hardware", "emulated", "none"};
 
+// What an unsupported case lacks. With `kernel` the chip may well be able, and so goes untested there.
+enum class Lack : uint8_t { hardware, kernel, unsaid };
+template <>
+inline constexpr auto kNames<Lack> = std::array{"hardware", "kernel", "unsaid"};
+
+enum class Agreement : uint8_t { cannot_tell, agrees, differs };
+template <>
+inline constexpr auto kNames<Agreement> = std::array{"cannot tell", "agrees", "differs"};
+
+// What a probe found out about one question, beside what the backend is declared to do.
+struct ProbeRow {
+  std::string question;
+  std::string measured;
+  std::string declared;
+  Agreement agreement = Agreement::cannot_tell;
+};
+
 enum class ExitCode : uint8_t {
   passed = 0,
   failed = 1,
@@ -78,6 +96,9 @@ struct BackendInfo {
   std::string build;      // a digest of its module
   std::string libraries;  // and one of the libraries that came with it
   std::string board;
+  // The first pattern that matches an unsupported case says what it lacks, unless the kernel's reply does.
+  std::vector<std::pair<std::string, Lack>> lacks;
+  std::vector<ProbeRow> probed;  // only a qualification has them
 
   // Without the "@N" that tells apart the devices of --device all.
   std::string plain_name() const {
@@ -138,6 +159,8 @@ struct Result {
   bool lost_device_midway = false;  // and it had answered a launch of this case
   bool was_unreadable = false;      // its file could not be judged
   bool has_trivial_values = false;  // it is weak only because its inputs or outputs are zero or not finite
+  bool was_left_out = false;        // the run's budget had no time for it
+  Lack lacks = Lack::unsaid;        // if it is unsupported
   std::vector<std::string> implementations;
   std::vector<std::string> failed_implementations;
   std::vector<std::string> kernel_declarations;  // each as "NAME: KEY=VALUE, ..."
@@ -158,7 +181,8 @@ struct Result {
   std::string digest;  // sums up the outputs' bits, if none is wrong
   Launches launches;
   std::optional<Pictures> pictures;
-  int64_t position = 0;  // among its backend's cases in the whole, unsharded run
+  int64_t position = 0;              // among its backend's cases in the whole, unsharded run
+  std::vector<CoverGroup> coverage;  // for each kernel that ran, if the run counts it
 
   std::string operation() const { return id.substr(0, id.find('/')); }
   // Failures with the same key are one finding. Nothing links unexplained ones of different operations or
@@ -230,9 +254,26 @@ struct RunReport {
   int64_t duration = 0;    // in seconds
   Properties never_run;    // the backend and the case of each result that an interruption prevented
   bool cut_short = false;  // an interruption ended the soak, or the last checks of a backend
+  int64_t budget = 0;      // in seconds, or 0 for none
+  // These are the required targets, without their suffix, that only a simulator met.
+  std::vector<std::string> met_by_emulation;
+  bool counts_coverage = false;
+  bool is_qualification = false;
 
   bool complete() const { return static_cast<int64_t>(results.size()) == planned && !cut_short; }
   int64_t count(Status status) const { return std::ranges::count(results, status, &Result::status); }
+  int64_t count(Lack lack) const {
+    return std::ranges::count_if(results, [lack](const Result& each) {
+      return each.status == Status::unsupported && each.lacks == lack;
+    });
+  }
+  int64_t count(Agreement agreement) const {
+    int64_t total = 0;
+    for (const BackendInfo& backend : backends)
+      total += std::ranges::count(backend.probed, agreement, &ProbeRow::agreement);
+    return total;
+  }
+  int64_t left_out() const { return std::ranges::count(results, true, &Result::was_left_out); }
 };
 
 }  // namespace fpconform

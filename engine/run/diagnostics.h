@@ -31,6 +31,9 @@ struct Diagnostics {
   // With more launches.
   void (*diagnose)(std::span<Result>, std::span<const Case>,
                    const Subject&) = [](std::span<Result>, std::span<const Case>, const Subject&) {};
+  // Counts the corners that a judged problem of the case with this id met. It is null unless a run asks for
+  // that.
+  CoverGroup (*cover)(std::string_view id, const Problem&, const Outputs&, const Declaration&) = nullptr;
 };
 
 }  // namespace fpconform

@@ -24,6 +24,15 @@ struct Unsupported : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Throw one of these in its place to say whose shortcoming it is, which the reports count apart. The chip has
+// no instruction for the problem, or it may have one and the backend has no kernel that uses it.
+struct NoHardware : Unsupported {
+  using Unsupported::Unsupported;
+};
+struct NoKernel : Unsupported {
+  using Unsupported::Unsupported;
+};
+
 // Throw it when there is no device or runtime.
 struct Unavailable : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -146,6 +155,12 @@ fpconform_status guarded(const fpconform_reply* reply, Action action) noexcept {
   try {
     action(Reply(*reply));
     return FPCONFORM_OK;
+  } catch (const NoHardware& error) {
+    reply->add(reply->context, "lacks", "hardware");
+    return because(FPCONFORM_UNSUPPORTED, error.what());
+  } catch (const NoKernel& error) {
+    reply->add(reply->context, "lacks", "kernel");
+    return because(FPCONFORM_UNSUPPORTED, error.what());
   } catch (const Unsupported& error) {
     return because(FPCONFORM_UNSUPPORTED, error.what());
   } catch (const Unavailable& error) {
