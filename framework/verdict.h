@@ -36,6 +36,12 @@ enum class Symptom : uint8_t {
   too_weak,             // for must_catch
   saturated_pairs,      // Each two products of bytes were added with saturation at 16 bits.
   rounded_through_f32,  // An integer sum was rounded to f32.
+  wrong_flags,          // A right value has wrong exception flags. The next five say which.
+  inexact_flag,
+  underflow_flag,
+  overflow_flag,
+  divide_by_zero_flag,
+  invalid_flag,
 };
 template <>
 inline constexpr auto kNames<Symptom> = std::array{"wrong-value",
@@ -56,7 +62,13 @@ inline constexpr auto kNames<Symptom> = std::array{"wrong-value",
                                                    "sharp",
                                                    "too-weak",
                                                    "saturated-pairs",
-                                                   "rounded-through-f32"};
+                                                   "rounded-through-f32",
+                                                   "wrong-flags",
+                                                   "inexact-flag",
+                                                   "underflow-flag",
+                                                   "overflow-flag",
+                                                   "divide-by-zero-flag",
+                                                   "invalid-flag"};
 
 class Symptoms {
  public:

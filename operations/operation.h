@@ -14,6 +14,7 @@ namespace fpconform {
 
 class DumpReader;
 class Reading;
+struct FlagReference;
 
 // Everything that the rest of fpconform knows about an operation.
 struct Operation {
@@ -35,6 +36,8 @@ struct Operation {
   void (*clear_padding)(const Problem& problem, Outputs& outputs) = nullptr;
   // Returns the values that a quantizer rounds, in the order of `out`.
   Tensor (*quantized_values)(const Problem& problem) = nullptr;
+  // Says which exception flags each element of `out` raises. It is null if the operation has none.
+  FlagReference (*flags)(const Problem& problem, const Declaration& declaration) = nullptr;
 
   bool uses_accumulator = false;
   bool has_exact_cases = true;  // inputs exist on which all right kernels agree
@@ -64,6 +67,9 @@ std::vector<Expectation> expectations(const Problem& problem, const Outputs& out
 // One right result. Throws UsageError if the reference has none to give.
 Outputs compute(const Problem& problem);
 Outputs compute_on_model(const Problem& problem, const Declaration& declaration);
+
+// Returns whether the reference knows the exception flags of the problem's results.
+bool has_flags(const Problem& problem, const Declaration& declaration);
 
 // Throws UsageError if the references cannot judge by it.
 void check_declaration(const Declaration& declaration);
