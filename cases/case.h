@@ -111,6 +111,7 @@ struct Case {
 struct Fit {
   int accumulator_bits = kF32.fraction_bits;
   ShapeLimits shapes;
+  int step_terms = 1;  // the products that one instruction adds
 
   // The least extent from `wanted` up that the axis may have.
   int64_t extent(const Signature& signature, AxisKind axis, int64_t wanted, const Format& element) const {

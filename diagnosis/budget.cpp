@@ -11,7 +11,6 @@
 #include "framework/device_units.h"
 #include "framework/keys/quantizer.h"
 #include "references/grouped/grouped.h"
-#include "references/units/matrix_units.h"
 
 namespace fpconform {
 namespace {
@@ -93,8 +92,8 @@ Costs costs_of_undivided(const Problem& problem, const Declaration& declaration)
 }
 
 bool is_slow_to_model(const Accumulator& accumulator) {
-  const MatrixUnit* const unit = find_unit(accumulator.name);
-  return accumulator.format != &kF32 || (unit != nullptr && unit->engine != Engine::nvidia);
+  const Engine engine = accumulator.design.engine;
+  return accumulator.format != &kF32 || (engine != Engine::fused && engine != Engine::unknown);
 }
 
 }  // namespace

@@ -9,7 +9,6 @@
 #include "framework/keys/matmul.h"
 #include "framework/presets.h"
 #include "operations/operation.h"
-#include "references/units/matrix_units.h"
 
 namespace fpconform {
 namespace {
@@ -35,13 +34,12 @@ bool is_narrow_unit(const Accumulator& accumulator) {
 }
 
 bool takes(const Accumulator& accumulator, OperandKind operands) {
-  const MatrixUnit* const unit = find_unit(accumulator.name);
+  const UnitDesign& design = accumulator.design;
   if (operands == OperandKind::wide) return false;
-  if (unit != nullptr && unit->engine == Engine::nvidia_fp4) return operands == OperandKind::fp4;
+  if (design.engine == Engine::nvidia_fp4) return operands == OperandKind::fp4;
   if (operands != OperandKind::sixteen_bit) return true;
   // AMD's wide units have one name for all of their operands.
-  return unit != nullptr &&
-         (unit->is_16_bit || unit->engine == Engine::cdna3 || unit->engine == Engine::rdna4);
+  return design.is_16_bit || design.engine == Engine::cdna3 || design.engine == Engine::rdna4;
 }
 
 bool can_take_probabilities(const Problem& problem, const Format& probabilities) {
@@ -104,7 +102,8 @@ std::optional<Declaration> modelled(Declaration declaration, const Problem& prob
   const auto is_float = [](const Tensor* each) {
     return !each->format().is_integer() && !each->format().is_codebook();
   };
-  if (operation.compute_on_model == nullptr ||
+  // IEEE additions may come in any order, so the bits of one order show nothing.
+  if (operation.compute_on_model == nullptr || !is_matrix_unit(*declaration.accumulator) ||
       !std::ranges::all_of(operation.signature.operands_of(problem), is_float))
     return std::nullopt;
   declaration.sums = SumCheck::bit_exact;
@@ -272,7 +271,8 @@ bool Plausibility::errors_look_like(const KeyValue& setting) {
   if (ran_on_processor(declared_, target_))
     return failure_.narrow()->out.size() >= kLeastOutputsCompared && has_bits_of(setting);
   const std::optional<Declaration> other = modelled(with_setting(declared_, setting), wide->problem);
-  if (!other || !is_narrow_unit(*other->accumulator) || other->accumulator->rounding != Rounding::toward_zero)
+  if (!other || !is_narrow_unit(*other->accumulator) ||
+      other->accumulator->rounding != StepRounding::toward_zero)
     return true;
   const auto [known, is_new] = errs_unlike_.try_emplace(other->entries());
   if (is_new) known->second = errs_unlike_model(*wide, *other);

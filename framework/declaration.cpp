@@ -29,8 +29,8 @@ template <class SomeDeclaration, class Visit>
 void for_each_key(SomeDeclaration& declaration, Visit visit) {
   auto& accumulator = *declaration.accumulator;
   visit("accumulator.name", accumulator);
-  visit("accumulator.terms", accumulator.terms, Range{1, 1024});
-  visit("accumulator.alignment_bits", accumulator.alignment_bits, Range{0, 52});
+  visit("accumulator.terms", accumulator.terms, Range{1, kMostTermsOfStep});
+  visit("accumulator.alignment_bits", accumulator.alignment_bits, Range{0, kMostAlignmentBits});
   visit("accumulator.result_bits", accumulator.result_bits, Range{kLeastAccumulatorBits, 23});
   visit("accumulator.format", accumulator.format);
   visit("accumulator.rounding", accumulator.rounding);
@@ -78,6 +78,15 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("logits", declaration.attention->logits);
   visit("products", declaration.matmul->products);
   visit("scale_precision", declaration.quantizer->scale_precision);
+  visit("accumulator.shifted_out", accumulator.shifted_out);
+  visit("accumulator.addend", accumulator.addend);
+  visit("accumulator.c", accumulator.c);
+  visit("accumulator.subnormals", accumulator.subnormals);
+  visit("accumulator.overflow", accumulator.overflow);
+  visit("accumulator.zero", accumulator.zero);
+  visit("accumulator.scales", accumulator.scales);
+  visit("accumulator.flags", accumulator.flags);
+  visit("tininess", declaration.conversion->tininess);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
@@ -133,6 +142,7 @@ void set_key(Declaration& declaration, std::string_view key, std::string_view va
   for_each_key(declaration, [&](const char* name, auto& field, auto... range) {
     if (chosen == name) read(name, value, field, range...);
   });
+  if (chosen == "accumulator.format") declaration.accumulator->hold_sum_in(*declaration.accumulator->format);
   if (declaration.accumulator->exact_bits() < kLeastAccumulatorBits)
     throw UsageError(fmt::format("{} is '{}': use 0 for no alignment, or 7 to 52", chosen, value));
   if (declaration.quantizer->e4m3fnuz_max % 16 != 0)
@@ -215,7 +225,7 @@ Declaration Declaration::for_problem(const Problem& problem) const {
 
 Properties Declaration::entries() const {
   Properties result = all_entries(*this);
-  const Properties defaults = all_entries({});
+  const Properties defaults = all_entries({parse_accumulator(accumulator->name)});
   const auto first_optional = std::ranges::find(defaults, "abs_zero", &Properties::value_type::first);
   for (const Properties::value_type& usual : std::span(first_optional, defaults.end()))
     std::erase(result, usual);

@@ -89,7 +89,8 @@ struct Declaration {
 
   static std::vector<std::string> keys();
   // Setting them in this order reproduces the declaration. The keys from abs_zero on are left out at their
-  // defaults, so that a new key changes the fingerprint of no stored report.
+  // defaults, or at those of the named accumulator, so that a new key changes the fingerprint of no stored
+  // report.
   Properties entries() const;
 };
 

@@ -35,10 +35,7 @@ struct Capture {
     problem.add_out({&outputs[0].tensor.format()}, outputs[0].tensor.spec().shape);
 
     declaration.set("accumulator", header["__metadata__"]["model"].get<std::string>());
-    if (&outputs[0].tensor.format() == &kF16) {
-      declaration.set("accumulator.format", "f16");
-      declaration.set("accumulator.rounding", "nearest-even");
-    }
+    if (&outputs[0].tensor.format() == &kF16) declaration.set("accumulator.format", "f16");
   }
 
   Problem problem{.op = "matmul"};
@@ -61,14 +58,14 @@ TEST_F(Captures, EveryRecordedSumLiesWithinItsUnitsBoundAndPassesTheSharpTests) 
   EXPECT_EQ(samples, 171394);
 }
 
-int64_t words_that_differ(const Capture& capture, const MatrixUnit& unit) {
+int64_t words_that_differ(const Capture& capture, const Accumulator& unit) {
   const Tensor& recorded = capture.outputs[0].tensor;
   int64_t differing = 0;
   for (int64_t sample = 0; sample < recorded.size(); ++sample) {
     const MatmulOperand a({capture.problem, "a", sample}, {0});
     const MatmulOperand b({capture.problem, "b", sample}, {0});
     const Code modelled = run_unit(unit, {&a.format(), a.elements(0)}, {&b.format(), b.elements(0)},
-                                   capture.problem.input("c").code(sample), recorded.format());
+                                   capture.problem.input("c").code(sample));
     differing += modelled == recorded.code(sample) ? 0 : 1;
   }
   return differing;
@@ -79,7 +76,7 @@ TEST_F(Captures, EveryRecordedWordIsItsModelsNanPayloadsIncluded) {
   for (const auto& entry : std::filesystem::directory_iterator(data("captures"))) {
     if (entry.path().extension() != ".safetensors") continue;
     Capture capture(entry.path());
-    EXPECT_EQ(words_that_differ(capture, modelled_unit(*capture.declaration.accumulator)), 0) << entry.path();
+    EXPECT_EQ(words_that_differ(capture, *capture.declaration.accumulator), 0) << entry.path();
     capture.declaration.set("sums", "bit-exact");
     const Verdict verdict = judge(capture.problem, capture.outputs, capture.declaration);
     EXPECT_EQ(verdict.wrong, 0) << entry.path();
@@ -90,9 +87,9 @@ TEST_F(Captures, EveryRecordedWordIsItsModelsNanPayloadsIncluded) {
 
 TEST_F(Captures, TheRecordingsTellTheModelsApart) {
   const Capture b200(data("captures/b200-e4m3-f32.safetensors"));
-  EXPECT_EQ(words_that_differ(b200, *find_unit("blackwell-fp8")), 5000 - 3207);
+  EXPECT_EQ(words_that_differ(b200, parse_accumulator("blackwell-fp8")), 5000 - 3207);
   const Capture h100(data("captures/h100-e4m3-f32.safetensors"));
-  EXPECT_GT(words_that_differ(h100, *find_unit("ada-fp8")), 500);
+  EXPECT_GT(words_that_differ(h100, parse_accumulator("ada-fp8")), 500);
 }
 
 TEST_F(Captures, ARightH100ResultFailsAsFp32AndTheFailureNamesItsUnit) {

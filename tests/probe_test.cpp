@@ -79,9 +79,10 @@ TEST(BitExact, DemandsTheVeryBitsThatABoundLeavesOpen) {
 }
 
 TEST(BitExact, NeedsAnAccumulatorWithAModel) {
-  const Finished run = run_program({"run", "--bit-exact"});
+  const Finished run =
+      run_program({"run", "--bit-exact", "--accumulator", "cdna3", "--declare", "accumulator.terms=4"});
   EXPECT_EQ(run.exit_code, 2);
-  EXPECT_THAT(run.err, HasSubstr("fp32 has no bit-exact model"));
+  EXPECT_THAT(run.err, HasSubstr("cdna3 have been changed, so it has no bit-exact model"));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include "bringup/qualify/layout_check.h"
 #include "files/safetensors.h"
-#include "references/units/matrix_units.h"
+#include "references/units/unit.h"
 #include "tests/gpu_support.h"
 
 namespace fpconform {
@@ -66,8 +66,8 @@ double share_with_bits_of(const Dump& capture, const std::string& unit) {
   for (size_t i = 0; i < d.size(); ++i) {
     const auto row = [&](const std::vector<double>& all) { return std::span(all).subspan(128 * i, 128); };
     const double sum =
-        decode(kF32, run_unit(*find_unit(unit), {&kE4m3, row(a), row(scales_a)},
-                              {&kE4m3, row(b), row(scales_b)}, c.code(static_cast<int64_t>(i)), kF32));
+        decode(kF32, run_unit(parse_accumulator(unit), {&kE4m3, row(a), row(scales_a)},
+                              {&kE4m3, row(b), row(scales_b)}, c.code(static_cast<int64_t>(i))));
     matching += sum == d[i] || (std::isnan(sum) && std::isnan(d[i])) ? 1 : 0;
   }
   return matching / static_cast<double>(d.size());

@@ -10,7 +10,7 @@
 #include "operations/operation.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/terms.h"
-#include "references/units/matrix_units.h"
+#include "references/units/unit.h"
 
 namespace fpconform {
 namespace {
@@ -59,9 +59,10 @@ double add_chain(const MatmulTerms& terms, const Accumulator& accumulator, int64
   };
   gather(terms.a(), i, a.data());
   gather(terms.b(), j, b.data());
-  if (const MatrixUnit* const unit = find_unit(accumulator.name)) {
-    return decode(kF32, run_unit(*unit, {&terms.a().format(), a}, {&terms.b().format(), b},
-                                 nearest_code(start, kF32), kF32));
+  if (accumulator.terms > 1 && has_model(accumulator)) {
+    const Format& sum = *accumulator.format;
+    return decode(sum, run_unit(accumulator, {&terms.a().format(), a}, {&terms.b().format(), b},
+                                nearest_code(start, sum)));
   }
   if (!accumulator.aligns()) {
     for (size_t k = 0; k < a.size(); ++k) start = round_to(start + (a[k] * b[k]), *accumulator.format);

@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "cases/values.h"
-#include "references/units/matrix_units.h"
+#include "references/units/unit.h"
 
 namespace fpconform {
 
@@ -47,8 +47,8 @@ void for_many_seeds(const std::function<void(uint64_t seed)>& property) {
 
 std::vector<std::string> unit_names() {
   std::vector<std::string> names;
-  for (const MatrixUnit& unit : matrix_units()) {
-    if (unit.engine != Engine::nvidia_fp4) names.emplace_back(unit.name);
+  for (const Accumulator& unit : modelled_units()) {
+    if (unit.design.engine != Engine::nvidia_fp4) names.emplace_back(unit.name);
   }
   return names;
 }

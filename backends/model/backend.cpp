@@ -14,12 +14,12 @@ class Kernels {
   Kernels(const std::string& name, int32_t device, const backend::Reply& reply) {
     backend::require_only_device(device, "a model", reply);
     if (name.empty()) {
-      for (const MatrixUnit& unit : matrix_units()) reply.add("route", std::string(unit.name));
+      for (const Accumulator& unit : modelled_units()) reply.add("route", unit.name);
       return;
     }
     try {
       *declaration_.accumulator = parse_accumulator(name);
-      modelled_unit(*declaration_.accumulator);
+      check_modelled(declaration_);
     } catch (const UsageError& error) {
       throw backend::Unsupported(error.what());
     }
@@ -35,13 +35,13 @@ class Kernels {
     if (call.tensor("a").raw().allocation_bytes + call.tensor("b").raw().allocation_bytes > 1 << 30)
       throw backend::Unsupported("a model takes operands of up to 1 GiB");
     const Problem problem = backend::problem_of(call);
-    const MatrixUnit& unit = modelled_unit(*declaration_.accumulator);
+    const Accumulator& unit = *declaration_.accumulator;
     for (const char* operand : {"a", "b"}) {
       const Format& format = problem.input(operand).format();
       const bool is_fnuz = format.specials == Specials::nan_at_negative_zero;
-      if (format.is_codebook() || is_fnuz != (unit.engine == Engine::cdna3) ||
-          (format.bits() < 8 && !unit.takes_scales) ||
-          (unit.engine == Engine::nvidia_fp4 && &format != &kE2m1))
+      if (format.is_codebook() || is_fnuz != (unit.design.engine == Engine::cdna3) ||
+          (format.bits() < 8 && unit.scales == UnitScales::none) ||
+          (unit.design.engine == Engine::nvidia_fp4 && &format != &kE2m1))
         throw backend::Unsupported("this unit does not take " + std::string(format.name));
     }
     const backend::TensorView out = call.tensor("out");
@@ -50,7 +50,7 @@ class Kernels {
     for_each_modelled_output(problem, declaration_, [&](int64_t row, int64_t column, Code code) {
       backend::store_code(out, row, column, code);
     });
-    reply.add("implementation", std::string(unit.name));
+    reply.add("implementation", unit.name);
   }
 
  private:

@@ -81,8 +81,8 @@ class Bench {
     }
     const Tensor out = launch(problem);
     std::vector<std::string> names;
-    for (const MatrixUnit& unit : matrix_units()) {
-      if (unit.engine == Engine::nvidia_fp4) continue;  // the bench has FP8 operands
+    for (const Accumulator& unit : modelled_units()) {
+      if (unit.design.engine == Engine::nvidia_fp4) continue;  // the bench has FP8 operands
       Declaration declaration{parse_accumulator(unit.name)};
       const bool promoted = promote_every != 0 && promote_every != declaration.accumulator->promote_every;
       for (const int64_t interval : promoted
@@ -178,8 +178,8 @@ void measure_result(const Bench& bench, Accumulator& found) {
   experiments[1] = experiments[0];
   for (Term& term : experiments[1]) term.sign = -term.sign;
   const std::vector<double> sums = bench.results(experiments);
-  constexpr std::array kByDirection{Rounding::toward_zero, Rounding::up, Rounding::down,
-                                    Rounding::nearest_even};
+  constexpr std::array kByDirection{StepRounding::toward_zero, StepRounding::up, StepRounding::down,
+                                    StepRounding::nearest_even};
   found.rounding = kByDirection[(sums[0] > four ? 1 : 0) + (sums[1] < -four ? 2 : 0)];
 }
 
@@ -216,7 +216,7 @@ void probe_sums(const Prober& prober, ProbeReport& report) {
     measure_result(*bench, found);
   } else if (found.aligns()) {
     found.result_bits = std::min(found.alignment_bits, kF32.fraction_bits);
-    found.rounding = Rounding::toward_zero;
+    found.rounding = StepRounding::toward_zero;
   }
   const std::string assumed = bench->has_f32_output() ? "" : " (assumed: only an f32 output shows it)";
   found.promote_every = measure_promotion(*bench, found);
@@ -230,8 +230,8 @@ void probe_sums(const Prober& prober, ProbeReport& report) {
                                              : fmt::format("no sign of it in {} terms", kDepth));
 
   const std::vector<std::string> units = bench->matching_units(found.promote_every);
-  const bool is_ieee =
-      !found.aligns() && found.result_bits == kF32.fraction_bits && found.rounding == Rounding::nearest_even;
+  const bool is_ieee = !found.aligns() && found.result_bits == kF32.fraction_bits &&
+                       found.rounding == StepRounding::nearest_even;
   if (!units.empty() || is_ieee) {
     answers.emplace_back("known unit",
                          units.empty()

@@ -10,6 +10,7 @@ namespace fpconform {
 struct ProbeReport {
   Properties answers;      // in words
   Properties declaration;  // empty if nothing could be measured
+  std::vector<ProbeRow> rows;
 };
 
 // Measures a backend's first kernel for each question from its outputs alone. What it declares is not looked

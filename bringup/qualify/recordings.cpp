@@ -13,7 +13,7 @@
 #include "files/safetensors.h"
 #include "framework/accumulator.h"
 #include "framework/execution/staging.h"
-#include "references/units/matrix_units.h"
+#include "references/units/unit.h"
 
 namespace fpconform {
 namespace {
@@ -59,17 +59,15 @@ class Tape {
     }
   }
 
-  // Null if the accumulator has no model for these samples.
-  const MatrixUnit* unit_of(const Accumulator& accumulator) const {
-    const MatrixUnit* const unit = find_unit(accumulator.name);
+  bool is_modelled_by(const Accumulator& unit) const {
     const Tensor* const scales = all_.find_input("scale_a");
-    return unit != nullptr && (scales == nullptr || unit->applies_scales(scales->format(), block()))
-               ? unit
-               : nullptr;
+    // IEEE additions may come in any order.
+    return unit.terms > 1 && has_model(unit) && unit.format == &kF32 &&
+           (scales == nullptr || unit.applies_scales(scales->format(), block()));
   }
 
   // The steps around the unit may change the sign of a zero and the payload of a NaN.
-  int64_t matches_of(const MatrixUnit& unit) const {
+  int64_t matches_of(const Accumulator& unit) const {
     const Tensor* const scales_a = all_.find_input("scale_a");
     const Format* const scale_format = scales_a == nullptr ? &kE8m0 : &scales_a->format();
     int64_t matching = 0;
@@ -82,7 +80,7 @@ class Tape {
       const double modelled =
           decode(kF32, run_unit(unit, {&a.format(), row_of(a, i), scales("scale_a"), scale_format},
                                 {&b.format(), row_of(b, i), scales("scale_b"), scale_format},
-                                all_.input("c").code(i), kF32));
+                                all_.input("c").code(i)));
       const double recorded = all_.input("d").value(i);
       if (modelled == recorded || (std::isnan(modelled) && std::isnan(recorded))) ++matching;
     }
@@ -156,10 +154,10 @@ class Recorder {
     const std::vector<std::string> id = split(test.id, '/');
     const std::string kernel = reply.value("implementation");
     Recording recording{.name = is_bundled_ ? kernel : id[1] + "-" + id[2], .samples = tape.length()};
-    if (const MatrixUnit* unit =
-            tape.unit_of(*with_kernels_keys(backend_.declaration, reply.declared()).accumulator)) {
-      recording.model = unit->name;
-      recording.matching = tape.matches_of(*unit);
+    const Accumulator unit = *with_kernels_keys(backend_.declaration, reply.declared()).accumulator;
+    if (tape.is_modelled_by(unit)) {
+      recording.model = unit.name;
+      recording.matching = tape.matches_of(unit);
     }
     recording.bytes =
         tape.file_with({{"fpconform_captures", "1"},

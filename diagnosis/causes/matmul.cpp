@@ -80,7 +80,8 @@ Match narrow_accumulator(const Failure& failure) {
     return "the sums are within the accumulator's bound, but are not its model's bits";
   if (Match text = never_promoted(failure)) return text;
   for (int bits = other.accumulator->exact_bits() - 1; bits >= kF16.fraction_bits; --bits) {
-    *other.accumulator = {"fp32", 32, bits, bits, &kF32, Rounding::toward_zero};
+    *other.accumulator = parse_accumulator("hopper-fp8");
+    other.accumulator->alignment_bits = other.accumulator->result_bits = bits;
     if (failure.is_right_under(other))
       return fmt::format("the errors are those of an accumulator of {} fraction bits or fewer", bits);
   }

@@ -10,7 +10,7 @@
 namespace fpconform {
 namespace {
 
-using Flags = std::vector<bool>;
+using Members = std::vector<bool>;
 using Ends = std::pair<int64_t, int64_t>;  // They are the first and the last position.
 
 // A reader sees a pattern in this many ranges, and more of them are mere scatter.
@@ -18,13 +18,13 @@ constexpr size_t kMostRuns = 4;
 // Some outputs of a wrong tile are right by chance, so this share of wrong ones fills it.
 constexpr double kFilled = 0.7;
 
-int64_t count_of(const Flags& flags) { return std::count(flags.begin(), flags.end(), true); }
+int64_t count_of(const Members& flags) { return std::count(flags.begin(), flags.end(), true); }
 
 bool fills(int64_t part, int64_t whole) {
   return static_cast<double>(part) >= kFilled * static_cast<double>(whole);
 }
 
-std::vector<Ends> runs_of(const Flags& has) {
+std::vector<Ends> runs_of(const Members& has) {
   std::vector<Ends> runs;
   for (int64_t at = 0; at < std::ssize(has); ++at) {
     if (!has[at]) continue;
@@ -36,24 +36,24 @@ std::vector<Ends> runs_of(const Flags& has) {
 
 // A set of positions along one axis.
 struct AxisSet {
-  Flags has;
+  Members has;
   std::string text;  // It is empty if the set has them all.
   bool is_regular = true;
 };
 
-AxisSet exactly(const Flags& wrong) {
+AxisSet exactly(const Members& wrong) {
   if (count_of(wrong) == std::ssize(wrong)) return {wrong};
   return {wrong, ranges_text(wrong), runs_of(wrong).size() <= kMostRuns};
 }
 
-std::optional<AxisSet> periodic(const Flags& wrong, Ends span) {
+std::optional<AxisSet> periodic(const Members& wrong, Ends span) {
   const int64_t count = count_of(wrong);
   for (int64_t period = 2; period <= 2 * kLargestTile && 2 * period <= span.second - span.first;
        period *= 2) {
-    Flags residues(period);
+    Members residues(period);
     for (int64_t at = span.first; at <= span.second; ++at)
       residues[at % period] = residues[at % period] || wrong[at];
-    Flags has(wrong.size());
+    Members has(wrong.size());
     const int64_t first = span.first / period * period;
     const int64_t end = std::min(round_up(span.second + 1, period), std::ssize(wrong));
     for (int64_t at = first; at < end; ++at) has[at] = residues[at % period];
@@ -70,7 +70,7 @@ std::optional<AxisSet> periodic(const Flags& wrong, Ends span) {
 }
 
 // Returns the plainest set that has the wrong positions.
-AxisSet around(const Flags& wrong) {
+AxisSet around(const Members& wrong) {
   const std::vector<Ends> runs = runs_of(wrong);
   if (runs.size() == 1) return exactly(wrong);
   Ends span{runs.front().first, runs.back().second};
@@ -83,7 +83,7 @@ AxisSet around(const Flags& wrong) {
   // An end that is no wider than the gaps is one more gap.
   if (span.first <= 2 * widest_gap) span.first = 0;
   if (std::ssize(wrong) - 1 - span.second <= 2 * widest_gap) span.second = std::ssize(wrong) - 1;
-  Flags has(wrong.size());
+  Members has(wrong.size());
   std::fill(has.begin() + span.first, has.begin() + span.second + 1, true);
   return exactly(has);
 }
@@ -116,7 +116,7 @@ std::optional<Zone> tiles_of(const TensorSpec& spec, const std::vector<int64_t>&
     const Position at = position_in(spec, index);
     return (((at.item * down) + (at.row / height)) * across) + (at.column / width);
   };
-  Flags touched(spec.matrices() * down * across);
+  Members touched(spec.matrices() * down * across);
   int64_t inside = 0;
   for (const int64_t index : wrong) {
     const int64_t tile = tile_of(index);
@@ -160,7 +160,7 @@ std::string ranges_text(const std::vector<bool>& has) {
 std::vector<Zone> zones_of(const TensorSpec& spec, const std::vector<bool>& is_wrong,
                            std::string_view item_name) {
   std::vector<Zone> zones(1);
-  std::array along{Flags(spec.matrices()), Flags(spec.rows()), Flags(spec.columns())};
+  std::array along{Members(spec.matrices()), Members(spec.rows()), Members(spec.columns())};
   std::vector<int64_t> wrong;
   for (int64_t index = 0; index < std::ssize(is_wrong); ++index) {
     if (!is_wrong[index]) continue;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "framework/exception_flags.h"
 #include "framework/format.h"
 
 namespace fpconform {
@@ -40,6 +41,7 @@ struct ConversionKeys {
   NegativeToUnsigned negative_to_unsigned = NegativeToUnsigned::any;
   E8m0Underflow e8m0_underflow = E8m0Underflow::any;
   E8m0Ties e8m0_ties = E8m0Ties::any;
+  Tininess tininess = Tininess::any;
 };
 
 }  // namespace fpconform

@@ -44,25 +44,14 @@ Factors factors_of(const MatmulOperand& operand, bool scaled) {
   return factors;
 }
 
-const MatrixUnit& modelled_unit(const Accumulator& accumulator) {
-  const MatrixUnit* const unit = find_unit(accumulator.name);
-  if (unit == nullptr) {
-    std::vector<std::string> names;
-    for (const MatrixUnit& each : matrix_units()) names.emplace_back(each.name);
-    throw UsageError(fmt::format("the accumulator {} has no bit-exact model: use one of {}", accumulator.name,
-                                 join(names, ", ")));
-  }
-  if (model_of(accumulator) == nullptr) {
-    throw UsageError(
-        fmt::format("the model of {} has that unit's own parameters: change only promote_every, or on "
-                    "NVIDIA's units the format to f16",
-                    accumulator.name));
-  }
-  return *unit;
-}
-
 void check_modelled(const Declaration& declaration) {
-  modelled_unit(*declaration.accumulator);
+  if (const Accumulator& unit = *declaration.accumulator; !has_model(unit)) {
+    throw UsageError(fmt::format(
+        "{}, so it has no bit-exact model: to define a unit by its parameters, start from the accumulator "
+        "fp32",
+        unit.design.engine == Engine::unknown ? unit.name + " is a guess"
+                                              : "the parameters of " + unit.name + " have been changed"));
+  }
   for (const auto& [key, differs] :
        {std::pair{"scale_order", declaration.matmul->scale_order >= ScaleOrder::ratio},
         {"operands", declaration.matmul->operands != &kF32},
@@ -74,17 +63,14 @@ void check_modelled(const Declaration& declaration) {
 }
 
 MatmulModel::MatmulModel(const MatmulTerms& terms, const Accumulator& accumulator)
-    : terms_(terms),
-      unit_(modelled_unit(accumulator)),
-      accumulator_(accumulator),
-      group_(terms.scale_group()) {
+    : terms_(terms), accumulator_(accumulator), group_(terms.scale_group()) {
   const Problem& problem = terms.problem();
   int by_unit = 0;
   bool scaled = false;
   for (const std::string operand : {"a", "b"}) {
     const Tensor* const scale = problem.find_input("scale_" + operand);
     if (scale == nullptr) continue;
-    by_unit += unit_.applies_scales(scale->format(), problem.block("block_" + operand).columns) ? 1 : 0;
+    by_unit += accumulator.applies_scales(scale->format(), problem.block("block_" + operand).columns) ? 1 : 0;
     scale_format_ = &scale->format();
     scaled = true;
   }
@@ -92,10 +78,15 @@ MatmulModel::MatmulModel(const MatmulTerms& terms, const Accumulator& accumulato
   if (scaled_by_unit_) group_ = terms.depth();
   const int64_t interval = interval_outside_unit(accumulator);
   chain_length_ = interval != 0 ? interval : terms.depth();
-  starts_from_c_ = problem.find_input("alpha") == nullptr && (!scaled || scaled_by_unit_);
+  const auto lacks = [&](const char* name) { return problem.find_input(name) == nullptr; };
+  const bool has_no_factor = lacks("alpha") && (!scaled || scaled_by_unit_);
+  starts_from_c_ = has_no_factor && accumulator.c == CEnters::first;
+  is_one_chain_ = has_no_factor && (starts_from_c_ || lacks("c")) && lacks("bias") && lacks("scale_out") &&
+                  chain_length_ >= terms.depth();
 }
 
-double MatmulModel::chain(int64_t i, int64_t j, int64_t first, int64_t count, double start) const {
+double MatmulModel::chain(int64_t i, int64_t j, int64_t first, int64_t count, double start,
+                          UnitEvents* events) const {
   const auto operand_of = [&](const MatmulOperand& operand, int64_t row) {
     const auto slice = [&](std::span<const double> values) {
       return values.subspan(static_cast<size_t>(first), static_cast<size_t>(count));
@@ -105,9 +96,8 @@ double MatmulModel::chain(int64_t i, int64_t j, int64_t first, int64_t count, do
                        scale_format_};
   };
   const Format& sum = *accumulator_.format;
-  const Acceptance c = accept_rounded(start, {&sum}, terms_.declaration());
-  return decode(sum, run_unit(unit_, operand_of(terms_.a(), i), operand_of(terms_.b(), j),
-                              c.has_range() ? code_at(sum, c.low) : sum.nan_code(), sum));
+  return decode(sum, run_unit(accumulator_, operand_of(terms_.a(), i), operand_of(terms_.b(), j),
+                              rounded_code(start, {&sum}), events));
 }
 
 // Takes the f32 steps around the chains. run_chains(first, count, sums) replaces each output's zero in `sums`
@@ -122,6 +112,10 @@ std::vector<double> MatmulModel::combine(const Rows& rows, const Rows& columns, 
   };
   const ScaleOrder order = terms_.declaration().matmul->scale_order;
   std::vector<double> values(rows.size() * columns.size());
+  if (is_one_chain_) {
+    run_chains(0, terms_.depth(), values);
+    return values;
+  }
   std::vector<float> sums(values.size());
   std::vector<float> totals(values.size());
   for (int64_t group = 0; group < terms_.depth(); group += group_) {
@@ -146,27 +140,31 @@ std::vector<double> MatmulModel::combine(const Rows& rows, const Rows& columns, 
   return values;
 }
 
-std::vector<double> MatmulModel::on_scalar_model(const Rows& rows, const Rows& columns) const {
+std::vector<double> MatmulModel::on_scalar_model(const Rows& rows, const Rows& columns,
+                                                 UnitEvents* events) const {
   return combine(rows, columns, [&](int64_t first, int64_t count, std::span<double> sums) {
     auto sum = sums.begin();
     for (const int64_t i : rows) {
       for (const int64_t j : columns)
-        *sum++ = chain(i, j, first, count, first == 0 && starts_from_c_ ? terms_.addends(i, j)[0] : 0);
+        *sum++ =
+            chain(i, j, first, count, first == 0 && starts_from_c_ ? terms_.addends(i, j)[0] : 0, events);
     }
   });
 }
 
-double MatmulModel::output(int64_t i, int64_t j) const { return on_scalar_model({i}, {j}).front(); }
+double MatmulModel::output(int64_t i, int64_t j, UnitEvents* events) const {
+  return on_scalar_model({i}, {j}, events).front();
+}
 
 bool MatmulModel::runs_in_lanes() const {
-  return unit_.runs_in_lanes(terms_.a().format(), terms_.b().format(), *accumulator_.format) &&
+  return fpconform::runs_in_lanes(accumulator_, terms_.a().format(), terms_.b().format()) &&
          (!starts_from_c_ || terms_.problem().find_input("c") == nullptr);
 }
 
 std::vector<double> MatmulModel::outputs() const {
   const Rows rows = rows_between(0, terms_.a().rows());
   const Rows columns = rows_between(0, terms_.b().rows());
-  if (!runs_in_lanes()) return on_scalar_model(rows, columns);
+  if (!runs_in_lanes()) return on_scalar_model(rows, columns, nullptr);
   const Chains chains(accumulator_, factors_of(terms_.a(), false), factors_of(terms_.b(), false));
   std::vector<double> values =
       combine(rows, columns, [&](int64_t first, int64_t count, std::span<double> sums) {

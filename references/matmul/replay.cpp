@@ -31,7 +31,8 @@ class MatmulReplayer final : public Replayer {
         accumulator_.aligns() && static_cast<double>(item.depth()) * 0x1p-25 > last_place;
     if (f32_may_lose_more || item.declaration().matmul->split_sums != &kF32)
       in_f32_.emplace(Accumulator{}, factors_of(terms_.a(), true), factors_of(terms_.b(), true));
-    only_drifts = accumulator_.aligns() && accumulator_.rounding == Rounding::toward_zero && !in_f32_;
+    only_drifts = accumulator_.aligns() && accumulator_.rounding == StepRounding::toward_zero &&
+                  accumulator_.shifted_out == ShiftedOut::dropped && !in_f32_;
   }
 
   ReplayErrors replay(int number) const override {
@@ -97,9 +98,8 @@ class MatmulReplayer final : public Replayer {
       const Tensor* const scale = terms_.problem().find_input(name);
       return scale == nullptr || scale->format().bytes() == 1;
     };
-    const MatrixUnit* const unit = model_of(accumulator_);
-    const bool mixes =
-        accumulator_.scale_blocks == ScaleBlocks::mixed || (unit != nullptr && unit->takes_scales);
+    const bool mixes = accumulator_.scale_blocks == ScaleBlocks::mixed ||
+                       (accumulator_.scales != UnitScales::none && has_model(accumulator_));
     return terms_.bound().rescalings() > 0 || (mixes && is_narrow("scale_a") && is_narrow("scale_b"));
   }
 

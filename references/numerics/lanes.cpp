@@ -215,7 +215,7 @@ void round_all_to_narrow(const NarrowFormat format, const float* values, uint8_t
   }
 }
 
-// Takes the steps of nvidia_block in references/units/matrix_units.cpp. Products of FP8 values are exact in
+// Takes the steps of fused_step for a unit that drops and truncates. Products of FP8 values are exact in
 // f32, and so is a block's sum of aligned terms.
 void run_chain(const NarrowChain& chain, float* sums) {
   for (int64_t lane = 0; lane < kChainColumns; lane += kLanes) {

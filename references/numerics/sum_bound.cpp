@@ -51,7 +51,8 @@ double SumBound::relative(int64_t nonzero) const {
   const int64_t aligned = std::min(chain_length_ + addends_, nonzero) + steps;
   const int result_bits = unit.step_bits() + (is_nearest(unit.rounding) ? 1 : 0);
 
-  double exponent = times(multiplications_, kF32Roundoff) + times(steps, power_of_two(-result_bits));
+  double exponent = times(multiplications_, kF32Roundoff) +
+                    times(steps * unit.roundings_of_step(), power_of_two(-result_bits));
   if (unit.aligns()) exponent += times(aligned, power_of_two(-unit.alignment_bits));
   // Chains, scale groups and splits of K are joined by f32 additions. If the steps are f32 additions of one
   // term each, these have been counted already.

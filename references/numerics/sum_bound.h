@@ -67,7 +67,10 @@ class SumBound {
 
   // Multiples of 2^underflow_bit lose nothing to underflow, and magnitudes up to largest() nothing to
   // overflow.
-  int underflow_bit() const { return accumulator_.format->min_exponent() - accumulator_.exact_bits(); }
+  int underflow_bit() const {
+    const bool flushes = accumulator_.subnormals != Subnormals::kept;
+    return accumulator_.format->min_exponent() - (flushes ? 0 : accumulator_.exact_bits());
+  }
   double largest() const { return max_value(*accumulator_.format); }
 
  private:

@@ -8,12 +8,13 @@
 #include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/vectors.h"
+#include "references/units/fused_step.h"
 
 namespace fpconform {
 namespace {
 
-// So many positions are gathered at a time. It is a multiple of every model's step.
-constexpr size_t kGathered = 256;
+// About so many positions are gathered at a time.
+constexpr int64_t kGathered = 256;
 
 template <class Visit>
 void in_runs(std::span<const int64_t> positions, size_t length, Visit visit) {
@@ -39,15 +40,13 @@ double split_off(double value, double splitter) {
 
 }  // namespace
 
-double keep_bits(double value, int bits, Rounding rounding) {
+double keep_bits(double value, int bits, StepRounding rounding) {
   if (is_nearest(rounding)) return split_off(value, power_of_two(52 - bits) + 1);
-  const uint64_t dropped = (uint64_t{1} << (52 - bits)) - 1;
-  const uint64_t carry = rounds_away(rounding, value < 0, false, 1) ? dropped : 0;
-  return std::bit_cast<double>((std::bit_cast<uint64_t>(value) + carry) & ~dropped);
+  return value == 0 ? 0 : round_to_place(value, leading_bit(value) - bits, rounding);
 }
 
 Chains::Chains(const Accumulator& accumulator, Factors a, Factors b)
-    : accumulator_(accumulator), unit_(model_of(accumulator)), is_swapped_(a.rows > b.rows) {
+    : accumulator_(accumulator), is_swapped_(a.rows > b.rows) {
   if (is_swapped_) std::swap(a, b);
   format_a_ = a.format;
   format_b_ = b.format;
@@ -55,7 +54,8 @@ Chains::Chains(const Accumulator& accumulator, Factors a, Factors b)
   columns_ = b.rows;
   padded_columns_ = round_up(columns_, lanes::kChainColumns);
   depth_ = std::ssize(a.values) / rows_;
-  const int64_t interval = unit_ == nullptr ? accumulator.promote_every : interval_outside_unit(accumulator);
+  const int64_t interval = interval_outside_unit(accumulator);
+  step_ = products_of_step(accumulator, *format_a_, *format_b_);
   length_ = interval == 0 ? depth_ : std::min(interval, depth_);
   a_ = std::move(a.values);
   b_.resize(static_cast<size_t>(depth_ * padded_columns_));
@@ -67,15 +67,13 @@ Chains::Chains(const Accumulator& accumulator, Factors a, Factors b)
 
 double Chains::cost(const Accumulator& accumulator, const Format& a, const Format& b) {
   if (!accumulator.aligns()) return 1.0 / 8;
-  const MatrixUnit* const unit = model_of(accumulator);
-  return unit != nullptr && unit->runs_in_lanes(a, b, *accumulator.format) ? 1.0 / 24 : 1;
+  return runs_in_lanes(accumulator, a, b) ? 1.0 / 24 : 1;
 }
 
 void Chains::add(std::span<const int64_t> positions, double dither, std::span<double> sums) const {
   if (!accumulator_.aligns()) return add_unaligned(positions, dither, sums);
-  if (unit_ == nullptr) return add_aligned(positions, sums);
-  const bool in_lanes = unit_->runs_in_lanes(*format_a_, *format_b_, *accumulator_.format);
-  in_runs(positions, kGathered, [&](std::span<const int64_t> run) {
+  const bool in_lanes = runs_in_lanes(accumulator_, *format_a_, *format_b_);
+  in_runs(positions, static_cast<size_t>(round_up(kGathered, step_)), [&](std::span<const int64_t> run) {
     in_lanes ? add_in_lanes(run, sums) : add_on_model(run, sums);
   });
 }
@@ -100,8 +98,9 @@ void Chains::add_exactly(std::span<const int64_t> positions, std::span<double> s
 
 void Chains::add(std::span<const int64_t> positions, double dither, std::span<double> sums,
                  const Recording& recording) const {
-  // A segment must end between two steps of the unit. No model's step has more than 64 terms.
-  const int64_t step = unit_ != nullptr && accumulator_.aligns() ? 64 : accumulator_.terms;
+  // A segment must end between two steps. A unit that aligns gets few and long ones, since each call of its
+  // model gathers the operands anew.
+  const int64_t step = accumulator_.aligns() && has_model(accumulator_) ? round_up(64, step_) : step_;
   const int64_t length = round_up(std::max<int64_t>(recording.errors.segment_length(), 8), step);
   std::vector<double> exact(sums.size());
   int64_t done = recording.done;
@@ -137,8 +136,8 @@ void Chains::add_in_lanes(std::span<const int64_t> positions, std::span<double> 
     for (int64_t i = 0; i < rows_; ++i) {
       std::array<float, kWidth> held{};
       for (int64_t lane = 0; lane < used; ++lane) held[lane] = static_cast<float>(sums[place(i, j + lane)]);
-      lanes::run_narrow_chain({&a[i * count], &a_powers[i * count], b.data(), b_powers.data(), count,
-                               unit_->terms, unit_->result_bits},
+      lanes::run_narrow_chain({&a[i * count], &a_powers[i * count], b.data(), b_powers.data(), count, step_,
+                               accumulator_.result_bits},
                               held.data());
       for (int64_t lane = 0; lane < used; ++lane) sums[place(i, j + lane)] = held[lane];
     }
@@ -155,49 +154,33 @@ void Chains::add_on_model(std::span<const int64_t> positions, std::span<double> 
     for (size_t k = 0; k < count; ++k) b[k] = b_[(positions[k] * padded_columns_) + j];
     for (int64_t i = 0; i < rows_; ++i) {
       double& sum = sums[place(i, j)];
-      sum = decode(format, run_unit(*unit_, {format_a_, std::span(a).subspan(i * count, count)},
-                                    {format_b_, b}, rounded_code(sum, {&format}), format));
+      sum = decode(format, run_unit(accumulator_, {format_a_, std::span(a).subspan(i * count, count)},
+                                    {format_b_, b}, rounded_code(sum, {&format})));
     }
   }
-}
-
-// A unit without a model truncates each term and the running sum at the last place of the largest of them,
-// adds them exactly, and rounds the result.
-void Chains::add_aligned(std::span<const int64_t> positions, std::span<double> sums) const {
-  in_runs(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
-    for (int64_t at = 0; at < rows_ * columns_; ++at) {
-      const int64_t i = at / columns_;
-      const int64_t j = at % columns_;
-      const auto product = [&](const std::vector<float>& a, const std::vector<float>& b, int64_t k) {
-        return double{a[(i * depth_) + k]} * b[(k * padded_columns_) + j];
-      };
-      double& sum = sums[place(i, j)];
-      // The floor lies below every product, so that a step of zeros needs no case of its own.
-      double largest = std::max(std::fabs(sum), 0x1p-900);
-      for (const int64_t k : step) largest = std::max(largest, product(a_powers_, b_powers_, k));
-      const double per_place = power_of_two(accumulator_.alignment_bits - leading_bit(largest));
-      double places = std::trunc(sum * per_place);
-      for (const int64_t k : step) places += std::trunc(product(a_, b_, k) * per_place);
-      sum = keep_bits(places / per_place, accumulator_.step_bits(), accumulator_.rounding);
-    }
-  });
 }
 
 void Chains::add_unaligned(std::span<const int64_t> positions, double dither, std::span<double> sums) const {
   const int bits = accumulator_.step_bits();
   const double splitter = power_of_two(52 - bits) + 1;
-  if (accumulator_.terms == 1 && is_nearest(accumulator_.rounding))
+  if (accumulator_.terms == 1 && accumulator_.roundings_of_step() == 1 && is_nearest(accumulator_.rounding))
     return add_one_by_one(positions, dither, splitter, sums);
+  const auto round = [&](double sum) { return keep_bits(sum, bits, accumulator_.rounding); };
+  const bool rounds_products = accumulator_.addend == Addend::after_rounding;
   std::vector<double> of_row(static_cast<size_t>(columns_));
+  std::vector<double> of_step(of_row.size());
   for (int64_t i = 0; i < rows_; ++i) {
     for (int64_t j = 0; j < columns_; ++j) of_row[j] = sums[place(i, j)] * dither;
     in_runs(positions, static_cast<size_t>(accumulator_.terms), [&](std::span<const int64_t> step) {
       for (const int64_t k : step) {
         const double factor = a_[(i * depth_) + k] * dither;
         const float* const b = &b_[k * padded_columns_];
-        for (int64_t j = 0; j < columns_; ++j) of_row[j] += factor * b[j];
+        for (int64_t j = 0; j < columns_; ++j) of_step[j] += factor * b[j];
       }
-      for (double& sum : of_row) sum = keep_bits(sum, bits, accumulator_.rounding);
+      for (int64_t j = 0; j < columns_; ++j) {
+        const double products = std::exchange(of_step[j], 0);
+        of_row[j] = round(of_row[j] + (rounds_products ? round(products) : products));
+      }
     });
     for (int64_t j = 0; j < columns_; ++j) sums[place(i, j)] = of_row[j] / dither;
   }

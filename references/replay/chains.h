@@ -1,6 +1,7 @@
 #pragma once
 
-// Runs many inner products on one accumulator, in any order: on its unit's model, or else by its parameters.
+// Runs many inner products on one accumulator, in any order: on the model of its unit if that aligns,
+// and else on a cheaper likeness of it.
 // The replays of matmul and attention are made of such chains, and so is MatmulModel's vector code.
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 #include "framework/declaration.h"
 #include "references/replay/orders.h"
 #include "references/replay/replay_errors.h"
-#include "references/units/matrix_units.h"
+#include "references/units/unit.h"
 
 namespace fpconform {
 
@@ -52,7 +53,6 @@ class Chains {
   void add_exactly(std::span<const int64_t> positions, std::span<double> sums) const;
   void add_in_lanes(std::span<const int64_t> positions, std::span<double> sums) const;
   void add_on_model(std::span<const int64_t> positions, std::span<double> sums) const;
-  void add_aligned(std::span<const int64_t> positions, std::span<double> sums) const;
   void add_unaligned(std::span<const int64_t> positions, double dither, std::span<double> sums) const;
   void add_one_by_one(std::span<const int64_t> positions, double dither, double splitter,
                       std::span<double> sums) const;
@@ -61,8 +61,7 @@ class Chains {
   }
 
   Accumulator accumulator_;
-  const MatrixUnit* unit_;  // null if the accumulator has no model
-  bool is_swapped_;         // the operands change places if A has more rows, since vectors run along B
+  bool is_swapped_;  // the operands change places if A has more rows, since vectors run along B
   const Format* format_a_;
   const Format* format_b_;
   int64_t rows_;
@@ -70,6 +69,7 @@ class Chains {
   int64_t padded_columns_;
   int64_t depth_;
   int64_t length_;
+  int step_;              // the products of one step
   std::vector<float> a_;  // [row][k]
   std::vector<float> b_;  // [k][padded column]
   // These hold 2^(stored exponent), or 0 for a zero. They are empty unless the unit aligns.
@@ -78,7 +78,7 @@ class Chains {
 };
 
 // Rounds a value to so many fraction bits, whatever its exponent.
-double keep_bits(double value, int bits, Rounding rounding = Rounding::nearest_even);
+double keep_bits(double value, int bits, StepRounding rounding = StepRounding::nearest_even);
 
 // Adds to `errors` what joining the splits of each sum in the declared format loses, times `factor`. The sums
 // begin at `starts`.

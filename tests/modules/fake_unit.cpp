@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "backends/gpu/emulator/wave.h"
-#include "references/units/matrix_units.h"
+#include "references/units/unit.h"
 #include "tests/modules/fake_gpu.h"
 
 namespace fpconform::fake {
@@ -24,23 +24,22 @@ bool has_scales_of_16(const Line& line) {
   return false;
 }
 
-float inner_product(const MatrixUnit& named, const Line& a, const Line& b, float c) {
+float inner_product(const Accumulator& named, const Line& a, const Line& b, float c) {
   // Only NVIDIA's instructions for packed FP4 are 64 deep and take scales. No other model takes them per 16.
   const bool is_fp4 = a.scales.size() == 64;
   const size_t step = !is_fp4 && (has_scales_of_16(a) || has_scales_of_16(b)) ? 16 : a.elements.size();
+  static const Accumulator fp4_unit = parse_accumulator("blackwell-fp4");
   auto sum = std::bit_cast<Code>(c);
   for (size_t k = 0; k < a.elements.size(); k += step)
-    sum = run_unit(is_fp4 ? *find_unit("blackwell-fp4") : named, part_of(a, k, step), part_of(b, k, step),
-                   sum, kF32);
+    sum = run_unit(is_fp4 ? fp4_unit : named, part_of(a, k, step), part_of(b, k, step), sum);
   return std::bit_cast<float>(sum);
 }
 
 }  // namespace
 
 void use_named_unit() {
-  const MatrixUnit* const named = find_unit(setting("FAKE_UNIT"));
-  if (named == nullptr) return;
-  gpu::emulator::use_inner_product(std::bind_front(inner_product, *named));
+  if (const std::string name = setting("FAKE_UNIT"); !name.empty())
+    gpu::emulator::use_inner_product(std::bind_front(inner_product, parse_accumulator(name)));
 }
 
 }  // namespace fpconform::fake

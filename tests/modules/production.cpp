@@ -6,7 +6,7 @@
 
 #include "backends/model/problem_of.h"
 #include "references/numerics/rounding.h"
-#include "references/units/matrix_units.h"
+#include "references/units/unit.h"
 
 namespace fpconform {
 namespace {
@@ -107,8 +107,9 @@ class Matmul {
     const int64_t count = std::min<int64_t>(128, depth_ - first);
     const std::vector<double> left(&a_.elements[a + first], &a_.elements[a + first] + count);
     const std::vector<double> right(&b_.elements[b + first], &b_.elements[b + first] + count);
-    return std::bit_cast<float>(run_unit(*find_unit("hopper-fp8"), {a_.format, left}, {b_.format, right},
-                                         std::bit_cast<Code>(start), kF32));
+    static const Accumulator unit = parse_accumulator("hopper-fp8");
+    return std::bit_cast<float>(
+        run_unit(unit, {a_.format, left}, {b_.format, right}, std::bit_cast<Code>(start)));
   }
 
   float sum(int64_t a, int64_t b) const {

@@ -11,7 +11,7 @@
 #include "operations/operation.h"
 #include "references/matmul/item.h"
 #include "references/numerics/rounding.h"
-#include "references/units/matrix_units.h"
+#include "references/units/unit.h"
 #include "tests/sharp_support.h"
 
 namespace fpconform {
@@ -173,7 +173,7 @@ std::vector<double> attend_on(const Problem& problem, const Declaration& declare
       multiply(of_logits, *declared.accumulator, in_one_piece(problem.input("q").spec().columns()));
   const auto alpha = static_cast<float>(problem.input("alpha").value(0));
   const float lift = declared.attention->probabilities->bits() > 8 ? 1 : 256;
-  const MatrixUnit* const unit = find_unit(declared.accumulator->name);
+  const Accumulator* const unit = declared.accumulator->aligns() ? &*declared.accumulator : nullptr;
   std::vector<double> values;
   for (int64_t first = 0; first < std::ssize(logits); first += keys) {
     float top = -INFINITY;
@@ -198,7 +198,7 @@ std::vector<double> attend_on(const Problem& problem, const Declaration& declare
           sum += static_cast<float>(weights[key] * column[key]);
         if (unit != nullptr)
           sum = std::bit_cast<float>(run_unit(*unit, {declared.attention->probabilities, weights},
-                                              {&v.format(), column}, std::bit_cast<Code>(sum), kF32));
+                                              {&v.format(), column}, std::bit_cast<Code>(sum)));
       }
     }
     for (const float sum : sums) values.push_back(sum / divisor);

@@ -16,7 +16,7 @@ namespace {
 TEST(Units, ThirteenBitsStopCountingOnesUnlessTheyArePromoted) {
   const std::vector<double> ones(32768, 1);
   const auto sum_on = [&](std::string_view name) {
-    return decode(kF32, run_unit(*find_unit(name), {&kE4m3, ones}, {&kE4m3, ones}, 0, kF32));
+    return decode(kF32, run_unit(parse_accumulator(name), {&kE4m3, ones}, {&kE4m3, ones}, 0));
   };
   EXPECT_EQ(sum_on("hopper-fp8"), 16384);
   EXPECT_EQ(sum_on("ada-fp8"), 16384);
@@ -26,7 +26,7 @@ TEST(Units, ThirteenBitsStopCountingOnesUnlessTheyArePromoted) {
 TEST(Units, AmpereAlignsToNoLessThanItsLeastExponent) {
   const std::array a{0x1p-70, -0x1p-79};
   const std::array b{0x1p-70, 0x1p-79};
-  EXPECT_EQ(run_unit(*find_unit("ampere"), {&kBf16, a}, {&kBf16, b}, 0, kF32), 0x200U);
+  EXPECT_EQ(run_unit(parse_accumulator("ampere"), {&kBf16, a}, {&kBf16, b}, 0), 0x200U);
 }
 
 TEST(Units, TheFp4InstructionsKeep35BitsBelowTheirScales) {
@@ -39,7 +39,7 @@ TEST(Units, TheFp4InstructionsKeep35BitsBelowTheirScales) {
     a[16] = -6;
     a[32] = 1.5;
     std::fill_n(scales.begin() + 32, 32, small);
-    return decode(kF32, run_unit(*find_unit(unit), {&kE2m1, a, scales}, {&kE2m1, ones, ones}, 0, kF32));
+    return decode(kF32, run_unit(parse_accumulator(unit), {&kE2m1, a, scales}, {&kE2m1, ones, ones}, 0));
   };
   EXPECT_EQ(sum_with(0x1p-34, "blackwell-fp4"), 0x3p-35);
   EXPECT_EQ(sum_with(0x1p-35, "blackwell-fp4"), 0x1p-35);
@@ -94,8 +94,8 @@ class WorstCaseSearch {
     const MatmulTerms terms(problem, 0, declaration_);
     const Expectation due = define_matmul_output(terms, 0, 0);
     const double got = MatmulModel(terms, unit_).output(0, 0);
-    if (!due.set.contains(kF32, nearest_code(got, kF32))) ++outside_;
-    return due.bound == 0 ? 0 : std::fabs(got - due.exact) / due.bound;
+    if (!due.set.contains(kF32, rounded_code(got, {&kF32}))) ++outside_;
+    return due.bound == 0 || std::isinf(got) ? 0 : std::fabs(got - due.exact) / due.bound;
   }
 
   Accumulator unit_;
@@ -108,10 +108,10 @@ class EachUnit : public testing::TestWithParam<std::string> {};
 
 // docs/evidence.md has the shares that this prints.
 TEST_P(EachUnit, ASearchForItsWorstCaseStaysWithinItsBound) {
-  const MatrixUnit& unit = *find_unit(GetParam());
+  const Accumulator unit = parse_accumulator(GetParam());
   std::vector formats{&kE4m3, &kE5m2};
-  if (unit.engine == Engine::cdna3) formats = {&kE4m3Fnuz, &kE5m2Fnuz};
-  if (unit.is_16_bit && unit.engine == Engine::nvidia) formats.push_back(&kF16);
+  if (unit.design.engine == Engine::cdna3) formats = {&kE4m3Fnuz, &kE5m2Fnuz};
+  if (unit.design.is_16_bit && unit.design.engine == Engine::fused) formats.push_back(&kF16);
   WorstCaseSearch search(GetParam(), GetParam());
   double closest = 0;
   for (const Format* format : formats) {

@@ -45,9 +45,11 @@ std::optional<Expectation> expect_inexact_sum(const MatmulItem& item, const SumO
   return item.expect_between(low, high, sum, bound, range, relative);
 }
 
-Expectation expect_modelled(const MatmulItem& item, double value) {
+Expectation expect_modelled(const MatmulItem& item, const MatmulModel& model, double value) {
   const Encoding& encoding = item.encoding();
-  return {accept_rounded(value, encoding, item.declaration()).with_either_zero(*encoding.format), value};
+  const Acceptance set = accept_rounded(value, encoding, item.declaration());
+  const bool has_sign = model.is_one_chain() && item.declaration().accumulator->zero != ZeroOfSum::any;
+  return {has_sign ? set : set.with_either_zero(*encoding.format), value};
 }
 
 }  // namespace
@@ -168,8 +170,11 @@ void TileExpectations::expect_strip(int64_t top) {
       }
     };
     if (item_.declaration().sums == SumCheck::bit_exact) {
-      const std::vector<double> values = MatmulModel(terms, *item_.declaration().accumulator).outputs();
-      fill([&](int64_t i, int64_t j) { return expect_modelled(item_, values[(i * terms.b().rows()) + j]); });
+      const MatmulModel model(terms, *item_.declaration().accumulator);
+      const std::vector<double> values = model.outputs();
+      fill([&](int64_t i, int64_t j) {
+        return expect_modelled(item_, model, values[(i * terms.b().rows()) + j]);
+      });
       continue;
     }
     const DenseProducts products(terms);
