@@ -18,3 +18,5 @@ dependencies:
   - ruff
   - safetensors
   - scikit-build-core
+  - pip:
+      - gfloat

@@ -219,7 +219,10 @@ Output DumpReader::load(const std::string& role, const Format* bare) {
   const int64_t size = checked_size(name, shape);
   RawData data = stored.load();
   std::string dtype = is_bits ? format_name(role) : stored.dtype;
-  if ((is_bits && is_bare(dtype)) || (dtype == "e4m3" && format == &kUe4m3)) dtype = format->name;
+  // Libraries have no dtype for unsigned scales such as UE4M3 and UE5M3, and label their bytes as E4M3.
+  const bool is_mislabelled = dtype == "e4m3" && format->kind == FormatKind::floating &&
+                              format->sign_bits == 0 && format->has_zero && format->bytes() == 1;
+  if ((is_bits && is_bare(dtype)) || is_mislabelled) dtype = format->name;
   if (is_paired(dtype)) {
     dtype.resize(dtype.size() - 2);
     shape.back() *= int64_t{2} * element_bytes(stored.dtype);
@@ -258,7 +261,9 @@ Tensor DumpReader::input(const std::string& role, const Format* bare) {
   std::byte used{};
   for (const std::byte code : loaded.tensor.bytes().first(format.bits() < 8 ? loaded.tensor.size() : 0))
     used |= code;
-  for (int64_t i = 0; !format.is_valid(std::to_integer<Code>(used)); ++i) {
+  const bool may_be_invalid =
+      format.bytes() == 1 ? !format.is_valid(std::to_integer<Code>(used)) : format.bits() % 8 != 0;
+  for (int64_t i = 0; may_be_invalid && i < loaded.tensor.size(); ++i) {
     if (format.is_valid(loaded.tensor.code(i))) continue;
     throw UsageError(fmt::format(
         "{} is 0x{:x}, which is no code of {}{}", element_of(loaded.tensor, i).name, loaded.tensor.code(i),

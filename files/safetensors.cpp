@@ -27,7 +27,7 @@ struct Dtype {
   int bits;
 };
 
-constexpr std::array<Dtype, 25> kDtypes{{
+constexpr std::array<Dtype, 22> kDtypes{{
     {"F32", "f32", 32},
     {"F16", "f16", 16},
     {"BF16", "bf16", 16},
@@ -42,11 +42,8 @@ constexpr std::array<Dtype, 25> kDtypes{{
     {"F4", "e2m1", 4},
     {"F64", "f64", 64},
     {"U8", "u8", 8},
-    {"U8", "nf4", 8},
-    {"U8", "bnbfp4", 8},
-    {"U8", "i4", 8},
-    {"U8", "u4", 8},
     {"I8", "i8", 8},
+    {"I8", "mxint8", 8},
     {"U16", "u16", 16},
     {"I16", "i16", 16},
     {"U32", "u32", 32},
@@ -54,6 +51,13 @@ constexpr std::array<Dtype, 25> kDtypes{{
     {"I64", "i64", 64},
     {"BOOL", kBoolean, 8},
 }};
+
+// A format that safetensors lacks or packs is written as bare codes, and the metadata names it.
+std::string_view stored_dtype(std::string_view ours) {
+  const auto* const found = std::ranges::find(kDtypes, ours, &Dtype::ours);
+  if (found != kDtypes.end() && found->bits >= 8) return found->stored;
+  return element_bytes(ours) == 1 ? "U8" : "U16";
+}
 
 std::string read_bytes(std::istream& file, uint64_t offset, uint64_t count) {
   std::string bytes(count, '\0');
@@ -196,9 +200,8 @@ std::string safetensors_bytes(const Dump& dump) {
   Json header{{"__metadata__", dump.metadata}};
   std::string data;
   for (const auto& [name, tensor] : tensors) {
-    const Dtype& dtype = *std::ranges::find(kDtypes, tensor.dtype, &Dtype::ours);
     const std::vector<std::byte> bytes = tensor.load().bytes;
-    header[name] = {{"dtype", dtype.bits < 8 ? "U8" : dtype.stored},
+    header[name] = {{"dtype", stored_dtype(tensor.dtype)},
                     {"shape", tensor.shape},
                     {"data_offsets", {data.size(), data.size() + bytes.size()}}};
     data.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());

@@ -96,7 +96,15 @@ void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
 
 void read(std::string_view key, std::string_view text, const Format*& field) {
   std::vector<std::string> names{"f32", "f16", "bf16"};
-  if (key == "probabilities") names.insert(names.end(), {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
+  if (key == "probabilities") {
+    names.insert(names.end(), {"e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"});
+    // They may be rounded to any other FP8 too, if that holds the largest of them, which is 1.
+    const Format* const named = find_format(normalized(text));
+    if (named != nullptr && named->is_signed_float() && named->bits() == 8 && named->max_exponent() > 0) {
+      field = named;
+      return;
+    }
+  }
   field = &parse_format(names[parse_choice(key, text, names)]);
 }
 

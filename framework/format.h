@@ -41,6 +41,9 @@ struct Format {
 
   constexpr bool is_integer() const { return kind == FormatKind::integer; }
   constexpr bool is_codebook() const { return kind == FormatKind::codebook; }
+  constexpr bool is_signed_float() const { return kind == FormatKind::floating && sign_bits != 0; }
+  // Returns true for an integer format whose codes are their own values, which MXINT8's are not.
+  constexpr bool is_whole() const { return is_integer() && least_exponent() == 0; }
   constexpr int bits() const { return sign_bits + exponent_bits + fraction_bits; }
   constexpr int bytes() const { return (bits() + 7) / 8; }
   constexpr int64_t code_count() const { return int64_t{1} << bits(); }
@@ -74,12 +77,14 @@ struct Format {
   constexpr bool is_finite(Code code) const {
     return !is_nan(code) && (code & magnitude_mask()) <= max_code();
   }
-  // False for a byte with bits set above a format that is narrower.
+  // Returns false for a word with bits set above a format that is narrower.
   constexpr bool is_valid(Code code) const { return code < code_count(); }
 
   // Exponents of the smallest normal value and of the largest finite one.
   constexpr int min_exponent() const { return (has_zero ? 1 : 0) - bias; }
   constexpr int max_exponent() const { return static_cast<int>(max_code() >> fraction_bits) - bias; }
+  // Returns the exponent of the smallest positive value.
+  constexpr int least_exponent() const { return min_exponent() - fraction_bits; }
 };
 
 enum class Signedness : uint8_t { is_unsigned, is_signed };
@@ -109,6 +114,7 @@ inline constexpr Format kE2m1{"e2m1", 1, 2, 1, 1, Specials::none};
 inline constexpr Format kE8m0{"e8m0", 0, 8, 0, 127, Specials::nan_at_all_ones, false};
 inline constexpr Format kUe4m3{"ue4m3", 0, 4, 3, 7, Specials::nan_at_all_ones};
 
+// These floats have names of their own. Any other is named by its parameters.
 inline constexpr std::array kFloatFormats{&kF32,      &kF16,  &kBf16, &kE4m3, &kE5m2, &kE4m3Fnuz,
                                           &kE5m2Fnuz, &kE2m3, &kE3m2, &kE2m1, &kE8m0, &kUe4m3};
 inline constexpr std::array kFp8Formats{&kE4m3, &kE5m2, &kE4m3Fnuz, &kE5m2Fnuz};
@@ -148,11 +154,16 @@ inline constexpr Format kI8 = integer_format("i8", 8, Signedness::is_signed);
 inline constexpr Format kU8 = integer_format("u8", 8, Signedness::is_unsigned);
 inline constexpr Format kI4 = integer_format("i4", 4, Signedness::is_signed);
 inline constexpr Format kU4 = integer_format("u4", 4, Signedness::is_unsigned);
-inline constexpr std::array kIntegerFormats{&kU32, &kI32, &kI8, &kU8, &kI4, &kU4};
+// The elements of OCP's MXINT8 are two's complement times 2^-6.
+inline constexpr Format kMxInt8{"mxint8", 1, 0, 7, 0, Specials::none, true, FormatKind::integer};
+inline constexpr std::array kIntegerFormats{&kU32, &kI32, &kI8, &kU8, &kI4, &kU4, &kMxInt8};
 
-// Any format of the three lists. Null if there is none of exactly that name.
+// Returns a format of the three lists, or the float that eXmY[bZ]ieee, eXmY[bZ]fn, eXmY[bZ]fnuz or ueXmY
+// spells, or null. All spellings of one format give one address, on any thread.
 const Format* find_format(std::string_view name);
-// Finds a format by a name as users type it. Throws UsageError.
+// Returns the float with the same widths, bias and special values, or null if they are outside the limits.
+const Format* find_float_format(const Format& parameters);
+// Finds a format by a name as users type it. Throws a UsageError that says what is wrong with the name.
 const Format& parse_format(std::string_view name);
 
 enum class Rounding : uint8_t { nearest_even, nearest_away, toward_zero, up, down };
@@ -212,7 +223,8 @@ constexpr int64_t integer_value(const Format& format, Code code) {
 // Exact: every value of every format is a float64.
 constexpr double decode(const Format& format, Code code) {
   if (format.is_codebook()) return format.codebook[code & format.magnitude_mask()];
-  if (format.is_integer()) return static_cast<double>(integer_value(format, code));
+  if (format.is_integer())
+    return static_cast<double>(integer_value(format, code)) * power_of_two(format.least_exponent());
   if (format.is_nan(code)) return kNan;
   const Code magnitude = code & format.magnitude_mask();
   const double value = magnitude > format.max_code() ? kInfinity : magnitude_value(format, magnitude);

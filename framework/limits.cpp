@@ -4,6 +4,7 @@
 
 #include "framework/error.h"
 #include "framework/layout.h"
+#include "framework/lists.h"
 
 namespace fpconform {
 namespace {
@@ -20,10 +21,22 @@ bool has_feature(const Signature& signature, const Problem& problem, Feature fea
   return role != nullptr && role->presence == Presence::feature && problem.find_input(role->name) != nullptr;
 }
 
+// A * among the words that a backend understands does not cover these formats, since their names have no end.
+bool is_unlisted(const Format& format) {
+  return !contains(kFloatFormats, &format) && !format.is_codebook() && !format.is_whole();
+}
+
+// Returns the one name of the format that a word spells, or else the word.
+std::string with_format_named(std::string word) {
+  const Format* const format = find_format(word);
+  if (format != nullptr) word = format->name;
+  return word;
+}
+
 // Integer indices, zero points and draws need no word of their own: whoever knows the tensor expects them.
 bool has_rare_format(const TensorRole& role, const Format& format) {
-  if (format.is_integer()) return role.purpose == Purpose::operand || role.purpose == Purpose::result;
-  return !contains(kFloatFormats, &format) && !contains(kCodebookFormats, &format);
+  if (format.is_whole()) return role.purpose == Purpose::operand || role.purpose == Purpose::result;
+  return is_unlisted(format);
 }
 
 template <class Shapes>
@@ -52,7 +65,8 @@ int64_t ShapeLimits::multiple(const Signature& signature, AxisKind axis, const F
 
 void Limits::set(std::string_view key, std::string_view value) {
   if (key == "takes") cases.emplace_back(value);
-  if (key == "understands") std::ranges::move(split(value, ','), std::back_inserter(understood));
+  if (key == "understands")
+    std::ranges::transform(split(value, ','), std::back_inserter(understood), with_format_named);
   if (constexpr std::string_view kLayout = "layout."; key.starts_with(kLayout)) {
     const std::string tensor = normalized(key.substr(kLayout.size()));
     const CompanionLayouts companions = companions_of(layouts[tensor] = parse<Layout>(key, value));
@@ -84,7 +98,11 @@ std::optional<Feature> Limits::lacks(const Signature& signature, const Problem& 
 }
 
 bool Limits::understands(std::string_view word) const {
-  return matches_any(understood, word) || std::ranges::any_of(cases, [&](const std::string& pattern) {
+  const Format* const format = find_format(word);
+  const bool is_said = format != nullptr && is_unlisted(*format)
+                           ? contains(understood, word) || contains(understood, "any-format")
+                           : matches_any(understood, word);
+  return is_said || std::ranges::any_of(cases, [&](const std::string& pattern) {
            return contains(words_spelled_in(pattern), word);
          });
 }
@@ -111,9 +129,15 @@ std::optional<std::string> Limits::first_unknown_word(const Signature& signature
 
 std::vector<std::string> words_spelled_in(std::string_view pattern) {
   std::vector<std::string> words = split(pattern, '/');
-  const std::vector<std::string> formats =
-      words.size() > 1 ? split(words[1], '-') : std::vector<std::string>();
+  const auto parts_of = [&](size_t field) {
+    return texts_of(field < words.size() ? split(words[field], '-') : std::vector<std::string>(),
+                    with_format_named);
+  };
+  const std::vector<std::string> formats = parts_of(1);
+  std::vector<std::string> scale_formats = parts_of(2);
+  std::erase_if(scale_formats, [](const std::string& part) { return find_format(part) == nullptr; });
   words.insert(words.end(), formats.begin(), formats.end());
+  words.insert(words.end(), scale_formats.begin(), scale_formats.end());
   if (formats.size() > 1) words.push_back(formats[0] + "-" + formats[1]);
   std::erase_if(words, [](const std::string& word) { return contains(word, '*'); });
   return words;

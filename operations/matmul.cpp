@@ -58,11 +58,14 @@ void read_matmul(Reading& reading) {
   check_integer_sums(reading);
 }
 
-// Returns a pair such as "bf16-e4m3" for 16-bit activations, unless the weights come from a codebook.
+// Returns a pair such as "bf16-e4m3" if an operand is wider than FP8, unless the weights come from a
+// codebook.
 std::string rare_pair_of_operands(const Problem& problem) {
   const Format& a = problem.input("a").format();
   const Format& b = problem.input("b").format();
-  return a.bits() == 16 && !b.is_codebook() ? std::string(a.name) + "-" + std::string(b.name) : "";
+  return std::max(a.bits(), b.bits()) > 8 && !b.is_codebook()
+             ? std::string(a.name) + "-" + std::string(b.name)
+             : "";
 }
 
 Signature matmul_signature() {

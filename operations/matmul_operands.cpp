@@ -226,7 +226,7 @@ void check_integer_sums(const Reading& reading) {
           fmt::format("{} is {}, but integer operands have up to 8 bits", spec.name, spec.format->name));
     if (spec.name == "scale_b" && spec.format->is_integer() && !has_nested_scales(reading.problem))
       throw UsageError("scale_b holds integers, which only go with nested_code");
-    if (out.is_integer() && (!spec.format->is_integer() || spec.name == "routing_weights"))
+    if (out.is_integer() && (!spec.format->is_whole() || spec.name == "routing_weights"))
       throw UsageError(fmt::format("out is i32, so it takes no scales and only integers, but {} is {}",
                                    spec.name, spec.format->name));
   }

@@ -181,7 +181,7 @@ void Reading::add_scales(const TensorRole& role, const TensorSpec& data, bool k_
 void Reading::add_zero_points(const std::string& name, const TensorSpec& data, bool k_first) {
   const TensorRole& role = signature.tensor(name);
   if (!reader.has(name) && !is_chosen(role)) return;
-  if (!data.format->is_integer())
+  if (!data.format->is_whole())
     throw UsageError(fmt::format("{} is for integers, and {} is {}", name, data.name, data.format->name));
   const std::string block_key(role.block);
   Output stored = is_chosen(role) ? reader.load(name, &kI32) : Output{reader.input(name, &kI32)};

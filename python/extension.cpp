@@ -45,8 +45,9 @@ using Tensors = std::map<std::string, std::pair<std::string, Array>>;
 constexpr const char* kHow = "{}='{}'";
 
 std::string dlpack_dtype(const nb::dlpack::dtype& dtype) {
-  constexpr int kFirstNarrowCode = 10;
-  constexpr std::array kNarrow{"e4m3", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0", "e2m3", "e3m2", "e2m1"};
+  constexpr int kFirstNarrowCode = 7;
+  constexpr std::array kNarrow{"e3m4ieee", "e4m3ieee", "e4m3b11fnuz", "e4m3", "e4m3fnuz", "e5m2",
+                               "e5m2fnuz", "e8m0",     "e2m3",        "e3m2", "e2m1"};
   const std::string bits = std::to_string(dtype.bits);
   const auto narrow = static_cast<size_t>(dtype.code - kFirstNarrowCode);
   if (narrow == kNarrow.size() - 1 && dtype.bits * dtype.lanes <= 8)
@@ -261,6 +262,10 @@ NB_MODULE(_core, module) {
   module.def("fp8_of_target", fp8_of_target);
   module.def("is_simulated", is_simulated);
   module.def("dtype_named", [](const std::string& name) { return dtype_named(name); });
+  module.def("parse_format", [](const std::string& name) {
+    const Format& format = parse_format(dtype_named(name));
+    return std::pair(std::string(format.name), format.bytes());
+  });
   module.def("words_spelled_in", words_spelled_in);
   module.def("shell_word", platform::shell_word);
   module.def("end_children_with_this_process", platform::end_children_with_this_process);

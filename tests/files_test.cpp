@@ -109,7 +109,12 @@ TEST(FormatNames, TakeTheUsualSpellings) {
                                               {"float4_e2m1fn_x2", "e2m1x2"},
                                               {"BFloat16", "bf16"},
                                               {"half", "f16"},
-                                              {"float8_e4m3b11fnuz", "float8_e4m3b11fnuz"}}) {
+                                              {"float8_e4m3b11fnuz", "e4m3b11fnuz"},
+                                              {"float8_e3m4", "e3m4ieee"},
+                                              {"e3m4", "e3m4"},
+                                              {"E5M2IEEE", "e5m2"},
+                                              {"ue8m0", "e8m0"},
+                                              {"float6_e3m2fn", "e3m2"}}) {
     EXPECT_EQ(dtype_named(typed), name);
   }
 }

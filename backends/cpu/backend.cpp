@@ -44,7 +44,7 @@ class Kernels {
     reply.add("version.highway",
               std::to_string(HWY_MAJOR) + "." + std::to_string(HWY_MINOR) + "." + std::to_string(HWY_PATCH));
     reply.add("documented", "*");
-    reply.add("understands", "*");
+    reply.add("understands", "*,any-format");
     reply.add("declare.saturated_infinity", "max");
     reply.add("declare.unrepresentable_nan", "max");
     reply.add("declare.negative_to_unsigned", "magnitude");

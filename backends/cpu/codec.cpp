@@ -149,7 +149,9 @@ void decode_integers(const Codec codec, const uint8_t* codes, float* values, int
   map_vectors(codes, values, count, [&](const uint8_t* from, float* to) HWY_ATTR {
     const Words code = hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<uint8_t, WordTag>(), from));
     const Words extended = hn::Sub(hn::Xor(code, word(codec.sign)), word(codec.sign));
-    hn::StoreU(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, extended)), kFloats, to);
+    hn::StoreU(
+        hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, extended)), hn::Set(kFloats, codec.step)),
+        kFloats, to);
   });
 }
 
@@ -157,7 +159,7 @@ void decode_integers(const Codec codec, const uint8_t* codes, float* values, int
 void encode_integers(const Codec codec, const float* values, uint8_t* codes, int64_t count) {
   const hn::Rebind<uint8_t, WordTag> narrow;
   map_vectors(values, codes, count, [&](const float* from, uint8_t* to) HWY_ATTR {
-    const Floats value = hn::LoadU(kFloats, from);
+    const Floats value = hn::Mul(hn::LoadU(kFloats, from), hn::Set(kFloats, 1 / codec.step));
     const Floats clamped = hn::Min(hn::Max(hn::IfThenZeroElse(hn::IsNaN(value), value),
                                            hn::Set(kFloats, -static_cast<float>(codec.sign))),
                                    hn::Set(kFloats, static_cast<float>(codec.max)));

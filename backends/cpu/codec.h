@@ -22,6 +22,7 @@ struct Codec {
   uint32_t infinity;  // kNone if there is none, likewise below
   uint32_t nan;
   bool is_integer = false;
+  float step = 1;  // between the values of an integer
 };
 
 enum class Round : uint8_t { nearest_even, nearest_away, toward_zero, up, down, stochastic };

@@ -1,5 +1,4 @@
 #include <bit>
-#include <cfloat>
 #include <cmath>
 
 #include "backends/cpu/codec.h"
@@ -18,18 +17,22 @@ using backend::TensorView;
 constexpr uint32_t kMantissa = 0x007FFFFF;
 
 float largest_value(const Codec& codec) {
-  const std::array<uint8_t, 2> code{static_cast<uint8_t>(codec.max), 0};
+  const std::array<uint16_t, 2> code{static_cast<uint16_t>(codec.max),
+                                     static_cast<uint16_t>(codec.max >> 16)};
   float value = 0;
   decode(codec, code.data(), &value, 1);
   return value;
 }
+
+float smallest_normal(const Codec& codec) { return std::ldexp(1.0F, 1 - codec.bias); }
 
 // What each MX rule adds to the bits of a block's maximum, so that the exponent field steps where it should.
 uint32_t mx_carry(const std::string& rule, const Codec& element) {
   if (rule == "floor") return 0;
   if (rule == "ceil") return kMantissa;
   if (rule == "rceil") return kMantissa - (std::bit_cast<uint32_t>(largest_value(element)) & kMantissa);
-  if (rule == "even") return 1U << (22 - element.mantissa_bits);
+  const int kept = element.is_integer ? std::popcount(element.max) - 1 : element.mantissa_bits;
+  if (rule == "even") return 1U << (22 - kept);
   throw backend::Unsupported("no kernel for the scale rule " + rule);
 }
 
@@ -67,10 +70,11 @@ std::vector<uint32_t> block_maxima(const TensorView& x, const TensorView& scale,
   return of_blocks;
 }
 
-// Never below the smallest normal f32, so that it can always be divided by.
-float scale_for(uint32_t maximum_bits, float top) {
+// Returns a normal number of the scales' format, so that it can always be divided by.
+float scale_for(uint32_t maximum_bits, float top, const Codec& scale) {
   const auto maximum = std::bit_cast<float>(maximum_bits);
-  return std::isfinite(maximum) ? std::max(maximum / top, FLT_MIN) : NAN;
+  return std::isfinite(maximum) ? std::clamp(maximum / top, smallest_normal(scale), largest_value(scale))
+                                : NAN;
 }
 
 void choose_scales(const Call& call, const TensorView& x, const Codec& element) {
@@ -84,21 +88,24 @@ void choose_scales(const Call& call, const TensorView& x, const Codec& element) 
     const uint32_t carry = mx_carry(rule, element);
     std::ranges::transform(maxima, scales.begin(), [&](uint32_t bits) {
       const int exponent = static_cast<int>((bits + carry) >> 23) - 127 - std::ilogb(top);
-      return std::isfinite(std::bit_cast<float>(bits)) ? std::ldexp(1.0F, std::max(exponent, -127)) : NAN;
+      return std::isfinite(std::bit_cast<float>(bits)) ? std::ldexp(1.0F, std::clamp(exponent, -127, 127))
+                                                       : NAN;
     });
   } else if (const std::optional<TensorView> second_level = call.find("tensor_scale")) {
     if (second_level->raw().is_output != 0) {
-      const float chosen = scale_for(std::ranges::max(maxima), top * largest_value(encoder.codec));
+      const float chosen =
+          scale_for(std::ranges::max(maxima), top * largest_value(encoder.codec), codec_of("f32"));
       encode({codec_of("f32")}, &chosen, second_level->at(0), 1);
     }
     const float tensor_scale = load_value(*second_level);
-    const float smallest_normal = std::ldexp(1.0F, 1 - encoder.codec.bias);
     std::ranges::transform(maxima, scales.begin(), [&](uint32_t bits) {
       const auto maximum = std::bit_cast<float>(bits);
-      return std::isfinite(maximum) ? std::max(maximum / tensor_scale / top, smallest_normal) : NAN;
+      return std::isfinite(maximum) ? std::max(maximum / tensor_scale / top, smallest_normal(encoder.codec))
+                                    : NAN;
     });
   } else {
-    std::ranges::transform(maxima, scales.begin(), [&](uint32_t bits) { return scale_for(bits, top); });
+    std::ranges::transform(maxima, scales.begin(),
+                           [&](uint32_t bits) { return scale_for(bits, top, encoder.codec); });
   }
   for (int64_t row = 0; row < scale.rows(); ++row) {
     encode(encoder, &scales[row * scale.columns()], scale.at(row), scale.columns());
@@ -124,11 +131,15 @@ void choose_ranges(const Call& call, const TensorView& x, const Codec& element) 
   }
   for (int64_t i = 0; i < std::ssize(ranges); ++i) {
     const auto [least, most] = ranges[i];
-    const float step =
-        scale_for(std::bit_cast<uint32_t>(most - least), static_cast<float>(element.sign | element.max));
+    const Codec& of_scales = codec_of(scale.format());
+    const float wanted = scale_for(std::bit_cast<uint32_t>(most - least),
+                                   static_cast<float>(element.sign | element.max), of_scales);
+    encode({of_scales}, &wanted, scale.at(i / scale.columns(), i % scale.columns()), 1);
+    const float step = load_value(scale, i / scale.columns(), i % scale.columns());
     const auto point = static_cast<int32_t>(
-        std::isnan(step) ? 0 : std::nearbyint(-static_cast<float>(element.sign) - (least / step)));
-    encode({codec_of(scale.format())}, &step, scale.at(i / scale.columns(), i % scale.columns()), 1);
+        std::isnan(step)
+            ? 0
+            : std::nearbyint(-static_cast<float>(element.sign) - std::max(least / step, -0x1p30F)));
     std::memcpy(zero.at(i / zero.columns(), i % zero.columns()), &point,
                 static_cast<size_t>(zero.element_bytes()));
   }

@@ -11,7 +11,8 @@ from fpconform import _core
 
 Array = npt.NDArray[Any]
 
-# NumPy with ml_dtypes and PyTorch use the same names. UE4M3 travels as E4M3.
+# NumPy with ml_dtypes and PyTorch use the same names. UE4M3 travels as E4M3, and a format without a dtype
+# as bare codes.
 DTYPE_NAMES = {
     "f32": "float32",
     "f16": "float16",
@@ -20,13 +21,15 @@ DTYPE_NAMES = {
     "e5m2": "float8_e5m2",
     "e4m3fnuz": "float8_e4m3fnuz",
     "e5m2fnuz": "float8_e5m2fnuz",
+    "e4m3ieee": "float8_e4m3",
+    "e3m4ieee": "float8_e3m4",
+    "e4m3b11fnuz": "float8_e4m3b11fnuz",
     "e2m3": "float6_e2m3fn",
     "e3m2": "float6_e3m2fn",
     "e2m1": "float4_e2m1fn",
     "e8m0": "float8_e8m0fnu",
     "ue4m3": "float8_e4m3fn",
-    "nf4": "uint8",
-    "bnbfp4": "uint8",
+    "mxint8": "int8",
     "i8": "int8",
     "u8": "uint8",
     "i4": "int4",
@@ -45,27 +48,30 @@ def format_of(dtype: object) -> str:
     """The name of a format, from any spelling of it or from a dtype."""
     if isinstance(dtype, type | np.dtype):
         dtype = _numpy_name(np.dtype(dtype))
-    name = _core.dtype_named(str(dtype))
-    if name not in DTYPE_NAMES:
-        raise _core.UsageError(f"unknown format '{dtype}': use one of {', '.join(DTYPE_NAMES)}")
-    return name
+    return _core.parse_format(str(dtype))[0]
+
+
+def _bare_dtype_name(name: str) -> str:
+    return f"uint{8 * _core.parse_format(name)[1]}"
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, DTYPE_NAMES[name], DTYPE_NAMES[name]))
+    known = DTYPE_NAMES.get(name) or _bare_dtype_name(name)
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, known, known))
     return dtype
 
 
 def torch_dtype(name: str) -> Any:
-    """Bytes, one code in each, for a format that PyTorch has no dtype for."""
+    """Unsigned integers, one code in each, for a format that PyTorch has no dtype for."""
     torch = sys.modules["torch"]
     # Its int4 and uint4 are names without operators.
-    return torch.uint8 if name in ("i4", "u4") else getattr(torch, DTYPE_NAMES[name], torch.uint8)
+    known = "" if name in ("i4", "u4") else DTYPE_NAMES.get(name, "")
+    return getattr(torch, known, None) or getattr(torch, _bare_dtype_name(name))
 
 
 def _numpy_name(dtype: np.dtype[Any]) -> str:
     # As a word, float8_e4m3 usually means float8_e4m3fn. As a dtype it is another format, with infinities.
-    return "ml_dtypes' IEEE-style float8_e4m3" if dtype.name == "float8_e4m3" else dtype.name
+    return "e4m3ieee" if dtype.name == "float8_e4m3" else dtype.name
 
 
 def _capsule(value: Any) -> object:

@@ -19,7 +19,7 @@ Reply = list[tuple[str, str]]
 OK, UNSUPPORTED, UNAVAILABLE, ERROR = range(4)
 _ALIGNMENT = 256
 # What a kernel may return, for which format.
-_STAND_INS = {("e4m3", "ue4m3"), ("e2m1x2", "u8"), ("i8", "i4")}
+_STAND_INS = {("e4m3", "ue4m3"), ("e4m3", "ue5m3"), ("i8", "mxint8"), ("e2m1x2", "u8"), ("i8", "i4")}
 
 
 class Staged(NamedTuple):

@@ -152,10 +152,16 @@ int64_t count_with(const Run<int32_t>& states, int64_t count, int32_t bits) {
 }
 
 bool has_valid_codes(const Tensor& tensor, int64_t first, int64_t count) {
-  if (tensor.format().bits() >= 8) return true;
-  std::byte used{};
-  for (const std::byte code : tensor.bytes().subspan(first, count)) used |= code;
-  return tensor.format().is_valid(std::to_integer<Code>(used));
+  const Format& format = tensor.format();
+  if (format.bits() % 8 == 0) return true;
+  if (format.bytes() == 1) {
+    std::byte used{};
+    for (const std::byte code : tensor.bytes().subspan(first, count)) used |= code;
+    return format.is_valid(std::to_integer<Code>(used));
+  }
+  Code used = 0;
+  for (int64_t i = first; i < first + count; ++i) used |= tensor.code(i);
+  return format.is_valid(used);
 }
 
 // These are the measures that OutputCheck::measure takes of one wrong output, for those of a whole run.

@@ -99,13 +99,15 @@ void decode_run(const Tensor& tensor, int64_t first, int64_t count, float* value
                      [shift](int32_t code) { return std::bit_cast<float>(code << shift); });
   const Fields fields(format);
   if (format.is_integer()) {
-    return map_codes(tensor, first, count, values, [fields](int32_t code) {
-      return static_cast<float>((code & fields.magnitude) - (code & fields.sign));
+    const auto last_place = static_cast<float>(power_of_two(format.least_exponent()));
+    return map_codes(tensor, first, count, values, [fields, last_place](int32_t code) {
+      return static_cast<float>((code & fields.magnitude) - (code & fields.sign)) * last_place;
     });
   }
-  // Processors convert f16 themselves. A format can go that way if it fits below f16's top binade, which
-  // holds no numbers.
-  if (format.sign_bits != 0 && format.max_exponent() + format.bias <= 2 * kF16.bias) {
+  // Processors convert f16 themselves. A format can go that way if its fields fit below f16's top binade,
+  // which holds no numbers.
+  if (format.sign_bits != 0 && format.fraction_bits <= kF16.fraction_bits &&
+      format.max_exponent() + format.bias <= 2 * kF16.bias) {
     const int64_t done = lanes::decode_finite(
         {format.bytes(), kF16.fraction_bits - format.fraction_bits, fields.sign, fields.largest,
          fields.lone_nan, static_cast<float>(power_of_two(kF16.bias - format.bias))},
@@ -150,7 +152,8 @@ void encode_run(const double* values, int64_t count, Tensor& tensor, int64_t fir
   const Format& format = tensor.format();
   std::byte* const words = tensor.bytes().data() + (first * format.bytes());
   if (&format == &kF32) return encode_ieee<uint32_t>(values, count, format, words);
-  if (format.bits() == 16) return encode_ieee<uint16_t>(values, count, format, words);
+  if (format.bits() == 16 && format.has_infinity())
+    return encode_ieee<uint16_t>(values, count, format, words);
   for (int64_t i = 0; i < count; ++i) tensor.set_code(first + i, rounded_code(values[i], {&format}));
 }
 

@@ -76,11 +76,14 @@ class QuantizerRules {
     return {value, value};
   }
 
+  // Returns the step between the values of an integer output.
+  double last_place() const { return power_of_two(encoding_.format->least_exponent()); }
+
   // The value that a block's largest magnitude becomes.
   double top() const {
     const Format& format = *encoding_.format;
     if (format.is_integer() && declaration_.quantizer->integer_range == IntegerRange::centered)
-      return max_value(format) + 0.5;
+      return max_value(format) + (0.5 * last_place());
     return &format == &kE4m3Fnuz ? declaration_.quantizer->e4m3fnuz_max : max_value(format);
   }
   double floored(double largest) const {
@@ -216,7 +219,7 @@ class QuantizerRules {
     return {accept_between(exact - bound, exact + bound, {&zero_->format()}), exact, bound};
   }
 
-  // The zero point may be added to the rounded quotient, or to the quotient in f32.
+  // The quotient counts last places. The zero point may be added to it once it is rounded, or before in f32.
   Acceptance accept_integer(const RealRange& quotient, double zero) const {
     const Format& format = *encoding_.format;
     const Encoding whole{&kI32, encoding_.rounding == Rounding::nearest_even
@@ -235,9 +238,9 @@ class QuantizerRules {
     }
     const IntegerRange range = zero_ == nullptr ? declaration_.quantizer->integer_range : IntegerRange::full;
     const auto clamped = [&](double code, bool is_symmetric) {
-      return std::llround(
-          std::clamp(code, is_symmetric && format.sign_bits != 0 ? -max_value(format) : min_value(format),
-                     max_value(format)));
+      const int64_t most = format.max_code();
+      const int64_t least = is_symmetric && format.sign_bits != 0 ? -most : -format.most_negative_magnitude();
+      return std::clamp<int64_t>(std::llround(code), least, most);
     };
     return {clamped(codes.low, range == IntegerRange::symmetric),
             clamped(codes.high, allows(range, IntegerRange::symmetric))};
@@ -252,7 +255,8 @@ class QuantizerRules {
     if (!std::isfinite(scale) || std::isnan(exact + zero)) return Expectation::anything(*encoding_.format);
     const double bound =
         std::isinf(exact) ? 0 : std::fabs(exact) * element_error(scale, blocks_[static_cast<size_t>(block)]);
-    return {accept_integer(RealRange{exact, exact}.widened(bound), zero), exact + zero, bound};
+    const double steps = exact / last_place();
+    return {accept_integer(RealRange{steps, steps}.widened(bound / last_place()), zero), exact + zero, bound};
   }
 
   int64_t block_of(int64_t index) const {
@@ -380,7 +384,7 @@ class QuantizerRules {
     }
     const Format& format = *encoding_.format;
     double limit = top() < max_value(format) ? top() : max_value(kF32);
-    if (format.is_integer()) limit = max_value(format) + 0.25;
+    if (format.is_integer()) limit = max_value(format) + (0.25 * last_place());
     const auto divide = [&](Brackets& quotients, auto value_at) {
       vectorized([&, count, limit, value_at] {
         FPCONFORM_INDEPENDENT_TURNS
@@ -429,10 +433,11 @@ int mx_scale_exponent(double largest, const Format& element, ScaleRule rule) {
   const int exponent = leading_bit(largest);
   const double significand = largest / power_of_two(exponent);
   const double max_significand = max_value(element) / power_of_two(element.max_exponent());
-  const bool above_floor =
-      (rule == ScaleRule::ceil && significand > 1) ||
-      (rule == ScaleRule::rceil && significand > max_significand) ||
-      (rule == ScaleRule::even && significand >= 2 - power_of_two(-element.fraction_bits - 1));
+  // An integer's leading bit is one of its fraction bits.
+  const int precision = element.fraction_bits + (element.is_integer() ? 0 : 1);
+  const bool above_floor = (rule == ScaleRule::ceil && significand > 1) ||
+                           (rule == ScaleRule::rceil && significand > max_significand) ||
+                           (rule == ScaleRule::even && significand >= 2 - power_of_two(-precision));
   return std::clamp(exponent - element.max_exponent() + (above_floor ? 1 : 0), kE8m0.min_exponent(),
                     kE8m0.max_exponent());
 }

@@ -115,8 +115,8 @@ def test_doubts_and_slips_are_errors():
         fpconform.assert_conforms(out, a=a, b=b)
     with pytest.raises(fpconform.UsageError, match="scale_result has no part"):
         fpconform.assert_conforms(out, a=a, b=b, b_layout="nk", scale_result=2.0)
-    with pytest.raises(fpconform.UsageError, match="IEEE-style"):
-        fpconform.assert_conforms(out.astype(ml_dtypes.float8_e4m3), x=out)
+    with pytest.raises(fpconform.UsageError, match="e3m4ieee, e3m4fn or e3m4fnuz"):
+        fpconform.assert_conforms(out.astype(np.uint8), x=out, out_format="e3m4")
     with pytest.raises(fpconform.UsageError, match="matches no case"):
         fpconform.cases("matmul/e4m4")
 
