@@ -111,7 +111,9 @@ struct Case {
 struct Fit {
   int accumulator_bits = kF32.fraction_bits;
   ShapeLimits shapes;
-  int step_terms = 1;  // the products that one instruction adds
+  int step_terms = 1;               // the products that one instruction adds
+  std::vector<std::string> taken;   // a backend's patterns: a * also selects the families that they name
+  bool keeps_listed_tiers = false;  // even for a family that a pattern names outright
 
   // The least extent from `wanted` up that the axis may have.
   int64_t extent(const Signature& signature, AxisKind axis, int64_t wanted, const Format& element) const {
@@ -122,7 +124,9 @@ struct Fit {
 // The cases that are listed so far. Listing all takes longer than running a few, so generators may leave out
 // those that no pattern can reach.
 struct CaseList : std::vector<Case> {
-  std::vector<std::string> pattern_starts;  // each up to its first *
+  std::vector<std::string> pattern_starts;   // each up to its first *
+  std::vector<std::string> naming_patterns;  // a family that one of these spells out has cases in every tier
+  std::vector<std::string> refusals;         // why what they spell is no family
   Tier tier = Tier::full;  // the many cases that differ only in shape are wanted up to this one
 
   bool may_want(std::string_view id_start) const {
@@ -145,9 +149,5 @@ AddCases add_grouped_matmul_cases;
 AddCases add_paged_attention_cases;
 AddCases add_rmsnorm_quantize_cases;
 AddCases add_silu_mul_quantize_cases;
-// These are called by those of convert and of matmul.
-void add_stochastic_cases(const Fit& fit, CaseList& cases);
-AddCases add_codebook_cases;
-AddCases add_serving_matmul_cases;
 
 }  // namespace fpconform

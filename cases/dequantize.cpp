@@ -1,6 +1,4 @@
-#include <fmt/format.h>
-
-#include "cases/case.h"
+#include "cases/family.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
 #include "cases/values.h"
@@ -9,26 +7,24 @@ namespace fpconform {
 namespace {
 
 struct StoredScales {
-  std::string_view name;
   Block block;
   const Format* scale;
-  bool has_tensor_scale = false;
-  bool has_zeros = false;
+  bool has_tensor_scale;
+  bool has_zeros;
 };
 
-constexpr std::array<StoredScales, 4> kStoredF32Scales{{
-    {"tensor", {kWhole, kWhole}, &kF32},
-    {"row", {1, kWhole}, &kF32},
-    {"1x128", {1, 128}, &kF32},
-    {"128x128", {128, 128}, &kF32},
-}};
-constexpr StoredScales kMx{"mx32", {1, 32}, &kE8m0};
-constexpr StoredScales kNvfp4{"nvfp4", {1, 16}, &kUe4m3, true};
-
-constexpr StoredScales kTensorAndZero{"tensor-zero", {kWhole, kWhole}, &kF32, false, true};
-constexpr StoredScales kRowAndZero{"row-zero", {1, kWhole}, &kF32, false, true};
-constexpr StoredScales kShortGroups{"1x32", {1, 32}, &kF16};
-constexpr StoredScales kGroupsAndZeros{"1x128-zero", {1, 128}, &kF16, false, true};
+StoredScales parse_stored_scales(std::string_view scheme, const Format& element) {
+  SchemeWords words(scheme, "BLOCK[-FORMAT][-twolevel][-zero]");
+  const NamedScales scales = words.take_scales();
+  const bool has_zeros = words.take("zero");
+  words.finish();
+  if (has_zeros)
+    require_format(element.is_whole(), "the element", element, "a plain integer to have zero points");
+  if (scales.is_two_level) require_signed_float("the element under two levels of scales", element);
+  // Checkpoints keep the scales of 4-bit integers in f16.
+  const Format* const usual = element.is_integer() && element.bits() == 4 ? &kF16 : &kF32;
+  return {scales.block, scales.format == nullptr ? usual : scales.format, scales.is_two_level, has_zeros};
+}
 
 enum class Data : uint8_t { every_code, random };
 
@@ -80,16 +76,18 @@ Problem build(const Format& element, const Format& out, const StoredScales& sche
     Tensor& zeros = problem.add_input("zero", element, scale.spec().shape);
     for (int64_t i = 0; i < zeros.size(); ++i) zeros.set_code(i, random_finite_code(element, random));
   }
-  problem.add_out({&out}, shape);
+  problem.add_out({&out, Rounding::nearest_even, out.has_nan() ? Overflow::nonfinite : Overflow::saturate},
+                  shape);
   if (generator.padding.row != 0) problem.pad_all(generator.padding);
   return problem;
 }
 
 struct DecodingMaker {
   const Signature* signature;
+  std::string family;
   const Format* element;
   const Format* out;
-  const StoredScales* scheme;
+  StoredScales scheme;
   const DecodingGenerator* generator;
   Fit fit;
 
@@ -97,42 +95,63 @@ struct DecodingMaker {
     const Shape shape{fit.extent(*signature, AxisKind::m, wanted[0], *element),
                       fit.extent(*signature, AxisKind::k, wanted[1], *element)};
     const auto build_part = [*this, shape](Random& random, int) {
-      return build(*element, *out, *scheme, *generator, shape, random);
+      return build(*element, *out, scheme, *generator, shape, random);
     };
-    return shaped_case(fmt::format("dequantize/{}-{}/{}", element->name, out->name, scheme->name),
-                       generator->aim, matrix_space(), shape, build_part, *this);
+    return shaped_case(family, generator->aim, matrix_space(), shape, build_part, *this);
   }
   std::optional<Case> operator()(const Shape& shape) const {
     return matrix_space().holds(shape) ? std::optional(at(shape)) : std::nullopt;
   }
 };
 
-void add_setup(const Signature& signature, const Format& element, const StoredScales& scheme, const Fit& fit,
-               CaseList& cases) {
-  for (const Format* out : {&kF32, &kBf16, &kF16}) {
-    for (const DecodingGenerator& generator : kDecodingGenerators)
-      cases.push_back(DecodingMaker{&signature, &element, out, &scheme, &generator, fit}.at(
-          {generator.shape[0], generator.shape[1]}));
-    const bool is_most_used = out == &kBf16 && (&element == &kE4m3 || &element == &kE2m1);
-    add_at_shapes(DecodingMaker{&signature, &element, out, &scheme, &kDecodingShapes, fit},
-                  matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
-  }
+void add_dequantize_family(const Signature& signature, const Family& family, const Fit& fit,
+                           CaseList& cases) {
+  const Format* const element = family.formats[0];
+  const Format* const out = family.formats[1];
+  require_element("the element", *element);
+  require_signed_float("OUT", *out);
+  const StoredScales scheme = parse_stored_scales(family.scheme, *element);
+  const auto maker_of = [&](const DecodingGenerator& generator) {
+    return DecodingMaker{&signature, family.name, element, out, scheme, &generator, fit};
+  };
+  for (const DecodingGenerator& generator : kDecodingGenerators)
+    cases.push_back(maker_of(generator).at({generator.shape[0], generator.shape[1]}));
+  const bool is_most_used = family.listed && out == &kBf16 && (element == &kE4m3 || element == &kE2m1);
+  add_at_shapes(maker_of(kDecodingShapes), matrix_shapes(is_most_used ? Detail::fine : Detail::coarse),
+                cases);
+}
+
+std::vector<ListedFamily> listed_dequantizers() {
+  std::vector<ListedFamily> listed;
+  const auto add = [&](const Format& element, std::initializer_list<std::string_view> schemes) {
+    for (const std::string_view scheme : schemes) {
+      for (const Format* out : {&kF32, &kBf16, &kF16})
+        listed.push_back({{&element, out}, scheme, Tier::smoke});
+    }
+  };
+  for (const Format* element : kFp8Formats) add(*element, {"tensor", "row", "1x128", "128x128"});
+  for (const Format* element : kMxElementFormats) add(*element, {"mx32"});
+  add(kE2m1, {"nvfp4"});
+  add(kI8, {"tensor", "row", "row-zero"});
+  add(kU8, {"tensor-zero"});
+  add(kI4, {"1x32"});
+  add(kU4, {"1x128-zero"});
+  return listed;
+}
+
+std::vector<std::string> usual_stored_scales(const Formats& formats) {
+  const Format& element = *formats[0];
+  if (element.is_whole()) return {element.sign_bits == 0 ? "row-zero" : "row"};
+  if (element.is_integer() || element.bits() < 8) return {"mx32"};
+  return {"tensor", "row", "1x128", "mx32"};
 }
 
 }  // namespace
 
 void add_dequantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  for (const Format* element : kFp8Formats) {
-    for (const StoredScales& scheme : kStoredF32Scales) add_setup(signature, *element, scheme, fit, cases);
-  }
-  for (const Format* element : kMxElementFormats) add_setup(signature, *element, kMx, fit, cases);
-  add_setup(signature, kE2m1, kNvfp4, fit, cases);
-  for (const StoredScales& scheme : std::span(kStoredF32Scales).first(2))
-    add_setup(signature, kI8, scheme, fit, cases);
-  add_setup(signature, kI8, kRowAndZero, fit, cases);
-  add_setup(signature, kU8, kTensorAndZero, fit, cases);
-  add_setup(signature, kI4, kShortGroups, fit, cases);
-  add_setup(signature, kU4, kGroupsAndZeros, fit, cases);
+  static const FamilyRule rule{"ELEMENT-OUT", listed_dequantizers(), usual_stored_scales,
+                               add_dequantize_family};
+  add_families(signature, rule, fit, cases);
 }
 
 }  // namespace fpconform

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "cases/case.h"
+#include "cases/family.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/pointwise.h"
 #include "cases/values.h"
@@ -22,18 +22,17 @@ constexpr Aim kRandomAddend{"random-addend", Tier::smoke, "any pair of factors w
 constexpr Aim kCancellation{"cancellation", Tier::standard, "a product that is rounded before the addition"};
 constexpr Aim kSmallAddend{"small-addend", Tier::standard, "an addend that should break a tie and does not"};
 
-constexpr int64_t kCodes = 256;
-
-class Family {
+class ElementwiseInputs {
  public:
-  Family(Function function, const Encoding& encoding) : function_(function), encoding_(encoding) {}
+  ElementwiseInputs(Function function, const Encoding& encoding)
+      : function_(function), encoding_(encoding), codes_(encoding.format->code_count()) {}
 
   // Every code of the first operand, against every code of the second if there is one.
   Problem every_combination() const {
-    Problem problem = empty({operand_names(function_).size() == 1 ? kCodes : kCodes * kCodes});
+    Problem problem = empty({operand_names(function_).size() == 1 ? codes_ : codes_ * codes_});
     for (int64_t i = 0; i < problem.inputs[0].size(); ++i) {
-      problem.inputs[0].set_code(i, static_cast<Code>(i % kCodes));
-      if (problem.inputs.size() > 1) problem.inputs[1].set_code(i, static_cast<Code>(i / kCodes));
+      problem.inputs[0].set_code(i, static_cast<Code>(i % codes_));
+      if (problem.inputs.size() > 1) problem.inputs[1].set_code(i, static_cast<Code>(i / codes_));
     }
     return problem;
   }
@@ -42,7 +41,7 @@ class Family {
   template <class Choose>
   Problem with_addends(Choose choose) const {
     Problem problem = every_combination();
-    for (int64_t i = 0; i < kCodes * kCodes; ++i) {
+    for (int64_t i = 0; i < codes_ * codes_; ++i) {
       const double product = problem.inputs[0].value(i) * problem.inputs[1].value(i);
       problem.inputs[2].set_code(i, choose(std::isfinite(product) ? product : 1));
     }
@@ -53,7 +52,7 @@ class Family {
   Problem plain(const Shape& shape, Random& random) const {
     Problem problem = empty(shape);
     for (Tensor& input : problem.inputs) {
-      store_each(input, [&] { return random_magnitude(random, -2, 1); });
+      store_each(input, [&] { return small_step(input.format()) * random_magnitude(random, -2, 1); });
     }
     return problem;
   }
@@ -69,12 +68,18 @@ class Family {
 
   Function function_;
   Encoding encoding_;
+  int64_t codes_;
 };
 
-void add_family(Function function, const Encoding& encoding, const Fit& fit, CaseList& cases) {
-  const Family family(function, encoding);
-  const Format& format = *encoding.format;
-  const std::string prefix = fmt::format("{}/{}/{}/", name_of(function), format.name, encoding_id(encoding));
+void add_elementwise_family(const Signature& signature, const Family& family, const Fit& fit,
+                            CaseList& cases) {
+  const auto function = parse<Function>("operation", signature.name);
+  const Format& format = *family.formats[0];
+  require_format(format.is_signed_float() && format.bits() <= 8, "the format", format,
+                 "a float with a sign, of up to 8 bits");
+  const ElementwiseInputs inputs(function, parse_encoding(family.scheme, format));
+  const std::string prefix = family.name + "/";
+  const size_t first = cases.size();
   const auto add = [&](const Aim& aim, int parts, decltype(Case::build) build) {
     cases.push_back({prefix + std::string(aim.name), aim, std::move(build), parts});
     // The first part of every-triple says too little of the rest.
@@ -82,41 +87,51 @@ void add_family(Function function, const Encoding& encoding, const Fit& fit, Cas
   };
 
   if (function == Function::fma) {
-    add(kRandomAddend, 2, [family](Random& random, int) {
-      return family.with_addends([&](double) { return static_cast<Code>(random.below(kCodes)); });
+    add(kRandomAddend, 2, [inputs, &format](Random& random, int) {
+      return inputs.with_addends(
+          [&](double) { return static_cast<Code>(random.below(format.code_count())); });
     });
-    add(kCancellation, 1, [family, &format](Random&, int) {
-      return family.with_addends([&](double product) { return nearest_code(-product, format); });
+    add(kCancellation, 1, [inputs, &format](Random&, int) {
+      return inputs.with_addends([&](double product) { return nearest_code(-product, format); });
     });
-    add(kSmallAddend, 1, [family, &format](Random& random, int) {
-      return family.with_addends([&](double product) {
+    add(kSmallAddend, 1, [inputs, &format](Random& random, int) {
+      return inputs.with_addends([&](double product) {
         const double addend = product * random_magnitude(random, -20, -5);
         return nearest_code(random.either_sign(addend), format);
       });
     });
-    add(kEveryTriple, kCodes, [family](Random&, int part) {
-      return family.with_addends([&](double) { return static_cast<Code>(part); });
+    add(kEveryTriple, static_cast<int>(format.code_count()), [inputs](Random&, int part) {
+      return inputs.with_addends([&](double) { return static_cast<Code>(part); });
     });
   } else {
     add(operand_names(function).size() == 1 ? kEveryCode : kEveryPair, 1,
-        [family](Random&, int) { return family.every_combination(); });
+        [inputs](Random&, int) { return inputs.every_combination(); });
   }
-  const auto plain = [family](const Shape& shape, Random& random) { return family.plain(shape, random); };
-  add_position_cases(prefix, plain, Tier::standard, &format == &kE4m3 ? Detail::fine : Detail::coarse, fit,
-                     cases);
+  const auto plain = [inputs](const Shape& shape, Random& random) { return inputs.plain(shape, random); };
+  add_position_cases(prefix, plain, Tier::standard,
+                     family.listed && &format == &kE4m3 ? Detail::fine : Detail::coarse, fit, cases);
+  fit_pointwise_cases(fit, cases, first);
+}
+
+std::vector<std::string> usual_overflows(const Formats& formats) {
+  if (!formats[0]->has_nan()) return {"rne-sat"};
+  return {"rne-sat", "rne-nosat"};
+}
+
+std::vector<ListedFamily> listed_elementwise() {
+  std::vector<ListedFamily> listed;
+  for (const Format* format : kFp8Formats) {
+    for (const std::string& scheme : usual_overflows({format}))
+      listed.push_back({{format}, scheme, Tier::smoke});
+  }
+  return listed;
 }
 
 }  // namespace
 
 void add_elementwise_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  const size_t first = cases.size();
-  for (const Format* format : kFp8Formats) {
-    for (const Overflow overflow : {Overflow::saturate, Overflow::nonfinite}) {
-      add_family(parse<Function>("operation", signature.name), {format, Rounding::nearest_even, overflow},
-                 fit, cases);
-    }
-  }
-  fit_pointwise_cases(fit, cases, first);
+  static const FamilyRule rule{"FORMAT", listed_elementwise(), usual_overflows, add_elementwise_family};
+  add_families(signature, rule, fit, cases);
 }
 
 }  // namespace fpconform

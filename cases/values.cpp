@@ -1,7 +1,10 @@
 #include "cases/values.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
+#include "framework/error.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
@@ -10,6 +13,19 @@ std::string encoding_id(const Encoding& encoding) {
   constexpr std::array kShortNames{"rne", "rna", "rtz", "rup", "rdn"};
   return kShortNames[static_cast<size_t>(encoding.rounding)] +
          std::string(encoding.overflow == Overflow::saturate ? "-sat" : "-nosat");
+}
+
+Encoding parse_encoding(std::string_view id, const Format& format) {
+  for (const Rounding rounding : kRoundings) {
+    for (const Overflow overflow : {Overflow::saturate, Overflow::nonfinite}) {
+      const Encoding encoding{&format, rounding, overflow};
+      if (encoding_id(encoding) != id) continue;
+      if (overflow == Overflow::saturate || format.has_nan()) return encoding;
+      throw UsageError(fmt::format("{} has no NaN and no infinity, so it always saturates", format.name));
+    }
+  }
+  throw UsageError(
+      fmt::format("its scheme is '{}', but must be rne, rna, rtz, rup or rdn, and then -sat or -nosat", id));
 }
 
 void store(Tensor& tensor, int64_t index, double value) {

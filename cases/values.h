@@ -13,6 +13,13 @@ namespace fpconform {
 
 // "rne-sat"
 std::string encoding_id(const Encoding& encoding);
+// Throws UsageError unless the id is that of an encoding of this format.
+Encoding parse_encoding(std::string_view id, const Format& format);
+
+// Generators build on 1, 2, 3 and 4 times this power of two, which is 1 in any format that reaches 4.
+constexpr double small_step(const Format& format) {
+  return power_of_two(std::min(0, format.max_exponent() - 2));
+}
 
 // Stores the nearest finite value, or a NaN or an infinity as such.
 void store(Tensor& tensor, int64_t index, double value);

@@ -175,11 +175,11 @@ void read_attention(Reading& reading) {
 
 bool has_queries(const DumpReader& reader) { return reader.has("q") && reader.has("k") && reader.has("v"); }
 
-// Returns a pair such as "bf16-bf16" for 16-bit queries.
+// Returns a pair such as "bf16-bf16" for queries that are wider than FP8.
 std::string rare_pair_of_formats(const Problem& problem) {
   const Format& q = problem.input("q").format();
-  return q.bits() == 16 ? std::string(q.name) + "-" + std::string(problem.find_output("out")->format->name)
-                        : "";
+  return q.bits() > 8 ? std::string(q.name) + "-" + std::string(problem.find_output("out")->format->name)
+                      : "";
 }
 
 }  // namespace

@@ -5,12 +5,15 @@
 #include <fmt/format.h>
 
 #include "cases/attention/draft.h"
+#include "cases/family.h"
 #include "cases/shapes/classes.h"
 
 namespace fpconform {
 namespace {
 
 using namespace attending;
+
+constexpr std::array<std::string_view, 4> kMaskKinds{"plain", "causal", "causal-end", "masked"};
 
 struct AttentionMaker {
   const Signature* signature;
@@ -36,7 +39,7 @@ struct AttentionMaker {
       if (kind == "causal-end") causal = Causal::bottom_right;
       draft.problem.attributes["causal"] = name_of(causal);
       draft.problem.add_out(
-          {out, Rounding::nearest_even, out->bits() == 8 ? Overflow::saturate : Overflow::nonfinite},
+          {out, Rounding::nearest_even, out->bits() <= 8 ? Overflow::saturate : Overflow::nonfinite},
           {shape[0], shape[2], shape.back()});
       fill(draft);
       return std::move(draft.problem);
@@ -51,25 +54,28 @@ struct AttentionMaker {
   }
 };
 
-void add_every_shape(AttentionMaker maker, Tier least_tier, CaseList& cases) {
-  const Detail detail = least_tier == Tier::smoke ? Detail::fine : Detail::coarse;
-  for (const std::string_view kind : {"plain", "causal", "causal-end"}) {
-    maker.kind = kind;
-    add_at_shapes(maker, attention_shapes(detail), cases, least_tier);
-  }
-  maker.kind = "plain";
-  if (detail == Detail::fine) add_at_shapes(maker, widest_attention_shapes(), cases, least_tier);
-  maker.kind = "masked";
-  maker.fill = every_key_masked;
-  add_at_shapes(maker, attention_shapes(Detail::coarse), cases, least_tier);
-  if (detail == Detail::fine) add_at_shapes(maker, widest_mask_shapes(), cases, least_tier);
+void add_every_shape(AttentionMaker maker, const Family& family, CaseList& cases) {
+  const Detail detail = family.is_most_used() ? Detail::fine : Detail::coarse;
+  const bool is_masked = maker.kind == "masked";
+  if (is_masked) maker.fill = every_key_masked;
+  add_at_shapes(maker, attention_shapes(is_masked ? Detail::coarse : detail), cases, family.least_tier);
+  if (detail == Detail::coarse) return;
+  if (maker.kind == "plain") add_at_shapes(maker, widest_attention_shapes(), cases);
+  if (is_masked) add_at_shapes(maker, widest_mask_shapes(), cases);
 }
 
-void add_setup(const Signature& signature, const Format& format, const Format& out, Tier least_tier,
-               const Fit& fit, CaseList& cases) {
+void add_attention_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
+  const Format& format = *family.formats[0];
+  const Format& out = *family.formats[1];
+  require_logit_format("IN", format);
+  require_signed_float("OUT", out);
+  const std::string_view wanted =
+      kMaskKinds[parse_choice("scheme", family.scheme, {kMaskKinds.begin(), kMaskKinds.end()})];
   const auto add = [&](std::string_view kind, const Aim& aim, FillAttention* fill, const Shape& shape,
                        int parts = 1) {
-    const AttentionMaker maker{&signature, &format, &out, kind, aim.at_least(least_tier), fill, parts, fit};
+    if (kind != wanted || (!format.has_nan() && (fill == nan_query || fill == nan_value))) return;
+    const AttentionMaker maker{&signature, &format, &out, kind, aim.at_least(family.least_tier),
+                               fill,       parts,   fit};
     cases.push_back(maker.at(shape));
   };
   using enum Tier;
@@ -134,24 +140,33 @@ void add_setup(const Signature& signature, const Format& format, const Format& o
         large_raw_logits, {1, 1, 8, 72, 64}, 2);
   add("masked", {"hidden-rows", standard, "NaN from a split in which every key is hidden", true}, hidden_rows,
       {1, 1, 3, 4200, 16}, 2);
-  add_every_shape({&signature, &format, &out, "", shapes_aim(), every_key, 1, fit}, least_tier, cases);
+  add_every_shape({&signature, &format, &out, wanted, shapes_aim(), every_key, 1, fit}, family, cases);
+}
+
+std::vector<ListedFamily> listed_attentions() {
+  std::vector<ListedFamily> listed;
+  const auto add = [&](const Format* format, const Format* out, Tier tier) {
+    for (const std::string_view kind : kMaskKinds) listed.push_back({{format, out}, kind, tier});
+  };
+  for (const Format* format : kFp8Formats) {
+    for (const Format* out : {&kBf16, &kF32, &kF16, format}) {
+      const Tier tier = format == &kE4m3 || out == &kBf16 ? Tier::standard : Tier::full;
+      add(format, out, format == &kE4m3 && out == &kBf16 ? Tier::smoke : tier);
+    }
+  }
+  for (const Format* format : {&kBf16, &kF16}) add(format, format, Tier::standard);
+  return listed;
+}
+
+std::vector<std::string> every_mask_kind(const Formats& /*formats*/) {
+  return {kMaskKinds.begin(), kMaskKinds.end()};
 }
 
 }  // namespace
 
 void add_attention_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  for (const Format* format : kFp8Formats) {
-    for (const Format* out : {&kBf16, &kF32, &kF16, format}) {
-      Tier tier = format == &kE4m3 || out == &kBf16 ? Tier::standard : Tier::full;
-      if (format == &kE4m3 && out == &kBf16) tier = Tier::smoke;
-      if (cases.may_want(fmt::format("attention/{}-{}/", format->name, out->name)))
-        add_setup(signature, *format, *out, tier, fit, cases);
-    }
-  }
-  for (const Format* format : {&kBf16, &kF16}) {
-    if (cases.may_want(fmt::format("attention/{0}-{0}/", format->name)))
-      add_setup(signature, *format, *format, Tier::standard, fit, cases);
-  }
+  static const FamilyRule rule{"IN-OUT", listed_attentions(), every_mask_kind, add_attention_family};
+  add_families(signature, rule, fit, cases);
 }
 
 }  // namespace fpconform

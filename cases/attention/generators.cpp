@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "cases/attention/draft.h"
+#include "cases/family.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform::attending {
@@ -36,8 +37,8 @@ void one_hot(Draft& draft) {
   for (int64_t row = 0; row < size.heads * size.queries; ++row)
     spell(draft.q, row, size.keys - 1 - (row * 37 % size.keys));
   for (int64_t i = 0; i < draft.v.size(); ++i) {
-    // The range of bf16 is so wide that the weakest key would outweigh the strong one.
-    if (draft.v.format().bits() > 8) {
+    // A range such as bf16's is so wide that the weakest key would outweigh the strong one.
+    if (draft.v.format().bits() > 8 || draft.v.format().exponent_bits > 5) {
       store(draft.v, i, draft.random.either_sign(random_magnitude(draft.random, -4, 4)));
     } else {
       draft.v.set_code(i, random_finite_code(draft.v.format(), draft.random));
@@ -159,6 +160,11 @@ void every_key_masked(Draft& draft) {
     if (key < first || (key > first && draft.random.below(8) == 0)) return -kInfinity;
     return draft.random.between(-8, 8) / 8.0;
   });
+}
+
+void require_logit_format(std::string_view role, const Format& format) {
+  require_format(format.is_signed_float() && format.least_exponent() <= -3 && format.max_exponent() >= 3,
+                 role, format, "a float with a sign that holds 1/8 to 8");
 }
 
 int64_t least_depth(FillAttention* fill, int64_t keys) {

@@ -1,9 +1,9 @@
 // Which paged attention cases exist. The generators of attention fill each sequence.
 
-#include <fmt/format.h>
-
 #include "cases/attention/pages.h"
+#include "cases/family.h"
 #include "cases/shapes/classes.h"
+#include "framework/error.h"
 
 namespace fpconform {
 namespace {
@@ -28,22 +28,17 @@ enum PagedAxis : uint8_t {
 
 struct PagedMaker {
   const Signature* signature;
+  std::string name;  // of the family
   const Format* queries;
   const Format* cache;
+  const Format* out;
   PagedKind kind;
   Fit fit;
-  const attending::SlotScaling* slots = nullptr;  // that the cache is quantized to once it is filled
+  std::optional<attending::SlotScaling> slots;  // that the cache is quantized to once it is filled
   Aim aim;
   FillAttention* fill = nullptr;
   Twist twist = Twist::none;
   int parts = 1;
-
-  const Format& out() const { return queries->bits() == 16 ? *queries : kBf16; }
-  std::string family() const {
-    return fmt::format("paged-attention/{}-{}-{}/{}", queries->name,
-                       (slots == nullptr ? cache : slots->elements)->name, out().name,
-                       slots != nullptr ? slots->name : kPagedKinds[static_cast<size_t>(kind)]);
-  }
 
   // One sequence has the most queries and keys. The others end at, just before and just after a page's end.
   std::vector<attending::Sequence> draw_sequences(const Shape& shape, Random& random, int part) const {
@@ -96,11 +91,12 @@ struct PagedMaker {
         {shape[kPageSize], twist == Twist::stale_nan, twist == Twist::shared_pages, shape[kMostQueries] > 1},
         random);
     add_option(problem, shape, random);
-    if (slots != nullptr) attending::scale_slots(problem, *slots, random);
+    if (slots) attending::scale_slots(problem, *slots, random);
     Shape result = problem.input("q").spec().shape;
     // The last 64 of MLA's 576 positions are only for the keys.
     if (kind == PagedKind::mla) result.back() -= result.back() / 9;
-    problem.add_out({&out()}, result);
+    problem.add_out(
+        {out, Rounding::nearest_even, out->bits() <= 8 ? Overflow::saturate : Overflow::nonfinite}, result);
     if (kind == PagedKind::lse) problem.add_output("lse", kF32, {result[0], result[1]});
     if (twist == Twist::padded) problem.pad_all({.row = 16, .matrix = 64});
     return problem;
@@ -109,10 +105,10 @@ struct PagedMaker {
   Case at(Shape shape) const {
     shape[kPageSize] = round_up(shape[kPageSize], fit.shapes.n);
     shape[kHeadDepth] =
-        fit.extent(*signature, AxisKind::k, shape[kHeadDepth], slots == nullptr ? *cache : *slots->elements);
-    if (slots != nullptr && slots->block != 0) shape[kHeadDepth] = round_up(shape[kHeadDepth], slots->block);
+        fit.extent(*signature, AxisKind::k, shape[kHeadDepth], slots ? *slots->elements : *cache);
+    if (slots && slots->block != 0) shape[kHeadDepth] = round_up(shape[kHeadDepth], slots->block);
     const auto build_part = [*this, shape](Random& random, int part) { return build(shape, random, part); };
-    return shaped_case(family(), aim, paged_space(), shape, build_part, *this, parts);
+    return shaped_case(name, aim, paged_space(), shape, build_part, *this, parts);
   }
 
   std::optional<Case> operator()(const Shape& shape) const {
@@ -129,14 +125,46 @@ const std::vector<Shape> kMlaShapes{{1, 16, 1, 1, 1, 576, 1},    {3, 16, 1, 1, 7
                                     {2, 8, 1, 2, 129, 576, 16},  {1, 128, 1, 1, 33, 576, 64},
                                     {1, 2, 1, 1, 1030, 576, 64}, {9, 4, 1, 1, 40, 576, 1}};
 
-void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases) {
+attending::SlotScaling parse_slot_scaling(const Family& family) {
+  const Format& queries = *family.formats[0];
+  SchemeWords words(family.scheme,
+                    "plain, window, softcap, sinks, lse, mla, or for scales in each slot token or "
+                    "1xC[-FORMAT][-twolevel][-offset]");
+  const NamedScales scales = words.take("token") ? NamedScales{{1, kWhole}} : words.take_scales();
+  const bool has_offsets = words.take("offset");
+  words.finish();
+  if (scales.block.rows != 1)
+    throw UsageError("a block of a cache's scales lies within one token, so it has one row");
+  require_format(queries.bits() == 16, "Q", queries, "a float of 16 bits beside scales in each slot");
+  require_element("CACHE", *family.formats[1]);
+  const Format* const usual = has_offsets ? &queries : &kF32;
+  const Format* const format = scales.format == nullptr ? usual : scales.format;
+  if (has_offsets) require_signed_float("the type of the scales and offsets", *format);
+  return {family.formats[1], format, scales.block.columns, has_offsets, scales.is_two_level};
+}
+
+PagedMaker parse_paged(const Signature& signature, const Family& family, const Fit& fit) {
+  const Formats& formats = family.formats;
+  attending::require_logit_format("Q", *formats[0]);
+  require_signed_float("OUT", *formats[2]);
+  const auto* const kind = std::ranges::find(kPagedKinds, family.scheme);
+  if (kind == kPagedKinds.end())
+    return {&signature, family.name,      formats[0], &kE4m3,
+            formats[2], PagedKind::plain, fit,        parse_slot_scaling(family)};
+  attending::require_logit_format("a CACHE without scales in each slot", *formats[1]);
+  return {&signature, family.name, formats[0],
+          formats[1], formats[2],  static_cast<PagedKind>(kind - kPagedKinds.begin()),
+          fit};
+}
+
+void add_paged_family(const Signature& signature, const Family& named, const Fit& fit, CaseList& cases) {
   using enum Tier;
   using namespace attending;
-  if (!cases.may_want(family.family() + "/")) return;
+  const PagedMaker family = parse_paged(signature, named, fit);
   const bool is_mla = family.kind == PagedKind::mla;
   const auto maker_of = [&](const Aim& aim, FillAttention* fill, Twist twist = Twist::none, int parts = 1) {
     PagedMaker maker = family;
-    maker.aim = aim.at_least(least_tier);
+    maker.aim = aim.at_least(named.least_tier);
     maker.fill = fill;
     maker.twist = twist;
     maker.parts = parts;
@@ -162,7 +190,7 @@ void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases
   add(maker_of({"empty-sequences", standard, "a sequence without keys that spoils the others"}, every_key,
                Twist::empty_sequence),
       5, 40);
-  if ((family.kind == PagedKind::plain && family.slots == nullptr) || is_mla) {
+  if ((family.kind == PagedKind::plain && !family.slots) || is_mla) {
     add(maker_of({"one-hot", smoke, "a wrong page, slot or head, or a misread code of V"}, one_hot), 3, 130);
     add(maker_of({"rising", standard, "a query that sees a later key, or misses its own"}, rising), 3, 60);
     add(maker_of({"late-maximum", standard, "sums that are not rescaled when the maximum rises", true},
@@ -170,18 +198,17 @@ void add_paged_family(const PagedMaker& family, Tier least_tier, CaseList& cases
         1, 384);
     add(maker_of({"padded-strides", standard, "a strided view taken for dense"}, every_key, Twist::padded), 2,
         45);
-    if (family.cache->bits() == 8)
+    if (family.cache->bits() <= 8)
       add(maker_of({"head-scales", standard, "a scale that is dropped, or is another head's"}, head_scales),
           2, 48);
   }
   const Detail detail =
-      least_tier == smoke && family.kind == PagedKind::plain ? Detail::fine : Detail::coarse;
+      named.is_most_used() && family.kind == PagedKind::plain ? Detail::fine : Detail::coarse;
   add_at_shapes(maker_of(shapes_aim(), every_key), is_mla ? kMlaShapes : paged_shapes(detail), cases);
 }
 
-}  // namespace
-
-void add_paged_attention_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
+std::vector<ListedFamily> listed_paged_attentions() {
+  std::vector<ListedFamily> listed;
   constexpr std::array<std::pair<const Format*, const Format*>, 8> kFormats{{{&kBf16, &kE4m3},
                                                                              {&kBf16, &kBf16},
                                                                              {&kE4m3, &kE4m3},
@@ -194,17 +221,30 @@ void add_paged_attention_cases(const Signature& signature, const Fit& fit, CaseL
     for (size_t kind = 0; kind < kPagedKinds.size(); ++kind) {
       // The first three are served with every option.
       const Tier tier = kind == 0 || i < 3 ? Tier::standard : Tier::full;
-      add_paged_family({&signature, kFormats[i].first, kFormats[i].second, static_cast<PagedKind>(kind), fit},
-                       i == 0 ? Tier::smoke : tier, cases);
+      const auto [queries, cache] = kFormats[i];
+      listed.push_back({{queries, cache, queries == &kF16 ? &kF16 : &kBf16},
+                        kPagedKinds[kind],
+                        i == 0 ? Tier::smoke : tier});
     }
   }
-  static constexpr std::array<attending::SlotScaling, 4> kSlotScalings{
-      {{"token", &kE4m3, &kF32, 0},
-       {"token", &kI8, &kF32, 0},
-       {"nvfp4", &kE2m1, &kUe4m3, 16},
-       {"1x32-offset", &kU4, &kBf16, 32, true}}};
-  for (const attending::SlotScaling& slots : kSlotScalings)
-    add_paged_family({&signature, &kBf16, &kE4m3, PagedKind::plain, fit, &slots}, Tier::standard, cases);
+  for (const auto& [cache, scheme] :
+       {std::pair{&kE4m3, "token"}, {&kI8, "token"}, {&kE2m1, "nvfp4"}, {&kU4, "1x32-offset"}})
+    listed.push_back({{&kBf16, cache, &kBf16}, scheme, Tier::standard});
+  return listed;
+}
+
+std::vector<std::string> usual_pagings(const Formats& formats) {
+  const Format& cache = *formats[1];
+  if (cache.is_whole()) return {cache.sign_bits == 0 ? "1x32-offset" : "token"};
+  if (cache.is_integer() || cache.bits() < 8) return {"mx32"};
+  return {kPagedKinds.begin(), kPagedKinds.end()};
+}
+
+}  // namespace
+
+void add_paged_attention_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
+  static const FamilyRule rule{"Q-CACHE-OUT", listed_paged_attentions(), usual_pagings, add_paged_family};
+  add_families(signature, rule, fit, cases);
 }
 
 }  // namespace fpconform

@@ -80,8 +80,7 @@ void scale_slots_of(Problem& problem, const std::string& of, const SlotScaling& 
 
 void scale_slots(Problem& problem, const SlotScaling& scaling, Random& random) {
   for (const std::string of : {"k", "v"}) {
-    // NVFP4 keeps a scale for the whole cache too.
-    if (scaling.scales != &kUe4m3) {
+    if (!scaling.is_two_level) {
       const Tensor* const whole = problem.find_input("scale_" + of);
       const double factor = whole == nullptr ? 1 : whole->value(0);
       Tensor& cache = problem.input(of + "_cache");

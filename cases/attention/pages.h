@@ -23,11 +23,11 @@ Problem paged(std::span<const Sequence> sequences, const Paging& paging, Random&
 
 // A cache whose slots have scales of their own.
 struct SlotScaling {
-  const char* name;
   const Format* elements;
   const Format* scales;
   int64_t block;  // along the depth; 0 for all of it
   bool has_offsets = false;
+  bool is_two_level = false;  // as in NVFP4, a scale for the whole cache stays too
 };
 
 // Quantizes both caches anew. A slot of NaN gets NaN scales.

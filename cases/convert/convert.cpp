@@ -2,10 +2,12 @@
 
 #include <numeric>
 
-#include "cases/case.h"
+#include "cases/convert/stochastic.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/pointwise.h"
 #include "cases/values.h"
+#include "framework/error.h"
+#include "framework/lists.h"
 #include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
 
@@ -192,11 +194,12 @@ Problem chunk_of_sweep(int part, const Encoding& target) {
 Problem plain_conversion(const Format& source, const Encoding& target, const Shape& shape, Random& random) {
   const Format& to = *target.format;
   const int fraction_bits = std::min(source.fraction_bits, to.fraction_bits);
+  const double step = std::min(small_step(source), small_step(to));
   Problem problem = conversion(source, target, shape);
   for (int64_t i = 0; i < problem.inputs[0].size(); ++i) {
     const double significand =
         1 + (random.between(0, (1 << fraction_bits) - 1) * power_of_two(-fraction_bits));
-    const double magnitude = significand * power_of_two(random.between(0, 2));
+    const double magnitude = step * significand * power_of_two(random.between(0, 2));
     store(problem.inputs[0], i,
           source.sign_bits * to.sign_bits == 0 ? magnitude : random.either_sign(magnitude));
   }
@@ -242,15 +245,13 @@ void add_tails(const std::string& prefix, const std::vector<decltype(Case::build
       {prefix + std::string(kTails.name), kTails, build, kPartsOfEach * static_cast<int>(generators.size())});
 }
 
-void add_pair(const Format& source, const Encoding& target, const Fit& fit, CaseList& cases) {
+void add_rounded_family(const Family& family, const Fit& fit, CaseList& cases) {
+  const Format& source = *family.formats[0];
+  const Encoding target = parse_encoding(family.scheme, *family.formats[1]);
   const size_t first = cases.size();
-  const std::string prefix =
-      fmt::format("convert/{}-{}/{}/", source.name, target.format->name, encoding_id(target));
-  if (!cases.may_want(prefix)) return;
+  const std::string prefix = family.name + "/";
   const bool usual = target.rounding == Rounding::nearest_even;
-  // Rounding up is how MX quantizers most often make a scale.
-  const bool makes_scales = target.format == &kE8m0 && target.rounding == Rounding::up;
-  const Tier least_tier = usual || makes_scales ? Tier::smoke : Tier::standard;
+  const Tier least_tier = family.least_tier;
   const auto add = [&](const Aim& aim, int parts, decltype(Case::build) build) {
     cases.push_back({prefix + std::string(aim.name), aim.at_least(least_tier), std::move(build), parts});
   };
@@ -271,34 +272,61 @@ void add_pair(const Format& source, const Encoding& target, const Fit& fit, Case
     make_resizable(test, fit);
     if (test.aim.tier == Tier::smoke) telling.push_back(test.build);
   }
-  if (is_common(source, target)) add_tails(prefix, telling, cases);
+  if (is_common(source, target) || !family.listed) add_tails(prefix, telling, cases);
   if (source.bits() > 16) {
     add(kExhaustive, static_cast<int>(kF32.code_count() / kSweepChunk),
         [target](Random&, int part) { return chunk_of_sweep(part, target); });
     cases.back().launches = 1;
   }
   // E8M0 converters often have no nearest mode.
-  if (usual || (target.format == &kE8m0 && target.rounding != Rounding::down)) {
+  if (usual || !family.listed || (target.format == &kE8m0 && target.rounding != Rounding::down)) {
     const auto plain = [&source, target](const Shape& shape, Random& random) {
       return plain_conversion(source, target, shape, random);
     };
-    add_position_cases(prefix, plain, least_tier, is_common(source, target) ? Detail::fine : Detail::coarse,
-                       fit, cases);
+    add_position_cases(prefix, plain, least_tier,
+                       family.listed && is_common(source, target) ? Detail::fine : Detail::coarse, fit,
+                       cases);
   }
+  fit_pointwise_cases(fit, cases, first);
+}
+
+void add_convert_family(const Signature& /*signature*/, const Family& family, const Fit& fit,
+                        CaseList& cases) {
+  for (const auto& [role, format] : {std::pair{"IN", family.formats[0]}, {"OUT", family.formats[1]}})
+    require_format(format->kind == FormatKind::floating, role, *format,
+                   "a float: quantize and dequantize take integers");
+  if (family.formats[0] == family.formats[1]) throw UsageError("IN and OUT are the same format");
+  (family.scheme.starts_with(kStochastic) ? add_stochastic_family : add_rounded_family)(family, fit, cases);
+}
+
+std::vector<ListedFamily> listed_conversions() {
+  std::vector<ListedFamily> listed;
+  for (const Format* source : kFloatFormats) {
+    for (const Format* target : kFloatFormats) {
+      if (source == target) continue;
+      for (const Encoding& encoding : encodings(*source, *target)) {
+        // Rounding up is how MX quantizers most often make a scale.
+        const bool is_usual = encoding.rounding == Rounding::nearest_even ||
+                              (target == &kE8m0 && encoding.rounding == Rounding::up);
+        listed.push_back({{source, target}, encoding_id(encoding), is_usual ? Tier::smoke : Tier::standard});
+      }
+    }
+  }
+  list_stochastic_families(listed);
+  return listed;
+}
+
+std::vector<std::string> usual_encodings(const Formats& formats) {
+  std::vector<std::string> schemes = texts_of(encodings(*formats[0], *formats[1]), encoding_id);
+  std::ranges::move(stochastic_schemes(*formats[0], *formats[1]), std::back_inserter(schemes));
+  return schemes;
 }
 
 }  // namespace
 
-void add_convert_cases(const Signature& /*signature*/, const Fit& fit, CaseList& cases) {
-  const size_t first = cases.size();
-  for (const Format* source : kFloatFormats) {
-    for (const Format* target : kFloatFormats) {
-      if (source == target) continue;
-      for (const Encoding& encoding : encodings(*source, *target)) add_pair(*source, encoding, fit, cases);
-    }
-  }
-  fit_pointwise_cases(fit, cases, first);
-  add_stochastic_cases(fit, cases);
+void add_convert_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
+  static const FamilyRule rule{"IN-OUT", listed_conversions(), usual_encodings, add_convert_family};
+  add_families(signature, rule, fit, cases);
 }
 
 }  // namespace fpconform

@@ -1,11 +1,11 @@
-// Conversions with stochastic rounding.
+#include "cases/convert/stochastic.h"
 
 #include <fmt/format.h>
 
 #include <numeric>
 
-#include "cases/case.h"
 #include "cases/values.h"
+#include "framework/error.h"
 
 namespace fpconform {
 namespace {
@@ -133,25 +133,47 @@ Problem build(const StochasticGenerator& generator, const Format& source, const 
 
 }  // namespace
 
-void add_stochastic_cases(const Fit& fit, CaseList& cases) {
-  const int64_t multiple = std::lcm(fit.shapes.k, fit.shapes.alignment);
-  const auto add_pair = [&](const Format& source, const Encoding& target) {
-    for (const StochasticGenerator& generator : kStochasticGenerators) {
-      Aim aim = generator.aim;
-      if (&source != &kF32 || target.format != &kE4m3) aim.tier = Tier::standard;
-      cases.push_back({fmt::format("convert/{}-{}/stochastic-{}/{}{}", source.name, target.format->name,
-                                   target.overflow == Overflow::saturate ? "sat" : "nosat", aim.name,
-                                   multiple == 1 ? "" : fmt::format("/by1x{}", multiple)),
-                       aim, [=, &generator, &source](Random& random, int) {
-                         return build(generator, source, target, multiple, random);
-                       }});
-    }
-  };
+std::vector<std::string> stochastic_schemes(const Format& source, const Format& target) {
+  if (!target.is_signed_float() || &target == &kF32) return {};
+  if (&source == &kF32 && target.has_nan()) return {"stochastic-sat", "stochastic-nosat"};
+  const bool has_noise_bits = &source == &kBf16 && target.bits() <= 8 && target.fraction_bits <= 4;
+  return &source == &kF32 || has_noise_bits ? std::vector<std::string>{"stochastic-sat"}
+                                            : std::vector<std::string>();
+}
+
+void list_stochastic_families(std::vector<ListedFamily>& listed) {
   for (const Format* target : kFloatFormats) {
-    if (target == &kF32 || target->sign_bits == 0) continue;
-    add_pair(kF32, {target, Rounding::nearest_even, Overflow::saturate});
-    if (target->has_nan()) add_pair(kF32, {target, Rounding::nearest_even, Overflow::nonfinite});
-    if (target->bits() <= 8) add_pair(kBf16, {target, Rounding::nearest_even, Overflow::saturate});
+    for (const Format* source : {&kF32, &kBf16}) {
+      for (const std::string& scheme : stochastic_schemes(*source, *target))
+        listed.push_back(
+            {{source, target}, scheme, source == &kF32 && target == &kE4m3 ? Tier::smoke : Tier::standard});
+    }
+  }
+}
+
+void add_stochastic_family(const Family& family, const Fit& fit, CaseList& cases) {
+  const Format& source = *family.formats[0];
+  const Format& format = *family.formats[1];
+  const std::string overflow = family.scheme.substr(kStochastic.size());
+  if (overflow != "-sat" && overflow != "-nosat")
+    throw UsageError(
+        fmt::format("its scheme is '{}', but must be stochastic-sat or stochastic-nosat", family.scheme));
+  require_signed_float("OUT", format);
+  require_format(source.is_signed_float() && source.fraction_bits >= format.fraction_bits + 3 &&
+                     source.least_exponent() <= format.least_exponent() - 3 &&
+                     source.max_exponent() >= format.max_exponent(),
+                 "IN", source,
+                 "a float with the range of OUT and 3 more fraction bits, to round stochastically");
+  // Stochastic rounding overflows as nearest-even does.
+  const Encoding target = parse_encoding("rne" + overflow, format);
+  const int64_t multiple = std::lcm(fit.shapes.k, fit.shapes.alignment);
+  for (const StochasticGenerator& generator : kStochasticGenerators) {
+    cases.push_back({fmt::format("{}/{}{}", family.name, generator.aim.name,
+                                 multiple == 1 ? "" : fmt::format("/by1x{}", multiple)),
+                     generator.aim.at_least(family.least_tier),
+                     [=, &generator, &source](Random& random, int) {
+                       return build(generator, source, target, multiple, random);
+                     }});
   }
 }
 

@@ -6,8 +6,9 @@
 
 #include "cases/grouped/groupings.h"
 #include "cases/matmul/maker.h"
-#include "cases/matmul/scalings.h"
+#include "cases/matmul/setups.h"
 #include "cases/shapes/classes.h"
+#include "framework/error.h"
 
 namespace fpconform {
 namespace {
@@ -56,7 +57,10 @@ struct GroupedMaker {
       MatmulDraft draft(setup, shapes_for(plan, size));
       fill(draft, {random, kPortableBits, part});
       Problem problem = draft.finish(random);
+      // A grouped matmul has no such tensor.
+      problem.remove_input("scale_out");
       make_grouped(problem, plan, random);
+      if (grouping == Grouping::along_k && !setup.scaling->varies_along_k()) repeat_row_scales(problem, plan);
       if (afterwards != nullptr) afterwards(problem, random);
       return problem;
     };
@@ -75,12 +79,32 @@ struct GroupedMaker {
   }
 };
 
-void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
+GroupedMaker parse_grouped(const Signature& signature, const Family& named, const Fit& fit) {
+  // The first suffix is empty, so the search goes from the last.
+  size_t form = kGroupingSuffixes.size() - 1;
+  while (!named.scheme.ends_with(kGroupingSuffixes[form])) --form;
+  const auto grouping = static_cast<Grouping>(form);
+  const size_t length = named.scheme.size() - std::string_view(kGroupingSuffixes[form]).size();
+  const MatmulSetup setup = parse_setup(named.formats, named.scheme.substr(0, length));
+  const Scaling& scaling = *setup.scaling;
+  if (scaling.a.rows > 1) throw UsageError("a block of A would span groups, so it must have one row");
+  if (grouping == Grouping::summed) require_signed_float("OUT, which sums weighted rows,", *setup.out);
+  const bool scales_rows_alike =
+      scaling.a.rows == 1 && scaling.b.rows == 1 && scaling.a.columns == scaling.b.columns;
+  if (grouping == Grouping::along_k && (scaling.zeros != Zeros::none || scaling.two_level ||
+                                        (scaling.format != nullptr && !scales_rows_alike)))
+    throw UsageError(
+        "groups along K take no zero points, and one level of scales by row or 1xC on both A and B");
+  return {&signature, setup, grouping, fit};
+}
+
+void add_grouped_family(const Signature& signature, const Family& named, const Fit& fit, CaseList& cases) {
   using enum Tier;
-  if (!cases.may_want(family.family() + "/")) return;
+  const GroupedMaker family = parse_grouped(signature, named, fit);
+  const bool gives_floats = !family.setup.out->is_integer();
   const auto maker_of = [&](const Aim& aim, Fill* fill, Deal deal = Deal::ragged,
                             void (*afterwards)(Problem&, Random&) = nullptr) {
-    const Aim raised = aim.at_least(least_tier);
+    const Aim raised = aim.at_least(named.least_tier);
     return GroupedMaker{family.signature, family.setup, family.grouping, family.fit, raised, fill, deal,
                         afterwards};
   };
@@ -92,7 +116,7 @@ void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
     if (&family.space() == &masked_space()) shape[1] = std::min<int64_t>(shape[1], shape[0] > 8 ? 6 : 45);
     cases.push_back(maker.at(shape));
   };
-  const int64_t n = family.setup.scaling->b.rows == 128 ? 144 : 24;
+  const int64_t n = std::max<int64_t>(family.setup.scaling->b.rows + 16, 24);
   add(maker_of({"mixed", smoke, "the weights or scales of another group, or a boundary inside a tile"},
                mixed_scales),
       {6, 150, n, 256});
@@ -102,7 +126,7 @@ void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
   add(maker_of({"many-experts", standard, "an index or a scale of an expert that is held in too few bits"},
                full_precision_scales),
       {256, 520, 8, 32});
-  add(maker_of(ordinary_aim(smoke), random_data), {4, 64, 32, 256});
+  add(maker_of(ordinary_aim(smoke), gives_floats ? random_data : full_range), {4, 64, 32, 256});
   add(maker_of({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
                padded_strides),
       {3, 40, 16, 160});
@@ -114,47 +138,62 @@ void add_family(const GroupedMaker& family, Tier least_tier, CaseList& cases) {
     add(maker_of({"nan-expert", standard, "one expert's weights or scales that reach another's rows"},
                  mixed_scales, Deal::ragged, poison_experts),
         {8, 40, 16, 128});
+  }
+  if (family.grouping != Grouping::along_k && gives_floats) {
     add(maker_of({"bias", standard, "the bias of another expert"}, with_bias), {5, 40, 16, 128});
     add(maker_of({"alpha", standard, "the alpha of another expert"}, with_alpha), {5, 40, 16, 128});
   }
   add_at_shapes(maker_of(shapes_aim(), every_term), grouped_shapes(family.space()), cases);
 }
 
+std::vector<ListedFamily> listed_grouped_matmuls() {
+  using enum Grouping;
+  struct OfferedSetup {
+    const Format* a;
+    const Format* b;
+    std::string scaling;
+    std::vector<Grouping> groupings;
+  };
+  // Each has all forms in the full tier, and in the standard one offsets and those that libraries offer for
+  // it.
+  const std::vector<OfferedSetup> offers{{&kE4m3, &kE4m3, "row", {masked, routed, summed, along_k}},
+                                         {&kE4m3, &kE4m3, "tensor", {routed}},
+                                         {&kE4m3, &kE4m3, "1x128-128x128", {masked, listed, routed, summed}},
+                                         {&kE4m3, &kE4m3, "1x128-e8m0", {masked, listed}},
+                                         {&kE4m3, &kE4m3, "mx32", {along_k}},
+                                         {&kE4m3Fnuz, &kE4m3Fnuz, "row", {}},
+                                         {&kE4m3, &kE2m1, "mx32", {}},
+                                         {&kE2m1, &kE2m1, "mx32", {summed}},
+                                         {&kE2m1, &kE2m1, "nvfp4", {masked}},
+                                         {&kI8, &kI8, "row", {routed}},
+                                         {&kBf16, &kBf16, "unscaled", {routed, summed, along_k}},
+                                         {&kF16, &kF16, "unscaled", {}},
+                                         {&kBf16, &kE4m3, "row", {}},
+                                         {&kBf16, &kE2m1, "mx32", {routed}},
+                                         {&kBf16, &kE2m1, "nvfp4", {}},
+                                         {&kBf16, &kI8, "row", {}},
+                                         {&kBf16, &kI4, "1x128", {}},
+                                         {&kBf16, &kU4, "1x128-zero", {routed}},
+                                         {&kBf16, &kU4, "1x64-offset", {}}};
+  std::vector<ListedFamily> families;
+  for (const OfferedSetup& offer : offers) {
+    for (const Grouping grouping : {offsets, masked, listed, routed, summed, along_k}) {
+      const bool is_offered = grouping == offsets || contains(offer.groupings, grouping);
+      if (grouping == along_k && !is_offered) continue;
+      const Tier if_offered = &offer == &offers.front() ? Tier::smoke : Tier::standard;
+      families.push_back({{offer.a, offer.b, offer.a == &kF16 ? &kF16 : &kBf16},
+                          offer.scaling + kGroupingSuffixes[static_cast<size_t>(grouping)],
+                          is_offered ? if_offered : Tier::full});
+    }
+  }
+  return families;
+}
+
 }  // namespace
 
 void add_grouped_matmul_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  using enum Grouping;
-  using Groups = IntegerWeights<kBf16>;
-  // Each has all forms in the full tier, and in the standard one offsets and those that libraries offer for
-  // it.
-  const std::vector<std::pair<MatmulSetup, std::vector<Grouping>>> setups{
-      {{&kE4m3, &kE4m3, &kBf16, &kRow}, {masked, routed, summed, along_k}},
-      {{&kE4m3, &kE4m3, &kBf16, &kTensor}, {routed}},
-      {{&kE4m3, &kE4m3, &kBf16, &kVectorsAndTiles}, {masked, listed, routed, summed}},
-      {{&kE4m3, &kE4m3, &kBf16, &kPowerVectors}, {masked, listed}},
-      {{&kE4m3, &kE4m3, &kBf16, &kMx32}, {along_k}},
-      {{&kE4m3Fnuz, &kE4m3Fnuz, &kBf16, &kRow}, {}},
-      {{&kE4m3, &kE2m1, &kBf16, &kMx32}, {}},
-      {{&kE2m1, &kE2m1, &kBf16, &kMx32}, {summed}},
-      {{&kE2m1, &kE2m1, &kBf16, &kNvfp4Scaling}, {masked}},
-      {{&kI8, &kI8, &kBf16, &kRow}, {routed}},
-      {{&kBf16, &kBf16, &kBf16, &kUnscaled}, {routed, summed, along_k}},
-      {{&kF16, &kF16, &kF16, &kUnscaled}, {}},
-      {{&kBf16, &kE4m3, &kBf16, &kWeightsByRow}, {}},
-      {{&kBf16, &kE2m1, &kBf16, &kMxWeights}, {routed}},
-      {{&kBf16, &kE2m1, &kBf16, &kNvfp4Weights}, {}},
-      {{&kBf16, &kI8, &kBf16, &Groups::kByRow}, {}},
-      {{&kBf16, &kI4, &kBf16, &Groups::kBy128}, {}},
-      {{&kBf16, &kU4, &kBf16, &Groups::kZerosBy128}, {routed}},
-      {{&kBf16, &kU4, &kBf16, &Groups::kOffsetsBy64}, {}}};
-  for (const auto& [setup, offered] : setups) {
-    for (const Grouping grouping : {offsets, masked, listed, routed, summed, along_k}) {
-      if (grouping == along_k && !contains(offered, grouping)) continue;
-      Tier tier = grouping == offsets || contains(offered, grouping) ? Tier::standard : Tier::full;
-      if (tier == Tier::standard && &setup == &setups.front().first) tier = Tier::smoke;
-      add_family({&signature, setup, grouping, fit}, tier, cases);
-    }
-  }
+  static const FamilyRule rule{"A-B-OUT", listed_grouped_matmuls(), usual_scalings, add_grouped_family};
+  add_families(signature, rule, fit, cases);
 }
 
 }  // namespace fpconform

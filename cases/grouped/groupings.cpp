@@ -168,14 +168,13 @@ void make_grouped(Problem& problem, const GroupPlan& plan, Random& random) {
     case Grouping::listed: return add_listed_experts(problem, plan, random);
     case Grouping::routed:
     case Grouping::summed: return add_top_k(problem, plan, out.front(), random);
-    case Grouping::along_k: break;
+    case Grouping::along_k: return add_ends(problem, "k_offsets", plan, a.columns(), random);
   }
-  add_ends(problem, "k_offsets", plan, a.columns(), random);
-  // One scale for all of a row is one for each group's part of it.
-  if (const Tensor* const scales = problem.find_input("scale_a");
-      scales == nullptr || &scales->format() != &kF32)
-    return;
-  repeat_for_groups(problem, "scale_a", plan.groups, {plan.groups, a.rows(), 1});
+}
+
+void repeat_row_scales(Problem& problem, const GroupPlan& plan) {
+  const Shape& out = problem.outputs.front().shape;
+  repeat_for_groups(problem, "scale_a", plan.groups, {plan.groups, problem.input("a").spec().rows(), 1});
   repeat_for_groups(problem, "scale_b", plan.groups, {plan.groups, out.back(), 1});
 }
 

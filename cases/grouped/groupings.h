@@ -34,6 +34,8 @@ OperandShapes shapes_for(const GroupPlan& plan, const Dimensions& size);
 
 // Adds the index tensors, and gives each group an alpha and a bias of its own if there are any.
 void make_grouped(Problem& problem, const GroupPlan& plan, Random& random);
+// With groups along K, one scale for all of a row becomes one for each group's part of it.
+void repeat_row_scales(Problem& problem, const GroupPlan& plan);
 
 // These put NaN into the rows of A that no group has, and into experts: all of those that have no rows, and
 // one scale or element of another.

@@ -2,10 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "cases/case.h"
+#include "cases/matmul/setups.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
 #include "cases/values.h"
+#include "framework/error.h"
 #include "references/matmul/nested_scales.h"
 
 namespace fpconform {
@@ -149,11 +150,28 @@ struct WeightOnlyMaker {
   }
 };
 
-void add_setup(const Signature& signature, const CodebookSetup& setup, Tier least_tier, const Fit& fit,
-               CaseList& cases) {
-  if (!cases.may_want(fmt::format("matmul/{}-{}-", setup.activations->name, setup.codebook->name))) return;
+CodebookSetup parse_codebook_setup(const Family& family) {
+  constexpr std::string_view kPrefix = "absmax";
+  const Formats& formats = family.formats;
+  require_format(contains(std::array{&kBf16, &kF16, &kF32}, formats[0]), "A", *formats[0],
+                 "bf16, f16 or f32 beside a codebook");
+  require_format(is_wide_float(*formats[2]), "OUT", *formats[2],
+                 "a float with the range of f16 beside a codebook");
+  const std::string block = family.scheme.substr(0, family.scheme.find('-'));
+  const bool is_nested = family.scheme == block + "-nested";
+  if (!block.starts_with(kPrefix) || block.starts_with("absmax0") || (!is_nested && family.scheme != block))
+    throw UsageError(
+        fmt::format("its scheme is '{}', but a codebook's must be absmaxC[-nested]", family.scheme));
+  return {formats[0], formats[1], formats[2],
+          parse_integer("the block", block.substr(kPrefix.size()), 1, 4096), is_nested};
+}
+
+}  // namespace
+
+void add_codebook_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
+  const CodebookSetup setup = parse_codebook_setup(family);
   const auto maker_of = [&](const Aim& aim, FillOperands* fill, int parts = 1, Extra extra = Extra::none) {
-    return WeightOnlyMaker{&signature, setup, aim.at_least(least_tier), fill, parts, extra, fit};
+    return WeightOnlyMaker{&signature, setup, aim.at_least(family.least_tier), fill, parts, extra, fit};
   };
   const auto add = [&](const Aim& aim, FillOperands* fill, const Shape& size, int parts = 1,
                        Extra extra = Extra::none) {
@@ -182,8 +200,8 @@ void add_setup(const Signature& signature, const CodebookSetup& setup, Tier leas
     add({"wide-activations", standard, "activations or their products that pass through f16", true},
         wide_activations, {m, 32, 128}, m == 1 ? 4 : 1);
   }
-  const bool is_most_used =
-      setup.codebook == &kNf4 && setup.out == setup.activations && setup.block == 64 && !setup.is_nested;
+  const bool is_most_used = family.listed && setup.codebook == &kNf4 && setup.out == setup.activations &&
+                            setup.block == 64 && !setup.is_nested;
   add_at_shapes(maker_of(shapes_aim(), exact_sums),
                 weight_only_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
   add_at_shapes(
@@ -192,20 +210,15 @@ void add_setup(const Signature& signature, const CodebookSetup& setup, Tier leas
       epilogue_shapes(Detail::coarse), cases);
 }
 
-}  // namespace
-
-void add_codebook_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
+void list_codebook_families(std::vector<ListedFamily>& listed) {
+  using enum Tier;
   for (const Format* activations : {&kBf16, &kF16}) {
     for (const Format* codebook : kCodebookFormats) {
       const bool is_usual = activations == &kBf16 && codebook == &kNf4;
-      add_setup(signature, {activations, codebook, activations, 64}, is_usual ? Tier::smoke : Tier::standard,
-                fit, cases);
-      add_setup(signature, {activations, codebook, &kF32, 64}, Tier::standard, fit, cases);
-      add_setup(signature, {activations, codebook, activations, 64, true},
-                is_usual ? Tier::standard : Tier::full, fit, cases);
-      for (const int64_t block : {32, 128})
-        add_setup(signature, {activations, codebook, activations, block},
-                  is_usual ? Tier::standard : Tier::full, fit, cases);
+      listed.push_back({{activations, codebook, activations}, "absmax64", is_usual ? smoke : standard});
+      listed.push_back({{activations, codebook, &kF32}, "absmax64", standard});
+      for (const char* scheme : {"absmax64-nested", "absmax32", "absmax128"})
+        listed.push_back({{activations, codebook, activations}, scheme, is_usual ? standard : full});
     }
   }
 }

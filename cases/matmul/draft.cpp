@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cases/family.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
@@ -17,6 +18,11 @@ const Format& signed_counterpart(const Format* format) {
 }
 
 }  // namespace
+
+bool MatmulSetup::needs_scale_out() const {
+  if (out->is_integer() || has_wide_output()) return false;
+  return !is_wide_float(*out) || small_step(*a) * small_step(*b) < 0x1p-6;
+}
 
 DraftOperand::DraftOperand(Problem& problem, const std::string& name, const Format& format, Shape shape,
                            const Format* scale_format, Block block)
@@ -40,7 +46,7 @@ MatmulDraft::MatmulDraft(const MatmulSetup& setup, const OperandShapes& shapes)
          setup.scaling->scales_a ? setup.scaling->format : nullptr, setup.scaling->a),
       b_(problem_, "b", signed_counterpart(setup.b), shapes.b, setup.scaling->format, setup.scaling->b) {
   const Overflow overflow =
-      setup.out->bits() == 8 || setup.out->is_integer() ? Overflow::saturate : Overflow::nonfinite;
+      setup.out->bits() <= 8 || setup.out->is_integer() ? Overflow::saturate : Overflow::nonfinite;
   problem_.add_out({setup.out, Rounding::nearest_even, overflow}, shapes.out);
   if (setup.scaling->two_level) set_scalar("alpha", 0.5);
 }
@@ -53,7 +59,7 @@ void MatmulDraft::set_scalar(const std::string& name, double value) {
 }
 
 double MatmulDraft::fitting_scale_out() const {
-  if (setup_.out->bits() != 8) return 1;
+  if (!setup_.needs_scale_out()) return 1;
   // A sample is enough: an output that overflows all the same is judged like any other.
   constexpr int64_t kSamples = 64;
   double largest = 0;
@@ -114,7 +120,7 @@ Problem MatmulDraft::finish(Random& random) {
   const Zeros zeros = setup_.scaling->zeros;
   finish_integers(a_, *setup_.a, zeros == Zeros::of_a || zeros == Zeros::of_both, random);
   finish_integers(b_, *setup_.b, zeros != Zeros::none && zeros != Zeros::of_a, random);
-  if (setup_.out->bits() == 8 && !omits_scale_out_ && problem_.find_input("scale_out") == nullptr)
+  if (setup_.needs_scale_out() && !omits_scale_out_ && problem_.find_input("scale_out") == nullptr)
     set_scalar("scale_out", fitting_scale_out());
   return std::move(problem_);
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <string_view>
 
 #include "cases/random.h"
@@ -13,7 +15,7 @@ namespace fpconform {
 enum class Zeros : uint8_t { none, of_a, of_b, of_both, offsets };
 
 struct Scaling {
-  std::string_view name;
+  std::string name;
   const Format* format;  // null if there are no scales
   Block a;
   Block b;
@@ -21,17 +23,25 @@ struct Scaling {
   bool scales_a = true;
   Zeros zeros = Zeros::none;
 
-  bool varies_along_k() const { return format != nullptr && b.columns != kWhole; }
+  // These return the most and the fewest K positions of a block that ends before K does, or else kWhole.
+  int64_t longest_group() const { return std::max(a.columns, b.columns); }
+  int64_t shortest_group() const {
+    return a.columns == kWhole || b.columns == kWhole ? longest_group() : std::min(a.columns, b.columns);
+  }
+  bool varies_along_k() const { return format != nullptr && longest_group() != kWhole; }
+  bool has_equal_groups() const { return varies_along_k() && a.columns == b.columns; }
 };
 
 struct MatmulSetup {
   const Format* a;
   const Format* b;
   const Format* out;
-  const Scaling* scaling;
+  std::shared_ptr<const Scaling> scaling;
 
   bool has_fp8_operands() const { return a->bits() == 8 && b->bits() == 8; }
   bool has_wide_output() const { return out->exponent_bits == kF32.exponent_bits; }
+  // Returns whether the sums of small elements need a scale_out to land in the output's range.
+  bool needs_scale_out() const;
 };
 
 struct Dimensions {
@@ -49,6 +59,7 @@ class DraftOperand {
 
   Tensor& data() const { return data_; }
   const Format& format() const { return data_.format(); }
+  double step() const { return small_step(format()); }
   int64_t rows() const { return data_.size() / depth(); }
   int64_t depth() const { return data_.spec().columns(); }
   double at(int64_t row, int64_t k) const { return data_.value((row * depth()) + k); }
@@ -95,14 +106,14 @@ class MatmulDraft {
   // alpha and scale_out are 1 until they are set.
   double scalar(std::string_view name) const;
   void set_scalar(const std::string& name, double value);
-  // A power of two that puts the outputs of an FP8 result in its upper binades; 1 for wider results.
+  // Returns a power of two that puts the outputs in their upper binades, or 1 if they need no scale_out.
   double fitting_scale_out() const;
 
   void omit_scale_out() { omits_scale_out_ = true; }
   // Otherwise the zero points are such that each element keeps its value.
   void take_any_zero_points() { takes_any_zeros_ = true; }
 
-  // Gives an FP8 result its scale_out if it has none yet, unless it is to have none, and integers their own
+  // Gives a result that needs a scale_out one, unless it has one or is to have none, and integers their
   // formats and their zero points.
   Problem finish(Random& random);
 

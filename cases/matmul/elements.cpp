@@ -10,7 +10,7 @@ namespace {
 void every_code(DraftOperand& swept, DraftOperand& other, const Draw& draw) {
   const Format& format = swept.format();
   for (int64_t k = 0; k < swept.depth(); ++k) {
-    other.set(k % other.rows(), k, draw.random.either_sign(1));
+    other.set(k % other.rows(), k, draw.random.either_sign(other.step()));
     for (int64_t row = 0; row < swept.rows(); ++row) {
       const auto code = static_cast<Code>((row + (37 * k)) % format.code_count());
       swept.set_code(row, k, format.is_finite(code) ? code : 0);
@@ -60,12 +60,12 @@ void code_pairs(MatmulDraft& draft, const Draw& draw) {
 
 void one_hot_k(MatmulDraft& draft, const Draw& draw) {
   draw_both_scales(draft, draw.random);
-  const auto element = [&] {
-    const double magnitude = draw.random.between(1, 4);
+  const auto element = [&](const DraftOperand& operand) {
+    const double magnitude = draw.random.between(1, 4) * operand.step();
     return draw.random.either_sign(magnitude);
   };
-  store_each(draft.b().data(), element);
-  for (int64_t i = 0; i < draft.a().rows(); ++i) draft.a().set(i, i % draft.a().depth(), element());
+  store_each(draft.b().data(), [&] { return element(draft.b()); });
+  for (int64_t i = 0; i < draft.a().rows(); ++i) draft.a().set(i, i % draft.a().depth(), element(draft.a()));
 }
 
 void nonfinite_elements(MatmulDraft& draft, const Draw& draw) {
@@ -128,10 +128,14 @@ void padded_strides(MatmulDraft& draft, const Draw& draw) {
 void random_data(MatmulDraft& draft, const Draw& draw) {
   for (const DraftOperand* operand : {&draft.a(), &draft.b()}) {
     // As a quantizer leaves them: the elements fill the format's range, and the scales take that back.
-    const bool scaled = operand->scales() != nullptr;
-    const int top = scaled ? operand->format().max_exponent() - 1 : 0;
+    Tensor* const scales = operand->scales();
+    const int most =
+        scales == nullptr ? 0 : std::min(kF16.max_exponent() - 1, -scales->format().least_exponent() - 3);
+    const int top = std::min(operand->format().max_exponent() - 1, most);
     store_each(operand->data(), [&] { return power_of_two(top) * draw.random.normal(); });
-    if (scaled) store_each(*operand->scales(), [&] { return random_magnitude(draw.random, -top - 1, -top); });
+    if (scales == nullptr) continue;
+    const int exponent = std::min(-top, scales->format().max_exponent() - 1);
+    store_each(*scales, [&] { return random_magnitude(draw.random, exponent - 1, exponent); });
   }
 }
 

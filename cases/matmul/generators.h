@@ -39,9 +39,10 @@ Fill full_range, any_zero_points, extreme_integers, long_significands, distant_a
 // rocke.cpp: rocke_group takes its group from `part`.
 Fill rocke_neutral, rocke_a_only, rocke_b_only, rocke_mixed, rocke_group, rocke_software_scales;
 
-// powers.cpp: these need K = power_slots_depth(setup).
+// powers.cpp: these need K = power_slots_depth(setup), and can use at most power_slots_bits(setup).
 Fill output_ties, output_range_saturating, output_range_nonfinite, small_after_large, cancellation;
 int64_t power_slots_depth(const MatmulSetup& setup);
+int power_slots_bits(const MatmulSetup& setup);
 int64_t tie_patterns(const Format& out);
 int output_binades(const Format& out);
 

@@ -33,6 +33,9 @@ void draw_scales(DraftOperand& operand, Random& random, const ScaleSpread& sprea
   const bool fractions = spread.fractions && scales->format().fraction_bits > 0;
   // A fraction costs about as many bits as one more exponent.
   const int along_k = groups == 1 ? 0 : std::max(spread.along_k - (fractions ? 1 : 0), 0);
+  const int base =
+      std::max(scales->format().least_exponent() + (fractions ? 1 : 0),
+               std::min(spread.base, scales->format().max_exponent() - spread.across_rows - along_k));
   int row_base = 0;
   for (int64_t i = 0; i < scales->size(); ++i) {
     const double before = i % groups == 0 ? 0 : scales->value(i - 1);
@@ -41,7 +44,7 @@ void draw_scales(DraftOperand& operand, Random& random, const ScaleSpread& sprea
     double scale = 0;
     // Where the spread leaves no other value, the last draw stands.
     for (int attempt = 0; attempt < 8 && (scale == 0 || scale == before || scale == above); ++attempt) {
-      if (i % groups == 0) row_base = spread.base + random.between(0, spread.across_rows);
+      if (i % groups == 0) row_base = base + random.between(0, spread.across_rows);
       scale = power_of_two(row_base + random.between(0, along_k));
       if (fractions && random.coin()) scale *= 1.5;
     }
@@ -55,8 +58,9 @@ void draw_both_scales(MatmulDraft& draft, Random& random, const ScaleSpread& spr
 }
 
 int unit_exponent(const Format& format, const Lattice& lattice) {
-  if (lattice.at_top) return format.max_exponent() - 2;
-  return format.is_integer() ? 0 : std::max(-2, format.min_exponent());
+  const int most = format.max_exponent() - 2;
+  if (lattice.at_top) return most;
+  return std::min(format.is_integer() ? 0 : std::max(-2, format.min_exponent()), most);
 }
 
 int last_place_exponent(const DraftOperand& operand, int64_t row, const Lattice& lattice) {

@@ -13,6 +13,11 @@ Shape shape_of(const Dimensions& size) {
   return size.batch == 0 ? Shape{size.m, size.n, size.k} : Shape{size.batch, size.m, size.n, size.k};
 }
 
+// Returns a depth of whole groups, with at least a word of four scales.
+int64_t depth_of_packed_scales(int64_t group) {
+  return group == kWhole ? 128 : std::max(round_up(128, group), 4 * group);
+}
+
 // These fill any shape. The others need the rows or the K positions that they are listed with.
 bool fills_any_shape(Fill* fill) {
   return contains(std::array{every_term,          neutral_scales,   scales_on_a,       scales_on_b,
@@ -39,7 +44,7 @@ Dimensions fitted_size(const Signature& signature, Dimensions size, const Matmul
 
 Footprint footprint_of(const Dimensions& size, const MatmulSetup& setup) {
   const int64_t items = std::max<int64_t>(size.batch, 1);
-  // Scales add at most a byte to 16 elements.
+  // The usual scales add at most a byte to 16 elements.
   return {items * ((size.m * setup.a->bytes()) + (size.n * setup.b->bytes())) * size.k * 17 / 16,
           items * size.m * size.n * setup.out->bytes()};
 }
@@ -83,6 +88,33 @@ MatmulMaker MatmulFamily::maker_of(const Aim& aim, Fill* fill, int64_t parts, Wi
   if (width == Width::portable) bits = std::min(bits, kPortableBits);
   const bool names_bits = width == Width::whole || bits != kPortableBits;
   return {&signature, setup, aim.at_least(least_tier), fill, bits, names_bits, static_cast<int>(parts), fit};
+}
+
+void MatmulFamily::add_scale_sweep(const Aim& aim, Fill* fill, const Block& block, int64_t m, int64_t n) {
+  constexpr int64_t kMostPositions = 8;
+  if (block.rows != 1) return;
+  const int64_t depth = depth_of_packed_scales(block.columns);
+  const int64_t groups = block.columns == kWhole ? 1 : depth / block.columns;
+  add(aim, fill, {m, n, depth}, std::min(groups, kMostPositions), Width::ignored);
+}
+
+void MatmulFamily::add_scale_byte_cases() {
+  using enum Tier;
+  const Scaling& scaling = *setup.scaling;
+  const Format& format = *scaling.format;
+  if (&format == &kE8m0) {
+    add({"high-bit-scales", smoke, "a scale byte that is sign-extended", true}, high_bit_scales,
+        {16, 16, depth_of_packed_scales(scaling.longest_group())});
+    if (scaling.has_equal_groups()) {
+      add({"opposed-scales", standard, "a misread scale byte, 0x00 above all"}, opposed_scales,
+          {16, 16, 16 * scaling.a.columns}, 16, Width::ignored);
+    }
+    if (!setup.has_wide_output()) return;
+  }
+  add_scale_sweep({"every-scale-a", smoke, "a misread scale byte of A, in any packed position"},
+                  every_scale_on_a, scaling.a, format.code_count(), 16);
+  add_scale_sweep({"every-scale-b", standard, "a misread scale byte of B, in any packed position"},
+                  every_scale_on_b, scaling.b, 16, format.code_count());
 }
 
 }  // namespace fpconform

@@ -39,6 +39,7 @@ struct MatmulFamily {
   const Signature& signature;
   MatmulSetup setup;
   Tier least_tier;
+  bool is_most_used;
   int accumulator_bits;
   const Fit& fit;
   CaseList& cases;
@@ -47,6 +48,10 @@ struct MatmulFamily {
   Case& add(const Aim& aim, Fill* fill, Dimensions size, int64_t parts = 1, Width width = Width::portable) {
     return cases.emplace_back(maker_of(aim, fill, parts, width).at(size));
   }
+  // Puts each code of a scale of up to 8 bits in each packed position, if each row has scales of its own.
+  void add_scale_sweep(const Aim& aim, Fill* fill, const Block& block, int64_t m, int64_t n);
+  // Adds the cases that aim at the bytes of scales, where both operands have such.
+  void add_scale_byte_cases();
 };
 
 }  // namespace fpconform

@@ -4,9 +4,10 @@
 
 #include "cases/case.h"
 #include "cases/matmul/maker.h"
-#include "cases/matmul/scalings.h"
+#include "cases/matmul/setups.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
+#include "framework/accumulator.h"
 
 namespace fpconform {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 // Returns whether a common setup is one that models are served in. Libraries have dozens of kernels for each.
 bool is_served(const MatmulSetup& setup) {
   if (setup.a != setup.b || setup.out != &kBf16) return false;
-  return contains(std::array{&kTensor, &kRow, &kVectorsAndTiles, &kMx32, &kNvfp4Scaling}, setup.scaling);
+  return contains(std::array{"tensor", "row", "1x128-128x128", "mx32", "nvfp4"}, setup.scaling->name);
 }
 
 // Adds the cases of one setup.
@@ -22,19 +23,20 @@ struct Builder : MatmulFamily {
   void add_all() {
     add_scale_cases();
     add_element_cases();
+    add_power_cases();
     add_precision_cases();
     add_shape_cases();
     add_every_shape();
     if (setup.scaling->format == nullptr && setup.a == setup.b && setup.a == setup.out) add_bare_cases();
-    if (least_tier == Tier::smoke && setup.out == &kBf16) add_large_cases();
+    if (is_most_used && setup.out == &kBf16) add_large_cases();
   }
 
  private:
   // The least shape that has several scales along each dimension that has them.
   Dimensions scale_shape() const {
     const Scaling& scaling = *setup.scaling;
-    return {scaling.a.rows == 128 ? 144 : 16, scaling.b.rows == 128 ? 144 : 16,
-            scaling.a.columns == 128 ? 384 : 128};
+    const auto rows_for = [](const Block& block) { return block.rows > 1 ? block.rows + 16 : 16; };
+    return {rows_for(scaling.a), rows_for(scaling.b), std::max<int64_t>(128, 3 * scaling.longest_group())};
   }
 
   void add_scale_cases() {
@@ -53,39 +55,19 @@ struct Builder : MatmulFamily {
     add({"a-only", standard, "A's scales dropped, or used for B"}, scales_on_a, size);
     add({"b-only", standard, "B's scales dropped, or used for A"}, scales_on_b, size);
     add({"mixed", smoke, "the scale of another row or block"}, mixed_scales, size);
-    if (scaling.format != &kF16) {
+    if (scaling.two_level || scaling.format->exponent_bits == kF32.exponent_bits) {
       add({"distant-scales", standard, "scales held in a format of too little range"}, distant_scales, size,
           2);
     }
     if (scaling.varies_along_k()) {
       add({"isolated-groups", standard, "one K group that meets another's scale"}, isolated_group, size,
-          size.k / scaling.a.columns);
+          std::min<int64_t>(ceil_div(size.k, scaling.shortest_group()), 16));
     }
     if (scaling.format->bits() > 8 || scaling.two_level) {
       add({"full-precision-scales", standard, "a scale cut to fewer bits"}, full_precision_scales,
           {128, size.n, 128}, 4, Width::ignored);
     }
     if (scaling.format->bits() <= 8) add_scale_byte_cases();
-  }
-
-  void add_scale_byte_cases() {
-    using enum Tier;
-    const Format& format = *setup.scaling->format;
-    const int64_t width = setup.scaling->a.columns;
-    // A word of four scales.
-    const int64_t depth = std::max<int64_t>(128, 4 * width);
-    if (&format == &kE8m0) {
-      add({"high-bit-scales", smoke, "a scale byte that is sign-extended", true}, high_bit_scales,
-          {16, 16, depth});
-      add({"opposed-scales", standard, "a misread scale byte, 0x00 above all"}, opposed_scales,
-          {16, 16, 16 * width}, 16, Width::ignored);
-    }
-    if (&format != &kE8m0 || setup.has_wide_output()) {
-      add({"every-scale-a", smoke, "a misread scale byte of A, in any packed position"}, every_scale_on_a,
-          {format.code_count(), 16, depth}, depth / width, Width::ignored);
-      add({"every-scale-b", standard, "a misread scale byte of B, in any packed position"}, every_scale_on_b,
-          {16, format.code_count(), depth}, depth / width, Width::ignored);
-    }
   }
 
   void add_element_cases() {
@@ -100,8 +82,10 @@ struct Builder : MatmulFamily {
         1, Width::ignored);
     add({"one-hot-k", smoke, "A and B that disagree on the order of K"}, one_hot_k, {256, 16, 256}, 1,
         Width::ignored);
-    add({"nonfinite", smoke, "a NaN or an infinity that is lost or spreads"}, nonfinite_elements,
-        {16, 16, 128});
+    if (setup.a->has_nan() || setup.b->has_nan() || setup.scaling->format != nullptr) {
+      add({"nonfinite", smoke, "a NaN or an infinity that is lost or spreads"}, nonfinite_elements,
+          {16, 16, 128});
+    }
     add(ordinary_aim(smoke), random_data, {48, 48, 128}, 1, Width::ignored);
     add(ordinary_aim(full), random_data, {256, 256, 1024}, 1, Width::ignored);
     if (setup.has_wide_output()) {
@@ -112,10 +96,6 @@ struct Builder : MatmulFamily {
 
   void add_precision_cases() {
     using enum Tier;
-    const Format& out = *setup.out;
-    const int64_t depth = power_slots_depth(setup);
-    add({"cancellation", smoke, "an accumulator with fewer bits than declared"}, cancellation,
-        {16, 16, depth}, 1, Width::whole);
     const Aim same_sign{"same-sign", smoke, "a narrow running sum that is never promoted"};
     add(same_sign, same_sign_sum, {16, 16, 4096}, 1, Width::ignored);
     add({same_sign.name, full, same_sign.hunts}, same_sign_sum, {16, 16, 65536}, 1, Width::ignored);
@@ -125,27 +105,41 @@ struct Builder : MatmulFamily {
     if (setup.scaling->two_level)
       add({"large-before-alpha", standard, "sums that are held in f16 before alpha"}, large_before_alpha,
           {16, 16, 128});
+  }
+
+  // Operands of little range cannot spell a sum that fills a wide accumulator.
+  void add_power_cases() const {
+    using enum Tier;
+    const Format& out = *setup.out;
+    const int64_t depth = power_slots_depth(setup);
+    MatmulFamily spelled{*this};
+    spelled.accumulator_bits = std::min(accumulator_bits, power_slots_bits(setup));
+    if (power_slots_bits(setup) < kLeastAccumulatorBits) return;
+    spelled.add({"cancellation", smoke, "an accumulator with fewer bits than declared"}, cancellation,
+                {16, 16, depth}, 1, Width::whole);
     if (&out == &kF32) {
-      add({"small-after-large", standard, "an accumulator with fewer bits than declared"}, small_after_large,
-          {16, 16, depth}, 1, Width::whole);
+      spelled.add({"small-after-large", standard, "an accumulator with fewer bits than declared"},
+                  small_after_large, {16, 16, depth}, 1, Width::whole);
     }
     // A tie needs one bit below the output's last, and its neighbours another.
-    if (accumulator_bits < out.fraction_bits + 2) return;
+    if (spelled.accumulator_bits < out.fraction_bits + 2) return;
     const int64_t rows = tie_patterns(out) <= 64 ? 64 : 256;
-    add({"output-ties", smoke, "an output that is truncated or rounded twice"}, output_ties,
-        {rows, 16, depth}, ceil_div(tie_patterns(out), rows), Width::whole);
+    spelled.add({"output-ties", smoke, "an output that is truncated or rounded twice"}, output_ties,
+                {rows, 16, depth}, ceil_div(tie_patterns(out), rows), Width::whole);
     if (setup.has_wide_output()) return;
-    add({"output-range-sat", standard, "an output that overflows or underflows wrongly"},
-        output_range_saturating, {64, 16, depth}, output_binades(out), Width::whole);
-    add({"output-range-nosat", standard, "an output that overflows or underflows wrongly"},
-        output_range_nonfinite, {64, 16, depth}, output_binades(out), Width::whole);
+    spelled.add({"output-range-sat", standard, "an output that overflows or underflows wrongly"},
+                output_range_saturating, {64, 16, depth}, output_binades(out), Width::whole);
+    if (!out.has_nan()) return;
+    spelled.add({"output-range-nosat", standard, "an output that overflows or underflows wrongly"},
+                output_range_nonfinite, {64, 16, depth}, output_binades(out), Width::whole);
   }
 
   // FP8 in and out with no other tensor, as an eager mm has it. No other case of this setup is so common.
   void add_bare_cases() {
     constexpr std::string_view kHunts = "a plain product that is missing or wrong";
     add({"bare-sat", Tier::smoke, kHunts}, bare_saturating, {32, 48, 128}).aim.tier = Tier::smoke;
-    add({"bare-nosat", Tier::smoke, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier = Tier::smoke;
+    if (setup.out->has_nan())
+      add({"bare-nosat", Tier::smoke, kHunts}, bare_nonfinite, {32, 48, 128}).aim.tier = Tier::smoke;
     MatmulMaker at_shapes = maker_of({"bare-sat", Tier::standard, kHunts}, bare_saturating);
     at_shapes.aim.tier = Tier::standard;
     add_at_shapes(at_shapes, epilogue_shapes(Detail::fine), cases);
@@ -181,7 +175,7 @@ struct Builder : MatmulFamily {
 
   void add_every_shape() {
     using enum Tier;
-    const Detail detail = least_tier == smoke && is_served(setup) ? Detail::fine : Detail::coarse;
+    const Detail detail = is_most_used && is_served(setup) ? Detail::fine : Detail::coarse;
     add_at_shapes(maker_of(shapes_aim(), every_term), matmul_shapes(detail), cases);
     constexpr std::string_view kHunts = "a code path that lacks it, or applies it once for each split of K";
     add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), cases);
@@ -217,7 +211,7 @@ struct Builder : MatmulFamily {
     add_large("huge-out", kOffsets, {65792, 32768, 128});
     // Each of these has 7e12 products.
     if (!setup.has_fp8_operands() || setup.a != setup.b ||
-        !contains(std::array{&kTensor, &kMx32}, setup.scaling))
+        !contains(std::array{"tensor", "mx32"}, setup.scaling->name))
       return;
     constexpr std::string_view kBatch = "errors in a production-size batch";
     add_large("large-batch", kBatch, {2560, 2560, 16384, 64});
@@ -228,12 +222,12 @@ struct Builder : MatmulFamily {
 // The 25 comparisons with which AMD's rocKE first checked the scaled WMMAs of gfx1250, numbered by its
 // seven configurations. Its fifth and sixth repeat the two before through another compiler.
 void add_rocke_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  const auto add = [&](int number, const Scaling& scaling, Dimensions size, const std::string& name,
+  const auto add = [&](int number, std::string_view scheme, Dimensions size, const std::string& name,
                        Fill* fill, int group = 0) {
     constexpr Aim kAim{"rocke", Tier::smoke, "a wrong lane layout or scale operand"};
-    const MatmulSetup setup{&kE4m3, &kE4m3, &kBf16, &scaling};
+    const MatmulSetup setup = parse_setup({&kE4m3, &kE4m3, &kBf16}, scheme);
     size = fitted_size(signature, size, setup, fit);
-    cases.push_back({fmt::format("matmul/e4m3-e4m3-bf16/{}/rocke-{}-{}/{}x{}x{}", scaling.name, number, name,
+    cases.push_back({fmt::format("matmul/e4m3-e4m3-bf16/{}/rocke-{}-{}/{}x{}x{}", scheme, number, name,
                                  size.m, size.n, size.k),
                      kAim, [=](Random& random, int) {
                        MatmulDraft draft(setup, size);
@@ -242,81 +236,94 @@ void add_rocke_cases(const Signature& signature, const Fit& fit, CaseList& cases
                      }});
   };
   constexpr Dimensions kOneTile{16, 16, 128};
-  for (const auto& [number, scaling] : {std::pair{1, &kMx32}, {2, &kMx16}}) {
-    add(number, *scaling, kOneTile, "neutral", rocke_neutral);
-    add(number, *scaling, kOneTile, "a-only", rocke_a_only);
-    add(number, *scaling, kOneTile, "b-only", rocke_b_only);
-    add(number, *scaling, kOneTile, "mixed", rocke_mixed);
-    for (int group = 0; group < kOneTile.k / scaling->a.columns; ++group)
-      add(number, *scaling, kOneTile, fmt::format("group-{}", group), rocke_group, group);
+  for (const auto& [number, width] : {std::pair{1, 32}, {2, 16}}) {
+    const std::string scheme = fmt::format("mx{}", width);
+    add(number, scheme, kOneTile, "neutral", rocke_neutral);
+    add(number, scheme, kOneTile, "a-only", rocke_a_only);
+    add(number, scheme, kOneTile, "b-only", rocke_b_only);
+    add(number, scheme, kOneTile, "mixed", rocke_mixed);
+    for (int group = 0; group < kOneTile.k / width; ++group)
+      add(number, scheme, kOneTile, fmt::format("group-{}", group), rocke_group, group);
   }
   for (int number = 3; number <= 6; ++number)
-    add(number, number % 2 == 1 ? kMx32 : kMx16, {32, 48, 256}, "mixed", rocke_mixed);
-  add(7, kVectors, kOneTile, "mixed", rocke_software_scales);
+    add(number, number % 2 == 1 ? "mx32" : "mx16", {32, 48, 256}, "mixed", rocke_mixed);
+  add(7, "1x128", kOneTile, "mixed", rocke_software_scales);
 }
 
 bool is_fnuz(const Format* format) { return format->specials == Specials::nan_at_negative_zero; }
 
-// The full tier has every setup. The standard one has those that libraries offer, and the smoke tier the
-// most common of them.
-Tier tier_of(const MatmulSetup& setup) {
-  const auto& [a, b, out, scaling] = setup;
+// The full tier lists every combination of the named formats that hardware has. The standard one has those
+// that libraries offer, and the smoke tier the most common of them.
+Tier tier_of(const Format* a, const Format* b, const Format* out, std::string_view scheme) {
   const bool same = a == b;
   const bool usual_operands = same && contains(std::array{&kE4m3, &kE4m3Fnuz, &kE2m1}, a);
-  const auto scaled_by = [&setup](std::initializer_list<const Scaling*> any) {
-    return contains(any, setup.scaling);
+  const auto scaled_by = [scheme](std::initializer_list<std::string_view> any) {
+    return contains(any, scheme);
   };
-  if (usual_operands && out == &kBf16 && !scaled_by({&kTiles, &kHalfVectors})) return Tier::smoke;
+  if (usual_operands && out == &kBf16 && !scaled_by({"128x128", "1x128-f16"})) return Tier::smoke;
   // Training mixes the two FP8 formats, and inference keeps activations in one.
-  if (scaling == &kTensor && a == &kE4m3 && out == (b == &kE5m2 ? &kBf16 : &kE4m3)) return Tier::smoke;
+  if (scheme == "tensor" && a == &kE4m3 && out == (b == &kE5m2 ? &kBf16 : &kE4m3)) return Tier::smoke;
 
   bool offered = false;
-  if (!setup.has_wide_output()) {
-    offered = (usual_operands && scaled_by({&kTensor, &kRow, &kMx32, &kNvfp4Scaling})) ||
-              (a->fraction_bits == 2 && b->fraction_bits == 3 && scaling == &kTensor);
-  } else if (!setup.has_fp8_operands()) {
-    offered = usual_operands || (scaling == &kMx32 && (same || out == &kF32));
+  if (out != &kF32 && out != &kBf16) {
+    offered = (usual_operands && scaled_by({"tensor", "row", "mx32", "nvfp4"})) ||
+              (a->fraction_bits == 2 && b->fraction_bits == 3 && scheme == "tensor");
+  } else if (a->bits() < 8 || b->bits() < 8) {
+    offered = usual_operands || (scheme == "mx32" && (same || out == &kF32));
   } else if (is_fnuz(a)) {
-    offered = usual_operands ? scaling != &kTiles : scaled_by({&kTensor, &kRow});
+    offered = usual_operands ? scheme != "128x128" : scaled_by({"tensor", "row"});
   } else {
-    offered = usual_operands || scaled_by({&kTensor, &kRow, &kVectorsAndTiles, &kMx32, &kMx16});
+    offered = usual_operands || scaled_by({"tensor", "row", "1x128-128x128", "mx32", "mx16"});
   }
   return offered ? Tier::standard : Tier::full;
 }
 
-std::vector<const Scaling*> scalings_for(const Format* a, const Format* b) {
-  std::vector<const Scaling*> scalings;
+std::vector<std::string_view> listed_schemes(const Format* a, const Format* b) {
+  std::vector<std::string_view> schemes;
   const bool mx = contains(kMxElementFormats, a) && contains(kMxElementFormats, b);
-  if (contains(kFp8Formats, a) && contains(kFp8Formats, b) && is_fnuz(a) == is_fnuz(b)) {
-    scalings = {&kUnscaled, &kTensor, &kRow, &kVectors, &kVectorsAndTiles, &kTiles};
+  if (contains(kFp8Formats, a) && contains(kFp8Formats, b) && is_fnuz(a) == is_fnuz(b))
+    schemes = {"unscaled", "tensor", "row", "1x128", "1x128-128x128", "128x128"};
+  if (mx && a->bits() == 8 && b->bits() == 8) schemes.emplace_back("1x128-f16");
+  if (mx) schemes.insert(schemes.end(), {"mx32", "mx16"});
+  if (a == &kE2m1 && b == &kE2m1) schemes.emplace_back("nvfp4");
+  return schemes;
+}
+
+std::vector<ListedFamily> listed_matmuls() {
+  std::vector<ListedFamily> listed;
+  for (const Format* a : kFloatFormats) {
+    for (const Format* b : kFloatFormats) {
+      for (const std::string_view scheme : listed_schemes(a, b)) {
+        for (const Format* out : {&kF32, &kBf16, &kF16, contains(kFp8Formats, a) ? a : &kE4m3})
+          listed.push_back({{a, b, out}, scheme, tier_of(a, b, out, scheme)});
+      }
+    }
   }
-  if (mx && a->bits() == 8 && b->bits() == 8) scalings.push_back(&kHalfVectors);
-  if (mx) scalings.insert(scalings.end(), {&kMx32, &kMx16});
-  if (a == &kE2m1 && b == &kE2m1) scalings.push_back(&kNvfp4Scaling);
-  return scalings;
+  // DeepGEMM has this one on Blackwell.
+  listed.push_back({{&kE4m3, &kE4m3, &kBf16}, "1x128-e8m0", Tier::standard});
+  list_codebook_families(listed);
+  list_served_families(listed);
+  return listed;
+}
+
+void add_matmul_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
+  const auto is_narrow_float = [](const Format* format) {
+    return format->is_signed_float() && format->bits() <= 8;
+  };
+  if (family.formats[1]->is_codebook()) return add_codebook_family(signature, family, fit, cases);
+  if (!is_narrow_float(family.formats[0]) || !is_narrow_float(family.formats[1]))
+    return add_served_family(signature, family, fit, cases);
+  Builder{{signature, parse_setup(family.formats, family.scheme), family.least_tier, family.is_most_used(),
+           fit.accumulator_bits, fit, cases}}
+      .add_all();
 }
 
 }  // namespace
 
 void add_matmul_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  for (const Format* a : kFloatFormats) {
-    for (const Format* b : kFloatFormats) {
-      for (const Scaling* scaling : scalings_for(a, b)) {
-        for (const Format* out : {&kF32, &kBf16, &kF16, contains(kFp8Formats, a) ? a : &kE4m3}) {
-          const MatmulSetup setup{a, b, out, scaling};
-          if (cases.may_want("matmul/" + family_of(setup) + "/"))
-            Builder{{signature, setup, tier_of(setup), fit.accumulator_bits, fit, cases}}.add_all();
-        }
-      }
-    }
-  }
-  // As DeepGEMM has it on Blackwell.
-  if (const MatmulSetup setup{&kE4m3, &kE4m3, &kBf16, &kPowerVectors};
-      cases.may_want("matmul/" + family_of(setup)))
-    Builder{{signature, setup, Tier::standard, fit.accumulator_bits, fit, cases}}.add_all();
+  static const FamilyRule rule{"A-B-OUT", listed_matmuls(), usual_scalings, add_matmul_family};
+  add_families(signature, rule, fit, cases);
   add_rocke_cases(signature, fit, cases);
-  add_codebook_cases(signature, fit, cases);
-  add_serving_matmul_cases(signature, fit, cases);
 }
 
 }  // namespace fpconform

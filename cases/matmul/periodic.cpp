@@ -42,12 +42,13 @@ void draw_periodic_scales(const DraftOperand& operand, int64_t period, Random& r
   });
 }
 
-// The codes of 1, -1, 2, -2, 3, -3, 4 and -4.
+// Returns the codes of 1, -1, 2, -2, 3, -3, 4 and -4 small steps.
 std::array<Code, 8> small_integers(const Format& format) {
   std::array<Code, 8> codes{};
   for (int i = 0; i < 8; ++i) {
     const int magnitude = (i / 2) + 1;
-    codes[static_cast<size_t>(i)] = nearest_code(i % 2 == 0 ? magnitude : -magnitude, format);
+    codes[static_cast<size_t>(i)] =
+        nearest_code(small_step(format) * (i % 2 == 0 ? magnitude : -magnitude), format);
   }
   return codes;
 }
@@ -122,11 +123,12 @@ void every_term(MatmulDraft& draft, const Draw& draw) {
   set_terms(draft.b().data(), kShortPeriodOfB, {plan.magnitudes, 1}, draw);
   set_telling_scales(draft.a(), kShortPeriodOfA, 2, draw.random);
   set_telling_scales(draft.b(), kShortPeriodOfB, 4, draw.random);
-  if (const Format& out = *draft.setup().out; out.bits() == 8) {
+  if (const Format& out = *draft.setup().out; draft.setup().needs_scale_out()) {
     // The sums grow like the root of their number of terms.
     const int growth = leading_bit(static_cast<double>(ceil_div(draft.a().depth(), plan.stride))) / 2;
     draft.set_scalar("scale_out",
-                     power_of_two(out.max_exponent() - growth - (draft.a().scales() == nullptr ? 4 : 2)));
+                     power_of_two(out.max_exponent() - growth - (draft.a().scales() == nullptr ? 4 : 2)) /
+                         (draft.a().step() * draft.b().step()));
   }
 }
 

@@ -1,6 +1,7 @@
 // Generators that spell sums out as powers of two, to use every bit that the accumulator has.
 
 #include "cases/matmul/generators.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
@@ -9,28 +10,47 @@ constexpr int64_t kFp8Slots = 128;
 constexpr int64_t kBlockSlots = 32;
 constexpr int kOffsetsPerSignificand = 6;
 
-// K positions whose product is a chosen power of two, negated in odd columns. FP8 elements hold the power
-// themselves; FP6 and FP4 lack the range, so there each slot is a scale block.
+int product_binades(const MatmulSetup& setup) {
+  return setup.a->max_exponent() - setup.a->least_exponent() + setup.b->max_exponent() -
+         setup.b->least_exponent();
+}
+
+// Returns whether each slot is a block, whose scales hold the power that its elements lack the range for.
+bool takes_powers_from_scales(const MatmulSetup& setup) {
+  return setup.scaling->has_equal_groups() &&
+         (!setup.has_fp8_operands() || product_binades(setup) < kF32.fraction_bits);
+}
+
+// K positions whose product is a chosen power of two, negated in odd columns.
 class PowerSlots {
  public:
   PowerSlots(MatmulDraft& draft, int bits)
       : draft_(draft),
-        by_scales_(!draft.setup().has_fp8_operands()),
-        lowest_(-(bits + 1) / 2),
+        by_scales_(takes_powers_from_scales(draft.setup())),
+        of_a_(by_scales_ ? *draft.setup().scaling->format : draft.a().format()),
+        of_b_(by_scales_ ? of_a_ : draft.b().format()),
+        lowest_(std::clamp(-(bits + 1) / 2, of_a_.least_exponent() + of_b_.least_exponent(),
+                           of_a_.max_exponent() + of_b_.max_exponent() - bits)),
         elements_(count()) {}
 
   size_t count() const { return by_scales_ ? kBlockSlots : kFp8Slots; }
-  int exponent_of(int bit) const { return lowest_ + bit; }
+  int exponent_of(int bit) const {
+    return lowest_ + bit + (by_scales_ ? leading_bit(draft_.a().step() * draft_.b().step()) : 0);
+  }
 
-  // With bits up to 23, each half of the exponent is from -6 to 6, which is normal in every format here.
+  // The two factors share the exponent as evenly as their ranges allow. With bits up to 23 each half is from
+  // -6 to 6, which is normal in the usual formats.
   void define(size_t slot, int bit) {
-    const double half = power_of_two(exponent_of(bit) / 2);
-    const double rest = power_of_two(exponent_of(bit)) / half;
+    const int exponent = lowest_ + bit;
+    const double half = power_of_two(
+        std::clamp(exponent / 2, std::max(of_a_.least_exponent(), exponent - of_b_.max_exponent()),
+                   std::min(of_a_.max_exponent(), exponent - of_b_.least_exponent())));
+    const double rest = power_of_two(exponent) / half;
     DraftOperand& a = draft_.a();
     DraftOperand& b = draft_.b();
-    elements_[slot] = by_scales_ ? 1 : half;
+    elements_[slot] = by_scales_ ? a.step() : half;
     for (int64_t j = 0; j < b.rows(); ++j) {
-      b.set(j, position(slot), (j % 2 == 0 ? 1 : -1) * (by_scales_ ? 1 : rest));
+      b.set(j, position(slot), (j % 2 == 0 ? 1 : -1) * (by_scales_ ? b.step() : rest));
       if (by_scales_) b.set_scale(j, position(slot), rest);
     }
     for (int64_t i = 0; by_scales_ && i < a.rows(); ++i) a.set_scale(i, position(slot), half);
@@ -48,6 +68,8 @@ class PowerSlots {
 
   MatmulDraft& draft_;
   bool by_scales_;
+  const Format& of_a_;  // these two hold the powers
+  const Format& of_b_;
   int lowest_;
   std::vector<double> elements_;
 };
@@ -107,7 +129,11 @@ void small_terms_beside(MatmulDraft& draft, const Draw& draw, int large_bit, boo
 }  // namespace
 
 int64_t power_slots_depth(const MatmulSetup& setup) {
-  return setup.has_fp8_operands() ? kFp8Slots : kBlockSlots * setup.scaling->a.columns;
+  return takes_powers_from_scales(setup) ? kBlockSlots * setup.scaling->a.columns : kFp8Slots;
+}
+
+int power_slots_bits(const MatmulSetup& setup) {
+  return takes_powers_from_scales(setup) ? kF32.fraction_bits : product_binades(setup);
 }
 
 int64_t tie_patterns(const Format& out) { return int64_t{kOffsetsPerSignificand} << out.fraction_bits; }

@@ -9,20 +9,28 @@ namespace {
 
 // Safe beside any scale: 1.5 * 2^127 is still an f32.
 void fill_near_one(const DraftOperand& operand, Random& random) {
-  store_each(operand.data(), [&] { return random.either_sign(random.coin() ? 1 : 1.5); });
+  const double larger = operand.format().is_whole() ? 1 : 1.5;
+  store_each(operand.data(),
+             [&] { return random.either_sign(operand.step() * (random.coin() ? 1 : larger)); });
+}
+
+// The last group may be shorter than the others.
+int64_t position_in_group(const DraftOperand& operand, int64_t group, Random& random) {
+  const int64_t width = operand.block().columns;
+  return std::min((group * width) + random.below(width), operand.depth() - 1);
 }
 
 // Row r has scale code r, in a packed position that moves on with each part, and one element under it.
 void every_scale(DraftOperand& swept, const DraftOperand& other, const Draw& draw) {
   fill_near_one(other, draw.random);
   draw_scales(swept, draw.random);
-  const int64_t width = swept.block().columns;
   for (int64_t row = 0; row < swept.rows(); ++row) {
-    const int64_t k = ((row + draw.part) % swept.groups() * width) + draw.random.below(width);
+    const int64_t k = position_in_group(swept, (row + draw.part) % swept.groups(), draw.random);
     const auto code = static_cast<Code>(row % swept.scales()->format().code_count());
     swept.scales()->set_code(swept.scale_index(row, k), code);
     // The element keeps the result a normal number under the smallest scale, and finite under the largest.
-    swept.set(row, k, draw.random.either_sign(decode(swept.scales()->format(), code) < 1 ? 4 : 1));
+    swept.set(row, k,
+              draw.random.either_sign(swept.step() * (decode(swept.scales()->format(), code) < 1 ? 4 : 1)));
   }
 }
 
@@ -51,15 +59,15 @@ void fill_with_epilogue(MatmulDraft& draft, const Draw& draw, const Epilogue& ep
                         .headroom = (epilogue.alpha ? 3 : 1) * (epilogue.scale_out ? 3 : 1) * 2};
   fill_lattice(draft, draw.random, lattice);
 
-  const Format& out = *draft.setup().out;
   const Shape shape = draft.problem().outputs[0].shape;
   const double last_place =
       power_of_two(last_place_exponent(draft.a(), 0, lattice) + last_place_exponent(draft.b(), 0, lattice)) *
       draft.scalar("alpha");
   if (epilogue.alpha) draft.set_scalar("alpha", -0.75 * draft.scalar("alpha"));
-  if (epilogue.c) add_addend(draft, "c", out.bits() == 8 ? kBf16 : out, shape, last_place, draw);
+  const Format& of_addends = draft.setup().needs_scale_out() ? kBf16 : *draft.setup().out;
+  if (epilogue.c) add_addend(draft, "c", of_addends, shape, last_place, draw);
   if (epilogue.bias)
-    add_addend(draft, "bias", &out == &kF16 ? kF16 : kBf16, {shape.back()}, last_place, draw);
+    add_addend(draft, "bias", &of_addends == &kF16 ? kF16 : kBf16, {shape.back()}, last_place, draw);
   if (epilogue.scale_out) draft.set_scalar("scale_out", 1.5 * draft.fitting_scale_out());
 }
 
@@ -87,7 +95,7 @@ void mixed_scales(MatmulDraft& draft, const Draw& draw) {
 
 void isolated_group(MatmulDraft& draft, const Draw& draw) {
   draw_both_scales(draft, draw.random);
-  const int64_t width = draft.a().block().columns;
+  const int64_t width = draft.setup().scaling->shortest_group();
   fill_lattice(draft, draw.random,
                {.bits = draw.bits, .first_k = draw.part * width, .end_k = (draw.part + 1) * width});
 }
@@ -95,7 +103,7 @@ void isolated_group(MatmulDraft& draft, const Draw& draw) {
 // The bits of a row's number say which of four neighbouring bytes have their top bit set.
 void high_bit_scales(MatmulDraft& draft, const Draw& draw) {
   for (const DraftOperand* operand : {&draft.a(), &draft.b()}) {
-    for (int64_t row = 0; row < operand->rows(); ++row) {
+    for (int64_t row = 0; row < operand->scales()->size() / operand->groups(); ++row) {
       for (int64_t group = 0; group < operand->groups(); ++group) {
         const bool high = ((row >> (group % 4)) & 1) != 0;
         const int byte = high ? 0x80 + draw.random.between(0, 1) : 0x7F - draw.random.between(0, 1);
@@ -119,15 +127,15 @@ void opposed_scales(MatmulDraft& draft, const Draw& draw) {
     const int exponent = std::min(static_cast<int>((draw.part * a.groups()) + group), 254) - kE8m0.bias;
     for (int64_t i = 0; i < a.rows(); ++i) a.set_scale(i, group * width, power_of_two(exponent));
     for (int64_t j = 0; j < b.rows(); ++j) b.set_scale(j, group * width, power_of_two(-exponent));
-    const int64_t k = (group * width) + draw.random.below(width);
-    a.set(group % a.rows(), k, draw.random.either_sign(1));
+    const int64_t k = position_in_group(a, group, draw.random);
+    a.set(group % a.rows(), k, draw.random.either_sign(a.step()));
   }
 }
 
 void distant_scales(MatmulDraft& draft, const Draw& draw) {
   // An f16 result has no scale_out to bring it back, so there the two scales cancel.
   const int far = draw.part == 0 ? -30 : 30;
-  const int other = draft.setup().out == &kF16 ? -far : far * 2 / 3;
+  const int other = draft.setup().has_wide_output() || draft.setup().needs_scale_out() ? far * 2 / 3 : -far;
   const bool two_level = draft.setup().scaling->two_level;
   draw_scales(draft.a(), draw.random, {.base = two_level ? -3 : far});
   draw_scales(draft.b(), draw.random, {.base = two_level ? -3 : other});

@@ -1,62 +1,33 @@
-// Which matmul cases exist for integers, for 16-bit operands, and for 16-bit activations with narrow weights.
+// Which matmul cases exist for integers, for wide operands, and for wide activations with narrow weights.
 
 #include "cases/matmul/maker.h"
-#include "cases/matmul/scalings.h"
+#include "cases/matmul/setups.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
 
 namespace fpconform {
 namespace {
 
-struct ServedFamily {
-  MatmulSetup setup;
-  Tier tier = Tier::standard;
-};
-
-template <const Format& Activations>
-void add_weight_families(Tier of_most_used, Tier of_least_used, std::vector<ServedFamily>& families) {
-  using Groups = IntegerWeights<Activations>;
-  const auto add = [&](const Format& weights, const Scaling& scaling, Tier tier = Tier::standard) {
-    families.push_back({{&Activations, &weights, &Activations, &scaling}, tier});
+void list_weight_families(const Format* activations, Tier of_most_used, Tier of_least_used,
+                          std::vector<ListedFamily>& listed) {
+  const auto add = [&](const Format& weights, std::string_view scheme, Tier tier = Tier::standard) {
+    listed.push_back({{activations, &weights, activations}, scheme, tier});
   };
-  add(Activations, kUnscaled, of_most_used);
-  families.push_back({{&Activations, &Activations, &kF32, &kUnscaled}});
-  add(kE4m3, kWeightsByRow);
-  for (const Scaling* scaling : {&kWeightsByTensor, &kWeightsByTile, &kMxWeights})
-    add(kE4m3, *scaling, of_least_used);
-  for (const Format* weights : {&kE5m2, &kE4m3Fnuz}) add(*weights, kWeightsByRow, Tier::full);
-  add(kE2m1, kMxWeights, of_most_used);
-  add(kE2m1, kNvfp4Weights);
-  add(kI8, Groups::kByRow);
-  add(kU8, Groups::kZerosBy128, of_least_used);
-  add(kI4, Groups::kBy128);
-  for (const Scaling* scaling : {&Groups::kByRow, &Groups::kBy32, &Groups::kOffsetsBy32})
-    add(kI4, *scaling, of_least_used);
-  add(kU4, Groups::kZerosBy128, of_most_used);
-  for (const Scaling& scaling : Groups::kZerosByOthers)
-    add(kU4, scaling, &Activations == &kF16 ? Tier::standard : Tier::full);
-  add(kU4, Groups::kOffsetsBy64, of_least_used);
-}
-
-std::vector<ServedFamily> served_families() {
-  std::vector<ServedFamily> families{{{&kI8, &kI8, &kI32, &kUnscaled}, Tier::smoke},
-                                     {{&kU8, &kI8, &kI32, &kUnscaled}},
-                                     {{&kU8, &kI8, &kI32, &kOnlyZeros}},
-                                     {{&kU8, &kU8, &kI32, &kOnlyZeros}},
-                                     {{&kI4, &kI4, &kI32, &kUnscaled}, Tier::full},
-                                     {{&kU8, &kI8, &kF32, &kTensorWithZero}},
-                                     {{&kI8, &kI8, &kBf16, &kVectorsAndTiles}},
-                                     {{&kI8, &kI4, &kBf16, &kRowAndVectors}}};
-  for (const Format* out : {&kBf16, &kF16, &kF32}) {
-    for (const Scaling* scaling : {&kTensor, &kRow, &kTensorWithZero, &kRowWithZero}) {
-      Tier tier = out == &kBf16 || scaling == &kRow ? Tier::standard : Tier::full;
-      if (out == &kBf16 && scaling == &kRow) tier = Tier::smoke;
-      families.push_back({{&kI8, &kI8, out, scaling}, tier});
-    }
-  }
-  add_weight_families<kBf16>(Tier::smoke, Tier::standard, families);
-  add_weight_families<kF16>(Tier::standard, Tier::full, families);
-  return families;
+  add(*activations, "unscaled", of_most_used);
+  listed.push_back({{activations, activations, &kF32}, "unscaled", Tier::standard});
+  add(kE4m3, "row");
+  for (const char* scheme : {"tensor", "128x128", "mx32"}) add(kE4m3, scheme, of_least_used);
+  for (const Format* weights : {&kE5m2, &kE4m3Fnuz}) add(*weights, "row", Tier::full);
+  add(kE2m1, "mx32", of_most_used);
+  add(kE2m1, "nvfp4");
+  add(kI8, "row");
+  add(kU8, "1x128-zero", of_least_used);
+  add(kI4, "1x128");
+  for (const char* scheme : {"row", "1x32", "1x32-offset"}) add(kI4, scheme, of_least_used);
+  add(kU4, "1x128-zero", of_most_used);
+  for (const char* scheme : {"1x32-zero", "1x64-zero", "1x256-zero", "1x512-zero"})
+    add(kU4, scheme, activations == &kF16 ? Tier::standard : Tier::full);
+  add(kU4, "1x64-offset", of_least_used);
 }
 
 struct ServedCases : MatmulFamily {
@@ -73,11 +44,11 @@ struct ServedCases : MatmulFamily {
   }
 
   // Several groups, and in the longest of them several steps of K.
-  int64_t depth() const { return std::max<int64_t>(256, 3 * setup.scaling->b.columns); }
+  int64_t depth() const { return std::max<int64_t>(256, 3 * setup.scaling->longest_group()); }
 
   void add_scale_cases() {
     using enum Tier;
-    const int64_t n = setup.scaling->b.rows == 128 ? 144 : 40;
+    const int64_t n = std::max<int64_t>(setup.scaling->b.rows + 16, 40);
     add_for_both_paths({"mixed", smoke, "the scale or the zero point of another row or group"}, mixed_scales,
                        n, depth());
     if (setup.scaling->zeros != Zeros::none)
@@ -88,9 +59,10 @@ struct ServedCases : MatmulFamily {
       add({"full-precision-scales", standard, "a scale cut to fewer bits"}, full_precision_scales,
           {64, n, depth()}, 2);
     if (setup.scaling->format->bits() > 8) return;
+    if (setup.scaling->scales_a) return add_scale_byte_cases();
     for (const int64_t m : {1, 16})
-      add({"every-scale-b", standard, "a misread scale byte of B, in any packed position"}, every_scale_on_b,
-          {m, setup.scaling->format->code_count(), 128}, 128 / setup.scaling->b.columns);
+      add_scale_sweep({"every-scale-b", standard, "a misread scale byte of B, in any packed position"},
+                      every_scale_on_b, setup.scaling->b, m, setup.scaling->format->code_count());
   }
 
   void add_element_cases() {
@@ -99,23 +71,28 @@ struct ServedCases : MatmulFamily {
     if (setup.b->bits() <= 8)
       add({"every-code-b", standard, "a code of B misread at some K position"}, every_code_in_b,
           {128, setup.b->code_count(), 128});
+    // Unless both are integers, no other generator has all of a narrow A's codes.
+    if (setup.a->bits() <= 8 && !(setup.a->is_integer() && setup.b->is_integer()))
+      add({"every-code-a", standard, "a code of A misread at some K position"}, every_code_in_a,
+          {setup.a->code_count(), 128, 128});
     if (setup.b->is_integer())
       add_for_both_paths(
           {"full-range", smoke, "narrow lanes that saturate or wrap, or a sign that is misread"}, full_range,
           40, depth());
-    if (setup.a->is_integer()) {
+    if (setup.a->is_integer() && setup.b->is_integer()) {
       for (const int64_t k : {4, 64, 4224})
         add({"extremes", standard, "sums that saturate at 16 bits, or pass through f32", true},
             extreme_integers, {k == 4 ? 4 : 18, k == 4 ? 4 : 18, k});
     } else {
-      add({"long-significands", standard, "16-bit operands that lose bits"}, long_significands,
-          {128, 24, 128});
+      if (std::max(setup.a->bits(), setup.b->bits()) > 8)
+        add({"long-significands", standard, "16-bit operands that lose bits"}, long_significands,
+            {128, 24, 128});
       // An infinity times an element and times its zero point may or may not be NaN.
       if (setup.scaling->zeros == Zeros::none)
         add({"nonfinite", standard, "a NaN or an infinity that is lost or spreads"}, nonfinite_elements,
             {16, 16, 128});
     }
-    if (setup.a == &kBf16)
+    if (setup.a->exponent_bits == kF32.exponent_bits && !setup.needs_scale_out())
       add({"wide-activations", standard, "activations that pass through f16", true}, distant_activations,
           {4, 32, 128});
     if (setup.out->is_integer()) return;
@@ -133,9 +110,8 @@ struct ServedCases : MatmulFamily {
         padded_strides, {24, 48, 160});
     add({"batched", standard, "the data or scales of another batch item"}, mixed_scales, {16, 32, 256, 3});
     add(repeated_aim(), mixed_scales, {64, 128, 256});
-    const Detail detail = least_tier == smoke && setup.b->bits() <= 8 && !setup.out->is_integer()
-                              ? Detail::fine
-                              : Detail::coarse;
+    const Detail detail =
+        is_most_used && setup.b->bits() <= 8 && !setup.out->is_integer() ? Detail::fine : Detail::coarse;
     // A sum in i32 is exact however large its terms are.
     add_at_shapes(maker_of(shapes_aim(), setup.out->is_integer() ? full_range : every_term),
                   matmul_shapes(detail), cases);
@@ -149,12 +125,32 @@ struct ServedCases : MatmulFamily {
 
 }  // namespace
 
-void add_serving_matmul_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  for (const ServedFamily& family : served_families()) {
-    if (!cases.may_want("matmul/" + family_of(family.setup) + "/")) continue;
-    // No unit for these operands is narrower than the portable bits.
-    ServedCases{{signature, family.setup, family.tier, kPortableBits, fit, cases}}.add_all();
+void list_served_families(std::vector<ListedFamily>& listed) {
+  using enum Tier;
+  listed.insert(listed.end(), {{{&kI8, &kI8, &kI32}, "unscaled", smoke},
+                               {{&kU8, &kI8, &kI32}, "unscaled", standard},
+                               {{&kU8, &kI8, &kI32}, "zero", standard},
+                               {{&kU8, &kU8, &kI32}, "zero", standard},
+                               {{&kI4, &kI4, &kI32}, "unscaled", full},
+                               {{&kU8, &kI8, &kF32}, "tensor-zero", standard},
+                               {{&kI8, &kI8, &kBf16}, "1x128-128x128", standard},
+                               {{&kI8, &kI4, &kBf16}, "row-1x128", standard}});
+  for (const Format* out : {&kBf16, &kF16, &kF32}) {
+    for (const std::string_view scheme : {"tensor", "row", "tensor-zero", "row-zero"}) {
+      Tier tier = out == &kBf16 || scheme == "row" ? standard : full;
+      if (out == &kBf16 && scheme == "row") tier = smoke;
+      listed.push_back({{&kI8, &kI8, out}, scheme, tier});
+    }
   }
+  list_weight_families(&kBf16, smoke, standard, listed);
+  list_weight_families(&kF16, standard, full, listed);
+}
+
+void add_served_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
+  // No unit for these operands is narrower than the portable bits.
+  ServedCases{{signature, parse_setup(family.formats, family.scheme), family.least_tier,
+               family.is_most_used(), kPortableBits, fit, cases}}
+      .add_all();
 }
 
 }  // namespace fpconform

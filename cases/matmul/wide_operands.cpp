@@ -8,10 +8,11 @@ namespace {
 
 // They keep the sums of whole bytes within the range of f16.
 void draw_small_scales(MatmulDraft& draft, const Draw& draw) {
-  for (DraftOperand* operand : {&draft.a(), &draft.b()})
-    draw_scales(
-        *operand, draw.random,
-        {.base = -1 - operand->format().max_exponent(), .across_rows = 1, .along_k = 1, .fractions = false});
+  for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
+    const int top = operand->format().is_integer() ? operand->format().max_exponent() : 0;
+    draw_scales(*operand, draw.random,
+                {.base = -1 - top, .across_rows = 1, .along_k = 1, .fractions = false});
+  }
 }
 
 }  // namespace
@@ -25,7 +26,7 @@ void full_range(MatmulDraft& draft, const Draw& draw) {
       if (data.format().is_integer()) {
         data.set_code(i, static_cast<Code>(draw.random.below(data.format().code_count())));
       } else {
-        store(data, i, draw.random.either_sign(1));
+        store(data, i, draw.random.either_sign(operand->step()));
       }
     }
   }
@@ -46,8 +47,9 @@ void extreme_integers(MatmulDraft& draft, const Draw& draw) {
   draw_small_scales(draft, draw);
   for (DraftOperand* operand : {&draft.a(), &draft.b()}) {
     const Format& format = operand->format();
-    const std::array<std::pair<double, int>, 3> ends{
-        {{max_value(format), -1}, {min_value(format), 1}, {-1, -1}}};
+    const double last_place = magnitude_value(format, 1);
+    const std::array<std::pair<double, double>, 3> ends{
+        {{max_value(format), -last_place}, {min_value(format), last_place}, {-last_place, -last_place}}};
     for (int64_t row = 0; row < operand->rows(); ++row) {
       const auto [end, inward] = ends[row % ends.size()];
       for (int64_t k = 0; k < operand->depth(); ++k)
@@ -56,14 +58,14 @@ void extreme_integers(MatmulDraft& draft, const Draw& draw) {
   }
 }
 
-// One term in each sum, whose 16-bit factors use every bit.
+// One term in each sum, whose wide factors use every bit.
 void long_significands(MatmulDraft& draft, const Draw& draw) {
   one_hot_k(draft, draw);
   for (const DraftOperand* operand : {&draft.a(), &draft.b()}) {
     Tensor& data = operand->data();
-    for (int64_t i = 0; data.format().bits() == 16 && i < data.size(); ++i) {
+    for (int64_t i = 0; data.format().bits() > 8 && i < data.size(); ++i) {
       if (data.code(i) != 0)
-        store(data, i, std::copysign(random_magnitude(draw.random, -2, 1), data.value(i)));
+        store(data, i, std::copysign(operand->step() * random_magnitude(draw.random, -2, 1), data.value(i)));
     }
   }
 }

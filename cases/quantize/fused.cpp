@@ -2,12 +2,11 @@
 
 #include "references/quantize/fused.h"
 
-#include <fmt/format.h>
-
 #include <cmath>
 
 #include "cases/quantize/schemes.h"
 #include "cases/shapes/classes.h"
+#include "framework/error.h"
 
 namespace fpconform {
 namespace {
@@ -28,9 +27,10 @@ enum class FusedTwist : uint8_t { none, nan_in_rows, padded, repeated };
 
 struct FusedMaker {
   const Signature* signature;
+  std::string name;  // of the family
   const Format* source;
   const Format* element;
-  const Scheme* scheme;
+  Scheme scheme;
   bool has_residual;
   Fit fit;
   Aim aim;
@@ -38,10 +38,6 @@ struct FusedMaker {
   FusedTwist twist = FusedTwist::none;
 
   bool is_norm() const { return signature->find_tensor("weight") != nullptr; }
-  std::string family() const {
-    return fmt::format("{}/{}-{}/{}{}", signature->name, source->name, element->name, scheme->name,
-                       has_residual ? "-residual" : "");
-  }
 
   // The first or the last value of each row stands out, so that its largest is not lost unseen.
   void fill_rows(Tensor& tensor, int64_t width, Random& random) const {
@@ -72,10 +68,10 @@ struct FusedMaker {
 
     // Only given scales need the values.
     problem.add_output("out", *element, shape);
-    const bool is_calibrated = scheme->rule == ScaleRule::given || scheme->tensor_scale == TensorScale::given;
+    const bool is_calibrated = scheme.rule == ScaleRule::given || scheme.tensor_scale == TensorScale::given;
     const Tensor values = is_calibrated ? fused_values(problem) : Tensor({"x", element, shape});
     problem.outputs.clear();
-    add_quantizer(problem, *scheme, *element, values, part);
+    add_quantizer(problem, scheme, *element, values, part);
     if (has_residual) problem.add_output("residual_out", *source, shape);
     if (twist == FusedTwist::padded) problem.pad_all({.row = 16});
     return problem;
@@ -86,7 +82,7 @@ struct FusedMaker {
                       fit.extent(*signature, AxisKind::k, wanted[1], *element)};
     const auto build_part = [*this, shape](Random& random, int part) { return build(shape, random, part); };
     const bool has_one_part = aim.covers_shapes || twist != FusedTwist::none;
-    return shaped_case(family(), aim, matrix_space(), shape, build_part, *this, has_one_part ? 1 : 2);
+    return shaped_case(name, aim, matrix_space(), shape, build_part, *this, has_one_part ? 1 : 2);
   }
 
   std::optional<Case> operator()(const Shape& shape) const {
@@ -94,12 +90,25 @@ struct FusedMaker {
   }
 };
 
-void add_fused_family(const FusedMaker& family, Tier least_tier, CaseList& cases) {
+FusedMaker parse_fused(const Signature& signature, const Family& family, const Fit& fit) {
+  constexpr std::string_view kResidual = "-residual";
+  const Format& source = *family.formats[0];
+  require_format(is_wide_float(source), "IN", source, "a float of more than 8 bits with the range of f16");
+  std::string_view name = family.scheme;
+  const bool has_residual = signature.find_tensor("residual") != nullptr && name.ends_with(kResidual);
+  if (has_residual) name.remove_suffix(kResidual.size());
+  const Scheme scheme = parse_scheme(name, *family.formats[1]);
+  if (scheme.rule == ScaleRule::range || scheme.has_given_zero)
+    throw UsageError("a fused quantizer has no zero points");
+  return {&signature, family.name, &source, family.formats[1], scheme, has_residual, fit};
+}
+
+void add_fused_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
   using enum Tier;
-  if (!cases.may_want(family.family() + "/")) return;
+  const FusedMaker common = parse_fused(signature, family, fit);
   const auto maker_of = [&](const Aim& aim, RowSize* size_of, FusedTwist twist = FusedTwist::none) {
-    FusedMaker maker = family;
-    maker.aim = aim.at_least(least_tier);
+    FusedMaker maker = common;
+    maker.aim = aim.at_least(family.least_tier);
     maker.size_of = size_of;
     maker.twist = twist;
     return maker;
@@ -116,45 +125,46 @@ void add_fused_family(const FusedMaker& family, Tier least_tier, CaseList& cases
                ordinary_rows, FusedTwist::padded));
   add(maker_of(repeated_aim("a sum or a maximum that differs between launches"), ordinary_rows,
                FusedTwist::repeated));
-  const bool is_most_used = least_tier == smoke && !family.has_residual;
+  const bool is_most_used = family.is_most_used() && !common.has_residual;
   add_at_shapes(maker_of(shapes_aim(), ordinary_rows),
                 fused_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
 }
 
-void add_fused_cases(const Signature& signature, std::string_view most_used, const Fit& fit,
-                     CaseList& cases) {
-  const std::array<std::pair<const Format*, const Scheme*>, 11> targets{{{&kE4m3, &kF32Schemes[2]},
-                                                                         {&kE4m3, &kF32Schemes[3]},
-                                                                         {&kE4m3, &kF32Schemes[1]},
-                                                                         {&kE4m3, &kGroupSchemes[1]},
-                                                                         {&kI8, &kF32Schemes[2]},
-                                                                         {&kE4m3, kGroupSchemes.data()},
-                                                                         {&kE2m1, &kNvfp4Schemes[1]},
-                                                                         {&kE4m3, &kMxSchemes[2]},
-                                                                         {&kE2m1, &kMxSchemes[3]},
-                                                                         {&kE2m1, &kMxSchemes[2]},
-                                                                         {&kE4m3Fnuz, &kF32Schemes[2]}}};
+FamilyRule fused_rule(const Signature& signature, std::string_view most_used) {
+  const std::array<std::pair<const Format*, std::string>, 11> targets{{{&kE4m3, "row"},
+                                                                       {&kE4m3, "1x128"},
+                                                                       {&kE4m3, "tensor-given"},
+                                                                       {&kE4m3, "1x64"},
+                                                                       {&kI8, "row"},
+                                                                       {&kE4m3, "1x128-e8m0"},
+                                                                       {&kE2m1, "nvfp4-given"},
+                                                                       {&kE4m3, "mx32-rceil"},
+                                                                       {&kE2m1, "mx32-even"},
+                                                                       {&kE2m1, "mx32-rceil"},
+                                                                       {&kE4m3Fnuz, "row"}}};
+  std::vector<ListedFamily> listed;
   for (const Format* source : {&kBf16, &kF16}) {
     for (size_t i = 0; i < targets.size(); ++i) {
-      const auto [element, scheme] = targets[i];
+      const auto& [element, scheme] = targets[i];
       // The first few are served from f16 too.
       Tier tier = source == &kBf16 || i < 3 ? Tier::standard : Tier::full;
-      if (source == &kBf16 && element == &kE4m3 && scheme->name == most_used) tier = Tier::smoke;
-      add_fused_family({&signature, source, element, scheme, false, fit}, tier, cases);
+      if (source == &kBf16 && element == &kE4m3 && scheme == most_used) tier = Tier::smoke;
+      listed.push_back({{source, element}, scheme, tier});
       if (signature.find_tensor("residual") != nullptr)
-        add_fused_family({&signature, source, element, scheme, true, fit}, tier, cases);
+        listed.push_back({{source, element}, scheme + "-residual", tier});
     }
   }
+  return {"IN-ELEMENT", listed, usual_quantizers, add_fused_family};
 }
 
 }  // namespace
 
 void add_rmsnorm_quantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  add_fused_cases(signature, "row", fit, cases);
+  add_families(signature, fused_rule(signature, "row"), fit, cases);
 }
 
 void add_silu_mul_quantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  add_fused_cases(signature, "1x128", fit, cases);
+  add_families(signature, fused_rule(signature, "1x128"), fit, cases);
 }
 
 }  // namespace fpconform

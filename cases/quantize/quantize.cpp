@@ -1,7 +1,4 @@
-#include <fmt/format.h>
-
 #include <cmath>
-#include <ranges>
 #include <span>
 
 #include "cases/case.h"
@@ -16,7 +13,7 @@ namespace {
 struct QuantizeSetup {
   const Format& source;
   const Format& element;
-  const Scheme& scheme;
+  Scheme scheme;
 };
 
 // Fills one block. Blocks are numbered on through the parts of a case.
@@ -42,11 +39,16 @@ constexpr int64_t kBinades = 254;
 
 // Both sides of each point at which a scale rule steps, in every binade.
 void maxima(const QuantizeSetup& setup, int64_t serial, Random& random, std::span<double> values) {
-  // A second level of scale spans few binades. An f32 scale must stay normal: tiny-blocks goes below that.
+  // A second level of scale spans few binades. A scale that is no power of two must stay normal: tiny-blocks
+  // goes below that.
   const bool two_level = setup.scheme.tensor_scale != TensorScale::none;
-  const int least =
-      std::max(setup.source.min_exponent(), setup.scheme.scale == &kF32 ? -100 : kF32.min_exponent());
-  const int binades = two_level ? 20 : setup.source.max_exponent() - least + 1;
+  int least = setup.source.min_exponent();
+  int most = setup.source.max_exponent();
+  if (const Format& scale = *setup.scheme.scale; &scale != &kE8m0) {
+    least = std::max({least, -100, scale.min_exponent() + setup.element.max_exponent() + 1});
+    most = std::min(most, scale.max_exponent() + setup.element.max_exponent() - 1);
+  }
+  const int binades = two_level ? 20 : std::max(most - least + 1, 1);
   // A stride that shares no factor with the count spreads a short run of blocks over the whole range.
   const double power =
       power_of_two((two_level ? -10 : least) + static_cast<int>(serial / kMaximumKinds * 101 % binades));
@@ -118,14 +120,14 @@ void tiny_blocks(const QuantizeSetup& setup, int64_t serial, Random& random, std
     return;
   }
   const int lowest = serial % 4 == 0 ? least - setup.source.fraction_bits : least;
-  fill_below(random_magnitude(random, lowest, least + setup.element.max_exponent() + 3), random, values);
+  fill_below(random_magnitude(random, lowest, least + std::max(setup.element.max_exponent(), 0) + 3), random,
+             values);
 }
 
 void nonfinite_blocks(const QuantizeSetup& setup, int64_t serial, Random& random, std::span<double> values) {
   ordinary(setup, serial, random, values);
   // One scale for the whole tensor passes a NaN on to every block, so most parts have none.
-  const int64_t blocks_per_part =
-      setup.scheme.shape[0] * setup.scheme.shape[1] / static_cast<int64_t>(values.size());
+  const int64_t blocks_per_part = TensorSpec{.shape = setup.scheme.usual_shape()}.size() / std::ssize(values);
   if (setup.scheme.tensor_scale == TensorScale::chosen && serial >= blocks_per_part) return;
   if (serial % 3 != 0) return;
   const auto place = static_cast<size_t>(random.below(static_cast<int64_t>(values.size())));
@@ -236,6 +238,8 @@ Problem build(const Signature& signature, const QuantizeSetup& setup, const Bloc
 
 struct QuantizeMaker {
   const Signature* signature;
+  std::string family;
+  Tier least_tier;
   QuantizeSetup setup;
   const BlockGenerator* generator;
   Fit fit;
@@ -252,18 +256,11 @@ struct QuantizeMaker {
     const Shape grid = resolved(setup.scheme.block, wanted).grid(wanted);
     const int64_t parts = std::min({ceil_div(generator->blocks, grid[0] * grid[1]), kMostParts,
                                     ceil_div(kMostElements, wanted[0] * wanted[1])});
-    Aim aim = generator->aim;
-    if (&setup.source == &kF16)
-      aim.tier = &setup.element == &kE4m3 || &setup.element == &kE2m1 || &setup.element == &kI8
-                     ? Tier::standard
-                     : Tier::full;
-    const std::string family =
-        fmt::format("{}/{}-{}/{}", signature->name, setup.source.name, setup.element.name, setup.scheme.name);
     const auto build_part = [*this, shape](Random& random, int part) {
       return build(*signature, setup, *generator, shape, random, part);
     };
-    return shaped_case(family, aim, matrix_space(), turned(shape), build_part, *this,
-                       static_cast<int>(parts));
+    return shaped_case(family, generator->aim.at_least(least_tier), matrix_space(), turned(shape), build_part,
+                       *this, static_cast<int>(parts));
   }
 
   // The parts follow from the fitted shape, as they do for whoever reruns its id.
@@ -274,69 +271,90 @@ struct QuantizeMaker {
   }
 };
 
-void add_setup(const Signature& signature, const QuantizeSetup& setup, const Fit& fit, CaseList& cases) {
+// Serving engines have these groups too.
+constexpr std::array kGroupSchemes{"1x128-e8m0", "1x64", "1x256", "1x512"};
+constexpr std::array kF32Schemes{"tensor", "tensor-given", "row", "1x128", "128x128"};
+constexpr std::array kMxSchemes{"mx32-floor", "mx32-ceil", "mx32-rceil", "mx32-even"};
+
+void add_quantize_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
+  const Format& source = *family.formats[0];
+  require_format(source.is_signed_float() && source.bits() >= 8, "IN", source,
+                 "a float with a sign, of at least 8 bits");
+  const QuantizeSetup setup{source, *family.formats[1], parse_scheme(family.scheme, *family.formats[1])};
   const Scheme& scheme = setup.scheme;
-  if (!cases.may_want(
-          fmt::format("{}/{}-{}/{}/", signature.name, setup.source.name, setup.element.name, scheme.name)))
-    return;
-  for (const BlockGenerator& generator : kGenerators) {
-    if (generator.tests_scale_choice && scheme.rule == ScaleRule::given) continue;
-    const auto [rows, columns] = generator.shape[0] != 0 ? generator.shape : scheme.shape;
-    cases.push_back(QuantizeMaker{&signature, setup, &generator, fit}.with_out({rows, columns}));
-  }
-  const auto add = [&](const BlockGenerator& generator) {
-    cases.push_back(
-        QuantizeMaker{&signature, setup, &generator, fit}.with_out({scheme.shape[0], scheme.shape[1]}));
+  const auto maker_of = [&](const BlockGenerator& generator) {
+    return QuantizeMaker{&signature, family.name, family.least_tier, setup, &generator, fit};
   };
+  const auto add = [&](const BlockGenerator& generator) {
+    const auto [rows, columns] = generator.shape;
+    cases.push_back(maker_of(generator).with_out(rows == 0 ? scheme.usual_shape() : Shape{rows, columns}));
+  };
+  for (const BlockGenerator& generator : kGenerators) {
+    if (!generator.tests_scale_choice || scheme.rule != ScaleRule::given) add(generator);
+  }
   if (scheme.rule == ScaleRule::range) add(kOneSign);
   if (scheme.tensor_scale == TensorScale::chosen) add(kAllZero);
-  const bool is_newer = contains(kGroupSchemes | std::views::transform(&Scheme::name), scheme.name);
-  if (is_newer) add(kRepeated);
-  const bool is_most_used = &setup.source == &kBf16 && !is_newer &&
+  const bool is_less_common = !family.listed || contains(kGroupSchemes, family.scheme);
+  if (is_less_common) add(kRepeated);
+  const bool is_most_used = &source == &kBf16 && !is_less_common &&
                             (&setup.element == &kE4m3 || &setup.element == &kE2m1) &&
                             scheme.rule != ScaleRule::ceil && scheme.rule != ScaleRule::even &&
                             (&setup.element == &kE4m3 || !signature.is_transposed("x"));
-  add_at_shapes(QuantizeMaker{&signature, setup, &kEveryShape, fit},
-                matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
+  add_at_shapes(maker_of(kEveryShape), matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
+}
+
+void list_quantizers(const Format* source, const Formats& elements,
+                     const std::vector<std::string_view>& schemes, std::vector<ListedFamily>& listed) {
+  for (const Format* element : elements) {
+    const Tier from_f16 = contains(std::array{&kE4m3, &kE2m1, &kI8}, element) ? Tier::standard : Tier::full;
+    for (const std::string_view scheme : schemes)
+      listed.push_back({{source, element}, scheme, source == &kF16 ? from_f16 : Tier::smoke});
+  }
+}
+
+void list_float_quantizers(const Format* source, const Formats& under_f32, const Formats& under_mx,
+                           std::vector<ListedFamily>& listed) {
+  list_quantizers(source, under_f32, {kF32Schemes.begin(), kF32Schemes.end()}, listed);
+  list_quantizers(source, under_mx, {kMxSchemes.begin(), kMxSchemes.end()}, listed);
+  list_quantizers(source, {&kE2m1}, {"nvfp4", "nvfp4-given"}, listed);
+}
+
+std::vector<ListedFamily> listed_quantizers() {
+  std::vector<ListedFamily> listed;
+  for (const Format* source : {&kF32, &kBf16, &kF16}) {
+    list_float_quantizers(source, {kFp8Formats.begin(), kFp8Formats.end()},
+                          {kMxElementFormats.begin(), kMxElementFormats.end()}, listed);
+  }
+  for (const Format* source : {&kF32, &kBf16, &kF16}) {
+    list_quantizers(source, {&kE4m3}, {kGroupSchemes.begin(), kGroupSchemes.end()}, listed);
+    list_quantizers(source, {&kI8}, {"tensor", "tensor-given", "row", "1x128"}, listed);
+    for (const char* scheme : {"tensor-range", "row-range", "tensor-given-zero"})
+      list_quantizers(source, {&kI8, &kU8}, {scheme}, listed);
+    list_quantizers(source, {&kI4}, {"1x32"}, listed);
+    list_quantizers(source, {&kU4}, {"1x128-range"}, listed);
+  }
+  return listed;
+}
+
+// Returns the recipes that training uses.
+std::vector<ListedFamily> listed_transposing_quantizers() {
+  std::vector<ListedFamily> listed;
+  for (const Format* source : {&kF32, &kBf16})
+    list_float_quantizers(source, {&kE4m3, &kE5m2}, {&kE4m3, &kE5m2, &kE2m1}, listed);
+  return listed;
 }
 
 }  // namespace
 
 void add_quantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  for (const Format* source : {&kF32, &kBf16, &kF16}) {
-    for (const Format* element : kFp8Formats) {
-      for (const Scheme& scheme : kF32Schemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
-    }
-    for (const Format* element : kMxElementFormats) {
-      for (const Scheme& scheme : kMxSchemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
-    }
-    for (const Scheme& scheme : kNvfp4Schemes) add_setup(signature, {*source, kE2m1, scheme}, fit, cases);
-  }
-  for (const Format* source : {&kF32, &kBf16, &kF16}) {
-    const auto add = [&](const Format& element, const Scheme& scheme) {
-      add_setup(signature, {*source, element, scheme}, fit, cases);
-    };
-    for (const Scheme& scheme : kGroupSchemes) add(kE4m3, scheme);
-    for (const Scheme& scheme : std::span(kF32Schemes).first(4)) add(kI8, scheme);
-    for (const Scheme& scheme : kZeroPointSchemes) {
-      for (const Format* element : {&kI8, &kU8}) add(*element, scheme);
-    }
-    add(kI4, kSymmetricGroups);
-    add(kU4, kAsymmetricGroups);
-  }
+  static const FamilyRule rule{"IN-ELEMENT", listed_quantizers(), usual_quantizers, add_quantize_family};
+  add_families(signature, rule, fit, cases);
 }
 
-// The recipes that training uses.
 void add_transpose_quantize_cases(const Signature& signature, const Fit& fit, CaseList& cases) {
-  for (const Format* source : {&kF32, &kBf16}) {
-    for (const Format* element : {&kE4m3, &kE5m2}) {
-      for (const Scheme& scheme : kF32Schemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
-    }
-    for (const Format* element : {&kE4m3, &kE5m2, &kE2m1}) {
-      for (const Scheme& scheme : kMxSchemes) add_setup(signature, {*source, *element, scheme}, fit, cases);
-    }
-    for (const Scheme& scheme : kNvfp4Schemes) add_setup(signature, {*source, kE2m1, scheme}, fit, cases);
-  }
+  static const FamilyRule rule{"IN-ELEMENT", listed_transposing_quantizers(), usual_quantizers,
+                               add_quantize_family};
+  add_families(signature, rule, fit, cases);
 }
 
 }  // namespace fpconform

@@ -9,6 +9,7 @@
 
 #include "diagnosis/causes/edits.h"
 #include "framework/layout.h"
+#include "framework/lists.h"
 #include "operations/operation.h"
 #include "references/numerics/rounding.h"
 
@@ -34,6 +35,51 @@ Edit as_sibling(ptrdiff_t flip) {
     if (found != kFp8Formats.end())
       tensor = relabelled(tensor, *kFp8Formats[static_cast<size_t>((found - kFp8Formats.begin()) ^ flip)]);
   };
+}
+
+// Returns the formats of the same width that a kernel may take this one for: those with other special values
+// or another bias, and for a format that few libraries have, the ones that they do have.
+std::vector<const Format*> lookalikes_of(const Format& format) {
+  if (&format == &kE4m3) return {find_format("e4m3ieee")};
+  if (&format == &kMxInt8) return {&kI8};
+  if (format.kind != FormatKind::floating || contains(kFloatFormats, &format)) return {};
+  std::vector<const Format*> lookalikes;
+  const auto add = [&](Specials specials, int bias) {
+    const Format* const other =
+        find_float_format({"", format.sign_bits, format.exponent_bits, format.fraction_bits, bias, specials});
+    if (other != nullptr && other != &format) add_new(lookalikes, {other});
+  };
+  const int usual_bias = (1 << (format.exponent_bits - 1)) - 1;
+  for (const int bias : {format.bias, usual_bias, usual_bias + 1, format.bias - 1, format.bias + 1}) {
+    using enum Specials;
+    for (const Specials specials : {format.specials, ieee, nan_at_all_ones, nan_at_negative_zero, none})
+      add(specials, bias);
+  }
+  if (format.bits() == 8) add_new(lookalikes, {&kE4m3, &kE5m2});
+  return lookalikes;
+}
+
+// Returns the sentence if the outputs are right once tensors of one format are taken for another.
+Match taken_for(const Failure& failure, const Format& format, const Format& other) {
+  const Edit relabel = [&](Tensor& tensor) {
+    if (&tensor.format() == &format) tensor = relabelled(tensor, other);
+  };
+  const std::string instead = fmt::format("as {}, not as {}", other.name, format.name);
+  Names inputs = names_of(failure, {Purpose::operand, Purpose::scale, Purpose::addend});
+  std::erase_if(inputs, [&](const std::string& name) {
+    const Tensor* const input = failure.problem.find_input(name);
+    return input == nullptr || &input->format() != &format;
+  });
+  if (Match match = first_fitting(failure, inputs, {{"{} is read " + instead, relabel}})) return match;
+  if (&failure.out.format() != &format) return std::nullopt;
+  Outputs outputs = failure.outputs;
+  Problem problem = failure.problem;
+  relabel(output(outputs, "out").tensor);
+  std::ranges::find(problem.outputs, "out", &TensorSpec::name)->format = &other;
+  if (failure.is_right_for(problem, outputs)) return "out is written " + instead;
+  std::ranges::for_each(problem.inputs, relabel);
+  return !inputs.empty() && failure.is_right_for(problem, outputs) ? "all codes are taken " + instead
+                                                                   : Match();
 }
 
 // This is with_values for E8M0 tensors, and leaves all others alone.
@@ -89,8 +135,17 @@ Match other_fp8_family(const Failure& failure) {
 }
 
 Match other_format(const Failure& failure) {
-  return first_fitting(failure, operands_of(failure),
-                       {{"{} is read with E4M3 and E5M2 exchanged", as_sibling(1)}});
+  if (Match match = first_fitting(failure, operands_of(failure),
+                                  {{"{} is read with E4M3 and E5M2 exchanged", as_sibling(1)}}))
+    return match;
+  std::vector formats{&failure.out.format()};
+  for (const Tensor& input : failure.problem.inputs) add_new(formats, {&input.format()});
+  for (const Format* format : formats) {
+    for (const Format* other : lookalikes_of(*format)) {
+      if (Match match = taken_for(failure, *format, *other)) return match;
+    }
+  }
+  return std::nullopt;
 }
 
 Match inputs_flushed(const Failure& failure) {

@@ -5,11 +5,13 @@
 #include <cstdlib>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "engine/run/reach.h"
 #include "engine/verify/case_files.h"
 #include "framework/accumulator.h"
 #include "framework/error.h"
+#include "framework/lists.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -39,6 +41,35 @@ Fit fit_named_by(std::string_view id) {
   return fit;
 }
 
+CaseList listing_for(const std::vector<std::string>& patterns, Fit fit, Tier tier) {
+  CaseList cases;
+  cases.tier = tier;
+  // Each case keeps a copy of the fit, and has no use for the patterns.
+  cases.naming_patterns = std::exchange(fit.taken, {});
+  for (const std::string& pattern : patterns) {
+    cases.pattern_starts.push_back(pattern.substr(0, pattern.find('*')));
+    cases.naming_patterns.push_back(pattern);
+  }
+  for (const Operation& operation : operations()) {
+    if (cases.may_want(std::string(operation.name()) + "/"))
+      operation.add_cases(operation.signature, fit, cases);
+  }
+  return cases;
+}
+
+// Gives each format in a pattern its one name, as e5m2 for e5m2ieee.
+std::string with_formats_named(const std::string& pattern) {
+  std::string result;
+  for (size_t start = 0; start < pattern.size();) {
+    const size_t end = std::min(pattern.find_first_of("/-", start), pattern.size());
+    const std::string_view word = std::string_view(pattern).substr(start, end - start);
+    const Format* const format = find_format(word);
+    result.append(format == nullptr ? word : format->name).append(pattern, end, 1);
+    start = end + 1;
+  }
+  return result;
+}
+
 // Names the first part of the pattern that leads nowhere, and what could stand there.
 std::string suggestion(const std::string& pattern, const std::vector<Case>& cases) {
   constexpr size_t kMostSuggestions = 120;
@@ -49,6 +80,9 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
     if (!leads_on) break;
     known += part + "/";
   }
+  const std::vector<std::string> fields = split(pattern, '/');
+  if (fields.size() > 1 && known == fields[0] + "/" && contains(fields[1], '*'))
+    return "a * finds only the families of `fpconform list`, and any other needs its formats in full";
   if (known.find('*') != std::string::npos) return "see `fpconform list`";
   std::vector<std::string> next;
   for (const Case& candidate : cases) {
@@ -65,7 +99,11 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
                      join(next, ", "));
 }
 
-[[noreturn]] void throw_no_match(const std::string& pattern, const std::vector<Case>& cases, Tier tier) {
+[[noreturn]] void throw_no_match(const std::string& pattern, const Fit& fit, Tier tier) {
+  const CaseList named = listing_for({pattern}, {}, Tier::smoke);
+  if (!named.refusals.empty())
+    throw UsageError(fmt::format("'{}' matches no case: {}", pattern, named.refusals.front()));
+  const std::vector<Case> cases = candidates_for({"*", pattern}, fit);
   std::optional<Tier> least;
   for (const Case& candidate : cases) {
     if (selects(pattern, candidate.id)) least = std::min(least.value_or(Tier::full), candidate.aim.tier);
@@ -96,21 +134,15 @@ void restore_generators(std::span<Case> cases, const std::string& pattern, const
 }  // namespace
 
 std::vector<Case> candidates_for(const std::vector<std::string>& patterns, const Fit& fit, Tier tier) {
-  CaseList cases;
-  cases.tier = tier;
-  for (const std::string& pattern : patterns)
-    cases.pattern_starts.push_back(pattern.substr(0, pattern.find('*')));
-  for (const Operation& operation : operations()) {
-    if (cases.may_want(std::string(operation.name()) + "/"))
-      operation.add_cases(operation.signature, fit, cases);
-  }
-  return cases;
+  return listing_for(patterns, fit, tier);
 }
 
 std::vector<Case> all_cases(const Fit& fit) { return candidates_for({"*"}, fit); }
 
 Fit fit_for(const BackendInfo& backend) {
-  return {backend.declaration.accumulator->exact_bits(), backend.limits.shapes};
+  return {.accumulator_bits = backend.declaration.accumulator->exact_bits(),
+          .shapes = backend.limits.shapes,
+          .taken = texts_of(backend.limits.cases, normalized_pattern)};
 }
 
 bool selects(std::string_view pattern, std::string_view id) {
@@ -118,7 +150,7 @@ bool selects(std::string_view pattern, std::string_view id) {
 }
 
 std::string normalized_pattern(std::string_view pattern) {
-  std::string result = normalized(pattern);
+  std::string result = with_formats_named(normalized(pattern));
   while (result.size() > 1 && result.back() == '/') result.pop_back();
   for (const Operation& operation : operations()) {
     for (const auto& [name, selection] : operation.selections) {
@@ -159,7 +191,7 @@ std::vector<Case> select_cases(const std::vector<std::string>& patterns, Tier ti
     if (contains(unmatched, pattern)) {
       if (std::optional<Case> test = at_shape_in_id(pattern)) take_from({*std::move(test)});
     }
-    if (contains(unmatched, pattern)) throw_no_match(pattern, all_cases(fit), tier);
+    if (contains(unmatched, pattern)) throw_no_match(pattern, fit, tier);
     restore_generators(std::span(selected).subspan(known), pattern, fit.shapes);
   }
   return selected;

@@ -10,7 +10,7 @@
 
 namespace fpconform {
 
-// Every case of every tier.
+// Returns every case of every tier, in the families that are listed or that the fit names.
 std::vector<Case> all_cases(const Fit& fit);
 
 // At least the cases up to `tier` that the patterns select, and far quicker than all.

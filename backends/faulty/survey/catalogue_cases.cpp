@@ -15,7 +15,10 @@ constexpr int kFamiliesIfDear = 24;
 }  // namespace
 
 std::vector<Case> catalogue_cases(const std::vector<std::string>& patterns, Tier tier, const Fit& fit) {
-  std::vector<Case> all = select_cases(patterns, Tier::full, fit);
+  // The survey asks which tier catches a fault in a run that names no family.
+  Fit as_listed = fit;
+  as_listed.keeps_listed_tiers = true;
+  std::vector<Case> all = select_cases(patterns, Tier::full, as_listed);
   std::vector<std::pair<uint64_t, Case*>> order;
   for (Case& test : all) {
     if (test.aim.tier <= tier) order.emplace_back(Random(0, test.id, 0).next(), &test);
