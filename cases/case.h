@@ -107,11 +107,22 @@ struct Case {
   }
 };
 
+struct Accumulator;
+
+// The step of a declared unit, at whose bits the cases of one instruction aim.
+struct StepFit {
+  int terms = 1;
+  int alignment_bits = 0;
+  int result_bits = kF32.fraction_bits;
+};
+
+StepFit step_fit_of(const Accumulator& unit);
+
 // What cases are fitted to. A case that depends on it says so in its id.
 struct Fit {
   int accumulator_bits = kF32.fraction_bits;
   ShapeLimits shapes;
-  int step_terms = 1;               // the products that one instruction adds
+  StepFit step;
   std::vector<std::string> taken;   // a backend's patterns: a * also selects the families that they name
   bool keeps_listed_tiers = false;  // even for a family that a pattern names outright
 

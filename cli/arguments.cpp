@@ -121,6 +121,7 @@ class Parser {
     add_verdict_flags(verify);
 
     CLI::App& probe = command(Command::probe, "probe", "Measure how a kernel really rounds and accumulates");
+    probe.add_option("PATTERN", arguments.run.patterns, "Only these families")->type_name("");
     add_backend_flags(probe);
     probe.add_option("--to", arguments.declaration_file, "Write the declaration to this file")
         ->type_name("FILE");

@@ -122,9 +122,13 @@ ExitCode probe_backends(const Arguments& arguments) {
   if (!file.empty()) check_writable(file);
   ExitCode code = ExitCode::nothing_judged;
   for (Backend& backend : backends) {
-    const ProbeReport report = probe(backend);
+    const ProbeReport report = probe(backend, arguments.run.patterns);
     print(printable(backend.info().name) + "\n");
-    for (const auto& [question, answer] : report.answers) print(answer_line(question, answer));
+    for (const ProbeRow& row : report.rows)
+      print(answer_line(row.question,
+                        row.measured + " | " + row.declared + " | " + std::string(name_of(row.agreement))));
+    for (const auto& [question, reason] : report.left_out)
+      print(answer_line(question, "not measured: " + reason));
     if (report.declaration.empty()) continue;
     code = ExitCode::passed;
     const std::string text = declaration_file_text(report.declaration);

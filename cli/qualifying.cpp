@@ -76,7 +76,7 @@ std::string findings_text(const Qualification& found) {
         "\n" + printable(fmt::format("{} on {}: {}", backend.name, backend.target, backend.device)) + "\n";
     if (route.layouts) text += layouts_text(route, *route.layouts);
     text += answer_line("declared", backend.declaration.accumulator->name);
-    for (const auto& [question, answer] : route.probe.answers) text += answer_line(question, answer);
+    for (const ProbeRow& row : route.probe.rows) text += answer_line(row.question, row.measured);
     text += recordings_text(route.recordings);
   }
   return text;

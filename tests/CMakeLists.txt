@@ -15,6 +15,13 @@ fpconform_module(fpconform_production production ${CMAKE_CURRENT_BINARY_DIR} mod
 target_link_libraries(fpconform_production PRIVATE fpconform_references)
 fpconform_optimizes(fpconform_production 2)
 list(APPEND modules fpconform_production)
+add_library(fpconform_independent_unit STATIC modules/independent_unit.cpp)
+target_include_directories(fpconform_independent_unit PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(fpconform_independent_unit PRIVATE Boost::headers)
+fpconform_optimizes(fpconform_independent_unit 2)
+fpconform_module(fpconform_any_unit any_unit ${CMAKE_CURRENT_BINARY_DIR} modules/any_unit.cpp)
+target_link_libraries(fpconform_any_unit PRIVATE fpconform_independent_unit)
+list(APPEND modules fpconform_any_unit)
 # In C, which also shows that the interface is C.
 foreach(kind IN ITEMS minimal future nameless)
   fpconform_module(fpconform_${kind} ${kind} ${CMAKE_CURRENT_BINARY_DIR} modules/minimal.c)
@@ -93,7 +100,7 @@ if(WIN32)
 endif()
 fpconform_unit_tests(fpconform_tests ${test_sources} main.cpp program.cpp ${system})
 target_link_libraries(fpconform_tests PRIVATE
-  fpconform_bringup fpconform_reports fpconform_cpu fpconform_highway fpconform_library
+  fpconform_independent_unit fpconform_bringup fpconform_reports fpconform_cpu fpconform_highway fpconform_library
   pugixml::pugixml $<$<BOOL:${FPCONFORM_GPU}>:fpconform_gpu>)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"

@@ -21,34 +21,33 @@ double result_for(const Sample& sample, IsWanted is_wanted) {
 }  // namespace
 
 void probe_conversions(const Prober& prober, ProbeReport& report) {
+  const Declaration& declared = prober.backend().declaration;
   const auto sample = [&](const std::string& rest) {
-    return prober.first_that_runs(
-        {"convert/f32-e4m3/" + rest, "convert/f32-e4m3fnuz/" + rest, "convert/f32-e5m2*/" + rest});
+    return prober.first_that_runs({"convert/f32-e4m3/" + rest, "convert/f32-e4m3fnuz/" + rest,
+                                   "convert/f32-e5m2*/" + rest, "convert/*-e*m*/" + rest,
+                                   "convert/*/" + rest});
   };
-  const std::optional<Sample> ties = sample("rne-*/ties");
-  if (!ties) {
-    report.answers.emplace_back("conversion", "not measured: it takes no f32 to FP8");
-    return;
-  }
-  report.answers.emplace_back("rounding", behaviour(*ties, "nearest-even, once"));
+  std::optional<Sample> ties = sample("rne-*/ties");
+  // A narrow source has one case for all of its codes.
+  if (!ties) ties = sample("rne-*/*");
+  if (!ties) return report.leave_out("conversion", "it takes none to nearest-even");
+  add_behaviour(report, "rounding", *ties, "nearest-even, once", declared);
   for (const std::string rule : {"sat", "nosat"}) {
     const std::optional<Sample> overflow = sample("rne-" + rule + "/overflow");
     if (!overflow) continue;
     const double infinity = result_for(*overflow, [](double x) { return x == kInfinity; });
-    report.answers.emplace_back(
-        "overflow, " + rule, fmt::format("1e30 gives {}, and infinity {}",
-                                         result_for(*overflow, [](double x) { return x > 1e30; }), infinity));
+    ProbeRow& row = add_behaviour(report, "overflow, " + rule, *overflow, "", declared);
+    row.measured = fmt::format("1e30 gives {}, and infinity {}",
+                               result_for(*overflow, [](double x) { return x > 1e30; }), infinity);
+    row.declared =
+        rule == "sat" ? "saturated_infinity = " + declared.value_of("saturated_infinity") : "not finite";
     if (rule == "sat")
       report.declaration.emplace_back("saturated_infinity", std::isfinite(infinity) ? "max" : "nonfinite");
   }
   if (const std::optional<Sample> nans = sample("rne-*/nans"))
-    report.answers.emplace_back("NaN", behaviour(*nans, "kept, whatever its payload"));
-  if (const std::optional<Sample> small = sample("rne-*/underflow")) {
-    const double least = magnitude_value(output(small->outputs, "out").tensor.format(), 1);
-    report.answers.emplace_back(
-        "subnormal results",
-        result_for(*small, [&](double x) { return x == least; }) == least ? "kept" : "flushed");
-  }
+    add_behaviour(report, "NaN", *nans, "kept, whatever its payload", declared);
+  if (const std::optional<Sample> small = sample("rne-*/underflow"))
+    add_behaviour(report, "subnormal results", *small, "kept", declared);
 }
 
 }  // namespace fpconform

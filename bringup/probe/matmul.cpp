@@ -1,254 +1,266 @@
-// Measures an accumulator with sums of a few powers of two. Each experiment is one row of A and one of B, and
-// its result lies on the output's diagonal.
+// What a probe asks of a matmul: which unit gives its bits, and whether that is the declared one.
 
 #include <fmt/format.h>
 
-#include <cmath>
+#include <set>
 
-#include <numeric>
-#include "bringup/probe/probe.h"
-#include "cases/values.h"
-#include "engine/run/selection.h"
-#include "framework/accumulator.h"
-#include "references/matmul/model.h"
-#include "references/numerics/rounding.h"
+#include "bringup/probe/unit_search.h"
+#include "diagnosis/unit_parameters.h"
+#include "framework/lists.h"
+#include "operations/operation.h"
+#include "references/units/unit.h"
 
 namespace fpconform {
 namespace {
 
-constexpr int64_t kRows = 64;
-constexpr int64_t kDepth = 1024;
-// E4M3 products reach from 2^-18 to 2^14 in both families. Only the large term must be normal.
-constexpr int kLarge = 14;
-constexpr int kDeepest = 30;
+constexpr int64_t kLongestProbedSum = kMostTermsOfStep;
 
-struct Term {
-  int64_t k;
-  int exponent;
-  double sign = 1;
+struct OtherFamily {
+  const SumBench* bench;
+  MeasuredSums sums;
+  bool has_same_unit;
 };
-using Experiment = std::vector<Term>;
 
-class Bench {
+// Measures sums until a unit gives all of them, and then some more that were aimed at that very unit.
+class UnitProbe {
  public:
-  // Takes the first setup that runs: an f32 result shows more, and scales along K would end chains.
-  static std::optional<Bench> find(const Prober& prober) {
-    Fit fit{.shapes = prober.backend().limits.shapes};
-    fit.shapes = {std::lcm(fit.shapes.m, kRows), std::lcm(fit.shapes.n, kRows),
-                  std::lcm(fit.shapes.k, kDepth), fit.shapes.alignment};
-    const std::vector<Case> cases = candidates_for({"matmul/e4m3*"}, fit, Tier::smoke);
-    for (const char* out : {"f32", "bf16"}) {
-      for (const Case& test : cases) {
-        const bool fits = matches(fmt::format("matmul/e4m3-e4m3-{}/*/neutral/*", out), test.id) ||
-                          matches(fmt::format("matmul/e4m3fnuz-e4m3fnuz-{}/*/neutral/*", out), test.id);
-        if (fits && takes(prober.backend(), test.id) && prober.launch(test.id, test.problem(1, 0)))
-          return Bench(prober, test.id, test.problem(1, 0));
-      }
+  explicit UnitProbe(std::vector<SumBench>& benches) : search_(measure_by_depth(benches.front())) {
+    unit_ = confirmed(search_, benches.front(), UnitSearch::From::this_family);
+    for (size_t i = 1; unit_ && i < benches.size(); ++i) extend_to(benches[i]);
+  }
+
+  const std::optional<Accumulator>& unit() const { return unit_; }
+  const UnitSearch& search() const { return search_; }
+  const std::vector<OtherFamily>& others() const { return others_; }
+  int64_t longest() const { return longest_; }
+  size_t fresh_sums() const { return fresh_sums_; }
+
+ private:
+  UnitSearch measure_by_depth(SumBench& bench) {
+    // Long sums only have to show where steps and chains end.
+    constexpr std::array kOfLongSums{SumKind::dense, SumKind::dense, SumKind::shifts, SumKind::cancellation};
+    constexpr int64_t kLongestShortSum = 8;
+    std::vector<int64_t> depths;
+    MeasuredSums all;
+    for (int64_t depth = 2; depth <= kLongestProbedSum; depth *= 2) {
+      const MeasuredSums sums = depth <= kLongestShortSum ? bench.measure(kSumKinds, {}, depth, 3)
+                                                          : bench.measure(kOfLongSums, {}, depth, 1);
+      if (sums.empty() && !depths.empty()) break;
+      depths.push_back(longest_ = depth);
+      all.insert(all.end(), sums.begin(), sums.end());
+    }
+    UnitSearch search(depths);
+    search.add(all);
+    return search;
+  }
+
+  MeasuredSums aimed_at(const Accumulator& unit, SumBench& bench) const {
+    // A GPU's unit has no parameter left that a rare sum would have to settle.
+    const int launches = unit.design.is_of_gpu ? 2 : 24;
+    const StepFit step = step_fit_of(unit);
+    MeasuredSums sums;
+    for (const int64_t depth : std::set<int64_t>{std::min<int64_t>(step.terms, longest_),
+                                                 std::min<int64_t>(std::max(3 * step.terms, 4), longest_)}) {
+      const MeasuredSums more = bench.measure(kSumKinds, step, depth, launches);
+      sums.insert(sums.end(), more.begin(), more.end());
+    }
+    return sums;
+  }
+
+  // Returns a unit that has given the bits of sums which had no part in finding it.
+  std::optional<Accumulator> confirmed(UnitSearch& search, SumBench& bench, UnitSearch::From from) {
+    constexpr int kMostClaims = 8;
+    for (int claim = 0; claim < kMostClaims; ++claim) {
+      std::optional<Accumulator> unit = search.find();
+      if (!unit) break;
+      const MeasuredSums fresh = aimed_at(*unit, bench);
+      search.add(fresh, from);
+      if (fresh.empty() || !gives_all(*unit, fresh)) continue;
+      if (from == UnitSearch::From::this_family) fresh_sums_ = fresh.size();
+      return unit;
     }
     return std::nullopt;
   }
 
-  bool has_f32_output() const { return blank_.outputs.front().format == &kF32; }
-  std::string setup() const { return id_.substr(0, id_.find("/neutral")); }
-
-  std::vector<double> results(const std::vector<Experiment>& experiments) const {
-    std::vector<double> values;
-    for (size_t first = 0; first < experiments.size(); first += kRows) {
-      Problem problem = blank_;
-      const auto count = static_cast<int64_t>(std::min<size_t>(kRows, experiments.size() - first));
-      for (int64_t row = 0; row < count; ++row) {
-        for (const Term& term : experiments[first + static_cast<size_t>(row)]) {
-          const int64_t at = (row * problem.input("a").spec().columns()) + term.k;
-          store(problem.input("a"), at, term.sign * power_of_two(term.exponent / 2));
-          store(problem.input("b"), at, power_of_two(term.exponent - (term.exponent / 2)));
-        }
-      }
-      const Tensor out = launch(problem);
-      for (int64_t row = 0; row < count; ++row)
-        values.push_back(out.value((row * out.spec().columns()) + row));
+  // Other formats may show what the first family left open, or may meet another unit.
+  void extend_to(SumBench& bench) {
+    OtherFamily other{&bench, aimed_at(unit_.value(), bench), true};
+    if (other.sums.empty()) return;
+    UnitSearch wider = search_;
+    wider.add(other.sums, UnitSearch::From::another_family);
+    const std::optional<Accumulator> unit =
+        gives_all(*unit_, other.sums) ? unit_ : confirmed(wider, bench, UnitSearch::From::another_family);
+    other.has_same_unit = unit.has_value();
+    if (unit) {
+      unit_ = unit;
+      search_ = std::move(wider);
     }
-    return values;
+    others_.push_back(std::move(other));
   }
 
-  // The models that give the kernel's very bits on codes of every size and sign.
-  std::vector<std::string> matching_units(int64_t promote_every) const {
-    Problem problem = blank_;
-    Random random(1, "probe", 0);
-    for (const char* name : {"a", "b"}) {
-      Tensor& tensor = problem.input(name);
-      for (int64_t i = 0; i < tensor.size(); ++i)
-        tensor.set_code(i, random_finite_code(tensor.format(), random));
-    }
-    const Tensor out = launch(problem);
-    std::vector<std::string> names;
-    for (const Accumulator& unit : modelled_units()) {
-      if (unit.design.engine == Engine::nvidia_fp4) continue;  // the bench has FP8 operands
-      Declaration declaration{parse_accumulator(unit.name)};
-      const bool promoted = promote_every != 0 && promote_every != declaration.accumulator->promote_every;
-      for (const int64_t interval : promoted
-                                        ? std::vector{promote_every}
-                                        : std::vector<int64_t>{declaration.accumulator->promote_every, 128}) {
-        declaration.accumulator->promote_every = interval;
-        if (!has_bits_of(problem, out, declaration)) continue;
-        const bool as_named = interval == parse_accumulator(unit.name).promote_every;
-        names.push_back(as_named ? std::string(unit.name) : fmt::format("{}:{}", unit.name, interval));
-        break;
-      }
-    }
-    return names;
-  }
-
- private:
-  Bench(const Prober& prober, std::string id, Problem problem)
-      : prober_(prober), id_(std::move(id)), blank_(std::move(problem)) {
-    for (const char* name : {"a", "b"}) std::ranges::fill(blank_.input(name).bytes(), std::byte{0});
-  }
-
-  static bool has_bits_of(const Problem& problem, const Tensor& out, const Declaration& declaration) {
-    const MatmulTerms terms(problem, 0, declaration);
-    const MatmulModel model(terms, *declaration.accumulator);
-    for (int64_t i = 0; i < kRows * kRows; ++i) {
-      if (out.code(terms.index(i / kRows, i % kRows)) !=
-          rounded_code(model.output(i / kRows, i % kRows), terms.encoding()))
-        return false;
-    }
-    return true;
-  }
-
-  Tensor launch(const Problem& problem) const {
-    std::optional<Outputs> outputs = prober_.launch(id_, problem);
-    if (!outputs) throw std::runtime_error("the backend declined a problem of a shape that it had taken");
-    return std::move(outputs->front().tensor);
-  }
-
-  const Prober& prober_;
-  std::string id_;
-  Problem blank_;
+  int64_t longest_ = 0;
+  size_t fresh_sums_ = 0;
+  UnitSearch search_;
+  std::optional<Accumulator> unit_;
+  std::vector<OtherFamily> others_;
 };
 
-// The greatest j for which a term 2^-j below the largest still counts, and all above it. `with` adds it to an
-// experiment.
-template <class With>
-int bits_kept(const Bench& bench, double rest, With with) {
-  std::vector<Experiment> experiments;
-  for (int j = 1; j <= kDeepest; ++j) experiments.push_back(with(kLarge - j));
-  const std::vector<double> sums = bench.results(experiments);
-  int kept = 0;
-  while (kept < kDeepest && sums[static_cast<size_t>(kept)] == rest + power_of_two(kLarge - kept - 1)) ++kept;
-  return kept;
+std::string name_with_interval(const Accumulator& unit) {
+  const bool is_as_named = unit.promote_every == parse_accumulator(unit.name).promote_every;
+  return is_as_named ? unit.name : fmt::format("{}:{}", unit.name, unit.promote_every);
 }
 
-Experiment beside_cancelling_pair(int64_t k, int exponent) {
-  return {{0, kLarge}, {1, kLarge, -1}, {k, exponent}};
+// A GPU's unit that nobody has asked for stands for any that is as exact, such as that of a later chip.
+bool is_only_a_bound(const Declaration& declared) {
+  return declared.accumulator->design.is_of_gpu && declared.sums != SumCheck::bit_exact &&
+         std::ranges::none_of(declared.users_keys,
+                              [](const auto& entry) { return entry.first.starts_with("accumulator."); });
 }
 
-// A fused step loses a small term even beside two large ones that cancel. Sets terms and alignment_bits.
-void measure_step(const Bench& bench, Accumulator& found) {
-  constexpr int64_t kFarthest = 2 + 128;
-  int alignment = kDeepest;
-  for (const int64_t k : {2, 4})
-    alignment = std::min(
-        alignment, bits_kept(bench, 0, [&](int exponent) { return beside_cancelling_pair(k, exponent); }));
-  if (alignment == kDeepest) return;
-  std::vector<Experiment> experiments;
-  for (int64_t k = 2; k < kFarthest; ++k)
-    experiments.push_back(beside_cancelling_pair(k, kLarge - alignment - 1));
-  found.terms = 2 + static_cast<int>(std::ranges::count(bench.results(experiments), 0.0));
-  found.alignment_bits = alignment;
+bool are_within_bound(Declaration declaration, const MeasuredSums& sums) {
+  declaration.sums = SumCheck::worst_case;
+  std::set<const SumLaunch*> judged;
+  return std::ranges::none_of(sums, [&](const MeasuredSum& sum) {
+    const Sample& sample = sum.launch->sample;
+    return judged.insert(sum.launch.get()).second &&
+           judge(sample.problem, sample.outputs, declaration).failed();
+  });
 }
 
-// Four large terms carry into two more bits, which a result as narrow as the alignment cannot keep.
-void measure_result(const Bench& bench, Accumulator& found) {
-  const auto after_carry = [](int64_t k, int exponent) {
-    return Experiment{{0, kLarge}, {1, kLarge}, {2, kLarge}, {3, kLarge}, {k, exponent}};
-  };
-  const double four = power_of_two(kLarge + 2);
-  int64_t place = 4;
-  found.result_bits = 0;
-  for (const int64_t k : {int64_t{4}, std::max<int64_t>(found.terms, 5)}) {
-    const int bits = 2 + bits_kept(bench, four, [&](int exponent) { return after_carry(k, exponent); });
-    // In the next step, only a unit that is as wide as f32 counts: another may have been promoted by then.
-    if (bits <= found.result_bits || (k != 4 && bits < kF32.fraction_bits)) continue;
-    found.result_bits = bits;
-    place = k;
+// Unless the very bits are demanded, a kernel may add c first or last.
+bool leaves_c_open(const Declaration& declared) {
+  return declared.sums != SumCheck::bit_exact &&
+         !contains(texts_of(declared.users_keys, &Properties::value_type::first), "accumulator.c");
+}
+
+bool are_as_declared(const Declaration& declared, const MeasuredSums& sums) {
+  return gives_all(*declared.accumulator, sums) ||
+         (leaves_c_open(declared) &&
+          gives_all(with_parameter(*declared.accumulator, "accumulator.c", "last"), sums)) ||
+         (is_only_a_bound(declared) && are_within_bound(declared, sums));
+}
+
+Agreement agreement_if(bool agrees) { return agrees ? Agreement::agrees : Agreement::differs; }
+
+std::string declared_unit_text(const Declaration& declared) {
+  const Accumulator& unit = *declared.accumulator;
+  const std::string name = name_with_interval(unit);
+  if (is_only_a_bound(declared)) return name + ", or a more exact one";
+  Accumulator named = parse_accumulator(name);
+  named.weights = unit.weights;
+  return named == unit ? name : "the parameters below";
+}
+
+// Names the other values of a key that give the same bits, since these formats or this kernel cannot show it.
+std::string with_equivalents(const Accumulator& unit, const UnitParameter& parameter,
+                             const MeasuredSums& sums) {
+  // More sums would hardly tell apart what these do not, and each value is tried on all of them.
+  constexpr size_t kMostTried = 3000;
+  const std::string own = value_of_parameter(unit, parameter.key);
+  if (parameter.key == "accumulator.zero" || parameter.key == "accumulator.result_bits") return own;
+  const MeasuredSums some(sums.begin(),
+                          sums.begin() + static_cast<int64_t>(std::min(sums.size(), kMostTried)));
+  std::vector<std::string> others;
+  for (const std::string& value : parameter.values) {
+    if (value == own) continue;
+    const Accumulator other = with_parameter(unit, parameter.key, value);
+    // Only the first of many is worth the whole check, since the later ones lie further on the same side.
+    if (gives_all(other, some) && (!others.empty() || gives_all(other, sums))) others.push_back(value);
   }
-  // Three quarters of the last place, with each sign.
-  std::vector<Experiment> experiments(2, after_carry(place, kLarge + 1 - found.result_bits));
-  experiments[0].back().sign = 1.5;
-  experiments[1] = experiments[0];
-  for (Term& term : experiments[1]) term.sign = -term.sign;
-  const std::vector<double> sums = bench.results(experiments);
-  constexpr std::array kByDirection{StepRounding::toward_zero, StepRounding::up, StepRounding::down,
-                                    StepRounding::nearest_even};
-  found.rounding = kByDirection[(sums[0] > four ? 1 : 0) + (sums[1] < -four ? 2 : 0)];
+  if (others.empty()) return own;
+  if (others.size() + 1 == parameter.values.size()) return own + " (it cannot show)";
+  return fmt::format("{} (or {})", own,
+                     others.size() > 3 ? others.front() + " to " + others.back() : join(others, ", "));
 }
 
-// The first K position from which a term that is too small for a chain counts all the same.
-int64_t measure_promotion(const Bench& bench, const Accumulator& found) {
-  const int lost = found.exact_bits() + 1;
-  if (lost > kF32.fraction_bits) return 0;
-  std::vector<Experiment> experiments;
-  for (int64_t k = 4; k + 1 < kDepth; k += 4)
-    experiments.push_back({{0, kLarge}, {k, kLarge - lost}, {kDepth - 1, kLarge, -1}});
-  // Without f32 results the large term has to be taken away again, in a later chain.
-  for (Experiment& experiment : experiments) experiment.resize(bench.has_f32_output() ? 2 : 3);
-  const std::vector<double> sums = bench.results(experiments);
-  const auto kept = std::ranges::find(
-      sums, (bench.has_f32_output() ? power_of_two(kLarge) : 0) + power_of_two(kLarge - lost));
-  return kept == sums.end() ? 0 : 4 * (kept - sums.begin() + 1);
+void declare(const Accumulator& unit, ProbeReport& report) {
+  report.declaration.emplace_back("accumulator.name", name_with_interval(unit));
+  const Accumulator named = parse_accumulator(name_with_interval(unit));
+  for (const UnitParameter& parameter : parameters_of(unit)) {
+    const std::string value = value_of_parameter(unit, parameter.key);
+    if (!unit.design.is_of_gpu || value != value_of_parameter(named, parameter.key))
+      report.declaration.emplace_back(parameter.key, value);
+  }
+}
+
+void report_unit(const UnitProbe& probe, const Accumulator& unit, const Declaration& declared,
+                 ProbeReport& report) {
+  const MeasuredSums& sums = probe.search().sums();
+  std::string name = unit.design.is_of_gpu ? name_with_interval(unit) : "the parameters below";
+  for (const Accumulator& known : known_accumulators()) {
+    if (!unit.design.is_of_gpu && !known.design.is_of_gpu && gives_all(known, sums)) name = known.name;
+  }
+  const bool is_as_declared = are_as_declared(declared, sums);
+  report.rows.push_back({"unit", fmt::format("{}, bit for bit on {} fresh sums", name, probe.fresh_sums()),
+                         declared_unit_text(declared), agreement_if(is_as_declared)});
+  for (const UnitParameter& parameter : parameters_of(unit)) {
+    const bool is_open = parameter.key == "accumulator.c" && leaves_c_open(declared);
+    const std::string due = is_open ? "any" : declared.value_of(parameter.key);
+    // The model of a GPU's unit comes with its name, and its parameters are not measured one by one.
+    ProbeRow row{parameter.key,
+                 unit.design.is_of_gpu ? value_of_parameter(unit, parameter.key)
+                                       : with_equivalents(unit, parameter, sums),
+                 due, Agreement::agrees};
+    const bool is_equal = is_open || value_of_parameter(unit, parameter.key) == due;
+    if (!is_as_declared && !is_equal)
+      row.agreement = agreement_if(gives_all(with_parameter(unit, parameter.key, due), sums));
+    if (is_as_declared && !is_equal && is_only_a_bound(declared)) row.declared += ", or more exact";
+    if (parameter.key == "accumulator.terms" && unit.terms == probe.longest()) row.measured += " or more";
+    if (parameter.key == "accumulator.promote_every" && unit.promote_every == 0)
+      row.measured = fmt::format("0, in sums of up to {}", probe.longest());
+    report.rows.push_back(std::move(row));
+  }
+  for (const OtherFamily& other : probe.others()) {
+    const Declaration& of_other = other.bench->declared();
+    const bool agrees = are_as_declared(of_other, other.sums);
+    report.rows.push_back({other.bench->family(),
+                           other.has_same_unit ? "the same unit" : "another unit: probe it by name",
+                           declared_unit_text(of_other),
+                           agrees || other.has_same_unit ? agreement_if(agrees) : Agreement::cannot_tell});
+  }
+  declare(unit, report);
+}
+
+// A kernel that reorders K has no unit, but its shortest sums still show how an addition rounds.
+void report_what_short_sums_show(const UnitSearch& search, const Declaration& declared, ProbeReport& report) {
+  const std::optional<Accumulator>& unit = search.furthest();
+  report.rows.push_back(
+      {"unit", "cannot tell: none gives these bits with K in order", declared_unit_text(declared)});
+  if (!unit) return;
+  const std::array measured{"accumulator.terms",       "accumulator.alignment_bits",
+                            "accumulator.shifted_out", "accumulator.result_bits",
+                            "accumulator.format",      "accumulator.rounding",
+                            "accumulator.addend"};
+  Accumulator written;
+  for (const std::string key : measured) {
+    const std::string value = value_of_parameter(*unit, key);
+    written = with_parameter(written, key, value);
+    report.rows.push_back({key, fmt::format("{}, in sums of up to {}", value, search.furthest_depth()),
+                           declared.value_of(key)});
+  }
+  if (are_within_bound({written}, search.sums())) {
+    report.declaration.emplace_back("accumulator.name", written.name);
+    for (const std::string key : measured)
+      report.declaration.emplace_back(key, value_of_parameter(written, key));
+  }
 }
 
 }  // namespace
 
 void probe_sums(const Prober& prober, ProbeReport& report) {
-  const std::optional<Bench> bench = Bench::find(prober);
-  Properties& answers = report.answers;
-  if (!bench) {
-    answers.emplace_back("accumulator", "not measured: it takes no E4M3 matmul to f32 or bf16");
-    return;
+  std::vector<SumBench> benches = SumBench::find(prober);
+  if (benches.empty()) return report.leave_out("unit", "it takes no matmul of floats to 16 bits or more");
+  const SumBench& bench = benches.front();
+  const UnitProbe probe(benches);
+  const size_t first_row = report.rows.size();
+  if (const std::optional<Accumulator>& unit = probe.unit()) {
+    report_unit(probe, *unit, bench.declared(), report);
+  } else {
+    report_what_short_sums_show(probe.search(), bench.declared(), report);
   }
-  answers.emplace_back("measured on", bench->setup());
-  answers.emplace_back("subnormal operands",
-                       bench->results({{{0, -16}}}).front() == 0x1p-16 ? "kept" : "flushed");
-  Accumulator found;
-  measure_step(*bench, found);
-  if (bench->has_f32_output()) {
-    measure_result(*bench, found);
-  } else if (found.aligns()) {
-    found.result_bits = std::min(found.alignment_bits, kF32.fraction_bits);
-    found.rounding = StepRounding::toward_zero;
-  }
-  const std::string assumed = bench->has_f32_output() ? "" : " (assumed: only an f32 output shows it)";
-  found.promote_every = measure_promotion(*bench, found);
-  answers.emplace_back("terms fused", std::to_string(found.terms));
-  answers.emplace_back("alignment bits", found.aligns() ? std::to_string(found.alignment_bits)
-                                                        : fmt::format("all, as far as {} show", kDeepest));
-  answers.emplace_back("result bits", std::to_string(found.result_bits) + assumed);
-  answers.emplace_back("sum rounding", std::string(name_of(found.rounding)) + assumed);
-  answers.emplace_back("promoted every", found.promote_every != 0
-                                             ? std::to_string(found.promote_every)
-                                             : fmt::format("no sign of it in {} terms", kDepth));
-
-  const std::vector<std::string> units = bench->matching_units(found.promote_every);
-  const bool is_ieee = !found.aligns() && found.result_bits == kF32.fraction_bits &&
-                       found.rounding == StepRounding::nearest_even;
-  if (!units.empty() || is_ieee) {
-    answers.emplace_back("known unit",
-                         units.empty()
-                             ? "fp32: IEEE additions, in some order"
-                             : join(units, " or ") + fmt::format(", bit for bit on {} sums", kRows * kRows));
-    report.declaration.emplace_back("accumulator.name", units.empty() ? "fp32" : units.front());
-    return;
-  }
-  answers.emplace_back("known unit", "none gives these bits");
-  if (found.exact_bits() < kLeastAccumulatorBits) {
-    answers.emplace_back("declaration", "none: these sums are too coarse, or wrong in another way");
-    return;
-  }
-  for (auto& entry : Declaration{found}.entries()) {
-    if (entry.first.starts_with("accumulator.") && entry.first != "accumulator.name")
-      report.declaration.push_back(std::move(entry));
-  }
+  report.rows[first_row].question = "unit of " + bench.family();
+  if (bench.takes_c() == SumBench::TakesC::ignores)
+    report.rows.push_back({"c", "taken, and not added", "added", Agreement::differs});
 }
 
 }  // namespace fpconform

@@ -5,15 +5,14 @@
 namespace fpconform {
 
 void probe_scale_rule(const Prober& prober, ProbeReport& report) {
-  std::vector<std::string> answers;
+  const size_t earlier = report.rows.size();
   for (const std::string asked : {"floor", "ceil", "rceil", "even"}) {
     const std::string rest = "/mx32-" + asked + "/maxima";
     if (const std::optional<Sample> sample =
             prober.first_that_runs({"quantize/*-e4m3" + rest, "quantize/*" + rest}))
-      answers.push_back(behaviour(*sample, asked));
+      add_behaviour(report, "MX scale rule " + asked, *sample, asked, prober.backend().declaration);
   }
-  report.answers.emplace_back(
-      "MX scale rule", answers.empty() ? "not measured: it takes no MX quantize" : join(answers, "; "));
+  if (report.rows.size() == earlier) report.leave_out("MX scale rule", "it takes no MX quantize");
 }
 
 }  // namespace fpconform

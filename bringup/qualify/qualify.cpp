@@ -42,7 +42,7 @@ RouteStudy study(Backend& backend, bool records, const std::atomic<bool>& cancel
       route.probe = probe(backend.info(), *executor);
     } catch (const std::runtime_error& error) {
       // The suite meets the same failure, and reports it.
-      route.probe.answers.emplace_back("not probed", error.what());
+      route.probe.rows.push_back({"not probed", error.what()});
     }
   }
   return route;

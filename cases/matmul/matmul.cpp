@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "cases/case.h"
+#include "cases/matmul/instruction.h"
 #include "cases/matmul/maker.h"
 #include "cases/matmul/setups.h"
 #include "cases/shapes/classes.h"
@@ -27,6 +28,7 @@ struct Builder : MatmulFamily {
     add_precision_cases();
     add_shape_cases();
     add_every_shape();
+    add_instruction_cases(*this);
     if (setup.scaling->format == nullptr && setup.a == setup.b && setup.a == setup.out) add_bare_cases();
     if (is_most_used && setup.out == &kBf16) add_large_cases();
   }

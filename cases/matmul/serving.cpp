@@ -1,5 +1,6 @@
 // Which matmul cases exist for integers, for wide operands, and for wide activations with narrow weights.
 
+#include "cases/matmul/instruction.h"
 #include "cases/matmul/maker.h"
 #include "cases/matmul/setups.h"
 #include "cases/shapes/classes.h"
@@ -35,6 +36,7 @@ struct ServedCases : MatmulFamily {
     add_scale_cases();
     add_element_cases();
     add_shape_cases();
+    add_instruction_cases(*this);
   }
 
  private:

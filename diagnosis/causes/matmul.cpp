@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
+#include "diagnosis/unit_parameters.h"
 #include "framework/accumulator.h"
+#include "references/matmul/model.h"
 
 namespace fpconform::causes {
 namespace {
@@ -17,6 +19,34 @@ Match never_promoted(const Failure& failure) {
     return std::nullopt;
   return "the errors are those of a running sum that is never promoted to f32";
 }
+
+// Holds the rows of a few wrong outputs, which refute nearly every other unit at little cost.
+class WrongSums {
+ public:
+  explicit WrongSums(const Failure& failure) : failure_(failure) {
+    constexpr size_t kMostSums = 6;
+    const TensorSpec& out = failure.out.spec();
+    for (int64_t index = 0; index < out.size() && sums_.size() < kMostSums; ++index) {
+      if (!failure.is_wrong(index)) continue;
+      const Shape at = coordinates({out.matrices(), out.rows(), out.columns()}, index);
+      sums_.emplace_back(MatmulItem(failure.problem, at[0], failure.declaration), Rows{at[1]}, Rows{at[2]});
+    }
+  }
+
+  bool are_given_by(const Accumulator& unit) const {
+    return std::ranges::all_of(sums_, [&](const MatmulTerms& terms) {
+      const Format& format = failure_.out.format();
+      const double due =
+          decode(format, rounded_code(MatmulModel(terms, unit).output(0, 0), terms.encoding()));
+      const double got = failure_.out.value(terms.index(0, 0));
+      return got == due || (std::isnan(got) && std::isnan(due));
+    });
+  }
+
+ private:
+  const Failure& failure_;
+  std::vector<MatmulTerms> sums_;
+};
 
 }  // namespace
 
@@ -55,6 +85,38 @@ Match wrong_codebook_entry(const Failure& failure) {
   return std::nullopt;
 }
 
+// Without the demand for its very bits, a unit is held only to its rounding, by the sums that round once.
+Match unit_parameter(const Failure& failure) {
+  constexpr int64_t kLongestSum = 4096;
+  constexpr size_t kMostNamed = 3;
+  const Accumulator& declared = *failure.declaration.accumulator;
+  const bool is_bit_exact = failure.declaration.sums == SumCheck::bit_exact;
+  const Tensor& a = failure.problem.input("a");
+  const auto rounds_once = [&](int64_t i) {
+    return failure.expected[i].bound != 0 && failure.expected[i].set.is_pinned(failure.out.format());
+  };
+  if (!a.format().is_signed_float() || !failure.problem.input("b").format().is_signed_float() ||
+      a.spec().columns() > kLongestSum || failure.verdict.wrong == 0 ||
+      (!is_bit_exact && (declared.format != &failure.out.format() || !failure.each_wrong(rounds_once))))
+    return std::nullopt;
+  const WrongSums wrong(failure);
+  std::vector<std::string> fitting;
+  for (const auto& [key, values] : parameters_of(declared)) {
+    if (!is_bit_exact && key != "accumulator.rounding") continue;
+    for (const std::string& value : values) {
+      Declaration other = failure.declaration;
+      *other.accumulator = with_parameter(declared, key, value);
+      if (*other.accumulator == declared || !has_model(*other.accumulator) ||
+          !wrong.are_given_by(*other.accumulator) || !failure.is_right_under(other))
+        continue;
+      fitting.push_back(fmt::format("{} = {}, not {}", key, value, value_of_parameter(declared, key)));
+      break;
+    }
+  }
+  if (fitting.empty() || fitting.size() > kMostNamed) return std::nullopt;
+  return "the sums are those of a unit with " + join(fitting, "; or with ");
+}
+
 Match weights_rounded(const Failure& failure) {
   Declaration other = failure.declaration;
   if (std::exchange(other.accumulator->weights, Weights::any) == Weights::any ||
@@ -77,7 +139,8 @@ Match narrow_accumulator(const Failure& failure) {
   }
   Declaration other = failure.declaration;
   if (std::exchange(other.sums, SumCheck::bounded) == SumCheck::bit_exact && failure.is_right_under(other))
-    return "the sums are within the accumulator's bound, but are not its model's bits";
+    return "the sums are within the accumulator's bound, but are not its model's bits; `fpconform probe` "
+           "measures the unit";
   if (Match text = never_promoted(failure)) return text;
   for (int bits = other.accumulator->exact_bits() - 1; bits >= kF16.fraction_bits; --bits) {
     *other.accumulator = parse_accumulator("hopper-fp8");

@@ -81,7 +81,7 @@ MistakeTest other_fp8_family, other_format, inputs_flushed, nan_read_as_number, 
     operand_transposed, wrong_addend, scale_repeated, narrow_operands, wrong_batch_item, k_order,
     k_tail_dropped;
 MistakeTest other_function, product_rounded, narrow_intermediate;
-MistakeTest narrow_accumulator, wrong_codebook_entry, weights_rounded;
+MistakeTest unit_parameter, narrow_accumulator, wrong_codebook_entry, weights_rounded;
 MistakeTest key_tail_dropped, narrow_probabilities, probabilities_underflow;
 
 constexpr CauseRow observed(std::string_view id, std::optional<Symptom> symptom, std::string_view text,
@@ -131,6 +131,7 @@ inline constexpr auto kTable = std::to_array<CauseRow>({
     mistake("wrong-page", wrong_page, has_indices),
     mistake("wrong-window", wrong_window, has_indices),
     mistake("other-logarithm", other_logarithm, has_indices),
+    mistake("unit-parameter", unit_parameter, is_matmul),
     mistake("nan-lost", nan_lost, always, kHoldsWithDraws),
     mistake("rounds-twice", rounds_twice, has_exact_cases),
     mistake("other-rounding", other_rounding, always, kAsksChecker | kSettlesSharpFailure),

@@ -33,11 +33,24 @@ Fit fit_named_by(std::string_view id) {
     if (label == "acc") {
       fit.accumulator_bits =
           std::clamp(static_cast<int>(numbers[0]), kLeastAccumulatorBits, kF32.fraction_bits);
+    } else if (label == "unit" && count == 3) {
+      // A unit that does not align shows a 0, which has been raised to 1.
+      fit.step = {
+          static_cast<int>(std::min<int64_t>(numbers[0], kMostTermsOfStep)),
+          numbers[1] < kLeastAccumulatorBits
+              ? 0
+              : static_cast<int>(std::min<int64_t>(numbers[1], kMostAlignmentBits)),
+          static_cast<int>(std::clamp<int64_t>(numbers[2], kLeastAccumulatorBits, kF32.fraction_bits))};
     } else if ((label.empty() || label == "by") && count >= 2) {
       fit.shapes = count == 2 ? ShapeLimits{numbers[0], 1, numbers[1]}
                               : ShapeLimits{numbers[count - 3], numbers[count - 2], numbers[count - 1]};
     }
   }
+  return fit;
+}
+
+Fit with_limits(Fit fit, const ShapeLimits& limits) {
+  fit.shapes = limits;
   return fit;
 }
 
@@ -117,14 +130,14 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
 
 // Returns the case of a whole id, at a shape that no tier need list.
 std::optional<Case> at_shape_in_id(const std::string& id) {
-  return resized_for(candidates_for({id}, {fit_named_by(id).accumulator_bits}), id);
+  return resized_for(candidates_for({id}, with_limits(fit_named_by(id), {})), id);
 }
 
 // An id's extents are multiples for that case alone. At other shapes its generator follows the kernel's
 // limits.
 void restore_generators(std::span<Case> cases, const std::string& pattern, const ShapeLimits& limits) {
   if (cases.empty()) return;
-  const std::vector<Case> usual = candidates_for({pattern}, {fit_named_by(pattern).accumulator_bits, limits});
+  const std::vector<Case> usual = candidates_for({pattern}, with_limits(fit_named_by(pattern), limits));
   for (Case& test : cases) {
     const auto same = std::ranges::find(usual, test.stem(), &Case::stem);
     if (same != usual.end()) test.resize = same->resize;
@@ -142,6 +155,7 @@ std::vector<Case> all_cases(const Fit& fit) { return candidates_for({"*"}, fit);
 Fit fit_for(const BackendInfo& backend) {
   return {.accumulator_bits = backend.declaration.accumulator->exact_bits(),
           .shapes = backend.limits.shapes,
+          .step = step_fit_of(*backend.declaration.accumulator),
           .taken = texts_of(backend.limits.cases, normalized_pattern)};
 }
 

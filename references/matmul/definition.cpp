@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "references/matmul/single_rounding.h"
 #include "references/numerics/exact.h"
 
 namespace fpconform {
@@ -76,14 +77,17 @@ Expectation define_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j)
   const double relative = exact ? 0 : terms.bound().relative(sum.nonzero);
   if (std::isinf(relative)) return terms.expect_unbounded(sum.value.approximate());
 
+  const SumOfTerms summary{sum.value.approximate(), sum.weight.approximate(), sum.nonzero, sum.lowest};
+  if (!exact && may_round_once(terms, sum.nonzero) && terms.stays_in_range(range, relative)) {
+    if (const std::optional<Expectation> once = expect_single_rounding(terms, i, j, summary)) return *once;
+  }
+
   // What underflow adds may grow by the later roundings like any term.
   const Exact underflow(range.underflow);
   const Exact error = (Exact(relative) * (sum.weight + underflow)) + underflow;
   const Rounded low = round_unbounded(sum.value - error, *encoding.format, encoding.rounding);
   const Rounded high = round_unbounded(sum.value + error, *encoding.format, encoding.rounding);
-  return terms.expect_between(low, high,
-                              {sum.value.approximate(), sum.weight.approximate(), sum.nonzero, sum.lowest},
-                              error.approximate(), range, relative);
+  return terms.expect_between(low, high, summary, error.approximate(), range, relative);
 }
 
 Rounded round_matmul_output(const MatmulTerms& terms, int64_t i, int64_t j) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 
 #include "references/matmul/definition.h"
@@ -35,11 +36,28 @@ class RecentValues {
   std::map<Key, Value> known_;
 };
 
+// Returns the problem that a unit sees which flushes subnormal elements. The bound covers a flushed c.
+std::optional<Problem> as_flushed(const Problem& problem, const Accumulator& unit) {
+  if (!unit.flushes_inputs()) return std::nullopt;
+  Problem flushed = problem;
+  for (const char* name : {"a", "b"}) {
+    Tensor& operand = flushed.input(name);
+    const Format& format = operand.format();
+    for (int64_t i = 0; format.is_signed_float() && i < operand.size(); ++i) {
+      if (std::fabs(operand.value(i)) < power_of_two(format.min_exponent())) operand.set_code(i, 0);
+    }
+  }
+  return flushed;
+}
+
 // What the tiles of one matmul share.
 class FloatMatmul {
  public:
   FloatMatmul(const Problem& problem, Declaration declaration)
-      : problem_(problem), declaration_(std::move(declaration)) {}
+      : flushed_(declaration.sums == SumCheck::bit_exact ? std::nullopt
+                                                         : as_flushed(problem, *declaration.accumulator)),
+        problem_(flushed_ ? *flushed_ : problem),
+        declaration_(std::move(declaration)) {}
 
   ReplayableMatrices replays() const { return replayable_matmul(problem_, declaration_); }
 
@@ -58,6 +76,7 @@ class FloatMatmul {
   }
 
  private:
+  std::optional<Problem> flushed_;
   const Problem& problem_;
   Declaration declaration_;
   RecentValues<int64_t, std::shared_ptr<const MatmulItem>> items_;

@@ -187,8 +187,11 @@ Expectation MatmulItem::expect_between(Rounded low, Rounded high, const SumOfTer
   if (range.loses_ratio) return Expectation::anything(*encoding().format, sum.value);
   const Expectation expected{accept_between(low, high, encoding()).with_either_zero(*encoding().format),
                              sum.value, error};
-  const bool may_overflow = range.peak * (1 + relative_error) > bound().largest() ||
-                            may_overflow_when_narrowed(sum.weight, relative_error);
+  const bool may_leave_range = range.peak * (1 + relative_error) > bound().largest();
+  // Later terms can take a saturated sum to any value.
+  if (may_leave_range && declaration().accumulator->may_saturate())
+    return Expectation::anything(*encoding().format, sum.value);
+  const bool may_overflow = may_leave_range || may_overflow_when_narrowed(sum.weight, relative_error);
   return may_overflow ? expected.or_nonfinite(accept_nonfinite(encoding(), declaration())) : expected;
 }
 

@@ -165,6 +165,10 @@ class MatmulItem {
   bool clearly_in_range(const RowRange& a, const RowRange& b, const Addends& addends,
                         double relative_error) const;
 
+  bool stays_in_range(const TermRange& range, double relative_error) const {
+    return range.underflow == 0 && range.peak * (1 + relative_error) <= bound_.largest();
+  }
+
   // Returns the expectation for an output with a term that is not finite.
   Expectation expect_nonfinite(const TermRange& range) const;
   // Returns that for a finite sum: the rounded interval, and what an overflowing intermediate can leave.

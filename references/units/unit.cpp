@@ -3,6 +3,7 @@
 #include <array>
 #include <iterator>
 #include <tuple>
+#include <utility>
 
 #include "references/units/amd_units.h"
 #include "references/units/fused_step.h"
@@ -16,18 +17,34 @@ bool is_amd(Engine engine) {
   return contains(std::array{Engine::cdna3, Engine::cdna4, Engine::rdna4}, engine);
 }
 
-void note_operands(const Accumulator& unit, const Products& products, const UnitOperand& a,
-                   const UnitOperand& b, double c, UnitEvents& events) {
-  const auto note = [&](double value, const Format& format) {
-    if (std::isnan(value)) events.add(Corner::nan_operand);
-    if (std::isinf(value)) events.add(Corner::infinite_operand);
-    if (value != 0 && leading_bit(value) < format.min_exponent()) events.add(Corner::subnormal_operand);
-  };
-  note(c, *unit.format);
+// Counts without branches, since this is much of the time of a short sum.
+template <class Holds>
+bool holds_for_any(std::span<const double> values, Holds holds) {
+  int count = 0;
+  for (const double value : values) count += static_cast<int>(holds(std::fabs(value)));
+  return count != 0;
+}
+
+void note_operands(const Products& products, const UnitOperand& a, const UnitOperand& b, const UnitOperand& c,
+                   UnitEvents& events) {
+  bool are_finite = true;
+  for (const UnitOperand* operand : {&a, &b, &c}) {
+    const auto is_subnormal = [least = power_of_two(operand->format->min_exponent())](double size) {
+      return (size == 0 ? least : size) < least;
+    };
+    const auto is_nonfinite = [](double size) { return !(size < kInfinity); };
+    if (holds_for_any(operand->elements, is_subnormal)) events.add(Corner::subnormal_operand);
+    are_finite = are_finite && !holds_for_any(operand->elements, is_nonfinite) &&
+                 !holds_for_any(operand->scales, is_nonfinite);
+  }
+  if (are_finite) return;
+  for (const std::span values : {a.elements, b.elements, c.elements, a.scales, b.scales}) {
+    if (std::ranges::any_of(values, [](double value) { return std::isnan(value); }))
+      events.add(Corner::nan_operand);
+    if (std::ranges::any_of(values, [](double value) { return std::isinf(value); }))
+      events.add(Corner::infinite_operand);
+  }
   for (size_t k = 0; k < products.size(); ++k) {
-    note(a.elements[k], *a.format);
-    note(b.elements[k], *b.format);
-    if (std::isnan(products.scale(k))) events.add(Corner::nan_operand);
     if (!std::isnan(products.unscaled(k)) || products.has_nan_factor(k)) continue;
     events.add(Corner::invalid);
     events.flags_after_rounding |= kInvalid;
@@ -72,6 +89,7 @@ double run_fused(const Accumulator& unit, const Products& products, size_t step,
                  UnitEvents* events) {
   const bool is_via_f16 = unit.design.engine == Engine::via_f16 && has_model(unit);
   std::array<StepTerm, kMostTermsOfStep> terms;
+  bool was_idle = false;
   for (size_t first = 0; first < products.size(); first += step) {
     size_t count = std::min(step, products.size() - first);
     if (unit.design.engine == Engine::nvidia_fp4) {
@@ -79,6 +97,11 @@ double run_fused(const Accumulator& unit, const Products& products, size_t step,
     } else {
       for (size_t k = 0; k < count; ++k) terms[k] = products[first + k];
     }
+    // After one step of zeros, another changes nothing but the sign of a zero.
+    const bool is_idle = std::ranges::all_of(std::span(terms).first(count), [](const StepTerm& term) {
+      return term.value == 0 && term.exponent == kNoExponent;
+    });
+    if (std::exchange(was_idle, is_idle) && is_idle && (sum != 0 || unit.zero != ZeroOfSum::ieee)) continue;
     sum = (is_via_f16 ? via_f16_step : fused_step)(unit, std::span(terms).first(count), sum, events);
   }
   return sum;
@@ -109,7 +132,7 @@ Code run_unit(const Accumulator& unit, const UnitOperand& a, const UnitOperand& 
   const Products products(unit, a, b);
   const auto step = static_cast<size_t>(products_of_step(unit, *a.format, *b.format));
   const double start = decode(*unit.format, c);
-  if (events != nullptr) note_operands(unit, products, a, b, start, *events);
+  if (events != nullptr) note_operands(products, a, b, {unit.format, {&start, 1}}, *events);
   if (!is_amd(unit.design.engine) || !has_model(unit))
     return code_of_sum(unit, run_fused(unit, products, step, start, events));
 

@@ -1,5 +1,7 @@
 #include "references/matmul/fast/tile.h"
 
+#include "references/matmul/single_rounding.h"
+
 namespace fpconform {
 namespace {
 
@@ -162,7 +164,7 @@ bool can_bracket(const MatmulItem& item) {
   }
   const double factor = item.alpha() * item.scale_out();
   return item.declaration().sums != SumCheck::bit_exact && item.depth() <= 1 << 22 && factor != 0 &&
-         std::isfinite(factor + item.bound().relative(item.depth() + 2));
+         !may_exclude_exact_value(item) && std::isfinite(factor + item.bound().relative(item.depth() + 2));
 }
 
 Tile::Tile(const MatmulItem& of, Rows of_a, Rows of_b, ScannedRows scan_of_a, ScannedRows scan_of_b)

@@ -1,5 +1,7 @@
 #include "references/matmul/fast/tile_brackets.h"
 
+#include "references/matmul/single_rounding.h"
+
 namespace fpconform {
 namespace {
 
@@ -98,9 +100,13 @@ void TileBrackets::find_values_and_weights(int64_t i, int64_t first, int64_t cou
 void TileBrackets::limit_relative_errors(int64_t i, int64_t first, int64_t count) {
   const int64_t of_row = tile_.a[i].finite.count;
   const int64_t depth = item_.depth();
+  // A sum that rounds once has no bound around it.
+  int64_t most_rounded_once = may_round_once(item_, 2) ? 2 : -1;
+  if (may_round_once(item_, depth + 2)) most_rounded_once = depth + 2;
   const auto set = [&](int64_t j, int64_t addends) {
     const int64_t of_column = columns_.nonzero[first + j];
-    relative_error_.least[j] = relative_(std::max<int64_t>(of_row + of_column - depth, 0) + addends);
+    const int64_t fewest = std::max<int64_t>(of_row + of_column - depth, 0) + addends;
+    relative_error_.least[j] = fewest <= most_rounded_once ? 0 : relative_(fewest);
     relative_error_.most[j] = relative_(std::min(of_row, of_column) + addends);
   };
   if (item_.has_addends()) {

@@ -6,6 +6,7 @@
 #include "framework/accumulator.h"
 #include "references/matmul/definition.h"
 #include "references/matmul/model.h"
+#include "references/matmul/single_rounding.h"
 
 namespace fpconform {
 namespace {
@@ -149,6 +150,12 @@ Expectation TileExpectations::expect_from(const SumOfTerms& products, double val
       (leading_bit(sum.weight) < item_.bound().chain_limit(sum.lowest) || from_terms(chains_are_exact))) {
     const Rounded only = round_unbounded(sum.value, *item_.encoding().format, item_.encoding().rounding);
     return item_.expect_between(only, only, sum, 0, range, 0);
+  }
+  if (may_round_once(item_, sum.nonzero) && item_.stays_in_range(range, relative)) {
+    const auto once = from_terms([&](const MatmulTerms& terms, int64_t row, int64_t column) {
+      return expect_single_rounding(terms, row, column, sum);
+    });
+    if (once) return *once;
   }
   if (const auto expected = expect_inexact_sum(item_, sum, range, relative, value_error)) return *expected;
   ++undecided_;
