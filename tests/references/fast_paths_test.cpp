@@ -22,6 +22,7 @@
 #include "references/matmul/model.h"
 #include "references/matmul/replay.h"
 #include "references/numerics/rounding.h"
+#include "tests/drawn_families.h"
 #include "tests/support.h"
 
 #ifdef FPCONFORM_X86_VECTORS
@@ -247,6 +248,38 @@ TEST_P(EachSet, GeneratedCasesGetTheVerdictOfSingleOutputs) {
   EXPECT_GT(wrong, 1000);
 }
 
+TEST_P(EachSet, GeneratedCasesOfUnlistedFamiliesGetTheVerdictOfThePlainPaths) {
+  Random random = random_of(1);
+  FamilyDraws draws(random);
+  int64_t wrong = 0;
+  int64_t defined = 0;
+  for (int turn = 0; turn < 60; ++turn) {
+    const std::vector<Case> cases =
+        draws.cases_of(std::array{"matmul", "matmul", "convert", "quantize"}[turn % 4]);
+    const Case& test = cases[random.below(std::ssize(cases))];
+    SCOPED_TRACE(test.id);
+    const Problem problem = test.problem(1, 0);
+    if (problem.is_stochastic()) continue;
+    Outputs outputs = compute(problem);
+    ASSERT_FALSE(judge(problem, outputs, usual_choices()).failed());
+    spoil(output(outputs, "out").tensor, random);
+    const Declaration declaration = declared({{"accumulator.weights", "exact"}});
+    expect_the_verdict_of_single_outputs(problem, outputs, declaration, wrong);
+    if (problem.op != "matmul" || problem.input("a").format().is_integer() ||
+        problem.input("b").format().is_integer())
+      continue;
+    const MatmulTerms terms(problem, 0, declaration);
+    const std::vector<Expectation> each = expectations(problem, outputs, declaration);
+    for (int pick = 0; pick < 8; ++pick, ++defined) {
+      const int64_t at = random.below(terms.a().rows() * terms.b().rows());
+      ASSERT_TRUE(each[at].set ==
+                  define_matmul_output(terms, at / terms.b().rows(), at % terms.b().rows()).set);
+    }
+  }
+  EXPECT_GT(wrong, 1000);
+  EXPECT_GT(defined, 50);
+}
+
 Problem ordinary_matmul(int64_t m, int64_t n, int64_t k) {
   Random random(1, "ordinary", 0);
   Problem problem{.op = "matmul"};
@@ -338,7 +371,10 @@ TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
 
 TEST_P(EachSet, RunsDecodeAndRoundLikeSingleElements) {
   Random random = random_of(1);
-  std::vector<const Format*> formats{&kI8, &kU8, &kI4, &kU4, &kNf4, &kBnbFp4};
+  std::vector<const Format*> formats{&kI8, &kU8, &kI4, &kU4, &kNf4, &kBnbFp4, &kMxInt8};
+  for (const char* name : {"ue5m3", "ue6m2", "ue5m11", "e4m11ieee", "e5m10fn", "e6m9ieee"})
+    formats.push_back(&parse_format(name));
+  for (int turn = 0; turn < 40; ++turn) formats.push_back(&drawn_float(random, 4, turn % 4 == 0 ? 12 : 8));
   formats.insert(formats.end(), kFloatFormats.begin(), kFloatFormats.end());
   const auto bits_of = [](double value) { return std::bit_cast<uint64_t>(std::isnan(value) ? kNan : value); };
   for (const Format* format : formats) {
@@ -419,7 +455,10 @@ TEST_P(EachSet, AQueryGetsTheSameBoundAloneAsInABlock) {
 }
 
 TEST_P(EachSet, TheVectorConversionGivesTheCodeOfTheScalarOne) {
-  for (const Case& test : select_cases({"convert/f32-e*m*/rne-*"}, Tier::standard, {})) {
+  for (const Case& test :
+       select_cases({"convert/f32-e*m*/rne-*", "convert/f32-e3m4ieee/rne-*", "convert/f32-e1m6b48fn/rne-*",
+                     "convert/f32-e6m1b15fnuz/rne-*", "convert/f32-e2m2ieee/rne-*"},
+                    Tier::standard, {})) {
     const Problem problem = test.problem(1, test.parts - 1);
     const Tensor& x = problem.input("x");
     const Encoding encoding = problem.out_encoding();
