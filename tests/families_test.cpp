@@ -6,6 +6,7 @@
 #include "backends/cpu/backend.h"
 #include "backends/cpu/kernels.h"
 #include "backends/support/sub_call.h"
+#include "diagnosis/diagnosis.h"
 #include "engine/embedding.h"
 #include "engine/verify/case_files.h"
 #include "operations/operation.h"
@@ -31,6 +32,7 @@ std::vector<Result> results_on(const fpconform_backend& backend, std::vector<std
   options.patterns = std::move(patterns);
   options.tier = tier;
   options.shrinks = false;
+  options.diagnostics = full_diagnostics();
   return run(options, installation_of(backend, "kernel"), std::atomic<bool>(),
              [](const Result&, const Headway&) {})
       .results;

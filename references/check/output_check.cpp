@@ -99,7 +99,8 @@ Symptoms OutputCheck::symptoms(Code got, double value, const Expectation& expect
     }
   }
   // Only a format that f16 could stand in for, and only where that detour changes the value.
-  if (format.is_integer() || format.exponent_bits > kF16.exponent_bits || format.bits() >= kF16.bits())
+  if (format.is_integer() || format.bits() >= kF16.bits() || format.fraction_bits >= kF16.fraction_bits ||
+      format.least_exponent() <= kF16.least_exponent())
     return found;
   const double through_f16 = round_to(exact, kF16);
   if (std::isfinite(through_f16) && through_f16 != exact &&
