@@ -67,7 +67,7 @@ Problem build(const Format& element, const Format& out, const StoredScales& sche
     if (every_code && scheme.scale->bits() <= 8) {
       scale.set_code(i, static_cast<Code>(((i / groups) + (37 * (i % groups))) % scheme.scale->code_count()));
     } else {
-      store(scale, i, random_magnitude(random, -6, 0));
+      store(scale, i, random_magnitude(random, -6, 0) / small_step(element));
     }
   }
   if (scheme.has_tensor_scale)
@@ -109,7 +109,7 @@ void add_dequantize_family(const Signature& signature, const Family& family, con
   const Format* const element = family.formats[0];
   const Format* const out = family.formats[1];
   require_element("the element", *element);
-  require_signed_float("OUT", *out);
+  require_ordinary_range("OUT", *out);
   const StoredScales scheme = parse_stored_scales(family.scheme, *element);
   const auto maker_of = [&](const DecodingGenerator& generator) {
     return DecodingMaker{&signature, family.name, element, out, scheme, &generator, fit};

@@ -89,6 +89,11 @@ void require_signed_float(std::string_view role, const Format& format) {
   require_format(format.is_signed_float(), role, format, "a float with a sign");
 }
 
+void require_ordinary_range(std::string_view role, const Format& format) {
+  require_format(format.is_signed_float() && format.least_exponent() <= -3 && format.max_exponent() >= 3,
+                 role, format, "a float with a sign that holds 1/8 to 8");
+}
+
 void require_element(std::string_view role, const Format& format) {
   require_format((format.is_signed_float() || format.is_integer()) && format.bits() <= 8, role, format,
                  "an integer or a float with a sign, of up to 8 bits");

@@ -44,6 +44,9 @@ void add_families(const Signature& signature, const FamilyRule& rule, const Fit&
 // Throws a UsageError that reads "ROLE is FORMAT, but it must be WANTED", unless the format is right.
 void require_format(bool is_right, std::string_view role, const Format& format, std::string_view wanted);
 void require_signed_float(std::string_view role, const Format& format);
+// Some generators have values of a fixed size, which a format far from 1 would turn into zeros or its
+// largest.
+void require_ordinary_range(std::string_view role, const Format& format);
 // An element is what a quantizer gives.
 void require_element(std::string_view role, const Format& format);
 // Returns true for a signed float that has at least the range of f16 and more than 8 bits.

@@ -67,8 +67,8 @@ void add_every_shape(AttentionMaker maker, const Family& family, CaseList& cases
 void add_attention_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
   const Format& format = *family.formats[0];
   const Format& out = *family.formats[1];
-  require_logit_format("IN", format);
-  require_signed_float("OUT", out);
+  require_ordinary_range("IN", format);
+  require_ordinary_range("OUT", out);
   const std::string_view wanted =
       kMaskKinds[parse_choice("scheme", family.scheme, {kMaskKinds.begin(), kMaskKinds.end()})];
   const auto add = [&](std::string_view kind, const Aim& aim, FillAttention* fill, const Shape& shape,

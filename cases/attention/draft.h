@@ -95,9 +95,6 @@ FillAttention varied, all_ones, uniform, one_hot, rising, late_maximum, strong_a
 // The maximum rises by this much in each part of late_maximum.
 inline constexpr std::array kRises{0.625, 1.25, 2.0, 2.625, 4.0, 8.0};
 
-// Throws UsageError unless the generators can set logits in this format.
-void require_logit_format(std::string_view role, const Format& format);
-
 // The least depth that a generator can fill. Most set logits through two positions, or spell a key's number.
 int64_t least_depth(FillAttention* fill, int64_t keys);
 

@@ -1,7 +1,6 @@
 #include <bit>
 
 #include "cases/attention/draft.h"
-#include "cases/family.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform::attending {
@@ -160,11 +159,6 @@ void every_key_masked(Draft& draft) {
     if (key < first || (key > first && draft.random.below(8) == 0)) return -kInfinity;
     return draft.random.between(-8, 8) / 8.0;
   });
-}
-
-void require_logit_format(std::string_view role, const Format& format) {
-  require_format(format.is_signed_float() && format.least_exponent() <= -3 && format.max_exponent() >= 3,
-                 role, format, "a float with a sign that holds 1/8 to 8");
 }
 
 int64_t least_depth(FillAttention* fill, int64_t keys) {

@@ -145,13 +145,13 @@ attending::SlotScaling parse_slot_scaling(const Family& family) {
 
 PagedMaker parse_paged(const Signature& signature, const Family& family, const Fit& fit) {
   const Formats& formats = family.formats;
-  attending::require_logit_format("Q", *formats[0]);
-  require_signed_float("OUT", *formats[2]);
+  require_ordinary_range("Q", *formats[0]);
+  require_ordinary_range("OUT", *formats[2]);
   const auto* const kind = std::ranges::find(kPagedKinds, family.scheme);
   if (kind == kPagedKinds.end())
     return {&signature, family.name,      formats[0], &kE4m3,
             formats[2], PagedKind::plain, fit,        parse_slot_scaling(family)};
-  attending::require_logit_format("a CACHE without scales in each slot", *formats[1]);
+  require_ordinary_range("a CACHE without scales in each slot", *formats[1]);
   return {&signature, family.name, formats[0],
           formats[1], formats[2],  static_cast<PagedKind>(kind - kPagedKinds.begin()),
           fit};

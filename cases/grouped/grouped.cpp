@@ -88,6 +88,10 @@ GroupedMaker parse_grouped(const Signature& signature, const Family& named, cons
   const MatmulSetup setup = parse_setup(named.formats, named.scheme.substr(0, length));
   const Scaling& scaling = *setup.scaling;
   if (scaling.a.rows > 1) throw UsageError("a block of A would span groups, so it must have one row");
+  // No scale_out brings the sums into the output's range.
+  if (!setup.out->is_integer()) require_ordinary_range("OUT", *setup.out);
+  require_format(setup.has_wide_output() || !setup.has_tiny_products(), "OUT", *setup.out,
+                 "f32 or bf16 for operands of so small a range");
   if (grouping == Grouping::summed) require_signed_float("OUT, which sums weighted rows,", *setup.out);
   const bool scales_rows_alike =
       scaling.a.rows == 1 && scaling.b.rows == 1 && scaling.a.columns == scaling.b.columns;

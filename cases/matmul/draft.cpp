@@ -21,7 +21,7 @@ const Format& signed_counterpart(const Format* format) {
 
 bool MatmulSetup::needs_scale_out() const {
   if (out->is_integer() || has_wide_output()) return false;
-  return !is_wide_float(*out) || small_step(*a) * small_step(*b) < 0x1p-6;
+  return !is_wide_float(*out) || has_tiny_products();
 }
 
 DraftOperand::DraftOperand(Problem& problem, const std::string& name, const Format& format, Shape shape,
@@ -118,10 +118,15 @@ void MatmulDraft::finish_integers(const DraftOperand& operand, const Format& for
 
 Problem MatmulDraft::finish(Random& random) {
   const Zeros zeros = setup_.scaling->zeros;
+  const auto fit_scale_out = [&] {
+    if (setup_.needs_scale_out() && !omits_scale_out_ && problem_.find_input("scale_out") == nullptr)
+      set_scalar("scale_out", fitting_scale_out());
+  };
+  // Zero points that keep the values change only the codes, so the sums are read before they do.
+  if (zeros != Zeros::none && !takes_any_zeros_) fit_scale_out();
   finish_integers(a_, *setup_.a, zeros == Zeros::of_a || zeros == Zeros::of_both, random);
   finish_integers(b_, *setup_.b, zeros != Zeros::none && zeros != Zeros::of_a, random);
-  if (setup_.needs_scale_out() && !omits_scale_out_ && problem_.find_input("scale_out") == nullptr)
-    set_scalar("scale_out", fitting_scale_out());
+  fit_scale_out();
   return std::move(problem_);
 }
 

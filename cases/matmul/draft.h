@@ -40,6 +40,7 @@ struct MatmulSetup {
 
   bool has_fp8_operands() const { return a->bits() == 8 && b->bits() == 8; }
   bool has_wide_output() const { return out->exponent_bits == kF32.exponent_bits; }
+  bool has_tiny_products() const { return small_step(*a) * small_step(*b) < 0x1p-6; }
   // Returns whether the sums of small elements need a scale_out to land in the output's range.
   bool needs_scale_out() const;
 };

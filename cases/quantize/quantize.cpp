@@ -278,8 +278,8 @@ constexpr std::array kMxSchemes{"mx32-floor", "mx32-ceil", "mx32-rceil", "mx32-e
 
 void add_quantize_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
   const Format& source = *family.formats[0];
-  require_format(source.is_signed_float() && source.bits() >= 8, "IN", source,
-                 "a float with a sign, of at least 8 bits");
+  require_ordinary_range("IN", source);
+  require_format(source.has_nan(), "IN", source, "a float that has a NaN");
   const QuantizeSetup setup{source, *family.formats[1], parse_scheme(family.scheme, *family.formats[1])};
   const Scheme& scheme = setup.scheme;
   const auto maker_of = [&](const BlockGenerator& generator) {

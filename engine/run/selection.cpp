@@ -114,7 +114,12 @@ std::string suggestion(const std::string& pattern, const std::vector<Case>& case
 
 [[noreturn]] void throw_no_match(const std::string& pattern, const Fit& fit, Tier tier) {
   const CaseList named = listing_for({pattern}, {}, Tier::smoke);
-  if (!named.refusals.empty())
+  std::vector<std::string> fields = split(pattern, '/');
+  fields.resize(std::min<size_t>(fields.size(), 3));
+  const auto is_in_family = [family = join(fields, "/")](const Case& test) {
+    return selects(family, test.id);
+  };
+  if (!named.refusals.empty() && std::ranges::none_of(named, is_in_family))
     throw UsageError(fmt::format("'{}' matches no case: {}", pattern, named.refusals.front()));
   const std::vector<Case> cases = candidates_for({"*", pattern}, fit);
   std::optional<Tier> least;
