@@ -196,9 +196,9 @@ Reference elementwise_reference(const Problem& problem, const Outputs& /*outputs
   std::vector<const Tensor*> inputs;
   for (const std::string_view name : operand_names(function)) {
     const Tensor* input = inputs.emplace_back(&problem.input(name));
-    if (!contains(kFp8Formats, &input->format())) {
+    if (!input->format().is_signed_float() || input->format().bits() > 8) {
       throw UsageError(
-          fmt::format("{} is {}: {} takes FP8 operands", name, input->format().name, problem.op));
+          fmt::format("{} is {}: {} takes FP8, FP6 or FP4 operands", name, input->format().name, problem.op));
     }
   }
 
