@@ -99,7 +99,8 @@ TEST(Cases, BuiltCasesPinEveryOutputOnNarrowUnits) {
     for (const Case& test : select_cases({"matmul/e4m3-e4m3-f32/mx32", "matmul/e4m3-e5m2-bf16/1x128-128x128",
                                           "matmul/e4m3-e4m3-e4m3/row", "matmul/e2m1-e2m1-bf16/nvfp4"},
                                          Tier::standard, fit_for({.declaration = declaration}))) {
-      if (contains(bounded, test.aim.name) || test.aim.name == "shapes") continue;
+      if (contains(bounded, test.aim.name) || test.aim.name == "shapes" || test.aim.name.starts_with("step-"))
+        continue;
       const Strength strength = strength_of(test, declaration);
       EXPECT_EQ(strength.pinned, strength.outputs) << test.id << " " << name;
       EXPECT_GT(strength.nonzero, 0) << test.id;

@@ -22,9 +22,9 @@ TEST_P(EachModel, TheProbeNamesItFromItsOutputsAlone) {
   const std::string file = scratch.path("found.toml");
   const Finished probed = run_program({"probe", "--backend", "model:" + GetParam(), "--to", file});
   ASSERT_EQ(probed.exit_code, 0) << probed.err;
-  EXPECT_THAT(probed.out, testing::ContainsRegex("known unit +" + GetParam() + ", bit for bit"));
-  const Finished run = run_program(
-      {"run", "matmul/*/tensor/*", "--tier", "smoke", "--backend", "model:" + GetParam(), "--declare", file});
+  EXPECT_THAT(probed.out, testing::HasSubstr(" " + GetParam() + ", bit for bit"));
+  const Finished run = run_program({"run", "matmul/*/tensor/*", "--tier", "smoke", "--backend",
+                                    "model:" + GetParam(), "--declare", file, "--bit-exact"});
   EXPECT_EQ(run.exit_code, 0) << run.out;
   EXPECT_GT(run.count("pass"), 8);
 }
@@ -40,14 +40,15 @@ TEST(Probe, MeasuresAUnitsParameters) {
   };
   const auto has = [](const std::string& text) { return HasSubstr(text); };
   EXPECT_THAT(answers("model:ada-fp8"),
-              AllOf(has("terms fused 16"), has("alignment bits 13"), has("result bits 13"),
-                    has("sum rounding toward-zero"), has("no sign of it")));
+              AllOf(has("terms 16"), has("alignment_bits 13"), has("result_bits 13"),
+                    has("rounding toward-zero"), has("promote_every 0, in sums of up to 1024")));
   EXPECT_THAT(answers("model:hopper-fp8:128"),
-              AllOf(has("terms fused 32"), has("promoted every 128"), has("hopper-fp8:128, bit for bit")));
+              AllOf(has("terms 32"), has("promote_every 128"), has("hopper-fp8:128, bit for bit")));
   EXPECT_THAT(answers("model:blackwell-fp8"),
-              AllOf(has("terms fused 32"), has("alignment bits 25"), has("result bits 23")));
-  EXPECT_THAT(answers("cpu"), AllOf(has("nearest-even, once"), has("subnormal results kept"),
-                                    has("floor; ceil; rceil; even"), has("known unit fp32")));
+              AllOf(has("terms 32"), has("alignment_bits 25"), has("result_bits 23")));
+  EXPECT_THAT(answers("cpu"),
+              AllOf(has("nearest-even, once"), has("subnormal results kept"), has("scale rule rceil rceil"),
+                    has("terms 1"), has("accumulator.c last"), Not(has("differs"))));
 }
 
 TEST(Probe, DeclaresAnUnknownUnitSoThatItPasses) {
@@ -55,7 +56,7 @@ TEST(Probe, DeclaresAnUnknownUnitSoThatItPasses) {
   const std::string file = scratch.path("found.toml");
   const std::string kernel = "faulty:sums-in-20-bits";
   EXPECT_THAT(run_program({"probe", "--backend", kernel, "--to", file}).out,
-              HasSubstr("none gives these bits"));
+              HasSubstr("cannot tell: none gives these bits"));
   EXPECT_THAT(read_file(file), testing::ContainsRegex("result_bits = \"?20"));
   Words run{"run", "matmul/e4m3-e4m3-f32/tensor", "--backend", kernel, "--reproducers", ""};
   EXPECT_EQ(run_program(run).exit_code, 1);

@@ -221,28 +221,53 @@ void report_unit(const UnitProbe& probe, const Accumulator& unit, const Declarat
   declare(unit, report);
 }
 
-// A kernel that reorders K has no unit, but its shortest sums still show how an addition rounds.
-void report_what_short_sums_show(const UnitSearch& search, const Declaration& declared, ProbeReport& report) {
-  const std::optional<Accumulator>& unit = search.furthest();
+// Returns the tightest of some plain units whose bound holds every sum.
+std::optional<Accumulator> tightest_bound(const UnitSearch& search) {
+  std::vector<Accumulator> units;
+  if (std::optional<Accumulator> furthest = search.furthest()) {
+    furthest->promote_every = 0;
+    units.push_back(*furthest);
+  }
+  for (const Format* format : {&kF32, &kF16}) {
+    for (int bits = format->fraction_bits; bits >= kLeastAccumulatorBits; --bits) {
+      for (const int alignment_bits : {0, bits}) {
+        for (const StepRounding rounding : {StepRounding::nearest_even, StepRounding::toward_zero})
+          units.push_back({.alignment_bits = alignment_bits,
+                           .result_bits = bits,
+                           .format = format,
+                           .rounding = rounding});
+      }
+    }
+  }
+  const auto found = std::ranges::find_if(
+      units, [&](const Accumulator& unit) { return are_within_bound({unit}, search.sums()); });
+  return found == units.end() ? std::nullopt : std::optional(*found);
+}
+
+// A kernel that reorders K has no unit, but its shortest sums may still show how an addition rounds.
+void report_without_unit(const UnitSearch& search, const Declaration& declared, ProbeReport& report) {
+  constexpr std::array kKeysOfStep{"accumulator.terms",       "accumulator.alignment_bits",
+                                   "accumulator.shifted_out", "accumulator.result_bits",
+                                   "accumulator.format",      "accumulator.rounding",
+                                   "accumulator.addend"};
   report.rows.push_back(
       {"unit", "cannot tell: none gives these bits with K in order", declared_unit_text(declared)});
-  if (!unit) return;
-  const std::array measured{"accumulator.terms",       "accumulator.alignment_bits",
-                            "accumulator.shifted_out", "accumulator.result_bits",
-                            "accumulator.format",      "accumulator.rounding",
-                            "accumulator.addend"};
-  Accumulator written;
-  for (const std::string key : measured) {
-    const std::string value = value_of_parameter(*unit, key);
-    written = with_parameter(written, key, value);
-    report.rows.push_back({key, fmt::format("{}, in sums of up to {}", value, search.furthest_depth()),
-                           declared.value_of(key)});
+  if (const std::optional<Accumulator>& unit = search.furthest()) {
+    for (const std::string key : kKeysOfStep) {
+      report.rows.push_back(
+          {key,
+           fmt::format("{}, in sums of up to {}", value_of_parameter(*unit, key), search.furthest_depth()),
+           declared.value_of(key)});
+    }
   }
-  if (are_within_bound({written}, search.sums())) {
-    report.declaration.emplace_back("accumulator.name", written.name);
-    for (const std::string key : measured)
-      report.declaration.emplace_back(key, value_of_parameter(written, key));
-  }
+  const std::optional<Accumulator> bound = tightest_bound(search);
+  if (!bound) return report.rows.push_back({"bound", "none holds every sum", declared_unit_text(declared)});
+  report.rows.push_back({"bound",
+                         fmt::format("that of {} bits, {}", bound->exact_bits(), name_of(bound->rounding)),
+                         declared_unit_text(declared)});
+  report.declaration.emplace_back("accumulator.name", bound->name);
+  for (const std::string key : kKeysOfStep)
+    report.declaration.emplace_back(key, value_of_parameter(*bound, key));
 }
 
 }  // namespace
@@ -256,7 +281,7 @@ void probe_sums(const Prober& prober, ProbeReport& report) {
   if (const std::optional<Accumulator>& unit = probe.unit()) {
     report_unit(probe, *unit, bench.declared(), report);
   } else {
-    report_what_short_sums_show(probe.search(), bench.declared(), report);
+    report_without_unit(probe.search(), bench.declared(), report);
   }
   report.rows[first_row].question = "unit of " + bench.family();
   if (bench.takes_c() == SumBench::TakesC::ignores)

@@ -81,7 +81,7 @@ std::vector<Accumulator> with_longer_steps(const Accumulator& unit, int64_t know
     Accumulator longer = unit;
     longer.terms = static_cast<int>(terms);
     units.push_back(longer);
-    for (longer.promote_every = round_up(known, terms); longer.promote_every < depth;
+    for (longer.promote_every = round_up(std::max<int64_t>(known, 2), terms); longer.promote_every < depth;
          longer.promote_every += terms)
       units.push_back(longer);
   }
@@ -180,11 +180,18 @@ std::optional<Accumulator> UnitSearch::find() {
   work_ = 0;
   furthest_.reset();
   if (std::optional<Accumulator> unit = find_among_gpus()) return unit;
-  while (alignment_bits_ <= kMostAlignmentBits && work_ < kMostSearchWork) {
-    for (const Accumulator& root : roots_with(alignment_bits_)) {
-      if (std::optional<Accumulator> unit = find_from(root)) return unit;
+  // Products that move to f32 one by one are seldom rounded at all, so thousands of such units give the same
+  // short sums. They come last, and get little of the work.
+  for (const int promote_every : {0, 1}) {
+    if (promote_every == 1) work_ = kMostSearchWork - (kMostSearchWork / 8);
+    int& bits = least_alignment_bits_[promote_every];
+    for (; bits <= kMostAlignmentBits && work_ < kMostSearchWork;
+         bits = std::max(bits + 1, kLeastAccumulatorBits)) {
+      for (Accumulator root : roots_with(bits)) {
+        root.promote_every = promote_every;
+        if (std::optional<Accumulator> unit = find_from(root)) return unit;
+      }
     }
-    alignment_bits_ = std::max(alignment_bits_ + 1, kLeastAccumulatorBits);
   }
   return std::nullopt;
 }

@@ -48,8 +48,9 @@ class UnitSearch {
 
   std::vector<Stage> stages_;
   bool has_block_scales_ = false;
-  // No unit of fewer alignment bits is left, since more sums only refute more.
-  int alignment_bits_ = 0;
+  // No unit of fewer alignment bits is left, since more sums only refute more. The second is for the units
+  // that promote every product.
+  std::array<int, 2> least_alignment_bits_{};
   int64_t work_ = 0;
   std::optional<Accumulator> furthest_;
   size_t furthest_stage_ = 0;

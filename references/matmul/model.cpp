@@ -67,10 +67,13 @@ MatmulModel::MatmulModel(const MatmulTerms& terms, const Accumulator& accumulato
   const Problem& problem = terms.problem();
   int by_unit = 0;
   bool scaled = false;
-  for (const std::string operand : {"a", "b"}) {
-    const Tensor* const scale = problem.find_input("scale_" + operand);
+  for (const auto& [name, block] : {std::pair{"scale_a", "block_a"}, {"scale_b", "block_b"}}) {
+    const Tensor* const scale = problem.find_input(name);
     if (scale == nullptr) continue;
-    by_unit += accumulator.applies_scales(scale->format(), problem.block("block_" + operand).columns) ? 1 : 0;
+    by_unit += accumulator.scales != UnitScales::none &&
+                       accumulator.applies_scales(scale->format(), problem.block(block).columns)
+                   ? 1
+                   : 0;
     scale_format_ = &scale->format();
     scaled = true;
   }
@@ -153,6 +156,7 @@ std::vector<double> MatmulModel::on_scalar_model(const Rows& rows, const Rows& c
 }
 
 double MatmulModel::output(int64_t i, int64_t j, UnitEvents* events) const {
+  if (is_one_chain_) return chain(i, j, 0, terms_.depth(), terms_.addends(i, j)[0], events);
   return on_scalar_model({i}, {j}, events).front();
 }
 
