@@ -72,6 +72,8 @@ Match taken_for(const Failure& failure, const Format& format, const Format& othe
   });
   if (Match match = first_fitting(failure, inputs, {{"{} is read " + instead, relabel}})) return match;
   if (&failure.out.format() != &format) return std::nullopt;
+  // An E4M3 that saturates at 240 has more likely taken the limit of FNUZ, which other causes name.
+  if (&format == &kE4m3 && failure.problem.out_encoding().overflow == Overflow::saturate) return std::nullopt;
   Outputs outputs = failure.outputs;
   Problem problem = failure.problem;
   relabel(output(outputs, "out").tensor);
