@@ -11,6 +11,7 @@
 #include "diagnosis/diagnosis.h"
 #include "engine/declaring.h"
 #include "engine/run/reach.h"
+#include "engine/run/time_budget.h"
 #include "framework/error.h"
 #include "framework/platform/shell.h"
 #include "operations/operation.h"
@@ -19,22 +20,6 @@ namespace fpconform {
 namespace {
 
 using platform::shell_word;
-
-// "90", "90s", "30m", "8h" or "2d".
-std::chrono::seconds parse_duration(const std::string& text) {
-  constexpr std::string_view kUnits = "smhd";
-  constexpr std::array<int64_t, 4> kSeconds{1, 60, 3600, 86400};
-  std::string digits = normalized(text);
-  const size_t unit = digits.empty() ? std::string_view::npos : kUnits.find(digits.back());
-  if (unit != std::string_view::npos) digits.pop_back();
-  try {
-    return std::chrono::seconds(parse_integer("", digits, 1, 100'000) *
-                                (unit == std::string_view::npos ? 1 : kSeconds[unit]));
-  } catch (const UsageError&) {
-    throw UsageError(fmt::format(
-        "--duration is '{}': use a whole number up to 100000 with s, m, h or d, such as 30m", text));
-  }
-}
 
 std::string operations_help() {
   std::string text = "Operations, with their tensors and settings (? is optional):";
@@ -86,6 +71,7 @@ class Parser {
     run.add_flag("--in-process", arguments.run.backend.in_process,
                  "Call kernels in this process, for a debugger");
     add_shard_flag(run);
+    add_budget_flag(run);
     flag(run, "--repeat", "N", repeat_, "Launch each case N times as often, and report outputs that differ");
     flag(run, "--duration", "TIME", duration_,
          "Go on launching until the run has lasted this long, such as 8h");
@@ -135,6 +121,7 @@ class Parser {
     flag(qualify, "--tier", "TIER", tier_, "smoke, standard (default) or full");
     flag(qualify, "--jobs,-j", "N", jobs_, "Cases to run at once on each device (default 4)");
     flag(qualify, "--timeout", "SECONDS", timeout_, "Time that one launch may take (default 60)");
+    add_budget_flag(qualify);
     add_required_flag(qualify);
     repeatable(qualify, "--waivers", "FILE", arguments.run.waiver_files, "TOML file of known failures");
 
@@ -245,9 +232,15 @@ class Parser {
     flag(app, "--seed", "N", seed_, "Seed of the generated inputs (default 1)");
   }
 
+  void add_budget_flag(CLI::App& app) {
+    flag(app, "--budget", "TIME", budget_,
+         "Run the most telling cases first, stop after this long, such as 10m, and say what was left out");
+  }
+
   void add_required_flag(CLI::App& app) {
     repeatable(app, "--require-target", "T", required_,
-               "Exit 3 unless T really ran; also FPCONFORM_REQUIRE_TARGET=T,U");
+               "Exit 3 unless T really ran, or with T:emulated a simulator of it; also "
+               "FPCONFORM_REQUIRE_TARGET=T,U");
   }
 
   void add_verdict_flags(CLI::App& app) {
@@ -305,7 +298,8 @@ class Parser {
     if (run.backend.in_process && run.backend.all_devices)
       throw UsageError("--in-process runs one case at a time: drop it or --device all");
     if (repeat_) run.repeat = parse_integer("--repeat", *repeat_, 1, 1'000'000'000);
-    if (duration_) run.duration = parse_duration(*duration_);
+    if (duration_) run.duration = parse_duration("--duration", *duration_);
+    if (budget_) run.budget = parse_duration("--budget", *budget_);
     if (shard_) {
       run.shard = parse_shard(*shard_);
     } else if (arguments_.command == Command::run) {
@@ -391,7 +385,7 @@ class Parser {
   Arguments& arguments_;
   CLI::App app_{"Judges low-precision kernels against an exact reference.", "fpconform"};
   std::vector<std::string> commands_;
-  Text tier_, seed_, jobs_, device_, timeout_, must_catch_, accumulator_, shard_, repeat_, duration_,
+  Text tier_, seed_, jobs_, device_, timeout_, must_catch_, accumulator_, shard_, repeat_, duration_, budget_,
       explore_;
   std::vector<std::string> shapes_;
   std::vector<std::string> required_;

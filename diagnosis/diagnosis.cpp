@@ -77,7 +77,7 @@ class Diagnosis {
     std::vector<Ballot> ballots;
     for (PendingFailure& failure : failures) {
       if (is_cancelled()) return;
-      failure.assessment = examine(failure);
+      failure.assessment = is_late() && !ballots.empty() ? examine_late(failure) : examine(failure);
       ballots.push_back({failure.result->id, &failure.assessment});
     }
     settle_causes(ballots);
@@ -89,7 +89,7 @@ class Diagnosis {
     });
     std::vector<std::string> findings;
     for (PendingFailure& failure : failures) {
-      if (findings.size() == kMostFindings || is_cancelled()) break;
+      if (findings.size() == kMostFindings || is_cancelled() || is_late()) break;
       if (contains(findings, failure.result->finding_key())) continue;
       advise(failure, failures);
       // The key is taken only now, since the advice may have given the finding another cause.
@@ -102,8 +102,14 @@ class Diagnosis {
 
  private:
   bool is_cancelled() const { return subject_ != nullptr && subject_->cancelled; }
+  bool is_late() const { return subject_ != nullptr && subject_->is_late(); }
 
   static Assessment observed(CauseId cause) { return {.fitting = {{cause}}}; }
+
+  // A symptom that shows its cause takes no further launch.
+  static Assessment examine_late(const PendingFailure& failure) {
+    return observed(evident_cause(failure.result->verdict).value_or(CauseId("unexamined")));
+  }
 
   Assessment examine(PendingFailure& failure) {
     const std::optional<CauseId> evident = evident_cause(failure.result->verdict);
@@ -165,6 +171,7 @@ class Diagnosis {
     for (PendingFailure* voter : spread_over(voters, kMostVoters)) {
       if (vote(*voter->rerun, voter->result->failed_part, poll)) agreeing.push_back(voter);
       if (poll.is_lost() || is_cancelled()) return {};
+      if (is_late()) break;
     }
     first.advisory = poll.outcome();
     return agreeing;

@@ -40,7 +40,8 @@ class AxisSearch {
   // Returns nothing for a case that the budget refuses, the kernel declines, or that says nothing either way.
   std::optional<bool> fails(const Case& test, uint64_t seed_offset) const {
     const Subject& subject = rerun_.subject;
-    if (!rerun_.budget().spend(kWorkOfLaunch + test.space->cost(test.shape))) return std::nullopt;
+    if (subject.is_late() || !rerun_.budget().spend(kWorkOfLaunch + test.space->cost(test.shape)))
+      return std::nullopt;
     const std::optional<Result> result =
         run_case(test, subject.seed + seed_offset, subject.backend, subject.executor, subject.cancelled);
     if (!result || (result->status != Status::pass && !fails_run(result->status))) return std::nullopt;

@@ -121,7 +121,7 @@ class Shrinker {
   }
 
   bool keep(std::optional<Slice> smaller) {
-    if (!smaller || rerun_.subject.cancelled) return false;
+    if (!smaller || rerun_.subject.cancelled || rerun_.subject.is_late()) return false;
     const auto elements = static_cast<double>(size_of(smaller->problem));
     if (!budget_.spend(kWorkOfLaunch + (kWorkOfLaunchedElement * elements)) || !fails_alike(*smaller))
       return false;

@@ -8,7 +8,9 @@
 
 #include "engine/declaring.h"
 #include "engine/gate/gate.h"
+#include "engine/gate/targets.h"
 #include "engine/run/reach.h"
+#include "engine/run/time_budget.h"
 #include "engine/verify/verify.h"
 #include "engine/verify/weakness.h"
 #include "framework/error.h"
@@ -41,6 +43,17 @@ RunOptions options_from(const Properties& settings) {
     }
   }
   options.backend.declared = declaring.keys();
+  return options;
+}
+
+RunOptions options_of_whole_run(Properties settings) {
+  std::chrono::seconds budget{0};
+  for (const auto& [key, value] : settings) {
+    if (key == "budget") budget = parse_duration(key, value);
+  }
+  std::erase_if(settings, [](const auto& each) { return each.first == "budget"; });
+  RunOptions options = options_from(settings);
+  options.budget = budget;
   return options;
 }
 
@@ -79,14 +92,18 @@ RunReport report_on_tensors(const Dump& dump, const Properties& settings, const 
   decide(report);
   if (report.unmet_requirements.empty()) return report;
   const std::string required = join(report.required_targets, ", ");
-  if (report.required_targets != std::vector{normalized(ran_on)}) {
+  const auto is_named = [&](const std::string& target) {
+    return requirement_of(target).name == normalized(ran_on);
+  };
+  if (!std::ranges::all_of(report.required_targets, is_named)) {
     report.unmet_requirements = {
         fmt::format("{} is named by FPCONFORM_REQUIRE_TARGET, and these outputs are from {}: if they were "
                     "made elsewhere, give {}",
                     required, ran_on.empty() ? "no named hardware" : ran_on,
                     fmt::format(fmt::runtime(syntax.setting), "ran_on", "TARGET"))};
-  } else if (backend.evidence == Evidence::emulated) {
-    report.unmet_requirements = {required + " is only emulated here"};
+  } else if (backend.evidence == Evidence::emulated &&
+             contains(report.required_targets, normalized(ran_on))) {
+    report.unmet_requirements = {normalized(ran_on) + " is only emulated here"};
   }
   return report;
 }
@@ -123,6 +140,7 @@ RunReport joined(std::vector<std::pair<RunReport, std::string>> reports,
     add_new(all.patterns, report.patterns);
     all.faults.insert(all.faults.end(), report.faults.begin(), report.faults.end());
     all.planned += report.planned;
+    all.budget = std::max(all.budget, report.budget);
     all.seconds += report.seconds;
   }
   all.selected = all.planned;

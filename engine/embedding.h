@@ -12,6 +12,8 @@ namespace fpconform {
 // Reads the keys tier, seed, explore, shape, shrink, waivers, and those that Declaring takes. Throws
 // UsageError for any other.
 RunOptions options_from(const Properties& settings);
+// A caller that runs all of its cases in one call may also give `budget`.
+RunOptions options_of_whole_run(Properties settings);
 
 // Returns an installation with that one backend, which stays the caller's.
 Installation installation_of(const fpconform_backend& backend, const std::string& name);

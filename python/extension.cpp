@@ -196,7 +196,7 @@ std::vector<std::string> list_cases(nb::object adapter, const std::vector<std::s
 nb::tuple run_suite(nb::object adapter, const std::vector<std::string>& patterns, const Properties& settings,
                     const std::pair<std::string, std::string>& rerun) {
   PythonKernel kernel(std::move(adapter));
-  RunOptions options = options_from(settings);
+  RunOptions options = options_of_whole_run(settings);
   options.patterns = patterns;
   const InterruptionCheck check = checking_signals();
   options.diagnostics = full_diagnostics();

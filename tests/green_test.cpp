@@ -51,7 +51,8 @@ class Green : public testing::TestWithParam<nlohmann::json> {
   static int due() { return GetParam()["exit"]; }
   static Words required() {
     const std::string target = GetParam()["requires"];
-    return {"FPCONFORM_REQUIRE_TARGET=" + (target == "TARGET" ? "board9" : target)};
+    return {"FPCONFORM_REQUIRE_TARGET=" +
+            (target.starts_with("TARGET") ? "board9" + target.substr(6) : target)};
   }
 
   Scratch scratch;
@@ -135,8 +136,12 @@ TEST_P(Green, Verify) {
   if (kernel() != "decline") answer_all(folder);
   const std::filesystem::path own = find_case_files({folder}).at(0).parent_path();
   if (kernel() == "miscompute") scratch.write((own / "out.hex").string(), read_file(own / "x.hex"));
-  const Words board = kernel() == "emulate" ? Words{} : Words{"--ran-on", "board9"};
-  EXPECT_EQ(run_program(Words{"verify", folder} + board, required()).exit_code, due());
+  const Words simulator = kernel() == "emulate" ? Words{"FPCONFORM_EMULATED=1"} : Words{};
+  EXPECT_EQ(run_program({"verify", folder, "--ran-on", "board9"}, required() + simulator).exit_code, due());
+  // Outputs from no named target meet no requirement.
+  if (kernel() == "emulate") {
+    EXPECT_EQ(run_program({"verify", folder}, required()).exit_code, 3);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Table, Green,
@@ -155,6 +160,20 @@ TEST(GreenMatcher, HoldsItsOutputsToTheRequiredTarget) {
   EXPECT_THROW(matches({{"op", "convert"}}), std::invalid_argument);
   EXPECT_TRUE(matches({{"op", "convert"}, {"ran_on", "board9"}}));
   set_variable("FPCONFORM_REQUIRE_TARGET", "");
+}
+
+TEST(GreenSimulator, IsNamedInTheReportOnlyWhereItMetTheRequirement) {
+  const auto met_by_emulation = [](const std::string& kernel, const std::string& target) {
+    return run_program(run_on_board(kernel) + Words{"--require-target", target})
+        .report.value("met_by_emulation", Words{});
+  };
+  EXPECT_EQ(met_by_emulation("emulate", "Board9:Emulated"), Words{"board9"});
+  EXPECT_EQ(met_by_emulation("emulate", "board9"), Words{});
+  EXPECT_EQ(met_by_emulation("right", "board9:emulated"), Words{});
+  // To allow a simulator does not take back a demand for hardware.
+  EXPECT_EQ(
+      run_program(run_on_board("emulate") + Words{"--require-target", "board9:emulated,board9"}).exit_code,
+      3);
 }
 
 TEST(GreenMerge, AShardThatNeverHadItsDeviceFailsTheWhole) {

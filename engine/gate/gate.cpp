@@ -97,6 +97,7 @@ std::vector<std::string> take_over_targets(std::vector<std::string> targets) {
 
 void decide(RunReport& report) {
   report.unmet_requirements = unmet_requirements(report);
+  report.met_by_emulation = met_by_emulation(report);
   report.exit_code = exit_code_of(report);
 }
 

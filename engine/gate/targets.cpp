@@ -32,19 +32,18 @@ void check_other_devices(const RunReport& report, const std::string& target,
   }
 }
 
-void check_target(const RunReport& report, const std::string& target, std::vector<std::string>& unmet) {
+std::vector<std::string> shortfalls_of(const RunReport& report, const RequiredTarget& required) {
+  const std::string& target = required.name;
+  std::vector<std::string> unmet;
   std::map<std::string, const BackendInfo*> providers;
   for (const BackendInfo& backend : report.backends) {
     if (provides(backend, target)) providers[backend.name] = &backend;
   }
-  if (providers.empty()) {
-    unmet.push_back(absence(report, target));
-    return;
-  }
+  if (providers.empty()) return {absence(report, target)};
 
   check_other_devices(report, target, unmet);
-  if (!report.shard.is_whole() && std::ranges::none_of(providers, [](const auto& each) {
-        return each.second->evidence == Evidence::hardware;
+  if (!report.shard.is_whole() && std::ranges::none_of(providers, [&](const auto& each) {
+        return required.is_met_by(each.second->evidence);
       }))
     unmet.push_back(fmt::format("{} is only emulated here", target));
 
@@ -54,10 +53,12 @@ void check_target(const RunReport& report, const std::string& target, std::vecto
   for (const Result& result : report.results) {
     const auto provider = providers.find(result.backend);
     if (provider == providers.end()) continue;
-    const bool passed = result.status == Status::pass && result.evidence == Evidence::hardware;
+    const bool passed = result.status == Status::pass && required.is_met_by(result.evidence);
     const bool documented = !result.was_withheld && matches_any(provider->second->documented, result.id);
     any_pass = any_pass || passed;
     if (documented || passed) passed_by_operation[result.operation()] |= passed;
+    // A budget is the user's own limit, as a tier is. Each documented operation still needs its pass.
+    if (result.was_left_out) continue;
     if (result.status == Status::skipped || (documented && result.status == Status::unsupported))
       missed.push_back(&result);
   }
@@ -70,23 +71,44 @@ void check_target(const RunReport& report, const std::string& target, std::vecto
     if (!passed) lacking.push_back(operation);
   }
   if (report.shard.is_whole() && (!lacking.empty() || !any_pass)) {
-    unmet.push_back(fmt::format("{} has no pass on hardware for {}", target,
+    unmet.push_back(fmt::format("{} has no pass{} for {}", target,
+                                required.may_be_emulated ? "" : " on hardware",
                                 lacking.empty() ? "any case" : join(lacking, ", ")));
   }
+  return unmet;
 }
 
 }  // namespace
 
+RequiredTarget requirement_of(const std::string& target) {
+  constexpr std::string_view kSuffix = ":emulated";
+  if (target == kSuffix || !target.ends_with(kSuffix)) return {target};
+  return {target.substr(0, target.size() - kSuffix.size()), true};
+}
+
 bool provides(const BackendInfo& backend, const std::string& target) {
+  const std::string wanted = requirement_of(target).name;
   const std::string name = normalized(backend.plain_name());
   return backend.available &&
-         (normalized(backend.target) == target || name == target || name.starts_with(target + ":"));
+         (normalized(backend.target) == wanted || name == wanted || name.starts_with(wanted + ":"));
 }
 
 std::vector<std::string> unmet_requirements(const RunReport& report) {
   std::vector<std::string> unmet;
-  for (const std::string& target : report.required_targets) check_target(report, target, unmet);
+  for (const std::string& target : report.required_targets)
+    add_new(unmet, shortfalls_of(report, requirement_of(target)));
   return unmet;
+}
+
+std::vector<std::string> met_by_emulation(const RunReport& report) {
+  std::vector<std::string> names;
+  for (const std::string& target : report.required_targets) {
+    const RequiredTarget required = requirement_of(target);
+    if (required.may_be_emulated && shortfalls_of(report, required).empty() &&
+        !shortfalls_of(report, {required.name}).empty())
+      names.push_back(required.name);
+  }
+  return names;
 }
 
 }  // namespace fpconform

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,6 +19,10 @@ struct Subject {
   std::string reproducer_folder;  // empty to save none
   const std::atomic<bool>& cancelled;
   bool shrinks = true;
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
+
+  // Returns true once the run's budget is spent. Only the first failure is examined after that.
+  bool is_late() const { return std::chrono::steady_clock::now() > deadline; }
 };
 
 // What says why a result failed. It changes no status, so the engine works without it. Front ends pass that

@@ -8,9 +8,12 @@
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
 #include "engine/run/shards.h"
+#include "engine/run/time_budget.h"
 #include "framework/digest.h"
+#include "framework/error.h"
 #include "framework/parallel.h"
 #include "framework/platform/exit_guard.h"
+#include "operations/operation.h"
 
 namespace fpconform {
 namespace {
@@ -44,6 +47,26 @@ Result unopened_result(const Case& test, const Backend& backend) {
   return result;
 }
 
+Result left_out_result(const Case& test, const BackendInfo& backend) {
+  return {.id = test.id,
+          .backend = backend.name,
+          .target = backend.target,
+          .reason = "the budget had no time for it",
+          .was_left_out = true};
+}
+
+// Such a case is declined before it is built, so no budget need leave it out.
+bool is_declined_at_once(const Case& test, const BackendInfo& backend) {
+  return test.file.empty() &&
+         (!takes(backend, test.id) || !backend.limits.knows_operation(operation_of(test.id).signature));
+}
+
+// Returns the time that a budget keeps back for explaining a failure. That launches it again for its cause,
+// and again for its advice and its reproducer.
+Seconds time_to_explain(const Result& result) {
+  return is_failure(result.status) ? Seconds(1 + (4 * result.seconds)) : Seconds(0);
+}
+
 // Not so where the device had gone, or where a shutdown or a scheduler ended the worker just before us.
 bool is_final(const Result& result) { return result.status != Status::skipped && !result.was_terminated; }
 
@@ -75,8 +98,12 @@ Result after_soak(const Result& earlier, Result later) {
 class Runner {
  public:
   Runner(const RunOptions& options, const std::atomic<bool>& cancelled, const Progress& progress,
-         const Checkpoints& checkpoints, const std::vector<Plan>& plans)
-      : options_(options), cancelled_(cancelled), progress_(progress), checkpoints_(checkpoints) {
+         const Checkpoints& checkpoints, const std::vector<Plan>& plans, Clock::time_point attempt_start)
+      : options_(options),
+        cancelled_(cancelled),
+        progress_(progress),
+        checkpoints_(checkpoints),
+        attempt_start_(attempt_start) {
     for (const Plan& plan : plans) {
       headway_.planned += std::ssize(plan.cases);
       for (size_t i = 0; i < plan.cases.size(); ++i) headway_.work_left += work_of(plan, i);
@@ -146,6 +173,12 @@ class Runner {
     int64_t turn = 0;
     for (Plan* const plan : plans) {
       const Executors executors = open_executors(*plan);
+      // Each backend of a device gets an equal share of the budget that is left.
+      const bool is_limited = executors.front() && options_.budget.count() > 0;
+      const Clock::time_point deadline =
+          is_limited ? Clock::now() + ((attempt_start_ + options_.budget - Clock::now()) / (sharing - turn))
+                     : Clock::time_point::max();
+      if (is_limited) run_until(deadline, *plan, executors);
       for_each_index(executors, plan->cases.size(), [&](size_t i, Executor* executor) {
         if (plan->judged[i]) return;
         keep(*plan, i,
@@ -156,10 +189,44 @@ class Runner {
         look_after_absences(*plan, executors);
         soak(*plan, executors, Seconds(options_.duration) * ++turn / sharing);
       }
-      finish(*plan, executors.front().get());
+      finish(*plan, executors.front().get(), deadline);
       close(*plan, executors);
       // The soak, the look at the device or the close may not have come to its end.
       if (is_stopped()) was_cut_short_ = true;
+    }
+  }
+
+  // Gives every case a result, unless the run is stopped. Those that find no time are left out.
+  void run_until(Clock::time_point deadline, Plan& plan, const Executors& executors) {
+    CaseQueue queue(plan.cases, options_.seed);
+    // Explaining failures may take a quarter of the time.
+    const Seconds most_kept = (deadline - Clock::now()) / 4;
+    Seconds kept(0);
+    std::mutex queue_mutex;
+    const auto learn = [&](size_t i) {
+      const std::scoped_lock lock(queue_mutex);
+      if (const std::optional<Result>& result = plan.judged[i]) {
+        queue.learn(i, *result);
+        kept = std::min(kept + time_to_explain(*result), most_kept);
+      }
+    };
+    const auto take = [&] {
+      const std::scoped_lock lock(queue_mutex);
+      return is_stopped() ? std::nullopt : queue.take(Seconds(deadline - Clock::now() - kept).count());
+    };
+    for (size_t i = 0; i < plan.cases.size(); ++i) {
+      if (!plan.judged[i] && is_declined_at_once(plan.cases[i], plan.backend.info()))
+        keep(plan, i, first_run_of(plan, i, *executors.front()));
+      learn(i);
+    }
+    for_each_index(executors, executors.size(), [&](size_t, Executor* executor) {
+      while (const std::optional<size_t> i = take()) {
+        keep(plan, *i, first_run_of(plan, *i, *executor));
+        learn(*i);
+      }
+    });
+    for (size_t i = 0; i < plan.cases.size() && !is_stopped(); ++i) {
+      if (!plan.judged[i]) keep(plan, i, left_out_result(plan.cases[i], plan.backend.info()));
     }
   }
 
@@ -262,7 +329,7 @@ class Runner {
   }
 
   // Results keep the order of the cases, however many jobs there are.
-  void finish(Plan& plan, Executor* executor) const {
+  void finish(Plan& plan, Executor* executor, Clock::time_point deadline) const {
     for (std::optional<Result>& result : plan.judged) {
       if (result) plan.waivers.apply(plan.results.emplace_back(*std::move(result)));
     }
@@ -272,13 +339,14 @@ class Runner {
     if (executor == nullptr || has_thrown_) return;
     options_.diagnostics.diagnose(plan.results, plan.cases,
                                   {*executor, plan.backend.info(), options_.seed, options_.reproducer_folder,
-                                   cancelled_, options_.shrinks});
+                                   cancelled_, options_.shrinks, deadline});
   }
 
   const RunOptions& options_;
   const std::atomic<bool>& cancelled_;
   const Progress& progress_;
   const Checkpoints& checkpoints_;
+  Clock::time_point attempt_start_;  // A budget counts from here, so each attempt has all of it.
   Clock::time_point start_ = Clock::now();
   std::atomic<bool> has_thrown_ = false;
   std::atomic<bool> was_cut_short_ = false;
@@ -314,6 +382,9 @@ std::vector<Plan> plan_run(std::vector<Backend>& backends, const std::vector<Wai
 
 RunReport run(const RunOptions& options, const Installation& installation, const std::atomic<bool>& cancelled,
               const Progress& progress, const Checkpoints& checkpoints) {
+  const Clock::time_point attempt_start = Clock::now();
+  if (options.budget.count() > 0 && options.duration.count() > 0)
+    throw UsageError("--budget ends a run early and --duration makes it longer: drop one");
   RunReport report{.version = FPCONFORM_VERSION,
                    .tier = options.tier,
                    .seed = options.seed,
@@ -322,6 +393,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
                    .shard = options.shard,
                    .repeat = options.repeat,
                    .duration = options.duration.count()};
+  report.budget = options.budget.count();
   note_start(report, options.required_targets);
   // A thread that a kernel left running may end the process between two launches.
   const platform::ExitGuard guard;
@@ -329,7 +401,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
   std::vector<Backend> backends = open_backends(options.backends, installation, options.backend, cancelled);
   std::vector<Plan> plans = plan_run(backends, users_waivers, options, report);
 
-  Runner runner(options, cancelled, progress, checkpoints, plans);
+  Runner runner(options, cancelled, progress, checkpoints, plans, attempt_start);
   // A backend that was interrupted while it opened is not described as it is.
   if (checkpoints.resume && !cancelled) {
     RunReport earlier = checkpoints.resume(report);

@@ -29,6 +29,7 @@ struct RunOptions {
   Shard shard;
   int64_t repeat = 1;
   std::chrono::seconds duration{0};
+  std::chrono::seconds budget{0};  // With 0, every case runs.
   Diagnostics diagnostics;
 };
 

@@ -60,6 +60,14 @@ int64_t estimated_cost(const Case& test) {
   return test.parts * (part + (test.launches * (kCostOfLaunch + (part / 16))));
 }
 
+int64_t steps_shown_by_id(const Case& test) {
+  if (test.is_sweep()) return kF32.code_count() / test.parts;
+  if (test.space != nullptr && operation_of(test.id).subproblems != nullptr)
+    return std::llround(test.space->cost(test.shape));
+  const Shape shape = test.file.empty() ? shape_in(test.id) : Shape{};
+  return shape.empty() ? 0 : std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
 // The dearest case goes to the shard with the least work so far. Cases of one kind follow each other, so they
 // are dealt out evenly, and an estimate that is wrong for a kind is wrong for all shards alike.
 std::vector<size_t> positions_in(std::span<const Case> cases, Shard shard) {

@@ -31,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="TARGET",
-        help="fail unless kernels passed on this hardware, such as sm_90",
+        help="fail unless kernels passed on this hardware, such as sm_90; NAME:emulated allows a simulator",
     )
     for form in _FORMS:
         add(f"--fpconform-{form}", type=Path, metavar="FILE", help=f"write all verdicts as {form.upper()}")
@@ -125,5 +125,7 @@ class _Verdicts:
             lines += group[:_MOST_LINES] + [f"and {len(group) - _MOST_LINES} more"] * (
                 len(group) > _MOST_LINES
             )
+        emulated = json.loads(self._whole.json).get("met_by_emulation", [])
+        lines += [f"required target {each} was met by a simulator, not by hardware" for each in emulated]
         for line in lines + self._failures:
             terminalreporter.line(line)

@@ -139,6 +139,7 @@ def check(
     waivers: Sequence[str | os.PathLike[str]] = (),
     explore: int = 0,
     shapes: Shapes = (),
+    budget: str | int | None = None,
     shrink: bool = True,
     raising: bool = True,
 ) -> Report:
@@ -146,7 +147,8 @@ def check(
 
     The kernel gets a case's tensors by the names of its parameters, as NumPy arrays, or as PyTorch tensors on
     `device`. It returns the outputs, or writes into a parameter `out`. NotImplementedError declines a case.
-    The tier is "standard" and the seed 1, unless pytest's options say otherwise.
+    The tier is "standard" and the seed 1, unless pytest's options say otherwise. With a `budget`, such as
+    "10m" or a number of seconds, the most telling cases run first, and the report says which were left out.
     """
     __tracebackhide__ = True
     if not patterns:
@@ -159,6 +161,8 @@ def check(
     settings = _settings(tier, declaring, default)
     settings += _reach(seed, explore, shapes)
     settings += [("shrink", str(bool(shrink))), *(("waivers", os.fspath(path)) for path in files)]
+    if budget is not None:
+        settings.append(("budget", str(budget)))
     arguments = {
         "seed": SESSION.seed if seed is None else seed,
         "limits": limits,

@@ -7,6 +7,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 #include "backends/cpu/backend.h"
 #include "fpconform/kernel.h"
@@ -70,6 +71,7 @@ class Board {
 
   void stop() const {
     end_process();
+    if (what_ == "dawdle") std::this_thread::sleep_for(std::chrono::milliseconds(125));
     if (what_ == "error") throw std::runtime_error("a launch failed");
     if (what_ == "decline") throw backend::Unsupported("no such kernel");
     if (what_.starts_with("vanish")) throw backend::Unavailable("the board is off the bus");
