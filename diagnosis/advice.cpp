@@ -5,10 +5,12 @@
 #include <cmath>
 #include <map>
 
+#include "diagnosis/causes/likely_activations.h"
 #include "framework/accumulator.h"
 #include "framework/device_units.h"
 #include "framework/error.h"
 #include "framework/keys/attention.h"
+#include "framework/keys/matmul.h"
 #include "framework/presets.h"
 #include "operations/operation.h"
 
@@ -23,6 +25,8 @@ constexpr double kUsualShare = 0.28;
 // which strength is measured. Advice that is looser than the best by the second is not shown.
 constexpr double kAsTight = 0.7;
 constexpr double kMuchLooser = 2;
+// Advice that is tighter than this has reproduced the outputs, and has not just allowed for their errors.
+constexpr double kLoosenessOfDerived = -7;
 // The advice is one line of a report, which has room for so many of each kind.
 constexpr size_t kMostKeys = 3;
 constexpr size_t kMostPresets = 3;
@@ -43,6 +47,8 @@ void add_values(Properties& candidates, const char* key, std::initializer_list<c
 void add_keys_of_sums(const Problem& problem, const Declaration& declared, Properties& candidates) {
   if (declared.sums == SumCheck::bit_exact)
     add_values(candidates, "scale_order", {"product", "a-first", "b-first"});
+  for (const Activations& each : causes::likely_activations(problem))
+    candidates.emplace_back("activations", each.text());
   if (problem.find_input("bias") != nullptr) add_values(candidates, "bias", {"after-rounding"});
   if (problem.find_output("lse") != nullptr) add_values(candidates, "lse", {"base-2", "natural"});
   add_values(candidates, "scale_order", {"after-rounding"});
@@ -143,6 +149,8 @@ std::optional<Explanation> cause_behind(const KeyValue& setting) {
       {"probabilities", "narrow-probabilities", "probabilities that are rounded to {}"},
       {"probability_scale", "probabilities-underflow", "probabilities that are cast without being scaled up"},
   });
+  if (setting.first == "activations")
+    return Explanation{"quantized-activations", causes::sentence_on_activations(setting.second)};
   for (const Key& key : kKeys) {
     if (key.name != setting.first) continue;
     const std::string_view source = setting.second == "fp16" ? "sums that are held in f16" : key.source;
@@ -180,7 +188,13 @@ std::vector<Advice> plausible_among(Properties candidates, Examination& failure,
     std::vector<Advice> nearby = declarations_that_pass(candidates, narrow->slice, failure.declaration,
                                                         failure.budget, kEnoughInSlice);
     rank_advice(nearby);
-    candidates = settings_of(nearby);
+    // A slice lacks the rows from which a scale for several was chosen, so it cannot refute one.
+    std::erase_if(candidates, [&](const KeyValue& each) {
+      return !nearby.empty() || !declaration_with(each, failure.declaration)
+                                     .value_or(Declaration())
+                                     .matmul->activations.span_rows();
+    });
+    std::ranges::move(settings_of(nearby), std::back_inserter(candidates));
   }
   std::vector<Advice> advice =
       declarations_that_pass(candidates, failure.whole, failure.declaration, failure.budget, kEnoughInWhole);
@@ -304,6 +318,9 @@ Properties settings_of(const std::vector<Advice>& advice) {
 
 bool Advisory::corrects(const Assessment& assessment) const {
   if (causes.empty()) return false;
+  // Quantized activations are derived, so a tight pass under them outweighs a fit to what they did.
+  if (advice.front().setting.first == "activations" && advice.front().looseness < kLoosenessOfDerived)
+    return true;
   if (assessment.fitting.empty()) return decides_sizes && assessment.is_unexplained();
   // The bounds of several roundings overlap, and the sharp tests, which advice has passed, tell them apart.
   return assessment.has(kBySize) && std::ranges::none_of(advice, [&](const Advice& each) {

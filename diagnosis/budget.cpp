@@ -9,6 +9,7 @@
 #include "diagnosis/slice.h"
 #include "framework/accumulator.h"
 #include "framework/device_units.h"
+#include "framework/keys/matmul.h"
 #include "framework/keys/quantizer.h"
 #include "references/grouped/grouped.h"
 
@@ -26,6 +27,7 @@ constexpr double kWorkOfSlowOutput = 90;
 constexpr double kWorkOfMeasuredOutput = 150;
 constexpr double kWorkOfCopiedInput = 0.5;
 constexpr double kWorkOfMatmulInput = 1.5;
+constexpr double kWorkOfQuantizedActivation = 60;
 constexpr double kWorkOfMatmulTerm = 0.06;
 constexpr double kWorkOfSlowTerm = 1;
 constexpr double kWorkOfAttentionInput = 4;
@@ -143,7 +145,9 @@ bool Budget::spend(double work) {
 std::optional<Verdict> Budget::verdict_on(const Problem& problem, const Outputs& outputs,
                                           const Declaration& declaration, const CheckOptions& options,
                                           const Costs& costs) {
-  if (!spend(costs.refuting)) return std::nullopt;
+  const bool quantizes = declaration.matmul->activations.apply_to(problem);
+  const auto activations = static_cast<double>(quantizes ? problem.input("a").size() : 0);
+  if (!spend(costs.refuting + (activations * kWorkOfQuantizedActivation))) return std::nullopt;
   Verdict verdict = judge(problem, outputs, declaration, options);
   // How far a verdict went beyond its first row depends on the number of threads, so that is not asked.
   const bool ended_early =

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "framework/keys/matmul.h"
+
 namespace fpconform {
 namespace {
 
@@ -23,9 +25,16 @@ bool has_enough_wrong(const Failure& failure) {
   return failure.verdict.wrong >= kLeastWrongOutputs || failure.verdict.rests_on_sharp_tests();
 }
 
+// A slice would lack some of the rows from which the kernel chose a scale for its activations.
+bool has_inseparable_rows(const Problem& problem, const Declaration& declaration) {
+  const Activations& activations = declaration.matmul->activations;
+  return activations.span_rows() && activations.apply_to(problem);
+}
+
 }  // namespace
 
 std::optional<Slice> Examination::narrow_slice(const Slice& outer, const OutputPlace& focus) const {
+  if (has_inseparable_rows(whole.problem, declaration)) return std::nullopt;
   return zoom_in(outer, focus, [&](const Problem& problem) {
     const Costs costs = costs_of(problem, declaration);
     return costs.refuting <= kMostWorkOfGuess && std::max(costs.examining, costs.sharp) <= kMostWorkOfNarrow;
@@ -36,7 +45,8 @@ Failure* Examination::wide() {
   if (std::exchange(is_cut_, true)) return wide_ ? &*wide_ : nullptr;
   const std::optional<OutputPlace> focus = first_wrong_place(verdict);
   const Costs costs = costs_of(whole.problem, declaration);
-  if (focus && costs.examining > kMostWorkOfWide + (kPassesForWhole * costs.proof)) {
+  if (focus && !has_inseparable_rows(whole.problem, declaration) &&
+      costs.examining > kMostWorkOfWide + (kPassesForWhole * costs.proof)) {
     wide_slice_ = zoom_in(whole, *focus, [&](const Problem& problem) {
       return costs_of(problem, declaration).examining <= kMostWorkOfWide;
     });

@@ -87,6 +87,11 @@ void for_each_key(SomeDeclaration& declaration, Visit visit) {
   visit("accumulator.scales", accumulator.scales);
   visit("accumulator.flags", accumulator.flags);
   visit("tininess", declaration.conversion->tininess);
+  visit("activations", declaration.matmul->activations);
+}
+
+void read(std::string_view /*key*/, std::string_view text, Activations& field) {
+  field = Activations::from_text(text);
 }
 
 void read(std::string_view /*key*/, std::string_view text, Accumulator& field) {
@@ -133,6 +138,7 @@ void read(std::string_view key, std::string_view text, Enum& field) {
 }
 
 std::string written(const Accumulator& field) { return field.name; }
+std::string written(const Activations& field) { return field.text(); }
 std::string written(const Format* field) { return std::string(field->name); }
 
 template <class Value>
@@ -155,6 +161,8 @@ void set_key(Declaration& declaration, std::string_view key, std::string_view va
     throw UsageError(fmt::format("{} is '{}': use 0 for no alignment, or 7 to 52", chosen, value));
   if (declaration.quantizer->e4m3fnuz_max % 16 != 0)
     throw UsageError(fmt::format("{} is '{}': use 224 or 240", chosen, value));
+  if (declaration.matmul->activations.format != nullptr && declaration.matmul->operands != &kF32)
+    throw UsageError("activations and operands each say what becomes of a: keep one");
   if (chosen == names.front()) {
     declaration.changes_to_device_unit.reset();
     if (!device_unit(value, OperandKind::fp8)) return;
@@ -165,6 +173,15 @@ void set_key(Declaration& declaration, std::string_view key, std::string_view va
                   [&](const auto& change) { return change.first == chosen; });
     declaration.changes_to_device_unit->emplace_back(chosen, normalized(value));
   }
+}
+
+// The unit gets the activations as the kernel has quantized them.
+OperandKind kind_of_multiplied(const Problem& problem, const Activations& activations) {
+  if (!activations.apply_to(problem) || problem.find_input("b") == nullptr) return operand_kind(problem);
+  Problem formats;
+  formats.add_input("a", *activations.format, {1});
+  formats.add_input("b", problem.input("b").format(), {1});
+  return operand_kind(formats);
 }
 
 Properties all_entries(const Declaration& declaration) {
@@ -222,7 +239,7 @@ std::string Declaration::value_of(std::string_view key) const {
 Declaration Declaration::for_problem(const Problem& problem) const {
   Declaration resolved = *this;
   if (!changes_to_device_unit) return resolved;
-  const OperandKind stored = operand_kind(problem);
+  const OperandKind stored = kind_of_multiplied(problem, matmul->activations);
   const bool is_widened = matmul->operands != &kF32 && stored != OperandKind::wide;
   *resolved.accumulator =
       device_unit(device, is_widened ? OperandKind::sixteen_bit : stored).value_or(*accumulator);

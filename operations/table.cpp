@@ -1,5 +1,8 @@
+#include <fmt/format.h>
+
 #include "framework/error.h"
 #include "framework/float_environment.h"
+#include "framework/keys/matmul.h"
 #include "framework/platform/memory.h"
 #include "operations/descriptions.h"
 #include "references/check/checker.h"
@@ -7,6 +10,26 @@
 #include "references/matmul/model.h"
 
 namespace fpconform {
+namespace {
+
+constexpr const char* kActivationsHaveNoModel =
+    "a kernel that quantizes its activations has no bit-exact model: give the quantized a and its scales "
+    "instead";
+
+// Says so where an operation with sums does not take the key `activations` as it reads.
+void add_note_on_activations(const Problem& problem, const Activations& activations, Verdict& verdict) {
+  const Operation& operation = find_operation(problem.op);
+  if (activations.format == nullptr || !operation.uses_accumulator) return;
+  if (const std::string obstacle = activations.obstacle_in(problem); !obstacle.empty()) {
+    verdict.notes.push_back(
+        fmt::format("activations={} was not applied, since {}", activations.text(), obstacle));
+  } else if (operation.subproblems != nullptr && activations.span_rows()) {
+    verdict.notes.push_back(
+        fmt::format("activations={} was applied to the rows of each group apart", activations.text()));
+  }
+}
+
+}  // namespace
 
 // A new operation goes last, so that the released cases keep their order.
 std::span<const Operation> operations() {
@@ -36,7 +59,9 @@ const Operation& operation_of(std::string_view id) { return find_operation(id.su
 
 Verdict judge(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
               const CheckOptions& options) {
-  return check(find_operation(problem.op).reference, problem, outputs, declaration, options);
+  Verdict verdict = check(find_operation(problem.op).reference, problem, outputs, declaration, options);
+  add_note_on_activations(problem, declaration.matmul->activations, verdict);
+  return verdict;
 }
 
 std::vector<Expectation> expectations(const Problem& problem, const Outputs& outputs,
@@ -58,6 +83,7 @@ Outputs compute_on_model(const Problem& problem, const Declaration& declaration)
   const DefaultFloatEnvironment environment;
   const auto fill = find_operation(problem.op).compute_on_model;
   if (fill == nullptr) throw UsageError(problem.op + " has no bit-exact model");
+  if (declaration.matmul->activations.apply_to(problem)) throw UsageError(kActivationsHaveNoModel);
   Outputs outputs;
   for (const TensorSpec& spec : problem.outputs) outputs.push_back({Tensor(spec)});
   fill(problem, declaration, outputs);
@@ -65,7 +91,9 @@ Outputs compute_on_model(const Problem& problem, const Declaration& declaration)
 }
 
 void check_declaration(const Declaration& declaration) {
-  if (declaration.sums == SumCheck::bit_exact) check_modelled(declaration);
+  if (declaration.sums != SumCheck::bit_exact) return;
+  if (declaration.matmul->activations.format != nullptr) throw UsageError(kActivationsHaveNoModel);
+  check_modelled(declaration);
 }
 
 void tune_process() { platform::keep_freed_memory(); }

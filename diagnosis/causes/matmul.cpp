@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "diagnosis/causes/edits.h"
+#include "diagnosis/causes/likely_activations.h"
 #include "diagnosis/unit_parameters.h"
 #include "framework/accumulator.h"
+#include "framework/keys/matmul.h"
+#include "framework/presets.h"
 #include "references/matmul/model.h"
 
 namespace fpconform::causes {
@@ -123,6 +126,48 @@ Match weights_rounded(const Failure& failure) {
       !failure.is_right_under(other))
     return std::nullopt;
   return "the weights are rounded in another way than accumulator.weights declares";
+}
+
+std::vector<Activations> likely_activations(const Problem& problem) {
+  std::vector<std::string> texts{
+      "i8:1x32:f16:rounded-last", "i8:as-b", "i8:row", "i8:1x32", "i8:1x256", "i8:tensor", "u8:row:range",
+      "u8:tensor:range"};
+  if (!sums_along_k(problem)) return {};
+  // A kernel for narrow floats most often gives its activations the format and the kind of scale of its
+  // weights.
+  if (const Format& weights = problem.input("b").format();
+      weights.kind == FormatKind::floating && weights.bits() <= 8) {
+    const Tensor* const scales = problem.find_input("scale_b");
+    const bool is_mx = scales != nullptr && &scales->format() == &kE8m0;
+    const std::string name(weights.bits() < 8 || weights.sign_bits == 0 ? kE4m3.name : weights.name);
+    if (!is_mx) texts.insert(texts.end(), {name + ":row", name + ":tensor", name + ":as-b"});
+    for (const char* rule : {":as-b:floor", ":as-b:rceil", ":as-b:even"}) {
+      if (is_mx) texts.push_back(name + rule);
+      if (is_mx && weights.bits() < 8) texts.push_back(std::string(weights.name) + rule);
+    }
+  }
+  std::vector<Activations> likely;
+  std::ranges::transform(texts, std::back_inserter(likely), Activations::from_text);
+  std::erase_if(likely, [&](const Activations& each) { return !each.apply_to(problem); });
+  return likely;
+}
+
+std::string sentence_on_activations(const std::string& value) {
+  const std::span all = presets();
+  const auto preset = std::ranges::find(all, Properties{{"activations", value}}, &Preset::keys);
+  return fmt::format("the kernel quantizes its activations, which activations={}{} declares", value,
+                     preset == all.end() ? "" : fmt::format(" or the preset {}", preset->name));
+}
+
+Match quantized_activations(const Failure& failure) {
+  Declaration other = failure.declaration;
+  if (other.sums == SumCheck::bit_exact) other.sums = SumCheck::bounded;
+  for (const Activations& each : likely_activations(failure.problem)) {
+    other.matmul->activations = each;
+    if (each != failure.declaration.matmul->activations && failure.is_right_under(other))
+      return sentence_on_activations(each.text());
+  }
+  return std::nullopt;
 }
 
 Match narrow_accumulator(const Failure& failure) {

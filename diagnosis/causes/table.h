@@ -81,7 +81,7 @@ MistakeTest other_fp8_family, other_format, inputs_flushed, nan_read_as_number, 
     operand_transposed, wrong_addend, scale_repeated, narrow_operands, wrong_batch_item, k_order,
     k_tail_dropped;
 MistakeTest other_function, product_rounded, narrow_intermediate;
-MistakeTest unit_parameter, narrow_accumulator, wrong_codebook_entry, weights_rounded;
+MistakeTest unit_parameter, narrow_accumulator, wrong_codebook_entry, weights_rounded, quantized_activations;
 MistakeTest key_tail_dropped, narrow_probabilities, probabilities_underflow;
 
 constexpr CauseRow observed(std::string_view id, std::optional<Symptom> symptom, std::string_view text,
@@ -178,6 +178,9 @@ inline constexpr auto kTable = std::to_array<CauseRow>({
     mistake("other-function", other_function, is_elementwise),
     mistake("product-rounded", product_rounded, is_elementwise),
     mistake("narrow-intermediate", narrow_intermediate, is_elementwise, kLastResort | kBySize),
+    // Exact ties leave so many codes open that small errors of any kind fit, so a plainer cause goes first.
+    mistake("quantized-activations", quantized_activations, sums_along_k,
+            kAsksChecker | kLastResort | kYields),
     mistake("narrow-accumulator", narrow_accumulator, is_matmul_or_attention,
             kAsksChecker | kLastResort | kBySize),
     mistake("wrong-codebook-entry", wrong_codebook_entry, is_matmul, kLastResort),

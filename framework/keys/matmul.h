@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "framework/activations.h"
 #include "framework/format.h"
 
 namespace fpconform {
@@ -27,6 +28,7 @@ struct MatmulKeys {
   const Format* split_sums = &kF32;
   int splits = 16;
   BiasOrder bias = BiasOrder::before_rounding;
+  Activations activations;  // Attention has none.
 };
 
 }  // namespace fpconform

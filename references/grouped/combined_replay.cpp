@@ -1,10 +1,12 @@
 #include "references/grouped/combined_replay.h"
 
 #include <cmath>
+#include <deque>
 #include <map>
 
 #include "framework/keys/matmul.h"
 #include "references/grouped/grouped.h"
+#include "references/matmul/activation_sums.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/operand_roundings.h"
 #include "references/matmul/replay.h"
@@ -35,17 +37,29 @@ struct Routing {
         if (whole.input("experts").value(slot) < 0) return true;
         slots[slot] = {std::ssize(matmuls), row, weights == nullptr ? 1 : weights->value(slot)};
       }
-      matmuls.push_back(ways_to_round(part.problem, part.problem, declaration));
+      matmuls.push_back(replays_of(part.problem));
       ways = std::max(ways, matmuls.back().size());
       return true;
     });
+  }
+
+  std::vector<ReplayableMatrices> replays_of(const Problem& expert) {
+    if (declaration.matmul->activations.apply_to(expert))
+      return quantized.emplace_back(sums_of_quantized_activations(expert, declaration)).replays();
+    std::vector<ReplayableMatrices> replays;
+    for (Problem& way : ways_to_round(expert, expert, declaration))
+      replays.push_back(replayable_matmul(rounded.emplace_back(std::move(way)), declaration));
+    return replays;
   }
 
   const Problem& problem;
   Declaration declaration;
   std::vector<RoutedRow> slots;
   int64_t slots_per_row;
-  std::vector<std::vector<Problem>> matmuls;
+  // These two keep alive what the replays refer to.
+  std::deque<Problem> rounded;
+  std::vector<OutputReference> quantized;
+  std::vector<std::vector<ReplayableMatrices>> matmuls;
   size_t ways = 0;
 };
 
@@ -176,8 +190,8 @@ class ReplayableExperts final : public Replayable {
  public:
   ReplayableExperts(const Routing& routing, size_t way) : routing_(routing) {
     // An expert has fewer ways where its weights round exactly, and its last way then stands for the rest.
-    for (const std::vector<Problem>& ways : routing.matmuls)
-      matmuls_.push_back(replayable_matmul(ways[std::min(way, ways.size() - 1)], routing.declaration)(0));
+    for (const std::vector<ReplayableMatrices>& ways : routing.matmuls)
+      matmuls_.push_back(ways[std::min(way, ways.size() - 1)](0));
   }
 
   void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const override {

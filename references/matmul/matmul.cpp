@@ -4,6 +4,7 @@
 
 #include "framework/accumulator.h"
 #include "framework/keys/matmul.h"
+#include "references/matmul/activation_sums.h"
 #include "references/matmul/float_sums.h"
 #include "references/matmul/integer_sums.h"
 #include "references/matmul/integers.h"
@@ -20,6 +21,10 @@ void add_matmul_output(const Problem& problem, const Declaration& declared, Way&
   const bool has_integer_weights = problem.input("b").format().is_integer();
   if (problem.find_output("out")->format->is_integer()) {
     way.outputs = {integer_sums(problem)};
+  } else if (declaration.matmul->activations.apply_to(problem)) {
+    way.lacks_model = "quantized activations have no model";
+    way.is_replayed_without_model = true;
+    way.outputs = {sums_of_quantized_activations(problem, declaration)};
   } else {
     const bool is_rounded = may_round_operands(problem, declaration);
     // The models of matrix units do not say how weights reach them.

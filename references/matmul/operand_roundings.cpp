@@ -175,7 +175,7 @@ bool holds_every_weight(const Problem& problem) {
         return false;
       const double reach = std::max({std::fabs(shift), max_value(element) - std::min(shift, 0.0),
                                      std::max(shift, 0.0) - min_value(element)});
-      longest = power_of_two(leading_bit(reach) + 1) - 1;
+      longest = power_of_two(leading_bit(reach) + 1) - magnitude_value(element, 1);
     }
     for (const double scale : {scales->value(i), scales->value(i) * problem.scalar("alpha")}) {
       if (!holds(scale) || !holds(longest * scale) || !holds(magnitude_value(element, 1) * scale))
