@@ -7,6 +7,7 @@
 #include <limits>
 #include <optional>
 
+#include "bringup/coverage/coverage.h"
 #include "cli/sharding.h"
 #include "diagnosis/diagnosis.h"
 #include "engine/declaring.h"
@@ -72,9 +73,10 @@ class Parser {
                  "Call kernels in this process, for a debugger");
     add_shard_flag(run);
     add_budget_flag(run);
-    flag(run, "--repeat", "N", repeat_, "Launch each case N times as often, and report outputs that differ");
-    flag(run, "--duration", "TIME", duration_,
-         "Go on launching until the run has lasted this long, such as 8h");
+    add_soak_flags(run);
+    run.add_flag_callback(
+        "--coverage", [&arguments] { arguments.run.diagnostics.cover = count_corners; },
+        "Count how many inputs meet each corner, as qualify does");
     output(run, "--journal", arguments.outputs.journal,
            "Keep results here as they finish (default: beside the report, until that is written)");
     run.add_flag("--resume", arguments.resume, "Go on from the journal of the same command");
@@ -112,8 +114,9 @@ class Parser {
     probe.add_option("--to", arguments.declaration_file, "Write the declaration to this file")
         ->type_name("FILE");
 
-    CLI::App& qualify = command(Command::qualify, "qualify",
-                                "Find this machine's GPUs, probe and test them, and write one archive");
+    CLI::App& qualify =
+        command(Command::qualify, "qualify",
+                "Probe and test this machine's GPUs, or a backend of yours, and write one archive");
     qualify.add_option("PATTERN", arguments.run.patterns, "Only these cases, as for run")->type_name("");
     output(qualify, "--to", arguments.archive, "The archive (default " + arguments.archive + ")");
     repeatable(qualify, "--backend", "NAME[:ARG]|PATH", arguments.run.backends, "In place of hip and cuda");
@@ -122,6 +125,14 @@ class Parser {
     flag(qualify, "--jobs,-j", "N", jobs_, "Cases to run at once on each device (default 4)");
     flag(qualify, "--timeout", "SECONDS", timeout_, "Time that one launch may take (default 60)");
     add_budget_flag(qualify);
+    add_seed_flag(qualify);
+    add_declaration_flags(qualify);
+    add_soak_flags(qualify);
+    output(qualify, "--journal", arguments.outputs.journal,
+           "Keep results here as they finish (default: beside the archive, until that is written)");
+    qualify.add_flag("--resume", arguments.resume, "Go on from the journal of the same command");
+    qualify.add_flag("--verbose,-v", arguments.verbose,
+                     "List every result, every failure in full and every bin");
     add_required_flag(qualify);
     repeatable(qualify, "--waivers", "FILE", arguments.run.waiver_files, "TOML file of known failures");
 
@@ -148,14 +159,17 @@ class Parser {
         command(Command::compare, "compare",
                 "List what changed between two runs; exit 1 on a regression or lost coverage");
     compare
-        .add_option("OLD_NEW", arguments.saved_runs, "The JSON reports of the baseline and of the new run")
+        .add_option("OLD_NEW", arguments.saved_runs,
+                    "The JSON reports or archives of the baseline and of the new run")
         ->type_name("");
     add_required_flag(compare);
     add_page_flags(compare);
 
     CLI::App& report =
         command(Command::report, "report", "Make reports from saved JSON; several runs go side by side");
-    report.add_option("FILE", arguments.saved_runs, "JSON reports or journals")->type_name("")->required();
+    report.add_option("FILE", arguments.saved_runs, "JSON reports, archives or journals")
+        ->type_name("")
+        ->required();
     output(report, "--junit", arguments.outputs.junit, "Write the results as JUnit XML");
     add_page_flags(report);
   }
@@ -235,6 +249,12 @@ class Parser {
   void add_budget_flag(CLI::App& app) {
     flag(app, "--budget", "TIME", budget_,
          "Run the most telling cases first, stop after this long, such as 10m, and say what was left out");
+  }
+
+  void add_soak_flags(CLI::App& app) {
+    flag(app, "--repeat", "N", repeat_, "Launch each case N times as often, and report outputs that differ");
+    flag(app, "--duration", "TIME", duration_,
+         "Go on launching until the run has lasted this long, such as 8h");
   }
 
   void add_required_flag(CLI::App& app) {
@@ -369,7 +389,8 @@ class Parser {
     if (arguments_.verify.require_outputs) arguments_.rerun_flags += " --require-outputs";
     if (arguments_.verify.allows_weak) arguments_.rerun_flags += " --allow-weak";
     if (!arguments_.verify.ran_on.empty()) repeat_on_rerun("--ran-on", arguments_.verify.ran_on);
-    if (arguments_.command == Command::run) repeat_on_rerun("--seed", std::to_string(run.seed));
+    if (arguments_.command == Command::run || arguments_.command == Command::qualify)
+      repeat_on_rerun("--seed", std::to_string(run.seed));
     repeat_on_rerun("--repeat", repeat_);
     repeat_on_rerun("--duration", duration_);
     repeat_on_rerun("--timeout", timeout_);

@@ -124,9 +124,7 @@ ExitCode probe_backends(const Arguments& arguments) {
   for (Backend& backend : backends) {
     const ProbeReport report = probe(backend, arguments.run.patterns);
     print(printable(backend.info().name) + "\n");
-    for (const ProbeRow& row : report.rows)
-      print(answer_line(row.question,
-                        row.measured + " | " + row.declared + " | " + std::string(name_of(row.agreement))));
+    if (!report.rows.empty()) print(probe_table(report.rows, style_of(arguments)));
     for (const auto& [question, reason] : report.left_out)
       print(answer_line(question, "not measured: " + reason));
     if (report.declaration.empty()) continue;

@@ -7,7 +7,8 @@
 #include "bringup/qualify/qualify.h"
 #include "cli/reporting.h"
 #include "engine/settings_file.h"
-#include "framework/accumulator.h"
+#include "framework/error.h"
+#include "reports/coverage_text.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
 
@@ -16,7 +17,8 @@ namespace {
 
 constexpr std::string_view kContents =
     R"(  README.txt              this list, and what each route's checks and probe found
-  report.html, .json      the result of every case
+  report.html, .json      measured against declared, coverage, and the result of every case
+  coverage.txt            how many inputs met each corner, for each kernel and family
   declarations/           what the probe measured on each route, for --declare
   captures/               raw inner products of generated numbers, from which a model can be made
   fpconform-reproducers/  the smallest failing case of each cause
@@ -72,12 +74,31 @@ std::string findings_text(const Qualification& found) {
     text += printable(fmt::format("{} is unavailable: {}", backend.name, backend.reason)) + "\n";
   for (const RouteStudy& route : found.routes) {
     const BackendInfo& backend = route.backend;
-    text +=
-        "\n" + printable(fmt::format("{} on {}: {}", backend.name, backend.target, backend.device)) + "\n";
+    text += "\n" +
+            printable(fmt::format("{} on {}{}", backend.name, backend.target,
+                                  backend.device.empty() ? "" : ": " + backend.device)) +
+            "\n";
     if (route.layouts) text += layouts_text(route, *route.layouts);
-    text += answer_line("declared", backend.declaration.accumulator->name);
-    for (const ProbeRow& row : route.probe.rows) text += answer_line(row.question, row.measured);
+    for (const auto& [question, reason] : route.probe.left_out)
+      text += answer_line(question, "not measured: " + reason);
     text += recordings_text(route.recordings);
+    if (backend.evidence == Evidence::emulated &&
+        !is_required_as_emulated(backend, found.report.required_targets))
+      text += answer_line("emulated",
+                          fmt::format("to qualify it as a simulator, add --require-target {}:emulated",
+                                      normalized(backend.target)));
+  }
+  return text;
+}
+
+std::string bins_text(const RunReport& report) {
+  std::string text;
+  for (const BackendInfo& backend : report.backends) {
+    const std::vector<CoverGroup> groups = coverage_of(report, backend.name);
+    text += fmt::format("{}{}: {}\n", text.empty() ? "" : "\n", printable(backend.name),
+                        coverage_headline(groups));
+    for (const std::string& note : coverage_notes(groups, backend)) text += note + "\n";
+    text += "\n" + coverage_table(groups);
   }
   return text;
 }
@@ -88,7 +109,8 @@ Properties files_of(const Qualification& found) {
        fmt::format("Made by `fpconform qualify`, version {}. This archive holds:\n{}\n{}\n{}",
                    found.report.version, kContents, findings_text(found), terminal_report(found.report, {}))},
       {"report.html", html_report({&found.report, 1}, {""})},
-      {"report.json", json_report(found.report)}};
+      {std::string(kArchivedReport), json_report(found.report)},
+      {"coverage.txt", bins_text(found.report)}};
   for (const RouteStudy& route : found.routes) {
     const std::string name = file_name_for(route.backend.name);
     if (!route.probe.declaration.empty())
@@ -110,20 +132,28 @@ Properties files_of(const Qualification& found) {
 ExitCode qualify_and_archive(const Arguments& arguments, const Installation& installation,
                              const std::atomic<bool>& interrupted) {
   check_writable(arguments.archive);
+  if (!arguments.outputs.journal.empty()) check_writable(arguments.outputs.journal);
+  if (arguments.outputs.journal == arguments.archive)
+    throw UsageError("--to and --journal name the same file: give each its own");
+  Resumption resumption(arguments);
   Qualification found;
   {
     ProgressBar bar;
-    found = qualify(arguments.run, installation, interrupted, tell,
-                    [&](const Result& latest, const Headway& headway) { bar.update(latest, headway); });
+    found = qualify(
+        arguments.run, installation, interrupted, tell,
+        [&](const Result& latest, const Headway& headway) { bar.update(latest, headway); },
+        resumption.checkpoints());
   }
   if (found.report.backends.empty()) {
-    print(findings_text(found) + "No GPU was found, so nothing was judged and no archive is written.\n");
+    print(fmt::format("{}No {} was found, so nothing was judged and no archive is written.\n",
+                      findings_text(found), arguments.run.backends.empty() ? "GPU" : "device"));
     return found.exit_code();
   }
   add_commands(arguments, found.report);
-  print(terminal_report(found.report, style_of(arguments)) + findings_text(found));
+  print(findings_text(found) + "\n" + terminal_report(found.report, style_of(arguments)));
   write_atomically(arguments.archive, zip_archive(files_of(found)));
   print(fmt::format("\nWrote {}, which holds:\n{}", printable(arguments.archive), kContents));
+  resumption.finish(found.report, interrupted);
   return found.exit_code();
 }
 

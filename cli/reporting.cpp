@@ -52,15 +52,17 @@ void write_reports(const OutputFiles& outputs, const RunReport& report) {
   if (!outputs.markdown.empty()) write_atomically(outputs.markdown, markdown_report(report));
 }
 
-// A run that writes a report keeps a journal beside it until that is whole, so that any run can be resumed.
 std::string journal_path(const Arguments& arguments) {
-  if (arguments.command != Command::run) return {};
+  if (arguments.command == Command::verify) return {};
   if (!arguments.outputs.journal.empty()) return arguments.outputs.journal;
-  for (const auto& [flag, path] : arguments.outputs.named()) {
+  const bool qualifies = arguments.command == Command::qualify;
+  for (const auto& [flag, path] :
+       qualifies ? Properties{{"--to", arguments.archive}} : arguments.outputs.named()) {
     if (!is_stream(path) && !platform::is_device_name(path)) return path + ".journal";
   }
   if (arguments.resume)
-    throw UsageError("--resume has no journal to read: give the --journal or the --json of the earlier run");
+    throw UsageError(fmt::format("--resume has no journal to read: give the {} of the earlier run",
+                                 qualifies ? "--to" : "--journal or the --json"));
   return {};
 }
 
@@ -140,25 +142,37 @@ ExitCode after_printing(ExitCode code) {
   return code == ExitCode::passed || code == ExitCode::nothing_judged ? ExitCode::usage : code;
 }
 
+Resumption::Resumption(const Arguments& arguments) : arguments_(arguments), path_(journal_path(arguments)) {}
+
+Checkpoints Resumption::checkpoints() {
+  if (path_.empty()) return {};
+  return {[this](const RunReport& plan) { return open_journal(arguments_, path_, plan, journal_); },
+          [this](const Result& result, double elapsed) { journal_->record(result, elapsed); },
+          [this](const std::string& fault) { journal_->record_fault(fault); },
+          [this](const std::vector<std::string>& faults) { journal_->record_end(faults); }};
+}
+
+void Resumption::finish(const RunReport& report, bool was_interrupted) const {
+  if (!journal_) return;
+  if (was_interrupted || report.left_out() > 0) {
+    tell(fmt::format("the same command with --resume goes on from {}", path_));
+  } else if (arguments_.outputs.journal.empty()) {
+    std::error_code already_gone;
+    fs::remove(path_, already_gone);
+  }
+}
+
 ExitCode run_and_report(const Arguments& arguments, const Installation& installation,
                         const std::atomic<bool>& interrupted) {
   check_outputs(arguments);
-  const std::string path = journal_path(arguments);
-  std::optional<Journal> journal;
-  Checkpoints checkpoints;
-  if (!path.empty()) {
-    checkpoints = {[&](const RunReport& plan) { return open_journal(arguments, path, plan, journal); },
-                   [&](const Result& result, double elapsed) { journal->record(result, elapsed); },
-                   [&](const std::string& fault) { journal->record_fault(fault); },
-                   [&](const std::vector<std::string>& faults) { journal->record_end(faults); }};
-  }
+  Resumption resumption(arguments);
   RunReport report;
   {
     ProgressBar bar;
     const auto progress = [&](const Result& latest, const Headway& headway) { bar.update(latest, headway); };
     report = arguments.command == Command::verify
                  ? verify(arguments.verify, arguments.run, interrupted, progress)
-                 : run(arguments.run, installation, interrupted, progress, checkpoints);
+                 : run(arguments.run, installation, interrupted, progress, resumption.checkpoints());
   }
   add_commands(arguments, report);
   print(terminal_report(report, style_of(arguments)));
@@ -166,12 +180,7 @@ ExitCode run_and_report(const Arguments& arguments, const Installation& installa
     if (result.was_unreadable) tell(result.reason);
   }
   write_reports(arguments.outputs, report);
-  if (journal && interrupted) {
-    tell(fmt::format("the same command with --resume goes on from {}", path));
-  } else if (journal && arguments.outputs.journal.empty()) {
-    std::error_code already_gone;
-    fs::remove(path, already_gone);
-  }
+  resumption.finish(report, interrupted);
   return report.exit_code;
 }
 

@@ -18,6 +18,7 @@ void add_all_but_verdict(Result& whole, const Result& other) {
   add_names(whole.implementations, other.implementations);
   add_names(whole.failed_implementations, other.failed_implementations);
   add_names(whole.kernel_declarations, other.kernel_declarations);
+  for (const CoverGroup& group : other.coverage) add_coverage(whole.coverage, group);
   // A check is listed only if it saw every kernel of every part.
   if (whole.checks.empty()) whole.checks = other.checks;
   if (!other.checks.empty())

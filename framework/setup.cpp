@@ -13,6 +13,8 @@ Properties whole_setup(const RunReport& report, Sameness sameness) {
   Properties setup = setup_of(report);
   setup.emplace_back("--explore", std::to_string(report.reach.explore));
   setup.emplace_back("--shape", join(texts_of(report.reach.shapes, shape_text), " "));
+  setup.emplace_back("the command", report.is_qualification ? "qualify" : "run");
+  setup.emplace_back("--coverage", report.counts_coverage ? "on" : "off");
   setup.emplace_back("backends", join(texts_of(report.backends, &BackendInfo::name), ", "));
   for (const BackendInfo& backend : report.backends) {
     for (const auto& [key, value] : setup_of(backend)) setup.emplace_back(backend.name + " " + key, value);

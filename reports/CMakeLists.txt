@@ -1,6 +1,6 @@
 # The scripts become one, in this order.
 foreach(file IN ITEMS frame.html style.css elements.js model.js pictures.js details.js overview.js matrix.js findings.js
-        results.js main.js)
+        results.js sign_off.js main.js)
   cmake_path(GET file EXTENSION extension)
   string(REPLACE . page_ variable ${extension})
   file(READ page/${file} text)

@@ -68,6 +68,7 @@ Properties environment_of(const RunReport& report, const RunReport& before, cons
     const std::string prefix = key.empty() ? "" : key + " ";
     if (key.empty()) environment.emplace_back("backend", backend.name);
     Properties setup = setup_of(backend);
+    for (const ProbeRow& row : backend.probed) setup.emplace_back("measured " + row.question, row.measured);
     // If only one run has the backend, its state says all.
     if (!has_it(before) || !has_it(after)) setup.resize(1);
     for (const auto& [name, value] : setup) environment.emplace_back(prefix + name, value);
@@ -88,6 +89,16 @@ std::vector<std::string> notes_on(const Comparison& comparison, const RunReport&
   if (!after.complete()) notes.push_back(comparison.after_name + " was interrupted.");
   for (const std::string& unmet : after.unmet_requirements)
     notes.push_back(fmt::format("In {}, required target {}.", comparison.after_name, unmet));
+  for (const BackendInfo& backend : after.backends) {
+    for (const ProbeRow& row : backend.probed) {
+      if (row.agreement == Agreement::differs)
+        notes.push_back(fmt::format("In {}, {} differs from its declaration in {}.", comparison.after_name,
+                                    backend.name, probe_row_text(row)));
+    }
+  }
+  for (const Caveat& caveat : verdict_caveats_of(after))
+    notes.push_back(fmt::format("{}: {}{}", comparison.after_name, caveat.text,
+                                caveat.subject.empty() ? "" : " " + caveat.subject));
   for (const std::string& fault : after.faults)
     notes.push_back(fmt::format("In {}, {}.", comparison.after_name, fault));
   return notes;

@@ -25,7 +25,13 @@ std::string html_report(std::span<const RunReport> runs, const std::vector<std::
 // Packs files, each given by its name and its bytes.
 std::string zip_archive(const Properties& files);
 
-// Throws UsageError.
+bool is_zip_archive(const std::string& path);
+// Returns the bytes of one file. Throws UsageError if it is absent, damaged or larger than 1 GiB.
+std::string file_in_zip_archive(const std::string& path, std::string_view name);
+
+inline constexpr std::string_view kArchivedReport = "report.json";
+
+// Takes a JSON report, or an archive that `qualify` wrote. Throws UsageError.
 RunReport read_json_report(const std::string& path);
 // For what json_report has just returned.
 RunReport report_from_json(const std::string& text);

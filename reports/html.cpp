@@ -7,6 +7,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "reports/coverage_text.h"
 #include "reports/files.h"
 #include "reports/json_fields.h"
 #include "reports/page_parts.h"
@@ -20,6 +21,12 @@ namespace {
 // Beyond these, a wrong result has its headline, its cause and its command. They keep the page quick to open.
 constexpr int64_t kMostInFull = 2000;
 constexpr int kNeverRun = kNames<Status>.size();
+
+// The page's list of statuses goes on after kNeverRun with what an unsupported case lacks.
+int status_on_page(const Result& result) {
+  const auto [status, lack] = standing_of(result);
+  return lack == Lack::unsaid ? static_cast<int>(status) : kNeverRun + 1 + static_cast<int>(lack);
+}
 
 // Holds each text once, and gives its index.
 class TextTable {
@@ -88,7 +95,7 @@ class PageData {
     std::vector<size_t> indices;
     indices.reserve(lines.size());
     for (const std::string& line : lines) indices.push_back(texts_(line));
-    Json cell = Json::array({row, static_cast<int>(result.status), texts_(headline(result)), indices,
+    Json cell = Json::array({row, status_on_page(result), texts_(headline(result)), indices,
                              result.launches.differing > 0 ? "varies" : printable(result.digest)});
     if (in_full && result.pictures) {
       Pictures pictures = *result.pictures;
@@ -118,6 +125,25 @@ class PageData {
     return cells;
   }
 
+  Json coverage_in(const RunReport& run, const BackendInfo& backend) {
+    const std::vector<CoverGroup> groups = coverage_of(run, backend.name);
+    if (groups.empty()) return nullptr;
+    Json listed = Json::array();
+    for (const CoverGroup& group : groups) {
+      if (group.bins.empty()) continue;
+      Json bins = Json::array();
+      for (const Bin& bin : group.bins) bins.push_back(Json::array({texts_(bin.name), hits_of(bin)}));
+      listed.push_back({{"family", printable(group.family)},
+                        {"kernel", printable(group.kernel)},
+                        {"inputs", group.inputs},
+                        {"examined", group.examined},
+                        {"bins", bins}});
+    }
+    return {{"headline", coverage_headline(groups)},
+            {"notes", coverage_notes(groups, backend)},
+            {"groups", listed}};
+  }
+
   void add_column(const RunReport& run, const BackendInfo& backend, const std::set<const Result*>& leading) {
     const auto [declared, open] = declaration_text(backend.declaration);
     Json waivers = Json::array();
@@ -128,6 +154,10 @@ class PageData {
                          {"origin", printable(waiver.origin)},
                          {"cases", waiver.cases}});
     }
+    Json probed = Json::array();
+    for (const ProbeRow& row : backend.probed)
+      probed.push_back(
+          printed({row.question, row.measured, row.declared, std::string(name_of(row.agreement))}));
     Strength strength;
     for (const Result& result : run.results) {
       if (result.backend == backend.name) strength.add(result.verdict.strength);
@@ -149,6 +179,8 @@ class PageData {
                         {"pinned", pinned_percent(strength)},
                         {"unjudged", strength.unjudged},
                         {"waivers", waivers},
+                        {"probed", probed},
+                        {"coverage", coverage_in(run, backend)},
                         {"cells", cells_of(run, backend.name, leading)}});
   }
 
@@ -182,6 +214,7 @@ class PageData {
                      {"outcome", outcome_text(run.exit_code)},
                      {"exit", static_cast<int>(run.exit_code)},
                      {"seed", std::to_string(run.seed)},
+                     {"qualifies", run.is_qualification},
                      {"facts", pairs_of(facts_of(run))},
                      {"caveats", caveats},
                      {"findings", listed}});

@@ -144,6 +144,9 @@ RunReport read_journal(const std::string& path) {
   });
   RunReport report = contents.attempts.front();
   add_attempts(contents, report);
+  // Each attempt at a qualification probes again, and has a budget of its own.
+  report.backends = contents.attempts.back().backends;
+  report.budget = contents.attempts.back().budget;
   for (BackendInfo& backend : report.backends) {
     backend.notes.emplace_back(
         "These results are from a journal, so no waiver and no diagnosis was applied.");

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "reports/coverage_text.h"
 #include "reports/files.h"
 #include "reports/json_fields.h"
 #include "reports/wording.h"
@@ -71,20 +72,45 @@ Json json_of(const BackendInfo& backend) {
             {"device_number", backend.device_number},
             {"available", false},
             {"reason", backend.reason}};
-  return {{"name", backend.name},
-          {"device_number", backend.device_number},
-          {"available", true},
-          {"target", backend.target},
-          {"device", backend.device},
-          {"evidence", name_of(backend.evidence)},
-          {"build", backend.build},
-          {"libraries", backend.libraries},
-          {"board", backend.board},
-          {"versions", object_of(backend.versions)},
-          {"limits", object_of(backend.limits.entries())},
-          {"notes", backend.notes},
-          {"documented", backend.documented},
-          {"declaration", object_of(backend.declaration.entries())}};
+  Json json{{"name", backend.name},
+            {"device_number", backend.device_number},
+            {"available", true},
+            {"target", backend.target},
+            {"device", backend.device},
+            {"evidence", name_of(backend.evidence)},
+            {"build", backend.build},
+            {"libraries", backend.libraries},
+            {"board", backend.board},
+            {"versions", object_of(backend.versions)},
+            {"limits", object_of(backend.limits.entries())},
+            {"notes", backend.notes},
+            {"documented", backend.documented},
+            {"declaration", object_of(backend.declaration.entries())}};
+  for (const ProbeRow& row : backend.probed) {
+    json["probed"].push_back({{"question", row.question},
+                              {"measured", row.measured},
+                              {"declared", row.declared},
+                              {"agreement", name_of(row.agreement)}});
+  }
+  return json;
+}
+
+// The bins are pairs, since the keys of an object have no order.
+Json json_of(const CoverGroup& group) {
+  Json bins = Json::array();
+  for (const Bin& bin : group.bins) bins.push_back(Json::array({bin.name, hits_of(bin)}));
+  return {{"family", group.family},
+          {"kernel", group.kernel},
+          {"inputs", group.inputs},
+          {"examined", group.examined},
+          {"bins", bins}};
+}
+
+// Appends a key whose list has one item a line.
+void append_list(std::string& text, std::string_view key, const std::vector<std::string>& lines) {
+  text.append(",\n \"").append(key).append("\": [");
+  for (const std::string& line : lines) text.append(&line == lines.data() ? "\n  " : ",\n  ").append(line);
+  text += "\n ]";
 }
 
 Json json_of(const AppliedWaiver& waiver) {
@@ -120,6 +146,10 @@ Json array_of(const std::vector<Item>& items) {
 
 }  // namespace
 
+Json hits_of(const Bin& bin) {
+  return bin.kind == BinKind::reachable ? Json(bin.hits) : Json(name_of(bin.kind));
+}
+
 Json json_of(const Pictures& pictures) {
   Json grids = Json::array();
   for (const Grid& grid : pictures.grids) {
@@ -142,6 +172,8 @@ Json json_of(const Result& result) {
             {"seconds", std::round(result.seconds * 1e6) / 1e6}};
   if (!result.reason.empty()) json["reason"] = result.reason;
   if (result.was_withheld) json["withheld"] = true;
+  if (result.lacks != Lack::unsaid) json["lacks"] = name_of(result.lacks);
+  if (result.was_left_out) json["left_out"] = true;
   if (result.was_terminated) json["terminated"] = true;
   if (result.lacked_device) json["lacked_device"] = true;
   if (result.was_unreadable) json["unreadable"] = true;
@@ -182,6 +214,7 @@ Json json_of(const Result& result) {
     if (least->example.got.format != nullptr) json["reproducer"]["example"] = json_of(least->example);
   }
   if (!result.rerun.empty()) json["rerun"] = result.rerun;
+  if (!result.coverage.empty()) json["coverage"] = array_of(result.coverage);
   return json;
 }
 
@@ -189,6 +222,9 @@ Json heading_of(const RunReport& report) {
   Json counts = Json::object();
   for (size_t i = 0; i < kNames<Status>.size(); ++i)
     counts[kNames<Status>[i]] = report.count(static_cast<Status>(i));
+  Json lacks = Json::object();
+  for (size_t i = 0; i < kNames<Lack>.size(); ++i)
+    lacks[kNames<Lack>[i]] = report.count(static_cast<Lack>(i));
   Json json{{"format", kResultsFormat},
             {"fpconform", report.version},
             {"complete", report.complete()},
@@ -203,6 +239,7 @@ Json heading_of(const RunReport& report) {
             {"unmet_requirements", report.unmet_requirements},
             {"planned", report.planned},
             {"counts", counts},
+            {"lacks", lacks},
             {"seconds", std::round(report.seconds * 1e3) / 1e3},
             {"started", report.started},
             {"hosts", array_of(report.hosts)},
@@ -215,6 +252,10 @@ Json heading_of(const RunReport& report) {
   if (!report.reach.shapes.empty()) json["shapes"] = report.reach.shapes;
   if (!report.faults.empty()) json["faults"] = report.faults;
   if (report.cut_short) json["cut_short"] = true;
+  if (report.budget > 0) json["budget"] = report.budget;
+  if (!report.met_by_emulation.empty()) json["met_by_emulation"] = report.met_by_emulation;
+  if (report.counts_coverage) json["counts_coverage"] = true;
+  if (report.is_qualification) json["qualification"] = true;
   for (const auto& [backend, id] : report.never_run)
     json["never_run"].push_back({{"case", id}, {"backend", backend}});
   return json;
@@ -226,10 +267,20 @@ std::string line_of(const Json& json) { return json.dump(-1, ' ', false, Json::e
 std::string json_report(const RunReport& report) {
   std::string text = heading_of(report).dump(1, ' ', false, Json::error_handler_t::replace);
   text.resize(text.rfind('\n'));
-  text += ",\n \"results\": [";
-  for (const Result& result : report.results)
-    text += (&result == report.results.data() ? "\n  " : ",\n  ") + line_of(json_of(result));
-  return text + "\n ]\n}\n";
+  if (report.counts_coverage) {
+    std::vector<std::string> totals;
+    for (const BackendInfo& backend : report.backends) {
+      for (const CoverGroup& group : coverage_of(report, backend.name)) {
+        Json total{{"backend", backend.name}};
+        total.update(json_of(group));
+        totals.push_back(line_of(total));
+      }
+    }
+    append_list(text, "coverage", totals);
+  }
+  append_list(text, "results",
+              texts_of(report.results, [](const Result& result) { return line_of(json_of(result)); }));
+  return text + "\n}\n";
 }
 
 }  // namespace fpconform

@@ -15,6 +15,8 @@ inline constexpr int kResultsFormat = 1;
 
 Json json_of(const Result& result);
 Json json_of(const Pictures& pictures);
+// Returns the count of a reachable bin, and the kind of any other.
+Json hits_of(const Bin& bin);
 // All but the results.
 Json heading_of(const RunReport& report);
 // On one line, with bytes that are not UTF-8 replaced.

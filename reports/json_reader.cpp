@@ -19,9 +19,14 @@ void read(const Node& object, const char* key, Value& value) {
 }
 
 // Sums and percentages of such counts cannot overflow.
-int64_t count_at(const Node& object, const char* key, int64_t least = 0, int64_t most = int64_t{1} << 44) {
-  const Node& value = object.at(key);
-  return parse_integer(key, value.is_number() ? value.dump() : value.type_name(), least, most);
+constexpr int64_t kMostCounted = int64_t{1} << 44;
+
+int64_t count_in(const Node& value, const char* what, int64_t least = 0, int64_t most = kMostCounted) {
+  return parse_integer(what, value.is_number() ? value.dump() : value.type_name(), least, most);
+}
+
+int64_t count_at(const Node& object, const char* key, int64_t least = 0, int64_t most = kMostCounted) {
+  return count_in(object.at(key), key, least, most);
 }
 
 std::string text_at(const Node& object, const char* key) { return object.at(key).get<std::string>(); }
@@ -146,6 +151,29 @@ Cause cause_from(const Node& json) {
   return cause;
 }
 
+CoverGroup cover_group_from(const Node& json) {
+  CoverGroup group{text_at(json, "kernel"), text_at(json, "family"), count_at(json, "inputs"),
+                   count_at(json, "examined")};
+  for (const Node& pair : list_at(json, "bins")) {
+    Bin& bin = group.bins.emplace_back(Bin{pair.at(0).get<std::string>()});
+    // A bin of a kind from a later release stays empty.
+    if (const Node& hits = pair.at(1); hits.is_string()) {
+      if_known([&] { bin.kind = parse<BinKind>("bin", hits.get<std::string>()); });
+    } else {
+      bin.hits = count_in(hits, "the count of a bin");
+    }
+  }
+  return group;
+}
+
+// Nothing says that an agreement from a later release is harmless.
+ProbeRow probe_row_from(const Node& json) {
+  ProbeRow row{text_at(json, "question"), text_at(json, "measured"), text_at(json, "declared"),
+               Agreement::differs};
+  if_known([&] { row.agreement = choice_at<Agreement>(json, "agreement"); });
+  return row;
+}
+
 Limits limits_from(const Properties& entries) {
   Limits limits;
   for (Properties::value_type entry : entries) {
@@ -170,6 +198,8 @@ BackendInfo backend_from(const Node& json) {
   read(json, "board", backend.board);
   read(json, "notes", backend.notes);
   read(json, "documented", backend.documented);
+  if (json.contains("probed"))
+    std::ranges::transform(list_at(json, "probed"), std::back_inserter(backend.probed), probe_row_from);
   // In our order, since naming an accumulator resets its parameters.
   const Node& declared = json.at("declaration");
   for (const std::string& key : Declaration::keys()) {
@@ -228,6 +258,8 @@ Result result_from(const Node& json) {
   read(json, "lacked_device", result.lacked_device);
   read(json, "unreadable", result.was_unreadable);
   read(json, "withheld", result.was_withheld);
+  if (json.contains("lacks")) if_known([&] { result.lacks = choice_at<Lack>(json, "lacks"); });
+  read(json, "left_out", result.was_left_out);
   read(json, "terminated", result.was_terminated);
   read(json, "implementations", result.implementations);
   read(json, "failed_implementations", result.failed_implementations);
@@ -260,6 +292,8 @@ Result result_from(const Node& json) {
       result.passes_with.emplace_back(text_at(each, "key"), text_at(each, "value"));
   }
   if (json.contains("reproducer")) result.reproducer = reproducer_from(json.at("reproducer"));
+  if (json.contains("coverage"))
+    std::ranges::transform(list_at(json, "coverage"), std::back_inserter(result.coverage), cover_group_from);
   return result;
 }
 
@@ -282,6 +316,10 @@ RunReport heading_from(const Node& json) {
   read(json, "duration", report.duration);
   read(json, "faults", report.faults);
   read(json, "cut_short", report.cut_short);
+  if (json.contains("budget")) report.budget = count_at(json, "budget");
+  read(json, "met_by_emulation", report.met_by_emulation);
+  read(json, "counts_coverage", report.counts_coverage);
+  read(json, "qualification", report.is_qualification);
   report.selected = report.planned;
   if (const auto shard = json.find("shard"); shard != json.end()) {
     report.shard.count = count_at(*shard, "count", 1, Shard::kMost);
@@ -308,7 +346,8 @@ RunReport read_json_report(const std::string& path) {
   RunReport report;
   at_origin(path, [&] {
     try {
-      report = report_from(Node::parse(file.get()));
+      report = report_from(is_zip_archive(path) ? Node::parse(file_in_zip_archive(path, kArchivedReport))
+                                                : Node::parse(file.get()));
     } catch (const Node::parse_error& error) {
       throw UsageError(fmt::format(
           "it is not JSON in UTF-8, or is cut off, at byte {}: name a file that --json wrote", error.byte));

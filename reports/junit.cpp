@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "reports/files.h"
+#include "reports/summary.h"
 #include "reports/wording.h"
 
 namespace fpconform {
@@ -30,14 +31,23 @@ void add_result(pugi::xml_node suite, const Result& result, Spelling spelling) {
   if (result.status == Status::pass) return;
   const bool died = result.status == Status::crash || result.status == Status::timeout;
   if (!fails_run(result.status)) {
+    const std::string lack =
+        result.lacks == Lack::unsaid ? "" : fmt::format(" ({})", label_of(standing_of(result)));
     set(testcase.append_child("skipped"), "message",
-        fmt::format("{}: {}", name_of(result.status), headline(result)));
+        fmt::format("{}{}: {}", name_of(result.status), lack, headline(result)));
     return;
   }
   const pugi::xml_node outcome = testcase.append_child(died ? "error" : "failure");
   set(outcome, "type", name_of(result.status));
   set(outcome, "message", headline(result));
   outcome.text().set(join(explanation(result, spelling), "\n").c_str());
+}
+
+void add_probe_row(pugi::xml_node suite, const std::string& backend, const ProbeRow& row) {
+  pugi::xml_node testcase = add_testcase(suite, backend + ".probe", row.question, 0);
+  if (row.agreement == Agreement::agrees) return;
+  set(testcase.append_child(row.agreement == Agreement::differs ? "failure" : "skipped"), "message",
+      fmt::format("{}: {}", name_of(row.agreement), probe_row_text(row)));
 }
 
 void add_properties(pugi::xml_node suite, const RunReport& report, const BackendInfo& backend) {
@@ -56,6 +66,8 @@ void add_properties(pugi::xml_node suite, const RunReport& report, const Backend
   for (const auto& [key, value] : backend.declaration.entries())
     properties.emplace_back("declare." + key, value);
   for (const std::string& note : backend.notes) properties.emplace_back("note", note);
+  for (const Caveat& caveat : verdict_caveats_of(report))
+    properties.emplace_back("note", caveat.text + (caveat.subject.empty() ? "" : " " + caveat.subject));
   pugi::xml_node list = suite.append_child("properties");
   for (const auto& [name, value] : properties) {
     const pugi::xml_node property = list.append_child("property");
@@ -66,13 +78,18 @@ void add_properties(pugi::xml_node suite, const RunReport& report, const Backend
 
 // What fails a run without being any case's result must still turn a CI page red.
 void add_run_failures(pugi::xml_node root, const RunReport& report) {
-  if (report.complete() && report.faults.empty() && report.unmet_requirements.empty()) return;
+  const bool is_cut_by_budget = report.is_qualification && report.left_out() > 0;
+  if (report.complete() && !is_cut_by_budget && report.faults.empty() && report.unmet_requirements.empty())
+    return;
   const pugi::xml_node suite = root.append_child("testsuite");
   set(suite, "name", "fpconform");
   if (!report.complete()) {
     set(add_testcase(suite, "fpconform", "complete", 0).append_child("error"), "message",
         fmt::format("incomplete: interrupted after {} of {} cases", report.results.size(), report.planned));
   }
+  if (is_cut_by_budget)
+    set(add_testcase(suite, "fpconform", "budget", 0).append_child("error"), "message",
+        fmt::format("incomplete: the budget left out {} of {} cases", report.left_out(), report.planned));
   if (!report.faults.empty())
     set(add_testcase(suite, "fpconform", "backends", 0).append_child("error"), "message",
         join(report.faults, "; "));
@@ -108,6 +125,7 @@ std::string junit_report(const RunReport& report, Spelling spelling) {
       add_result(suite, result, spelling);
       seconds += result.seconds;
     }
+    for (const ProbeRow& row : backend.probed) add_probe_row(suite, backend.name, row);
     set(suite, "time", fmt::format("{:.3f}", seconds));
   }
   add_run_failures(root, report);

@@ -3,6 +3,7 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <map>
 
+#include "reports/coverage_text.h"
 #include "reports/files.h"
 #include "reports/summary.h"
 #include "reports/wording.h"
@@ -52,23 +53,37 @@ std::string backends_table(const RunReport& report) {
 }
 
 std::string counts_table(const RunReport& report) {
-  std::vector<Status> columns;
+  const std::vector<Standing> columns = standings_in(report);
   std::string text = "\n| Backend |";
   std::string rule = "|---|";
-  for (size_t i = 0; i < kNames<Status>.size(); ++i) {
-    const auto status = static_cast<Status>(i);
-    if (status > Status::fail && report.count(status) == 0) continue;
-    columns.push_back(status);
-    text += fmt::format(" {} |", name_of(status));
+  for (const Standing& column : columns) {
+    text += fmt::format(" {} |", label_of(column));
     rule += "--:|";
   }
   text += "\n" + rule + "\n";
-  std::map<std::pair<std::string, Status>, int64_t> counts;
-  for (const Result& result : report.results) ++counts[{result.backend, result.status}];
+  std::map<std::pair<std::string, Standing>, int64_t> counts;
+  for (const Result& result : report.results) ++counts[{result.backend, standing_of(result)}];
   for (const BackendInfo& backend : report.backends) {
     text += "| " + cell(backend.name) + " |";
-    for (const Status status : columns) text += fmt::format(" {} |", counts[{backend.name, status}]);
+    for (const Standing& column : columns) text += fmt::format(" {} |", counts[{backend.name, column}]);
     text += "\n";
+  }
+  return text;
+}
+
+std::string probes_and_coverage(const RunReport& report) {
+  std::string text;
+  for (const BackendInfo& backend : report.backends) {
+    if (!backend.probed.empty())
+      text +=
+          fmt::format("\n| Probe of {} | Measured | Declared | |\n|---|---|---|---|\n", cell(backend.name));
+    for (const ProbeRow& row : backend.probed) {
+      const char* const stress = row.agreement == Agreement::agrees ? "" : "**";
+      text += fmt::format("| {} | {} | {} | {}{}{} |\n", cell(row.question), cell(row.measured),
+                          cell(row.declared), stress, name_of(row.agreement), stress);
+    }
+    if (const std::vector<CoverGroup> groups = coverage_of(report, backend.name); !groups.empty())
+      text += fmt::format("\nCoverage of {}: {}.\n", code(backend.name), coverage_headline(groups));
   }
   return text;
 }
@@ -98,7 +113,7 @@ std::string markdown_report(const RunReport& report, const std::string& name) {
   for (const Caveat& caveat : caveats_of(report))
     text += fmt::format("- **{}.** {}{}\n", caveat.title, caveat.text,
                         caveat.subject.empty() ? "" : " " + code(caveat.subject));
-  text += backends_table(report) + counts_table(report) + findings_text(report);
+  text += backends_table(report) + counts_table(report) + probes_and_coverage(report) + findings_text(report);
   std::string waivers;
   for (const AppliedWaiver& waiver : report.waivers) {
     if (waiver.cases > 0)

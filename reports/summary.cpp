@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <set>
 
 #include "framework/accumulator.h"
 #include "framework/digest.h"
 #include "framework/setup.h"
+#include "reports/coverage_text.h"
+#include "reports/wording.h"
 
 namespace fpconform {
 namespace {
@@ -24,12 +27,79 @@ std::string fingerprint_of(const RunReport& report) {
   for (const Result& result : report.results)
     digest.add(fmt::format("{} {} {} {} {}", result.backend, result.id, name_of(result.status), result.digest,
                            result.verdict.wrong));
+  for (const Result& result : report.results) {
+    if (result.lacks != Lack::unsaid)
+      digest.add(fmt::format("{} lacks {}", result.id, name_of(result.lacks)));
+  }
+  for (const BackendInfo& backend : report.backends) {
+    for (const ProbeRow& row : backend.probed)
+      digest.add(fmt::format("{} {}", probe_row_text(row), name_of(row.agreement)));
+    if (report.counts_coverage) digest.add(coverage_table(coverage_of(report, backend.name)));
+  }
   return digest.text();
 }
 
 std::string time_text(double seconds) {
   if (seconds < 120) return fmt::format("{:.1f} s", seconds);
   return seconds < 7200 ? fmt::format("{:.1f} min", seconds / 60) : fmt::format("{:.1f} h", seconds / 3600);
+}
+
+// Returns the families, such as matmul/e4m3-e4m3-f32, of which the budget let no case run.
+std::string families_left_out(const RunReport& report) {
+  constexpr size_t kMostNamed = 6;
+  const auto family_of = [](const std::string& id) { return id.substr(0, id.find('/', id.find('/') + 1)); };
+  std::set<std::string> settled;
+  for (const Result& result : report.results) {
+    if (result.evidence != Evidence::none) settled.insert(family_of(result.id));
+  }
+  std::vector<std::string> families;
+  for (const Result& result : report.results) {
+    if (result.was_left_out && settled.insert(family_of(result.id)).second)
+      families.push_back(family_of(result.id));
+  }
+  const size_t rest = families.size() - std::min(families.size(), kMostNamed);
+  families.resize(families.size() - rest);
+  return join(families, ", ") + (rest == 0 ? "" : fmt::format(" and {} more", rest));
+}
+
+Caveat budget_caveat(const RunReport& report) {
+  const std::string families = families_left_out(report);
+  return {"Limited",
+          fmt::format("The budget of {} left out {} of {} cases, which prove nothing.{}{}",
+                      time_text(static_cast<double>(report.budget)), report.left_out(), report.results.size(),
+                      report.is_qualification ? " This is no qualification until --resume has run them." : "",
+                      families.empty() ? "" : " No case ran of:"),
+          families};
+}
+
+std::string lacks_text(const RunReport& report) {
+  if (report.count(Lack::unsaid) == report.count(Status::unsupported)) return {};
+  constexpr std::array kWords{"not on the chip", "without a kernel", "for a reason not given"};
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < kWords.size(); ++i) {
+    if (const int64_t count = report.count(static_cast<Lack>(i)); count > 0)
+      parts.push_back(fmt::format("{} {}", count, kWords[i]));
+  }
+  return " (" + join(parts, ", ") + ")";
+}
+
+void add_probes_and_coverage(const RunReport& report, std::vector<Caveat>& caveats) {
+  for (const BackendInfo& backend : report.backends) {
+    for (const ProbeRow& row : backend.probed) {
+      if (row.agreement == Agreement::differs)
+        caveats.push_back({"Differs", "What was measured is not what is declared:",
+                           (report.backends.size() > 1 ? backend.name + " " : "") + probe_row_text(row)});
+    }
+  }
+  BinCounts bins;
+  for (const BackendInfo& backend : report.backends) {
+    const BinCounts of_backend = count_bins(coverage_of(report, backend.name));
+    bins.hit += of_backend.hit;
+    bins.empty += of_backend.empty;
+  }
+  if (bins.empty > 0)
+    caveats.push_back({"Uncovered", fmt::format("No input met the corner of {} of the {} reachable bins.",
+                                                bins.empty, bins.reachable())});
 }
 
 void add_scope(const RunReport& report, std::vector<Caveat>& caveats) {
@@ -61,8 +131,26 @@ void add_scope(const RunReport& report, std::vector<Caveat>& caveats) {
 
 }  // namespace
 
+std::vector<Caveat> verdict_caveats_of(const RunReport& report) {
+  std::vector<Caveat> caveats;
+  if (report.left_out() > 0) caveats.push_back(budget_caveat(report));
+  if (!report.met_by_emulation.empty())
+    caveats.push_back({"Simulated", "A simulator met this required target, and no hardware did:",
+                       join(report.met_by_emulation, ", ")});
+  if (const int64_t open = report.count(Agreement::cannot_tell); open > 0) {
+    const int64_t questions = open + report.count(Agreement::agrees) + report.count(Agreement::differs);
+    caveats.push_back(
+        {"Unconfirmed",
+         fmt::format("On {} of {} questions, the probe cannot tell whether the declaration is true.", open,
+                     questions)});
+  }
+  return caveats;
+}
+
 std::vector<Caveat> caveats_of(const RunReport& report) {
   std::vector<Caveat> caveats;
+  add_probes_and_coverage(report, caveats);
+  std::ranges::move(verdict_caveats_of(report), std::back_inserter(caveats));
   add_scope(report, caveats);
   std::vector<std::string> emulated;
   std::vector<std::string> unavailable;
@@ -81,8 +169,11 @@ std::vector<Caveat> caveats_of(const RunReport& report) {
       caveats.push_back({title, fmt::format("{} of {} cases {}.", count, report.results.size(), text)});
   };
   add_count("Waived", report.count(Status::waived), "gave wrong outputs that a waiver excuses");
-  add_count("Unsupported", report.count(Status::unsupported), "were declined by their backend");
-  add_count("Skipped", report.count(Status::skipped), "had no device, runtime or output");
+  add_count("Chip lacks", report.count(Lack::hardware), "need an instruction that the chip lacks");
+  add_count("No kernel", report.count(Lack::kernel), "have no kernel, so the chip is untested there");
+  add_count("Unsupported", report.count(Lack::unsaid),
+            "were declined by a backend that does not say whether the chip or a kernel is lacking");
+  add_count("Skipped", report.count(Status::skipped) - report.left_out(), "had no device, runtime or output");
   add_count("Weak", report.count(Status::weak), "could hardly have failed, and count as no pass");
   add_count(
       "Varying",
@@ -112,8 +203,10 @@ Properties facts_of(const RunReport& report) {
 std::string counts_text(const RunReport& report) {
   std::vector<std::string> counts;
   for (size_t i = 0; i < kNames<Status>.size(); ++i) {
-    const int64_t count = report.count(static_cast<Status>(i));
-    if (count > 0) counts.push_back(fmt::format("{} {}", count, kNames<Status>[i]));
+    const auto status = static_cast<Status>(i);
+    if (const int64_t count = report.count(status); count > 0)
+      counts.push_back(fmt::format("{} {}{}", count, name_of(status),
+                                   status == Status::unsupported ? lacks_text(report) : ""));
   }
   if (const int64_t rest = report.planned - std::ssize(report.results); rest > 0)
     counts.push_back(fmt::format("{} never run", rest));

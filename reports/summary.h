@@ -18,10 +18,13 @@ struct Caveat {
 
 std::vector<Caveat> caveats_of(const RunReport& report);
 
+// Returns those of them that nothing else in the terminal's report shows, which puts them above its verdict.
+std::vector<Caveat> verdict_caveats_of(const RunReport& report);
+
 // The version, the tier, the seed, the time and the like.
 Properties facts_of(const RunReport& report);
 
-// "1048 pass, 2 fail"
+// "1048 pass, 2 fail, 30 unsupported (10 not on the chip, 20 without a kernel)"
 std::string counts_text(const RunReport& report);
 // "node1, node2 (Linux 6.8.0 x86_64)"
 std::string hosts_text(const RunReport& report);

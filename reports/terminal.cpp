@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "framework/presets.h"
+#include "reports/coverage_text.h"
 #include "reports/summary.h"
 #include "reports/wording.h"
 
@@ -19,6 +20,7 @@ constexpr size_t kFindingsInFull = 12;
 constexpr size_t kAlsoByName = 3;
 constexpr size_t kMostReadings = 12;
 constexpr size_t kMostReasons = 5;
+constexpr size_t kMostUncovered = 8;
 constexpr size_t kPageWidth = 110;
 
 // Counts things in the order in which they first appear.
@@ -103,6 +105,12 @@ class Page {
     add_varying();
     for (const BackendInfo& backend : report_.backends) {
       if (backend.available) add_summary(backend);
+    }
+    for (const BackendInfo& backend : report_.backends) add_bins(backend);
+    for (const BackendInfo& backend : report_.backends) {
+      if (!backend.probed.empty())
+        text_ += fmt::format("\n{}, measured against declared\n{}", printable(backend.name),
+                             probe_table(backend.probed, style_));
     }
     add_verdict();
     return std::move(text_);
@@ -192,31 +200,28 @@ class Page {
   }
 
   struct Row {
-    std::map<Status, int64_t> counts;
+    std::map<Standing, int64_t> counts;
     Strength strength;
   };
 
   void add_table(const std::string& backend, const InOrder<Row>& rows) {
-    std::vector<Status> columns{Status::pass, Status::fail};
-    for (size_t i = columns.size(); i < kNames<Status>.size(); ++i) {
-      if (report_.count(static_cast<Status>(i)) > 0) columns.push_back(static_cast<Status>(i));
-    }
-    const auto width = [](Status status) { return std::max<size_t>(name_of(status).size(), 5) + 2; };
+    const std::vector<Standing> columns = standings_in(report_);
+    const auto width = [](Standing column) { return std::max<size_t>(label_of(column).size(), 5) + 2; };
     size_t first_width = std::max<size_t>(printable(backend).size(), 12);
     for (const auto& [operation, row] : rows.entries())
       first_width = std::max(first_width, printable(operation).size() + 2);
     text_ += fmt::format("\n{:<{}}", printable(backend), first_width);
-    for (const Status status : columns) text_ += fmt::format("{:>{}}", name_of(status), width(status));
+    for (const Standing& column : columns) text_ += fmt::format("{:>{}}", label_of(column), width(column));
     const bool has_unjudged = std::ranges::any_of(
         rows.entries(), [](const auto& entry) { return entry.second.strength.unjudged > 0; });
     text_ += fmt::format("{:>12}{:>9}{}\n", "outputs", "pinned", has_unjudged ? "    unjudged" : "");
     for (const auto& [operation, row] : rows.entries()) {
       text_ += fmt::format("  {:<{}}", printable(operation), first_width - 2);
-      for (const Status status : columns) {
-        const auto count = row.counts.find(status);
-        text_ += count == row.counts.end()
-                     ? fmt::format("{:>{}}", "-", width(status))
-                     : painted(fmt::format("{:>{}}", count->second, width(status)), color_of(status), style_);
+      for (const Standing& column : columns) {
+        const auto count = row.counts.find(column);
+        text_ += count == row.counts.end() ? fmt::format("{:>{}}", "-", width(column))
+                                           : painted(fmt::format("{:>{}}", count->second, width(column)),
+                                                     color_of(column.first), style_);
       }
       if (row.strength.outputs + row.strength.unjudged > 0)
         text_ += fmt::format("{:>12}{:>8.1f}%", row.strength.outputs, pinned_percent(row.strength));
@@ -241,10 +246,12 @@ class Page {
       const std::string operation = result.operation();
       if (!ran.contains(operation) && !contains(absent, operation)) absent.push_back(operation);
       Row& row = ran.contains(operation) ? rows[operation] : others;
-      ++row.counts[result.status];
+      ++row.counts[standing_of(result)];
       row.strength.add(result.verdict.strength);
       if (result.status == Status::unsupported || result.status == Status::skipped) {
-        ++not_run[result.reason];
+        ++not_run[result.lacks == Lack::unsaid
+                      ? result.reason
+                      : fmt::format("{}: {}", label_of(standing_of(result)), result.reason)];
       } else {
         for (const std::string& implementation : result.implementations) ++kernels[implementation];
       }
@@ -277,8 +284,36 @@ class Page {
     }
   }
 
+  void add_bins(const BackendInfo& backend) {
+    const std::vector<CoverGroup> groups = coverage_of(report_, backend.name);
+    if (groups.empty()) return;
+    text_ += fmt::format("\n{}, coverage: {}\n", printable(backend.name), coverage_headline(groups));
+    for (const std::string& note : coverage_notes(groups, backend))
+      text_ += folded("note", words_of(note), " ");
+    if (style_.verbose) {
+      text_ += coverage_table(groups);
+      return;
+    }
+    size_t uncovered = 0;
+    for (const CoverGroup& group : groups) {
+      std::vector<std::string> names;
+      for (const Bin& bin : group.bins) {
+        if (bin.is_empty()) names.push_back(bin.name);
+      }
+      if (names.empty() || ++uncovered > kMostUncovered) continue;
+      names.front().insert(0, title_of(group) + ": ");
+      text_ += folded("empty", names);
+    }
+    if (uncovered > kMostUncovered)
+      text_ += folded(
+          "", {fmt::format("and in {} more families: see {}", uncovered - kMostUncovered, more_detail())});
+  }
+
   void add_verdict() {
     text_ += "\n" + run_failures_text(report_);
+    for (const Caveat& caveat : verdict_caveats_of(report_))
+      text_ += fmt::format("{}: {}{}\n", painted(caveat.title, Color::yellow, style_), caveat.text,
+                           caveat.subject.empty() ? "" : " " + printable(caveat.subject));
     text_ +=
         fmt::format("{}: {} in {:.1f} s{}\n",
                     outcome_in_color(outcome_text(report_.exit_code), report_.exit_code, style_),
@@ -295,6 +330,32 @@ class Page {
 
 std::string terminal_report(const RunReport& report, const TerminalStyle& style) {
   return Page(report, style).render();
+}
+
+std::string probe_table(const std::vector<ProbeRow>& rows, const TerminalStyle& style) {
+  // What is declared goes below a longer answer, so that it stays in its column.
+  constexpr size_t kWidestAnswer = 36;
+  size_t question_width = 8;
+  size_t answer_width = 8;
+  for (const ProbeRow& row : rows) {
+    question_width = std::max(question_width, printable(row.question).size());
+    if (const size_t width = printable(row.measured).size(); width <= kWidestAnswer)
+      answer_width = std::max(answer_width, width);
+  }
+  const auto line = [&](const std::string& mark, const ProbeRow& row) {
+    std::string answer = printable(row.measured);
+    if (answer.size() > answer_width) answer += "\n" + std::string(17 + question_width + answer_width, ' ');
+    return fmt::format("  {}  {:<{}}  {:<{}}  {}\n", mark, printable(row.question), question_width, answer,
+                       answer_width, printable(row.declared));
+  };
+  constexpr std::array kMarks{std::pair{"CANNOT TELL", Color::yellow}, std::pair{"agrees     ", Color::green},
+                              std::pair{"DIFFERS    ", Color::red}};
+  std::string text = line(std::string(11, ' '), {"question", "measured", "declared"});
+  for (const ProbeRow& row : rows) {
+    const auto& [mark, color] = kMarks[static_cast<size_t>(row.agreement)];
+    text += line(painted(mark, color, style), row);
+  }
+  return text;
 }
 
 std::string outcome_in_color(std::string_view outcome, ExitCode code, const TerminalStyle& style) {

@@ -20,6 +20,9 @@ struct TerminalStyle {
 
 std::string terminal_report(const RunReport& report, const TerminalStyle& style);
 
+// Puts what was measured beside what is declared, with a line for each question.
+std::string probe_table(const std::vector<ProbeRow>& rows, const TerminalStyle& style = {});
+
 // For `fpconform compare`.
 std::string comparison_table(const Comparison& comparison, const TerminalStyle& style);
 

@@ -172,6 +172,26 @@ std::string acceptance_text(const Format& format, const Acceptance& set) {
   return join(parts, ", or ");
 }
 
+Standing standing_of(const Result& result) {
+  return {result.status, result.status == Status::unsupported ? result.lacks : Lack::unsaid};
+}
+
+std::string_view label_of(Standing standing) {
+  if (standing.second == Lack::unsaid) return name_of(standing.first);
+  return standing.second == Lack::hardware ? "not-on-chip" : "no-kernel";
+}
+
+std::vector<Standing> standings_in(const RunReport& report) {
+  std::set<Standing> found{{Status::pass, Lack::unsaid}, {Status::fail, Lack::unsaid}};
+  for (const Result& result : report.results) found.insert(standing_of(result));
+  return {found.begin(), found.end()};
+}
+
+std::string probe_row_text(const ProbeRow& row) {
+  return printable(fmt::format("{}: measured {}, declared {}", row.question, or_none(row.measured),
+                               or_none(row.declared)));
+}
+
 std::string headline(const Result& result) {
   if (!result.reason.empty()) return printable(result.reason);
   const Verdict& verdict = result.verdict;
@@ -276,6 +296,13 @@ std::string strength_text(const Strength& strength) {
 std::string run_failures_text(const RunReport& report) {
   std::string text;
   for (const std::string& fault : report.faults) text += "backend " + printable(fault) + "\n";
+  for (const BackendInfo& backend : report.backends) {
+    for (const ProbeRow& row : backend.probed) {
+      if (row.agreement == Agreement::differs)
+        text += fmt::format("{} differs from its declaration in {}\n", printable(backend.name),
+                            probe_row_text(row));
+    }
+  }
   for (const std::string& unmet : report.unmet_requirements)
     text += "required target " + printable(unmet) + "\n";
   return text;

@@ -24,6 +24,17 @@ std::string code_text(const Format& format, Code code);
 // "0x38  0.0111.000  1  to  0x39  0.0111.001  1.125, or NaN"
 std::string acceptance_text(const Format& format, const Acceptance& set);
 
+// Tables count results by their status, and the unsupported ones also by what they lack.
+using Standing = std::pair<Status, Lack>;
+Standing standing_of(const Result& result);
+// "pass", "no-kernel" or "not-on-chip"
+std::string_view label_of(Standing standing);
+// Returns the columns of such a table: pass, fail, and whatever else the run has.
+std::vector<Standing> standings_in(const RunReport& report);
+
+// "rounding: measured toward-zero, declared nearest-even"
+std::string probe_row_text(const ProbeRow& row);
+
 // "252 of 756 differ", or how the kernel died.
 std::string headline(const Result& result);
 // "3 of 200 launches differ: out[3,5] was 0x38, then 0x39 in launch 7"

@@ -11,6 +11,7 @@
 namespace fpconform::gpu {
 namespace {
 
+using backend::NoHardware;
 using backend::TensorView;
 using backend::Unsupported;
 
@@ -85,7 +86,7 @@ class Launcher {
     const Type to = type_of("out");
     const TensorView x = call_.tensor("x");
     const backend::BlockShape block = call_.block("block");
-    if (!target_.mx_quantizer) throw Unsupported("no instruction of this target quantizes");
+    if (!target_.mx_quantizer) throw Unsupported("no kernel of this target quantizes");
     if (type_of("scale") != Type::e8m0 || block.rows != 1 || block.columns != kMxBlock || x.matrices() > 1 ||
         type_of("x") > Type::bf16 || !(is_fp8(to) || is_fp6_or_fp4(to)) || !narrowing().saturate)
       throw Unsupported("the quantizer takes one matrix to a saturating MX format");
@@ -123,8 +124,7 @@ class Launcher {
     std::ranges::copy_if(target_.instructions, std::back_inserter(fitting), [&](const auto& instruction) {
       return takes(instruction, "a") && takes(instruction, "b");
     });
-    if (fitting.empty())
-      throw Unsupported("no matrix instruction of this target takes these operands and scales");
+    if (fitting.empty()) throw Unsupported("no matrix kernel of this target takes these operands and scales");
     const MatrixInstruction& instruction = fitting[call_.choose_variant(fitting.size(), reply_)];
     if (instruction.scale_block != 0) reply_.add("declare.scale_order", "product");
     if (!instruction.accumulator.empty())
@@ -228,8 +228,10 @@ class Launcher {
   void convert_stochastically(Type to) const {
     const bool saturate = call_.attribute("overflow") == "saturate";
     const bool is_given = call_.find("random").has_value();
-    if (target_.stochastic == Stochastic::none || !(is_fp8(to) || is_fp6_or_fp4(to)))
+    if (!is_fp8(to) && !is_fp6_or_fp4(to))
       throw Unsupported("no kernel of this target rounds stochastically to this format");
+    if (target_.stochastic == Stochastic::none)
+      throw NoHardware("no instruction of this target rounds stochastically to this format");
     if (target_.stochastic == Stochastic::seeded && (is_given || !saturate))
       throw Unsupported(
           "the instruction always saturates, and does not say which random bits an element gets");
@@ -248,7 +250,9 @@ class Launcher {
     const bool saturate = call_.attribute("overflow") == "saturate";
     const bool has_mode =
         type == Type::e8m0 ? rounding == "up" || rounding == "toward-zero" : rounding == "nearest-even";
-    if (!has_mode) throw Unsupported("the conversion instructions lack this rounding");
+    if (!has_mode && type <= Type::bf16)
+      throw Unsupported("the kernels round to this format only to nearest-even");
+    if (!has_mode) throw NoHardware("the conversion instructions lack this rounding");
     if (saturate && type == Type::f32) throw Unsupported("no kernel saturates to f32");
     return {type, saturate, rounding == "up"};
   }
@@ -352,6 +356,9 @@ void describe_device(const Target& target, const std::string& name, const std::s
   reply.add("device", device + " (" + std::string(target.family) + ", " + std::to_string(target.lanes) +
                           " lanes, " + (target.fnuz ? "FNUZ" : "OCP") + " FP8" +
                           (target.dot2 ? ", dot2)" : ")"));
+  for (const std::string& pattern : cases_beyond_hardware(target)) reply.add("lacks.hardware", pattern);
+  // Whatever else a route declines, it has no kernel for. That makes no claim about the chip.
+  reply.add("lacks.kernel", "*");
 }
 
 void describe_kernels(const Target& target, const backend::Reply& reply) {

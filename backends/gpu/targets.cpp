@@ -23,6 +23,7 @@ std::span<const Target> targets() {
        .names = {"gfx950"},
        .family = "CDNA4",
        .lanes = 64,
+       .mx_formats = true,
        .mx_quantizer = true,
        .stochastic = Stochastic::any_bits,
        .dot2 = true,
@@ -41,6 +42,7 @@ std::span<const Target> targets() {
        .names = {"gfx1250", "gfx1251"},
        .family = "CDNA5",
        .lanes = 32,
+       .mx_formats = true,
        .mx_quantizer = true,
        .stochastic = Stochastic::any_bits,
        .instructions = {{"wmma_scale_16x16x128", 16, 32, any},
@@ -69,6 +71,7 @@ std::span<const Target> targets() {
        .names = {"sm_100", "sm_103"},
        .family = "Blackwell",
        .lanes = 32,
+       .mx_formats = true,
        .mx_converts = true,
        .mx_quantizer = true,
        .stochastic = Stochastic::seeded,
@@ -79,6 +82,7 @@ std::span<const Target> targets() {
        .names = {"sm_120", "sm_121"},
        .family = "Blackwell",
        .lanes = 32,
+       .mx_formats = true,
        .mx_converts = true,
        .mx_quantizer = true,
        .instructions = {{"mma_block_scale_m16n8k32", 8, 32, any},
@@ -132,6 +136,14 @@ std::vector<std::string> documented_cases(const Target& target) {
     }
   }
   if (target.mx_quantizer) add({"quantize/*/mx32-*"});
+  return patterns;
+}
+
+std::vector<std::string> cases_beyond_hardware(const Target& target) {
+  std::vector<std::string> patterns{"*fnuz*"};
+  if (target.fnuz) patterns = {"*e4m3-*", "*e4m3/*", "*e5m2-*", "*e5m2/*"};
+  if (!target.mx_formats)
+    patterns.insert(patterns.end(), {"*e2m1*", "*e2m3*", "*e3m2*", "*e8m0*", "*quantize/*/mx*"});
   return patterns;
 }
 

@@ -32,6 +32,7 @@ struct Target {
   std::string_view family;
   int lanes;
   bool fnuz = false;         // its FP8 formats are not those of OCP
+  bool mx_formats = false;   // some instruction of the chip takes FP6, FP4 and E8M0
   bool mx_converts = false;  // the kernels convert FP6, FP4 and E8M0 too
   bool mx_quantizer = false;
   Stochastic stochastic = Stochastic::none;
@@ -57,5 +58,8 @@ std::string target_names(Vendor vendor);
 
 // Patterns of the cases that the target's instructions are documented to support.
 std::vector<std::string> documented_cases(const Target& target);
+
+// Patterns of the cases with a format that no instruction of the target takes.
+std::vector<std::string> cases_beyond_hardware(const Target& target);
 
 }  // namespace fpconform::gpu

@@ -1,9 +1,14 @@
 #include "bringup/qualify/qualify.h"
 
+#include <fmt/format.h>
+
 #include <set>
 
+#include "bringup/coverage/coverage.h"
 #include "engine/gate/gate.h"
+#include "engine/gate/targets.h"
 #include "engine/run/selection.h"
+#include "framework/accumulator.h"
 
 namespace fpconform {
 namespace {
@@ -28,8 +33,19 @@ void keep_what_is_there(const std::vector<Backend>& found, bool were_named, RunO
   options.backend.device = *devices.begin();
 }
 
+// Returns the families, such as matmul/e4m3-e4m3-f32, that the probe keeps to, or none if it may take any.
+std::vector<std::string> families_to_probe(const BackendInfo& backend, const RunOptions& options) {
+  std::vector<std::string> families;
+  if (options.patterns.empty()) return families;
+  for (const Case& test : select_for(backend, options.patterns, options.tier)) {
+    if (test.file.empty()) add_new(families, {test.id.substr(0, test.id.find('/', test.id.find('/') + 1))});
+  }
+  return families;
+}
+
 // `records` is false if another route has run the same kernels on this kind of board.
-RouteStudy study(Backend& backend, bool records, const std::atomic<bool>& cancelled) {
+RouteStudy study(Backend& backend, const std::vector<std::string>& families, bool records,
+                 const std::atomic<bool>& cancelled) {
   RouteStudy route{backend.info()};
   if (const std::unique_ptr<Executor> executor = backend.take_executor()) {
     std::vector<std::string> unsound;
@@ -39,13 +55,51 @@ RouteStudy study(Backend& backend, bool records, const std::atomic<bool>& cancel
     }
     if (records) route.recordings = record_inner_products(backend, *executor, unsound, cancelled);
     try {
-      route.probe = probe(backend.info(), *executor);
+      route.probe = probe(backend.info(), *executor, families);
     } catch (const std::runtime_error& error) {
       // The suite meets the same failure, and reports it.
       route.probe.rows.push_back({"not probed", error.what()});
     }
   }
   return route;
+}
+
+// A route of which nothing was measured must not look like one that agrees.
+std::vector<ProbeRow> rows_of(const RouteStudy& route) {
+  std::vector<ProbeRow> rows = route.probe.rows;
+  if (rows.empty())
+    rows.push_back({"arithmetic", "nothing could be measured", route.backend.declaration.accumulator->name});
+  if (route.blamed.empty()) return rows;
+  // What a kernel with a wrong layout measures says nothing about the board.
+  for (ProbeRow& row : rows) row.agreement = Agreement::cannot_tell;
+  return rows;
+}
+
+// Some questions are answered by a case of the suite. A waiver of that case has accepted the difference,
+// which then stands among the backend's notes.
+void excuse_waived_rows(const ProbeReport& probed, const std::vector<Result>& results, BackendInfo& backend) {
+  for (const auto& asked : probed.cases_of_questions) {
+    const auto row = std::ranges::find(backend.probed, asked.first, &ProbeRow::question);
+    const auto waived = std::ranges::find_if(results, [&](const Result& result) {
+      return result.status == Status::waived && result.backend == backend.name && result.id == asked.second;
+    });
+    if (row == backend.probed.end() || row->agreement != Agreement::differs || waived == results.end())
+      continue;
+    backend.notes.push_back(fmt::format("The waiver {} excuses a difference in {}: measured {}, declared {}.",
+                                        join(waived->waivers, " and "), row->question, row->measured,
+                                        row->declared));
+    backend.probed.erase(row);
+  }
+}
+
+void mark_as_qualification(RunReport& report, const std::vector<RouteStudy>& routes) {
+  report.is_qualification = true;
+  for (const RouteStudy& route : routes) {
+    const auto backend = std::ranges::find(report.backends, route.backend.name, &BackendInfo::name);
+    if (backend == report.backends.end()) continue;
+    backend->probed = rows_of(route);
+    excuse_waived_rows(route.probe, report.results, *backend);
+  }
 }
 
 void assign_blame(Qualification& found) {
@@ -59,10 +113,17 @@ void assign_blame(Qualification& found) {
     if (const auto& layouts = route.layouts)
       route.blamed = blame_bundled_kernels(*layouts, route.backend, libraries, found.report);
   }
-  decide(found.report);
 }
 
 }  // namespace
+
+bool is_required_as_emulated(const BackendInfo& backend, const std::vector<std::string>& targets) {
+  RunReport report;
+  require_targets(report, targets);
+  return std::ranges::any_of(report.required_targets, [&](const std::string& target) {
+    return requirement_of(target).may_be_emulated && provides(backend, target);
+  });
+}
 
 ExitCode Qualification::exit_code() const {
   const bool is_our_fault =
@@ -73,8 +134,8 @@ ExitCode Qualification::exit_code() const {
 
 Qualification qualify(RunOptions options, const Installation& installation,
                       const std::atomic<bool>& cancelled,
-                      const std::function<void(const std::string& step)>& announce,
-                      const Progress& progress) {
+                      const std::function<void(const std::string& step)>& announce, const Progress& progress,
+                      const Checkpoints& checkpoints) {
   Qualification found;
   const bool were_named = !options.backends.empty();
   if (!were_named) options.backends = {"hip", "cuda"};
@@ -99,23 +160,36 @@ Qualification qualify(RunOptions options, const Installation& installation,
     const BackendInfo& info = backend.info();
     if (!info.available || cancelled) continue;
     // Before anything slow, so that a mistyped pattern is refused at once.
-    select_for(info, options.patterns, options.tier);
+    const std::vector<std::string> families = families_to_probe(info, options);
     announce("checking and probing " + info.name);
     const std::string kernels = info.target + (runs_bundled_kernels(backend) ? "" : info.plain_name());
-    const RouteStudy& route =
-        found.routes.emplace_back(study(backend, !recorded.contains(kernels), cancelled));
+    // Captures serve to make a model, and prove nothing, so a budget has no time for them.
+    const bool records = !recorded.contains(kernels) && options.budget.count() == 0;
+    const RouteStudy& route = found.routes.emplace_back(study(backend, families, records, cancelled));
     if (!route.recordings.empty()) recorded.insert(kernels);
-    options.required_targets.push_back(info.target);
+    if (!is_required_as_emulated(info, options.required_targets))
+      options.required_targets.push_back(info.target);
   }
 
   announce("running the " + std::string(name_of(options.tier)) + " tier");
-  found.report = run(options, installation, cancelled, progress);
+  options.diagnostics.cover = count_corners;
+  // The journal holds what was measured too, or a report made from it would pass a board that differs.
+  Checkpoints with_probes = checkpoints;
+  if (checkpoints.resume) {
+    with_probes.resume = [&](RunReport plan) {
+      mark_as_qualification(plan, found.routes);
+      return checkpoints.resume(plan);
+    };
+  }
+  found.report = run(options, installation, cancelled, progress, with_probes);
   for (const Result& result : found.report.results) {
     if (result.reproducer && !result.reproducer->file.empty() &&
         !contains(found.reproducer_files, result.reproducer->file))
       found.reproducer_files.push_back(result.reproducer->file);
   }
   assign_blame(found);
+  mark_as_qualification(found.report, found.routes);
+  decide(found.report);
   return found;
 }
 

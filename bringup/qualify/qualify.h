@@ -27,10 +27,15 @@ struct Qualification {
   ExitCode exit_code() const;
 };
 
+// Returns true if one of these targets, or of FPCONFORM_REQUIRE_TARGET, lets the backend be a simulator.
+bool is_required_as_emulated(const BackendInfo& backend, const std::vector<std::string>& targets);
+
 // Without backends in the options, it looks for AMD's and NVIDIA's GPUs. Each target that it finds is
-// required.
+// required on hardware, unless the options require it as emulated. Each attempt at one qualification probes
+// again, and the checkpoints keep only its cases.
 Qualification qualify(RunOptions options, const Installation& installation,
                       const std::atomic<bool>& cancelled,
-                      const std::function<void(const std::string& step)>& announce, const Progress& progress);
+                      const std::function<void(const std::string& step)>& announce, const Progress& progress,
+                      const Checkpoints& checkpoints);
 
 }  // namespace fpconform

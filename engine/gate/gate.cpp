@@ -22,6 +22,11 @@ bool has_no_failure(const RunReport& report) {
   return std::ranges::none_of(report.results, fails_run, &Result::status);
 }
 bool kept_its_backends(const RunReport& report) { return report.faults.empty(); }
+bool is_as_declared(const RunReport& report) { return report.count(Agreement::differs) == 0; }
+// A plain run may stop at its budget, but a qualification speaks for all of its cases.
+bool qualified_on_every_case(const RunReport& report) {
+  return !report.is_qualification || report.left_out() == 0;
+}
 bool met_its_targets(const RunReport& report) { return report.unmet_requirements.empty(); }
 // A waived case was judged and behaved as expected, so rerunning one alone is not a skip.
 bool judged_something(const RunReport& report) {
@@ -35,11 +40,13 @@ struct Requirement {
 };
 
 // The first that does not hold gives the exit code. docs/running.md has the same table.
-constexpr std::array<Requirement, 6> kRequirements{{
+constexpr std::array<Requirement, 8> kRequirements{{
     {has_every_result, ExitCode::interrupted},
     {could_read_every_file, ExitCode::usage},
     {has_no_failure, ExitCode::failed, true},
     {kept_its_backends, ExitCode::failed},
+    {is_as_declared, ExitCode::failed},
+    {qualified_on_every_case, ExitCode::interrupted},
     {met_its_targets, ExitCode::target_unmet},
     {judged_something, ExitCode::nothing_judged, true},
 }};

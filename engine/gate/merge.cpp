@@ -148,6 +148,7 @@ RunReport merge(std::vector<RunReport> shards, const std::vector<std::string>& n
   whole.waivers.clear();
   for (const RunReport& shard : std::span(shards).subspan(1)) {
     whole.seconds += shard.seconds;
+    whole.budget = std::max(whole.budget, shard.budget);
     whole.started = std::min(whole.started, shard.started);
     add_new(whole.hosts, shard.hosts);
     whole.faults.insert(whole.faults.end(), shard.faults.begin(), shard.faults.end());

@@ -151,6 +151,8 @@ void Backend::read_description(const Reply& reply) {
     if (key == "note") info_.notes.push_back(value);
     if (key == "route" && spec_.argument.empty()) info_.routes.push_back(info_.name + ":" + value);
     if (key == "documented") info_.documented.push_back(value);
+    if (key == "lacks.hardware") info_.lacks.emplace_back(value, Lack::hardware);
+    if (key == "lacks.kernel") info_.lacks.emplace_back(value, Lack::kernel);
     if (key.starts_with(kVersion)) info_.versions.emplace_back(key.substr(kVersion.size()), value);
   }
   info_.declaration = declaration_of(options_->declared, info_.target, reply.declared());

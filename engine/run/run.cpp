@@ -394,6 +394,7 @@ RunReport run(const RunOptions& options, const Installation& installation, const
                    .repeat = options.repeat,
                    .duration = options.duration.count()};
   report.budget = options.budget.count();
+  report.counts_coverage = options.diagnostics.cover != nullptr;
   note_start(report, options.required_targets);
   // A thread that a kernel left running may end the process between two launches.
   const platform::ExitGuard guard;

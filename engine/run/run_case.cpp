@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <map>
 #include <set>
 
 #include "engine/folding.h"
@@ -60,6 +61,17 @@ std::optional<Reply> refusal_of_credit(const Reply& reply, const Case& test) {
                         "the backend could only run it as a case of " + join(patterns, " or "));
 }
 
+// The kernel's reply decides, and then what its backend said on opening. Nothing is inferred from a reason.
+Lack lack_of(const Reply& refusal, const BackendInfo& backend, const std::string& id) {
+  for (const Lack lack : {Lack::hardware, Lack::kernel}) {
+    if (refusal.value("lacks") == name_of(lack)) return lack;
+  }
+  for (const auto& [pattern, lack] : backend.lacks) {
+    if (selects(normalized_pattern(pattern), id)) return lack;
+  }
+  return Lack::unsaid;
+}
+
 // What one part adds to its case's result.
 struct PartRun {
   Result result;
@@ -103,6 +115,7 @@ struct CaseRun {
   // Runs each of the backend's kernels for the problem.
   PartRun run_variants(const Problem& problem, bool wants_pictures) const {
     PartRun part;
+    std::map<Properties, CoverGroup> coverage_by_keys;
     for (int64_t variant = 0, variants = 1; variant < variants; ++variant) {
       // Only the first kernel's reply tells how many there are. It gets half of the time, and the others the
       // rest.
@@ -125,6 +138,7 @@ struct CaseRun {
         break;
       }
       part.digests.insert(digest_of(trial.outputs).value());
+      if (diagnostics.cover != nullptr) of_kernel.coverage = {coverage_of(problem, trial, coverage_by_keys)};
       if (variant == 0) {
         part.result = std::move(of_kernel);
       } else {
@@ -132,6 +146,17 @@ struct CaseRun {
       }
     }
     return part;
+  }
+
+  // A library may have dozens of kernels for one problem. Those that declare the same meet the same corners,
+  // unless they choose scales.
+  CoverGroup coverage_of(const Problem& problem, const Trial& trial,
+                         std::map<Properties, CoverGroup>& by_keys) const {
+    const auto [place, is_new] = by_keys.try_emplace(trial.reply.declared());
+    if (is_new || trial.outputs.size() > 1)
+      place->second = diagnostics.cover(test.id, problem, trial.outputs, trial.declaration);
+    place->second.kernel = trial.reply.value("implementation");
+    return place->second;
   }
 
   Result result_of(const Problem& problem, const Trial& trial, bool wants_pictures) const {
@@ -267,11 +292,13 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
 
   if (!stop) result.verdict.demand_strength(test.judged_by(backend.declaration).must_catch);
   result.status = stop ? status_after(*stop, result) : status_of(result.verdict);
+  if (stop && result.status == Status::unsupported) result.lacks = lack_of(*stop, backend, test.id);
   if (result.status == Status::weak) result.reason = result.verdict.weakness();
   if (result.status == Status::unsupported || result.status == Status::skipped) {
     result.verdict = {};
     result.checks.clear();
     result.launches = {};
+    result.coverage.clear();
   } else {
     result.evidence = backend.evidence;
   }

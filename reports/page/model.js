@@ -9,10 +9,12 @@ const KINDS = {
   waived: { sign: "W", label: "waived", statuses: ["waived"] },
   weak: { sign: "?", label: "weak", statuses: ["weak"] },
   passed: { sign: "✓", label: "passed", statuses: ["pass"] },
+  kernelless: { sign: "∅", label: "without a kernel", statuses: ["unsupported: no kernel"] },
   unsupported: { sign: "⊘", label: "unsupported", statuses: ["unsupported"] },
+  lacking: { sign: "·", label: "not on the chip", statuses: ["unsupported: not on the chip"] },
   unrun: { sign: "–", label: "not run", statuses: ["skipped", "not run"] },
 };
-const STATUSES = [...data.statuses, "not run"];
+const STATUSES = [...data.statuses, "not run", "unsupported: not on the chip", "unsupported: no kernel"];
 const KIND_OF_STATUS = STATUSES.map((status) => Object.keys(KINDS).find((kind) => KINDS[kind].statuses.includes(status)));
 const ABSENT = { status: "not run", kind: "unrun", headline: "it is not part of this run", lines: [], bits: "" };
 

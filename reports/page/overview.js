@@ -14,7 +14,7 @@ function banner(exit, outcome, ...rest) {
 
 function caveatList(caveats) {
   const items = caveats.map(([title, text, subject]) =>
-    element("li", element("strong", title), element("span", text, subject && [" ", element("code", subject)])),
+    element(title === "Differs" ? "li.differs" : "li", element("strong", title), element("span", text, subject && [" ", element("code", subject)])),
   );
   return items.length > 0 && element("ul.caveats", items);
 }
@@ -28,7 +28,7 @@ function countsOf(someColumns) {
 }
 
 function verdictOfRun(run) {
-  const scope = run.caveats.map(([title]) => title).filter((title) => ["Partial", "Filtered", "Limited", "Emulated"].includes(title));
+  const scope = [...new Set(run.caveats.map(([title]) => title))].filter((title) => ["Partial", "Filtered", "Limited", "Emulated", "Unconfirmed"].includes(title));
   const outcome = [run.outcome, scope.length > 0 && element("small", scope.join(", ").toLowerCase())];
   return [
     banner(run.exit, outcome, element("p.tallies", tallies(countsOf(columns)))),

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ def fpconform(folder, *arguments):
 
 @pytest.fixture(scope="session")
 def runs(tmp_path_factory):
-    """A folder with NAME.json, .xml, .html and .md for each run."""
+    """A folder with NAME.json, .xml, .html and .md for each run, and NAME.zip for each qualification."""
     folder = tmp_path_factory.mktemp("runs")
     (folder / "<i>.toml").write_text(
         "format = 1\n[[waiver]]\nname = 'lane'\nreason = '<b>known</b>'\n"
@@ -46,4 +47,12 @@ def runs(tmp_path_factory):
         flags = [f"--json={name}.json", f"--junit={name}.xml", f"--html={name}.html", f"--markdown={name}.md"]
         finished = fpconform(folder, *arguments, *flags)
         assert finished.returncode == code, finished.stdout + finished.stderr
+    cases = ["convert/f32-bf16/*ties", "matmul/e4m3-e4m3-f32/unscaled/neutral", "neg/e4m3"]
+    for name, code, design in [("qualified", 0, ""), ("differing", 1, ":truncating")]:
+        chip = ["--backend", f"{BUILD}/tests/new_chip.so{design}", "--require-target", "npu1:emulated"]
+        finished = fpconform(folder, "qualify", *cases, *chip, "--to", f"{name}.zip")
+        assert finished.returncode == code, finished.stdout + finished.stderr
+        with zipfile.ZipFile(folder / f"{name}.zip") as archive:
+            for kind in ["json", "html"]:
+                (folder / f"{name}.{kind}").write_bytes(archive.read(f"report.{kind}"))
     return folder

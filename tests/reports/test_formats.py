@@ -1,5 +1,6 @@
 import json
 import subprocess
+import zipfile
 from collections import Counter
 
 import jsonschema
@@ -20,7 +21,7 @@ def closed(schema):
     return inner | {"additionalProperties": False} if {"type", "required"} <= schema.keys() else inner
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "qualified", "differing"])
 def test_json_follows_the_schema(runs, name):
     report = json.loads((runs / f"{name}.json").read_text())
     jsonschema.validate(report, closed(SCHEMA))
@@ -72,6 +73,19 @@ def test_reports_from_saved_json_equal_those_of_the_run(runs):
     fpconform(runs, "report", "rack.json", "--markdown", "again.md")
     again, first = ((runs / name).read_text().split("Took") for name in ["again.md", "rack.md"])
     assert (again[0], again[1].partition("·")[2]) == (first[0], first[1].partition("·")[2])
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+def test_an_archive_that_another_program_packed_again_is_read_or_refused_by_name(runs, method):
+    with zipfile.ZipFile(runs / "repacked.zip", "w", method) as archive:
+        archive.comment = b"signed"
+        archive.writestr("notes.txt", "checked")
+        archive.write(runs / "qualified.json", "report.json")
+    shown = fpconform(runs, "report", "repacked.zip")
+    if method == zipfile.ZIP_BZIP2:
+        assert (shown.returncode, "packed otherwise than by deflate" in shown.stderr) == (2, True)
+    else:
+        assert shown.stdout == fpconform(runs, "report", "qualified.json").stdout != ""
 
 
 def test_the_examples_pass_their_linters():

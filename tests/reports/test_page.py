@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from conftest import SHOWN, fpconform
+from conftest import HOSTILE, SHOWN, fpconform
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
@@ -122,7 +122,7 @@ def test_the_odd_board_stands_out(page, runs):
     assert [node.text.rpartition("@")[2] for node in page.all(".agreement strong")] == ["2"]
 
 
-@pytest.mark.parametrize("name", ["clean", "faulty", "rack", "hostile", "files"])
+@pytest.mark.parametrize("name", ["clean", "faulty", "rack", "hostile", "files", "differing"])
 def test_a_phone_need_not_scroll_the_page_sideways(page, name):
     page.open(name, width=360)
     assert page.one("html").get_property("scrollWidth") <= 360
@@ -140,3 +140,36 @@ def test_only_a_page_of_50000_results_is_drawn(page, runs):
     assert len(page.all("#list summary")) == 50
     page.search("n49999z")
     assert page.listed() == ["add/f99/n49999z"]
+
+
+def test_a_qualification_shows_measurements_empty_bins_and_what_is_lacking(page):
+    page.open("qualified")
+    assert "PASSED" in page.one("h1").text
+    assert page.all("#probed .is-passed")
+    assert not page.all("#probed .is-failed")
+    report = json.loads((page.folder / "qualified.json").read_text())
+    bins = [hits for group in report["coverage"] for _, hits in group["bins"]]
+    WebDriverWait(page.driver, 60).until(lambda _: len(page.all("#coverage .bins .mark")) == len(bins))
+    assert len(page.all("#coverage .bins .empty")) == bins.count(0) > 0
+    assert len(page.all("#coverage .bins s")) == bins.count("unreachable") + bins.count("unjudged") > 0
+    page.one("#unsupported .kernelless").click()
+    assert page.listed() == page.cases("qualified", lambda each: each.get("lacks") == "kernel") != []
+    page.open("differing")
+    assert "FAILED" in page.one("h1").text
+    assert "measured toward-zero, declared nearest-even" in page.one(".caveats").text
+    assert "differs" in page.one("#probed .is-failed").text
+
+
+def test_the_text_of_measurements_and_bins_stays_text(page):
+    report = json.loads((page.folder / "qualified.json").read_text())
+    row = dict.fromkeys(["question", "measured", "declared"], HOSTILE) | {"agreement": "cannot tell"}
+    report["backends"][0]["probed"] = [row]
+    covered = next(each for each in report["results"] if "coverage" in each)
+    covered["coverage"][0] |= {"kernel": HOSTILE, "family": HOSTILE, "bins": [[f"x.{HOSTILE}", 0]]}
+    (page.folder / "edited.json").write_text(json.dumps(report))
+    fpconform(page.folder, "report", "edited.json", "--html", "edited.html")
+    page.open("edited")
+    assert "unconfirmed" in page.one("h1").text
+    assert page.one("#probed .is-weak td").get_attribute("textContent") == SHOWN
+    assert page.one("#coverage").get_attribute("textContent").count(SHOWN) >= 3
+    assert not page.all("img, #probed .passed")
