@@ -36,6 +36,7 @@ add_subdirectory(backends/faulty/survey)
 add_subdirectory(reports)
 add_subdirectory(cli)
 add_subdirectory(library)
+add_subdirectory(testbench)
 
 # The names that find_package gives too.
 function(fpconform_publish target name kind)
@@ -45,6 +46,7 @@ endfunction()
 fpconform_publish(fpconform program executable)
 fpconform_publish(fpconform_abi plugin library)
 fpconform_publish(fpconform_library library library)
+fpconform_publish(fpconform_testbench testbench library)
 
 if(FPCONFORM_PYTHON)
   add_subdirectory(python)

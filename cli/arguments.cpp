@@ -49,6 +49,9 @@ class Parser {
 
     command(Command::presets, "presets", "List the declarations of known library paths, for --like");
 
+    command(Command::testbench, "testbench",
+            "Print the folder of the DPI package, its library and its C header");
+
     CLI::App& list = command(Command::list, "list", "Print one case id a line");
     add_selection_flags(list);
     add_backend_flags(list);
@@ -88,6 +91,8 @@ class Parser {
     exporting.add_flag_callback(
         "--hex", [&arguments] { arguments.form = FileForm::hex; },
         "Write text for $readmemh, not safetensors");
+    exporting.add_flag("--expected", arguments.exports_expected,
+                       "Also write right outputs and their exception flags");
 
     CLI::App& verify =
         command(Command::verify, "verify", "Judge the outputs in case files or in your own dumps");

@@ -14,6 +14,7 @@ enum class Command : uint8_t {
   print,
   devices,
   presets,
+  testbench,
   list,
   run,
   export_cases,
@@ -51,6 +52,7 @@ struct Arguments {
   FileForm form = FileForm::safetensors;
   std::vector<std::string> saved_runs;  // JSON reports to read
   OutputFiles outputs;
+  bool exports_expected = false;
   bool resume = false;
   bool verbose = false;
   std::string rerun_flags;  // those that decide a case's result, quoted for a shell

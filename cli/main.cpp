@@ -15,6 +15,7 @@
 #include "engine/run/selection.h"
 #include "engine/run/shards.h"
 #include "engine/settings_file.h"
+#include "engine/verify/expected_outputs.h"
 #include "framework/error.h"
 #include "framework/platform/process.h"
 #include "operations/operation.h"
@@ -85,6 +86,37 @@ ExitCode list_cases(const RunOptions& options) {
   return ExitCode::passed;
 }
 
+// Unless a backend is named, the design is not known, and so no open choice is settled for it.
+Declaration declaration_for_export(const RunOptions& options) {
+  if (options.backends.empty()) return files_backend("", options.backend.declared).declaration;
+  const Installation installation = this_installation();
+  const std::vector<Backend> backends =
+      open_backends(options.backends, installation, options.backend, interrupt_received);
+  if (backends.size() > 1)
+    throw UsageError("--expected takes the declaration of one backend: name one, such as " +
+                     backends.front().info().name);
+  return backends.front().info().declaration;
+}
+
+void export_with_expected(const std::vector<Case>& cases, const Arguments& arguments) {
+  const Declaration declaration = declaration_for_export(arguments.run);
+  int64_t outputs = 0;
+  int64_t open = 0;
+  for (const Case& test : cases) {
+    export_case(test, arguments.run.seed, arguments.folder, arguments.form, [&](const Problem& problem) {
+      ExpectedOutputs expected = expected_outputs(problem, test.judged_by(declaration));
+      outputs += expected.outputs;
+      open += expected.open;
+      return std::move(expected.tensors);
+    });
+  }
+  if (open == 0) return;
+  print(
+      fmt::format("for {} of {} expected outputs another value is right too: NAME_open marks them, and "
+                  "verify judges them\n",
+                  open, outputs));
+}
+
 ExitCode export_cases(const Arguments& arguments) {
   std::vector<Case> cases = selected_cases(arguments.run);
   const std::vector<std::string> named = texts_of(arguments.run.patterns, normalized_pattern);
@@ -98,7 +130,11 @@ ExitCode export_cases(const Arguments& arguments) {
     if (cases.empty()) throw UsageError(why);
     print(why + "\n");
   }
-  for (const Case& test : cases) export_case(test, arguments.run.seed, arguments.folder, arguments.form);
+  if (arguments.exports_expected) {
+    export_with_expected(cases, arguments);
+  } else {
+    for (const Case& test : cases) export_case(test, arguments.run.seed, arguments.folder, arguments.form);
+  }
   print(fmt::format("exported {} case{} to {}\n", cases.size(), cases.size() == 1 ? "" : "s",
                     printable(arguments.folder)));
   return ExitCode::passed;
@@ -160,6 +196,9 @@ ExitCode dispatch(const Arguments& arguments) {
     case Command::probe: return probe_backends(arguments);
     case Command::faults: return show_faults(arguments);
     case Command::presets: print(presets_report()); break;
+    case Command::testbench:
+      print((platform::program_path().parent_path() / "testbench").string() + "\n");
+      break;
     case Command::print: print(arguments.text);
   }
   return ExitCode::passed;

@@ -2,6 +2,9 @@
 # the system's are copied into it too, so that nothing installed depends on the checkout.
 include(CMakePackageConfigHelpers)
 
+install(FILES testbench/fpconform_pkg.sv DESTINATION ${FPCONFORM_HOME}/testbench COMPONENT program)
+install(DIRECTORY testbench/include/ DESTINATION ${FPCONFORM_HOME}/testbench COMPONENT program)
+
 if(WIN32)
   include(${CMAKE_CURRENT_LIST_DIR}/InstallOnWindows.cmake)
   return()
@@ -11,6 +14,10 @@ install(CODE "if(POLICY CMP0207)\n  cmake_policy(SET CMP0207 NEW)\nendif()" ALL_
 set(home ${FPCONFORM_HOME})
 fpconform_finds_libraries_in(fpconform lib)
 install(TARGETS fpconform EXPORT fpconform RUNTIME_DEPENDENCY_SET program RUNTIME DESTINATION ${home} COMPONENT program)
+
+fpconform_finds_libraries_in(fpconform_testbench ../lib)
+install(TARGETS fpconform_testbench EXPORT fpconform RUNTIME_DEPENDENCY_SET program
+  LIBRARY DESTINATION ${home}/testbench COMPONENT program)
 
 get_property(backends GLOBAL PROPERTY FPCONFORM_BACKENDS)
 list(REMOVE_ITEM backends cpu)

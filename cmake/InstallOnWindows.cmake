@@ -1,6 +1,7 @@
 # One folder that needs no installer: the program, its backends, and the headers for plugins.
 set(home ${FPCONFORM_HOME})
 install(TARGETS fpconform RUNTIME DESTINATION ${home} COMPONENT program)
+install(TARGETS fpconform_testbench RUNTIME DESTINATION ${home}/testbench COMPONENT program)
 get_property(backends GLOBAL PROPERTY FPCONFORM_BACKENDS)
 list(REMOVE_ITEM backends cpu)
 foreach(backend IN LISTS backends)

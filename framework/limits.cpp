@@ -114,7 +114,9 @@ std::optional<std::string> Limits::first_unknown_word(const Signature& signature
   const auto add = [&](const TensorSpec& spec) {
     const TensorRole* const role = signature.find_tensor(spec.name);
     if (role == nullptr || role->presence == Presence::rare) rare.push_back(spec.name);
-    if (role != nullptr && has_rare_format(*role, *spec.format)) rare.emplace_back(spec.format->name);
+    // Whoever knows the flags knows that they are bytes.
+    if (role != nullptr && spec.name != "flags" && has_rare_format(*role, *spec.format))
+      rare.emplace_back(spec.format->name);
   };
   for (const Tensor& input : problem.inputs) add(input.spec());
   std::ranges::for_each(problem.outputs, add);

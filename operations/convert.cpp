@@ -2,6 +2,7 @@
 #include "framework/error.h"
 #include "operations/descriptions.h"
 #include "operations/reading.h"
+#include "references/flags/expected_flags.h"
 
 namespace fpconform {
 namespace {
@@ -47,7 +48,8 @@ Operation describe_convert() {
                     .tensors = {x_role(),
                                 {"seed", Purpose::draws, {kM, {"1", AxisKind::uncut}}, Presence::optional},
                                 {"random", Purpose::draws, {kBatch, kM, kK}, Presence::optional},
-                                out_role({kBatch, kM, kK})},
+                                out_role({kBatch, kM, kK}),
+                                flags_role({kBatch, kM, kK})},
                     .attributes = with_rounding({{"random_bits", AttributeKind::count}}),
                     .is_rare = false},
       .add_cases = add_convert_cases,
@@ -55,6 +57,7 @@ Operation describe_convert() {
       .compute = compute_convert,
       .recognize = is_conversion,
       .read = read_conversion,
+      .flags = convert_flags,
       .gives_unsigned = true};
 }
 

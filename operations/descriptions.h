@@ -25,6 +25,15 @@ inline TensorRole out_role(std::vector<Axis> axes) {
   return {"out", Purpose::result, std::move(axes), Presence::required, {"output", "result", "d", "y"}};
 }
 
+// A byte of exception flags for each element of `out`. operations/flags.h says when a problem has it.
+inline TensorRole flags_role(std::vector<Axis> axes) {
+  return {.name = "flags",
+          .purpose = Purpose::result,
+          .axes = std::move(axes),
+          .presence = Presence::rare,
+          .takes_integers = true};
+}
+
 inline TensorRole x_role() {
   return {"x", Purpose::operand, {kBatch, kM, kK}, Presence::required, {"input"}};
 }

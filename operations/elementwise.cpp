@@ -1,4 +1,5 @@
 #include "operations/descriptions.h"
+#include "references/elementwise/flags.h"
 
 namespace fpconform {
 
@@ -10,7 +11,11 @@ Operation describe_elementwise(Function function) {
   for (const std::string_view name : operand_names(function))
     signature.tensors.push_back({name, Purpose::operand, {kBatch, kM, kK}});
   signature.tensors.push_back(out_role({kBatch, kM, kK}));
-  return {std::move(signature), add_elementwise_cases, elementwise_reference};
+  if (is_ieee_operation(function)) signature.tensors.push_back(flags_role({kBatch, kM, kK}));
+  return {.signature = std::move(signature),
+          .add_cases = add_elementwise_cases,
+          .reference = elementwise_reference,
+          .flags = is_ieee_operation(function) ? elementwise_flags : nullptr};
 }
 
 }  // namespace fpconform

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "framework/error.h"
+#include "operations/flags.h"
 #include "operations/operation.h"
 #include "operations/reading.h"
 
@@ -158,8 +159,10 @@ Interpretation interpret(const Dump& dump, const Hints& hints) {
   const bool is_open = add_out(operation, reading);
   for (const Tensor& input : reading.problem.inputs) check_integers(operation.signature, input.spec());
   for (const TensorSpec& spec : reading.problem.outputs) check_integers(operation.signature, spec);
-  check_named_outputs(reader, reading.problem);
+  std::optional<Output> flags = read_flags(reading);
   reading.chosen.push_back(std::move(reading.out));
+  if (flags) reading.add_output(*std::move(flags));
+  check_named_outputs(reader, reading.problem);
   return {std::move(reading.problem),
           std::move(reading.chosen),
           reader.finish(operation.name()),

@@ -4,6 +4,7 @@
 #include "operations/descriptions.h"
 #include "operations/matmul_operands.h"
 #include "references/integer_symptoms.h"
+#include "references/matmul/flags.h"
 #include "references/matmul/matmul.h"
 
 namespace fpconform {
@@ -90,7 +91,8 @@ Signature matmul_signature() {
                              .fixes = {AxisKind::n, AxisKind::k}},
                             {"nested_absmax", Purpose::parameter, {}, Presence::rare},
                             {"nested_offset", Purpose::parameter, {}, Presence::rare},
-                            out_role({kBatch, kM, kN})});
+                            out_role({kBatch, kM, kN}),
+                            flags_role({kBatch, kM, kN})});
   take_integers(signature, {"scale_b", "c", "bias", "out"});
   return signature;
 }
@@ -105,6 +107,7 @@ Operation describe_matmul() {
           .recognize = has_two_operands,
           .read = read_matmul,
           .compute_on_model = compute_matmul_on_model,
+          .flags = matmul_flags,
           .uses_accumulator = true,
           .settings = {"b_layout"},
           .stored_forms = {"scales_and_zeros", "g_idx"},

@@ -6,6 +6,7 @@
 #include "framework/platform/memory.h"
 #include "operations/descriptions.h"
 #include "references/check/checker.h"
+#include "references/check/flag_check.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/model.h"
 
@@ -59,7 +60,13 @@ const Operation& operation_of(std::string_view id) { return find_operation(id.su
 
 Verdict judge(const Problem& problem, const Outputs& outputs, const Declaration& declaration,
               const CheckOptions& options) {
-  Verdict verdict = check(find_operation(problem.op).reference, problem, outputs, declaration, options);
+  const Operation& operation = find_operation(problem.op);
+  Verdict verdict = check(operation.reference, problem, outputs, declaration, options);
+  // Diagnosis sets these options when it asks whether a mistake explains the values.
+  const bool is_whole = !options.stops_at_first_wrong && options.ignored == nullptr;
+  if (is_whole && find_output(outputs, "flags") != nullptr)
+    check_flags(operation.flags(problem, declaration), operation.reference, problem, outputs, declaration,
+                verdict);
   add_note_on_activations(problem, declaration.matmul->activations, verdict);
   return verdict;
 }

@@ -200,6 +200,7 @@ std::string headline(const Result& result) {
     return finding.first.overlaps({Symptom::out_of_bounds_write, Symptom::input_changed});
   });
   if (wrote_elsewhere) return "the values are right, but other memory was changed";
+  if (verdict.shows(Symptom::wrong_flags)) return "the values are right, but their exception flags are not";
   if (verdict.shows(Symptom::sharp))
     return "within the proven bound, but beyond what the declared arithmetic loses here";
   if (verdict.shows(Symptom::too_weak)) return "nothing wrong was seen, but too little could have been";

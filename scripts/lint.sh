@@ -46,7 +46,8 @@ tidy() {
   local unit_tests='^tests/\(references/\)\?[^/]*\.cpp$\|/fpconform_[a-z_]*test[a-z_]*\.dir/' status=0
   tidy_with_headers test "$(grep "$unit_tests" <<<"$1")" "${@:2}" || status=$?
   tidy_for_windows "$(grep "$windows_files" <<<"$1")" || status=$?
-  tidy_with_headers source "$(grep -v -e "$unit_tests" -e "$windows_files" <<<"$1")" "${@:2}" || status=$?
+  # The testbench example includes a header that only Verilator writes.
+  tidy_with_headers source "$(grep -v -e "$unit_tests" -e "$windows_files" -e ^examples/testbench/ <<<"$1")" "${@:2}" || status=$?
   return $status
 }
 

@@ -104,10 +104,16 @@ endif()
 fpconform_unit_tests(fpconform_tests ${test_sources} main.cpp program.cpp ${system})
 target_link_libraries(fpconform_tests PRIVATE
   fpconform_independent_unit fpconform_bringup fpconform_reports fpconform_cpu fpconform_highway fpconform_library
-  pugixml::pugixml $<$<BOOL:${FPCONFORM_GPU}>:fpconform_gpu>)
+  fpconform_testbench pugixml::pugixml $<$<BOOL:${FPCONFORM_GPU}>:fpconform_gpu>)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
   MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
   CMAKE_PATH="${CMAKE_COMMAND}" CTEST_PATH="${CMAKE_CTEST_COMMAND}" CMAKE_GENERATOR="${CMAKE_GENERATOR}"
   CMAKE_MAKE_PROGRAM="${CMAKE_MAKE_PROGRAM}" CMAKE_CROSSCOMPILING=$<BOOL:${CMAKE_CROSSCOMPILING}> ${gpu_paths})
 add_dependencies(fpconform_tests fpconform_with_stand_ins ${modules})
+
+if(NOT WIN32 AND NOT FPCONFORM_SANITIZE)
+  add_test(NAME testbench.example COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/testbench/run ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND}
+    ${CMAKE_CTEST_COMMAND} -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
+  set_tests_properties(testbench.example PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
+endif()

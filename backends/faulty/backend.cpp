@@ -12,7 +12,7 @@ class Kernels {
     Catalogue catalogue;
     for (const auto add :
          {add_conversion_faults, add_elementwise_faults, add_quantize_faults, add_matmul_faults,
-          add_large_faults, add_shape_faults, add_attention_faults, add_stochastic_faults})
+          add_large_faults, add_shape_faults, add_attention_faults, add_stochastic_faults, add_flag_faults})
       add(catalogue);
     const auto with_common_words = std::ssize(catalogue.entries());
     for (const auto add : {add_grouped_faults, add_integer_faults, add_weight_only_faults, add_paged_faults,

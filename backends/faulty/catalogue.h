@@ -46,6 +46,7 @@ void add_shape_faults(Catalogue& catalogue);
 void add_stochastic_faults(Catalogue& catalogue);
 void add_conversion_faults(Catalogue& catalogue);
 void add_elementwise_faults(Catalogue& catalogue);
+void add_flag_faults(Catalogue& catalogue);
 void add_large_faults(Catalogue& catalogue);
 void add_matmul_faults(Catalogue& catalogue);
 void add_quantize_faults(Catalogue& catalogue);

@@ -51,6 +51,10 @@ void add_rounding_faults(Catalogue& faults) {
   faults.section({"convert/f32-bf16"}, "rounding");
   faults.add("bf16-truncates", "other-rounding", "bf16 is the upper half of the word",
              rounding_as(Rounding::toward_zero));
+  faults.section({"convert/f32-e5m2"}, "rounding");
+  faults.add(
+      "infinity-is-rounded", "infinity-rounded", "an infinity takes the path of a number that overflows",
+      before_rounding([](double value, const Format&) { return std::clamp(value, -0x1p200, 0x1p200); }));
   faults.section({"convert/*-e2m3", "convert/*-e2m1"}, "rounding");
   faults.add("subnormals-round-at-wrong-bit", "subnormals-misrounded",
              "subnormals are rounded one place too high",

@@ -1,4 +1,5 @@
-// The known mistakes of conversions, which look at too few of the bits that they drop.
+// The known mistakes of conversions, which look at too few of the bits that they drop, or round what they
+// should pass on.
 
 #include <fmt/format.h>
 
@@ -39,6 +40,16 @@ Match high_bits_ignored(const Failure& failure) {
       return fmt::format("the rounding does not see the first {} bit(s) that it drops", unseen);
   }
   return std::nullopt;
+}
+
+Match infinity_rounded(const Failure& failure) {
+  const Encoding asked = failure.problem.out_encoding();
+  const auto as_huge_number = [&](double exact) {
+    return rounded_code(std::isinf(exact) ? std::copysign(0x1p900, exact) : exact, asked);
+  };
+  if (!failure.is_rounded_by(as_huge_number)) return std::nullopt;
+  return "an infinity is rounded like a number that overflows, so a directed rounding makes it the largest "
+         "finite value";
 }
 
 }  // namespace fpconform::causes

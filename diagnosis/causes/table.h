@@ -52,6 +52,8 @@ inline constexpr CauseTraits kNeedsRightValues = 1U << 10U;
 inline constexpr CauseTraits kNoReproducer = 1U << 11U;
 inline constexpr CauseTraits kNoOnsets = 1U << 12U;
 inline constexpr CauseTraits kNoAdvice = 1U << 13U;
+// Exception flags depend on a result's operands, and not on the shape of the problem.
+inline constexpr CauseTraits kOfFlags = kNeedsRightValues | kNoOnsets;
 
 struct CauseRow {
   std::string_view id;
@@ -72,7 +74,7 @@ MistakeTest reads_outside, wrong_expert, wrong_group_bounds, empty_group, wrong_
     wrong_page, wrong_window, other_logarithm;
 MistakeTest nan_lost, rounds_twice, other_rounding, subnormals_misrounded, outputs_flushed,
     other_overflow_rule, overflows_early, clamps_early, zero_sign, negative_zero_is_nan;
-MistakeTest low_bits_ignored, high_bits_ignored;
+MistakeTest low_bits_ignored, high_bits_ignored, infinity_rounded;
 MistakeTest maximum_of_some, zero_scale, other_scale_rule, wrong_epsilon, wrong_weight, wrong_halves,
     other_fused_roundings;
 MistakeTest int16_saturation, sums_through_f32, wrong_zero_point, other_signedness;
@@ -108,6 +110,14 @@ inline constexpr auto kTable = std::to_array<CauseRow>({
     observed("too-weak", Symptom::too_weak,
              "no output is known to be wrong, but the verdict proves less than is demanded",
              kNoReproducer | kNoOnsets),
+    observed("invalid-flag", Symptom::invalid_flag, "the invalid flag is wrong", kOfFlags),
+    observed("divide-by-zero-flag", Symptom::divide_by_zero_flag, "the divide-by-zero flag is wrong",
+             kOfFlags),
+    observed("overflow-flag", Symptom::overflow_flag, "the overflow flag is wrong", kOfFlags),
+    observed("inexact-flag", Symptom::inexact_flag, "the inexact flag is wrong", kOfFlags),
+    observed("underflow-flag", Symptom::underflow_flag, "the underflow flag is wrong", kOfFlags),
+    observed("wrong-flags", Symptom::wrong_flags, "the output flags holds more than the five flags",
+             kOfFlags),
     observed("race", {}, "the same launch on the same memory gives different outputs",
              kNoReproducer | kNoOnsets),
     observed("strides", {},
@@ -144,6 +154,7 @@ inline constexpr auto kTable = std::to_array<CauseRow>({
     mistake("negative-zero-is-nan", negative_zero_is_nan, has_exact_cases),
     mistake("low-bits-ignored", low_bits_ignored, is_convert),
     mistake("high-bits-ignored", high_bits_ignored, is_convert),
+    mistake("infinity-rounded", infinity_rounded, is_convert),
     mistake("maximum-of-some", maximum_of_some, always),
     mistake("zero-scale", zero_scale, always),
     mistake("other-scale-rule", other_scale_rule, always, kAsksChecker),

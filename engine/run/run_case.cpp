@@ -13,6 +13,7 @@
 #include "framework/error.h"
 #include "framework/execution/staging.h"
 #include "framework/layout.h"
+#include "operations/flags.h"
 #include "operations/operation.h"
 
 namespace fpconform {
@@ -178,6 +179,7 @@ struct CaseRun {
     std::vector<std::string> checks{"values", "outputs-written", "guard-zones", "inputs-unchanged"};
     if (test.launches * soak.repeat > 1) checks.emplace_back("repeated-launches");
     if (problem.outputs.front().padding.row != 0) checks.emplace_back("padding");
+    if (problem.find_output("flags") != nullptr) checks.emplace_back("flags");
     for (const auto& [key, value] : reply.properties) {
       for (const std::string& check : split(key == "unchecked" ? value : "", ',')) std::erase(checks, check);
     }
@@ -236,6 +238,7 @@ Status status_after(const Reply& stop, Result& result) {
 Problem problem_for(const Case& test, uint64_t seed, int part, const BackendInfo& backend) {
   Problem problem = test.problem(seed, part);
   problem.align_padding(backend.limits.shapes.alignment);
+  ask_for_flags(problem, backend.limits, backend.declaration);
   if (!backend.limits.layouts.empty()) lay_out(problem, backend.limits);
   return problem;
 }

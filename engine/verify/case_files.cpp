@@ -21,6 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kSuffix = ".safetensors";
 constexpr std::string_view kOutputSuffix = ".out.safetensors";
+constexpr std::string_view kExpectedSuffix = ".expected.safetensors";
 constexpr std::string_view kManifest = "case.toml";
 
 bool has_suffix(const fs::path& path, std::string_view suffix) {
@@ -73,6 +74,19 @@ void write_hex_case(const Problem& problem, const Dump& dump, const fs::path& fo
   write_new(folder / kManifest, manifest);
 }
 
+// `stem` is the path of the case's folder, or that of its file without the suffix.
+void write_expected(const std::vector<Tensor>& tensors, const fs::path& stem, FileForm form) {
+  if (form == FileForm::hex) {
+    fs::create_directories(stem / "expected");
+    for (const Tensor& each : tensors)
+      write_new(stem / "expected" / (each.spec().name + ".hex"), hex_text(each));
+    return;
+  }
+  Dump dump;
+  for (const Tensor& each : tensors) dump.tensors[each.spec().name] = raw_tensor(each);
+  write_new(stem.string() + std::string(kExpectedSuffix), safetensors_bytes(dump));
+}
+
 Dump read_hex_case(const fs::path& manifest) {
   Dump dump{.metadata = {{"fpconform_format", "1"}}};
   const std::vector<Section> sections = read_settings_file(manifest.string());
@@ -80,7 +94,11 @@ Dump read_hex_case(const fs::path& manifest) {
     at_origin(setting.origin, [&] { dump.metadata[setting.key] = setting.value(); });
   for (const fs::directory_entry& entry : fs::directory_iterator(fs::absolute(manifest).parent_path())) {
     const std::string name = key_of(entry.path().stem().string());
-    if (!has_suffix(entry.path(), ".hex") || dump.value(name + "_shape").empty()) continue;
+    if (!has_suffix(entry.path(), ".hex")) continue;
+    // Flags are the simulator's to add, so the manifest does not list them.
+    if (name == "flags")
+      dump.metadata.insert({{"flags_format", "u8"}, {"flags_shape", dump.value("out_shape")}});
+    if (dump.value(name + "_shape").empty()) continue;
     RawTensor& tensor = dump.tensors[name];
     at_origin(manifest.string(), [&] {
       tensor.dtype = parse_format(dtype_named(dump.value(name + "_format"))).name;
@@ -108,6 +126,10 @@ fs::path case_of(const fs::path& path) {
   const std::string name = path.string();
   if (has_suffix(path, ".hex") && fs::exists(path.parent_path() / kManifest))
     return path.parent_path() / kManifest;
+  if (has_suffix(path, kExpectedSuffix)) {
+    const fs::path base = name.substr(0, name.size() - kExpectedSuffix.size()) + std::string(kSuffix);
+    return fs::exists(base) ? base : path;
+  }
   if (!has_suffix(path, kOutputSuffix)) return path;
   const fs::path base = name.substr(0, name.size() - kOutputSuffix.size()) + std::string(kSuffix);
   // One that its case would not find, as for the letter case of its name, must not vanish behind that case.
@@ -165,7 +187,8 @@ auto on_disk(Action action) {
 
 }  // namespace
 
-void export_case(const Case& test, uint64_t seed, const fs::path& folder, FileForm form) {
+void export_case(const Case& test, uint64_t seed, const fs::path& folder, FileForm form,
+                 const std::function<std::vector<Tensor>(const Problem&)>& expect) {
   on_disk([&] {
     fs::create_directories(folder);
     for (int part = 0; part < test.parts; ++part) {
@@ -183,6 +206,7 @@ void export_case(const Case& test, uint64_t seed, const fs::path& folder, FileFo
       } else {
         write_new(folder / (name + std::string(kSuffix)), safetensors_bytes(dump));
       }
+      if (expect) write_expected(expect(problem), folder / name, form);
     }
   });
 }

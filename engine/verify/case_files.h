@@ -3,6 +3,7 @@
 // How cases lie on disk. docs/case-files.md describes it.
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,10 @@ namespace fpconform {
 enum class FileForm : uint8_t { safetensors, hex };
 
 // Writes one file or folder for each part of a case. It replaces nothing that differs. Throws UsageError.
-void export_case(const Case& test, uint64_t seed, const std::filesystem::path& folder, FileForm form);
+// With `expect`, it also writes what that returns for each part, where `verify` does not take it for an
+// output.
+void export_case(const Case& test, uint64_t seed, const std::filesystem::path& folder, FileForm form,
+                 const std::function<std::vector<Tensor>(const Problem& problem)>& expect = {});
 
 // Writes a problem, padding included, under a name that its contents decide. Returns the path.
 std::string save_problem(const Problem& problem, const std::string& name,

@@ -42,7 +42,7 @@ std::optional<std::string> change_since_export(const Dump& dump, const Hints& hi
   DumpReader reader(dump, hints, vocabulary());
   for (const TensorRole& role : find_operation(problem.op).signature.tensors) {
     const std::string name(role.name);
-    if (std::ranges::count(problem.outputs, name, &TensorSpec::name) != 0) continue;
+    if (name == "flags" || problem.find_output(name) != nullptr) continue;
     const Tensor* const exported = problem.find_input(name);
     if (reader.has(name) != (exported != nullptr))
       return name + (exported == nullptr ? " was added" : " is gone");

@@ -197,6 +197,8 @@ Result verify_dump(const Dump& dump, const Hints& hints, const Declaration& decl
                 .checks = {"values"},
                 .verdict = judge(read.problem, read.outputs, declaration),
                 .assumptions = read.assumptions};
+  if (find_output(read.outputs, "flags") != nullptr && has_flags(read.problem, declaration))
+    result.checks.emplace_back("flags");
   // An open choice fails no kernel, but all outputs must have made it the same way.
   if (read.overflow_is_open && result.verdict.failed()) {
     read.problem.attributes["overflow"] = name_of(Overflow::saturate);

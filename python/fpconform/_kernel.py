@@ -112,13 +112,17 @@ def _store(result: Any, output: Staged) -> None:
     target.view(bits.dtype)[...] = bits.reshape(target.shape)
 
 
-def _results_for(result: Any, op: str, names: list[str]) -> list[Any]:
+def _results_for(result: Any, op: str, names: list[str], gives_flags: bool) -> list[Any]:
     """Matches a kernel's results to a case's outputs. Either may lack the optional ones, which come last."""
     results = list(result) if isinstance(result, tuple) else [result]
     optional = [role.name for role in OPERATION_NAMED[op].tensors if role.is_optional_output]
     required = [name for name in names if name not in optional]
+    advice = ""
+    if "flags" in optional and not gives_flags:
+        optional.remove("flags")
+        advice = ": to return exception flags too, give Limits(understands=['flags'])"
     if not len(required) <= len(results) <= len(required) + len(optional):
-        raise TypeError(f"the kernel returned {len(results)} tensors for {', '.join(names)}")
+        raise TypeError(f"the kernel returned {len(results)} tensors for {', '.join(names)}{advice}")
     returned = dict(zip(required + optional, results, strict=False))
     if lacking := [name for name in names if name in optional and returned.get(name) is None]:
         raise NotImplementedError(f"the kernel returns no {', '.join(lacking)}")
@@ -226,7 +230,8 @@ class Adapter:
             copy.copy_back()
         if result is None:
             return
-        results = _results_for(result, op, [output.name for output in outputs])
+        gives_flags = any(key == "understands" and "flags" in words.split(",") for key, words in self.facts)
+        results = _results_for(result, op, [output.name for output in outputs], gives_flags)
         for value, output in zip(results, outputs, strict=True):
             try:
                 _store(value, output)

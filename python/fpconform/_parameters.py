@@ -48,7 +48,10 @@ class Parameters:
     def understood(self) -> list[str]:
         """A kernel that names all its tensors is in no danger from a rare one: that case is declined."""
         may_ignore_one = self._takes_any or "problem" in self.named
-        return list(self.named if may_ignore_one else TENSORS)
+        words = [name for name in (self.named if may_ignore_one else TENSORS) if name != "flags"]
+        # A parameter with a default may well mean something else.
+        needs_flags = "flags" in self.named and self.named["flags"].default is inspect.Parameter.empty
+        return [*words, "flags"] if needs_flags else words
 
     def _meant_by(self, name: str) -> list[str]:
         known = [role.name for each in OPERATIONS for role in each.tensors if name.lower() in role.aliases]

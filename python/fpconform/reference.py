@@ -40,13 +40,23 @@ def convert(
 
 
 def quantize(
-    x: Any, to: Any, *, block: tuple[int, int], scale_rule: str = "amax", two_level: bool = False
+    x: Any,
+    to: Any,
+    *,
+    block: tuple[int, int],
+    scale_rule: str = "amax",
+    two_level: bool = False,
+    scale_format: Any = None,
 ) -> tuple[Any, ...]:
-    """The elements and their scales, and with `two_level`, as NVFP4 has it, the tensor's scale too."""
+    """The elements and their scales, and with `two_level`, as NVFP4 has it, the tensor's scale too.
+
+    The scales are UE4M3 with `two_level`, f32 under the rule amax and else E8M0, unless `scale_format` says.
+    """
     *batch, rows, columns = (1, *_shape(x)) if len(_shape(x)) < 2 else _shape(x)
     if min(block) < 1:
         raise _core.UsageError(f"block is {block}: use rows and columns of at least 1")
-    scale_format = "ue4m3" if two_level else "f32" if scale_rule == "amax" else "e8m0"
+    usual = "ue4m3" if two_level else "f32" if scale_rule == "amax" else "e8m0"
+    scale_format = usual if scale_format is None else format_of(scale_format)
     outputs = {
         "out": (format_of(to), _shape(x)),
         "scale": (scale_format, (*batch, -(-rows // block[0]), -(-columns // block[1]))),

@@ -4,6 +4,7 @@
 #include "framework/parallel.h"
 #include "references/check/builders.h"
 #include "references/convert/stochastic.h"
+#include "references/flags/expected_flags.h"
 #include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
 
@@ -53,6 +54,15 @@ OutputReference converted(const Problem& problem, const Declaration& declaration
 Reference convert_reference(const Problem& problem, const Outputs& outputs, const Declaration& declaration) {
   if (problem.is_stochastic()) return stochastic_reference(problem, outputs, declaration);
   return Reference::of([&] { return Way{.outputs = {converted(problem, declaration)}}; });
+}
+
+FlagReference convert_flags(const Problem& problem, const Declaration& /*declaration*/) {
+  return {[&problem](Tininess tininess) -> FlagRule {
+    const auto of_value = problem.is_stochastic() ? stochastic_flags : rounding_flags;
+    return [&x = problem.input("x"), encoding = problem.out_encoding(), of_value, tininess](int64_t i) {
+      return operand_flags(x.format(), x.code(i)) | of_value(x.value(i), encoding, tininess);
+    };
+  }};
 }
 
 void convert_into(const Tensor& x, const Encoding& encoding, Tensor& out) {

@@ -33,11 +33,15 @@ struct Position {
 };
 
 // With n given bits r, the magnitude rises if r and the fraction's first n bits carry.
-Rounded by_given_bits(const Position& position, const Problem& problem, int64_t index, double nudge) {
-  const double range =
-      power_of_two(static_cast<int>(parse_integer("random_bits", problem.attribute("random_bits"), 1, 32)));
-  const double drawn = std::fmod(problem.input("random").value(index), range);
+Rounded by_given_bits(const Position& position, RandomBits random, double nudge) {
+  const double range = power_of_two(random.count);
+  const auto drawn = static_cast<double>(random.bits & ((uint64_t{1} << random.count) - 1));
   return std::floor((position.fraction * range) + nudge) + drawn >= range ? position.upper() : position.lower;
+}
+
+RandomBits given_bits(const Problem& problem, int64_t index) {
+  return {problem.input("random").code(index),
+          static_cast<int>(parse_integer("random_bits", problem.attribute("random_bits"), 1, 32))};
 }
 
 // Some draws, and how often they may have gone up.
@@ -93,17 +97,10 @@ class StochasticRules {
  private:
   Acceptance accepted(int64_t i) const {
     const double value = x_.value(i);
+    if (random_ != nullptr) return accept_stochastic(value, given_bits(problem_, i), encoding_, declaration_);
     if (!std::isfinite(value)) return accept_rounded(value, encoding_, declaration_);
     const Position position(value, format_);
-    const auto code = [&](Rounded rounded) { return accept_finite(rounded, encoding_); };
-    if (random_ == nullptr) return code(position.lower) | code(position.upper());
-    const auto given = [&](double nudge) { return code(by_given_bits(position, problem_, i, nudge)); };
-    Acceptance set;
-    if (allows(declaration_.conversion->stochastic_fraction, StochasticFraction::cut)) set = given(0);
-    // A tie may go either way. Any other fraction of an f32 is further from one than this.
-    if (allows(declaration_.conversion->stochastic_fraction, StochasticFraction::nearest))
-      set = set | given(0.5) | given(0.5 - 0x1p-26);
-    return set;
+    return accept_finite(position.lower, encoding_) | accept_finite(position.upper(), encoding_);
   }
 
   // Nothing for an element that is no draw between two finite codes.
@@ -194,12 +191,36 @@ class StochasticRules {
 
 }  // namespace
 
-Code stochastic_code(const Problem& problem, int64_t index) {
-  const Encoding encoding = problem.out_encoding();
-  const double value = problem.input("x").value(index);
+Acceptance accept_stochastic(double value, RandomBits random, const Encoding& encoding,
+                             const Declaration& declaration) {
+  if (!std::isfinite(value)) return accept_rounded(value, encoding, declaration);
+  const Position position(value, *encoding.format);
+  const auto given = [&](double nudge) {
+    return accept_finite(by_given_bits(position, random, nudge), encoding);
+  };
+  Acceptance set;
+  if (allows(declaration.conversion->stochastic_fraction, StochasticFraction::cut)) set = given(0);
+  // A tie may go either way. Any other fraction of an f32 is further from one than this.
+  if (allows(declaration.conversion->stochastic_fraction, StochasticFraction::nearest))
+    set = set | given(0.5) | given(0.5 - 0x1p-26);
+  return set;
+}
+
+ExpectedFlags stochastic_flags(double value, const Encoding& encoding, Tininess tininess) {
+  const auto by = [&](Rounding rounding) {
+    return rounding_flags(value, {encoding.format, rounding, encoding.overflow}, tininess);
+  };
+  return by(Rounding::nearest_even).or_else(by(Rounding::up)).or_else(by(Rounding::down));
+}
+
+Code stochastic_code(double value, RandomBits random, const Encoding& encoding) {
   if (!std::isfinite(value)) return rounded_code(value, encoding);
-  const Rounded chosen = by_given_bits({value, *encoding.format}, problem, index, 0);
+  const Rounded chosen = by_given_bits({value, *encoding.format}, random, 0);
   return rounded_code(std::copysign(magnitude_value(*encoding.format, chosen.magnitude), value), encoding);
+}
+
+Code stochastic_code(const Problem& problem, int64_t index) {
+  return stochastic_code(problem.input("x").value(index), given_bits(problem, index), problem.out_encoding());
 }
 
 Reference stochastic_reference(const Problem& problem, const Outputs& outputs,

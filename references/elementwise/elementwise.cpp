@@ -14,6 +14,17 @@
 namespace fpconform {
 namespace {
 
+// Returns the sum rounded to odd. Rounding that to a narrower format gives the code and the flags that the
+// exact sum would.
+double sum_to_odd(double left, double right) {
+  const double sum = left + right;
+  if (!std::isfinite(sum)) return sum;
+  const double of_right = sum - left;
+  const double error = (left - (sum - of_right)) + (right - of_right);
+  const bool stays = error == 0 || (std::bit_cast<uint64_t>(sum) & 1) != 0;
+  return stays ? sum : std::nextafter(sum, std::copysign(kInfinity, error));
+}
+
 // docs/bounds.md derives each rule.
 class Rules {
  public:
@@ -34,7 +45,7 @@ class Rules {
   Expectation sum(double left, double right) const {
     // IEEE 754 gives an exact zero from operands of opposite sign the sign of the rounding direction.
     const bool down = encoding_.rounding == Rounding::down;
-    return rounded(down ? -(-left - right) : left + right);
+    return rounded(down ? -sum_to_odd(-left, -right) : sum_to_odd(left, right));
   }
 
   // The sum may be rounded to the intermediate format, and so may the product before it.
@@ -160,8 +171,8 @@ std::vector<std::string_view> operand_names(Function function) {
   return {"x"};
 }
 
-// On FP8 operands, float64 sums, products and fmas are exact: they span at most 51 bits. A quotient or a root
-// is either exact or much further from every rounding boundary than float64's own error.
+// Operands have at most 24 bits, so a float64 holds their product. A quotient or a root is either exact or
+// further from every rounding boundary than float64's own error.
 Expectation expect_elementwise(Function function, const Operands& operands, const Encoding& encoding,
                                const Declaration& declaration) {
   const Rules rules(encoding, declaration);
@@ -196,9 +207,10 @@ Reference elementwise_reference(const Problem& problem, const Outputs& /*outputs
   std::vector<const Tensor*> inputs;
   for (const std::string_view name : operand_names(function)) {
     const Tensor* input = inputs.emplace_back(&problem.input(name));
-    if (!input->format().is_signed_float() || input->format().bits() > 8) {
+    if (const Format& format = input->format();
+        !format.is_signed_float() || format.bits() > kMostOperandBits) {
       throw UsageError(
-          fmt::format("{} is {}: {} takes FP8, FP6 or FP4 operands", name, input->format().name, problem.op));
+          fmt::format("{} is {}: {} takes FP8, FP6 or FP4 operands", name, format.name, problem.op));
     }
   }
 
