@@ -319,7 +319,8 @@ Properties settings_of(const std::vector<Advice>& advice) {
 bool Advisory::corrects(const Assessment& assessment) const {
   if (causes.empty()) return false;
   // Quantized activations are derived, so a tight pass under them outweighs a fit to what they did.
-  if (advice.front().setting.first == "activations" && advice.front().looseness < kLoosenessOfDerived)
+  if (!advice.empty() && advice.front().setting.first == "activations" &&
+      advice.front().looseness < kLoosenessOfDerived)
     return true;
   if (assessment.fitting.empty()) return decides_sizes && assessment.is_unexplained();
   // The bounds of several roundings overlap, and the sharp tests, which advice has passed, tell them apart.

@@ -153,10 +153,12 @@ std::vector<Activations> likely_activations(const Problem& problem) {
 }
 
 std::string sentence_on_activations(const std::string& value) {
-  const std::span all = presets();
-  const auto preset = std::ranges::find(all, Properties{{"activations", value}}, &Preset::keys);
-  return fmt::format("the kernel quantizes its activations, which activations={}{} declares", value,
-                     preset == all.end() ? "" : fmt::format(" or the preset {}", preset->name));
+  std::string settings = "activations=" + value;
+  for (const Preset& preset : presets()) {
+    if (preset.keys.size() == 1 && preset.keys.front().second == value)
+      settings += fmt::format(" or the preset {}", preset.name);
+  }
+  return fmt::format("the kernel quantizes its activations, which {} declares", settings);
 }
 
 Match quantized_activations(const Failure& failure) {
