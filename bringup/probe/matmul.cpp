@@ -174,7 +174,8 @@ std::string with_equivalents(const Accumulator& unit, const UnitParameter& param
 }
 
 void declare(const Accumulator& unit, ProbeReport& report) {
-  report.declaration.emplace_back("accumulator.name", name_with_interval(unit));
+  report.declaration.emplace_back("accumulator.name",
+                                  unit.design.is_of_gpu ? name_with_interval(unit) : unit.name);
   const Accumulator named = parse_accumulator(name_with_interval(unit));
   for (const UnitParameter& parameter : parameters_of(unit)) {
     const std::string value = value_of_parameter(unit, parameter.key);

@@ -8,7 +8,7 @@ namespace fpconform {
 namespace {
 
 // Work is counted in K positions of the model, and each sum costs some more.
-constexpr int64_t kMostSearchWork = 400'000'000;
+constexpr int64_t kMostSearchWork = 1'000'000'000;
 constexpr int64_t kWorkOfSum = 60;
 
 template <class Choice>
@@ -128,17 +128,27 @@ std::vector<Accumulator> UnitSearch::refinements(const Accumulator& unit, size_t
   return units;
 }
 
-bool UnitSearch::passes(const Accumulator& unit, size_t stage) {
+bool UnitSearch::passes(const Accumulator& unit, size_t stage, Among among) {
   MeasuredSums& sums = stages_[stage].sums;
-  const bool is_last = stage + 1 == stages_.size();
-  const auto refuting = std::ranges::find_if(sums, [&](const MeasuredSum& sum) {
-    work_ += kWorkOfSum + sum.launch->terms.depth();
-    return !(is_last ? gives(unit, sum) : may_give(unit, sum));
-  });
-  if (refuting == sums.end()) return true;
+  size_t& telling = stages_[stage].telling;
+  const auto rest = sums.begin() + static_cast<int64_t>(telling);
+  const auto end = among == Among::telling ? rest : sums.end();
+  const auto refuting =
+      std::find_if(among == Among::telling ? sums.begin() : rest, end, [&](const MeasuredSum& sum) {
+        work_ += kWorkOfSum + sum.launch->terms.depth();
+        return !(stage + 1 == stages_.size() ? gives(unit, sum) : may_give(unit, sum));
+      });
+  if (refuting == end) return true;
+  if (among == Among::rest) ++telling;
   // A sum that has refuted one unit is likely to refute its neighbours.
   std::rotate(sums.begin(), refuting, refuting + 1);
   return false;
+}
+
+void UnitSearch::note_progress(const Accumulator& unit, size_t stage) {
+  if (furthest_ && stage <= furthest_stage_) return;
+  furthest_ = unit;
+  furthest_stage_ = stage;
 }
 
 // Searches depth first, and so finds the plainest unit.
@@ -150,18 +160,41 @@ std::optional<Accumulator> UnitSearch::find_from(const Accumulator& root) {
       untried.emplace_back(std::move(*each), stage);
   };
   refine(root, 0);
+  // This holds the unit at each stage so far. The first `proven` have passed all the sums of their stages.
+  std::vector<Accumulator> path;
+  size_t proven = 0;
+  int64_t work_at_proof = work_;
+  // A stage is proven at the end, or once the search below it has cost as much as proving it would.
+  const auto is_proof_due = [&] {
+    if (proven == path.size()) return false;
+    const Stage& next = stages_[proven];
+    return path.size() == stages_.size() ||
+           work_ - work_at_proof > std::ssize(next.sums) * (kWorkOfSum + next.depth);
+  };
   while (!untried.empty() && work_ < kMostSearchWork) {
-    const auto [unit, stage] = std::move(untried.back());
+    auto [unit, stage] = std::move(untried.back());
     untried.pop_back();
-    if (!passes(unit, stage)) continue;
-    if (stage + 1 == stages_.size()) return unit;
-    if (!furthest_ || stage > furthest_stage_) std::tie(furthest_, furthest_stage_) = std::pair(unit, stage);
-    refine(unit, stage + 1);
+    path.resize(stage);
+    if (proven >= stage) std::tie(proven, work_at_proof) = std::pair(stage, work_);
+    if (passes(unit, stage, Among::telling)) {
+      path.push_back(std::move(unit));
+      if (path.size() < stages_.size()) refine(path.back(), stage + 1);
+    }
+    while (is_proof_due()) {
+      if (!passes(path[proven], proven, Among::rest)) {
+        std::erase_if(untried, [&](const auto& each) { return each.second > proven; });
+        break;
+      }
+      note_progress(path[proven], proven);
+      if (++proven == stages_.size()) return path.back();
+      work_at_proof = work_;
+    }
   }
   return std::nullopt;
 }
 
 std::optional<Accumulator> UnitSearch::find_among_gpus() {
+  const size_t last = stages_.size() - 1;
   for (Accumulator unit : modelled_units()) {
     if (!unit.design.is_of_gpu) continue;
     const int64_t own_interval = unit.promote_every;
@@ -169,7 +202,8 @@ std::optional<Accumulator> UnitSearch::find_among_gpus() {
       unit.hold_sum_in(*format);
       for (const int64_t interval : std::array<int64_t, 7>{own_interval, 128, 16, 32, 64, 256, 512}) {
         unit.promote_every = interval;
-        if (has_model(unit) && passes(unit, stages_.size() - 1)) return unit;
+        if (has_model(unit) && passes(unit, last, Among::telling) && passes(unit, last, Among::rest))
+          return unit;
       }
     }
   }

@@ -39,10 +39,15 @@ class UnitSearch {
     Settles settles;
     int64_t depth;
     MeasuredSums sums;
+    // So many sums at the front have refuted a unit. A unit meets the rest only once it has passed all such
+    // sums, since most units that pass one stage fail the next.
+    size_t telling = 0;
   };
+  enum class Among : uint8_t { telling, rest };
 
   std::vector<Accumulator> refinements(const Accumulator& unit, size_t stage) const;
-  bool passes(const Accumulator& unit, size_t stage);
+  bool passes(const Accumulator& unit, size_t stage, Among among);
+  void note_progress(const Accumulator& unit, size_t stage);
   std::optional<Accumulator> find_from(const Accumulator& root);
   std::optional<Accumulator> find_among_gpus();
 

@@ -169,7 +169,7 @@ class Recipes {
   }
 
   // The running sum is an f16, or has the range of f32.
-  const Format& range_of_sum() { return &out_ == &kF16 || random_.coin() ? kF16 : kF32; }
+  const Format& range_of_sum() { return one_in(&out_ == &kF16 ? 4 : 2) ? kF32 : kF16; }
 
   Recipe overflow() {
     const int top = range_of_sum().max_exponent();
@@ -178,7 +178,11 @@ class Recipes {
     const WantedTerm ordinary = term_at(random_.between(-4, 12));
     switch (random_.below(5)) {
       case 0: return {{beyond, beyond.negated(), ordinary}};
-      case 1: return {{beyond, ordinary}};
+      case 1: {
+        // A sum that has saturated can still change its sign.
+        const WantedTerm further{beyond.exponent + 1, -beyond.left, beyond.right};
+        return {{beyond, random_.coin() ? ordinary : further}};
+      }
       case 2: {
         // These lie just below the first value that is too large.
         WantedTerm less = term_at(top - bits - random_.between(0, 2));
