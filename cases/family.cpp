@@ -28,8 +28,14 @@ std::vector<FamilyFields> named_by(const std::string& pattern, std::string_view 
   const std::vector<std::string> fields = split(pattern, '/');
   if (fields.size() < 2 || fields[0] != operation || contains(fields[1], '*')) return {};
   if (fields.size() > 2 && !contains(fields[2], '*')) return {{fields[1], fields[2]}};
-  if (std::ranges::find(rule.listed, fields[1], &ListedFamily::formats) != rule.listed.end()) return {};
   std::vector<FamilyFields> named;
+  for (const ListedFamily& listed : rule.listed) {
+    if (listed.formats != fields[1]) continue;
+    // The formats alone name families only if they would otherwise have no case below the full tier.
+    if (listed.tier != Tier::full) return {};
+    named.emplace_back(listed.formats, listed.scheme);
+  }
+  if (!named.empty()) return named;
   for (const std::string& scheme : rule.usual_schemes(parse_formats(fields[1], rule.form)))
     named.emplace_back(fields[1], scheme);
   return named;

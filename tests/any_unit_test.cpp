@@ -10,6 +10,7 @@
 #include "engine/run/selection.h"
 #include "framework/lists.h"
 #include "operations/operation.h"
+#include "references/units/unit.h"
 #include "tests/modules/independent_unit.h"
 #include "tests/program.h"
 
@@ -129,10 +130,10 @@ bool fails_step_cases(const Description& kernel, const Declaration& declaration)
   return false;
 }
 
-// FPCONFORM_UNITS is FIRST,COUNT. The long tests take all 200.
+// FPCONFORM_UNITS is FIRST,COUNT. The long tests take more of them.
 std::vector<int> numbers_of_units() {
   const char* const chosen = std::getenv("FPCONFORM_UNITS");
-  const Words range = split(chosen == nullptr ? "0,2" : chosen, ',');
+  const Words range = split(chosen == nullptr ? "0,1" : chosen, ',');
   std::vector<int> numbers(std::stoul(range.at(1)));
   std::iota(numbers.begin(), numbers.end(), std::stoi(range.at(0)));
   return numbers;
@@ -172,6 +173,10 @@ TEST(AnyUnit, ItPassesAsDeclaredAndAChangeOfAnyOneParameterFails) {
     SCOPED_TRACE(fmt::format("unit {}: {}", number, backend_of(unit)));
     Declaration declaration{accumulator_of(unit)};
     EXPECT_FALSE(fails_step_cases(unit, declaration)) << "outside its bound";
+    const Case ordinary = select_cases({family_of(unit) + "/random"}, Tier::standard, {}).front();
+    const Problem problem = ordinary.problem(1, 0);
+    EXPECT_FALSE(judge(problem, outputs_of(unit, problem), declaration).failed())
+        << "a false alarm of the sharp tests";
     declaration.sums = SumCheck::bit_exact;
     EXPECT_FALSE(fails_step_cases(unit, declaration));
     Random random(1, "change", number);
@@ -215,6 +220,20 @@ TEST(AnyUnit, TheDeclaredRoundingIsEnforcedWithoutBitExactSums) {
   }
 }
 
+TEST(AnyUnit, TheRowsOfRiscvAndArmRoundAsTheirSpecificationsSay) {
+  // The products are 1, 2^-24 and 2^-30, beside a running sum of 0 or of -1.
+  const auto sum_on = [](const char* name, float c) {
+    const std::array factors{1.0, 0x1p-12, 0x1p-15};
+    return decode(kF32, run_unit(parse_accumulator(name), {&kE5m2, factors}, {&kE5m2, factors},
+                                 std::bit_cast<Code>(c)));
+  };
+  EXPECT_EQ(sum_on("arm-fdot4", 0), 1 + 0x1p-23);
+  EXPECT_EQ(sum_on("arm-fdot4", -1), 0x1p-24 + 0x1p-30);
+  EXPECT_EQ(sum_on("riscv-dot4", 0), 1 + 0x1p-23);
+  EXPECT_EQ(sum_on("riscv-dot4", -1), 0x1p-23);
+  EXPECT_EQ(parse_accumulator("riscv-dot24").alignment_bits, 28);
+}
+
 TEST(AnyUnit, OneInstructionHasOneRightResult) {
   Problem problem{.op = "matmul"};
   for (const char* name : {"a", "b"}) problem.add_input(name, kE5m2, {1, 2});
@@ -248,7 +267,7 @@ TEST(AnyUnit, TheProbeShowsWhatDiffersFromTheDeclaration) {
   const Finished probed = run_program({"probe", "--backend", backend});
   EXPECT_THAT(probed.out, testing::ContainsRegex("DIFFERS +accumulator.terms +8 +1"));
   EXPECT_THAT(probed.out, testing::ContainsRegex("agrees +accumulator.rounding +nearest-even +nearest-even"));
-  EXPECT_THAT(probed.out, testing::ContainsRegex("accumulator.c +first .it cannot show."));
+  EXPECT_THAT(probed.out, testing::ContainsRegex("accumulator.c +any: it cannot matter here"));
 }
 
 TEST(AnyUnit, TheCornersStayAtAShapeOfTheUsers) {

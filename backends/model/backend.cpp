@@ -27,6 +27,7 @@ class Kernels {
     reply.add("evidence", "emulated");
     reply.add("device", "a bit-exact model on the processor");
     reply.add("takes", "matmul/e*");
+    reply.add("understands", "any-format");
     reply.add("declare.accumulator", name);
   }
 

@@ -37,8 +37,13 @@ void probe_conversions(const Prober& prober, ProbeReport& report) {
     if (!overflow) continue;
     const double infinity = result_for(*overflow, [](double x) { return x == kInfinity; });
     ProbeRow& row = add_behaviour(report, "overflow, " + rule, *overflow, "", declared);
-    row.measured = fmt::format("1e30 gives {}, and infinity {}",
-                               result_for(*overflow, [](double x) { return x > 1e30; }), infinity);
+    const Tensor& x = overflow->problem.input("x");
+    double largest = 0;
+    for (int64_t i = 0; i < x.size(); ++i)
+      largest = std::isfinite(x.value(i)) ? std::max(largest, x.value(i)) : largest;
+    row.measured =
+        fmt::format("{:.3g} gives {:g}, and infinity {:g}", largest,
+                    result_for(*overflow, [&](double value) { return value == largest; }), infinity);
     row.declared =
         rule == "sat" ? "saturated_infinity = " + declared.value_of("saturated_infinity") : "not finite";
     if (rule == "sat")

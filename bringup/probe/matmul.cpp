@@ -168,7 +168,7 @@ std::string with_equivalents(const Accumulator& unit, const UnitParameter& param
     if (gives_all(other, some) && (!others.empty() || gives_all(other, sums))) others.push_back(value);
   }
   if (others.empty()) return own;
-  if (others.size() + 1 == parameter.values.size()) return own + " (it cannot show)";
+  if (others.size() + 1 == parameter.values.size()) return "any: it cannot matter here";
   return fmt::format("{} (or {})", own,
                      others.size() > 3 ? others.front() + " to " + others.back() : join(others, ", "));
 }
@@ -191,12 +191,15 @@ void report_unit(const UnitProbe& probe, const Accumulator& unit, const Declarat
   for (const Accumulator& known : known_accumulators()) {
     if (!unit.design.is_of_gpu && !known.design.is_of_gpu && gives_all(known, sums)) name = known.name;
   }
+  // A format of 16 bits has fewer than the default of result_bits.
+  Accumulator effective = *declared.accumulator;
+  effective.result_bits = effective.step_bits();
   const bool is_as_declared = are_as_declared(declared, sums);
   report.rows.push_back({"unit", fmt::format("{}, bit for bit on {} fresh sums", name, probe.fresh_sums()),
                          declared_unit_text(declared), agreement_if(is_as_declared)});
   for (const UnitParameter& parameter : parameters_of(unit)) {
     const bool is_open = parameter.key == "accumulator.c" && leaves_c_open(declared);
-    const std::string due = is_open ? "any" : declared.value_of(parameter.key);
+    const std::string due = is_open ? "any" : value_of_parameter(effective, parameter.key);
     // The model of a GPU's unit comes with its name, and its parameters are not measured one by one.
     ProbeRow row{parameter.key,
                  unit.design.is_of_gpu ? value_of_parameter(unit, parameter.key)
@@ -204,7 +207,8 @@ void report_unit(const UnitProbe& probe, const Accumulator& unit, const Declarat
                  due, Agreement::agrees};
     const bool is_equal = is_open || value_of_parameter(unit, parameter.key) == due;
     if (!is_as_declared && !is_equal)
-      row.agreement = agreement_if(gives_all(with_parameter(unit, parameter.key, due), sums));
+      row.agreement = agreement_if(gives_all(with_parameter(unit, parameter.key, due), sums) &&
+                                   parameter.key != "accumulator.result_bits");
     if (is_as_declared && !is_equal && is_only_a_bound(declared)) row.declared += ", or more exact";
     if (parameter.key == "accumulator.terms" && unit.terms == probe.longest()) row.measured += " or more";
     if (parameter.key == "accumulator.promote_every" && unit.promote_every == 0)

@@ -200,6 +200,7 @@ std::optional<Accumulator> UnitSearch::find_among_gpus() {
     const int64_t own_interval = unit.promote_every;
     for (const Format* format : {&kF32, &kF16}) {
       unit.hold_sum_in(*format);
+      unit.result_bits = unit.step_bits();
       for (const int64_t interval : std::array<int64_t, 7>{own_interval, 128, 16, 32, 64, 256, 512}) {
         unit.promote_every = interval;
         if (has_model(unit) && passes(unit, last, Among::telling) && passes(unit, last, Among::rest))

@@ -101,7 +101,8 @@ class Recipes {
   // Returns how far below the largest term a small one lies: around the last aligned place, or anywhere.
   int gap() {
     if (step_.alignment_bits == 0 || one_in(3)) return random_.between(1, kWidestGap);
-    return step_.alignment_bits + random_.between(-3, 2);
+    return std::max(step_.alignment_bits + (one_in(4) ? random_.between(-12, -4) : random_.between(-3, 2)),
+                    1);
   }
 
   // The second term is half of the first one's last place, or one and a half, or a quarter beside those.
@@ -155,6 +156,11 @@ class Recipes {
          --count) {
       WantedTerm& small = recipe.terms.emplace_back(term_at(-distance + random_.between(0, 2)));
       if (is_one_sign) small.left = std::copysign(small.left, recipe.terms[1].left);
+    }
+    // More large terms make the sum carry, so that it has more bits than the alignment keeps.
+    for (int count = one_in(3) ? random_.between(1, 3) : 0; count > 0; --count) {
+      WantedTerm& large = recipe.terms.emplace_back(term_at(0));
+      large.left = std::copysign(large.left, recipe.terms.front().left);
     }
     return recipe;
   }
@@ -230,7 +236,7 @@ class Recipes {
       }
       default: {
         Recipe recipe;
-        const int depth = random_.coin() ? random_.between(1, bits) : bits + random_.between(0, 3);
+        const int depth = random_.coin() ? random_.between(1, bits) : bits + random_.between(0, 6);
         for (int count = random_.between(1, 3); count > 0; --count)
           recipe.terms.push_back(term_at(bottom - depth - random_.between(0, 1)));
         return recipe;
@@ -261,12 +267,13 @@ class Recipes {
 // Writes sums into the rows of a problem.
 class SumWriter {
  public:
-  SumWriter(Problem& problem, int64_t depth, Random& random)
+  SumWriter(Problem& problem, int64_t depth, int64_t step, Random& random)
       : a_(problem.input("a")),
         b_(problem.input("b")),
         c_(problem.find_input("c") == nullptr ? nullptr : &problem.input("c")),
         out_(*problem.outputs.front().format),
         depth_(depth),
+        step_(step),
         random_(random) {
     std::ranges::fill(a_.bytes(), std::byte{0});
     std::ranges::fill(b_.bytes(), std::byte{0});
@@ -310,12 +317,14 @@ class SumWriter {
   }
 
   // Fills every position. A mirrored row of A takes its first half away again, which leaves only what the
-  // steps have lost.
-  void write_dense(int64_t row, int spread, bool is_mirrored) {
+  // steps have lost. A row of one sign makes the sum grow, so that even a format of little range has it
+  // round.
+  void write_dense(int64_t row, bool is_mirrored, bool has_one_sign) {
+    const int spread = random_.between(2, 18);
     const auto draw = [&](const Format& format) {
-      const ExponentRange range = normal_exponents(format) & ExponentRange{2 - spread, 2};
-      const ExponentRange used = range.is_empty() ? normal_exponents(format) : range;
-      return random_.either_sign(random_magnitude(random_, used.least, used.most));
+      const int top = format.max_exponent() <= 4 ? format.max_exponent() : std::max(2, format.min_exponent());
+      const double size = random_magnitude(random_, std::max(all_exponents(format).least, top - spread), top);
+      return has_one_sign ? size : random_.either_sign(size);
     };
     const int64_t half = (depth_ + 1) / 2;
     for (int64_t k = 0; k < half; ++k) {
@@ -396,12 +405,22 @@ class SumWriter {
     return exponent / 2;
   }
 
-  void write_products(int64_t row, const std::vector<WantedTerm>& terms, int shift) {
+  // Half of the sums have all their terms but one within a step.
+  std::vector<int64_t> positions_for(int64_t count) {
     std::vector<int64_t> positions(static_cast<size_t>(depth_));
     std::iota(positions.begin(), positions.end(), 0);
+    const bool is_close = step_ >= count - 1 && depth_ >= step_ && random_.coin();
+    if (is_close) std::ranges::rotate(positions, positions.begin() + (step_ * random_.below(depth_ / step_)));
+    for (int64_t i = 0; i < count; ++i)
+      std::swap(positions[i], positions[i + random_.below((is_close && i + 1 < count ? step_ : depth_) - i)]);
+    if (count > 0) std::swap(positions[count - 1], positions[random_.below(count)]);
+    return positions;
+  }
+
+  void write_products(int64_t row, const std::vector<WantedTerm>& terms, int shift) {
+    const std::vector<int64_t> positions = positions_for(std::ssize(terms));
     std::vector<int> in_a;
     for (size_t i = 0; i < terms.size(); ++i) {
-      std::swap(positions[i], positions[i + random_.below(depth_ - static_cast<int64_t>(i))]);
       const WantedTerm& term = terms[i];
       // Terms that are to cancel need the same factors, since a subnormal one is rounded.
       const auto alike = std::ranges::find(terms, term.exponent, &WantedTerm::exponent) - terms.begin();
@@ -416,6 +435,7 @@ class SumWriter {
   Tensor* c_;
   const Format& out_;
   int64_t depth_;
+  int64_t step_;
   Random& random_;
 };
 
@@ -431,13 +451,14 @@ void vary_block_scales(Problem& problem, Random& random) {
 
 void fill_aimed_sums(Problem& problem, SumKind kind, const StepFit& step, int64_t depth, Random& random) {
   constexpr int kMostAttempts = 24;
-  SumWriter writer(problem, depth, random);
+  SumWriter writer(problem, depth, step.terms, random);
   Recipes recipes(problem, step, random);
   if (kind == SumKind::dense) vary_block_scales(problem, random);
+  const int64_t first_turn = random.below(6);
   for (int64_t row = 0; row < writer.rows(); ++row) {
     if (kind == SumKind::dense) {
-      const int spread = random.between(2, 18);
-      writer.write_dense(row, spread, random.coin());
+      const int64_t turn = first_turn + row;
+      writer.write_dense(row, turn % 3 == 0, turn % 2 == 0);
     } else if (kind == SumKind::specials && random.below(4) == 0) {
       writer.write_zeros(row);
     } else {

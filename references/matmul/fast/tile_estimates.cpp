@@ -100,7 +100,10 @@ void TileEstimates::add_range(int64_t i, int64_t first, int64_t count) {
       continue;
     const TermRange range = MatmulTerms(item_, {tile_.rows[i]}, {tile_.columns[first + j]}).range_of(0, 0);
     estimates_.slack[j] += 2 * range.underflow;
-    if (2 * range.peak > item_.bound().largest()) estimates_.may_overflow[j] = 1;
+    if (2 * range.peak <= item_.bound().largest()) continue;
+    estimates_.may_overflow[j] = 1;
+    // A sum that has saturated stays finite, and so cannot be told from a wrong one.
+    if (item_.declaration().accumulator->may_saturate()) estimates_.exact[j] = kNan;
   }
 }
 
