@@ -139,7 +139,7 @@ std::vector<int> numbers_of_units() {
   return numbers;
 }
 
-TEST(AnyUnit, TheProbeFindsItsParametersAndItPassesBitForBit) {
+TEST(SeededUnits, TheProbeFindsItsParametersAndItPassesBitForBit) {
   for (const int number : numbers_of_units()) {
     const Description unit = seeded_unit(number);
     SCOPED_TRACE(fmt::format("unit {}: {}", number, backend_of(unit)));
@@ -165,7 +165,7 @@ TEST(AnyUnit, TheProbeFindsItsParametersAndItPassesBitForBit) {
   }
 }
 
-TEST(AnyUnit, ItPassesAsDeclaredAndAChangeOfAnyOneParameterFails) {
+TEST(SeededUnits, ItPassesAsDeclaredAndAChangeOfAnyOneParameterFails) {
   int caught = 0;
   int harmless = 0;
   for (const int number : numbers_of_units()) {

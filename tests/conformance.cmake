@@ -7,6 +7,7 @@ list(REMOVE_ITEM backends faulty model)
 function(fpconform_discovers file length)
   file(GENERATE OUTPUT ${file} CONTENT
     "set(program ${CMAKE_CROSSCOMPILING_EMULATOR} [[$<TARGET_FILE:fpconform>]])
+set(unit_tests ${CMAKE_CROSSCOMPILING_EMULATOR} [[$<TARGET_FILE:fpconform_tests>]])
 set(backends ${backends})
 set(results [[${PROJECT_BINARY_DIR}/conformance]])
 set(wanted_length ${length})

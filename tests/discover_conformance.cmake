@@ -1,4 +1,4 @@
-# Run by ctest, with `program`, `backends`, `results` and `wanted_length` set. The SHORT tests run for every commit. The
+# Run by ctest, with `program`, `unit_tests`, `backends`, `results` and `wanted_length` set. The SHORT tests run for every commit. The
 # LONG ones have all that those leave out of the standard tier, and the faults that need large cases.
 file(MAKE_DIRECTORY ${results})
 
@@ -100,6 +100,11 @@ if(wanted_length STREQUAL LONG)
   endif()
   foreach(kernel IN LISTS right_kernels)
     add_program_test(LONG faults.${kernel} faults ${kernel})
+  endforeach()
+  # Every commit tries the first of the seeded units, and these try the next 24.
+  foreach(first RANGE 1 22 3)
+    add_test(units.from-${first} ${unit_tests} --gtest_filter=SeededUnits.*)
+    set_tests_properties(units.from-${first} PROPERTIES ENVIRONMENT FPCONFORM_UNITS=${first},3 TIMEOUT 3600)
   endforeach()
 endif()
 

@@ -140,6 +140,12 @@ bool are_as_declared(const Declaration& declared, const MeasuredSums& sums) {
          (is_only_a_bound(declared) && are_within_bound(declared, sums));
 }
 
+// A running sum of 16 bits keeps fewer than result_bits says by default.
+Accumulator with_real_bits(Accumulator unit) {
+  unit.result_bits = unit.step_bits();
+  return unit;
+}
+
 Agreement agreement_if(bool agrees) { return agrees ? Agreement::agrees : Agreement::differs; }
 
 std::string declared_unit_text(const Declaration& declared) {
@@ -191,9 +197,7 @@ void report_unit(const UnitProbe& probe, const Accumulator& unit, const Declarat
   for (const Accumulator& known : known_accumulators()) {
     if (!unit.design.is_of_gpu && !known.design.is_of_gpu && gives_all(known, sums)) name = known.name;
   }
-  // A format of 16 bits has fewer than the default of result_bits.
-  Accumulator effective = *declared.accumulator;
-  effective.result_bits = effective.step_bits();
+  const Accumulator effective = with_real_bits(*declared.accumulator);
   const bool is_as_declared = are_as_declared(declared, sums);
   report.rows.push_back({"unit", fmt::format("{}, bit for bit on {} fresh sums", name, probe.fresh_sums()),
                          declared_unit_text(declared), agreement_if(is_as_declared)});
@@ -206,9 +210,10 @@ void report_unit(const UnitProbe& probe, const Accumulator& unit, const Declarat
                                        : with_equivalents(unit, parameter, sums),
                  due, Agreement::agrees};
     const bool is_equal = is_open || value_of_parameter(unit, parameter.key) == due;
-    if (!is_as_declared && !is_equal)
-      row.agreement = agreement_if(gives_all(with_parameter(unit, parameter.key, due), sums) &&
-                                   parameter.key != "accumulator.result_bits");
+    if (!is_as_declared && !is_equal) {
+      const Accumulator other = with_real_bits(with_parameter(unit, parameter.key, due));
+      row.agreement = agreement_if(value_of_parameter(other, parameter.key) == due && gives_all(other, sums));
+    }
     if (is_as_declared && !is_equal && is_only_a_bound(declared)) row.declared += ", or more exact";
     if (parameter.key == "accumulator.terms" && unit.terms == probe.longest()) row.measured += " or more";
     if (parameter.key == "accumulator.promote_every" && unit.promote_every == 0)
