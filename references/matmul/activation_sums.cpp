@@ -133,9 +133,9 @@ class Deviations {
                     decoded.data());
       std::ranges::transform(values, decoded, values.begin(), step);
     };
-    apply("zero_", std::minus<double>());
-    apply("scale_", std::multiplies<double>());
-    apply("offset_", std::plus<double>());
+    apply("zero_", std::minus<>());
+    apply("scale_", std::multiplies<>());
+    apply("offset_", std::plus<>());
     return values;
   }
 
