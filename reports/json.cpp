@@ -135,6 +135,17 @@ Json json_of(const Cause& cause) {
   return json;
 }
 
+// Adds the keys that say why a result is no plain pass or failure.
+void add_reasons(const Result& result, Json& json) {
+  if (!result.reason.empty()) json["reason"] = result.reason;
+  if (result.was_withheld) json["withheld"] = true;
+  if (result.lacks != Lack::unsaid) json["lacks"] = name_of(result.lacks);
+  if (result.was_left_out) json["left_out"] = true;
+  if (result.was_terminated) json["terminated"] = true;
+  if (result.lacked_device) json["lacked_device"] = true;
+  if (result.was_unreadable) json["unreadable"] = true;
+}
+
 Json json_of(const Host& host) { return {{"name", host.name}, {"system", host.system}}; }
 
 template <class Item>
@@ -170,13 +181,7 @@ Json json_of(const Result& result) {
             {"status", name_of(result.status)},
             {"position", result.position},
             {"seconds", std::round(result.seconds * 1e6) / 1e6}};
-  if (!result.reason.empty()) json["reason"] = result.reason;
-  if (result.was_withheld) json["withheld"] = true;
-  if (result.lacks != Lack::unsaid) json["lacks"] = name_of(result.lacks);
-  if (result.was_left_out) json["left_out"] = true;
-  if (result.was_terminated) json["terminated"] = true;
-  if (result.lacked_device) json["lacked_device"] = true;
-  if (result.was_unreadable) json["unreadable"] = true;
+  add_reasons(result, json);
   if (!result.implementations.empty()) json["implementations"] = result.implementations;
   if (!result.failed_implementations.empty()) json["failed_implementations"] = result.failed_implementations;
   if (!result.kernel_declarations.empty()) json["kernel_declarations"] = result.kernel_declarations;

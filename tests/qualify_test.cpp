@@ -149,6 +149,20 @@ TEST(Qualify, AFailureStaysTheBoardsIfItsVendorsLibraryOrASoundKernelSharesIt) {
   EXPECT_EQ(report.results[2].status, Status::skipped);
 }
 
+TEST(Unsupported, IsTheChipsOnlyWhereItsInstructionsLackAFormatOrARounding) {
+  const Words cases{"convert/f32-e4m3fnuz/rne-sat/ties", "convert/f32-e4m3/rtz-sat/ties",
+                    "convert/f32-e2m1/rne-sat/ties", "convert/f32-f16/rtz-sat/ties"};
+  for (const auto& [backend, due] :
+       {std::pair{"hip-emulated:gfx1250", Words{"hardware", "hardware", "kernel", "kernel"}},
+        {"cuda-emulated:sm_90", Words{"hardware", "hardware", "hardware", "kernel"}},
+        {"hip-emulated:gfx942", Words{"", "hardware", "hardware", "kernel"}}}) {
+    const Finished run = run_program(Words{"run", "--backend", backend} + cases);
+    EXPECT_EQ(
+        texts_of(cases, [&](const std::string& id) { return run.results(id).at(0).value("lacks", ""); }), due)
+        << backend;
+  }
+}
+
 TEST(Qualify, WithoutAGpuOrWithBadInputItWritesNothing) {
   const Qualified none("", {});
   EXPECT_EQ(none.finished.exit_code, 77);

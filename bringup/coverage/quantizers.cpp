@@ -10,6 +10,7 @@
 #include "references/quantize/quantize.h"
 
 namespace fpconform {
+namespace {
 
 // The last four say what the largest magnitude of a finite block is.
 enum class BlockClass : uint8_t {
@@ -21,6 +22,9 @@ enum class BlockClass : uint8_t {
   below_power_of_two,
   ordinary
 };
+
+}  // namespace
+
 template <>
 inline constexpr auto kNames<BlockClass> =
     std::array{"nan", "infinity", "zeros", "subnormal", "power-of-two", "below-power-of-two", "ordinary"};
