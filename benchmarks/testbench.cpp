@@ -76,8 +76,10 @@ void call(benchmark::State& state, const Subject& subject) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  for (const Subject& subject : kSubjects)
+  for (const Subject& subject : kSubjects) {
+    // NOLINTNEXTLINE(readability-redundant-string-cstr): older releases take only a pointer.
     benchmark::RegisterBenchmark((std::string(subject.name) + " " + subject.settings).c_str(), call, subject);
+  }
   benchmark::Initialize(&argc, argv);
   return benchmark::RunSpecifiedBenchmarks() == 0 ? 1 : 0;
 }

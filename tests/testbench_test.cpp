@@ -203,23 +203,28 @@ TEST(Testbench, NamesTheOtherRuleOfTininess) {
 }
 
 TEST(Testbench, SaysWhyACallFailsAndNeverPassesIt) {
-  for (const auto& [name, settings, message] : std::vector<std::array<const char*, 3>>{
-           {"convert", "", "give an operation and its formats"},
-           {"convert/f32", "", "two formats"},
-           {"convert/f32-e9", "", "e9"},
-           {"cos/e4m3", "", "cos"},
-           {"exp/f32", "", "FP8"},
-           {"convert/f32-e4m3", "rounding", "not KEY=VALUE"},
-           {"convert/f32-e4m3", "rounding=up rounding=down", "twice"},
-           {"convert/f32-e4m3", "terms=2", "no part"},
-           {"convert/f32-e4m3", "tinyness=any", "tininess"},
-           {"convert/f32-e4m3", "rounding=stochastic", "random_bits"},
-           {"convert/f32-e4m3", "declare=\"No Such.toml\"", "No Such.toml"},
-           {"matmul/e4m3-e4m3-f32", "", "needs its unit"},
-           {"matmul/e4m3-e4m3-f16", "accumulator=fp32", "accumulator.format=f16"},
-           {"matmul/e4m3-e4m3-f32", "accumulator=fp32 rounding=up", "accumulator.rounding"},
-           {"matmul/e4m3-e4m3-f32", "accumulator=fp32 terms=257", "256"}})
-    EXPECT_THAT(usage_error([&] { opened_instruction(name, settings); }), HasSubstr(message));
+  struct Refusal {
+    const char* name;
+    const char* settings;
+    const char* message;
+  };
+  for (const Refusal& each :
+       std::vector<Refusal>{{"convert", "", "give an operation and its formats"},
+                            {"convert/f32", "", "two formats"},
+                            {"convert/f32-e9", "", "e9"},
+                            {"cos/e4m3", "", "cos"},
+                            {"exp/f32", "", "FP8"},
+                            {"convert/f32-e4m3", "rounding", "not KEY=VALUE"},
+                            {"convert/f32-e4m3", "rounding=up rounding=down", "twice"},
+                            {"convert/f32-e4m3", "terms=2", "no part"},
+                            {"convert/f32-e4m3", "tinyness=any", "tininess"},
+                            {"convert/f32-e4m3", "rounding=stochastic", "random_bits"},
+                            {"convert/f32-e4m3", "declare=\"No Such.toml\"", "No Such.toml"},
+                            {"matmul/e4m3-e4m3-f32", "", "needs its unit"},
+                            {"matmul/e4m3-e4m3-f16", "accumulator=fp32", "accumulator.format=f16"},
+                            {"matmul/e4m3-e4m3-f32", "accumulator=fp32 rounding=up", "accumulator.rounding"},
+                            {"matmul/e4m3-e4m3-f32", "accumulator=fp32 terms=257", "256"}})
+    EXPECT_THAT(usage_error([&] { opened_instruction(each.name, each.settings); }), HasSubstr(each.message));
   EXPECT_EQ(fpconform_open(nullptr, nullptr), nullptr);
 
   const Handle handle = opened_instruction("convert/e4m3-f32");

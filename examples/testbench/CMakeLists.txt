@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.22...3.27)
 project(my_unit CXX)
 include(../find_fpconform.cmake)
 find_package(verilator REQUIRED HINTS $ENV{VERILATOR_ROOT})
