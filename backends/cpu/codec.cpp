@@ -1,7 +1,9 @@
 #include "backends/cpu/codec.h"
 
+#include <cfloat>
 #include <cmath>
 #include <cstring>
+#include <span>
 
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -225,8 +227,10 @@ void encode(const Encoder& encoder, const float* values, void* codes, int64_t co
     HWY_DYNAMIC_DISPATCH(encode_narrow)(encoder, values, codes, count);
     return;
   }
-  if (encoder.saturate) throw backend::Unsupported("no kernel saturates to f32");
   std::memcpy(codes, values, static_cast<size_t>(count) * sizeof(float));
+  if (!encoder.saturate) return;
+  for (float& value : std::span(static_cast<float*>(codes), static_cast<size_t>(count)))
+    value = std::isinf(value) ? std::copysign(FLT_MAX, value) : value;
 }
 
 }  // namespace fpconform::cpu

@@ -136,6 +136,7 @@ class Routing {
     }
     const TensorView source =
         part.replace("out", combines_ ? "f32" : out_.raw().format, 1, std::ssize(slots), out_.columns());
+    if (combines_) part.set_attribute("overflow", "nonfinite");
     multiply(part.call());
     for (int64_t i = 0; i < std::ssize(slots); ++i) {
       void* const to = combines_ ? static_cast<void*>(&rows_[slots[i] * out_.columns()]) : out_.at(slots[i]);

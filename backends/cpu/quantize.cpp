@@ -87,7 +87,10 @@ void choose_scales(const Call& call, const TensorView& x, const Codec& element) 
   if (const std::string rule = call.attribute("scale_rule"); rule != "amax") {
     const uint32_t carry = mx_carry(rule, element);
     std::ranges::transform(maxima, scales.begin(), [&](uint32_t bits) {
-      const int exponent = static_cast<int>((bits + carry) >> 23) - 127 - std::ilogb(top);
+      if (bits == 0) return 0x1p-127F;
+      // A subnormal's leading bit must first move to where the exponent field begins.
+      const int shift = std::max(std::countl_zero(bits) - 8, 0);
+      const int exponent = static_cast<int>(((bits << shift) + carry) >> 23) - shift - 127 - std::ilogb(top);
       return std::isfinite(std::bit_cast<float>(bits)) ? std::ldexp(1.0F, std::clamp(exponent, -127, 127))
                                                        : NAN;
     });

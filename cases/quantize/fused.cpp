@@ -119,8 +119,12 @@ void add_fused_family(const Signature& signature, const Family& family, const Fi
                tiny_rows));
   add(maker_of({"large-rows", standard, "squares or exponentials that overflow", true}, large_rows));
   add(maker_of({"zero-rows", standard, "a zero scale, and then 0/0", true}, zero_rows));
-  add(maker_of({"nonfinite", standard, "a NaN that is lost or spoils another row", true}, ordinary_rows,
-               FusedTwist::nan_in_rows));
+  // A scale that rows share would take the NaN to all of them, and leave little to judge.
+  const Scheme& scheme = common.scheme;
+  if ((scheme.block.rows == 1 || scheme.rule == ScaleRule::given) &&
+      scheme.tensor_scale != TensorScale::chosen)
+    add(maker_of({"nonfinite", standard, "a NaN that is lost or spoils another row", true}, ordinary_rows,
+                 FusedTwist::nan_in_rows));
   add(maker_of({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
                ordinary_rows, FusedTwist::padded));
   add(maker_of(repeated_aim("a sum or a maximum that differs between launches"), ordinary_rows,

@@ -29,7 +29,7 @@ enum {
   FPCONFORM_ERROR = 3        /* something that should have worked did not */
 };
 
-/* Row-major. Formats narrower than a byte hold one code in the low bits of each byte. */
+/* Row-major. Each code lies in the low bits of 1, 2 or 4 bytes, the fewest that hold it. */
 typedef struct fpconform_tensor {
   const char* name;
   const char* format;

@@ -53,10 +53,22 @@ class TensorView {
   int64_t row_stride() const { return tensor_->rank < 2 ? columns() : stride(2); }
   int64_t batch_stride() const { return stride(3); }
 
-  int64_t element_bytes() const {
-    if (format() == "f32" || format() == "u32" || format() == "i32") return 4;
-    return format() == "f16" || format() == "bf16" ? 2 : 1;
+  // Returns the width of a code. A float's name begins with eXmY or ueXmY, and any other ends with its width.
+  int element_bits() const {
+    const char* letter = tensor_->format;
+    const int sign_bits = *letter == 'u' || format() == "e8m0" ? 0 : 1;
+    if (*letter == 'u') ++letter;
+    const bool has_fields = *letter == 'e';
+    const auto next_number = [&letter] {
+      while (*letter > '9') ++letter;
+      int number = 0;
+      for (; *letter >= '0' && *letter <= '9'; ++letter) number = (10 * number) + (*letter - '0');
+      return number;
+    };
+    const int first = next_number();
+    return has_fields ? sign_bits + first + next_number() : first;
   }
+  int64_t element_bytes() const { return (element_bits() + 7) / 8; }
 
   std::byte* at(int64_t row, int64_t column = 0) const {
     const int64_t offset = (row / matrix_rows() * stride(3)) + (row % matrix_rows() * stride(2)) + column;

@@ -14,14 +14,6 @@ constexpr int64_t round_up(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
-// Returns the width of a format that is stored in one byte. A float's name begins with eXmY or ueXmY.
-constexpr int bits_in_byte(std::string_view format) {
-  const int sign_bits = format.starts_with('u') ? 0 : 1;
-  const std::string_view fields = format.substr(sign_bits == 0 ? 1 : 0);
-  if (fields.size() >= 4 && fields[0] == 'e') return sign_bits + (fields[1] - '0') + (fields[3] - '0');
-  return format.ends_with('4') ? 4 : 8;
-}
-
 // place_of(row, column) gives each element's index among `size`.
 template <class PlaceOf>
 std::vector<std::byte> rearranged(const TensorView& tensor, int64_t item, int64_t size, PlaceOf place_of) {
@@ -65,8 +57,8 @@ inline std::vector<std::byte> tiled_scales(const TensorView& scales, int64_t ite
 
 // Codes of 4 to 7 bits without gaps, the first in the lowest bits. Each row starts a new byte.
 inline std::vector<std::byte> packed_codes(const TensorView& tensor, int64_t item = 0) {
-  const int bits = tensor.element_bytes() == 1 ? detail::bits_in_byte(tensor.format()) : 8;
-  if (bits == 8)
+  const int bits = tensor.element_bits();
+  if (bits >= 8)
     throw std::invalid_argument("packed_codes takes codes of 4 to 7 bits, not " +
                                 std::string(tensor.format()));
   std::vector<std::byte> bytes;
