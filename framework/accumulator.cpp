@@ -88,7 +88,8 @@ bool Accumulator::applies_scales(const Format& scale, int64_t width) const {
 
 void Accumulator::hold_sum_in(const Format& sum) {
   format = &sum;
-  if (design.is_nvidia && format == &kF16) rounding = StepRounding::nearest_even;
+  if (design.is_nvidia && format == &kF16 && rounding == StepRounding::toward_zero)
+    rounding = StepRounding::nearest_even;
 }
 
 std::span<const Accumulator> known_accumulators() {

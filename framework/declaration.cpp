@@ -156,7 +156,8 @@ void set_key(Declaration& declaration, std::string_view key, std::string_view va
   for_each_key(declaration, [&](const char* name, auto& field, auto... range) {
     if (chosen == name) read(name, value, field, range...);
   });
-  if (chosen == "accumulator.format") declaration.accumulator->hold_sum_in(*declaration.accumulator->format);
+  if (chosen == "accumulator.format" || chosen == "accumulator.rounding")
+    declaration.accumulator->hold_sum_in(*declaration.accumulator->format);
   if (declaration.accumulator->exact_bits() < kLeastAccumulatorBits)
     throw UsageError(fmt::format("{} is '{}': use 0 for no alignment, or 7 to 52", chosen, value));
   if (declaration.quantizer->e4m3fnuz_max % 16 != 0)

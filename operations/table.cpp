@@ -30,6 +30,22 @@ void add_note_on_activations(const Problem& problem, const Activations& activati
   }
 }
 
+// Says so where a verdict on sums does not follow a key of the accumulator.
+void add_notes_on_unit(const Problem& problem, const Declaration& declaration, Verdict& verdict) {
+  const Operation& operation = find_operation(problem.op);
+  const Accumulator& unit = *declaration.accumulator;
+  if (!operation.uses_accumulator) return;
+  if (!operation.signature.sums_along_k() && (unit.flushes_inputs() || unit.may_saturate()))
+    verdict.notes.emplace_back(
+        "attention was judged as if the unit kept subnormal inputs and did not saturate");
+  if (declaration.sums == SumCheck::bit_exact) return;
+  constexpr std::array kKeysOfBits{"accumulator.c", "accumulator.scales", "accumulator.zero"};
+  if (std::ranges::any_of(declaration.users_keys,
+                          [&](const auto& entry) { return contains(kKeysOfBits, entry.first); }))
+    verdict.notes.emplace_back(
+        "accumulator.c, accumulator.scales and accumulator.zero are judged only under --bit-exact");
+}
+
 }  // namespace
 
 // A new operation goes last, so that the released cases keep their order.
@@ -68,6 +84,7 @@ Verdict judge(const Problem& problem, const Outputs& outputs, const Declaration&
     check_flags(operation.flags(problem, declaration), operation.reference, problem, outputs, declaration,
                 verdict);
   add_note_on_activations(problem, declaration.matmul->activations, verdict);
+  add_notes_on_unit(problem, declaration, verdict);
   return verdict;
 }
 

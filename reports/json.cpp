@@ -187,6 +187,8 @@ Json json_of(const Result& result) {
   if (!result.kernel_declarations.empty()) json["kernel_declarations"] = result.kernel_declarations;
   if (!result.file.empty()) json["file"] = result.file;
   if (!result.assumptions.empty()) json["read_as"] = result.assumptions;
+  // A failure has its notes with the rest of its account.
+  if (!result.verdict.failed() && !result.verdict.notes.empty()) json["notes"] = result.verdict.notes;
   if (!result.checks.empty()) json["checks"] = result.checks;
   if (const Strength& strength = result.verdict.strength; strength.outputs + strength.unjudged > 0) {
     json["strength"] = {{"outputs", strength.outputs},

@@ -266,6 +266,7 @@ Result result_from(const Node& json) {
   read(json, "kernel_declarations", result.kernel_declarations);
   read(json, "file", result.file);
   read(json, "read_as", result.assumptions);
+  read(json, "notes", result.verdict.notes);
   read(json, "checks", result.checks);
   read(json, "waivers", result.waivers);
   read(json, "hunts", result.hunts);

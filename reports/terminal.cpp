@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "framework/lists.h"
 #include "framework/presets.h"
 #include "reports/coverage_text.h"
 #include "reports/summary.h"
@@ -101,6 +102,7 @@ class Page {
     for (const BackendInfo& backend : report_.backends) text_ += describe_backend(backend);
     if (style_.verbose) add_every_result();
     add_assumptions();
+    add_notes_of_passes();
     add_failures();
     add_varying();
     for (const BackendInfo& backend : report_.backends) {
@@ -148,6 +150,16 @@ class Page {
       add_title(result);
       text_ += folded("read as", result.assumptions, "; ");
     }
+  }
+
+  // Such a note says, for one, that a declared key was not applied. Many cases share each.
+  void add_notes_of_passes() {
+    std::vector<std::string> notes;
+    for (const Result& result : report_.results) {
+      if (!result.verdict.failed()) add_new(notes, result.verdict.notes);
+    }
+    if (!notes.empty()) text_ += "\n";
+    for (const std::string& note : notes) text_ += folded("note", words_of(note), " ");
   }
 
   void add_in_full(const Result& result) {

@@ -213,7 +213,11 @@ TEST(AnyUnit, TheDeclaredRoundingIsEnforcedWithoutBitExactSums) {
     for (const std::string& declared : roundings) {
       const Declaration declaration{accumulator_of(changed(unit, {{"rounding", declared}}))};
       for (const std::string& real : roundings) {
-        EXPECT_EQ(fails_step_cases(changed(unit, {{"rounding", real}}), declaration), real != declared)
+        // A unit that aligns and truncates stands for the more exact ones too.
+        const bool is_covered =
+            declared == "toward-zero" && real == "nearest-even" && unit.at("alignment_bits") != "0";
+        EXPECT_EQ(fails_step_cases(changed(unit, {{"rounding", real}}), declaration),
+                  real != declared && !is_covered)
             << backend_of(unit) << ": " << real << " as " << declared;
       }
     }
@@ -268,6 +272,32 @@ TEST(AnyUnit, TheProbeShowsWhatDiffersFromTheDeclaration) {
   EXPECT_THAT(probed.out, testing::ContainsRegex("DIFFERS +accumulator.terms +8 +1"));
   EXPECT_THAT(probed.out, testing::ContainsRegex("agrees +accumulator.rounding +nearest-even +nearest-even"));
   EXPECT_THAT(probed.out, testing::ContainsRegex("accumulator.c +any: it cannot matter here"));
+}
+
+TEST(AnyUnit, TheProbeClaimsNoSignOfZeroThatAScaleHides) {
+  const auto zero_of = [](const std::string& family) {
+    return run_program({"probe", "matmul/e4m3-e4m3-f32/" + family, "--backend", "model:arm-fdot4"}).out;
+  };
+  EXPECT_THAT(zero_of("unscaled"), HasSubstr("zero = \"ieee\""));
+  EXPECT_THAT(zero_of("tensor"),
+              AllOf(HasSubstr("zero = \"any\""), testing::ContainsRegex("CANNOT TELL +accumulator.zero")));
+}
+
+TEST(AnyUnit, APassSaysWhichKeyWasNotApplied) {
+  const Finished run = run_program({"run", "matmul/e4m3-e4m3-f32/unscaled/neutral", "--declare",
+                                    "accumulator.zero=ieee", "--declare", "activations=i8:1x32"});
+  EXPECT_EQ(run.exit_code, 0);
+  EXPECT_THAT(run.out, AllOf(HasSubstr("only under --bit-exact"), HasSubstr("was not applied")));
+  EXPECT_EQ(run.results().at(0).at("notes").size(), 2U);
+}
+
+TEST(AnyUnit, AStoredDeclarationOfNvidiasF16SumsStillRoundsToNearest) {
+  Declaration declaration{parse_accumulator("hopper")};
+  declaration.set("accumulator.format", "f16");
+  declaration.set("accumulator.rounding", "toward-zero");
+  EXPECT_EQ(declaration.accumulator->rounding, StepRounding::nearest_even);
+  EXPECT_TRUE(has_model(with_parameter(parse_accumulator("fp8-via-fp16"), "accumulator.format", "f16")));
+  EXPECT_FALSE(has_model(with_parameter(parse_accumulator("fp8-via-fp16"), "accumulator.zero", "ieee")));
 }
 
 TEST(AnyUnit, TheCornersStayAtAShapeOfTheUsers) {

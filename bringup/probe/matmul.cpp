@@ -18,19 +18,20 @@ constexpr int64_t kLongestProbedSum = kMostTermsOfStep;
 struct OtherFamily {
   const SumBench* bench;
   MeasuredSums sums;
-  bool has_same_unit;
 };
 
 // Measures sums until a unit gives all of them, and then some more that were aimed at that very unit.
 class UnitProbe {
  public:
-  explicit UnitProbe(std::vector<SumBench>& benches) : search_(measure_by_depth(benches.front())) {
+  explicit UnitProbe(std::span<SumBench> benches) : search_(measure_by_depth(benches.front())) {
     unit_ = confirmed(search_, benches.front(), UnitSearch::From::this_family);
     for (size_t i = 1; unit_ && i < benches.size(); ++i) extend_to(benches[i]);
+    if (unit_) leave_unseen_zero_open(*unit_);
   }
 
   const std::optional<Accumulator>& unit() const { return unit_; }
   const UnitSearch& search() const { return search_; }
+  // Returns the other families that the unit gives too.
   const std::vector<OtherFamily>& others() const { return others_; }
   int64_t longest() const { return longest_; }
   size_t fresh_sums() const { return fresh_sums_; }
@@ -84,18 +85,23 @@ class UnitProbe {
 
   // Other formats may show what the first family left open, or may meet another unit.
   void extend_to(SumBench& bench) {
-    OtherFamily other{&bench, aimed_at(unit_.value(), bench), true};
+    OtherFamily other{&bench, aimed_at(unit_.value(), bench)};
     if (other.sums.empty()) return;
     UnitSearch wider = search_;
     wider.add(other.sums, UnitSearch::From::another_family);
     const std::optional<Accumulator> unit =
         gives_all(*unit_, other.sums) ? unit_ : confirmed(wider, bench, UnitSearch::From::another_family);
-    other.has_same_unit = unit.has_value();
-    if (unit) {
-      unit_ = unit;
-      search_ = std::move(wider);
-    }
+    if (!unit) return;
+    unit_ = unit;
+    search_ = std::move(wider);
     others_.push_back(std::move(other));
+  }
+
+  // A scale, or an addition in f32, hides the sign of the unit's zeros.
+  void leave_unseen_zero_open(Accumulator& unit) const {
+    Accumulator other = unit;
+    other.zero = unit.zero == ZeroOfSum::ieee ? ZeroOfSum::positive : ZeroOfSum::ieee;
+    if (gives_all(other, search_.sums())) unit.zero = ZeroOfSum::any;
   }
 
   int64_t longest_ = 0;
@@ -214,19 +220,13 @@ void report_unit(const UnitProbe& probe, const Accumulator& unit, const Declarat
       const Accumulator other = with_real_bits(with_parameter(unit, parameter.key, due));
       row.agreement = agreement_if(value_of_parameter(other, parameter.key) == due && gives_all(other, sums));
     }
+    if (parameter.key == "accumulator.zero" && unit.zero == ZeroOfSum::any && is_as_declared && !is_equal)
+      row.agreement = Agreement::cannot_tell;
     if (is_as_declared && !is_equal && is_only_a_bound(declared)) row.declared += ", or more exact";
     if (parameter.key == "accumulator.terms" && unit.terms == probe.longest()) row.measured += " or more";
     if (parameter.key == "accumulator.promote_every" && unit.promote_every == 0)
       row.measured = fmt::format("0, in sums of up to {}", probe.longest());
     report.rows.push_back(std::move(row));
-  }
-  for (const OtherFamily& other : probe.others()) {
-    const Declaration& of_other = other.bench->declared();
-    const bool agrees = are_as_declared(of_other, other.sums);
-    report.rows.push_back({other.bench->family(),
-                           other.has_same_unit ? "the same unit" : "another unit: probe it by name",
-                           declared_unit_text(of_other),
-                           agrees || other.has_same_unit ? agreement_if(agrees) : Agreement::cannot_tell});
   }
   declare(unit, report);
 }
@@ -270,6 +270,7 @@ void report_without_unit(const UnitSearch& search, const Declaration& declared, 
            declared.value_of(key)});
     }
   }
+  if (search.sums().empty()) return;
   const std::optional<Accumulator> bound = tightest_bound(search);
   if (!bound) return report.rows.push_back({"bound", "none holds every sum", declared_unit_text(declared)});
   report.rows.push_back({"bound",
@@ -278,6 +279,21 @@ void report_without_unit(const UnitSearch& search, const Declaration& declared, 
   report.declaration.emplace_back("accumulator.name", bound->name);
   for (const std::string key : kKeysOfStep)
     report.declaration.emplace_back(key, value_of_parameter(*bound, key));
+}
+
+// A family that does not run on the first one's unit is measured by itself.
+ProbeRow row_of_other_family(const UnitProbe& first, SumBench& bench) {
+  const Declaration& declared = bench.declared();
+  ProbeRow row{bench.family(), "the same unit", declared_unit_text(declared)};
+  if (const auto same = std::ranges::find(first.others(), &bench, &OtherFamily::bench);
+      same != first.others().end()) {
+    row.agreement = agreement_if(are_as_declared(declared, same->sums));
+    return row;
+  }
+  const UnitProbe alone({&bench, 1});
+  row.measured = alone.unit() ? "another unit: probe it by name" : "cannot tell: no unit gives these bits";
+  if (alone.unit()) row.agreement = agreement_if(are_as_declared(declared, alone.search().sums()));
+  return row;
 }
 
 }  // namespace
@@ -294,6 +310,8 @@ void probe_sums(const Prober& prober, ProbeReport& report) {
     report_without_unit(probe.search(), bench.declared(), report);
   }
   report.rows[first_row].question = "unit of " + bench.family();
+  for (SumBench& other : std::span(benches).subspan(1))
+    report.rows.push_back(row_of_other_family(probe, other));
   if (bench.takes_c() == SumBench::TakesC::ignores)
     report.rows.push_back({"c", "taken, and not added", "added", Agreement::differs});
 }

@@ -142,7 +142,7 @@ void CaseQueue::rank_all() {
 
 // Breadth only ever falls, so a case whose fresh worth beats the others' old ones is the best. Speeds may
 // move either way, so all cases are ranked anew whenever half as many again have been timed.
-std::optional<size_t> CaseQueue::take(double seconds_left) {
+std::optional<size_t> CaseQueue::best_within(double seconds_left) {
   if (seconds_left <= 0) return std::nullopt;
   if (2 * timed_ > 3 * timed_when_ranked_) rank_all();
   while (!ranking_.empty() || timed_ > timed_when_ranked_) {
@@ -167,6 +167,16 @@ std::optional<size_t> CaseQueue::take(double seconds_left) {
     return index;
   }
   return std::nullopt;
+}
+
+std::optional<size_t> CaseQueue::take(double seconds_left) {
+  std::optional<size_t> best = best_within(seconds_left);
+  // Without this, a run that is resumed under the same budget could stay where it is for ever.
+  if (!std::exchange(has_been_asked_, true) && !best) {
+    rank_all();
+    best = best_within(kInfinity);
+  }
+  return best;
 }
 
 void CaseQueue::learn(size_t index, const Result& result) {

@@ -58,6 +58,7 @@ class CaseQueue {
   CaseQueue(std::span<const Case> cases, uint64_t seed);
 
   // Returns the place of the best case that has not been handed out and fits into this time, if one does.
+  // The first call gets a case whether or not it fits.
   std::optional<size_t> take(double seconds_left);
   // Takes in the result of a case, which may be from an earlier attempt. It is not handed out after that.
   void learn(size_t index, const Result& result);
@@ -80,6 +81,7 @@ class CaseQueue {
   double worth_of(size_t index) const;
   void measure(size_t index);
   void rank_all();
+  std::optional<size_t> best_within(double seconds_left);
 
   std::span<const Case> cases_;
   uint64_t seed_;
@@ -91,6 +93,7 @@ class CaseQueue {
   std::priority_queue<std::pair<double, int64_t>> ranking_;
   int64_t timed_ = 0;
   int64_t timed_when_ranked_ = -1;
+  bool has_been_asked_ = false;
 };
 
 }  // namespace fpconform

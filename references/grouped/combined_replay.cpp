@@ -7,9 +7,9 @@
 #include "framework/keys/matmul.h"
 #include "references/grouped/grouped.h"
 #include "references/matmul/activation_sums.h"
+#include "references/matmul/float_sums.h"
 #include "references/matmul/matmul.h"
 #include "references/matmul/operand_roundings.h"
-#include "references/matmul/replay.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
@@ -45,10 +45,12 @@ struct Routing {
 
   std::vector<ReplayableMatrices> replays_of(const Problem& expert) {
     if (declaration.matmul->activations.apply_to(expert))
-      return quantized.emplace_back(sums_of_quantized_activations(expert, declaration)).replays();
+      return references.emplace_back(sums_of_quantized_activations(expert, declaration)).replays();
     std::vector<ReplayableMatrices> replays;
-    for (Problem& way : ways_to_round(expert, expert, declaration))
-      replays.push_back(replayable_matmul(rounded.emplace_back(std::move(way)), declaration));
+    for (Problem& way : ways_to_round(expert, expert, declaration)) {
+      references.push_back(float_sums(rounded.emplace_back(std::move(way)), declaration, SumMethod::dense));
+      replays.push_back(references.back().replays().front());
+    }
     return replays;
   }
 
@@ -58,7 +60,7 @@ struct Routing {
   int64_t slots_per_row;
   // These two keep alive what the replays refer to.
   std::deque<Problem> rounded;
-  std::vector<OutputReference> quantized;
+  std::vector<OutputReference> references;
   std::vector<std::vector<ReplayableMatrices>> matmuls;
   size_t ways = 0;
 };

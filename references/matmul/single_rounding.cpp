@@ -9,16 +9,21 @@ namespace {
 // No kernel splits a sum of so few products.
 constexpr int64_t kLongestUnsplitSum = 32;
 
-// A GPU's kernels need not use the unit that is named for them.
+// Such parameters also serve as a bound on any unit that is more exact, as those of the GPUs do.
+bool aligns_and_truncates(const Accumulator& unit) {
+  return unit.aligns() && unit.rounding == StepRounding::toward_zero;
+}
+
+// The bound of a unit that aligns also covers one that takes its terms in several stages.
 bool is_one_step(const MatmulItem& item) {
   const Accumulator& unit = *item.declaration().accumulator;
-  return !unit.design.is_of_gpu && item.depth() <= unit.terms &&
+  return !unit.aligns() && item.depth() <= unit.terms &&
          std::min(item.scale_group(), item.bound().chain_length()) >= item.depth();
 }
 
 bool may_join_in_f32(const MatmulItem& item) {
   const Accumulator& unit = *item.declaration().accumulator;
-  return unit.design.is_of_gpu || item.depth() > std::max<int64_t>(unit.terms, kLongestUnsplitSum) ||
+  return aligns_and_truncates(unit) || item.depth() > std::max<int64_t>(unit.terms, kLongestUnsplitSum) ||
          std::min(item.scale_group(), item.bound().chain_length()) < item.depth();
 }
 
@@ -43,7 +48,7 @@ bool may_round_once(const MatmulItem& item, int64_t nonzero) {
 
 bool may_exclude_exact_value(const MatmulItem& item) {
   const Accumulator& unit = *item.declaration().accumulator;
-  return may_round_once(item, 2) && output_is_running_sum(item) && !unit.design.is_of_gpu &&
+  return may_round_once(item, 2) && output_is_running_sum(item) && !aligns_and_truncates(unit) &&
          name_of(unit.rounding) != name_of(item.encoding().rounding);
 }
 
@@ -88,7 +93,7 @@ std::optional<Expectation> expect_single_rounding(const MatmulTerms& terms, int6
     low = std::min(low, value);
     high = std::max(high, value);
   };
-  if (!output_is_running_sum(terms) || unit.design.is_of_gpu) allow(exact);
+  if (!output_is_running_sum(terms) || aligns_and_truncates(unit)) allow(exact);
   if (addends > 0 || may_join_in_f32(terms)) allow(rounded(kF32.fraction_bits, StepRounding::nearest_even));
   const Encoding& encoding = terms.encoding();
   return Expectation{accept_between(low, high, encoding).with_either_zero(*encoding.format), exact,

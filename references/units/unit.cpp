@@ -149,12 +149,15 @@ bool has_model(const Accumulator& unit) {
   if (engine == Engine::fused || engine == Engine::nvidia_fp4) return true;
   if (engine == Engine::unknown) return false;
   const Accumulator& named = *std::ranges::find(known_accumulators(), unit.design, &Accumulator::design);
-  if (engine == Engine::via_f16) return unit.terms == named.terms;
   const auto step_of = [](const Accumulator& each) {
-    return std::tie(each.terms, each.alignment_bits, each.result_bits, each.format, each.rounding,
-                    each.shifted_out, each.addend, each.subnormals, each.overflow, each.scales);
+    return std::tie(each.terms, each.alignment_bits, each.shifted_out, each.addend, each.subnormals,
+                    each.overflow, each.scales);
   };
-  return step_of(unit) == step_of(named) && unit.zero != ZeroOfSum::ieee;
+  const bool has_f16_sum = unit.design.is_nvidia && unit.format == &kF16;
+  const bool has_named_sum = has_f16_sum ? unit.rounding == StepRounding::nearest_even
+                                         : unit.format == named.format && unit.rounding == named.rounding;
+  return step_of(unit) == step_of(named) && has_named_sum && unit.step_bits() == unit.format->fraction_bits &&
+         unit.zero != ZeroOfSum::ieee;
 }
 
 std::vector<Accumulator> modelled_units() {
