@@ -23,8 +23,8 @@ using nlohmann::json;
 using testing::HasSubstr;
 
 // Some of its cases pass, some fail, and some are declined.
-const Words kRun{"run",       "convert/f32-e4m3",  "convert/f32-e2m1", "neg", "--tier",        "smoke",
-                 "--backend", "faulty:carry-lost", "--backend",        "cpu", "--reproducers", ""};
+const Words kSmallRun{"run",       "convert/f32-e4m3",  "convert/f32-e2m1", "neg", "--tier",        "smoke",
+                      "--backend", "faulty:carry-lost", "--backend",        "cpu", "--reproducers", ""};
 
 json without_times(const std::string& path) {
   json report = json::parse(read_file(path));
@@ -62,9 +62,9 @@ class Scale : public testing::Test {
 };
 
 TEST_F(Scale, MergedShardsEqualTheUnshardedRun) {
-  const json whole = plain_run(kRun);
+  const json whole = plain_run(kSmallRun);
   ASSERT_GT(whole["counts"]["fail"], 1);
-  Words files = run_shards(kRun, 3);
+  Words files = run_shards(kSmallRun, 3);
   std::ranges::reverse(files);
   EXPECT_EQ(run_program(Words{"merge", "--json", path("merged.json")} + files).exit_code, 1);
   EXPECT_EQ(json::diff(whole, without_times(path("merged.json"))), json::array());
@@ -162,7 +162,7 @@ TEST(Shards, TakeEachCaseOnceAndDifferByAtMostTheDearestCase) {
 }
 
 TEST_F(Scale, ARunThatIsKilledAndResumedEqualsAnUninterruptedOne) {
-  const Words command = kRun + Words{"add", "--jobs", "2"};
+  const Words command = kSmallRun + Words{"add", "--jobs", "2"};
   const json whole = plain_run(command);
   const Words resuming =
       command + Words{"--resume", "--json", path("resumed.json"), "--journal", path("journal")};
