@@ -46,7 +46,6 @@ endfunction()
 fpconform_publish(fpconform program executable)
 fpconform_publish(fpconform_abi plugin library)
 fpconform_publish(fpconform_library library library)
-fpconform_publish(fpconform_testbench testbench library)
 
 if(FPCONFORM_PYTHON)
   add_subdirectory(python)

@@ -104,7 +104,7 @@ endif()
 fpconform_unit_tests(fpconform_tests ${test_sources} main.cpp program.cpp ${system})
 target_link_libraries(fpconform_tests PRIVATE
   fpconform_independent_unit fpconform_bringup fpconform_reports fpconform_cpu fpconform_highway fpconform_library
-  fpconform_testbench pugixml::pugixml $<$<BOOL:${FPCONFORM_GPU}>:fpconform_gpu>)
+  fpconform::testbench pugixml::pugixml $<$<BOOL:${FPCONFORM_GPU}>:fpconform_gpu>)
 target_compile_definitions(fpconform_tests PRIVATE
   PROGRAM_PATH="$<TARGET_FILE:fpconform>" MODULE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}"
   MODULE_SUFFIX="${CMAKE_SHARED_MODULE_SUFFIX}" BUILD_FOLDER="${PROJECT_BINARY_DIR}" SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
