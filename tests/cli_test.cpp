@@ -17,10 +17,11 @@ void expect_usage_error(const Words& arguments, const std::string& message) {
 
 TEST(CommandLine, BadArgumentsGetOneLineAndExit2) {
   expect_usage_error({}, "no command given");
-  expect_usage_error({"ran"},
-                     "unknown command 'ran': use one of devices, presets, list, run, export, verify, probe, "
-                     "qualify, faults, "
-                     "merge, compare, report");
+  expect_usage_error(
+      {"ran"},
+      "unknown command 'ran': use one of devices, presets, testbench, list, run, export, verify, probe, "
+      "qualify, faults, "
+      "merge, compare, report");
   expect_usage_error({"run", "--teir", "smoke"}, "--teir");
   expect_usage_error({"run", "--tier", "huge"}, "use one of smoke, standard, full");
   expect_usage_error({"run", "--seed", "1.5"}, "--seed is '1.5': use a whole number");
@@ -31,7 +32,8 @@ TEST(CommandLine, BadArgumentsGetOneLineAndExit2) {
   expect_usage_error({"compare", "one.json"}, "compare takes two");
   expect_usage_error({"run", "--accumulator", "h100"}, "hopper-fp8");
   expect_usage_error({"run", "--require-target", " "}, "--require-target is empty");
-  expect_usage_error({"run", "convert/f32-e4m3/rne"}, "after convert/f32-e4m3/ comes rne-sat");
+  expect_usage_error({"run", "convert/f32-e4m3/rne"}, "and then -sat or -nosat");
+  expect_usage_error({"run", "convert/f32-e4m3/rne-sat/tie"}, "after convert/f32-e4m3/rne-sat/ comes");
   expect_usage_error({"run", "*/exhaustive"}, "add --tier full");
   expect_usage_error({"run", "line\nbreak"}, "matches no case");
 }

@@ -118,7 +118,9 @@ TEST(OwnShapes, ReplaceTheGeneratorsOwnAndAreFittedToTheLimits) {
   EXPECT_THAT(ids, testing::IsSupersetOf({"matmul/e4m3-e4m3-bf16/row/shapes/1x80x100",
                                           "matmul/e4m3-e4m3-bf16/row/bias/1x80x100",
                                           "neg/e4m3/rne-sat/every-code/77"}));
-  EXPECT_THAT(ids, testing::Each(testing::AnyOf(testing::EndsWith("/1x80x100"), testing::EndsWith("/77"))));
+  EXPECT_THAT(ids, testing::Each(testing::AnyOf(testing::EndsWith("/1x80x100"),
+                                                testing::EndsWith("/1x80x100/unit1x0x23"),
+                                                testing::EndsWith("/77"))));
 }
 
 TEST(OwnShapes, EveryGeneratorFillsTheLeastOnes) {

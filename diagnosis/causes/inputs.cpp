@@ -140,6 +140,10 @@ Match other_format(const Failure& failure) {
   if (Match match = first_fitting(failure, operands_of(failure),
                                   {{"{} is read with E4M3 and E5M2 exchanged", as_sibling(1)}}))
     return match;
+  // Any overflow would look like a format in which the large codes are not finite.
+  if (failure.verdict.wrong == failure.out.size() &&
+      failure.each_wrong([&](int64_t i) { return std::isinf(failure.out.value(i)); }))
+    return std::nullopt;
   std::vector formats{&failure.out.format()};
   for (const Tensor& input : failure.problem.inputs) add_new(formats, {&input.format()});
   for (const Format* format : formats) {

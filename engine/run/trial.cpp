@@ -44,6 +44,11 @@ std::optional<Problem> without_wrapping(const Problem& problem) {
   return std::nullopt;
 }
 
+Outputs as_written(Outputs outputs) {
+  for (Output& each : outputs) each.unwritten.clear();
+  return outputs;
+}
+
 // Launches may differ, as sums by atomic additions do, but each must be right. Only the first with each
 // filler is kept, so that a soak needs no more memory than any run.
 class LaunchSeries {
@@ -91,8 +96,19 @@ class LaunchSeries {
     add_unseen_findings(trial_.verdict, firsts_[0].memory);
   }
 
+  // A kernel that reads a stray NaN gives NaN under one filler, and its right value may equal the other
+  // filler. The first launch fails all the same, but not for an output that was never written.
+  bool equals_fillers_by_chance() const {
+    const Outputs& first = firsts_[0].outputs;
+    return std::ranges::any_of(first, [](const Output& each) { return !each.unwritten.empty(); }) &&
+           !verdict_on(as_written(firsts_[1].outputs)).failed() && verdict_on(as_written(first)).failed();
+  }
+
   void compare_first_pair() {
     mark_unwritten(firsts_[0].outputs, firsts_[1].outputs);
+    if (equals_fillers_by_chance()) {
+      for (Observation& launch : firsts_) launch.outputs = as_written(std::move(launch.outputs));
+    }
     record_first_verdict();
     compare(firsts_[1], true);
   }
