@@ -59,6 +59,16 @@ std::vector<const Format*> lookalikes_of(const Format& format) {
   return lookalikes;
 }
 
+// Two formats may differ only in codes that a tensor does not hold, and then the other is not worth a
+// verdict.
+bool reads_alike(const Tensor& tensor, const Format& other) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = decode(other, tensor.code(i));
+    if (value != tensor.value(i) && (!std::isnan(value) || !std::isnan(tensor.value(i)))) return false;
+  }
+  return true;
+}
+
 // Returns the sentence if the outputs are right once tensors of one format are taken for another.
 Match taken_for(const Failure& failure, const Format& format, const Format& other) {
   const Edit relabel = [&](Tensor& tensor) {
@@ -68,7 +78,7 @@ Match taken_for(const Failure& failure, const Format& format, const Format& othe
   Names inputs = names_of(failure, {Purpose::operand, Purpose::scale, Purpose::addend});
   std::erase_if(inputs, [&](const std::string& name) {
     const Tensor* const input = failure.problem.find_input(name);
-    return input == nullptr || &input->format() != &format;
+    return input == nullptr || &input->format() != &format || reads_alike(*input, other);
   });
   if (Match match = first_fitting(failure, inputs, {{"{} is read " + instead, relabel}})) return match;
   if (&failure.out.format() != &format) return std::nullopt;
