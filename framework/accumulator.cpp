@@ -50,15 +50,15 @@ Accumulator assumed_cdna5_unit() {
 
 // The count of terms follows the vector length, and each doubling of it brings one more guard bit.
 Accumulator riscv_unit(int terms) {
-  return {.name = std::string(kRiscvPrefix) + std::to_string(terms),
-          .terms = terms,
-          .alignment_bits =
-              kF32.fraction_bits + static_cast<int>(std::bit_width(static_cast<unsigned>(terms - 1))),
-          .rounding = StepRounding::to_odd,
-          .shifted_out = ShiftedOut::sticky,
-          .addend = Addend::after_rounding,
-          .zero = ZeroOfSum::positive,
-          .flags = RaisedFlags::invalid_and_overflow};
+  return {
+      .name = std::string(kRiscvPrefix) + std::to_string(terms),
+      .terms = terms,
+      .alignment_bits = kF32.fraction_bits + std::countr_zero(std::bit_ceil(static_cast<unsigned>(terms))),
+      .rounding = StepRounding::to_odd,
+      .shifted_out = ShiftedOut::sticky,
+      .addend = Addend::after_rounding,
+      .zero = ZeroOfSum::positive,
+      .flags = RaisedFlags::invalid_and_overflow};
 }
 
 Accumulator arm_unit(const char* name, int terms, const Format& sum) {

@@ -6,7 +6,7 @@ namespace fpconform {
 
 void add_coverage(std::vector<CoverGroup>& groups, const CoverGroup& more) {
   // The cases of a family follow each other, so its group is most likely among the last.
-  const auto group = std::find_if(groups.rbegin(), groups.rend(), [&](const CoverGroup& each) {
+  const auto group = std::ranges::find_if(groups.rbegin(), groups.rend(), [&](const CoverGroup& each) {
     return each.family == more.family && each.kernel == more.kernel;
   });
   if (group == groups.rend()) {

@@ -46,8 +46,8 @@ class FamilyDraws {
 
   // A capital letter stands for a further draw.
   std::string template_of(const std::string& operation) {
-    const std::string matmul = one_of({"N-N-O/unscaled", "N-N-O/S", "N-N-O/B-BT", "E-E-O/SZ", "W-E-O/SZ",
-                                       "W-W-O/unscaled", "E-W-O/S", "I-I-i32/zero"});
+    std::string matmul = one_of({"N-N-O/unscaled", "N-N-O/S", "N-N-O/B-BT", "E-E-O/SZ", "W-E-O/SZ",
+                                 "W-W-O/unscaled", "E-W-O/S", "I-I-i32/zero"});
     if (operation == "matmul") return matmul;
     if (operation == "grouped-matmul")
       return matmul + one_of({"", "-masked", "-listed", "-routed", "-summed", "-along-k"});

@@ -25,7 +25,7 @@ class UnitProbe {
  public:
   explicit UnitProbe(std::span<SumBench> benches) : search_(measure_by_depth(benches.front())) {
     unit_ = confirmed(search_, benches.front(), UnitSearch::From::this_family);
-    for (size_t i = 1; unit_ && i < benches.size(); ++i) extend_to(benches[i]);
+    for (size_t i = 1; unit_ && i < benches.size(); ++i) extend_to(benches[i], *unit_);
     if (unit_) leave_unseen_zero_open(*unit_);
   }
 
@@ -84,15 +84,15 @@ class UnitProbe {
   }
 
   // Other formats may show what the first family left open, or may meet another unit.
-  void extend_to(SumBench& bench) {
-    OtherFamily other{&bench, aimed_at(unit_.value(), bench)};
+  void extend_to(SumBench& bench, Accumulator& known) {
+    OtherFamily other{&bench, aimed_at(known, bench)};
     if (other.sums.empty()) return;
     UnitSearch wider = search_;
     wider.add(other.sums, UnitSearch::From::another_family);
     const std::optional<Accumulator> unit =
-        gives_all(*unit_, other.sums) ? unit_ : confirmed(wider, bench, UnitSearch::From::another_family);
+        gives_all(known, other.sums) ? known : confirmed(wider, bench, UnitSearch::From::another_family);
     if (!unit) return;
-    unit_ = unit;
+    known = *unit;
     search_ = std::move(wider);
     others_.push_back(std::move(other));
   }
@@ -168,7 +168,7 @@ std::string with_equivalents(const Accumulator& unit, const UnitParameter& param
                              const MeasuredSums& sums) {
   // More sums would hardly tell apart what these do not, and each value is tried on all of them.
   constexpr size_t kMostTried = 3000;
-  const std::string own = value_of_parameter(unit, parameter.key);
+  std::string own = value_of_parameter(unit, parameter.key);
   if (parameter.key == "accumulator.zero" || parameter.key == "accumulator.result_bits") return own;
   const MeasuredSums some(sums.begin(),
                           sums.begin() + static_cast<int64_t>(std::min(sums.size(), kMostTried)));

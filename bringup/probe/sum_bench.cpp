@@ -1,6 +1,7 @@
 #include "bringup/probe/sum_bench.h"
 
 #include <map>
+#include <stdexcept>
 #include <tuple>
 
 #include "cases/values.h"
@@ -99,7 +100,9 @@ std::optional<SumBench> SumBench::open(const Prober& prober, const Case& without
 }
 
 Problem SumBench::blank(const Resize& generator, int64_t depth) const {
-  return generator({kSideOfLaunch, kSideOfLaunch, round_up(depth, least_depth_)}).value().problem(1, 0);
+  const std::optional<Case> test = generator({kSideOfLaunch, kSideOfLaunch, round_up(depth, least_depth_)});
+  if (!test) throw std::logic_error("the sums of a probe are within the limits of a shape");
+  return test->problem(1, 0);
 }
 
 MeasuredSums SumBench::measure(std::span<const SumKind> kinds, const StepFit& step, int64_t depth,

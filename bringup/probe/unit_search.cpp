@@ -156,8 +156,8 @@ std::optional<Accumulator> UnitSearch::find_from(const Accumulator& root) {
   std::vector<std::pair<Accumulator, size_t>> untried;
   const auto refine = [&](const Accumulator& unit, size_t stage) {
     std::vector<Accumulator> units = refinements(unit, stage);
-    for (auto each = units.rbegin(); each != units.rend(); ++each)
-      untried.emplace_back(std::move(*each), stage);
+    std::ranges::reverse(units);
+    for (Accumulator& each : units) untried.emplace_back(std::move(each), stage);
   };
   refine(root, 0);
   // This holds the unit at each stage so far. The first `proven` have passed all the sums of their stages.

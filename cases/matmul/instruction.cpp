@@ -45,7 +45,11 @@ struct InstructionMaker {
 
   std::optional<Case> operator()(const Shape& shape) const {
     if (shape.size() != 3 || !matmul_space().holds(shape)) return std::nullopt;
-    const Dimensions size = fitted_size(*signature, {shape[0], shape[1], shape[2]}, setup, fit);
+    return at({shape[0], shape[1], shape[2]});
+  }
+
+  Case at(const Dimensions& wanted) const {
+    const Dimensions size = fitted_size(*signature, wanted, setup, fit);
     const auto build = [size, setup = setup, step = fit.step, kind = kind, has_c = has_c](Random& random,
                                                                                           int) {
       MatmulDraft draft(setup, size);
@@ -61,6 +65,8 @@ struct InstructionMaker {
     Case test = shaped_case("matmul/" + family_of(setup), aim, matmul_space(), {size.m, size.n, size.k},
                             build, *this, static_cast<int>(ceil_div(kAimedSumsOfCase, of_part)));
     test.id += fmt::format("/unit{}x{}x{}", fit.step.terms, fit.step.alignment_bits, fit.step.result_bits);
+    if (const Footprint bytes = footprint_of(size, setup); bytes.inputs + bytes.outputs > kLargeBytes)
+      test.large = bytes;
     return test;
   }
 };
@@ -91,11 +97,11 @@ void add_instruction_cases(const MatmulFamily& family) {
                     .launches = 1};
       const InstructionMaker maker{&family.signature, setup, family.fit, aim, generator.kind, has_c};
       // One product alone is no sum.
-      if (terms > 1 || has_c) family.cases.push_back(*maker({kSide, kSide, terms}));
-      family.cases.push_back(*maker({kSide, kSide, std::max<int64_t>(3 * terms, 4)}));
+      if (terms > 1 || has_c) family.cases.push_back(maker.at({kSide, kSide, terms}));
+      family.cases.push_back(maker.at({kSide, kSide, std::max<int64_t>(3 * terms, 4)}));
       // This is longer than two of the longest intervals at which kernels promote.
       if (generator.kind == SumKind::dense && !has_c)
-        family.cases.push_back(*maker({kSide / 2, kSide / 2, 2304}));
+        family.cases.push_back(maker.at({kSide / 2, kSide / 2, 2304}));
     }
   }
 }

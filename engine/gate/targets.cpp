@@ -32,6 +32,19 @@ void check_other_devices(const RunReport& report, const std::string& target,
   }
 }
 
+// The map has each operation that is documented or has passed.
+void check_passes(const std::map<std::string, bool>& passed_by_operation, const RequiredTarget& required,
+                  std::vector<std::string>& unmet) {
+  std::vector<std::string> lacking;
+  for (const auto& [operation, passed] : passed_by_operation) {
+    if (!passed) lacking.push_back(operation);
+  }
+  if (lacking.empty() && !passed_by_operation.empty()) return;
+  unmet.push_back(fmt::format("{} has no pass{} for {}", required.name,
+                              required.may_be_emulated ? "" : " on hardware",
+                              lacking.empty() ? "any case" : join(lacking, ", ")));
+}
+
 std::vector<std::string> shortfalls_of(const RunReport& report, const RequiredTarget& required) {
   const std::string& target = required.name;
   std::vector<std::string> unmet;
@@ -49,13 +62,11 @@ std::vector<std::string> shortfalls_of(const RunReport& report, const RequiredTa
 
   std::map<std::string, bool> passed_by_operation;
   std::vector<const Result*> missed;
-  bool any_pass = false;
   for (const Result& result : report.results) {
     const auto provider = providers.find(result.backend);
     if (provider == providers.end()) continue;
     const bool passed = result.status == Status::pass && required.is_met_by(result.evidence);
     const bool documented = !result.was_withheld && matches_any(provider->second->documented, result.id);
-    any_pass = any_pass || passed;
     if (documented || passed) passed_by_operation[result.operation()] |= passed;
     // A budget is the user's own limit, as a tier is. Each documented operation still needs its pass.
     if (result.was_left_out) continue;
@@ -66,15 +77,7 @@ std::vector<std::string> shortfalls_of(const RunReport& report, const RequiredTa
     unmet.push_back(fmt::format("{} did not run {} of the cases that it must, such as {}: {}", target,
                                 missed.size(), missed.front()->id, missed.front()->reason));
   }
-  std::vector<std::string> lacking;
-  for (const auto& [operation, passed] : passed_by_operation) {
-    if (!passed) lacking.push_back(operation);
-  }
-  if (report.shard.is_whole() && (!lacking.empty() || !any_pass)) {
-    unmet.push_back(fmt::format("{} has no pass{} for {}", target,
-                                required.may_be_emulated ? "" : " on hardware",
-                                lacking.empty() ? "any case" : join(lacking, ", ")));
-  }
+  if (report.shard.is_whole()) check_passes(passed_by_operation, required, unmet);
   return unmet;
 }
 

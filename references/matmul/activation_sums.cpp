@@ -196,14 +196,15 @@ class ActivationExpectations final : public Expectations {
  private:
   double bound_if_inexact(int64_t i, int64_t j) {
     const Region& region = deviations_.region();
-    if (std::exchange(decoded_row_, i) != i) row_.emplace(item_.stored_a(), Rows{region.rows[i]});
+    if (std::exchange(decoded_row_, i) != i || !row_) row_.emplace(item_.stored_a(), Rows{region.rows[i]});
+    const MatmulOperand& a = *row_;
     const StoredRow b = item_.stored_b().row(region.columns[j]);
-    const double floor_a = item_.bound().weight_floor(row_->format());
+    const double floor_a = item_.bound().weight_floor(a.format());
     const double floor_b = item_.bound().weight_floor(item_.stored_b().format());
     SumOfTerms products{0, 0, 0, 0};
     for (int64_t k = 0; k < item_.depth(); ++k) {
-      if (row_->elements(0)[k] == 0) continue;
-      const double weight = weight_of(row_->elements(0)[k], floor_a) * row_->scales(0)[k] *
+      if (a.elements(0)[k] == 0) continue;
+      const double weight = weight_of(a.elements(0)[k], floor_a) * a.scales(0)[k] *
                             weight_of(b.data->value(b.first + k), floor_b) *
                             std::fabs(b.scale(k / b.group_size));
       products.weight += weight;

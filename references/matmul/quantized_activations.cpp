@@ -198,9 +198,9 @@ class ActivationQuantizer {
 
 // Integers become floats that hold any difference of two of them. A kernel may then sum B's zero points apart
 // from its elements, as it may beside any floats.
-const Format& format_of_quantized(const Format& element) {
-  if (!element.is_integer()) return element;
-  return element.bits() <= kBf16.fraction_bits + 1 ? kBf16 : kF32;
+const Format& format_of_quantized(const Format* element) {
+  if (!element->is_integer()) return *element;
+  return element->bits() <= kBf16.fraction_bits + 1 ? kBf16 : kF32;
 }
 
 }  // namespace
@@ -213,7 +213,7 @@ QuantizedActivations quantize_activations(const Problem& problem, const Declarat
   QuantizedActivations quantized{problem, std::vector<OpenRow>(static_cast<size_t>(a.size() / a.columns()))};
   quantized.problem.attributes["block_a"] = block.text();
   Tensor& elements = quantized.problem.input("a") =
-      Tensor({"a", &format_of_quantized(*activations.format), a.shape});
+      Tensor({"a", &format_of_quantized(activations.format), a.shape});
   Tensor& scales = quantized.problem.add_input("scale_a", *activations.scale, block.grid(a.shape));
   for_each_row(a, [&](int64_t row) { quantized.rows[row] = quantizer.quantize_row(row, elements, scales); });
   return quantized;

@@ -80,8 +80,8 @@ std::optional<Expectation> expect_single_rounding(const MatmulTerms& terms, int6
     total.add(addend * terms.scale_out());
   }
   const bool is_one_addition = sum.nonzero <= 2 && each_fits;
-  if (!is_one_addition && !(is_one_step(terms) && (addends == 0 || (addends == 1 && products_fit))))
-    return std::nullopt;
+  const bool is_one_fused_sum = is_one_step(terms) && (addends == 0 || (addends == 1 && products_fit));
+  if (!is_one_addition && !is_one_fused_sum) return std::nullopt;
 
   const double exact = total.to_odd();
   const auto rounded = [&](int bits, StepRounding rounding) {

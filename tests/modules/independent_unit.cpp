@@ -41,6 +41,8 @@ struct Number {
   bool is_zero() const { return kind == Kind::finite && digits == 0; }
 };
 
+int width_of(uint64_t digits) { return 64 - std::countl_zero(digits); }
+
 Number unpack(uint32_t code, const Layout& layout) {
   const uint32_t magnitude = code & (layout.sign() - 1);
   const auto field = static_cast<int>(magnitude >> layout.fraction_bits);
@@ -65,8 +67,7 @@ uint32_t pack(const Number& number, const Layout& layout) {
 }
 
 Number flushed(Number number) {
-  if (number.digits != 0 && number.last + static_cast<int>(std::bit_width(number.digits)) <= number.top)
-    number.digits = 0;
+  if (number.digits != 0 && number.last + width_of(number.digits) <= number.top) number.digits = 0;
   return number;
 }
 
@@ -147,7 +148,7 @@ struct Adder {
       if (term.kind == Kind::infinite) special = term;
       if (term.digits == 0) continue;
       last = std::min(last, term.last);
-      top = std::max(top, term.last + static_cast<int>(std::bit_width(term.digits)));
+      top = std::max(top, term.last + width_of(term.digits));
     }
     if (special.kind == Kind::infinite) return special;
     Number sum;
@@ -164,7 +165,7 @@ struct Adder {
 
   Number rounded(Number sum, bool sticky = false) const {
     if (sum.kind != Kind::finite || sum.digits == 0) return sum;
-    const int spare = 60 - static_cast<int>(std::bit_width(sum.digits));
+    const int spare = 60 - width_of(sum.digits);
     sum.digits <<= spare;
     sum.last -= spare;
     sum.top = std::max(sum.last + 59, 1 - layout.bias());

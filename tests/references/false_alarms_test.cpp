@@ -173,7 +173,7 @@ std::vector<double> attend_on(const Problem& problem, const Declaration& declare
       multiply(of_logits, *declared.accumulator, in_one_piece(problem.input("q").spec().columns()));
   const auto alpha = static_cast<float>(problem.input("alpha").value(0));
   const float lift = declared.attention->probabilities->bits() > 8 ? 1 : 256;
-  const Accumulator* const unit = declared.accumulator->aligns() ? &*declared.accumulator : nullptr;
+  const Accumulator& unit = *declared.accumulator;
   std::vector<double> values;
   for (int64_t first = 0; first < std::ssize(logits); first += keys) {
     float top = -INFINITY;
@@ -194,10 +194,10 @@ std::vector<double> attend_on(const Problem& problem, const Declaration& declare
         float& sum = sums[j] *= factor;
         for (int64_t key = 0; key < std::ssize(column); ++key)
           column[key] = v.value(((done + key) * columns) + j);
-        for (size_t key = 0; unit == nullptr && key < column.size(); ++key)
+        for (size_t key = 0; !unit.aligns() && key < column.size(); ++key)
           sum += static_cast<float>(weights[key] * column[key]);
-        if (unit != nullptr)
-          sum = std::bit_cast<float>(run_unit(*unit, {declared.attention->probabilities, weights},
+        if (unit.aligns())
+          sum = std::bit_cast<float>(run_unit(unit, {declared.attention->probabilities, weights},
                                               {&v.format(), column}, std::bit_cast<Code>(sum)));
       }
     }
