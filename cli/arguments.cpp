@@ -116,6 +116,7 @@ class Parser {
     CLI::App& probe = command(Command::probe, "probe", "Measure how a kernel really rounds and accumulates");
     probe.add_option("PATTERN", arguments.run.patterns, "Only these families")->type_name("");
     add_backend_flags(probe);
+    add_declaration_flags(probe);
     probe.add_option("--to", arguments.declaration_file, "Write the declaration to this file")
         ->type_name("FILE");
 

@@ -30,7 +30,8 @@ the HSA_ variables that choose their code. It holds none of your own data, and n
 std::string file_name_for(std::string name) {
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '_'; }, '-');
-  return name;
+  // A name that starts with a hyphen would look like a flag.
+  return name.erase(0, name.find_first_not_of('-'));
 }
 
 std::string layouts_text(const RouteStudy& route, const LayoutCheck& check) {
@@ -152,7 +153,8 @@ ExitCode qualify_and_archive(const Arguments& arguments, const Installation& ins
   add_commands(arguments, found.report);
   print(findings_text(found) + "\n" + terminal_report(found.report, style_of(arguments)));
   write_atomically(arguments.archive, zip_archive(files_of(found)));
-  print(fmt::format("\nWrote {}, which holds:\n{}", printable(arguments.archive), kContents));
+  print(
+      fmt::format("\nWrote {}, which holds what there is of:\n{}", printable(arguments.archive), kContents));
   resumption.finish(found.report, interrupted);
   return found.exit_code();
 }

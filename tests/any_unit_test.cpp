@@ -283,6 +283,19 @@ TEST(AnyUnit, TheProbeClaimsNoSignOfZeroThatAScaleHides) {
               AllOf(HasSubstr("zero = \"any\""), testing::ContainsRegex("CANNOT TELL +accumulator.zero")));
 }
 
+TEST(AnyUnit, SumsThatNoUnitGivesStillRefuteADeclaration) {
+  const auto probed = [](const Words& flags) {
+    return run_program(Words{"probe", "matmul/e4m3-e4m3-f32/tensor", "--backend", "faulty:sums-in-20-bits"} +
+                       flags)
+        .out;
+  };
+  EXPECT_THAT(probed({}), testing::ContainsRegex("DIFFERS +unit of"));
+  const Words loose{"--declare", "accumulator.result_bits=20", "--declare",
+                    "accumulator.rounding=toward-zero"};
+  EXPECT_THAT(probed(loose), testing::ContainsRegex("CANNOT TELL +unit of"));
+  EXPECT_THAT(probed(loose + Words{"--bit-exact"}), testing::ContainsRegex("DIFFERS +unit of"));
+}
+
 TEST(AnyUnit, APassSaysWhichKeyWasNotApplied) {
   const Finished run = run_program({"run", "matmul/e4m3-e4m3-f32/unscaled/neutral", "--declare",
                                     "accumulator.zero=ieee", "--declare", "activations=i8:1x32"});

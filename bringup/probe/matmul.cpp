@@ -65,6 +65,11 @@ class UnitProbe {
       const MeasuredSums more = bench.measure(kSumKinds, step, depth, launches);
       sums.insert(sums.end(), more.begin(), more.end());
     }
+    // Elements of little range need a long sum to reach the ends of the running sum's.
+    if (longest_ == kLongestProbedSum && !unit.design.is_of_gpu) {
+      const MeasuredSums more = bench.measure(std::array{SumKind::dense}, step, kDepthOfLongSum, 6);
+      sums.insert(sums.end(), more.begin(), more.end());
+    }
     return sums;
   }
 
@@ -254,20 +259,27 @@ std::optional<Accumulator> tightest_bound(const UnitSearch& search) {
   return found == units.end() ? std::nullopt : std::optional(*found);
 }
 
+// Without a unit, sums cannot confirm a declaration. But they can refute it.
+Agreement agreement_without_unit(const Declaration& declared, const MeasuredSums& sums) {
+  const bool is_refuted = declared.sums == SumCheck::bit_exact ? !gives_all(*declared.accumulator, sums)
+                                                               : !are_within_bound(declared, sums);
+  return is_refuted ? Agreement::differs : Agreement::cannot_tell;
+}
+
 // A kernel that reorders K has no unit, but its shortest sums may still show how an addition rounds.
 void report_without_unit(const UnitSearch& search, const Declaration& declared, ProbeReport& report) {
   constexpr std::array kKeysOfStep{"accumulator.terms",       "accumulator.alignment_bits",
                                    "accumulator.shifted_out", "accumulator.result_bits",
                                    "accumulator.format",      "accumulator.rounding",
                                    "accumulator.addend"};
-  report.rows.push_back(
-      {"unit", "cannot tell: none gives these bits with K in order", declared_unit_text(declared)});
+  report.rows.push_back({"unit", "cannot tell: none gives these bits with K in order",
+                         declared_unit_text(declared), agreement_without_unit(declared, search.sums())});
   if (const std::optional<Accumulator>& unit = search.furthest()) {
     for (const std::string key : kKeysOfStep) {
       report.rows.push_back(
           {key,
            fmt::format("{}, in sums of up to {}", value_of_parameter(*unit, key), search.furthest_depth()),
-           declared.value_of(key)});
+           value_of_parameter(with_real_bits(*declared.accumulator), key)});
     }
   }
   if (search.sums().empty()) return;
@@ -292,7 +304,8 @@ ProbeRow row_of_other_family(const UnitProbe& first, SumBench& bench) {
   }
   const UnitProbe alone({&bench, 1});
   row.measured = alone.unit() ? "another unit: probe it by name" : "cannot tell: no unit gives these bits";
-  if (alone.unit()) row.agreement = agreement_if(are_as_declared(declared, alone.search().sums()));
+  row.agreement = alone.unit() ? agreement_if(are_as_declared(declared, alone.search().sums()))
+                               : agreement_without_unit(declared, alone.search().sums());
   return row;
 }
 

@@ -42,17 +42,19 @@ bool gives(const Accumulator& unit, const MeasuredSum& sum, UnitEvents* events =
 // Returns true unless the sum refutes the unit whatever its later stages choose.
 bool may_give(const Accumulator& unit, const MeasuredSum& sum) {
   UnitEvents events;
-  if (gives(unit, sum, &events) || events.has(Corner::subnormal_operand) ||
-      events.has(Corner::subnormal_result) || events.has(Corner::overflow))
-    return true;
+  if (gives(unit, sum, &events)) return true;
+  std::vector<Accumulator> variants{unit};
   // A step of zeros costs the running sum bits if the unit aligns to fewer than that has. Whether such a step
   // follows in the zeros that pad a sum is not known yet.
   const int64_t depth = sum.launch->depth;
-  if (unit.exact_bits() == unit.step_bits() || unit.promote_every != 0 || sum.launch->terms.depth() == depth)
-    return false;
-  Accumulator ending = unit;
-  ending.promote_every = round_up(depth, unit.terms);
-  return gives(ending, sum);
+  if (unit.exact_bits() < unit.step_bits() && unit.promote_every == 0 && sum.launch->terms.depth() > depth)
+    vary(variants, &Accumulator::promote_every, std::array<int64_t, 2>{0, round_up(depth, unit.terms)});
+  if (events.has(Corner::subnormal_operand) || events.has(Corner::subnormal_result))
+    vary(variants, &Accumulator::subnormals, every<Subnormals>());
+  if (events.has(Corner::overflow)) vary(variants, &Accumulator::overflow, every<StepOverflow>());
+  // The first is the unit itself.
+  return std::any_of(variants.begin() + 1, variants.end(),
+                     [&](const Accumulator& each) { return gives(each, sum); });
 }
 
 // Returns the units of these alignment bits, before anything is known of their steps.

@@ -227,8 +227,8 @@ class Recipes {
       }
       case 2: {
         // Normal terms leave a subnormal difference.
-        const WantedTerm term = term_at(bottom);
-        return {{term, {bottom, -term.left, significand(b_)}}};
+        const WantedTerm term = term_at(bottom + random_.between(0, 3));
+        return {{term, {term.exponent, -term.left, significand(b_)}}};
       }
       case 3: {
         const WantedTerm normal = term_at(bottom + random_.between(0, 2));

@@ -12,6 +12,9 @@ inline constexpr std::array kSumKinds{SumKind::ties,     SumKind::sticky,   SumK
                                       SumKind::shifts,   SumKind::overflow, SumKind::underflow,
                                       SumKind::specials, SumKind::dense};
 
+// This is longer than two of the longest intervals at which kernels promote.
+inline constexpr int64_t kDepthOfLongSum = 2304;
+
 // Fills the first `depth` K positions of a matmul without a batch, and c if it has one. The rest become zero.
 // Row i of A and row i of B form one aimed sum, so those lie on the output's diagonal. Most aim at the bits
 // that `step` names, and the others at any.

@@ -86,8 +86,9 @@ void add_instruction_cases(const MatmulFamily& family) {
   // Most families run on the same instructions as these.
   const bool is_plain =
       setup.a == setup.b && contains(std::array{"unscaled", "tensor", "mx32"}, setup.scaling->name);
-  const Tier tier =
-      std::max(family.least_tier, is_plain || family.least_tier == Tier::smoke ? Tier::standard : Tier::full);
+  Tier tier = std::max(family.least_tier, is_plain || family.is_most_used ? Tier::standard : Tier::full);
+  // Whoever names a family outright is likely to be testing its instruction.
+  if (family.least_tier == Tier::smoke && !family.is_most_used) tier = Tier::smoke;
   const int64_t terms = family.fit.step.terms;
   for (const SumGenerator& generator : kSumGenerators) {
     for (const bool has_c : {false, true}) {
@@ -99,9 +100,8 @@ void add_instruction_cases(const MatmulFamily& family) {
       // One product alone is no sum.
       if (terms > 1 || has_c) family.cases.push_back(maker.at({kSide, kSide, terms}));
       family.cases.push_back(maker.at({kSide, kSide, std::max<int64_t>(3 * terms, 4)}));
-      // This is longer than two of the longest intervals at which kernels promote.
       if (generator.kind == SumKind::dense && !has_c)
-        family.cases.push_back(maker.at({kSide / 2, kSide / 2, 2304}));
+        family.cases.push_back(maker.at({kSide / 2, kSide / 2, kDepthOfLongSum}));
     }
   }
 }

@@ -132,7 +132,7 @@ std::vector<Activations> likely_activations(const Problem& problem) {
   std::vector<std::string> texts{
       "i8:1x32:f16:rounded-last", "i8:as-b", "i8:row", "i8:1x32", "i8:1x256", "i8:tensor", "u8:row:range",
       "u8:tensor:range"};
-  if (!sums_along_k(problem)) return {};
+  if (!sums_along_k(problem) || problem.input("a").format().bits() < 16) return {};
   // A kernel for narrow floats most often gives its activations the format and the kind of scale of its
   // weights.
   if (const Format& weights = problem.input("b").format();
@@ -162,8 +162,9 @@ std::string sentence_on_activations(const std::string& value) {
 }
 
 Match quantized_activations(const Failure& failure) {
+  // Whoever demands a unit's very bits knows what that unit is given.
+  if (failure.declaration.sums == SumCheck::bit_exact) return std::nullopt;
   Declaration other = failure.declaration;
-  if (other.sums == SumCheck::bit_exact) other.sums = SumCheck::bounded;
   for (const Activations& each : likely_activations(failure.problem)) {
     other.matmul->activations = each;
     if (each != failure.declaration.matmul->activations && failure.is_right_under(other))
