@@ -168,11 +168,11 @@ TEST(Archives, OfTheLastReleaseAreRead) {
 
 TEST(Archives, ThatAreDamagedOrTooLargeAreRefusedByName) {
   const Scratch scratch;
-  const std::string json = json_report(qualification_with(Agreement::agrees));
-  const std::string whole = zip_archive({{"README.txt", "text"}, {"report.json", json}});
+  const std::string text = json_report(qualification_with(Agreement::agrees));
+  const std::string whole = zip_archive({{"README.txt", "text"}, {"report.json", text}});
   const auto error_of = [&](const std::string& bytes) {
     return usage_error(
-        [&] { EXPECT_EQ(file_in_zip_archive(scratch.write("a.zip", bytes), "report.json"), json); });
+        [&] { EXPECT_EQ(file_in_zip_archive(scratch.write("a.zip", bytes), "report.json"), text); });
   };
   EXPECT_EQ(error_of(whole), "no error");
   EXPECT_THAT(error_of(zip_archive({{"other", ""}})), HasSubstr("has no report.json"));

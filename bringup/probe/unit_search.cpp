@@ -111,9 +111,10 @@ void UnitSearch::add(const MeasuredSums& sums, From from) {
     stages_.back().sums.push_back(sum);
     if (from == From::another_family) continue;
     const auto first = stages_.begin() + (launch.has_c() ? 1 : 0);
-    const auto stage =
-        std::find_if(first, stages_.end() - 1, [&](const Stage& each) { return each.depth >= launch.depth; });
-    if (stage != stages_.end() - 1) stage->sums.push_back(sum);
+    // The last stage of steps also takes the sums that are longer than its depth.
+    std::find_if(first, stages_.end() - 2, [&](const Stage& each) {
+      return each.depth >= launch.depth;
+    })->sums.push_back(sum);
   }
 }
 

@@ -14,7 +14,7 @@ bool gives_all(const Accumulator& unit, const MeasuredSums& sums);
 
 class UnitSearch {
  public:
-  // `depths` double from 2 on, and end with the longest sum that will be added.
+  // `depths` double from 2 on, and end with the longest step or chain that is looked for.
   explicit UnitSearch(const std::vector<int64_t>& depths);
 
   // Sums of the family that the search is for take part in each stage that they fit. Those of another family

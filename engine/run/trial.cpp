@@ -96,12 +96,13 @@ class LaunchSeries {
     add_unseen_findings(trial_.verdict, firsts_[0].memory);
   }
 
-  // A kernel that reads a stray NaN gives NaN under one filler, and its right value may equal the other
-  // filler. The first launch fails all the same, but not for an output that was never written.
+  // A kernel that reads a stray NaN gives many NaNs under one filler, and the right value of a few may equal
+  // the other filler. The first launch fails all the same, but not for an output that was never written.
   bool equals_fillers_by_chance() const {
     const Outputs& first = firsts_[0].outputs;
-    return std::ranges::any_of(first, [](const Output& each) { return !each.unwritten.empty(); }) &&
-           !verdict_on(as_written(firsts_[1].outputs)).failed() && verdict_on(as_written(first)).failed();
+    const int64_t marked = std::ranges::count(first.front().unwritten, true);
+    return first.size() == 1 && marked > 0 && !verdict_on(as_written(firsts_[1].outputs)).failed() &&
+           verdict_on(as_written(first)).wrong > marked;
   }
 
   void compare_first_pair() {
