@@ -61,51 +61,57 @@ Installation installation_of(const fpconform_backend& backend, const std::string
   return {.embedded = &backend, .built_ins = {{.name = name}}};
 }
 
-RunReport report_on_tensors(const Dump& dump, const Properties& settings, const Syntax& syntax,
-                            const Diagnostics& diagnostics) {
+LoneCall::LoneCall(const Properties& settings, Syntax syntax) : syntax_(std::move(syntax)) {
   Declaring declaring;
-  Hints hints{.how = syntax.setting, .refuses_unused = true};
-  std::string ran_on;
   bool is_emulated = false;
-  bool allows_weak = false;
   for (const auto& [key, value] : settings) {
     if (key == "ran_on") {
-      ran_on = value;
+      ran_on_ = value;
     } else if (key == "evidence") {
       is_emulated = parse_choice(key, value, {"hardware", "emulated"}) == 1 || is_emulated;
     } else if (key == "allow_weak") {
-      allows_weak = parse_choice(key, value, {"false", "true"}) == 1;
+      allows_weak_ = parse_choice(key, value, {"false", "true"}) == 1;
     } else if (!declaring.add(key, value)) {
-      hints.values.emplace_back(key, value);
+      other_settings_.emplace_back(key, value);
     }
   }
-  BackendInfo backend = files_backend(ran_on, declaring.keys());
-  if (is_emulated) backend.evidence = Evidence::emulated;
-  Result result = verify_dump(
-      dump, hints, backend.declaration, diagnostics,
-      {.weak = allows_weak ? WeakVerdicts::allowed : WeakVerdicts::explained, .target = backend.target});
-  if (!allows_weak && lets_gross_errors_pass(result)) fail_as_too_weak(result, syntax.allow_weak);
-  result.backend = backend.name;
-  result.evidence = backend.evidence;
-  RunReport report{.from_files = true, .backends = {backend}, .results = {std::move(result)}, .planned = 1};
+  backend_ = files_backend(ran_on_, declaring.keys());
+  if (is_emulated) backend_.evidence = Evidence::emulated;
+}
+
+RunReport LoneCall::report_on(Result result) const {
+  if (!allows_weak_ && lets_gross_errors_pass(result)) fail_as_too_weak(result, syntax_.allow_weak);
+  result.backend = backend_.name;
+  result.evidence = backend_.evidence;
+  RunReport report{.from_files = true, .backends = {backend_}, .results = {std::move(result)}, .planned = 1};
   require_targets(report, {});
   decide(report);
   if (report.unmet_requirements.empty()) return report;
   const std::string required = join(report.required_targets, ", ");
   const auto is_named = [&](const std::string& target) {
-    return requirement_of(target).name == normalized(ran_on);
+    return requirement_of(target).name == normalized(ran_on_);
   };
   if (!std::ranges::all_of(report.required_targets, is_named)) {
     report.unmet_requirements = {
         fmt::format("{} is named by FPCONFORM_REQUIRE_TARGET, and these outputs are from {}: if they were "
                     "made elsewhere, give {}",
-                    required, ran_on.empty() ? "no named hardware" : ran_on,
-                    fmt::format(fmt::runtime(syntax.setting), "ran_on", "TARGET"))};
-  } else if (backend.evidence == Evidence::emulated &&
-             contains(report.required_targets, normalized(ran_on))) {
-    report.unmet_requirements = {normalized(ran_on) + " is only emulated here"};
+                    required, ran_on_.empty() ? "no named hardware" : ran_on_,
+                    fmt::format(fmt::runtime(syntax_.setting), "ran_on", "TARGET"))};
+  } else if (backend_.evidence == Evidence::emulated &&
+             contains(report.required_targets, normalized(ran_on_))) {
+    report.unmet_requirements = {normalized(ran_on_) + " is only emulated here"};
   }
   return report;
+}
+
+RunReport report_on_tensors(const Dump& dump, const Properties& settings, const Syntax& syntax,
+                            const Diagnostics& diagnostics) {
+  const LoneCall call(settings, syntax);
+  const Hints hints{.values = call.other_settings(), .how = syntax.setting, .refuses_unused = true};
+  return call.report_on(
+      verify_dump(dump, hints, call.backend().declaration, diagnostics,
+                  {.weak = call.allows_weak() ? WeakVerdicts::allowed : WeakVerdicts::explained,
+                   .target = call.backend().target}));
 }
 
 RunReport joined(std::vector<std::pair<RunReport, std::string>> reports,

@@ -24,9 +24,29 @@ struct Syntax {
   std::string allow_weak;  // "allow_weak=True"
 };
 
-// Verifies the tensors of one call, and puts the result through the gate. The report has that one result.
-// Settings are those that Declaring takes, ran_on, evidence, allow_weak, or hints. A tensor that has no part
-// in the operation is an error, since here it can only be a slip.
+// One call of a kernel whose outputs the user hands over.
+class LoneCall {
+ public:
+  // Reads the settings that Declaring takes, and ran_on, evidence and allow_weak. Throws UsageError.
+  LoneCall(const Properties& settings, Syntax syntax);
+
+  const BackendInfo& backend() const { return backend_; }
+  const Properties& other_settings() const { return other_settings_; }
+  bool allows_weak() const { return allows_weak_; }
+
+  // Puts the call's result through the gate. The report has that one result.
+  RunReport report_on(Result result) const;
+
+ private:
+  Syntax syntax_;
+  BackendInfo backend_;
+  Properties other_settings_;
+  std::string ran_on_;
+  bool allows_weak_ = false;
+};
+
+// Verifies the tensors of one call of our own operations. Settings are those of a LoneCall, or hints. A
+// tensor that has no part in the operation is an error, since here it can only be a slip.
 RunReport report_on_tensors(const Dump& dump, const Properties& settings, const Syntax& syntax,
                             const Diagnostics& diagnostics);
 

@@ -20,7 +20,6 @@
 #include "engine/run/backends.h"
 #include "engine/run/selection.h"
 #include "engine/verify/verify.h"
-#include "engine/verify/weakness.h"
 #include "files/safetensors.h"
 #include "framework/error.h"
 #include "framework/interruption.h"
@@ -29,9 +28,10 @@
 #include "operations/interpret.h"
 #include "operations/operation.h"
 #include "python/python_kernel.h"
+#include "python/replays.h"
+#include "python/verdicts.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
-#include "reports/wording.h"
 
 namespace fpconform {
 namespace {
@@ -41,8 +41,6 @@ namespace nb = nanobind;
 using Array = nb::ndarray<nb::ro, nb::device::cpu>;
 // An array with the name of its dtype, or with "" if DLPack's own code is to say.
 using Tensors = std::map<std::string, std::pair<std::string, Array>>;
-
-constexpr const char* kHow = "{}='{}'";
 
 std::string dlpack_dtype(const nb::dlpack::dtype& dtype) {
   constexpr int kFirstNarrowCode = 7;
@@ -99,31 +97,20 @@ InterruptionCheck checking_signals() {
   });
 }
 
-// Returns the fields of a fpconform.Verdict, and the same result as a JSON report.
-std::pair<nb::dict, std::string> verify_tensors(const Tensors& tensors, const Properties& settings) {
+VerdictFields verify_tensors(const Tensors& tensors, const Properties& settings) {
   const Dump dump = dump_from(tensors);
   RunReport report;
   {
     const InterruptionCheck check = checking_signals();
     const nb::gil_scoped_release unlocked;
-    report = report_on_tensors(dump, settings, {kHow, "allow_weak=True"}, full_diagnostics());
+    report = report_on_tensors(dump, settings, python_syntax(), full_diagnostics());
   }
-  const Result& result = report.results.front();
-  const Strength& strength = result.verdict.strength;
-  const nb::dict fields;
-  fields["status"] = name_of(status_of_lone_result(report));
-  fields["text"] = run_failures_text(report) + full_text(result, Spelling::python);
-  fields["outputs"] = strength.outputs;
-  fields["pinned"] = strength.pinned;
-  fields["caught_error"] = strength.caught_error();
-  fields["unjudged"] = strength.unjudged;
-  fields["is_too_weak"] = result.verdict.shows(Symptom::too_weak) || lets_gross_errors_pass(result);
-  return {fields, json_report(report)};
+  return verdict_fields(report);
 }
 
 // Returns a file that `verify` reads as verify_tensors reads these.
 nb::bytes dump_bytes(const Tensors& tensors, const Properties& settings, const Properties& notes) {
-  const Interpretation read = interpret(dump_from(tensors), {settings, kHow, true});
+  const Interpretation read = interpret(dump_from(tensors), {settings, python_syntax().setting, true});
   Dump dump = dump_of(read.problem);
   for (const Output& output : read.outputs)
     dump.tensors[output.tensor.spec().name] = raw_tensor(output.tensor);
@@ -158,7 +145,7 @@ Declaration checked_declaration(const Properties& settings) {
 nb::dict compute_outputs(const Tensors& tensors, const Properties& settings, const Properties& declaring) {
   const InterruptionCheck check = checking_signals();
   nb::dict outputs;
-  const Interpretation read = interpret(dump_from(tensors), {settings, kHow, true});
+  const Interpretation read = interpret(dump_from(tensors), {settings, python_syntax().setting, true});
   const Problem& problem = read.problem;
   const Declaration declaration = checked_declaration(declaring).for_problem(problem);
   for (Output& output : declaring.empty() ? compute(problem) : compute_on_model(problem, declaration)) {
@@ -246,6 +233,7 @@ NB_MODULE(_core, module) {
   const nanobind::exception<UsageError> usage_error(module, "UsageError", PyExc_ValueError);
   module.attr("version") = FPCONFORM_VERSION;
   module.def("verify_tensors", verify_tensors);
+  define_replays(module);
   module.def("dump_bytes", dump_bytes);
   module.def("join", join_reports, nanobind::arg(), nanobind::arg() = std::vector<std::string>());
   module.def("targets_of_variable", targets_of_variable);

@@ -12,6 +12,8 @@
 namespace fpconform {
 namespace {
 
+constexpr const char* kTrivialOutputs = "every output is zero or not finite, which proves nothing";
+
 bool is_trivial(const Tensor& tensor) {
   for (int64_t i = 0; i < tensor.size(); ++i) {
     if (tensor.value(i) != 0 && std::isfinite(tensor.value(i))) return false;
@@ -83,12 +85,20 @@ void note_trivial_values(const Problem& problem, const Outputs& outputs, Result&
     return;
   }
   if (is_trivial(output(outputs, "out").tensor)) {
-    verdict.why_weak = "every output is zero or not finite, which proves nothing";
+    verdict.why_weak = kTrivialOutputs;
   } else if (std::ranges::all_of(find_operation(problem.op).signature.operands_of(problem),
                                  [](const Tensor* operand) { return is_trivial(*operand); })) {
     verdict.why_weak = "every input is zero or not finite, which proves nothing";
   }
   result.has_trivial_values = verdict.is_weak();
+}
+
+void note_trivial_outputs(const Outputs& outputs, Result& result) {
+  if (result.verdict.is_weak() ||
+      !std::ranges::all_of(outputs, [](const Output& each) { return is_trivial(each.tensor); }))
+    return;
+  result.verdict.why_weak = kTrivialOutputs;
+  result.has_trivial_values = true;
 }
 
 bool lets_gross_errors_pass(const Result& result) {

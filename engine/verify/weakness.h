@@ -15,6 +15,9 @@ namespace fpconform {
 // weak, if it is not weak already.
 void note_trivial_values(const Problem& problem, const Outputs& outputs, Result& result);
 
+// This is the same for a user's reference, of which only the outputs are known.
+void note_trivial_outputs(const Outputs& outputs, Result& result);
+
 // Returns false for a verdict that is weak only because its right values are trivial.
 bool lets_gross_errors_pass(const Result& result);
 

@@ -6,7 +6,8 @@ from fpconform._core import UsageError
 from fpconform._kernel import Problem
 from fpconform._report import ConformanceError, NothingJudged, Report, WeakVerdictError
 from fpconform._suite import Limits, cases, check
-from fpconform._verify import Verdict, WeakVerdictWarning, assert_conforms
+from fpconform._verdict import Verdict, WeakVerdictWarning
+from fpconform._verify import assert_conforms
 
 __version__ = _core.version
 __all__ = [

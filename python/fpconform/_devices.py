@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fpconform import _core
 from fpconform._arrays import is_torch
+from fpconform._declaring import Declaring
 
 _DLPACK_HOST_TYPES = (1, 3, 11)
 
@@ -63,3 +64,18 @@ def device_of(tensor: Any) -> Device | None:
         return describe(tensor.device)
     on_host = not hasattr(tensor, "__dlpack_device__") or tensor.__dlpack_device__()[0] in _DLPACK_HOST_TYPES
     return HOST if on_host else None
+
+
+def call_settings(
+    out: Any, given: dict[str, Any], declaring: Declaring, has_products: bool, allow_weak: bool
+) -> list[tuple[str, str]]:
+    """Adds to a call's settings its declaration, and where it ran: on the device of `out`, unless it says."""
+    device = device_of(out)
+    given = {key: value for key, value in given.items() if value is not None}
+    if has_products and not _core.fp8_of_target(str(given.get("ran_on")).lower()):
+        declaring.require_accumulator(device.accumulator if device else None)
+    if device:
+        given.setdefault("ran_on", device.target)
+    settings = [(key, value if isinstance(value, str) else "") for key, value in given.items()]
+    settings += [*declaring.settings(), ("allow_weak", str(bool(allow_weak)))]
+    return settings + [("evidence", "emulated")] * is_triton_interpreted()

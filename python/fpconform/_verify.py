@@ -1,8 +1,9 @@
 """Verifying one output that the caller already has."""
 
+import os
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,12 @@ import numpy as np
 from fpconform import _core
 from fpconform._arrays import as_bits, format_of
 from fpconform._declaring import Declaration, Declaring, Presets
-from fpconform._devices import INTERPRETER_NOTE, device_of, is_triton_interpreted
+from fpconform._devices import INTERPRETER_NOTE, call_settings, is_triton_interpreted
 from fpconform._report import ConformanceError, WeakVerdictError, with_preset
 from fpconform._session import SESSION
 from fpconform._signatures import ATTRIBUTES, TENSORS, uses_accumulator
-
-
-class WeakVerdictWarning(UserWarning):
-    """A weak verdict was returned: allow_weak let it through, or all values are zero or not finite."""
-
-
-@dataclass(frozen=True)
-class Verdict:
-    status: str  # "pass" or "weak"
-    text: str
-    outputs: int
-    pinned: int  # outputs with one right value
-    caught_error: float  # the smallest relative error in every output that would have failed
-    unjudged: int = 0  # further outputs, for which these inputs settle no value
-    is_too_weak: bool = False  # grossly wrong outputs would have passed, or an error that must be caught
+from fpconform._verdict import Verdict as Verdict
+from fpconform._verdict import WeakVerdictWarning
 
 
 def split_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, tuple[str, Any]], list[tuple[str, str]]]:
@@ -55,39 +43,38 @@ def verify_arguments(
 ) -> tuple[Verdict, str]:
     """Hands a call's tensors and settings to the engine. Returns the verdict, and its JSON report."""
     given = {key: value for key, value in arguments.items() if value is not None}
-    device = device_of(given["out"])
-    if uses_accumulator(given.get("op"), given) and not _core.fp8_of_target(str(given.get("ran_on")).lower()):
-        declaring.require_accumulator(device.accumulator if device else None)
-    if device:
-        given.setdefault("ran_on", device.target)
+    has_products = uses_accumulator(given.get("op"), given)
+    of_call = {key: given.pop(key) for key in ("ran_on",) if key in given}
     tensors, settings = split_arguments(given)
-    settings += [*declaring.settings(), ("allow_weak", str(bool(allow_weak)))]
-    if is_triton_interpreted():
-        settings.append(("evidence", "emulated"))
+    settings += call_settings(given["out"], of_call, declaring, has_products, allow_weak)
     fields, json = _core.verify_tensors(tensors, settings)
     verdict = Verdict(**fields)
     if verdict.status != "fail" or verdict.is_too_weak:
         return verdict, json
-    text = verdict.text if declaring.is_given() else with_preset(verdict.text, json)
-    if is_triton_interpreted():
-        text += f"\n  note      {INTERPRETER_NOTE}"
-    return replace(verdict, text=text), json
+    return replace(
+        verdict, text=verdict.text if declaring.is_given() else with_preset(verdict.text, json)
+    ), json
 
 
 def assert_conforms(
     out: Any,
     *,
+    reference: Callable[[], Any] | None = None,
     like: Presets | None = None,
     accumulator: str | None = None,
     declare: Declaration | None = None,
     worst_case: bool = False,
     must_catch: float | None = None,
     allow_weak: bool = False,
+    reproducers: str | os.PathLike[str] | None = "fpconform-reproducers",
     **inputs: Any,
 ) -> Verdict:
     """Raises ConformanceError unless every element of `out` is right for the inputs.
 
-    Tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles what their shapes and
+    `reference` is a function without arguments that computes `out` with PyTorch, as in lambda: f(x, w). Both
+    may be tuples. A failure leaves a script in the folder `reproducers`. docs/any-kernel.md has the rules.
+
+    Without a reference, tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles what their shapes and
     dtypes leave open, as in op="mul" or b_layout="kn". `ran_on` defaults to out's device. That target
     and the operands give the default accumulator.
 
@@ -96,12 +83,21 @@ def assert_conforms(
     WeakVerdictError, unless `allow_weak` is true.
     """
     __tracebackhide__ = True
-    verdict, json = verify_arguments(
-        {"out": out, **inputs}, Declaring(like, declare, accumulator, worst_case, must_catch), allow_weak
-    )
+    declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
+    if reference is None:
+        verdict, json = verify_arguments({"out": out, **inputs}, declaring, allow_weak)
+    else:
+        # Only this way of judging needs PyTorch.
+        from fpconform._replay.judging import judge_reference
+
+        verdict, json = judge_reference(
+            reference, out, declaring, allow_weak=allow_weak, reproducers=reproducers, settings=inputs
+        )
     SESSION.tell(json)
     if verdict.status == "fail":
-        raise (WeakVerdictError if verdict.is_too_weak else ConformanceError)(verdict.text)
+        if verdict.is_too_weak:
+            raise WeakVerdictError(verdict.text)
+        raise ConformanceError(verdict.text + f"\n  note      {INTERPRETER_NOTE}" * is_triton_interpreted())
     if verdict.status == "weak":
         warnings.warn(verdict.text, WeakVerdictWarning, stacklevel=2)
     return verdict

@@ -13,6 +13,32 @@
 namespace fpconform {
 namespace {
 
+Verdict check_output(const Way& way, const OutputReference& reference, const Output& got,
+                     const Declaration& declaration, CheckOptions options) {
+  if (reference.spec.name != "out") options.ignored = nullptr;
+  const bool can_replay = options.runs_sharp_tests && reference.replays;
+  const bool is_declared = declaration.sums == SumCheck::bounded ||
+                           (declaration.sums == SumCheck::bit_exact && way.is_replayed_without_model);
+  SharpTests sharp(reference, got.tensor, options.stops_at_first_wrong);
+  const bool shares_estimates =
+      can_replay && is_declared && reference.has_cheap_estimates && !options.stops_at_first_wrong;
+
+  Verdict verdict = prove(reference, got, options, shares_estimates ? &sharp : nullptr);
+  // Replays add nothing to a failure, nor to outputs that each have one right value.
+  if (can_replay && (is_declared || (declaration.sharpens_if_weak && verdict.is_weak())) &&
+      !verdict.failed() && verdict.strength.pinned < verdict.strength.outputs)
+    verdict = sharp.run(verdict);
+  for (Mismatch& example : verdict.mismatches) {
+    if (reference.describe && !options.stops_at_first_wrong)
+      example.inputs = reference.describe(index_of(example.got, reference.spec.shape));
+  }
+  if (reference.is_side_output) {
+    verdict.strength.caught_above = verdict.strength.caught_below = kInfinity;
+    verdict.strength.has_tight_output = false;
+  }
+  return verdict;
+}
+
 // One call of the checker.
 class Checker {
  public:
@@ -80,51 +106,7 @@ class Checker {
     for (const auto& [wrong, way] : better) untried.push_back(way);
   }
 
-  Verdict check_way(const Way& way) const {
-    // A few outputs refute most of the problems that diagnosis asks about.
-    for (const OutputReference& each : way.outputs) {
-      if (!options_.stops_at_first_wrong || each.spec.name != "out") continue;
-      if (Verdict first = glance(each, output(outputs_, "out"), options_); first.failed()) return first;
-    }
-    Verdict verdict;
-    for (const OutputReference& each : way.outputs) {
-      verdict.add(check_output(way, each));
-      if (options_.stops_at_first_wrong && verdict.failed()) return verdict;
-    }
-    if (way.examine_whole) way.examine_whole(verdict);
-    if (declaration_.sums == SumCheck::bit_exact && !way.lacks_model.empty()) {
-      verdict.why_weak =
-          fmt::format("bit-exact sums are demanded, but {}, so only the bound was checked", way.lacks_model);
-    }
-    return verdict;
-  }
-
-  Verdict check_output(const Way& way, const OutputReference& reference) const {
-    const Output& got = output(outputs_, reference.spec.name);
-    CheckOptions options = options_;
-    if (reference.spec.name != "out") options.ignored = nullptr;
-    const bool can_replay = options.runs_sharp_tests && reference.replays;
-    const bool is_declared = declaration_.sums == SumCheck::bounded ||
-                             (declaration_.sums == SumCheck::bit_exact && way.is_replayed_without_model);
-    SharpTests sharp(reference, got.tensor, options.stops_at_first_wrong);
-    const bool shares_estimates =
-        can_replay && is_declared && reference.has_cheap_estimates && !options.stops_at_first_wrong;
-
-    Verdict verdict = prove(reference, got, options, shares_estimates ? &sharp : nullptr);
-    // Replays add nothing to a failure, nor to outputs that each have one right value.
-    if (can_replay && (is_declared || (declaration_.sharpens_if_weak && verdict.is_weak())) &&
-        !verdict.failed() && verdict.strength.pinned < verdict.strength.outputs)
-      verdict = sharp.run(verdict);
-    for (Mismatch& example : verdict.mismatches) {
-      if (reference.describe && !options.stops_at_first_wrong)
-        example.inputs = reference.describe(index_of(example.got, reference.spec.shape));
-    }
-    if (reference.is_side_output) {
-      verdict.strength.caught_above = verdict.strength.caught_below = kInfinity;
-      verdict.strength.has_tight_output = false;
-    }
-    return verdict;
-  }
+  Verdict check_way(const Way& way) const { return check(way, outputs_, declaration_, options_); }
 
   Verdict check_subproblems() const {
     JoinedVerdict joined(outputs_);
@@ -151,6 +133,27 @@ class Checker {
 };
 
 }  // namespace
+
+Verdict check(const Way& way, const Outputs& outputs, const Declaration& declaration,
+              const CheckOptions& options) {
+  const DefaultFloatEnvironment environment;
+  // A few outputs refute most of the problems that diagnosis asks about.
+  for (const OutputReference& each : way.outputs) {
+    if (!options.stops_at_first_wrong || each.spec.name != "out") continue;
+    if (Verdict first = glance(each, output(outputs, "out"), options); first.failed()) return first;
+  }
+  Verdict verdict;
+  for (const OutputReference& each : way.outputs) {
+    verdict.add(check_output(way, each, output(outputs, each.spec.name), declaration, options));
+    if (options.stops_at_first_wrong && verdict.failed()) return verdict;
+  }
+  if (way.examine_whole) way.examine_whole(verdict);
+  if (declaration.sums == SumCheck::bit_exact && !way.lacks_model.empty()) {
+    verdict.why_weak =
+        fmt::format("bit-exact sums are demanded, but {}, so only the bound was checked", way.lacks_model);
+  }
+  return verdict;
+}
 
 Verdict check(MakeReference* reference, const Problem& problem, const Outputs& outputs,
               const Declaration& declaration, const CheckOptions& options) {

@@ -11,6 +11,10 @@ namespace fpconform {
 Verdict check(MakeReference* reference, const Problem& problem, const Outputs& outputs,
               const Declaration& declaration, const CheckOptions& options = {});
 
+// Checks one way alone. A user's reference has only that, and no problem.
+Verdict check(const Way& way, const Outputs& outputs, const Declaration& declaration = {},
+              const CheckOptions& options = {});
+
 // Returns what the reference expects of each element of one output, in the way that fits the kernel's outputs
 // best. `outputs` may be empty if the reference does not read them, and the way is then the first.
 std::vector<Expectation> expectations_of(MakeReference* reference, const Problem& problem,

@@ -1,0 +1,179 @@
+"""An output that later steps read is an intermediate. Those steps are then judged on the kernel's own value of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from fpconform._replay.choices import Order
+from fpconform._replay.facts import holds_all, is_code, role_of
+from fpconform._replay.operators import Role
+from fpconform._replay.record import Buffer, Choice, Record, Step, Tensor, View
+
+
+@dataclass
+class Handover:
+    record: Record
+    got: dict[str, Tensor]
+    # The kernel's indices stand in for these rankings', by the index of the output that holds them.
+    rankings: dict[int, Step] = field(default_factory=dict)
+    recorded_indices: dict[int, Tensor] = field(default_factory=dict)
+
+    def forced(self) -> dict[Choice | None, Tensor]:
+        return {step.choice: step.held["indices"] for step in self.rankings.values()}
+
+    def laid_out(self, index: int, indices: Tensor) -> Tensor:
+        """Arranges something that has the shape of a ranking's result as the output is arranged."""
+        return _relaid(indices, self.rankings[index].written[-1], list(self.record.outputs.values())[index])
+
+    def changes_the_way(self) -> bool:
+        """Returns true if the reference might have taken other steps, had it ranked as the kernel did."""
+        differs = any(
+            not torch.equal(step.held["indices"], self.recorded_indices[index])
+            for index, step in self.rankings.items()
+        )
+        return differs and any(step.held and role_of(step) is not Role.RANKING for step in self.record.steps)
+
+
+def _memory_with(tensor: Tensor, view: View) -> Tensor:
+    memory = torch.empty(view.size, dtype=tensor.dtype)
+    view.of(memory).copy_(tensor)
+    return memory
+
+
+def _relaid(tensor: Tensor, source: View, target: View) -> Tensor:
+    """Both views cover one buffer."""
+    return target.of(_memory_with(tensor, source))
+
+
+def _converted(tensor: Tensor, dtype: object) -> Tensor | None:
+    """Returns None if that would change a value."""
+    if tensor.dtype == dtype:
+        return tensor
+    other = tensor.to(dtype)
+    return other if torch.equal(other.double().nan_to_num(0.5), tensor.double().nan_to_num(0.5)) else None
+
+
+def _is_lossless_copy(step: Step) -> bool:
+    if step.name not in ("clone", "_to_copy"):
+        return False
+    source, target = step.operands[0], step.written[0]
+    are_indices = (
+        not (source.dtype.is_floating_point or target.dtype.is_floating_point) and target.dtype.itemsize > 1
+    )
+    return source[2:] == target[2:] and (are_indices or holds_all(target.dtype, source.dtype))
+
+
+class _Tracer:
+    def __init__(self, record: Record) -> None:
+        self.buffers = list(record.buffers)
+        self.steps = record.live_steps()
+        self.last_writes = {
+            view.buffer: index for index, step in enumerate(self.steps) for view in step.written
+        }
+
+    def origin_of(self, view: View, got: Tensor) -> tuple[View, Tensor]:
+        """Goes back through copies, as far as the kernel's values fit. Tests often widen both sides first."""
+        if view.is_complex or self.buffers[view.buffer].is_reinterpreted:
+            return view, got
+        narrowed = _converted(got, view.dtype) if holds_all(got.dtype, view.dtype) else None
+        got = got if narrowed is None else narrowed
+        while (index := self.last_writes.get(view.buffer)) is not None and _is_lossless_copy(
+            self.steps[index]
+        ):
+            source = self.steps[index].operands[0]
+            buffer = self.buffers[source.buffer]
+            is_intact = self.last_writes.get(source.buffer, -1) < index and not buffer.is_reinterpreted
+            narrowed = _converted(got, source.dtype) if is_intact and buffer.is_covered_by(source) else None
+            if narrowed is None:
+                break
+            view, got = view._replace(buffer=source.buffer, dtype=source.dtype), narrowed
+        return view, got
+
+    def computed_buffers(self) -> set[int]:
+        computed: set[int] = set()
+        for step in self.steps:
+            is_exact = role_of(step) is Role.MOVE or _is_lossless_copy(step)
+            if not is_exact or any(view.buffer in computed for view in step.operands):
+                computed.update(view.buffer for view in step.written)
+        return computed
+
+    def new_buffer(self, like: Buffer, contents: Tensor | None) -> int:
+        self.buffers.append(replace(like, contents=contents, address=0))
+        return len(self.buffers) - 1
+
+    def stand_in(self, view: View, got: Tensor) -> tuple[int, list[Step]]:
+        """Returns a buffer with the kernel's values, and the steps that make it."""
+        buffer = self.buffers[view.buffer]
+        number = self.new_buffer(buffer, _memory_with(got, view).view(torch.uint8))
+        if is_code(view.dtype) or buffer.is_reinterpreted:
+            return number, []
+        flat = View(number, view.dtype, (view.size,), (1,), 0)
+        result = flat._replace(buffer=self.new_buffer(buffer, None))
+        line = self.steps[self.last_writes[view.buffer]].line
+        return result.buffer, [Step("stored", None, {"self": flat}, (result,), line)]
+
+
+def _well_formed(indices: Tensor, step: Step) -> Tensor:
+    """Returns the kernel's indices, but the reference's in each row that has a repeat or is out of range."""
+    source = step.operands[0]
+    order = Order(step.name, step.arguments, source.shape)
+    rows, own = (
+        order.rows_of_indices(each, len(source.shape)) for each in (indices, step.held["indices"].cpu())
+    )
+    ascending = rows.sort(-1).values
+    length = source.size if order.is_flat else source.shape[order.axis]
+    is_good = (ascending.diff(dim=-1) > 0).all(-1) & (ascending[..., 0] >= 0) & (ascending[..., -1] < length)
+    return order.shaped(torch.where(is_good[..., None], rows, own), indices.shape).contiguous()
+
+
+def _with_stand_ins(
+    steps: Sequence[Step], stand_ins: Mapping[int, list[tuple[int, int, list[Step]]]]
+) -> list[Step]:
+    renamed: dict[int, int] = {}
+    changed = []
+    for index, step in enumerate(steps):
+        if any(view.buffer in renamed for view in step.operands):
+            step = step.reading(lambda view: view._replace(buffer=renamed.get(view.buffer, view.buffer)))
+        changed.append(step)
+        for buffer, stand_in, making in stand_ins.get(index, []):
+            renamed[buffer] = stand_in
+            changed += making
+    return changed
+
+
+def hand_over(record: Record, outputs: Mapping[str, Tensor]) -> Handover:
+    tracer = _Tracer(record)
+    traced = [
+        tracer.origin_of(view, got)
+        for view, got in zip(record.outputs.values(), outputs.values(), strict=True)
+    ]
+    views = dict(zip(outputs, (view for view, _ in traced), strict=True))
+    tracer = _Tracer(replace(record, outputs=views))
+    handover = Handover(record, dict(zip(outputs, (got for _, got in traced), strict=True)))
+    last_reads = {view.buffer: index for index, step in enumerate(tracer.steps) for view in step.operands}
+    computed = (
+        tracer.computed_buffers() if any(view.buffer in last_reads for view in views.values()) else set()
+    )
+    stand_ins: dict[int, list[tuple[int, int, list[Step]]]] = {}
+    for number, (view, got) in enumerate(traced):
+        index = tracer.last_writes.get(view.buffer)
+        if (
+            index is None
+            or view.is_complex
+            or not view.size
+            or not tracer.buffers[view.buffer].is_covered_by(view)
+        ):
+            continue
+        step = tracer.steps[index]
+        if got.dtype != view.dtype or any(each.buffer == view.buffer for each, _ in traced[:number]):
+            continue
+        if role_of(step) is Role.RANKING and view.buffer == step.written[-1].buffer:
+            handover.recorded_indices[number] = step.held["indices"].cpu()
+            indices = _well_formed(_relaid(got, view, step.written[-1]), step)
+            handover.rankings[number] = tracer.steps[index] = replace(step, held={"indices": indices})
+        elif view.buffer in computed and last_reads.get(view.buffer, -1) > index:
+            stand_ins.setdefault(index, []).append((view.buffer, *tracer.stand_in(view, got)))
+    steps = _with_stand_ins(tracer.steps, stand_ins)
+    handover.record = Record(tracer.buffers, steps, views, record.lines_of_views)
+    return handover

@@ -1,0 +1,145 @@
+"""Turns a record into instructions."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fpconform import _core
+from fpconform._replay import choices, operators, pointwise, sums
+from fpconform._replay.facts import Facts, Knowledge, is_code, refuse, role_of
+from fpconform._replay.instruction import Boundary, Context, Instruction
+from fpconform._replay.operators import Role
+from fpconform._replay.record import Record, Step, Tensor, View
+from fpconform._replay.uses import last_roundings, terms_of_recurrences
+
+_INSTRUCTIONS: Mapping[Role, type[Instruction]] = {
+    Role.MOVE: pointwise.Move,
+    Role.CAST: pointwise.Cast,
+    Role.POINTWISE: pointwise.Pointwise,
+    Role.STORED: pointwise.Stored,
+    Role.SOFTMAX: sums.Softmax,
+    Role.SUM: sums.Sum,
+    Role.ACCUMULATION: sums.Accumulation,
+    Role.CHAIN_OF_PRODUCTS: sums.ChainOfProducts,
+    Role.PRODUCT: sums.Product,
+    Role.THRESHOLD: choices.Threshold,
+    Role.RANKING: choices.Ranking,
+    Role.ESCAPE: choices.Escape,
+}
+_LEAST_BYTES_OF_CONSTANTS = 2**26
+
+
+@dataclass
+class Schedule:
+    instructions: list[Instruction]
+    # These buffers are not needed after the instruction of the same index.
+    last_uses: list[list[int]]
+
+
+def _operand_format(
+    record: Record, steps: Sequence[Step], output_dtypes: Iterable[Any], declared: str
+) -> str:
+    """Matrix units take 16 bits at most, so a kernel whose data has no more may round its operands to that."""
+    views = [view for step in steps for view in step.operands]
+    dtypes = {view.dtype for view in views if record.buffers[view.buffer].address}
+    if not dtypes & {torch.bfloat16, torch.float16} and any(
+        each.itemsize == 1 for each in dtypes - {torch.bool}
+    ):
+        dtypes.update(output_dtypes)
+    if declared == "bf16" or torch.bfloat16 in dtypes:
+        return "bf16"
+    return "f16" if torch.float16 in dtypes else declared
+
+
+class Program:
+    def __init__(self, record: Record, output_dtypes: Sequence[Any], arithmetic: _core.Arithmetic) -> None:
+        """The dtypes are those of the kernel's outputs. Raises UsageError for an operator without a rule."""
+        self.record = record
+        self.arithmetic = arithmetic
+        self.outputs = list(record.outputs.values())
+        steps = record.live_steps()
+        roles = [role_of(step) for step in steps]
+        for step, role in zip(steps, roles, strict=True):
+            if role is Role.UNKNOWN:
+                raise refuse(step)
+        knowledge = Knowledge(record)
+        read = {view.buffer for view in [*self.outputs, *(view for step in steps for view in step.operands)]}
+        operand_format = _operand_format(record, steps, output_dtypes, arithmetic.value_of("operands"))
+        context = Context(knowledge, arithmetic, operand_format, read, terms_of_recurrences(steps))
+        self.instructions: list[Instruction] = []
+        are_last = last_roundings(steps, roles, list(zip(self.outputs, output_dtypes, strict=True)))
+        for number, (step, role, is_last) in enumerate(zip(steps, roles, are_last, strict=True)):
+            self.instructions.append(self._instruction_of(step, role, number, is_last, context))
+        self.output_facts: list[Facts] = knowledge.of_all(self.outputs)
+        self.wide_buffers = knowledge.wide_buffers
+        self.inputs = sorted(number for number in read if record.buffers[number].contents is not None)
+        self.changed_in_place = {
+            view.buffer for step in steps if step.writes_in_place for view in step.written
+        }
+        self.has_uninitialized = any(step.name in operators.UNINITIALIZED for step in steps)
+        # The first run keeps the operands that no replay changes, as far as this budget of bytes goes.
+        self.constants: dict[tuple[int, View], Tensor] = {}
+        self.constant_outputs: dict[int, Tensor] = {}
+        sizes = [record.buffers[number].size for number in read]
+        self.budget = max(
+            _LEAST_BYTES_OF_CONSTANTS,
+            4 * (sum(record.buffers[each].size for each in self.inputs) + max(sizes)),
+        )
+        self.has_run = False
+        self.whole = self._schedule(False)
+        self._of_replays: Schedule | None = None
+
+    def _instruction_of(
+        self, step: Step, role: Role, number: int, is_last: bool, context: Context
+    ) -> Instruction:
+        is_reinterpreted = any(self.record.buffers[view.buffer].is_reinterpreted for view in step.written)
+        if role is Role.CAST and is_code(step.written[0].dtype):
+            role = Role.THRESHOLD
+        instruction = _INSTRUCTIONS[role](step, number, is_last and not is_reinterpreted, context)
+        if is_reinterpreted and instruction.facts[0].is_smooth and not step.writes_in_place:
+            instruction.of_bits = Boundary()
+        for view, facts in zip(step.written, instruction.facts, strict=True):
+            context.knowledge.learn(view, facts, step.writes_in_place)
+        return instruction
+
+    @property
+    def varies(self) -> bool:
+        """Returns false if a replay would be the exact run again."""
+        return any(each.varies for each in self.instructions)
+
+    def makes_own_nan(self) -> bool:
+        """Returns true if a NaN among the outputs may be that of a softmax whose row is all masked."""
+        if not any(facts.is_probability for each in self.instructions for facts in each.facts):
+            return False
+        inputs = (self.record.buffers[number] for number in self.inputs)
+        return not any(each.typed(each.on_host(), each.dtype).isnan().any() for each in inputs)
+
+    def of_replays(self) -> Schedule:
+        """Leaves out the steps whose only use was to make the constants."""
+        if self._of_replays is None:
+            self._of_replays = self._schedule(True)
+        return self._of_replays
+
+    def _schedule(self, has_constants: bool) -> Schedule:
+        needed = {
+            view.buffer
+            for index, view in enumerate(self.outputs)
+            if not (has_constants and index in self.constant_outputs)
+        }
+        kept, last_uses = [], []
+        for each in reversed(self.instructions):
+            written = {view.buffer for view in each.step.written}
+            is_watched = each.varies and (not written or each.boundary is not None)
+            if has_constants and not is_watched and not written & needed:
+                continue
+            read = {
+                view.buffer
+                for view in each.step.operands
+                if not (has_constants and (each.number, view) in self.constants)
+            }
+            kept.append(each)
+            last_uses.append(list((read | written) - needed))
+            needed |= read
+        return Schedule(kept[::-1], last_uses[::-1])

@@ -1,0 +1,310 @@
+"""Instructions that add many terms up.
+
+A sum errs as if each of its terms were off by a small share. So a replay multiplies one operand by factors near 1,
+and the exact operator then gives an error of the right size, whatever the operator is.
+"""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from fpconform import _core
+from fpconform._replay import operators
+from fpconform._replay.facts import Facts, holds_all
+from fpconform._replay.instruction import Context, Instruction, format_name, round_in_place, rounded
+from fpconform._replay.pointwise import rule_of_logits
+from fpconform._replay.record import Arguments, Step, Tensor, View, dense_doubles, memory_of
+
+if TYPE_CHECKING:
+    from fpconform._replay.run import Run
+
+_SAMPLED_ROWS = 8
+# A variance may be taken in one pass, until that has a deviation of this share of it.
+_MOST_LOSS_OF_ONE_PASS = 2**-8
+_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+
+
+def _rows_of(tensor: Tensor, terms: int) -> Tensor:
+    """Returns some runs of the tensor's values, for an operator whose true terms are hard to gather."""
+    starts = torch.arange(_SAMPLED_ROWS // 2) * (tensor.numel() // (_SAMPLED_ROWS // 2))
+    return torch.take(tensor, (starts[:, None] + torch.arange(terms)) % tensor.numel())
+
+
+def _last_rows(matrices: Tensor) -> Tensor:
+    """The last rows are the fullest under a causal mask."""
+    matrix = torch.atleast_2d(matrices)[(-1,) * max(matrices.dim() - 2, 0)]
+    stride = max(len(matrix) // _SAMPLED_ROWS, 1)
+    return matrix[(len(matrix) - 1) % stride :: stride][-_SAMPLED_ROWS:].contiguous()
+
+
+class _Summing(Instruction):
+    """The first run, which is exact, measures what the sums lose on this data."""
+
+    weighted = "self"  # This operand is multiplied by the factors.
+    shape_of_factors: tuple[int, ...] = ()
+    is_measured = False
+
+    def measure(self, arguments: Arguments) -> _core.SumLoss:
+        raise NotImplementedError
+
+    def compute(self, run: "Run", arguments: Arguments) -> Any:
+        assert self.rule is not None
+        if self.facts[0].is_whole or arguments[self.weighted].numel() == 0:
+            return self.operate(arguments)
+        if not self.is_measured:
+            self.rule.loss, self.is_measured = self.measure(arguments), True
+        if run.errors is not None:
+            factors = torch.empty(self.shape_of_factors, dtype=torch.float64)
+            run.errors.weigh_terms(memory_of(factors), self.rule)
+            arguments[self.weighted] = arguments[self.weighted] * factors
+        return self.operate(arguments)
+
+    def operate(self, arguments: Arguments) -> Any:
+        return self.step.operator(**arguments)
+
+
+def _axes_of(step: Step, rank: int) -> list[int]:
+    axes = step.arguments.get("dim")
+    axes = [axes] if isinstance(axes, int) else axes
+    return sorted(axis % rank for axis in axes) if axes and rank else list(range(rank))
+
+
+def _loss_of_rows(sums: _core.SumArithmetic, terms: Tensor, axes: list[int]) -> _core.SumLoss:
+    count = math.prod(terms.shape[axis] for axis in axes)
+    rows = None
+    if sums.needs_sample(count):
+        rows = dense_doubles(terms.movedim(axes, list(range(-len(axes), 0))))
+    return sums.loss(count, memory_of(rows), memory_of(None))
+
+
+def _mean_under_square(context: Context, squares: View) -> View | None:
+    """Returns m, if the values are the squares of x - m, and m is a mean."""
+    square = context.knowledge.of(squares).source
+    if square is None or square.written[0].shape != squares.shape:
+        return None
+    first, *others = square.arguments.values()
+    if not ((square.name == "mul" and others == [first]) or (square.name == "pow" and others == [2])):
+        return None
+    difference = context.knowledge.of(first).source
+    if difference is None or difference.name != "sub" or difference.written[0].shape != squares.shape:
+        return None
+    mean = difference.arguments["other"]
+    return mean if type(mean) is View and context.knowledge.of(mean).is_mean else None
+
+
+class Sum(_Summing):
+    def __init__(self, step: Step, number: int, is_last_rounding: bool, context: Context) -> None:
+        mean = _mean_under_square(context, step.operands[0]) if step.name in ("sum", "mean") else None
+        if mean is not None:
+            step = replace(step, arguments=step.arguments | {"mean": mean})
+        super().__init__(step, number, is_last_rounding, context)
+
+    def prepare(self, context: Context) -> list[Facts]:
+        step, self.weighted = self.step, self.operand_names[0]
+        self._sums = context.arithmetic.of_reduction()
+        self.shape_of_factors = shape = step.operands[0].shape
+        self._axes = None
+        if step.name in operators.REDUCTIONS:
+            self.computes_with_integers = True
+            self._axes = _axes_of(step, len(shape))
+            self.shape_of_factors = tuple(
+                each if axis in self._axes else 1 for axis, each in enumerate(shape)
+            )
+        is_whole = step.name in ("sum", "cumsum") and self.operand_facts[0].is_whole
+        return [self.rounds_as("copy" if is_whole else "arithmetic", is_whole=is_whole, is_mean=True)]
+
+    def measure(self, arguments: Arguments) -> _core.SumLoss:
+        terms = arguments[self.weighted]
+        if self._axes is not None:
+            return _loss_of_rows(self._sums, terms, self._axes)
+        window = self.step.arguments.get("kernel_size") or [1]
+        count = max(
+            terms.numel() // max(self.step.written[0].size, 1), math.prod(window), max(window) ** 2, 16
+        )
+        rows = _rows_of(terms, count)
+        return self._sums.loss(count, memory_of(rows), memory_of(None))
+
+    def compute(self, run: "Run", arguments: Arguments) -> Any:
+        mean = arguments.pop("mean", None)
+        shape = arguments[self.weighted].shape
+        sums = super().compute(run, arguments)
+        if mean is None or run.errors is None:
+            return sums
+        # A kernel may subtract the square of the mean from the mean of the squares, and so errs by their size.
+        loss = _core.loss_of_additions(math.prod(self.shape_of_factors) + 16, "f32")
+        cancelled = self.operate(arguments | {"self": mean.square().expand(shape)})
+        error = torch.minimum(cancelled * 2 * loss.scatter, sums * _MOST_LOSS_OF_ONE_PASS)
+        return sums.add_(error, alpha=run.errors.draw(4 * self.number + 1, 0))
+
+
+class Accumulation(_Summing):
+    """Each term is added to the tensor itself, so the running sum has the tensor's format."""
+
+    def prepare(self, context: Context) -> list[Facts]:
+        names = [name for name in ("source", "src", "values") if name in self.operand_names]
+        self.weighted = names[0] if names else "self"
+        self.shape_of_factors = self.step.arguments[self.weighted].shape
+        is_whole = self.facts_of("self").is_whole and self.facts_of(self.weighted).is_whole and bool(names)
+        return [self.rounds_as("copy" if is_whole else "arithmetic", is_whole=is_whole)]
+
+    def measure(self, arguments: Arguments) -> _core.SumLoss:
+        terms = torch.ones_like(arguments[self.weighted])
+        if arguments.get("reduce") == "mean" or self.weighted == "self":
+            most = int(torch.bincount(arguments["index"].flatten()).max())
+        else:
+            ones = {"self": torch.zeros_like(arguments["self"]), self.weighted: terms}
+            most = int(
+                self.operate({name: each for name, each in arguments.items() if name != "alpha"} | ones).max()
+            )
+        if most > 1:
+            return _core.loss_of_additions(most + (self.dtype.itemsize > 2), format_name(self.dtype))
+        return _core.SumLoss(_core.loss_of_additions(8, "f32").spread, 0, 0)
+
+    def compute(self, run: "Run", arguments: Arguments) -> Any:
+        self.use_held(arguments)
+        return super().compute(run, arguments)
+
+
+class ChainOfProducts(Instruction):
+    computes_with_integers = True
+
+    def prepare(self, context: Context) -> list[Facts]:
+        shape = self.step.operands[0].shape
+        factors = math.prod(shape[axis] for axis in _axes_of(self.step, len(shape)))
+        facts = self.rounds_as("arithmetic")
+        assert self.rule is not None
+        # Each multiplication errs by a share of the whole product, where an addition errs by a part of the sum.
+        self.rule.loss = _core.loss_of_additions(3 * factors, "f32")
+        return [facts]
+
+
+class Softmax(Instruction):
+    def prepare(self, context: Context) -> list[Facts]:
+        self._sums = context.arithmetic.of_reduction()
+        self._is_log = self.step.name == "_log_softmax"
+        self._of_logits: _core.StepRule | None = None
+        if context.key("logits") != "f32":
+            self._of_logits = rule_of_logits(self, context)
+        elif not self.operand_facts[0].is_smooth:
+            self._of_logits = self.rule_for("quotient", "f32", 1)
+        self._loss_of_total: float | None = None
+        return [
+            self.rounds_as(
+                "function-with-floor" if self._is_log else "function", is_probability=not self._is_log
+            )
+        ]
+
+    def compute(self, run: "Run", arguments: Arguments) -> Any:
+        if run.errors is not None and self._of_logits is not None:
+            arguments["self"] = rounded(run.errors, arguments["self"], self._of_logits)
+        values = self.step.operator(**arguments)
+        if self._loss_of_total is None:
+            assert self.rule is not None
+            loss = _loss_of_rows(
+                self._sums, values.exp() if self._is_log else values, _axes_of(self.step, values.dim())
+            )
+            self._loss_of_total = math.hypot(loss.spread, loss.scatter, loss.drift)
+            if not self._is_log:
+                self.rule.loss = _core.SumLoss(0, 0, self._loss_of_total)
+        if run.errors is not None and self._is_log:
+            values += 2 * self._loss_of_total * run.errors.draw(4 * self.number + 2, 0)
+        return values
+
+
+class Product(_Summing):
+    """A matrix product or a convolution. It runs on the device that the reference's did."""
+
+    def prepare(self, context: Context) -> list[Facts]:
+        step = self.step
+        self._factors = left, right = operators.FACTORS[step.name]
+        self._device = context.knowledge.device_of(step.written[0])
+        self.weighted, self.shape_of_factors, self.terms = self._choose_weighted()
+        formats = [self._format_on_unit(name, context) for name in self._factors]
+        self._sums = context.arithmetic.of_product(*formats)
+        self._rules = {}
+        self._scale_of_probabilities = float(context.key("probability_scale"))
+        self._narrow_probabilities = None
+        is_backward = step.name == "convolution_backward"
+        for part, name in enumerate([left, right, "input"] if is_backward else [left, right], 1):
+            if self.facts_of(name).is_probability and context.key("probabilities") != "f32":
+                self._narrow_probabilities = (
+                    name,
+                    self.rule_for("operand", context.key("probabilities"), part),
+                )
+            elif context.operand_format != "f32" and not holds_all(_DTYPES[context.operand_format], self.facts_of(name).holds):
+                self._rules[name] = self.rule_for("operand", context.operand_format, part)
+        self._rules |= self.rules_of_recurrence(self._factors, context)
+        is_whole = (
+            all(each.is_whole for each in self.operand_facts) and not self._rules and not self._is_scaled()
+        )
+        return [self.rounds_as("copy" if is_whole else "arithmetic", is_whole=is_whole)] * len(step.written)
+
+    def factor_facts(self) -> list[Facts]:
+        return [self.facts_of(name) for name in self._factors]
+
+    def _is_scaled(self) -> bool:
+        return any(self.step.arguments.get(name, 1) != 1 for name in ("alpha", "beta"))
+
+    def _format_on_unit(self, name: str, context: Context) -> str:
+        if all(each.codes for each in self.factor_facts()):
+            return format_name(self.facts_of(name).codes)
+        return context.operand_format
+
+    def _choose_weighted(self) -> tuple[str, tuple[int, ...], int]:
+        """Returns the operand that is cheaper to multiply, the shape of its factors, and the count of terms."""
+        step = self.step
+        left, right = (step.arguments[name] for name in self._factors)
+        if step.name == "convolution_backward":
+            return self._factors[0], left.shape, max(left.size // left.shape[1], right.size // right.shape[1])
+        if step.name == "convolution":
+            if step.arguments["transposed"]:
+                shape = (right.shape[0], 1, *right.shape[2:])
+                return "weight", shape, math.prod(shape) // step.arguments["groups"]
+            return "weight", right.shape[1:], math.prod(right.shape[1:])
+        terms = left.shape[-1]
+        if left.size <= right.size:
+            return self._factors[0], (terms,), terms
+        return self._factors[1], (terms, 1)[: len(right.shape)], terms
+
+    def measure(self, arguments: Arguments) -> _core.SumLoss:
+        left, right = (arguments[name] for name in self._factors)
+        if not self._sums.needs_sample(self.terms) or left.numel() == 0 or right.numel() == 0:
+            left = right = None
+        elif self.step.name.startswith("convolution"):
+            left, right = _rows_of(left, self.terms), _rows_of(right, self.terms)
+        else:
+            left, right = _last_rows(left), _last_rows(right.mT if right.dim() > 1 else right)
+        return self._sums.loss(self.terms, memory_of(left), memory_of(right))
+
+    def compute(self, run: "Run", arguments: Arguments) -> Any:
+        if run.errors is not None:
+            for name, rule in self._rules.items():
+                arguments[name] = rounded(run.errors, arguments[name], rule)
+            if self._narrow_probabilities is not None:
+                name, rule = self._narrow_probabilities
+                scale = self._scale_of_probabilities / arguments[name].amax(-1, keepdim=True).clamp(
+                    min=1e-300
+                )
+                scaled = arguments[name] * scale
+                round_in_place(run.errors, scaled, rule)
+                arguments[name] = scaled / scale
+            if self.step.name in ("addmm", "baddbmm", "addmv"):
+                # The product may cancel against the addend.
+                arguments["beta"] = arguments.get("beta", 1) * (
+                    1 + 2 * run.errors.error_of_term(4 * self.number)
+                )
+        return super().compute(run, arguments)
+
+    def operate(self, arguments: Arguments) -> Any:
+        if self._device.type != "cuda":
+            return self.step.operator(**arguments)
+        moved = {
+            name: each.to(self._device) if name in self.operand_names else each
+            for name, each in arguments.items()
+        }
+        results = self.step.operator(**moved)
+        if isinstance(results, torch.Tensor):
+            return results.cpu()
+        return [None if each is None else each.cpu() for each in results]

@@ -1,0 +1,194 @@
+#include "references/replay/replayed_output.h"
+
+#include <cmath>
+
+#include "references/check/builders.h"
+#include "references/numerics/rounding.h"
+#include "references/numerics/runs.h"
+
+namespace fpconform {
+namespace {
+
+// The first replays only weigh the outputs. The groups' limits come from the others, which know as little
+// about those weights as the kernel does.
+constexpr int kWeighingReplays = 4;
+// More replays never move a limit this far.
+constexpr double kGrossShare = 4;
+// A flipped code can put a few outputs far off before a replay has flipped it.
+constexpr double kGrossShareOfOutputs = 0.02;
+
+}  // namespace
+
+ReplayedOutput::ReplayedOutput(const Tensor& got, std::vector<double> exact, ReplayedTraits traits)
+    : got_(got), traits_(std::move(traits)), deviations_(std::move(exact), got.spec().columns()) {}
+
+double ReplayedOutput::half_spacing(double size) const {
+  const Format& format = got_.format();
+  const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(size) & 0x7FF0000000000000U);
+  return std::max(binade, power_of_two(format.min_exponent())) * power_of_two(-format.fraction_bits - 1);
+}
+
+// Returns the least error that a kernel must have made before it rounded to `got`, with its sign. The
+// output's own rounding can therefore raise no alarm.
+double ReplayedOutput::excess(double got, double exact) const {
+  const double error = got - exact;
+  const double size = std::fabs(got);
+  const double rounding = half_spacing(std::fabs(exact) < size ? size * (1 - 0x1p-30) : size);
+  return std::copysign(std::max(std::fabs(error) - rounding, 0.0), error);
+}
+
+std::vector<double> ReplayedOutput::usual_errors() const {
+  std::vector<double> errors = deviations_.deviations();
+  const std::span exact = deviations_.exact();
+  for (size_t i = 0; i < errors.size(); ++i) {
+    const double rounding = got_.format().is_integer() ? 0.25 : half_spacing(std::fabs(exact[i])) / 2;
+    errors[i] = std::sqrt((errors[i] * errors[i]) + (rounding * rounding));
+  }
+  return errors;
+}
+
+void ReplayedOutput::add_replay(std::span<const double> values) {
+  if (groups_) groups_->add(values);
+  deviations_.add(values);
+  if (deviations_.replays() != kWeighingReplays) return;
+  std::vector<double> weights = usual_errors();
+  for (double& weight : weights) weight = weight < kInfinity ? 1 / weight : 0;
+  groups_.emplace(got_.spec().shape, deviations_.exact(), std::move(weights));
+}
+
+void ReplayedOutput::add_alternative(std::span<const double> values) {
+  alternatives_.resize(values.size());
+  const std::span exact = deviations_.exact();
+  const std::span reach = deviations_.reach();
+  const int64_t columns = got_.spec().columns();
+  for (int64_t first = 0; first < got_.size(); first += columns) {
+    const auto size_in_row = [&](std::span<const double> all) {
+      return std::sqrt(sum_in_lanes(columns, [&](int64_t j) {
+        return std::isfinite(all[first + j]) ? all[first + j] * all[first + j] : 0;
+      }));
+    };
+    // The other choice has not been replayed. Its errors are taken to be like those of the rest of its row.
+    const double usual = size_in_row(reach) / std::sqrt(static_cast<double>(columns));
+    const double usual_value =
+        std::max(size_in_row(exact), 0x1p-200) / std::sqrt(static_cast<double>(columns));
+    const double growth = std::max(1.0, size_in_row(values) / std::max(size_in_row(exact), 0x1p-200));
+    for (int64_t i = first; i < first + columns; ++i) {
+      const double difference = values[i] - exact[i];
+      if (!(std::fabs(difference) > reach[i] / 1024) || !std::isfinite(difference)) continue;
+      // The numbers between two right indices are not right.
+      if (traits_.is_discrete && got_.value(i) != values[i]) continue;
+      const double margin =
+          traits_.is_discrete
+              ? 0
+              : std::max(reach[i], 2 * usual * std::max(growth, std::fabs(values[i]) / usual_value));
+      alternatives_[i] = {std::min(alternatives_[i].low, difference - margin),
+                          std::max(alternatives_[i].high, difference + margin)};
+    }
+  }
+}
+
+ReplayedOutput::Interval ReplayedOutput::allowed_errors(int64_t index, double reach) const {
+  const Interval own = traits_.is_discrete
+                           ? Interval{deviations_.least_error(index), deviations_.most_error(index)}
+                           : Interval{-reach, reach};
+  if (!has_alternative(index)) return own;
+  return {std::min(own.low, alternatives_[index].low), std::max(own.high, alternatives_[index].high)};
+}
+
+Expectation ReplayedOutput::expect(int64_t index, double reach) const {
+  const Format& format = got_.format();
+  const Encoding encoding{&format};
+  const double exact = deviations_.exact()[index];
+  if (!traits_.unwritten.empty() && traits_.unwritten[index])
+    return {Acceptance::anything(format), kNan, 0, Unjudged::as_padding};
+  if (!std::isfinite(exact)) {
+    if (deviations_.has_strayed(index) || !format.has_nan()) return Expectation::anything(format, exact);
+    Acceptance set = accept_rounded(exact, encoding, usual_choices());
+    if (traits_.is_discrete) return {set, exact};
+    // Another formula may meet infinity minus infinity, or avoid it.
+    set = set | (std::isnan(exact) ? Acceptance::any_nonfinite(format) : Acceptance::only_nan());
+    if (std::isnan(exact) && traits_.nan_may_be_zero)
+      set = (set | Acceptance::only(0)).with_either_zero(format);
+    return {set, exact, 0, std::isnan(exact) ? Unjudged::always : Unjudged::never};
+  }
+  const auto [low, high] = allowed_errors(index, reach);
+  const Expectation expected{accept_between(exact + low, exact + high, encoding).with_either_zero(format),
+                             exact, std::max(-low, high)};
+  return deviations_.has_strayed(index) ? expected.or_nonfinite(Acceptance::any_nonfinite(format)) : expected;
+}
+
+OutputReference ReplayedOutput::reference() {
+  const std::span reach = deviations_.reach();
+  PointwiseRules rules{.expect = [this, reach](int64_t index) { return expect(index, reach[index]); }};
+  if (!got_.format().is_integer()) {
+    rules.bracket = [this, reach](int64_t index, int64_t count, Brackets& brackets) {
+      for (int64_t i = 0; i < count; ++i) {
+        const double exact = deviations_.exact()[index + i];
+        const auto [low, high] = allowed_errors(index + i, reach[index + i]);
+        const bool is_plain = low == -high && std::isfinite(exact) && !deviations_.has_strayed(index + i);
+        brackets.set(i, is_plain ? exact : kNan, 0, high, high);
+      }
+      return true;
+    };
+  }
+  return pointwise(got_.spec(), {&got_.format()}, std::move(rules));
+}
+
+ReplayedStanding ReplayedOutput::standing() {
+  const std::span exact = deviations_.exact();
+  const std::span reach = deviations_.reach();
+  std::vector<double> errors(exact.size());
+  ReplayedStanding standing;
+  int64_t far_off = 0;
+  Run<float> values;
+  for (int64_t i = 0; i < got_.size(); ++i) {
+    if (i % kRun == 0) decode_run(got_, i, std::min(kRun, got_.size() - i), values.data());
+    if (!std::isfinite(exact[i]) || has_alternative(i)) continue;
+    const double got =
+        got_.format().bytes() == 4 && got_.format().is_integer() ? got_.value(i) : values[i % kRun];
+    const double error = std::isfinite(got) ? excess(got, exact[i]) : 0;
+    errors[i] = error;
+    if (error == 0) continue;
+    const auto [low, high] = allowed_errors(i, reach[i]);
+    const double share = std::fabs(error / (error < 0 ? low : high));
+    standing.share = std::max(standing.share, share);
+    far_off += share > kGrossShare ? 1 : 0;
+  }
+  if (groups_) standing.group = groups_->measure(errors);
+  standing.share = std::max(standing.share, standing.group.share);
+  standing.is_gross =
+      static_cast<double>(far_off) > kGrossShareOfOutputs * static_cast<double>(got_.size()) ||
+      (far_off == 0 && standing.group.share > kGrossShare);
+  return standing;
+}
+
+double ReplayedOutput::caught_by_slope(double sign) const {
+  constexpr int64_t kSample = 509;
+  constexpr double kMargin = 1.3;
+  const double limit = groups_ && !traits_.is_discrete ? kMargin * groups_->limit_of_slope() : kInfinity;
+  if (!groups_ || !(limit < 1)) return kInfinity;
+  const std::span exact = deviations_.exact();
+  const int64_t count = std::min(kSample, got_.size());
+  const auto slope_at = [&, &groups = *groups_](double error) {
+    double products = 0;
+    double energy = 0;
+    for (int64_t taken = 0; taken < count; ++taken) {
+      const int64_t i = taken * got_.size() / count;
+      const double value = exact[i] * groups.weight(i);
+      const double got = round_to(exact[i] * (1 + (sign * error)), got_.format());
+      if (!std::isfinite(value + got)) continue;
+      energy += value * value;
+      if (!has_alternative(i)) products += excess(got, exact[i]) * groups.weight(i) * value;
+    }
+    return sign * products / energy;
+  };
+  // The rounding of the outputs hides a part of a small error.
+  constexpr int kMostSteps = 100;
+  double error = limit;
+  for (int step = 0; step < kMostSteps && error < 1; ++step, error *= 1.25) {
+    if (slope_at(error) > limit) return error;
+  }
+  return kInfinity;
+}
+
+}  // namespace fpconform
