@@ -31,6 +31,7 @@ struct Aim {
   InputKind inputs = InputKind::targeted;
   bool covers_shapes = false;  // it is the generator that meets the classes of shapes, in every operation
   int launches = 2;            // for each part of a case that has a shape
+  bool is_hazard = false;      // see cases/hazards/
 
   constexpr Aim at_least(Tier least) const {
     Aim raised = *this;

@@ -1,4 +1,5 @@
 #include "cases/family.h"
+#include "cases/hazards/crossing.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
 #include "cases/values.h"
@@ -117,8 +118,18 @@ void add_dequantize_family(const Signature& signature, const Family& family, con
   for (const DecodingGenerator& generator : kDecodingGenerators)
     cases.push_back(maker_of(generator).at({generator.shape[0], generator.shape[1]}));
   const bool is_most_used = family.listed && out == &kBf16 && (element == &kE4m3 || element == &kE2m1);
-  add_at_shapes(maker_of(kDecodingShapes), matrix_shapes(is_most_used ? Detail::fine : Detail::coarse),
-                cases);
+  const Detail detail = is_most_used ? Detail::fine : Detail::coarse;
+  hazards::add_size_cases(family, detail, maker_of(kDecodingShapes), matrix_shapes(detail),
+                          ladders_of(matrix_space()), cases);
+  hazards::add_cases(family, detail,
+                     {.signature = &signature,
+                      .steps = hazards::Steps::scaling,
+                      .left = element,
+                      .out = out,
+                      .scale_count = scheme.has_tensor_scale ? 2 : 1,
+                      .options = {{"", maker_of(kDecodingShapes)}},
+                      .shapes = hazard_shapes(matrix_space())},
+                     cases);
 }
 
 std::vector<ListedFamily> listed_dequantizers() {

@@ -108,7 +108,7 @@ void add_elementwise_family(const Signature& signature, const Family& family, co
         [inputs](Random&, int) { return inputs.every_combination(); });
   }
   const auto plain = [inputs](const Shape& shape, Random& random) { return inputs.plain(shape, random); };
-  add_position_cases(prefix, plain, Tier::standard,
+  add_position_cases(signature, family, plain, Tier::standard,
                      family.listed && &format == &kE4m3 ? Detail::fine : Detail::coarse, fit, cases);
   fit_pointwise_cases(fit, cases, first);
 }

@@ -41,6 +41,18 @@ std::vector<FamilyFields> named_by(const std::string& pattern, std::string_view 
   return named;
 }
 
+Focus focus_on(const std::vector<std::string>& name, const std::vector<std::string>& patterns,
+               const Fit& fit) {
+  Focus focus = Focus::suite;
+  for (const std::string& pattern : patterns) {
+    const std::vector<std::string> fields = split(pattern, '/');
+    if (fields.empty() || fields[0] != name[0]) continue;
+    const bool has_formats = fields.size() > 1 && fields[1] == name[1] && !fit.keeps_listed_tiers;
+    focus = std::max(focus, has_formats ? Focus::formats : Focus::operation);
+  }
+  return focus;
+}
+
 int64_t parse_extent(std::string_view text) {
   const int64_t extent = parse_integer("a block's extent", text, 1, kLargestBlock);
   if (std::to_string(extent) != text)
@@ -71,9 +83,11 @@ void add_families(const Signature& signature, const FamilyRule& rule, const Fit&
   };
   const auto add = [&](const FamilyFields& fields, std::optional<Tier> listed, Tier least_tier) {
     const std::string name = fmt::format("{}/{}/{}", signature.name, fields.first, fields.second);
-    if (cases.may_want(name + "/"))
-      rule.add(signature, {name, parse_formats(fields.first, rule.form), fields.second, listed, least_tier},
-               fit, cases);
+    if (!cases.may_want(name + "/")) return;
+    const Focus focus = focus_on(split(name, '/'), cases.naming_patterns, fit);
+    rule.add(signature,
+             {name, parse_formats(fields.first, rule.form), fields.second, listed, least_tier, focus}, fit,
+             cases);
   };
 
   std::vector<FamilyFields> named;

@@ -9,12 +9,17 @@ namespace fpconform {
 
 using Formats = std::vector<const Format*>;
 
+// How much of a family's name a pattern spells out. The more families are selected together, the more they
+// share out the shapes and the hazards among them.
+enum class Focus : uint8_t { suite, operation, formats };
+
 struct Family {
   std::string name;  // "matmul/e4m3-e4m3-bf16/mx32"
   Formats formats;
   std::string scheme;
   std::optional<Tier> listed;  // the first tier in which a * selects it
   Tier least_tier;             // of its cases: the smoke tier once it is named outright
+  Focus focus = Focus::suite;
 
   // The families of the smoke tier get further shapes. Naming a family changes none of its cases.
   bool is_most_used() const { return listed == Tier::smoke; }

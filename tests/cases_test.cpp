@@ -99,7 +99,8 @@ TEST(Cases, BuiltCasesPinEveryOutputOnNarrowUnits) {
     for (const Case& test : select_cases({"matmul/e4m3-e4m3-f32/mx32", "matmul/e4m3-e5m2-bf16/1x128-128x128",
                                           "matmul/e4m3-e4m3-e4m3/row", "matmul/e2m1-e2m1-bf16/nvfp4"},
                                          Tier::standard, fit_for({.declaration = declaration}))) {
-      if (contains(bounded, test.aim.name) || test.aim.name == "shapes" || test.aim.name.starts_with("step-"))
+      if (contains(bounded, test.aim.name) || test.aim.name == "shapes" ||
+          test.aim.name.starts_with("step-") || test.aim.is_hazard)
         continue;
       const Strength strength = strength_of(test, declaration);
       EXPECT_EQ(strength.pinned, strength.outputs) << test.id << " " << name;
@@ -112,7 +113,7 @@ TEST(Selection, AStarCrossesSlashesAndAPrefixEndsAtOne) {
   EXPECT_THAT(ids_of({"convert/f32-e4m3/*ne-sat/ties"}), ElementsAre("convert/f32-e4m3/rne-sat/ties"));
   EXPECT_EQ(ids_of({"convert/f32-e4m3/"}), ids_of({"convert/f32-e4m3/*"}));
   EXPECT_THAT(ids_of({"convert/f32-e4m3"}), testing::Each(testing::Not(HasSubstr("fnuz"))));
-  EXPECT_EQ(ids_of({"neg", "neg/e4m3"}), ids_of({"neg"}));
+  EXPECT_EQ(ids_of({"neg/e4m3", "neg/e4m3/rne-sat"}), ids_of({"neg/e4m3"}));
 }
 
 TEST(Selection, AFullIdSelectsItsCaseWhateverTheTierAndTheFit) {

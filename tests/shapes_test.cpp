@@ -52,7 +52,9 @@ TEST(Cover, EachTwoClassesMeetUnlessTheyAreTooDear) {
 
 TEST(Shapes, EveryFamilyOfTheStandardTierMeetsThem) {
   std::map<std::string, int64_t> longest;
-  for (const Case& test : select_cases({"matmul", "attention", "*quantize"}, Tier::standard, {})) {
+  for (const Case& test : select_cases(
+           {"matmul", "attention", "quantize", "transpose-quantize", "dequantize", "rmsnorm-quantize"},
+           Tier::standard, {})) {
     int64_t& extent = longest[std::string(test.stem().substr(0, test.stem().rfind('/')))];
     if (test.aim.name == "shapes" || test.aim.name == "bare-sat")
       extent = std::max(extent, std::ranges::max(test.shape));
@@ -151,8 +153,9 @@ TEST(OwnShapes, OneThatCannotRunIsRefusedWithItsReason) {
 TEST(LeavingOut, APatternWithAnExclamationMarkDoesSo) {
   const Words all = ids_in(reached({"neg/e4m3/rne-sat"}, {}));
   EXPECT_THAT(all, testing::Contains(HasSubstr("/shapes/")));
-  EXPECT_EQ(reached({"neg/e4m3/rne-sat", "!*/shapes"}, {}).size(),
-            all.size() - pointwise_shapes(Detail::fine).size());
+  Words others = all;
+  std::erase_if(others, [](const std::string& id) { return id.find("/shapes/") != std::string::npos; });
+  EXPECT_EQ(ids_in(reached({"neg/e4m3/rne-sat", "!*/shapes"}, {})), others);
   EXPECT_THAT(usage_error([] { reached({"neg", "!neg"}, {}); }), HasSubstr("leaves no case"));
 }
 

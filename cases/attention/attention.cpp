@@ -4,8 +4,9 @@
 
 #include <fmt/format.h>
 
-#include "cases/attention/draft.h"
+#include "cases/attention/options.h"
 #include "cases/family.h"
+#include "cases/hazards/crossing.h"
 #include "cases/shapes/classes.h"
 
 namespace fpconform {
@@ -14,6 +15,8 @@ namespace {
 using namespace attending;
 
 constexpr std::array<std::string_view, 4> kMaskKinds{"plain", "causal", "causal-end", "masked"};
+// A * selects none of these, since few kernels without pages have them.
+constexpr std::span<const std::string_view> kExtraKinds = std::span(kExtraNames).subspan(1);
 
 struct AttentionMaker {
   const Signature* signature;
@@ -24,6 +27,8 @@ struct AttentionMaker {
   void (*fill)(Draft&);
   int parts;
   Fit fit;
+  Causal causal = Causal::none;
+  Extras extras;
 
   Case at(Shape shape) const {
     shape[2] = fit.extent(*signature, AxisKind::m, shape[2], *format);
@@ -35,13 +40,13 @@ struct AttentionMaker {
     const auto build = [*this, shape](Random& random, int part) {
       Draft draft(*format, *format, {shape[0], shape[1], shape[2], shape[3], shape[4], shape.back()}, random,
                   part);
-      Causal causal = kind == "causal" ? Causal::top_left : Causal::none;
-      if (kind == "causal-end") causal = Causal::bottom_right;
       draft.problem.attributes["causal"] = name_of(causal);
       draft.problem.add_out(
           {out, Rounding::nearest_even, out->bits() <= 8 ? Overflow::saturate : Overflow::nonfinite},
           {shape[0], shape[2], shape.back()});
       fill(draft);
+      extras.add_inputs(draft.problem, fill, shape[0], shape[3], 64, random);
+      if (extras.has(Extra::lse)) draft.problem.add_output("lse", kF32, {shape[0], shape[2], 1});
       return std::move(draft.problem);
     };
     return shaped_case(fmt::format("attention/{}-{}/{}", format->name, out->name, kind), aim,
@@ -54,29 +59,77 @@ struct AttentionMaker {
   }
 };
 
-void add_every_shape(AttentionMaker maker, const Family& family, CaseList& cases) {
+AttentionMaker parse_attention(const Signature& signature, const Family& family, const Fit& fit) {
+  require_ordinary_range("IN", *family.formats[0]);
+  require_ordinary_range("OUT", *family.formats[1]);
+  std::vector<std::string> schemes(kMaskKinds.begin(), kMaskKinds.end());
+  schemes.insert(schemes.end(), kExtraKinds.begin(), kExtraKinds.end());
+  const size_t index = parse_choice("scheme", family.scheme, schemes);
+  const bool has_extra = index >= kMaskKinds.size();
+  const std::string_view kind = has_extra ? kExtraKinds[index - kMaskKinds.size()] : kMaskKinds[index];
+  AttentionMaker maker{&signature,
+                       family.formats[0],
+                       family.formats[1],
+                       kind,
+                       shapes_aim().at_least(family.least_tier),
+                       kind == "masked" ? every_key_masked : every_key,
+                       1,
+                       fit};
+  if (has_extra) maker.extras.first = static_cast<Extra>(index - kMaskKinds.size() + 1);
+  if (kind == "causal") maker.causal = Causal::top_left;
+  if (kind == "causal-end" || kind == "window") maker.causal = Causal::bottom_right;
+  return maker;
+}
+
+AttentionMaker with_generator(AttentionMaker maker, const Aim& aim, FillAttention* fill, int parts) {
+  maker.aim = aim;
+  maker.fill = fill;
+  maker.parts = parts;
+  return maker;
+}
+
+// Takes the generator of the family's `shapes`.
+void add_attention_hazards(const AttentionMaker& maker, const Family& family, CaseList& cases) {
   const Detail detail = family.is_most_used() ? Detail::fine : Detail::coarse;
   const bool is_masked = maker.kind == "masked";
-  if (is_masked) maker.fill = every_key_masked;
-  add_at_shapes(maker, attention_shapes(is_masked ? Detail::coarse : detail), cases, family.least_tier);
-  if (detail == Detail::coarse) return;
-  if (maker.kind == "plain") add_at_shapes(maker, widest_attention_shapes(), cases);
-  if (is_masked) add_at_shapes(maker, widest_mask_shapes(), cases);
+  hazards::add_size_cases(family, detail, maker, attention_shapes(is_masked ? Detail::coarse : detail),
+                          ladders_of(attention_space()), cases);
+  if (detail == Detail::fine && maker.kind == "plain") add_at_shapes(maker, widest_attention_shapes(), cases);
+  if (detail == Detail::fine && is_masked) add_at_shapes(maker, widest_mask_shapes(), cases);
+
+  hazards::Subject subject{.signature = maker.signature,
+                           .steps = hazards::Steps::softmax,
+                           .left = maker.format,
+                           .out = maker.out,
+                           .scale_count = maker.format->bits() > 8 ? 1 : 3,
+                           .has_logit_addends = is_masked || maker.extras.has(Extra::sinks),
+                           .options = {{"", maker}},
+                           .shapes = hazard_shapes(attention_space()),
+                           .own_generators = hazards::generators_named(
+                               family, {"head-scales", "nan-value", "additive", "hidden-rows"}, cases)};
+  for (const auto& [name, extras] : maker.extras.variations()) {
+    AttentionMaker other = maker;
+    other.extras = extras;
+    subject.options.push_back({name, other});
+  }
+  if (maker.extras.first != Extra::none) {
+    AttentionMaker other = maker;
+    other.causal = maker.causal == Causal::none ? Causal::bottom_right : Causal::none;
+    subject.options.push_back({other.causal == Causal::none ? "no-causality" : "causality", other});
+  }
+  for (const auto& [aim, fill, parts] :
+       is_masked ? std::span<const SoftmaxGenerator>() : softmax_generators())
+    subject.own_generators.emplace_back(with_generator(maker, aim.at_least(family.least_tier), fill, parts));
+  hazards::add_cases(family, detail, std::move(subject), cases);
 }
 
 void add_attention_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
-  const Format& format = *family.formats[0];
-  const Format& out = *family.formats[1];
-  require_ordinary_range("IN", format);
-  require_ordinary_range("OUT", out);
-  const std::string_view wanted =
-      kMaskKinds[parse_choice("scheme", family.scheme, {kMaskKinds.begin(), kMaskKinds.end()})];
+  const AttentionMaker common = parse_attention(signature, family, fit);
   const auto add = [&](std::string_view kind, const Aim& aim, FillAttention* fill, const Shape& shape,
                        int parts = 1) {
-    if (kind != wanted || (!format.has_nan() && (fill == nan_query || fill == nan_value))) return;
-    const AttentionMaker maker{&signature, &format, &out, kind, aim.at_least(family.least_tier),
-                               fill,       parts,   fit};
-    cases.push_back(maker.at(shape));
+    if (kind != common.kind || (!common.format->has_nan() && (fill == nan_query || fill == nan_value)))
+      return;
+    cases.push_back(with_generator(common, aim.at_least(family.least_tier), fill, parts).at(shape));
   };
   using enum Tier;
   add("plain", {"ones", smoke, "weights that do not add up to 1"}, all_ones, {2, 2, 16, 320, 64});
@@ -140,7 +193,13 @@ void add_attention_family(const Signature& signature, const Family& family, cons
         large_raw_logits, {1, 1, 8, 72, 64}, 2);
   add("masked", {"hidden-rows", standard, "NaN from a split in which every key is hidden", true}, hidden_rows,
       {1, 1, 3, 4200, 16}, 2);
-  add_every_shape({&signature, &format, &out, wanted, shapes_aim(), every_key, 1, fit}, family, cases);
+  for (const std::string_view kind : kExtraKinds) {
+    add(kind, ordinary_aim(smoke), ordinary_data, {2, 2, 32, 64, 64});
+    add(kind, {"rising", smoke, kDiagonal}, rising, {2, 1, 24, 70, 64});
+    add(kind, {"large-logits", standard, "a maximum that is not taken off, or starts at 0"}, large_logits,
+        {1, 1, 4, 160, 64}, 2);
+  }
+  add_attention_hazards(common, family, cases);
 }
 
 std::vector<ListedFamily> listed_attentions() {

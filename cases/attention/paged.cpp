@@ -1,19 +1,30 @@
 // Which paged attention cases exist. The generators of attention fill each sequence.
 
+#include "cases/attention/options.h"
 #include "cases/attention/pages.h"
 #include "cases/family.h"
+#include "cases/hazards/crossing.h"
 #include "cases/shapes/classes.h"
 #include "framework/error.h"
 
 namespace fpconform {
 namespace {
 
+using attending::Extra;
 using attending::FillAttention;
 
-enum class PagedKind : uint8_t { plain, window, softcap, sinks, lse, mla };
+// They are those of Extra, and then MLA.
 constexpr std::array kPagedKinds{"plain", "window", "softcap", "sinks", "lse", "mla"};
 
-enum class Twist : uint8_t { none, stale_nan, shared_pages, empty_sequence, padded };
+enum class Twist : uint8_t {
+  none,
+  stale_nan,
+  shared_pages,
+  empty_sequence,
+  padded,
+  idle_sequences,
+  not_causal
+};
 
 // The places in a shape.
 enum PagedAxis : uint8_t {
@@ -26,19 +37,27 @@ enum PagedAxis : uint8_t {
   kPageSize
 };
 
+// In MLA the values are a part of the keys.
+void share_scale_of_keys(Problem& problem) {
+  if (const Tensor* const scale = problem.find_input("scale_k"))
+    std::ranges::copy(scale->bytes(), problem.input("scale_v").bytes().begin());
+}
+
 struct PagedMaker {
   const Signature* signature;
   std::string name;  // of the family
   const Format* queries;
   const Format* cache;
   const Format* out;
-  PagedKind kind;
+  attending::Extras extras;
+  bool is_mla;
   Fit fit;
   std::optional<attending::SlotScaling> slots;  // that the cache is quantized to once it is filled
   Aim aim;
   FillAttention* fill = nullptr;
   Twist twist = Twist::none;
   int parts = 1;
+  double stale = attending::Paging{}.stale;
 
   // One sequence has the most queries and keys. The others end at, just before and just after a page's end.
   std::vector<attending::Sequence> draw_sequences(const Shape& shape, Random& random, int part) const {
@@ -64,40 +83,26 @@ struct PagedMaker {
     return sequences;
   }
 
-  void add_option(Problem& problem, const Shape& shape, Random& random) const {
-    const int64_t quarter = shape[kLongest] / 4;
-    if (kind == PagedKind::window)
-      store(problem.add_input("window", kI32, {1}), 0,
-            static_cast<double>(1 + quarter + random.below(1 + quarter)));
-    // A cap shows only where the logits reach it.
-    if (kind == PagedKind::softcap)
-      store(problem.add_input("softcap", kF32, {1}), 0, fill == attending::large_logits ? 50 : 1.5);
-    if (kind == PagedKind::sinks) {
-      Tensor& sinks = problem.add_input("sinks", kF32, {shape[kQueryHeads]});
-      const int like_all_keys = std::ilogb(static_cast<double>(shape[kLongest])) * 2 / 3;
-      for (int64_t head = 0; head < sinks.size(); ++head)
-        store(sinks, head, like_all_keys + (random.between(-12, 8) / 4.0));
-    }
-    if (kind != PagedKind::mla) return;
-    problem.remove_input("v_cache");
-    if (const Tensor* const scale = problem.find_input("scale_k"))
-      std::ranges::copy(scale->bytes(), problem.input("scale_v").bytes().begin());
-  }
-
   Problem build(const Shape& shape, Random& random, int part) const {
     const std::vector<attending::Sequence> sequences = draw_sequences(shape, random, part);
-    Problem problem = attending::paged(
-        sequences,
-        {shape[kPageSize], twist == Twist::stale_nan, twist == Twist::shared_pages, shape[kMostQueries] > 1},
-        random);
-    add_option(problem, shape, random);
+    Problem problem = attending::paged(sequences,
+                                       {shape[kPageSize], twist == Twist::stale_nan ? kNan : stale,
+                                        twist == Twist::shared_pages, shape[kMostQueries] > 1},
+                                       random);
+    extras.add_inputs(problem, fill, shape[kQueryHeads], shape[kLongest], shape[kPageSize], random);
+    if (is_mla) {
+      problem.remove_input("v_cache");
+      share_scale_of_keys(problem);
+    }
     if (slots) attending::scale_slots(problem, *slots, random);
     Shape result = problem.input("q").spec().shape;
     // The last 64 of MLA's 576 positions are only for the keys.
-    if (kind == PagedKind::mla) result.back() -= result.back() / 9;
+    if (is_mla) result.back() -= result.back() / 9;
     problem.add_out(
         {out, Rounding::nearest_even, out->bits() <= 8 ? Overflow::saturate : Overflow::nonfinite}, result);
-    if (kind == PagedKind::lse) problem.add_output("lse", kF32, {result[0], result[1]});
+    if (extras.has(Extra::lse)) problem.add_output("lse", kF32, {result[0], result[1]});
+    if (twist == Twist::idle_sequences) attending::add_idle_sequences(problem);
+    if (twist == Twist::not_causal) problem.attributes["causal"] = "none";
     if (twist == Twist::padded) problem.pad_all({.row = 16, .matrix = 64});
     return problem;
   }
@@ -114,8 +119,7 @@ struct PagedMaker {
   std::optional<Case> operator()(const Shape& shape) const {
     if (!paged_space().holds(shape) || shape[kQueryHeads] % shape[kCacheHeads] != 0 ||
         shape[kMostQueries] > shape[kLongest] ||
-        shape[kHeadDepth] <
-            std::max<int64_t>(attending::least_depth(fill, shape[kLongest]), kind == PagedKind::mla ? 9 : 1))
+        shape[kHeadDepth] < std::max<int64_t>(attending::least_depth(fill, shape[kLongest]), is_mla ? 9 : 1))
       return std::nullopt;
     return at(shape);
   }
@@ -124,6 +128,23 @@ struct PagedMaker {
 const std::vector<Shape> kMlaShapes{{1, 16, 1, 1, 1, 576, 1},    {3, 16, 1, 1, 70, 576, 64},
                                     {2, 8, 1, 2, 129, 576, 16},  {1, 128, 1, 1, 33, 576, 64},
                                     {1, 2, 1, 1, 1030, 576, 64}, {9, 4, 1, 1, 40, 576, 1}};
+
+const std::vector<Shape> kMlaHazardShapes{{3, 16, 1, 1, 40, 576, 16},
+                                          {1, 2, 1, 1, 300, 576, 64},
+                                          {1, 4, 1, 3, 150, 576, 128},
+                                          {9, 1, 1, 1, 7, 576, 1},
+                                          {1, 2, 1, 17, 64, 576, 32}};
+const std::vector<Rung> kMlaLadder{{{1, 1, 1, 1, 384, 576, 64}},
+                                   {{1, 1, 1, 1, 768, 576, 64}},
+                                   {{1, 1, 1, 1, 1536, 576, 64}},
+                                   {{1, 1, 1, 1, 3072, 576, 64}},
+                                   {{1, 1, 1, 1, 6144, 576, 64}},
+                                   {{1, 1, 1, 1, 12288, 576, 64}},
+                                   {{1, 1, 1, 1, 32768, 576, 64}, Tier::full},
+                                   {{1, 1, 1, 1, 65536, 576, 64}, Tier::full}};
+const std::vector<Shape> kLongContexts{{3, 2, 1, 1, 520, 32, 16},   {2, 2, 1, 4, 1030, 32, 16},
+                                       {3, 2, 1, 1, 4100, 32, 16},  {2, 1, 1, 33, 4100, 16, 64},
+                                       {2, 2, 1, 1, 16400, 16, 16}, {1, 1, 1, 1, 65536, 16, 256}};
 
 attending::SlotScaling parse_slot_scaling(const Family& family) {
   const Format& queries = *family.formats[0];
@@ -149,19 +170,72 @@ PagedMaker parse_paged(const Signature& signature, const Family& family, const F
   require_ordinary_range("OUT", *formats[2]);
   const auto* const kind = std::ranges::find(kPagedKinds, family.scheme);
   if (kind == kPagedKinds.end())
-    return {&signature, family.name,      formats[0], &kE4m3,
-            formats[2], PagedKind::plain, fit,        parse_slot_scaling(family)};
+    return {
+        &signature, family.name, formats[0], &kE4m3, formats[2], {}, false, fit, parse_slot_scaling(family)};
   require_ordinary_range("a CACHE without scales in each slot", *formats[1]);
-  return {&signature, family.name, formats[0],
-          formats[1], formats[2],  static_cast<PagedKind>(kind - kPagedKinds.begin()),
-          fit};
+  const bool is_mla = family.scheme == "mla";
+  const Extra extra = is_mla ? Extra::none : static_cast<Extra>(kind - kPagedKinds.begin());
+  return {&signature, family.name, formats[0], formats[1], formats[2], {extra}, is_mla, fit};
+}
+
+// Takes the generator of the family's `shapes`.
+void add_paged_hazards(const Family& family, PagedMaker maker, CaseList& cases) {
+  const Detail detail = family.is_most_used() ? Detail::fine : Detail::coarse;
+  const Detail of_classes = maker.extras.first == Extra::none ? detail : Detail::coarse;
+  hazards::add_size_cases(family, detail, maker, maker.is_mla ? kMlaShapes : paged_shapes(of_classes),
+                          maker.is_mla ? kMlaLadder : ladders_of(paged_space()), cases);
+
+  const auto varied = [&](Twist twist, const attending::Extras& extras) {
+    PagedMaker other = maker;
+    other.twist = twist;
+    other.extras = extras;
+    // A large one would leave the keys no room to grow.
+    other.stale = 1;
+    return other;
+  };
+  const bool has_scale_of_keys = maker.cache->bits() <= 8 && (!maker.slots || maker.slots->is_two_level);
+  hazards::Subject subject{.signature = maker.signature,
+                           .steps = hazards::Steps::softmax,
+                           .left = maker.queries,
+                           .out = maker.out,
+                           .scale_count = 1 + (maker.queries->bits() <= 8 ? 1 : 0) +
+                                          (has_scale_of_keys ? 1 : 0) + (maker.slots ? 1 : 0),
+                           .has_logit_addends = maker.extras.has(Extra::sinks),
+                           .shapes = maker.is_mla ? kMlaHazardShapes : hazard_shapes(paged_space()),
+                           .poison_unread = attending::poison_unread_slots};
+  for (const auto& [name, twist] : {std::pair{"", Twist::none},
+                                    {"shared-pages", Twist::shared_pages},
+                                    {"empty-sequences", Twist::empty_sequence},
+                                    {"idle-sequences", Twist::idle_sequences},
+                                    {"no-causality", Twist::not_causal}})
+    subject.options.push_back({name, varied(twist, maker.extras)});
+  for (const auto& [name, extras] : maker.extras.variations())
+    subject.options.push_back({name, varied(Twist::none, extras)});
+  if (maker.is_mla) {
+    subject.options.push_back({"lse", varied(Twist::none, {Extra::lse})});
+    subject.settle = share_scale_of_keys;
+  }
+  for (const attending::SoftmaxGenerator& generator : attending::softmax_generators()) {
+    PagedMaker own = maker;
+    own.aim = generator.aim.at_least(family.least_tier);
+    own.fill = generator.fill;
+    own.parts = generator.parts;
+    subject.own_generators.emplace_back(own);
+  }
+  hazards::add_cases(family, detail, std::move(subject), cases);
+
+  if (!maker.extras.has(Extra::window)) return;
+  maker.aim.name = "size-short-window";
+  maker.aim.hunts = "splits or tiles before a window, which hold no key";
+  maker.extras.window_length = attending::WindowLength::few_keys;
+  hazards::add_size_cases(family, detail, maker, kLongContexts, {}, cases);
 }
 
 void add_paged_family(const Signature& signature, const Family& named, const Fit& fit, CaseList& cases) {
   using enum Tier;
   using namespace attending;
   const PagedMaker family = parse_paged(signature, named, fit);
-  const bool is_mla = family.kind == PagedKind::mla;
+  const bool is_mla = family.is_mla;
   const auto maker_of = [&](const Aim& aim, FillAttention* fill, Twist twist = Twist::none, int parts = 1) {
     PagedMaker maker = family;
     maker.aim = aim.at_least(named.least_tier);
@@ -190,7 +264,7 @@ void add_paged_family(const Signature& signature, const Family& named, const Fit
   add(maker_of({"empty-sequences", standard, "a sequence without keys that spoils the others"}, every_key,
                Twist::empty_sequence),
       5, 40);
-  if ((family.kind == PagedKind::plain && !family.slots) || is_mla) {
+  if (family.extras.first == Extra::none && !family.slots) {
     add(maker_of({"one-hot", smoke, "a wrong page, slot or head, or a misread code of V"}, one_hot), 3, 130);
     add(maker_of({"rising", standard, "a query that sees a later key, or misses its own"}, rising), 3, 60);
     add(maker_of({"late-maximum", standard, "sums that are not rescaled when the maximum rises", true},
@@ -202,9 +276,7 @@ void add_paged_family(const Signature& signature, const Family& named, const Fit
       add(maker_of({"head-scales", standard, "a scale that is dropped, or is another head's"}, head_scales),
           2, 48);
   }
-  const Detail detail =
-      named.is_most_used() && family.kind == PagedKind::plain ? Detail::fine : Detail::coarse;
-  add_at_shapes(maker_of(shapes_aim(), every_key), is_mla ? kMlaShapes : paged_shapes(detail), cases);
+  add_paged_hazards(named, maker_of(shapes_aim(), every_key), cases);
 }
 
 std::vector<ListedFamily> listed_paged_attentions() {

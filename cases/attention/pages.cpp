@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "references/attention/paged.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform::attending {
@@ -34,10 +35,10 @@ void add_queries(Problem& problem, std::span<const Sequence> sequences, bool has
 }
 
 Tensor& add_stale_cache(Problem& problem, const TensorSpec& like, int64_t pages, const Paging& paging) {
-  constexpr double kStale = 192;
   Tensor& cache = problem.add_input(like.name + "_cache", *like.format,
                                     {pages, paging.page_size, like.matrices(), like.columns()});
-  const Code code = paging.is_stale_nan ? like.format->nan_code() : nearest_code(kStale, *like.format);
+  const Code code =
+      std::isnan(paging.stale) ? like.format->nan_code() : nearest_code(paging.stale, *like.format);
   for (int64_t i = 0; i < cache.size(); ++i) cache.set_code(i, code);
   return cache;
 }
@@ -77,6 +78,50 @@ void scale_slots_of(Problem& problem, const std::string& of, const SlotScaling& 
 }
 
 }  // namespace
+
+void poison_unread_slots(Problem& problem, bool with_nan) {
+  const Shape cache = problem.input("k_cache").spec().shape;
+  const int64_t page_size = cache[1];
+  const Tensor* const starts = problem.find_input("query_offsets");
+  const std::vector<int64_t> lengths = integers_of(problem.input("lengths"));
+  Tensor& table = problem.input("page_table");
+  const int64_t entries = table.spec().columns();
+  std::vector<bool> is_read(static_cast<size_t>(cache[0] * page_size));
+  for (int64_t i = 0; i < std::ssize(lengths); ++i) {
+    const int64_t queries = starts == nullptr ? 1 : starts->code(i + 1) - starts->code(i);
+    for (int64_t key = first_page_in_window(problem, lengths[i], queries) * page_size; key < lengths[i];
+         ++key)
+      is_read[(table.code((i * entries) + (key / page_size)) * page_size) + (key % page_size)] = true;
+    for (int64_t entry = ceil_div(lengths[i], page_size); !with_nan && entry < entries; ++entry)
+      store(table, (i * entries) + entry, i % 2 == 0 ? -1 : static_cast<double>(cache[0]));
+  }
+  for (Tensor& input : problem.inputs) {
+    if (input.spec().shape.size() != cache.size()) continue;
+    const Format& format = input.format();
+    const Code poison = with_nan && format.has_nan() ? format.nan_code() : format.max_code();
+    const int64_t size = input.size() / std::ssize(is_read);
+    for (int64_t slot = 0; slot < std::ssize(is_read); ++slot) {
+      for (int64_t i = 0; !is_read[slot] && i < size; ++i) input.set_code((slot * size) + i, poison);
+    }
+  }
+}
+
+void add_idle_sequences(Problem& problem) {
+  const int64_t count = problem.input("lengths").size();
+  if (problem.find_input("query_offsets") == nullptr) {
+    Tensor& starts = problem.add_input("query_offsets", kI32, {count + 1});
+    for (int64_t i = 0; i <= count; ++i) starts.set_code(i, static_cast<Code>(i));
+  }
+  for (const char* name : {"page_table", "lengths", "query_offsets"}) {
+    const Tensor old = problem.input(name);
+    TensorSpec spec = old.spec();
+    const int64_t width = old.size() / spec.shape[0];
+    spec.shape[0] += count;
+    Tensor& doubled = problem.input(name) = Tensor(spec);
+    for (int64_t i = 0; i < doubled.size(); ++i)
+      doubled.set_code(i, old.code((i / width / 2 * width) + (i % width)));
+  }
+}
 
 void scale_slots(Problem& problem, const SlotScaling& scaling, Random& random) {
   for (const std::string of : {"k", "v"}) {

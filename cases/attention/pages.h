@@ -8,7 +8,7 @@ namespace fpconform::attending {
 
 struct Paging {
   int64_t page_size;
-  bool is_stale_nan = false;     // unused slots hold NaN, and otherwise a large number
+  double stale = 192;            // what unused slots hold
   bool shares_prefixes = false;  // a sequence's first whole pages are those of the one before it
   bool has_offsets = false;      // even if each sequence has one query
 };
@@ -20,6 +20,14 @@ struct Sequence {
 
 // The pages are shuffled. The first sequence gives the scales. The result has no outputs yet.
 Problem paged(std::span<const Sequence> sequences, const Paging& paging, Random& random);
+
+// Fills the slots that no query may read, and their scales, with NaN or else with the largest value. They lie
+// in unused pages, beyond a length, and in whole pages before a window. Beside the largest value, the unused
+// entries of the table name no page.
+void poison_unread_slots(Problem& problem, bool with_nan);
+
+// Puts a sequence without queries before each other one. It has the keys of its neighbour.
+void add_idle_sequences(Problem& problem);
 
 // A cache whose slots have scales of their own.
 struct SlotScaling {

@@ -245,7 +245,7 @@ void add_tails(const std::string& prefix, const std::vector<decltype(Case::build
       {prefix + std::string(kTails.name), kTails, build, kPartsOfEach * static_cast<int>(generators.size())});
 }
 
-void add_rounded_family(const Family& family, const Fit& fit, CaseList& cases) {
+void add_rounded_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
   const Format& source = *family.formats[0];
   const Encoding target = parse_encoding(family.scheme, *family.formats[1]);
   const size_t first = cases.size();
@@ -283,20 +283,20 @@ void add_rounded_family(const Family& family, const Fit& fit, CaseList& cases) {
     const auto plain = [&source, target](const Shape& shape, Random& random) {
       return plain_conversion(source, target, shape, random);
     };
-    add_position_cases(prefix, plain, least_tier,
+    add_position_cases(signature, family, plain, least_tier,
                        family.listed && is_common(source, target) ? Detail::fine : Detail::coarse, fit,
                        cases);
   }
   fit_pointwise_cases(fit, cases, first);
 }
 
-void add_convert_family(const Signature& /*signature*/, const Family& family, const Fit& fit,
-                        CaseList& cases) {
+void add_convert_family(const Signature& signature, const Family& family, const Fit& fit, CaseList& cases) {
   for (const auto& [role, format] : {std::pair{"IN", family.formats[0]}, {"OUT", family.formats[1]}})
     require_format(format->kind == FormatKind::floating, role, *format,
                    "a float: quantize and dequantize take integers");
   if (family.formats[0] == family.formats[1]) throw UsageError("IN and OUT are the same format");
-  (family.scheme.starts_with(kStochastic) ? add_stochastic_family : add_rounded_family)(family, fit, cases);
+  if (family.scheme.starts_with(kStochastic)) return add_stochastic_family(family, fit, cases);
+  add_rounded_family(signature, family, fit, cases);
 }
 
 std::vector<ListedFamily> listed_conversions() {

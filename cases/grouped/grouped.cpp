@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cases/grouped/groupings.h"
+#include "cases/hazards/crossing.h"
 #include "cases/matmul/maker.h"
 #include "cases/matmul/setups.h"
 #include "cases/shapes/classes.h"
@@ -32,6 +33,16 @@ struct GroupedMaker {
   const Space& space() const {
     if (is_top_k()) return routed_space();
     return grouping == Grouping::masked || grouping == Grouping::along_k ? masked_space() : grouped_space();
+  }
+
+  // Takes GxMxNxK.
+  Shape in_own_form(Shape shape) const {
+    if (is_top_k()) shape.insert(shape.begin(), std::min<int64_t>(shape[0], 2));
+    // Padding between the groups needs a multiple that they start at.
+    if (grouping == Grouping::listed) shape.insert(shape.begin(), 8);
+    // Each group has all these rows.
+    if (&space() == &masked_space()) shape[1] = std::min<int64_t>(shape[1], shape[0] > 8 ? 6 : 45);
+    return shape;
   }
 
   // A kernel's multiple of M is that of each group, and with groups along K its multiple of K is.
@@ -112,13 +123,8 @@ void add_grouped_family(const Signature& signature, const Family& named, const F
     return GroupedMaker{family.signature, family.setup, family.grouping, family.fit, raised, fill, deal,
                         afterwards};
   };
-  const auto add = [&](const GroupedMaker& maker, Shape shape) {
-    if (family.is_top_k()) shape.insert(shape.begin(), 2);
-    // Padding between the groups needs a multiple that they start at.
-    if (family.grouping == Grouping::listed) shape.insert(shape.begin(), 8);
-    // Each group has all these rows.
-    if (&family.space() == &masked_space()) shape[1] = std::min<int64_t>(shape[1], shape[0] > 8 ? 6 : 45);
-    cases.push_back(maker.at(shape));
+  const auto add = [&](const GroupedMaker& maker, const Shape& shape) {
+    cases.push_back(maker.at(family.in_own_form(shape)));
   };
   const int64_t n = std::max<int64_t>(family.setup.scaling->b.rows + 16, 24);
   add(maker_of({"mixed", smoke, "the weights or scales of another group, or a boundary inside a tile"},
@@ -144,10 +150,31 @@ void add_grouped_family(const Signature& signature, const Family& named, const F
         {8, 40, 16, 128});
   }
   if (family.grouping != Grouping::along_k && gives_floats) {
-    add(maker_of({"bias", standard, "the bias of another expert"}, with_bias), {5, 40, 16, 128});
+    add(maker_of({"bias", smoke, "the bias of another expert"}, with_bias), {5, 40, 16, 128});
     add(maker_of({"alpha", standard, "the alpha of another expert"}, with_alpha), {5, 40, 16, 128});
   }
-  add_at_shapes(maker_of(shapes_aim(), every_term), grouped_shapes(family.space()), cases);
+  const Detail detail = named.is_most_used() ? Detail::fine : Detail::coarse;
+  hazards::add_size_cases(named, detail, maker_of(shapes_aim(), every_term), grouped_shapes(family.space()),
+                          ladders_of(family.space()), cases);
+
+  hazards::Subject subject{
+      .signature = &signature,
+      .steps = hazards::Steps::sums,
+      .left = family.setup.a,
+      .out = family.setup.out,
+      .scale_count = scale_count_of(*family.setup.scaling),
+      .options = {{"", maker_of(shapes_aim(), mixed_scales)}},
+      .own_generators = hazards::generators_named(named, {"edges", "nan-expert"}, cases)};
+  for (const Shape& shape : hazard_shapes(family.space()))
+    subject.shapes.push_back(family.in_own_form(shape));
+  if (family.grouping != Grouping::along_k) {
+    subject.poison_unread = poison_unused_parts;
+    subject.options.push_back({"padding", maker_of(shapes_aim(), mixed_scales, Deal::padded)});
+    for (const auto& [name, fill] : {std::pair{"bias", with_bias}, {"alpha", with_alpha}}) {
+      if (gives_floats) subject.options.push_back({name, maker_of(shapes_aim(), fill)});
+    }
+  }
+  hazards::add_cases(named, detail, std::move(subject), cases);
 }
 
 std::vector<ListedFamily> listed_grouped_matmuls() {

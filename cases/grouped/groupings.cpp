@@ -132,14 +132,15 @@ std::pair<std::vector<bool>, std::vector<bool>> parts_in_use(const Problem& prob
 
 // Fills the parts of the tensor that are not in use with NaN. A format without NaN gets its
 // largest.
-void poison_unused(Problem& problem, std::string_view name, const std::vector<bool>& is_used) {
+void poison_unused(Problem& problem, std::string_view name, const std::vector<bool>& is_used,
+                   bool with_nan = true) {
   if (problem.find_input(name) == nullptr) return;
   Tensor& tensor = problem.input(name);
   const Format& format = tensor.format();
   if (tensor.size() / tensor.spec().columns() % std::ssize(is_used) != 0) return;
   for (int64_t i = 0; i < tensor.size(); ++i) {
     if (!is_used[i / (tensor.size() / std::ssize(is_used))])
-      tensor.set_code(i, format.has_nan() ? format.nan_code() : format.max_code());
+      tensor.set_code(i, with_nan && format.has_nan() ? format.nan_code() : format.max_code());
   }
 }
 
@@ -181,6 +182,13 @@ void repeat_row_scales(Problem& problem, const GroupPlan& plan) {
 void poison_padding_rows(Problem& problem, Random& /*random*/) {
   const std::vector<bool> rows = parts_in_use(problem).first;
   for (const char* name : {"a", "scale_a"}) poison_unused(problem, name, rows);
+}
+
+void poison_unused_parts(Problem& problem, bool with_nan) {
+  const auto [rows, experts] = parts_in_use(problem);
+  for (const char* name : {"a", "scale_a"}) poison_unused(problem, name, rows, with_nan);
+  for (const char* name : {"b", "scale_b", "offset_b", "bias"})
+    poison_unused(problem, name, experts, with_nan);
 }
 
 void poison_experts(Problem& problem, Random& random) {

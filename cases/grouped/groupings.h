@@ -41,5 +41,8 @@ void repeat_row_scales(Problem& problem, const GroupPlan& plan);
 // one scale or element of another.
 void poison_padding_rows(Problem& problem, Random& random);
 void poison_experts(Problem& problem, Random& random);
+// Fills the rows and the experts that are not in use, and all that belongs to them, with NaN or else with the
+// largest value.
+void poison_unused_parts(Problem& problem, bool with_nan);
 
 }  // namespace fpconform

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cases/hazards/crossing.h"
 #include "cases/matmul/setups.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
@@ -188,7 +189,7 @@ void add_codebook_family(const Signature& signature, const Family& family, const
   for (const int64_t m : {1, 12}) {
     add(ordinary_aim(standard), ordinary_data, {m, 64, 256});
     add({"same-sign", standard, "a running sum that is held in 16 bits"}, one_sign, {m, 16, 1024});
-    add({"bias", standard, "a bias that is dropped, scaled or added by row"}, exact_sums, {m, 32, 128}, 1,
+    add({"bias", smoke, "a bias that is dropped, scaled or added by row"}, exact_sums, {m, 32, 128}, 1,
         Extra::bias);
     add({"padded-strides", standard, "a strided view taken for dense"}, exact_sums, {m, 24, 128}, 1,
         Extra::padding);
@@ -202,12 +203,23 @@ void add_codebook_family(const Signature& signature, const Family& family, const
   }
   const bool is_most_used = family.listed && setup.codebook == &kNf4 && setup.out == setup.activations &&
                             setup.block == 64 && !setup.is_nested;
-  add_at_shapes(maker_of(shapes_aim(), exact_sums),
-                weight_only_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
+  const Detail detail = is_most_used ? Detail::fine : Detail::coarse;
+  const WeightOnlyMaker plain = maker_of(shapes_aim(), exact_sums);
+  hazards::add_size_cases(family, detail, plain, weight_only_shapes(detail), ladders_of(weight_only_space()),
+                          cases);
   add_at_shapes(
       maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"},
                exact_sums, 1, Extra::bias),
       epilogue_shapes(Detail::coarse), cases);
+  hazards::add_cases(family, detail,
+                     {.signature = &signature,
+                      .steps = hazards::Steps::sums,
+                      .left = setup.activations,
+                      .out = setup.out,
+                      .scale_count = setup.is_nested ? 0 : 1,
+                      .options = {{"", plain}, {"bias", maker_of(shapes_aim(), exact_sums, 1, Extra::bias)}},
+                      .shapes = hazard_shapes(weight_only_space())},
+                     cases);
 }
 
 void list_codebook_families(std::vector<ListedFamily>& listed) {

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "cases/shapes/space.h"
+#include "cases/hazards/crossing.h"
 
 namespace fpconform {
 namespace {
@@ -53,6 +53,10 @@ std::string family_of(const MatmulSetup& setup) {
   return fmt::format("{}-{}-{}/{}", setup.a->name, setup.b->name, setup.out->name, setup.scaling->name);
 }
 
+int scale_count_of(const Scaling& scaling) {
+  return scaling.format == nullptr ? 0 : 1 + (scaling.scales_a ? 1 : 0) + (scaling.two_level ? 1 : 0);
+}
+
 Case MatmulMaker::at(const Dimensions& wanted) const {
   const Dimensions size = fitted_size(*signature, wanted, setup, fit);
   // A sum that is too long for the portable bits takes all that there are, and needs fewer parts.
@@ -96,6 +100,28 @@ void MatmulFamily::add_scale_sweep(const Aim& aim, Fill* fill, const Block& bloc
   const int64_t depth = depth_of_packed_scales(block.columns);
   const int64_t groups = block.columns == kWhole ? 1 : depth / block.columns;
   add(aim, fill, {m, n, depth}, std::min(groups, kMostPositions), Width::ignored);
+}
+
+void MatmulFamily::add_hazards(const Family& family, Detail detail, Fill* at_shapes) const {
+  hazards::add_size_cases(family, detail, maker_of(shapes_aim(), at_shapes), matmul_shapes(detail),
+                          ladders_of(matmul_space()), cases);
+  hazards::Subject subject{
+      .signature = &signature,
+      .steps = hazards::Steps::sums,
+      .left = setup.a,
+      .out = setup.out,
+      .scale_count = scale_count_of(*setup.scaling),
+      .shapes = hazard_shapes(matmul_space()),
+      .own_generators = hazards::generators_named(
+          family, {"full-precision-scales", "high-bit-scales", "zero-points", "extremes"}, cases)};
+  constexpr std::array<std::pair<std::string_view, Fill*>, 5> kOptions{{{"", mixed_scales},
+                                                                        {"bias", with_bias},
+                                                                        {"alpha", with_alpha},
+                                                                        {"c", with_c},
+                                                                        {"scale-out", with_scale_out}}};
+  for (const auto& [name, fill] : std::span(kOptions).first(setup.out->is_integer() ? 1 : kOptions.size()))
+    subject.options.push_back({name, maker_of(shapes_aim(), fill)});
+  hazards::add_cases(family, detail, std::move(subject), cases);
 }
 
 void MatmulFamily::add_scale_byte_cases() {

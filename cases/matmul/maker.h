@@ -2,8 +2,9 @@
 
 // One generator in one setup, which makes a case of each shape.
 
-#include "cases/case.h"
+#include "cases/family.h"
 #include "cases/matmul/generators.h"
+#include "cases/shapes/classes.h"
 
 namespace fpconform {
 
@@ -16,6 +17,9 @@ Footprint footprint_of(const Dimensions& size, const MatmulSetup& setup);
 
 // "e4m3-e4m3-bf16/row"
 std::string family_of(const MatmulSetup& setup);
+
+// Returns how many scales and factors each term has.
+int scale_count_of(const Scaling& scaling);
 
 struct MatmulMaker {
   const Signature* signature;
@@ -52,6 +56,8 @@ struct MatmulFamily {
   void add_scale_sweep(const Aim& aim, Fill* fill, const Block& block, int64_t m, int64_t n);
   // Adds the cases that aim at the bytes of scales, where both operands have such.
   void add_scale_byte_cases();
+  // Adds the cases of `shapes`, which `at_shapes` fills, and those of the other hazards.
+  void add_hazards(const Family& family, Detail detail, Fill* at_shapes) const;
 };
 
 }  // namespace fpconform

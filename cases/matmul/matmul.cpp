@@ -21,13 +21,13 @@ bool is_served(const MatmulSetup& setup) {
 
 // Adds the cases of one setup.
 struct Builder : MatmulFamily {
-  void add_all() {
+  void add_all(const Family& family) {
     add_scale_cases();
     add_element_cases();
     add_power_cases();
     add_precision_cases();
     add_shape_cases();
-    add_every_shape();
+    add_every_shape(family);
     add_instruction_cases(*this);
     if (setup.scaling->format == nullptr && setup.a == setup.b && setup.a == setup.out) add_bare_cases();
     if (is_most_used && setup.out == &kBf16) add_large_cases();
@@ -48,7 +48,7 @@ struct Builder : MatmulFamily {
     add({"neutral", smoke, "operands read in the wrong order or format"}, neutral_scales, size);
     add({"alpha", standard, "alpha that is dropped or loses its sign"}, with_alpha, {16, 32, 128});
     add({"c", standard, "c that is dropped, scaled or transposed"}, with_c, {16, 32, 128});
-    add({"bias", standard, "a bias that is dropped, scaled or added by row"}, with_bias, {16, 32, 128});
+    add({"bias", smoke, "a bias that is dropped, scaled or added by row"}, with_bias, {16, 32, 128});
     add({"scale-out", standard, "scale_out that is dropped or inverted"}, with_scale_out, {16, 32, 128});
     add({"epilogue", smoke, "alpha, c, bias and scale_out applied in the wrong order"}, with_whole_epilogue,
         {16, 32, 128, 2});
@@ -175,10 +175,10 @@ struct Builder : MatmulFamily {
     add(repeated_aim(), mixed_scales, {128, 128, 256});
   }
 
-  void add_every_shape() {
+  void add_every_shape(const Family& family) {
     using enum Tier;
     const Detail detail = is_most_used && is_served(setup) ? Detail::fine : Detail::coarse;
-    add_at_shapes(maker_of(shapes_aim(), every_term), matmul_shapes(detail), cases);
+    add_hazards(family, detail, every_term);
     constexpr std::string_view kHunts = "a code path that lacks it, or applies it once for each split of K";
     add_at_shapes(maker_of({"bias", standard, kHunts}, with_bias), epilogue_shapes(detail), cases);
     if (detail == Detail::coarse) return;
@@ -317,7 +317,7 @@ void add_matmul_family(const Signature& signature, const Family& family, const F
     return add_served_family(signature, family, fit, cases);
   Builder{{signature, parse_setup(family.formats, family.scheme), family.least_tier, family.is_most_used(),
            fit.accumulator_bits, fit, cases}}
-      .add_all();
+      .add_all(family);
 }
 
 }  // namespace

@@ -32,10 +32,10 @@ void list_weight_families(const Format* activations, Tier of_most_used, Tier of_
 }
 
 struct ServedCases : MatmulFamily {
-  void add_all() {
+  void add_all(const Family& family) {
     add_scale_cases();
     add_element_cases();
-    add_shape_cases();
+    add_shape_cases(family);
     add_instruction_cases(*this);
   }
 
@@ -101,12 +101,12 @@ struct ServedCases : MatmulFamily {
     add_for_both_paths(ordinary_aim(smoke), random_data, 48, depth());
     add_for_both_paths({"same-sign", standard, "a running sum that is held in 16 bits"}, same_sign_sum, 16,
                        2048);
-    add({"bias", standard, "a bias that is dropped, scaled or added by row"}, with_bias, {16, 32, 128});
+    add({"bias", smoke, "a bias that is dropped, scaled or added by row"}, with_bias, {16, 32, 128});
     add({"epilogue", standard, "alpha, c, bias and scale_out applied in the wrong order"},
         with_whole_epilogue, {16, 32, 128, 2});
   }
 
-  void add_shape_cases() {
+  void add_shape_cases(const Family& family) {
     using enum Tier;
     add({"padded-strides", standard, "a strided view taken for dense, or padding that is read"},
         padded_strides, {24, 48, 160});
@@ -115,8 +115,7 @@ struct ServedCases : MatmulFamily {
     const Detail detail =
         is_most_used && setup.b->bits() <= 8 && !setup.out->is_integer() ? Detail::fine : Detail::coarse;
     // A sum in i32 is exact however large its terms are.
-    add_at_shapes(maker_of(shapes_aim(), setup.out->is_integer() ? full_range : every_term),
-                  matmul_shapes(detail), cases);
+    add_hazards(family, detail, setup.out->is_integer() ? full_range : every_term);
     if (setup.out->is_integer()) return;
     add_at_shapes(
         maker_of({"bias", standard, "a code path that lacks it, or applies it once for each split of K"},
@@ -152,7 +151,7 @@ void add_served_family(const Signature& signature, const Family& family, const F
   // No unit for these operands is narrower than the portable bits.
   ServedCases{{signature, parse_setup(family.formats, family.scheme), family.least_tier,
                family.is_most_used(), kPortableBits, fit, cases}}
-      .add_all();
+      .add_all(family);
 }
 
 }  // namespace fpconform

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "cases/hazards/crossing.h"
 #include "cases/quantize/schemes.h"
 #include "cases/shapes/classes.h"
 #include "framework/error.h"
@@ -68,8 +69,7 @@ struct FusedMaker {
 
     // Only given scales need the values.
     problem.add_output("out", *element, shape);
-    const bool is_calibrated = scheme.rule == ScaleRule::given || scheme.tensor_scale == TensorScale::given;
-    const Tensor values = is_calibrated ? fused_values(problem) : Tensor({"x", element, shape});
+    const Tensor values = scheme.has_given_scales() ? fused_values(problem) : Tensor({"x", element, shape});
     problem.outputs.clear();
     add_quantizer(problem, scheme, *element, values, part);
     if (has_residual) problem.add_output("residual_out", *source, shape);
@@ -130,8 +130,21 @@ void add_fused_family(const Signature& signature, const Family& family, const Fi
   add(maker_of(repeated_aim("a sum or a maximum that differs between launches"), ordinary_rows,
                FusedTwist::repeated));
   const bool is_most_used = family.is_most_used() && !common.has_residual;
-  add_at_shapes(maker_of(shapes_aim(), ordinary_rows),
-                fused_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
+  const Detail detail = is_most_used ? Detail::fine : Detail::coarse;
+  hazards::add_size_cases(family, detail, maker_of(shapes_aim(), ordinary_rows), fused_shapes(detail),
+                          ladders_of(matrix_space()), cases);
+  hazards::Subject subject{
+      .signature = &signature,
+      .steps = common.is_norm() ? hazards::Steps::norm : hazards::Steps::gate,
+      .left = common.source,
+      .out = common.element,
+      .options = {{"", maker_of(shapes_aim(), ordinary_rows)}},
+      .shapes = hazard_shapes(matrix_space()),
+      .own_generators = hazards::generators_named(family, {"tiny-rows", "large-rows", "nonfinite"}, cases),
+      .reach = scheme.reach(*common.element)};
+  if (scheme.has_given_scales())
+    subject.settle = [scheme](Problem& problem) { recalibrate(problem, scheme, fused_values(problem)); };
+  hazards::add_cases(family, detail, std::move(subject), cases);
 }
 
 FamilyRule fused_rule(const Signature& signature, std::string_view most_used) {

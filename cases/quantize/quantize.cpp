@@ -2,6 +2,7 @@
 #include <span>
 
 #include "cases/case.h"
+#include "cases/hazards/crossing.h"
 #include "cases/quantize/schemes.h"
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
@@ -300,7 +301,28 @@ void add_quantize_family(const Signature& signature, const Family& family, const
                             (&setup.element == &kE4m3 || &setup.element == &kE2m1) &&
                             scheme.rule != ScaleRule::ceil && scheme.rule != ScaleRule::even &&
                             (&setup.element == &kE4m3 || !signature.is_transposed("x"));
-  add_at_shapes(maker_of(kEveryShape), matrix_shapes(is_most_used ? Detail::fine : Detail::coarse), cases);
+  const Detail detail = is_most_used ? Detail::fine : Detail::coarse;
+  hazards::add_size_cases(family, detail, maker_of(kEveryShape), matrix_shapes(detail),
+                          ladders_of(matrix_space()), cases);
+  hazards::Subject subject{
+      .signature = &signature,
+      .steps = hazards::Steps::quantizer,
+      .left = &source,
+      .out = &setup.element,
+      .options = {{"", maker_of(kEveryShape)}},
+      .shapes = hazard_shapes(matrix_space()),
+      .own_generators = hazards::generators_named(family, {"ties", "zero-blocks", "tiny-blocks"}, cases),
+      .reach = scheme.reach(setup.element)};
+  // One scale that is chosen for the whole tensor takes a NaN to every output.
+  if (scheme.tensor_scale != TensorScale::chosen && scheme.block.rows != kWhole)
+    std::ranges::move(hazards::generators_named(family, {"nonfinite-blocks"}, cases),
+                      std::back_inserter(subject.own_generators));
+  if (scheme.has_given_scales()) {
+    subject.settle = [scheme, is_turned = signature.is_transposed("x")](Problem& problem) {
+      recalibrate(problem, scheme, is_turned ? transposed(problem.input("x")) : problem.input("x"));
+    };
+  }
+  hazards::add_cases(family, detail, std::move(subject), cases);
 }
 
 void list_quantizers(const Format* source, const Formats& elements,

@@ -39,6 +39,18 @@ Shape Scheme::usual_shape() const {
   return {std::max(rows, 2 * block.rows), std::max(columns, 2 * block.columns)};
 }
 
+int Scheme::reach(const Format& element) const {
+  const Format& range = tensor_scale == TensorScale::none ? *scale : kF32;
+  return std::max(std::min(range.max_exponent(), -range.min_exponent() - element.max_exponent()) - 4, 0);
+}
+
+void recalibrate(Problem& problem, const Scheme& scheme, const Tensor& values) {
+  Problem fresh;
+  add_quantizer(fresh, scheme, *problem.find_output("out")->format, values, 0);
+  for (const Tensor& given : fresh.inputs)
+    std::ranges::copy(given.bytes(), problem.input(given.spec().name).bytes().begin());
+}
+
 Scheme parse_scheme(std::string_view name, const Format& element) {
   using enum ScaleRule;
   require_element("the element", element);

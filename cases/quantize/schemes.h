@@ -18,6 +18,9 @@ struct Scheme {
 
   // Returns the shape of the cases that have none of their own.
   Shape usual_shape() const;
+  bool has_given_scales() const { return rule == ScaleRule::given || tensor_scale == TensorScale::given; }
+  // Returns how many binades from 1 the values may lie for their scales to stay normal.
+  int reach(const Format& element) const;
 };
 
 // Throws UsageError unless the name is that of a scheme for these elements.
@@ -29,5 +32,8 @@ std::vector<std::string> usual_quantizers(const Formats& formats);
 // calibration might make them: in odd parts too small, so that elements must saturate.
 void add_quantizer(Problem& problem, const Scheme& scheme, const Format& element, const Tensor& values,
                    int part);
+
+// Makes the given scales follow values that have changed.
+void recalibrate(Problem& problem, const Scheme& scheme, const Tensor& values);
 
 }  // namespace fpconform

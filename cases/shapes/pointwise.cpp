@@ -4,6 +4,7 @@
 #include <memory>
 #include <numeric>
 
+#include "cases/hazards/crossing.h"
 #include "cases/shapes/pointwise.h"
 
 namespace fpconform {
@@ -81,8 +82,9 @@ void make_resizable(Case& test, const Fit& fit) {
       });
 }
 
-void add_position_cases(const std::string& prefix, const FillPointwise& fill, Tier tier_of_strides,
-                        Detail detail, const Fit& fit, CaseList& cases) {
+void add_position_cases(const Signature& signature, const Family& family, const FillPointwise& fill,
+                        Tier tier_of_strides, Detail detail, const Fit& fit, CaseList& cases) {
+  const std::string prefix = family.name + "/";
   constexpr Aim kLengths{"odd-lengths", Tier::standard, "a vector tail that is dropped or overrun"};
   const auto at_odd_length = [fill](Random& random, int part) { return fill({kOddLengths[part]}, random); };
   cases.push_back({prefix + std::string(kLengths.name), kLengths, at_odd_length, kOddLengths.size()});
@@ -96,8 +98,19 @@ void add_position_cases(const std::string& prefix, const FillPointwise& fill, Ti
   make_resizable(cases.back(), fit);
 
   const Aim shapes = shapes_aim("an index that wraps, or a grid that is too small");
-  add_at_shapes(pointwise_generator(prefix + std::string(shapes.name), shapes, fit, fill),
-                pointwise_shapes(detail), cases);
+  const Resize generator = pointwise_generator(prefix + std::string(shapes.name), shapes, fit, fill);
+  add_at_shapes(generator, pointwise_shapes(detail), cases);
+  // There are hundreds of such families, and they differ only in what happens to one element.
+  if (family.focus != Focus::formats && detail == Detail::coarse) return;
+  hazards::add_size_cases(family, detail, generator, {}, ladders_of(pointwise_space()), cases);
+  hazards::add_cases(family, detail,
+                     {.signature = &signature,
+                      .steps = hazards::Steps::pointwise,
+                      .left = family.formats.front(),
+                      .out = family.formats.back(),
+                      .options = {{"", generator}},
+                      .shapes = hazard_shapes(pointwise_space())},
+                     cases);
 }
 
 void fit_pointwise_cases(const Fit& fit, CaseList& cases, size_t first) {
