@@ -35,7 +35,7 @@ make_venv() {
   unset PYTHONPATH
   [[ -x $1/bin/pytest ]] || "$python_bin/python" -m venv --system-site-packages "$1"
   # conda-forge has no recent build of these without CUDA.
-  "$1/bin/python" -m pip install --quiet --no-deps 'bitsandbytes==0.51.*' 'torchao==0.18.*'
+  "$1/bin/python" -m pip install --quiet --no-deps 'bitsandbytes==0.51.*' 'optimum-quanto==0.2.*' 'torchao==0.18.*'
   "$1/bin/python" -m pip install --quiet 'transformers==5.*'
   # The docs' commands must find the pytest that has the plugin.
   printf '#!/bin/sh\nexec python -m pytest "$@"\n' >"$1/bin/pytest"

@@ -65,8 +65,8 @@ def fp8_model(name):
 @pytest.mark.parametrize(
     ("name", "guilty", "layers"),
     [
-        ("openai-community/gpt2", "transformer.h.7.mlp.c_proj", 60),
-        ("HuggingFaceTB/SmolLM2-135M", "model.layers.19.self_attn.v_proj", 240),
+        ("openai-community/gpt2", "transformer.h.7.mlp.c_proj", 111),
+        ("HuggingFaceTB/SmolLM2-135M", "model.layers.19.self_attn.v_proj", 394),
     ],
 )
 def test_a_real_model_passes_until_one_layer_is_one_percent_too_large(name, guilty, layers):
@@ -80,7 +80,7 @@ def test_a_real_model_passes_until_one_layer_is_one_percent_too_large(name, guil
     model.get_submodule(guilty).register_forward_hook(lambda *_: inside.clear())
     with torch.no_grad(), too_large_when(lambda *_: inside), fpconform.audit(model, raising=False) as report:
         model(tokens)
-    assert [result["module"] for result in report.results if result["status"] == "fail"] == [guilty]
+    assert report.guilty == [guilty]
     assert f"aten._scaled_mm in {guilty}" in report.text
     assert "off-by-factor" in report.text
     assert "holds a slice" in report.text
@@ -112,7 +112,7 @@ def test_inference_mode_hides_no_call():
             model(functional.scaled_dot_product_attention(q, q, q).float())
         seen.append([(result["module"], result["operator"], result["status"]) for result in report.results])
     assert seen[0] == seen[1]
-    assert len({operator for _, operator, _ in seen[0]}) == 3
+    assert len({operator for _, operator, _ in seen[0]} - {"forward"}) == 3
 
 
 def test_an_audit_changes_neither_results_nor_random_numbers_and_samples_repeats():
@@ -122,7 +122,8 @@ def test_an_audit_changes_neither_results_nor_random_numbers_and_samples_repeats
         outs = [model(x) for _ in range(100)]
     assert torch.equal(outs[0], model(x))
     assert torch.equal(state, torch.get_rng_state())
-    assert all(3 <= layer.judged <= 33 and layer.calls == 300 for layer in report.layers)
+    assert [layer.calls for layer in report.layers] == [400, 100, 400]
+    assert all(1 <= layer.judged <= 44 for layer in report.layers)
 
 
 def test_without_sampling_one_wrong_output_is_found():
@@ -153,9 +154,13 @@ def test_a_bad_scale_passes_and_shows_in_the_table():
 def test_the_first_nan_is_named():
     model, x = small_model(), torch.randn(16, 64)
     model[1].register_forward_hook(lambda _, __, out: out.log())
-    with fpconform.audit(model) as report:
+    with fpconform.audit(model, raising=False) as report:
         model(x)
-    assert "NaN is first seen in an input of aten._to_copy in 2" in report.text
+    assert (report.exit_code, report.guilty) == (1, ["1"])
+    with fpconform.audit(model) as report:
+        model(x.log())
+        x.to(E4M3)
+    assert "the input of Sequential is not finite" in report.text
 
 
 def passes_until_spoiled(operator, kernel, call):

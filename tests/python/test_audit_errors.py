@@ -78,7 +78,7 @@ def test_a_reader_that_raises_is_shown_in_its_layer(error, words, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "step", ["_is_made_of_others", "is_low_precision", "verify_arguments", "_holders_of_nan", "_shares"]
+    "step", ["is_made_of_others", "is_low_precision", "verify_arguments", "has_nan", "_shares"]
 )
 def test_no_step_raises_into_the_model(step, monkeypatch):
     monkeypatch.setattr(auditor, step, raising(KeyError("planted")))
@@ -113,11 +113,11 @@ def test_a_mapping_may_decline():
 
 def test_a_module_that_cannot_be_named_still_runs():
     class Nameless(Model):
-        named_modules = raising(KeyError("planted"))
+        named_children = raising(KeyError("planted"))
 
     report = audited(lambda: Nameless()(torch.ones(8)))
-    assert is_incomplete(report, "module Nameless could not be read")
-    assert [layer.status for layer in report.layers] == ["pass", "pass"]
+    assert is_incomplete(report, "forward in Nameless could not be judged")
+    assert [layer.status for layer in report.layers] == ["pass", "unjudged"]
 
 
 def test_a_wrong_call_is_named_though_it_cannot_be_saved(monkeypatch, tmp_path):

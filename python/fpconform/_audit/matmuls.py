@@ -1,13 +1,14 @@
 """PyTorch's matmuls as problems of fpconform: some rows of A, some rows of B, and all of K."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from fpconform._audit.sampling import Call, Declined, Sampler, largest_at, pick
+from fpconform._audit.sampling import Call, Declined, Sampler, largest_at, misfit_of, pick
 from fpconform._audit.swizzles import grid_of, swizzle_named
+from fpconform._audit.weights import widened
 from fpconform._devices import describe
 from fpconform._torch.arithmetic import (
     Keys,
@@ -18,7 +19,6 @@ from fpconform._torch.arithmetic import (
 
 _MOST_ROWS = 16
 _MOST_COLUMNS = 64
-_MOST_GROUPS = 2
 _BLOCK = 128
 # The numbers of torch.nn.functional.ScalingType.
 _TENSOR, _ROWS, _BY_16, _BY_32, _BY_128, _TILES = range(6)
@@ -51,6 +51,16 @@ class Operand:
         height = 1 if len(grid) == len(self.data) else _BLOCK
         return Operand(self.data, grid[:, : -(-self.depth // _BLOCK)], (height, _BLOCK))
 
+    def values(self) -> Any:
+        values = widened(self.data)
+        if self.scales is None:
+            return values
+        scales = widened(self.scales)
+        for axis, size in enumerate(self.block):
+            if scales.shape[axis] > 1:
+                scales = scales.repeat_interleave(size, axis).narrow(axis, 0, values.shape[axis])
+        return values.mul_(scales)
+
     def arguments(self, name: str, rows: Any) -> dict[str, Any]:
         if self.scales is None:
             return {name: pick(self.data, rows)}
@@ -72,14 +82,20 @@ def _implied_by(out: Any, a: Operand, b: Operand, given: Mapping[str, Any]) -> K
     return keys
 
 
+def _misfit(out: Any, a: Operand, b: Operand, bias: Any, alpha: Any = None) -> Any:
+    estimate = a.values() @ b.values().t() * (1 if alpha is None else alpha)
+    return misfit_of(out, estimate if bias is None else estimate + bias.float().reshape(-1))
+
+
 def _sliced(
     sampler: Sampler, out: Any, a: Operand, b: Operand, given: Mapping[str, Any], **others: Any
 ) -> Call:
     if a.depth == 0:
         raise Declined("a matmul without terms")
-    row, column = divmod(largest_at(out), out.shape[1])
-    rows = sampler.among(out.shape[0], _MOST_ROWS, row)
-    columns = sampler.among(out.shape[1], _MOST_COLUMNS, column)
+    misfit = _misfit(out, a, b, given.get("bias"), others.get("alpha"))
+    row, column = divmod(largest_at(misfit), out.shape[1])
+    rows = sampler.among(out.shape[0], _MOST_ROWS, row, misfit.sum(1).argmax())
+    columns = sampler.among(out.shape[1], _MOST_COLUMNS, column, misfit.sum(0).argmax())
     arguments = {
         "op": "matmul",
         "b_layout": "nk",
@@ -164,20 +180,26 @@ def _of_group(data: Any, scales: Any, group: int, stretch: slice, is_along_k: bo
 def grouped_mm(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
     """Each group is a matmul of its own."""
     a, b = given["self"], given["mat2"].mT
-    if a.element_size() > 2:
+    if a.element_size() > 4:
         return
     scales = [given.get("scale_a"), given.get("scale_b")]
     if any(isinstance(each, list) or (each is not None and each.dtype != torch.float32) for each in scales):
         raise Declined("only row-wise scales of a grouped matmul are read")
     ends = list(range(1, len(a) + 1)) if given.get("offs") is None else given["offs"].tolist()
     stretches = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-    filled = [group for group, stretch in enumerate(stretches) if stretch.start < stretch.stop]
-    for group in sampler.some_of(filled, _MOST_GROUPS):
-        stretch = stretches[group]
+    groups = {}
+    for group, stretch in enumerate(stretches):
+        if stretch.start >= stretch.stop:
+            continue
         operands = [
             _of_group(data, each, group, stretch, a.dim() == b.dim())
             for data, each in zip((a, b), scales, strict=True)
         ]
         groups_out = out[group] if out.dim() == 3 else out[stretch] if a.dim() == 2 else out[:, stretch]
         bias = None if given.get("bias") is None else given["bias"][group]
-        yield _sliced(sampler, groups_out, operands[0], operands[1], {**given, "bias": bias})
+        groups[group] = (groups_out, operands[0], operands[1], bias)
+    for group in sampler.worst_of({group: float(_misfit(*each).max()) for group, each in groups.items()}):
+        groups_out, left, right, bias = groups[group]
+        yield replace(
+            _sliced(sampler, groups_out, left, right, {**given, "bias": bias}), unit=f"expert {group}"
+        )

@@ -1,14 +1,16 @@
 """Which of PyTorch's operators are judged, and how their arguments are read."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
 from fpconform._audit import matmuls
-from fpconform._audit.sampling import Call, Declined, Sampler, largest_at, pick
+from fpconform._audit.dispatching import is_move, is_product
+from fpconform._audit.sampling import Call, Declined, Sampler, largest_at, misfit_of, pick
+from fpconform._audit.values import is_narrow, is_narrow_float
+from fpconform._audit.weights import widened
 from fpconform._devices import describe
 from fpconform._torch.arithmetic import attention_keys
 
@@ -16,22 +18,19 @@ from fpconform._torch.arithmetic import attention_keys
 # raises Declined for one that it cannot express.
 Reader = Callable[[Any, Mapping[str, Any], Sampler], Iterator[Call]]
 
-_MOST_HEADS = 1
 _MOST_QUERIES = 8
 # Models hide a key with the least finite number.
 _HIDDEN = -1e30
-
-# They only move codes, so there is no arithmetic to judge.
-_MOVES = re.compile(
-    r"(new_)?(empty|full|ones|zeros)(_like|_strided)?|(fill|set|zero)_|(index_copy|index_put|scatter)_?"
-    r"|_local_scalar_dense|_unsafe_view|cat|clone|constant_pad_nd|contiguous|embedding|flip|gather"
-    r"|index|index_select|lift_fresh|repeat|roll|stack|where"
-)
-_PRODUCTS = ("mm", "matmul", "linear", "conv", "attention", "gemm")
+_MOST_LOGITS = 2**22
 
 
-def is_narrow_float(tensor: Any) -> bool:
-    return bool(tensor.is_floating_point() and tensor.element_size() == 1)
+def _worst_cast(x: Any, out: Any) -> int:
+    """Returns the position of a NaN, or else of the output that is furthest from its input."""
+    if torch.float4_e2m1fn_x2 in (x.dtype, out.dtype):
+        return 0
+    source = widened(x)
+    floor = torch.finfo(out.dtype).smallest_normal
+    return largest_at(widened(out).sub_(source).div_(source.abs_().clamp_(min=floor)))
 
 
 def cast(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
@@ -47,8 +46,7 @@ def cast(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]
     # In the order of memory, a transposed weight needs no copy.
     order = sorted(range(out.dim()), key=out.stride, reverse=True)
     x, out = (each.permute(order).reshape(-1) for each in (x, out))
-    wide = out if is_narrow_float(x) else x
-    at = sampler.stretches(len(out), 64, 32, largest_at(wide))
+    at = sampler.stretches(len(out), 64, 32, _worst_cast(x, out))
     x, out = pick(x, at), pick(out, at)
     yield Call({"op": "convert", "x": x, "out": out}, [(x, None) if is_narrow_float(x) else (out, x)])
 
@@ -65,8 +63,28 @@ def _real_queries(bias: Any, shape: tuple[int, int, int]) -> Any:
     return ~(largest.isfinite() & (largest < _HIDDEN)).expand(shape)
 
 
+def _attention_misfits(out: Any, given: Mapping[str, Any], bias: Any, alpha: float) -> Any:
+    """Returns how far the worst output of each query is from an estimate, as [batch, heads, queries]."""
+    factors = []
+    for name, key in zip("qkv", ("query", "key", "value"), strict=True):
+        values = widened(given[key])
+        if (scales := given.get(f"{name}_descale")) is not None:
+            values *= scales.repeat_interleave(values.shape[1] // scales.shape[1], 1)[:, :, None, None]
+        factors.append(values.repeat_interleave(out.shape[1] // values.shape[1], 1))
+    q, k, v = factors
+    keys, parts = torch.arange(k.shape[2], device=q.device), []
+    for rows in torch.arange(q.shape[2], device=q.device).split(max(_MOST_LOGITS // k[..., 0].numel(), 1)):
+        logits = q[:, :, rows] @ k.mT * alpha
+        if bias is not None:
+            logits += bias.expand(*q.shape[:3], len(keys))[:, :, rows]
+        if given.get("is_causal"):
+            logits.masked_fill_(keys > rows[:, None], -math.inf)
+        parts.append(misfit_of(pick(out, rows, 2), logits.softmax(-1) @ v).amax(-1))
+    return torch.cat(parts, 2).cpu()
+
+
 def attention(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[Call]:
-    """Some queries of one head, on all keys."""
+    """Some queries of the head that fits worst, on all keys."""
     q, k, v = (given[name] for name in ("query", "key", "value"))
     if q.element_size() > 2:
         return
@@ -78,12 +96,14 @@ def attention(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[
         raise Declined("causal attention that is not square, whose diagonal differs by kernel")
     bias = _first(given, "attn_mask", "attn_bias")
     is_real = _real_queries(bias, (batch, heads, queries))
-    for each in sampler.some_of(is_real.any(2).flatten().nonzero().flatten().tolist(), _MOST_HEADS):
+    alpha = 1 / math.sqrt(depth) if given.get("scale") is None else float(given["scale"])
+    misfits = _attention_misfits(out, given, bias, alpha).where(is_real, -1)
+    by_head = enumerate(misfits.amax(2).flatten().tolist())
+    for each in sampler.worst_of({head: misfit for head, misfit in by_head if misfit >= 0}):
         item, head = divmod(each, heads)
         shared = head // (heads // k.shape[1])
         real = is_real[item, head].nonzero().flatten()
-        largest = largest_at(pick(out[item, head], real)) // out.shape[3]
-        rows = real[sampler.among(len(real), _MOST_QUERIES, largest)]
+        rows = real[sampler.among(len(real), _MOST_QUERIES, misfits[item, head, real].argmax())]
         mask = torch.zeros(len(rows), keys, device="cpu")
         if bias is not None:
             mask += pick(bias.expand(batch, heads, queries, keys)[item, head], rows).cpu()
@@ -97,13 +117,13 @@ def attention(out: Any, given: Mapping[str, Any], sampler: Sampler) -> Iterator[
             "k": k[item, shared],
             "v": v[item, shared],
             "mask": mask,
-            "alpha": 1 / math.sqrt(depth) if given.get("scale") is None else float(given["scale"]),
+            "alpha": alpha,
         }
         for name in "qkv":
             if (scales := given.get(f"{name}_descale")) is not None:
                 arguments[f"scale_{name}"] = scales[item, shared]
         narrow = [(arguments[name], None) for name in "kv"] if is_narrow_float(q) else []
-        yield Call(arguments, narrow, attention_keys(describe(q.device), q.dtype, mask))
+        yield Call(arguments, narrow, attention_keys(describe(q.device), q.dtype, mask), f"head {head}")
 
 
 READERS: dict[str, Reader] = {
@@ -130,15 +150,15 @@ READERS: dict[str, Reader] = {
 }
 
 
-def is_low_precision(name: str, is_view: bool, tensors: list[Any]) -> bool:
-    """Whether a call is one that the report must account for, judged or not."""
-    namespace, _, short_name = name.partition(".")
-    if is_view or (namespace == "aten" and _MOVES.fullmatch(short_name)):
+def is_low_precision(name: str, tensors: list[Any]) -> bool:
+    """Whether a call is one that the report must account for even outside any module."""
+    if is_move(name):
         return False
     if any(is_narrow_float(each) for each in tensors):
         return not (READERS.get(name) is cast and len({each.dtype for each in tensors}) == 1)
-    if "attention" in short_name or "grouped_mm" in short_name:
+    if "grouped_mm" in name:
+        return True
+    if "attention" in name:
         return any(each.dtype in (torch.bfloat16, torch.float16) for each in tensors)
-    is_product = namespace != "aten" or any(word in short_name for word in _PRODUCTS)
-    has_bytes = any(each.dtype in (torch.int8, torch.uint8) or each.is_quantized for each in tensors)
-    return (is_product and has_bytes) or "int4" in short_name
+    is_opaque = not name.startswith("aten.")
+    return ((is_opaque or is_product(name)) and any(map(is_narrow, tensors))) or "int4" in name

@@ -1,16 +1,26 @@
-"""What an audit keeps of each place in the model, and the text that it makes of that."""
+"""What an audit keeps of each place in the model."""
 
+import itertools
+import threading
+import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fpconform._verify import Verdict
+from fpconform._audit.findings import TOO_WEAK, Finding
+from fpconform._devices import HOST
 
-# Grossly wrong outputs would have passed, and the user has not allowed that.
-TOO_WEAK = "too weak"
+# Repeated calls are judged while judging has taken less than so many times the model's own time.
+_BUDGET = 3
 # A site shows its most telling verdict: one pass outweighs any number that proved little.
 _RANKS = {"": 0, "weak": 1, TOO_WEAK: 2, "pass": 3, "fail": 4}
+
+# These stand in the place of an operator, for what is judged of a module as a whole.
+FORWARD = "forward"
+STORED = "weights"
+COMPILED = "compiled"
 
 
 def text_of(error: Exception) -> str:
@@ -22,8 +32,8 @@ def text_of(error: Exception) -> str:
 class Place(NamedTuple):
     module: str
     operator: str
-    is_backward: bool
-    tensors: str  # their dtypes, and the shapes of those that do not change with the input
+    is_backward: bool = False
+    tensors: str = ""  # their dtypes, and their sizes to a factor of two
 
     def text(self) -> str:
         return self.operator + " (backward)" * self.is_backward
@@ -33,125 +43,132 @@ class Place(NamedTuple):
 class Site:
     calls: int = 0
     judged: int = 0
-    status: str = ""  # that of the verdict, or TOO_WEAK
-    verdict: Verdict | None = None
-    json: str = ""
+    products: int = 0  # the multiplications of all its calls
+    finding: Finding | None = None
+    order: int = 0  # when it first failed
     reason: str = ""  # why a call was declined
     error: str = ""  # what went wrong while a call was read or judged
+    is_covered: bool = False  # the module around it was judged as a whole
+    is_required: bool = False  # the audit is not green unless it is judged
     saturated: float | None = None
     underflowed: float | None = None
 
     @property
-    def why_unjudged(self) -> str:
-        return f"the audit met an error: {self.error}" if self.error else self.reason
+    def status(self) -> str:
+        return self.finding.status if self.finding else ""
 
-    def add(self, status: str, verdict: Verdict, json: str) -> None:
-        if _RANKS[status] > _RANKS[self.status]:
-            self.status, self.verdict, self.json = status, verdict, json
+    @property
+    def why_unjudged(self) -> str:
+        if self.error:
+            return f"the audit met an error: {self.error}"
+        return "" if self.is_covered else self.reason
 
     def add_shares(self, saturated: float, underflowed: float) -> None:
         self.saturated = max(self.saturated or 0, saturated)
         self.underflowed = max(self.underflowed or 0, underflowed)
 
 
+class Ledger:
+    """Holds the sites of all threads, and the time that judging has taken."""
+
+    def __init__(self, judges_all: bool) -> None:
+        self.sites: dict[Place, Site] = {}
+        self.lock = threading.RLock()
+        self.quantized: dict[str, bool] = {}  # the modules with quantized weights, and whether each has run
+        self.warnings: list[str] = []
+        self.device = HOST  # on which the modules ran
+        self._judges_all = judges_all
+        self._clock = itertools.count(1)
+        self._start = time.perf_counter()
+        self._spent = 0.0
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def site(self, place: Place) -> Site:
+        return self.sites.get(place) or self.sites.setdefault(place, Site())
+
+    def add(self, site: Site, finding: Finding, order: int | None = None) -> None:
+        rank, held = _RANKS[finding.status], _RANKS[site.status]
+        is_larger = finding.status == "pass" and (finding.error or 0) > (
+            (site.finding and site.finding.error) or 0
+        )
+        is_first_figure = (
+            finding.status == "pass" and site.finding and site.finding.error is None and not site.finding.json
+        )
+        if rank > held or (rank == held and (is_larger or is_first_figure)):
+            site.finding, site.order = finding, order or self.now()
+
+    def is_due(self, site: Site) -> bool:
+        if self._judges_all or site.calls == 1:
+            return True
+        # Ever more rarely, so that the first layers do not use up the time.
+        models = time.perf_counter() - self._start - self._spent
+        return site.calls >= site.judged**2 and self._spent < _BUDGET * models
+
+    @contextmanager
+    def judging(self) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._spent += time.perf_counter() - start
+
+
 @dataclass(frozen=True)
 class Layer:
     module: str
-    status: str  # "pass", "fail", "weak", or "unjudged" if one of its calls could not be judged
+    status: str  # "pass", "fail", "weak", "not run", or "unjudged" if one of its calls could not be judged
     calls: int
     judged: int
     caught_error: (
         float | None
-    )  # the least relative error that each of its passing kernels would have failed with
+    )  # the least relative error that each of its passing checks would have failed with
     saturated: float | None  # the largest share of one tensor's values
     underflowed: float | None
+    error: float | None = None  # relative: that of its failure, or else the largest
+    allowed: float | None = None  # the limit of that error
+    cause: str = ""
 
 
 def _largest(values: Iterable[float | None]) -> float | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def layers_of(sites: dict[Place, Site]) -> list[Layer]:
+def _layer_of(module: str, members: list[Site], has_run: bool) -> Layer:
+    findings = [site.finding for site in sorted(members, key=lambda site: site.order) if site.finding]
+    statuses = {"weak" if each.status == TOO_WEAK else each.status for each in findings}
+    statuses |= {"unjudged" for site in members if site.why_unjudged}
+    statuses |= set() if has_run else {"not run"}
+    failures = [each for each in findings if each.status == "fail"]
+    measured = [each for each in failures or findings if each.error is not None]
+    shown = (
+        measured[0]
+        if failures and measured
+        else max(measured, key=lambda each: each.error or 0, default=None)
+    )
+    return Layer(
+        module,
+        next(status for status in ("fail", "unjudged", "not run", "weak", "pass") if status in statuses),
+        sum(site.calls for site in members),
+        sum(site.judged for site in members),
+        None if failures else _largest(each.caught_error for each in findings if each.status == "pass"),
+        _largest(site.saturated for site in members),
+        _largest(site.underflowed for site in members),
+        shown.error if shown else None,
+        shown.allowed if shown else None,
+        failures[0].cause if failures else "",
+    )
+
+
+def layers_of(ledger: Ledger) -> list[Layer]:
+    """A module has a row if anything is known of it, or if its weights are quantized."""
     by_module: dict[str, list[Site]] = {}
-    for place, site in sites.items():
-        by_module.setdefault(place.module, []).append(site)
-    layers = []
-    for module, members in by_module.items():
-        verdicts = [site.verdict for site in members if site.verdict]
-        statuses = {"weak" if site.status == TOO_WEAK else site.status for site in members} | {
-            "unjudged" for site in members if site.why_unjudged or not site.verdict
-        }
-        layers.append(
-            Layer(
-                module,
-                next(status for status in ("fail", "unjudged", "weak", "pass") if status in statuses),
-                sum(site.calls for site in members),
-                sum(site.judged for site in members),
-                _largest(verdict.caught_error for verdict in verdicts if verdict.status == "pass"),
-                _largest(site.saturated for site in members),
-                _largest(site.underflowed for site in members),
-            )
-        )
-    return layers
-
-
-def table_of(layers: list[Layer]) -> list[str]:
-    def percent(share: float | None) -> str:
-        return (
-            "-"
-            if share is None
-            else f"{100 * share:.2g}%"
-            if share < 0.1
-            else f"{share:.0%}"
-            if share < 10
-            else "none"
-        )
-
-    rows = [("layer", "verdict", "judged", "catches", "saturated", "underflowed")]
-    rows += [
-        (
-            layer.module,
-            layer.status.upper() if layer.status == "fail" else layer.status,
-            f"{layer.judged}/{layer.calls}",
-            percent(None if layer.status == "fail" else layer.caught_error),
-            percent(layer.saturated),
-            percent(layer.underflowed),
-        )
-        for layer in layers
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for place, site in ledger.sites.items():
+        by_module.setdefault(place.module, []).extend([site] * bool(site.finding or site.why_unjudged))
+    by_module |= {module: [] for module in ledger.quantized if module not in by_module}
     return [
-        "  ".join(
-            cell.ljust(width) if i < 2 else cell.rjust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in rows
+        _layer_of(module, members, ledger.quantized.get(module, True) and bool(members))
+        for module, members in by_module.items()
+        if members or module in ledger.quantized
     ]
-
-
-def scale_warnings(layers: list[Layer]) -> list[str]:
-    warnings = []
-    for what, most, reason in (("saturated", 0.1, "small"), ("underflowed", 0.25, "large")):
-        over = [(share, layer.module) for layer in layers if (share := getattr(layer, what) or 0) > most]
-        if over:
-            share, module = max(over)
-            others = f", and over {most:.0%} in {len(over) - 1} more layer(s)" if len(over) > 1 else ""
-            warnings.append(
-                f"warning: {share:.0%} of a tensor {what} in {module}{others}: is its scale too {reason}?"
-            )
-    return warnings
-
-
-def unjudged_lines(sites: dict[Place, Site]) -> list[str]:
-    groups: dict[tuple[str, str], list[tuple[str, int]]] = {}
-    for place, site in sites.items():
-        if site.why_unjudged:
-            groups.setdefault((place.text(), site.why_unjudged), []).append(
-                (place.module, site.calls - site.judged)
-            )
-    lines = []
-    for (operator, reason), members in groups.items():
-        others = len({module for module, _ in members}) - 1
-        where = members[0][0] + (f" and {others} more" if others else "")
-        lines.append(f"not judged: {sum(count for _, count in members)} x {operator} in {where}: {reason}")
-    return lines
