@@ -152,11 +152,12 @@ def test_wrong_stored_weights_are_named(set_up, spoil, words):
         ("own layer", "aten.mm", UP),
         ("bf16", "aten.silu", "model.layers.1.mlp.act_fn"),
         ("bf16", "aten.pow", "model.norm"),
+        ("bf16", "aten.neg", ATTENTION),
     ],
 )
 def test_a_kernel_with_one_wrong_column_is_named(set_up, operator, guilty, has_reference):
     model = quantized(original("llama"), set_up)
-    spoil = only_inside(model.get_submodule(guilty), lambda out: out[..., 101].neg_())
+    spoil = only_inside(model.get_submodule(guilty), lambda out: out[..., 11].neg_())
     with Underneath(functools.reduce(getattr, operator.split("."), torch.ops), spoil):
         report = audited(model, original("llama") if has_reference else None)
     assert blame_of(report)[:2] == (guilty, "kernel")
@@ -196,6 +197,49 @@ def test_an_expert_that_is_left_out_is_named():
     assert (module, "expert 3" in text) == ("model.layers.0.mlp.experts", True)
 
 
+class CodedExperts(nn.Module):
+    def __init__(self, old):
+        super().__init__()
+        for name, weight in old.named_parameters():
+            scales = weight.detach().float().abs().amax(-1, keepdim=True) / 7
+            self.register_buffer(f"{name}_scales", scales)
+            self.register_buffer(f"{name}_codes", (weight.detach() / scales).round().to(torch.int8))
+
+    def forward(self, x, routes, shares):
+        up, down = (
+            self.gate_up_proj_codes * self.gate_up_proj_scales,
+            self.down_proj_codes * self.down_proj_scales,
+        )
+        gate, value = (up[routes].to(x.dtype) @ x[:, None, :, None]).chunk(2, 2)
+        outs = down[routes].to(x.dtype) @ (nn.functional.silu(gate) * value)
+        return (outs[..., 0] * shares[..., None]).sum(1).to(x.dtype)
+
+
+def test_an_expert_with_bare_codes_is_named_though_it_got_no_token():
+    model = quantized(original("mixtral"), "bf16")
+    experts = model.model.layers[1].mlp.experts = CodedExperts(model.model.layers[1].mlp.experts)
+    assert audited(model, original("mixtral"))
+    experts.register_forward_pre_hook(lambda _, given: pytest.fail("it got one") if 3 in given[1] else None)
+    experts.down_proj_scales[3] *= 1.3
+    module, cause, text = blame_of(audited(model, original("mixtral")))
+    assert (module, cause, "expert 3" in text) == ("model.layers.1.mlp.experts", "stored weights", True)
+
+
+def looking_ahead(layer):
+    def forward(*args, **kwargs):
+        return type(layer).forward(layer, *args, **kwargs, is_causal=False)
+
+    layer.forward = forward
+
+
+def spoiling_the_cache(attention):
+    def spoil(_, args, kwargs, out):
+        cached = next(each for each in kwargs.values() if hasattr(each, "layers")).layers[1]
+        cached.keys = cached.keys.flip(1)
+
+    attention.register_forward_hook(spoil, with_kwargs=True)
+
+
 def changing(name, change):
     return lambda module: module.register_forward_pre_hook(
         lambda _, args, kwargs: (args, kwargs | {name: change(kwargs[name])}), with_kwargs=True
@@ -220,6 +264,8 @@ def without_residual(layer):
         ("model.layers.0.input_layernorm", lambda module: setattr(module, "variance_epsilon", 1e-3)),
         ("model.layers.0.input_layernorm", lambda module: module.weight.data[7].add_(1)),
         ("model.layers.1", without_residual),
+        ("model.layers.1", looking_ahead),
+        (ATTENTION, spoiling_the_cache),
         ("model.layers.0.mlp.act_fn", lambda module: setattr(module, "forward", nn.functional.gelu)),
         (UP, lambda module: module.register_forward_hook(lambda _, __, out: out.roll(1, -1))),
     ],
@@ -274,7 +320,23 @@ def test_other_formulas_and_kernels_than_the_references_pass():
     model.model.norm = OtherNorm(model.model.norm)
     report = audited(model, reference, generating(model))
     assert report, report.text
-    assert 0 < next(layer.error for layer in report.layers if layer.module.endswith("experts")) < 0.01
+    model.set_experts_implementation("eager")
+    for each in (report, audited(model, original("mixtral"))):
+        experts = next(layer for layer in each.layers if layer.module.endswith("experts"))
+        assert 0 < experts.error < experts.allowed < 0.1
+
+
+class Chaotic(nn.Module):
+    def forward(self, x):
+        return (x * 1001.3).sin()
+
+
+def test_a_module_that_rounding_alone_can_ruin_is_not_green():
+    model, reference, x = Chaotic(), Chaotic(), torch.randn(8, 64).to(BF16)
+    model.forward = lambda x: (x.float() * 1001.3).sin().to(BF16).neg()
+    report = audited(model, reference, lambda: model(x))
+    assert (report.exit_code, report.text.splitlines()[-1][:8]) == (1, "TOO WEAK")
+    assert audited(model, reference, lambda: model(x), allow_weak=True).guilty == []
 
 
 def test_neither_model_is_changed():
@@ -295,6 +357,27 @@ def test_a_reference_that_cannot_serve_is_refused():
             audited(model, reference)
     report = audited(None, nn.Linear(2, 3), lambda: nn.SiLU()(torch.randn(8)))
     assert (report.exit_code, "never used" in report.text) == (1, True)
+
+
+def test_an_inverted_scale_gets_a_warning_without_a_reference():
+    model = quantized(original("llama"), "int8 weights")
+    model.get_submodule(UP).weight.scale.reciprocal_()
+    (warning,) = audited(model).warnings
+    assert UP in warning
+
+
+def test_a_statically_quantized_convolution_and_a_transposed_one_pass():
+    ao = torch.ao.quantization
+    reference = nn.Sequential(ao.QuantStub(), nn.Conv2d(3, 8, 3), ao.DeQuantStub()).eval()
+    model, x = copy.deepcopy(reference), torch.randn(8, 3, 8, 8)
+    model.qconfig = ao.get_default_qconfig()
+    ao.prepare(model, inplace=True)(x)
+    ao.convert(model, inplace=True)
+    assert audited(model, reference, lambda: model(x))
+    model[1].scale /= 4
+    assert blame_of(audited(model, reference, lambda: model(x)))[:2] == ("1", "activation scales")
+    transposed = nn.ConvTranspose2d(3, 4, 3).to(BF16)
+    assert audited(transposed, job=lambda: transposed(x.to(BF16)))
 
 
 def test_finite_inputs_that_become_nan_are_not_green():

@@ -14,7 +14,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fpconform import _core
 from fpconform._audit.dispatching import (
     is_made_of_others,
-    is_move,
     multiplications_of,
     name_of,
     pushed,
@@ -181,12 +180,12 @@ class Auditor(TorchDispatchMode):  # type: ignore[misc]
 
     def _judge_plain(self, call: Dispatched, frame: Frame) -> None:
         """Such calls are many, so those that pass count for their module and get no site of their own."""
-        if is_random(call.func, call.args, call.kwargs) or is_move(call.name):
+        if is_random(call.func, call.args, call.kwargs) or any(each.is_quantized for each in call.inputs):
             return
         place, site = Place(frame.known.name, call.name), Site(calls=1)
         self._attempt(call, place, site, self._step)
         if site.status == "pass" and site.finding:
-            self._ledger.add(frame.site, site.finding)
+            frame.steps.append(site.finding)
         elif site.status == "fail" or site.error or site.reason:
             frame.sites.append(self._ledger.sites.setdefault(place, site))
 

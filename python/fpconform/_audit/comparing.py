@@ -115,6 +115,10 @@ def compare(got: Any, exact: Any, variance: Any, limits: Limits, epsilon: float)
         rows, columns = (rows, []) if is_by_row else ([], columns)
     part = (rows or slice(None), slice(None)) if rows or not columns else (slice(None), columns)
     error, limit = (float(each.flatten()[worst]) for each in (found, allowed))
+    sums = [each[part].double().sum() for each in (errors.double().square(), variance, energy)]
+    there, allowed_there = map(float, sizes(sums[0], sums[1], sums[2], across if rows else down))
+    if (rows or columns) and there > allowed_there:
+        error, limit = there, allowed_there
     return Comparison(
         error,
         limit,

@@ -90,9 +90,7 @@ class Before(NamedTuple):
 
 
 def results_of(module: Any, result: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    return dict(tensors_in(result, "output", through_objects=True)) | state_of(
-        uncompiled(module), args, kwargs
-    )
+    return tensors_in(result, "output", through_objects=True) | state_of(uncompiled(module), args, kwargs)
 
 
 class CompiledRun:
@@ -116,7 +114,7 @@ class CompiledRun:
         epsilon = epsilon_of(each.dtype for each in [*got.values(), *before.module.parameters()])
         wrong, comparison = hold_to(got, exact, lambda noise: self._eagerly(before, noise), epsilon, None)
         if not comparison.is_wrong:
-            return finding_of(comparison)
+            return finding_of(comparison, is_derived=False)
         known = self._tracker.find(before.module)
         unit = blocks_named("head", comparison.columns, comparison.shape[1], known and known.head)
         return finding_of(

@@ -91,7 +91,7 @@ def audit(
     from fpconform._audit.sampling import Sampler
     from fpconform._audit.watcher import Watcher
 
-    modules, ledger = ModuleTracker(model, reference), Ledger(judges_all=not sample)
+    modules, ledger = ModuleTracker(model, reference), Ledger(judges_all=not sample, allows_weak=allow_weak)
     sampler = Sampler(SESSION.seed if seed is None else seed, whole=not sample)
     folder = Path(reproducers) if reproducers else None
     auditor = Auditor(modules, ledger, declaring, sampler, operators or {}, folder, allow_weak)

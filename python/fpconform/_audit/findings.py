@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 # Grossly wrong outputs would have passed, and the user has not allowed that.
 TOO_WEAK = "too weak"
+_GROSS = 0.25
 
 KERNEL = "kernel"
 WEIGHTS = "stored weights"
@@ -28,10 +29,15 @@ class Finding:
     json: str = ""  # the engine's report, if the verdict is its own
 
 
-def finding_of(comparison: "Comparison", cause: str = "", text: str = "") -> Finding:
+def finding_of(comparison: "Comparison", cause: str = "", text: str = "", is_derived: bool = True) -> Finding:
+    """A limit that is not derived from the formats has been measured on noisy runs."""
     figures = (comparison.caught_error, comparison.error, comparison.allowed)
     if comparison.is_wrong:
         return Finding("fail", text, cause, *figures)
+    if comparison.caught_error >= 1 and not is_derived and comparison.error > _GROSS:
+        return Finding(
+            TOO_WEAK, "Rounding alone changes its results so much that they cannot be checked.", "", *figures
+        )
     if comparison.caught_error >= 1:
         return Finding("weak", "its formats alone may lose all of these values", "", *figures)
     return Finding("pass", "", "", *figures)

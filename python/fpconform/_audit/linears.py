@@ -83,7 +83,9 @@ class LinearCall:
     out: Any
     sight: Sight
     head: int | None  # the width of a head, if the layer belongs to an attention
-    peaks: dict[str, float]  # the largest magnitudes of the layer's earlier inputs and outputs
+    peaks: dict[
+        str, float
+    ]  # the largest magnitudes of the layer's weights, and of its earlier inputs and outputs
     has_right_kernels: bool  # it called products that the engine has passed
 
 
@@ -257,6 +259,8 @@ def judge_linear(call: LinearCall, with_weights: bool) -> list[Finding]:
         return _by_the_reference_alone(call)
     operands = _operands_of(call, holder, stored)
     findings = []
+    if call.namesake is None and with_weights and stored["weight"].grid:
+        _peak(call, "weight", operands.weight)
     if call.namesake is not None and (with_weights or not is_known):
         findings = _stored_findings(call, operands, stored["weight"])
     if not is_known and any(each.status == "fail" for each in findings):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fpconform._audit.findings import Finding
 from fpconform._audit.sight import Sight
 from fpconform._audit.sites import Site
 from fpconform._core import UsageError
@@ -42,6 +43,7 @@ class Frame:
     module: Any
     known: Known
     site: Site
+    cache: int  # the size of what the outermost module got inside objects, to a factor of two
     is_due: bool = False
     is_linear: bool = False  # it is judged as one product
     keeps_children: bool = False  # it, or a module around it without a namesake between, will be run again
@@ -49,6 +51,7 @@ class Frame:
     children: list[ChildCall] = field(default_factory=list)
     sites: list[Site] = field(default_factory=list)  # of its own calls of operators
     coded: list[Site] = field(default_factory=list)  # those of them that are not PyTorch's, and took codes
+    steps: list[Finding] = field(default_factory=list)  # of the plain operators that passed
     holds_random: bool = False  # a module inside it has drawn random numbers
 
 
@@ -103,23 +106,31 @@ class ModuleTracker:
         known = self._known.get(id(module))
         return known if known and known.module() is module else None
 
-    def know(self, module: Any) -> Known:
-        """A module that is new may have been put into the model since the audit began."""
-        around = self.frames[0].module if self.frames else self._model
-        if not self.find(module) and around is not None and (outer := self.find(around)):
+    def know(self, module: Any) -> Known | None:
+        """Returns None for a function in the form of a module, which is a part of whatever calls it.
+
+        A module that is new may have been put into the model since the audit began.
+        """
+        if known := self.find(module):
+            return known
+        around = self.frames[-1].module if self.frames else self._model
+        outer = None if around is None else self.find(around)
+        if outer:
             is_root = outer.name == type(uncompiled(around)).__name__
             self._name_all(around, "" if is_root else outer.name, outer.namesake)
-        if not self.find(module):
-            is_model = self._model is None and not self.frames
-            is_paired = is_model and module is not self._reference and self._resembles_reference(module)
-            prefix = "" if is_model and (is_paired or not self._known) else type(uncompiled(module)).__name__
-            self._name_all(module, prefix, self._reference if is_paired else None)
+        if known := self.find(module):
+            return known
+        if self.frames and not (module._parameters or module._buffers or module._modules):
+            return None
+        is_paired = self._model is None and not self.frames and self._resembles_reference(module)
+        prefix = "" if is_paired or not self._known else type(uncompiled(module)).__name__
+        self._name_all(module, prefix, self._reference if is_paired else None)
         return self._known[id(module)]
 
     def _resembles_reference(self, module: Any) -> bool:
-        return self._reference is not None and any(
-            _is_same_kind(each, self._reference) for each in module.modules()
-        )
+        if self._reference is None or module is self._reference:
+            return False
+        return any(_is_same_kind(each, self._reference) for each in (module, *module.children()))
 
     def _name_all(self, module: Any, path: str, namesake: Any, head: int | None = None) -> None:
         name = path or type(uncompiled(module)).__name__

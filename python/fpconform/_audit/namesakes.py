@@ -19,7 +19,7 @@ from fpconform._audit.dispatching import pushed, unwatched
 from fpconform._audit.findings import ACTIVATIONS, CODE, KERNEL, WEIGHTS, Finding, finding_of
 from fpconform._audit.grids import Grid, epsilon_of, grid_of_storage
 from fpconform._audit.linears import by_rows, compare_stored, stored_finding
-from fpconform._audit.modules import Frame, Known, ModuleTracker
+from fpconform._audit.modules import Frame, Known, ModuleTracker, uncompiled
 from fpconform._audit.patches import ModuleCalls, run_module
 from fpconform._audit.reruns import Changes, Noise, hold_to, swapped
 from fpconform._audit.sampling import Declined
@@ -33,7 +33,7 @@ from fpconform._audit.values import (
     plain,
     tensors_in,
 )
-from fpconform._audit.weights import own_tensors, stored_in
+from fpconform._audit.weights import Stored, has_sealed_weights, own_tensors, stored_in
 
 
 class Value(NamedTuple):
@@ -53,13 +53,18 @@ def _parameter_names(forward: Any) -> list[str]:
 
 
 def inputs_of(module: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    """Returns the tensors among a call's arguments by name, however they were passed."""
+    """Returns the tensors and numbers among a call's arguments by name, however they were passed."""
     names = _parameter_names(type(module).forward)
     named = {
         names[index] if index < len(names) else f"argument {index}": each for index, each in enumerate(args)
     }
     named |= kwargs
-    return dict(tensors_in({name: named[name] for name in names if name in named} | named))
+    found = tensors_in({name: named[name] for name in names if name in named} | named)
+    for name, each in named.items():
+        # Such flags choose what is returned, and often come from a model's own configuration.
+        if isinstance(each, bool | int | float) and not name.startswith(("use_", "output_", "return_")):
+            found[name] = torch.tensor(each, dtype=torch.float64, device="cpu")
+    return found
 
 
 def _first_shape(inputs: dict[str, Any]) -> Any:
@@ -74,14 +79,16 @@ def state_of(module: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """Returns the tensors inside the objects that a call gets, such as a cache of keys."""
     names = _parameter_names(type(module).forward)
     named = dict(zip(names, args, strict=False)) | kwargs
-    direct = dict(tensors_in(named))
-    return {path: each for path, each in tensors_in(named, through_objects=True) if path not in direct}
+    direct = tensors_in(named)
+    return {
+        path: each for path, each in tensors_in(named, through_objects=True).items() if path not in direct
+    }
 
 
-def judge_stored(module: Any, known: Known, epsilon: float) -> list[Finding]:
-    """Holds each parameter whose values are known to that of the namesake."""
+def judge_stored(module: Any, known: Known, tensors: dict[str, Stored], epsilon: float) -> list[Finding]:
+    """Holds each of a module's tensors to the parameter of the namesake."""
     findings = []
-    for name, stored in stored_in(module).items():
+    for name, stored in tensors.items():
         original = known.namesake._parameters.get(name)
         if original is None or original.numel() == 0:
             continue
@@ -97,12 +104,17 @@ def judge_stored(module: Any, known: Known, epsilon: float) -> list[Finding]:
 
 
 class NamesakeRun:
-    def __init__(self, frame: Frame, tracker: ModuleTracker, calls: ModuleCalls, root: Any) -> None:
+    def __init__(
+        self, frame: Frame, tracker: ModuleTracker, calls: ModuleCalls, guessed: dict[str, Stored]
+    ) -> None:
+        self._guessed = guessed
+        root = uncompiled((tracker.frames or [frame])[0].module)
         self._frame, self._tracker, self._calls = frame, tracker, calls
         self._namesake = frame.known.namesake
         self._answered = {id(each.namesake) for each in frame.children}
         self._implementation = getattr(getattr(root, "config", None), "_attn_implementation", None)
-        self._is_alike = type(frame.module) is type(self._namesake)
+        self._is_alike = isinstance(frame.module, type(self._namesake))
+        self._has_like_masks = True
         self._unread: list[tuple[Any, str]] = []  # parameters that the module keeps in a form not known here
         self._tensors: Changes = []
         self._codes: Grid | None = None
@@ -131,6 +143,7 @@ class NamesakeRun:
         for theirs in self._theirs(self._namesake):
             module = ours.get(id(theirs))
             stored = {} if module is None else stored_in(module)
+            stored |= self._guessed if module is self._frame.module else {}
             self._tensors.append(
                 (vars(theirs), "training", (self._frame.module if module is None else module).training)
             )
@@ -186,7 +199,7 @@ class NamesakeRun:
         # The masks that a model of transformers hands around mean what its kind of attention takes them for.
         if self._implementation:
             kind = "eager" if self._implementation == "eager" else "sdpa"
-            self._is_alike &= kind == self._implementation
+            self._has_like_masks = kind == self._implementation
             for theirs in self._theirs(self._namesake):
                 if hasattr(config := vars(theirs).get("config"), "_attn_implementation_internal"):
                     changes.append((vars(config), "_attn_implementation_internal", kind))
@@ -217,7 +230,7 @@ class NamesakeRun:
                     run_module(module, args, kwargs)
             return result
 
-        args, kwargs = copied(arguments)
+        args, kwargs = copied(arguments, copy_of_values)
         before = state_of(self._namesake, args, kwargs)
         with ExitStack() as stack:
             stack.enter_context(swapped(self._changes(noise)))
@@ -226,7 +239,7 @@ class NamesakeRun:
             if noise:
                 stack.enter_context(pushed(noise))
             result = answer(self._namesake, args, kwargs)
-        made |= {Value(-1, path): each for path, each in tensors_in(result, "output")}
+        made |= {Value(-1, path): each for path, each in tensors_in(result, "output").items()}
         after = state_of(self._namesake, args, kwargs)
         return made | {Value(-1, path): each for path, each in after.items() if each is not before.get(path)}
 
@@ -234,6 +247,12 @@ class NamesakeRun:
         if value.child >= 0:
             return f"what it hands to {self._frame.children[value.child].name} as `{value.path}`"
         return f"its {value.path}" if value.path.startswith("output") else f"what it leaves in `{value.path}`"
+
+    def _must_match(self, value: Value, is_extra: bool) -> bool:
+        """Code of another class may return more or less, but a child of the same class needs its inputs."""
+        child = self._frame.children[value.child] if value.child >= 0 else None
+        is_needed = child is not None and not is_extra and isinstance(child.module, type(child.namesake))
+        return self._has_like_masks and (self._is_alike or is_needed)
 
     def order_of(self, value: Value | None) -> int | None:
         return None if value is None or value.child < 0 else self._frame.children[value.child].order
@@ -243,20 +262,23 @@ class NamesakeRun:
         frame = self._frame
         if frame.sight.is_random:
             raise Declined("it draws random numbers, as dropout does")
-        inputs = [each for _, each in tensors_in(arguments)]
+        if has_sealed_weights(frame.module):
+            raise Declined("its weights cannot be read")
+        inputs = list(tensors_in(arguments).values())
         got = {
             Value(index, path): each
             for index, child in enumerate(frame.children)
             for path, each in child.inputs.items()
         }
-        got |= {Value(-1, path): each for path, each in tensors_in(result, "output")}
-        floats = [plain(each).dtype for each in inputs + list(got.values()) if each.is_floating_point()]
-        self._device = next((each.device for each in inputs + list(got.values())), None)
+        got |= {Value(-1, path): each for path, each in tensors_in(result, "output").items()}
+        arrays = [each for each in inputs + list(got.values()) if each.dim()]
+        floats = [plain(each).dtype for each in arrays if each.is_floating_point() or each.is_quantized]
+        self._device = next((each.device for each in arrays), None)
         self._prepare(next(iter(floats), None))
         try:
             exact = self._run(arguments, None)
         except Exception as error:
-            if self._is_alike:
+            if self._is_alike and self._has_like_masks:
                 raise
             raise Declined(f"its namesake cannot run on the same input: {text_of(error)}") from error
         called = {value.child for value in exact} | {-1}
@@ -265,7 +287,7 @@ class NamesakeRun:
         exact = {value: each for value, each in exact.items() if each is not None}
         for key in got | exact:
             shapes = [list(side[key].shape) if key in side else None for side in (got, exact)]
-            if shapes[0] != shapes[1] and self._is_alike:
+            if shapes[0] != shapes[1] and self._must_match(key, is_extra=shapes[1] is None):
                 texts = ["missing" if shape is None else f"of shape {shape}" for shape in shapes]
                 return Finding(
                     "fail", f"Here {self._what(key)} is {texts[0]}, and in the reference {texts[1]}.", CODE
@@ -290,7 +312,7 @@ class NamesakeRun:
             got, exact, lambda noise: self._run(arguments, noise), frame.sight.epsilon, activations, quantized
         )
         if value is None or not comparison.is_wrong:
-            return finding_of(comparison), None
+            return finding_of(comparison, is_derived=False), None
         unit = self._unit(comparison, got[value], inputs)
         finding = finding_of(
             comparison, CODE, described(f"Against the reference, {self._what(value)}", comparison, unit)

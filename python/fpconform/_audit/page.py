@@ -11,6 +11,7 @@ from fpconform._audit.summary import HEADINGS, Summary, cells_of, percent, print
 _STYLE = """
 .verdict { display: block; }
 .verdict code { font-size: 20px; font-weight: 600; color: var(--ink); }
+.finding { padding: 10px 18px 8px; }
 .finding pre { margin: 8px 0 0; white-space: pre-wrap; }
 figure { width: 100%; }
 svg { width: 100%; min-width: 720px; }
@@ -59,13 +60,20 @@ def _banner(summary: Summary) -> Element:
     return _node(f"div.verdict.{tone}", heading, _node("p", summary.counts()))
 
 
+def _explanation(text: str) -> Element:
+    if "\n" in text:
+        return _node("pre", text)
+    parts = enumerate(text.split("`"))
+    return _node("p", *(_node("code", part) if index % 2 else part for index, part in parts))
+
+
 def _plot(layers: list[Layer]) -> Element:
     """Errors span many decades, so the scale is logarithmic, and an error of zero lies on the floor."""
     sizes = [
         each for layer in layers for each in (layer.error, layer.allowed) if each and math.isfinite(each)
     ]
     low = max(math.floor(math.log10(min(sizes, default=1e-3))), -8) - 1
-    high = min(math.ceil(math.log10(max([*sizes, 1]))), 3)
+    high = min(math.ceil(math.log10(max([*sizes, 1]))), 1)
     floor, step = _HEIGHT - _BOTTOM, (_WIDTH - _LEFT) / len(layers)
 
     def height(size: float) -> float:
@@ -77,7 +85,7 @@ def _plot(layers: list[Layer]) -> Element:
     )
     for decade in range(low, high + 1):
         y = height(10.0**decade)
-        label = "0" if decade == low else f"{10.0 ** (decade + 2):g}%"
+        label = "0" if decade == low else f"{10.0 ** (decade + 2):g}%" + "+" * (decade == 1)
         svg.append(_node("line.grid", x1=_LEFT, x2=_WIDTH, y1=y, y2=y))
         svg.append(_node("text", label, x=_LEFT - 6, y=y + 4, text_anchor="end"))
     svg.append(
@@ -104,7 +112,7 @@ def _plot(layers: list[Layer]) -> Element:
             f"{name}: {percent(layer.error, '>999%')}, where {percent(layer.allowed, '>999%')} is allowed",
         )
         mark = _node("a", tip, href=f"#layer-{index}")
-        if layer.allowed is not None:
+        if layer.allowed is not None and layer.error != 0:
             mark.append(_node("line.allowed", x1=x - reach, x2=x + reach, y1=limit, y2=limit, stroke_width=2))
         radius = 5 if is_wrong else min(max(step / 2, 1.8), 4)
         mark.append(_node("circle.wrong" if is_wrong else "circle.within", cx=x, cy=y, r=radius))
@@ -155,7 +163,7 @@ def page_of(summary: Summary) -> str:
         main.append(_node("ul.caveats", *caveats))
     for number, blame in enumerate(summary.blames[:_MOST_FINDINGS], 1):
         title = _node("h3", _node("span.number", str(number)), blame.module, _node("small", blame.cause))
-        main.append(_node("div.finding", title, _node("pre" if "\n" in blame.text else "p", blame.text)))
+        main.append(_node("div.finding", title, _explanation(blame.text)))
     plotted = [layer for layer in summary.layers if layer.error is not None or layer.status == "fail"]
     if plotted:
         main.extend([_node("h2", "Errors"), _plot(plotted)])

@@ -1,6 +1,5 @@
 """Holds a module's results to a second run of other code, within the errors that its formats allow."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -45,6 +44,9 @@ class Noise(TorchDispatchMode):  # type: ignore[misc]
         if not _is_wide(tensor):
             return tensor
         values = tensor.float()
+        # Whole numbers in floats are counts, positions or codes, and exact.
+        if grid is None and torch.equal(values, values.round()):
+            return tensor
         spread = values.abs() * (epsilon / 2)
         if grid:
             spread = (spread.square() + grid.variance(as_matrix(values)).reshape(values.shape)).sqrt()
@@ -144,9 +146,9 @@ def hold_to(
         for seed in range(done, runs):
             noisy = run(Noise(seed, epsilon, activations))
             for key, (_, right) in pairs.items():
-                # Another choice of experts may leave no result of this shape, and then none is known.
-                is_there = key in noisy and noisy[key].shape == exact[key].shape
-                squares[key] += (_bounded(noisy[key]) - right).square() if is_there else math.inf
+                # Another choice of experts may leave no result of this shape.
+                if key in noisy and noisy[key].shape == exact[key].shape:
+                    squares[key] += (_bounded(noisy[key]) - right).square().nan_to_num(0)
         done = runs
         comparisons = {}
         for key, (found, right) in pairs.items():

@@ -11,7 +11,7 @@ from fpconform._audit.values import is_narrow, is_narrow_float
 
 _EXTREMES = ("aten.amax", "aten.amin", "aten.max", "aten.min", "aten.aminmax", "aten.linalg_vector_norm")
 _MOST_CLIPPED = 0.01
-_LOOKUPS = ("aten.embedding", "aten.index", "aten.index_select", "aten.gather")
+_LOOKUPS = ("aten.index", "aten.index_select", "aten.gather")
 
 
 def is_random(func: Any, args: Any, kwargs: Any) -> bool:
@@ -50,7 +50,7 @@ class Sight:
 
     def see(self, name: str, args: Any, inputs: list[Any], results: list[Any]) -> None:
         self.dtypes.update(each.dtype for each in results)
-        self.looks_up |= name in _LOOKUPS
+        self.looks_up |= name in _LOOKUPS or "embedding" in name
         if not inputs or not results or not inputs[0].is_floating_point() or is_narrow(inputs[0]):
             if results and results[0].is_quantized:
                 self._see_codes(self._by_size.setdefault(results[0].numel(), _Quantizing()), results[0])

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fpconform._audit.findings import TOO_WEAK, Finding
@@ -15,7 +15,7 @@ from fpconform._devices import HOST
 # Repeated calls are judged while judging has taken less than so many times the model's own time.
 _BUDGET = 3
 # A site shows its most telling verdict: one pass outweighs any number that proved little.
-_RANKS = {"": 0, "weak": 1, TOO_WEAK: 2, "pass": 3, "fail": 4}
+_RANKS = {"weak": 1, TOO_WEAK: 2, "pass": 3, "fail": 4}
 
 # These stand in the place of an operator, for what is judged of a module as a whole.
 FORWARD = "forward"
@@ -68,16 +68,23 @@ class Site:
         self.underflowed = max(self.underflowed or 0, underflowed)
 
 
+def _weight_of(finding: Finding) -> tuple[int, float]:
+    """The first failure is kept, and of passes the one with the largest error."""
+    is_measured = finding.status == "pass" and finding.error is not None
+    return _RANKS[finding.status], (finding.error or 0) if is_measured else -1
+
+
 class Ledger:
     """Holds the sites of all threads, and the time that judging has taken."""
 
-    def __init__(self, judges_all: bool) -> None:
+    def __init__(self, judges_all: bool, allows_weak: bool) -> None:
         self.sites: dict[Place, Site] = {}
         self.lock = threading.RLock()
         self.quantized: dict[str, bool] = {}  # the modules with quantized weights, and whether each has run
         self.warnings: list[str] = []
         self.device = HOST  # on which the modules ran
         self._judges_all = judges_all
+        self._allows_weak = allows_weak
         self._clock = itertools.count(1)
         self._start = time.perf_counter()
         self._spent = 0.0
@@ -89,14 +96,9 @@ class Ledger:
         return self.sites.get(place) or self.sites.setdefault(place, Site())
 
     def add(self, site: Site, finding: Finding, order: int | None = None) -> None:
-        rank, held = _RANKS[finding.status], _RANKS[site.status]
-        is_larger = finding.status == "pass" and (finding.error or 0) > (
-            (site.finding and site.finding.error) or 0
-        )
-        is_first_figure = (
-            finding.status == "pass" and site.finding and site.finding.error is None and not site.finding.json
-        )
-        if rank > held or (rank == held and (is_larger or is_first_figure)):
+        if finding.status == TOO_WEAK and self._allows_weak:
+            finding = replace(finding, status="weak")
+        if site.finding is None or _weight_of(finding) > _weight_of(site.finding):
             site.finding, site.order = finding, order or self.now()
 
     def is_due(self, site: Site) -> bool:

@@ -1,20 +1,24 @@
 """Judges any plain operator of PyTorch on its own inputs: those of norms, RoPE and 16-bit products."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map
 
-from fpconform._audit.dispatching import is_move, name_of, tensors_among
+from fpconform._arrays import format_of
+from fpconform._audit.dispatching import is_move, is_product, name_of, tensors_among
 from fpconform._audit.findings import KERNEL, Finding
 from fpconform._audit.grids import epsilon_of
 from fpconform._audit.sampling import Declined
 from fpconform._audit.values import copied, is_narrow
 from fpconform._core import UsageError
 from fpconform._declaring import Declaring
+from fpconform._devices import describe
 from fpconform._replay.judging import judge_record
 from fpconform._replay.recorder import Recorder
+from fpconform._torch.arithmetic import Keys, matmul_keys
 
 # A mask's least finite number says nothing of the size of a row's other values.
 _LARGEST = 1e30
@@ -63,12 +67,24 @@ def is_plainly_right(func: Any, args: Any, kwargs: Any, out: Any) -> bool:
     return bool((is_same | ((out - exact).abs() <= bound) & exact.isfinite()).all())
 
 
+def _implied_by(func: Any, args: Any, out: Any) -> Keys:
+    """Returns what PyTorch's kernel for a 16-bit product is known to round."""
+    name = name_of(func)
+    if out.element_size() > 2 or not is_product(name):
+        return {}
+    # A transposed convolution adds each tap of its filter to the rounded output.
+    if name == "aten.convolution" and args[6]:
+        return {"split_sums": format_of(out.dtype)}
+    return matmul_keys(describe(out.device), out.dtype)
+
+
 def judge_step(func: Any, args: Any, kwargs: Any, out: Any, declaring: Declaring) -> Finding:
     if is_plainly_right(func, args, kwargs, out):
         return Finding("pass", caught_error=2 * epsilon_of([out.dtype]))
     try:
         with Recorder() as recorder:
             again = tensors_among([func(*copied(args), **copied(kwargs))])[0]
+        declaring = replace(declaring, implied=_implied_by(func, args, out))
         verdict, json = judge_record(recorder.finish(again), out, declaring, allow_weak=True)
     except UsageError as refusal:
         raise Declined(str(refusal).partition("\n")[0]) from refusal

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -50,8 +51,8 @@ class Summary:
 
 
 def printable(text: str) -> str:
-    return "".join(
-        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
+    return re.sub(
+        r"[^ -~\n]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text
     )
 
 
@@ -179,7 +180,7 @@ def _weakness(sites: dict[Place, Site]) -> list[str]:
 def _own_result(place: Place, site: Site, backend: dict[str, Any]) -> dict[str, Any]:
     """Returns a result in the engine's form, for what the engine did not judge itself."""
     finding = site.finding
-    status = "unsupported" if finding is None else finding.status
+    status = "unsupported" if finding is None else "fail" if finding.status == TOO_WEAK else finding.status
     result = {key: backend[key] for key in ("target", "evidence")} | {"backend": "audit", "status": status}
     result |= {"case": printable(f"module/{place.module}/{place.text()}"), "position": 0, "seconds": 0}
     reason = site.why_unjudged if finding is None else finding.text
@@ -259,5 +260,5 @@ def conclude(ledger: Ledger, errors: list[str], has_reference: bool) -> Conclusi
         "layers": [{key: _finite(value) for key, value in asdict(layer).items()} for layer in layers],
     }
     del whole["audit"]["blames"]
-    report = Report(report.exit_code, report.text, json.dumps(whole, indent=1), report.junit)
+    report = Report(report.exit_code, report.text, json.dumps(whole), report.junit)
     return Conclusion(summary, report, results, [text for text, _ in parts])

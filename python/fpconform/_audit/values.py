@@ -3,13 +3,15 @@
 import copy
 import enum
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _ATOMS = (str, int, float, type(None), type, enum.Enum, types.ModuleType, torch.nn.Module, torch.dtype)
+_COMMON_ATOMS = {str, int, float, bool, type(None), torch.dtype, torch.device}
 
 
 def is_narrow_float(tensor: Any) -> bool:
@@ -47,28 +49,34 @@ def as_matrix(tensor: Any) -> Any:
 
 
 def _parts_of(value: Any, through_objects: bool) -> list[tuple[Any, Any]]:
-    if isinstance(value, Mapping):
-        return list(value.items())
     if isinstance(value, list | tuple):
-        return list(enumerate(value))
-    if through_objects and not isinstance(value, _ATOMS) and not callable(value):
-        return list(getattr(value, "__dict__", {}).items())
-    return []
+        parts: Any = enumerate(value)
+    elif isinstance(value, dict | UserDict):
+        parts = value.items()
+    elif through_objects and not isinstance(value, _ATOMS) and not callable(value):
+        parts = getattr(value, "__dict__", {}).items()
+    else:
+        return []
+    return [(key, part) for key, part in parts if type(part) not in _COMMON_ATOMS]
 
 
-def tensors_in(
-    value: Any, path: str = "", through_objects: bool = False, seen: set[int] | None = None
-) -> Iterator[tuple[str, Any]]:
-    """Yields each tensor with its path. Objects, such as a cache of keys, are entered only on request."""
-    if isinstance(value, torch.Tensor):
-        yield path, value
-        return
-    seen = set() if seen is None else seen
-    if (parts := _parts_of(value, through_objects)) and id(value) not in seen:
-        seen.add(id(value))
-        for key, part in parts:
-            step = f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}".removeprefix(".")
-            yield from tensors_in(part, step, through_objects, seen)
+def tensors_in(value: Any, path: str = "", through_objects: bool = False) -> dict[str, Any]:
+    """Returns each tensor by its path. Objects, such as a cache of keys, are entered only on request."""
+    found: dict[str, Any] = {}
+    seen: set[int] = set()
+
+    def visit(value: Any, path: str) -> None:
+        if isinstance(value, torch.Tensor):
+            found[path] = value
+        elif id(value) not in seen:
+            seen.update([id(value)] * (not isinstance(value, tuple)))
+            for key, part in _parts_of(value, through_objects):
+                visit(
+                    part, f"{path}[{key}]" if isinstance(key, int) else f"{path}.{key}" if path else str(key)
+                )
+
+    visit(value, path)
+    return found
 
 
 def cloned(tensor: Any) -> Any:
@@ -90,14 +98,14 @@ def copied(
     if isinstance(value, tuple):
         items = [copied(each, change, through_objects, done) for each in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    is_container = isinstance(value, dict | list)
-    parts = _parts_of(value, through_objects)
-    if not is_container and (not parts or isinstance(value, Mapping)):
+    is_container = isinstance(value, dict | list | UserDict)
+    if not is_container and not (through_objects and hasattr(value, "__dict__")):
+        return value
+    if isinstance(value, _ATOMS) or callable(value):
         return value
     result = done[id(value)] = copy.copy(value)
-    for key, part in parts:
-        if not isinstance(part, _ATOMS):
-            (result if is_container else vars(result))[key] = copied(part, change, through_objects, done)
+    for key, part in _parts_of(value, through_objects):
+        (result if is_container else vars(result))[key] = copied(part, change, through_objects, done)
     return result
 
 

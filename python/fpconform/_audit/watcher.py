@@ -1,6 +1,7 @@
 """Follows each call of a module, and has the module judged as a whole."""
 
 import math
+import statistics
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -23,15 +24,17 @@ from fpconform._audit.reruns import Changes, swapped
 from fpconform._audit.sampling import Declined
 from fpconform._audit.sites import COMPILED, FORWARD, STORED, Ledger, Place, Site, text_of
 from fpconform._audit.values import cloned, copied, has_nan, tensors_in
-from fpconform._audit.weights import has_quantized_weights, own_tensors
+from fpconform._audit.weights import guessed_in, has_quantized_weights, own_tensors, stored_in
 from fpconform._devices import describe
 
+# The layers of healthy models differ by less than this factor in their largest weight.
+_ODD_SIZE = 100
 _UNSEEN = "no operator was seen to take its quantized weights: give reference="
 _EAGER = "it ran eagerly, so what its compiler makes of it is not known: compile the module instead"
 
 
 def _tensors(value: Any) -> list[Any]:
-    return [each for _, each in tensors_in(value)]
+    return list(tensors_in(value).values())
 
 
 def _listening(module: Any, heard: list[tuple[Any, Any]]) -> Changes:
@@ -75,6 +78,13 @@ class Watcher:
             with self._shielded(known.name), unwatched():
                 if has_quantized_weights(module):
                     self._ledger.quantized.setdefault(known.name, False)
+        sizes = {name: peaks["weight"] for name, peaks in self._peaks.items() if peaks.get("weight")}
+        usual = statistics.median_low(sizes.values()) if sizes else 0
+        self._ledger.warnings += [
+            f"the weights of {name} reach {size / usual:.2g} times the usual size: is a scale wrong?"
+            for name, size in sizes.items()
+            if size > _ODD_SIZE * usual
+        ]
 
     def _is_watching(self) -> bool:
         return any(each is self._auditor for each in _get_current_dispatch_mode_stack())
@@ -155,14 +165,19 @@ class Watcher:
                 parent.holds_random |= frame.holds_random or frame.sight.is_random
         return result
 
-    def _frame_for(self, module: Any, args: Any, kwargs: Any) -> Frame:
+    def _frame_for(self, module: Any, args: Any, kwargs: Any) -> Frame | None:
         known, tensors = self._modules.know(module), _tensors((args, kwargs))
+        if known is None:
+            return None
         parent = self._modules.frames[-1] if self._modules.frames else None
-        site = self._ledger.site(
-            Place(known.name, COMPILED if is_compiled(module) else FORWARD, False, kind_of(tensors))
-        )
+        kind, cache = kind_of(tensors), parent.cache if parent else 0
+        if parent is None and known.namesake is not None:
+            cache = sum(each.numel() for each in state_of(module, args, kwargs).values()).bit_length()
+        # A longer cache is another place for the modules that handle it, which have more than one argument.
+        kind += f" {cache}" * (len(args) + len(kwargs) > 1)
+        site = self._ledger.site(Place(known.name, COMPILED if is_compiled(module) else FORWARD, False, kind))
         site.calls += 1
-        frame = Frame(module, known, site)
+        frame = Frame(module, known, site, cache)
         is_part = (
             known.namesake is None and parent is not None and (parent.keeps_children or parent.is_linear)
         )
@@ -207,6 +222,8 @@ class Watcher:
                 is_whole = self._judge_by_namesake(
                     frame, before, result, state_of(known.namesake, args, kwargs)
                 )
+        if frame.steps and not is_whole:
+            self._ledger.add(frame.site, max(frame.steps, key=lambda each: each.caught_error or 0))
         frame.site.judged += frame.site.finding is not None
         with self._judging(frame):
             self._settle(frame, _tensors((args, kwargs)), is_whole)
@@ -260,17 +277,29 @@ class Watcher:
 
     def _judge_by_namesake(self, frame: Frame, before: Any, result: Any, state: dict[str, Any]) -> bool:
         self.has_used_reference = True
-        root = self._modules.frames[0].module if self._modules.frames else frame.module
-        run = NamesakeRun(frame, self._modules, self._calls, uncompiled(root))
+        run, epsilon = NamesakeRun(frame, self._modules, self._calls, {}), frame.sight.epsilon
         with self._reference_lock:
             for module, known in run.own_modules():
                 is_new = id(module) not in self._has_judged_weights and not self._is_running(module)
                 if known and known.namesake is not None and known.namesake is not module and is_new:
                     with unwatched():
-                        self._add_stored(module, known, judge_stored(module, known, frame.sight.epsilon))
+                        self._add_stored(
+                            module, known, judge_stored(module, known, stored_in(module), epsilon)
+                        )
             if any(map(has_nan, _tensors(before))):
                 return False
-            finding, value = run.judge(before, result, state)
+            finding, value = None, None
+            if guessed := guessed_in(frame.module, frame.known.namesake):
+                finding, _ = NamesakeRun(frame, self._modules, self._calls, guessed).judge(
+                    before, result, state
+                )
+            if finding and finding.status == "pass":
+                with unwatched():
+                    self._add_stored(
+                        frame.module, frame.known, judge_stored(frame.module, frame.known, guessed, epsilon)
+                    )
+            else:
+                finding, value = run.judge(before, result, state)
         self._ledger.add(frame.site, finding, run.order_of(value))
         return True
 

@@ -6,11 +6,20 @@ import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from typing import Any
 
 import torch
 
-from fpconform._audit.grids import FOUR_BITS, Grid, float_grid, grid_of_dtype, grid_of_storage, integer_grid
+from fpconform._audit.grids import (
+    FOUR_BITS,
+    Grid,
+    bits_in_use,
+    float_grid,
+    grid_of_dtype,
+    grid_of_storage,
+    integer_grid,
+)
 from fpconform._audit.swizzles import grid_of
 from fpconform._audit.values import inner_tensors, is_narrow, is_quantized, is_wrapper
 
@@ -283,6 +292,50 @@ def stored_in(module: Any) -> dict[str, Stored]:
     return {name: each for name, each in found.items() if each}
 
 
+def guessed_in(module: Any, namesake: Any) -> dict[str, Stored]:
+    """Pairs bare codes with scales, for each parameter of the namesake that the module has in no known form.
+
+    A guess proves nothing until the module's output has been found to follow from it.
+    """
+    tensors, known = own_tensors(module), stored_in(module)
+    guessed = {}
+    for name, original in namesake._parameters.items():
+        if original is None or original.dim() < 2 or name in known:
+            continue
+        # The likeliest name has the longest stretch in common with the parameter's.
+        alike = sorted(tensors, key=lambda each: -SequenceMatcher(None, name, each).find_longest_match().size)
+        codes = next((tensors[each] for each in alike if tensors[each].shape == original.shape), None)
+        if codes is None or is_wrapper(codes) or codes.is_quantized or not is_narrow(codes):
+            continue
+        for scales in (tensors[each] for each in alike):
+            counts = [*scales.shape, *[1] * (codes.dim() - scales.dim())]
+            fits = (
+                len(counts) == codes.dim()
+                and 0 < scales.numel() < codes.numel()
+                and scales.is_floating_point()
+            )
+            if fits and all(extent % count == 0 for extent, count in zip(codes.shape, counts, strict=True)):
+                block = [extent // count for extent, count in zip(codes.shape, counts, strict=True)]
+                grid = (
+                    grid_of_dtype(codes.dtype)
+                    if codes.is_floating_point()
+                    else integer_grid(bits_in_use(codes))
+                )
+                values = functools.partial(_decoded, codes, block, scales)
+                guessed[name] = Stored(values, _in_blocks(grid, block))
+                break
+    return guessed
+
+
+def _decoded(codes: Any, block: list[int], scales: Any) -> Any:
+    return _scaled(widened(codes), block, scales)
+
+
+def has_sealed_weights(module: Any) -> bool:
+    """The recurrent layers of torch.ao keep theirs in objects that only its kernels can read."""
+    return "_all_weight_values" in module._modules
+
+
 def has_quantized_weights(module: Any) -> bool:
     def holds_codes(tensor: Any) -> bool:
         if is_wrapper(tensor) or type(tensor).__name__ == "Params4bit":
@@ -293,4 +346,8 @@ def has_quantized_weights(module: Any) -> bool:
         least = {torch.uint8: 2, torch.int32: 2**24}.get(tensor.dtype)
         return is_narrow(tensor) if least is None else int(tensor.max()) >= least
 
-    return _is_packed(module) or any(map(holds_codes, own_tensors(module).values()))
+    return (
+        _is_packed(module)
+        or has_sealed_weights(module)
+        or any(map(holds_codes, own_tensors(module).values()))
+    )

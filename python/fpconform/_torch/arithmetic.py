@@ -40,7 +40,13 @@ def per_tensor_matmul_keys(device: Device, out_dtype: Any) -> Keys:
 
 def grouped_matmul_keys(device: Device, dtype: Any) -> Keys:
     """_grouped_mm has a kernel of its own for bf16 on sm_90 and sm_10x, and elsewhere loops over mm."""
-    if not device.is_nvidia or (dtype == torch.bfloat16 and architecture_of(device) in (9, 10)):
+    has_kernel = dtype == torch.bfloat16 and architecture_of(device) in (9, 10)
+    return {} if has_kernel else matmul_keys(device, dtype)
+
+
+def matmul_keys(device: Device, dtype: Any) -> Keys:
+    """Returns what PyTorch's flags allow cuBLAS in a 16-bit mm."""
+    if not device.is_nvidia:
         return {}
     flags = torch.backends.cuda.matmul
     if dtype == torch.bfloat16:
