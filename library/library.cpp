@@ -11,9 +11,12 @@
 #include "engine/gate/waivers.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
+#include "engine/verify/generic_reference.h"
+#include "engine/verify/replayed.h"
 #include "engine/verify/verify.h"
 #include "fpconform/kernel.h"
 #include "framework/error.h"
+#include "library/current_run.h"
 #include "reports/wording.h"
 
 using namespace fpconform;
@@ -151,6 +154,38 @@ void answer(const RunReport& report, const backend::Reply& reply) {
   reply.add("text", run_failures_text(report) + full_text(report.results.front(), Spelling::cpp));
 }
 
+Syntax cpp_syntax() { return {R"({{"{}", "{}"}})", R"({"allow_weak", "true"})"}; }
+
+RawTensor view_of(const fpconform_tensor& tensor) {
+  if (tensor.rank < 0 || tensor.rank > FPCONFORM_MAX_RANK || tensor.data == nullptr)
+    throw UsageError(std::string(tensor.name) + " has no data, or a rank outside 0 to 6");
+  return raw_view(dtype_named(tensor.format), {tensor.shape, tensor.shape + tensor.rank},
+                  {tensor.strides, tensor.strides + tensor.rank}, tensor.data);
+}
+
+Outputs outputs_of(const fpconform_problem& problem) {
+  Outputs outputs;
+  for (const fpconform_tensor& tensor : backend::Call(problem).tensors()) {
+    const RawTensor raw = view_of(tensor);
+    const TensorSpec spec{tensor.name, &parse_format(raw.dtype), raw.shape.empty() ? Shape{1} : raw.shape};
+    checked_size(spec.name, spec.shape);
+    if (spec.format->is_codebook())
+      throw UsageError(spec.name + " is a codebook, to which nothing is rounded");
+    if (find_output(outputs, spec.name) != nullptr) throw UsageError("two outputs are named " + spec.name);
+    outputs.push_back({Tensor(spec, raw.load().bytes)});
+  }
+  if (outputs.empty()) throw UsageError("there is no output to judge");
+  return outputs;
+}
+
+void answer_on_call(const RunReport& report, const backend::Reply& reply) {
+  whole_run().hear(report);
+  // As a status, it would satisfy a test that expects these outputs to be wrong.
+  if (!report.unmet_requirements.empty() && report.exit_code != ExitCode::failed)
+    throw UsageError(run_failures_text(report));
+  answer(report, reply);
+}
+
 void answer_on_targets(const RunReport& report, const backend::Reply& reply) {
   reply.add("status", std::string(name_of(report.unmet_requirements.empty() ? Status::pass : Status::fail)));
   reply.add("text", run_failures_text(report));
@@ -193,22 +228,27 @@ void fpconform_close_suite(fpconform_suite* suite) {
 fpconform_status fpconform_judge(const fpconform_problem* problem, const fpconform_reply* reply) {
   return backend::detail::guarded(reply, [&](const backend::Reply& sink) {
     Dump dump;
-    for (const fpconform_tensor& tensor : backend::Call(*problem).tensors()) {
-      if (tensor.rank < 0 || tensor.rank > FPCONFORM_MAX_RANK || tensor.data == nullptr)
-        throw UsageError(std::string(tensor.name) + " has no data, or a rank outside 0 to 6");
-      dump.tensors[tensor.name] =
-          raw_view(dtype_named(tensor.format), {tensor.shape, tensor.shape + tensor.rank},
-                   {tensor.strides, tensor.strides + tensor.rank}, tensor.data);
-    }
+    for (const fpconform_tensor& tensor : backend::Call(*problem).tensors())
+      dump.tensors[tensor.name] = view_of(tensor);
     Properties settings = properties_of(problem->attributes, problem->attribute_count);
     if (*problem->op != '\0') settings.emplace_back("op", problem->op);
-    const RunReport report = report_on_tensors(
-        dump, settings, {R"({{"{}", "{}"}})", R"({"allow_weak", "true"})"}, full_diagnostics());
-    whole_run().hear(report);
-    // As a status, it would satisfy a test that expects these outputs to be wrong.
-    if (!report.unmet_requirements.empty() && report.exit_code != ExitCode::failed)
-      throw UsageError(run_failures_text(report));
-    answer(report, sink);
+    answer_on_call(report_on_tensors(dump, settings, cpp_syntax(), full_diagnostics()), sink);
+  });
+}
+
+fpconform_status fpconform_judge_by_reference(const fpconform_problem* problem,
+                                              int32_t (*reference)(void* context), void* context,
+                                              const fpconform_reply* reply) {
+  return backend::detail::guarded(reply, [&](const backend::Reply& sink) {
+    const Properties settings = properties_of(problem->attributes, problem->attribute_count);
+    const LoneCall call = call_with_reference(settings, cpp_syntax());
+    const auto run_reference = [&](NumberRun& run) {
+      const CurrentRun current(run);
+      if (reference(context) != 0) throw UsageError("the reference failed");
+    };
+    answer_on_call(
+        call.report_on(result_of_generic_reference(outputs_of(*problem), run_reference, call, settings)),
+        sink);
   });
 }
 

@@ -75,6 +75,11 @@ endif()
 add_library(fpconform_examples OBJECT EXCLUDE_FROM_ALL ../examples/gtest/kernel_test.cpp ../examples/plugin/plugin.cpp)
 target_link_libraries(fpconform_examples PRIVATE fpconform::library GTest::gmock)
 
+add_executable(fpconform_fused_example ../examples/gtest/fused_test.cpp)
+target_link_libraries(fpconform_fused_example PRIVATE fpconform::library GTest::gmock_main fpconform_manifest)
+fpconform_optimizes(fpconform_fused_example 0)
+add_test(NAME gtest.fused_example COMMAND fpconform_fused_example)
+
 add_library(fpconform_test_support STATIC sharp_support.cpp support.cpp)
 target_link_libraries(fpconform_test_support PUBLIC fpconform_operations Boost::headers GTest::gmock fmt::fmt nlohmann_json::nlohmann_json)
 fpconform_joins_folders(fpconform_test_support)

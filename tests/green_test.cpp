@@ -159,6 +159,9 @@ TEST(GreenMatcher, HoldsItsOutputsToTheRequiredTarget) {
   set_variable("FPCONFORM_REQUIRE_TARGET", "board9");
   EXPECT_THROW(matches({{"op", "convert"}}), std::invalid_argument);
   EXPECT_TRUE(matches({{"op", "convert"}, {"ran_on", "board9"}}));
+  const auto copy = [] { return generic::Real(1.0); };
+  EXPECT_THROW(testing::Value(array, gtest::ConformsToReference(copy)), std::invalid_argument);
+  EXPECT_THAT(array, gtest::ConformsToReference(copy, {{"ran_on", "board9"}}));
   set_variable("FPCONFORM_REQUIRE_TARGET", "");
 }
 

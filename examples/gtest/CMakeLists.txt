@@ -3,8 +3,9 @@ project(my_tests CXX)
 include(../find_fpconform.cmake)
 find_package(GTest CONFIG REQUIRED)
 
-add_executable(kernel_test kernel_test.cpp)
-target_link_libraries(kernel_test PRIVATE fpconform::library GTest::gmock_main)
-
 enable_testing()
-add_test(NAME kernel_test COMMAND kernel_test)
+foreach(test IN ITEMS kernel_test fused_test)
+  add_executable(${test} ${test}.cpp)
+  target_link_libraries(${test} PRIVATE fpconform::library GTest::gmock_main)
+  add_test(NAME ${test} COMMAND ${test})
+endforeach()

@@ -5,13 +5,18 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <exception>
+#include <functional>
 #include <map>
 #include <memory>
 #include <ostream>
+#include <tuple>
 
 #include "fpconform/kernel.h"
 #include "fpconform/library.h"
+#include "fpconform/real.h"
 
 namespace fpconform::gtest {
 
@@ -125,51 +130,131 @@ inline bool register_suite(const char* name, const char* file, int line, backend
   return true;
 }
 
+inline fpconform_tensor tensor_of(const char* name, const Array& array) {
+  if (array.shape.size() > FPCONFORM_MAX_RANK)
+    throw std::invalid_argument(std::string(name) + " has too many axes");
+  fpconform_tensor tensor{};
+  tensor.name = name;
+  tensor.format = array.format.c_str();
+  tensor.rank = static_cast<int32_t>(array.shape.size());
+  tensor.data = const_cast<void*>(array.data);
+  int64_t stride = 1;
+  for (size_t axis = array.shape.size(); axis-- > 0; stride *= array.shape[axis]) {
+    tensor.shape[axis] = array.shape[axis];
+    tensor.strides[axis] = stride;
+  }
+  return tensor;
+}
+
+template <class Value>
+concept OutputElement = std::same_as<Value, generic::Real> || std::integral<Value>;
+
+// Hands the library what a reference returned: a Real, a range of them or of integers, or several of those.
+template <class Values>
+void hand_over(const Values& values) {
+  if constexpr (OutputElement<Values>) {
+    hand_over(std::array{values});
+  } else if constexpr (!std::ranges::range<Values>) {
+    static_assert(!std::floating_point<Values>,
+                  "the reference must return fpconform::generic::Real: a plain number carries no errors");
+    std::apply([](const auto&... each) { (hand_over(each), ...); }, values);
+  } else if constexpr (OutputElement<std::ranges::range_value_t<Values>>) {
+    const std::vector<generic::Real> numbers = generic::detail::vector_of<generic::Real>(values);
+    generic::detail::check(fpconform_real_output(generic::detail::states_of(numbers), std::ssize(numbers)));
+  } else {
+    for (const auto& each : values) hand_over(each);
+  }
+}
+
 // NOLINTBEGIN(readability-identifier-naming): the names are GoogleTest's.
-class ConformsMatcher {
+class VerdictMatcher {
  public:
   using is_gtest_matcher = void;
 
-  ConformsMatcher(std::map<std::string, Array> inputs, Options options)
-      : inputs_(std::move(inputs)), options_(std::move(options)) {}
+  explicit VerdictMatcher(Options options) : options_(std::move(options)) {}
 
-  bool MatchAndExplain(const Array& out, std::ostream* explanation) const {
-    std::vector<fpconform_tensor> tensors{tensor_of("out", out)};
-    for (const auto& [name, array] : inputs_) tensors.push_back(tensor_of(name.c_str(), array));
+  static void DescribeTo(std::ostream* out) { *out << "conforms to the reference"; }
+  static void DescribeNegationTo(std::ostream* out) { *out << "does not conform to the reference"; }
+
+ protected:
+  // `judge` takes the problem and the reply, as fpconform_judge does.
+  template <class Judge>
+  bool matches(const std::vector<fpconform_tensor>& tensors, Judge judge, std::ostream* explanation) const {
     const std::vector<fpconform_attribute> attributes = attributes_of(options_);
     const fpconform_problem problem{"", tensors.data(), attributes.data(),
                                     static_cast<int32_t>(tensors.size()),
                                     static_cast<int32_t>(attributes.size())};
     Answer answer;
     // A question that cannot be judged must not satisfy Not(ConformsTo(...)).
-    if (fpconform_judge(&problem, &answer.sink) != FPCONFORM_OK)
-      throw std::invalid_argument(answer.values["reason"]);
+    if (judge(&problem, &answer.sink) != FPCONFORM_OK) throw std::invalid_argument(answer.values["reason"]);
     if (explanation != nullptr) *explanation << "\n" << answer.values["text"];
     // A verdict that grossly wrong outputs would have passed is "weak" only with allow_weak.
     return answer.values["status"] == "pass" || answer.values["status"] == "weak";
   }
-  static void DescribeTo(std::ostream* out) { *out << "conforms to the reference"; }
-  static void DescribeNegationTo(std::ostream* out) { *out << "does not conform to the reference"; }
 
  private:
-  static fpconform_tensor tensor_of(const char* name, const Array& array) {
-    if (array.shape.size() > FPCONFORM_MAX_RANK)
-      throw std::invalid_argument(std::string(name) + " has too many axes");
-    fpconform_tensor tensor{};
-    tensor.name = name;
-    tensor.format = array.format.c_str();
-    tensor.rank = static_cast<int32_t>(array.shape.size());
-    tensor.data = const_cast<void*>(array.data);
-    int64_t stride = 1;
-    for (size_t axis = array.shape.size(); axis-- > 0; stride *= array.shape[axis]) {
-      tensor.shape[axis] = array.shape[axis];
-      tensor.strides[axis] = stride;
-    }
-    return tensor;
+  Options options_;
+};
+
+class ConformsMatcher : public VerdictMatcher {
+ public:
+  ConformsMatcher(std::map<std::string, Array> inputs, Options options)
+      : VerdictMatcher(std::move(options)), inputs_(std::move(inputs)) {}
+
+  bool MatchAndExplain(const Array& out, std::ostream* explanation) const {
+    std::vector<fpconform_tensor> tensors{tensor_of("out", out)};
+    for (const auto& [name, array] : inputs_) tensors.push_back(tensor_of(name.c_str(), array));
+    return matches(tensors, fpconform_judge, explanation);
   }
 
+ private:
   std::map<std::string, Array> inputs_;
-  Options options_;
+};
+
+class ReferenceMatcher : public VerdictMatcher {
+ public:
+  ReferenceMatcher(std::function<void()> reference, Options options)
+      : VerdictMatcher(std::move(options)), reference_(std::move(reference)) {}
+
+  bool MatchAndExplain(const Array& out, std::ostream* explanation) const {
+    return MatchAndExplain(std::vector{out}, explanation);
+  }
+
+  bool MatchAndExplain(const std::vector<Array>& outputs, std::ostream* explanation) const {
+    std::vector<std::string> names(outputs.size(), "out");
+    std::vector<fpconform_tensor> tensors;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs.size() > 1) names[i] += std::to_string(i);
+      tensors.push_back(tensor_of(names[i].c_str(), outputs[i]));
+    }
+    const auto judge = [&](const fpconform_problem* problem, const fpconform_reply* reply) {
+      Runs runs{reference_, nullptr};
+      const fpconform_status status = fpconform_judge_by_reference(problem, run_once, &runs, reply);
+      if (runs.thrown) std::rethrow_exception(runs.thrown);
+      return status;
+    };
+    return matches(tensors, judge, explanation);
+  }
+
+ private:
+  // No exception may pass through the library, which can have another C++ runtime.
+  struct Runs {
+    std::function<void()> reference;
+    std::exception_ptr thrown;
+  };
+
+  static int32_t run_once(void* context) noexcept {
+    Runs& runs = *static_cast<Runs*>(context);
+    try {
+      runs.reference();
+      return 0;
+    } catch (...) {
+      runs.thrown = std::current_exception();
+      return 1;
+    }
+  }
+
+  std::function<void()> reference_;
 };
 
 }  // namespace detail
@@ -178,6 +263,14 @@ class ConformsMatcher {
 // "hopper-fp8:128"}}))
 inline detail::ConformsMatcher ConformsTo(std::map<std::string, Array> inputs, Options options = {}) {
   return {std::move(inputs), std::move(options)};
+}
+
+// EXPECT_THAT(Array{"bf16", {m, n}, out}, ConformsToReference([&] { return reference<Real>(x, w); }))
+// For several outputs, match a vector of Arrays, and have the reference return a tuple in the same order.
+template <std::invocable Reference>
+detail::ReferenceMatcher ConformsToReference(Reference reference, Options options = {}) {
+  return {[reference = std::move(reference)]() mutable { detail::hand_over(reference()); },
+          std::move(options)};
 }
 // NOLINTEND(readability-identifier-naming)
 

@@ -36,6 +36,13 @@ FPCONFORM_EXPORT void fpconform_close_suite(fpconform_suite* suite);
 FPCONFORM_EXPORT fpconform_status fpconform_judge(const fpconform_problem* problem,
                                                   const fpconform_reply* reply);
 
+/* Judges the problem's tensors, which are all outputs, by a reference that computes with the functions of
+ * fpconform/real_steps.h. It calls `reference` several times, and gives up if that returns anything but 0.
+ * The attributes and the reply are those of fpconform_judge, without the keys of --set. */
+FPCONFORM_EXPORT fpconform_status fpconform_judge_by_reference(const fpconform_problem* problem,
+                                                               int32_t (*reference)(void* context),
+                                                               void* context, const fpconform_reply* reply);
+
 /* Each verdict is held to FPCONFORM_REQUIRE_TARGET alone, except between these two calls. The second then
  * holds them to it together, even if there were none, and replies like fpconform_run_case. */
 FPCONFORM_EXPORT fpconform_status fpconform_begin_run(const fpconform_reply* reply);
