@@ -135,8 +135,9 @@ const char* fpconform_real_round(fpconform_real_rounding rounding, const char* f
 
 const char* fpconform_round_plain(fpconform_real_rounding rounding, const char* format, double* value) {
   return error_of([&] {
-    *value = rounding == FPCONFORM_REAL_CAST ? cast_plain(*value, format_named(format))
-                                             : round_to(*value, optional_rounding(format_named(format)));
+    const Format& to = format_named(format);
+    if (rounding != FPCONFORM_REAL_CAST) check_optional_rounding(to);
+    *value = rounding == FPCONFORM_REAL_CAST ? cast_plain(*value, to) : round_to(*value, to);
   });
 }
 

@@ -217,9 +217,9 @@ TEST(Real, AnOnlineSoftmaxPassesAndOneThatIsSlightlyLargeFails) {
 
 template <class Number>
 std::vector<Number> swiglu(const Floats& gate, const Floats& up, const char* format) {
-  std::vector<Number> out;
+  std::vector<Number> out(gate.size());
   for (size_t i = 0; i < gate.size(); ++i)
-    out.push_back(may_round(gate[i] * sigmoid(Number(gate[i])), format) * up[i]);
+    out[i] = may_round(gate[i] * sigmoid(Number(gate[i])), format) * up[i];
   return out;
 }
 
@@ -395,9 +395,9 @@ std::vector<Number> mean_of_best(const Floats& logits, const Floats& values, con
                                  size_t skipped = 0) {
   std::vector<Number> out;
   for (size_t first = 0; first < logits.size(); first += values.size()) {
-    std::vector<Number> scores;
+    std::vector<Number> scores(values.size());
     for (size_t k = 0; k < values.size(); ++k)
-      scores.push_back(may_round(sigmoid(Number(logits[first + k])), format));
+      scores[k] = may_round(sigmoid(Number(logits[first + k])), format);
     std::vector<size_t> order(values.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, [&](size_t a, size_t b) { return scores[a] > scores[b]; });

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <utility>
 
 #include "references/numerics/portable_math.h"
 #include "references/numerics/vectors.h"

@@ -104,7 +104,8 @@ std::partial_ordering NumberChoices::compare(const ReplayedNumber& a, const Repl
 
 ReplayedNumber NumberChoices::extreme(const ReplayedNumber& a, const ReplayedNumber& b, double sign) {
   const std::partial_ordering order = order_of(a, b, has_open_extreme_);
-  const ReplayedNumber& chosen = (sign > 0 ? std::is_lt(order) : std::is_gt(order)) ? b : a;
+  const bool takes_b = sign > 0 ? std::is_lt(order) : std::is_gt(order);
+  const ReplayedNumber& chosen = takes_b ? b : a;
   ReplayedNumber result = steps_.result_of(NumberTag::choice, a, b);
   const Replays left = steps_.replays_of(a);
   const Replays right = steps_.replays_of(b);

@@ -46,8 +46,8 @@ bool is_always(const Replays& replays, double value) {
 
 }  // namespace
 
-const Format& optional_rounding(const Format& format) {
-  if (format.is_signed_float() && format.bits() >= 16) return format;
+void check_optional_rounding(const Format& format) {
+  if (format.is_signed_float() && format.bits() >= 16) return;
   throw UsageError(fmt::format(
       "may_round takes a float of 16 bits or more: a rounding to {} is part of the meaning, so use cast",
       format.name));
@@ -258,7 +258,8 @@ ReplayedNumber NumberSteps::apply(PlainFunction function, StepKind kind, uint32_
 
 ReplayedNumber NumberSteps::may_round(const ReplayedNumber& a, const Format& format) {
   check(a);
-  if (a.format == &optional_rounding(format) || (a.id == 0 && round_to(a.exact, format) == a.exact)) return a;
+  check_optional_rounding(format);
+  if (a.format == &format || (a.id == 0 && round_to(a.exact, format) == a.exact)) return a;
   ReplayedNumber result = a.format != nullptr ? closed(a) : a;
   result.id = ++last_id_;
   result.format = &format;

@@ -17,8 +17,8 @@ using PlainFunction = double (*)(double, double);
 // A tag tells a step from the others that have the same operands.
 enum class NumberTag : uint8_t { sum, product, quotient, dot, choice, first_function };
 
-// Returns the format. Throws UsageError if a rounding to it is too coarse for a kernel to leave it out.
-const Format& optional_rounding(const Format& format);
+// Throws UsageError if a rounding to the format is too coarse for a kernel to leave it out.
+void check_optional_rounding(const Format& format);
 
 // Every member throws UsageError for a number that another run has made.
 class NumberSteps {

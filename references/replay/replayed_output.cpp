@@ -185,8 +185,9 @@ double ReplayedOutput::caught_by_slope(double sign) const {
   // The rounding of the outputs hides a part of a small error.
   constexpr int kMostSteps = 100;
   double error = limit;
-  for (int step = 0; step < kMostSteps && error < 1; ++step, error *= 1.25) {
+  for (int step = 0; step < kMostSteps && error < 1; ++step) {
     if (slope_at(error) > limit) return error;
+    error *= 1.25;
   }
   return kInfinity;
 }

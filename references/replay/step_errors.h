@@ -26,12 +26,19 @@ enum class StepKind : uint8_t {
   operand,  // An operand of a matrix product loses digits, but a right kernel does not let it overflow.
   // A kernel may have scaled this operand before it rounded it, so it errs even if it fits the format.
   scaled_operand,
-  stored,   // A kernel stored this value, and may have gone on with the one before that rounding.
+  stored,  // A kernel stored this value, and may have gone on with the one before that rounding.
 };
 template <>
-inline constexpr auto kNames<StepKind> = std::array{
-    "copy",    "arithmetic", "quotient", "root", "function", "function-with-floor", "function-through-zero",
-    "operand", "scaled-operand", "stored"};
+inline constexpr auto kNames<StepKind> = std::array{"copy",
+                                                    "arithmetic",
+                                                    "quotient",
+                                                    "root",
+                                                    "function",
+                                                    "function-with-floor",
+                                                    "function-through-zero",
+                                                    "operand",
+                                                    "scaled-operand",
+                                                    "stored"};
 
 // This is the root mean square of the relative error of one rounding to nearest.
 constexpr double rounding_deviation(int fraction_bits) { return 0.42 * power_of_two(-fraction_bits - 1); }

@@ -6,6 +6,7 @@
 #include "framework/problem.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
+#include "references/numerics/vectors.h"
 #include "references/replay/chains.h"
 #include "references/replay/step_errors.h"
 
@@ -130,10 +131,10 @@ SumArithmetic SumArithmetic::of_product(const Declaration& declaration, const Fo
   formats.add_input("a", a, {1});
   formats.add_input("b", b, {1});
   // A unit that aligns takes nothing wider than 16 bits, and f16 has the most digits of those.
-  const auto taken = [](const Format& format) -> const Format& {
-    return format.is_signed_float() && format.bits() <= 16 ? format : kF16;
+  const auto taken = [](const Format& format) {
+    return format.is_signed_float() && format.bits() <= 16 ? &format : &kF16;
   };
-  return {declaration.for_problem(formats), taken(a), taken(b)};
+  return {declaration.for_problem(formats), *taken(a), *taken(b)};
 }
 
 SumArithmetic SumArithmetic::of_reduction(const Declaration& declaration) {

@@ -180,8 +180,8 @@ TEST(Deviations, KeepTheRangeOfErrorsAndNoteReplaysThatAreNotFinite) {
   deviations.add(Doubles{0.75, 2, kNan, 7, 5});
   EXPECT_NEAR(deviations.least_error(0), -0.25, 1e-6);
   EXPECT_NEAR(deviations.most_error(0), 0.5, 1e-6);
-  std::vector<bool> strayed;
-  for (int64_t i = 0; i < 5; ++i) strayed.push_back(deviations.has_strayed(i));
+  std::vector<bool> strayed(5);
+  for (int64_t i = 0; i < 5; ++i) strayed[i] = deviations.has_strayed(i);
   EXPECT_THAT(strayed, ElementsAre(false, true, false, true, false));
   EXPECT_EQ(deviations.reach()[4], 0);
 }
