@@ -32,10 +32,11 @@ std::string describe_positions(const Marks& wrong) {
   return fmt::format("{} ({} of {})", join(ranges, ", "), wrong.count(0, wrong.size()), wrong.size());
 }
 
-std::string_view axis_name(size_t axis, size_t rank) {
+std::string axis_name(size_t axis, size_t rank) {
   if (rank == 1) return "elements";
   if (axis + 1 == rank) return "columns";
-  return axis + 2 == rank ? "rows" : "batch items";
+  if (axis + 2 == rank) return "rows";
+  return axis == 0 ? "batch items" : fmt::format("axis {} at", axis);
 }
 
 }  // namespace

@@ -151,8 +151,8 @@ void define_calls(nb::module_& module) {
            [](ReplayedCall& replayed, size_t output, Memory marks) {
              for (const int64_t index : replayed.suspects(output)) span_of<bool>(marks)[index] = true;
            })
-      .def("store_usual_errors", [](const ReplayedCall& replayed, size_t output,
-                                    Memory to) { store(replayed.usual_errors(output), to); })
+      .def("store_deviations", [](const ReplayedCall& replayed, size_t output,
+                                    Memory to) { store(replayed.deviations(output), to); })
       .def("verdict", explained_verdict);
 }
 

@@ -32,7 +32,7 @@ class ReplayedCall {
   const Outputs& got() const { return got_; }
   // Returns the indices of an output's wrong elements. If none is wrong alone, they are the failing groups'.
   std::vector<int64_t> suspects(size_t output);
-  std::vector<double> usual_errors(size_t output) const { return outputs_[output].usual_errors(); }
+  std::vector<double> deviations(size_t output) const { return outputs_[output].deviations(); }
 
  private:
   struct Judged {

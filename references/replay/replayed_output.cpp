@@ -37,22 +37,18 @@ double ReplayedOutput::excess(double got, double exact) const {
   return std::copysign(std::max(std::fabs(error) - rounding, 0.0), error);
 }
 
-std::vector<double> ReplayedOutput::usual_errors() const {
-  std::vector<double> errors = deviations_.deviations();
-  const std::span exact = deviations_.exact();
-  for (size_t i = 0; i < errors.size(); ++i) {
-    const double rounding = got_.format().is_integer() ? 0.25 : half_spacing(std::fabs(exact[i])) / 2;
-    errors[i] = std::sqrt((errors[i] * errors[i]) + (rounding * rounding));
-  }
-  return errors;
-}
-
 void ReplayedOutput::add_replay(std::span<const double> values) {
   if (groups_) groups_->add(values);
   deviations_.add(values);
   if (deviations_.replays() != kWeighingReplays) return;
-  std::vector<double> weights = usual_errors();
-  for (double& weight : weights) weight = weight < kInfinity ? 1 / weight : 0;
+  // An output weighs by its legal errors, its own rounding among them.
+  std::vector<double> weights = deviations_.deviations();
+  const std::span exact = deviations_.exact();
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const double rounding = got_.format().is_integer() ? 0.25 : half_spacing(std::fabs(exact[i])) / 2;
+    const double usual = std::sqrt((weights[i] * weights[i]) + (rounding * rounding));
+    weights[i] = usual < kInfinity ? 1 / usual : 0;
+  }
   groups_.emplace(got_.spec().shape, deviations_.exact(), std::move(weights));
 }
 

@@ -40,8 +40,7 @@ class ReplayedOutput {
   OutputReference reference();
   // Returns the smallest relative error of all outputs that the test of their slope would catch.
   double caught_by_slope(double sign) const;
-  // Returns the size of each output's legal errors, its own rounding included.
-  std::vector<double> usual_errors() const;
+  std::vector<double> deviations() const { return deviations_.deviations(); }
 
   int replays() const { return deviations_.replays(); }
   bool is_discrete() const { return traits_.is_discrete; }

@@ -79,6 +79,9 @@ void add_fine_errors(std::span<double> values, const FineErrors& errors, double 
 void add_narrow_errors(std::span<double> values, const Format& format, double shift, bool overflows,
                        bool spares_what_fits) {
   const BinaryGrid grid(format.fraction_bits, format.min_exponent());
+  // A kernel need not round here, and then keeps its earlier errors. They matter if equal values cancel, so the
+  // last digits of a value survive the rounding.
+  const BinaryGrid finer(format.fraction_bits + 5, format.min_exponent());
   const double after = 1 / shift;
   const double largest = overflows ? max_value(format) : kInfinity;
   const double spared_share = spares_what_fits ? kNearlyRepresentable : -1;
@@ -86,7 +89,9 @@ void add_narrow_errors(std::span<double> values, const Format& format, double sh
     for (int64_t i = 0; i < count; ++i) {
       const double value = data[i];
       const double rounded = grid.round(value);
-      const double erring = grid.round(value * shift) * after;
+      const double shifted = value * shift;
+      const double last_digits = std::fabs(value) < kInfinity ? shifted - finer.round(shifted) : 0;
+      const double erring = (grid.round(shifted) + last_digits) * after;
       const double kept = std::fabs(rounded - value) <= spared_share * std::fabs(value) ? value : erring;
       data[i] = std::fabs(rounded) > largest ? value * kInfinity : kept;
     }

@@ -103,18 +103,25 @@ class Ranking(Instruction):
         if self.boundary is None:
             return self.step.operator(**arguments)
         self.boundary.watch(run, arguments["self"], False)
-        return self.order.results(arguments["self"], self.step.held["indices"].cpu().clone())
+        indices = self.step.held["indices"].cpu().clone()
+        if run.has_change:
+            # A mistake before this step may change the ranking.
+            ranked = self.step.operator(**arguments)
+            ranked = ranked[-1] if self.order.has_values else ranked
+            indices = torch.where(self.allows(indices, arguments["self"]), indices, ranked)
+        return self.order.results(arguments["self"], indices)
 
-    def intervals(self) -> tuple[Tensor, Tensor]:
+    def intervals(self, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Returns the least and the greatest that each value can be, signed so that greater ones come first."""
         assert self.boundary is not None
         exact, reach = (self.order.rows(each) for each in self.boundary.exact_and_reach())
+        exact = exact if values is None else self.order.rows(values.double())
         exact = self.order.sign * exact.nan_to_num(torch.inf, torch.inf, -torch.inf)
         return exact - reach, exact + reach
 
-    def allows(self, indices: Tensor) -> Tensor:
+    def allows(self, indices: Tensor, values: Tensor | None = None) -> Tensor:
         """Says of each row of indices whether some values within the errors have that ranking."""
-        low, high = self.intervals()
+        low, high = self.intervals(values)
         rows = self.order.rows_of_indices(indices, len(self.step.operands[0].shape))
         chosen_high = high.gather(-1, rows)
         others = low.scatter(-1, rows, -torch.inf).amax(-1, keepdim=True)

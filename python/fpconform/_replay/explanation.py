@@ -1,26 +1,29 @@
 """Says why outputs fail their reference, or why a verdict on them is weak."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
 
-from fpconform import _core
+from fpconform._replay.advice import Advice, TrialUnder, advise
 from fpconform._replay.blame import Fit, Search
 from fpconform._replay.conditioning import ill_conditioned_step
 from fpconform._replay.record import Line
-from fpconform._replay.sums import Accumulation, Product, Sum
 from fpconform._replay.trial import Trial
 
 # No declaration lets a kernel err by this share of its outputs' size.
 _GROSS_SHARE = 0.2
+# Errors of which some mistake explains this share are no mere roundings.
+_SYSTEMATIC_SHARE = 0.4
+_SURE_SHARE = 0.9
 _ROUNDINGS = ("step-rounded", "step-truncated")
-_MOST_OTHER_FITS = 8
+_MOST_OTHER_FITS = 6
+_FEWEST_TELLING_VALUES = 8
 
 
 @dataclass
 class Explanation:
-    """The extension copies these fields into the result."""
+    """The extension copies these fields into the result, but for the last."""
 
     cause: str = ""
     text: str = ""
@@ -31,29 +34,44 @@ class Explanation:
     rerun: str = ""
     lines: list[Line] = field(default_factory=list)
 
+    def name(self, cause: str, sentences: dict[Line, str]) -> None:
+        """Each sentence explains the errors as well as the first."""
+        self.cause, self.lines = cause, list(sentences)
+        self.text, *others = sentences.values()
+        self.facts += [f"that line is: {each}" for each in [self.lines[0].source()] if each]
+        self.facts += [f"this fits as well: {each}" for each in others[:_MOST_OTHER_FITS]]
+        if rest := self.lines[1 + _MOST_OTHER_FITS :]:
+            self.facts.append(f"and so do changes of {', '.join(each.place() for each in rest)}")
 
-def explain(trial: Trial, trial_under: Callable[..., Trial]) -> Explanation:
-    """`trial_under` judges the same outputs with further settings."""
+
+def explain(trial: Trial, trial_under: TrialUnder, is_own_output: bool) -> Explanation:
+    """`is_own_output` says that the outputs have the very bits of the reference's."""
     if not trial.call.has_failed():
         return Explanation(notes=_why_weak(trial) if trial.call.is_weak() else [])
     explanation = Explanation("unknown", "no change of one step of the reference explains the errors")
+    explanation.notes += _notes_on_failure(trial)
     search = Search(trial)
-    fits = search.best_fits()
+    fits, closest = search.best_fits(), search.closest
+    if is_own_output:
+        explanation.notes.append("the reference gives these very outputs, so one of its operators rounds inside")
+        fits, closest = [each for each in fits if each.change.cause in _ROUNDINGS], None
     if fits:
-        _name_lines(trial, fits, explanation)
+        explanation.share = fits[0].share
+        explanation.name("step-dropped" if fits[0].change.is_drop else fits[0].change.cause, _sentences(trial, fits))
     elif search.is_cut_short:
         explanation.text += ", of those that there was time to try: use smaller inputs"
     # Advice for a kernel with a real mistake would only hide that.
-    if (
-        not fits or any(each.change.cause in _ROUNDINGS for each in fits)
-    ) and search.relative_error < _GROSS_SHARE:
-        explanation.passes_with = _first_that_passes(trial, fits, trial_under)
-    if explanation.passes_with and not fits:
-        explanation.cause, explanation.text = (
-            "rounds-more",
-            "the kernel loses more than the reference's dtypes allow",
-        )
-    explanation.notes += _notes_on_failure(trial)
+    is_mistake = bool(fits) and fits[0].change.cause not in _ROUNDINGS and fits[0].share >= _SURE_SHARE
+    if is_mistake or not (search.relative_error < _GROSS_SHARE or is_own_output):
+        return explanation
+    advice = advise(trial, trial_under, _key_for(fits[0]) if fits else None)
+    if advice is None:
+        return explanation
+    explanation.passes_with = [(advice.key, advice.value)]
+    if not fits and closest and closest.share > _SYSTEMATIC_SHARE and closest.change.cause not in _ROUNDINGS:
+        explanation.facts.append(f"the errors are not like roundings: one mistake explains {closest.share:.0%} of them")
+    elif not fits:
+        _name_rounding(advice, explanation)
     return explanation
 
 
@@ -67,94 +85,51 @@ def _why_weak(trial: Trial) -> list[str]:
     ]
 
 
-def _name_lines(trial: Trial, fits: list[Fit], explanation: Explanation) -> None:
-    best, sentences = fits[0], {}
+def _sentences(trial: Trial, fits: list[Fit]) -> dict[Line, str]:
+    sentences: dict[Line, str] = {}
     for fit in fits:
         step = fit.change.site[0].step
         for line in fit.change.lines(trial.program.record.lines_of_views):
-            via = "" if line == step.line else f" at {step.line.place()}, which takes a view from"
-            sentences.setdefault(line, f"{step.name}{via or ' at'} {line.place()}: {fit.change.sentence()}")
-    explanation.lines = list(sentences)
-    first, *others = sentences.values()
-    explanation.cause, explanation.share = best.change.cause_id(), best.share
-    explanation.text = ("in the wrong outputs alone, " if best.is_local else "") + first
-    if source := explanation.lines[0].source():
-        explanation.facts.append(f"that line is: {source}")
-    explanation.facts += [f"this fits as well: {each}" for each in others[:_MOST_OTHER_FITS]]
-    if len(others) > _MOST_OTHER_FITS:
-        explanation.facts.append(
-            f"and so do: {', '.join(each.place() for each in explanation.lines[1 + _MOST_OTHER_FITS :])}"
-        )
+            place = f"{step.name} at {step.line.place()}"
+            place += f", on a view from {line.place()}" * (line != step.line)
+            part = "in the wrong outputs alone, " * fit.is_local
+            sentences.setdefault(line, f"{part}{place}: {fit.change.sentence()}")
+    return sentences
 
 
-def _looser_keys(trial: Trial, fits: list[Fit]) -> Iterator[tuple[str, str]]:
-    """The keys that allow the least come first."""
-    instructions = trial.program.instructions
-    products = [each for each in instructions if isinstance(each, Product)]
-    has_sums = any(isinstance(each, Product | Sum | Accumulation) for each in instructions)
-    names = {each.step.name for each in instructions}
-    is_in_a_step = bool(fits) and all("its result" in each.change.text for each in fits)
-    if names & {"div", "reciprocal", "rsqrt", "sqrt"}:
-        yield "division_ulps", "16"
-    if names & {"tanh", "gelu", "silu", "sigmoid"}:
-        yield "tanh_ulps", "8192"
-    if any(all(each.codes for each in product.factor_facts()) for product in products):
-        yield from (("accumulator", each) for each in ("blackwell-fp8", "hopper-fp8:128", "hopper-fp8"))
-    elif products:
-        yield "accumulator", "ampere"
-    for format in ("f16", "bf16"):
-        if products and not is_in_a_step:
-            yield "operands", format
-        yield "intermediate", format
-        if has_sums:
-            yield "split_sums", format
-    if any(each.is_probability for product in products for each in product.factor_facts()):
-        yield "probabilities", "e4m3"
-    if has_sums:
-        yield from (("accumulator.format", each) for each in ("f16", "bf16"))
+def _key_for(fit: Fit) -> tuple[str, str] | None:
+    if fit.change.cause != "step-rounded":
+        return None
+    return "operands" if "operands" in fit.change.text else "intermediate", fit.change.text.split()[-1]
 
 
-def _first_that_passes(
-    trial: Trial, fits: list[Fit], trial_under: Callable[..., Trial]
-) -> list[tuple[str, str]]:
-    for key, value in _looser_keys(trial, fits):
-        if fits and key in ("division_ulps", "tanh_ulps", "accumulator"):
-            continue
-        try:
-            other = trial_under((key if key == "accumulator" else f"declare.{key}", value))
-        except _core.UsageError:
-            # The user's own declaration says otherwise.
-            continue
-        other.replay(_core.REPLAYS_OF_ROUND)
-        if other.call.has_failed() and other.call.share_of_limit() < 2:
-            other.replay()
-        if not other.call.has_failed() and not other.call.is_weak():
-            return [(key, value)]
-    return []
+def _name_rounding(advice: Advice, explanation: Explanation) -> None:
+    explanation.cause, explanation.text = "rounds-more", "the kernel loses more than the reference's dtypes allow"
+    text = f"it loses as much as with {advice.key}={advice.value}"
+    if advice.steps:
+        steps = [each.step for each in advice.steps]
+        explanation.name("rounds-more", {step.line: f"{step.name} at {step.line.place()}: {text}" for step in steps})
 
 
 def _notes_on_failure(trial: Trial) -> Iterator[str]:
     if trial.open_choices:
         step = trial.open_choices[0].step
         yield (
-            f"errors or ties leave some choices of {step.name} at {step.line.place()} open, and those that were tried "
-            "do not explain the outputs. Have the kernel and the reference both return the choices to settle that"
+            f"errors or ties leave some choices of {step.name} at {step.line.place()} open, and those that "
+            "were tried do not explain the outputs. To settle them, have the kernel and the reference return them"
         )
-    for index, output in trial.outputs.items():
-        got, view = output.got, trial.program.outputs[index]
-        if not got.is_floating_point():
+    for (index, output), suspects in zip(trial.outputs.items(), trial.suspects(), strict=True):
+        got, facts = output.got, trial.program.output_facts[index]
+        if not got.is_floating_point() or not suspects.any():
             continue
-        if not got.float().any():
-            yield f"{output.name} is all zero, as if it had never been written"
-        elif (
-            not trial.program.output_facts[index].is_wide and view not in trial.program.record.lines_of_views
-        ):
+        if not got.float().flatten()[suspects].any():
+            yield f"the wrong elements of {output.name} are all zero, as if they had never been written"
+        elif not facts.is_wide and not trial.program.instructions:
             yield (
-                f"the reference only copies values into {output.name}, so it must be exact. If they were computed "
-                "before, move that call into the reference"
+                f"the reference only hands on a tensor as {output.name}, so that must be exact. If it was "
+                "computed before, move that call into the reference"
             )
-        elif got.dtype == torch.float32 and trial.program.output_facts[index].is_smooth:
-            for dtype in (torch.bfloat16, torch.float16):
-                if got.numel() >= _MOST_OTHER_FITS and torch.equal(got.to(dtype).float(), got):
-                    yield f"every value of {output.name} fits {dtype}: if the kernel wrote that dtype, do not widen it"
-                    break
+        elif got.dtype == torch.float32 and facts.is_smooth and got.numel() >= _FEWEST_TELLING_VALUES:
+            fitting = [each for each in (torch.bfloat16, torch.float16) if torch.equal(got.to(each).float(), got)]
+            if fitting:
+                yield f"every value of {output.name} fits {fitting[0]}: if the kernel wrote that, do not widen it"

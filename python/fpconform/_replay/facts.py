@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ def holds_all(wide: Any, narrow: Any) -> bool:
     return bool(wide.itemsize > narrow.itemsize)
 
 
+@lru_cache(4096)
 def fits(number: float, dtype: Any) -> bool:
     return number != number or bool(torch.tensor(number, dtype=torch.float64).to(dtype).item() == number)
 

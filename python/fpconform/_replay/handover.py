@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 
@@ -18,6 +19,7 @@ class Handover:
     # The kernel's indices stand in for these rankings', by the index of the output that holds them.
     rankings: dict[int, Step] = field(default_factory=dict)
     recorded_indices: dict[int, Tensor] = field(default_factory=dict)
+    has_more: bool = False  # Further intermediates could be taken from the kernel.
 
     def forced(self) -> dict[Choice | None, Tensor]:
         return {step.choice: step.held["indices"] for step in self.rankings.values()}
@@ -90,6 +92,19 @@ class _Tracer:
             view, got = view._replace(buffer=source.buffer, dtype=source.dtype), narrowed
         return view, got
 
+    @cached_property
+    def deciding_buffers(self) -> set[int]:
+        """Returns the buffers on which some code or ranking depends."""
+        deciding: set[int] = set()
+        for step in reversed(self.steps):
+            is_cast = step.name == "_to_copy" and step.operands[0].dtype.is_floating_point
+            decides = role_of(step) is Role.RANKING or step.name in ("round", "bucketize", "searchsorted")
+            decides = decides or (is_cast and is_code(step.written[0].dtype))
+            if decides or any(view.buffer in deciding for view in step.written):
+                deciding.update(view.buffer for view in step.operands)
+        return deciding
+
+    @cached_property
     def computed_buffers(self) -> set[int]:
         computed: set[int] = set()
         for step in self.steps:
@@ -142,38 +157,35 @@ def _with_stand_ins(
     return changed
 
 
-def hand_over(record: Record, outputs: Mapping[str, Tensor]) -> Handover:
+def hand_over(record: Record, outputs: Mapping[str, Tensor], takes_all: bool) -> Handover:
+    """Codes, indices and the floats that decide them are always taken from the kernel.
+
+    Other floats are only with `takes_all`, since a kernel need not have computed its later outputs from them: a
+    chunked scan does not read its last state.
+    """
     tracer = _Tracer(record)
-    traced = [
-        tracer.origin_of(view, got)
-        for view, got in zip(record.outputs.values(), outputs.values(), strict=True)
-    ]
+    traced = [tracer.origin_of(*pair) for pair in zip(record.outputs.values(), outputs.values(), strict=True)]
     views = dict(zip(outputs, (view for view, _ in traced), strict=True))
     tracer = _Tracer(replace(record, outputs=views))
     handover = Handover(record, dict(zip(outputs, (got for _, got in traced), strict=True)))
     last_reads = {view.buffer: index for index, step in enumerate(tracer.steps) for view in step.operands}
-    computed = (
-        tracer.computed_buffers() if any(view.buffer in last_reads for view in views.values()) else set()
-    )
     stand_ins: dict[int, list[tuple[int, int, list[Step]]]] = {}
     for number, (view, got) in enumerate(traced):
         index = tracer.last_writes.get(view.buffer)
-        if (
-            index is None
-            or view.is_complex
-            or not view.size
-            or not tracer.buffers[view.buffer].is_covered_by(view)
-        ):
+        is_whole = view.size and tracer.buffers[view.buffer].is_covered_by(view) and not view.is_complex
+        is_first = all(each.buffer != view.buffer for each, _ in traced[:number])
+        if index is None or not (is_whole and is_first and got.dtype == view.dtype):
             continue
         step = tracer.steps[index]
-        if got.dtype != view.dtype or any(each.buffer == view.buffer for each, _ in traced[:number]):
-            continue
         if role_of(step) is Role.RANKING and view.buffer == step.written[-1].buffer:
             handover.recorded_indices[number] = step.held["indices"].cpu()
             indices = _well_formed(_relaid(got, view, step.written[-1]), step)
             handover.rankings[number] = tracer.steps[index] = replace(step, held={"indices": indices})
-        elif view.buffer in computed and last_reads.get(view.buffer, -1) > index:
-            stand_ins.setdefault(index, []).append((view.buffer, *tracer.stand_in(view, got)))
+        elif last_reads.get(view.buffer, -1) > index and view.buffer in tracer.computed_buffers:
+            if takes_all or is_code(view.dtype) or view.buffer in tracer.deciding_buffers:
+                stand_ins.setdefault(index, []).append((view.buffer, *tracer.stand_in(view, got)))
+            else:
+                handover.has_more = True
     steps = _with_stand_ins(tracer.steps, stand_ins)
     handover.record = Record(tracer.buffers, steps, views, record.lines_of_views)
     return handover

@@ -1,6 +1,6 @@
 """One step of a record, ready to be run exactly or with a replay's errors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -33,10 +33,17 @@ class Context:
     arithmetic: _core.Arithmetic
     operand_format: str  # A matrix product may round its operands to this format.
     used_buffers: set[int]
+    # These hold the numbers of some steps: see uses.py.
     terms_of_recurrences: set[int]
+    readers_of_states: Mapping[int, bool]
     # The inexact numbers that have left for Python so far. It is None until one has.
     escaped: set[float] | None = None
+    # The steps with these numbers follow another declaration.
+    exceptions: Mapping[int, _core.Arithmetic] = field(default_factory=dict)
     declared: dict[str, str] = field(default_factory=dict)
+
+    def arithmetic_of(self, number: int) -> _core.Arithmetic:
+        return self.exceptions.get(number, self.arithmetic)
 
     def key(self, name: str) -> str:
         if name not in self.declared:
@@ -127,7 +134,7 @@ class Instruction:
 
     def rules_of_recurrence(self, names: Sequence[str], context: Context) -> dict[str, _core.StepRule]:
         """Returns how the factors are rounded, if the step is a term of a recurrence."""
-        if self.number not in context.terms_of_recurrences or context.operand_format == "f32":
+        if self.number not in context.terms_of_recurrences:
             return {}
         return {name: self.rule_for("scaled-operand", context.operand_format, part) for part, name in enumerate(names, 1)}
 

@@ -51,8 +51,8 @@ class Reference:
             if torch.is_autocast_enabled(kind)
         ]
         with self._first:
-            result = function()
-        self.record = self._first.finish(result)
+            self.result = function()
+        self.record = self._first.finish(self.result)
 
     def again(self, chooser: Chooser) -> Record | None:
         """Runs it from the state in which it first ran, and then puts back the state that it left."""
@@ -92,7 +92,7 @@ def judge_reference(
     kept = {name: tensor.clone() for name, tensor in tensors.items()}
     reference = Reference(function)
     outputs.require_independence(reference.record, outputs.paired(reference.record, tensors))
-    return _judge(reference.record, kept, declaring, again=reference.again, **options)
+    return _judge(reference.record, kept, declaring, again=reference.again, own=reference.result, **options)
 
 
 def judge_record(record: Record, out: Any, declaring: Declaring, **options: Any) -> tuple[Verdict, str]:
@@ -110,6 +110,7 @@ def _judge(
     explains: bool = True,
     settings: Mapping[str, Any] | None = None,
     again: Again | None = None,
+    own: Any = None,
 ) -> tuple[Verdict, str]:
     """Without `explains`, a failure has no cause and no advice, and costs little more than a pass."""
     tensors = outputs.paired(record, tensors)
@@ -119,14 +120,20 @@ def _judge(
     )
     with _plain_pytorch():
         got = {name: tensor.cpu() for name, tensor in tensors.items()}
+        arithmetic = _core.Arithmetic(of_call)
 
-        def trial_under(*keys: tuple[str, str]) -> Trial:
-            declared = [(name, value) for name, value in of_call if name not in dict(keys)]
-            return Trial(record, got, _core.Arithmetic([*declared, *keys]), again)
+        def trial_under(setting: tuple[str, str], numbers: frozenset[int] | None) -> Trial:
+            looser = _core.Arithmetic([*(each for each in of_call if each[0] != setting[0]), setting])
+            exceptions = dict.fromkeys(numbers or (), looser)
+            return Trial(record, got, arithmetic if numbers else looser, again, trial.takes_all, exceptions)
 
-        trial = trial_under().replay()
+        trial = Trial(record, got, arithmetic, again).replay()
+        if trial.handover.has_more and (trial.call.has_failed() or trial.call.is_weak()):
+            by_stages = Trial(record, got, arithmetic, again, takes_all=True).replay()
+            if not (trial.call.has_failed() and (by_stages.call.has_failed() or by_stages.call.is_weak())):
+                trial = by_stages
         _require_no_draws(trial)
-        explanation = explain(trial, trial_under) if explains else Explanation()
+        explanation = explain(trial, trial_under, trial.call.has_failed() and outputs.are_equal(got, own)) if explains else Explanation()
         explanation.notes += [each.note for each in trial.outputs.values() if each.note]
         if reproducers and trial.call.has_failed():
             target = dict(of_call).get("ran_on")

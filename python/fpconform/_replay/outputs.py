@@ -95,6 +95,14 @@ def paired(record: Record, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return dict(outputs)
 
 
+def are_equal(got: Mapping[str, Tensor], result: Any) -> bool:
+    own = [_as_tensor(name, each).cpu() for name, each in named_outputs(result).items()]
+    return len(own) == len(got) and all(
+        torch.equal(real_parts(one).double().nan_to_num(), real_parts(other).double().nan_to_num())
+        for one, other in zip(got.values(), own, strict=True)
+    )
+
+
 def real_parts(tensor: Tensor) -> Tensor:
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())

@@ -108,6 +108,9 @@ class Pointwise(Instruction):
         is_narrow = self.dtype in SIXTEEN_BITS and name in _ADDITIONS
         self._narrowed = [each for each in numbers if is_narrow and not fits(numbers[each], self.dtype)]
         facts = self.rounds_as("copy" if is_whole else kind, is_whole=is_whole)
+        if self.rule is not None and not all(fits(each, torch.float32) for each in numbers.values()):
+            # A kernel rounds the constant, and so errs even where the exact result happens to fit.
+            self.rule.loss = _core.SumLoss(0, 2**-26, 0)
         if name not in ("mul", "div") or not self.operand_facts:
             return [replace(facts, is_probability=name in ("exp", "exp2"))] * len(step.written)
         # Scaled codes are still codes to a matrix unit, and likewise for the other two.

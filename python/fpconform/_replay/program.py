@@ -12,7 +12,7 @@ from fpconform._replay.facts import Facts, Knowledge, is_code, refuse, role_of
 from fpconform._replay.instruction import Boundary, Context, Instruction
 from fpconform._replay.operators import Role
 from fpconform._replay.record import Record, Step, Tensor, View
-from fpconform._replay.uses import last_roundings, terms_of_recurrences
+from fpconform._replay.uses import last_roundings, readers_of_states, terms_of_recurrences
 
 _INSTRUCTIONS: Mapping[Role, type[Instruction]] = {
     Role.MOVE: pointwise.Move,
@@ -54,10 +54,11 @@ def _operand_format(
 
 
 class Program:
-    def __init__(self, record: Record, output_dtypes: Sequence[Any], arithmetic: _core.Arithmetic) -> None:
+    def __init__(self, record: Record, output_dtypes: Sequence[Any], arithmetic: _core.Arithmetic, exceptions: Mapping[int, _core.Arithmetic]) -> None:
         """The dtypes are those of the kernel's outputs. Raises UsageError for an operator without a rule."""
         self.record = record
         self.arithmetic = arithmetic
+        self.exceptions = exceptions
         self.outputs = list(record.outputs.values())
         steps = record.live_steps()
         roles = [role_of(step) for step in steps]
@@ -67,7 +68,9 @@ class Program:
         knowledge = Knowledge(record)
         read = {view.buffer for view in [*self.outputs, *(view for step in steps for view in step.operands)]}
         operand_format = _operand_format(record, steps, output_dtypes, arithmetic.value_of("operands"))
-        context = Context(knowledge, arithmetic, operand_format, read, terms_of_recurrences(steps))
+        terms = terms_of_recurrences(steps) if operand_format != "f32" else set()
+        readers = readers_of_states(steps, terms) if terms else {}
+        context = Context(knowledge, arithmetic, operand_format, read, terms, readers, exceptions=exceptions)
         self.instructions: list[Instruction] = []
         are_last = last_roundings(steps, roles, list(zip(self.outputs, output_dtypes, strict=True)))
         for number, (step, role, is_last) in enumerate(zip(steps, roles, are_last, strict=True)):

@@ -232,7 +232,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._defining.pop()
 
     def _follow(self, operator: Any, schema: _Schema, args: Sequence[Any], kwargs: Arguments) -> Any:
-        if schema.is_composite and schema.name not in DEFINITIONS:
+        if schema.is_composite and (schema.is_aten or schema.name not in DEFINITIONS):
             with self._inside(operator):
                 return operator.decompose(*args, **kwargs)
         arguments = dict(zip(schema.names, args, strict=False)) | kwargs

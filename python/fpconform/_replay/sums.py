@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _SAMPLED_ROWS = 8
 # A variance may be taken in one pass, until that has a deviation of this share of it.
 _MOST_LOSS_OF_ONE_PASS = 2**-8
+# A peak fades over about the length of a chunk.
+_FADING_OF_PEAKS = 63 / 64
 _DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 
@@ -46,6 +48,11 @@ class _Summing(Instruction):
     shape_of_factors: tuple[int, ...] = ()
     is_measured = False
 
+    def __init__(self, step: Step, number: int, is_last_rounding: bool, context: Context) -> None:
+        super().__init__(step, number, is_last_rounding, context)
+        self._state_corrects_itself = context.readers_of_states.get(number) if len(step.written) == 1 else None
+        self._operand_format = context.operand_format
+
     def measure(self, arguments: Arguments) -> _core.SumLoss:
         raise NotImplementedError
 
@@ -59,7 +66,27 @@ class _Summing(Instruction):
             factors = torch.empty(self.shape_of_factors, dtype=torch.float64)
             run.errors.weigh_terms(memory_of(factors), self.rule)
             arguments[self.weighted] = arguments[self.weighted] * factors
-        return self.operate(arguments)
+        sums = self.operate(arguments)
+        if run.errors is not None and self._state_corrects_itself is not None:
+            self._add_errors_of_chunks(run, run.errors, sums)
+        return sums
+
+    def _add_errors_of_chunks(self, run: "Run", errors: _core.StepErrors, sums: Tensor) -> None:
+        """A chunked kernel rounds the state once for many turns, so their sums err alike."""
+        site = self.step.line, self.step.site, sums.shape
+        if site not in run.chunks:
+            rule = self.rule_for("operand", "f32", 3)
+            rule.loss = _core.SumLoss(_core.loss_of_additions(3, self._operand_format).spread, 0, 0)
+            factors = torch.empty(sums.shape, dtype=torch.float64)
+            errors.weigh_terms(memory_of(factors), rule)
+            run.chunks[site] = factors - 1, sums.abs()
+        shares, peaks = run.chunks[site]
+        if not self._state_corrects_itself:
+            sums.addcmul_(sums, shares)
+            return
+        # What the turns of a chunk contribute may cancel, and the kernel errs by the largest of it.
+        torch.maximum(sums.abs(), peaks * _FADING_OF_PEAKS, out=peaks)
+        sums.addcmul_(peaks, shares, value=2)
 
     def operate(self, arguments: Arguments) -> Any:
         return self.step.operator(**arguments)
@@ -103,7 +130,7 @@ class Sum(_Summing):
 
     def prepare(self, context: Context) -> list[Facts]:
         step, self.weighted = self.step, self.operand_names[0]
-        self._sums = context.arithmetic.of_reduction()
+        self._sums = context.arithmetic_of(self.number).of_reduction()
         self.shape_of_factors = shape = step.operands[0].shape
         self._axes = None
         if step.name in operators.REDUCTIONS:
@@ -182,7 +209,7 @@ class ChainOfProducts(Instruction):
 
 class Softmax(Instruction):
     def prepare(self, context: Context) -> list[Facts]:
-        self._sums = context.arithmetic.of_reduction()
+        self._sums = context.arithmetic_of(self.number).of_reduction()
         self._is_log = self.step.name == "_log_softmax"
         self._of_logits: _core.StepRule | None = None
         if context.key("logits") != "f32":
@@ -222,10 +249,12 @@ class Product(_Summing):
         self._device = context.knowledge.device_of(step.written[0])
         self.weighted, self.shape_of_factors, self.terms = self._choose_weighted()
         formats = [self._format_on_unit(name, context) for name in self._factors]
-        self._sums = context.arithmetic.of_product(*formats)
+        self._sums = context.arithmetic_of(self.number).of_product(*formats)
         self._rules = {}
         self._scale_of_probabilities = float(context.key("probability_scale"))
         self._narrow_probabilities = None
+        is_narrow = context.operand_format != "f32"
+        self._probabilities = [name for name in self._factors if is_narrow and self.facts_of(name).is_probability]
         is_backward = step.name == "convolution_backward"
         for part, name in enumerate([left, right, "input"] if is_backward else [left, right], 1):
             if self.facts_of(name).is_probability and context.key("probabilities") != "f32":
@@ -278,10 +307,23 @@ class Product(_Summing):
             left, right = _last_rows(left), _last_rows(right.mT if right.dim() > 1 else right)
         return self._sums.loss(self.terms, memory_of(left), memory_of(right))
 
+    def _with_own_scales(self, errors: _core.StepErrors, probabilities: Tensor) -> Tensor:
+        """An online softmax scales each block by another maximum, so even equal probabilities err differently."""
+        rule = self.rule_for("operand", "f32", 3)
+        rule.loss = _core.SumLoss(1, 0, 0)
+        rows, columns = torch.atleast_2d(probabilities).shape[-2:]
+        draws = torch.empty(rows + columns, dtype=torch.float64)
+        errors.weigh_terms(memory_of(draws), rule)
+        shares = torch.outer(*(draws - 1).split([rows, columns])).view(probabilities.shape[-2:])
+        deviation = _core.loss_of_additions(2, self._operand_format).spread * 0.7
+        return torch.addcmul(probabilities, probabilities, shares, value=deviation)
+
     def compute(self, run: "Run", arguments: Arguments) -> Any:
         if run.errors is not None:
             for name, rule in self._rules.items():
                 arguments[name] = rounded(run.errors, arguments[name], rule)
+            for name in self._probabilities:
+                arguments[name] = self._with_own_scales(run.errors, arguments[name])
             if self._narrow_probabilities is not None:
                 name, rule = self._narrow_probabilities
                 scale = self._scale_of_probabilities / arguments[name].amax(-1, keepdim=True).clamp(

@@ -59,3 +59,24 @@ def terms_of_recurrences(steps: Sequence[Step]) -> set[int]:
         elif is_addition or (step.name in ("mul", "_to_copy", "clone") and len(whole) == 1):
             added.update(whole)
     return terms
+
+
+def readers_of_states(steps: Sequence[Step], terms: set[int]) -> dict[int, bool]:
+    """Finds the steps in a loop that read such a state, and says of each whether the state corrects itself.
+
+    It does if its terms depend on it, as in the delta rule. Each turn then undoes the errors of the earlier
+    ones, which a chunked kernel does not do within a chunk.
+    """
+    turns = Counter((step.line, step.site) for step in steps)
+    of_state: set[int] = set()
+    corrected: set[int] = set()
+    readers = {}
+    for index, step in enumerate(steps):
+        read, written = ({view.buffer for view in views} for views in (step.operands, step.written))
+        if read & of_state and turns[step.line, step.site] >= _FEWEST_TURNS:
+            readers[index] = bool(read & corrected)
+        if read & corrected or (index in terms and read & of_state):
+            corrected |= written
+        if index in terms or read & of_state:
+            of_state |= written
+    return readers
