@@ -152,7 +152,7 @@ void define_calls(nb::module_& module) {
              for (const int64_t index : replayed.suspects(output)) span_of<bool>(marks)[index] = true;
            })
       .def("store_deviations", [](const ReplayedCall& replayed, size_t output,
-                                    Memory to) { store(replayed.deviations(output), to); })
+                                  Memory to) { store(replayed.deviations(output), to); })
       .def("verdict", explained_verdict);
 }
 

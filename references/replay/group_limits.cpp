@@ -16,7 +16,7 @@ constexpr double kFewestMembers = 8;
 // Each kind of group has this chance to fail a kernel whose statistics are normal, with known deviations.
 constexpr double kChanceOfKind = 1e-7;
 // Another formula may lose this many times what the reference's does.
-constexpr double kSizeMargin = 2;
+constexpr double kSizeMargin = 1.5;
 constexpr double kDeviationsOfSize = 8;
 // Real roundings are not quite unbiased, so a bias of this share of an output's deviation is never counted.
 constexpr double kFreeBias = 0.25;

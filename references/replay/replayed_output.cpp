@@ -5,6 +5,7 @@
 #include "references/check/builders.h"
 #include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
+#include "references/replay/step_errors.h"
 
 namespace fpconform {
 namespace {
@@ -38,7 +39,16 @@ double ReplayedOutput::excess(double got, double exact) const {
 }
 
 void ReplayedOutput::add_replay(std::span<const double> values) {
-  if (groups_) groups_->add(values);
+  if (groups_) {
+    // The groups see the kernel's outputs with their own rounding, so a replay's get one too. It is on a
+    // shifted grid, since the real one might round all replays alike, and the kernel the other way.
+    constexpr int kUnusedReplays = 1000;
+    rounded_.assign(values.begin(), values.end());
+    if (!traits_.is_discrete && got_.format().is_signed_float())
+      StepErrors(usual_choices(), kUnusedReplays + replays())
+          .round(rounded_, StepKind::scaled_operand, got_.format(), 0);
+    groups_->add(rounded_);
+  }
   deviations_.add(values);
   if (deviations_.replays() != kWeighingReplays) return;
   // An output weighs by its legal errors, its own rounding among them.
@@ -47,7 +57,8 @@ void ReplayedOutput::add_replay(std::span<const double> values) {
   for (size_t i = 0; i < weights.size(); ++i) {
     const double rounding = got_.format().is_integer() ? 0.25 : half_spacing(std::fabs(exact[i])) / 2;
     const double usual = std::sqrt((weights[i] * weights[i]) + (rounding * rounding));
-    weights[i] = usual < kInfinity ? 1 / usual : 0;
+    // An output that no error reaches has one right value, and would only dilute its groups.
+    weights[i] = usual < kInfinity && (weights[i] > 0 || traits_.is_discrete) ? 1 / usual : 0;
   }
   groups_.emplace(got_.spec().shape, deviations_.exact(), std::move(weights));
 }
@@ -107,6 +118,10 @@ Expectation ReplayedOutput::expect(int64_t index, double reach) const {
       set = (set | Acceptance::only(0)).with_either_zero(format);
     return {set, exact, 0, std::isnan(exact) ? Unjudged::always : Unjudged::never};
   }
+  if (traits_.is_discrete && has_alternative(index)) {
+    const double chosen = got_.value(index);
+    return {accept_between(chosen, chosen, encoding), chosen};
+  }
   const auto [low, high] = allowed_errors(index, reach);
   const Expectation expected{accept_between(exact + low, exact + high, encoding).with_either_zero(format),
                              exact, std::max(-low, high)};
@@ -143,7 +158,7 @@ ReplayedStanding ReplayedOutput::standing() {
     const double got =
         got_.format().bytes() == 4 && got_.format().is_integer() ? got_.value(i) : values[i % kRun];
     const double error = std::isfinite(got) ? excess(got, exact[i]) : 0;
-    errors[i] = error;
+    errors[i] = std::isfinite(got) ? got - exact[i] : 0;
     if (error == 0) continue;
     const auto [low, high] = allowed_errors(i, reach[i]);
     const double share = std::fabs(error / (error < 0 ? low : high));
@@ -174,11 +189,11 @@ double ReplayedOutput::caught_by_slope(double sign) const {
       const double got = round_to(exact[i] * (1 + (sign * error)), got_.format());
       if (!std::isfinite(value + got)) continue;
       energy += value * value;
-      if (!has_alternative(i)) products += excess(got, exact[i]) * groups.weight(i) * value;
+      if (!has_alternative(i)) products += (got - exact[i]) * groups.weight(i) * value;
     }
     return sign * products / energy;
   };
-  // The rounding of the outputs hides a part of a small error.
+  // The rounding of the outputs can hide a part of a small error.
   constexpr int kMostSteps = 100;
   double error = limit;
   for (int step = 0; step < kMostSteps && error < 1; ++step) {

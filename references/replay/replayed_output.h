@@ -64,6 +64,7 @@ class ReplayedOutput {
   Deviations deviations_;
   std::optional<GroupLimits> groups_;
   std::vector<Interval> alternatives_;
+  std::vector<double> rounded_;
 };
 
 }  // namespace fpconform

@@ -79,8 +79,8 @@ void add_fine_errors(std::span<double> values, const FineErrors& errors, double 
 void add_narrow_errors(std::span<double> values, const Format& format, double shift, bool overflows,
                        bool spares_what_fits) {
   const BinaryGrid grid(format.fraction_bits, format.min_exponent());
-  // A kernel need not round here, and then keeps its earlier errors. They matter if equal values cancel, so the
-  // last digits of a value survive the rounding.
+  // A kernel need not round here, and then keeps its earlier errors. They matter if equal values cancel, so
+  // the last digits of a value survive the rounding.
   const BinaryGrid finer(format.fraction_bits + 5, format.min_exponent());
   const double after = 1 / shift;
   const double largest = overflows ? max_value(format) : kInfinity;
@@ -98,6 +98,14 @@ void add_narrow_errors(std::span<double> values, const Format& format, double sh
   });
 }
 
+// Every fourth replay rounds on the real grid. Only there does a constant that is added to values of the
+// format give them all the same error.
+double shift_of(int replay) {
+  if (replay % 4 == 2) return 1;
+  // Multiples of the golden ratio spread evenly over one binade.
+  return portable::exp(std::numbers::ln2 * (std::fmod((replay + 1) * std::numbers::phi, 1.0) - 0.5));
+}
+
 }  // namespace
 
 StepErrors::StepErrors(const Declaration& declaration, int replay)
@@ -107,8 +115,8 @@ StepErrors::StepErrors(const Declaration& declaration, int replay)
       quotient_deviation_((3 + declaration.elementwise->division_ulps) * 0.5 * kHalfUlpOfF32),
       floor_((3 + declaration.elementwise->tanh_ulps) * 0.5 * kHalfUlpOfF32),
       seed_(scrambled(static_cast<uint64_t>(replay))),
-      // Multiples of the golden ratio spread evenly over one binade.
-      shift_(portable::exp(std::numbers::ln2 * (std::fmod((replay + 1) * std::numbers::phi, 1.0) - 0.5))),
+      shift_(shift_of(replay)),
+      skips_roundings_(replay % 8 == 6),
       // The replays that keep an unlimited range still tell how far a finite output may be off.
       overflows_(replay % 4 == 3) {}
 
@@ -150,11 +158,12 @@ void StepErrors::round(std::span<double> values, StepKind kind, const Format& fo
   fine.deviation = std::max(fine.deviation, loss.scatter);
   fine.spares_what_fits = fine.spares_what_fits && loss.scatter == 0;
   const bool overflows = overflows_ && !is_operand;
+  const bool is_skipped = skips_roundings_ && draw(step, 1) < 0;
   // Both passes work on a run while it is in the first cache.
   for (size_t first = 0; first < values.size(); first += 8 * kRun) {
     const std::span run = values.subspan(first, std::min<size_t>(8 * kRun, values.size() - first));
     if (is_computed || &narrow == &kF32) add_fine_errors(run, fine, shift_, overflows);
-    if (&narrow != &kF32) add_narrow_errors(run, narrow, shift_, overflows, spares_what_fits);
+    if (&narrow != &kF32 && !is_skipped) add_narrow_errors(run, narrow, shift_, overflows, spares_what_fits);
   }
 }
 

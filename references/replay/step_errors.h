@@ -80,7 +80,8 @@ class StepErrors {
   double quotient_deviation_;
   double floor_;
   uint64_t seed_;
-  double shift_;  // Values are rounded on a grid that is stretched by this factor.
+  double shift_;          // Values are rounded on a grid that is stretched by this factor.
+  bool skips_roundings_;  // A kernel may make only some of the roundings, whose errors then cannot cancel.
   bool overflows_;
 };
 

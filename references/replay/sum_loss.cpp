@@ -14,11 +14,12 @@ namespace fpconform {
 namespace {
 
 // Up to this length, even equal terms lose little in f32.
-constexpr int64_t kLongestUnmeasuredSum = 128;
+constexpr int64_t kLongestUnmeasuredSum = 32;
 // Running sums may be this much larger than those of the average order.
 constexpr double kOrderMargin = 1.5;
-// Equal terms all err alike, by an amount that depends on their digits. So they are scaled in several ways.
-constexpr int kDithers = 4;
+// Equal terms all err alike, by an amount that depends on their digits, so each of these orders scales them
+// differently. The last takes every other term first, as two lanes do: terms of alternating sign then add up.
+constexpr std::array kMeasuredOrders{0, 1, 2, 4};
 
 // Each row is scaled by a power of two to fit the format, which changes no relative error.
 Factors factors_in(const Format& format, std::span<const double> values, int64_t terms) {
@@ -76,7 +77,7 @@ SumLoss measured_loss(const Accumulator& unit, const Factors& a, const Factors& 
   double squares = 0;
   double products = 0;
   double sum_squares = 1;
-  for (int replay = 0; replay < kDithers; ++replay) {
+  for (const int replay : kMeasuredOrders) {
     const std::vector<double> sums = sums_on_unit(chains, order_of(replay, terms));
     for (size_t i = 0; i < sums.size(); ++i) {
       const double error = (sums[i] - exact[i].sum) / exact[i].norm;

@@ -14,9 +14,14 @@ from fused.baselines import float64_outputs, least_tolerance, passes_flash_atten
 from fpconform._declaring import Declaring
 from fpconform._replay.judging import judge_reference
 
+# The baselines are tuned for each kernel and kind of data, on so many seeds.
+TUNING_SEEDS = 4
+
 
 def verdict_on(kernel, arguments, out, explains=False):
-    return judge_reference(lambda: kernel.reference(**copied(arguments)), out, Declaring(), allow_weak=True, explains=explains)[0]
+    return judge_reference(
+        lambda: kernel.reference(**copied(arguments)), out, Declaring(), allow_weak=True, explains=explains
+    )[0]
 
 
 def right_variants(kernel, compiles=False):
@@ -42,18 +47,33 @@ def survey_right(kernels, seeds, compiles):
                 status = verdict_on(kernel, arguments, out).status
                 counts.update(["outputs", status] + ["compiled"] * (name == "torch.compile"))
                 counts["allclose at 1e-2 accuses"] += least_tolerance(out, expected) > 1e-2
-                counts["FlashAttention's rule accuses"] += not passes_flash_attention_rule(out, expected, exact)
+                counts["FlashAttention's rule accuses"] += not passes_flash_attention_rule(
+                    out, expected, exact
+                )
                 if status == "fail":
                     print(f"false alarm: {kernel.name}, {kind}, seed {seed}, {name}", flush=True)
     return counts
 
 
-def baselines_for(kernel, arguments):
-    """Returns a function that says which baselines fail an output. One that fails a right output here is left out."""
+def tuned_baselines(kernel, kind, seeds):
+    """Returns the least tolerance that passes the right outputs of these seeds, and whether the rule does."""
+    tolerance, has_rule = 0, True
+    for seed in seeds:
+        arguments = kernel.inputs(kind, seed)
+        expected, exact = kernel.reference(**copied(arguments)), float64_outputs(kernel, arguments)
+        for variant in kernel.right.values():
+            out = variant(**copied(arguments))
+            tolerance = max(tolerance, least_tolerance(out, expected))
+            has_rule = has_rule and passes_flash_attention_rule(out, expected, exact)
+    return tolerance, has_rule
+
+
+def baselines_for(kernel, kind, seed):
+    """Returns a function that says which baselines fail an output, or None for one that a right variant gives."""
+    arguments = kernel.inputs(kind, seed)
     expected, exact = kernel.reference(**copied(arguments)), float64_outputs(kernel, arguments)
     right = [variant(**copied(arguments)) for variant in right_variants(kernel).values()]
-    tolerance = max(least_tolerance(out, expected) for out in right)
-    has_rule = all(passes_flash_attention_rule(out, expected, exact) for out in right)
+    tolerance, has_rule = tuned_baselines(kernel, kind, range(seed, seed + TUNING_SEEDS))
 
     def caught_by(out):
         if any(least_tolerance(out, each) == 0 for each in right):
@@ -73,7 +93,7 @@ def survey_mistakes(kernels, seeds):
         catchers = {name: Counter() for name in kernel.mistakes}
         for seed, kind in ((seed, kind) for seed in seeds for kind in DATA):
             arguments = kernel.inputs(kind, seed)
-            caught_by = baselines_for(kernel, arguments)
+            caught_by = baselines_for(kernel, kind, seed)
             for name, mistake in kernel.mistakes.items():
                 out = mistake.function(**copied(arguments))
                 if (caught := caught_by(out)) is None:
@@ -83,15 +103,23 @@ def survey_mistakes(kernels, seeds):
                     counts[f"line: {place_of(mistake.line[1], lines_named(verdict.text))}"] += 1
                 by_baseline, by_us = any(caught.values()), verdict.status == "fail"
                 found = caught | {"either baseline": by_baseline, "fpconform": by_us, "all": True}
-                found |= {"only a baseline": by_baseline and not by_us, "only fpconform": by_us and not by_baseline}
+                found |= {
+                    "only a baseline": by_baseline and not by_us,
+                    "only fpconform": by_us and not by_baseline,
+                }
                 catchers[name].update(key for key, holds in found.items() if holds)
                 if found["only a baseline"]:
-                    print(f"missed: {kernel.name}, {kind}, seed {seed}, {name}: {verdict.status} {verdict.caught_error:.2g}", flush=True)
+                    print(
+                        f"missed: {kernel.name}, {kind}, seed {seed}, {name}: {verdict.status} {verdict.caught_error:.2g}",
+                        flush=True,
+                    )
         for name, found in catchers.items():
             counts.update({f"outputs: {key}": count for key, count in found.items()})
             counts.update(f"mistakes: {key}" for key in found if not key.startswith("only"))
             if not found["fpconform"]:
-                print(f"never caught: {kernel.name}, {name}, which a baseline catches {found['either baseline']} times")
+                print(
+                    f"never caught: {kernel.name}, {name}, which a baseline catches {found['either baseline']} times"
+                )
     return counts
 
 
@@ -102,7 +130,9 @@ def place_of(line, named):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("what", choices=["right", "mistakes"])
     parser.add_argument("--kernels", default="", help="a regular expression")
     parser.add_argument("--first-seed", type=int, default=0)
@@ -111,7 +141,11 @@ def main():
     options = parser.parse_args()
     kernels = [kernel for name, kernel in KERNELS.items() if re.search(options.kernels, name)]
     seeds = range(options.first_seed, options.first_seed + options.seeds)
-    counts = survey_right(kernels, seeds, options.compile) if options.what == "right" else survey_mistakes(kernels, seeds)
+    counts = (
+        survey_right(kernels, seeds, options.compile)
+        if options.what == "right"
+        else survey_mistakes(kernels, seeds)
+    )
     for key, count in sorted(counts.items()):
         print(f"{count:6}  {key}")
 

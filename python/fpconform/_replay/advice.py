@@ -67,7 +67,9 @@ def _passes(trial_under: TrialUnder, key: str, value: str, numbers: frozenset[in
     return not call.has_failed() and not call.is_weak()
 
 
-def _steps_that_need(key: str, value: str, instructions: list[Instruction], trial_under: TrialUnder) -> list[Instruction]:
+def _steps_that_need(
+    key: str, value: str, instructions: list[Instruction], trial_under: TrialUnder
+) -> list[Instruction]:
     if key not in (*_KEYS_OF_SUMS, "intermediate"):
         return []
     sites = [
@@ -89,5 +91,7 @@ def advise(trial: Trial, trial_under: TrialUnder, likeliest: tuple[str, str] | N
     instructions = trial.program.instructions
     for key, value in dict.fromkeys([*filter(None, [likeliest]), *_looser_keys(instructions)]):
         if _passes(trial_under, key, value):
-            return Advice(key, value, [] if likeliest else _steps_that_need(key, value, instructions, trial_under))
+            return Advice(
+                key, value, [] if likeliest else _steps_that_need(key, value, instructions, trial_under)
+            )
     return None

@@ -60,11 +60,15 @@ def _beyond(errors: Tensor, roundings: Tensor) -> Tensor:
 class _Region:
     """All outputs, or some of them. Only the errors beyond their own roundings count."""
 
-    def __init__(self, got: Tensor, exact: Tensor, deviations: Tensor, roundings: Tensor, marks: Tensor | None) -> None:
+    def __init__(
+        self, got: Tensor, exact: Tensor, deviations: Tensor, roundings: Tensor, marks: Tensor | None
+    ) -> None:
         self._marks = marks
         self._got, self._exact, self._roundings = (self._of(each) for each in (got, exact, roundings))
         self._errors = (self._got - self._exact).nan_to_num(0, 0, 0)
-        unexplainable = _SHARE_OF_ERROR * torch.hypot(_beyond(self._errors, self._roundings), self._roundings * _SHARE_OF_ROUNDING)
+        unexplainable = _SHARE_OF_ERROR * torch.hypot(
+            _beyond(self._errors, self._roundings), self._roundings * _SHARE_OF_ROUNDING
+        )
         self._weights = 1 / torch.hypot(self._of(deviations), unexplainable).clamp(min=2**-200)
         self._not_finite = None if self._got.isfinite().all() else ~self._got.isfinite()
         self._roundings_of_odd = self._roundings.where(self._got / self._roundings % 4 == 2, torch.nan)
@@ -102,7 +106,9 @@ class _Region:
         return multiple
 
     def fit(self, change: Change, values: Tensor) -> Fit:
-        return Fit(change, self._left_by(self._of(values)), self.before, len(self._got), self._marks is not None)
+        return Fit(
+            change, self._left_by(self._of(values)), self.before, len(self._got), self._marks is not None
+        )
 
     def first_fit(self, change: Change, values: Tensor, exact: Tensor) -> Fit:
         """A factor is fitted as if the outputs were linear in it."""
@@ -120,7 +126,10 @@ class Search:
         self._exact = exact = self._values_with(Change("", ""))
         outputs = [each.got for each in trial.outputs.values()]
         got = torch.cat([each.double().flatten() for each in outputs])
-        deviations, roundings = torch.cat(trial.deviations()), torch.cat([_roundings_of(each) for each in outputs])
+        deviations, roundings = (
+            torch.cat(trial.deviations()),
+            torch.cat([_roundings_of(each) for each in outputs]),
+        )
         suspects = trial.suspects()
         part = torch.cat([_box_around(*pair) for pair in zip(suspects, outputs, strict=True)])
         self._whole, self._suspects, self._part = (
@@ -139,7 +148,9 @@ class Search:
         fits = self._convincing(whole, self._whole)
         if not fits:
             # A mistake in one expert or one step of a scan explains the suspects, and spoils the other outputs.
-            in_loops = [each for each in sorted(local, key=_left) if len(each.change.site) > 1 and each.share > 0.2]
+            in_loops = [
+                each for each in sorted(local, key=_left) if len(each.change.site) > 1 and each.share > 0.2
+            ]
             turns = (turn for each in in_loops[:_FOLLOWED_UP] for turn in each.change.in_single_turns())
             fits = self._convincing(self._try(turns)[0], self._whole)
         return fits or (self._convincing(local, self._part) if self._has_local_fits else [])

@@ -24,7 +24,12 @@ Edit = Callable[[Compute, Arguments], Any]
 
 _PROBE = 2**-6
 _EPSILON = 1e-5
-_NOUNS = {"self": "first operand", "mat1": "first operand", "other": "second operand", "mat2": "second operand"}
+_NOUNS = {
+    "self": "first operand",
+    "mat1": "first operand",
+    "other": "second operand",
+    "mat2": "second operand",
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,11 @@ class Change:
             if run.can_read(view):
                 arguments[self.operand] = run.operand(instruction, view)
         edit = self.edit_by(1 + self.amount) if self.edit_by else self.edit
-        return edit(partial(instruction.compute, run), arguments) if edit else instruction.compute(run, arguments)
+        return (
+            edit(partial(instruction.compute, run), arguments)
+            if edit
+            else instruction.compute(run, arguments)
+        )
 
     def in_single_turns(self) -> Iterator["Change"]:
         for turn, each in enumerate(self.site):
@@ -79,7 +88,9 @@ class Change:
             return f"{self.text} has {self.amount * self.constant:.2g} added to it{self.turn}"
         if self.cause == "wrong-constant":
             return f"{self.text} is {value}{self.turn}, and should be {self.constant:.8g}"
-        return f"{self.text} is {'dropped' if self.is_drop else f'{value} times what it should be'}{self.turn}"
+        return (
+            f"{self.text} is {'dropped' if self.is_drop else f'{value} times what it should be'}{self.turn}"
+        )
 
 
 def _on_results(change: Callable[[Tensor], Tensor]) -> Edit:
@@ -139,7 +150,9 @@ def _scalings(first: Instruction) -> Iterator[Change]:
     terms |= dict.fromkeys(("addmm", "baddbmm", "addmv"), "self")
     for name, _ in _float_operands(first):
         if name in terms.get(step.name, "").split():
-            yield of_operand("its addend" if isinstance(first, Product) else _noun(first, name), name, -4 * _PROBE)
+            yield of_operand(
+                "its addend" if isinstance(first, Product) else _noun(first, name), name, -4 * _PROBE
+            )
     is_function = isinstance(first, Softmax) or operators.KINDS.get(step.name, "").startswith("function")
     if (is_function or isinstance(first, Threshold)) and "self" in dict(_float_operands(first)):
         yield of_operand("its argument", "self", _PROBE)
@@ -154,15 +167,23 @@ def _scalings(first: Instruction) -> Iterator[Change]:
     if step.name == "mean" and step.written[0].size:
         count = step.operands[0].size // step.written[0].size
         for other in (count - 1, count + 1)[count < 2 :]:
-            yield Change("step-scaled", f"it divides by {other}, and not {count}", _scaling_results(count / other))
+            yield Change(
+                "step-scaled", f"it divides by {other}, and not {count}", _scaling_results(count / other)
+            )
 
 
 def _omissions(first: Instruction) -> Iterator[Change]:
     step = first.step
-    if isinstance(first, Pointwise | Move | Threshold | Softmax) and step.name not in ("add", "sub", "_to_copy"):
+    if isinstance(first, Pointwise | Move | Threshold | Softmax) and step.name not in (
+        "add",
+        "sub",
+        "_to_copy",
+    ):
         for name, view in _float_operands(first):
             if view.shape == step.written[0].shape and first.dtype.is_floating_point:
-                text = "it is dropped" if name == "self" else f"it is dropped, and {_noun(first, name)} goes on"
+                text = (
+                    "it is dropped" if name == "self" else f"it is dropped, and {_noun(first, name)} goes on"
+                )
                 yield Change("step-dropped", text, _instead(torch.clone, name))
     if step.name == "index_add":
         yield Change(
@@ -206,7 +227,12 @@ def _roundings(first: Instruction) -> Iterator[Change]:
         if step.name == "_to_copy":
             yield Change("step-truncated", text, _on_operands(partial(_truncated, dtype), "self"))
         return
-    if dtype in SIXTEEN_BITS and first.in_doubles and not isinstance(first, Move) and not first.is_last_rounding:
+    if (
+        dtype in SIXTEEN_BITS
+        and first.in_doubles
+        and not isinstance(first, Move)
+        and not first.is_last_rounding
+    ):
         yield Change("step-truncated", text, _on_results(partial(_truncated, dtype)))
     yield Change("f16-overflow", "its result is kept in f16, where it overflows", _on_results(_beyond_f16))
     for narrow in SIXTEEN_BITS:
@@ -258,7 +284,9 @@ def _misplacements(first: Instruction) -> Iterator[Change]:
             moves.append(("step-transposed", "is transposed", lambda x: x.mT))
         elif len(view.shape) > 1 and min(view.shape[-2:]) > 1 and isinstance(first, Product):
             moves.append(("step-transposed", "is read in the other layout", lambda x: x.mT.reshape(x.shape)))
-            moves.append(("step-transposed", "is read in the other layout", lambda x: x.reshape(x.mT.shape).mT))
+            moves.append(
+                ("step-transposed", "is read in the other layout", lambda x: x.reshape(x.mT.shape).mT)
+            )
         for axis, length in enumerate(view.shape):
             for shift, word in ((1, "early"), (-1, "late"))[: length - 1 if view.strides[axis] else 0]:
                 text = f"is read one too {word} along axis {axis}"
@@ -278,7 +306,9 @@ def _misreadings(site: Sequence[Instruction], record: Record) -> Iterator[Change
         if len(site) > 1 and later.buffer == view.buffer:
             distances.add(abs(site[1].step.arguments[name].offset - view.offset))
         for offset in sorted(sign * each for each in distances - {0} for sign in (1, -1)):
-            text = f"{_noun(first, name)} starts {abs(offset)} elements too {'late' if offset > 0 else 'early'}"
+            text = (
+                f"{_noun(first, name)} starts {abs(offset)} elements too {'late' if offset > 0 else 'early'}"
+            )
             yield Change("step-shifted", text, operand=name, offset=offset)
 
 
@@ -307,15 +337,21 @@ def _off_by_one(first: Instruction) -> Iterator[Change]:
         if step.name in ("tril", "triu") or (step.name in operators.COMPARISONS and are_whole):
             name = "other" if step.name in operators.COMPARISONS else "diagonal"
             yield Change("step-shifted", f"its boundary is off by {shift:+}", partial(_shifting, name, shift))
-        elif step.name == "arange" or (step.name in ("add", "sub", "remainder", "floor_divide") and are_whole):
+        elif step.name == "arange" or (
+            step.name in ("add", "sub", "remainder", "floor_divide") and are_whole
+        ):
             edit = _on_results(partial(torch.add, other=shift))
             yield Change("step-shifted", f"its result is off by {shift:+}", edit)
         for name in first.operand_names:
             value, add = step.arguments[name], partial(torch.add, other=shift)
             for index, view in enumerate(value if isinstance(value, list) else [value]):
                 if type(view) is View and view.dtype in (torch.int32, torch.int64):
-                    edit = _on_operands(partial(_in_list, index, add) if isinstance(value, list) else add, name)
-                    yield Change("step-shifted", f"{_noun(first, name)} is off by {shift:+}", edit, operand=name)
+                    edit = _on_operands(
+                        partial(_in_list, index, add) if isinstance(value, list) else add, name
+                    )
+                    yield Change(
+                        "step-shifted", f"{_noun(first, name)} is off by {shift:+}", edit, operand=name
+                    )
 
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -324,7 +360,12 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "GELU by a sigmoid": lambda x: x * torch.sigmoid(1.702 * x),
     "SiLU": torch.nn.functional.silu,
 }
-_ROUNDINGS = {"a floor": torch.floor, "a ceiling": torch.ceil, "a truncation": torch.trunc, "a rounding": torch.round}
+_ROUNDINGS = {
+    "a floor": torch.floor,
+    "a ceiling": torch.ceil,
+    "a truncation": torch.trunc,
+    "a rounding": torch.round,
+}
 _OTHER_FUNCTIONS = {"exp": {"exp2": torch.exp2}, "log": {"log2": torch.log2}}
 _OTHER_FUNCTIONS |= dict.fromkeys(("gelu", "silu"), _ACTIVATIONS)
 _OTHER_FUNCTIONS |= dict.fromkeys(("floor", "ceil", "trunc", "round"), _ROUNDINGS)
@@ -341,7 +382,9 @@ def _other_operations(first: Instruction) -> Iterator[Change]:
             lambda compute, each: compute(each | {"self": each["other"], "other": each["self"]}),
         )
     if step.name == "topk":
-        yield Change("wrong-choice", "it passes over the last of its choices, and takes the next best", _next_best)
+        yield Change(
+            "wrong-choice", "it passes over the last of its choices, and takes the next best", _next_best
+        )
     if step.name in ("cat", "stack"):
         reverse = _on_operands(lambda parts: parts[::-1], "tensors")
         yield Change("step-transposed", "its parts are in the opposite order", reverse)
@@ -368,9 +411,15 @@ def _truncation_of_outputs(instructions: Sequence[Instruction]) -> Iterator[Chan
     """Several lines may each round a part of the output, where a kernel has one conversion."""
     last = [each for each in reversed(instructions) if each.is_last_rounding and each.dtype in SIXTEEN_BITS]
     if last:
-        site = [each for each in last if each.dtype == last[0].dtype and each.in_doubles and not each.step.writes_in_place]
+        site = [
+            each
+            for each in last
+            if each.dtype == last[0].dtype and each.in_doubles and not each.step.writes_in_place
+        ]
         text = f"the outputs are truncated to {format_name(last[0].dtype)}, and not rounded"
-        yield from [Change("step-truncated", text, _on_results(partial(_lowered, last[0].dtype)), site=site)] * bool(site)
+        yield from [
+            Change("step-truncated", text, _on_results(partial(_lowered, last[0].dtype)), site=site)
+        ] * bool(site)
 
 
 def changes_of(program: Program) -> Iterator[Change]:
@@ -379,7 +428,15 @@ def changes_of(program: Program) -> Iterator[Change]:
     copies = [site for site in sites if site[0].step.name == "clone"]
     sites = [site for site in sites if site[0].step.name != "clone"]
     yield from _truncation_of_outputs(program.instructions)
-    for kind in (_scalings, _omissions, _other_operations, _off_by_one, _roundings, _lost_tails, _misplacements):
+    for kind in (
+        _scalings,
+        _omissions,
+        _other_operations,
+        _off_by_one,
+        _roundings,
+        _lost_tails,
+        _misplacements,
+    ):
         for site in sites:
             yield from (replace(change, site=site) for change in kind(site[0]))
     for site in sites + copies:

@@ -53,11 +53,15 @@ def explain(trial: Trial, trial_under: TrialUnder, is_own_output: bool) -> Expla
     search = Search(trial)
     fits, closest = search.best_fits(), search.closest
     if is_own_output:
-        explanation.notes.append("the reference gives these very outputs, so one of its operators rounds inside")
+        explanation.notes.append(
+            "the reference gives these very outputs, so one of its operators rounds inside"
+        )
         fits, closest = [each for each in fits if each.change.cause in _ROUNDINGS], None
     if fits:
         explanation.share = fits[0].share
-        explanation.name("step-dropped" if fits[0].change.is_drop else fits[0].change.cause, _sentences(trial, fits))
+        explanation.name(
+            "step-dropped" if fits[0].change.is_drop else fits[0].change.cause, _sentences(trial, fits)
+        )
     elif search.is_cut_short:
         explanation.text += ", of those that there was time to try: use smaller inputs"
     # Advice for a kernel with a real mistake would only hide that.
@@ -69,7 +73,9 @@ def explain(trial: Trial, trial_under: TrialUnder, is_own_output: bool) -> Expla
         return explanation
     explanation.passes_with = [(advice.key, advice.value)]
     if not fits and closest and closest.share > _SYSTEMATIC_SHARE and closest.change.cause not in _ROUNDINGS:
-        explanation.facts.append(f"the errors are not like roundings: one mistake explains {closest.share:.0%} of them")
+        explanation.facts.append(
+            f"the errors are not like roundings: one mistake explains {closest.share:.0%} of them"
+        )
     elif not fits:
         _name_rounding(advice, explanation)
     return explanation
@@ -104,11 +110,16 @@ def _key_for(fit: Fit) -> tuple[str, str] | None:
 
 
 def _name_rounding(advice: Advice, explanation: Explanation) -> None:
-    explanation.cause, explanation.text = "rounds-more", "the kernel loses more than the reference's dtypes allow"
+    explanation.cause, explanation.text = (
+        "rounds-more",
+        "the kernel loses more than the reference's dtypes allow",
+    )
     text = f"it loses as much as with {advice.key}={advice.value}"
     if advice.steps:
         steps = [each.step for each in advice.steps]
-        explanation.name("rounds-more", {step.line: f"{step.name} at {step.line.place()}: {text}" for step in steps})
+        explanation.name(
+            "rounds-more", {step.line: f"{step.name} at {step.line.place()}: {text}" for step in steps}
+        )
 
 
 def _notes_on_failure(trial: Trial) -> Iterator[str]:
@@ -130,6 +141,8 @@ def _notes_on_failure(trial: Trial) -> Iterator[str]:
                 "computed before, move that call into the reference"
             )
         elif got.dtype == torch.float32 and facts.is_smooth and got.numel() >= _FEWEST_TELLING_VALUES:
-            fitting = [each for each in (torch.bfloat16, torch.float16) if torch.equal(got.to(each).float(), got)]
+            fitting = [
+                each for each in (torch.bfloat16, torch.float16) if torch.equal(got.to(each).float(), got)
+            ]
             if fitting:
                 yield f"every value of {output.name} fits {fitting[0]}: if the kernel wrote that, do not widen it"

@@ -136,7 +136,10 @@ class Instruction:
         """Returns how the factors are rounded, if the step is a term of a recurrence."""
         if self.number not in context.terms_of_recurrences:
             return {}
-        return {name: self.rule_for("scaled-operand", context.operand_format, part) for part, name in enumerate(names, 1)}
+        return {
+            name: self.rule_for("scaled-operand", context.operand_format, part)
+            for part, name in enumerate(names, 1)
+        }
 
     def rounds_as(self, kind: str, **facts: Any) -> Facts:
         """Has the results rounded to their format, and returns the facts about them."""

@@ -133,7 +133,11 @@ def _judge(
             if not (trial.call.has_failed() and (by_stages.call.has_failed() or by_stages.call.is_weak())):
                 trial = by_stages
         _require_no_draws(trial)
-        explanation = explain(trial, trial_under, trial.call.has_failed() and outputs.are_equal(got, own)) if explains else Explanation()
+        explanation = (
+            explain(trial, trial_under, trial.call.has_failed() and outputs.are_equal(got, own))
+            if explains
+            else Explanation()
+        )
         explanation.notes += [each.note for each in trial.outputs.values() if each.note]
         if reproducers and trial.call.has_failed():
             target = dict(of_call).get("ran_on")

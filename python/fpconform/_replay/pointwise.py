@@ -103,7 +103,9 @@ class Pointwise(Instruction):
         )
         self._has_terms = name in _ADDITIONS and not is_whole
         self._may_divide_exactly = name == "div"
-        self._before = self._rules_of_operands(kind, context) | self.rules_of_recurrence(self.operand_names, context)
+        self._before = self._rules_of_operands(kind, context) | self.rules_of_recurrence(
+            self.operand_names, context
+        )
         # PyTorch adds a constant to 16-bit values in their own format.
         is_narrow = self.dtype in SIXTEEN_BITS and name in _ADDITIONS
         self._narrowed = [each for each in numbers if is_narrow and not fits(numbers[each], self.dtype)]

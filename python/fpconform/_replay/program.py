@@ -54,7 +54,13 @@ def _operand_format(
 
 
 class Program:
-    def __init__(self, record: Record, output_dtypes: Sequence[Any], arithmetic: _core.Arithmetic, exceptions: Mapping[int, _core.Arithmetic]) -> None:
+    def __init__(
+        self,
+        record: Record,
+        output_dtypes: Sequence[Any],
+        arithmetic: _core.Arithmetic,
+        exceptions: Mapping[int, _core.Arithmetic],
+    ) -> None:
         """The dtypes are those of the kernel's outputs. Raises UsageError for an operator without a rule."""
         self.record = record
         self.arithmetic = arithmetic

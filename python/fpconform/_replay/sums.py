@@ -50,7 +50,9 @@ class _Summing(Instruction):
 
     def __init__(self, step: Step, number: int, is_last_rounding: bool, context: Context) -> None:
         super().__init__(step, number, is_last_rounding, context)
-        self._state_corrects_itself = context.readers_of_states.get(number) if len(step.written) == 1 else None
+        self._state_corrects_itself = (
+            context.readers_of_states.get(number) if len(step.written) == 1 else None
+        )
         self._operand_format = context.operand_format
 
     def measure(self, arguments: Arguments) -> _core.SumLoss:
@@ -254,7 +256,9 @@ class Product(_Summing):
         self._scale_of_probabilities = float(context.key("probability_scale"))
         self._narrow_probabilities = None
         is_narrow = context.operand_format != "f32"
-        self._probabilities = [name for name in self._factors if is_narrow and self.facts_of(name).is_probability]
+        self._probabilities = [
+            name for name in self._factors if is_narrow and self.facts_of(name).is_probability
+        ]
         is_backward = step.name == "convolution_backward"
         for part, name in enumerate([left, right, "input"] if is_backward else [left, right], 1):
             if self.facts_of(name).is_probability and context.key("probabilities") != "f32":
@@ -262,7 +266,9 @@ class Product(_Summing):
                     name,
                     self.rule_for("operand", context.key("probabilities"), part),
                 )
-            elif context.operand_format != "f32" and not holds_all(_DTYPES[context.operand_format], self.facts_of(name).holds):
+            elif context.operand_format != "f32" and not holds_all(
+                _DTYPES[context.operand_format], self.facts_of(name).holds
+            ):
                 self._rules[name] = self.rule_for("operand", context.operand_format, part)
         self._rules |= self.rules_of_recurrence(self._factors, context)
         is_whole = (

@@ -50,7 +50,9 @@ def terms_of_recurrences(steps: Sequence[Step]) -> set[int]:
     added: set[int] = set()
     terms = set()
     for index, step in reversed(list(enumerate(steps))):
-        is_addition = step.name in ("add", "sub", "addmm", "baddbmm") and turns[step.line, step.site] >= _FEWEST_TURNS
+        is_addition = (
+            step.name in ("add", "sub", "addmm", "baddbmm") and turns[step.line, step.site] >= _FEWEST_TURNS
+        )
         if not is_addition and not any(view.buffer in added for view in step.written):
             continue
         whole = [view.buffer for view in step.operands if view.size == step.written[0].size]
