@@ -36,7 +36,8 @@ def shell_word(word: str, /) -> str: ...
 def end_children_with_this_process() -> None: ...
 def serve(adapter: Adapter, /) -> NoReturn: ...
 
-# A dense tensor comes as its address and its count of elements. All are float64, unless they are called marks.
+# A dense tensor comes as its address and its count of elements. All are float64, unless they are called
+# marks.
 _Memory = tuple[int, int]
 
 REPLAYS_OF_ROUND: int

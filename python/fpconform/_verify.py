@@ -74,9 +74,9 @@ def assert_conforms(
     `reference` is a function without arguments that computes `out` with PyTorch, as in lambda: f(x, w). Both
     may be tuples. A failure leaves a script in the folder `reproducers`. docs/any-kernel.md has the rules.
 
-    Without a reference, tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles what their shapes and
-    dtypes leave open, as in op="mul" or b_layout="kn". `ran_on` defaults to out's device. That target
-    and the operands give the default accumulator.
+    Without a reference, tensors are named as in docs/operations.md: a, b, scale_a, x and so on. Text settles
+    what their shapes and dtypes leave open, as in op="mul" or b_layout="kn". `ran_on` defaults to out's
+    device. That target and the operands give the default accumulator.
 
     `like` names a preset. `worst_case` turns the sharp tests off. With `must_catch`, a verdict fails unless
     it would have caught that relative error. If grossly wrong outputs would have passed, the error is a

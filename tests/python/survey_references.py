@@ -1,7 +1,7 @@
 """Measures verdicts from a reference on the kernels of `fused`, for docs/evidence.md.
 
 python survey_references.py right --seeds 6      counts false alarms
-python survey_references.py mistakes             counts what is caught beside the baselines, and the lines named
+python survey_references.py mistakes             counts what is caught, and the lines that are named
 """
 
 import argparse
@@ -69,7 +69,7 @@ def tuned_baselines(kernel, kind, seeds):
 
 
 def baselines_for(kernel, kind, seed):
-    """Returns a function that says which baselines fail an output, or None for one that a right variant gives."""
+    """Returns a function that says which baselines fail an output, or None if a right variant gives it."""
     arguments = kernel.inputs(kind, seed)
     expected, exact = kernel.reference(**copied(arguments)), float64_outputs(kernel, arguments)
     right = [variant(**copied(arguments)) for variant in right_variants(kernel).values()]
@@ -110,7 +110,8 @@ def survey_mistakes(kernels, seeds):
                 catchers[name].update(key for key, holds in found.items() if holds)
                 if found["only a baseline"]:
                     print(
-                        f"missed: {kernel.name}, {kind}, seed {seed}, {name}: {verdict.status} {verdict.caught_error:.2g}",
+                        f"missed: {kernel.name}, {kind}, seed {seed}, {name}: {verdict.status} "
+                        f"{verdict.caught_error:.2g}",
                         flush=True,
                     )
         for name, found in catchers.items():
@@ -118,7 +119,8 @@ def survey_mistakes(kernels, seeds):
             counts.update(f"mistakes: {key}" for key in found if not key.startswith("only"))
             if not found["fpconform"]:
                 print(
-                    f"never caught: {kernel.name}, {name}, which a baseline catches {found['either baseline']} times"
+                    f"never caught: {kernel.name}, {name}, which a baseline catches "
+                    f"{found['either baseline']} times"
                 )
     return counts
 

@@ -147,7 +147,8 @@ class Search:
         whole, local = self._try(changes_of(self._trial.program))
         fits = self._convincing(whole, self._whole)
         if not fits:
-            # A mistake in one expert or one step of a scan explains the suspects, and spoils the other outputs.
+            # A mistake in one expert or one step of a scan explains the suspects, and spoils the other
+            # outputs.
             in_loops = [
                 each for each in sorted(local, key=_left) if len(each.change.site) > 1 and each.share > 0.2
             ]
@@ -224,13 +225,13 @@ def _roundings_of(got: Tensor) -> Tensor:
 
 
 def _box_around(suspects: Tensor, got: Tensor) -> Tensor:
-    """A fit to the suspects alone would favour whatever made them stand out, so it takes in their neighbours."""
+    """A fit to the suspects alone would favour what made them stand out, so this adds their neighbours."""
     marks = suspects.view(-1, got.shape[-1])
     return (marks.any(1, keepdim=True) & marks.any(0)).flatten()
 
 
 def _doubt(fit: Fit) -> tuple[float, float]:
-    """Of equal fits, one without a fitted factor says the most, and then one whose factor is a round number."""
+    """Of equal fits, one without a factor says the most, and then one whose factor is a round number."""
     change = fit.change
     if change.edit_by is None:
         return 0.5 * (change.cause == "step-dropped"), fit.left

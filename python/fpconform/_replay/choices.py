@@ -112,7 +112,7 @@ class Ranking(Instruction):
         return self.order.results(arguments["self"], indices)
 
     def intervals(self, values: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Returns the least and the greatest that each value can be, signed so that greater ones come first."""
+        """Returns the least and the greatest that each value can be, signed so that greater ranks first."""
         assert self.boundary is not None
         exact, reach = (self.order.rows(each) for each in self.boundary.exact_and_reach())
         exact = exact if values is None else self.order.rows(values.double())

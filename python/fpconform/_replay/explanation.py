@@ -86,8 +86,8 @@ def _why_weak(trial: Trial) -> list[str]:
         return []
     return [
         ill_conditioned_step(trial.program),
-        "for a stronger check: use other inputs, compute that step of the reference in a wider dtype, or have "
-        "the kernel and the reference both return the intermediate before it",
+        "for a stronger check: use other inputs, compute that step of the reference in a wider dtype, or "
+        "have the kernel and the reference both return the intermediate before it",
     ]
 
 
@@ -127,7 +127,8 @@ def _notes_on_failure(trial: Trial) -> Iterator[str]:
         step = trial.open_choices[0].step
         yield (
             f"errors or ties leave some choices of {step.name} at {step.line.place()} open, and those that "
-            "were tried do not explain the outputs. To settle them, have the kernel and the reference return them"
+            "were tried do not explain the outputs. To settle them, have the kernel and the reference "
+            "return them"
         )
     for (index, output), suspects in zip(trial.outputs.items(), trial.suspects(), strict=True):
         got, facts = output.got, trial.program.output_facts[index]
@@ -145,4 +146,4 @@ def _notes_on_failure(trial: Trial) -> Iterator[str]:
                 each for each in (torch.bfloat16, torch.float16) if torch.equal(got.to(each).float(), got)
             ]
             if fitting:
-                yield f"every value of {output.name} fits {fitting[0]}: if the kernel wrote that, do not widen it"
+                yield f"all of {output.name} fits {fitting[0]}: if the kernel wrote that, do not widen it"

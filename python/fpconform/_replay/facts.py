@@ -89,8 +89,10 @@ def role_of(step: Step) -> Role:
 def refuse(step: Step) -> UsageError:
     name = step.name if "::" in step.name or "." in step.name else f"aten::{step.name}"
     return UsageError(
-        f"the reference calls {name} at {step.line.place()}, and fpconform has no rule for how that errs. Write the "
-        "step with plainer PyTorch operators, or compute it before the reference and give its result to the kernel too"
+        f"the reference calls {name} at {step.line.place()}, and fpconform has no rule for how that errs. "
+        "Write the "
+        "step with plainer PyTorch operators, or compute it before the reference and give its result to the "
+        "kernel too"
     )
 
 
@@ -125,7 +127,7 @@ class Knowledge:
         return self._record.buffers[view.buffer].device
 
     def moved(self, step: Step, dtype: Any) -> Facts:
-        """Returns the facts about a result whose elements are those of the step's operands, or its constants."""
+        """Returns the facts about a result that is made of the step's operands and constants."""
         views = [view for view in step.operands if view.dtype.is_floating_point or view.dtype == dtype]
         constants = [
             Facts(torch.bool if value in (0, 1) else dtype, is_whole=float(value).is_integer())

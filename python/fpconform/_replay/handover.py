@@ -1,4 +1,4 @@
-"""An output that later steps read is an intermediate. Those steps are then judged on the kernel's own value of it."""
+"""Where later steps read an output, they are judged on the kernel's own value of it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -160,8 +160,8 @@ def _with_stand_ins(
 def hand_over(record: Record, outputs: Mapping[str, Tensor], takes_all: bool) -> Handover:
     """Codes, indices and the floats that decide them are always taken from the kernel.
 
-    Other floats are only with `takes_all`, since a kernel need not have computed its later outputs from them: a
-    chunked scan does not read its last state.
+    Other floats are only with `takes_all`, since a kernel need not have computed its later outputs from them:
+    a chunked scan does not read its last state.
     """
     tracer = _Tracer(record)
     traced = [tracer.origin_of(*pair) for pair in zip(record.outputs.values(), outputs.values(), strict=True)]

@@ -26,10 +26,14 @@ Reproducers = str | os.PathLike[str] | None
 
 @contextmanager
 def _plain_pytorch() -> Iterator[None]:
-    """The caller's autocast, default device and modes are meant for the reference, and not for its replays."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode():
-        with torch._C._DisableAutocast():
-            yield
+    """The caller's autocast, default device and modes are for the reference, and not for its replays."""
+    with (
+        _disable_current_modes(),
+        torch._C.DisableTorchFunction(),
+        torch.inference_mode(),
+        torch._C._DisableAutocast(),
+    ):
+        yield
 
 
 class Reference:
@@ -38,8 +42,8 @@ class Reference:
     def __init__(self, function: Callable[[], Any]) -> None:
         if not callable(function):
             raise _core.UsageError(
-                f"reference is a {type(function).__name__}: give a function, as in reference=lambda: f(x, w), so "
-                "that its steps can be followed"
+                f"reference is a {type(function).__name__}: give a function, as in reference=lambda: f(x, "
+                "w), so that its steps can be followed"
             )
         self._function = function
         self._first = Recorder(stops_reference=True)

@@ -31,7 +31,8 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# These write into a part of their first argument. Any other write in place is recorded as a result and a copy.
+# These write into a part of their first argument. Any other write in place is recorded as a result and a
+# copy.
 WRITES = _words("copy_ fill_ zero_ index_put_ _index_put_impl_ index_copy_ index_fill_ scatter_")
 UNINITIALIZED = _words("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
 # Only the shape and the dtype of their tensor argument matter.
@@ -41,16 +42,17 @@ FACTORIES = UNINITIALIZED | _words(
 # Each element of the result is an element of an operand, or a constant. Rounding commutes with them all.
 _MOVES = _words(
     """
-    eye clone copy fill zero cat stack index _unsafe_index index_select gather take embedding where masked_fill
-    masked_scatter masked_select index_put index_copy index_fill scatter slice_scatter select_scatter
-    diagonal_scatter as_strided_scatter select_backward slice_backward diagonal_backward tril triu flip roll rot90
-    repeat diag_embed im2col pixel_shuffle pixel_unshuffle channel_shuffle constant_pad_nd reflection_pad1d
-    reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d upsample_nearest1d
-    upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d neg abs relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin amax amin
-    aminmax cummax cummin median nan_to_num copysign complex isnan isinf isposinf isneginf logical_not logical_and
-    logical_or logical_xor any all count_nonzero max_pool2d_with_indices max_pool3d_with_indices
-    adaptive_max_pool2d adaptive_max_pool3d max_unpool2d max_unpool3d
+    eye clone copy fill zero cat stack index _unsafe_index index_select gather take embedding where
+    masked_fill masked_scatter masked_select index_put index_copy index_fill scatter slice_scatter
+    select_scatter diagonal_scatter as_strided_scatter select_backward slice_backward diagonal_backward tril
+    triu flip roll rot90 repeat diag_embed im2col pixel_shuffle pixel_unshuffle channel_shuffle
+    constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
+    replication_pad3d upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d neg abs relu clamp clamp_min clamp_max hardtanh
+    maximum minimum fmax fmin amax amin aminmax cummax cummin median nan_to_num copysign complex isnan isinf
+    isposinf isneginf logical_not logical_and logical_or logical_xor any all count_nonzero
+    max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d max_unpool2d
+    max_unpool3d
     """
 )
 # The kinds are those of references/replay/step_errors.h.

@@ -40,8 +40,8 @@ def tensors_of(out: Any) -> dict[str, Tensor]:
         raise UsageError("out has no elements, so there is nothing to judge")
     if count > MOST_OUTPUTS:
         raise UsageError(
-            f"out has {count:,} elements, and at most {MOST_OUTPUTS:,} can be replayed: use smaller inputs, or "
-            "judge some rows by the reference of those rows"
+            f"out has {count:,} elements, and at most {MOST_OUTPUTS:,} can be replayed: use smaller inputs, "
+            "or judge some rows by the reference of those rows"
         )
     return tensors
 
@@ -66,7 +66,8 @@ def require_independence(record: Record, outputs: Mapping[str, Tensor]) -> None:
             read = _extent_of(buffer.address + each.offset * width, each.shape, each.strides, width)
             if buffer.address and max(read.start, written.start) < min(read.stop, written.stop):
                 raise UsageError(
-                    f"the reference reads the memory of {name}, so it would judge the kernel by its own result. "
+                    f"the reference reads the memory of {name}, so it would judge the kernel by its own "
+                    "result. "
                     "If the kernel works in place, give the reference a clone from before the kernel ran"
                 )
 
@@ -77,7 +78,8 @@ def paired(record: Record, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         outputs = {name: outputs[name] for name in record.outputs}
     elif len(outputs) != len(record.outputs) or len(outputs) > 1:
         raise MismatchError(
-            f"the kernel gives {', '.join(outputs)}, and the reference {', '.join(record.outputs) or 'nothing'}"
+            f"the kernel gives {', '.join(outputs)}, "
+            f"and the reference {', '.join(record.outputs) or 'nothing'}"
         )
     for (name, tensor), view in zip(outputs.items(), record.outputs.values(), strict=True):
         shape = view.shape[:-1] if view.is_complex else view.shape

@@ -41,7 +41,7 @@ class Schedule:
 def _operand_format(
     record: Record, steps: Sequence[Step], output_dtypes: Iterable[Any], declared: str
 ) -> str:
-    """Matrix units take 16 bits at most, so a kernel whose data has no more may round its operands to that."""
+    """Matrix units take 16 bits, so a kernel whose data has no more may round its operands to that."""
     views = [view for step in steps for view in step.operands]
     dtypes = {view.dtype for view in views if record.buffers[view.buffer].address}
     if not dtypes & {torch.bfloat16, torch.float16} and any(

@@ -65,7 +65,7 @@ class _Schema:
         )
         self.is_view = operator.is_view or self.name == "_unsafe_view"
         functional = self.name.removesuffix("_") if self.written else ""
-        self.functional = getattr(_ATEN, functional, None) if self.is_aten and functional else None
+        self.functional: Any = getattr(_ATEN, functional, None) if self.is_aten and functional else None
 
 
 _schema_of = cache(_Schema)
@@ -158,14 +158,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                     self.note_literal(value, value.item())
             if not isinstance(value, torch.Tensor) or not operators.can_take("clone", value):
                 raise UsageError(
-                    f"the reference returns {name} as {type(value).__name__}: it must compute with PyTorch, and "
-                    "return plain tensors"
+                    f"the reference returns {name} as {type(value).__name__}: it must compute with PyTorch, "
+                    "and return plain tensors"
                 )
             outputs[name] = self._view_of(value)
         return Record(self._buffers, self._steps, outputs, self._lines_of_views)
 
     def reads_results_of(self, earlier: "Recorder") -> bool:
-        """Returns true if the reference kept a tensor from its earlier run in Python, and read it in this one."""
+        """Returns true if the reference kept a tensor of its earlier run, and read it in this one."""
         return not self._read.isdisjoint(earlier._made - earlier._read)
 
     def note_escape(self, how: str, tensor: Tensor) -> None:
@@ -399,8 +399,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _refuse(self, reason: str, step: Step) -> None:
         self._refusal = (
-            f"{reason}, at {step.line.place()}, which is too many to replay: use smaller inputs, or judge some "
-            "rows of the output by the reference of those rows"
+            f"{reason}, at {step.line.place()}, which is too many to replay: use smaller inputs, or judge "
+            "some rows of the output by the reference of those rows"
         )
         self._steps.clear()
         if self._stops_reference:

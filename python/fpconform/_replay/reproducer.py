@@ -15,7 +15,7 @@ from fpconform._replay.explanation import Explanation
 from fpconform._replay.record import Record, Step, Tensor, View
 
 MOST_BYTES = 2**28
-_HEAD = '''"""A kernel's outputs, and the steps of the reference that they fail. The tensors are in the file beside this one."""
+_HEAD = '''"""The steps of a reference that a kernel fails. The tensors are in the file beside this one."""
 
 from math import inf, nan
 from pathlib import Path
@@ -120,7 +120,8 @@ def save(
         lines += _statements_of(step)
     lines.append(f"return {_text_of(list(record.outputs.values()))}")
     script = _HEAD + "".join(f"    {each}\n" for each in lines)
-    script += f'\n\nfpconform.assert_conforms(saved["out"], reference=reference, reproducers=None{_settings_of(declaring, target)})\n'
+    settings = f"reference=reference, reproducers=None{_settings_of(declaring, target)}"
+    script += f'\n\nfpconform.assert_conforms(saved["out"], {settings})\n'
     tensors = {
         f"t{number}": each.typed(each.on_host(), each.dtype).clone() for number, each in inputs.items()
     }

@@ -1,7 +1,7 @@
 """Instructions that add many terms up.
 
-A sum errs as if each of its terms were off by a small share. So a replay multiplies one operand by factors near 1,
-and the exact operator then gives an error of the right size, whatever the operator is.
+A sum errs as if each of its terms were off by a small share. So a replay multiplies one operand by factors
+near 1, and the exact operator then gives an error of the right size, whatever the operator is.
 """
 
 import math
@@ -161,7 +161,8 @@ class Sum(_Summing):
         sums = super().compute(run, arguments)
         if mean is None or run.errors is None:
             return sums
-        # A kernel may subtract the square of the mean from the mean of the squares, and so errs by their size.
+        # A kernel may subtract the square of the mean from the mean of the squares, and so errs by their
+        # size.
         loss = _core.loss_of_additions(math.prod(self.shape_of_factors) + 16, "f32")
         cancelled = self.operate(arguments | {"self": mean.square().expand(shape)})
         error = torch.minimum(cancelled * 2 * loss.scatter, sums * _MOST_LOSS_OF_ONE_PASS)
@@ -204,7 +205,8 @@ class ChainOfProducts(Instruction):
         factors = math.prod(shape[axis] for axis in _axes_of(self.step, len(shape)))
         facts = self.rounds_as("arithmetic")
         assert self.rule is not None
-        # Each multiplication errs by a share of the whole product, where an addition errs by a part of the sum.
+        # Each multiplication errs by a share of the whole product, where an addition errs by a part of the
+        # sum.
         self.rule.loss = _core.loss_of_additions(3 * factors, "f32")
         return [facts]
 
@@ -288,7 +290,7 @@ class Product(_Summing):
         return context.operand_format
 
     def _choose_weighted(self) -> tuple[str, tuple[int, ...], int]:
-        """Returns the operand that is cheaper to multiply, the shape of its factors, and the count of terms."""
+        """Returns the smaller operand, the shape of its factors, and the count of terms."""
         step = self.step
         left, right = (step.arguments[name] for name in self._factors)
         if step.name == "convolution_backward":
@@ -314,7 +316,7 @@ class Product(_Summing):
         return self._sums.loss(self.terms, memory_of(left), memory_of(right))
 
     def _with_own_scales(self, errors: _core.StepErrors, probabilities: Tensor) -> Tensor:
-        """An online softmax scales each block by another maximum, so even equal probabilities err differently."""
+        """An online softmax scales each block by another maximum, so equal probabilities err differently."""
         rule = self.rule_for("operand", "f32", 3)
         rule.loss = _core.SumLoss(1, 0, 0)
         rows, columns = torch.atleast_2d(probabilities).shape[-2:]

@@ -1,6 +1,7 @@
 """Other ways that a reference can take: where its errors can change a ranking, or a mask that decides shapes.
 
-Python's loops and branches may depend on such a choice, so the record cannot follow it. The reference runs again.
+Python's loops and branches may depend on such a choice, so the record cannot follow it. The reference runs
+again.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +15,8 @@ from fpconform._replay.program import Program
 from fpconform._replay.record import Arguments, Choice, Record, Tensor, name_of
 from fpconform._replay.recorder import Chooser
 
-# It runs the reference again from the same state. It returns None if the reference keeps state that we cannot reset.
+# It runs the reference again from the same state. It returns None if the reference keeps state that we cannot
+# reset.
 Again = Callable[[Chooser], Record | None]
 
 
@@ -46,7 +48,7 @@ def forcing(forced: Mapping[Choice | None, Tensor]) -> Chooser:
 
 
 class Turn:
-    """Makes every open choice anew. The first two turns only break ties, toward the first index and the last."""
+    """Makes every open choice anew. The first two turns only break ties, toward the first and last index."""
 
     def __init__(
         self, number: int, choices: list[Instruction], forced: Mapping[Choice | None, Tensor]
