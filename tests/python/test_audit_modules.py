@@ -99,6 +99,14 @@ def test_every_product_is_judged_without_a_reference(set_up):
     assert "Without reference=" in report.text
 
 
+def test_groups_with_outliers_pass_in_the_layout_of_tinygemm():
+    reference = nn.Sequential(nn.Linear(256, 96))
+    reference[0].weight.data[:, 7] *= 30
+    model, x = quantized(reference, "quanto int4"), torch.randn(4, 256).to(BF16)
+    assert type(model[0].weight).__name__ == "TinyGemmWeightQBitsTensor"
+    assert audited(model, reference, lambda: model(x))
+
+
 def swap_nibbles(codes):
     codes.copy_(codes << 4 | codes >> 4)
 
@@ -124,6 +132,7 @@ def requantize(layer):
         ("bitsandbytes nf4", lambda layer: layer.weight.quant_state.absmax[10].mul_(3), "row 5,"),
         ("bitsandbytes int8", lambda layer: layer.weight.SCB.mul_(127 / 120), "`weight`"),
         ("quanto int4", lambda layer: layer.weight._shift.zero_(), "`weight`"),
+        ("quanto int4", lambda layer: swap_nibbles(layer.weight._data._data), "`weight`"),
         ("torch.ao", requantize, "1.2 times the right ones"),
         ("own layer", lambda layer: layer.zeros.add_(1), "`weight`"),
         ("own layer", lambda layer: layer.scales[200].mul_(2), "row 200,"),

@@ -99,7 +99,9 @@ def grid_of_storage(tensors: list[Any], weights: int) -> Grid | None:
         grid = grid_of_dtype(codes[0].dtype)
     else:
         grid = integer_grid(bits if bits < 8 else max(map(bits_in_use, codes)))
-    others = [each.numel() for each in tensors if each.is_floating_point() and 6 * each.nbytes <= 8 * largest]
+    floats = [each for each in tensors if each.is_floating_point() and 6 * each.nbytes <= 8 * largest]
+    # A last axis of two holds a scale beside its zero point.
+    others = [each.numel() // (2 if each.dim() == 3 and each.shape[-1] == 2 else 1) for each in floats]
     scales = max((count for count in others if 8 * count <= largest * 8 // bits), default=1)
     return grid.in_blocks(largest * 8 // bits // max(scales, 1))
 

@@ -141,11 +141,13 @@ def _order_of_int4_rows(rows: int) -> Any:
     )
 
 
-def _torchao_int4_for_cpu(weight: Any) -> Stored:
-    rows, depth = weight.shape
+def _int4_for_cpu(shape: Any, packed: Any, scales_and_offsets: Any) -> Stored:
+    """Both torchao and quanto keep weights as _weight_int4pack_mm_for_cpu takes them."""
+    rows, depth = shape
+    group = depth // len(scales_and_offsets)
 
     def values() -> Any:
-        codes = _unpacked(torch.arange(16, device="cpu") - 8, weight.qdata)
+        codes = _unpacked(torch.arange(16, device="cpu") - 8, packed)
         order = _order_of_int4_rows(rows)
         # Rows are packed in panels, each of which holds one column after another.
         height = int((order % 2).argmax())
@@ -154,10 +156,10 @@ def _torchao_int4_for_cpu(weight: Any) -> Stored:
             stop = min(start + height, rows)
             panel = codes[start * depth : stop * depth].reshape(depth, -1)
             panels.append(panel.t()[order[2 * start : start + stop].argsort()])
-        scale, offset = weight.scale_and_zero.permute(2, 1, 0)
-        return _scaled(torch.cat(panels), list(weight.block_size), scale, offset=offset)
+        scale, offset = scales_and_offsets.permute(2, 1, 0)
+        return _scaled(torch.cat(panels), [1, group], scale, offset=offset)
 
-    return Stored(values, integer_grid(4).in_blocks(weight.block_size[-1]))
+    return Stored(values, integer_grid(4).in_blocks(group))
 
 
 def _quanto_bytes(weight: Any) -> Stored:
@@ -199,11 +201,13 @@ def _of_wrapper(weight: Any) -> Stored:
     elif kind in ("MXTensor", "NVFP4Tensor") and codes.is_contiguous():
         stored = _torchao_blocks(weight)
     elif kind == "Int4OpaqueTensor" and weight.qzeros is None:
-        stored = _torchao_int4_for_cpu(weight)
+        stored = _int4_for_cpu(weight.shape, weight.qdata, weight.scale_and_zero)
+    elif kind == "TinyGemmWeightQBitsTensor" and weight.device.type == "cpu":
+        stored = _int4_for_cpu(weight.shape, weight._data._data, weight._scale_shift)
     elif kind == "WeightQBytesTensor":
-        return replace(_quanto_bytes(weight), dtype=weight.dtype)
+        stored = _quanto_bytes(weight)
     elif kind == "WeightQBitsTensor" and weight.axis == 0:
-        return replace(_quanto_bits(weight), dtype=weight.dtype)
+        stored = _quanto_bits(weight)
     else:
         return replace(_by_its_own_account(weight), dtype=weight.dtype)
     stored = replace(stored, dtype=weight.dtype)
