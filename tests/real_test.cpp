@@ -319,6 +319,18 @@ TEST(Real, ASumAllowsLanesThatTakeItsSignsApart) {
   }
 }
 
+TEST(Real, ARunningSumOfEqualTermsMayKeepWhatItLostOnItsWayUp) {
+  for (int constant = 0; constant < 60; ++constant) {
+    const float term = 0.1F + (static_cast<float>(constant) / 59);
+    const auto running_sums = [&]<class Number>(Number sum) {
+      std::vector<Number> sums(512);
+      for (size_t k = 0; k < sums.size(); ++k) sums[k] = sum += k < 256 ? term : -0.9F * term;
+      return sums;
+    };
+    EXPECT_EQ(failure_of(running_sums(0.0F), kF32, 512, [&] { return running_sums(Real()); }), "") << term;
+  }
+}
+
 TEST(Real, ADotMayRoundItsOperands) {
   for_each_kind([](Random& random, Data kind) {
     const Floats a = draw(random, kind, 6400, kBf16);
