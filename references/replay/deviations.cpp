@@ -61,9 +61,12 @@ std::vector<double> Deviations::deviations() const {
       const auto size = [=](int64_t i) { return std::fabs(exact[i]) < 0x1p200 ? std::fabs(exact[i]) : 0; };
       const double variance = sum_in_lanes(count, [=](int64_t i) { return squares[i]; }) / replays;
       const double energy = sum_in_lanes(count, [=](int64_t i) { return size(i) * size(i); });
-      // Errors are mostly as large as their neighbours', or in proportion to the values.
-      const double absolute = std::sqrt(variance / static_cast<double>(count));
+      // Errors are mostly as large as their neighbours', unless they are all in proportion to the values.
       const double relative = energy > 0 ? std::sqrt(variance / energy) : 0;
+      const double out_of_proportion = sum_in_lanes(count, [=](int64_t i) {
+        return one_if(squares[i] > 4 * replays * relative * relative * size(i) * size(i));
+      });
+      const double absolute = out_of_proportion > 0 ? std::sqrt(variance / static_cast<double>(count)) : 0;
       for (int64_t i = 0; i < count; ++i) {
         deviations[i] =
             lifted(std::sqrt(squares[i] / replays), std::max(absolute, relative * size(i)), replays);

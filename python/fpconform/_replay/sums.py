@@ -155,9 +155,18 @@ class Sum(_Summing):
         rows = _rows_of(terms, count)
         return self._sums.loss(count, memory_of(rows), memory_of(None))
 
+    def _displaced(self, errors: _core.StepErrors, image: Tensor) -> Tensor:
+        """An interpolation finds its coordinates in f32, and so takes in a little of each neighbour."""
+        for axis, shift in ((axis, shift) for axis in range(2, image.dim()) for shift in (1, -1)):
+            share = image.shape[axis] * errors.error_of_term(4 * self.number + 1 + (axis + shift // 2) % 3)
+            image = image.lerp(image.roll(shift, axis), share)
+        return image
+
     def compute(self, run: "Run", arguments: Arguments) -> Any:
         mean = arguments.pop("mean", None)
         shape = arguments[self.weighted].shape
+        if run.errors is not None and self.step.name.startswith("upsample"):
+            arguments[self.weighted] = self._displaced(run.errors, arguments[self.weighted])
         sums = super().compute(run, arguments)
         if mean is None or run.errors is None:
             return sums
