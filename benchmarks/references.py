@@ -63,6 +63,7 @@ def peak_bytes() -> int:
 
 def measure(name: str) -> None:
     torch.set_num_threads(1)
+    torch.manual_seed(0)
     reference, shapes = ROWS[name]
     small = torch.ones(4, 4).cumsum(0)
     fpconform.assert_conforms(small.exp(), reference=small.exp)
@@ -74,7 +75,10 @@ def measure(name: str) -> None:
     of_reference = peak_bytes() - before
     wide.clear()
     verdict = seconds_of(lambda: fpconform.assert_conforms(out, reference=lambda: reference(*inputs)))
-    print(f"{name:26} {in_float64:7.3f} s {verdict / in_float64:8.1f} {(peak_bytes() - before) / of_reference:8.1f}")
+    print(
+        f"{name:26} {in_float64:7.3f} s {verdict / in_float64:8.1f} "
+        f"{(peak_bytes() - before) / of_reference:8.1f}"
+    )
 
 
 def main() -> None:

@@ -62,7 +62,11 @@ def by_writes_in_place(x, y):
 
 def by_complex_product(x, y):
     turns = torch.polar(torch.ones(16, 32), y[:, :32].float())
-    return torch.view_as_real(torch.view_as_complex(x.float().view(16, 32, 2)) * turns.conj()).flatten(1).to(x.dtype)
+    return (
+        torch.view_as_real(torch.view_as_complex(x.float().view(16, 32, 2)) * turns.conj())
+        .flatten(1)
+        .to(x.dtype)
+    )
 
 
 def by_gradients(x, y):
@@ -74,12 +78,19 @@ def by_gradients(x, y):
 
 def by_attention_gradients(x, y):
     q, k, v = (each.view(1, 2, 16, 32).clone().requires_grad_() for each in (x, y, x + y))
-    return torch.autograd.grad(F.scaled_dot_product_attention(q, k, v, is_causal=True), (q, k, v), y.view(q.shape))
+    return torch.autograd.grad(
+        F.scaled_dot_product_attention(q, k, v, is_causal=True), (q, k, v), y.view(q.shape)
+    )
 
 
 def by_convolution_gradients(x, y):
-    image, weight = x.view(1, 4, 16, 16).clone().requires_grad_(), y.view(-1)[:144].view(4, 4, 3, 3).clone().requires_grad_()
-    return torch.autograd.grad(F.avg_pool2d(F.conv2d(image.float(), weight.float()), 2).square().sum(), (image, weight))
+    image, weight = (
+        x.view(1, 4, 16, 16).clone().requires_grad_(),
+        y.view(-1)[:144].view(4, 4, 3, 3).clone().requires_grad_(),
+    )
+    return torch.autograd.grad(
+        F.avg_pool2d(F.conv2d(image.float(), weight.float()), 2).square().sum(), (image, weight)
+    )
 
 
 def by_exponent_bits(x, y):
@@ -104,8 +115,12 @@ REFERENCES = {
     "norms": lambda x, y: F.group_norm(F.rms_norm(x, [64]), 4) + y.var(-1, unbiased=False, keepdim=True),
     "scans": lambda x, y: x.float().cumsum(-1) + y.float().sigmoid().cumprod(-1) + x.float().logsumexp(0),
     "masks": lambda x, y: torch.cat([x[y > 0] * 1.1, torch.where(x * y > 0.25, x, y / 3).flatten()]),
-    "losses": lambda x, y: F.cross_entropy(x.float(), torch.arange(16), reduction="none") * F.normalize(y.float())[:, 0],
-    "resampling": lambda x, y: F.interpolate(F.pad(x[None, None].float(), (1, 1, 1, 1), "reflect"), scale_factor=1.5, mode="bilinear"),
+    "losses": lambda x, y: (
+        F.cross_entropy(x.float(), torch.arange(16), reduction="none") * F.normalize(y.float())[:, 0]
+    ),
+    "resampling": lambda x, y: F.interpolate(
+        F.pad(x[None, None].float(), (1, 1, 1, 1), "reflect"), scale_factor=1.5, mode="bilinear"
+    ),
     "sort": lambda x, y: (x * y).sort(-1).values.float().cumsum(-1),
 }
 
@@ -138,9 +153,13 @@ def passes(out, reference):
     return judge_reference(reference, out, Declaring(), explains=False)[0].status == "pass"
 
 
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+@pytest.mark.parametrize(
+    "mode", [torch.enable_grad, torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")]
+)
 def test_a_module_is_followed_in_any_mode(mode):
-    model = nn.Sequential(nn.Conv1d(4, 8, 3), nn.GELU(), nn.LayerNorm(14), nn.Linear(14, 8), nn.Dropout()).eval()
+    model = nn.Sequential(
+        nn.Conv1d(4, 8, 3), nn.GELU(), nn.LayerNorm(14), nn.Linear(14, 8), nn.Dropout()
+    ).eval()
     x = torch.randn(8, 4, 16)
     with mode():
         out = model(x)
@@ -179,9 +198,13 @@ def test_packed_weights_are_unpacked_exactly():
     failure(product(torch.tensor([0, 1, 2, 3, 4, 5, 7, 6])), lambda: product(torch.arange(8)))
 
 
-@pytest.mark.parametrize("dtype", [torch.int8, torch.int16, torch.int64, torch.bool, E4M3, BF16, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.int8, torch.int16, torch.int64, torch.bool, E4M3, BF16, torch.float64], ids=str
+)
 def test_moves_are_proven_and_exact(dtype):
-    values = (torch.randint(1, 2**62, (8, 16)) if dtype == torch.int64 else torch.randn(8, 16).double() * 9).to(dtype)
+    values = (
+        torch.randint(1, 2**62, (8, 16)) if dtype == torch.int64 else torch.randn(8, 16).double() * 9
+    ).to(dtype)
     slots, cache = torch.randperm(32)[:8], torch.zeros(32, 16).to(dtype)
 
     def write(cache):

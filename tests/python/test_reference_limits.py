@@ -45,7 +45,10 @@ def mlp(x, up, down, bias, step=lambda name, value: value):
 
 
 def mlp_inputs(dtype=torch.float32):
-    return [each.to(dtype) for each in (torch.randn(24, 64), torch.randn(64, 64) / 8, torch.randn(64, 48) / 8, torch.randn(48))]
+    return [
+        each.to(dtype)
+        for each in (torch.randn(24, 64), torch.randn(64, 64) / 8, torch.randn(64, 48) / 8, torch.randn(48))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,9 @@ def test_operands_may_be_rounded_only_if_the_inputs_are_narrow():
     inputs = mlp_inputs(BF16)
     conforms(mlp(*inputs, step=in_bf16("hidden")), lambda: mlp(*inputs))
     wide = mlp_inputs()
-    out = mlp(wide[0].bfloat16().float(), wide[1].bfloat16(), wide[2].bfloat16(), wide[3], step=in_bf16("hidden"))
+    out = mlp(
+        wide[0].bfloat16().float(), wide[1].bfloat16(), wide[2].bfloat16(), wide[3], step=in_bf16("hidden")
+    )
     assert advice_in(failure(out, lambda: mlp(*wide))) == {"operands": "bf16"}
     conforms(out, lambda: mlp(*wide), declare={"operands": "bf16"})
 
@@ -114,7 +119,10 @@ def test_a_kernel_that_rounds_more_is_told_what_to_declare():
 
 
 @pytest.mark.parametrize("draw", [torch.randn, torch.rand, lambda *shape: torch.full(shape, 1.1)])
-@pytest.mark.parametrize(("target", "unit", "dtype"), [("sm_90", "hopper-fp8:128", E4M3), ("sm_89", "ampere", BF16), ("gfx942", "cdna3", F16)])
+@pytest.mark.parametrize(
+    ("target", "unit", "dtype"),
+    [("sm_90", "hopper-fp8:128", E4M3), ("sm_89", "ampere", BF16), ("gfx942", "cdna3", F16)],
+)
 def test_products_run_on_the_unit_of_the_device(draw, target, unit, dtype, monkeypatch):
     monkeypatch.setattr(fpconform._session.SESSION, "listeners", [])
     a, b = draw(16, 1024).to(dtype), draw(24, 1024).to(dtype)
@@ -129,7 +137,10 @@ def test_products_run_on_the_unit_of_the_device(draw, target, unit, dtype, monke
         assert advice_in(failure(out, reference)) == {"accumulator": unit}
 
 
-@pytest.mark.parametrize("terms", [torch.full([4096], 0.1), torch.tensor([1.1, -1.111]).repeat(2048), torch.tensor([1e4, *[3e-4] * 4095])])
+@pytest.mark.parametrize(
+    "terms",
+    [torch.full([4096], 0.1), torch.tensor([1.1, -1.111]).repeat(2048), torch.tensor([1e4, *[3e-4] * 4095])],
+)
 @pytest.mark.parametrize("lanes", [1, 2, 32])
 def test_a_long_sum_may_be_taken_in_any_order(terms, lanes):
     x = terms * torch.linspace(1, 2, 8)[:, None]
@@ -170,7 +181,11 @@ def test_a_tie_that_no_error_reaches_goes_to_even():
 
 
 def test_handed_over_codes_let_a_small_error_after_them_show():
-    x, up, down = torch.randn(16, 64).bfloat16(), (torch.randn(64, 128) / 8).bfloat16(), torch.randn(128, 64).to(E4M3)
+    x, up, down = (
+        torch.randn(16, 64).bfloat16(),
+        (torch.randn(64, 128) / 8).bfloat16(),
+        torch.randn(128, 64).to(E4M3),
+    )
 
     def layer(dtype):
         hidden = F.silu(x.to(dtype) @ up.to(dtype)).float()
@@ -215,7 +230,11 @@ def test_indices_may_differ_only_where_the_scores_nearly_tie():
 
 
 def test_a_layer_may_route_near_ties_either_way_and_no_other_token():
-    x, gate, experts = torch.randn(96, 32).bfloat16(), (torch.randn(32, 16) / 16).bfloat16() + 0.25, (torch.randn(16, 32, 32) / 6).bfloat16()
+    x, gate, experts = (
+        torch.randn(96, 32).bfloat16(),
+        (torch.randn(32, 16) / 16).bfloat16() + 0.25,
+        (torch.randn(16, 32, 32) / 6).bfloat16(),
+    )
     served = torch.zeros(16)
 
     def layer(dtype, swap=None):

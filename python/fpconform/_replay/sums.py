@@ -64,7 +64,7 @@ class _Summing(Instruction):
             return self.operate(arguments)
         if not self.is_measured:
             self.rule.loss, self.is_measured = self.measure(arguments), True
-        if run.errors is not None:
+        if run.errors is not None and self.rule.loss.spread:
             factors = torch.empty(self.shape_of_factors, dtype=torch.float64)
             run.errors.weigh_terms(memory_of(factors), self.rule)
             arguments[self.weighted] = arguments[self.weighted] * factors
@@ -147,7 +147,12 @@ class Sum(_Summing):
     def measure(self, arguments: Arguments) -> _core.SumLoss:
         terms = arguments[self.weighted]
         if self._axes is not None:
-            return _loss_of_rows(self._sums, terms, self._axes)
+            loss = _loss_of_rows(self._sums, terms, self._axes)
+            # The norm of terms of one sign is below their sum, so the replays need not weigh each.
+            has_one_sign = bool(terms.min() >= 0)
+            return (
+                _core.SumLoss(0, math.hypot(loss.spread, loss.scatter), loss.drift) if has_one_sign else loss
+            )
         window = self.step.arguments.get("kernel_size") or [1]
         count = max(
             terms.numel() // max(self.step.written[0].size, 1), math.prod(window), max(window) ** 2, 16
