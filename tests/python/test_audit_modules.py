@@ -107,6 +107,27 @@ def test_groups_with_outliers_pass_in_the_layout_of_tinygemm():
     assert audited(model, reference, lambda: model(x))
 
 
+@pytest.mark.parametrize("is_widened", [False, True])
+@pytest.mark.parametrize(
+    ("axes", "dtype"), [((1,), torch.int8), ((0, 1), torch.int8), ((0, 1), torch.float8_e4m3fn)]
+)
+def test_formats_that_nothing_declares_are_inferred_on_weights_with_outliers(axes, dtype, is_widened):
+    reference, x = nn.Sequential(nn.Linear(512, 64, bias=False)), torch.randn(4, 512)
+    weight = reference[0].weight.data.normal_()
+    weight[::2, 7] *= 30
+    for factor, guilty in ((1, []), (1.5, ["0"])):
+        scales = weight.abs().amax(axes, keepdim=True) / (127 if dtype == torch.int8 else 448)
+        codes = (weight / scales).round().to(dtype) if dtype == torch.int8 else (weight / scales).to(dtype)
+        model = copy.deepcopy(reference)
+        model[0].weight.data = codes.float() * scales * factor
+        if not is_widened:
+            layer = model[0] = nn.Module()
+            layer.codes, layer.scales = codes.t(), scales.t() * factor
+            layer.forward = lambda x, layer=layer: x @ layer.codes.float() * layer.scales
+        report = audited(model, reference, functools.partial(model, x))
+        assert (report.exit_code, report.guilty) == (len(guilty), guilty), report.text
+
+
 def swap_nibbles(codes):
     codes.copy_(codes << 4 | codes >> 4)
 

@@ -97,7 +97,7 @@ def compare(got: Any, exact: Any, variance: Any, limits: Limits, epsilon: float)
         sizes(by_column[0], by_column[1], by_column[2], down),
     ]
     excess = squares.sub_(variance, alpha=most(1) ** 2)
-    caught = float(tests[1][1])
+    caught = min(float(tests[1][1]), float(tests[3][1].where(signal > 0, math.inf).min()))
     failed = [(found, allowed) for found, allowed in tests if (found > allowed).any()]
     if not failed and not excess.max() > 0:
         return Comparison(float(tests[0][0]), float(tests[0][1]), caught)

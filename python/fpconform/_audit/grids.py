@@ -99,30 +99,36 @@ def grid_of_storage(tensors: list[Any], weights: int) -> Grid | None:
         grid = grid_of_dtype(codes[0].dtype)
     else:
         grid = integer_grid(bits if bits < 8 else max(map(bits_in_use, codes)))
-    floats = [each for each in tensors if each.is_floating_point() and 6 * each.nbytes <= 8 * largest]
+    floats = [each for each in tensors if each.is_floating_point() or each.element_size() == 1]
     # A last axis of two holds a scale beside its zero point.
     others = [each.numel() // (2 if each.dim() == 3 and each.shape[-1] == 2 else 1) for each in floats]
     scales = max((count for count in others if 8 * count <= largest * 8 // bits), default=1)
     return grid.in_blocks(largest * 8 // bits // max(scales, 1))
 
 
-def grid_of_values(matrix: Any, original: Any) -> Grid | None:
-    """Infers the format of weights that were quantized and widened again, from how few values a block has."""
+def grids_of_values(matrix: Any, original: Any) -> list[Grid]:
+    """Returns the formats in which weights may have been before they were widened again.
+
+    They show by how few values a block has.
+    """
+    every = max(len(matrix) // 64, 1)
+    sample, original = matrix[::every].float(), original[::every].to(matrix.dtype).float()
 
     def most_distinct(values: Any, block: int) -> int:
-        ordered = values[:: max(len(values) // 64, 1)].float().reshape(-1, block).sort().values
+        ordered = values.reshape(-1, block or values.numel()).sort().values
         return int((ordered.diff() != 0).sum(1).max()) + 1
 
-    found = []
-    for block in {matrix.shape[1], 256, 128, 64, 32}:
-        if matrix.shape[1] % block == 0 and block >= 32:
-            count = most_distinct(matrix, block)
-            if 4 < count <= 256 and count < 0.75 * most_distinct(original.to(matrix.dtype), block):
-                found.append(((count - 1).bit_length(), -block))
-    if not found:
-        return None
-    bits, negated_block = min(found)
-    return (FOUR_BITS if bits == 4 else integer_grid(bits)).in_blocks(-negated_block)
+    grids = []
+    for block in {0, sample.shape[1], 256, 128, 64, 32}:
+        if sample.shape[1] % (block or 1) == 0 and (block or sample.numel()) >= 32:
+            count = most_distinct(sample, block)
+            if 4 < count <= 256 and count < 0.75 * most_distinct(original, block):
+                bits = (count - 1).bit_length()
+                grids.append((FOUR_BITS if bits == 4 else integer_grid(bits)).in_blocks(block))
+    # No integer of 8 bits has such a range.
+    sizes = sample.abs()
+    is_wide = (sizes.amax(1) > 1000 * sizes.where(sizes > 0, math.inf).amin(1)).float().mean() > 0.5
+    return grids + [float_grid(4, 3)] * bool(grids and is_wide)
 
 
 def epsilon_of(dtypes: Iterable[Any]) -> float:

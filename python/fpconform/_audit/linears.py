@@ -1,5 +1,6 @@
 """Holds every output of a linear layer to its weights, and its weights to the original's."""
 
+import functools
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,11 +10,11 @@ import torch
 
 from fpconform._audit.comparing import OF_OUTPUTS, OF_WEIGHTS, Comparison, blocks_named, compare, described
 from fpconform._audit.findings import ACTIVATIONS, KERNEL, WEIGHTS, Finding, finding_of
-from fpconform._audit.grids import Grid, epsilon_of, grid_of_storage, grid_of_values
+from fpconform._audit.grids import Grid, epsilon_of, grid_of_storage, grids_of_values
 from fpconform._audit.sampling import Declined
 from fpconform._audit.sight import Sight
 from fpconform._audit.values import are_equal, as_matrix, inner_tensors, is_quantized
-from fpconform._audit.weights import Stored, own_tensors, stored_in
+from fpconform._audit.weights import Stored, guesses_at, own_tensors, stored_in
 
 # These compute x @ weight.T + bias, by their documentation.
 _FORWARDS = (
@@ -57,8 +58,12 @@ def compare_stored(values: Any, original: Any, grid: Grid | None, epsilon: float
         math.prod(original.shape[1:]) if original.dim() > 3 else original.shape[-1] if original.dim() else 1
     )
     exact = original.float().reshape(-1, width)
-    grid = grid or (grid_of_values(values.reshape(-1, width), exact) if len(exact) > 1 else None)
-    variance = grid.variance(exact) if grid else torch.full_like(exact, 2.0**-50 * (epsilon > 2**-11))
+    grids = [grid] if grid else grids_of_values(values.reshape(-1, width), exact) if len(exact) > 1 else []
+    if grids:
+        variance = functools.reduce(torch.maximum, (each.variance(exact) for each in grids))
+    else:
+        # The subnormals of f16 have a spacing of their own.
+        variance = torch.full_like(exact, 2.0**-50 * (epsilon > 2**-11))
     variance.addcmul_(exact, exact, value=epsilon**2 / 4)
     return compare(values.float().reshape(-1, width), exact, variance, OF_WEIGHTS, epsilon)
 
@@ -222,6 +227,11 @@ def _probed(call: LinearCall, operands: _Operands) -> Finding:
 
 def _by_the_reference_alone(call: LinearCall) -> list[Finding]:
     weight = by_rows(call.namesake, call.namesake.weight).detach().to(call.x.device)
+    for guess in guesses_at(call.module, "weight", weight.shape):
+        operands = _operands_of(call, None, stored_in(call.module) | {"weight": guess})
+        finding = _output_finding(call, call.out, operands, "")
+        if finding.status == "pass":
+            return [*_stored_findings(call, operands, guess), finding]
     tensors = [
         inner
         for module in call.module.modules()

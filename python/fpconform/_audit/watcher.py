@@ -254,8 +254,9 @@ class Watcher:
 
     def _add_stored(self, module: Any, known: Known, findings: list[Finding]) -> None:
         self._has_judged_weights.add(id(module))
-        for finding in findings:
-            self._ledger.add(self._ledger.site(Place(known.name, STORED)), finding)
+        # Each tensor has a site of its own, so that a right bias hides no weak verdict on a weight.
+        for index, finding in enumerate(findings):
+            self._ledger.add(self._ledger.site(Place(known.name, STORED, False, str(index))), finding)
 
     def _judge_linear(self, frame: Frame, x: Any, out: Any) -> bool:
         known = frame.known

@@ -5,6 +5,7 @@ import functools
 import importlib
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any
@@ -186,11 +187,16 @@ def _by_its_own_account(weight: Any) -> Stored:
 
     def values() -> Any:
         if type(weight).dequantize is not torch.Tensor.dequantize:
-            return weight.dequantize()
+            with suppress(TypeError):  # NF4Tensor has a function of that name for another purpose.
+                return weight.dequantize()
         identity = torch.eye(weight.shape[-1], dtype=weight.dtype, device=weight.device)
         return torch.nn.functional.linear(identity, weight).t()
 
-    return Stored(values, grid_of_storage(inner_tensors(weight), weight.numel()))
+    grid = grid_of_storage(inner_tensors(weight), weight.numel())
+    # The scales of NF4Tensor are themselves integers, in steps of one over this factor.
+    if grid and (factors := getattr(weight, "quantization_factor", None)) is not None:
+        grid = replace(grid, least=2 / float(factors.min()))
+    return Stored(values, grid)
 
 
 def _of_wrapper(weight: Any) -> Stored:
@@ -296,39 +302,55 @@ def stored_in(module: Any) -> dict[str, Stored]:
     return {name: each for name, each in found.items() if each}
 
 
-def guessed_in(module: Any, namesake: Any) -> dict[str, Stored]:
-    """Pairs bare codes with scales, for each parameter of the namesake that the module has in no known form.
+def guesses_at(module: Any, name: str, shape: Any) -> list[Stored]:
+    """Pairs bare codes with scales, for a parameter of that name and shape, as they lie or transposed.
 
     A guess proves nothing until the module's output has been found to follow from it.
     """
-    tensors, known = own_tensors(module), stored_in(module)
-    guessed = {}
-    for name, original in namesake._parameters.items():
-        if original is None or original.dim() < 2 or name in known:
+    tensors = own_tensors(module)
+    # The likeliest name has the longest stretch in common with the parameter's.
+    names = sorted(
+        tensors.keys() - {"bias"},
+        key=lambda each: (-SequenceMatcher(None, name, each).find_longest_match().size, each),
+    )
+    likeliest = [
+        tensors[each] for each in names if not is_wrapper(tensors[each]) and not tensors[each].is_quantized
+    ]
+    guesses = []
+    for turn in (torch.Tensor.detach, lambda each: each.mT):
+        codes = next(
+            (each for each in likeliest if each.dim() > 1 and is_narrow(each) and turn(each).shape == shape),
+            None,
+        )
+        if codes is None:
             continue
-        # The likeliest name has the longest stretch in common with the parameter's.
-        alike = sorted(tensors, key=lambda each: -SequenceMatcher(None, name, each).find_longest_match().size)
-        codes = next((tensors[each] for each in alike if tensors[each].shape == original.shape), None)
-        if codes is None or is_wrapper(codes) or codes.is_quantized or not is_narrow(codes):
-            continue
-        for scales in (tensors[each] for each in alike):
-            counts = [*scales.shape, *[1] * (codes.dim() - scales.dim())]
-            fits = (
-                len(counts) == codes.dim()
-                and 0 < scales.numel() < codes.numel()
-                and scales.is_floating_point()
-            )
-            if fits and all(extent % count == 0 for extent, count in zip(codes.shape, counts, strict=True)):
-                block = [extent // count for extent, count in zip(codes.shape, counts, strict=True)]
+        for scales in (each for each in likeliest if each.is_floating_point() and each.dim() <= codes.dim()):
+            scales = scales.reshape(*scales.shape, *[1] * (codes.dim() - scales.dim()))
+            pairs = list(zip(turn(codes).shape, turn(scales).shape, strict=True))
+            if 0 < scales.numel() < codes.numel() and all(extent % count == 0 for extent, count in pairs):
+                block = [extent // count for extent, count in pairs]
                 grid = (
                     grid_of_dtype(codes.dtype)
                     if codes.is_floating_point()
                     else integer_grid(bits_in_use(codes))
                 )
-                values = functools.partial(_decoded, codes, block, scales)
-                guessed[name] = Stored(values, _in_blocks(grid, block))
+                values = functools.partial(_decoded, turn(codes), block, turn(scales))
+                guesses.append(Stored(values, _in_blocks(grid, block)))
                 break
-    return guessed
+    return guesses
+
+
+def guessed_in(module: Any, namesake: Any) -> dict[str, Stored]:
+    """Returns a guess for each matrix of the namesake that the module has in no known form."""
+    known = stored_in(module)
+    return {
+        name: guesses[0]
+        for name, each in namesake._parameters.items()
+        if each is not None
+        and each.dim() > 1
+        and name not in known
+        and (guesses := guesses_at(module, name, each.shape))
+    }
 
 
 def _decoded(codes: Any, block: list[int], scales: Any) -> Any:
