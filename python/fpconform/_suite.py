@@ -98,6 +98,9 @@ def _around_case_id(kernel: Callable[..., Any], arguments: dict[str, Any]) -> tu
 
 
 def _spelled(value: object) -> str:
+    if callable(value):
+        name = getattr(value, "__name__", "")
+        return name if name.isidentifier() else "..."
     if isinstance(value, Limits):
         changed = [
             f"{key}={limit!r}" for key, limit in vars(value).items() if limit != getattr(Limits(), key)
@@ -127,6 +130,10 @@ def cases(
 def check(
     kernel: Callable[..., Any],
     *patterns: str,
+    reference: Callable[..., Any] | None = None,
+    inputs: Callable[..., Any] | None = None,
+    multiples: Mapping[str, int] | None = None,
+    fixed: Sequence[str] = (),
     tier: str | None = None,
     seed: int | None = None,
     limits: Limits | None = None,
@@ -149,22 +156,20 @@ def check(
     `device`. It returns the outputs, or writes into a parameter `out`. NotImplementedError declines a case.
     The tier is "standard" and the seed 1, unless pytest's options say otherwise. With a `budget`, such as
     "10m" or a number of seconds, the most telling cases run first, and the report says which were left out.
+
+    With a `reference`, the cases come from `inputs`, which returns a dictionary of arguments for both functions.
+    Its integer parameters are the axes, which keep to their `multiples`, and its float tensors are varied unless
+    they are `fixed`. docs/any-kernel.md has the rules.
     """
     __tracebackhide__ = True
-    if not patterns:
-        raise _core.UsageError("name the cases that the kernel is for, such as 'matmul/e4m3-e4m3-bf16/row'")
-    words = _words_in(patterns)
-    parameters = Parameters(kernel, patterns)
-    adapter, default = _adapter(parameters, limits, device, [*words, *parameters.understood()])
-    files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
     declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
-    settings = _settings(tier, declaring, default)
-    settings += _reach(seed, explore, shapes)
-    settings += [("shrink", str(bool(shrink))), *(("waivers", os.fspath(path)) for path in files)]
-    if budget is not None:
-        settings.append(("budget", str(budget)))
+    seed = SESSION.seed if seed is None else seed
     arguments = {
-        "seed": SESSION.seed if seed is None else seed,
+        "reference": reference,
+        "inputs": inputs,
+        "multiples": multiples,
+        "fixed": fixed or None,
+        "seed": seed,
         "limits": limits,
         "device": device,
         "like": like,
@@ -173,6 +178,31 @@ def check(
         "worst_case": worst_case or None,
         "must_catch": must_catch,
     }
+    if reference is not None and inputs is not None:
+        _refuse_with_reference(limits=limits, waivers=waivers, explore=explore, shapes=shapes)
+        # Only this way of checking needs PyTorch.
+        from fpconform._varied.checking import check_by_reference
+
+        report = check_by_reference(
+            kernel, patterns, reference, inputs, multiples=multiples or {}, fixed=fixed,
+            tier=SESSION.tier if tier is None else tier, seed=seed, device=device, declaring=declaring,
+            budget=budget, shrink=shrink, around_id=_around_case_id(kernel, arguments),
+        )
+        SESSION.tell(report.json)
+        return _concluded(report, declaring, raising)
+    if reference is not None or inputs is not None or multiples or fixed:
+        raise _core.UsageError("to check a kernel by its reference, give both reference= and inputs=")
+    if not patterns:
+        raise _core.UsageError("name the cases that the kernel is for, such as 'matmul/e4m3-e4m3-bf16/row'")
+    words = _words_in(patterns)
+    parameters = Parameters(kernel, patterns)
+    adapter, default = _adapter(parameters, limits, device, [*words, *parameters.understood()])
+    files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
+    settings = _settings(tier, declaring, default)
+    settings += _reach(seed, explore, shapes)
+    settings += [("shrink", str(bool(shrink))), *(("waivers", os.fspath(path)) for path in files)]
+    if budget is not None:
+        settings.append(("budget", str(budget)))
     report = Report(*_core.run(adapter, list(patterns), settings, _around_case_id(kernel, arguments)))
     # The engine sees a loss only if a case got through first, and the GPU may have broken before that.
     heard = with_fault(report, adapter.loss) if adapter.loss else report
@@ -180,6 +210,23 @@ def check(
     report = report and heard
     if report.exit_code == NOTHING_JUDGED:
         parameters.check_optional_ones()
+    return _concluded(report, declaring, raising)
+
+
+def _refuse_with_reference(**given: object) -> None:
+    instead = {
+        "limits": "give multiples=, and let the kernel raise on what it does not take",
+        "waivers": "leave cases out with a pattern such as '!memory'",
+        "explore": "give tier='full', or other seeds",
+        "shapes": "name a case, such as 'size/ordinary/tokens=7'",
+    }
+    for name, value in given.items():
+        if value:
+            raise _core.UsageError(f"{name} does not go with reference=: {instead[name]}")
+
+
+def _concluded(report: Report, declaring: Declaring, raising: bool) -> Report:
+    __tracebackhide__ = True
     if raising and not report:
         text = summary_of(report) + report.text
         raise_unless_passed(

@@ -1,0 +1,109 @@
+"""Sorts failures into findings, and shrinks and explains one failure of each."""
+
+from collections.abc import Callable, Sequence
+
+from fpconform._varied.case import Case, ordinary, resized, shape_text
+from fpconform._varied.trying import Bench, Outcome, Result
+
+_MOST_FINDINGS = 3
+# Shrinking one failure may cost this, as flow.cost_of estimates it.
+_MOST_COST = 6.0
+# On less than this, many mistakes give the same outputs, and diagnosis could not tell them apart.
+_LEAST_TELLING_SIZE, _LEAST_TELLING_OUTPUTS = 8, 256
+
+
+class _Shrinking:
+    def __init__(self, bench: Bench, failure: Outcome, has_time: Callable[[], bool]) -> None:
+        self._bench, self._has_time, self._spent = bench, has_time, 0.0
+        self.path = [failure]
+        self.onsets: list[Result] = []
+
+    def _status_of(self, case: Case) -> str:
+        if self._spent > _MOST_COST or not self._has_time():
+            return "skipped"
+        outcome = self._bench.attempt(case if case.edits else ordinary(case.shape))
+        self._spent += outcome.cost
+        if outcome.status != "fail":
+            return outcome.status
+        if outcome.symptom != self.path[0].symptom:
+            return "weak"
+        self.path.append(outcome)
+        return "fail"
+
+    def run(self) -> None:
+        for edit in self.path[0].case.edits:
+            case = self.path[-1].case
+            self._status_of(case._replace(edits=tuple(each for each in case.edits if each != edit)))
+        for floor in (_LEAST_TELLING_SIZE, 1):
+            for axis, _ in self.path[0].case.shape:
+                self._bisect(axis, floor)
+
+    def _bisect(self, axis: str, floor: int) -> None:
+        if any(each["axis"] == axis for each in self.onsets):
+            return
+        multiple = self._bench.subject.source.multiples[axis]
+        low, high = -(-floor // multiple) - 1, dict(self.path[-1].case.shape)[axis] // multiple
+        middle, status_below = low + 1, ""
+        while low + 1 < high:
+            case = self.path[-1].case
+            status = self._status_of(case.at(resized(case.shape, axis, middle * multiple)))
+            if status == "fail":
+                high = middle
+            else:
+                low, status_below = middle, status
+            middle = (low + high) // 2
+        # With a hazard, another size has other values too, so a pass there says little about the size.
+        if status_below == "pass" and not self.path[-1].case.edits:
+            self.onsets.append({"axis": axis, "passes": low * multiple, "fails": high * multiple})
+
+    def most_telling(self) -> Outcome:
+        def is_telling(outcome: Outcome) -> bool:
+            sizes = zip(outcome.case.shape, self.path[0].case.shape, strict=True)
+            outputs = outcome.result["strength"]["outputs"]
+            return outputs >= _LEAST_TELLING_OUTPUTS and all(
+                size >= min(first, _LEAST_TELLING_SIZE) for (_, size), (_, first) in sizes
+            )
+
+        return next(filter(is_telling, reversed(self.path)), self.path[0])
+
+
+def _findings(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
+    """A hazard is not to blame at a shape where ordinary values fail too."""
+    failures = [each for each in outcomes if each.status == "fail" and each.symptom != "too-weak"]
+    plain = {(each.case.shape, each.symptom) for each in failures if not each.case.edits}
+    findings: dict[tuple[str, str], list[Outcome]] = {}
+    for each in sorted(failures, key=lambda each: bool(each.case.edits)):
+        kind = "size" if (each.case.shape, each.symptom) in plain else each.case.kind
+        findings.setdefault((kind, each.symptom), []).append(each)
+    return list(findings.values())
+
+
+def examine(
+    bench: Bench, outcomes: Sequence[Outcome], shrinks: bool, has_time: Callable[[], bool], rerun: Callable[[Case], str]
+) -> None:
+    """Adds causes and reproducers to the results."""
+    for number, (first, *others) in enumerate(_findings(outcomes)):
+        is_examined = number < _MOST_FINDINGS and has_time() and not bench.loss
+        shrinking = _Shrinking(bench, first, has_time)
+        if shrinks and is_examined:
+            shrinking.run()
+            least = shrinking.path[-1].case
+            first.result["reproducer"] = {"shapes": shape_text(least.shape), "terms": 0, "file": "", "replay": rerun(least)}
+            if shrinking.onsets:
+                first.result["onsets"] = shrinking.onsets
+        if first.wrong_outputs is None:
+            continue
+        cause = {"id": "unexamined", "text": "this failure was not examined: its rerun does that"}
+        if is_examined:
+            telling = shrinking.most_telling()
+            result = bench.explained(telling)
+            cause = result.get("cause", cause)
+            if telling is not first:
+                cause["facts"] = [*cause.get("facts", []), f"this was found on {telling.case}"]
+            first.result["failure"]["notes"] = result.get("failure", {}).get("notes", [])
+            if "passes_with" in result:
+                first.result["passes_with"] = result["passes_with"]
+        first.result["cause"] = cause
+        for each in others:
+            text = f"this failure was not examined, and is counted with {first.case}"
+            each.result["cause"] = {key: cause[key] for key in ("id", "group") if key in cause} | {"text": text}

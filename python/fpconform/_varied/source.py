@@ -1,0 +1,128 @@
+"""The user's `make`: its axes, its seeded draws, and private copies of what it returns."""
+
+import copy
+import inspect
+import random
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from fpconform._core import UsageError
+from fpconform._replay.record import Arguments, Tensor
+from fpconform._varied.case import Shape, shape_text
+
+
+def tensors_in(arguments: Arguments) -> dict[str, Tensor]:
+    """Names each plain tensor once. One in a list or a dictionary is named as weights.0 is."""
+    named: dict[int, tuple[str, Tensor]] = {}
+    for path, leaf in pytree.tree_flatten_with_path(arguments)[0]:
+        if type(leaf) in (torch.Tensor, torch.nn.Parameter) and leaf.layout == torch.strided:
+            named.setdefault(id(leaf), (".".join(str(key).strip(".[]'") for key in path), leaf))
+    return dict(named.values())
+
+
+def replaced(arguments: Arguments, old: Tensor, new: Tensor) -> Arguments:
+    result: Arguments = pytree.tree_map(lambda leaf: new if leaf is old else leaf, arguments)
+    return result
+
+
+def bytes_of(tensor: Tensor) -> Tensor:
+    """Returns all of the memory that the tensor is a part of."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def copied(arguments: Arguments, device: Any = None) -> Arguments:
+    """The copies have the strides, the surroundings and the shared memory of the originals."""
+    storages: dict[int, Any] = {}
+    copies: dict[int, Any] = {}
+    for tensor in tensors_in(arguments).values():
+        address = tensor.untyped_storage().data_ptr()
+        if address not in storages:
+            storages[address] = bytes_of(tensor).to(device or tensor.device, copy=True).untyped_storage()
+        new = torch.empty(0, dtype=tensor.dtype, device=storages[address].device)
+        new.set_(storages[address], tensor.storage_offset(), tensor.shape, tensor.stride())
+        copies[id(tensor)] = (new.conj() if tensor.is_conj() else new).requires_grad_(tensor.requires_grad)
+
+    def copy_of(leaf: Any) -> Any:
+        try:
+            new = copy.deepcopy(leaf, copies)
+        except (TypeError, RuntimeError):
+            # A handle, such as a stream, cannot be copied and holds no values.
+            return leaf
+        return new.to(device) if device and isinstance(new, torch.nn.Module | torch.Tensor) else new
+
+    result: Arguments = pytree.tree_map(copy_of, arguments)
+    return result
+
+
+def number_of(*words: object) -> int:
+    return zlib.crc32(" ".join(map(str, words)).encode())
+
+
+@contextmanager
+def _seeded(number: int) -> Iterator[None]:
+    """The caller's generators go on afterwards as if nothing had been drawn."""
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    try:
+        with torch.random.fork_rng(gpus):
+            random.seed(number)
+            np.random.seed(number)  # noqa: NPY002
+            torch.default_generator.manual_seed(number)
+            if torch.cuda.is_available():
+                torch.cuda.manual_seed_all(number)
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+
+
+class Source:
+    def __init__(
+        self, make: Callable[..., Any], seed: int, multiples: Mapping[str, int], fixed: Sequence[str]
+    ) -> None:
+        if not callable(make):
+            raise UsageError(
+                f"inputs is a {type(make).__name__}: give a function that returns a dictionary of arguments, "
+                "and whose integer parameters are the axes"
+            )
+        self._make, self.seed, self.fixed = make, seed, fixed
+        sizes = _sizes_of(make)
+        self.example: Shape = tuple((axis, size) for axis, size in sizes.items() if axis not in fixed)
+        for axis, multiple in multiples.items():
+            if axis not in sizes:
+                raise UsageError(f"multiples names {axis}, and the axes are: {', '.join(sizes) or 'none'}")
+            if type(multiple) is not int or multiple < 1 or sizes[axis] % multiple:
+                raise UsageError(f"{axis}={sizes[axis]} in the example is no multiple of {multiple!r}")
+        self.multiples = dict.fromkeys(sizes, 1) | dict(multiples)
+        arguments = self.draw(self.example)
+        known = [*sizes, *arguments, *tensors_in(arguments)]
+        if unknown := [name for name in fixed if name not in known]:
+            raise UsageError(f"fixed names {unknown[0]}, which is none of {', '.join(dict.fromkeys(known))}")
+
+    def is_fixed(self, name: str) -> bool:
+        return any(f"{name}.".startswith(f"{each}.") for each in self.fixed)
+
+    def draw(self, shape: Shape, turn: int = 0) -> Arguments:
+        """All cases of one shape start from one draw, so that what was measured on it holds for them."""
+        with _seeded(number_of(self.seed, shape_text(shape), turn)):
+            arguments = self._make(**dict(shape))
+        if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
+            raise UsageError(
+                f"inputs returns a {type(arguments).__name__}: it must return a dictionary of the arguments "
+                "that the kernel and the reference take by name"
+            )
+        return copied(dict(arguments))
+
+
+def _sizes_of(make: Callable[..., Any]) -> dict[str, int]:
+    parameters = inspect.signature(make).parameters.values()
+    for each in parameters:
+        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            raise UsageError(f"the parameter {each.name} of inputs needs a default, which gives the example")
+    return {each.name: each.default for each in parameters if type(each.default) is int and each.default > 0}
