@@ -157,8 +157,8 @@ def check(
     The tier is "standard" and the seed 1, unless pytest's options say otherwise. With a `budget`, such as
     "10m" or a number of seconds, the most telling cases run first, and the report says which were left out.
 
-    With a `reference`, the cases come from `inputs`, which returns a dictionary of arguments for both functions.
-    Its integer parameters are the axes, which keep to their `multiples`, and its float tensors are varied unless
+    With a `reference`, the cases come from `inputs`, which returns a dictionary of arguments for both.
+    Its integer parameters are the axes, which keep to their `multiples`. Its float tensors are varied unless
     they are `fixed`. docs/any-kernel.md has the rules.
     """
     __tracebackhide__ = True
@@ -184,9 +184,19 @@ def check(
         from fpconform._varied.checking import check_by_reference
 
         report = check_by_reference(
-            kernel, patterns, reference, inputs, multiples=multiples or {}, fixed=fixed,
-            tier=SESSION.tier if tier is None else tier, seed=seed, device=device, declaring=declaring,
-            budget=budget, shrink=shrink, around_id=_around_case_id(kernel, arguments),
+            kernel,
+            patterns,
+            reference,
+            inputs,
+            multiples=multiples or {},
+            fixed=fixed,
+            tier=SESSION.tier if tier is None else tier,
+            seed=seed,
+            device=device,
+            declaring=declaring,
+            budget=budget,
+            shrink=shrink,
+            around_id=_around_case_id(kernel, arguments),
         )
         SESSION.tell(report.json)
         return _concluded(report, declaring, raising)

@@ -50,7 +50,7 @@ def resized(shape: Shape, axis: str, size: int) -> Shape:
 
 
 def parse(text: str, example: Shape) -> Case | None:
-    """Returns None for a pattern that is no whole id. An axis that an id leaves out keeps the example's size."""
+    """Returns None for a pattern that is no whole id. An axis that is left out is as in the example."""
     parts = text.split("/")
     if len(parts) != 3 or parts[0] not in KINDS or "*" in text:
         return None
@@ -64,7 +64,9 @@ def parse(text: str, example: Shape) -> Case | None:
     for each in [] if parts[2] == "example" else parts[2].split(","):
         axis, _, size = each.partition("=")
         if axis not in dict(example) or not size.isdecimal():
-            raise UsageError(f"'{each}' in the case {text} is no size of an axis, as in {shape_text(example)}")
+            raise UsageError(
+                f"'{each}' in the case {text} is no size of an axis, as in {shape_text(example)}"
+            )
         shape = resized(shape, axis, int(size))
     return Case(parts[0], tuple(edits), shape)
 

@@ -29,7 +29,9 @@ _SHARE_OF_DIAGNOSIS = 0.25
 def _seconds_of(budget: str | int) -> int:
     match = re.fullmatch(r"0*([1-9]\d{0,4}|100000)([smhd]?)", str(budget).lower())
     if not match:
-        raise _core.UsageError(f"budget is '{budget}': use a whole number up to 100000 with s, m, h or d, such as 30m")
+        raise _core.UsageError(
+            f"budget is '{budget}': use a whole number up to 100000 with s, m, h or d, such as 30m"
+        )
     return int(match[1]) * _SECONDS_OF_UNIT[match[2]]
 
 
@@ -60,7 +62,9 @@ class _Session:
             # The user may know that it would bring the process down.
             outcome = Outcome(case, {"status": "unsupported"})
         elif self.outcomes and not self._bench.loss and not self.may_run():
-            outcome = Outcome(case, {"status": "skipped", "reason": "the budget had no time for it", "left_out": True})
+            outcome = Outcome(
+                case, {"status": "skipped", "reason": "the budget had no time for it", "left_out": True}
+            )
         else:
             outcome = self._bench.attempt(case)
         outcome.result["hunts"] = aim or HUNTS[case.kind]
@@ -115,6 +119,8 @@ def check_by_reference(
             for case, each in session.outcomes.items()
             if selection.takes(case) or (bench.loss and each.status == "fail")
         ]
+        if not outcomes:
+            raise _core.UsageError(f"the patterns select no case of the {tier} tier for this reference")
 
         def rerun(case: Case) -> str:
             return repr(str(case))[1:-1].join(around_id)
@@ -129,7 +135,13 @@ def check_by_reference(
         *[INTERPRETER_NOTE] * is_triton_interpreted(),
     ]
     results = [_result_of(each, backend, rerun(each.case)) for each in outcomes]
-    whole |= {"tier": tier, "seed": seed, "patterns": list(patterns), "planned": len(results), "results": results}
+    whole |= {
+        "tier": tier,
+        "seed": seed,
+        "patterns": list(patterns),
+        "planned": len(results),
+        "results": results,
+    }
     whole |= {"seconds": time.monotonic() - session.start, "faults": [bench.loss] * bool(bench.loss)}
     return Report(*_core.join([(json.dumps(whole | ({"budget": seconds} if seconds else {})), "")]))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from fpconform._varied.case import Case, ordinary, resized, shape_text
+from fpconform._varied.case import ALL, Case, ordinary, resized, shape_text
 from fpconform._varied.trying import Bench, Outcome, Result
 
 _MOST_FINDINGS = 3
@@ -11,6 +11,21 @@ _MOST_COST = 6.0
 # On less than this, many mistakes give the same outputs, and diagnosis could not tell them apart.
 _LEAST_TELLING_SIZE, _LEAST_TELLING_OUTPUTS = 8, 256
 
+# These hazards change no value that the reference reads, so a failure that needs one names its cause.
+_CAUSES = {
+    "memory": (
+        "strides",
+        "it is right on dense tensors: a stride or an offset is ignored, or padding is read",
+    ),
+    "poison": ("reads-unused-memory", "it is right until NaN is put where the reference does not read"),
+    "history": ("reads-stale-memory", "it is right but for the calls before it: it keeps something from one"),
+}
+_UNEXAMINED = {"id": "unexamined", "text": "this failure was not examined: its rerun does that"}
+_UNREPEATED = {
+    "id": "race",
+    "text": "it passed when it ran again: it has a race, or depends on an earlier call",
+}
+
 
 class _Shrinking:
     def __init__(self, bench: Bench, failure: Outcome, has_time: Callable[[], bool]) -> None:
@@ -18,7 +33,7 @@ class _Shrinking:
         self.path = [failure]
         self.onsets: list[Result] = []
 
-    def _status_of(self, case: Case) -> str:
+    def status_of(self, case: Case) -> str:
         if self._spent > _MOST_COST or not self._has_time():
             return "skipped"
         outcome = self._bench.attempt(case if case.edits else ordinary(case.shape))
@@ -33,7 +48,13 @@ class _Shrinking:
     def run(self) -> None:
         for edit in self.path[0].case.edits:
             case = self.path[-1].case
-            self._status_of(case._replace(edits=tuple(each for each in case.edits if each != edit)))
+            self.status_of(case._replace(edits=tuple(each for each in case.edits if each != edit)))
+        case = self.path[-1].case
+        if len(case.edits) == 1 and case.edits[0].target == ALL and case.kind != "history":
+            subject = self._bench.subject
+            for name in subject.tensors if case.kind == "memory" else subject.varied:
+                if self.status_of(case._replace(edits=(case.edits[0]._replace(target=name),))) == "fail":
+                    break
         for floor in (_LEAST_TELLING_SIZE, 1):
             for axis, _ in self.path[0].case.shape:
                 self._bisect(axis, floor)
@@ -46,7 +67,7 @@ class _Shrinking:
         middle, status_below = low + 1, ""
         while low + 1 < high:
             case = self.path[-1].case
-            status = self._status_of(case.at(resized(case.shape, axis, middle * multiple)))
+            status = self.status_of(case.at(resized(case.shape, axis, middle * multiple)))
             if status == "fail":
                 high = middle
             else:
@@ -78,32 +99,52 @@ def _findings(outcomes: Sequence[Outcome]) -> list[list[Outcome]]:
     return list(findings.values())
 
 
+def _cause_of(bench: Bench, shrinking: _Shrinking) -> Result:
+    """Also gives the finding's first result the notes and the advice of the diagnosis."""
+    first, telling = shrinking.path[0], shrinking.most_telling()
+    least = shrinking.path[-1].case
+    needs_hazard = bool(least.edits) and bench.attempt(ordinary(first.case.shape)).status == "pass"
+    facts = [f"it passes without {','.join(map(str, first.case.edits))}"] * needs_hazard
+    if needs_hazard and least.kind in _CAUSES:
+        name, text = _CAUSES[least.kind]
+        alone = [f"{each} alone makes it fail" for each in least.edits if least.edits != first.case.edits]
+        return {"id": name, "text": text, "facts": alone}
+    result = bench.explained(telling)
+    first.result["failure"]["notes"] = result.get("failure", {}).get("notes", [])
+    if "passes_with" in result:
+        first.result["passes_with"] = result["passes_with"]
+    cause: Result = result.get("cause", _UNEXAMINED)
+    facts += [f"this was found on {telling.case}"] * (telling is not first)
+    return cause | {"facts": cause.get("facts", []) + facts}
+
+
 def examine(
-    bench: Bench, outcomes: Sequence[Outcome], shrinks: bool, has_time: Callable[[], bool], rerun: Callable[[Case], str]
+    bench: Bench,
+    outcomes: Sequence[Outcome],
+    shrinks: bool,
+    has_time: Callable[[], bool],
+    rerun: Callable[[Case], str],
 ) -> None:
     """Adds causes and reproducers to the results."""
     for number, (first, *others) in enumerate(_findings(outcomes)):
-        is_examined = number < _MOST_FINDINGS and has_time() and not bench.loss
-        shrinking = _Shrinking(bench, first, has_time)
-        if shrinks and is_examined:
-            shrinking.run()
-            least = shrinking.path[-1].case
-            first.result["reproducer"] = {"shapes": shape_text(least.shape), "terms": 0, "file": "", "replay": rerun(least)}
-            if shrinking.onsets:
-                first.result["onsets"] = shrinking.onsets
+        cause, shrinking = _UNEXAMINED, _Shrinking(bench, first, has_time)
+        if number < _MOST_FINDINGS and has_time() and not bench.loss:
+            repeats = bench.attempt(first.case).status == "fail"
+            if shrinks and repeats:
+                shrinking.run()
+                least = shrinking.path[-1].case
+                reproducer = {
+                    "shapes": shape_text(least.shape),
+                    "terms": 0,
+                    "file": "",
+                    "replay": rerun(least),
+                }
+                first.result |= {"reproducer": reproducer, "onsets": shrinking.onsets}
+            if first.wrong_outputs is not None and not bench.loss:
+                cause = _cause_of(bench, shrinking) if repeats else _UNREPEATED
         if first.wrong_outputs is None:
             continue
-        cause = {"id": "unexamined", "text": "this failure was not examined: its rerun does that"}
-        if is_examined:
-            telling = shrinking.most_telling()
-            result = bench.explained(telling)
-            cause = result.get("cause", cause)
-            if telling is not first:
-                cause["facts"] = [*cause.get("facts", []), f"this was found on {telling.case}"]
-            first.result["failure"]["notes"] = result.get("failure", {}).get("notes", [])
-            if "passes_with" in result:
-                first.result["passes_with"] = result["passes_with"]
         first.result["cause"] = cause
         for each in others:
             text = f"this failure was not examined, and is counted with {first.case}"
-            each.result["cause"] = {key: cause[key] for key in ("id", "group") if key in cause} | {"text": text}
+            each.result["cause"] = {"id": cause["id"], "text": text}

@@ -12,17 +12,26 @@ from fpconform._replay.program import Program
 from fpconform._replay.record import Arguments, Line, Record, Step, Tensor, View
 from fpconform._replay.run import Run
 
-# A verdict takes about these seconds on one core. They are constants so that every machine runs the same cases.
-_COST_OF_VERDICT, _COST_OF_STEP, _COST_OF_ELEMENT, _COST_OF_MOVE, _COST_OF_PRODUCT = 3e-3, 5e-4, 8e-8, 1e-8, 1e-9
+# A verdict takes about these seconds on one core. They are fixed, so all machines run the same cases.
+_COST_OF_VERDICT, _COST_OF_STEP, _COST_OF_ELEMENT, _COST_OF_MOVE, _COST_OF_PRODUCT = (
+    3e-3,
+    5e-4,
+    8e-8,
+    1e-8,
+    1e-9,
+)
 
 _SOFTMAXES = frozenset(("_softmax", "_safe_softmax", "_log_softmax"))
-_EXPONENTIALS = _SOFTMAXES | operators.GATED | {"exp", "exp2", "expm1", "sigmoid", "tanh", "softplus", "logaddexp"}
+_EXPONENTIALS = (
+    _SOFTMAXES | operators.GATED | {"exp", "exp2", "expm1", "sigmoid", "tanh", "softplus", "logaddexp"}
+)
 _MAXIMA = _SOFTMAXES | {"amax", "max", "maximum", "logaddexp"}
 # Each result of these is one element of an operand, which their other arguments choose.
-_SELECTIONS = operators.WRITES | frozenset(
-    """cat stack index _unsafe_index index_select gather take embedding where masked_fill masked_select index_put
-    index_copy scatter slice_scatter select_scatter tril triu flip roll repeat constant_pad_nd""".split()
-)
+_SELECTIONS = operators.WRITES | {
+    *("cat", "stack", "index", "_unsafe_index", "index_select", "gather", "take", "embedding", "where"),
+    *("masked_fill", "masked_select", "index_put", "index_copy", "scatter", "slice_scatter"),
+    *("select_scatter", "tril", "triu", "flip", "roll", "repeat", "constant_pad_nd"),
+}
 _ELEMENTWISE = frozenset(operators.KINDS) | {"_to_copy", "clone", "neg", "abs", "clamp", "relu"}
 
 
@@ -141,7 +150,9 @@ class _Needs:
             all_marks[places[marks]] = True
 
     def follow(self, step: Step, choosers: Arguments) -> None:
-        is_plain = len(step.written) == 1 and not any(each.is_complex for each in step.operands + step.written)
+        is_plain = len(step.written) == 1 and not any(
+            each.is_complex for each in step.operands + step.written
+        )
         floats = [view for view in step.operands if view.dtype.is_floating_point]
         if is_plain and floats and step.name in _SELECTIONS and step.written[0].dtype.is_floating_point:
             self._follow_selection(step, choosers)
@@ -168,7 +179,9 @@ class _Needs:
             return leaves[-1][1].clone()
 
         with torch.inference_mode(False), torch.enable_grad():
-            result = step.operator(**{key: stand_in(step.arguments[key], each) for key, each in choosers.items()})
+            result = step.operator(
+                **{key: stand_in(step.arguments[key], each) for key, each in choosers.items()}
+            )
             wanted = self.of(step.written[0]).to(result.dtype)
             gradients = torch.autograd.grad(result, [leaf for _, leaf in leaves], wanted, allow_unused=True)
         if step.writes_in_place:
@@ -204,7 +217,9 @@ def unread_in(record: Record, tensors: Mapping[str, Tensor]) -> dict[str, Tensor
     for step, choosers in reversed(steps):
         needs.follow(step, choosers)
     return {
-        name: ~needs.of(View(buffers[name], each.dtype, tuple(each.shape), each.stride(), each.storage_offset()))
+        name: ~needs.of(
+            View(buffers[name], each.dtype, tuple(each.shape), each.stride(), each.storage_offset())
+        )
         if name in buffers
         else torch.ones(each.shape, dtype=torch.bool)
         for name, each in tensors.items()

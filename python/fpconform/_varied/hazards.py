@@ -69,7 +69,9 @@ def _precision(subject: Subject) -> Iterator[Hazard]:
     yield from _of_each("precision", signed, "above", 4)
     yield from _of_each("precision", signed, "cancelling", 3)
     # A scale of 1 or a bias of 0 hides whether it is applied at all.
-    yield from _of_each("precision", [name for name in subject.varied if subject.traits[name].is_constant], "random")
+    yield from _of_each(
+        "precision", [name for name in subject.varied if subject.traits[name].is_constant], "random"
+    )
 
 
 def _equality(subject: Subject) -> Iterator[Hazard]:
@@ -93,7 +95,15 @@ def _equality(subject: Subject) -> Iterator[Hazard]:
 
 def _memory(subject: Subject) -> Iterator[Hazard]:
     """A kernel may refuse a layout for one tensor and mistake it for another, so each is tried alone too."""
-    for name, amount in (("slice", 1), ("slice", 2), ("slice", 3), ("transposed", 1), ("transposed", 2), ("offset", 0), ("strided", 0)):
+    for name, amount in (
+        ("slice", 1),
+        ("slice", 2),
+        ("slice", 3),
+        ("transposed", 1),
+        ("transposed", 2),
+        ("offset", 0),
+        ("strided", 0),
+    ):
         fitting = [key for key, each in subject.tensors.items() if LAYOUTS[name](each, amount) is not None]
         if fitting:
             yield Hazard("memory", (Edit(ALL, name, amount),), name == "slice")

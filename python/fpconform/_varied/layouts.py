@@ -68,7 +68,10 @@ class Watch:
             if memory.data_ptr() not in self._memory:
                 self._memory[memory.data_ptr()] = memory, memory.clone()
             strides = [*(width * each for each in tensor.stride()), 1]
-            self._places[name] = memory.data_ptr(), ([*tensor.shape, width], strides, width * tensor.storage_offset())
+            self._places[name] = (
+                memory.data_ptr(),
+                ([*tensor.shape, width], strides, width * tensor.storage_offset()),
+            )
 
     def _changes(self) -> dict[int, Tensor]:
         return {key: now != before for key, (now, before) in self._memory.items() if not now.equal(before)}

@@ -1,7 +1,7 @@
 """Chooses a tier's cases: sizes along each axis, and hazards crossed with classes of shapes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -31,9 +31,16 @@ Try = Callable[[Case, str], Outcome]
 
 
 class Plan:
-    """Which shapes are legal and what they cost shows only by running them, so planning and running take turns."""
+    """Only running a shape shows whether it is legal and what it costs, so the plan runs its own cases."""
 
-    def __init__(self, subject: Subject, tier: str, attempt: Try, wants: Callable[[Case], bool], has_time: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        tier: str,
+        attempt: Try,
+        wants: Callable[[Case], bool],
+        has_time: Callable[[], bool],
+    ) -> None:
         self._subject, self._tier_name, self._tier = subject, tier, TIERS[tier]
         self._attempt, self._wants, self._has_time = attempt, wants, has_time
         self._example, self._multiples = subject.source.example, subject.source.multiples
@@ -50,7 +57,10 @@ class Plan:
             steered = Steering(self._subject, usual, self._tier.steering_runs).cases()
             hazards[:0] = [(Hazard("range", case.edits, True), aim) for case, aim in steered]
         # The kinds take turns, so that a run with little time meets each.
-        ranks = [sum(other.kind == each.kind for other, _ in hazards[:index]) for index, (each, _) in enumerate(hazards)]
+        ranks = [
+            sum(other.kind == each.kind for other, _ in hazards[:index])
+            for index, (each, _) in enumerate(hazards)
+        ]
         hazards = [each for _, each in sorted(zip(ranks, hazards, strict=True), key=lambda pair: pair[0])]
         for hazard, aim in hazards:
             if hazard.is_crossed or self._tier_name != "smoke":
@@ -78,7 +88,11 @@ class Plan:
         shape = self._example
         while self._at(shape).cost > self._tier.usual:
             halves = [resized(shape, axis, self._fitted(axis, size // 2)) for axis, size in shape if size > 8]
-            cheaper = [each for each in map(self._at, halves) if each.was_taken and 0 < each.cost < 0.8 * self._at(shape).cost]
+            cheaper = [
+                each
+                for each in map(self._at, halves)
+                if each.was_taken and 0 < each.cost < 0.8 * self._at(shape).cost
+            ]
             if not cheaper:
                 break
             shape = min(cheaper, key=lambda each: each.cost).case.shape
@@ -91,7 +105,9 @@ class Plan:
     def _sizes(self, usual: Shape) -> None:
         small = ragged = least = usual
         for axis, size in usual:
-            small = self._first_taken(small, axis, [each for each in (2, 4, 8, 16, 32, 64, 128) if each < size])
+            small = self._first_taken(
+                small, axis, [each for each in (2, 4, 8, 16, 32, 64, 128) if each < size]
+            )
             least = self._first_taken(least, axis, [1])
             ragged = self._first_taken(ragged, axis, [size + 1 + size % 2])
         ones = [self._first_taken(usual, axis, [1]) for axis, _ in usual]
@@ -103,7 +119,9 @@ class Plan:
         # Kernels take another path for one row, and tiles meet in corners.
         for one, other in combinations(dict(usual), 2):
             for size, other_size in ((1, _TILE + 1), (_TILE + 1, 1), (1, 8 * _TILE + 1), (33, 65), (65, 33)):
-                shape = resized(resized(small, one, self._fitted(one, size)), other, self._fitted(other, other_size))
+                shape = resized(
+                    resized(small, one, self._fitted(one, size)), other, self._fitted(other, other_size)
+                )
                 if self._estimate(shape, small) <= self._tier.largest:
                     self._at(shape)
 
@@ -128,9 +146,14 @@ class Plan:
         base, expected, reached, longest_cheap = usual, 0.0, 0, None
         for power in (2**each for each in range(_LONGEST.bit_length())):
             if expected > self._tier.usual and base != small and power > dict(usual)[axis]:
-                base, expected = small, 2 * self._at(resized(small, axis, self._fitted(axis, power // 2))).cost
-            if expected > self._tier.largest:
-                self.notes.append(f"{axis} was tried up to {reached}: the {self._tier_name} tier has no time for more.")
+                base, expected = (
+                    small,
+                    2 * self._at(resized(small, axis, self._fitted(axis, power // 2))).cost,
+                )
+            if expected > max(self._tier.largest, 3 * self._at(self._example).cost):
+                self.notes.append(
+                    f"{axis} was tried up to {reached}: the {self._tier_name} tier has no time for more."
+                )
                 break
             sizes = self._edges(axis, power, expected <= self._tier.usual)
             outcomes = [self._at(resized(base, axis, size)) for size in sizes]
@@ -149,12 +172,17 @@ class Plan:
             self._classes.append(longest_cheap)
 
     def _cross(self, hazards: list[tuple[Hazard, str]], usual: Shape) -> None:
-        """The classes share the allowance equally, and the cheap ones leave what they do not need to the others."""
-        classes = sorted((each for each in dict.fromkeys(self._classes) if each != usual), key=lambda each: self._at(each).cost)
+        """The classes share the allowance equally, and cheap ones leave the rest of theirs to the others."""
+        classes = sorted(
+            (each for each in dict.fromkeys(self._classes) if each != usual),
+            key=lambda each: self._at(each).cost,
+        )
         left = self._tier.crossing
         for index, shape in enumerate(classes):
             spent, share = 0.0, left / (len(classes) - index)
             for rank, (hazard, aim) in enumerate(hazards if share > 0 else []):
-                if spent < share or (shape == self._example and rank < len({each.kind for each, _ in hazards})):
+                if spent < share or (
+                    shape == self._example and rank < len({each.kind for each, _ in hazards})
+                ):
                     spent += self._try(hazard, shape, aim)
             left -= min(spent, share)

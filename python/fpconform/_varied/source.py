@@ -67,19 +67,19 @@ def number_of(*words: object) -> int:
 @contextmanager
 def _seeded(number: int) -> Iterator[None]:
     """The caller's generators go on afterwards as if nothing had been drawn."""
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002
+    states = random.getstate(), np.random.get_state()
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     try:
         with torch.random.fork_rng(gpus):
             random.seed(number)
-            np.random.seed(number)  # noqa: NPY002
+            np.random.seed(number)
             torch.default_generator.manual_seed(number)
             if torch.cuda.is_available():
                 torch.cuda.manual_seed_all(number)
             yield
     finally:
         random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
+        np.random.set_state(states[1])
 
 
 class Source:

@@ -77,7 +77,7 @@ class Steering:
                 yield self._case(scales), f"{site}, {words if is_reached else 'as extreme as it gets'}"
 
     def _search(self, site: Site, goal: float) -> Scales | None:
-        """Scales all tensors that the site grows or shrinks with. Returns the closest that overflows nothing."""
+        """Scales all tensors that the site depends on. Returns the closest scales that overflow nothing."""
         slopes = {name: each.sites[site] for name, each in self._slopes.items()}
         slopes = {name: slope for name, slope in slopes.items() if abs(slope) > _LEAST_SLOPE}
         if not slopes:
@@ -107,7 +107,9 @@ class Steering:
 
     def _scales(self, site: Site, slopes: dict[str, float], steps: int) -> Scales:
         """The tensors that enter after the site bring the output back to its usual size."""
-        scales = {name: self._within_range(name, steps if slope > 0 else -steps) for name, slope in slopes.items()}
+        scales = {
+            name: self._within_range(name, steps if slope > 0 else -steps) for name, slope in slopes.items()
+        }
         later = [name for name, each in self._slopes.items() if name not in slopes and abs(each.output) > 0.7]
         if later and not site.is_exponent and (sizes := self._sizes(_without_zeros(scales))):
             excess = sizes.output - self._usual.output

@@ -50,7 +50,9 @@ class Expectation:
         for each in named_outputs(self.reference.result).values():
             if torch.is_tensor(each) and holds_floats(each) and not any(each is one for one in skipped):
                 values = each.detach().double()
-                found |= {str(value) for value in values[~values.isfinite()].nan_to_num(0, 1, -1).unique().tolist()}
+                found |= {
+                    str(value) for value in values[~values.isfinite()].nan_to_num(0, 1, -1).unique().tolist()
+                }
         return {{"0.0": "NaN", "1.0": "infinity", "-1.0": "minus infinity"}[each] for each in found}
 
 
@@ -85,7 +87,9 @@ class Subject:
             if edit.name not in (*VALUE_EDITS, *LAYOUTS, *HISTORIES, POISON):
                 raise UsageError(f"the case {case} has the edit {edit.name}, which does not exist")
             if edit.target not in (ALL, *(self.tensors if edit.name in LAYOUTS else self.traits)):
-                raise UsageError(f"the case {case} edits {edit.target}, which is no tensor that may be varied")
+                raise UsageError(
+                    f"the case {case} edits {edit.target}, which is no tensor that may be varied"
+                )
 
     def inputs(self, case: Case, turn: int = 0) -> Arguments:
         """Another `turn` gives other values of the same kind."""
@@ -117,7 +121,9 @@ class Subject:
             self.traits[name].store(tensor, values, VALUE_EDITS[edit.name](material))
 
     def partner_of(self, name: str, tensors: dict[str, Tensor]) -> str:
-        alike = (each for each in self.varied if each in tensors and tensors[each].shape == tensors[name].shape)
+        alike = (
+            each for each in self.varied if each in tensors and tensors[each].shape == tensors[name].shape
+        )
         return next(alike, name)
 
     def unread(self, arguments: Arguments) -> dict[str, Tensor]:

@@ -123,11 +123,10 @@ class Bench:
         return result
 
     def _result_of_error(self, error: BaseException, is_example: bool) -> Result:
-        if self._gpu is not None and (lasting := _gpu_health.lasting_error(self._gpu)):
-            if not _gpu_health.is_passing(lasting):
-                self.loss = f"{self._gpu} is unusable until this process ends, after an earlier error: {lasting}"
-                return _failure("error", _described(error, with_place=True))
-        if is_example:
+        lasting = "" if self._gpu is None else _gpu_health.lasting_error(self._gpu)
+        if lasting and not _gpu_health.is_passing(lasting):
+            self.loss = f"{self._gpu} is unusable until this process ends, after an earlier error: {lasting}"
+        if is_example or self.loss:
             return _failure("error", _described(error, with_place=True))
         return {"status": "unsupported", "reason": f"the kernel declines with {_described(error)}"}
 
@@ -145,7 +144,10 @@ class Bench:
     def _after_history(self, case: Case, arguments: Arguments) -> Arguments:
         """Makes the calls that come before the one that is judged, and returns that one's arguments."""
         names, multiples = {edit.name for edit in case.edits}, self.subject.source.multiples
-        for name, resize in (("after-larger", lambda size: 2 * size + 1), ("after-smaller", lambda size: size // 2)):
+        for name, resize in (
+            ("after-larger", lambda size: 2 * size + 1),
+            ("after-smaller", lambda size: size // 2),
+        ):
             # The kernel may decline some axis, so each is tried alone.
             for axis, size in case.shape if name in names else ():
                 other = max(resize(size // multiples[axis]), 1) * multiples[axis]
@@ -160,7 +162,9 @@ class Bench:
             wanted = {name: bytes_of(new[name]).clone() for name in alike}
             for name in alike:
                 bytes_of(new[name]).copy_(bytes_of(old[name]))
-                earlier = replaced(earlier, old[name], new[name]) if old[name].shape == new[name].shape else earlier
+                earlier = (
+                    replaced(earlier, old[name], new[name]) if old[name].shape == new[name].shape else earlier
+                )
             self._kernel(**earlier)
             for name in alike:
                 bytes_of(new[name]).copy_(wanted[name])
@@ -169,7 +173,9 @@ class Bench:
                 new[name].grad = None
         return arguments
 
-    def _judge(self, case: Case, expectation: Expectation, got: Any, explains: bool = False) -> tuple[Result, bool]:
+    def _judge(
+        self, case: Case, expectation: Expectation, got: Any, explains: bool = False
+    ) -> tuple[Result, bool]:
         """Returns the result, and whether gross errors would have passed."""
         reference = expectation.reference
         if got is None:
@@ -177,7 +183,13 @@ class Bench:
         # Hazards give up strength on purpose, so the user's demand for it holds for the user's data.
         declaring = self._declaring if case == self.example else replace(self._declaring, must_catch=None)
         verdict, text = judge_record(
-            reference.record, got, declaring, allow_weak=True, explains=explains, again=reference.again, own=reference.result
+            reference.record,
+            got,
+            declaring,
+            allow_weak=True,
+            explains=explains,
+            again=reference.again,
+            own=reference.result,
         )
         report = json.loads(text)
         self._heading = self._heading or report

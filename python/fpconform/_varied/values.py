@@ -15,7 +15,9 @@ _MOST_EXPONENT = 30
 
 
 def holds_floats(tensor: Tensor) -> bool:
-    is_expanded = any(stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape, strict=True))
+    is_expanded = any(
+        stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape, strict=True)
+    )
     is_packed = str(tensor.dtype).endswith("_x2")
     return tensor.is_floating_point() and tensor.numel() > 0 and not is_packed and not is_expanded
 

@@ -1,0 +1,349 @@
+"""check(kernel, reference=, inputs=): each kind of hazard tells a planted mistake from its right twin."""
+
+import json
+import random
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import fpconform
+
+torch = pytest.importorskip("torch")
+
+BF16, F16 = torch.bfloat16, torch.float16
+EXAMPLE = "size/ordinary/rows=6,width=32"
+
+
+def make(rows=6, width=32):
+    return {"x": torch.randn(rows, width).to(F16), "gain": (0.5 + torch.rand(width)).to(F16)}
+
+
+def scaled(x, gain):
+    return (x.float() * gain.float()).to(F16)
+
+
+def unit_rows(x, gain):
+    h = x.float()
+    squares = h.square().sum(-1, keepdim=True)
+    return (h / squares.sqrt().clamp(min=1e-12) * gain).to(F16)
+
+
+def softmax(x, gain):
+    return (x.float().softmax(-1) * gain).to(F16)
+
+
+def check(kernel, *patterns, reference=scaled, inputs=make, **settings):
+    settings = {"raising": False, "tier": "standard", "seed": 1} | settings
+    return fpconform.check(kernel, *patterns, reference=reference, inputs=inputs, **settings)
+
+
+def with_status(report, status):
+    return [each for each in report.results if each["status"] == status]
+
+
+def finding(report):
+    return next(each for each in report.results if "reproducer" in each)
+
+
+def tell_apart(kernel, kind, **settings):
+    """The mistake passes on the example, so only the hazard can have caught it."""
+    example = "size/ordinary/example"
+    assert check(partial(kernel, planted=True), example, **settings).exit_code == 0
+    # Planning runs the sizes, which these tests need no more of than the shapes that hazards meet.
+    patterns = (kind, "!size/*=????*", "!size/*=???,*", "!size/*=???") if kind != "size" else (kind,)
+    right, wrong = (check(partial(kernel, planted=each), *patterns, **settings) for each in (False, True))
+    assert (right.exit_code, wrong.exit_code) == (0, 1), right.text + wrong.text
+    return finding(wrong)
+
+
+def test_range_names_the_intermediate_that_overflows():
+    def kernel(x, gain, planted):
+        squares = (x.float() ** 2).sum(-1, keepdim=True)
+        if planted:
+            squares = squares.masked_fill(squares > 65504, torch.inf)
+        return (x.float() * gain * squares.clamp(min=1e-24).rsqrt()).to(F16)
+
+    cause = tell_apart(kernel, "range", reference=unit_rows)["cause"]
+    assert cause["id"] == "f16-overflow"
+    assert "squares = h.square().sum" in cause["facts"][0]
+
+
+def test_range_reaches_below_f16():
+    def kernel(x, gain, planted):
+        squares = x.float() ** 2
+        squares = squares.masked_fill(planted & (squares < 2**-24), 0).sum(-1, keepdim=True)
+        return (x.float() * gain * squares.clamp(min=1e-24).rsqrt()).to(F16)
+
+    assert "x:scale-" in tell_apart(kernel, "range", reference=unit_rows)["case"]
+
+
+def test_range_has_logits_far_below_zero():
+    def kernel(x, gain, planted):
+        top = x.float().amax(-1, keepdim=True)
+        terms = (x.float() - (top.clamp(min=0) if planted else top)).exp()
+        return (terms / terms.sum(-1, keepdim=True) * gain).to(F16)
+
+    tell_apart(kernel, "range/x:below*", reference=softmax)
+
+
+def test_precision_shows_a_mean_in_16_bits():
+    def centered(x, gain):
+        return (x.float() - x.float().mean(-1, keepdim=True)).to(F16)
+
+    def kernel(x, gain, planted):
+        mean = x.double().mean(-1, keepdim=True)
+        return (x - torch.where(planted & (mean.abs() > 4), mean.to(F16), mean)).to(F16)
+
+    assert tell_apart(kernel, "precision", reference=centered)["cause"]["id"] == "step-rounded"
+
+
+def test_equality_has_rows_of_zeros():
+    def kernel(x, gain, planted):
+        norm = x.float().norm(dim=-1, keepdim=True)
+        return (x * gain.float() / (norm if planted else norm.clamp(min=1e-12))).to(F16)
+
+    assert "zero" in tell_apart(kernel, "equality", reference=unit_rows)["case"]
+
+
+def test_equality_hides_the_first_block_of_logits():
+    def kernel(x, gain, planted):
+        top, total = torch.full((len(x), 1), -torch.inf if planted else -1e30), 0
+        for block in x.float().split(8, -1):
+            old, top = top, top.maximum(block.amax(-1, keepdim=True))
+            total = total * (old - top).exp() + (block - top).exp().sum(-1, keepdim=True)
+        return ((x - top).exp() / total * gain).to(F16)
+
+    assert "hidden-blocks" in tell_apart(kernel, "equality/x:hidden*", reference=softmax)["case"]
+
+
+def paged_inputs(length=21):
+    pages = -(-length // 8)
+    return {
+        "cache": torch.randn(pages + 2, 8, 16),
+        "table": torch.randperm(pages + 2)[:pages],
+        "length": length,
+    }
+
+
+def paged_sum(cache, table, length):
+    return (2 * cache)[table].flatten(0, 1)[:length].sum(0)
+
+
+def test_poison_lies_beyond_a_length_within_a_page():
+    def kernel(cache, table, length, planted):
+        rows = cache[table].flatten(0, 1).double()
+        is_used = torch.arange(len(rows))[:, None] < length
+        return 2 * (rows * is_used if planted else rows.where(is_used, 0)).sum(0).float()
+
+    found = tell_apart(kernel, "poison", reference=paged_sum, inputs=paged_inputs)
+    assert found["cause"]["id"] == "reads-unused-memory"
+
+
+def test_poison_is_in_all_that_is_unread_and_nothing_else():
+    seen = []
+
+    def kernel(**arguments):
+        seen.append(arguments)
+        return paged_sum(**arguments)
+
+    assert check(kernel, "poison/all:unread/length=21", reference=paged_sum, inputs=paged_inputs)
+    cache, table = seen[0]["cache"], seen[0]["table"]
+    assert cache[table].flatten(0, 1)[:21].isfinite().all()
+    assert cache.isfinite().sum() == 21 * 16
+
+
+def test_sizes_leave_no_gap_and_a_failure_shrinks_to_its_onset():
+    sizes = set()
+
+    def kernel(x, gain, planted):
+        sizes.add(len(x))
+        out = scaled(x, gain)
+        out[65535 if planted else len(x) :] = 0
+        return out
+
+    found = tell_apart(kernel, "size", inputs=lambda rows=6: make(rows, 2))
+    assert found["onsets"] == [{"axis": "rows", "passes": 65535, "fails": 65536}]
+    assert {1, 2, 3, 63, 64, 65, 127, 128, 129, 32768, 65536} <= sizes
+    ordered = sorted(sizes)
+    assert all(larger <= 2 * smaller for smaller, larger in pairwise(ordered))
+
+
+def test_memory_names_the_tensor_whose_stride_is_ignored():
+    def kernel(x, gain, planted):
+        return scaled(x.as_strided(x.shape, (x.shape[1], 1)) if planted else x, gain)
+
+    cause = tell_apart(kernel, "memory")["cause"]
+    assert (cause["id"], cause["facts"]) == ("strides", ["x:slice+1 alone makes it fail"])
+
+
+def test_history_has_new_values_at_the_same_addresses():
+    kept = {}
+
+    def kernel(x, gain, planted):
+        key = gain.data_ptr(), 0 if planted else gain._version
+        # The tensor is kept too, so that no other gets its address.
+        return scaled(x, kept.setdefault(key, (gain.float(), gain))[0])
+
+    found = tell_apart(kernel, "history")
+    assert "same-addresses" in found["case"]
+    assert found["cause"]["id"] == "reads-stale-memory"
+
+
+def test_history_has_a_larger_call_first():
+    rows = []
+
+    def kernel(x, gain):
+        rows.append(x.shape)
+        return scaled(x, gain)
+
+    assert check(kernel, "history/all:after-larger/example")
+    assert rows == [(13, 32), (6, 65), (6, 32)]
+
+
+def test_a_failure_that_does_not_repeat_is_a_race():
+    factors = iter([2])
+    report = check(lambda x, gain: scaled(x, gain) * next(factors, 1), EXAMPLE)
+    assert report.results[0]["cause"]["id"] == "race"
+
+
+def test_inputs_depend_on_the_seed_and_the_id_alone():
+    def noisy(rows=6):
+        return make(rows) | {"x": (torch.randn(rows, 32) + np.random.rand() + random.random()).to(F16)}
+
+    def digests(*patterns, seed=1):
+        report = check(scaled, *patterns, inputs=noisy, tier="smoke", seed=seed)
+        return {each["case"]: each["digest"] for each in with_status(report, "pass")}
+
+    state = torch.get_rng_state(), random.getstate()
+    first = digests()
+    assert torch.equal(state[0], torch.get_rng_state())
+    assert state[1] == random.getstate()
+    assert digests(*reversed(first)) == first
+    assert digests("size/ordinary/rows=6", seed=2).items().isdisjoint(first.items())
+
+
+def test_signs_multiples_masks_and_fixed_tensors_are_kept():
+    def inputs(rows=6, width=32, terms=3):
+        steps = {"steps": torch.arange(width) - 3.0, "mask": (torch.arange(width) % 2).float()}
+        return make(rows, width) | steps | {"power": torch.arange(width).remainder(3).exp2(), "terms": terms}
+
+    def reference(x, gain, steps, mask, power, terms):
+        return x.float() * gain * power + steps * mask
+
+    def kernel(x, gain, steps, mask, power, terms):
+        assert (gain > 0).all()
+        assert (power.frexp().mantissa == 0.5).all()
+        assert (terms, len(gain) % 8) == (3, 0)
+        assert torch.equal(steps, torch.arange(len(gain)) - 3.0)
+        assert torch.equal(mask, torch.arange(len(gain)) % 2.0)
+        return reference(x, gain, steps, mask, power, terms)
+
+    settings = {"multiples": {"width": 8}, "fixed": ["steps", "terms"], "tier": "smoke"}
+    report = check(kernel, reference=reference, inputs=inputs, **settings)
+    assert report
+    assert not with_status(report, "unsupported")
+
+
+def test_raising_declines_a_varied_input_and_fails_the_example():
+    def kernel(x, gain, rows):
+        if len(x) == rows:
+            raise ValueError("no such size")
+        return scaled(x, gain)
+
+    report = check(partial(kernel, rows=1), EXAMPLE, "size/ordinary/rows=1")
+    assert [each["status"] for each in report.results] == ["pass", "unsupported"]
+    assert "1 x the kernel declines with ValueError: no such size" in report.text
+    with pytest.raises(fpconform.ConformanceError, match="ValueError: no such size"):
+        check(partial(kernel, rows=6), EXAMPLE, raising=True)
+
+
+@pytest.mark.parametrize(
+    ("reference", "case", "reason"),
+    [
+        (lambda x, gain: x / x.abs().amax(), "equality/x:zero/example", "gives NaN"),
+        (lambda x, gain: x / (x * x).sum(-1, keepdim=True).sqrt(), "range/x:scale+10/example", ""),
+        (
+            lambda x, gain: (x.float() * 1.1).to(BF16) - (x.float() * 1.1001).to(BF16),
+            "range/x:scale+1/example",
+            "",
+        ),
+    ],
+)
+def test_an_input_that_the_reference_cannot_take_neither_fails_nor_passes(reference, case, reason):
+    report = check(lambda x, gain: reference(x, gain) + 1, case, reference=reference)
+    assert (report.exit_code, report.results[0]["status"]) == (77, "weak")
+    assert reason in report.results[0]["reason"]
+
+
+def test_what_the_reference_writes_is_an_output_and_all_else_must_stay():
+    def in_place(x, gain):
+        x.copy_(scaled(x, gain))
+
+    def overrun(x, gain):
+        x.as_strided([1], [1], x.storage_offset() + x.shape[1]).zero_()
+        return in_place(x, gain)
+
+    def symptoms(kernel, case=EXAMPLE):
+        result = check(kernel, case, reference=in_place, shrink=False).results[0]
+        return (
+            result["failure"]["findings"][0]["symptoms"] if result["status"] == "fail" else result["status"]
+        )
+
+    assert symptoms(lambda x, gain: x.mul_(gain)) == "pass"
+    assert "wrong-value" in symptoms(lambda x, gain: None)
+    assert symptoms(lambda x, gain: (x.mul_(gain), gain.zero_())) == ["input-changed"]
+    assert symptoms(in_place, "memory/x:slice+1/example") == "pass"
+    assert symptoms(overrun, "memory/x:slice+1/example") == ["out-of-bounds-write"]
+
+
+def test_the_rerun_is_a_call_that_fails_again():
+    def kernel(x, gain):
+        return scaled(x, gain) * (1 + (len(x) > 9))
+
+    found = finding(check(kernel, "size/ordinary/rows=40"))
+    assert found["reproducer"]["shapes"] == "rows=10,width=1"
+    with pytest.raises(fpconform.ConformanceError, match="rows=10,width=1"):
+        eval(found["reproducer"]["replay"], globals() | {"kernel": kernel})
+
+
+def test_the_gate_decides(monkeypatch):
+    assert check(scaled, EXAMPLE, must_catch=1e-12, reference=softmax).exit_code == 1
+    monkeypatch.setenv("FPCONFORM_REQUIRE_TARGET", "gfx1250")
+    assert check(scaled, EXAMPLE).exit_code == 3
+
+
+def test_a_budget_says_what_it_left_out(monkeypatch):
+    clock = iter(range(10**6))
+    monkeypatch.setattr("time.monotonic", lambda: next(clock))
+    report = check(scaled, budget="30s")
+    assert report
+    assert json.loads(report.json)["budget"] == 30
+    assert {each["left_out"] for each in with_status(report, "skipped")} == {True}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "settings", "message"),
+    [
+        ("size", {"inputs": None}, "give both"),
+        ("size", {"inputs": {}}, "give a function"),
+        ("size", {"inputs": lambda rows: {}}, "needs a default"),
+        ("size", {"inputs": lambda: ()}, "must return a dictionary"),
+        ("size", {"multiples": {"depth": 2}}, "the axes are: rows, width"),
+        ("size", {"multiples": {"rows": 4}}, "no multiple of 4"),
+        ("size", {"fixed": ["y"]}, "fixed names y"),
+        ("size", {"waivers": "known.toml"}, "leave cases out"),
+        ("size", {"tier": "huge"}, "use smoke"),
+        ("size", {"budget": "soon"}, "such as 30m"),
+        ("size", {"reference": lambda x, gain: None}, "returns nothing"),
+        ("matmul", {}, "selects no case"),
+        ("range/nothing*", {"tier": "smoke"}, "select no case"),
+        ("range/y:scale+1/example", {}, "no tensor that may be varied"),
+        ("range/x:melt/example", {}, "does not exist"),
+        ("size/ordinary/depth=3", {}, "no size of an axis"),
+    ],
+)
+def test_bad_arguments_are_refused(pattern, settings, message):
+    with pytest.raises(fpconform.UsageError, match=message):
+        check(scaled, pattern, **settings)
