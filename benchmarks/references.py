@@ -74,11 +74,11 @@ def measure(name: str) -> None:
     in_float64 = min(seconds_of(lambda: reference(*wide)) for _ in range(3))
     of_reference = peak_bytes() - before
     wide.clear()
+    # The test ran the reference in bf16 before too, which many processors do far more slowly than float64.
     verdict = seconds_of(lambda: fpconform.assert_conforms(out, reference=lambda: reference(*inputs)))
-    print(
-        f"{name:26} {in_float64:7.3f} s {verdict / in_float64:8.1f} "
-        f"{(peak_bytes() - before) / of_reference:8.1f}"
-    )
+    verdict -= seconds_of(lambda: reference(*inputs))
+    memory = (peak_bytes() - before) / of_reference
+    print(f"{name:26} {in_float64:7.3f} s {verdict / in_float64:8.1f} {memory:8.1f}")
 
 
 def main() -> None:

@@ -146,6 +146,7 @@ void define_calls(nb::module_& module) {
       .def("has_failed", [](ReplayedCall& replayed) { return replayed.verdict().failed(); })
       .def("is_weak", [](ReplayedCall& replayed) { return replayed.verdict().is_weak(); })
       .def("wrong", [](ReplayedCall& replayed) { return replayed.verdict().wrong; })
+      .def("caught_error", [](ReplayedCall& replayed) { return replayed.verdict().strength.caught_error(); })
       .def("share_of_limit", [](ReplayedCall& replayed) { return replayed.verdict().sharp_share; })
       .def("mark_suspects",
            [](ReplayedCall& replayed, size_t output, Memory marks) {

@@ -28,9 +28,6 @@ constexpr int64_t kTermsOfReduction = 4;
 constexpr int64_t kRotationsOnUnit = 8;
 // A running sum of terms with random signs is seldom above so many times their norm.
 constexpr double kPeakOfRandomSigns = 2.5;
-// Equal terms can lose over four deviations of drift on the way up and partly down again, while the size of a
-// group of outputs, whose draws are all near 1, may be limited to fewer.
-constexpr double kMarginOfDrift = 1.5;
 
 uint64_t first_id_of_new_run() {
   static std::atomic<uint64_t> runs = 0;
@@ -138,7 +135,6 @@ const SumLoss& NumberSteps::loss_of_sum(int64_t terms) {
     loss = {std::max(loss.spread, each.spread), std::max(loss.scatter, each.scatter),
             std::max(loss.drift, each.drift)};
   }
-  loss.drift *= kMarginOfDrift;
   return loss;
 }
 

@@ -87,7 +87,7 @@ SumLoss measured_loss(const Accumulator& unit, const Factors& a, const Factors& 
       sum_squares += (sum * sum) + 0.25;
       // A sum of terms with random signs is seldom above twice their norm.
       if (std::fabs(sum) > 2) {
-        loss.drift = std::max(loss.drift, std::fabs(error / sum) / 2);
+        loss.drift = std::max(loss.drift, std::fabs(error / sum) * 0.75);
       } else {
         loss.spread = std::max(loss.spread, std::fabs(error) / 3);
         squares += error * error;
@@ -116,9 +116,9 @@ void take_larger(SumLoss& loss, const SumLoss& other) {
 
 SumLoss loss_of_additions(int64_t terms, const Format& format) {
   SumLoss loss = loss_of_random_roundings(terms, format.fraction_bits);
-  // Equal terms can each lose a quarter of an ulp on average, and a limit is over four deviations.
+  // Equal terms can each lose a quarter of an ulp on average, and a limit can be as low as three deviations.
   loss.drift =
-      static_cast<double>(std::max<int64_t>(terms - 2, 0)) * power_of_two(-format.fraction_bits) / 24;
+      static_cast<double>(std::max<int64_t>(terms - 2, 0)) * power_of_two(-format.fraction_bits) / 16;
   return loss;
 }
 

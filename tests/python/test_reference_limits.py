@@ -159,6 +159,35 @@ def test_a_variance_may_be_taken_in_one_pass_until_that_ruins_it():
     assert not passes(one_pass(far), lambda: F.layer_norm(far, [256]))
 
 
+def test_a_kernel_may_go_on_with_the_residual_that_it_stores():
+    x, residual = torch.randn(2, 32, 768).bfloat16()
+
+    def norm(reads_back, count=768):
+        total = x.float() + residual.float()
+        stored = total.bfloat16()
+        total = stored.float() if reads_back else total
+        return (total * (total[:, :count].square().sum(-1, keepdim=True) / 768).rsqrt()).bfloat16(), stored
+
+    conforms(norm(True), lambda: norm(False))
+    conforms(norm(True)[0], lambda: norm(False)[0])
+    assert not passes(norm(True, count=760), lambda: norm(False))
+
+
+@pytest.mark.parametrize("tokens", [1, 2, 5])
+def test_a_short_scan_may_round_its_scores_as_a_chunked_kernel_does(tokens):
+    for _ in range(10):
+        q, k, v = torch.rand(3, tokens, 64).bfloat16()
+
+        def scan(q=q, k=k, v=v):
+            state, rows = torch.zeros(64, 64), []
+            for t in range(tokens):
+                state = state + torch.outer(k[t].float(), v[t].float())
+                rows.append(q[t].float() @ state)
+            return torch.stack(rows).bfloat16()
+
+        conforms((q @ k.T).tril() @ v, scan)
+
+
 def test_only_codes_near_a_tie_may_flip():
     x, gate = torch.randn(2, 64, 64).bfloat16()
 

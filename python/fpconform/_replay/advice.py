@@ -20,12 +20,15 @@ _KEYS_OF_SUMS = ("accumulator", "accumulator.format", "split_sums")
 _SECONDS = 5
 # After one round of replays, a failure that is beyond this share of its limit would not be cleared by more.
 _HOPELESS_SHARE = 2
+# A key that passes with less room than this does so by luck, and is named only if no other passes.
+_SAFE_SHARE = 0.8
 
 
 @dataclass
 class Advice:
     key: str
     value: str
+    caught_error: float  # The verdict has this strength with the key.
     # The outputs pass even if the key applies to only one of these steps.
     steps: list[Instruction]
 
@@ -49,22 +52,25 @@ def _looser_keys(instructions: list[Instruction]) -> Iterator[tuple[str, str]]:
     for format in formats:
         yield from [("operands", format)] * bool(products)
         yield "intermediate", format
+        yield from [("products", format)] * has_sums
         yield from [("split_sums", format)] * has_sums
     if any(each.is_probability for product in products for each in product.factor_facts()):
         yield "probabilities", "e4m3"
     yield from (("accumulator.format", each) for each in formats if has_sums)
 
 
-def _passes(trial_under: TrialUnder, key: str, value: str, numbers: frozenset[int] | None = None) -> bool:
+def _passing_trial(
+    trial_under: TrialUnder, key: str, value: str, numbers: frozenset[int] | None = None
+) -> Trial | None:
     try:
         trial = trial_under((key if key == "accumulator" else f"declare.{key}", value), numbers)
     except _core.UsageError:
         # The user's own declaration says otherwise.
-        return False
+        return None
     call = trial.replay(_core.REPLAYS_OF_ROUND).call
     if call.has_failed() and call.share_of_limit() < _HOPELESS_SHARE:
         trial.replay()
-    return not call.has_failed() and not call.is_weak()
+    return None if call.has_failed() or call.is_weak() else trial
 
 
 def _steps_that_need(
@@ -81,17 +87,27 @@ def _steps_that_need(
     for site in sites:
         if time.monotonic() > deadline:
             return []
-        if len(sites) == 1 or _passes(trial_under, key, value, frozenset(each.number for each in site)):
+        if len(sites) == 1 or _passing_trial(
+            trial_under, key, value, frozenset(each.number for each in site)
+        ):
             found.append(site[0])
     return found
 
 
-def advise(trial: Trial, trial_under: TrialUnder, likeliest: tuple[str, str] | None) -> Advice | None:
-    """`likeliest` is the key for a rounding whose step is known."""
+def advise(
+    trial: Trial, trial_under: TrialUnder, likeliest: tuple[str, str] | None, is_biased: bool
+) -> Advice | None:
+    """`likeliest` is the key for a rounding whose step is known. Only a unit can explain a bias."""
     instructions = trial.program.instructions
-    for key, value in dict.fromkeys([*filter(None, [likeliest]), *_looser_keys(instructions)]):
-        if _passes(trial_under, key, value):
-            return Advice(
-                key, value, [] if likeliest else _steps_that_need(key, value, instructions, trial_under)
-            )
-    return None
+    keys = [each for each in _looser_keys(instructions) if each[0].startswith("accumulator") or not is_biased]
+    narrowly: Advice | None = None
+    for key, value in dict.fromkeys([*filter(None, [likeliest]), *keys]):
+        passing = _passing_trial(trial_under, key, value)
+        if passing is None:
+            continue
+        advice = Advice(key, value, passing.call.caught_error(), [])
+        if passing.call.share_of_limit() <= _SAFE_SHARE:
+            advice.steps = [] if likeliest else _steps_that_need(key, value, instructions, trial_under)
+            return advice
+        narrowly = narrowly or advice
+    return narrowly

@@ -16,7 +16,6 @@ _GROSS_SHARE = 0.2
 # Errors of which some mistake explains this share are no mere roundings.
 _SYSTEMATIC_SHARE = 0.4
 _SURE_SHARE = 0.9
-_ROUNDINGS = ("step-rounded", "step-truncated")
 _MOST_OTHER_FITS = 6
 _FEWEST_TELLING_VALUES = 8
 
@@ -49,35 +48,34 @@ def explain(trial: Trial, trial_under: TrialUnder, is_own_output: bool) -> Expla
     if not trial.call.has_failed():
         return Explanation(notes=_why_weak(trial) if trial.call.is_weak() else [])
     explanation = Explanation("unknown", "no change of one step of the reference explains the errors")
-    explanation.notes += _notes_on_failure(trial)
     search = Search(trial)
     fits, closest = search.best_fits(), search.closest
     if is_own_output:
         explanation.notes.append(
             "the reference gives these very outputs, so one of its operators rounds inside"
         )
-        fits, closest = [each for each in fits if each.change.cause in _ROUNDINGS], None
+        fits, closest = [each for each in fits if each.change.cause == "step-rounded"], None
     if fits:
         explanation.share = fits[0].share
         explanation.name(
             "step-dropped" if fits[0].change.is_drop else fits[0].change.cause, _sentences(trial, fits)
         )
-    elif search.is_cut_short:
-        explanation.text += ", of those that there was time to try: use smaller inputs"
+    else:
+        explanation.notes += _notes_on_failure(trial)
+        explanation.text += ", of those that there was time to try: use smaller inputs" * search.is_cut_short
     # Advice for a kernel with a real mistake would only hide that.
-    is_mistake = bool(fits) and fits[0].change.cause not in _ROUNDINGS and fits[0].share >= _SURE_SHARE
-    if is_mistake or not (search.relative_error < _GROSS_SHARE or is_own_output):
+    is_mistake = bool(fits) and fits[0].change.cause != "step-rounded" and fits[0].share >= _SURE_SHARE
+    if not is_own_output and (is_mistake or not search.relative_error < _GROSS_SHARE):
         return explanation
-    advice = advise(trial, trial_under, _key_for(fits[0]) if fits else None)
-    if advice is None:
-        return explanation
-    explanation.passes_with = [(advice.key, advice.value)]
-    if not fits and closest and closest.share > _SYSTEMATIC_SHARE and closest.change.cause not in _ROUNDINGS:
-        explanation.facts.append(
-            f"the errors are not like roundings: one mistake explains {closest.share:.0%} of them"
+    is_biased = bool(closest and closest.share > _SYSTEMATIC_SHARE and closest.change.cause != "step-rounded")
+    if advice := advise(trial, trial_under, _key_for(fits[0]) if fits else None, is_biased):
+        explanation.passes_with = [(advice.key, advice.value)]
+        explanation.notes.append(
+            f"with {advice.key}={advice.value}, the verdict would catch errors only above "
+            f"{advice.caught_error:.2g}"
         )
-    elif not fits:
-        _name_rounding(advice, explanation)
+        if not fits:
+            _name_rounding(advice, explanation)
     return explanation
 
 

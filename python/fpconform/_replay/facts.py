@@ -71,9 +71,12 @@ def _joined(all_facts: Sequence[Facts], dtype: Any) -> Facts:
 
 def role_of(step: Step) -> Role:
     if step.operator is None:
-        return {"tolist": Role.ESCAPE, "literal": Role.CAST, "stored": Role.STORED}.get(
-            step.name, Role.UNKNOWN
-        )
+        return {
+            "tolist": Role.ESCAPE,
+            "literal": Role.CAST,
+            "stored": Role.STORED,
+            "side rounding": Role.STORED,
+        }.get(step.name, Role.UNKNOWN)
     if step.operator.namespace != "aten" or " " in step.name:
         return Role.UNKNOWN
     role = operators.listed_role(step.name, step.arguments)

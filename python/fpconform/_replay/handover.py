@@ -1,13 +1,13 @@
 """Where later steps read an output, they are judged on the kernel's own value of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 
 from fpconform._replay.choices import Order
-from fpconform._replay.facts import holds_all, is_code, role_of
+from fpconform._replay.facts import SIXTEEN_BITS, holds_all, is_code, role_of
 from fpconform._replay.operators import Role
 from fpconform._replay.record import Buffer, Choice, Record, Step, Tensor, View
 
@@ -142,13 +142,18 @@ def _well_formed(indices: Tensor, step: Step) -> Tensor:
     return order.shaped(torch.where(is_good[..., None], rows, own), indices.shape).contiguous()
 
 
+# After the step of each index, these say for a buffer which one stands in for it, and the steps that make
+# that.
+_StandIns = dict[int, list[tuple[int, int, list[Step]]]]
+
+
 def _with_stand_ins(
-    steps: Sequence[Step], stand_ins: Mapping[int, list[tuple[int, int, list[Step]]]]
+    steps: Sequence[Step], stand_ins: _StandIns, is_spared: Callable[[Step], bool] | None = None
 ) -> list[Step]:
     renamed: dict[int, int] = {}
     changed = []
     for index, step in enumerate(steps):
-        if any(view.buffer in renamed for view in step.operands):
+        if any(view.buffer in renamed for view in step.operands) and not (is_spared and is_spared(step)):
             step = step.reading(lambda view: view._replace(buffer=renamed.get(view.buffer, view.buffer)))
         changed.append(step)
         for buffer, stand_in, making in stand_ins.get(index, []):
@@ -157,19 +162,57 @@ def _with_stand_ins(
     return changed
 
 
+def _with_side_roundings(record: Record) -> Record:
+    """Lets a kernel go on with a value that the reference rounds only on the side, as for its residual."""
+    writes = {view.buffer: index for index, step in enumerate(record.steps) for view in step.written}
+    live, buffers = record.live_steps(), list(record.buffers)
+    read = {view.buffer for step in live if not _is_narrowing(step) for view in step.operands}
+    roundings: dict[int, tuple[View, Step]] = {}
+    for index, step in enumerate(record.steps):
+        source = step.operands[0] if _is_narrowing(step) else None
+        if source and source.buffer in read and writes.get(source.buffer, index) < index:
+            buffer = buffers[source.buffer]
+            if (
+                buffer.is_covered_by(source)
+                and not buffer.is_reinterpreted
+                and source.buffer not in roundings
+            ):
+                flat = View(source.buffer, source.dtype, (source.size,), (1,), 0)
+                buffers.append(replace(buffer, contents=None, address=0))
+                arguments = {"self": flat, "format": step.written[0].dtype}
+                result = flat._replace(buffer=len(buffers) - 1)
+                roundings[source.buffer] = (
+                    result,
+                    Step("side rounding", None, arguments, (result,), step.line),
+                )
+    if not roundings:
+        return record
+    stand_ins: _StandIns = {}
+    for number, (result, step) in roundings.items():
+        stand_ins.setdefault(writes[number], []).append((number, result.buffer, [step]))
+    return replace(record, buffers=buffers, steps=_with_stand_ins(record.steps, stand_ins, _is_narrowing))
+
+
+def _is_narrowing(step: Step) -> bool:
+    if step.name != "_to_copy" or step.written[0].dtype not in SIXTEEN_BITS or step.operands[0].is_complex:
+        return False
+    return step.operands[0].dtype in (torch.float32, torch.float64)
+
+
 def hand_over(record: Record, outputs: Mapping[str, Tensor], takes_all: bool) -> Handover:
     """Codes, indices and the floats that decide them are always taken from the kernel.
 
     Other floats are only with `takes_all`, since a kernel need not have computed its later outputs from them:
     a chunked scan does not read its last state.
     """
+    record = _with_side_roundings(record)
     tracer = _Tracer(record)
     traced = [tracer.origin_of(*pair) for pair in zip(record.outputs.values(), outputs.values(), strict=True)]
     views = dict(zip(outputs, (view for view, _ in traced), strict=True))
     tracer = _Tracer(replace(record, outputs=views))
     handover = Handover(record, dict(zip(outputs, (got for _, got in traced), strict=True)))
     last_reads = {view.buffer: index for index, step in enumerate(tracer.steps) for view in step.operands}
-    stand_ins: dict[int, list[tuple[int, int, list[Step]]]] = {}
+    stand_ins: _StandIns = {}
     for number, (view, got) in enumerate(traced):
         index = tracer.last_writes.get(view.buffer)
         is_whole = view.size and tracer.buffers[view.buffer].is_covered_by(view) and not view.is_complex

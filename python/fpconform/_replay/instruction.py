@@ -34,7 +34,7 @@ class Context:
     operand_format: str  # A matrix product may round its operands to this format.
     used_buffers: set[int]
     # These hold the numbers of some steps: see uses.py.
-    terms_of_recurrences: set[int]
+    terms_of_states: Mapping[int, bool]
     readers_of_states: Mapping[int, bool]
     # The inexact numbers that have left for Python so far. It is None until one has.
     escaped: set[float] | None = None
@@ -134,7 +134,7 @@ class Instruction:
 
     def rules_of_recurrence(self, names: Sequence[str], context: Context) -> dict[str, _core.StepRule]:
         """Returns how the factors are rounded, if the step is a term of a recurrence."""
-        if self.number not in context.terms_of_recurrences:
+        if not context.terms_of_states.get(self.number):
             return {}
         return {
             name: self.rule_for("scaled-operand", context.operand_format, part)

@@ -129,7 +129,15 @@ def _judge(
         def trial_under(setting: tuple[str, str], numbers: frozenset[int] | None) -> Trial:
             looser = _core.Arithmetic([*(each for each in of_call if each[0] != setting[0]), setting])
             exceptions = dict.fromkeys(numbers or (), looser)
-            return Trial(record, got, arithmetic if numbers else looser, again, trial.takes_all, exceptions)
+            return Trial(
+                record,
+                got,
+                arithmetic if numbers else looser,
+                again,
+                trial.takes_all,
+                exceptions,
+                trial.alternatives,
+            )
 
         trial = Trial(record, got, arithmetic, again).replay()
         if trial.handover.has_more and (trial.call.has_failed() or trial.call.is_weak()):

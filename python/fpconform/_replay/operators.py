@@ -23,7 +23,7 @@ class Role(Enum):
     THRESHOLD = auto()  # Its result jumps where its operand crosses some value.
     RANKING = auto()  # It returns the indices of the greatest or the least values.
     ESCAPE = auto()  # Its result leaves PyTorch, or has a shape that depends on the values.
-    STORED = auto()  # It reads an intermediate that the kernel handed over.
+    STORED = auto()  # It reads a value that a kernel has stored, in one of the two ways of handover.py.
     UNKNOWN = auto()
 
 

@@ -76,10 +76,16 @@ class Cast(Instruction):
 
 
 class Stored(Instruction):
-    """A float that the kernel handed over. It may have gone on with the value before that rounding."""
+    """A kernel that stores a value may go on with it as it was before that rounding, or after."""
 
     def prepare(self, context: Context) -> list[Facts]:
-        return [self.rounds_as("stored", holds=torch.float32)]
+        if self.step.name == "stored":
+            return [self.rounds_as("stored", holds=torch.float32)]
+        (source,), dtype = self.operand_facts, self.step.arguments["format"]
+        if holds_all(dtype, source.holds):
+            return [source]
+        self.rule = self.rule_for("operand", format_name(dtype))
+        return [replace(source, varies=True, is_smooth=not source.is_whole, is_wide=True)]
 
     def compute(self, run: "Run", arguments: Arguments) -> Any:
         return arguments["self"].clone()

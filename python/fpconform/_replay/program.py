@@ -12,7 +12,7 @@ from fpconform._replay.facts import Facts, Knowledge, is_code, refuse, role_of
 from fpconform._replay.instruction import Boundary, Context, Instruction
 from fpconform._replay.operators import Role
 from fpconform._replay.record import Record, Step, Tensor, View
-from fpconform._replay.uses import last_roundings, readers_of_states, terms_of_recurrences
+from fpconform._replay.uses import last_roundings, readers_of_states, terms_of_states
 
 _INSTRUCTIONS: Mapping[Role, type[Instruction]] = {
     Role.MOVE: pointwise.Move,
@@ -74,7 +74,7 @@ class Program:
         knowledge = Knowledge(record)
         read = {view.buffer for view in [*self.outputs, *(view for step in steps for view in step.operands)]}
         operand_format = _operand_format(record, steps, output_dtypes, arithmetic.value_of("operands"))
-        terms = terms_of_recurrences(steps) if operand_format != "f32" else set()
+        terms = terms_of_states(steps) if operand_format != "f32" else {}
         readers = readers_of_states(steps, terms) if terms else {}
         context = Context(knowledge, arithmetic, operand_format, read, terms, readers, exceptions=exceptions)
         self.instructions: list[Instruction] = []

@@ -5,6 +5,7 @@ near 1, and the exact operator then gives an error of the right size, whatever t
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -75,14 +76,25 @@ class _Summing(Instruction):
 
     def _add_errors_of_chunks(self, run: "Run", errors: _core.StepErrors, sums: Tensor) -> None:
         """A chunked kernel rounds the state once for many turns, so their sums err alike."""
+        rule = self.rule_for("operand", "f32", 3)
+        rule.loss = _core.SumLoss(_core.loss_of_additions(3, self._operand_format).spread, 0, 0)
+
+        def shares_for(shape: Sequence[int]) -> Tensor:
+            factors = torch.empty(shape, dtype=torch.float64)
+            errors.weigh_terms(memory_of(factors), rule)
+            return factors - 1
+
         site = self.step.line, self.step.site, sums.shape
         if site not in run.chunks:
-            rule = self.rule_for("operand", "f32", 3)
-            rule.loss = _core.SumLoss(_core.loss_of_additions(3, self._operand_format).spread, 0, 0)
-            factors = torch.empty(sums.shape, dtype=torch.float64)
-            errors.weigh_terms(memory_of(factors), rule)
-            run.chunks[site] = factors - 1, sums.abs()
+            run.chunks[site] = shares_for(sums.shape), sums.abs()
         shares, peaks = run.chunks[site]
+        # It also rounds the product of a query and a key, which is one error for a whole row of values.
+        last = max((axis for axis, length in enumerate(sums.shape) if length > 1), default=0)
+        sums.addcmul_(
+            sums,
+            shares_for([1 if axis >= last else length for axis, length in enumerate(sums.shape)]),
+            value=0.7,
+        )
         if not self._state_corrects_itself:
             sums.addcmul_(sums, shares)
             return
