@@ -1,5 +1,6 @@
 """The dispatch mode that sees each call of an operator, and judges it on its own inputs."""
 
+import functools
 import math
 import re
 import zlib
@@ -54,7 +55,12 @@ class Dispatched(NamedTuple):
 
 def kind_of(tensors: list[Any]) -> str:
     """Kernels choose their code by size, so sizes that differ by a factor of two are other sites."""
-    return " ".join(f"{each.dtype}{[int(extent).bit_length() for extent in each.shape]}" for each in tensors)
+    return " ".join([_kind_of(each.dtype, each.shape) for each in tensors])
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind_of(dtype: Any, shape: Any) -> str:
+    return f"{dtype}{[extent.bit_length() for extent in shape]}"
 
 
 def is_being_captured(tensors: list[Any]) -> bool:

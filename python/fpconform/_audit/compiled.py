@@ -7,10 +7,9 @@ from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from fpconform._audit.comparing import blocks_named, described
-from fpconform._audit.dispatching import pushed
+from fpconform._audit.dispatching import pushed, without_modes
 from fpconform._audit.findings import COMPILER, Finding, finding_of
 from fpconform._audit.grids import epsilon_of
 from fpconform._audit.modules import ModuleTracker, uncompiled
@@ -82,7 +81,7 @@ class Before(NamedTuple):
 
     def run(self, function: Callable[[Any, Any], Any]) -> dict[str, Any]:
         """Returns what a run on copies gives and leaves. The model and its random numbers are kept."""
-        with _disable_current_modes():
+        with without_modes():
             args, kwargs = copied(self.arguments)
             changes = [(holder, name, each.clone()) for holder, name, each in self.buffers]
         with swapped(changes), torch.no_grad(), torch.random.fork_rng(devices=[]):

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 # They only move or choose values, so there is no arithmetic to judge.
 _MOVES = re.compile(
@@ -81,7 +80,18 @@ def pushed(mode: Any) -> Iterator[None]:
 
 
 @contextmanager
+def without_modes() -> Iterator[None]:
+    """This is needed for each call of a module, for which PyTorch's own form of it is too slow."""
+    modes = [torch._C._pop_torch_dispatch_stack(None) for _ in range(torch._C._len_torch_dispatch_stack())]
+    try:
+        yield
+    finally:
+        for mode in reversed(modes):
+            torch._C._push_on_torch_dispatch_stack(mode)
+
+
+@contextmanager
 def unwatched() -> Iterator[None]:
     """The audit's own arithmetic must be seen by no mode, and be in the formats that it asks for."""
-    with _disable_current_modes(), torch.no_grad(), torch._C._DisableAutocast():
+    with without_modes(), torch.no_grad(), torch._C._DisableAutocast():
         yield

@@ -33,7 +33,11 @@ _CHUNK = 2**18
 
 
 def is_linear(module: Any) -> bool:
-    forward = getattr(type(module), "forward", None)
+    return _is_linear_map(getattr(type(module), "forward", None))
+
+
+@functools.cache
+def _is_linear_map(forward: Any) -> bool:
     name = f"{getattr(forward, '__module__', '')}.{getattr(forward, '__qualname__', '')}"
     return name.removesuffix(".forward") in _FORWARDS
 

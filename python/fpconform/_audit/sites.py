@@ -12,8 +12,6 @@ from typing import NamedTuple
 from fpconform._audit.findings import TOO_WEAK, Finding
 from fpconform._devices import HOST
 
-# Repeated calls are judged while judging has taken less than so many times the model's own time.
-_BUDGET = 3
 # A site shows its most telling verdict: one pass outweighs any number that proved little.
 _RANKS = {"weak": 1, TOO_WEAK: 2, "pass": 3, "fail": 4}
 
@@ -104,9 +102,9 @@ class Ledger:
     def is_due(self, site: Site) -> bool:
         if self._judges_all or site.calls == 1:
             return True
-        # Ever more rarely, so that the first layers do not use up the time.
-        models = time.perf_counter() - self._start - self._spent
-        return site.calls >= site.judged**2 and self._spent < _BUDGET * models
+        # Repeats are judged ever more rarely, so that the first layers do not use up the time, and only while
+        # judging has taken less than half of it.
+        return site.calls >= site.judged**2 and 2 * self._spent < time.perf_counter() - self._start
 
     @contextmanager
     def judging(self) -> Iterator[None]:

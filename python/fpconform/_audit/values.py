@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import math
 import types
 from collections import UserDict
 from collections.abc import Callable
@@ -128,4 +129,4 @@ def is_finite(tensor: Any) -> bool:
     values = plain(tensor)
     values = values.float() if is_narrow_float(values) else values
     # The sum is much the quicker test, but it may overflow.
-    return bool(values.sum().isfinite() or values.isfinite().all())
+    return math.isfinite(values.sum()) or bool(values.isfinite().all())

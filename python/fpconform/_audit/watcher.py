@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from fpconform._audit import patches
 from fpconform._audit.auditor import Auditor, is_being_captured, kind_of
 from fpconform._audit.compiled import Before, CompiledRun, eager_changes, is_compiled, results_of
-from fpconform._audit.dispatching import pushed, unwatched
+from fpconform._audit.dispatching import pushed, unwatched, without_modes
 from fpconform._audit.findings import Finding
 from fpconform._audit.linears import LinearCall, has_own_hooks, is_linear, judge_linear
 from fpconform._audit.modules import ChildCall, Frame, Known, ModuleTracker, uncompiled
@@ -42,10 +42,10 @@ def _listening(module: Any, heard: list[tuple[Any, Any]]) -> Changes:
     forward = module.forward
 
     def listen(*args: Any, **kwargs: Any) -> Any:
-        with _disable_current_modes():
+        with without_modes():
             given = copied((args, kwargs))
         result = forward(*args, **kwargs)
-        with _disable_current_modes():
+        with without_modes():
             heard.append((given, copied(result)))
         return result
 
@@ -120,7 +120,7 @@ class Watcher:
         with (
             self._shielded(frame.known.name, frame.site),
             self._ledger.judging(),
-            _disable_current_modes(),
+            without_modes(),
             torch.no_grad(),
             self._calls.handled_by(run_module),
         ):
@@ -321,7 +321,7 @@ class Watcher:
                 self._modules.inside(frame),
             ):
                 exact = before.run(self._eager_form(module))
-        with self._calls.lifted(), _disable_current_modes():
+        with self._calls.lifted(), without_modes():
             result = run_module(module, args, kwargs)
         if before is not None and exact:
             with self._judging(frame):
