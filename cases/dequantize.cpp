@@ -3,6 +3,8 @@
 #include "cases/shapes/classes.h"
 #include "cases/shapes/space.h"
 #include "cases/values.h"
+#include "framework/lists.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
@@ -27,7 +29,7 @@ StoredScales parse_stored_scales(std::string_view scheme, const Format& element)
   return {scales.block, scales.format == nullptr ? usual : scales.format, scales.is_two_level, has_zeros};
 }
 
-enum class Data : uint8_t { every_code, random };
+enum class Data : uint8_t { every_code, random, extreme_scales };
 
 struct DecodingGenerator {
   Aim aim;
@@ -50,10 +52,39 @@ constexpr std::array<DecodingGenerator, 4> kDecodingGenerators{{
 
 constexpr DecodingGenerator kDecodingShapes{shapes_aim(), Data::random};
 
+constexpr DecodingGenerator kExtremeScales{
+    {.name = "extreme-scales",
+     .tier = Tier::standard,
+     .hunts = "a special scale, or a product that is rounded wrongly at a tie or at an end of its range",
+     .follows_position = true,
+     .launches = 1},
+    Data::extreme_scales,
+    {1, 256}};
+
+// Returns the special scales, and those that take an element of 1 to each corner of the output's format.
+std::vector<Code> extreme_scales(const Format& scale, const Format& out) {
+  std::vector<Code> codes = special_scale_codes(scale);
+  const int64_t one = nearest_code(1, out);
+  const int64_t least_normal = int64_t{1} << out.fraction_bits;
+  for (const int64_t below : {int64_t{0}, least_normal - 1, one - 1, one, one + 1,
+                              int64_t{out.max_code()} - 1, int64_t{out.max_code()}}) {
+    const double low = magnitude_value(out, below);
+    const double step = magnitude_value(out, below + 1) - low;
+    for (const double rest : {0.5, 0.5 + 0x1p-10, 1.0})
+      add_new(codes, {nearest_code(low + (rest * step), scale)});
+  }
+  // A scale that is as wide as the output comes close to a power of two only beside another element.
+  for (const double element : {3, 5, 7}) {
+    for (const int steps : {-1, 0})
+      add_new(codes, {nearest_code(neighbour(1 / element, scale, steps), scale)});
+  }
+  return codes;
+}
+
 Problem build(const Format& element, const Format& out, const StoredScales& scheme,
-              const DecodingGenerator& generator, const Shape& shape, Random& random) {
+              const DecodingGenerator& generator, const Shape& shape, Random& random, int part) {
   const Block block = resolved(scheme.block, shape);
-  const bool every_code = generator.data == Data::every_code;
+  const bool every_code = generator.data != Data::random;
   Problem problem{.op = "dequantize", .attributes = {{"block", block.text()}}};
 
   // Each row holds every element code, and each column of 8-bit scales every scale code.
@@ -70,6 +101,10 @@ Problem build(const Format& element, const Format& out, const StoredScales& sche
     } else {
       store(scale, i, random_magnitude(random, -6, 0) / small_step(element));
     }
+  }
+  if (generator.data == Data::extreme_scales) {
+    const Code code = extreme_scales(*scheme.scale, out)[part];
+    for (int64_t i = 0; i < scale.size(); ++i) scale.set_code(i, code);
   }
   if (scheme.has_tensor_scale)
     store(problem.add_input("tensor_scale", kF32, {1}), 0, random_magnitude(random, -6, -2));
@@ -95,10 +130,13 @@ struct DecodingMaker {
   Case at(const Shape& wanted) const {
     const Shape shape{fit.extent(*signature, AxisKind::m, wanted[0], *element),
                       fit.extent(*signature, AxisKind::k, wanted[1], *element)};
-    const auto build_part = [*this, shape](Random& random, int) {
-      return build(*element, *out, scheme, *generator, shape, random);
+    const auto build_part = [*this, shape](Random& random, int part) {
+      return build(*element, *out, scheme, *generator, shape, random, part);
     };
-    return shaped_case(family, generator->aim, matrix_space(), shape, build_part, *this);
+    const auto parts =
+        generator->data == Data::extreme_scales ? extreme_scales(*scheme.scale, *out).size() : 1;
+    return shaped_case(family, generator->aim, matrix_space(), shape, build_part, *this,
+                       static_cast<int>(parts));
   }
   std::optional<Case> operator()(const Shape& shape) const {
     return matrix_space().holds(shape) ? std::optional(at(shape)) : std::nullopt;
@@ -117,6 +155,9 @@ void add_dequantize_family(const Signature& signature, const Family& family, con
   };
   for (const DecodingGenerator& generator : kDecodingGenerators)
     cases.push_back(maker_of(generator).at({generator.shape[0], generator.shape[1]}));
+  // Every code of a narrower scale is tried already.
+  if (scheme.scale->bits() > 8)
+    cases.push_back(maker_of(kExtremeScales).at({kExtremeScales.shape[0], kExtremeScales.shape[1]}));
   const bool is_most_used = family.listed && out == &kBf16 && (element == &kE4m3 || element == &kE2m1);
   const Detail detail = is_most_used ? Detail::fine : Detail::coarse;
   hazards::add_size_cases(family, detail, maker_of(kDecodingShapes), matrix_shapes(detail),

@@ -57,6 +57,15 @@ double random_magnitude(Random& random, int least, int most) {
   return significand * power_of_two(random.between(least, most));
 }
 
+std::vector<Code> special_scale_codes(const Format& format) {
+  std::vector<Code> codes{0, 1, format.max_code()};
+  if (format.sign_bits != 0) codes.push_back(nearest_code(-0.75, format));
+  if (format.has_negative_zero()) codes.push_back(format.sign_mask());
+  if (format.has_infinity()) codes.push_back(format.max_code() + 1);
+  if (format.has_nan()) codes.push_back(format.nan_code());
+  return codes;
+}
+
 Block resolved(Block block, const Shape& data) {
   return {block.rows == kWhole ? data[data.size() - 2] : block.rows,
           block.columns == kWhole ? data.back() : block.columns};

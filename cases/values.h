@@ -43,6 +43,10 @@ Code random_finite_code(const Format& format, Random& random);
 // A full-precision number from 2^least up to 2^(most + 1).
 double random_magnitude(Random& random, int least, int most);
 
+// Returns a code of each class that a scale of this format can have beside the ordinary ones: zeros, the ends
+// of its range, a negative number, and what is not finite.
+std::vector<Code> special_scale_codes(const Format& format);
+
 // A block whose extents may be kWhole, for the whole of that dimension.
 inline constexpr int64_t kWhole = 0;
 Block resolved(Block block, const Shape& data);

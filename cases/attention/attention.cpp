@@ -105,6 +105,7 @@ void add_attention_hazards(const AttentionMaker& maker, const Family& family, Ca
                            .has_logit_addends = is_masked || maker.extras.has(Extra::sinks),
                            .options = {{"", maker}},
                            .shapes = hazard_shapes(attention_space()),
+                           .longest = {1, 1, 1, kPastF16, 16},
                            .own_generators = hazards::generators_named(
                                family, {"head-scales", "nan-value", "additive", "hidden-rows"}, cases)};
   for (const auto& [name, extras] : maker.extras.variations()) {

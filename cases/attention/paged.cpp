@@ -202,6 +202,7 @@ void add_paged_hazards(const Family& family, PagedMaker maker, CaseList& cases) 
                                           (has_scale_of_keys ? 1 : 0) + (maker.slots ? 1 : 0),
                            .has_logit_addends = maker.extras.has(Extra::sinks),
                            .shapes = maker.is_mla ? kMlaHazardShapes : hazard_shapes(paged_space()),
+                           .longest = maker.is_mla ? Shape{} : Shape{1, 1, 1, 1, kPastF16, 16, 16},
                            .poison_unread = attending::poison_unread_slots};
   for (const auto& [name, twist] : {std::pair{"", Twist::none},
                                     {"shared-pages", Twist::shared_pages},

@@ -157,21 +157,22 @@ void add_grouped_family(const Signature& signature, const Family& named, const F
   hazards::add_size_cases(named, detail, maker_of(shapes_aim(), every_term), grouped_shapes(family.space()),
                           ladders_of(family.space()), cases);
 
+  const Deal deal = family.grouping == Grouping::along_k ? Deal::ragged : Deal::padded;
   hazards::Subject subject{
       .signature = &signature,
       .steps = hazards::Steps::sums,
       .left = family.setup.a,
       .out = family.setup.out,
       .scale_count = scale_count_of(*family.setup.scaling),
-      .options = {{"", maker_of(shapes_aim(), mixed_scales)}},
+      .options = {{"", maker_of(shapes_aim(), mixed_scales, deal)}},
       .own_generators = hazards::generators_named(named, {"edges", "nan-expert"}, cases)};
   for (const Shape& shape : hazard_shapes(family.space()))
     subject.shapes.push_back(family.in_own_form(shape));
   if (family.grouping != Grouping::along_k) {
     subject.poison_unread = poison_unused_parts;
-    subject.options.push_back({"padding", maker_of(shapes_aim(), mixed_scales, Deal::padded)});
     for (const auto& [name, fill] : {std::pair{"bias", with_bias}, {"alpha", with_alpha}}) {
-      if (gives_floats) subject.options.push_back({name, maker_of(shapes_aim(), fill)});
+      if (gives_floats)
+        subject.options.push_back({name, maker_of(shapes_aim(), fill, deal), fill == with_alpha});
     }
   }
   hazards::add_cases(named, detail, std::move(subject), cases);

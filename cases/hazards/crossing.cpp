@@ -18,11 +18,13 @@ std::string_view name_with_option(const Hazard& hazard, std::string_view option)
   return *names.insert(fmt::format("{}-with-{}", hazard.name, option)).first;
 }
 
-// Triples the axes that change from call to call in a model that is being served.
+// Lengthens the axes that change from call to call in a model that is being served.
 Shape with_more_tokens(Shape shape, const Space& space) {
   const std::span<const std::string_view> axes = space.axes_of(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (axes.size() == 1 || axes[axis] == "M" || axes[axis] == "S") shape[axis] = (3 * shape[axis]) + 1;
+    if (axes[axis] == "B") ++shape[axis];
+    if (axes.size() == 1 || contains(std::array{"M", "L", "S"}, axes[axis]))
+      shape[axis] = (2 * shape[axis]) + 1;
   }
   return shape;
 }
@@ -123,25 +125,31 @@ std::vector<Resize> generators_named(const Family& family, std::initializer_list
 
 void add_cases(const Family& family, Detail detail, Subject subject, CaseList& cases) {
   if (std::max(family.least_tier, Tier::standard) > cases.tier) return;
-  const auto shared = std::make_shared<const Subject>(std::move(subject));
+  const auto shared = std::make_shared<const Subject>(subject);
+  ++subject.scale_count;
+  const auto with_scale = std::make_shared<const Subject>(std::move(subject));
   const std::vector<Shape>& shapes = shared->shapes;
-  const size_t crossings = shapes.size() + shared->options.size() - 1;
   Random turns(0, family.name, 0);
   Share share(family, detail);
-  size_t first_place = 0;
+  size_t place = 0;
   for (const Hazard& hazard : all_hazards()) {
-    const auto turn = static_cast<size_t>(turns.below(static_cast<int64_t>(crossings)));
-    if (hazard.parts(*shared) == 0 || !share.takes_next()) continue;
-    const size_t first = cases.size();
-    for (size_t i = 0; i < crossings; ++i) {
-      if (family.focus != Focus::formats && i != turn) continue;
-      const size_t option = i < shapes.size() ? 0 : i - shapes.size() + 1;
+    std::vector<std::pair<HazardMaker, const Shape*>> crossings;
+    for (size_t option = 0; option < shared->options.size(); ++option) {
+      const HazardMaker maker{shared->options[option].adds_scale ? with_scale : shared, &hazard, option};
+      if (hazard.parts(*maker.subject) == 0) continue;
       // Over the hazards, each option meets each shape.
-      const size_t place = option == 0 ? i : first_place + option;
-      add_once(HazardMaker{shared, &hazard, option}, shapes[place % shapes.size()], Tier::standard, first,
-               cases);
+      for (size_t i = 0; i < (option == 0 ? shapes.size() : 1); ++i)
+        crossings.emplace_back(maker, &shapes[(option == 0 ? i : place + option) % shapes.size()]);
     }
-    ++first_place;
+    if (crossings.empty() || !share.takes_next()) continue;
+    if (hazard.parts(*shared) > 0) ++place;
+    if (family.focus != Focus::formats) {
+      crossings = {crossings[turns.below(std::ssize(crossings))]};
+    } else if (hazard.grows_with_length && !shared->longest.empty()) {
+      crossings.emplace_back(crossings.front().first, &shared->longest);
+    }
+    const size_t first = cases.size();
+    for (const auto& [maker, shape] : crossings) add_once(maker, *shape, Tier::standard, first, cases);
   }
   if (family.focus != Focus::formats) return;
   const size_t first = first_case_of(family, cases);

@@ -29,7 +29,7 @@ void clear_scales_of_rows(const Operand& operand, int64_t first, int64_t stride)
 // otherwise the rows' scales are zero too.
 void zero_rows(const Roles& roles, const Turn& turn) {
   for (const Operand& operand : roles.operands) {
-    const int64_t first = std::min<int64_t>(operand.rows(), 2 - turn.part);
+    const int64_t first = turn.part == 0 ? 2 : 1 % operand.rows();
     clear_rows(operand, first, 3);
     if (turn.part == 1 && roles.steps == Steps::sums) clear_scales_of_rows(operand, first, 3);
   }
@@ -90,7 +90,11 @@ constexpr auto kPartsOfRows =
     parts_for<2, Steps::quantizer, Steps::norm, Steps::gate, Steps::sums, Steps::softmax>;
 
 constexpr std::array<Hazard, 3> kEqualityHazards{{
-    {"equality-zeros", "0/0 from a row, a block or a scale that is zero", kPartsOfRows, zero_rows},
+    {.name = "equality-zeros",
+     .hunts = "0/0 from a row, a block or a scale that is zero",
+     .parts = kPartsOfRows,
+     .apply = zero_rows,
+     .grows_with_length = true},
     {"equality-ties", "a range of 0, or a maximum that several elements have", kPartsOfRows, ties},
     {"equality-hidden", "NaN from a maximum of minus infinity, in a tile, a split or a whole row",
      [](const Subject& subject) { return subject.has_logit_addends ? 2 : 0; }, hidden_keys},

@@ -12,6 +12,7 @@ namespace fpconform::hazards {
 struct Option {
   std::string_view name;
   Resize generator;
+  bool adds_scale = false;
 };
 
 // What a family tells the hazards about itself.
@@ -24,6 +25,7 @@ struct Subject {
   bool has_logit_addends = false;  // a mask, or sinks
   std::vector<Option> options;     // the first is no option
   std::vector<Shape> shapes;       // in which each class of each axis occurs
+  Shape longest;                   // has the longest sum; it may be empty
   // These aim at something that only this operation has, and are crossed with the shapes as hazards are.
   std::vector<Resize> own_generators;
   // Restores what must hold between its tensors once they have changed. It may be empty.
@@ -48,6 +50,7 @@ struct Hazard {
   int (*parts)(const Subject& subject);
   void (*apply)(const Roles& roles, const Turn& turn);
   InputKind inputs = InputKind::targeted;
+  bool grows_with_length = false;  // so it also runs with a sum of more than 65,504 terms
   // This part is a call with more tokens than the others have.
   std::optional<int> larger_part;
 };

@@ -50,8 +50,10 @@ void lone_scale(const Roles& roles, const Turn& turn) {
 }
 
 void far_results(const Roles& roles, const Turn& turn) {
-  const int bottom = std::max(turn.subject.out->min_exponent() + 6, -kBeyondF16);
+  const int bottom = std::max(turn.subject.out->min_exponent() + 1, -kBeyondF16);
   roles.move_results_to(direction_of(turn) > 0 ? top_of_results(turn.subject) : bottom, turn.random);
+  // The scales go furthest, so that their product leaves the range too.
+  if (roles.steps != softmax) trade_by_turns(roles, roles.scales(), roles.elements(), turn);
 }
 
 Factors inputs_of_quantizer(const Roles& roles) {
@@ -101,7 +103,8 @@ void far_logits(const Roles& roles, const Turn& turn) {
   const double growth = size_of_far_logits(roles) / std::fabs(logit);
   Tensor& gain = *roles.gains.front();
   store(gain, 0, gain.value(0) * growth);
-  move_sinks(roles, (growth - 1) * logit);
+  // A sink beside such a logit would leave its weight to the logit's last bits.
+  move_sinks(roles, ((growth - 1) * logit) - (growth * std::fabs(logit) / 8));
   roles.trade(roles.elements(), roles.scales(), kBeyondF16);
 }
 
@@ -191,8 +194,11 @@ constexpr std::array<Hazard, 9> kRangeHazards{{
      far_inputs},
     {"range-logits", "a finite minus infinity, or an exponential of a whole logit", parts_for<2, softmax>,
      far_logits},
-    {"range-one-sign", "a long sum that overflows or stops growing, or a maximum that ignores signs",
-     parts_for<2, quantizer, norm, gate, sums, softmax>, one_sign},
+    {.name = "range-one-sign",
+     .hunts = "a long sum that overflows or stops growing, or a maximum that ignores signs",
+     .parts = parts_for<2, quantizer, norm, gate, sums, softmax>,
+     .apply = one_sign,
+     .grows_with_length = true},
     {"range-outliers", "one large element that is missed, clipped or counted where it is hidden",
      parts_for<2, quantizer, norm, gate, sums, softmax>, outliers},
     {"range-cancellation", "terms or partial sums that are held in 16 bits", parts_of_cancelling_ends,

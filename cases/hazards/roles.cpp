@@ -1,6 +1,7 @@
 #include "cases/hazards/roles.h"
 
 #include <cmath>
+#include <utility>
 
 #include "cases/values.h"
 #include "references/numerics/rounding.h"
@@ -62,7 +63,8 @@ double Factor::largest() const {
 
 int Factor::room(int direction) const {
   if (is_fixed_) return 0;
-  const Format& format = tensors_.front()->format();
+  const Format& own = tensors_.front()->format();
+  const Format& format = range_ != nullptr && range_->exponent_bits < own.exponent_bits ? *range_ : own;
   if (direction > 0) {
     const double most = largest();
     return most == 0 ? 0
@@ -172,6 +174,9 @@ Factors Operand::elements() const {
 Factors Operand::scales() const {
   Factors factors = each_apart(scales_);
   if (offsets_ != nullptr) factors.back() = Factor({scales_.back(), offsets_});
+  for (Factor& factor : factors) {
+    if (range_of_scales_ != nullptr) factor.keep_within(*range_of_scales_);
+  }
   return factors;
 }
 
@@ -188,6 +193,12 @@ Roles::Roles(Problem& whole, const Signature& signature, Steps kind) : problem(w
       gains.push_back(&tensor);
     }
   }
+  // A right kernel may dequantize narrow weights, or a narrow cache, to the format of its 16-bit inputs.
+  for (Operand& operand : operands) {
+    if (left().format().bits() == 16 && operand.format().bits() <= 8)
+      operand.keep_scales_within(left().format());
+  }
+  if (output_scale != nullptr && addends.empty()) gains.push_back(std::exchange(output_scale, nullptr));
 }
 
 Factors Roles::elements() const {

@@ -29,6 +29,8 @@ class Factor {
   // Takes the first or the second half of each row.
   static Factor half_of(Tensor& tensor, int half);
 
+  // It then goes no further than this format's normal values do.
+  void keep_within(const Format& range) { range_ = &range; }
   // Returns how many binades it can move up, for a direction of 1, or down, for -1.
   int room(int direction) const;
   double largest() const;
@@ -41,6 +43,7 @@ class Factor {
   std::vector<Tensor*> tensors_;
   bool is_fixed_;
   std::optional<int> half_;
+  const Format* range_ = nullptr;
 };
 
 using Factors = std::vector<Factor>;
@@ -78,6 +81,7 @@ class Operand {
   // Gives all elements the largest of their scales, and its offset.
   void level_scales() const;
 
+  void keep_scales_within(const Format& range) { range_of_scales_ = &range; }
   Factors elements() const;
   Factors scales() const;
   Factors whole() const { return elements() + scales(); }
@@ -90,6 +94,7 @@ class Operand {
   std::vector<Tensor*> scales_;
   Tensor* zero_points_ = nullptr;
   Tensor* offsets_ = nullptr;
+  const Format* range_of_scales_ = nullptr;
   Block block_;  // of the zero points
 };
 
@@ -118,11 +123,11 @@ struct Roles {
 
   Problem& problem;
   Steps steps;
-  std::vector<Operand> operands;  // in the signature's order
-  std::vector<Tensor*> gains;     // single numbers that multiply each term
-  std::vector<Tensor*> addends;   // that are added to the sums; a softmax's sinks are among them
-  Tensor* output_scale = nullptr;
-  Tensor* weight = nullptr;  // of a norm
+  std::vector<Operand> operands;   // in the signature's order
+  std::vector<Tensor*> gains;      // single numbers that multiply each term
+  std::vector<Tensor*> addends;    // that are added to the sums; a softmax's sinks are among them
+  Tensor* output_scale = nullptr;  // multiplies the addends too; without any, it is a gain
+  Tensor* weight = nullptr;        // of a norm
 };
 
 }  // namespace fpconform::hazards

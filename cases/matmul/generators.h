@@ -19,6 +19,8 @@ using Fill = void(MatmulDraft& draft, const Draw& draw);
 // scales.cpp
 Fill neutral_scales, scales_on_a, scales_on_b, mixed_scales, isolated_group, high_bit_scales;
 Fill every_scale_on_a, every_scale_on_b, opposed_scales, distant_scales, full_precision_scales;
+// Each code of special_scale_codes takes three parts: on A, on B and on both.
+Fill special_scales;
 Fill with_alpha, with_c, with_bias, with_scale_out, with_whole_epilogue;
 
 // elements.cpp

@@ -110,8 +110,9 @@ void MatmulFamily::add_hazards(const Family& family, Detail detail, Fill* at_sha
       .steps = hazards::Steps::sums,
       .left = setup.a,
       .out = setup.out,
-      .scale_count = scale_count_of(*setup.scaling),
+      .scale_count = scale_count_of(*setup.scaling) + (setup.needs_scale_out() ? 1 : 0),
       .shapes = hazard_shapes(matmul_space()),
+      .longest = {2, 4, kPastF16},
       .own_generators = hazards::generators_named(
           family, {"full-precision-scales", "high-bit-scales", "zero-points", "extremes"}, cases)};
   constexpr std::array<std::pair<std::string_view, Fill*>, 5> kOptions{{{"", mixed_scales},
@@ -120,8 +121,18 @@ void MatmulFamily::add_hazards(const Family& family, Detail detail, Fill* at_sha
                                                                         {"c", with_c},
                                                                         {"scale-out", with_scale_out}}};
   for (const auto& [name, fill] : std::span(kOptions).first(setup.out->is_integer() ? 1 : kOptions.size()))
-    subject.options.push_back({name, maker_of(shapes_aim(), fill)});
+    subject.options.push_back(
+        {name, maker_of(shapes_aim(), fill), fill == with_alpha || fill == with_scale_out});
   hazards::add_cases(family, detail, std::move(subject), cases);
+}
+
+void MatmulFamily::add_special_scales() {
+  add({.name = "special-scales",
+       .tier = Tier::standard,
+       .hunts = "a scale that is zero, negative, subnormal or huge, and results at the ends of their range",
+       .launches = 1},
+      special_scales, {8, 8, 32}, 3 * std::ssize(special_scale_codes(*setup.scaling->format)),
+      Width::ignored);
 }
 
 void MatmulFamily::add_scale_byte_cases() {

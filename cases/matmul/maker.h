@@ -54,6 +54,7 @@ struct MatmulFamily {
   }
   // Puts each code of a scale of up to 8 bits in each packed position, if each row has scales of its own.
   void add_scale_sweep(const Aim& aim, Fill* fill, const Block& block, int64_t m, int64_t n);
+  void add_special_scales();
   // Adds the cases that aim at the bytes of scales, where both operands have such.
   void add_scale_byte_cases();
   // Adds the cases of `shapes`, which `at_shapes` fills, and those of the other hazards.

@@ -69,6 +69,7 @@ struct Builder : MatmulFamily {
       add({"full-precision-scales", standard, "a scale cut to fewer bits"}, full_precision_scales,
           {128, size.n, 128}, 4, Width::ignored);
     }
+    add_special_scales();
     if (scaling.format->bits() <= 8) add_scale_byte_cases();
   }
 

@@ -143,6 +143,20 @@ void distant_scales(MatmulDraft& draft, const Draw& draw) {
   neutral_scales(draft, draw);
 }
 
+// Each sum has one term, so the ends of a scale's range are those of the result's.
+void special_scales(MatmulDraft& draft, const Draw& draw) {
+  one_hot_k(draft, draw);
+  const Code code = special_scale_codes(*draft.setup().scaling->format)[draw.part / 3];
+  if (draft.setup().needs_scale_out()) draft.set_scalar("scale_out", draft.fitting_scale_out());
+  for (const DraftOperand* operand : {&draft.a(), &draft.b()}) {
+    Tensor* const scales = operand->scales();
+    if (scales == nullptr || draw.part % 3 == (operand == &draft.a() ? 1 : 0)) continue;
+    for (int64_t i = 0; i < scales->size(); ++i) {
+      if (i / operand->groups() % 4 == 0) scales->set_code(i, code);
+    }
+  }
+}
+
 // One term in each sum, so that the bound is a few f32 roundings and a scale cut to 16 bits stands out.
 void full_precision_scales(MatmulDraft& draft, const Draw& draw) {
   one_hot_k(draft, draw);

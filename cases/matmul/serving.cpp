@@ -57,6 +57,8 @@ struct ServedCases : MatmulFamily {
       add({"zero-points", smoke, "a zero point that is off by one, wraps, or loses its sign"},
           any_zero_points, {32, 64, depth()});
     if (setup.scaling->format == nullptr) return;
+    // An infinity times an element and times its zero point may or may not be NaN.
+    if (setup.scaling->zeros == Zeros::none) add_special_scales();
     if (setup.scaling->format->bits() > 8 || setup.scaling->two_level)
       add({"full-precision-scales", standard, "a scale cut to fewer bits"}, full_precision_scales,
           {64, n, depth()}, 2);

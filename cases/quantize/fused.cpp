@@ -140,6 +140,7 @@ void add_fused_family(const Signature& signature, const Family& family, const Fi
       .out = common.element,
       .options = {{"", maker_of(shapes_aim(), ordinary_rows)}},
       .shapes = hazard_shapes(matrix_space()),
+      .longest = {2, kPastF16},
       .own_generators = hazards::generators_named(family, {"tiny-rows", "large-rows", "nonfinite"}, cases),
       .reach = scheme.reach(*common.element)};
   if (scheme.has_given_scales())

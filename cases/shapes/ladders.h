@@ -12,6 +12,9 @@ namespace fpconform {
 // and a long one.
 std::vector<Shape> hazard_shapes(const Space& space);
 
+// A sum of this many ones overflows f16.
+inline constexpr int64_t kPastF16 = 66048;
+
 struct Rung {
   Shape shape;
   Tier tier = Tier::standard;
