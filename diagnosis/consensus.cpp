@@ -56,6 +56,21 @@ void drop_chance_fits(std::span<const Ballot> ballots) {
   }
 }
 
+// A hazard's equal rows and extreme values fit many a measurement. So a fit needs a failure on other data, or
+// failures under several hazards.
+void drop_fits_of_one_hazard(std::span<const Ballot> ballots) {
+  constexpr size_t kLeastHazards = 4;
+  std::map<CauseId, std::set<std::string_view>> hazards;
+  for (const Ballot& ballot : ballots) {
+    for (const Explanation& each : ballot.assessment->fitting) hazards[each.cause].insert(ballot.hazard);
+  }
+  for (const Ballot& ballot : ballots) {
+    std::erase_if(ballot.assessment->fitting, [&](const Explanation& each) {
+      return each.share && !hazards[each.cause].contains("") && hazards[each.cause].size() < kLeastHazards;
+    });
+  }
+}
+
 // Of causes that fit the same failures, this drops those that say less than another.
 void keep_most_specific(Explanations& tied) {
   if (tied.size() > 1) std::erase_if(tied, [](const Explanation& each) { return each.cause.has(kYields); });
@@ -69,6 +84,7 @@ void keep_most_specific(Explanations& tied) {
 // This is a greedy set cover. The cause that fits the most open failures takes them, along with any cause
 // that fits exactly the same ones.
 void settle_causes(std::span<const Ballot> ballots) {
+  drop_fits_of_one_hazard(ballots);
   drop_chance_fits(ballots);
   std::vector<Assessment*> open;
   std::ranges::transform(ballots, std::back_inserter(open), &Ballot::assessment);

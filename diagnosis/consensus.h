@@ -11,6 +11,7 @@ namespace fpconform {
 struct Ballot {
   std::string_view case_id;
   Assessment* assessment;
+  std::string_view hazard;  // It is empty unless the case is that of a hazard.
 };
 
 // Narrows each assessment's fitting causes to those that explain the most failures.

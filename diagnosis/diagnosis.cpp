@@ -40,6 +40,12 @@ struct PendingFailure {
   std::optional<Advisory> advisory;
 };
 
+std::string_view hazard_of(const PendingFailure& failure) {
+  if (!failure.rerun || !failure.rerun->test.aim.is_hazard) return {};
+  const std::string_view name = failure.rerun->test.aim.name;
+  return name.substr(0, name.find("-with-"));
+}
+
 bool says_little(const Verdict& verdict) {
   return verdict.strength.outputs < kLeastTellingOutputs || verdict.wrong < kLeastWrongOutputs ||
          has_only_nans(verdict);
@@ -78,7 +84,7 @@ class Diagnosis {
     for (PendingFailure& failure : failures) {
       if (is_cancelled()) return;
       failure.assessment = is_late() && !ballots.empty() ? examine_late(failure) : examine(failure);
-      ballots.push_back({failure.result->id, &failure.assessment});
+      ballots.push_back({failure.result->id, &failure.assessment, hazard_of(failure)});
     }
     settle_causes(ballots);
     for (const PendingFailure& failure : failures) failure.result->cause = failure.assessment.for_report();
@@ -136,9 +142,16 @@ class Diagnosis {
     if (!failure.rerun) failure.advisory = advisory_for(examination, failure.result->target);
     const Budget::Share share(examination.budget, failure.rerun ? kShareOfCause : 1,
                               "the search for a cause");
-    const Search all{.tries_sizes = !failure.advisory || !failure.advisory->decides_sizes};
+    Search all{.tries_sizes = !failure.advisory || !failure.advisory->decides_sizes};
     const bool is_excused = failure.advisory && failure.advisory->excuses_errors;
-    return examination.assess(is_excused ? examination.fits() : causes_in_turn(examination, all), all);
+    Explanations causes = is_excused ? examination.fits() : causes_in_turn(examination, all);
+    const auto is_of_range = [](const Explanation& each) { return each.cause.has(kOfRange); };
+    if (failure.rerun && std::ranges::any_of(causes, is_of_range) &&
+        !failure.rerun->is_about_right_near_one(examination.whole.problem)) {
+      all.tries_range = false;
+      causes = causes_in_turn(examination, all);
+    }
+    return examination.assess(std::move(causes), all);
   }
 
   // Tries the causes of earlier failures before the whole table, where that saves work or chance fits.
@@ -147,7 +160,8 @@ class Diagnosis {
     int64_t& searches = searches_[examination.whole.problem.op];
     // Half of the full searches are kept for failures that nothing found so far explains.
     if (!found_.empty() && (searches >= kFullSearches / 2 || says_little(verdict))) {
-      Explanations known = examination.causes({.among = found_, .nans_are_evidence = true});
+      Explanations known =
+          examination.causes({.among = found_, .nans_are_evidence = true, .tries_range = all.tries_range});
       if (!known.empty()) return known;
     }
     const bool is_too_small = verdict.strength.outputs < kLeastOutputsSearched && searches > 0;

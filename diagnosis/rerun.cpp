@@ -1,9 +1,13 @@
 #include "diagnosis/rerun.h"
 
+#include <cmath>
 #include <numeric>
 
+#include "cases/hazards/roles.h"
 #include "engine/run/memory_reservation.h"
 #include "engine/run/run_case.h"
+#include "operations/operation.h"
+#include "references/numerics/rounding.h"
 
 namespace fpconform {
 namespace {
@@ -11,6 +15,20 @@ namespace {
 // These give ten comparisons of launches with the same filler. A race that changes the outputs in half of
 // them is missed once in a thousand times.
 constexpr int kLaunchesForRace = 12;
+
+// The error must be a large share of the largest exact value, which no lost precision is.
+bool has_gross_error(const Tensor& got, std::span<const Expectation> expected) {
+  constexpr double kGross = 0.125;
+  double largest = 0;
+  for (const Expectation& each : expected)
+    largest = std::isfinite(each.exact) ? std::max(largest, std::fabs(each.exact)) : largest;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    if (expected[i].unjudged < Unjudged::always && !expected[i].set.contains(got.format(), got.code(i)) &&
+        !(std::fabs(got.value(i) - expected[i].exact) <= kGross * largest))
+      return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -44,11 +62,39 @@ bool Rerun::is_right_without_padding(Problem problem) const {
   return dense.reply.outcome == Outcome::ok && !dense.verdict.failed();
 }
 
+bool Rerun::is_about_right_near_one(Problem problem) const {
+  for (Tensor& input : problem.inputs) {
+    const hazards::Factor factor({&input});
+    if (input.format().kind == FormatKind::floating && factor.largest() > 0)
+      factor.shift(-leading_bit(factor.largest()));
+  }
+  const Trial trial = launch(problem, 1);
+  if (trial.reply.outcome != Outcome::ok) return false;
+  return !trial.verdict.failed() || std::ranges::none_of(trial.outputs, [&](const Output& each) {
+    return has_gross_error(each.tensor,
+                           expectations(problem, trial.outputs, trial.declaration, each.tensor.spec().name));
+  });
+}
+
+// A race would not follow the order of the calls in each of several rounds.
+bool Rerun::depends_on_earlier_call(const Problem& problem) const {
+  constexpr int kRounds = 3;
+  if (result_.failed_part == 0 || test.large) return false;
+  const Problem earlier = problem_for(test, subject.seed, result_.failed_part - 1, subject.backend);
+  for (int round = 0; round < kRounds; ++round) {
+    launch(earlier, 1);
+    if (!launch(problem, 1).verdict.failed() || launch(problem).verdict.failed()) return false;
+  }
+  return true;
+}
+
 CauseId Rerun::confirmed(CauseId evident, const std::function<Problem()>& problem) const {
   return evident.has(kMayBeStrides) && is_right_without_padding(problem()) ? CauseId("strides") : evident;
 }
 
 std::optional<CauseId> Rerun::cause_by_experiment(const Problem& problem, const Trial& trial) const {
+  if ((!trial.verdict.failed() || trial.varies) && depends_on_earlier_call(problem))
+    return CauseId("earlier-call");
   if (!trial.verdict.failed() || trial.varies_on_same_memory ||
       (trial.varies && launch(problem, kLaunchesForRace).varies_on_same_memory))
     return CauseId("race");

@@ -26,6 +26,9 @@ class Rerun {
   // Returns the cause that the trial and further launches show, whatever the values of the outputs are.
   std::optional<CauseId> cause_by_experiment(const Problem& problem, const Trial& trial) const;
 
+  // Returns true if no output is grossly wrong once the largest value of each float input is near 1.
+  bool is_about_right_near_one(Problem problem) const;
+
   // The budget depends on the size of the problem, so the first call may have to make that.
   Budget& budget();
   void report_budget(Verdict& verdict) const;
@@ -35,6 +38,7 @@ class Rerun {
 
  private:
   bool is_right_without_padding(Problem problem) const;
+  bool depends_on_earlier_call(const Problem& problem) const;
 
   const Result& result_;
   std::optional<Budget> budget_;

@@ -168,7 +168,7 @@ void add_attention_faults(Catalogue& catalogue) {
   add("probabilities-clip", "key-block-weights,off-by-factor",
       "probabilities are lifted by 256 while the running maximum lags by up to 16",
       {.probabilities = &kE4m3, .lift = 256, .lag = 2.77F}, "Dao-AILab/flash-attention/pull/2717");
-  add("maximum-starts-at-zero", "all-zero", "the running maximum starts at 0", {.first_maximum = 0});
+  add("maximum-starts-at-zero", "softmax-range", "the running maximum starts at 0", {.first_maximum = 0});
   catalogue.section(cases, "precision");
   add("probabilities-vanish", "probabilities-underflow", "probabilities are cast to E4M3 as they are",
       {.probabilities = &kE4m3}, "flashinfer-ai/flashinfer/pull/5020");

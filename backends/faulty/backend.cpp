@@ -16,7 +16,7 @@ class Kernels {
       add(catalogue);
     const auto with_common_words = std::ssize(catalogue.entries());
     for (const auto add : {add_grouped_faults, add_integer_faults, add_weight_only_faults, add_paged_faults,
-                           add_fused_faults, add_scale_layout_faults})
+                           add_fused_faults, add_scale_layout_faults, add_hazard_faults})
       add(catalogue);
     if (name.empty()) {
       for (const Entry& entry : catalogue.entries()) reply.add("route", entry.name);

@@ -57,6 +57,7 @@ void add_weight_only_faults(Catalogue& catalogue);
 void add_paged_faults(Catalogue& catalogue);
 void add_fused_faults(Catalogue& catalogue);
 void add_scale_layout_faults(Catalogue& catalogue);
+void add_hazard_faults(Catalogue& catalogue);
 
 // Steps that faults of several operations share.
 Steps rounding_as(Rounding rounding);

@@ -169,7 +169,8 @@ void add_fused_faults(Catalogue& catalogue) {
                 refilling_input("epsilon", [](const Tensor&, int64_t) { return 1e-12; }));
   catalogue.add("epsilon-after-root", "", "epsilon is added to the root",
                 fusing({.adds_epsilon_after_root = true}));
-  catalogue.add("squares-in-f16", "", "the squares are rounded to f16", fusing({.squares = &kF16}));
+  catalogue.add("squares-in-f16", "f16-overflow", "the squares are rounded to f16",
+                fusing({.squares = &kF16}));
   catalogue
       .add("undeclared-roundings", "other-fused-roundings", "the result is rounded, and none is declared",
            fusing({.rounds_result = true}))

@@ -101,7 +101,7 @@ void add_scale_use_faults(Catalogue& faults) {
   faults.add("scales-in-bf16", "narrow-scales", "f32 scales are held in bf16",
              replacing("scale_a", [](double value) { return round_to(value, kBf16); }),
              "flashinfer-ai/flashinfer/pull/3497");
-  faults.add("scales-in-f16", "narrow-scales", "f32 scales are held in f16",
+  faults.add("scales-in-f16", "narrow-scales,f16-overflow", "f32 scales are held in f16",
              replacing("scale_b", [](double value) { return round_to(value, kF16); }));
 }
 
@@ -204,7 +204,7 @@ void add_precision_faults(Catalogue& faults) {
   faults.add("sums-in-10-bits", "narrow-accumulator", "the running sum keeps 10 fraction bits",
              keeping(10, 16));
   // Under a scale that is a power of two, that is a second rounding of the result too.
-  faults.add("raw-sums-in-f16", "narrow-accumulator,rounds-twice",
+  faults.add("raw-sums-in-f16", "narrow-accumulator,rounds-twice,f16-overflow",
              "sums pass through f16 before they are scaled",
              {.dot = [](Floats a, Floats b) { return static_cast<float>(round_to(dot(a, b), kF16)); }});
   faults.section(kEveryScaling, "rounding");

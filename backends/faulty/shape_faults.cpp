@@ -49,7 +49,8 @@ void add_matmul_paths(Catalogue& catalogue) {
                 on_path([](const Call& call) { return (call.tensor("out").matrix_rows() - 1) / 16 == 1; },
                         finishing([](const Epilogue& e) { return 1.2F * Steps{}.finish(e); })));
   catalogue.section({"matmul/bf16-nf4-bf16/absmax64"}, "overflow");
-  catalogue.add("activations-through-f16", "narrow-operands", "bf16 activations pass through f16",
+  catalogue.add("activations-through-f16", "narrow-operands,f16-overflow",
+                "bf16 activations pass through f16",
                 replacing("a", [](double value) { return round_to(value, kF16); }));
 }
 

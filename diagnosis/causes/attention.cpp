@@ -3,9 +3,61 @@
 #include "framework/keys/attention.h"
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "diagnosis/causes/edits.h"
+#include "references/attention/head.h"
 
 namespace fpconform::causes {
+
+namespace {
+
+// Returns the problem with a mask that adds to each logit what rounding it, or its raw product, changes. It
+// returns nothing if no logit changes.
+std::optional<Problem> with_rounded_logits(const Problem& problem, const Format& format, bool is_raw) {
+  const TensorSpec& q = problem.input("q").spec();
+  const int64_t keys = problem.input("k").spec().rows();
+  Tensor mask({"mask", &kF32, {q.matrices(), q.rows(), keys}});
+  bool has_changed = false;
+  for (int64_t number = 0, at = 0; number < q.matrices(); ++number) {
+    const HeadInputs head(problem, number);
+    for (int64_t i = 0; i < q.rows() * keys; ++i, ++at) {
+      const double* const query = head.q.row(i / keys);
+      const double product = std::inner_product(query, query + q.columns(), head.k.row(i % keys), 0.0);
+      const double logit = product * head.logit_scale;
+      const double rounded = is_raw ? round_to(product, format) * head.logit_scale : round_to(logit, format);
+      const double change = std::isfinite(rounded) ? head.capped(rounded) - head.capped(logit) : 0;
+      has_changed = has_changed || change != 0;
+      mask.set_code(at, rounded_code(head.mask_at(i / keys, i % keys) + change, {&kF32}));
+    }
+  }
+  if (!has_changed) return std::nullopt;
+  Problem other = problem;
+  other.remove_input("mask");
+  other.inputs.push_back(std::move(mask));
+  return other;
+}
+
+Match rounded_logits_in_plain_problem(const Failure& failure) {
+  const auto products =
+      static_cast<double>(failure.problem.input("q").size() * failure.problem.input("k").spec().rows());
+  for (const Format* format : {&kBf16, &kF16}) {
+    for (const bool is_raw : {true, false}) {
+      if (!failure.budget.spend(2 * products)) return std::nullopt;
+      const std::optional<Problem> other = with_rounded_logits(failure.problem, *format, is_raw);
+      if (other && failure.is_right_for(*other))
+        return fmt::format("{} rounded to {}", is_raw ? "the products q . k are" : "the scaled logits are",
+                           format->name);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Match narrow_logits(const Failure& failure) {
+  return on_plain_problem(failure, rounded_logits_in_plain_problem);
+}
 
 bool is_attention(const Problem& problem) { return problem.op == "attention"; }
 

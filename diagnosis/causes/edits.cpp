@@ -37,6 +37,14 @@ bool fits_edit(const Failure& failure, const Names& names, const Edit& edit) {
   return changed && failure.is_right_for(other);
 }
 
+Match on_plain_problem(const Failure& failure, MistakeTest* test) {
+  if (find_operation(failure.problem.op).subproblems == nullptr) return test(failure);
+  const std::optional<Slice> worst = worst_subproblem(failure);
+  if (!worst || !failure.budget.spend(0)) return std::nullopt;
+  const Match text = test(Failure(*worst, failure.declaration, failure.budget));
+  return text ? Match(said_within(worst->place(), *text)) : std::nullopt;
+}
+
 std::vector<int64_t> early_ends(int64_t extent) {
   std::vector<int64_t> ends{extent - 1};
   for (int64_t tile = 2; tile <= std::max(extent, kLargestTile); tile *= 2) {

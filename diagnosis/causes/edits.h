@@ -51,6 +51,9 @@ bool fits_edit(const Failure& failure, const Names& names, const Edit& edit);
 // Returns the sentence of the first variant that fits one of the tensors, or all of them together.
 Match first_fitting(const Failure& failure, const Names& names, const Variants& edits);
 
+// Runs the test on the subproblem with the most wrong outputs, or on the problem if it has no subproblems.
+Match on_plain_problem(const Failure& failure, MistakeTest* test);
+
 // Returns where a loop may end too early: one position short, or with its last whole tile. The fits find any
 // other range that is lost.
 std::vector<int64_t> early_ends(int64_t extent);

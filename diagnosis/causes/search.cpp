@@ -81,6 +81,9 @@ Explanations causes_of(Failure& failure, const Search& search) {
   const auto is_admitted = [&](const Explanation& each) { return search.admits(each.cause); };
   Explanations found = known_mistakes(failure, search);
   ErrorAnalysis& analysis = failure.analysis();
+  // An overflow leaves zeros, which say no more.
+  if (std::ranges::any_of(found, [](const Explanation& each) { return each.cause.has(kOfRange); }))
+    return found;
   if (!found.empty()) {
     for (const Explanation& fit : analysis.fits_that_tie()) {
       if (is_admitted(fit) && holds_in_all(failure, fit)) found.push_back(fit);
@@ -112,6 +115,9 @@ namespace causes {
 bool always(const Problem& /*problem*/) { return true; }
 bool has_exact_cases(const Problem& problem) { return find_operation(problem.op).has_exact_cases; }
 bool has_indices(const Problem& problem) { return find_operation(problem.op).signature.has_indices(); }
+bool has_softmax(const Problem& problem) {
+  return find_operation(problem.op).signature.find_tensor("lse") != nullptr;
+}
 bool sums_along_k(const Problem& problem) { return find_operation(problem.op).signature.sums_along_k(); }
 
 }  // namespace causes

@@ -13,8 +13,12 @@ struct Search {
   // Outputs that are all NaN fit any mistake that brings a NaN. They count only for a cause that other
   // outputs have shown.
   bool nans_are_evidence = false;
+  // It is false once the kernel has shown that its failure is not one of range.
+  bool tries_range = true;
 
-  bool admits(CauseId cause) const { return among.empty() || contains(among, cause); }
+  bool admits(CauseId cause) const {
+    return (among.empty() || contains(among, cause)) && (tries_range || !cause.has(kOfRange));
+  }
 };
 
 // Returns the causes of the first step that finds any. The steps are: the symptoms, a known mistake in all

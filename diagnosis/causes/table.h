@@ -52,6 +52,9 @@ inline constexpr CauseTraits kNeedsRightValues = 1U << 10U;
 inline constexpr CauseTraits kNoReproducer = 1U << 11U;
 inline constexpr CauseTraits kNoOnsets = 1U << 12U;
 inline constexpr CauseTraits kNoAdvice = 1U << 13U;
+// The test only sees that the wrong outputs have an intermediate far from 1. Where the kernel can be
+// launched, it must also be about right once the inputs are near 1.
+inline constexpr CauseTraits kOfRange = 1U << 14U;
 // Exception flags depend on a result's operands, and not on the shape of the problem.
 inline constexpr CauseTraits kOfFlags = kNeedsRightValues | kNoOnsets;
 
@@ -67,7 +70,7 @@ struct CauseRow {
 namespace causes {
 
 ProblemFilter always, has_exact_cases, has_indices, has_integers, sums_along_k, is_convert, is_elementwise,
-    is_fused, is_matmul, is_attention, is_matmul_or_attention;
+    is_fused, is_matmul, is_attention, is_matmul_or_attention, has_softmax;
 
 // Each declaration has the tests of one file.
 MistakeTest reads_outside, wrong_expert, wrong_group_bounds, empty_group, wrong_routing, wrong_length,
@@ -85,6 +88,7 @@ MistakeTest other_fp8_family, other_format, inputs_flushed, nan_read_as_number, 
 MistakeTest other_function, product_rounded, narrow_intermediate;
 MistakeTest unit_parameter, narrow_accumulator, wrong_codebook_entry, weights_rounded, quantized_activations;
 MistakeTest key_tail_dropped, narrow_probabilities, probabilities_underflow;
+MistakeTest f16_overflow, softmax_range, narrow_logits;
 
 constexpr CauseRow observed(std::string_view id, std::optional<Symptom> symptom, std::string_view text,
                             CauseTraits traits = 0) {
@@ -124,6 +128,9 @@ inline constexpr auto kTable = std::to_array<CauseRow>({
              "it is right once the rows have no padding: a stride is ignored, or padding is read"),
     observed("reads-stale-memory", {},
              "the outputs depend on what lies beside the inputs, or in the output beforehand"),
+    observed("earlier-call", {},
+             "it is wrong after another call, and right when it is repeated: something of that call is kept",
+             kNoReproducer | kNoOnsets | kNoAdvice),
     observed("needs-size", {},
              "the same rows and columns are right as a small problem of their own: the fault lies in tiling, "
              "batching or offsets, or is a race",
@@ -186,6 +193,10 @@ inline constexpr auto kTable = std::to_array<CauseRow>({
     mistake("wrong-batch-item", wrong_batch_item, always, kAsksChecker),
     mistake("k-order", k_order, always, kAsksChecker | kManyVariants),
     mistake("k-tail-dropped", k_tail_dropped, sums_along_k, kAsksChecker | kMiscountsTerms),
+    // Advice that passes can name it too, whichever step is rounded.
+    mistake("narrow-logits", narrow_logits, has_softmax, kAsksChecker | kBySize),
+    mistake("softmax-range", softmax_range, has_softmax, kOfRange),
+    mistake("f16-overflow", f16_overflow, always, kOfRange | kYields),
     mistake("other-function", other_function, is_elementwise),
     mistake("product-rounded", product_rounded, is_elementwise),
     mistake("narrow-intermediate", narrow_intermediate, is_elementwise, kLastResort | kBySize),
@@ -200,9 +211,8 @@ inline constexpr auto kTable = std::to_array<CauseRow>({
     mistake("probabilities-underflow", probabilities_underflow, is_attention,
             kAsksChecker | kLastResort | kBySize),
 
-    // Only the advice that passes can name these two.
+    // Only the advice that passes can name this.
     {"narrow-products", kBySize},
-    {"narrow-logits", kBySize},
 
     // The fits in measure/ find the rest.
     {"all-zero"},
