@@ -50,7 +50,9 @@ def _line_for(model: Any, original: Any, tokens: Any) -> str:
 
     _, own, own_memory = _cost_of(generate)
     report, audited, memory = _cost_of(audit)
-    nearest = max(layer.error / layer.allowed for layer in report.layers if layer.allowed and layer.error is not None)
+    nearest = max(
+        layer.error / layer.allowed for layer in report.layers if layer.allowed and layer.error is not None
+    )
     return (
         f"{own:.2f} s, audited {audited:.1f} s ({audited / own:.1f}x); {own_memory:.0f} MiB, audited {memory:.0f} MiB; "
         f"up to {nearest:.2f} of a limit; {report.text.splitlines()[-1]}"
@@ -67,7 +69,9 @@ def main(name: str, *set_ups: str) -> None:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         tokens = tokenizer(TEXT, return_tensors="pt").input_ids[:, :PROMPT]
     for set_up in set_ups or models.SET_UPS:
-        print(f"{set_up}: {_line_for(models.quantized(original, set_up, tokens), original, tokens)}", flush=True)
+        print(
+            f"{set_up}: {_line_for(models.quantized(original, set_up, tokens), original, tokens)}", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -28,10 +28,11 @@ bool has_steps(const Problem& problem, const Declaration& declaration) {
          !declaration.matmul->activations.apply_to(problem);
 }
 
-CoverPoint<Corner> reachable_steps(const Problem& problem, const Declaration& declaration) {
-  const Accumulator& unit = *declaration.accumulator;
-  // Nothing is known of which scales a unit without a model applies itself.
-  const bool may_apply_any = !has_model(unit) && declaration.matmul->scale_order == ScaleOrder::product;
+// Gives `kind` to the corners that the steps can meet, if the unit applies every scale or else those that it
+// declares.
+void allow_steps(const Problem& problem, const Accumulator& unit, bool applies_any, BinKind kind,
+                 CoverPoint<Corner>& point) {
+  double longest_chain = unit.promote_every == 0 ? kLongestSum : static_cast<double>(unit.promote_every);
   ValueRange products;
   bool has_subnormals = false;
   for (const std::string operand : {"a", "b"}) {
@@ -39,31 +40,39 @@ CoverPoint<Corner> reachable_steps(const Problem& problem, const Declaration& de
     products.combine_with(format);
     has_subnormals = has_subnormals || (format.has_zero && format.fraction_bits > 0);
     const Tensor* const scale = problem.find_input("scale_" + operand);
-    if (scale != nullptr &&
-        (may_apply_any || unit.applies_scales(scale->format(), problem.block("block_" + operand).columns)))
+    if (scale == nullptr) continue;
+    const int64_t group = problem.block("block_" + operand).columns;
+    if (applies_any || unit.applies_scales(scale->format(), group)) {
       products.combine_with(scale->format());
+    } else if (group < problem.input(operand).spec().columns()) {
+      longest_chain = std::min(longest_chain, static_cast<double>(group));
+    }
   }
   const Format& sum = *unit.format;
   const bool takes_c = problem.find_input("c") != nullptr && unit.c == CEnters::first;
-  const double gain =
-      products.largest * (unit.promote_every == 0 ? kLongestSum : static_cast<double>(unit.promote_every));
+  const double gain = products.largest * longest_chain;
   const bool rounds_outward = unit.rounding == StepRounding::up || unit.rounding == StepRounding::down;
   const double room_above_largest =
       rounds_outward ? 0 : power_of_two(sum.max_exponent() - unit.step_bits() - 1);
 
   using enum Corner;
-  CoverPoint<Corner> point;
-  for (const Corner always : {exact, inexact, tie, sticky, rounding_carry, cancellation, full_cancellation})
-    point.allow(always);
-  point.allow_if(unit.aligns(), shifted_out);
-  point.allow_if(has_subnormals || takes_c, subnormal_operand);
-  point.allow_if(products.lowest_bit < sum.min_exponent() || takes_c, subnormal_result);
-  point.allow_if(gain >= (takes_c ? room_above_largest : max_value(sum)), overflow);
-  point.allow_if(products.largest > max_value(sum), overflow_on_the_way);
-  point.allow_if(products.has_infinity || takes_c, infinite_operand);
-  point.allow_if(products.has_nan || takes_c, nan_operand);
-  point.allow_if(products.has_infinity, invalid);
-  return point;
+  const auto allow_if = [&](bool is_possible, Corner corner) {
+    if (is_possible) point.allow(corner, kind);
+  };
+  for (const Corner always : {exact, full_cancellation}) allow_if(true, always);
+  // A short chain of FP4 products fits the running sum, whatever they are.
+  const double last_place = power_of_two(products.lowest_bit);
+  for (const Corner of_rounding : {inexact, tie, sticky, rounding_carry})
+    allow_if(takes_c || gain > last_place * power_of_two(unit.step_bits() + 1), of_rounding);
+  allow_if(takes_c || products.largest * unit.terms > 0x1p8 * last_place, cancellation);
+  allow_if(unit.aligns(), shifted_out);
+  allow_if(has_subnormals || takes_c, subnormal_operand);
+  allow_if(products.lowest_bit < sum.min_exponent() || takes_c, subnormal_result);
+  allow_if(gain >= (takes_c ? room_above_largest : max_value(sum)), overflow);
+  allow_if(products.largest > max_value(sum), overflow_on_the_way);
+  allow_if(products.has_infinity || takes_c, infinite_operand);
+  allow_if(products.has_nan || takes_c, nan_operand);
+  allow_if(products.has_infinity, invalid);
 }
 
 // Holds the point of one input, and the classes in each of its rows that has been looked at.
@@ -119,7 +128,12 @@ class DotProductCounter {
   void finish(std::vector<Bin>& bins) {
     for (const InputOfSums& input : inputs_) input.point.append_to(bins, input.name());
     if (has_steps(problem_, declaration_)) {
-      steps_.allow(reachable_steps(problem_, declaration_));
+      const Accumulator& unit = *declaration_.accumulator;
+      allow_steps(problem_, unit, false, BinKind::reachable, steps_);
+      // Nothing is known of which scales a unit without a model applies itself, so no verdict depends on the
+      // corners that only those would bring.
+      if (!has_model(unit) && declaration_.matmul->scale_order == ScaleOrder::product)
+        allow_steps(problem_, unit, true, BinKind::unjudged, steps_);
       steps_.append_to(bins, "step");
     }
     ValueRange range{.largest = kLongestSum};
