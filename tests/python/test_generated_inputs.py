@@ -51,8 +51,8 @@ def tell_apart(kernel, kind, **settings):
     """The mistake passes on the example, so only the hazard can have caught it."""
     example = "size/ordinary/example"
     assert check(partial(kernel, planted=True), example, **settings).exit_code == 0
-    # Planning runs the sizes, which these tests need no more of than the shapes that hazards meet.
-    patterns = (kind, "!size/*=????*", "!size/*=???,*", "!size/*=???") if kind != "size" else (kind,)
+    # Planning runs the sizes too, and the long ones would only take time here.
+    patterns = (kind, "!size/*=[1-9][0-9][0-9]*") if kind != "size" else (kind,)
     right, wrong = (check(partial(kernel, planted=each), *patterns, **settings) for each in (False, True))
     assert (right.exit_code, wrong.exit_code) == (0, 1), right.text + wrong.text
     return finding(wrong)
@@ -244,6 +244,48 @@ def test_signs_multiples_masks_and_fixed_tensors_are_kept():
     report = check(kernel, reference=reference, inputs=inputs, **settings)
     assert report
     assert not with_status(report, "unsupported")
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float64"])
+def test_every_float_is_varied_and_keeps_its_structure(dtype):
+    def inputs():
+        x = torch.randn(8, 16).abs().add(0.1).to(getattr(torch, dtype))
+        return {"x": x, "rest": [torch.randn(8, 16).triu(), torch.randint(-8, 8, (16,)).float()]}
+
+    def reference(x, rest):
+        return x.float() * rest[0] + rest[1]
+
+    seen = set()
+
+    def kernel(x, rest):
+        seen.add(float(x.double().max()))
+        assert not rest[0].tril(-1).any()
+        assert torch.equal(rest[1], rest[1].round())
+        return reference(x, rest)
+
+    report = check(kernel, reference=reference, inputs=inputs, device="cpu")
+    assert report
+    assert not with_status(report, "unsupported")
+    assert max(seen) > 100 * min(seen)
+
+
+def test_inputs_that_ignore_the_seed_are_pointed_out():
+    def inputs():
+        return make() | {"gain": torch.tensor(np.random.default_rng().random(32)).to(F16)}
+
+    assert "another gain for the same seed" in check(scaled, "size", inputs=inputs).text
+    assert "same seed" not in check(scaled, EXAMPLE).text
+
+
+def test_a_single_row_meets_long_rows_and_long_axes_meet_each_other():
+    shapes = set()
+
+    def kernel(x, gain):
+        shapes.add(tuple(x.shape))
+        return scaled(x, gain)
+
+    check(kernel, "size", "!*=[1-9][0-9][0-9][0-9]*")
+    assert {(1, 65), (1, 129), (1, 257), (1, 513), (129, 513)} <= shapes
 
 
 def test_raising_declines_a_varied_input_and_fails_the_example():

@@ -82,7 +82,7 @@ class Selection:
         self.named = [case for case in parsed.values() if case]
         self.wanted = [text for text, case in parsed.items() if not case] if parsed else ["*"]
         for pattern in self.wanted + self._unwanted:
-            if not any(fnmatchcase(kind, pattern.split("/")[0]) for kind in KINDS):
+            if not any(fnmatchcase(kind, pattern.split("/")[0]) for kind in KINDS) and pattern[:1] != "*":
                 raise UsageError(f"'{pattern}' selects no case: ids start with {', '.join(KINDS)}")
 
     def takes(self, case: Case) -> bool:

@@ -105,6 +105,7 @@ def check_by_reference(
         source = Source(inputs, seed, multiples, [fixed] if isinstance(fixed, str) else list(fixed))
         selection = Selection(patterns, source.example)
         subject = Subject(reference, source, device)
+        unrepeated = subject.unrepeated()
         bench = Bench(kernel, subject, declaring)
         session = _Session(bench, selection, seconds or math.inf)
         plan = Plan(subject, tier, session.attempt, selection.takes, session.may_run)
@@ -132,6 +133,10 @@ def check_by_reference(
     backend["notes"] = [
         "The limits are statistical: they come from replays of the reference.",
         *plan.notes,
+        *(
+            f"inputs gives another {name} for the same seed, so a rerun has other values."
+            for name in unrepeated
+        ),
         *[INTERPRETER_NOTE] * is_triton_interpreted(),
     ]
     results = [_result_of(each, backend, rerun(each.case)) for each in outcomes]

@@ -129,7 +129,7 @@ def examine(
     for number, (first, *others) in enumerate(_findings(outcomes)):
         cause, shrinking = _UNEXAMINED, _Shrinking(bench, first, has_time)
         if number < _MOST_FINDINGS and has_time() and not bench.loss:
-            repeats = bench.attempt(first.case).status == "fail"
+            repeats = bench.attempt(first.case, first.arguments).status == "fail"
             if shrinks and repeats:
                 shrinking.run()
                 least = shrinking.path[-1].case

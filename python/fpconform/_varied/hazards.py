@@ -68,6 +68,10 @@ def _precision(subject: Subject) -> Iterator[Hazard]:
         yield _of_all("precision", "positive")
     yield from _of_each("precision", signed, "above", 4)
     yield from _of_each("precision", signed, "cancelling", 3)
+    # A small term, such as a bias, shows its errors only once it outweighs the others.
+    for name in subject.varied if len(subject.varied) > 1 else ():
+        for amount in filter(None, map(subject.traits[name].within_range, (5, -5))):
+            yield Hazard("precision", (Edit(name, "scale", amount),))
     # A scale of 1 or a bias of 0 hides whether it is applied at all.
     yield from _of_each(
         "precision", [name for name in subject.varied if subject.traits[name].is_constant], "random"

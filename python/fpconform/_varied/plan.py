@@ -45,8 +45,6 @@ class Plan:
         self._attempt, self._wants, self._has_time = attempt, wants, has_time
         self._example, self._multiples = subject.source.example, subject.source.multiples
         self._classes: list[Shape] = []
-        # Each axis has here the cost of a case, by the number of bits of its size.
-        self._growth: dict[tuple[str, int], float] = {}
         self.notes: list[str] = []
 
     def run(self) -> None:
@@ -78,7 +76,11 @@ class Plan:
         return self._attempt(case, aim).cost if self._wants(case) else self._at(shape).cost
 
     def _has_unread(self, shape: Shape) -> bool:
-        return self._at(shape).cost > 0 and bool(self._subject.unread(self._subject.inputs(ordinary(shape))))
+        try:
+            return bool(self._subject.unread(self._subject.inputs(ordinary(shape))))
+        except Exception:
+            # The case will meet the same error, and report it.
+            return True
 
     def _fitted(self, axis: str, size: int) -> int:
         return max(math.ceil(size / self._multiples[axis]), 1) * self._multiples[axis]
@@ -103,54 +105,60 @@ class Plan:
         return next((each for each in shapes if self._at(each).was_taken), shape)
 
     def _sizes(self, usual: Shape) -> None:
-        small = ragged = least = usual
+        small = ragged = usual
         for axis, size in usual:
-            small = self._first_taken(
-                small, axis, [each for each in (2, 4, 8, 16, 32, 64, 128) if each < size]
-            )
-            least = self._first_taken(least, axis, [1])
+            small = self._first_taken(small, axis, [2**each for each in range(1, 8) if 2**each < size])
             ragged = self._first_taken(ragged, axis, [size + 1 + size % 2])
         ones = [self._first_taken(usual, axis, [1]) for axis, _ in usual]
         self._classes = [self._example, ragged, *ones]
+        limit = max(self._tier.largest, 3 * self._at(self._example).cost)
         for axis, _ in usual:
-            self._climb(axis, [usual, small])
-        if self._tier_name == "smoke":
+            self._climb(axis, usual, small, limit)
+        if self._tier_name == "smoke" or len(usual) < 2:
             return
-        # Kernels take another path for one row, and tiles meet in corners.
-        for one, other in combinations(dict(usual), 2):
-            for size, other_size in ((1, _TILE + 1), (_TILE + 1, 1), (1, 8 * _TILE + 1), (33, 65), (65, 33)):
-                shape = resized(
-                    resized(small, one, self._fitted(one, size)), other, self._fitted(other, other_size)
-                )
-                if self._estimate(shape, small) <= self._tier.largest:
-                    self._at(shape)
+        # Kernels take another path for a size of 1, such as that of a single row.
+        for (one, _), shape in zip(usual, ones, strict=True):
+            for axis in (each for each, _ in usual if each != one and shape != usual):
+                self._stride(shape, {axis: 2 if one == usual[0][0] else 8}, self._tier.usual)
+        # Tiles meet in corners only if several axes are long at once.
+        self._stride(usual, dict.fromkeys(dict(usual), 2), limit / 2)
+        for one, other in combinations(dict(usual), 2) if len(usual) > 2 else ():
+            self._stride(small, {one: 4, other: 4}, self._tier.usual)
 
-    def _estimate(self, shape: Shape, known: Shape) -> float:
-        """Takes the cost to grow along each axis as it did up to that size with the others small."""
-        base = self._at(known).cost or math.inf
-        return base * math.prod(
-            max(self._growth.get((axis, (size - 1).bit_length()), math.inf if size > old else 0) / base, 1)
-            for (axis, size), (_, old) in zip(shape, known, strict=True)
+    def _stride(self, shape: Shape, factors: dict[str, int], limit: float) -> None:
+        """Multiplies some axes again and again, until a case would cost more than the limit."""
+        cost, sizes = (
+            self._at(shape).cost,
+            {axis: 1 << (dict(shape)[axis] - 1).bit_length() for axis in factors},
         )
+        growth = math.prod(factors.values())
+        while 0 < cost * growth <= 2 * limit:
+            sizes = {axis: size * factors[axis] for axis, size in sizes.items()}
+            if max(sizes.values()) > _LONGEST:
+                return
+            for beyond in (1, 0):
+                shape = tuple(
+                    (axis, self._fitted(axis, sizes[axis] + beyond) if axis in sizes else size)
+                    for axis, size in shape
+                )
+                if self._at(shape).was_taken:
+                    break
+            cost = self._at(shape).cost
 
     def _edges(self, axis: str, power: int, is_cheap: bool) -> list[int]:
-        multiple = self._multiples[axis]
         sizes = [power + 1] if power < _LONGEST // 2 else [power]
         if is_cheap and self._tier_name != "smoke":
-            sizes += [power, power + 1, power - multiple, 3 * power // 2] if power <= 8 * _TILE else [power]
+            sizes += [power, power - self._multiples[axis], 3 * power // 4] if power <= 8 * _TILE else [power]
         return list(dict.fromkeys(self._fitted(axis, each) for each in sizes))
 
-    def _climb(self, axis: str, bases: list[Shape]) -> None:
+    def _climb(self, axis: str, usual: Shape, small: Shape, limit: float) -> None:
         """Doubles one axis. The others are as usual while that is cheap, and then small."""
-        usual, small = bases
-        base, expected, reached, longest_cheap = usual, 0.0, 0, None
+        base, cost, expected, reached, longest_cheap = usual, 0.0, 0.0, 0, None
         for power in (2**each for each in range(_LONGEST.bit_length())):
             if expected > self._tier.usual and base != small and power > dict(usual)[axis]:
-                base, expected = (
-                    small,
-                    2 * self._at(resized(small, axis, self._fitted(axis, power // 2))).cost,
-                )
-            if expected > max(self._tier.largest, 3 * self._at(self._example).cost):
+                base, cost = small, self._at(resized(small, axis, self._fitted(axis, power // 2))).cost
+                expected = 2 * cost
+            if expected > limit:
                 self.notes.append(
                     f"{axis} was tried up to {reached}: the {self._tier_name} tier has no time for more."
                 )
@@ -159,15 +167,13 @@ class Plan:
             outcomes = [self._at(resized(base, axis, size)) for size in sizes]
             if not any(each.was_taken for each in outcomes):
                 outcomes.append(self._at(resized(base, axis, self._fitted(axis, power))))
-            taken = [each for each in outcomes if each.was_taken and each.cost]
-            cost = max(each.cost for each in outcomes[:1] + outcomes[-1:] * (not outcomes[0].cost))
+            previous, cost = cost, max(each.cost for each in outcomes)
             # A cost that has just grown with the square of the size will do so again.
-            previous = self._growth.get((axis, power.bit_length() - 1), cost) if base == small else cost
-            self._growth[axis, power.bit_length()] = cost
-            expected = cost * min(max(cost / (previous or 1), 2), 8) if cost else 2 * expected
-            reached = max([reached, *(dict(each.case.shape)[axis] for each in taken)])
+            expected = cost * max(cost / (previous or cost), 2) if cost else 2 * expected
+            taken = [each.case.shape for each in outcomes if each.was_taken and each.cost]
+            reached = max([reached, *(dict(each)[axis] for each in taken)])
             if taken and cost <= self._tier.usual and power <= 32 * _TILE:
-                longest_cheap = taken[0].case.shape
+                longest_cheap = taken[0]
         if longest_cheap:
             self._classes.append(longest_cheap)
 

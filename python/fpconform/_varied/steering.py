@@ -50,18 +50,16 @@ class Steering:
 
     def _goals(self) -> Iterator[tuple[Site, float, str]]:
         sites = [site for site in self._usual.sites if site.dtype.itemsize > 1]
-        results = [site for site in sites if not site.is_exponent]
-        for site in sorted(results, key=lambda site: site.dtype == torch.float16):
-            if site.dtype == torch.float16:
-                yield site, _TOP_OF_F16, "near the top of f16's range"
-            else:
-                yield site, _BEYOND_F16, "beyond f16's range"
         for size in _EXPONENTS:
             yield from ((site, size, "far from 0") for site in sites if site.is_exponent)
-        for site in results:
+        for site in sorted(sites, key=lambda site: site.dtype == torch.float16):
+            if site.is_exponent:
+                continue
             if site.dtype == torch.float16:
+                yield site, _TOP_OF_F16, "near the top of f16's range"
                 yield site, _BOTTOM_OF_F16, "near the bottom of f16's range"
             else:
+                yield site, _BEYOND_F16, "beyond f16's range"
                 yield site, _BELOW_F16, "below f16's range"
 
     def cases(self) -> Iterator[tuple[Case, str]]:
@@ -108,20 +106,17 @@ class Steering:
     def _scales(self, site: Site, slopes: dict[str, float], steps: int) -> Scales:
         """The tensors that enter after the site bring the output back to its usual size."""
         scales = {
-            name: self._within_range(name, steps if slope > 0 else -steps) for name, slope in slopes.items()
+            name: self._subject.traits[name].within_range(steps if slope > 0 else -steps)
+            for name, slope in slopes.items()
         }
         later = [name for name, each in self._slopes.items() if name not in slopes and abs(each.output) > 0.7]
         if later and not site.is_exponent and (sizes := self._sizes(_without_zeros(scales))):
             excess = sizes.output - self._usual.output
             for name in later if math.isfinite(excess) and abs(excess) > 2 * _PROBE else []:
                 slope = self._slopes[name].output
-                scales[name] = self._within_range(name, round(-excess / slope))
+                scales[name] = self._subject.traits[name].within_range(round(-excess / slope))
                 excess += scales[name] * slope
         return _without_zeros(scales)
-
-    def _within_range(self, name: str, amount: int) -> int:
-        traits = self._subject.traits[name]
-        return max(traits.least_exponent, min(amount, traits.most_exponent))
 
 
 def _without_zeros(scales: dict[str, int]) -> Scales:

@@ -10,13 +10,14 @@ from fpconform._replay.judging import Reference
 from fpconform._replay.record import Arguments, Tensor
 from fpconform._replay.recorder import named_outputs
 from fpconform._varied import flow
-from fpconform._varied.case import ALL, Case, Edit
+from fpconform._varied.case import ALL, Case, Edit, ordinary
 from fpconform._varied.layouts import LAYOUTS, Watch, laid_out
 from fpconform._varied.source import Source, copied, number_of, replaced, tensors_in
 from fpconform._varied.values import VALUE_EDITS, Material, Traits, as_matrix, holds_floats
 
 POISON = "unread"
 HISTORIES = ("after-larger", "after-smaller", "same-addresses")
+_SPECIALS = {"NaN": torch.isnan, "infinity": torch.isposinf, "minus infinity": torch.isneginf}
 
 
 def outputs_of(result: Any, tensors: dict[str, Tensor], written: Sequence[str]) -> Any:
@@ -25,6 +26,16 @@ def outputs_of(result: Any, tensors: dict[str, Tensor], written: Sequence[str]) 
         return result
     returned = {name[4:] or "result": each for name, each in named_outputs(result).items()}
     return returned | {name: tensors[name] for name in written}
+
+
+def _bits_of(tensor: Tensor) -> Tensor:
+    return (
+        tensor.detach()
+        .resolve_conj()
+        .flatten()
+        .clone(memory_format=torch.contiguous_format)
+        .view(torch.uint8)
+    )
 
 
 class Expectation:
@@ -50,10 +61,8 @@ class Expectation:
         for each in named_outputs(self.reference.result).values():
             if torch.is_tensor(each) and holds_floats(each) and not any(each is one for one in skipped):
                 values = each.detach().double()
-                found |= {
-                    str(value) for value in values[~values.isfinite()].nan_to_num(0, 1, -1).unique().tolist()
-                }
-        return {{"0.0": "NaN", "1.0": "infinity", "-1.0": "minus infinity"}[each] for each in found}
+                found |= {name for name, is_such in _SPECIALS.items() if is_such(values).any()}
+        return found
 
 
 class Subject:
@@ -74,12 +83,21 @@ class Subject:
             for name, each in self.tensors.items()
             if holds_floats(each) and not source.is_fixed(name)
         }
-        read = flow.read_by(example.record, example.tensors)
+        self._read = read = flow.read_by(example.record, example.tensors)
         self.varied = [name for name, traits in self.traits.items() if name in read and not traits.is_mask]
         self.logits = [
             name
             for name in flow.logits_among(example.record, example.tensors)
             if name in self.varied and self.traits[name].sign <= 0
+        ]
+
+    def unrepeated(self) -> list[str]:
+        """Returns the tensors that the reference reads, and that `make` does not draw from the seed alone."""
+        again = tensors_in(self.inputs(ordinary(self.source.example)))
+        return [
+            name
+            for name in self._read
+            if name not in again or not _bits_of(again[name]).equal(_bits_of(self.tensors[name]))
         ]
 
     def require_known(self, case: Case) -> None:

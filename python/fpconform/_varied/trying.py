@@ -30,7 +30,9 @@ class Outcome:
     case: Case
     result: Result  # It has the keys of a result in the JSON report.
     cost: float = 0  # It is 0 if the reference did not run.
-    wrong_outputs: Any = field(default=None, repr=False)  # They are kept, since a kernel may not repeat them.
+    # A failure keeps these, since neither the kernel nor `make` is sure to repeat itself.
+    arguments: Arguments | None = field(default=None, repr=False)
+    wrong_outputs: Any = field(default=None, repr=False)
 
     @property
     def status(self) -> str:
@@ -46,6 +48,10 @@ class Outcome:
         if self.wrong_outputs is not None:
             return "wrong-value"
         return str(self.result["failure"]["findings"][0]["symptoms"][0])
+
+
+class _LaunchError(RuntimeError):
+    """The kernel returned as if it had worked, so it has not declined the case."""
 
 
 def _described(error: BaseException, with_place: bool = False) -> str:
@@ -80,20 +86,22 @@ class Bench:
         assert self._heading is not None
         return self._heading
 
-    def attempt(self, case: Case) -> Outcome:
-        start, outcome = time.monotonic(), Outcome(case, {})
+    def attempt(self, case: Case, arguments: Arguments | None = None) -> Outcome:
+        start, outcome = time.monotonic(), Outcome(case, {}, arguments=arguments)
         outcome.result = {"status": "skipped", "reason": self.loss} if self.loss else self._result_of(outcome)
         outcome.result["seconds"] = time.monotonic() - start
+        if outcome.status != "fail":
+            outcome.arguments = None
         return outcome
 
     def explained(self, outcome: Outcome) -> Result:
-        expectation = Expectation(self.subject.function, self.subject.inputs(outcome.case))
+        expectation = Expectation(self.subject.function, outcome.arguments or {})
         return self._judge(outcome.case, expectation, outcome.wrong_outputs, explains=True)[0]
 
     def _result_of(self, outcome: Outcome) -> Result:
         case, is_example = outcome.case, outcome.case == self.example
         try:
-            arguments = self.subject.inputs(case)
+            arguments = outcome.arguments = outcome.arguments or self.subject.inputs(case)
             expectation = Expectation(self.subject.function, arguments)
         except Exception as error:
             if is_example:
@@ -126,6 +134,8 @@ class Bench:
         lasting = "" if self._gpu is None else _gpu_health.lasting_error(self._gpu)
         if lasting and not _gpu_health.is_passing(lasting):
             self.loss = f"{self._gpu} is unusable until this process ends, after an earlier error: {lasting}"
+        if isinstance(error, _LaunchError):
+            return _failure("error", f"the kernel left an error on {self._gpu}: {error}")
         if is_example or self.loss:
             return _failure("error", _described(error, with_place=True))
         return {"status": "unsupported", "reason": f"the kernel declines with {_described(error)}"}
@@ -136,7 +146,7 @@ class Bench:
         watch, tensors = Watch(own), tensors_in(own)
         result = self._kernel(**own)
         if self._gpu is not None and (error := _gpu_health.pending_error(self._gpu)):
-            raise RuntimeError(error)
+            raise _LaunchError(error)
         got = outputs_of(result if expectation.returns else None, tensors, expectation.written)
         kept = pytree.tree_map_only(torch.Tensor, lambda each: each.detach().clone(), got)
         return kept, watch.trespass(expectation.written)
@@ -144,13 +154,10 @@ class Bench:
     def _after_history(self, case: Case, arguments: Arguments) -> Arguments:
         """Makes the calls that come before the one that is judged, and returns that one's arguments."""
         names, multiples = {edit.name for edit in case.edits}, self.subject.source.multiples
-        for name, resize in (
-            ("after-larger", lambda size: 2 * size + 1),
-            ("after-smaller", lambda size: size // 2),
-        ):
+        for name, factor in (("after-larger", 2), ("after-smaller", 0.5)):
             # The kernel may decline some axis, so each is tried alone.
             for axis, size in case.shape if name in names else ():
-                other = max(resize(size // multiples[axis]), 1) * multiples[axis]
+                other = max(int(factor * (size // multiples[axis] + 0.5)), 1) * multiples[axis]
                 with suppress(Exception):
                     self._kernel(**self.subject.inputs(ordinary(resized(case.shape, axis, other)), turn=1))
         if "same-addresses" in names:

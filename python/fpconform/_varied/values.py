@@ -12,6 +12,8 @@ from fpconform._replay.record import Tensor
 _HIDING = -1e4
 # Squares and products of a few tensors that are scaled this far stay within the range of f32.
 _MOST_EXPONENT = 30
+# So many zeros are no accident: they are padding, a triangle or a pattern of sparsity.
+_SHARE_OF_MEANT_ZEROS = 0.2
 
 
 def holds_floats(tensor: Tensor) -> bool:
@@ -30,6 +32,7 @@ class Traits:
     has_zeros: bool
     is_mask: bool
     is_powers_of_two: bool
+    is_whole: bool
     is_constant: bool
     largest: float
     # Its values fit their dtype when they are scaled by 2 to the power of these.
@@ -49,11 +52,15 @@ class Traits:
             has_zeros=bool(zeros.any()),
             is_mask=not is_constant and bool((zeros | hiding).all() | (zeros | (values == 1)).all()),
             is_powers_of_two=are_powers and (not is_constant or info.eps == 1),
+            is_whole=not is_constant and largest < 1 / info.eps and bool((finite == finite.round()).all()),
             is_constant=is_constant,
             largest=largest,
             least_exponent=min(0, max(-_MOST_EXPONENT, math.ceil(math.log2(4 * info.tiny / largest)))),
             most_exponent=min(_MOST_EXPONENT, math.floor(math.log2(info.max) - math.log2(largest))),
         )
+
+    def within_range(self, exponent: int) -> int:
+        return max(self.least_exponent, min(exponent, self.most_exponent))
 
     def may_be_zero(self) -> bool:
         return self.sign == 0 or self.has_zeros
@@ -64,12 +71,16 @@ class Traits:
         new = new.expand(old.shape)
         if self.is_powers_of_two:
             new = new.sign() * new.abs().log2().round().exp2()
+        if self.is_whole:
+            new = new.round()
+        if not self.is_constant and (old == 0).double().mean() >= _SHARE_OF_MEANT_ZEROS:
+            new = new.masked_fill((old == 0) & new.isfinite(), 0)
         if self.sign:
             new = self.sign * new.abs()
         if not self.may_be_zero():
             new = torch.where(new.abs() < info.tiny, old, new)
         new = torch.where(new.isfinite(), new.clamp(-info.max, info.max), new)
-        tensor.detach().copy_(torch.where(old.isfinite(), new, old).reshape(tensor.shape).float())
+        tensor.detach().copy_(torch.where(old.isfinite(), new, old).reshape(tensor.shape))
 
 
 @dataclass(frozen=True)
