@@ -154,15 +154,16 @@ void StepErrors::round(std::span<double> values, StepKind kind, const Format& fo
   const bool spares_what_fits = kind != StepKind::stored && kind != StepKind::scaled_operand;
   const Format& narrow =
       is_computed && intermediate_->fraction_bits < format.fraction_bits ? *intermediate_ : format;
-  if (is_computed) fine.bias = std::max({0.7 * kHalfUlpOfF32, fine.deviation / 4, loss.drift}) * draw(step);
+  fine.bias =
+      std::max(is_computed ? std::max(0.7 * kHalfUlpOfF32, fine.deviation / 4) : 0, loss.drift) * draw(step);
   fine.deviation = std::max(fine.deviation, loss.scatter);
-  fine.spares_what_fits = fine.spares_what_fits && loss.scatter == 0;
+  fine.spares_what_fits = fine.spares_what_fits && loss.scatter == 0 && loss.drift == 0;
   const bool overflows = overflows_ && !is_operand;
   const bool is_skipped = skips_roundings_ && draw(step, 1) < 0;
   // Both passes work on a run while it is in the first cache.
   for (size_t first = 0; first < values.size(); first += 8 * kRun) {
     const std::span run = values.subspan(first, std::min<size_t>(8 * kRun, values.size() - first));
-    if (is_computed || &narrow == &kF32) add_fine_errors(run, fine, shift_, overflows);
+    if (fine.bias != 0 || &narrow == &kF32) add_fine_errors(run, fine, shift_, overflows);
     if (&narrow != &kF32 && !is_skipped) add_narrow_errors(run, narrow, shift_, overflows, spares_what_fits);
   }
 }

@@ -15,7 +15,7 @@ from fpconform._replay.trial import Trial
 _GROSS_SHARE = 0.2
 # Errors of which some mistake explains this share are no mere roundings.
 _SYSTEMATIC_SHARE = 0.4
-_SURE_SHARE = 0.9
+_SURE_SHARE = 0.5
 _MOST_OTHER_FITS = 6
 _FEWEST_TELLING_VALUES = 8
 

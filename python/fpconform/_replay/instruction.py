@@ -136,10 +136,14 @@ class Instruction:
         """Returns how the factors are rounded, if the step is a term of a recurrence."""
         if not context.terms_of_states.get(self.number):
             return {}
-        return {
-            name: self.rule_for("scaled-operand", context.operand_format, part)
-            for part, name in enumerate(names, 1)
-        }
+        rules = {}
+        for part, name in enumerate(names, 1):
+            rules[name] = self.rule_for("scaled-operand", context.operand_format, part)
+            # Equal factors err alike, unless the decays of their turns differ.
+            rules[name].loss = _core.SumLoss(
+                0, 0, _core.loss_of_additions(2, context.operand_format).spread / 2
+            )
+        return rules
 
     def rounds_as(self, kind: str, **facts: Any) -> Facts:
         """Has the results rounded to their format, and returns the facts about them."""

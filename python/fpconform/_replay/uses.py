@@ -41,7 +41,7 @@ def _is_outer_product(step: Step) -> bool:
 def _recurrent_sites(steps: Sequence[Step]) -> set[tuple[Line, tuple[int, int]]]:
     """Returns the places in the source whose additions take in what they gave in an earlier turn."""
     origins: dict[int, frozenset[tuple[Line, tuple[int, int]]]] = {}
-    recurrent = set()
+    recurrent: set[tuple[Line, tuple[int, int]]] = set()
     for step in steps:
         sites = frozenset().union(*(origins.get(view.buffer, ()) for view in step.operands))
         if step.name in _ADDITIONS:
