@@ -54,7 +54,8 @@ def _line_for(model: Any, original: Any, tokens: Any) -> str:
         layer.error / layer.allowed for layer in report.layers if layer.allowed and layer.error is not None
     )
     return (
-        f"{own:.2f} s, audited {audited:.1f} s ({audited / own:.1f}x); {own_memory:.0f} MiB, audited {memory:.0f} MiB; "
+        f"{own:.2f} s, audited {audited:.1f} s ({audited / own:.1f}x); {own_memory:.0f} MiB, audited "
+        f"{memory:.0f} MiB; "
         f"up to {nearest:.2f} of a limit; {report.text.splitlines()[-1]}"
     )
 

@@ -23,18 +23,13 @@ constexpr double kGrossShareOfOutputs = 0.02;
 ReplayedOutput::ReplayedOutput(const Tensor& got, std::vector<double> exact, ReplayedTraits traits)
     : got_(got), traits_(std::move(traits)), deviations_(std::move(exact), got.spec().columns()) {}
 
-double ReplayedOutput::half_spacing(double size) const {
-  const Format& format = got_.format();
-  const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(size) & 0x7FF0000000000000U);
-  return std::max(binade, power_of_two(format.min_exponent())) * power_of_two(-format.fraction_bits - 1);
-}
-
 // Returns the least error that a kernel must have made before it rounded to `got`, with its sign. The
 // output's own rounding can therefore raise no alarm.
 double ReplayedOutput::excess(double got, double exact) const {
   const double error = got - exact;
-  const double size = std::fabs(got);
-  const double rounding = half_spacing(std::fabs(exact) < size ? size * (1 - 0x1p-30) : size);
+  const Spacing spacing(got_.format());
+  const double rounding =
+      (std::fabs(exact) < std::fabs(got) ? spacing.inward(got) : spacing.outward(got)) / 2;
   return std::copysign(std::max(std::fabs(error) - rounding, 0.0), error);
 }
 
@@ -55,7 +50,7 @@ void ReplayedOutput::add_replay(std::span<const double> values) {
   std::vector<double> weights = deviations_.deviations();
   const std::span exact = deviations_.exact();
   for (size_t i = 0; i < weights.size(); ++i) {
-    const double rounding = got_.format().is_integer() ? 0.25 : half_spacing(std::fabs(exact[i])) / 2;
+    const double rounding = got_.format().is_integer() ? 0.25 : Spacing(got_.format()).outward(exact[i]) / 4;
     const double usual = std::sqrt((weights[i] * weights[i]) + (rounding * rounding));
     // An output that no error reaches has one right value, and would only dilute its groups.
     weights[i] = usual < kInfinity && (weights[i] > 0 || traits_.is_discrete) ? 1 / usual : 0;
@@ -64,34 +59,45 @@ void ReplayedOutput::add_replay(std::span<const double> values) {
 }
 
 void ReplayedOutput::add_alternative(std::span<const double> values) {
-  alternatives_.resize(values.size());
-  const std::span exact = deviations_.exact();
-  const std::span reach = deviations_.reach();
   const int64_t columns = got_.spec().columns();
-  for (int64_t first = 0; first < got_.size(); first += columns) {
-    const auto size_in_row = [&](std::span<const double> all) {
-      return std::sqrt(sum_in_lanes(columns, [&](int64_t j) {
-        return std::isfinite(all[first + j]) ? all[first + j] * all[first + j] : 0;
-      }));
-    };
-    // The other choice has not been replayed. Its errors are taken to be like those of the rest of its row.
-    const double usual = size_in_row(reach) / std::sqrt(static_cast<double>(columns));
-    const double usual_value =
-        std::max(size_in_row(exact), 0x1p-200) / std::sqrt(static_cast<double>(columns));
-    const double growth = std::max(1.0, size_in_row(values) / std::max(size_in_row(exact), 0x1p-200));
-    for (int64_t i = first; i < first + columns; ++i) {
-      const double difference = values[i] - exact[i];
-      if (!(std::fabs(difference) > reach[i] / 1024) || !std::isfinite(difference)) continue;
-      // The numbers between two right indices are not right.
-      if (traits_.is_discrete && got_.value(i) != values[i]) continue;
-      const double margin =
-          traits_.is_discrete
-              ? 0
-              : std::max(reach[i], 2 * usual * std::max(growth, std::fabs(values[i]) / usual_value));
-      alternatives_[i] = {std::min(alternatives_[i].low, difference - margin),
-                          std::max(alternatives_[i].high, difference + margin)};
-    }
+  alternatives_.resize(values.size());
+  rows_.resize(values.size() / static_cast<size_t>(columns));
+  for (int64_t first = 0; first < got_.size(); first += columns)
+    add_alternative_row(values.subspan(static_cast<size_t>(first), static_cast<size_t>(columns)), first);
+}
+
+void ReplayedOutput::add_alternative_row(std::span<const double> values, int64_t first) {
+  const std::span exact = deviations_.exact().subspan(static_cast<size_t>(first), values.size());
+  const std::span reach = deviations_.reach().subspan(static_cast<size_t>(first), values.size());
+  const auto size_of = [](std::span<const double> row) {
+    const auto square = [&](int64_t j) { return std::isfinite(row[j]) ? row[j] * row[j] : 0; };
+    return std::sqrt(sum_in_lanes(std::ssize(row), square) / static_cast<double>(row.size()));
+  };
+  // The other choice has not been replayed. Its errors are taken to be like those of the rest of its row.
+  const double usual = size_of(reach);
+  const double usual_value = std::max(size_of(exact), 0x1p-200);
+  const double growth = std::max(1.0, size_of(values) / usual_value);
+  double signature = 0;
+  bool matches = true;
+  for (int64_t j = 0; j < std::ssize(values); ++j) {
+    const double difference = values[j] - exact[j];
+    if (!(std::fabs(difference) > reach[j] / 1024) || !std::isfinite(difference)) continue;
+    signature += std::fabs(difference) * std::sqrt(static_cast<double>(j + 2));
+    const double margin =
+        traits_.is_discrete
+            ? 0
+            : std::max(reach[j], 2 * usual * std::max(growth, std::fabs(values[j]) / usual_value));
+    const bool is_near = std::fabs(excess(got_.value(first + j), values[j])) <= margin;
+    matches = matches && is_near;
+    // The numbers between two right indices are not right.
+    if (traits_.is_discrete && !is_near) continue;
+    Interval& hull = alternatives_[first + j];
+    hull = {std::min(hull.low, difference - margin), std::max(hull.high, difference + margin)};
   }
+  if (signature == 0) return;
+  OpenRow& row = rows_[first / std::ssize(values)];
+  const bool is_another = row.signature != 0 && std::fabs(signature - row.signature) > 0x1p-20 * signature;
+  row = {signature, row.counts || matches || is_another};
 }
 
 ReplayedOutput::Interval ReplayedOutput::allowed_errors(int64_t index, double reach) const {
@@ -112,8 +118,7 @@ Expectation ReplayedOutput::expect(int64_t index, double reach) const {
     if (deviations_.has_strayed(index) || !format.has_nan()) return Expectation::anything(format, exact);
     Acceptance set = accept_rounded(exact, encoding, usual_choices());
     if (traits_.is_discrete) return {set, exact};
-    // Another formula may meet infinity minus infinity, or avoid it.
-    set = set | (std::isnan(exact) ? Acceptance::any_nonfinite(format) : Acceptance::only_nan());
+    if (std::isnan(exact)) set = set | Acceptance::any_nonfinite(format);
     if (std::isnan(exact) && traits_.nan_may_be_zero)
       set = (set | Acceptance::only(0)).with_either_zero(format);
     return {set, exact, 0, std::isnan(exact) ? Unjudged::always : Unjudged::never};

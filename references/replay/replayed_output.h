@@ -51,12 +51,20 @@ class ReplayedOutput {
     double high;
   };
 
-  double half_spacing(double size) const;
+  // A row with one alternative must be that or the record's. Where several choices meet in a row, not all of
+  // their combinations can be tried, and each output may lie anywhere between those that were.
+  struct OpenRow {
+    double signature = 0;  // It tells the latest alternative from others.
+    bool counts = false;
+  };
+
+  void add_alternative_row(std::span<const double> values, int64_t first);
   double excess(double got, double exact) const;
   Interval allowed_errors(int64_t index, double reach) const;
   Expectation expect(int64_t index, double reach) const;
   bool has_alternative(int64_t index) const {
-    return !alternatives_.empty() && alternatives_[index].low < alternatives_[index].high;
+    return !alternatives_.empty() && alternatives_[index].low < alternatives_[index].high &&
+           rows_[index / got_.spec().columns()].counts;
   }
 
   const Tensor& got_;
@@ -64,6 +72,7 @@ class ReplayedOutput {
   Deviations deviations_;
   std::optional<GroupLimits> groups_;
   std::vector<Interval> alternatives_;
+  std::vector<OpenRow> rows_;
   std::vector<double> rounded_;
 };
 

@@ -142,8 +142,9 @@ class Escape(Instruction):
 
     def prepare(self, context: Context) -> list[Facts]:
         self._is_inexact = self.step.name != "equal" and self.operand_facts[0].is_smooth
-        if self._is_inexact:
-            self._recorded = self.step.held["self"].cpu().double().flatten()
+        self._recorded = self.step.held["self"].cpu().double().flatten() if self._is_inexact else None
+        # What an assertion or a print reads goes into no later constant.
+        if self._recorded is not None and not self.step.line.source().startswith(("assert ", "print(")):
             context.escaped = (context.escaped or set()) | set(self._recorded.tolist())
         return []
 

@@ -4,6 +4,7 @@ A definition computes in f32 and rounds once at its end, as the operator's kerne
 result that it does not define.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -159,3 +160,58 @@ def _attention_backward(query: Tensor, key: Tensor, value: Tensor, out: Tensor, 
 
     of_query = (of_logits @ _for_each_query_head(key, query)).to(query.dtype)
     return of_query, over_group(of_logits.mT @ _widened(query)), over_group(probabilities.mT @ gradient)
+
+
+@defines("abs")
+def _absolute_value(self: Tensor) -> Tensor:
+    """That of a real tensor is a move, and never gets here."""
+    return torch.view_as_real(self.resolve_conj()).square().sum(-1).sqrt()
+
+
+@defines("bincount")
+def _bincount(self: Tensor, weights: Tensor, minlength: int = 0) -> Tensor:
+    return weights.new_zeros(max(int(self.max()) + 1, minlength)).index_add(0, self, weights)
+
+
+@defines("logcumsumexp", "_logcumsumexp")
+def _logcumsumexp(self: Tensor, dim: int) -> Tensor:
+    return torch.stack([*itertools.accumulate(_widened(self).unbind(dim), torch.logaddexp)], dim).to(
+        self.dtype
+    )
+
+
+@defines("kthvalue")
+def _kthvalue(self: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    return tuple(
+        each.narrow(dim, k - 1, 1) if keepdim else each.select(dim, k - 1) for each in self.sort(dim)
+    )
+
+
+@defines("_cdist_forward")
+def _distances(x1: Tensor, x2: Tensor, p: float, **options: Any) -> Tensor:
+    return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+
+
+@defines("_embedding_bag", "_embedding_bag_forward_only")
+def _embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, mode: int = 0, **options: Any) -> Any:
+    if options.get("padding_idx", -1) >= 0:
+        return NotImplemented
+    rows = _widened(weight[indices])
+    if options.get("per_sample_weights") is not None:
+        rows = rows * options["per_sample_weights"][:, None]
+    bags = rows.tensor_split(offsets.tolist()[1:])[: len(offsets) - bool(options.get("include_last_offset"))]
+    reduce = (torch.sum, torch.mean, torch.amax)[mode]
+    return (torch.stack([reduce(each, 0) if len(each) else each.sum(0) for each in bags]).to(weight.dtype),)
+
+
+@defines("mkldnn_rnn_layer")
+def _lstm_layer(input: Tensor, hx_: Tensor, cx_: Tensor, reverse: bool, **options: Any) -> tuple[Tensor, ...]:
+    of_input, of_hidden, *biases = (_widened(options[f"weight{number}"]) for number in range(4))
+    hidden, cell, rows = hx_, _widened(cx_), []
+    for x in input.flip(0) if reverse else input:
+        gates = _widened(x) @ of_input.T + _widened(hidden) @ of_hidden.T
+        enter, keep, new, leave = (gates + sum(biases) if options["has_biases"] else gates).chunk(4, -1)
+        cell = keep.sigmoid() * cell + enter.sigmoid() * new.tanh()
+        hidden = (leave.sigmoid() * cell.tanh()).to(input.dtype)
+        rows.append(hidden)
+    return torch.stack(rows[::-1] if reverse else rows), hidden, cell.to(cx_.dtype)

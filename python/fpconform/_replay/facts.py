@@ -80,7 +80,7 @@ def role_of(step: Step) -> Role:
     if step.operator.namespace != "aten" or " " in step.name:
         return Role.UNKNOWN
     role = operators.listed_role(step.name, step.arguments)
-    if role is not Role.ESCAPE and not any(
+    if role not in (Role.ESCAPE, Role.RANKING) and not any(
         view.dtype.is_floating_point for view in step.operands + step.written
     ):
         return Role.MOVE

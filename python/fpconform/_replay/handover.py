@@ -56,14 +56,12 @@ def _converted(tensor: Tensor, dtype: object) -> Tensor | None:
     return other if torch.equal(other.double().nan_to_num(0.5), tensor.double().nan_to_num(0.5)) else None
 
 
-def _is_lossless_copy(step: Step) -> bool:
+def _is_lossless_copy(step: Step, of_indices: bool = False) -> bool:
     if step.name not in ("clone", "_to_copy"):
         return False
     source, target = step.operands[0], step.written[0]
-    are_indices = (
-        not (source.dtype.is_floating_point or target.dtype.is_floating_point) and target.dtype.itemsize > 1
-    )
-    return source[2:] == target[2:] and (are_indices or holds_all(target.dtype, source.dtype))
+    holds = holds_all(target.dtype, source.dtype) or (of_indices and target.dtype == torch.int32)
+    return source[2:] == target[2:] and holds
 
 
 class _Tracer:
@@ -74,15 +72,17 @@ class _Tracer:
             view.buffer: index for index, step in enumerate(self.steps) for view in step.written
         }
 
+    def _copies(self, step: Step) -> bool:
+        source = self.last_writes.get(step.operands[0].buffer) if step.operands else None
+        return _is_lossless_copy(step, source is not None and role_of(self.steps[source]) is Role.RANKING)
+
     def origin_of(self, view: View, got: Tensor) -> tuple[View, Tensor]:
         """Goes back through copies, as far as the kernel's values fit. Tests often widen both sides first."""
         if view.is_complex or self.buffers[view.buffer].is_reinterpreted:
             return view, got
         narrowed = _converted(got, view.dtype) if holds_all(got.dtype, view.dtype) else None
         got = got if narrowed is None else narrowed
-        while (index := self.last_writes.get(view.buffer)) is not None and _is_lossless_copy(
-            self.steps[index]
-        ):
+        while (index := self.last_writes.get(view.buffer)) is not None and self._copies(self.steps[index]):
             source = self.steps[index].operands[0]
             buffer = self.buffers[source.buffer]
             is_intact = self.last_writes.get(source.buffer, -1) < index and not buffer.is_reinterpreted

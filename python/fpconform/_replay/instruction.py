@@ -166,7 +166,9 @@ class Instruction:
 
 def _may_stem_from(constant: float, escaped: set[float] | None) -> bool:
     """A number of a few digits is taken to be written in the reference, and not computed by it."""
-    return escaped is not None and (constant in escaped or float(f"{constant:.3g}") != constant)
+    return escaped is not None and (
+        not escaped.isdisjoint((constant, -constant)) or float(f"{constant:.3g}") != constant
+    )
 
 
 def _for_the_host(step: Step, in_doubles: bool) -> Arguments:

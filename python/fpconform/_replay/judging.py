@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -36,6 +36,11 @@ def _plain_pytorch() -> Iterator[None]:
         yield
 
 
+def _eagerly() -> AbstractContextManager[None]:
+    """Under a dispatch mode, torch.compile would give up on a function for good."""
+    return cast(AbstractContextManager[None], torch.compiler.set_stance("force_eager"))
+
+
 class Reference:
     """A user's function of no arguments, which runs once unless a choice needs another way through it."""
 
@@ -54,18 +59,18 @@ class Reference:
             for kind in ("cpu", "cuda")
             if torch.is_autocast_enabled(kind)
         ]
-        with self._first:
+        with _eagerly(), self._first:
             self.result = function()
         self.record = self._first.finish(self.result)
 
     def again(self, chooser: Chooser) -> Record | None:
         """Runs it from the state in which it first ran, and then puts back the state that it left."""
         recorder = Recorder(chooser, stops_reference=True)
-        left = [(memory, memory.clone()) for memory, _ in self._first.overwritten]
+        left = [(memory, memory.clone()) for memory, _ in self._first.storages.overwritten]
         try:
-            for memory, before in self._first.overwritten:
+            for memory, before in self._first.storages.overwritten:
                 memory.copy_(before)
-            with self._as_at_first(), recorder:
+            with self._as_at_first(), _eagerly(), recorder:
                 result = self._function()
             record = recorder.finish(result)
             # The record must not read memory that is about to change again.
@@ -73,9 +78,9 @@ class Reference:
                 if buffer.contents is not None and any(each.data_ptr() == buffer.address for each, _ in left):
                     buffer.contents = buffer.contents.clone()
         finally:
-            for memory, contents in [*recorder.overwritten, *left]:
+            for memory, contents in [*recorder.storages.overwritten, *left]:
                 memory.copy_(contents)
-        return None if recorder.reads_results_of(self._first) else record
+        return None if recorder.storages.reads_results_of(self._first.storages) else record
 
     @contextmanager
     def _as_at_first(self) -> Iterator[None]:

@@ -104,7 +104,7 @@ FACTORS: Mapping[str, tuple[str, str]] = {
 SHAPED_BY_VALUES = _words("nonzero _unique2 unique_dim unique_consecutive repeat_interleave bincount")
 # Their boolean operands decide how many elements they move.
 SHAPED_BY_MASKS = _words("index masked_select masked_scatter index_put index_put_ _index_put_impl_")
-_WITH_COMPLEX = _MOVES | WRITES | FACTORIES | _words("_to_copy add sub mul div exp polar")
+_WITH_COMPLEX = (_MOVES - {"abs"}) | WRITES | FACTORIES | _words("_to_copy add sub mul div exp polar")
 
 _ROLES: Mapping[str, Role] = {
     name: role
@@ -133,6 +133,8 @@ def listed_role(name: str, arguments: Mapping[str, Any]) -> Role | None:
         return Role.RANKING if "dim" in arguments else Role.MOVE
     if name == "div" and arguments.get("rounding_mode"):
         return Role.THRESHOLD
+    if name == "bincount" and arguments.get("weights") is not None:
+        return None
     reduction = arguments.get("reduce")
     if arguments.get("accumulate") or reduction in ("add", "sum", "mean"):
         return (

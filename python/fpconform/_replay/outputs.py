@@ -8,7 +8,7 @@ import torch
 
 from fpconform._arrays import as_bits, format_of, torch_dtype
 from fpconform._core import UsageError
-from fpconform._replay.record import Record, Tensor, View, dense_doubles, memory_of
+from fpconform._replay.record import Record, Tensor, dense_doubles, memory_of
 from fpconform._replay.recorder import named_outputs
 from fpconform._report import ConformanceError
 
@@ -88,11 +88,12 @@ def paired(record: Record, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
                 f"{name} has the shape {tuple(tensor.shape)}, and the reference's has {shape}"
             )
         if (
-            view.dtype.itemsize == 1 == tensor.element_size()
-            and view.dtype.is_floating_point != tensor.is_floating_point()
+            tensor.dtype != view.dtype
+            and tensor.element_size() == 1
+            and (tensor.is_floating_point() or (view.dtype.is_floating_point and view.dtype.itemsize == 1))
         ):
             raise MismatchError(
-                f"{name} is {tensor.dtype}, and the reference's is {view.dtype}: view one as the other"
+                f"{name} is {tensor.dtype}, and the reference's is {view.dtype}: make them agree"
             )
     return dict(outputs)
 
@@ -115,30 +116,44 @@ def _halves(tensor: Tensor) -> Tensor:
     return tensor.contiguous().unsqueeze(-1).view(torch.int32)
 
 
+def _fits_i32(tensor: Tensor) -> bool:
+    return bool(((tensor >= _INT32.min) & (tensor <= _INT32.max)).all())
+
+
 class JudgedOutput:
     """The checker's widest formats have 32 bits, so a wider output is judged by its halves, or as f32."""
 
-    def __init__(self, name: str, got: Tensor, view: View, is_exact: bool) -> None:
+    def __init__(self, name: str, got: Tensor, exact: Tensor, is_exact: bool) -> None:
         self.name = name
         self.note = ""
-        got = real_parts(got)
+        got, exact = real_parts(got), real_parts(exact)
         self._convert: Callable[[Tensor], Tensor] = lambda values: values
-        if got.dtype == torch.float64 and not (is_exact and view.dtype == torch.float64):
-            self.note = (
-                f"{name} is float64, as the exact values are, so it was judged with the precision of f32"
-            )
+        if not exact.is_floating_point():
+            got = self._as_integers(got, exact)
+        elif got.dtype == torch.float64 and is_exact:
+            # Adding zero makes the two zeros one.
+            self._convert = lambda values: _halves(values.double() + 0.0)
+            got = self._convert(got)
+        elif got.dtype == torch.float64:
+            if not all(torch.equal(each.isinf(), each.float().isinf()) for each in (got, exact)):
+                raise UsageError(f"{name} is beyond the range of f32, in which float64 outputs are judged")
+            self.note = f"{name} is float64, as the exact values are, so it was judged as f32"
             got = got.float()
-        elif got.element_size() == 8 or got.dtype == torch.uint32:
-            dtype = torch.float64 if got.is_floating_point() else torch.int64
-            got = got.view(dtype) if got.element_size() == 8 else got.to(dtype)
-            if dtype == torch.int64 and bool(((got >= _INT32.min) & (got <= _INT32.max)).all()):
-                got = got.int()
-            else:
-                self._convert = lambda values: _halves(values.to(dtype))
-                got = _halves(got)
-        elif got.dtype in (torch.bool, torch.int16, torch.uint16):
-            got = got.int()
+        elif not got.is_floating_point():
+            got = got.float()
         self.got = torch.atleast_1d(got).contiguous()
+
+    def _as_integers(self, got: Tensor, exact: Tensor) -> Tensor:
+        """Returns the kernel's values in a type that holds the reference's too."""
+        if got.dtype == exact.dtype and got.dtype in (torch.int8, torch.uint8, torch.int32):
+            return got
+        if got.is_floating_point():
+            got = got.double().where(got.double().frac() == 0, _INT32.min)
+        got = got.long()
+        if _fits_i32(got) and _fits_i32(exact.long()):
+            return got.int()
+        self._convert = lambda values: _halves(values.long())
+        return _halves(got)
 
     def description(self) -> tuple[str, str, list[int], tuple[int, int]]:
         return self.name, format_of(self.got.dtype), list(self.got.shape), memory_of(self.got)

@@ -120,7 +120,12 @@ class Program:
 
     def makes_own_nan(self) -> bool:
         """Returns true if a NaN among the outputs may be that of a softmax whose row is all masked."""
-        if not any(facts.is_probability for each in self.instructions for facts in each.facts):
+        divisions = [
+            each
+            for each in self.instructions
+            if (each.step.name == "div" and each.facts_of("other").is_mean) or isinstance(each, sums.Softmax)
+        ]
+        if not any(each.facts[0].is_probability for each in divisions):
             return False
         inputs = (self.record.buffers[number] for number in self.inputs)
         return not any(each.typed(each.on_host(), each.dtype).isnan().any() for each in inputs)

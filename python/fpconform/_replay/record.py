@@ -39,7 +39,7 @@ class View(NamedTuple):
     strides: tuple[int, ...]
     offset: int
     is_complex: bool = False
-    is_conjugate: bool = False
+    is_conjugate: bool = False  # The imaginary parts of such a tensor are a real view that is negated.
 
     @property
     def size(self) -> int:
@@ -49,7 +49,9 @@ class View(NamedTuple):
         tensor = memory.as_strided(self.shape, self.strides, self.offset)
         if self.is_complex:
             tensor = torch.view_as_complex(tensor)
-        return tensor.conj() if self.is_conjugate else tensor
+        if not self.is_conjugate:
+            return tensor
+        return tensor.conj() if self.is_complex else tensor.neg()
 
 
 @dataclass

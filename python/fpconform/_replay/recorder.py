@@ -10,16 +10,16 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fpconform._core import UsageError
 from fpconform._replay import operators
 from fpconform._replay.definitions import DEFINITIONS, decomposition_of
+from fpconform._replay.escapes import Escapes
 from fpconform._replay.operators import Role
-from fpconform._replay.record import Arguments, Buffer, Choice, Line, Record, Step, Tensor, View, name_of
+from fpconform._replay.record import Arguments, Choice, Line, Record, Step, Tensor, View, name_of
+from fpconform._replay.storages import Storages
 
 MOST_STEPS = 250_000
 MOST_ELEMENTS_OF_STEP = 2**28
@@ -63,9 +63,14 @@ class _Schema:
         self.is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(
             operator.name(), "CompositeImplicitAutograd"
         )
-        self.is_view = operator.is_view or self.name == "_unsafe_view"
-        functional = self.name.removesuffix("_") if self.written else ""
-        self.functional: Any = getattr(_ATEN, functional, None) if self.is_aten and functional else None
+        self.is_view = operator.is_view or self.name.startswith(("_unsafe_view", "unsafe_split"))
+        # The twin computes the results of an operator that writes them into its first argument, or into out=.
+        is_in_place = self.name.endswith("_") and self.written == self.names[:1]
+        takes_lists = any("List" in str(each.type) for each in arguments if each.name in self.written)
+        has_twin = (
+            self.is_aten and not takes_lists and (is_in_place or (self.outs and self.outs == self.written))
+        )
+        self.functional: Any = getattr(_ATEN, self.name.removesuffix("_"), None) if has_twin else None
 
 
 _schema_of = cache(_Schema)
@@ -76,37 +81,11 @@ def _tensors_in(value: Any) -> list[Tensor]:
     return [each for each in values if isinstance(each, torch.Tensor)]
 
 
-def _bytes_of(tensor: Tensor) -> Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-
-
 def named_outputs(result: Any) -> dict[str, Any]:
     """Flattens tuples, lists and dictionaries. An output that is None is left out."""
     leaves = pytree.tree_flatten_with_path(result)[0]
     names = [".".join(["out", *(str(key).strip(".[]'") for key in path)]) for path, _ in leaves]
     return {name: leaf for name, (_, leaf) in zip(names, leaves, strict=True) if leaf is not None}
-
-
-class _Escapes(TorchFunctionMode):  # type: ignore[misc]
-    """Sees what the dispatcher does not: numbers that leave PyTorch, and those that enter it."""
-
-    def __init__(self, recorder: "Recorder") -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Arguments | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        name = getattr(function, "__name__", "")
-        if name in ("tolist", "numpy", "__array__", "__dlpack__"):
-            self._recorder.note_escape(name, args[0])
-        result = function(*args, **kwargs)
-        if name in ("tensor", "as_tensor", "new_tensor") and result.is_floating_point():
-            data = kwargs.get("data", args[-1] if name == "new_tensor" else args[0] if args else None)
-            if isinstance(data, float | list | tuple):
-                self._recorder.note_literal(result, data)
-        return result
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -119,12 +98,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._chooser = chooser
         self._stops_reference = stops_reference
-        self._escapes = _Escapes(self)
-        self._buffers: list[Buffer] = []
+        self._escapes = Escapes(self)
         self._steps: list[Step] = []
-        self._numbers: dict[StorageWeakRef, int] = {}
-        self._made: set[StorageWeakRef] = set()
-        self._read: set[StorageWeakRef] = set()
         self._lines_of_views: dict[View, Line] = {}
         self._places_of_nodes: dict[int, tuple[Line, int]] = {}
         self._choices: Counter[tuple[Line, str]] = Counter()
@@ -133,8 +108,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._line = Line("<unknown>", 0)
         self._refusal = ""
         self._is_paused = False
-        # Each input that the reference wrote into has its memory here, and what that held before.
-        self.overwritten: list[tuple[Tensor, Tensor]] = []
+        self.storages = Storages()
+        # NumPy can write into these tensors unseen. Each comes with its version, and what it held.
+        self._lent: list[tuple[Tensor, int, Tensor]] = []
 
     def __enter__(self) -> "Recorder":
         if not self._defining:
@@ -150,6 +126,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def finish(self, result: Any) -> Record:
         if self._refusal:
             raise UsageError(self._refusal)
+        if any(each._version == version and not each.equal(held) for each, version, held in self._lent):
+            raise UsageError("the reference writes into a tensor through NumPy, which cannot be followed")
         outputs = {}
         for name, value in named_outputs(result).items():
             if isinstance(value, bool | int | float):
@@ -161,12 +139,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                     f"the reference returns {name} as {type(value).__name__}: it must compute with PyTorch, "
                     "and return plain tensors"
                 )
-            outputs[name] = self._view_of(value)
-        return Record(self._buffers, self._steps, outputs, self._lines_of_views)
-
-    def reads_results_of(self, earlier: "Recorder") -> bool:
-        """Returns true if the reference kept a tensor of its earlier run, and read it in this one."""
-        return not self._read.isdisjoint(earlier._made - earlier._read)
+            outputs[name] = self.storages.view_of(value)
+        return Record(self.storages.buffers, self._steps, outputs, self._lines_of_views)
 
     def note_escape(self, how: str, tensor: Tensor) -> None:
         if self._is_paused or self._refusal:
@@ -174,18 +148,21 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         with self._paused():
             # NumPy may go on to compute with floats, and we would not see how.
             name = "tolist" if how == "tolist" or not tensor.is_floating_point() else f"Tensor.{how}"
-            arguments = {"self": self._view_of(tensor)}
-            self._add(
-                Step(name, None, arguments, (), _users_place()[0], held={"self": tensor.detach().clone()})
-            )
+            arguments = {"self": self.storages.view_of(tensor)}
+            held = tensor.detach().clone()
+            self._add(Step(name, None, arguments, (), _users_place()[0], held={"self": held}))
+            if how != "tolist" and not tensor.is_inference():
+                self._lent.append((tensor, tensor._version, held))
 
     def note_literal(self, tensor: Tensor, data: Any) -> None:
         """Python's floats have more digits than the tensor, and a kernel may keep them."""
         if self._is_paused or self._refusal:
             return
         with self._paused():
-            arguments = {"self": self._view_of(torch.tensor(data, dtype=torch.float64))}
-            self._add(Step("literal", None, arguments, (self._fresh_view_of(tensor),), _users_place()[0]))
+            arguments = {"self": self.storages.view_of(torch.tensor(data, dtype=torch.float64))}
+            self._add(
+                Step("literal", None, arguments, (self.storages.fresh_view_of(tensor),), _users_place()[0])
+            )
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Arguments | None = None
@@ -235,13 +212,19 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if schema.is_composite and (schema.is_aten or schema.name not in DEFINITIONS):
             with self._inside(operator):
                 return operator.decompose(*args, **kwargs)
+        if schema.name.startswith("_foreach_"):
+            with self._inside(operator):
+                return _for_each(schema.name.removeprefix("_foreach_"), args, kwargs)
         arguments = dict(zip(schema.names, args, strict=False)) | kwargs
         tensors = [tensor for value in arguments.values() for tensor in _tensors_in(value)]
         is_plain = all(operators.can_take(schema.name, each) for each in tensors)
         if schema.is_view or schema.changes_layout:
             result = operator(*args, **kwargs)
+            if schema.name == "lift_fresh" and is_plain:
+                # Its memory may be NumPy's, and be used again for something else.
+                self.storages.keep_copy(result)
             for tensor in _tensors_in(result) if is_plain else []:
-                self._lines_of_views.setdefault(self._view_of(tensor), self._line)
+                self._lines_of_views.setdefault(self.storages.view_of(tensor), self._line)
             return result
         role = operators.listed_role(schema.name, arguments) if is_plain and schema.is_aten else None
         if is_plain and schema.is_random:
@@ -261,10 +244,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _run(
         self, operator: Any, schema: _Schema, arguments: Arguments, role: Role | None, is_plain: bool
     ) -> Any:
-        viewed = {name: self._viewed(value) for name, value in arguments.items()}
+        viewed = {name: self.storages.viewed(value) for name, value in arguments.items()}
         targets = [tensor for name in schema.written for tensor in _tensors_in(arguments.get(name))]
         for target in targets:
-            self._keep_input(target)
+            self.storages.keep_input(target)
         choice = result = None
         if role in (Role.RANKING, Role.THRESHOLD, Role.CAST):
             self._choices[self._line, schema.name] += 1
@@ -274,11 +257,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = operator(**arguments)
         returned = result if isinstance(result, list | tuple) else [result]
         fresh = [
-            self._fresh_view_of(each) if isinstance(each, torch.Tensor) else None
+            self.storages.fresh_view_of(each) if isinstance(each, torch.Tensor) else None
             for each in returned
             if not any(each is target for target in targets)
         ]
-        results = () if role is Role.ESCAPE else (*map(self._view_of, targets), *fresh)
+        results = () if role is Role.ESCAPE else (*map(self.storages.view_of, targets), *fresh)
         if schema.name in operators.FACTORIES:
             # The step must not keep the tensor alive whose shape it takes.
             operator, viewed = _ATEN.full.default, _arguments_of_fill(schema.name, arguments, result)
@@ -301,7 +284,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         definition, decomposition = DEFINITIONS.get(schema.name), decomposition_of(operator)
         if definition is None and (decomposition is None or not is_plain):
             return NotImplemented
-        first_buffer = len(self._buffers)
+        first_buffer = len(self.storages.buffers)
         is_inner = bool(self._defining) and any(not _schema_of(each).is_composite for each in self._defining)
         with self._inside(operator), torch.autocast("cpu", enabled=False):
             if definition is not None:
@@ -318,7 +301,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             if not isinstance(real, torch.Tensor):
                 continue
             if value is None or value.numel() != real.numel():
-                self._add(Step(schema.name, None, {}, (self._fresh_view_of(real),), self._line))
+                self._add(Step(schema.name, None, {}, (self.storages.fresh_view_of(real),), self._line))
             else:
                 self._stand_for(
                     real, value.reshape(real.shape) if value.shape != real.shape else value, first_buffer
@@ -327,12 +310,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _stand_for(self, real: Tensor, value: Tensor, first_buffer: int) -> None:
         """Records that all of `real` holds `value`. Buffers from `first_buffer` on are temporary."""
-        source = self._view_of(value)
-        target = self._fresh_view_of(real)
-        buffer = self._buffers[source.buffer]
+        source = self.storages.view_of(value)
+        target = self.storages.fresh_view_of(real)
+        buffer = self.storages.buffers[source.buffer]
         is_temporary = source.buffer >= first_buffer and buffer.contents is None
-        if is_temporary and source[1:] == target[1:] and buffer.size == self._buffers[target.buffer].size:
-            self._numbers[StorageWeakRef(real.untyped_storage())] = source.buffer
+        if (
+            is_temporary
+            and source[1:] == target[1:]
+            and buffer.size == self.storages.buffers[target.buffer].size
+        ):
+            self.storages.rename(real, source.buffer)
         elif source.dtype == target.dtype:
             self._add(Step("clone", _ATEN.clone.default, {"self": source}, (target,), self._line))
         else:
@@ -342,17 +329,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _compute_and_copy(
         self, operator: Any, schema: _Schema, args: Sequence[Any], kwargs: Arguments
     ) -> Any:
-        first_buffer = len(self._buffers)
+        first_buffer = len(self.storages.buffers)
+        targets = [kwargs[name] for name in schema.outs] or [args[0]]
+        others = {name: value for name, value in kwargs.items() if name not in schema.outs}
+        if schema.outs and "dtype" in schema.names and others.get("dtype") is None:
+            others["dtype"] = targets[0].dtype
         with self._inside(operator):
-            values = schema.functional(
-                *args, **{name: kwargs[name] for name in kwargs if name not in schema.outs}
-            )
-        targets = [
-            tensor
-            for each in [kwargs[name] for name in schema.outs] or args[:1]
-            for tensor in _tensors_in(each)
-        ]
-        for target, value in zip(targets, _tensors_in(values), strict=False):
+            values = schema.functional(*args, **others)
+        for target, value in zip(targets, _tensors_in(values), strict=True):
             if schema.outs and target.shape != value.shape:
                 target.resize_(value.shape)
             self._copy(target, value, first_buffer)
@@ -362,16 +346,16 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _copy(self, target: Tensor, source: Tensor, first_buffer: int = sys.maxsize) -> None:
         if source.dtype != target.dtype:
-            first_buffer = min(first_buffer, len(self._buffers))
+            first_buffer = min(first_buffer, len(self.storages.buffers))
             with self._inside(_ATEN.copy_.default):
                 source = _ATEN._to_copy(source, dtype=target.dtype)
-        view = self._view_of(target)
-        if not self._buffers[view.buffer].is_covered_by(view):
+        view = self.storages.view_of(target)
+        if not self.storages.buffers[view.buffer].is_covered_by(view):
             schema = _schema_of(_ATEN.copy_.default)
             self._run(_ATEN.copy_.default, schema, {"self": target, "src": source}, Role.MOVE, True)
             return
         # Nothing of the old contents is left, so they need not be replayed for its sake.
-        self._keep_input(target)
+        self.storages.keep_input(target)
         self._stand_for(target, source.expand(target.shape), first_buffer)
         target.copy_(source)
 
@@ -379,13 +363,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         """Random numbers are inputs, which a kernel can match only if the reference seeds them."""
         targets = [tensor for name in schema.written for tensor in _tensors_in(arguments[name])]
         for target in targets:
-            self._keep_input(target)
+            self.storages.keep_input(target)
         result = operator(**arguments)
         for tensor in targets or _tensors_in(result):
             drawn = tensor.clone()
-            self._buffers[self._view_of(drawn).buffer].drawn_by = f"{schema.name} at {self._line.place()}"
+            self.storages.buffer_of(drawn).drawn_by = f"{schema.name} at {self._line.place()}"
             if not targets:
-                self._fresh_view_of(tensor)
+                self.storages.fresh_view_of(tensor)
             self._copy(tensor, drawn)
         return result
 
@@ -406,45 +390,15 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if self._stops_reference:
             raise UsageError(self._refusal)
 
-    def _keep_input(self, target: Tensor) -> None:
-        buffer = self._buffers[self._view_of(target).buffer]
-        if buffer.contents is not None and buffer.contents.data_ptr() == target.untyped_storage().data_ptr():
-            self.overwritten.append((buffer.contents, buffer.contents.clone()))
-            buffer.contents = self.overwritten[-1][1]
 
-    def _viewed(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [self._viewed(each) for each in value]
-        return self._view_of(value) if isinstance(value, torch.Tensor) else value
-
-    def _fresh_view_of(self, tensor: Tensor) -> View:
-        return self._view_of(tensor, is_fresh=True)
-
-    def _view_of(self, tensor: Tensor, is_fresh: bool = False) -> View:
-        if tensor.layout != torch.strided or tensor.is_nested:
-            self._buffers.append(Buffer(tensor.dtype, 0, tensor.device))
-            return View(len(self._buffers) - 1, tensor.dtype, (0,), (1,), 0)
-        dtype, shape, strides, offset = (
-            tensor.dtype,
-            tuple(tensor.shape),
-            tensor.stride(),
-            tensor.storage_offset(),
-        )
-        if dtype.is_complex:
-            dtype, shape, offset = dtype.to_real(), (*shape, 2), 2 * offset
-            strides = (*(2 * each for each in strides), 1)
-        storage = tensor.untyped_storage()
-        key = StorageWeakRef(storage)
-        number = None if is_fresh else self._numbers.get(key)
-        # A storage that has grown is that of an out= argument, whose old contents do not matter.
-        if number is None or self._buffers[number].size != storage.nbytes():
-            contents, address = (None, 0) if is_fresh else (_bytes_of(tensor), storage.data_ptr())
-            (self._made if is_fresh else self._read).add(key)
-            number = self._numbers[key] = len(self._buffers)
-            self._buffers.append(Buffer(dtype, storage.nbytes(), tensor.device, contents, address=address))
-        elif self._buffers[number].dtype != dtype:
-            self._buffers[number].is_reinterpreted = True
-        return View(number, dtype, shape, strides, offset, tensor.is_complex(), tensor.is_conj())
+def _for_each(name: str, args: Sequence[Any], kwargs: Arguments) -> list[Tensor] | None:
+    """Calls a method of each tensor in the first list, with its partners in the other lists."""
+    results = []
+    for index, tensor in enumerate(args[0]):
+        others = [each[index] if isinstance(each, list | tuple) else each for each in args[1:]]
+        more = {"value": others.pop()} if name.startswith("addc") and len(others) > 2 else {}
+        results.append(getattr(tensor, name)(*others, **kwargs, **more))
+    return None if name.endswith("_") else results
 
 
 def _arguments_of_fill(name: str, arguments: Arguments, result: Tensor) -> Arguments:

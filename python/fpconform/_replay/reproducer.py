@@ -46,9 +46,9 @@ def reference():
 def _text_of(value: Any) -> str:
     if type(value) is View:
         text = f"view(t{value.buffer}, {value.dtype}, {value.shape}, {value.strides}, {value.offset})"
-        return (
-            f"torch.view_as_complex({text})" if value.is_complex else text
-        ) + ".conj()" * value.is_conjugate
+        return (f"torch.view_as_complex({text})" if value.is_complex else text) + (
+            ".conj()" if value.is_complex else ".neg()"
+        ) * value.is_conjugate
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_text_of, value))}]"
     return repr(value)

@@ -13,7 +13,7 @@ import torch
 
 from fpconform import _core
 from fpconform._replay import operators
-from fpconform._replay.facts import Facts, holds_all
+from fpconform._replay.facts import SIXTEEN_BITS, Facts, holds_all
 from fpconform._replay.instruction import Context, Instruction, format_name, round_in_place, rounded
 from fpconform._replay.pointwise import rule_of_logits
 from fpconform._replay.record import Arguments, Step, Tensor, View, dense_doubles, memory_of
@@ -153,6 +153,9 @@ class Sum(_Summing):
             self.shape_of_factors = tuple(
                 each if axis in self._axes else 1 for axis, each in enumerate(shape)
             )
+        # PyTorch casts the terms to a `dtype` before it adds them.
+        is_cast = self.dtype in SIXTEEN_BITS and not holds_all(self.dtype, self.operand_facts[0].holds)
+        self._of_terms = self.rule_for("copy", format_name(self.dtype), 2) if is_cast else None
         is_whole = step.name in ("sum", "cumsum") and self.operand_facts[0].is_whole
         return [self.rounds_as("copy" if is_whole else "arithmetic", is_whole=is_whole, is_mean=True)]
 
@@ -182,6 +185,8 @@ class Sum(_Summing):
     def compute(self, run: "Run", arguments: Arguments) -> Any:
         mean = arguments.pop("mean", None)
         shape = arguments[self.weighted].shape
+        if run.errors is not None and self._of_terms is not None:
+            arguments[self.weighted] = rounded(run.errors, arguments[self.weighted], self._of_terms)
         if run.errors is not None and self.step.name.startswith("upsample"):
             arguments[self.weighted] = self._displaced(run.errors, arguments[self.weighted])
         sums = super().compute(run, arguments)
@@ -247,6 +252,10 @@ class Softmax(Instruction):
         elif not self.operand_facts[0].is_smooth:
             self._of_logits = self.rule_for("quotient", "f32", 1)
         self._loss_of_total: float | None = None
+        # With narrow intermediates the total is rounded, and so is its logarithm.
+        narrow, shape = context.key("intermediate"), self.step.operands[0].shape
+        size = 1 + math.log(max(shape[self.step.arguments["dim"]], 1)) if self._is_log and shape else 1
+        self._rounding_of_total = _core.loss_of_additions(2, narrow).spread * size / (1 + self._is_log)
         return [
             self.rounds_as(
                 "function-with-floor" if self._is_log else "function", is_probability=not self._is_log
@@ -262,7 +271,7 @@ class Softmax(Instruction):
             loss = _loss_of_rows(
                 self._sums, values.exp() if self._is_log else values, _axes_of(self.step, values.dim())
             )
-            self._loss_of_total = math.hypot(loss.spread, loss.scatter, loss.drift)
+            self._loss_of_total = math.hypot(loss.spread, loss.scatter, loss.drift, self._rounding_of_total)
             if not self._is_log:
                 self.rule.loss = _core.SumLoss(0, 0, self._loss_of_total)
         if run.errors is not None and self._is_log:
