@@ -123,7 +123,8 @@ class Program:
         divisions = [
             each
             for each in self.instructions
-            if (each.step.name == "div" and each.facts_of("other").is_mean) or isinstance(each, sums.Softmax)
+            if (each.step.name == "div" and each.facts_of("other").is_probability)
+            or isinstance(each, sums.Softmax)
         ]
         if not any(each.facts[0].is_probability for each in divisions):
             return False

@@ -157,7 +157,8 @@ class Sum(_Summing):
         is_cast = self.dtype in SIXTEEN_BITS and not holds_all(self.dtype, self.operand_facts[0].holds)
         self._of_terms = self.rule_for("copy", format_name(self.dtype), 2) if is_cast else None
         is_whole = step.name in ("sum", "cumsum") and self.operand_facts[0].is_whole
-        return [self.rounds_as("copy" if is_whole else "arithmetic", is_whole=is_whole, is_mean=True)]
+        facts = self.rounds_as("copy" if is_whole else "arithmetic", is_whole=is_whole, is_mean=True)
+        return [replace(facts, is_probability=self.operand_facts[0].is_probability)]
 
     def measure(self, arguments: Arguments) -> _core.SumLoss:
         terms = arguments[self.weighted]
