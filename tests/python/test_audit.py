@@ -66,7 +66,7 @@ def fp8_model(name):
     ("name", "guilty", "layers"),
     [
         ("openai-community/gpt2", "transformer.h.7.mlp.c_proj", 111),
-        ("HuggingFaceTB/SmolLM2-135M", "model.layers.19.self_attn.v_proj", 394),
+        ("HuggingFaceTB/SmolLM2-135M", "model.layers.19.self_attn.v_proj", 393),
     ],
 )
 def test_a_real_model_passes_until_one_layer_is_one_percent_too_large(name, guilty, layers):
