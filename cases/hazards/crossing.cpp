@@ -18,13 +18,14 @@ std::string_view name_with_option(const Hazard& hazard, std::string_view option)
   return *names.insert(fmt::format("{}-with-{}", hazard.name, option)).first;
 }
 
-// Lengthens the axes that change from call to call in a model that is being served.
+// Lengthens the axes that change from call to call in a model that is being served. Multiples stay within a
+// kernel's limits, so the larger call follows from the id alone.
 Shape with_more_tokens(Shape shape, const Space& space) {
   const std::span<const std::string_view> axes = space.axes_of(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (axes[axis] == "B") ++shape[axis];
-    if (axes.size() == 1 || contains(std::array{"M", "L", "S"}, axes[axis]))
-      shape[axis] = (2 * shape[axis]) + 1;
+    if (axes[axis] == "L" || axes[axis] == "S") shape[axis] *= 2;
+    if (axes[axis] == "M" || axes.size() == 1) shape[axis] *= 3;
   }
   return shape;
 }

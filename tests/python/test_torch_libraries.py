@@ -18,7 +18,9 @@ def scaled_by(factor, kernel):
 def test_attention_gets_its_mask_in_the_format_of_its_queries(board, name, plug_in):
     gpu = plug_in(board)
     family = f"attention/{name}-{name}"
-    report = run("eager", f"{family}/masked", f"{family}/causal*", "!*/shapes")
+    report = run(
+        "eager", f"{family}/masked/additive", f"{family}/masked/hidden-rows", f"{family}/causal*/rising"
+    )
     assert report, report.text
     declined = [each for each in report.results if each["status"] == "unsupported"]
     assert declined
@@ -37,7 +39,8 @@ def test_only_a_mask_that_aotriton_rounds_is_granted_that(plug_in):
 
 
 def test_the_processor_takes_every_mask_and_has_no_fp8_probabilities(monkeypatch):
-    assert statuses(run("cpu", "attention/bf16-bf16/masked", "!*/shapes")) == {"pass"}
+    masks = [f"attention/bf16-bf16/masked/{each}" for each in ("additive", "hidden-rows", "equality-hidden")]
+    assert statuses(run("cpu", *masks)) == {"pass"}
 
     def through_fp8(q, k, v, mask, *, scale, **_):
         k, v = (each.float().repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
