@@ -142,7 +142,9 @@ class Diagnosis {
     if (!failure.rerun) failure.advisory = advisory_for(examination, failure.result->target);
     const Budget::Share share(examination.budget, failure.rerun ? kShareOfCause : 1,
                               "the search for a cause");
-    Search all{.tries_sizes = !failure.advisory || !failure.advisory->decides_sizes};
+    // Outputs that are all NaN fit any overflow, which only a further launch can confirm.
+    Search all{.tries_sizes = !failure.advisory || !failure.advisory->decides_sizes,
+               .tries_range = failure.rerun || !has_only_nans(examination.verdict)};
     const bool is_excused = failure.advisory && failure.advisory->excuses_errors;
     Explanations causes = is_excused ? examination.fits() : causes_in_turn(examination, all);
     const auto is_of_range = [](const Explanation& each) { return each.cause.has(kOfRange); };

@@ -83,9 +83,12 @@ class PagedKernel {
     const int64_t length = problem_.input("lengths").code(sequence);
     const auto window = static_cast<int64_t>(problem_.scalar("window", INT32_MAX));
     const float cap = of_head("softcap", head, 0);
+    const auto causal = problem_.attributes.find("causal");
+    const int64_t last =
+        causal != problem_.attributes.end() && causal->second == "none" ? length - 1 : position;
     std::vector<float> logits(how_.multiplies_unused_slots ? round_up(length, k_.spec().shape[1]) : length,
                               -INFINITY);
-    for (int64_t key = std::max<int64_t>(position - window + 1, 0); key <= position; ++key) {
+    for (int64_t key = std::max<int64_t>(position - window + 1, 0); key <= last; ++key) {
       float sum = 0;
       int64_t at = row * q_.spec().columns();
       for (const float value : entry_of(k_, sequence, key, head, of_head("scale_k", head, 1)))

@@ -22,8 +22,9 @@ void full_significands(const Roles& roles, const Turn& turn) {
       if (tensor->code(i) != 0) store(*tensor, i, tensor->value(i) * (0.7 + (0.7 * turn.random.uniform())));
     }
   }
-  // Logits that lie further apart leave fewer keys over which errors average out.
-  if (roles.steps == Steps::softmax) shift_product(roles.scales(), 2);
+  // Logits that lie further apart leave fewer keys over which errors average out. FP8 probabilities would
+  // lose the others.
+  if (roles.steps == Steps::softmax && roles.left().format().bits() > 8) shift_product(roles.scales(), 2);
 }
 
 // The raw sums have 13 bits, which the narrowest units hold and no 16-bit format does. Only their last few
