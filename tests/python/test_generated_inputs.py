@@ -350,6 +350,47 @@ def test_the_rerun_is_a_call_that_fails_again():
         eval(found["reproducer"]["replay"], globals() | {"kernel": kernel})
 
 
+@pytest.mark.parametrize(("error", "last"), [("launch_error", "pass"), ("sticky_error", "skipped")])
+def test_an_error_that_is_left_on_the_gpu_fails_its_case(error, last, plug_in):
+    gpu = plug_in("sm_90")
+
+    def kernel(x, gain):
+        assert x.is_cuda
+        out = scaled(x, gain)
+        if len(x) == 2:
+            setattr(gpu, error, "invalid configuration argument")
+        return out
+
+    cases = [EXAMPLE, "size/ordinary/rows=2", "memory/x:slice+1/rows=3"]
+    report = check(kernel, *cases, device="cuda")
+    assert [each["status"] for each in report.results] == ["pass", "fail", last]
+    assert report.results[0]["target"] == "sm_90"
+
+
+def test_modules_gradients_and_attributes_of_parameters_survive_the_copies():
+    def inputs(rows=3):
+        x = torch.nn.Parameter(torch.randn(rows, 8))
+        x.factor = 3
+        return {"layer": torch.nn.Linear(8, 4), "x": x}
+
+    def reference(layer, x):
+        assert isinstance(x, torch.nn.Parameter)
+        (layer(x).square().sum() * x.factor).backward()
+        return x.grad
+
+    def kernel(layer, x):
+        return 2 * x.factor * layer(x) @ layer.weight
+
+    report = check(kernel, reference=reference, inputs=inputs, tier="smoke")
+    assert report
+    assert not with_status(report, "unsupported")
+    assert {each["case"].split("/")[0] for each in with_status(report, "pass")} >= {
+        "range",
+        "memory",
+        "history",
+    }
+
+
 def test_the_gate_decides(monkeypatch):
     assert check(scaled, EXAMPLE, must_catch=1e-12, reference=softmax).exit_code == 1
     monkeypatch.setenv("FPCONFORM_REQUIRE_TARGET", "gfx1250")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 import torch
 
 from fpconform._replay.record import Arguments, Tensor
-from fpconform._varied.source import bytes_of, tensors_in
+from fpconform._varied.source import bytes_of, standing_for, tensors_in
 
 # Rows that are this many elements apart keep the alignment that vector loads need.
 _PADDING = 16
@@ -53,7 +53,7 @@ LAYOUTS: Mapping[str, Callable[[Tensor, int], Tensor | None]] = {
 
 def laid_out(tensor: Tensor, name: str, amount: int) -> Tensor:
     place = LAYOUTS[name](tensor, max(amount, 1))
-    return tensor if place is None else place.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
+    return tensor if place is None else standing_for(tensor, place.copy_(tensor.detach()))
 
 
 class Watch:

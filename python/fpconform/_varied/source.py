@@ -17,11 +17,29 @@ from fpconform._replay.record import Arguments, Tensor
 from fpconform._varied.case import Shape, shape_text
 
 
+def _is_plain(value: Any) -> bool:
+    """A subclass that handles operators itself, as a quantized weight does, has no memory of its own."""
+    return (
+        isinstance(value, torch.Tensor)
+        and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and value.layout == torch.strided
+        and not (value.is_quantized or value.is_nested or value.is_meta)
+    )
+
+
+def standing_for(old: Tensor, new: Tensor) -> Tensor:
+    """Libraries hang scales and layouts on their tensors, as attributes or as a subclass."""
+    if type(old) is not torch.Tensor:
+        new = torch.Tensor._make_subclass(type(old), new)
+    new.__dict__.update(old.__dict__)
+    return new.requires_grad_(old.requires_grad)
+
+
 def tensors_in(arguments: Arguments) -> dict[str, Tensor]:
     """Names each plain tensor once. One in a list or a dictionary is named as weights.0 is."""
     named: dict[int, tuple[str, Tensor]] = {}
     for path, leaf in pytree.tree_flatten_with_path(arguments)[0]:
-        if type(leaf) in (torch.Tensor, torch.nn.Parameter) and leaf.layout == torch.strided:
+        if _is_plain(leaf):
             named.setdefault(id(leaf), (".".join(str(key).strip(".[]'") for key in path), leaf))
     return dict(named.values())
 
@@ -38,15 +56,15 @@ def bytes_of(tensor: Tensor) -> Tensor:
 
 def copied(arguments: Arguments, device: Any = None) -> Arguments:
     """The copies have the strides, the surroundings and the shared memory of the originals."""
-    storages: dict[int, Any] = {}
+    memories: dict[int, Tensor] = {}
     copies: dict[int, Any] = {}
     for tensor in tensors_in(arguments).values():
         address = tensor.untyped_storage().data_ptr()
-        if address not in storages:
-            storages[address] = bytes_of(tensor).to(device or tensor.device, copy=True).untyped_storage()
-        new = torch.empty(0, dtype=tensor.dtype, device=storages[address].device)
-        new.set_(storages[address], tensor.storage_offset(), tensor.shape, tensor.stride())
-        copies[id(tensor)] = (new.conj() if tensor.is_conj() else new).requires_grad_(tensor.requires_grad)
+        if address not in memories:
+            memories[address] = bytes_of(tensor).to(device or tensor.device, copy=True)
+        new = torch.empty(0, dtype=tensor.dtype, device=memories[address].device)
+        new.set_(memories[address].untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+        copies[id(tensor)] = standing_for(tensor, new.conj() if tensor.is_conj() else new)
 
     def copy_of(leaf: Any) -> Any:
         try:

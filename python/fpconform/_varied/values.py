@@ -41,7 +41,7 @@ class Traits:
 
     @staticmethod
     def of(tensor: Tensor) -> "Traits":
-        values, info = tensor.detach().double(), torch.finfo(tensor.dtype)
+        values, info = tensor.detach().cpu().double(), torch.finfo(tensor.dtype)
         finite = values[values.isfinite()]
         zeros, hiding = values == 0, values <= _HIDING
         is_constant = bool((values == values.flatten()[0]).all())
