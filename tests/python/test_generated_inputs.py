@@ -70,6 +70,24 @@ def test_range_names_the_intermediate_that_overflows():
     assert "squares = h.square().sum" in cause["facts"][0]
 
 
+def test_range_covers_another_order_of_the_scales():
+    def inputs():
+        a, b = torch.randn(2, 8, 128).to(torch.float8_e4m3fn)
+        return {"a": a, "b": b, "scale_a": torch.rand(8, 1) + 0.1, "scale_b": torch.rand(8, 1) + 0.1}
+
+    def reference(a, b, scale_a, scale_b):
+        return ((a.float() * scale_a) @ (b.float() * scale_b).T).to(F16)
+
+    def kernel(a, b, scale_a, scale_b, planted):
+        sums = a.float() @ b.float().T
+        return ((sums.clamp(-65504, 65504) if planted else sums) * scale_a * scale_b.T).to(F16)
+
+    assert (
+        "product of a and b"
+        in tell_apart(kernel, "range/*scale[+-]*,*", reference=reference, inputs=inputs)["hunts"]
+    )
+
+
 def test_range_reaches_below_f16():
     def kernel(x, gain, planted):
         squares = x.float() ** 2
@@ -97,6 +115,21 @@ def test_precision_shows_a_mean_in_16_bits():
         return (x - torch.where(planted & (mean.abs() > 4), mean.to(F16), mean)).to(F16)
 
     assert tell_apart(kernel, "precision", reference=centered)["cause"]["id"] == "step-rounded"
+
+
+def test_the_full_tier_defeats_a_variance_in_one_pass():
+    def inputs():
+        return {"x": torch.randn(6, 32)}
+
+    def reference(x):
+        return (x - x.mean(-1, keepdim=True)).square().mean(-1)
+
+    def kernel(x, planted):
+        return (
+            x.square().mean(-1) - x.mean(-1).square() if planted else x.double().var(-1, correction=0).float()
+        )
+
+    tell_apart(kernel, "precision/x:above+10", reference=reference, inputs=inputs, tier="full")
 
 
 def test_equality_has_rows_of_zeros():

@@ -56,7 +56,8 @@ class _Shrinking:
                 if self.status_of(case._replace(edits=(case.edits[0]._replace(target=name),))) == "fail":
                     break
         for floor in (_LEAST_TELLING_SIZE, 1):
-            for axis, _ in self.path[0].case.shape:
+            # The longest axis goes first, since that makes all later runs cheaper.
+            for axis, _ in sorted(self.path[0].case.shape, key=lambda each: -each[1]):
                 self._bisect(axis, floor)
 
     def _bisect(self, axis: str, floor: int) -> None:
@@ -73,9 +74,16 @@ class _Shrinking:
             else:
                 low, status_below = middle, status
             middle = (low + high) // 2
-        # With a hazard, another size has other values too, so a pass there says little about the size.
-        if status_below == "pass" and not self.path[-1].case.edits:
+        if status_below == "pass" and not self.path[-1].case.edits and self._fails_on_other_draws():
             self.onsets.append({"axis": axis, "passes": low * multiple, "fails": high * multiple})
+
+    def _fails_on_other_draws(self) -> bool:
+        """Each size has other values, so a failure that needs rare ones may only seem to begin at one."""
+        case, bench = self.path[-1].case, self._bench
+        return all(
+            self._has_time() and bench.attempt(case, bench.subject.inputs(case, turn)).status == "fail"
+            for turn in (1, 2, 3)
+        )
 
     def most_telling(self) -> Outcome:
         def is_telling(outcome: Outcome) -> bool:
@@ -147,4 +155,6 @@ def examine(
         first.result["cause"] = cause
         for each in others:
             text = f"this failure was not examined, and is counted with {first.case}"
-            each.result["cause"] = {"id": cause["id"], "text": text}
+            # The reports would make a finding of each kind's unknown causes.
+            is_apart = cause["id"] == "unknown" and each.case.kind != first.case.kind
+            each.result["cause"] = {"id": "unexamined" if is_apart else cause["id"], "text": text}

@@ -115,10 +115,12 @@ def _memory(subject: Subject) -> Iterator[Hazard]:
             yield from (Hazard("memory", (Edit(each, name, amount),)) for each in fitting)
 
 
-def hazards_of(subject: Subject) -> list[Hazard]:
+def hazards_of(subject: Subject, is_thorough: bool) -> list[Hazard]:
     return [
         *_range(subject),
         *_precision(subject),
+        # Many kernels in use take a variance in one pass, which such an offset defeats.
+        *_of_each("precision", _signed(subject) if is_thorough else [], "above", 10),
         *_equality(subject),
         _of_all("poison", POISON),
         *_memory(subject),

@@ -50,7 +50,7 @@ class Plan:
     def run(self) -> None:
         self._at(self._example)
         usual = self._usual_shape()
-        hazards = [(each, "") for each in hazards_of(self._subject)]
+        hazards = [(each, "") for each in hazards_of(self._subject, self._tier_name == "full")]
         if self._has_time():
             steered = Steering(self._subject, usual, self._tier.steering_runs).cases()
             hazards[:0] = [(Hazard("range", case.edits, True), aim) for case, aim in steered]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import combinations, product
 
 import torch
 
@@ -17,6 +18,8 @@ _EXPONENTS = (4.5, 7.5)
 _PROBE = 3
 _LEAST_SLOPE = 0.3
 _MOST_CORRECTIONS = 4
+_HALF_BEYOND_F16 = 11
+_MOST_PRODUCTS, _MOST_PAIRS = 2, 6
 
 Scales = tuple[tuple[str, int], ...]
 
@@ -73,6 +76,30 @@ class Steering:
                 chosen.append(scales)
                 is_reached = _reaches(self._measured[scales], site, goal)
                 yield self._case(scales), f"{site}, {words if is_reached else 'as extreme as it gets'}"
+        yield from self._other_orders()
+
+    def _other_orders(self) -> Iterator[tuple[Case, str]]:
+        """A kernel may multiply a product's factors in another order, and so has intermediates of its own."""
+        seen: list[list[str]] = []
+        for site in self._usual.sites:
+            factors = [
+                name for name, each in self._slopes.items() if abs(each.sites[site] - 1) < _LEAST_SLOPE
+            ]
+            if len(factors) < 3 or factors in seen or len(seen) == _MOST_PRODUCTS:
+                continue
+            seen.append(factors)
+            traits = self._subject.traits
+            largest_first = sorted(factors, key=lambda name: -self._subject.tensors[name].numel())
+            for pair, direction in product(list(combinations(largest_first, 2))[:_MOST_PAIRS], (1, -1)):
+                scales = {name: traits[name].within_range(direction * _HALF_BEYOND_F16) for name in pair}
+                others = [name for name in factors if name not in pair]
+                for index, name in enumerate(others):
+                    scales[name] = traits[name].within_range(-sum(scales.values()) // (len(others) - index))
+                side = "beyond" if direction > 0 else "below"
+                yield (
+                    self._case(_without_zeros(scales)),
+                    f"the product of {' and '.join(pair)}, {side} f16's range",
+                )
 
     def _search(self, site: Site, goal: float) -> Scales | None:
         """Scales all tensors that the site depends on. Returns the closest scales that overflow nothing."""
