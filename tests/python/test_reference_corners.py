@@ -319,3 +319,15 @@ def test_embedding_bag():
 @pytest.mark.parametrize("f", [lambda: torch.cdist(x, y), lambda: x.kthvalue(3), lambda: x.logcumsumexp(-1)])
 def test_operators_with_definitions(f):
     assert passes(f(), f)
+
+
+def test_the_sign_of_a_difference_of_equal_inputs_is_zero():
+    other = torch.where(y > 0, x, y)
+    assert passes((x - other).sign() / 8, lambda: (x - other).sign() / 8)
+    assert not passes(torch.where(x > other, 1, -1) / 8, lambda: (x - other).sign() / 8)
+
+
+def test_a_softmax_may_subtract_the_logarithm_of_its_total():
+    logits = torch.randn(4096, 2) * 64
+    assert passes((logits - logits.logsumexp(-1, keepdim=True)).exp(), lambda: logits.softmax(-1))
+    assert not passes(logits.softmax(-1) * 1.001, lambda: logits.softmax(-1))

@@ -22,6 +22,8 @@ _SECONDS = 5
 _HOPELESS_SHARE = 2
 # A key that passes with less room than this does so by luck, and is named only if no other passes.
 _SAFE_SHARE = 0.8
+# A key under which a larger error than this would pass excuses nearly any mistake.
+_MOST_HIDDEN = 0.15
 
 
 @dataclass
@@ -99,11 +101,11 @@ def advise(
 ) -> Advice | None:
     """`likeliest` is the key for a rounding whose step is known. Only a unit can explain a bias."""
     instructions = trial.program.instructions
-    keys = [each for each in _looser_keys(instructions) if each[0].startswith("accumulator") or not is_biased]
+    keys = [each for each in _looser_keys(instructions) if each[0] == "accumulator" or not is_biased]
     narrowly: Advice | None = None
     for key, value in dict.fromkeys([*filter(None, [likeliest]), *keys]):
         passing = _passing_trial(trial_under, key, value)
-        if passing is None:
+        if passing is None or passing.call.caught_error() > _MOST_HIDDEN:
             continue
         advice = Advice(key, value, passing.call.caught_error(), [])
         if passing.call.share_of_limit() <= _SAFE_SHARE:

@@ -16,7 +16,7 @@ from fpconform._replay.trial import Trial
 # The search ends after this time, once it has tried at least so many changes.
 _SECONDS = 10
 _FEWEST_CHANGES = 24
-_FEWEST_TO_FIT = 3
+_FEWEST_TO_FIT = 4
 _FEWEST_SUSPECTS = 8
 # A wrong output has errors of its own, so a fit within this share of how wrong it is counts as perfect.
 _SHARE_OF_ERROR = 2**-6
@@ -137,8 +137,8 @@ class Search:
             _Region(got, exact, deviations, roundings, marks) for marks in (None, torch.cat(suspects), part)
         )
         self._strays = int(_STRAY_SHARE * sum(each.sum() for each in suspects))
-        # Too many changes would fit one or two wrong outputs by chance.
-        self._has_few_suspects = sum(each.sum() for each in suspects) < min(_FEWEST_TO_FIT, len(got))
+        # Too many changes would fit a few wrong outputs by chance.
+        self._has_few_suspects = sum(each.sum() for each in suspects) < _FEWEST_TO_FIT
         self._has_local_fits = _FEWEST_SUSPECTS <= part.sum() <= len(got) / 2
         self.relative_error = float((got - exact).nan_to_num(0).norm() / exact.nan_to_num(0, 0, 0).norm())
         self.is_cut_short = False

@@ -26,6 +26,14 @@ class Threshold(Instruction):
             self.boundary = Boundary()
         self.computes_with_integers = self._is_comparison
         self._saturates = False
+        # The difference of two equal inputs is 0 in every kernel, whatever other formulas may lose in it.
+        source = self.operand_facts[0].source if self.operand_facts else None
+        self._keeps_zeros = (
+            source is not None
+            and source.name in ("sub", "add")
+            and not any(each.varies for each in context.knowledge.of_all(source.operands))
+        )
+        self._zeros: Tensor | None = None
         varies = is_smooth or any(each.varies for each in self.operand_facts)
         is_wide = is_smooth or any(each.is_wide for each in self.operand_facts)
         is_whole = step.name not in ("remainder", "fmod", "frexp") and not step.arguments.get("decimals")
@@ -36,6 +44,10 @@ class Threshold(Instruction):
 
     def compute(self, run: "Run", arguments: Arguments) -> Any:
         values = arguments["self"]
+        if self._keeps_zeros and self._zeros is None:
+            self._zeros = values == 0
+        elif self._zeros is not None and run.replay is not None:
+            values = values.masked_fill(self._zeros, 0)
         if self.boundary is not None and self._is_comparison:
             other = arguments["other"]
             difference = self.boundary.watch(run, torch.where(values == other, 0, values - other), True)

@@ -50,6 +50,9 @@ def explain(trial: Trial, trial_under: TrialUnder, is_own_output: bool) -> Expla
     explanation = Explanation("unknown", "no change of one step of the reference explains the errors")
     search = Search(trial)
     fits, closest = search.best_fits(), search.closest
+    if _are_wrong_outputs_zero(trial):
+        # Too many changes give zeros, and a kernel that skips its work gives them too.
+        fits = [each for each in fits if each.change.cause == "f16-overflow"]
     if is_own_output:
         explanation.notes.append(
             "the reference gives these very outputs, so one of its operators rounds inside"
@@ -74,9 +77,14 @@ def explain(trial: Trial, trial_under: TrialUnder, is_own_output: bool) -> Expla
             f"with {advice.key}={advice.value}, the verdict would catch errors only above "
             f"{advice.caught_error:.2g}"
         )
-        if not fits:
+        if not fits and not is_biased:
             _name_rounding(advice, explanation)
     return explanation
+
+
+def _are_wrong_outputs_zero(trial: Trial) -> bool:
+    pairs = zip(trial.outputs.values(), trial.suspects(), strict=True)
+    return not any(output.got.float().flatten()[suspects].any() for output, suspects in pairs)
 
 
 def _why_weak(trial: Trial) -> list[str]:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _SAMPLED_ROWS = 8
 # A variance may be taken in one pass, until that has a deviation of this share of it.
 _MOST_LOSS_OF_ONE_PASS = 2**-8
+# Up to this size, the rounding of a logit is lost in the error of exp.
+_SMALL_LOGIT = 8
 # A peak fades over about the length of a chunk.
 _FADING_OF_PEAKS = 63 / 64
 _DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
@@ -253,6 +255,7 @@ class Softmax(Instruction):
         elif not self.operand_facts[0].is_smooth:
             self._of_logits = self.rule_for("quotient", "f32", 1)
         self._loss_of_total: float | None = None
+        self._has_large_logits = False
         # With narrow intermediates the total is rounded, and so is its logarithm.
         narrow, shape = context.key("intermediate"), self.step.operands[0].shape
         size = 1 + math.log(max(shape[self.step.arguments["dim"]], 1)) if self._is_log and shape else 1
@@ -275,6 +278,12 @@ class Softmax(Instruction):
             self._loss_of_total = math.hypot(loss.spread, loss.scatter, loss.drift, self._rounding_of_total)
             if not self._is_log:
                 self.rule.loss = _core.SumLoss(0, 0, self._loss_of_total)
+            self._has_large_logits = bool((arguments["self"].abs().nan_to_num(0, 0, 0) > _SMALL_LOGIT).any())
+        if run.errors is not None and self._has_large_logits:
+            # A kernel may subtract the logarithm of the total, which it rounds at the size of the logits.
+            largest = arguments["self"].amax(self.step.arguments["dim"], keepdim=True).nan_to_num(0, 0, 0)
+            shift = largest * run.errors.error_of_term(4 * self.number + 2)
+            values = values.add_(shift) if self._is_log else values.mul_(1 + shift)
         if run.errors is not None and self._is_log:
             values += 2 * self._loss_of_total * run.errors.draw(4 * self.number + 2, 0)
         return values
