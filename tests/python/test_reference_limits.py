@@ -188,6 +188,26 @@ def test_a_short_scan_may_round_its_scores_as_a_chunked_kernel_does(tokens):
         conforms((q @ k.T).tril() @ v, scan)
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_attention_may_take_its_gradient_from_its_stored_output(size):
+    q, k, v, upstream = (torch.randn(4, 2, 64, 32) * size).bfloat16()
+
+    def weights_of(q):
+        return (q @ k.float().mT / 6).softmax(-1)
+
+    def reference():
+        query = q.float().requires_grad_()
+        return torch.autograd.grad(weights_of(query) @ v.float(), query, upstream.float())[0].bfloat16()
+
+    weights = weights_of(q.float())
+    stored = (weights.bfloat16().float() @ v.float()).bfloat16()
+    total = (stored.float() * upstream).sum(-1, keepdim=True)
+    of_logits = (weights * (upstream.float() @ v.float().mT - total)).bfloat16()
+    out = of_logits.float() @ k.float() / 6
+    conforms(out.bfloat16(), reference)
+    assert not passes((out * 1.01).bfloat16(), reference)
+
+
 def test_only_codes_near_a_tie_may_flip():
     x, gate = torch.randn(2, 64, 64).bfloat16()
 

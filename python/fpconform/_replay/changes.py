@@ -16,7 +16,8 @@ from fpconform._replay.pointwise import Cast, Move, Pointwise
 from fpconform._replay.program import Program
 from fpconform._replay.record import Arguments, Line, Record, Tensor, View
 from fpconform._replay.run import Run
-from fpconform._replay.sums import Product, Softmax, Sum
+from fpconform._replay.softmax import Softmax
+from fpconform._replay.sums import Product, Sum
 
 Compute = Callable[[Arguments], Any]
 # It computes a step's results with the mistake, from the right way to compute them and the arguments.

@@ -16,6 +16,7 @@ class Role(Enum):
     CAST = auto()
     POINTWISE = auto()
     SOFTMAX = auto()
+    SOFTMAX_BACKWARD = auto()
     SUM = auto()  # It is linear in one operand.
     ACCUMULATION = auto()  # It adds into a tensor, and rounds to that tensor's format each time.
     CHAIN_OF_PRODUCTS = auto()
@@ -114,6 +115,7 @@ _ROLES: Mapping[str, Role] = {
         Role.CAST: ["_to_copy"],
         Role.POINTWISE: KINDS,
         Role.SOFTMAX: _words("_softmax _safe_softmax _log_softmax"),
+        Role.SOFTMAX_BACKWARD: ["_softmax_backward_data"],
         Role.ACCUMULATION: _words("index_add scatter_add"),
         Role.CHAIN_OF_PRODUCTS: _words("prod cumprod"),
         Role.PRODUCT: FACTORS,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from fpconform import _core
-from fpconform._replay import choices, operators, pointwise, sums
+from fpconform._replay import choices, operators, pointwise, softmax, sums
 from fpconform._replay.facts import Facts, Knowledge, is_code, refuse, role_of
 from fpconform._replay.instruction import Boundary, Context, Instruction
 from fpconform._replay.operators import Role
@@ -19,7 +19,8 @@ _INSTRUCTIONS: Mapping[Role, type[Instruction]] = {
     Role.CAST: pointwise.Cast,
     Role.POINTWISE: pointwise.Pointwise,
     Role.STORED: pointwise.Stored,
-    Role.SOFTMAX: sums.Softmax,
+    Role.SOFTMAX: softmax.Softmax,
+    Role.SOFTMAX_BACKWARD: softmax.SoftmaxBackward,
     Role.SUM: sums.Sum,
     Role.ACCUMULATION: sums.Accumulation,
     Role.CHAIN_OF_PRODUCTS: sums.ChainOfProducts,
@@ -124,7 +125,7 @@ class Program:
             each
             for each in self.instructions
             if (each.step.name == "div" and each.facts_of("other").is_probability)
-            or isinstance(each, sums.Softmax)
+            or isinstance(each, softmax.Softmax)
         ]
         if not any(each.facts[0].is_probability for each in divisions):
             return False

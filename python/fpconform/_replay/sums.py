@@ -15,7 +15,6 @@ from fpconform import _core
 from fpconform._replay import operators
 from fpconform._replay.facts import SIXTEEN_BITS, Facts, holds_all
 from fpconform._replay.instruction import Context, Instruction, format_name, round_in_place, rounded
-from fpconform._replay.pointwise import rule_of_logits
 from fpconform._replay.record import Arguments, Step, Tensor, View, dense_doubles, memory_of
 
 if TYPE_CHECKING:
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
 _SAMPLED_ROWS = 8
 # A variance may be taken in one pass, until that has a deviation of this share of it.
 _MOST_LOSS_OF_ONE_PASS = 2**-8
-# Up to this size, the rounding of a logit is lost in the error of exp.
-_SMALL_LOGIT = 8
 # A peak fades over about the length of a chunk.
 _FADING_OF_PEAKS = 63 / 64
 _DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
@@ -108,13 +105,13 @@ class _Summing(Instruction):
         return self.step.operator(**arguments)
 
 
-def _axes_of(step: Step, rank: int) -> list[int]:
+def axes_of(step: Step, rank: int) -> list[int]:
     axes = step.arguments.get("dim")
     axes = [axes] if isinstance(axes, int) else axes
     return sorted(axis % rank for axis in axes) if axes and rank else list(range(rank))
 
 
-def _loss_of_rows(sums: _core.SumArithmetic, terms: Tensor, axes: list[int]) -> _core.SumLoss:
+def loss_of_rows(sums: _core.SumArithmetic, terms: Tensor, axes: list[int]) -> _core.SumLoss:
     count = math.prod(terms.shape[axis] for axis in axes)
     rows = None
     if sums.needs_sample(count):
@@ -151,7 +148,7 @@ class Sum(_Summing):
         self._axes = None
         if step.name in operators.REDUCTIONS:
             self.computes_with_integers = True
-            self._axes = _axes_of(step, len(shape))
+            self._axes = axes_of(step, len(shape))
             self.shape_of_factors = tuple(
                 each if axis in self._axes else 1 for axis, each in enumerate(shape)
             )
@@ -165,7 +162,7 @@ class Sum(_Summing):
     def measure(self, arguments: Arguments) -> _core.SumLoss:
         terms = arguments[self.weighted]
         if self._axes is not None:
-            loss = _loss_of_rows(self._sums, terms, self._axes)
+            loss = loss_of_rows(self._sums, terms, self._axes)
             # The norm of terms of one sign is below their sum, so the replays need not weigh each.
             has_one_sign = bool(terms.min() >= 0)
             return (
@@ -236,57 +233,13 @@ class ChainOfProducts(Instruction):
 
     def prepare(self, context: Context) -> list[Facts]:
         shape = self.step.operands[0].shape
-        factors = math.prod(shape[axis] for axis in _axes_of(self.step, len(shape)))
+        factors = math.prod(shape[axis] for axis in axes_of(self.step, len(shape)))
         facts = self.rounds_as("arithmetic")
         assert self.rule is not None
         # Each multiplication errs by a share of the whole product, where an addition errs by a part of the
         # sum.
         self.rule.loss = _core.loss_of_additions(3 * factors, "f32")
         return [facts]
-
-
-class Softmax(Instruction):
-    def prepare(self, context: Context) -> list[Facts]:
-        self._sums = context.arithmetic_of(self.number).of_reduction()
-        self._is_log = self.step.name == "_log_softmax"
-        self._of_logits: _core.StepRule | None = None
-        if context.key("logits") != "f32":
-            self._of_logits = rule_of_logits(self, context)
-        elif not self.operand_facts[0].is_smooth:
-            self._of_logits = self.rule_for("quotient", "f32", 1)
-        self._loss_of_total: float | None = None
-        self._has_large_logits = False
-        # With narrow intermediates the total is rounded, and so is its logarithm.
-        narrow, shape = context.key("intermediate"), self.step.operands[0].shape
-        size = 1 + math.log(max(shape[self.step.arguments["dim"]], 1)) if self._is_log and shape else 1
-        self._rounding_of_total = _core.loss_of_additions(2, narrow).spread * size / (1 + self._is_log)
-        return [
-            self.rounds_as(
-                "function-with-floor" if self._is_log else "function", is_probability=not self._is_log
-            )
-        ]
-
-    def compute(self, run: "Run", arguments: Arguments) -> Any:
-        if run.errors is not None and self._of_logits is not None:
-            arguments["self"] = rounded(run.errors, arguments["self"], self._of_logits)
-        values = self.step.operator(**arguments)
-        if self._loss_of_total is None:
-            assert self.rule is not None
-            loss = _loss_of_rows(
-                self._sums, values.exp() if self._is_log else values, _axes_of(self.step, values.dim())
-            )
-            self._loss_of_total = math.hypot(loss.spread, loss.scatter, loss.drift, self._rounding_of_total)
-            if not self._is_log:
-                self.rule.loss = _core.SumLoss(0, 0, self._loss_of_total)
-            self._has_large_logits = bool((arguments["self"].abs().nan_to_num(0, 0, 0) > _SMALL_LOGIT).any())
-        if run.errors is not None and self._has_large_logits:
-            # A kernel may subtract the logarithm of the total, which it rounds at the size of the logits.
-            largest = arguments["self"].amax(self.step.arguments["dim"], keepdim=True).nan_to_num(0, 0, 0)
-            shift = largest * run.errors.error_of_term(4 * self.number + 2)
-            values = values.add_(shift) if self._is_log else values.mul_(1 + shift)
-        if run.errors is not None and self._is_log:
-            values += 2 * self._loss_of_total * run.errors.draw(4 * self.number + 2, 0)
-        return values
 
 
 class Product(_Summing):
