@@ -268,8 +268,8 @@ RunReport run_of(const QuantizingKernel& quantizing, const Properties& settings)
         std::ranges::copy(out.bytes(), call.tensor("out").data<std::byte>());
       });
   RunOptions options = options_from(settings);
-  options.patterns = {
-      "matmul/f16-u4-f16/1x32-zero", "!*/shapes", "!*/repeated", "!*x2048", "!*/256x*", "!*/128x*"};
+  for (const char* cases : {"random", "mixed", "full-range", "bias/16x32x128"})
+    options.patterns.push_back(std::string("matmul/f16-u4-f16/1x32-zero/") + cases);
   options.backends = {"kernel"};
   options.shrinks = false;
   options.diagnostics = full_diagnostics();

@@ -179,7 +179,7 @@ TEST(Advice, NamesTheFormatOfTheProbabilities) {
   for (const auto& [kernel, format] :
        Properties{{"right-bf16-probabilities", "bf16"}, {"right-fp8-probabilities", "e4m3"}}) {
     const Finished finished =
-        run_program({"run", "attention/e4m3-bf16", "!*/shapes", "--backend", "faulty:" + kernel, "--declare",
+        run_program({"run", "attention/e4m3-bf1*", "!*/shapes", "--backend", "faulty:" + kernel, "--declare",
                      "probabilities=f32", "--reproducers", ""});
     EXPECT_THAT(finished.out, HasSubstr("right for --declare probabilities=" + format));
   }
