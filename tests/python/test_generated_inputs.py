@@ -463,3 +463,22 @@ def test_a_budget_says_what_it_left_out(monkeypatch):
 def test_bad_arguments_are_refused(pattern, settings, message):
     with pytest.raises(fpconform.UsageError, match=message):
         check(scaled, pattern, **settings)
+
+
+def test_a_boolean_parameter_is_tried_both_ways():
+    def with_option(rows=6, interleaved=False):
+        return {"x": torch.randn(rows, 8), "interleaved": interleaved}
+
+    def first_halves(x, interleaved):
+        return (x[:, ::2] if interleaved else x[:, :4]) * 3
+
+    settings = {"reference": first_halves, "inputs": with_option, "tier": "smoke"}
+    assert check(first_halves, "size", **settings).exit_code == 0
+    wrong = check(lambda x, interleaved: first_halves(x, False), "size", **settings)
+    assert {each["id"].split("/")[1] for each in with_status(wrong, "fail")} == {"interleaved:flipped"}
+    assert (
+        check(
+            lambda x, interleaved: first_halves(x, False), "size", fixed=["interleaved"], **settings
+        ).exit_code
+        == 0
+    )

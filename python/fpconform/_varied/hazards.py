@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fpconform._varied.case import ALL, Edit
 from fpconform._varied.layouts import LAYOUTS
-from fpconform._varied.subject import HISTORIES, POISON, Subject
+from fpconform._varied.subject import FLIPPED, HISTORIES, POISON, Subject
 
 # An outlier of this size has a square beyond f16's range even after a mean, and itself fits f16.
 _OUTLIER = 2**14
@@ -18,7 +18,7 @@ HUNTS = {
     "precision": "an intermediate that is kept in too few bits",
     "equality": "ties, divisions by zero, and differences of infinities",
     "poison": "a read of what the reference does not read",
-    "size": "a partial tile, a limit on a size, or another path for some shapes",
+    "size": "a partial tile, a limit on a size, or another path for some shapes or options",
     "memory": "a stride or an alignment that is taken for granted",
     "history": "state that is left from an earlier call",
 }
@@ -117,6 +117,7 @@ def _memory(subject: Subject) -> Iterator[Hazard]:
 
 def hazards_of(subject: Subject, is_thorough: bool) -> list[Hazard]:
     return [
+        *(Hazard("size", (Edit(flag, FLIPPED),), is_crossed=True) for flag in subject.source.flags),
         *_range(subject),
         *_precision(subject),
         # Many kernels in use take a variance in one pass, which such an offset defeats.

@@ -118,18 +118,22 @@ class Source:
             if type(multiple) is not int or multiple < 1 or sizes[axis] % multiple:
                 raise UsageError(f"{axis}={sizes[axis]} in the example is no multiple of {multiple!r}")
         self.multiples = dict.fromkeys(sizes, 1) | dict(multiples)
+        defaults = {each.name: each.default for each in inspect.signature(make).parameters.values()}
+        self.flags = {
+            name: each for name, each in defaults.items() if type(each) is bool and name not in fixed
+        }
         arguments = self.draw(self.example)
-        known = [*sizes, *arguments, *tensors_in(arguments)]
+        known = [*defaults, *arguments, *tensors_in(arguments)]
         if unknown := [name for name in fixed if name not in known]:
             raise UsageError(f"fixed names {unknown[0]}, which is none of {', '.join(dict.fromkeys(known))}")
 
     def is_fixed(self, name: str) -> bool:
         return any(f"{name}.".startswith(f"{each}.") for each in self.fixed)
 
-    def draw(self, shape: Shape, turn: int = 0) -> Arguments:
+    def draw(self, shape: Shape, turn: int = 0, flipped: Sequence[str] = ()) -> Arguments:
         """All cases of one shape start from one draw, so that what was measured on it holds for them."""
         with _seeded(number_of(self.seed, shape_text(shape), turn)):
-            arguments = self._make(**dict(shape))
+            arguments = self._make(**dict(shape), **{name: not self.flags[name] for name in flipped})
         if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
             raise UsageError(
                 f"inputs returns a {type(arguments).__name__}: it must return a dictionary of the arguments "

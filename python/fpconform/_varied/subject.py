@@ -16,6 +16,7 @@ from fpconform._varied.source import Source, copied, number_of, replaced, tensor
 from fpconform._varied.values import VALUE_EDITS, Material, Traits, as_matrix, holds_floats
 
 POISON = "unread"
+FLIPPED = "flipped"
 HISTORIES = ("after-larger", "after-smaller", "same-addresses")
 _SPECIALS = {"NaN": torch.isnan, "infinity": torch.isposinf, "minus infinity": torch.isneginf}
 
@@ -102,6 +103,12 @@ class Subject:
 
     def require_known(self, case: Case) -> None:
         for edit in case.edits:
+            if edit.name == FLIPPED:
+                if edit.target not in self.source.flags:
+                    raise UsageError(
+                        f"the case {case} flips {edit.target}, which is no boolean parameter of inputs"
+                    )
+                continue
             if edit.name not in (*VALUE_EDITS, *LAYOUTS, *HISTORIES, POISON):
                 raise UsageError(f"the case {case} has the edit {edit.name}, which does not exist")
             if edit.target not in (ALL, *(self.tensors if edit.name in LAYOUTS else self.traits)):
@@ -111,7 +118,9 @@ class Subject:
 
     def inputs(self, case: Case, turn: int = 0) -> Arguments:
         """Another `turn` gives other values of the same kind."""
-        arguments = self.source.draw(case.shape, turn)
+        arguments = self.source.draw(
+            case.shape, turn, [each.target for each in case.edits if each.name == FLIPPED]
+        )
         for edit in case.edits:
             if edit.name in VALUE_EDITS:
                 self._edit_values(tensors_in(arguments), edit, turn)
