@@ -20,6 +20,8 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fpconform
+from fpconform._audit.linears import compare_stored
+from fpconform._audit.weights import stored_in
 
 pytestmark = pytest.mark.usefixtures("without_onednn")
 aten = torch.ops.aten
@@ -333,6 +335,116 @@ def test_the_scale_of_activations_is_told_from_that_of_weights(factor, words):
     assert (first["module"], first["cause"], words in first["text"]) == (UP, "activation scales", True)
 
 
+def test_a_scale_of_the_input_that_nothing_undoes_is_told_from_wrong_weights():
+    model = quantized(original("llama"), "int8")
+    weight = model.get_submodule(UP).weight
+    weight.act_pre_scale = torch.full((128,), 0.5, dtype=BF16)
+    module, cause, text = blame_of(audited(model, original("llama")))
+    assert (module, cause, "act_pre_scale" in text) == (UP, "activation scales", True)
+    weight.scale.mul_(2)
+    assert audited(model, original("llama"))
+    weight.scale.mul_(2)
+    assert blame_of(audited(model, original("llama")))[:2] == (UP, "stored weights")
+
+
+def statically_quantized(x, *layers):
+    ao = torch.ao.quantization
+    reference = nn.Sequential(ao.QuantStub(), *layers, ao.DeQuantStub()).eval()
+    model = copy.deepcopy(reference)
+    model.qconfig = ao.get_default_qconfig()
+    ao.prepare(model, inplace=True)(x)
+    return ao.convert(model, inplace=True), reference
+
+
+@pytest.mark.parametrize(
+    "layer", [functools.partial(nn.Linear, 8, 32), functools.partial(nn.Conv2d, 3, 8, 3)]
+)
+def test_a_zero_point_that_clips_the_output_is_told_from_a_wrong_kernel(layer):
+    x = torch.randn(8, 3, 8, 8)
+    model, reference = statically_quantized(x, layer())
+    model[1].zero_point = 0
+    module, cause, text = blame_of(audited(model, reference, lambda: model(x)))
+    assert (module, cause, "zero point of 0" in text) == ("1", "activation scales", True)
+
+
+def adding_pairs_in_16_bits(layer, sign=1):
+    """Plays the kernel for x86 without VNNI, on any processor."""
+
+    def forward(x):
+        codes, weight = x.int_repr().long(), layer.weight()
+        products = codes[:, None] * weight.int_repr()
+        sums = (products[..., ::2] + products[..., 1::2]).clamp(-32768, 32767).sum(2)
+        sums -= x.q_zero_point() * weight.int_repr().sum(1)
+        out = sign * sums * x.q_scale() * weight.q_per_channel_scales() + layer.bias()
+        return torch.quantize_per_tensor(out.float(), layer.scale, layer.zero_point, torch.quint8)
+
+    layer.forward = forward
+
+
+def test_a_kernel_is_not_blamed_for_codes_that_a_guilty_module_made_too_large():
+    x = torch.randn(32, 64)
+    model, reference = statically_quantized(x, nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 32))
+    job = functools.partial(model, x)
+    adding_pairs_in_16_bits(model[3])
+    assert audited(model, reference, job)
+    model[1].scale /= 5
+    report = audited(model, reference, job)
+    assert blame_of(report)[:2] == ("1", "activation scales")
+    assert {layer.module: layer.status for layer in report.layers}["3"] == "unjudged"
+    adding_pairs_in_16_bits(model[3], sign=-1)
+    assert audited(model, reference, job).guilty == ["1", "3"]
+
+
+def test_a_kernel_that_saturates_on_a_right_input_is_not_green():
+    x = torch.randn(32, 64)
+    model, reference = statically_quantized(x, nn.Linear(64, 32))
+    adding_pairs_in_16_bits(model[1])
+    model[0].scale /= 2
+    model[0].zero_point *= 2
+    module, cause, text = blame_of(audited(model, reference, lambda: model(x)))
+    assert (module, cause, "reduce_range" in text) == ("1", "activation scales", True)
+
+
+@pytest.mark.parametrize("set_up", ["nvfp4", "mxfp4", "bitsandbytes nf4", "int4 weights"])
+def test_a_factor_beyond_what_a_check_catches_fails_on_either_side(set_up):
+    reference = nn.Sequential(nn.Linear(256, 64))
+    weight = stored_in(quantized(reference, set_up)[0])["weight"]
+
+    def compared(factor):
+        return compare_stored(weight.values() * factor, reference[0].weight, weight.grid, 2**-7)
+
+    caught = compared(1).caught_error
+    assert all(compared(1 + side * 1.01 * caught).is_wrong for side in (-1, 1))
+    assert not all(compared(1 + side * 0.9 * caught).is_wrong for side in (-1, 1))
+
+
+def test_an_error_above_what_is_caught_is_explained():
+    for set_up, is_above in (("int4 weights", True), ("bf16", False)):
+        report = audited(quantized(original("llama"), set_up), original("llama"))
+        assert ["all values share" in form for form in (report.text, report.html)] == [is_above] * 2
+
+
+def test_a_fault_of_the_whole_module_is_not_given_a_place():
+    model = quantized(original("llama"), "bitsandbytes nf4")
+    scales = model.get_submodule(UP).weight.quant_state.absmax
+    scales.copy_(scales.roll(1))
+    model.get_submodule(ATTENTION).scaling /= 2
+    blames = json.loads(audited(model, original("llama")).json)["audit"]["guilty"]
+    assert [blame["module"] for blame in blames] == [ATTENTION, UP]
+    assert "throughout" in blames[1]["text"]
+    for blame in blames:
+        assert not re.search(r"(row|column|head)s? \d", blame["text"])
+
+
+def test_another_epsilon_is_named_once_it_does_more_than_a_rounding():
+    model, name = quantized(original("llama"), "bf16"), "model.layers.0.input_layernorm"
+    model.get_submodule(name).variance_epsilon = 1e-5
+    assert audited(model, original("llama"))
+    model.get_submodule(name).variance_epsilon = 1.5e-4
+    module, cause, text = blame_of(audited(model, original("llama")))
+    assert (module, cause, "`variance_epsilon` is 0.00015" in text) == (name, "own code", True)
+
+
 class OtherNorm(nn.Module):
     def __init__(self, old):
         super().__init__()
@@ -397,12 +509,8 @@ def test_an_inverted_scale_gets_a_warning_without_a_reference():
 
 
 def test_a_statically_quantized_convolution_and_a_transposed_one_pass():
-    ao = torch.ao.quantization
-    reference = nn.Sequential(ao.QuantStub(), nn.Conv2d(3, 8, 3), ao.DeQuantStub()).eval()
-    model, x = copy.deepcopy(reference), torch.randn(8, 3, 8, 8)
-    model.qconfig = ao.get_default_qconfig()
-    ao.prepare(model, inplace=True)(x)
-    ao.convert(model, inplace=True)
+    layer, x = nn.Conv2d(3, 8, 3), torch.randn(8, 3, 8, 8)
+    model, reference = statically_quantized(x, layer)
     assert audited(model, reference, lambda: model(x))
     model[1].scale /= 4
     assert blame_of(audited(model, reference, lambda: model(x)))[:2] == ("1", "activation scales")

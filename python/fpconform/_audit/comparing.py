@@ -9,6 +9,9 @@ import torch
 # A line's errors may pass their usual size by so many of its standard errors.
 _DEVIATIONS = 6
 _MOST_NAMED = 6
+# A fault is not local if the other lines have so many times their expected error, and this share of
+# what the wrong lines have.
+_RAISED, _COMPARABLE = 1.25, 1 / 8
 
 
 class Limits(NamedTuple):
@@ -33,6 +36,7 @@ class Comparison:
     columns: list[int] = field(default_factory=list)
     factor: float | None = None  # the wrong values are nearly the right ones times this
     wrong_rows: list[int] = field(default_factory=list)  # however many they are
+    is_widespread: bool = False  # few lines pass the limit, but most are off, so none is named
 
 
 def _freedom(variances: Any) -> float:
@@ -53,6 +57,30 @@ def _settled(got: Any, exact: Any, variance: Any) -> tuple[Any, Any, Any]:
 
 def _few(is_wrong: Any) -> list[int]:
     return is_wrong.nonzero().flatten().tolist() if 2 * int(is_wrong.sum()) <= len(is_wrong) else []
+
+
+def _is_widespread(lines: list[int], lost: Any, expected: Any) -> bool:
+    """Returns whether these wrong lines are only the worst of many. It chooses words, and never a verdict."""
+    if not lines:
+        return False
+    ratios = (lost / expected.clamp(min=1e-60)).sqrt()
+    is_other = expected > 0
+    is_other[lines] = False
+    if not is_other.any():
+        return False
+    return float(ratios[is_other].median()) > max(_RAISED, _COMPARABLE * float(ratios[lines].median()))
+
+
+def _caught(along: Any, signal: Any, allowed: Any) -> float:
+    """Returns how far from 1, on either side, a factor on these values must be to fail a test of slope.
+
+    The first of each argument is the whole's, and the others are the rows'. The slope that rounding has left
+    the values with hides a part of a factor in the other direction.
+    """
+    slope = along / signal.clamp(min=1e-60)
+    margins = torch.stack([allowed - slope, allowed + slope]) / (1 + slope).clamp(min=1e-60)
+    margins[:, 1:].masked_fill_(signal[1:] == 0, math.inf)
+    return float(margins.nan_to_num(math.inf, math.inf).amin(1).max())
 
 
 def _factor(got: Any, exact: Any) -> float | None:
@@ -97,7 +125,8 @@ def compare(got: Any, exact: Any, variance: Any, limits: Limits, epsilon: float)
         sizes(by_column[0], by_column[1], by_column[2], down),
     ]
     excess = squares.sub_(variance, alpha=most(1) ** 2)
-    caught = min(float(tests[1][1]), float(tests[3][1].where(signal > 0, math.inf).min()))
+    with_whole = ((along.sum(), along), (signal.sum(), signal), (tests[1][1], tests[3][1]))
+    caught = _caught(*(torch.cat([whole[None], by_row]) for whole, by_row in with_whole))
     failed = [(found, allowed) for found, allowed in tests if (found > allowed).any()]
     if not failed and not excess.max() > 0:
         return Comparison(float(tests[0][0]), float(tests[0][1]), caught)
@@ -119,6 +148,10 @@ def compare(got: Any, exact: Any, variance: Any, limits: Limits, epsilon: float)
     there, allowed_there = map(float, sizes(sums[0], sums[1], sums[2], across if rows else down))
     if (rows or columns) and there > allowed_there:
         error, limit = there, allowed_there
+    wrong_rows = in_rows.nonzero().flatten().tolist()
+    is_widespread = _is_widespread(rows, lost, expected) or _is_widespread(columns, *by_column[:2])
+    if is_widespread:
+        rows, columns, part = [], [], (slice(None), slice(None))
     return Comparison(
         error,
         limit,
@@ -128,7 +161,8 @@ def compare(got: Any, exact: Any, variance: Any, limits: Limits, epsilon: float)
         rows,
         columns,
         _factor(got[part], exact[part]),
-        in_rows.nonzero().flatten().tolist(),
+        [] if _is_widespread(wrong_rows, lost, expected) else wrong_rows,
+        is_widespread,
     )
 
 
@@ -169,7 +203,9 @@ def described(what: str, comparison: Comparison, unit: str = "") -> str:
         if comparison.factor is not None
         else ""
     )
+    extent = "throughout, and by" if comparison.is_widespread else "by"
+    where = " at worst" if comparison.is_widespread else where
     return (
-        f"{what} is off by {percent(comparison.error)}{where}, where its formats allow "
+        f"{what} is off {extent} {percent(comparison.error)}{where}, where its formats allow "
         f"{percent(comparison.allowed)}.{factor}"
     )

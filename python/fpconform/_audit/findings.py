@@ -27,6 +27,7 @@ class Finding:
     error: float | None = None  # relative
     allowed: float | None = None
     json: str = ""  # the engine's report, if the verdict is its own
+    is_from_input: bool = False  # it failed on an input that its kernel is not meant for
 
 
 def finding_of(comparison: "Comparison", cause: str = "", text: str = "", is_derived: bool = True) -> Finding:

@@ -11,6 +11,7 @@ import torch
 from fpconform._audit.comparing import OF_OUTPUTS, OF_WEIGHTS, Comparison, blocks_named, compare, described
 from fpconform._audit.findings import ACTIVATIONS, KERNEL, WEIGHTS, Finding, finding_of
 from fpconform._audit.grids import Grid, epsilon_of, grid_of_storage, grids_of_values
+from fpconform._audit.ranges import clipping_of, saturation_of_pairs
 from fpconform._audit.sampling import Declined
 from fpconform._audit.sight import Sight
 from fpconform._audit.values import are_equal, as_matrix, inner_tensors, is_quantized
@@ -30,6 +31,10 @@ _FORWARDS = (
 _PROBES = 64
 # So many weights are widened at a time.
 _CHUNK = 2**18
+_SATURATED = (
+    "The codes of its input pass 127, and this processor's kernel then saturates sums of two products "
+    "in 16 bits. Calibrate with reduce_range=True, on inputs as large as these."
+)
 
 
 def is_linear(module: Any) -> bool:
@@ -114,8 +119,10 @@ def _peak(call: LinearCall, side: str, values: Any) -> float:
     return call.peaks[side]
 
 
-def _compare_outputs(call: LinearCall, out: Any, operands: _Operands) -> tuple[Comparison, Any]:
-    """Returns the comparison, and the exact outputs."""
+def _compare_outputs(
+    call: LinearCall, out: Any, operands: _Operands, shift: Any = None
+) -> tuple[Comparison, Any]:
+    """Returns the comparison, and the exact outputs, to which `shift` is added."""
     x, weight = as_matrix(call.x), operands.weight
     # The sums of both sides are in f32.
     epsilon = max(operands.epsilon, math.sqrt(x.shape[1]) * 2.0**-22)
@@ -148,6 +155,8 @@ def _compare_outputs(call: LinearCall, out: Any, operands: _Operands) -> tuple[C
         bias = operands.bias.to(x.device, torch.float32)
         exact += bias
         variance.addcmul_(exact, exact, value=rounding).addcmul_(bias, bias, value=rounding)
+    if shift is not None:
+        exact += shift
     if torch.float16 in call.sight.dtypes:
         variance += 2.0**-48
     if is_quantized(out) and (grid := call.sight.grid_for(out.numel())):
@@ -160,6 +169,11 @@ def _output_finding(call: LinearCall, out: Any, operands: _Operands, what: str) 
     if not comparison.is_wrong:
         return finding_of(comparison)
     text = described(what, comparison, blocks_named("head", comparison.columns, exact.shape[1], call.head))
+    if clipping := clipping_of(out, exact):
+        return finding_of(comparison, ACTIVATIONS, f"{text} {clipping}")
+    shift = saturation_of_pairs(call.module, call.x)
+    if shift is not None and not _compare_outputs(call, out, operands, shift)[0].is_wrong:
+        return replace(finding_of(comparison, ACTIVATIONS, f"{text} {_SATURATED}"), is_from_input=True)
     sizes = [call.x.numel()] * bool(operands.activations) + [out.numel()] * is_quantized(out)
     if misuse := next(filter(None, map(call.sight.misuse_of_range, sizes)), ""):
         return finding_of(comparison, ACTIVATIONS, f"{text} It quantizes activations. {misuse}")
@@ -199,10 +213,15 @@ def _stored_findings(call: LinearCall, operands: _Operands, weight: Stored) -> l
         zeros = operands.weight.new_zeros(len(original))
         biases = [zeros if each is None else each for each in (operands.bias, call.namesake.bias)]
         pairs.append(("bias", biases[0], biases[1], None))
-    return [
+    findings = [
         stored_finding(name, compare_stored(values, exact, grid, operands.epsilon), exact.shape, call.head)
         for name, values, exact, grid in pairs
     ]
+    bare = weight.without_pre_scale if findings[0].status == "fail" else None
+    if bare and not compare_stored(bare.values(), original, bare.grid, operands.epsilon).is_wrong:
+        reason = "It is right without its `act_pre_scale`, so nothing undoes that scale of its input."
+        findings[0] = replace(findings[0], cause=ACTIVATIONS, text=f"{findings[0].text} {reason}")
+    return findings
 
 
 def _probed(call: LinearCall, operands: _Operands) -> Finding:

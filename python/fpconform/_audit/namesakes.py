@@ -6,6 +6,7 @@ Only the module's own code and weights can then make a difference, so it is neve
 
 import functools
 import inspect
+import math
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,13 +15,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fpconform._audit.comparing import Comparison, blocks_named, described, listed
+from fpconform._audit.comparing import Comparison, blocks_named, described, listed, percent
 from fpconform._audit.dispatching import pushed, unwatched
 from fpconform._audit.findings import ACTIVATIONS, CODE, KERNEL, WEIGHTS, Finding, finding_of
 from fpconform._audit.grids import Grid, epsilon_of, grid_of_storage
 from fpconform._audit.linears import by_rows, compare_stored, stored_finding
 from fpconform._audit.modules import Frame, Known, ModuleTracker, uncompiled
 from fpconform._audit.patches import ModuleCalls, run_module
+from fpconform._audit.ranges import clipping_of
 from fpconform._audit.reruns import Changes, Noise, hold_to, swapped
 from fpconform._audit.sampling import Declined
 from fpconform._audit.sites import text_of
@@ -34,6 +36,8 @@ from fpconform._audit.values import (
     tensors_in,
 )
 from fpconform._audit.weights import Stored, has_sealed_weights, own_tensors, stored_in
+
+_EPSILONS = ("eps", "epsilon", "variance_epsilon")
 
 
 class Value(NamedTuple):
@@ -311,13 +315,36 @@ class NamesakeRun:
         value, comparison = hold_to(
             got, exact, lambda noise: self._run(arguments, noise), frame.sight.epsilon, activations, quantized
         )
+        # A wrong epsilon may hide in the noise of many roundings. It counts once it does more than one can.
+        if (
+            value is not None
+            and comparison.error > frame.sight.epsilon / 2
+            and (other := self._other_epsilon())
+        ):
+            text = (
+                f"{other} Against the reference, {self._what(value)} is off by {percent(comparison.error)}."
+            )
+            return Finding("fail", text, CODE, None, comparison.error, frame.sight.epsilon / 2), value
         if value is None or not comparison.is_wrong:
             return finding_of(comparison, is_derived=False), None
         unit = self._unit(comparison, got[value], inputs)
         finding = finding_of(
             comparison, CODE, described(f"Against the reference, {self._what(value)}", comparison, unit)
         )
+        if clipping := clipping_of(got[value], exact[value]):
+            return replace(finding, cause=ACTIVATIONS, text=f"{finding.text} {clipping}"), value
         return self._with_cause(finding, [each.numel() for each in [*inputs, got[value]]]), value
+
+    def _other_epsilon(self) -> str:
+        for name in _EPSILONS if self._is_alike else ():
+            ours, theirs = (vars(each).get(name) for each in (self._frame.module, self._namesake))
+            if (
+                isinstance(ours, float)
+                and isinstance(theirs, float)
+                and not math.isclose(ours, theirs, rel_tol=0.01)
+            ):
+                return f"Its `{name}` is {ours:g}, and the reference's is {theirs:g}."
+        return ""
 
     def _unit(self, comparison: Comparison, tensor: Any, inputs: list[Any]) -> str:
         """Names the wrong heads, or the expert that all wrong tokens went to."""

@@ -99,6 +99,11 @@ class Ledger:
         if site.finding is None or _weight_of(finding) > _weight_of(site.finding):
             site.finding, site.order = finding, order or self.now()
 
+    def has_failure_besides(self, module: str) -> bool:
+        return any(
+            site.status == "fail" and place.module != module for place, site in self.sites.copy().items()
+        )
+
     def is_due(self, site: Site) -> bool:
         if self._judges_all or site.calls == 1:
             return True

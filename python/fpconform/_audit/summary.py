@@ -16,6 +16,10 @@ _WITHOUT_REFERENCE = (
     "Without reference=, each module is held to its own code and weights, "
     "so a wrong scale, zero point or mask passes."
 )
+_ERROR_ABOVE_CATCHES = (
+    'An "error" may pass and be above "catches". The first is scattered, as rounding is, and its limit is '
+    '"allowed". The second is a factor that all values share, which shows much sooner.'
+)
 _MOST_BLAMES = 5
 
 
@@ -213,6 +217,9 @@ def conclude(ledger: Ledger, errors: list[str], has_reference: bool) -> Conclusi
     warnings += [f"the formats of {each} may alone lose all of its output" for each in weak[:1]]
     warnings, not_judged = list(map(printable, warnings)), list(map(printable, _unjudged(sites)))
     notes = [_WITHOUT_REFERENCE] * (not has_reference and any(place.operator == "forward" for place in sites))
+    notes += [_ERROR_ABOVE_CATCHES] * any(
+        (layer.error or 0) > layer.caught_error for layer in layers if layer.caught_error is not None
+    )
 
     device = ledger.device
     backend: dict[str, Any] = {"name": "audit", "available": True, "target": device.target}

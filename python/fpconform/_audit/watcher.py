@@ -30,6 +30,7 @@ from fpconform._devices import describe
 # The layers of healthy models differ by less than this factor in their largest weight.
 _ODD_SIZE = 100
 _UNSEEN = "no operator was seen to take its quantized weights: give reference="
+_OUT_OF_RANGE = "after a guilty module, its input has left the range in which its kernel is exact"
 _EAGER = "it ran eagerly, so what its compiler makes of it is not known: compile the module instead"
 
 
@@ -273,6 +274,8 @@ class Watcher:
         with unwatched(), self._reference_lock if namesake else nullcontext():
             *stored, finding = judge_linear(call, id(frame.module) not in self._has_judged_weights)
         self._add_stored(frame.module, known, stored)
+        if finding.is_from_input and self._ledger.has_failure_besides(known.name):
+            raise Declined(_OUT_OF_RANGE)
         self._ledger.add(frame.site, finding)
         return True
 

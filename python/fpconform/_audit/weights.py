@@ -31,6 +31,7 @@ class Stored:
     grid: Grid | None = None  # None stands for plain floats
     activations: Grid | None = None  # what the weight says that its inputs are quantized to
     dtype: Any = torch.float32  # the coarsest format of 16 bits or more that the values have been in
+    without_pre_scale: "Stored | None" = None  # if the values include a factor that is applied to the input
 
 
 def _small_floats(exponent_bits: int, mantissa_bits: int) -> Any:
@@ -223,7 +224,7 @@ def _of_wrapper(weight: Any) -> Stored:
     assert stored.grid is not None
     spread = float(factors.abs().max() / factors.abs().min())
     grid = replace(stored.grid, of_block=stored.grid.of_block * spread)
-    return replace(stored, values=lambda: stored.values().mul_(factors), grid=grid)
+    return replace(stored, values=lambda: stored.values().mul_(factors), grid=grid, without_pre_scale=stored)
 
 
 def _bitsandbytes_4(weight: Any, state: Any) -> Stored:
