@@ -475,7 +475,7 @@ def test_a_boolean_parameter_is_tried_both_ways():
     settings = {"reference": first_halves, "inputs": with_option, "tier": "smoke"}
     assert check(first_halves, "size", **settings).exit_code == 0
     wrong = check(lambda x, interleaved: first_halves(x, False), "size", **settings)
-    assert {each["id"].split("/")[1] for each in with_status(wrong, "fail")} == {"interleaved:flipped"}
+    assert {each["case"].split("/")[1] for each in with_status(wrong, "fail")} == {"interleaved:flipped"}
     assert (
         check(
             lambda x, interleaved: first_halves(x, False), "size", fixed=["interleaved"], **settings
