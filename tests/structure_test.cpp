@@ -24,7 +24,9 @@ TEST(Operations, OnlyTheirOwnFilesTestTheirNames) {
   const std::string own_files =
       "(diagnosis/causes|diagnosis/measure|bringup/probe)/"
       "(attention|convert|elementwise|matmul|quantize)\\.cpp";
-  const std::regex allowed(own_files + "|python/fpconform/_torch/.*");  // a backend may
+  // A backend may test them. The code for users' references tests the names of PyTorch's operators, some of
+  // which are spelled like ours.
+  const std::regex allowed(own_files + "|python/fpconform/(_torch/|_replay/|_varied/flow).*");
   const std::regex comparison(R"-(([=!]=|\bin|with\(|matches\(|contains\() *[({]*"()-" + join(names, "|") +
                               ")[\"/]");
   int files = 0;

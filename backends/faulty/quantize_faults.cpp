@@ -62,7 +62,7 @@ void add_scale_choice_faults(Catalogue& faults) {
              {.largest = [](Values block) {
                return largest_magnitude(block.first(std::max<size_t>(block.size() - 1, 1)));
              }});
-  faults.add("scale-from-bf16-maximum", "", "the maximum is held in bf16",
+  faults.add("scale-from-bf16-maximum", "narrow-maximum", "the maximum is held in bf16",
              {.largest = [](Values block) { return round_to(largest_magnitude(block), kBf16); }});
   faults.add("scale-for-240", "scale-off-by-factor", "the scale is the maximum over 240, as for FNUZ",
              choosing([](double right, double, double, const Format&) { return right * 448 / 240; }));

@@ -351,6 +351,8 @@ Match scale_repeated(const Failure& failure) {
 Match narrow_operands(const Failure& failure) {
   if (!find_operation(failure.problem.op).uses_accumulator && !failure.problem.attributes.contains("block"))
     return std::nullopt;
+  // A few elements can have the same codes either way, and then only their maximum is known to be rounded.
+  if (narrow_maximum(failure)) return std::nullopt;
   Variants edits;
   for (const Format* format : {&kF16, &kBf16}) {
     for (const Overflow overflow : {Overflow::nonfinite, Overflow::saturate}) {

@@ -29,11 +29,12 @@ class ChosenScales {
         rule_(rule) {}
 
   // Returns true if such a maximum gives every scale that can tell, and a wrong one is among them.
-  bool follow(const Sees& sees) const {
+  // A maximum that is kept in `format` is rounded to it.
+  bool follow(const Sees& sees, const Format& format = kF32) const {
     bool explains_some = false;
     for (const bool is_wrong : {true, false}) {
       for (int64_t i = 0; i < std::ssize(expected_); ++i) {
-        const std::optional<bool> fits = is_wrong_[i] == is_wrong ? fits_at(i, sees) : std::nullopt;
+        const std::optional<bool> fits = is_wrong_[i] == is_wrong ? fits_at(i, sees, format) : std::nullopt;
         if (fits == false) return false;
         explains_some = explains_some || fits.has_value();
       }
@@ -44,7 +45,7 @@ class ChosenScales {
 
  private:
   // Returns nothing for a block whose scale is special or subnormal, or of which the maximum sees nothing.
-  std::optional<bool> fits_at(int64_t index, const Sees& sees) const {
+  std::optional<bool> fits_at(int64_t index, const Sees& sees, const Format& format) const {
     const TensorSpec& spec = x_.spec();
     const Position at = position_in(got_.spec(), index);
     const Position corner{at.item, at.row * block_.rows, at.column * block_.columns};
@@ -62,6 +63,7 @@ class ChosenScales {
         if (sees(value, row, column, chosen)) largest_seen = std::max(largest_seen, std::fabs(value));
       }
     }
+    if (&format != &kF32) largest_seen = round_to(largest_seen, format);
     const double predicted = rule_ == ScaleRule::amax
                                  ? due.exact * largest_seen / largest
                                  : power_of_two(mx_scale_exponent(largest_seen, element_, rule_));
@@ -110,6 +112,21 @@ Match maximum_of_some(const Failure& failure) {
   };
   if (rule != ScaleRule::amax || !scales.follow(is_within_scale)) return std::nullopt;
   return "a scale comes from an element that is not its block's largest";
+}
+
+Match narrow_maximum(const Failure& failure) {
+  if (find_output(failure.outputs, "scale") == nullptr || failure.only_out_is_wrong) return std::nullopt;
+  const auto rule = parse<ScaleRule>("scale_rule", failure.problem.attribute("scale_rule"));
+  // Wrong codes would show that the elements themselves were rounded.
+  if (rule != ScaleRule::amax || !failure.each_wrong([](int64_t) { return false; }) ||
+      !failure.budget.spend(failure.costs.examining / 2))
+    return std::nullopt;
+  const ChosenScales scales(failure, rule);
+  for (const Format* format : {&kBf16, &kF16}) {
+    if (scales.follow([](double, int64_t, int64_t, double) { return true; }, *format))
+      return fmt::format("the maximum for a scale is rounded to {}", format->name);
+  }
+  return std::nullopt;
 }
 
 Match zero_scale(const Failure& failure) {

@@ -78,8 +78,8 @@ MistakeTest reads_outside, wrong_expert, wrong_group_bounds, empty_group, wrong_
 MistakeTest nan_lost, rounds_twice, other_rounding, subnormals_misrounded, outputs_flushed,
     other_overflow_rule, overflows_early, clamps_early, zero_sign, negative_zero_is_nan;
 MistakeTest low_bits_ignored, high_bits_ignored, infinity_rounded;
-MistakeTest maximum_of_some, zero_scale, other_scale_rule, wrong_epsilon, wrong_weight, wrong_halves,
-    other_fused_roundings;
+MistakeTest maximum_of_some, narrow_maximum, zero_scale, other_scale_rule, wrong_epsilon, wrong_weight,
+    wrong_halves, other_fused_roundings;
 MistakeTest int16_saturation, sums_through_f32, wrong_zero_point, other_signedness;
 MistakeTest other_fp8_family, other_format, inputs_flushed, nan_read_as_number, scale_sign_extended,
     e8m0_shifted, input_dropped, scale_inverted, narrow_scales, epilogue_order, wrong_scale, wrong_layout,
@@ -163,6 +163,7 @@ inline constexpr auto kTable = std::to_array<CauseRow>({
     mistake("high-bits-ignored", high_bits_ignored, is_convert),
     mistake("infinity-rounded", infinity_rounded, is_convert),
     mistake("maximum-of-some", maximum_of_some, always),
+    mistake("narrow-maximum", narrow_maximum, always),
     mistake("zero-scale", zero_scale, always),
     mistake("other-scale-rule", other_scale_rule, always, kAsksChecker),
     mistake("wrong-epsilon", wrong_epsilon, is_fused),
