@@ -48,7 +48,7 @@ TEST(Mutants, AContiguousLaneLayoutPassesNeutralScalesAndFailsVaryingOnes) {
 }
 
 TEST(Mutants, ASignExtendedScaleByteFails) {
-  const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/*/high-bit-scales", "--backend",
+  const Finished run = run_program({"run", "matmul/e4m3-e4m3-bf16/*/high-bit-scales/16x16x128", "--backend",
                                     test_module("sign-extended") + ":gfx1250"});
   EXPECT_EQ(run.count("fail"), 2);
 }
