@@ -126,7 +126,7 @@ TEST(CommandLine, AModuleInCIsRunAndCountsAsEmulatedUnlessItSaysOtherwise) {
       run_program({"run", "convert/bf16-f32", "!*/shapes", "--backend", test_module("minimal")});
   EXPECT_EQ(run.exit_code, 0);
   EXPECT_EQ(run.count("pass"), 2);
-  EXPECT_EQ(run.count("unsupported"), 1);
+  EXPECT_EQ(run.count("unsupported"), 5);
   EXPECT_EQ(run.results().at(0)["evidence"], "emulated");
   EXPECT_EQ(run_program({"run", "neg", "--backend", test_module("minimal")}).exit_code, 77);
 }
