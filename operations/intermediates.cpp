@@ -198,20 +198,20 @@ void note_values(const HeadInputs& head, std::span<const double> logits, int64_t
   for (int64_t column = 0; column < head.v.columns(); ++column) {
     double sum = 0;
     double weight = 0;
-    double visible = 0;
-    double any = 0;
+    double certain = 0;
+    double possible = 0;
     for (int64_t key = 0; key < head.keys; ++key) {
       const double size = std::fabs(head.v.at(key, column));
       sum += weights[key] * head.v.at(key, column);
       // An online softmax may give a key the weight 1 until it meets a larger logit.
       weight += std::isfinite(logits[key]) ? size : 0;
-      visible = std::max(visible, weights[key] > 0 ? size : 0);
-      any = std::max(any, size);
+      certain = std::max(certain, weights[key] > 0 ? size : 0);
+      possible = std::max(possible, size);
     }
-    table.note("v", first + column, 1, visible, any);
+    table.note("v", first + column, 1, certain, possible);
     table.note("the sum of p * v before its division", first + column, 1, sum, weight);
     if (head.value_scale == 1) continue;
-    table.note("v * scale_v", first + column, 1, visible * head.value_scale, any * head.value_scale);
+    table.note("v * scale_v", first + column, 1, certain * head.value_scale, possible * head.value_scale);
     table.note("the sum of p * v * scale_v before its division", first + column, 1, sum * head.value_scale,
                weight * head.value_scale);
   }

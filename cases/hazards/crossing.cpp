@@ -98,6 +98,23 @@ void add_once(const Resize& generator, const Shape& shape, Tier tier, size_t fir
     cases.pop_back();
 }
 
+using Crossings = std::vector<std::pair<HazardMaker, const Shape*>>;
+
+// The plain option meets every shape. Each other one meets a single shape, which `place` moves on, so that
+// over the hazards it meets them all.
+Crossings crossings_of(const Hazard& hazard, const std::shared_ptr<const Subject>& plain,
+                       const std::shared_ptr<const Subject>& with_scale, size_t place) {
+  const std::vector<Shape>& shapes = plain->shapes;
+  Crossings crossings;
+  for (size_t option = 0; option < plain->options.size(); ++option) {
+    const HazardMaker maker{plain->options[option].adds_scale ? with_scale : plain, &hazard, option};
+    if (hazard.parts(*maker.subject) == 0) continue;
+    for (size_t i = 0; i < (option == 0 ? shapes.size() : 1); ++i)
+      crossings.emplace_back(maker, &shapes[(option == 0 ? i : place + option) % shapes.size()]);
+  }
+  return crossings;
+}
+
 }  // namespace
 
 std::span<const Hazard> all_hazards() {
@@ -134,14 +151,7 @@ void add_cases(const Family& family, Detail detail, Subject subject, CaseList& c
   Share share(family, detail);
   size_t place = 0;
   for (const Hazard& hazard : all_hazards()) {
-    std::vector<std::pair<HazardMaker, const Shape*>> crossings;
-    for (size_t option = 0; option < shared->options.size(); ++option) {
-      const HazardMaker maker{shared->options[option].adds_scale ? with_scale : shared, &hazard, option};
-      if (hazard.parts(*maker.subject) == 0) continue;
-      // Over the hazards, each option meets each shape.
-      for (size_t i = 0; i < (option == 0 ? shapes.size() : 1); ++i)
-        crossings.emplace_back(maker, &shapes[(option == 0 ? i : place + option) % shapes.size()]);
-    }
+    Crossings crossings = crossings_of(hazard, shared, with_scale, place);
     if (crossings.empty() || !share.takes_next()) continue;
     if (hazard.parts(*shared) > 0) ++place;
     if (family.focus != Focus::formats) {

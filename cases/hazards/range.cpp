@@ -17,9 +17,9 @@ constexpr int kBeyondF16 = 30;
 int direction_of(const Turn& turn) { return turn.part % 2 == 0 ? 1 : -1; }
 
 // The first factors rise in even parts, and fall in odd ones.
-void trade_by_turns(const Roles& roles, const Factors& first, const Factors& second, const Turn& turn) {
+void trade_by_turns(const Factors& first, const Factors& second, const Turn& turn) {
   const bool rises = direction_of(turn) > 0;
-  roles.trade(rises ? first : second, rises ? second : first, kBeyondF16);
+  trade(rises ? first : second, rises ? second : first, kBeyondF16);
 }
 
 int top_of_results(const Subject& subject) { return std::min(subject.out->max_exponent() - 1, kBeyondF16); }
@@ -29,37 +29,38 @@ bool has_float_sums(const Subject& subject) {
 }
 
 void raw_sums(const Roles& roles, const Turn& turn) {
-  trade_by_turns(roles, roles.elements(), roles.scales(), turn);
+  trade_by_turns(roles.elements(), roles.scales(), turn);
   if (const Operand* const values = roles.values())
-    trade_by_turns(roles, values->elements(), values->scales(), turn);
+    trade_by_turns(values->elements(), values->scales(), turn);
 }
 
 void opposed_operands(const Roles& roles, const Turn& turn) {
   Factors gains;
   for (Tensor* gain : roles.gains) gains.emplace_back(std::vector{gain});
-  trade_by_turns(roles, roles.left().whole() + gains, roles.operands[1].whole(), turn);
+  trade_by_turns(roles.left().whole() + gains, roles.operands[1].whole(), turn);
 }
 
 // The last scale comes first, since that is where an option adds one.
 void lone_scale(const Roles& roles, const Turn& turn) {
   Factors others = roles.scales();
   const auto lone = others.end() - 1 - (turn.part / 2 % std::ssize(others));
-  const Factor factor = *lone;
+  const Factors alone{*lone};
   others.erase(lone);
-  trade_by_turns(roles, {factor}, others + roles.elements(), turn);
+  trade_by_turns(alone, others + roles.elements(), turn);
 }
 
 void far_results(const Roles& roles, const Turn& turn) {
   const int bottom = std::max(turn.subject.out->min_exponent() + 1, -kBeyondF16);
   roles.move_results_to(direction_of(turn) > 0 ? top_of_results(turn.subject) : bottom, turn.random);
   // The scales go furthest, so that their product leaves the range too.
-  if (roles.steps != softmax) trade_by_turns(roles, roles.scales(), roles.elements(), turn);
+  if (roles.steps != softmax) trade_by_turns(roles.scales(), roles.elements(), turn);
 }
 
 Factors inputs_of_quantizer(const Roles& roles) {
   if (roles.steps == gate)
     return {Factor::half_of(roles.left().tensor(), 0), Factor::half_of(roles.left().tensor(), 1)};
   std::vector<Tensor*> added;
+  added.reserve(roles.operands.size());
   for (const Operand& operand : roles.operands) added.push_back(&operand.tensor());
   Factors factors{Factor(added)};
   if (roles.weight != nullptr) factors.emplace_back(std::vector{roles.weight});
@@ -105,7 +106,7 @@ void far_logits(const Roles& roles, const Turn& turn) {
   store(gain, 0, gain.value(0) * growth);
   // A sink beside such a logit would leave its weight to the logit's last bits.
   move_sinks(roles, ((growth - 1) * logit) - (growth * std::fabs(logit) / 8));
-  roles.trade(roles.elements(), roles.scales(), kBeyondF16);
+  trade(roles.elements(), roles.scales(), kBeyondF16);
 }
 
 // Nothing cancels, so each sum is as large as its terms allow before a scale or a divisor takes that back.
@@ -118,23 +119,22 @@ void one_sign(const Roles& roles, const Turn& turn) {
     fill_values_with_one_sign(roles, turn.random);
     if (const Operand* const values = roles.values()) give_sign(*values, sign);
     roles.move_results_to(top_of_results(turn.subject), turn.random);
-    if (const Operand* const values = roles.values())
-      roles.trade(values->elements(), values->scales(), kBeyondF16);
+    if (const Operand* const values = roles.values()) trade(values->elements(), values->scales(), kBeyondF16);
     return;
   }
   for (const Operand& operand : roles.operands)
     give_sign(operand, roles.steps != sums || &operand == &roles.left() ? sign : 1);
   if (!has_float_sums(turn.subject)) return;
   roles.move_results_to(top_of_results(turn.subject) - 1, turn.random);
-  roles.trade(roles.elements(), roles.scales(), kBeyondF16);
+  trade(roles.elements(), roles.scales(), kBeyondF16);
 }
 
 // Among the keys of a softmax, an outlier is a logit far above or below the others, which may be hidden.
 void outliers(const Roles& roles, const Turn& turn) {
   const bool is_among_keys = roles.steps == softmax && (turn.part == 0 || roles.values() == nullptr);
-  const Operand& operand = roles.has_products()
-                               ? roles.operands[is_among_keys ? 1 : (roles.steps == softmax ? 2 : turn.part)]
-                               : roles.left();
+  const int64_t elsewhere = roles.steps == softmax ? 2 : turn.part;
+  const int64_t chosen = is_among_keys ? 1 : elsewhere;
+  const Operand& operand = roles.has_products() ? roles.operands[chosen] : roles.left();
   // The keys that an outlier leaves no weight would otherwise decide outputs alone.
   if (is_among_keys && roles.values() != nullptr) fill_values_with_one_sign(roles, turn.random);
   const double size = operand.elements().front().largest() * (roles.steps == softmax ? 0x1p9 : 0x1p8);

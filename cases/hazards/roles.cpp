@@ -43,6 +43,7 @@ Factor Factor::half_of(Tensor& tensor, int half) {
 // Zeros and what is not finite stay as they are under any factor, and are left out.
 template <class Visit>
 void Factor::for_each_element(Visit visit) const {
+  // NOLINTNEXTLINE(misc-const-correctness): some visits write.
   for (Tensor* tensor : tensors_) {
     const int64_t width = half_ ? tensor->spec().columns() / 2 : tensor->size();
     for (int64_t first = half_.value_or(0) * width; first < tensor->size(); first += 2 * width) {
@@ -104,6 +105,7 @@ int shift_product(const Factors& factors, int binades) {
   if (binades == 0) return 0;
   const int direction = binades < 0 ? -1 : 1;
   std::vector<std::pair<int, size_t>> rooms;
+  rooms.reserve(factors.size());
   for (size_t i = 0; i < factors.size(); ++i) rooms.emplace_back(factors[i].room(direction), i);
   std::ranges::sort(rooms);
   int left = std::abs(binades);
@@ -209,7 +211,7 @@ Factors Roles::scales() const {
   return (has_products() ? left().scales() + operands[1].scales() : left().scales()) + each_apart(gains);
 }
 
-void Roles::trade(const Factors& rising, const Factors& falling, int most) const {
+void trade(const Factors& rising, const Factors& falling, int most) {
   const int binades = std::min({most, room_of_product(rising, 1), room_of_product(falling, -1)});
   shift_product(rising, binades);
   shift_product(falling, -binades);

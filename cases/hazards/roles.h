@@ -113,9 +113,6 @@ struct Roles {
   Factors elements() const;
   Factors scales() const;
 
-  // Moves as many binades as there is room for, up to `most`, from one part of a term's factors to the rest.
-  // The result keeps its value, and every intermediate that holds more of one part leaves its usual range.
-  void trade(const Factors& rising, const Factors& falling, int most) const;
   // Returns about the largest magnitude of a sum of products of elements, without scales.
   double raw_sum_size(Random& random) const;
   // Moves the largest results to about 2^exponent, as far as the factors have room.
@@ -129,5 +126,9 @@ struct Roles {
   Tensor* output_scale = nullptr;  // multiplies the addends too; without any, it is a gain
   Tensor* weight = nullptr;        // of a norm
 };
+
+// Moves as many binades as there is room for, up to `most`, from one part of a term's factors to the rest.
+// The result keeps its value, and every intermediate that holds more of one part leaves its usual range.
+void trade(const Factors& rising, const Factors& falling, int most);
 
 }  // namespace fpconform::hazards

@@ -41,11 +41,14 @@ class RangeEvidence {
   template <class Certain, class Possible>
   bool fits(double limit, Certain certain, Possible possible) const {
     int64_t spared = 0;
+    int64_t at_risk = 0;
     for (int64_t i = 0; i < std::ssize(wrong_); ++i) {
       if (wrong_[i] && possible(i) * kMarginOfLimit < limit) return false;
       spared += !wrong_[i] && is_telling_[i] && certain(i) > limit * kMarginOfLimit ? 1 : 0;
+      at_risk += is_telling_[i] && certain(i) > 0 && possible(i) > limit ? 1 : 0;
     }
-    return count_ > 0 && 8 * spared <= count_;
+    // A limit that nearly all right outputs may be past too does not say why these few are wrong.
+    return count_ > 0 && 8 * spared <= count_ && at_risk <= 8 * count_;
   }
 
   // Returns true if enough outputs are right to show where the limit lies.

@@ -103,7 +103,7 @@ def test_the_backend_runs_bitsandbytes(tmp_path):
         "out.json",
     ]
     subprocess.run(command, check=True, cwd=tmp_path)
-    assert json.loads((tmp_path / "out.json").read_text())["counts"]["pass"] == 4
+    assert json.loads((tmp_path / "out.json").read_text())["counts"]["pass"] == 6
 
 
 def test_codebooks_and_integers_are_no_formats_to_convert():

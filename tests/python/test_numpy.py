@@ -27,8 +27,8 @@ def test_a_right_cast_passes_and_one_through_f16_is_named():
 
 def test_a_kernel_that_writes_into_out_gets_the_memory_checks():
     def drops_tail(x, out):
-        whole = len(x) // 4 * 4
-        out[:whole] = x[:whole].astype(E4M3)
+        whole = x.shape[-1] // 4 * 4
+        out[..., :whole] = x[..., :whole].astype(E4M3)
 
     with pytest.raises(fpconform.ConformanceError, match="never written"):
         fpconform.check(drops_tail, CAST)

@@ -357,9 +357,8 @@ CARRYING = gptq_kernel(lambda words: nibbles(words.astype(np.int64) + 0x11111111
 def test_a_gptq_kernel_may_wrap_its_zero_points_or_not():
     pattern, limits = "matmul/f16-u4-f16/1x128-zero/zero-points", Limits(layouts={"b": "gptq"})
     for kernel in (WRAPPING, NON_WRAPPING):
-        assert {each["status"] for each in fpconform.check(kernel, pattern, limits=limits).results} == {
-            "pass"
-        }
+        results = fpconform.check(kernel, pattern, limits=limits).results
+        assert {each["status"] for each in results if "batches" not in each.get("reason", "")} == {"pass"}
     with pytest.raises(ConformanceError):
         fpconform.check(CARRYING, pattern, limits=limits, shrink=False)
 
