@@ -170,7 +170,7 @@ void add_grouped_family(const Signature& signature, const Family& named, const F
     subject.shapes.push_back(family.in_own_form(shape));
   if (family.grouping != Grouping::along_k) {
     subject.poison_unread = poison_unused_parts;
-    for (const auto& [name, fill] : {std::pair{"bias", with_bias}, {"alpha", with_alpha}}) {
+    for (const auto& [name, fill] : {std::pair{"bias", &with_bias}, {"alpha", &with_alpha}}) {
       if (gives_floats)
         subject.options.push_back({name, maker_of(shapes_aim(), fill, deal), fill == with_alpha});
     }

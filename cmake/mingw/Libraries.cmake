@@ -31,3 +31,5 @@ fpconform_builds_library(GTest::gmock
   INCLUDE googletest/googletest googletest/googletest/include googletest/googlemock googletest/googlemock/include
   SOURCES googletest/googletest/src/gtest-all.cc googletest/googlemock/src/gmock-all.cc)
 target_compile_options(outside_GTest__gmock PRIVATE -O0)
+fpconform_builds_library(GTest::gmock_main INCLUDE googletest/googlemock/include SOURCES googletest/googlemock/src/gmock_main.cc)
+target_link_libraries(outside_GTest__gmock_main PUBLIC GTest::gmock)
