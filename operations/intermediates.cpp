@@ -36,7 +36,8 @@ class SizeTable {
   std::vector<Intermediate> all_;
 };
 
-double largest_of(std::span<const double> values) {
+template <class Numbers>
+double largest_of(const Numbers& values) {
   double largest = 0;
   for (const double value : values) largest = std::max(largest, std::fabs(value));
   return largest;
@@ -177,8 +178,7 @@ std::vector<double> logits_of_query(const HeadInputs& head, int64_t query, std::
   std::vector<double> logits(head.keys);
   products.resize(head.keys);
   for (int64_t key = 0; key < head.keys; ++key) {
-    products[key] =
-        std::inner_product(head.q.row(query), head.q.row(query) + head.q.columns(), head.k.row(key), 0.0);
+    products[key] = head.product(query, key);
     logits[key] = head.capped(products[key] * head.logit_scale) + head.mask_at(query, key);
   }
   return logits;
@@ -235,10 +235,9 @@ void note_attention(const Problem& problem, SizeTable& table) {
       for (int64_t key = 0; key < head.keys; ++key) {
         if (!std::isfinite(logits[key])) continue;
         top = std::max(top, products[key]);
-        visible_key =
-            std::max(visible_key, largest_of({head.k.row(key), static_cast<size_t>(head.k.columns())}));
+        visible_key = std::max(visible_key, largest_of(std::span(head.k.row(key), head.k.columns())));
       }
-      const double q = largest_of({head.q.row(query), static_cast<size_t>(head.q.columns())});
+      const double q = largest_of(std::span(head.q.row(query), head.q.columns()));
       table.note("q . k before its scales", first, width, top, largest_of(products));
       table.note("a logit", first, width, top * head.logit_scale, largest_of(products) * head.logit_scale);
       table.note("q", first, width, q);

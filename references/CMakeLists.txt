@@ -1,5 +1,6 @@
 # Highway includes a file once for each instruction set, so it cannot be joined to others.
 fpconform_layer(references USES framework APART numerics/gemm.cpp numerics/lanes.cpp numerics/panels.cpp
+  numerics/strips.cpp
   LIBRARIES Boost::headers fpconform_highway Threads::Threads)
 
 # GCC reads the small-number storage of Boost's cpp_int, once inlined, as an overrun.

@@ -3,8 +3,6 @@
 #include "framework/keys/attention.h"
 #include <fmt/format.h>
 
-#include <numeric>
-
 #include "diagnosis/causes/edits.h"
 #include "references/attention/head.h"
 
@@ -22,8 +20,7 @@ std::optional<Problem> with_rounded_logits(const Problem& problem, const Format&
   for (int64_t number = 0, at = 0; number < q.matrices(); ++number) {
     const HeadInputs head(problem, number);
     for (int64_t i = 0; i < q.rows() * keys; ++i, ++at) {
-      const double* const query = head.q.row(i / keys);
-      const double product = std::inner_product(query, query + q.columns(), head.k.row(i % keys), 0.0);
+      const double product = head.product(i / keys, i % keys);
       const double logit = product * head.logit_scale;
       const double rounded = is_raw ? round_to(product, format) * head.logit_scale : round_to(logit, format);
       const double change = std::isfinite(rounded) ? head.capped(rounded) - head.capped(logit) : 0;

@@ -109,32 +109,39 @@ struct PlainAttention {
 
 class HeadExpectations final : public Expectations {
  public:
-  HeadExpectations(PlainAttention& attention, int64_t head, const Region& region)
+  HeadExpectations(PlainAttention& attention, int64_t head, const Region& region, const Needs& needs)
       : attention_(attention),
-        bound_(bound_of_head(attention.problem, head, attention.declaration, region.rows.back() + 1)),
-        first_query_(head * attention.out.rows()),
+        bound_(bound_of_head(attention.problem, head, attention.declaration, region, needs)),
+        head_(head),
         region_(region) {}
 
-  Expectation expect(int64_t i, int64_t j) override {
-    if (std::exchange(current_row_, i) != i) expect_row(region_.rows[i]);
-    return row_[region_.columns[j]];
+  Expectation expect(int64_t i, int64_t j) override { return bound_of_row(i).expect(region_.columns[j]); }
+
+  bool bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) override {
+    return bound_of_row(i).bracket(region_.columns[first], count, brackets);
+  }
+
+  void estimate(const std::function<void(const Estimator&)>& use) override {
+    if (!bound_->estimate(use))
+      replayable_attention(attention_.problem, attention_.declaration)(head_)->estimate(region_, use);
   }
 
  private:
-  void expect_row(int64_t row) {
-    row_.clear();
-    bound_->expect_row(row, row_);
-    attention_.likeliest_keys[first_query_ + row] = static_cast<int32_t>(bound_->likeliest_key());
+  HeadBound& bound_of_row(int64_t i) {
+    if (std::exchange(current_row_, i) == i) return *bound_;
+    bound_->go_to(region_.rows[i]);
+    const int64_t query = (head_ * attention_.out.rows()) + region_.rows[i];
+    attention_.likeliest_keys[query] = static_cast<int32_t>(bound_->likeliest_key());
     if (attention_.lse != nullptr)
-      attention_.log_sums[first_query_ + row] = bound_->expect_log_sum_exp(*attention_.lse->format);
+      attention_.log_sums[query] = bound_->expect_log_sum_exp(*attention_.lse->format);
+    return *bound_;
   }
 
   PlainAttention& attention_;
   std::unique_ptr<HeadBound> bound_;
-  int64_t first_query_;
+  int64_t head_;
   const Region& region_;
   int64_t current_row_ = -1;
-  std::vector<Expectation> row_;
 };
 
 // An example shows the value of the key that weighs most.
@@ -158,8 +165,8 @@ OutputReference attention_output(const std::shared_ptr<PlainAttention>& attentio
   cut_into_tiles(out, round_up(worth_a_thread, kTallestTile), out.columns);
   out.tiles_per_task = ceil_div(worth_a_thread, out.rows);
   out.matrix_noun = "head";
-  out.expect = [attention](int64_t head, const Region& region, const Needs&) {
-    return std::make_unique<HeadExpectations>(*attention, head, region);
+  out.expect = [attention](int64_t head, const Region& region, const Needs& needs) {
+    return std::make_unique<HeadExpectations>(*attention, head, region, needs);
   };
   out.describe = [attention](int64_t index) { return describe_query(*attention, index); };
   out.replays = [attention] {
@@ -181,6 +188,14 @@ OutputReference log_sum_exp_output(const std::shared_ptr<PlainAttention>& attent
   return lse;
 }
 
+// The proof's softmax can serve the sharp tests if every head can be replayed. Each head's first replays then
+// run before its proof and on one core, which only a large head repays.
+bool shares_softmax(const Problem& problem, const Declaration& declaration) {
+  constexpr int64_t kFewestPairs = 1 << 19;
+  return problem.input("q").spec().rows() * problem.input("k").spec().rows() >= kFewestPairs &&
+         declaration.accumulator->format != &kF16 && problem.find_output("out")->format->has_nan();
+}
+
 }  // namespace
 
 Reference attention_reference(const Problem& problem, const Outputs& /*outputs*/,
@@ -198,7 +213,8 @@ Reference attention_reference(const Problem& problem, const Outputs& /*outputs*/
     add_alternative(problem);
     for (Problem& rounded : with_rounded_inputs(problem, declaration))
       add_alternative(way.keep(std::move(rounded)));
-    way.outputs.push_back(any_of(std::move(outs)));
+    const bool has_cheap_estimates = outs.size() == 1 && shares_softmax(problem, declaration);
+    way.outputs.emplace_back(any_of(std::move(outs))).has_cheap_estimates = has_cheap_estimates;
     if (!log_sums.empty()) way.outputs.push_back(any_of(std::move(log_sums)));
     return way;
   });

@@ -13,113 +13,118 @@ namespace {
 constexpr double kF32Rounding = 0x1p-24;
 // The running maximum changes at most once in so many keys.
 constexpr int64_t kLeastTile = 8;
-// So many rows of V stay in the first cache while the queries pass them.
-constexpr int64_t kKeysOfTile = 32;
+// Summing for one output takes about as long as for so many outputs of a whole block.
+constexpr int64_t kCostOfSingleSum = 64;
 
-using OfQueries = std::array<double, kTallestBlock>;
+// What an error n in its exponent can make of a probability p.
+struct Perturbed {
+  double most;    // p exp(n)
+  double excess;  // p (exp(n) - 1)
+  double least;   // p exp(-n)
+};
 
-auto raised_to(double floor) {
-  return [floor](double value) { return weight_of(value, floor); };
+// Most errors are below this. Their exponentials then share one short series, whose first missing term is
+// below 2^-54.
+constexpr double kSmallError = 0x1p-4;
+
+Perturbed perturbed_slightly(double probability, double error) {
+  const double square = error * error;
+  const double even =
+      square * (0.5 + (square * ((1.0 / 24) + (square * ((1.0 / 720) + (square * (1.0 / 40320)))))));
+  const double odd =
+      error * (1 + (square * ((1.0 / 6) + (square * ((1.0 / 120) + (square * (1.0 / 5040)))))));
+  const double excess = probability * (even + odd);
+  return {probability + excess, excess, probability * (1 + (even - odd))};
 }
 
 }  // namespace
 
-BlockSums::BlockSums(const HeadInputs& head, const Declaration& declaration)
+BlockSums::BlockSums(const HeadInputs& head, const Softmax& softmax, const Declaration& declaration)
     : head_(head),
+      softmax_(softmax),
       declaration_(declaration),
       logit_bound_(*declaration.accumulator, head.q.columns(), 0, 0, 0),
-      value_bound_(*declaration.accumulator, head.k.rows(), 0, 0, 0) {
+      value_bound_(*declaration.accumulator, head.k.rows(), 0, 0, 0),
+      of_values_(head) {
   for (int64_t terms = 0; terms <= head.q.columns(); ++terms)
     logit_errors_.push_back(logit_bound_.relative(terms));
 }
 
 double BlockSums::rescales() const { return static_cast<double>(ceil_div(head_.k.rows(), kLeastTile) + 1); }
 
-void BlockSums::sum(const QueryBlock& block) {
-  queries_.assign(block.rows.size(), {});
-  find_logits(block);
-  weigh(block);
-  sum_over_keys(head_, block, probabilities_, std::identity(), means_);
-  sum_over_keys(head_, block, aligned_, raised_to(value_bound_.weight_floor(head_.v.format())), weights_);
-  sum_distances(block);
-  find_extremes(block);
+void BlockSums::sum(Precision precision) {
+  queries_.clear();
+  for (int64_t i = 0; i < block().height(); ++i) queries_.push_back({softmax_.of_query(i)});
+  for (Buffer<double>* const each : {&errors_, &excesses_, &roundings_, &aligned_})
+    each->resize(block().pairs());
+  start_error_sums(block().is_flat() ? Precision::f64 : precision);
+  extremes_.reset(block().height() * head_.v.columns());
+  DepthProduct weights(head_, block(), Term::weight(logit_bound_.weight_floor(head_.q.format())),
+                       Term::weight(logit_bound_.weight_floor(head_.k.format())));
+  TermCounter terms(head_, block());
+  for (const Strip& strip : block().strips) {
+    weights.multiply(strip, &errors_[strip.first_pair]);
+    terms.count(strip);
+    find_errors_of_sums(strip, terms);
+    if (rounds_logits()) add_logit_roundings(strip);
+    if (add_errors_of_exponentials(strip) < kSmallError) {
+      weigh(strip, [](double probability, double error, double /*exponent*/, double /*per_total*/) {
+        return perturbed_slightly(probability, error);
+      });
+    } else {
+      weigh(strip, [](double probability, double error, double exponent, double per_total) {
+        // Any exponent near 600 makes the bound useless, and the cap keeps the sums finite.
+        const double most = exp_in_lanes(std::min(exponent + error, 600.0)) * per_total;
+        return Perturbed{most, most - probability, probability * exp_in_lanes(-error)};
+      });
+    }
+    add_error_sums(strip);
+    add_extremes(strip);
+  }
 }
 
-// Finds each logit and the error of its sum, and what they say of each query.
-void BlockSums::find_logits(const QueryBlock& block) {
-  // These two arrays are free until weigh() fills them. Until the loop below, errors_ holds each logit's
-  // weight.
-  std::vector<double>& masks = probabilities_;
-  std::vector<double>& in_unit = excesses_;
-  fill_masks(head_, block, masks);
-  sum_along_depth(head_, block, std::identity(), std::identity(), logits_);
-  sum_along_depth(head_, block, raised_to(logit_bound_.weight_floor(head_.q.format())),
-                  raised_to(logit_bound_.weight_floor(head_.k.format())), errors_);
-  count_terms(head_, block, terms_, lowest_bits_);
-  in_unit.resize(block.pairs());
-  for (size_t at = 0; at < in_unit.size(); ++at) in_unit[at] = logit_errors_[terms_[at]];
-  const std::vector<double> sums = rounds_logits() ? logits_ : std::vector<double>();
-  head_.scale_and_cap(logits_);
-
-  OfQueries visible{};
-  OfQueries nans{};
+// Replaces the weight of each logit's sum by the logit's error so far, and notes what may overflow.
+void BlockSums::find_errors_of_sums(const Strip& strip, const TermCounter& terms) {
+  // This array is free until weigh() fills it.
+  double* const in_unit = &excesses_[strip.first_pair];
+  for (int64_t at = 0; at < strip.pairs; ++at) in_unit[at] = logit_errors_[terms.counts[at]];
   OfQueries overflows{};
   OfQueries wild{};
-  OfQueries live{};
-  OfQueries likeliest_key{};
-  OfQueries top;
-  top.fill(-kInfinity);
-  vectorized([&, height = block.height(), keys = block.keys(), size = std::fabs(head_.logit_scale),
+  vectorized([&, in_unit, height = block().height(), pairs = strip.pairs, size = std::fabs(head_.logit_scale),
               chain_limit = logit_bound_.chain_limit(0), cap_error = head_.cap_error(declaration_),
-              underflow = underflow_of_term(), largest = largest_sum(), logits = logits_.data(),
-              errors = errors_.data(), terms = terms_.data(), lowest_bits = lowest_bits_.data(),
-              of_unit = in_unit.data(), of_mask = masks.data()] {
+              underflow = underflow_of_term(), largest = largest_sum(), errors = &errors_[strip.first_pair],
+              counts = terms.counts.data(), lowest_bits = terms.lowest_bits.data(),
+              masks = softmax_.masks(strip)] {
     const double gain = std::max(1.0, size);
-    for (int64_t key = 0; key < keys; ++key) {
-      FPCONFORM_INDEPENDENT_TURNS
+    FPCONFORM_INDEPENDENT_TURNS
+    for (int64_t at = 0; at < pairs; ++at) {
+      const double count = counts[at];
+      const double unit_error = in_unit[at];
+      // The unit loses nothing if the terms fit a chain. But a kernel that scales its operands first rounds
+      // each term, and each partial sum.
+      const double weight = errors[at];
+      const double relative = (leading_bit(weight) < lowest_bits[at] + chain_limit ? 0 : unit_error) +
+                              ((count + kArgumentRoundings) * kF32Rounding);
+      errors[at] = (relative * weight * size) + (kArgumentRoundings * kF32Rounding * std::fabs(masks[at])) +
+                   (gain * (count * underflow)) + cap_error;
+      // A pair gets 2 if its sum may overflow, and else 1 if it is wild all the same.
+      in_unit[at] = weight * gain * (1 + relative) > largest ? 2 : one_if(!(weight * gain < 0x1p126));
+    }
+    if (sum_in_lanes(pairs, [=](int64_t at) { return in_unit[at]; }) == 0) return;
+    for (int64_t first = 0; first < pairs; first += height) {
       for (int64_t i = 0; i < height; ++i) {
-        const int64_t at = (key * height) + i;
-        const double weight = errors[at];
-        const double mask = of_mask[at];
-        const double count = terms[at];
-        const double unit_error = of_unit[at];
-        // The unit loses nothing if the terms fit a chain. But a kernel that scales its operands first rounds
-        // each term, and each partial sum.
-        const double relative = (leading_bit(weight) < lowest_bits[at] + chain_limit ? 0 : unit_error) +
-                                ((count + kArgumentRoundings) * kF32Rounding);
-        const double overflow = one_if(weight * gain * (1 + relative) > largest);
-        const double is_visible = one_if(mask != -kInfinity);
-        const double unmasked = logits[at];
-        const double logit = mask == -kInfinity ? mask : unmasked + mask;
-        const double error = (relative * weight * size) +
-                             (kArgumentRoundings * kF32Rounding * std::fabs(mask)) +
-                             (gain * (count * underflow)) + cap_error;
-        logits[at] = logit;
-        errors[at] = error;
-        visible[i] += is_visible;
-        live[i] += one_if(logit != -kInfinity);
-        nans[i] += one_if(std::isnan(logit));
-        overflows[i] += is_visible * overflow;
-        wild[i] += weight * gain < 0x1p126 ? overflow : 1;
-        likeliest_key[i] = logit > top[i] ? static_cast<double>(static_cast<int32_t>(key)) : likeliest_key[i];
-        top[i] = logit > top[i] ? logit : top[i];
+        wild[i] += in_unit[first + i];
+        overflows[i] += one_if(in_unit[first + i] == 2) * one_if(masks[first + i] != -kInfinity);
       }
     }
   });
-  for (int64_t i = 0; i < block.height(); ++i) {
-    queries_[i] = {std::llround(visible[i]),
-                   std::llround(live[i]),
-                   block.first_key + std::llround(likeliest_key[i]),
-                   nans[i] > 0,
-                   overflows[i] > 0,
-                   wild[i] > 0,
-                   top[i]};
+  for (int64_t i = 0; i < block().height(); ++i) {
+    if (overflows[i] > 0) queries_[i].may_overflow = true;
+    if (wild[i] > 0) queries_[i].has_wild_key = true;
   }
-  if (rounds_logits()) add_logit_roundings(block, sums, masks);
 }
 
-void BlockSums::add_logit_roundings(const QueryBlock& block, const std::vector<double>& sums,
-                                    const std::vector<double>& masks) {
+void BlockSums::add_logit_roundings(const Strip& strip) {
   const Format& format = *declaration_.attention->logits;
   const double size = std::fabs(head_.logit_scale);
   const double gain = std::max(1.0, size);
@@ -132,92 +137,109 @@ void BlockSums::add_logit_roundings(const QueryBlock& block, const std::vector<d
   const double of_logit = rounding_error(1, format);
   const double underflow =
       (roundings + 3) * magnitude_value(format, 1) * gain * std::max(1.0, std::fabs(head_.soft_cap));
-  for (size_t at = 0; at < sums.size(); ++at) {
-    QuerySums& query = queries_[at % block.rows.size()];
+  const double* const sums = softmax_.sums(strip);
+  const double* const masks = softmax_.masks(strip);
+  const double* const logits = softmax_.logits(strip);
+  for (int64_t at = 0; at < strip.pairs; ++at) {
     const double sum = std::fabs(sums[at]);
     const bool is_visible = masks[at] != -kInfinity;
-    if (!(sum * gain < safe)) (is_visible ? query.may_overflow : query.has_wild_key) = true;
+    if (!(sum * gain < safe)) {
+      QuerySums& query = queries_[at % block().height()];
+      (is_visible ? query.may_overflow : query.has_wild_key) = true;
+    }
     if (!is_visible) continue;
-    double& error = errors_[at];
+    double& error = errors_[strip.first_pair + at];
     error += (of_product * ((sum * size) + error)) + (of_mask * std::fabs(masks[at])) + underflow;
-    if (masks[at] != 0) error += of_logit * (std::fabs(logits_[at]) + error);
+    if (masks[at] != 0) error += of_logit * (std::fabs(logits[at]) + error);
   }
 }
 
-// Finds each probability, and how far a kernel's may be from it before and after it is rounded.
-void BlockSums::weigh(const QueryBlock& block) {
+// Returns the largest error.
+double BlockSums::add_errors_of_exponentials(const Strip& strip) {
+  return vectorized([height = block().height(), pairs = strip.pairs, top = softmax_.tops(),
+                     exponentials = rescales() + 1,
+                     function_error = 2 * kF32Rounding * declaration_.elementwise->function_ulps,
+                     logits = softmax_.logits(strip), errors = &errors_[strip.first_pair]] {
+    for (int64_t first = 0; first < pairs; first += height) {
+      FPCONFORM_INDEPENDENT_TURNS
+      for (int64_t i = 0; i < height; ++i) {
+        const double logit = logits[first + i];
+        const double size = std::max(std::fabs(logit), std::fabs(top[i]));
+        // Each exponential on a key's way adds its own error, and that of four roundings of its argument.
+        const double if_live =
+            errors[first + i] + (exponentials * (function_error + (4 * kF32Rounding * size)));
+        errors[first + i] = logit == -kInfinity ? 0 : if_live;
+      }
+    }
+    return max_in_lanes(pairs, 0.0, [=](int64_t at) { return errors[at]; });
+  });
+}
+
+// Finds how far each of a kernel's probabilities may be from the exact one, before and after it is rounded.
+template <class Exponentials>
+void BlockSums::weigh(const Strip& strip, Exponentials exponentials) {
   const Format& format = *declaration_.attention->probabilities;
-  roundings_.resize(block.pairs());
-  aligned_.resize(block.pairs());
-  OfQueries top{};
-  OfQueries total{};
+  const int64_t height = block().height();
+  const double vanishing = magnitude_value(format, 1) / 2 / lift();
+  // A matrix unit aligns a subnormal probability or value like the least normal one.
+  const double least_probability = value_bound_.weight_floor(format) / lift();
+  OfQueries per_total{};
+  OfQueries least{};  // the largest probability that may be rounded to zero
+  OfQueries floors{};
+  for (int64_t i = 0; i < height; ++i) {
+    per_total[i] = 1 / queries_[i].total;
+    const double unit = may_divide_before_rounding(declaration_) ? 1 : per_total[i];
+    least[i] = vanishing * unit;
+    floors[i] = least_probability * unit;
+  }
   OfQueries least_total{};
   OfQueries excess{};
   OfQueries lost{};
-  for (int64_t i = 0; i < block.height(); ++i) top[i] = queries_[i].top;
-  vectorized([&, height = block.height(), keys = block.keys(), exponentials = rescales() + 1,
-              function_error = 2 * kF32Rounding * declaration_.elementwise->function_ulps,
-              relative = power_of_two(-format.fraction_bits - 1),
-              vanishing = magnitude_value(format, 1) / 2 / lift(),
-              divides_first = may_divide_before_rounding(declaration_),
-              // A matrix unit aligns a subnormal probability or value like the least normal one.
-              least_probability = value_bound_.weight_floor(format) / lift(), logits = logits_.data(),
-              errors = errors_.data(), probabilities = probabilities_.data(), excesses = excesses_.data(),
-              roundings = roundings_.data(), aligned = aligned_.data()] {
-    for (int64_t first = 0; first < keys * height; first += height) {
-      FPCONFORM_INDEPENDENT_TURNS
-      for (int64_t i = 0; i < height; ++i)
-        total[i] += probabilities[first + i] = exp_in_lanes(logits[first + i] - top[i]);
-    }
-    OfQueries per_total;
-    OfQueries least;  // the largest probability that may be rounded to zero
-    for (int64_t i = 0; i < height; ++i) {
-      per_total[i] = 1 / total[i];
-      least[i] = divides_first ? vanishing : vanishing * per_total[i];
-    }
-    for (int64_t first = 0; first < keys * height; first += height) {
+  vectorized([&, exponentials, height, vanishing, pairs = strip.pairs, top = softmax_.tops(),
+              relative = power_of_two(-format.fraction_bits - 1), logits = softmax_.logits(strip),
+              probabilities = softmax_.probabilities(strip), errors = &errors_[strip.first_pair],
+              excesses = &excesses_[strip.first_pair], roundings = &roundings_[strip.first_pair],
+              aligned = &aligned_[strip.first_pair]] {
+    for (int64_t first = 0; first < pairs; first += height) {
       FPCONFORM_INDEPENDENT_TURNS
       for (int64_t i = 0; i < height; ++i) {
         const int64_t at = first + i;
-        const double logit = logits[at];
-        const double size = std::max(std::fabs(logit), std::fabs(top[i]));
-        // Each exponential on a key's way adds its own error, and that of four roundings of its argument.
-        const double if_live = errors[at] + (exponentials * (function_error + (4 * kF32Rounding * size)));
-        const double error = logit == -kInfinity ? 0 : if_live;
-        const double probability = probabilities[at] * per_total[i];
-        // Any exponent near 600 makes the bound useless, and the cap keeps the sums finite.
-        const double most = exp_in_lanes(std::min(logit - top[i] + error, 600.0)) * per_total[i];
+        const double probability = probabilities[at];
+        const Perturbed perturbed = exponentials(probability, errors[at], logits[at] - top[i], per_total[i]);
+        const double most = perturbed.most;
         // Rounding loses half a last place, or for a subnormal half the least value, but never more than all.
-        const double rounding = std::max(relative * most, std::min(most, least[i]));
-        const double floor = least_probability * (divides_first ? 1 : per_total[i]);
-        errors[at] = error;
-        probabilities[at] = probability;
-        excesses[at] = most - probability;
+        const double rounding = std::max(relative * most, std::min(most, +least[i]));
+        const double floor = floors[i];
+        excesses[at] = perturbed.excess;
         roundings[at] = rounding;
         aligned[at] = std::max(most + rounding, most < vanishing * per_total[i] ? 0 : floor);
-        least_total[i] += probability * exp_in_lanes(-error);
-        excess[i] += most - probability;
+        least_total[i] += perturbed.least;
+        excess[i] += perturbed.excess;
         lost[i] += rounding;
       }
     }
   });
-  for (int64_t i = 0; i < block.height(); ++i) {
-    QuerySums& query = queries_[i];
-    std::tie(query.total, query.least_total, query.excess, query.lost) =
-        std::tuple(total[i], least_total[i], excess[i], lost[i]);
+  for (int64_t i = 0; i < height; ++i) {
+    queries_[i].least_total += least_total[i];
+    queries_[i].excess += excess[i];
+    queries_[i].lost += lost[i];
   }
 }
 
-void BlockSums::sum_distances(const QueryBlock& block) {
-  const int64_t columns = head_.v.columns();
-  const int64_t height = block.height();
-  moved_.assign(means_.size(), 0);
-  rounded_.assign(means_.size(), 0);
-  for (int64_t first = 0; first < block.keys(); first += kKeysOfTile) {
-    add_distances({head_.v.row(block.first_key + first), means_.data(), &excesses_[first * height],
-                   &roundings_[first * height], moved_.data(), rounded_.data(), height, columns,
-                   std::min(kKeysOfTile, block.keys() - first)});
-  }
+void BlockSums::start_error_sums(Precision precision) {
+  precision_ = precision;
+  single_sums_ = 0;
+  half_means_ = softmax_.means();
+  for (double& mean : half_means_) mean /= 2;
+  for (std::vector<double>* const each : {&moved_, &rounded_, &weights_}) each->assign(half_means_.size(), 0);
+}
+
+// A rounding counts with the larger of |v| and |v - o|, which is |v - o / 2| + |o| / 2.
+void BlockSums::add_error_sums(const Strip& strip) {
+  const auto add = [&](const ValueProduct::Sums& sums) { of_values_.add(block(), strip, sums, precision_); };
+  add({&aligned_[strip.first_pair], Term::weight(value_floor()), weights_.data()});
+  add({&excesses_[strip.first_pair], {}, moved_.data(), softmax_.means().data()});
+  if (sums_roundings()) add({&roundings_[strip.first_pair], {}, rounded_.data(), half_means_.data()});
 }
 
 void BlockSums::Extremes::reset(int64_t count) {
@@ -226,65 +248,99 @@ void BlockSums::Extremes::reset(int64_t count) {
   magnitudes.assign(least.size(), 0);
 }
 
-void BlockSums::Extremes::add(int64_t at, const double* lows, const double* highs, const double* sizes,
+template <class Number>
+void BlockSums::Extremes::add(int64_t at, const Number* lows, const Number* highs, const Number* sizes,
                               int64_t columns) {
   vectorized([=, to_least = &least[at], to_most = &most[at], to_sizes = &magnitudes[at]] {
     FPCONFORM_INDEPENDENT_TURNS
     for (int64_t j = 0; j < columns; ++j) {
-      to_least[j] = lows[j] < to_least[j] ? lows[j] : to_least[j];
-      to_most[j] = highs[j] > to_most[j] ? highs[j] : to_most[j];
+      to_least[j] = std::min<double>(+to_least[j], +lows[j]);
+      to_most[j] = std::max<double>(+to_most[j], +highs[j]);
       to_sizes[j] += std::fabs(sizes[j]);
     }
   });
 }
 
-// Most queries see all keys of a tile or none, and then share its extremes.
-void BlockSums::find_extremes(const QueryBlock& block) {
+const BlockSums::Extremes& BlockSums::extremes_of(const Strip& strip) {
+  const auto [place, is_new] = of_strips_.try_emplace({strip.first_key, strip.keys});
+  Extremes& extremes = place->second;
+  if (!is_new) return extremes;
+  extremes.reset(head_.v.columns());
+  for (int64_t key = 0; key < strip.keys; ++key) extremes.add_key(0, head_.v, strip.first_key + key);
+  return extremes;
+}
+
+// Most queries see all keys of a strip or none, and then share its extremes.
+void BlockSums::add_extremes(const Strip& strip) {
   const int64_t columns = head_.v.columns();
-  const int64_t height = block.height();
-  extremes_.reset(height * columns);
-  Extremes of_tile;
-  for (int64_t first = 0; first < block.keys(); first += kKeysAtOnce) {
-    const int64_t end = std::min(first + kKeysAtOnce, block.keys());
-    const auto add_key = [&](Extremes& to, int64_t at, int64_t key) {
-      const double* const values = head_.v.row(block.first_key + key);
-      to.add(at, values, values, values, columns);
-    };
-    of_tile.reset(columns);
-    OfQueries dead{};
-    for (int64_t key = first; key < end; ++key) {
-      add_key(of_tile, 0, key);
-      for (int64_t i = 0; i < height; ++i) dead[i] += logits_[(key * height) + i] == -kInfinity ? 1 : 0;
-    }
-    for (int64_t i = 0; i < height; ++i) {
-      if (dead[i] == 0)
-        extremes_.add(i * columns, of_tile.least.data(), of_tile.most.data(), of_tile.magnitudes.data(),
-                      columns);
-      for (int64_t key = first; dead[i] > 0 && key < end; ++key) {
-        if (logits_[(key * height) + i] != -kInfinity) add_key(extremes_, i * columns, key);
+  const int64_t height = block().height();
+  const double* const logits = softmax_.logits(strip);
+  OfQueries dead{};
+  if (std::ranges::any_of(queries_, [&](const QuerySums& query) { return query.live < block().keys(); })) {
+    vectorized([&dead, height, logits, pairs = strip.pairs] {
+      for (int64_t first = 0; first < pairs; first += height) {
+        FPCONFORM_INDEPENDENT_TURNS
+        for (int64_t i = 0; i < height; ++i) dead[i] += one_if(logits[first + i] == -kInfinity);
       }
+    });
+  }
+  for (int64_t i = 0; i < height; ++i) {
+    if (dead[i] == 0) {
+      const Extremes& all = extremes_of(strip);
+      extremes_.add(i * columns, all.least.data(), all.most.data(), all.magnitudes.data(), columns);
+      continue;
+    }
+    for (int64_t key = 0; key < strip.keys; ++key) {
+      if (logits[(key * height) + i] != -kInfinity)
+        extremes_.add_key(i * columns, head_.v, strip.first_key + key);
     }
   }
 }
 
-ColumnSums BlockSums::of_column(int64_t i, int64_t column) const {
-  const int64_t at = (i * head_.v.columns()) + column;
-  const double least = extremes_.least[at];
-  const double most = extremes_.most[at];
-  const double mean = means_[at];
-  return {mean,
-          moved_[at],
-          std::max(most - mean, mean - least),
-          std::max(most, -least),
-          extremes_.magnitudes[at],
-          rounded_[at],
-          weights_[at]};
+RowSums BlockSums::of_row(int64_t i) const {
+  const int64_t at = i * head_.v.columns();
+  RowSums row{&softmax_.means()[at], &extremes_.least[at],
+              &extremes_.most[at],   &extremes_.magnitudes[at],
+              &moved_[at],           &rounded_[at],
+              &weights_[at],         queries_[i].excess,
+              queries_[i].lost,      static_cast<double>(queries_[i].live),
+              value_floor()};
+  if (precision_ == Precision::f64) return row;
+  row.relative = 2 * kKeysOfStrip * kF32Rounding;
+  row.centre_error = 2 * kF32Rounding;
+  row.dropped_factors = 4 * row.keys * kLeastF32Factor;
+  row.underflow = 0x1p-120;
+  row.unsummed_rounding = sums_roundings() ? 0 : kF32Rounding;
+  return row;
 }
 
-bool BlockSums::must_count(const QueryBlock& block, int64_t i, int64_t key) const {
-  if (key < block.first_key || key >= block.end_key) return false;
-  const int64_t at = ((key - block.first_key) * block.height()) + i;
-  return probabilities_[at] * portable::exp(-2 * errors_[at]) * queries_[i].total * lift() >=
+ErrorSums BlockSums::errors_of(int64_t i, int64_t column) {
+  if (precision_ == Precision::f32 && ++single_sums_ * kCostOfSingleSum > std::ssize(moved_)) {
+    start_error_sums(Precision::f64);
+    for (const Strip& strip : block().strips) add_error_sums(strip);
+  }
+  const RowSums row = of_row(i);
+  const double mean = row.means[column];
+  ErrorSums sums{row.moved[column], row.rounded[column], row.weights[column]};
+  if (precision_ == Precision::f32) {
+    sums = {};
+    const int64_t height = block().height();
+    for (int64_t key = block().first_key, at = i; key < block().end_key; ++key, at += height) {
+      const double value = head_.v.at(key, column);
+      sums.moved += excesses_[at] * std::fabs(value - mean);
+      sums.rounded += roundings_[at] * std::fabs(value - (mean / 2));
+      sums.weight += aligned_[at] * weight_of(value, row.weight_floor);
+    }
+  }
+  sums.rounded += row.lost * std::fabs(mean) / 2;
+  return sums;
+}
+
+bool BlockSums::must_count(int64_t i, int64_t key) const {
+  if (key < block().first_key || key >= block().end_key) return false;
+  const int64_t at = ((key - block().first_key) * block().height()) + i;
+  return softmax_.probabilities(block().strips.front())[at] * portable::exp(-2 * errors_[at]) *
+             queries_[i].total * lift() >=
          power_of_two(declaration_.attention->probabilities->min_exponent());
 }
 

@@ -3,7 +3,11 @@
 // The inputs of one head of an attention.
 
 #include <array>
+#include <boost/align/aligned_allocator.hpp>
+#include <boost/core/noinit_adaptor.hpp>
 #include <cmath>
+#include <numeric>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -16,6 +20,10 @@
 #include "references/numerics/vectors.h"
 
 namespace fpconform {
+
+// A vector whose new elements hold nothing yet, for arrays that are too large to clear in vain.
+template <class Number>
+using Buffer = std::vector<Number, boost::noinit_adaptor<boost::alignment::aligned_allocator<Number, 64>>>;
 
 // One head of a tensor, decoded. Heads that share one are neighbours.
 class Head {
@@ -32,45 +40,60 @@ class Head {
         columns_(tensor.spec().columns()),
         values_(static_cast<size_t>(rows_ * columns_)) {
     first_ = head / (heads / tensor.spec().matrices()) * std::ssize(values_);
-    Run<float> run;
-    for (int64_t done = 0; done < std::ssize(values_); done += kRun) {
-      const int64_t count = std::min(kRun, std::ssize(values_) - done);
-      decode_run(tensor, first_ + done, count, run.data());
-      vectorized([&run, count, to = &values_[done]] { std::copy_n(run.begin(), count, to); });
+    for (int64_t done = 0; done < std::ssize(values_); done += kDecodedAtOnce) {
+      const int64_t count = std::min(kDecodedAtOnce, std::ssize(values_) - done);
+      decode_run(tensor, first_ + done, count, &values_[done]);
+      note_magnitudes(&values_[done], count);
     }
   }
 
   const Format& format() const { return tensor_.format(); }
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
-  const std::vector<double>& values() const { return values_; }
-  // Infinite if there is a NaN.
-  double largest_magnitude() const {
-    return vectorized([values = values_.data(), count = std::ssize(values_)] {
-      return max_in_lanes(
-          count, 0.0, [=](int64_t i) { return std::isnan(values[i]) ? kInfinity : std::fabs(values[i]); });
-    });
-  }
-  const double* row(int64_t index) const { return &values_[index * columns_]; }
+  std::span<const float> values() const { return values_; }
+  // It is infinite if there is a NaN.
+  double largest_magnitude() const { return std::bit_cast<float>(std::min(largest_, kBitsOfInfinity)); }
+  // Returns the least magnitude that is not zero, or infinity.
+  double least_magnitude() const { return std::bit_cast<float>(below_least_ + 1); }
+  const float* row(int64_t index) const { return &values_[index * columns_]; }
   double at(int64_t row, int64_t column) const { return values_[(row * columns_) + column]; }
   // Sets the entries that are not finite to zero, and returns them.
   std::vector<Entry> take_nonfinite() {
     std::vector<Entry> taken;
     if (std::isfinite(largest_magnitude())) return taken;
+    largest_ = 0;
     for (int64_t at = 0; at < std::ssize(values_); ++at) {
       if (!std::isfinite(values_[at]))
-        taken.push_back({at / columns_, at % columns_, std::exchange(values_[at], 0)});
+        taken.push_back({at / columns_, at % columns_, std::exchange(values_[at], 0.0F)});
+      largest_ = std::max(largest_, std::bit_cast<uint32_t>(std::fabs(values_[at])));
     }
     return taken;
   }
-  void add_row_of_zeros() { values_.resize(static_cast<size_t>(++rows_ * columns_)); }
+  void add_row_of_zeros() { values_.resize(static_cast<size_t>(++rows_ * columns_), 0); }
 
  private:
+  static constexpr int64_t kDecodedAtOnce = 4096;
+  static constexpr uint32_t kBitsOfInfinity = 0x7F800000;
+
+  // Magnitudes are in the order of their bits, and taking 1 from those makes a zero the largest.
+  void note_magnitudes(const float* values, int64_t count) {
+    std::tie(largest_, below_least_) = vectorized([values, count, most = largest_, least = below_least_] {
+      std::pair found(most, least);
+      for (int64_t i = 0; i < count; ++i) {
+        const uint32_t bits = std::bit_cast<uint32_t>(values[i]) & 0x7FFFFFFFU;
+        found = {std::max(+found.first, +bits), std::min(+found.second, bits - 1)};
+      }
+      return found;
+    });
+  }
+
   const Tensor& tensor_;
   int64_t rows_;
   int64_t columns_;
-  std::vector<double> values_;
+  Buffer<float> values_;
   int64_t first_;
+  uint32_t largest_ = 0;
+  uint32_t below_least_ = kBitsOfInfinity - 1;
 };
 
 // Returns the size below which no step overflows on the way from a sum to a weight, in the declared format of
@@ -83,6 +106,14 @@ inline double largest_safe_logit(const Declaration& declaration) {
 inline bool may_divide_before_rounding(const Declaration& declaration) {
   return declaration.attention->logits != &kF32 && declaration.attention->probabilities->bits() == 16;
 }
+
+// The error of a kernel that rounds an output before it applies V's scale.
+struct EarlyRounding {
+  double error(double size) const { return share == 0 ? 0 : (share * size) + least; }
+
+  double share = 0;
+  double least = 0;
+};
 
 struct HeadInputs {
   HeadInputs(const Problem& problem, int64_t head) : HeadInputs(problem, head, head) {}
@@ -113,13 +144,15 @@ struct HeadInputs {
     v.add_row_of_zeros();
   }
 
+  // Returns q times k in float64, for callers that need only a few.
+  double product(int64_t query, int64_t key) const {
+    return std::inner_product(q.row(query), q.row(query) + q.columns(), k.row(key), 0.0, std::plus(),
+                              [](double left, double right) { return left * right; });
+  }
+
   // From a scaled product to a logit without its mask.
   double capped(double logit) const {
     return soft_cap == 0 ? logit : soft_cap * portable::tanh(logit / soft_cap);
-  }
-  void scale_and_cap(std::vector<double>& sums) const {
-    for (double& sum : sums) sum *= logit_scale;
-    for (size_t i = 0; soft_cap != 0 && i < sums.size(); ++i) sums[i] = capped(sums[i]);
   }
   // What the cap's own arithmetic adds to a logit's error. A tanh that is made from exp has an absolute one.
   double cap_error(const Declaration& declaration) const {
@@ -134,10 +167,15 @@ struct HeadInputs {
              0x1p125);
   }
 
-  // Returns the error of a kernel that rounds an output of this size before it applies V's scale.
-  double error_before_scale(double size, const Declaration& declaration) const {
-    if (declaration.matmul->scale_order != ScaleOrder::after_rounding || out.bits() != 16) return 0;
-    return (power_of_two(-out.fraction_bits - 1) * size) + (magnitude_value(out, 1) * std::fabs(value_scale));
+  // False if no output can be NaN because of its inputs or of an overflow in its logits.
+  bool may_give_nan(const Declaration& declaration) const {
+    return may_have_wild_logits() || declaration.attention->logits == &kF16 ||
+           std::isinf(v.largest_magnitude());
+  }
+
+  EarlyRounding rounding_before_scale(const Declaration& declaration) const {
+    if (declaration.matmul->scale_order != ScaleOrder::after_rounding || out.bits() != 16) return {};
+    return {power_of_two(-out.fraction_bits - 1), magnitude_value(out, 1) * std::fabs(value_scale)};
   }
 
   // The first key that causality and the window leave to a query, and the one after the last.
@@ -152,6 +190,16 @@ struct HeadInputs {
     if (key == keys) return sink;
     if (const auto [first, end] = keys_in_reach(row); key < first || key >= end) return -kInfinity;
     return mask == nullptr ? 0 : mask->value(first_of_mask + (row * keys) + key);
+  }
+
+  // Writes mask_at of some neighbouring keys, `step` elements apart.
+  void write_masks(int64_t row, int64_t first_key, int64_t count, double* to, int64_t step) const {
+    const auto [first, end] = keys_in_reach(row);
+    for (int64_t key = first_key; key < first_key + count; ++key) {
+      const bool is_plain = mask == nullptr && key != keys;
+      const double if_plain = key < first || key >= end ? -kInfinity : 0;
+      to[(key - first_key) * step] = is_plain ? if_plain : mask_at(row, key);
+    }
   }
 
   int64_t heads;

@@ -1,91 +1,252 @@
 #include "references/attention/products.h"
 
 #include "references/numerics/runs.h"
+#include "references/numerics/strips.h"
+#include "references/numerics/sum_bound.h"
 
 namespace fpconform {
 namespace {
 
-void find_lowest_bits(const double* values, int64_t count, int16_t* bits) {
-  vectorized([=] {
-    for (int64_t i = 0; i < count; ++i) {
-      const auto value = static_cast<float>(values[i]);
-      bits[i] = static_cast<int16_t>(value == 0 ? kNoBit : lowest_bit_of_float(value));
-    }
+// Calls `use` with the function that a term stands for.
+template <class Number, class Use>
+void with_function_of(const Term& term, Use use) {
+  switch (term.kind) {
+    case Term::Kind::value: return use([](Number value) { return value; });
+    case Term::Kind::weight:
+      return use([floor = static_cast<Number>(term.floor)](Number value) { return weight_of(value, floor); });
+    case Term::Kind::square: return use([](Number value) { return value * value; });
+  }
+}
+
+template <class Number>
+void write_terms(const Term& term, const float* from, int64_t count, Number* to) {
+  with_function_of<Number>(term, [&](auto function) {
+    vectorized([=] {
+      for (int64_t i = 0; i < count; ++i) to[i] = function(from[i]);
+    });
   });
 }
 
-// Does what count_products does, for all queries at once. A head is so short that summing across the lanes
-// for each pair would take most of the time.
-void count_along_queries(std::span<const std::array<int16_t, kTallestBlock>> by_depth, const int16_t* of_key,
-                         int64_t height, int32_t* counts, int16_t* lowest_bits) {
-  vectorized([=] {
-    std::array<int16_t, kTallestBlock> count{};
-    std::array<int16_t, kTallestBlock> lowest;
-    lowest.fill(kNoBit);
-    for (size_t d = 0; d < by_depth.size(); ++d) {
-      for (int64_t i = 0; i < kTallestBlock; ++i) {
-        const auto bit = static_cast<int16_t>(by_depth[d][i] + of_key[d]);
-        lowest[i] = bit < lowest[i] ? bit : lowest[i];
-        count[i] = static_cast<int16_t>(count[i] + (bit < kNonzeroLimit ? 1 : 0));
+// Packs dense rows as the B of a strips::Product.
+template <class Number>
+void pack_terms(const Term& term, const float* from, int64_t rows, int64_t columns, Buffer<Number>& packed) {
+  constexpr int64_t kWidth = strips::kWidth;
+  packed.resize(static_cast<size_t>(rows * round_up(columns, kWidth)));
+  const int64_t whole = columns / kWidth * kWidth;
+  std::fill(packed.begin() + (whole * rows), packed.end(), 0);
+  with_function_of<Number>(term, [&](auto function) {
+    vectorized([=, to = packed.data()] {
+      for (int64_t row = 0; row < rows; ++row) {
+        const float* const values = from + (row * columns);
+        for (int64_t left = 0; left < whole; left += kWidth) {
+          FPCONFORM_INDEPENDENT_TURNS
+          for (int64_t j = 0; j < kWidth; ++j)
+            to[(left * rows) + (row * kWidth) + j] = function(values[left + j]);
+        }
+        for (int64_t j = 0; j < columns % kWidth; ++j)
+          to[(whole * rows) + (row * kWidth) + j] = function(values[whole + j]);
       }
-    }
-    std::copy_n(count.begin(), height, counts);
-    std::copy_n(lowest.begin(), height, lowest_bits);
+    });
   });
 }
+
+void find_lowest_bits(const float* values, int64_t count, int16_t* bits) {
+  vectorized([=] {
+    for (int64_t i = 0; i < count; ++i)
+      bits[i] = static_cast<int16_t>(values[i] == 0 ? kNoBit : lowest_bit_of_float(values[i]));
+  });
+}
+
+// A query's lowest bit meets so many elements of a key while it is in a register.
+constexpr int64_t kElementsAtOnce = 8;
 
 }  // namespace
 
 QueryBlock::QueryBlock(const HeadInputs& head, std::span<const int64_t> wanted, bool has_all_keys) {
-  // About 2^17 pairs keep the arrays of BlockSums in the cache.
-  const int64_t most = std::clamp<int64_t>((1 << 17) / head.k.rows() / 16 * 16, 16, kTallestBlock);
+  // About 2^19 pairs keep the arrays of Softmax and BlockSums in the last cache.
+  const int64_t most = std::clamp<int64_t>((1 << 19) / head.k.rows() / 16 * 16, 16, kTallestBlock);
   rows.assign(wanted.begin(), wanted.begin() + std::min(most, std::ssize(wanted)));
   end_key =
       has_all_keys || head.k.rows() > head.keys ? head.k.rows() : head.keys_in_reach(rows.back()).second;
   first_key = has_all_keys ? 0 : std::min(head.keys_in_reach(rows.front()).first, end_key);
-}
-
-void fill_masks(const HeadInputs& head, const QueryBlock& block, std::vector<double>& masks) {
-  const int64_t height = block.height();
-  masks.clear();
-  masks.resize(block.pairs());
-  const int64_t first_in_reach_of_all = head.keys_in_reach(block.rows.back()).first;
-  const int64_t end_in_reach_of_all = head.keys_in_reach(block.rows.front()).second;
-  for (int64_t key = block.first_key; key < block.end_key; ++key) {
-    double* const of_key = &masks[(key - block.first_key) * height];
-    if (head.mask == nullptr && key >= first_in_reach_of_all && key < end_in_reach_of_all) continue;
-    for (int64_t i = 0; i < height; ++i) of_key[i] = head.mask_at(block.rows[i], key);
+  for (int64_t first = first_key, end = 0; first < end_key; first = end) {
+    end = std::min(round_up(first + 1, kKeysOfStrip), end_key);
+    strips.push_back({first, end - first, (first - first_key) * height(), (end - first) * height()});
   }
 }
 
-void count_terms(const HeadInputs& head, const QueryBlock& block, std::vector<int32_t>& counts,
-                 std::vector<int16_t>& lowest_bits) {
+DepthProduct::DepthProduct(const HeadInputs& head, const QueryBlock& block, Term of_query, Term of_key,
+                           Precision precision)
+    : head_(head), block_(block), of_key_(of_key), precision_(precision) {
   const int64_t depth = head.q.columns();
-  const int64_t height = block.height();
-  counts.resize(block.pairs());
-  lowest_bits.resize(block.pairs());
-  std::vector<int16_t> queries(static_cast<size_t>(height * depth));
-  for (int64_t i = 0; i < height; ++i)
-    find_lowest_bits(head.q.row(block.rows[i]), depth, &queries[i * depth]);
-  const bool goes_along_queries = height >= 8 && depth <= INT16_MAX;
-  std::vector<std::array<int16_t, kTallestBlock>> by_depth(goes_along_queries ? static_cast<size_t>(depth)
-                                                                              : 0);
-  for (int64_t at = 0; goes_along_queries && at < height * depth; ++at)
-    by_depth[at % depth][at / depth] = queries[at];
-  std::vector<int16_t> bits(static_cast<size_t>(depth));
-  for (int64_t key = block.first_key; key < block.end_key; ++key) {
-    find_lowest_bits(head.k.row(key), depth, bits.data());
-    const int64_t at = (key - block.first_key) * height;
-    if (goes_along_queries) {
-      count_along_queries(by_depth, bits.data(), height, &counts[at], &lowest_bits[at]);
-      continue;
-    }
-    for (int64_t i = 0; i < height; ++i) {
-      const ProductCount count = count_products(&queries[i * depth], bits.data(), depth);
-      counts[at + i] = static_cast<int32_t>(count.nonzero);
-      lowest_bits[at + i] = static_cast<int16_t>(count.lowest_bit);
+  if (block.is_flat()) {
+    doubles_.b.resize(static_cast<size_t>(block.height() * depth));
+    for (int64_t i = 0; i < block.height(); ++i)
+      write_terms(of_query, head.q.row(block.rows[i]), depth, &doubles_.b[i * depth]);
+  } else if (precision == Precision::f32) {
+    pack_queries(of_query, floats_);
+  } else {
+    pack_queries(of_query, doubles_);
+  }
+}
+
+template <class Number>
+void DepthProduct::pack_queries(Term term, Operands<Number>& space) const {
+  const int64_t depth = head_.q.columns();
+  const int64_t height = block_.height();
+  Buffer<float> by_depth(static_cast<size_t>(depth * height));
+  for (int64_t i = 0; i < height; ++i) {
+    const float* const query = head_.q.row(block_.rows[i]);
+    for (int64_t d = 0; d < depth; ++d) by_depth[(d * height) + i] = query[d];
+  }
+  pack_terms(term, by_depth.data(), depth, height, space.b);
+}
+
+template <class Number>
+void DepthProduct::multiply_keys(int64_t first, int64_t count, Operands<Number>& space, double* sums) const {
+  const int64_t depth = head_.q.columns();
+  space.a.resize(static_cast<size_t>(count * depth));
+  write_terms(of_key_, head_.k.row(first), count * depth, space.a.data());
+  strips::multiply(strips::Product<Number>{space.a.data(), depth, 1, space.b.data(), count, block_.height(),
+                                           depth, sums, false});
+}
+
+void DepthProduct::multiply(const Strip& strip, double* sums) {
+  const int64_t height = block_.height();
+  const int64_t count = std::min(strip.keys, head_.keys - strip.first_key);
+  std::fill(sums + (count * height), sums + strip.pairs, 0);
+  if (count == 0) return;
+  if (!block_.is_flat()) {
+    return precision_ == Precision::f32 ? multiply_keys(strip.first_key, count, floats_, sums)
+                                        : multiply_keys(strip.first_key, count, doubles_, sums);
+  }
+  with_function_of<double>(of_key_, [&](auto function) {
+    vectorized([=, depth = head_.q.columns(), keys = head_.k.row(strip.first_key),
+                queries = doubles_.b.data()] {
+      for (int64_t key = 0; key < count; ++key) {
+        for (int64_t i = 0; i < height; ++i) {
+          sums[(key * height) + i] = sum_in_lanes(
+              depth, [=](int64_t d) { return function(keys[(key * depth) + d]) * queries[(i * depth) + d]; });
+        }
+      }
+    });
+  });
+}
+
+void ValueProduct::add(const QueryBlock& block, const Strip& strip, const Sums& sums, Precision precision) {
+  if (block.is_flat()) return add_flat(block.height(), strip, sums);
+  if (precision == Precision::f32) return add_packed(block.height(), strip, sums, floats_);
+  add_packed(block.height(), strip, sums, doubles_);
+}
+
+template <class Number>
+void ValueProduct::add_packed(int64_t height, const Strip& strip, const Sums& sums,
+                              Operands<Number>& space) const {
+  const int64_t columns = head_.v.columns();
+  const Number* factors = nullptr;
+  if constexpr (std::is_same_v<Number, double>) {
+    factors = sums.factors;
+  } else {
+    space.a.resize(static_cast<size_t>(strip.pairs));
+    vectorized([from = sums.factors, to = space.a.data(), pairs = strip.pairs] {
+      for (int64_t at = 0; at < pairs; ++at)
+        to[at] = static_cast<float>(from[at] < kLeastF32Factor ? 0 : from[at]);
+    });
+    factors = space.a.data();
+  }
+  pack_terms(sums.of_value, head_.v.row(strip.first_key), strip.keys, columns, space.b);
+  strips::multiply(strips::Product<Number>{factors, 1, height, space.b.data(), height, columns, strip.keys,
+                                           sums.sums, true, sums.centres});
+}
+
+void ValueProduct::add_flat(int64_t height, const Strip& strip, const Sums& sums) const {
+  const auto add = [&](auto term) {
+    vectorized([=, keys = strip.keys, columns = head_.v.columns(), values = head_.v.row(strip.first_key),
+                factors = sums.factors, to = sums.sums] {
+      for (int64_t key = 0; key < keys; ++key) {
+        for (int64_t i = 0; i < height; ++i) {
+          const double factor = factors[(key * height) + i];
+          FPCONFORM_INDEPENDENT_TURNS
+          for (int64_t j = 0; j < columns; ++j)
+            to[(i * columns) + j] += factor * term(values[(key * columns) + j], (i * columns) + j);
+        }
+      }
+    });
+  };
+  if (sums.centres != nullptr)
+    return add([centres = sums.centres](double value, int64_t at) { return std::fabs(value - centres[at]); });
+  with_function_of<double>(
+      sums.of_value, [&](auto function) { add([=](double value, int64_t) { return function(value); }); });
+}
+
+TermCounter::TermCounter(const HeadInputs& head, const QueryBlock& block)
+    : head_(head), height_(block.height()), of_queries_(static_cast<size_t>(height_ * head.q.columns())) {
+  const int64_t depth = head.q.columns();
+  for (int64_t i = 0; i < height_; ++i)
+    find_lowest_bits(head.q.row(block.rows[i]), depth, &of_queries_[i * depth]);
+  if (block.is_flat()) return;
+  std::array<int16_t, kTallestBlock> none;
+  none.fill(kNoBit);
+  by_depth_.resize(static_cast<size_t>(round_up(depth, kElementsAtOnce)), none);
+  for (int64_t i = 0; i < height_; ++i) {
+    for (int64_t d = 0; d < depth; ++d) {
+      by_depth_[d][i] = of_queries_[(i * depth) + d];
+      nonzero_[i] += by_depth_[d][i] == kNoBit ? 0 : 1;
     }
   }
+}
+
+void TermCounter::count(const Strip& strip) {
+  const int64_t depth = head_.q.columns();
+  counts.resize(static_cast<size_t>(strip.pairs));
+  lowest_bits.resize(counts.size());
+  of_keys_.resize(static_cast<size_t>((strip.keys * depth) + kElementsAtOnce), kNoBit);
+  find_lowest_bits(head_.k.row(strip.first_key), strip.keys * depth, of_keys_.data());
+  if (!by_depth_.empty()) return count_along_queries(strip.keys);
+  for (int64_t key = 0, at = 0; key < strip.keys; ++key) {
+    for (int64_t i = 0; i < height_; ++i, ++at) {
+      const ProductCount found = count_products(&of_queries_[i * depth], &of_keys_[key * depth], depth);
+      counts[at] = static_cast<int32_t>(found.nonzero);
+      lowest_bits[at] = static_cast<int16_t>(found.lowest_bit);
+    }
+  }
+}
+
+// Does what count_products does, for all queries at once. A head is so short that summing across the lanes
+// for each pair would take most of the time. Most keys have no zero, and leave each query all of its terms.
+void TermCounter::count_along_queries(int64_t keys) {
+  vectorized([keys, height = height_, depth = head_.q.columns(), by_depth = by_depth_.data(),
+              of_keys = of_keys_.data(), nonzero = nonzero_, to_counts = counts.data(),
+              to_lowest = lowest_bits.data()] {
+    for (int64_t key = 0; key < keys; ++key) {
+      const int16_t* const of_key = of_keys + (key * depth);
+      std::array<int16_t, kTallestBlock> lowest;
+      lowest.fill(kNoBit);
+      // What lies beyond the key's end meets only zeros of the queries.
+      for (int64_t first = 0; first < depth; first += kElementsAtOnce) {
+        FPCONFORM_INDEPENDENT_TURNS
+        for (int64_t i = 0; i < round_up(height, 16); ++i) {
+          int16_t least = lowest[i];
+#pragma GCC unroll 8
+          for (int64_t d = 0; d < kElementsAtOnce; ++d)
+            least =
+                std::min<int16_t>(+least, static_cast<int16_t>(by_depth[first + d][i] + of_key[first + d]));
+          lowest[i] = least;
+        }
+      }
+      int32_t* const count = to_counts + (key * height);
+      for (int64_t i = 0; i < height; ++i) {
+        to_lowest[(key * height) + i] = lowest[i];
+        count[i] = nonzero[i];
+      }
+      int16_t highest = 0;
+      for (int64_t d = 0; d < depth; ++d) highest = std::max<int16_t>(+highest, +of_key[d]);
+      for (int64_t d = 0; highest == kNoBit && d < depth; ++d) {
+        if (of_key[d] != kNoBit) continue;
+        for (int64_t i = 0; i < height; ++i) count[i] -= by_depth[d][i] == kNoBit ? 0 : 1;
+      }
+    }
+  });
 }
 
 }  // namespace fpconform

@@ -1,19 +1,27 @@
 #pragma once
 
-// Multiplies a block of queries by a range of keys, and their probabilities by V, for BlockSums. An array
-// with an entry for each pair of a query and a key lies key by key, so that vectors run along the queries.
-// Each factor from Q, K or V first passes through a function, so that the same code sums values and weights.
+// Multiplies a block of queries by a strip of keys, and their probabilities by V. An array with an entry for
+// each pair of a query and a key lies key by key, so that vectors run along the queries.
 
 #include <vector>
 
 #include "references/attention/head.h"
-#include "references/numerics/gemm.h"
-#include "references/numerics/vectors.h"
 
 namespace fpconform {
 
-inline constexpr int64_t kTallestBlock = 64;
-inline constexpr int64_t kKeysAtOnce = 128;
+// The entries of neighbouring keys then lie in different sets of the first cache, which they do not with 64.
+inline constexpr int64_t kTallestBlock = 80;
+inline constexpr int64_t kKeysOfStrip = 128;
+
+using OfQueries = std::array<double, kTallestBlock>;
+
+// A strip is those keys of a block that lie between two neighbouring multiples of kKeysOfStrip.
+struct Strip {
+  int64_t first_key;
+  int64_t keys;
+  int64_t first_pair;
+  int64_t pairs;
+};
 
 struct QueryBlock {
   // Takes as many of the rows as suit the cache, with either all keys or only those that the rows may see.
@@ -22,76 +30,109 @@ struct QueryBlock {
   int64_t height() const { return std::ssize(rows); }
   int64_t keys() const { return end_key - first_key; }
   size_t pairs() const { return static_cast<size_t>(height() * keys()); }
+  // So few queries would not repay packing an operand, and are multiplied in float64 in any case.
+  bool is_flat() const { return height() <= 3; }
 
   std::vector<int64_t> rows;
   int64_t first_key;
   int64_t end_key;
+  std::vector<Strip> strips;
 };
 
-// Writes HeadInputs::mask_at of each pair.
-void fill_masks(const HeadInputs& head, const QueryBlock& block, std::vector<double>& masks);
+// In f32, both factors of a term are rounded, the terms of one strip or one logit are added in f32, and a
+// pair's factor counts as zero below kLeastF32Factor, which keeps slow subnormals away.
+enum class Precision : uint8_t { f64, f32 };
+inline constexpr double kLeastF32Factor = 0x1p-60;
 
-// Writes, for each pair, how many terms of its logit are not zero, and their lowest bit.
-void count_terms(const HeadInputs& head, const QueryBlock& block, std::vector<int32_t>& counts,
-                 std::vector<int16_t>& lowest_bits);
+// What an element of Q, K or V counts as in a product.
+struct Term {
+  enum class Kind : uint8_t { value, weight, square };
 
-// Returns the function's results, which are written to `space` unless the function changes nothing.
-template <class Map>
-const double* mapped(const double* from, int64_t count, std::vector<double>& space, Map map) {
-  if constexpr (std::is_same_v<Map, std::identity>) {
-    return from;
-  } else {
-    space.resize(static_cast<size_t>(count));
-    vectorized([=, to = space.data()] {
-      for (int64_t i = 0; i < count; ++i) to[i] = map(from[i]);
-    });
-    return space.data();
-  }
-}
+  static Term weight(double floor = 0) { return {Kind::weight, floor}; }
+  static Term square() { return {Kind::square}; }
 
-// Writes each pair's inner product. That of a sink is 0.
-template <class OfQuery, class OfKey>
-void sum_along_depth(const HeadInputs& head, const QueryBlock& block, OfQuery of_query, OfKey of_key,
-                     std::vector<double>& sums) {
-  const int64_t depth = head.q.columns();
-  const int64_t height = block.height();
-  const int64_t end = std::min(block.end_key, head.keys);
-  std::vector<double> queries;
-  for (const int64_t row : block.rows)
-    std::transform(head.q.row(row), head.q.row(row) + depth, std::back_inserter(queries), of_query);
-  // Many queries are quicker to pack if they lie side by side.
-  const bool by_depth = height >= 8;
-  const std::vector<double> by_row = by_depth ? queries : std::vector<double>();
-  for (int64_t i = 0; by_depth && i < height; ++i) {
-    for (int64_t d = 0; d < depth; ++d) queries[(d * height) + i] = by_row[(i * depth) + d];
-  }
-  sums.clear();
-  std::vector<double> space;
-  for (int64_t first = block.first_key; first < end; first += kKeysAtOnce) {
-    const int64_t count = std::min(kKeysAtOnce, end - first);
-    // The sums are zeroed only now, so that the product finds them in the cache.
-    sums.resize(sums.size() + static_cast<size_t>(count * height));
-    add_product({mapped(head.k.row(first), count * depth, space, of_key), count, depth},
-                {queries.data(), height, by_depth ? 1 : depth, by_depth ? height : 1}, depth,
-                &sums[(first - block.first_key) * height]);
-  }
-  sums.resize(block.pairs());
-}
+  Kind kind = Kind::value;
+  double floor = 0;  // as in weight_of
+};
 
-// Writes, for each query and each column of V, the sum over the keys of the pair's factor times the value.
-template <class OfValue>
-void sum_over_keys(const HeadInputs& head, const QueryBlock& block, const std::vector<double>& factors,
-                   OfValue of_value, std::vector<double>& sums) {
-  const int64_t columns = head.v.columns();
-  const int64_t height = block.height();
-  sums.assign(static_cast<size_t>(height * columns), 0);
-  std::vector<double> space;
-  for (int64_t first = block.first_key; first < block.end_key; first += kKeysAtOnce) {
-    const int64_t count = std::min(kKeysAtOnce, block.end_key - first);
-    const double* const of_keys = &factors[(first - block.first_key) * height];
-    const double* const values = mapped(head.v.row(first), count * columns, space, of_value);
-    add_product({of_keys, height, 1, height}, {values, columns, 1, columns}, count, sums.data());
-  }
-}
+// Room for the operands of a product.
+template <class Number>
+struct Operands {
+  Buffer<Number> a;
+  Buffer<Number> b;
+};
+
+// Gives each pair's inner product. That of a sink is 0.
+class DepthProduct {
+ public:
+  // It refers to the first two arguments.
+  DepthProduct(const HeadInputs& head, const QueryBlock& block, Term of_query, Term of_key,
+               Precision precision = Precision::f64);
+
+  void multiply(const Strip& strip, double* sums);
+
+ private:
+  template <class Number>
+  void pack_queries(Term term, Operands<Number>& space) const;
+  template <class Number>
+  void multiply_keys(int64_t first, int64_t count, Operands<Number>& space, double* sums) const;
+
+  const HeadInputs& head_;
+  const QueryBlock& block_;
+  Term of_key_;
+  Precision precision_;
+  Operands<double> doubles_;
+  Operands<float> floats_;
+};
+
+// Adds, for each query and each column of V, the sum over a strip's keys of the pair's factor times the
+// value.
+class ValueProduct {
+ public:
+  struct Sums {
+    const double* factors;  // of the strip's pairs
+    Term of_value;
+    double* sums;
+    // If these are given, one for each sum, a value counts as its distance from the centre.
+    const double* centres = nullptr;
+  };
+
+  explicit ValueProduct(const HeadInputs& head) : head_(head) {}
+
+  void add(const QueryBlock& block, const Strip& strip, const Sums& sums,
+           Precision precision = Precision::f64);
+
+ private:
+  template <class Number>
+  void add_packed(int64_t height, const Strip& strip, const Sums& sums, Operands<Number>& space) const;
+  void add_flat(int64_t height, const Strip& strip, const Sums& sums) const;
+
+  const HeadInputs& head_;
+  Operands<double> doubles_;
+  Operands<float> floats_;
+};
+
+// Finds, for each pair of a strip, how many terms of its logit are not zero, and their lowest bit.
+class TermCounter {
+ public:
+  // It refers to its arguments.
+  TermCounter(const HeadInputs& head, const QueryBlock& block);
+
+  void count(const Strip& strip);
+
+  Buffer<int32_t> counts;
+  Buffer<int16_t> lowest_bits;
+
+ private:
+  void count_along_queries(int64_t keys);
+
+  const HeadInputs& head_;
+  int64_t height_;
+  // These hold the lowest bit of each element.
+  std::vector<int16_t> of_queries_;
+  std::vector<std::array<int16_t, kTallestBlock>> by_depth_;  // the same, transposed; empty for few queries
+  Buffer<int16_t> of_keys_;
+  std::array<int32_t, kTallestBlock> nonzero_{};  // the count of each query's elements that are not zero
+};
 
 }  // namespace fpconform

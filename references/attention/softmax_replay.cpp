@@ -32,9 +32,8 @@ double lag_of(const Order& order, double top) {
 class FiniteHead {
  public:
   FiniteHead(const Problem& problem, int64_t index, const Declaration& declaration)
-      : inputs_(problem, index), declaration_(declaration) {
-    may_give_nan_ = inputs_.may_have_wild_logits() || declaration.attention->logits == &kF16;
-    may_give_nan_ = !inputs_.v.take_nonfinite().empty() || may_give_nan_;
+      : inputs_(problem, index), declaration_(declaration), may_give_nan_(inputs_.may_give_nan(declaration)) {
+    inputs_.v.take_nonfinite();
     spoiled_queries_ = rows_of(inputs_.q.take_nonfinite());
     spoiled_keys_ = rows_of(inputs_.k.take_nonfinite());
   }
@@ -47,8 +46,10 @@ class FiniteHead {
     return declaration_.accumulator->format != &kF16 && (!may_give_nan_ || inputs_.out.has_nan());
   }
 
-  AttentionTruths truths(const Region& region, std::vector<float>* probabilities = nullptr) const {
-    AttentionTruths all = truths_of(inputs_, declaration_, region, probabilities);
+  AttentionTruths truths(const Region& region, Precision precision,
+                         std::vector<float>* probabilities = nullptr) const {
+    AttentionTruths all(inputs_, declaration_, region, precision);
+    all.add_region(probabilities);
     for (size_t i = 0; may_give_nan_ && i < region.rows.size(); ++i) {
       const bool is_spoiled = has_spoiled_logit(region.rows[i]);
       for (Truth& truth : std::span(all.outputs).subspan(i * region.columns.size(), region.columns.size())) {
@@ -126,17 +127,16 @@ class AttentionReplayer final : public Replayer {
     std::vector<float> by_key;
     by_key.reserve(values_.values.size());
     for (int64_t key = 0; key < keys_; ++key) {
-      for (const int64_t column : region.columns)
-        by_key.push_back(static_cast<float>(head_.v.at(key, column)));
+      for (const int64_t column : region.columns) by_key.push_back(head_.v.row(key)[column]);
     }
     lanes::transpose(by_key.data(), keys_, values_.rows, values_.values.data(), keys_);
     Factors exact{&kF32, std::ssize(rows_)};
-    auto [outputs, largest_norm] = head.truths(region, &exact.values);
-    truths = std::move(outputs);
+    AttentionTruths known = head.truths(region, Precision::f64, &exact.values);
+    truths = std::move(known.outputs);
     const Accumulator& accumulator = *declaration.accumulator;
     last_place = power_of_two(-accumulator.exact_bits());
     const int64_t chain = accumulator.promote_every == 0 ? keys_ : std::min(keys_, accumulator.promote_every);
-    unseen = unseen_loss(accumulator, chain) + (last_place * largest_norm);
+    unseen = unseen_loss(accumulator, chain) + (last_place * known.largest_norm);
     if (declaration.matmul->split_sums != &kF32) in_f32_.emplace(Accumulator{}, std::move(exact), values_);
   }
 
@@ -167,10 +167,8 @@ class AttentionReplayer final : public Replayer {
 
   Factors queries() const {
     Factors factors{&head_.q.format(), std::ssize(rows_)};
-    for (const int64_t row : rows_) {
-      for (int64_t d = 0; d < head_.q.columns(); ++d)
-        factors.values.push_back(static_cast<float>(head_.q.at(row, d)));
-    }
+    for (const int64_t row : rows_)
+      factors.values.insert(factors.values.end(), head_.q.row(row), head_.q.row(row) + head_.q.columns());
     return factors;
   }
 
@@ -292,7 +290,7 @@ class ReplayableHead final : public Replayable {
   bool can_replay() const { return finite_.can_replay(); }
 
   void estimate(const Region& region, const std::function<void(const Estimator&)>& use) const override {
-    use_as_estimates(finite_.truths(region).outputs, std::ssize(region.columns), use);
+    use_as_estimates(finite_.truths(region, Precision::f32).outputs, std::ssize(region.columns), use);
   }
 
   std::unique_ptr<Replayer> replayer(const Region& region) const override {

@@ -2,132 +2,125 @@
 
 #include "framework/keys/elementwise.h"
 #include "framework/keys/matmul.h"
-#include "references/attention/products.h"
 #include "references/numerics/rounding.h"
-#include "references/numerics/runs.h"
 #include "references/numerics/sum_bound.h"
 
 namespace fpconform {
 namespace {
 
-// Returns whether a query sees some key, and has logits that no kernel can overflow on.
-bool is_in_range(double total, double top, double largest_norm, double safe) {
-  return total > 0 && std::fabs(top) < safe && largest_norm < safe;
+// Products of these elements' squares then neither overflow f32 nor underflow.
+bool is_moderate(const Head& head) {
+  return head.largest_magnitude() <= 0x1p24 && head.least_magnitude() >= 0x1p-30;
 }
-
-// The exact softmax of a block of queries.
-struct Softmax {
-  void find(const HeadInputs& head, const Declaration& declaration, const QueryBlock& block) {
-    const auto square = [](double value) { return value * value; };
-    std::vector<double>& masks = squares;
-    fill_masks(head, block, masks);
-    sum_along_depth(head, block, std::identity(), std::identity(), probabilities);
-    sum_along_depth(head, block, square, square, errors);
-    vectorized([size = std::fabs(head.logit_scale), sums = probabilities.data(), norms = errors.data(),
-                pairs = block.pairs()] {
-      for (size_t at = 0; at < pairs; ++at) norms[at] = size * std::sqrt(norms[at] + (sums[at] * sums[at]));
-    });
-    head.scale_and_cap(probabilities);
-    weigh(head, declaration, block);
-  }
-
-  // From the logits, their norms and the masks, which lie where the probabilities, errors and squares will.
-  void weigh(const HeadInputs& head, const Declaration& declaration, const QueryBlock& block) {
-    vectorized([this, height = block.height(), pairs = std::ssize(errors),
-                slack = f32_slack(head.q.columns()), cap_error = head.cap_error(declaration),
-                safe = largest_safe_logit(declaration),
-                per_scale = head.logit_scale == 0 ? 1 : std::max(1.0, 1 / std::fabs(head.logit_scale)),
-                function_error = 0x1p-22 * declaration.elementwise->function_ulps,
-                shares = probabilities.data(), own_errors = errors.data(), own_squares = squares.data()] {
-      std::array<double, kTallestBlock> top;
-      std::array<double, kTallestBlock> total{};
-      top.fill(-kInfinity);
-      largest_norm = mean_error = sum_of_squares = total;
-      for (int64_t first = 0; first < pairs; first += height) {
-        FPCONFORM_INDEPENDENT_TURNS
-        for (int64_t i = 0; i < height; ++i) {
-          const double mask = own_squares[first + i];
-          const double logit = shares[first + i] + mask;
-          const double norm = own_errors[first + i];
-          shares[first + i] = logit;
-          own_errors[first + i] = (slack * norm) + (rounding_error(8, kF32) * std::fabs(mask)) + cap_error;
-          largest_norm[i] = std::max<double>(+largest_norm[i], mask == -kInfinity ? 0 : norm);
-          top[i] = std::max<double>(+top[i], logit);
-        }
-      }
-      for (int64_t first = 0; first < pairs; first += height) {
-        FPCONFORM_INDEPENDENT_TURNS
-        for (int64_t i = 0; i < height; ++i)
-          total[i] += shares[first + i] = exp_in_lanes(shares[first + i] - top[i]);
-      }
-      for (int64_t first = 0; first < pairs; first += height) {
-        FPCONFORM_INDEPENDENT_TURNS
-        for (int64_t i = 0; i < height; ++i) {
-          const double share = shares[first + i] / total[i];
-          const double error = own_errors[first + i] + function_error + (0x1p-21 * std::fabs(top[i]));
-          shares[first + i] = share;
-          // An exponential may flush what f32 holds as a subnormal, and a maximum that lags moves that up.
-          mean_error[i] += own_errors[first + i] = share * (share < 0x1p-100 ? 1 : error);
-          sum_of_squares[i] += own_squares[first + i] = share * share;
-        }
-      }
-      for (int64_t i = 0; i < height; ++i) {
-        if (!is_in_range(total[i], top[i], largest_norm[i] * per_scale, safe)) mean_error[i] = kNan;
-      }
-    });
-  }
-
-  // These have an entry for each pair of a query and a key.
-  std::vector<double> probabilities;
-  std::vector<double> squares;
-  std::vector<double> errors;  // from the f32 steps on the way to the probability
-  // These have an entry for each query.
-  std::array<double, kTallestBlock> largest_norm;
-  std::array<double, kTallestBlock> mean_error;  // NaN if no key is visible, or a logit may overflow
-  std::array<double, kTallestBlock> sum_of_squares;
-};
 
 }  // namespace
 
-AttentionTruths truths_of(const HeadInputs& head, const Declaration& declaration, const Region& region,
-                          std::vector<float>* probabilities) {
-  const double scale = head.value_scale;
-  const double underflow =
-      declaration.matmul->split_sums == &kF32 ? 0 : narrow_join_underflow(declaration, scale);
-  AttentionTruths truths;
-  truths.outputs.reserve(region.size());
-  Softmax softmax;
-  std::vector<double> means;
-  std::vector<double> squares;
-  std::vector<double> slacks;
-  for (std::span rows = region.rows; !rows.empty();) {
-    const QueryBlock block(head, rows, probabilities != nullptr);
-    rows = rows.subspan(block.rows.size());
-    softmax.find(head, declaration, block);
-    sum_over_keys(head, block, softmax.probabilities, std::identity(), means);
-    sum_over_keys(head, block, softmax.squares, [](double value) { return value * value; }, squares);
-    sum_over_keys(head, block, softmax.errors, [](double value) { return std::fabs(value); }, slacks);
-    for (int64_t i = 0; i < block.height(); ++i) {
-      truths.largest_norm = std::max(truths.largest_norm, softmax.largest_norm[i]);
-      for (int64_t key = 0; probabilities != nullptr && key < block.keys(); ++key)
-        probabilities->push_back(static_cast<float>(softmax.probabilities[(key * block.height()) + i]));
-      for (const int64_t column : region.columns) {
-        const int64_t at = (i * head.v.columns()) + column;
-        Truth& truth = truths.outputs.emplace_back();
-        truth.exact = std::isnan(softmax.mean_error[i]) ? kNan : means[at] * scale;
-        const double size = std::fabs(truth.exact);
-        truth.norm = std::sqrt((squares[at] * scale * scale) + (size * size));
-        truth.slack = (slacks[at] * std::fabs(scale)) + (softmax.mean_error[i] * size) +
-                      (f32_slack(head.k.rows()) * truth.norm) + underflow +
-                      head.error_before_scale(size, declaration);
-        truth.proportion_key = truth.norm > 0 ? size / truth.norm : 0;
-        // A row that few keys decide shares their errors in all its columns.
-        truth.trust = 1 / (1 + (static_cast<double>(region.columns.size()) * softmax.sum_of_squares[i]));
-        truth.may_overflow = declaration.matmul->split_sums == &kF16 || softmax.largest_norm[i] > 0x1p100;
+AttentionTruths::AttentionTruths(const HeadInputs& head, const Declaration& declaration, const Region& region,
+                                 Precision precision)
+    : head_(head),
+      declaration_(declaration),
+      region_(region),
+      precision_(is_moderate(head.q) && is_moderate(head.k) && is_moderate(head.v) ? precision
+                                                                                   : Precision::f64),
+      of_values_(head) {
+  outputs.reserve(region.size());
+}
+
+// At first, `errors_` holds the sums of the squares of the logits' terms.
+void AttentionTruths::weigh(const Softmax& softmax, const Strip& strip) {
+  vectorized([this, height = softmax.block().height(), pairs = strip.pairs, top = softmax.tops(),
+              size = std::fabs(head_.logit_scale), slack = f32_slack(head_.q.columns()),
+              cap_error = head_.cap_error(declaration_),
+              function_error = 0x1p-22 * declaration_.elementwise->function_ulps, sums = softmax.sums(strip),
+              masks = softmax.masks(strip), shares = softmax.probabilities(strip), errors = errors_.data(),
+              squares = squares_.data()] {
+    for (int64_t first = 0; first < pairs; first += height) {
+      FPCONFORM_INDEPENDENT_TURNS
+      for (int64_t i = 0; i < height; ++i) {
+        const int64_t at = first + i;
+        const double mask = masks[at];
+        const double share = shares[at];
+        const double norm = size * std::sqrt(errors[at] + (sums[at] * sums[at]));
+        const double error = (slack * norm) + (rounding_error(8, kF32) * std::fabs(mask)) + cap_error +
+                             function_error + (0x1p-21 * std::fabs(top[i]));
+        largest_norms_[i] = std::max<double>(+largest_norms_[i], mask == -kInfinity ? 0 : norm);
+        // An exponential may flush what f32 holds as a subnormal, and a maximum that lags moves that up.
+        mean_errors_[i] += errors[at] = share * (share < 0x1p-100 ? 1 : error);
+        sums_of_squares_[i] += squares[at] = share * share;
       }
     }
+  });
+}
+
+void AttentionTruths::sum(const Softmax& softmax, Precision precision) {
+  const QueryBlock& block = softmax.block();
+  largest_norms_ = mean_errors_ = sums_of_squares_ = {};
+  squared_terms_.assign(softmax.means().size(), 0);
+  slacks_.assign(softmax.means().size(), 0);
+  DepthProduct squared_products(head_, block, Term::square(), Term::square(), precision);
+  for (const Strip& strip : block.strips) {
+    errors_.resize(static_cast<size_t>(strip.pairs));
+    squares_.resize(errors_.size());
+    squared_products.multiply(strip, errors_.data());
+    weigh(softmax, strip);
+    of_values_.add(block, strip, {squares_.data(), Term::square(), squared_terms_.data()}, precision);
+    of_values_.add(block, strip, {errors_.data(), Term::weight(), slacks_.data()}, precision);
   }
-  return truths;
+  const double safe = largest_safe_logit(declaration_);
+  const double per_scale = head_.logit_scale == 0 ? 1 : std::max(1.0, 1 / std::fabs(head_.logit_scale));
+  for (int64_t i = 0; i < block.height(); ++i) {
+    const QuerySoftmax& query = softmax.of_query(i);
+    if (!(query.total > 0 && std::fabs(query.top) < safe && largest_norms_[i] * per_scale < safe))
+      mean_errors_[i] = kNan;
+  }
+}
+
+// The probabilities that f32 drops matter where V is zero at all keys that weigh more.
+bool AttentionTruths::has_lost_small_terms(const QueryBlock& block) const {
+  const double largest = head_.v.largest_magnitude();
+  const double least_safe = 0x1p16 * static_cast<double>(block.keys()) * kLeastF32Factor * largest * largest;
+  return std::ranges::any_of(squared_terms_, [&](double sum) { return sum < least_safe; });
+}
+
+void AttentionTruths::add(const Softmax& softmax) {
+  const QueryBlock& block = softmax.block();
+  sum(softmax, precision_);
+  if (precision_ == Precision::f32 && !block.is_flat() && has_lost_small_terms(block))
+    sum(softmax, Precision::f64);
+  const double scale = head_.value_scale;
+  const double underflow =
+      declaration_.matmul->split_sums == &kF32 ? 0 : narrow_join_underflow(declaration_, scale);
+  const double slack_of_sum = f32_slack(head_.k.rows());
+  const EarlyRounding early = head_.rounding_before_scale(declaration_);
+  for (int64_t i = 0; i < block.height(); ++i) {
+    largest_norm = std::max(largest_norm, largest_norms_[i]);
+    // A row that few keys decide shares their errors in all its columns.
+    const double trust = 1 / (1 + (static_cast<double>(region_.width()) * sums_of_squares_[i]));
+    const bool may_overflow = declaration_.matmul->split_sums == &kF16 || largest_norms_[i] > 0x1p100;
+    for (const int64_t column : region_.columns) {
+      const int64_t at = (i * head_.v.columns()) + column;
+      const double exact = std::isnan(mean_errors_[i]) ? kNan : softmax.means()[at] * scale;
+      const double size = std::fabs(exact);
+      const double norm = std::sqrt((squared_terms_[at] * scale * scale) + (size * size));
+      const double slack = (slacks_[at] * std::fabs(scale)) + (mean_errors_[i] * size) +
+                           (slack_of_sum * norm) + underflow + early.error(size);
+      outputs.push_back({exact, norm, slack, norm > 0 ? size / norm : 0, trust, may_overflow});
+    }
+  }
+}
+
+void AttentionTruths::add_region(std::vector<float>* probabilities) {
+  Softmax softmax(head_);
+  for (std::span rows = region_.rows; !rows.empty(); rows = rows.subspan(softmax.block().rows.size())) {
+    softmax.find({head_, rows, probabilities != nullptr});
+    add(softmax);
+    const QueryBlock& block = softmax.block();
+    for (int64_t i = 0; probabilities != nullptr && i < block.height(); ++i) {
+      const double* const shares = softmax.probabilities(block.strips.front());
+      for (int64_t key = 0; key < block.keys(); ++key)
+        probabilities->push_back(static_cast<float>(shares[(key * block.height()) + i]));
+    }
+  }
 }
 
 }  // namespace fpconform

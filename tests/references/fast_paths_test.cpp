@@ -9,6 +9,7 @@
 #include "operations/operation.h"
 #include "references/attention/attention.h"
 #include "references/attention/head_bound.h"
+#include "references/attention/softmax_replay.h"
 #include "references/check/builders.h"
 #include "references/check/output_check.h"
 #include "references/check/proof.h"
@@ -443,14 +444,161 @@ TEST_P(EachSet, AQueryGetsTheSameBoundAloneAsInABlock) {
     const Declaration declaration = declared({{"accumulator", "hopper-fp8"}, {"probabilities", "e4m3"}});
     const std::vector<Expectation> together = expectations(problem, {}, declaration);
     for (int64_t row = 0; row < 75; row += 2) {
-      std::vector<Expectation> alone;
-      bound_of_head(problem, 0, declaration, row + 1)->expect_row(row, alone);
+      const Region region{{row}, rows_between(0, 37)};
+      const auto alone = bound_of_head(problem, 0, declaration, region, {});
+      alone->go_to(row);
       for (int64_t column = 0; column < 37; ++column) {
         const Expectation& own = together[(row * 37) + column];
-        ASSERT_NEAR(alone[column].exact, own.exact, 1e-13) << causal << " " << row;
-        ASSERT_NEAR(alone[column].bound, own.bound, 1e-9 * own.bound) << causal << " " << row;
+        ASSERT_NEAR(alone->expect(column).exact, own.exact, 1e-13) << causal << " " << row;
+        ASSERT_NEAR(alone->expect(column).bound, own.bound, 1e-9 * own.bound) << causal << " " << row;
       }
     }
+  }
+}
+
+// One head. Its softmax may be flat or peaked, and its V may be far from zero, constant, mostly zero, or near
+// either end of the range of f32.
+Problem drawn_head(Random& random) {
+  const int64_t queries = std::array{2, 5, 23, 85}[random.below(4)];
+  const int64_t keys = random.between(1, random.coin() ? 40 : 300);
+  const int64_t depth = random.between(1, 20);
+  const int64_t columns = random.between(1, 19);
+  const Format& format = random.coin() ? kE4m3 : kBf16;
+  const double size = &format == &kBf16 ? std::array{1.0, 1.0, 1.0, 0x1p-120, 0x1p124}[random.below(5)] : 1;
+  const double offset = std::array{0, 0, 4}[random.below(3)];
+  const double spread = offset != 0 && random.coin() ? 0 : 1;
+  const int64_t sparseness = std::array{1, 1, 20}[random.below(3)];
+  Problem problem{.op = "attention", .attributes = {{"causal", random.coin() ? "none" : "bottom-right"}}};
+  const auto add = [&](const char* name, const Shape& shape, const auto& draw) {
+    Tensor& data = problem.add_input(name, format, shape);
+    for (int64_t i = 0; i < data.size(); ++i) store(data, i, draw());
+  };
+  add("q", {1, queries, depth}, [&] { return random.normal(); });
+  add("k", {1, keys, depth}, [&] { return random.normal(); });
+  add("v", {1, keys, columns},
+      [&] { return random.below(sparseness) == 0 ? size * (offset + (spread * random.normal())) : 0; });
+  add_values(problem, "alpha", kF32, {1}, {std::array{0.25, 0.25, 2.0, 40.0}[random.below(4)]});
+  if (random.coin()) add_values(problem, "scale_v", kF32, {1, 1, 1}, {-0.3});
+  if (random.below(4) == 0) add_values(problem, "sinks", kF32, {1}, {1});
+  problem.add_out({std::array{&kBf16, &kF16, &kF32}[random.below(3)]}, {1, queries, columns});
+  return problem;
+}
+
+Declaration drawn_declaration_of_head(Random& random) {
+  Properties keys{{"accumulator", std::array{"fp32", "fp32", "hopper", "fp16"}[random.below(4)]}};
+  keys.emplace_back("probabilities", std::array{"f32", "f32", "bf16", "e4m3"}[random.below(4)]);
+  if (random.coin()) keys.emplace_back("accumulator.weights", "exact");
+  if (random.below(5) == 0) keys.emplace_back("split_sums", "f16");
+  if (random.below(5) == 0) keys.emplace_back("scale_order", "after-rounding");
+  return declared(keys);
+}
+
+Region all_of_head(const Problem& problem) {
+  const TensorSpec& out = *problem.find_output("out");
+  return {rows_between(0, out.rows()), rows_between(0, out.columns())};
+}
+
+TEST_P(EachSet, AttentionsBracketsHoldItsBoundAndAreNarrow) {
+  int64_t known = 0;
+  int64_t narrow = 0;
+  for (uint64_t seed = 0; seed < 150; ++seed) {
+    Random random = random_of(seed);
+    const Problem problem = drawn_head(random);
+    const Declaration declaration = drawn_declaration_of_head(random);
+    const Region region = all_of_head(problem);
+    const auto in_f32 = bound_of_head(problem, 0, declaration, region, {.brackets = true});
+    const auto in_f64 = bound_of_head(problem, 0, declaration, region, {});
+    Brackets brackets;
+    for (const int64_t row : region.rows) {
+      in_f32->go_to(row);
+      in_f64->go_to(row);
+      if (!in_f32->bracket(0, region.width(), brackets)) continue;
+      for (const int64_t j : region.columns) {
+        if (std::isnan(brackets.exact[j])) continue;
+        const Expectation due = in_f64->expect(j);
+        const double noise = 1e-12 * due.bound;
+        ASSERT_TRUE(brackets.exact[j] == due.exact && due.unjudged == Unjudged::never) << seed;
+        ASSERT_TRUE(brackets.inner_high[j] <= due.exact + (due.bound + noise)) << seed;
+        ASSERT_TRUE(brackets.outer_high[j] >= due.exact + (due.bound - noise)) << seed;
+        ++known;
+        narrow += brackets.outer_high[j] - brackets.inner_high[j] <= due.bound / 100 ? 1 : 0;
+      }
+      // The first outputs that are asked for get sums of their own, and the later ones those of the block.
+      const double due = in_f64->expect(0).bound;
+      if (row % 4 == 0 && std::isfinite(due)) {
+        ASSERT_NEAR(in_f32->expect(0).bound, due, 1e-12 * due) << seed;
+      }
+    }
+  }
+  EXPECT_GT(known, 15000);
+  EXPECT_GT(narrow, known / 2);
+}
+
+TEST_P(EachSet, AttentionGetsTheVerdictOfSingleOutputs) {
+  int64_t wrong = 0;
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random = random_of(seed);
+    const Problem problem = drawn_head(random);
+    Outputs outputs = compute(problem);
+    spoil(output(outputs, "out").tensor, random);
+    expect_the_verdict_of_single_outputs(problem, outputs, drawn_declaration_of_head(random), wrong);
+  }
+  EXPECT_GT(wrong, 500);
+}
+
+TEST_P(EachSet, AttentionsEstimatesAreNearItsTruths) {
+  int64_t compared = 0;
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    Random random = random_of(seed);
+    const Problem problem = drawn_head(random);
+    const Declaration declaration = declared({{"accumulator", "fp32"}});
+    const Region region = all_of_head(problem);
+    const auto head = replayable_attention(problem, declaration)(0);
+    const std::vector<Truth> truths = head->replayer(region)->truths;
+    const auto compare = [&](const Estimator& estimate) {
+      for (const int64_t i : region.rows) {
+        const Estimates& row = estimate(i, 0, region.width());
+        for (const int64_t j : region.columns) {
+          const Truth& due = truths[(i * region.width()) + j];
+          ASSERT_TRUE(std::isnan(row.exact[j]) == std::isnan(due.exact)) << seed;
+          if (std::isnan(due.exact)) continue;
+          ASSERT_TRUE(std::fabs(row.exact[j] - due.exact) <= 1e-6 * due.slack) << seed;
+          ASSERT_TRUE(std::fabs(row.norm[j] - due.norm) <= 1e-4 * due.norm) << seed;
+          ASSERT_TRUE(std::fabs(row.slack[j] - due.slack) <= 1e-4 * due.slack) << seed;
+          ++compared;
+        }
+      }
+    };
+    head->estimate(region, compare);
+    const auto of_proof =
+        bound_of_head(problem, 0, declaration, region, {.brackets = true, .estimates = true});
+    for (const int64_t row : region.rows) of_proof->go_to(row);
+    ASSERT_TRUE(of_proof->estimate(compare));
+  }
+  EXPECT_GT(compared, 10000);
+}
+
+// A head of this size gives the sharp tests their estimates from its proof, unless an input is not finite.
+TEST(LargeAttention, TheSharpTestsFindARowThatIsWithinItsBound) {
+  Random random(1, "", 0);
+  Problem problem{.op = "attention", .attributes = {{"causal", "none"}}};
+  for (const auto& [name, rows] : {std::pair{"q", 600}, {"k", 1024}, {"v", 1024}}) {
+    Tensor& data = problem.add_input(name, kE4m3, {1, rows, 16});
+    for (int64_t i = 0; i < data.size(); ++i) store(data, i, random.normal());
+  }
+  add_values(problem, "alpha", kF32, {1}, {0.25});
+  problem.add_out({&kF32}, {1, 600, 16});
+  const Declaration declaration = declared({{"accumulator", "fp32"}});
+  for (const bool has_nan : {false, true}) {
+    if (has_nan) problem.input("q").set_code(0, kE4m3.nan_code());
+    Outputs outputs = compute(problem);
+    EXPECT_FALSE(judge(problem, outputs, declaration).failed());
+    Tensor& out = output(outputs, "out").tensor;
+    for (int64_t j = 0; j < 16; ++j) store(out, (555 * 16) + j, out.value((555 * 16) + j) + 1e-4);
+    const Verdict verdict = judge(problem, outputs, declaration);
+    EXPECT_TRUE(verdict.rests_on_sharp_tests());
+    EXPECT_THAT(verdict.where, testing::Contains(testing::HasSubstr("row 555")));
   }
 }
 
