@@ -108,50 +108,6 @@ void add_doubles(const Factor& a, const Factor& b, int64_t depth, double* sums) 
   Product(a, b, sums).add(depth);
 }
 
-// Four rows of factors share each load of the values.
-template <class Tag>
-HWY_INLINE void add_distance_tile(const Distances& all, int64_t top, int64_t left) {
-  const Tag tag;
-  constexpr int64_t kRows = 4;
-  std::array<int64_t, kRows> rows;
-  std::array<hn::Vec<Tag>, kRows> centres;
-  std::array<hn::Vec<Tag>, kRows> moved;
-  std::array<hn::Vec<Tag>, kRows> rounded;
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < kRows; ++i) {
-    rows[i] = std::min(top + i, all.rows - 1);
-    centres[i] = hn::LoadU(tag, all.centres + (rows[i] * all.columns) + left);
-    moved[i] = hn::LoadU(tag, all.of_distances + (rows[i] * all.columns) + left);
-    rounded[i] = hn::LoadU(tag, all.of_larger + (rows[i] * all.columns) + left);
-  }
-  for (int64_t k = 0; k < all.depth; ++k) {
-    const auto value = hn::LoadU(tag, all.values + (k * all.columns) + left);
-    const auto size = hn::Abs(value);
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < kRows; ++i) {
-      const auto distance = hn::Abs(hn::Sub(value, centres[i]));
-      moved[i] = hn::MulAdd(hn::Set(tag, all.for_distances[(k * all.rows) + rows[i]]), distance, moved[i]);
-      rounded[i] = hn::MulAdd(hn::Set(tag, all.for_larger[(k * all.rows) + rows[i]]), hn::Max(size, distance),
-                              rounded[i]);
-    }
-  }
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < kRows; ++i) {
-    hn::StoreU(moved[i], tag, all.of_distances + (rows[i] * all.columns) + left);
-    hn::StoreU(rounded[i], tag, all.of_larger + (rows[i] * all.columns) + left);
-  }
-}
-
-void add_all_distances(const Distances all) {
-  using Tag = hn::ScalableTag<double>;
-  constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(Tag()));
-  for (int64_t top = 0; top < all.rows; top += 4) {
-    int64_t left = 0;
-    for (; left + kLanes <= all.columns; left += kLanes) add_distance_tile<Tag>(all, top, left);
-    for (; left < all.columns; ++left) add_distance_tile<hn::CappedTag<double, 1>>(all, top, left);
-  }
-}
-
 }  // namespace
 }  // namespace fpconform::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -160,9 +116,6 @@ HWY_AFTER_NAMESPACE();
 namespace fpconform {
 
 HWY_EXPORT(add_doubles);
-HWY_EXPORT(add_all_distances);
-
-void add_distances(const Distances& distances) { HWY_DYNAMIC_DISPATCH(add_all_distances)(distances); }
 
 void add_product(const Factor& a, const Factor& b, int64_t depth, double* sums) {
   // A few rows would fill little of a tile.
