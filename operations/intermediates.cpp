@@ -76,6 +76,39 @@ struct ScaledRow {
   double largest_scaled = 0;
 };
 
+// The largest finite sizes of one intermediate over the scale groups of a sum.
+struct Reach {
+  void widen(double surely, double perhaps = 0) {
+    certain = std::isfinite(surely) ? std::max(certain, std::fabs(surely)) : certain;
+    possible = std::isfinite(perhaps) ? std::max(possible, std::fabs(perhaps)) : possible;
+  }
+
+  double certain = 0;
+  double possible = 0;
+};
+
+struct GroupSums {
+  double sum = 0;
+  double weight = 0;
+  double largest = 0;
+};
+
+// Two sets of sums take turns, so that no addition waits for the one before it.
+GroupSums sum_group(const double* a, const double* b, int64_t count) {
+  const auto add = [&](GroupSums& sums, int64_t k) {
+    const double product = a[k] * b[k];
+    sums = {sums.sum + product, sums.weight + std::fabs(product), std::max(sums.largest, std::fabs(product))};
+  };
+  GroupSums even;
+  GroupSums odd;
+  for (int64_t k = 0; k + 1 < count; k += 2) {
+    add(even, k);
+    add(odd, k + 1);
+  }
+  if (count % 2 != 0) add(even, count - 1);
+  return {even.sum + odd.sum, even.weight + odd.weight, std::max(even.largest, odd.largest)};
+}
+
 void note_dot_product(const Problem& problem, const ScaledRow& a, const ScaledRow& b, int64_t index,
                       SizeTable& table) {
   const auto depth = std::ssize(a.elements);
@@ -85,29 +118,35 @@ void note_dot_product(const Problem& problem, const ScaledRow& a, const ScaledRo
   table.note("b", index, 1, b.largest);
   if (a.has_scales()) table.note("a * scale_a", index, 1, a.largest_scaled);
   if (b.has_scales()) table.note("b * scale_b", index, 1, b.largest_scaled);
+  Reach unscaled;
+  Reach of_product;
+  Reach with_a;
+  Reach with_b;
+  Reach of_scales;
   double total = 0;
   double total_weight = 0;
   for (int64_t first = 0; first < depth; first += group) {
-    double sum = 0;
-    double weight = 0;
-    double largest = 0;
-    for (int64_t k = first; k < std::min(first + group, depth); ++k) {
-      const double product = a.elements[k] * b.elements[k];
-      sum += product;
-      weight += std::fabs(product);
-      largest = std::max(largest, std::fabs(product));
-    }
+    const auto [sum, weight, largest] =
+        sum_group(&a.elements[first], &b.elements[first], std::min(group, depth - first));
     const double of_a = a.scales[first];
     const double of_b = b.scales[first];
-    if (is_scaled) table.note("the sum before its scales", index, 1, sum, weight);
-    table.note("a product a * b", index, 1, largest);
-    if (a.has_scales() && b.has_scales()) {
-      table.note("the sum with scale_a alone", index, 1, sum * of_a, weight * of_a);
-      table.note("the sum with scale_b alone", index, 1, sum * of_b, weight * of_b);
-      table.note("scale_a * scale_b", index, 1, of_a * of_b);
-    }
+    unscaled.widen(sum, weight);
+    of_product.widen(largest);
+    with_a.widen(sum * of_a, weight * of_a);
+    with_b.widen(sum * of_b, weight * of_b);
+    of_scales.widen(of_a * of_b);
     total += sum * of_a * of_b;
     total_weight += weight * std::fabs(of_a * of_b);
+  }
+  const auto note = [&](std::string_view name, const Reach& reach) {
+    table.note(name, index, 1, reach.certain, reach.possible);
+  };
+  if (is_scaled) note("the sum before its scales", unscaled);
+  note("a product a * b", of_product);
+  if (a.has_scales() && b.has_scales()) {
+    note("the sum with scale_a alone", with_a);
+    note("the sum with scale_b alone", with_b);
+    note("scale_a * scale_b", of_scales);
   }
   table.note(problem.find_input("alpha") == nullptr ? "the sum" : "the sum before alpha", index, 1, total,
              total_weight);
