@@ -177,6 +177,11 @@ class Proof {
     open.check(part);
     if (part.has_failed()) has_failed_ = true;
     if (!gives_estimates(tile)) return;
+    SuspectSearch::Block block(sharp_->search_of(tile.matrix), tile.region);
+    if (open.expected().estimate_roughly([&](const Estimator& rough) { return block.take_if_calm(rough); })) {
+      blocks.push_back(block);
+      return;
+    }
     open.expected().estimate([&](const Estimator& estimator) {
       blocks.emplace_back(sharp_->search_of(tile.matrix), tile.region).take_all(estimator);
     });

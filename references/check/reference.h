@@ -39,12 +39,18 @@ class Expectations {
   virtual bool bracket(int64_t /*i*/, int64_t /*first*/, int64_t /*count*/, Brackets& /*brackets*/) {
     return false;
   }
+  // Narrows the brackets of output `at` of the run that was bracketed last, for less than `expect` costs.
+  // Returns false if it cannot.
+  virtual bool narrow(int64_t /*at*/, Brackets& /*brackets*/) { return false; }
   // Returns something only if every output of the run has the set that its extremes share, if they share one.
   virtual std::optional<Extremes> extremes(int64_t /*i*/, int64_t /*first*/, int64_t /*count*/) {
     return std::nullopt;
   }
   // Hands `use` the estimates that the sharp tests choose their suspects by. See `has_cheap_estimates`.
   virtual void estimate(const std::function<void(const Estimator&)>& /*use*/) {}
+  // Hands `use` cheaper estimates whose norms are only lower bounds, and returns what it returns. If that is
+  // false, the checker goes on to `estimate`.
+  virtual bool estimate_roughly(const std::function<bool(const Estimator&)>& /*use*/) { return false; }
   // Holds the fast arithmetic to a slow definition at one output, and throws if they differ. A verdict must
   // not rest on a product that a compiler or a processor got wrong.
   virtual void spot_check() {}

@@ -249,36 +249,41 @@ void RunCheck::check_run(const Row& row, int64_t first, int64_t count) {
     for (int64_t at = 0; at < count; ++at) check_.add(index + at, row.expected.expect(row.i, first + at));
     return;
   }
-  classify(index, count);
+  classify(index, 0, count);
+  const auto for_each_unsettled = [&](auto visit) {
+    for (int64_t left = count - count_with(states_, count, kSettled), at = 0; left > 0; --left, ++at) {
+      while (states_[at] != 0) ++at;
+      visit(at);
+    }
+  };
+  for_each_unsettled([&](int64_t at) {
+    if (row.expected.narrow(at, brackets_)) classify(index, at, at + 1);
+  });
   if (count_with(states_, count, kWrong) > 0) reject_wrong(index, count);
   count_strength(count);
-  for (int64_t unsettled = count - count_with(states_, count, kSettled), at = 0; unsettled > 0;
-       --unsettled, ++at) {
-    while (states_[at] != 0) ++at;
-    check_.add(index + at, row.expected.expect(row.i, first + at));
-  }
+  for_each_unsettled([&](int64_t at) { check_.add(index + at, row.expected.expect(row.i, first + at)); });
 }
 
-void RunCheck::classify(int64_t index, int64_t count) {
+void RunCheck::classify(int64_t index, int64_t begin, int64_t end) {
   const Output& output = check_.output_;
   // Below, an unwritten output passes for a NaN.
   if (brackets_.may_overflow && !output.unwritten.empty()) return states_.fill(0);
-  decode_run(output.tensor, index, count, got_.data());
-  for (int64_t i = 0; !output.unwritten.empty() && i < count; ++i)
+  decode_run(output.tensor, index + begin, end - begin, &got_[begin]);
+  for (int64_t i = begin; !output.unwritten.empty() && i < end; ++i)
     got_[i] = output.unwritten[index + i] ? std::numeric_limits<float>::quiet_NaN() : got_[i];
   const Classifier classifier(check_.encoding_, zero_sign_, check_.meter_.strength(), brackets_.may_overflow);
   // Most runs are right, and the second loop is for those that are not.
   if (!check_.has_failed()) {
-    vectorized([this, classifier, count] {
-      for (int64_t i = 0; i < count; ++i) {
+    vectorized([this, classifier, begin, end] {
+      for (int64_t i = begin; i < end; ++i) {
         const RoundedEnds ends = classifier.ends_of(brackets_, i, got_[i]);
         states_[i] = static_cast<int32_t>(classifier.strength_state(ends) & classifier.is_right(ends));
       }
     });
     return;
   }
-  vectorized([this, classifier, count] {
-    for (int64_t i = 0; i < count; ++i) {
+  vectorized([this, classifier, begin, end] {
+    for (int64_t i = begin; i < end; ++i) {
       const RoundedEnds ends = classifier.ends_of(brackets_, i, got_[i]);
       const Flag strength = classifier.strength_state(ends);
       const Flag wrong = classifier.wrong_state(ends);
@@ -286,7 +291,7 @@ void RunCheck::classify(int64_t index, int64_t count) {
                                         (classifier.is_right(ends) | flag(wrong != 0)));
     }
   });
-  for (int64_t i = 0; !output.unwritten.empty() && i < count; ++i)
+  for (int64_t i = begin; !output.unwritten.empty() && i < end; ++i)
     states_[i] ^= output.unwritten[index + i] && states_[i] != 0 ? kNotANumber | kUnwritten : 0;
 }
 

@@ -30,7 +30,8 @@ class RunCheck {
 
   void check_columns(const Row& row, int64_t first, int64_t count);
   void check_run(const Row& row, int64_t first, int64_t count);
-  void classify(int64_t index, int64_t count);
+  // Classifies the outputs from `begin` up to `end` of the run that starts at `index`.
+  void classify(int64_t index, int64_t begin, int64_t end);
   void count_strength(int64_t count);
   void reject_wrong(int64_t index, int64_t count);
 

@@ -165,7 +165,8 @@ class MatrixTests {
     // A row must not hide behind others that are harder for the unit.
     const Usual& usual = suspects.source->usual();
     if (usual.size > usual.unseen / 2 || suspects.left_out > 0)
-      suspects = suspects.source->finish(hardness_beside(std::max(usual.size, 0x1p-100)));
+      suspects = suspects.source->finish(
+          hardness_of(suspects.source->lines_in_doubt(), std::max(usual.size, 0x1p-100)));
     outcome.accept_zero = {suspects.accept_zero};
     outcome.left_out += suspects.left_out;
     outcome.largest_left_out = suspects.largest_left_out;
@@ -209,21 +210,23 @@ class MatrixTests {
              sample.test.measure().share <= 1}};
   }
 
-  // Replays a few outputs of every row and of every column once, where that is cheap enough.
-  Hardness hardness_beside(double usual_size) const {
-    const auto few_of = [](const std::vector<int64_t>& all) {
-      return spread_over(all, std::min(std::ssize(all), kOutputsOfALine));
-    };
-    const auto hardness_of = [&](const Region& region, Lines lines) {
+  // Replays a few outputs of each of these rows and columns once, if that would be cheap enough for all.
+  Hardness hardness_of(const Region& in_doubt, double usual_size) const {
+    const auto of_lines = [&](Lines lines) {
+      const auto along = lines == Lines::rows ? &Region::rows : &Region::columns;
+      const auto across = lines == Lines::rows ? &Region::columns : &Region::rows;
+      Region region = whole_;
+      region.*across = spread_over(whole_.*across, std::min(std::ssize(whole_.*across), kOutputsOfALine));
       const double cost = matrix_.cost(std::ssize(region.rows), std::ssize(region.columns));
       if (is_hasty_ || cost * static_cast<double>(out_.spec().matrices()) > kCostOfHardness)
         return std::vector<double>();
-      std::vector<double> sizes = replayed_sizes(matrix_, region, lines);
-      for (double& size : sizes) size /= usual_size;
-      return sizes;
+      region.*along = in_doubt.*along;
+      const std::vector<double> sizes = replayed_sizes(matrix_, region, lines);
+      std::vector<double> hardness((whole_.*along).size(), 1);
+      for (size_t i = 0; i < sizes.size(); ++i) hardness[(region.*along)[i]] = sizes[i] / usual_size;
+      return hardness;
     };
-    return {hardness_of({whole_.rows, few_of(whole_.columns)}, Lines::rows),
-            hardness_of({few_of(whole_.rows), whole_.columns}, Lines::columns)};
+    return {of_lines(Lines::rows), of_lines(Lines::columns)};
   }
 
   int64_t index_of(int64_t row, int64_t column) const {

@@ -13,6 +13,13 @@ namespace {
 
 constexpr int64_t kTile = 16;
 constexpr int64_t kBlock = 32 * kTile;
+// A block holds only a part of each line, and the line may be easier for the unit than most. So a part counts
+// as calm only well below the strangeness of a suspect.
+constexpr double kCalmLine = 0.25;
+// A rough norm whose square may be understated by more says nothing, and one of 0 leaves its output untested.
+constexpr double kMostUnderstatement = 0x1p20;
+// Rough estimates count too many outputs as accepting zero. So many cannot make a verdict weak.
+constexpr double kCalmShareAcceptingZero = 0.125;
 
 std::vector<int64_t> run_from(int64_t first, int64_t length, int64_t end) {
   std::vector<int64_t> indices(static_cast<size_t>(std::min(length, end - first)));
@@ -76,6 +83,12 @@ struct RunMoments {
   // With zeros for an output that takes no part. Returns how many would accept zero.
   double measure(const Estimates& truths, const Run<float>& got, int64_t length, const Encoding& encoding,
                  double lenient) {
+    static const Run<double> ones = [] {
+      Run<double> all;
+      all.fill(1);
+      return all;
+    }();
+    const Run<double>& understatements = truths.understatements == nullptr ? ones : *truths.understatements;
     return vectorized([&, length, lenient, rounding = Unrounding(encoding)] {
       Run<double> accepts_zero;
       FPCONFORM_INDEPENDENT_TURNS
@@ -95,7 +108,8 @@ struct RunMoments {
         squares[j] = excess * excess;
         products[j] = excess * relative;
         exact_squares[j] = relative * relative;
-        const double beyond_limit = is_tested ? std::fabs(truth) - (lenient * norm) - slack : 0;
+        const double limit = (lenient * norm) + slack;
+        const double beyond_limit = is_tested ? (truth * truth) - (limit * limit * understatements[j]) : 0;
         accepts_zero[j] = one_if(beyond_limit <= 0) * one_if(truth != 0);
       }
       return sum_in_lanes(length, [&](int64_t j) { return accepts_zero[j]; });
@@ -134,44 +148,69 @@ SuspectSearch::Block::Block(SuspectSearch& search, Region region)
   summary_->region = std::move(region);
 }
 
-void SuspectSearch::Block::take_all(const Estimator& estimate) {
+void SuspectSearch::Block::take_band(const Estimator& estimate, int64_t top) {
   const Usual& usual = search_->usual_;
   const double strange_output = (8 * usual.size) + (2 * usual.unseen);
   // About the limit of a single output.
   const double lenient = (20 * usual.size) + (4 * usual.unseen);
   Summary& block = *summary_;
-  const int64_t height = std::ssize(block.rows);
   const int64_t width = std::ssize(block.columns);
   const auto index_of = [&](int64_t i, int64_t j) {
     return (block.region.rows[i] * search_->width_) + block.region.columns[j];
   };
   RunMoments run;
   Run<float> got;
-  for (int64_t top = 0; top < height; top += kTile) {
-    std::vector<RunMoments> band(static_cast<size_t>(ceil_div(width, kRun)));
-    for (int64_t i = top; i < std::min(top + kTile, height); ++i) {
-      for (int64_t first = 0; first < width; first += kRun) {
-        const int64_t count = std::min(kRun, width - first);
-        decode_run(search_->out_, search_->first_ + index_of(i, first), count, got.data());
-        block.accept_zero += run.measure(estimate(i, first, count), got, count, search_->encoding_, lenient);
-        const Moments sum = run.add_to(band[first / kRun], count);
-        block.rows[i].add(sum);
-        for (int64_t j = 0; sum.squares > strange_output * strange_output && j < count; ++j) {
-          if (run.squares[j] > strange_output * strange_output)
-            block.outputs.add(
-                {std::sqrt(run.squares[j]) / strange_output, run.squares[j], index_of(i, first + j)});
-        }
+  std::vector<RunMoments> band(static_cast<size_t>(ceil_div(width, kRun)));
+  for (int64_t i = top; i < std::min(top + kTile, std::ssize(block.rows)); ++i) {
+    for (int64_t first = 0; first < width; first += kRun) {
+      const int64_t count = std::min(kRun, width - first);
+      decode_run(search_->out_, search_->first_ + index_of(i, first), count, got.data());
+      block.accept_zero += run.measure(estimate(i, first, count), got, count, search_->encoding_, lenient);
+      const Moments sum = run.add_to(band[first / kRun], count);
+      block.rows[i].add(sum);
+      for (int64_t j = 0; sum.squares > strange_output * strange_output && j < count; ++j) {
+        if (run.squares[j] > strange_output * strange_output)
+          block.outputs.add(
+              {std::sqrt(run.squares[j]) / strange_output, run.squares[j], index_of(i, first + j)});
       }
-    }
-    for (int64_t left = 0; left < width; left += kTile) {
-      Moments tile;
-      for (int64_t j = left; j < std::min(left + kTile, width); ++j) {
-        tile.add(band[j / kRun].at(j % kRun));
-        block.columns[j].add(band[j / kRun].at(j % kRun));
-      }
-      block.tiles.add({tile.strangeness(usual), tile.squares, index_of(top, left)});
     }
   }
+  for (int64_t left = 0; left < width; left += kTile) {
+    Moments tile;
+    for (int64_t j = left; j < std::min(left + kTile, width); ++j) {
+      tile.add(band[j / kRun].at(j % kRun));
+      block.columns[j].add(band[j / kRun].at(j % kRun));
+    }
+    block.tiles.add({tile.strangeness(usual), tile.squares, index_of(top, left)});
+  }
+}
+
+void SuspectSearch::Block::take_all(const Estimator& estimate) {
+  for (int64_t top = 0; top < std::ssize(summary_->rows); top += kTile) take_band(estimate, top);
+}
+
+bool SuspectSearch::Block::take_if_calm(const Estimator& rough) {
+  const Summary& block = *summary_;
+  const auto is_calm = [&](const Moments& line) { return line.strangeness(search_->usual_) <= kCalmLine; };
+  double tested = 0;
+  double understatement = 1;
+  const Estimator watched = [&](int64_t i, int64_t first, int64_t count) -> auto& {
+    const Estimates& run = rough(i, first, count);
+    understatement = vectorized([&factors = *run.understatements, count, understatement] {
+      return max_in_lanes(count, understatement, [&](int64_t j) { return factors[j]; });
+    });
+    return run;
+  };
+  for (int64_t top = 0; top < std::ssize(block.rows); top += kTile) {
+    take_band(watched, top);
+    const std::span rows = std::span(block.rows).subspan(top, std::min(kTile, std::ssize(block.rows) - top));
+    for (const Moments& row : rows) tested += row.count;
+    if (understatement > kMostUnderstatement || !block.outputs.candidates.empty() ||
+        !block.tiles.candidates.empty() || !std::ranges::all_of(rows, is_calm) ||
+        block.accept_zero > kCalmShareAcceptingZero * tested)
+      return false;
+  }
+  return std::ranges::all_of(block.columns, is_calm);
 }
 
 SuspectSearch::SuspectSearch(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual)
@@ -192,6 +231,17 @@ void SuspectSearch::Block::join() const {
   all.outputs.add(block.outputs);
   all.tiles.add(block.tiles);
   all.accept_zero += block.accept_zero;
+}
+
+Region SuspectSearch::lines_in_doubt() const {
+  const auto in_doubt = [&](const std::vector<Moments>& lines) {
+    Rows chosen;
+    for (int64_t i = 0; i < std::ssize(lines); ++i) {
+      if (lines[i].strangeness({0, 0, usual_.unseen}) > 1) chosen.push_back(i);
+    }
+    return chosen;
+  };
+  return {in_doubt(all_->rows), in_doubt(all_->columns)};
 }
 
 Suspects SuspectSearch::finish(const Hardness& hardness) const {

@@ -53,11 +53,17 @@ class SuspectSearch {
    public:
     Block(SuspectSearch& search, Region region);
     void take_all(const Estimator& estimate);
+    // Takes rough estimates, which overstate every excess. Returns true if even they put nothing near
+    // suspicion. Otherwise the block is of no use.
+    bool take_if_calm(const Estimator& rough);
     // Adds the block to its search. Blocks join in a fixed order, so that no sum depends on the threads.
     void join() const;
 
    private:
     friend class SuspectSearch;
+
+    // Takes one row of 16x16 tiles.
+    void take_band(const Estimator& estimate, int64_t top);
 
     SuspectSearch* search_;
     std::shared_ptr<Summary> summary_;
@@ -66,6 +72,8 @@ class SuspectSearch {
   SuspectSearch(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual);
 
   Suspects finish(const Hardness& hardness = {}) const;
+  // Returns the rows and the columns that some hardness would make suspects. No other line needs one.
+  Region lines_in_doubt() const;
   const Usual& usual() const { return usual_; }
   // Fills and joins every block, and finishes.
   Suspects run(const Replayable& matrix);

@@ -94,9 +94,7 @@ class FloatSumExpectations final : public Expectations {
         tile_(has_brackets_ ? matmul.scanned_tile(*item_, matrix, region)
                             : Tile(*item_, region.rows, region.columns, Scan::quick)),
         sets_(tile_, is_dense_ ? Demand::all : Demand::some) {
-    if (has_brackets_)
-      brackets_ =
-          std::make_unique<TileBrackets>(tile_, needs.estimates ? Squares::wanted : Squares::unwanted);
+    if (has_brackets_) brackets_ = std::make_unique<TileBrackets>(tile_);
   }
 
   Expectation expect(int64_t i, int64_t j) override { return sets_.expect(i, j); }
@@ -106,7 +104,18 @@ class FloatSumExpectations final : public Expectations {
     return has_brackets_;
   }
 
+  bool narrow(int64_t at, Brackets& brackets) override { return brackets_->narrow(at, brackets); }
+
+  bool estimate_roughly(const std::function<bool(const Estimator&)>& use) override {
+    if (!has_brackets_) return false;
+    TileEstimates estimates(tile_, &brackets_->sums());
+    return use([&](int64_t i, int64_t first, int64_t count) -> auto& {
+      return estimates.estimate(i, first, count);
+    });
+  }
+
   void estimate(const std::function<void(const Estimator&)>& use) override {
+    if (has_brackets_) brackets_->sums().add_squares(tile_);
     TileEstimates estimates(tile_, has_brackets_ ? &brackets_->sums() : nullptr);
     use([&](int64_t i, int64_t first, int64_t count) -> auto& {
       return estimates.estimate(i, first, count);

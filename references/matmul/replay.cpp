@@ -163,7 +163,7 @@ class ReplayableItem final : public Replayable {
     const bool is_bulk = BulkSums::repays(std::ssize(region.rows), std::ssize(region.columns), item_.depth());
     const Tile tile(item_, region.rows, region.columns, is_bulk ? Scan::full : Scan::quick);
     std::optional<BulkSums> sums;
-    if (is_bulk) sums.emplace(tile, Squares::wanted);
+    if (is_bulk) sums.emplace(tile).add_squares(tile);
     TileEstimates estimates(tile, sums ? &*sums : nullptr);
     use([&](int64_t i, int64_t first, int64_t count) -> auto& {
       return estimates.estimate(i, first, count);

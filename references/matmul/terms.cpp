@@ -76,36 +76,37 @@ MatmulTerms::MatmulTerms(const MatmulItem& item, Rows of_a, Rows of_b)
     : MatmulItem(item),
       a_(stored_a(), std::move(of_a)),
       b_(stored_b(), std::move(of_b)),
-      largest_a_(largest_weights_of(a_, bound().weight_floor(a_.format()))),
-      largest_b_(largest_weights_of(b_, bound().weight_floor(b_.format()))) {}
+      largest_a_(static_cast<size_t>(a_.rows())),
+      largest_b_(static_cast<size_t>(b_.rows())) {}
 
 MatmulTerms::MatmulTerms(const Problem& problem, int64_t item, const Declaration& declaration)
     : MatmulTerms({problem, item, declaration}, rows_between(0, problem.input("a").spec().rows()),
                   rows_between(0, problem.input("b").spec().rows())) {}
 
-std::vector<MatmulTerms::LargestWeight> MatmulTerms::largest_weights_of(const MatmulOperand& operand,
-                                                                        double floor) {
-  std::vector<LargestWeight> rows(static_cast<size_t>(operand.rows()));
-  for (int64_t row = 0; row < operand.rows(); ++row) {
-    const std::span elements = operand.elements(row);
-    const std::span scales = operand.scales(row);
-    LargestWeight& largest = rows[static_cast<size_t>(row)];
-    int lowest = kF32.max_exponent();
-    for (size_t k = 0; k < elements.size(); ++k) {
-      if (elements[k] == 0) continue;
-      const double weight = weight_of(elements[k], floor);
-      largest.scaled = std::max(largest.scaled, weight * std::fabs(scales[k]));
-      largest.in_lowest_bits = std::max(largest.in_lowest_bits, weight);
-      lowest = std::min(lowest, lowest_bit(elements[k]));
-    }
-    largest.in_lowest_bits *= power_of_two(-lowest);
+MatmulTerms::LargestWeight MatmulTerms::largest_weight_of(const MatmulOperand& operand, int64_t row) const {
+  const double floor = bound().weight_floor(operand.format());
+  const std::span elements = operand.elements(row);
+  const std::span scales = operand.scales(row);
+  LargestWeight largest;
+  int lowest = kF32.max_exponent();
+  for (size_t k = 0; k < elements.size(); ++k) {
+    if (elements[k] == 0) continue;
+    const double weight = weight_of(elements[k], floor);
+    largest.scaled = std::max(largest.scaled, weight * std::fabs(scales[k]));
+    largest.in_lowest_bits = std::max(largest.in_lowest_bits, weight);
+    lowest = std::min(lowest, lowest_bit(elements[k]));
   }
-  return rows;
+  largest.in_lowest_bits *= power_of_two(-lowest);
+  return largest;
 }
 
 bool MatmulTerms::chains_are_exact(int64_t i, int64_t j, int lowest) const {
-  const LargestWeight& a = largest_a_[static_cast<size_t>(i)];
-  const LargestWeight& b = largest_b_[static_cast<size_t>(j)];
+  const auto largest_of = [&](std::optional<LargestWeight>& known, const MatmulOperand& operand,
+                              int64_t row) {
+    return known ? *known : known.emplace(largest_weight_of(operand, row));
+  };
+  const LargestWeight a = largest_of(largest_a_[static_cast<size_t>(i)], a_, i);
+  const LargestWeight b = largest_of(largest_b_[static_cast<size_t>(j)], b_, j);
   const auto length = static_cast<double>(bound().chain_length());
   // Scales, and whatever is added, reach such a chain only after it has moved to f32.
   if (bound().chains_hold_one_scale() &&

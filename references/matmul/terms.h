@@ -4,6 +4,7 @@
 // float64 sums, the model and the replays all read their inputs from here.
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -49,7 +50,7 @@ class MatmulTerms : public MatmulItem {
   Addends addends(int64_t i, int64_t j) const { return addends_at(a_.stored_row(i), b_.stored_row(j)); }
 
   // Returns true if rows i and j alone show that no chain loses a bit, given that terms are multiples of
-  // 2^lowest.
+  // 2^lowest. Only one thread at a time may ask.
   bool chains_are_exact(int64_t i, int64_t j, int lowest) const;
   TermRange range_of(int64_t i, int64_t j) const;
 
@@ -63,12 +64,13 @@ class MatmulTerms : public MatmulItem {
     double in_lowest_bits = 0;  // without scales, as a multiple of the row's lowest bit
   };
 
-  static std::vector<LargestWeight> largest_weights_of(const MatmulOperand& operand, double floor);
+  LargestWeight largest_weight_of(const MatmulOperand& operand, int64_t row) const;
 
   MatmulOperand a_;
   MatmulOperand b_;
-  std::vector<LargestWeight> largest_a_;
-  std::vector<LargestWeight> largest_b_;
+  // Few callers need these, so each is found when it is first asked for.
+  mutable std::vector<std::optional<LargestWeight>> largest_a_;
+  mutable std::vector<std::optional<LargestWeight>> largest_b_;
 };
 
 }  // namespace fpconform

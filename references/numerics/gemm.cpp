@@ -108,6 +108,22 @@ void add_doubles(const Factor& a, const Factor& b, int64_t depth, double* sums) 
   Product(a, b, sums).add(depth);
 }
 
+double dot_in_lanes(const double* a, const float* b, const float* scales, int64_t count) {
+  const hn::CappedTag<double, 4> tag;
+  const hn::Rebind<float, decltype(tag)> floats;
+  constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(tag));
+  std::array sums{hn::Zero(tag), hn::Zero(tag), hn::Zero(tag), hn::Zero(tag)};
+  for (int64_t k = 0; k < count;) {
+#pragma GCC unroll 4
+    for (auto& sum : sums) {
+      const auto scaled = hn::Mul(hn::LoadU(floats, b + k), hn::LoadU(floats, scales + k));
+      sum = hn::MulAdd(hn::LoadU(tag, a + k), hn::PromoteTo(tag, scaled), sum);
+      k += kLanes;
+    }
+  }
+  return hn::GetLane(hn::SumOfLanes(tag, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))));
+}
+
 }  // namespace
 }  // namespace fpconform::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -116,6 +132,11 @@ HWY_AFTER_NAMESPACE();
 namespace fpconform {
 
 HWY_EXPORT(add_doubles);
+HWY_EXPORT(dot_in_lanes);
+
+double scaled_dot(const double* a, const float* b, const float* scales, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(dot_in_lanes)(a, b, scales, count);
+}
 
 void add_product(const Factor& a, const Factor& b, int64_t depth, double* sums) {
   // A few rows would fill little of a tile.

@@ -18,4 +18,8 @@ struct Factor {
 // Adds a times the transpose of b to `sums`, which is dense. It uses the calling thread alone.
 void add_product(const Factor& a, const Factor& b, int64_t depth, double* sums);
 
+// Returns the sum of a[k] * (b[k] * scales[k]), whose inner product is rounded to f32. The count is a
+// multiple of 16.
+double scaled_dot(const double* a, const float* b, const float* scales, int64_t count);
+
 }  // namespace fpconform

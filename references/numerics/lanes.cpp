@@ -86,30 +86,43 @@ void look_up_all(const float* table, const uint8_t* codes, int64_t count, float*
   for (; done < count; ++done) values[done] = table[codes[done] % kTableSize];
 }
 
+#if HWY_TARGET == HWY_SCALAR
+int64_t decode_halves(const HalfLike& /*format*/, const std::byte* /*codes*/, int64_t /*count*/,
+                      float* /*values*/) {
+  return 0;
+}
+#else
+// One vector of codes makes two of values.
 int64_t decode_halves(const HalfLike& format, const std::byte* codes, int64_t count, float* values) {
-  const hn::Rebind<int16_t, FloatTag> shorts;
+  const hn::Repartition<int16_t, FloatTag> shorts;
+  const hn::Rebind<int16_t, FloatTag> half_of_shorts;
   const auto constant = [&](int32_t value) HWY_ATTR { return hn::Set(shorts, static_cast<int16_t>(value)); };
   const auto sign = constant(format.sign_mask);
   const auto lone_nan = constant(format.lone_nan);
   const auto max_code = constant(format.max_code);
+  const auto to_fraction = constant(1 << format.shift);
   const Floats factor = hn::Set(kFloats, format.factor);
-  const int shift = format.shift;
+  const auto store = [&](auto halves, float* to) HWY_ATTR {
+    const Floats value = hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), halves));
+    hn::StoreU(hn::Mul(value, factor), kFloats, to);
+  };
   const bool is_short = format.bytes == 1;
   int64_t done = 0;
-  for (; done + kLanes <= count; done += kLanes) {
+  for (; done + (2 * kLanes) <= count; done += 2 * kLanes) {
     const auto code = is_short
-                          ? hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<uint8_t, FloatTag>(),
+                          ? hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<uint8_t, decltype(shorts)>(),
                                                             reinterpret_cast<const uint8_t*>(codes) + done))
                           : hn::LoadU(shorts, reinterpret_cast<const int16_t*>(codes) + done);
     const auto magnitude = hn::AndNot(sign, code);
     if (!hn::AllFalse(shorts, hn::Or(hn::Gt(magnitude, max_code), hn::Eq(code, lone_nan)))) break;
-    const auto half = hn::Or(hn::ShiftLeftSame(magnitude, shift),
-                             hn::IfThenZeroElse(hn::Eq(magnitude, code), constant(INT16_MIN)));
-    const Floats value = hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), half));
-    hn::StoreU(hn::Mul(value, factor), kFloats, values + done);
+    const auto halves = hn::Or(hn::Mul(magnitude, to_fraction),
+                               hn::IfThenZeroElse(hn::Eq(magnitude, code), constant(INT16_MIN)));
+    store(hn::LowerHalf(half_of_shorts, halves), values + done);
+    store(hn::UpperHalf(half_of_shorts, halves), values + done + kLanes);
   }
   return done;
 }
+#endif
 
 void transpose_words(const std::byte* from, int64_t rows, int64_t columns, std::byte* to, int64_t stride) {
   constexpr int64_t kWord = 4;

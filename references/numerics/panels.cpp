@@ -71,7 +71,12 @@ HWY_INLINE Integers add_step(Integers a, Integers b, Integers sum) {
   Integers rest = hn::Zero(kIntegers);
   const Integers first = hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(halves, a),
                                                        hn::BitCast(halves, b), hn::Zero(kIntegers), rest);
-  return hn::Add(sum, hn::RearrangeToOddPlusEven(first, rest));
+  sum = hn::Add(sum, hn::RearrangeToOddPlusEven(first, rest));
+#if defined(FPCONFORM_X86_VECTORS) && HWY_TARGET <= HWY_SSE2
+  // Without this, GCC puts all of a step's products before its additions, and the tile spills to memory.
+  __asm__ volatile("" : "+v"(sum.raw));
+#endif
+  return sum;
 #endif
 }
 

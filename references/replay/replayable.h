@@ -33,6 +33,8 @@ struct Estimates {
   Run<double> norm;
   Run<double> slack;
   Run<int64_t> may_overflow;
+  // Only rough estimates have this. They understate the square of each norm by at most such a factor.
+  const Run<double>* understatements = nullptr;
 
   Truth truth(int64_t i) const { return {exact[i], norm[i], slack[i], 0, 1, may_overflow[i] != 0}; }
   void set(int64_t i, const Truth& truth) {

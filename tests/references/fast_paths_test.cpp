@@ -190,8 +190,16 @@ TEST_P(EachSet, TilesGiveTheVerdictOfTheDefinition) {
   EXPECT_GT(wrong, 20);
 }
 
+bool holds(const Brackets& own, int64_t j, const Expectation& due) {
+  const double low = due.exact - due.bound;
+  const double high = due.exact + due.bound;
+  return std::fabs(own.exact[j] - due.exact) <= own.error_bound[j] && own.outer_low[j] <= low &&
+         low <= own.inner_low[j] && own.inner_high[j] <= high && high <= own.outer_high[j];
+}
+
 TEST_P(EachSet, BracketsHoldTheIntervalOfTheDefinition) {
   int64_t bracketed = 0;
+  int64_t narrowed = 0;
   for_many_seeds([&](uint64_t seed) {
     Random random = random_of(seed);
     const Problem problem = problem_for_tiles(random, {random.between(1, 3), random.between(1, 8)});
@@ -199,21 +207,22 @@ TEST_P(EachSet, BracketsHoldTheIntervalOfTheDefinition) {
     const MatmulTerms terms(problem, 0, declaration);
     if (!can_bracket(terms)) return;
     const Tile tile(terms, rows_between(0, terms.a().rows()), rows_between(0, terms.b().rows()), Scan::full);
-    TileBrackets bracketer(tile, Squares::unwanted);
+    TileBrackets bracketer(tile);
     Brackets own;
     for (int64_t i = 0; i < tile.height(); ++i) {
       bracketer.bracket(i, 0, tile.width(), own);
       for (int64_t j = 0; j < tile.width(); ++j) {
         if (!std::isfinite(own.exact[j])) continue;
         ++bracketed;
-        const auto [set, exact, bound, unjudged] = define_matmul_output(terms, i, j);
-        ASSERT_TRUE(std::fabs(own.exact[j] - exact) <= own.error_bound[j]);
-        ASSERT_TRUE(own.outer_low[j] <= exact - bound && exact - bound <= own.inner_low[j]);
-        ASSERT_TRUE(own.inner_high[j] <= exact + bound && exact + bound <= own.outer_high[j]);
+        const Expectation due = define_matmul_output(terms, i, j);
+        ASSERT_TRUE(holds(own, j, due));
+        narrowed += bracketer.narrow(j, own) ? 1 : 0;
+        ASSERT_TRUE(holds(own, j, due));
       }
     }
   });
   EXPECT_GT(bracketed, 300);
+  EXPECT_GT(narrowed, 100);
 }
 
 TEST_P(EachSet, LargerTilesGiveTheVerdictOfSingleOutputs) {
@@ -308,6 +317,7 @@ class CountedExpectations final : public Expectations {
   bool bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) override {
     return counted_->bracket(i, first, count, brackets);
   }
+  bool narrow(int64_t at, Brackets& brackets) override { return counted_->narrow(at, brackets); }
 
  private:
   std::unique_ptr<Expectations> counted_;
@@ -326,7 +336,7 @@ TEST_P(EachSet, BracketsSettleNearlyAllOfOrdinaryData) {
   };
   const Verdict verdict = prove(counted, out);
   EXPECT_GT(asked, 0);
-  EXPECT_LT(asked, out.tensor.size() / 25);
+  EXPECT_LT(asked, out.tensor.size() / 100);
   EXPECT_FALSE(verdict.failed());
   EXPECT_EQ(verdict.strength.outputs, out.tensor.size());
 }
@@ -336,7 +346,8 @@ TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
   const Declaration declaration;
   const MatmulItem item(problem, 0, declaration);
   const Tile tile(item, rows_between(0, 200), rows_between(0, 150), Scan::full);
-  const BulkSums sums(tile, Squares::wanted);
+  BulkSums sums(tile);
+  sums.add_squares(tile);
   TileEstimates in_bulk(tile, &sums);
   TileEstimates singly(tile, nullptr);
   const Estimates& estimated = in_bulk.estimate(7, 0, 150);
@@ -367,7 +378,57 @@ TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
   };
   EXPECT_EQ(rows_in(early), Rows{131});
   EXPECT_EQ(rows_in(alone), Rows{131});
-  EXPECT_EQ(early.accept_zero, alone.accept_zero);
+  // Rough estimates count a few more.
+  EXPECT_GE(early.accept_zero, alone.accept_zero);
+  EXPECT_LE(early.accept_zero, alone.accept_zero + (out.tensor.size() / 8));
+}
+
+TEST_P(EachSet, RoughEstimatesBoundEachNorm) {
+  int64_t bounded = 0;
+  for_many_seeds([&](uint64_t seed) {
+    Random random = random_of(seed);
+    const Problem problem = problem_for_tiles(random, {2, 16});
+    const Declaration declaration = declaration_for_tiles(random);
+    const MatmulItem item(problem, 0, declaration);
+    const Tile tile(item, rows_between(0, 2), rows_between(0, 16), Scan::full);
+    const BulkSums sums(tile);
+    TileEstimates roughly(tile, &sums);
+    TileEstimates singly(tile, nullptr);
+    const Estimates& rough = roughly.estimate(1, 0, 16);
+    const Estimates& exact = singly.estimate(1, 0, 16);
+    for (int64_t j = 0; j < 16; ++j) {
+      if (!std::isfinite(exact.norm[j]) || !((*rough.understatements)[j] < 0x1p20)) continue;
+      ++bounded;
+      ASSERT_LE(rough.norm[j], 1.001 * exact.norm[j]);
+      ASSERT_LE(exact.norm[j], 1.001 * rough.norm[j] * std::sqrt((*rough.understatements)[j]));
+    }
+  });
+  EXPECT_GT(bounded, 500);
+}
+
+TEST_P(EachSet, OnlyATileWithASuspectNeedsItsSquares) {
+  const Problem problem = ordinary_matmul(64, 64, 1024);
+  const Declaration narrow{parse_accumulator("hopper-fp8:128")};
+  const OutputReference reference = float_sums(problem, narrow, SumMethod::bracketed);
+  const Region all{rows_between(0, 64), rows_between(0, 64)};
+  const Tensor right = compute(problem).front().tensor;
+  const auto is_calm_with = [&](const Region& wrong, double factor) {
+    Tensor out = right;
+    for (const int64_t row : wrong.rows) {
+      for (const int64_t column : wrong.columns)
+        store(out, (row * 64) + column, factor * out.value((row * 64) + column));
+    }
+    SharpTests sharp(reference, out, false);
+    sharp.start_search(0);
+    SuspectSearch::Block block(sharp.search_of(0), all);
+    return reference.expect(0, all, {.brackets = true})->estimate_roughly([&](const Estimator& rough) {
+      return block.take_if_calm(rough);
+    });
+  };
+  EXPECT_TRUE(is_calm_with({}, 1));
+  EXPECT_FALSE(is_calm_with({{40}, all.columns}, 1.005));
+  EXPECT_FALSE(is_calm_with({all.rows, {9}}, 1.005));
+  EXPECT_FALSE(is_calm_with({{63}, {63}}, 1.5));
 }
 
 TEST_P(EachSet, RunsDecodeAndRoundLikeSingleElements) {

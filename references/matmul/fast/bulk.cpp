@@ -1,5 +1,7 @@
 #include "references/matmul/fast/bulk.h"
 
+#include <hwy/cache_control.h>
+
 #include "framework/platform/memory.h"
 #include "references/matmul/fast/packing.h"
 
@@ -12,35 +14,41 @@ using panels::Words;
 
 // One operand of one of the three products, with a factor for each block of each row.
 struct PackedFactor {
-  PackedFactor(Role role, int64_t rows, int64_t words_of_row, int64_t blocks)
-      : words(role, rows, words_of_row), factors(static_cast<size_t>(rows * blocks), 1) {}
+  PackedFactor(Role role, int64_t count, int64_t words_of_row, int64_t blocks)
+      : rows(count), words(role, rows, words_of_row), factors(static_cast<size_t>(rows * blocks), 1) {}
 
+  int64_t rows;
   Words words;
   std::vector<float> factors;  // [block][row]
 };
 
+// One pass over K multiplies the values and the weights, and another may multiply the squares.
+enum class Pass : uint8_t { sums, squares };
+
 // The rows of A or of B of a tile, of which kPackedAtOnce positions are packed at a time.
 class PackedOperand {
  public:
-  PackedOperand(Role role, const Tile& tile, const Blocking& blocking, Squares wanted)
+  PackedOperand(Role role, const Tile& tile, const Blocking& blocking, Pass pass)
       : count(role == Role::a
                   ? round_up(tile.height(), blocking.is_in_bf16 ? panels::kAmxRows : panels::kRows)
                   : round_up(tile.width(), panels::kColumns)),
         values(role, count, blocking.packed_from(0) / blocking.values_per_word(),
                blocking.packed_from(0) / blocking.value_block),
-        weights(role, count, blocking.packed_from(0) / 2, blocking.packed_from(0) / blocking.weight_block),
+        sizes(role, count, blocking.packed_from(0) / 2, blocking.packed_from(0) / blocking.weight_block),
         role_(role),
+        pass_(pass),
         blocking_(blocking),
         operand_(role == Role::a ? tile.item.stored_a() : tile.item.stored_b()),
         rows_(role == Role::a ? tile.rows : tile.columns),
         weight_floor_(static_cast<float>(tile.item.bound().weight_floor(operand_.format()))),
         losses_(blocking.is_in_bf16 ? 0 : static_cast<size_t>(count * 2 * blocking.weight_blocks)) {
-    if (wanted == Squares::wanted) squares = weights;
     for (const auto& [range, nonfinite, finite] : role == Role::a ? tile.a : tile.b) {
       const int limit = finite.count == 0 ? 0 : finite.weight_limit;
       // In f32, an element times its scale must neither overflow nor underflow, and nor must 2^-limit.
       const bool fits = !nonfinite.any() && range.peak < 0x1p100 && range.lowest >= -149 && limit > -100;
       scalings.powers.push_back(fits ? power_of_two(limit) : kNan);
+      scalings.largest.push_back(finite.largest / scalings.powers.back());
+      scalings.raised.push_back(finite.raised / scalings.powers.back());
       // The other row's values are below 1, so a flushed term is below 2^kFlushedBit. Twice that covers
       // rounding.
       const bool flushes = !blocking.is_in_bf16 && finite.lowest_bit < limit + kFlushedBit;
@@ -56,6 +64,7 @@ class PackedOperand {
     for (int64_t i = 0; i < count; ++i) {
       // Zeros stand in for padding, and for a row that f32 cannot hold.
       const bool is_real = i < std::ssize(rows_) && !std::isnan(scalings.powers[i]);
+      if (i + 1 < std::ssize(rows_)) prefetch(rows_[i + 1], first, used);
       if (is_real) operand_.decode(rows_[i], first, used, row.elements.data(), row.scales.data());
       for (auto* each : {&row.elements, &row.scales})
         std::fill(each->begin() + (is_real ? used : 0), each->begin() + length, 0);
@@ -63,23 +72,10 @@ class PackedOperand {
                                        weight_floor_, is_real && scalings.flush_errors[i] > 0};
       if (blocking_.is_in_bf16) {
         row.pack_in_bf16(length, scaling, has_even_scales(operand_));
-        values.words.put(i, row.bf16_values.data(), length / 2);
       } else {
         row.pack(blocking_.weight_block, length, scaling);
-        values.words.put(i, row.values.data(), length);
       }
-      weights.words.put(i, row.weights.data(), length / 2);
-      if (squares) squares->words.put(i, row.squares.data(), length / 2);
-      for (int64_t block = 0; block < length / blocking_.weight_block; ++block) {
-        const PackedRow::BlockSummary& summary = row.blocks[block];
-        weights.factors[(block * count) + i] = summary.weight_factor;
-        if (squares) squares->factors[(block * count) + i] = summary.square_factor;
-        if (blocking_.is_in_bf16) {
-          values.factors[(block * count) + i] = summary.value_factor;
-        } else {
-          record_loss(i, (first / blocking_.weight_block) + block, summary);
-        }
-      }
+      pass_ == Pass::sums ? put_sums(i, first, row) : put_squares(i, length, row);
     }
   }
 
@@ -95,10 +91,44 @@ class PackedOperand {
   int64_t count;  // the rows, with the padding that whole panels need
   RowScalings scalings;
   PackedFactor values;
-  PackedFactor weights;
-  std::optional<PackedFactor> squares;
+  PackedFactor sizes;  // the weights or the squares
 
  private:
+  // The pieces of rows are too short for the processor to see them coming.
+  void prefetch(int64_t row, int64_t first, int64_t used) const {
+    constexpr int64_t kCacheLine = 64;
+    const int64_t width = operand_.format().bytes();
+    const std::span bytes = operand_.bytes_of(row)[0];
+    for (int64_t at = first * width; at < (first + used) * width; at += kCacheLine) hwy::Prefetch(&bytes[at]);
+  }
+
+  void put_sums(int64_t i, int64_t first, const PackedRow& row) {
+    const int64_t length = blocking_.packed_from(first);
+    if (blocking_.is_in_bf16) {
+      values.words.put(i, row.bf16_values.data(), length / 2);
+    } else {
+      values.words.put(i, row.values.data(), length);
+    }
+    sizes.words.put(i, row.weights.data(), length / 2);
+    const int64_t first_block = first / blocking_.weight_block;
+    for (int64_t block = 0, blocks = length / blocking_.weight_block; block < blocks; ++block) {
+      const PackedRow::BlockSummary& summary = row.blocks[block];
+      sizes.factors[(block * count) + i] = summary.weight_factor;
+      if (blocking_.is_in_bf16) {
+        values.factors[(block * count) + i] = summary.value_factor;
+      } else {
+        record_loss(i, first_block + block, summary);
+      }
+    }
+  }
+
+  void put_squares(int64_t i, int64_t length, PackedRow& row) {
+    if (!blocking_.is_in_bf16) row.pack_squares(blocking_.weight_block, length);
+    sizes.words.put(i, row.squares.data(), length / 2);
+    for (int64_t block = 0; block < length / blocking_.weight_block; ++block)
+      sizes.factors[(block * count) + i] = row.blocks[block].square_factor;
+  }
+
   // Let the integers of a block of n weights add up to P in A and to Q in B, and let s and t be 1 where that
   // side is truncated. No weight has lost as much as 1, so the block's sum has lost at most
   //   s Q + t P + s t n  =  s (Q + t n / 2) + (P + s n / 2) t,
@@ -112,6 +142,7 @@ class PackedOperand {
   }
 
   Role role_;
+  Pass pass_;
   Blocking blocking_;
   const StoredOperand& operand_;
   const Rows& rows_;
@@ -119,39 +150,41 @@ class PackedOperand {
   std::vector<float> losses_;
 };
 
+// Adds the product of what the two factors have packed of K.
+void add_packed(const PackedFactor& a, const PackedFactor& b, int64_t positions, int64_t block, Word word,
+                float* sums) {
+  panels::add_product({a.words.data(), b.words.data(), a.factors.data(), b.factors.data(), sums, a.rows,
+                       b.rows, positions / block, word == Word::f32 ? block : block / 2},
+                      word);
+}
+
+Word word_of_sizes(const Blocking& blocking) {
+  return blocking.is_in_bf16 ? Word::bf16_pair : Word::i16_pair;
+}
+
 }  // namespace
 
 bool BulkSums::repays(int64_t rows, int64_t columns, int64_t depth) {
   return std::min(rows, columns) > 2 && (rows * columns > 256 || depth < 64);
 }
 
-BulkSums::BulkSums(const Tile& tile, Squares wanted) : stride(round_up(tile.width(), panels::kColumns)) {
+BulkSums::BulkSums(const Tile& tile) : stride(round_up(tile.width(), panels::kColumns)) {
   const Blocking blocking(tile);
   const Word of_values = blocking.is_in_bf16 ? Word::bf16_pair : Word::f32;
-  const Word of_weights = blocking.is_in_bf16 ? Word::bf16_pair : Word::i16_pair;
-  PackedOperand a(Role::a, tile, blocking, wanted);
-  PackedOperand b(Role::b, tile, blocking, wanted);
+  PackedOperand a(Role::a, tile, blocking, Pass::sums);
+  PackedOperand b(Role::b, tile, blocking, Pass::sums);
   const int64_t size = a.count * stride;
-  storage = platform::zeros<panels::AlignedVector<float>>(
-      static_cast<size_t>((wanted == Squares::wanted ? 4 : 3) * size));
+  storage = platform::zeros<panels::AlignedVector<float>>(static_cast<size_t>(3 * size));
   values = storage.data();
   weights = &storage[size];
   truncation_losses = &storage[2 * size];
-  if (wanted == Squares::wanted) squares = &storage[3 * size];
 
   for (int64_t first = 0; first < blocking.depth; first += kPackedAtOnce) {
     a.pack(first);
     b.pack(first);
-    const auto add = [&](const PackedFactor& of_a, const PackedFactor& of_b, float* sums, int64_t block,
-                         Word word) {
-      panels::add_product(
-          {of_a.words.data(), of_b.words.data(), of_a.factors.data(), of_b.factors.data(), sums, a.count,
-           stride, blocking.packed_from(first) / block, word == Word::f32 ? block : block / 2},
-          word);
-    };
-    add(a.values, b.values, values, blocking.value_block, of_values);
-    add(a.weights, b.weights, weights, blocking.weight_block, of_weights);
-    if (a.squares && b.squares) add(*a.squares, *b.squares, squares, blocking.weight_block, of_weights);
+    const int64_t positions = blocking.packed_from(first);
+    add_packed(a.values, b.values, positions, blocking.value_block, of_values, values);
+    add_packed(a.sizes, b.sizes, positions, blocking.weight_block, word_of_sizes(blocking), weights);
   }
   // bf16 holds the weights exactly, so their losses stay zero.
   if (!blocking.is_in_bf16) {
@@ -172,6 +205,19 @@ BulkSums::BulkSums(const Tile& tile, Squares wanted) : stride(round_up(tile.widt
   // and by its factors.
   weight_error =
       rounding_error(static_cast<int>(8 + blocking.weight_block + (2 * blocking.weight_blocks)), kF32);
+}
+
+void BulkSums::add_squares(const Tile& tile) {
+  const Blocking blocking(tile);
+  PackedOperand a(Role::a, tile, blocking, Pass::squares);
+  PackedOperand b(Role::b, tile, blocking, Pass::squares);
+  squares = platform::zeros<panels::AlignedVector<float>>(static_cast<size_t>(a.count * stride));
+  for (int64_t first = 0; first < blocking.depth; first += kPackedAtOnce) {
+    a.pack(first);
+    b.pack(first);
+    add_packed(a.sizes, b.sizes, blocking.packed_from(first), blocking.weight_block, word_of_sizes(blocking),
+               squares.data());
+  }
 }
 
 }  // namespace fpconform

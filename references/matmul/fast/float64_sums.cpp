@@ -32,28 +32,50 @@ struct ScaledRows {
 
 }  // namespace
 
-void RowProducts::load(int64_t row, int64_t column) {
-  const int64_t depth = item_.depth();
+void RowProducts::decode(const StoredOperand& operand, int64_t row) {
   // Zeros fill the last vector.
-  const auto padded = static_cast<size_t>(round_up(depth, kFoldedLanes));
-  elements_.resize(padded);
-  scales_.resize(padded);
+  elements_.resize(static_cast<size_t>(round_up(item_.depth(), kFoldedLanes)));
+  scales_.resize(elements_.size());
+  operand.decode(row, 0, item_.depth(), elements_.data(), scales_.data());
+}
+
+void RowProducts::load(int64_t row, int64_t column) {
   if (std::exchange(row_, row) != row) {
-    item_.stored_a().decode(row, 0, depth, elements_.data(), scales_.data());
-    for (std::vector<double>* each : {&a_values_, &a_weights_, &a_lowest_bit_values_}) each->resize(padded);
-    vectorized([this, padded, floor = item_.bound().weight_floor(item_.stored_a().format())] {
-      for (size_t k = 0; k < padded; ++k) {
-        const double value = double{elements_[k]} * scales_[k];
-        a_values_[k] = value;
-        a_weights_[k] = weight_of<double>(elements_[k], floor) * std::fabs(double{scales_[k]});
-        a_lowest_bit_values_[k] = lowest_bit_value(value);
-      }
+    decode(item_.stored_a(), row);
+    a_values_.resize(elements_.size());
+    vectorized([count = elements_.size(), elements = elements_.data(), scales = scales_.data(),
+                values = a_values_.data()] {
+      for (size_t k = 0; k < count; ++k) values[k] = double{elements[k]} * scales[k];
     });
   }
-  item_.stored_b().decode(column, 0, item_.depth(), elements_.data(), scales_.data());
+  decode(item_.stored_b(), column);
+}
+
+void RowProducts::weigh(int64_t row) {
+  if (std::exchange(weighed_row_, row) == row) return;
+  decode(item_.stored_a(), row);
+  a_weights_.resize(elements_.size());
+  a_lowest_bit_values_.resize(elements_.size());
+  vectorized([count = elements_.size(), elements = elements_.data(), scales = scales_.data(),
+              weights = a_weights_.data(), bits = a_lowest_bit_values_.data(),
+              floor = item_.bound().weight_floor(item_.stored_a().format())] {
+    FPCONFORM_INDEPENDENT_TURNS
+    for (size_t k = 0; k < count; ++k) {
+      const double element = elements[k];
+      const double scale = scales[k];
+      weights[k] = weight_of(element, floor) * std::fabs(scale);
+      bits[k] = lowest_bit_value(element * scale);
+    }
+  });
+}
+
+double RowProducts::quick_sum(int64_t row, int64_t column) {
+  load(row, column);
+  return scaled_dot(a_values_.data(), elements_.data(), scales_.data(), std::ssize(a_values_));
 }
 
 SumOfTerms RowProducts::terms(int64_t row, int64_t column) {
+  weigh(row);
   load(row, column);
   return vectorized([this, floor = item_.bound().weight_floor(item_.stored_b().format())] {
     std::array<double, kFoldedLanes> sums{};

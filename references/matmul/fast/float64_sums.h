@@ -28,18 +28,27 @@ class RowProducts {
   // ends.
   static constexpr double kValueError = 28 * 0x1p-53;
 
+  // What quick_sum errs beyond float64, as a share of the weight: one rounding to f32, and room for float64's
+  // errors on top of that.
+  static constexpr double kQuickError = 0x1.01p-24;
+
   explicit RowProducts(const MatmulItem& item) : item_(item) {}
 
   // Returns the sum before the epilogue. It means nothing unless both rows are finite.
   SumOfTerms terms(int64_t row, int64_t column);
   // Returns what the sharp tests need, which a plain summation gives well enough.
   ProductSums sums(int64_t row, int64_t column);
+  // Returns the sum alone. B's elements meet their scales in f32, so the row must be one that f32 can hold.
+  double quick_sum(int64_t row, int64_t column);
 
  private:
+  void decode(const StoredOperand& operand, int64_t row);
   void load(int64_t row, int64_t column);
+  void weigh(int64_t row);
 
   const MatmulItem& item_;
-  int64_t row_ = -1;  // the row of A that is decoded
+  int64_t row_ = -1;          // the row of A whose values are at hand
+  int64_t weighed_row_ = -1;  // and the one whose weights and bits are
   std::vector<double> a_values_;
   std::vector<double> a_weights_;
   std::vector<double> a_lowest_bit_values_;

@@ -68,8 +68,6 @@ Blocking::Blocking(const Tile& tile)
 
 void PackedRow::pack(int64_t block, int64_t count, const Scaling& scaling) {
   vectorized([this, block, count, scaling] {
-    constexpr float kLargestInteger = (1 << kIntegerBits) - 1;
-    constexpr float kRounder = 0x1p23F;  // adding it leaves the nearest whole number in the low bits
     for (int64_t k = 0; k < count; ++k) {
       const float value = elements[k] * scales[k] * scaling.multiplier;
       values[k] = std::fabs(value) < kFlushed ? 0 : value;
@@ -83,25 +81,41 @@ void PackedRow::pack(int64_t block, int64_t count, const Scaling& scaling) {
         largest_bits = std::max(largest_bits, std::bit_cast<int32_t>(unpacked_weights[k]));
       // The weights' factor is a power of two, so dividing by it is exact, and only the truncation loses.
       const float factor = std::bit_cast<float>(largest_bits & kExponentField) * (2.0F / (1 << kIntegerBits));
-      const auto largest = std::bit_cast<float>(largest_bits);
       const float per_factor = 1 / factor;
-      const float per_largest = 1 / largest;
       int32_t total = 0;
       // A weight as small as a flushed value may have underflowed already.
       int32_t is_truncated = scaling.flushes ? 1 : 0;
       for (int64_t k = first; k < first + block; ++k) {
         const float weight = unpacked_weights[k] * per_factor;
         const auto whole = static_cast<int32_t>(weight);
-        const float share = values[k] * per_largest;
         total += whole;
         is_truncated |= static_cast<float>(whole) == weight ? 0 : 1;
         weights[k] = static_cast<int16_t>(whole);
+      }
+      blocks[first / block] = {1,
+                               factor,
+                               0,
+                               static_cast<float>(total),
+                               static_cast<float>(is_truncated),
+                               std::bit_cast<float>(largest_bits)};
+    }
+  });
+}
+
+void PackedRow::pack_squares(int64_t block, int64_t count) {
+  vectorized([this, block, count] {
+    constexpr float kLargestInteger = (1 << kIntegerBits) - 1;
+    constexpr float kRounder = 0x1p23F;  // adding it leaves the nearest whole number in the low bits
+    for (int64_t first = 0; first < count; first += block) {
+      const float largest = blocks[first / block].largest_weight;
+      const float per_largest = 1 / largest;
+      for (int64_t k = first; k < first + block; ++k) {
+        const float share = values[k] * per_largest;
         squares[k] =
             static_cast<int16_t>(std::bit_cast<int32_t>((share * share * kLargestInteger) + kRounder));
       }
       // The squares of a block below 2^-24 are dropped, since the product of two such factors is subnormal.
-      blocks[first / block] = {1, factor, largest < 0x1p-24F ? 0 : largest * largest / kLargestInteger,
-                               static_cast<float>(total), static_cast<float>(is_truncated)};
+      blocks[first / block].square_factor = largest < 0x1p-24F ? 0 : largest * largest / kLargestInteger;
     }
   });
 }

@@ -40,8 +40,8 @@ struct Blocking {
   int64_t weight_blocks;  // in all of K
 };
 
-// Up to kPackedAtOnce positions of one row. The caller fills in the elements and the scales, and calls one of
-// the two functions, which fill in the rest.
+// Up to kPackedAtOnce positions of one row. The caller fills in the elements and the scales, and the
+// functions fill in the rest.
 struct PackedRow {
   struct Scaling {
     float multiplier;  // the inverse of the row's power of two
@@ -55,9 +55,12 @@ struct PackedRow {
     float square_factor;
     float sum_of_weights;  // as integers
     float is_truncated;    // 1 if some weight exceeds its integer, and else 0
+    float largest_weight;
   };
 
   void pack(int64_t block, int64_t count, const Scaling& scaling);
+  // Adds the squares, after `pack`.
+  void pack_squares(int64_t block, int64_t count);
   // With even scales, a scale's significand becomes the block's factor, so it need not fit bf16.
   void pack_in_bf16(int64_t count, const Scaling& scaling, bool is_even);
 

@@ -19,7 +19,10 @@ struct ChunkStatistics {
   int32_t lowest_bit = kNoBit;
   int32_t coarsest_bit = -kNoBit;
   int32_t weight_limit = -kNoBit;
-  int32_t range_peak = 0;  // the exponent of RowRange::peak
+  int32_t largest = 0;       // the bits of an f32, which compare as it does
+  int32_t raised = 0;        // the count of elements below the least weight
+  int32_t raised_scale = 0;  // the exponent of their largest scale, plus kExponentOfNonfinite
+  int32_t range_peak = 0;    // the exponent of RowRange::peak
   int32_t range_lowest = 0;
 };
 
@@ -31,6 +34,7 @@ ChunkStatistics scan_chunk(const float* elements, const float* scales, int64_t c
     for (int64_t k = 0; k < count; ++k) {
       const int32_t of_element = exponent_of(elements[k]);
       const int32_t of_scale = exponent_of(scales[k]);
+      const auto scaled = std::bit_cast<int32_t>(elements[k] * scales[k]);
       // Conditions are masks of all ones or all zeros, since branches would not vectorize.
       const int32_t finite = std::max(of_element, of_scale) < kExponentOfNonfinite ? -1 : 0;
       const int32_t counts = finite & (elements[k] != 0 ? -1 : 0) & (scales[k] != 0 ? -1 : 0);
@@ -48,6 +52,10 @@ ChunkStatistics scan_chunk(const float* elements, const float* scales, int64_t c
       // Each of the two factors is below 2^(its exponent + 1).
       chunk.weight_limit =
           std::max(chunk.weight_limit, if_counts(std::max(of_element, floor) + of_scale + 2, -kNoBit));
+      chunk.largest = std::max(chunk.largest, counts & scaled & INT32_MAX);
+      const int32_t is_raised = counts & ((of_element - floor) >> 31);
+      chunk.raised -= is_raised;
+      chunk.raised_scale = std::max(chunk.raised_scale, is_raised & (of_scale + kExponentOfNonfinite));
       chunk.range_peak =
           std::max(chunk.range_peak, finite & (std::max(of_element + 1, 0) + std::max(of_scale + 1, 0)));
       chunk.range_lowest =
@@ -133,6 +141,9 @@ RowStatistics scan_row(const StoredOperand& operand, int64_t row, const SumBound
     finite.lowest_bit = std::min(finite.lowest_bit, chunk.lowest_bit);
     finite.coarsest_bit = std::max(finite.coarsest_bit, chunk.coarsest_bit);
     finite.weight_limit = std::max(finite.weight_limit, chunk.weight_limit);
+    finite.largest = std::max(finite.largest, double{std::bit_cast<float>(chunk.largest)});
+    if (chunk.raised > 0)
+      finite.raised += chunk.raised * power_of_two(floor + chunk.raised_scale - kExponentOfNonfinite + 1);
     if (FiniteElements::Finest& finest = finite.finest[first / quarter]; chunk.lowest_bit < finest.lowest_bit)
       finest = {first + (std::find(bits, bits + count, chunk.lowest_bit) - bits), chunk.lowest_bit};
     for (int64_t k = 0; chunk.nonfinite > 0 && k < count; ++k) {

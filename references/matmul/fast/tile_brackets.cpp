@@ -12,18 +12,26 @@ double value_of_bit(int bit) { return std::abs(bit) < kNonzeroLimit ? power_of_t
 // exact.
 double multiple_of_lowest_bit(int limit) { return limit < 0 ? 0 : power_of_two(limit); }
 
+double coarsest_if_full(const FiniteElements& row, int64_t depth) {
+  return row.count == depth ? value_of_bit(row.coarsest_bit) : kInfinity;
+}
+
 }  // namespace
 
-TileBrackets::TileBrackets(const Tile& tile, Squares squares)
-    : tile_(tile), item_(tile.item), sums_(tile, squares), relative_(item_.bound(), item_.depth()) {
+TileBrackets::TileBrackets(const Tile& tile)
+    : tile_(tile), item_(tile.item), sums_(tile), relative_(item_.bound(), item_.depth()), products_(item_) {
   for (const RowStatistics& column : tile.b) {
     columns_.lowest_bit.push_back(value_of_bit(column.finite.lowest_bit));
     columns_.coarsest_bit.push_back(value_of_bit(column.finite.coarsest_bit));
+    columns_.coarsest_if_full.push_back(coarsest_if_full(column.finite, item_.depth()));
     columns_.nonzero.push_back(column.finite.count);
+    columns_.finest.push_back(column.finite.finest);
   }
 }
 
 void TileBrackets::bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets) {
+  row_ = i;
+  first_ = first;
   tile_.decode_addends(i, first, count, addends_);
   find_values_and_weights(i, first, count);
   limit_relative_errors(i, first, count);
@@ -45,6 +53,8 @@ void TileBrackets::bracket(int64_t i, int64_t first, int64_t count, Brackets& br
       const double least = weight_.least[j] >= lowest_bit_.most[j] * sum_limit ? if_inexact : 0;
       const double rounding = values_.rounding_error[j] + (float64_error * (weight_.most[j] + most));
       const double value = values_.value[j];
+      radius_.least[j] = least;
+      radius_.most[j] = most;
       // NaN leaves an output open. Here that is one which may or may not overflow a declared 16-bit step.
       brackets.set(j, weight_.most[j] * (1 + relative) > narrow_largest ? kNan : value,
                    is_exact ? values_.flush_error[j] : values_.flush_error[j] + rounding, least, most);
@@ -57,6 +67,19 @@ void TileBrackets::bracket(int64_t i, int64_t first, int64_t count, Brackets& br
     if (!item_.clearly_in_range(tile_.a[i].range, tile_.b[first + j].range, addends, relative))
       brackets.exact[j] = kNan;
   }
+}
+
+// The f32 sum's error is a few percent of the bound, and is what leaves most of the open outputs open.
+bool TileBrackets::narrow(int64_t at, Brackets& brackets) {
+  if (!std::isfinite(brackets.exact[at]) || radius_.least[at] == 0) return false;
+  const double scale_out = item_.scale_out();
+  const double products = products_.quick_sum(tile_.rows[row_], tile_.columns[first_ + at]);
+  const double value = (products * (item_.alpha() * scale_out)) + (addends_.c[at] * scale_out) +
+                       (addends_.bias[at] * scale_out);
+  const double error = (RowProducts::kQuickError * weight_.most[at]) +
+                       item_.float64_error_of(weight_.most[at] + radius_.most[at]);
+  brackets.set(at, value, error, radius_.least[at], radius_.most[at]);
+  return true;
 }
 
 // Returns true if every output of the run may surely be infinite or NaN, which Brackets can say of a whole
@@ -118,12 +141,14 @@ void TileBrackets::limit_relative_errors(int64_t i, int64_t first, int64_t count
 }
 
 // A product's lowest bit is the product of its factors' lowest bits. So none is lower than that of the rows'
-// two finest elements, and none is higher than that of their two coarsest.
+// two finest elements, and none is higher than that of their two coarsest. If one row has no zero, the
+// other's finest element meets one of its elements, and that product's bit is lower still.
 void TileBrackets::limit_lowest_bits(int64_t i, int64_t first, int64_t count) {
   const double of_factor = lowest_bit_value(item_.alpha() * item_.scale_out());
   vectorized([this, count, scale_out = item_.scale_out(),
               weights = &sums_.weights[(i * sums_.stride) + first], finest = &columns_.lowest_bit[first],
-              coarsest = &columns_.coarsest_bit[first],
+              coarsest = &columns_.coarsest_bit[first], of_full = &columns_.coarsest_if_full[first],
+              of_full_row = of_factor * coarsest_if_full(tile_.a[i].finite, item_.depth()),
               row_finest = of_factor * value_of_bit(tile_.a[i].finite.lowest_bit),
               row_coarsest = of_factor * value_of_bit(tile_.a[i].finite.coarsest_bit)] {
     FPCONFORM_INDEPENDENT_TURNS
@@ -131,9 +156,11 @@ void TileBrackets::limit_lowest_bits(int64_t i, int64_t first, int64_t count) {
       const double of_addends = std::min(lowest_bit_value(addends_.c[j] * scale_out),
                                          lowest_bit_value(addends_.bias[j] * scale_out));
       const double of_any_product = row_coarsest * coarsest[j];
+      const double of_finest = std::min(row_finest * of_full[j], of_full_row * finest[j]);
       lowest_bit_.least[j] = std::min(row_finest * finest[j], of_addends);
       // Only a positive weight proves that there is a product at all.
-      lowest_bit_.most[j] = std::min(weights[j] > 0 ? of_any_product : kInfinity, of_addends);
+      lowest_bit_.most[j] =
+          std::min(std::min(weights[j] > 0 ? of_any_product : kInfinity, of_addends), of_finest);
     }
   });
 }
@@ -143,23 +170,37 @@ void TileBrackets::limit_lowest_bits(int64_t i, int64_t first, int64_t count) {
 // terms are those of each row's finest elements, so this function tries them.
 void TileBrackets::look_for_low_bits(int64_t i, int64_t first, int64_t count) {
   const double limit = multiple_of_lowest_bit(item_.bound().sum_limit(0));
+  // The search is needed where the sum may be exact beside the one limit, and can succeed where it is not
+  // beside the other.
+  const auto is_open = [this, limit](int64_t j) {
+    return one_if(weight_.least[j] < lowest_bit_.most[j] * limit) *
+           one_if(!(weight_.least[j] < lowest_bit_.least[j] * limit));
+  };
+  const auto any_is_open = [&] { return vectorized([=] { return sum_in_lanes(count, is_open); }) > 0; };
+  if (!any_is_open()) return;
+  try_finest_of_columns(i, first, count);
+  if (!any_is_open()) return;
   const double of_factor = lowest_bit_value(item_.alpha() * item_.scale_out());
   for (int64_t j = 0; j < count; ++j) {
-    double& most = lowest_bit_.most[j];
-    const auto may_be_exact_with = [&](double bit) { return weight_.least[j] < bit * limit; };
-    // The search is either not needed, or cannot succeed.
-    if (!may_be_exact_with(most) || may_be_exact_with(lowest_bit_.least[j])) continue;
-    if (std::exchange(scanned_row_, i) != i)
-      scan_row(item_.stored_a(), tile_.rows[i], item_.bound(), bits_of_scanned_row_);
-    int lowest = kNoBit;
-    for (const auto& [k, bit] : tile_.b[first + j].finite.finest)
-      lowest = std::min(lowest, bit + bits_of_scanned_row_[k]);
-    most = std::min(most, of_factor * value_of_bit(lowest));
     for (const auto& [k, bit] : tile_.a[i].finite.finest) {
-      if (!may_be_exact_with(most)) break;
+      if (is_open(j) == 0) break;
       const StoredRow column = item_.stored_b().row(tile_.columns[first + j]);
-      most = std::min(most, of_factor * value_of_bit(bit) * lowest_bit_value(column.scaled(k)));
+      lowest_bit_.most[j] =
+          std::min(lowest_bit_.most[j], of_factor * value_of_bit(bit) * lowest_bit_value(column.scaled(k)));
     }
+  }
+}
+
+void TileBrackets::try_finest_of_columns(int64_t i, int64_t first, int64_t count) {
+  if (std::exchange(scanned_row_, i) != i)
+    scan_row(item_.stored_a(), tile_.rows[i], item_.bound(), bits_of_scanned_row_);
+  const double of_factor = lowest_bit_value(item_.alpha() * item_.scale_out());
+  const int16_t* const bits = bits_of_scanned_row_.data();
+  for (int64_t j = 0; j < count; ++j) {
+    int lowest = kNoBit;
+#pragma GCC unroll 4
+    for (const auto& [k, bit] : columns_.finest[first + j]) lowest = std::min(lowest, bit + bits[k]);
+    lowest_bit_.most[j] = std::min(lowest_bit_.most[j], of_factor * value_of_bit(lowest));
   }
 }
 

@@ -9,17 +9,20 @@
 
 #include "references/check/brackets.h"
 #include "references/matmul/fast/bulk.h"
+#include "references/matmul/fast/float64_sums.h"
 
 namespace fpconform {
 
 class TileBrackets {
  public:
   // The tile must have had a full scan, and can_bracket must hold for its item.
-  TileBrackets(const Tile& tile, Squares squares);
+  explicit TileBrackets(const Tile& tile);
 
-  const BulkSums& sums() const { return sums_; }
+  BulkSums& sums() { return sums_; }
   // Brackets at most kRun outputs of row i, from column `first` on.
   void bracket(int64_t i, int64_t first, int64_t count, Brackets& brackets);
+  // Sums output `at` of the last run again, in float64. Returns false if that cannot help.
+  bool narrow(int64_t at, Brackets& brackets);
 
  private:
   // Some quantity of each output of the run lies between these. They are arrays so that the loops vectorize.
@@ -37,13 +40,16 @@ class TileBrackets {
   struct Columns {
     std::vector<double> lowest_bit;
     std::vector<double> coarsest_bit;
+    std::vector<double> coarsest_if_full;  // infinite unless no element is zero
     std::vector<int64_t> nonzero;
+    std::vector<std::array<FiniteElements::Finest, 4>> finest;
   };
 
   void find_values_and_weights(int64_t i, int64_t first, int64_t count);
   void limit_relative_errors(int64_t i, int64_t first, int64_t count);
   void limit_lowest_bits(int64_t i, int64_t first, int64_t count);
   void look_for_low_bits(int64_t i, int64_t first, int64_t count);
+  void try_finest_of_columns(int64_t i, int64_t first, int64_t count);
   bool all_may_overflow(int64_t count) const;
 
   const Tile& tile_;
@@ -54,10 +60,16 @@ class TileBrackets {
   int64_t scanned_row_ = -1;
   std::vector<int16_t> bits_of_scanned_row_;
 
+  RowProducts products_;
+
+  // The rest describes the last run, which begins at this output.
+  int64_t row_ = 0;
+  int64_t first_ = 0;
   AddendRun addends_;
   Values values_;
   Limits weight_;
   Limits relative_error_;
+  Limits radius_;
   Limits lowest_bit_;  // the value of the lowest bit that any term has
 };
 

@@ -10,7 +10,8 @@ TileEstimates::TileEstimates(const Tile& tile, const BulkSums* sums)
     : tile_(tile), item_(tile.item), sums_(sums), products_(item_) {}
 
 const Estimates& TileEstimates::estimate(int64_t i, int64_t first, int64_t count) {
-  if (sums_ != nullptr) take_bulk_sums(i, first, count);
+  if (sums_ != nullptr)
+    sums_->squares.empty() ? bound_squares(i, first, count) : take_bulk_sums(i, first, count);
   for (int64_t j = 0; j < count; ++j) {
     if (sums_ != nullptr && squares_[j] >= 0) continue;
     const ProductSums single = tile_.a[i].nonfinite.any() || tile_.b[first + j].nonfinite.any()
@@ -47,6 +48,30 @@ void TileEstimates::take_bulk_sums(int64_t i, int64_t first, int64_t count) {
   });
 }
 
+// K terms whose magnitudes add up to W have squares of at least W^2 / K, and of at most W times the largest.
+void TileEstimates::bound_squares(int64_t i, int64_t first, int64_t count) {
+  const int64_t at = (i * sums_->stride) + first;
+  vectorized([this, count, row_power = sums_->rows.powers[i], powers = &sums_->columns.powers[first],
+              row_largest = sums_->rows.largest[i], largest = &sums_->columns.largest[first],
+              row_raised = sums_->rows.raised[i], raised = &sums_->columns.raised[first],
+              values = &sums_->values[at], weights = &sums_->weights[at],
+              losses = &sums_->truncation_losses[at], per_term = 1 / static_cast<double>(item_.depth())] {
+    FPCONFORM_INDEPENDENT_TURNS
+    for (int64_t j = 0; j < count; ++j) {
+      const double power = row_power * powers[j];
+      // Each weight of the other row is below 1.
+      const double magnitudes = std::max(weights[j] - row_raised - raised[j], 0.0);
+      const double least = magnitudes * magnitudes * per_term;
+      values_[j] = values[j] * power;
+      squares_[j] = least * power * power;
+      // This is 0 for an output that the bulk sums lack, which is summed in float64.
+      const double most = (double{weights[j]} + losses[j]) * row_largest * largest[j];
+      hidden_squares_[j] = most > least ? (most - least) * power * power : 0;
+    }
+  });
+  estimates_.understatements = &understatements_;
+}
+
 void TileEstimates::add_epilogue(int64_t count) {
   const auto error_in = [](const Format* format) {
     return format == nullptr ? 0 : rounding_error(1, *format);
@@ -68,7 +93,9 @@ void TileEstimates::add_epilogue(int64_t count) {
       const double bias = addends_.bias[j];
       const double products = values_[j] * alpha;
       const double sum = products + c + bias;
-      const double norm = std::sqrt((squares_[j] * alpha * alpha) + (c * c) + (bias * bias) + (sum * sum));
+      const double square = (squares_[j] * alpha * alpha) + (c * c) + (bias * bias) + (sum * sum);
+      const double norm = std::sqrt(square);
+      understatements_[j] = 1 + (hidden_squares_[j] * alpha * alpha / square);
       estimates_.exact[j] = sum * scale_out;
       estimates_.norm[j] = norm * size;
       estimates_.slack[j] = (slack * norm * size) + (before_bias_error * std::fabs(products + c) * size) +

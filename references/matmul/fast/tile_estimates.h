@@ -12,7 +12,7 @@ namespace fpconform {
 
 class TileEstimates {
  public:
-  // `sums` may be null. If it is not, it must have the squares.
+  // `sums` may be null. If it lacks the squares, the estimates are rough.
   TileEstimates(const Tile& tile, const BulkSums* sums);
 
   // Estimates at most kRun outputs of row i, from column `first` on.
@@ -22,6 +22,7 @@ class TileEstimates {
 
  private:
   void take_bulk_sums(int64_t i, int64_t first, int64_t count);
+  void bound_squares(int64_t i, int64_t first, int64_t count);
   void add_epilogue(int64_t count);
   void add_rounded_products(int64_t i, int64_t first, int64_t count);
   void add_range(int64_t i, int64_t first, int64_t count);
@@ -33,6 +34,8 @@ class TileEstimates {
   AddendRun addends_;
   Run<double> values_;
   Run<double> squares_;
+  Run<double> hidden_squares_{};  // for rough estimates, how much the squares may exceed squares_
+  Run<double> understatements_;
   Estimates estimates_;
 };
 
