@@ -21,11 +21,12 @@ Operands = tuple[Tensor, Tensor]
 @dataclass(frozen=True)
 class Workload:
     arguments: dict[str, Any]  # of assert_conforms
-    peer: Callable[[], object] | None = None  # without one, it is a dgemm of SIDE
+    peer: Callable[[], object] | int  # what PyTorch does, or the side of a dgemm
+    sloppy_check: Callable[[], object] | None = None  # what a test does without fpconform
 
 
-def normal_operands(size: int) -> Operands:
-    return torch.randn(SIDE * size, SIDE), torch.randn(SIDE, SIDE)
+def normal_operands(size: int, side: int = SIDE) -> Operands:
+    return torch.randn(side * size, side), torch.randn(side, side)
 
 
 def real_operands(size: int) -> Operands:
@@ -33,11 +34,11 @@ def real_operands(size: int) -> Operands:
     return activations.repeat(size, 1) * (1 + torch.rand(SIDE * size, SIDE) / 8 * (size > 1)), weights
 
 
-def spread_operands(binades: int, size: int) -> Operands:
+def spread_operands(binades: int, size: int, side: int = SIDE) -> Operands:
     def spread(x: Tensor) -> Tensor:
-        return x * torch.randint(binades, (len(x), SIDE // 32)).exp2().repeat_interleave(32, 1)
+        return x * torch.randint(binades, (len(x), side // 32)).exp2().repeat_interleave(32, 1)
 
-    a, b = normal_operands(size)
+    a, b = normal_operands(size, side)
     return spread(a), spread(b)
 
 
@@ -64,9 +65,24 @@ def scaled_matmul(
     (a, scale_a), (b, scale_b) = (
         quantized(x, block, mx=block[1] == 32) for x, block in zip(operands(size), blocks, strict=True)
     )
-    product = dequantized(a, scale_a) @ dequantized(b, scale_b).t()
-    tensors = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b, "out": product.to(out)}
-    return Workload({**tensors, "b_layout": "nk", "accumulator": accumulator})
+
+    def multiply() -> Tensor:
+        return dequantized(a, scale_a) @ dequantized(b, scale_b).t()
+
+    got = multiply().to(out)
+    tensors = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b, "out": got}
+    return Workload(
+        {**tensors, "b_layout": "nk", "accumulator": accumulator},
+        a.shape[1],
+        lambda: torch.allclose(got.float(), multiply(), rtol=1e-2, atol=1e-2),
+    )
+
+
+def row_scaled_matmul(m: int, n: int, k: int) -> Workload:
+    """No dgemm has its shape, so its peer is the sloppy check."""
+    workload = scaled_matmul(lambda _: (torch.randn(m, k), torch.randn(n, k)), ((1, k), (1, k)), 1)
+    assert workload.sloppy_check is not None
+    return Workload(workload.arguments, workload.sloppy_check)
 
 
 def integer_matmul(scaled: bool, size: int) -> Workload:
@@ -76,23 +92,26 @@ def integer_matmul(scaled: bool, size: int) -> Workload:
     if scaled:
         scale_a, scale_b = (torch.rand(len(x), 1) / 32 + 0.01 for x in (a, b))
         tensors |= {"scale_a": scale_a, "scale_b": scale_b, "out": (out * scale_a * scale_b.t()).bfloat16()}
-    return Workload({**tensors, "op": "matmul", "b_layout": "nk", "accumulator": "fp32"})
+    return Workload({**tensors, "op": "matmul", "b_layout": "nk", "accumulator": "fp32"}, SIDE)
 
 
-def grouped_matmul(size: int) -> Workload:
-    groups = 8
-    a, scale_a = quantized(torch.randn(SIDE * size, SIDE), (1, SIDE))
-    b, scale_b = quantized(torch.randn(groups * SIDE, SIDE), (1, SIDE))
-    pairs = zip(dequantized(a, scale_a).chunk(groups), dequantized(b, scale_b).chunk(groups), strict=True)
+def experts(groups: int, m: int, n: int, k: int) -> Workload:
+    """Each of the groups has m rows."""
+    a, scale_a = quantized(torch.randn(groups * m, k), (1, k))
+    b, scale_b = quantized(torch.randn(groups * n, k), (1, k))
+
+    def multiply() -> Tensor:
+        return dequantized(a, scale_a).view(groups, m, k) @ dequantized(b, scale_b).view(groups, n, k).mT
+
     tensors = {
         "a": a,
-        "b": b.view(groups, SIDE, SIDE),
+        "b": b.view(groups, n, k),
         "scale_a": scale_a,
-        "scale_b": scale_b.view(groups, SIDE, 1),
-        "offsets": torch.arange(1, groups + 1, dtype=torch.int32) * (len(a) // groups),
-        "out": torch.cat([rows @ weights.t() for rows, weights in pairs]).bfloat16(),
+        "scale_b": scale_b.view(groups, n, 1),
+        "offsets": torch.arange(1, groups + 1, dtype=torch.int32) * m,
+        "out": multiply().flatten(0, 1).bfloat16(),
     }
-    return Workload({**tensors, "op": "grouped-matmul", "b_layout": "nk", "accumulator": "fp32"})
+    return Workload({**tensors, "op": "grouped-matmul", "b_layout": "nk", "accumulator": "fp32"}, multiply)
 
 
 def four_bit_weights(format_name: str, size: int) -> Workload:
@@ -169,7 +188,13 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "gpt2-blocks-hopper": partial(scaled_matmul, real_operands, BLOCKS, accumulator=HOPPER),
     "int8": partial(integer_matmul, False),
     "int8-scaled": partial(integer_matmul, True),
-    "grouped": grouped_matmul,
+    "grouped": lambda size: Workload(experts(8, SIDE * size // 8, SIDE, SIDE).arguments, SIDE),
+    "mx-14-4096": partial(scaled_matmul, partial(spread_operands, 14, side=4096), MX),
+    "k-1024": lambda size: row_scaled_matmul(2048 * size, 2048, 1024),
+    "k-up-to-1024": lambda size: row_scaled_matmul(2048, 2048, 104 * size),
+    "k-from-1024": lambda size: row_scaled_matmul(2048, 2048, 1024 * size),
+    "one-row": lambda size: row_scaled_matmul(1, 4096 * size, 4096),
+    "experts": lambda size: experts(8 * size, 64, 1024, 2048),
     "nf4": partial(four_bit_weights, "nf4"),
     "int4": partial(four_bit_weights, "i4"),
     "attention": attention,
