@@ -24,7 +24,8 @@ int bits_with_deviation(double deviation) {
   return std::clamp(leading_bit(rounding_deviation(0) / deviation * 1.001), 1, 40);
 }
 
-// Rounds to so many fraction bits, down to an exponent from which on the spacing stays the same.
+// Rounds to so many fraction bits, down to an exponent from which on the spacing stays the same. It gives NaN
+// for a value that is infinite or nearly so.
 class BinaryGrid {
  public:
   BinaryGrid(int bits, int min_exponent)
@@ -32,7 +33,7 @@ class BinaryGrid {
 
   double round(double value) const {
     const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7FF0000000000000U);
-    const double magic = std::min(std::max(binade, least_), 0x1p900) * to_magic_;
+    const double magic = std::max(binade, least_) * to_magic_;
     return (value + magic) - magic;
   }
 
@@ -50,51 +51,70 @@ struct FineErrors {
   bool spares_what_fits = true;
 };
 
-void add_fine_errors(std::span<double> values, const FineErrors& errors, double shift, bool overflows) {
-  const BinaryGrid f32(kF32.fraction_bits, kF32.min_exponent());
-  const BinaryGrid grid(bits_with_deviation(errors.deviation), -900);
-  const double before = shift * (1 + errors.bias);
-  const double after = 1 / shift;
-  const double largest = overflows ? max_value(kF32) : kInfinity;
+template <class Change>
+void change_each(std::span<double> values, Change change) {
+  vectorized([change, data = values.data(), count = std::ssize(values)] {
+    for (int64_t i = 0; i < count; ++i) data[i] = change(data[i]);
+  });
+}
+
+void keep_to_range_of_f32(std::span<double> values) {
   // GPUs and the bf16 instructions of processors flush what is subnormal in f32.
-  const double least = overflows ? power_of_two(kF32.min_exponent()) : 0;
-  const double spared_error = errors.spares_what_fits ? 0 : -1;
+  change_each(values, [largest = max_value(kF32), least = power_of_two(kF32.min_exponent())](double value) {
+    const double flushed = std::fabs(value) < least ? 0 : value;
+    return std::fabs(value) > largest ? value * kInfinity : flushed;
+  });
+}
+
+void add_fine_errors(std::span<double> values, const FineErrors& errors, double shift) {
+  // The grid is stretched or biased, so it meets no ties, and the cheapest rounding will do.
+  const uint64_t half = uint64_t{1} << (51 - bits_with_deviation(errors.deviation));
+  const auto erring = [half, before = shift * (1 + errors.bias), after = 1 / shift](double value) {
+    const uint64_t bits = std::bit_cast<uint64_t>(value * before) + half;
+    return std::bit_cast<double>(bits & ~((2 * half) - 1)) * after;
+  };
+  // If nothing is spared, this looks for a bit that its mask never leaves.
+  constexpr uint64_t kBeyondF32 = (uint64_t{1} << (52 - kF32.fraction_bits)) - 1;
+  const auto is_spared = [wanted = errors.spares_what_fits ? 0 : kBeyondF32 + 1](double value) {
+    return (std::bit_cast<uint64_t>(value) & kBeyondF32) == wanted;
+  };
+  // The carry of a NaN's rounding could make a number of it.
+  const auto unless_spared = [is_spared](double value, double changed) {
+    const double kept = is_spared(value) ? value : changed;
+    return std::isnan(value) ? value : kept;
+  };
+  if (errors.floor == 0)
+    return change_each(values, [=](double value) { return unless_spared(value, erring(value)); });
   const double floor_sign = std::copysign(1.0, errors.floor);
   const double floor = std::fabs(errors.floor);
   const double least_floor = std::isinf(errors.most_floor) ? floor : 0;
   const double most_floor = std::min(errors.most_floor, 1.0);
-  vectorized([=, data = values.data(), count = std::ssize(values)] {
-    for (int64_t i = 0; i < count; ++i) {
-      const double value = data[i];
-      const double size = std::fabs(value);
-      const double offset = floor_sign * std::max(least_floor, std::min(floor, size * most_floor));
-      const double erring = (grid.round(value * before) * after) + offset;
-      const double kept = std::fabs(f32.round(value) - value) <= spared_error ? value : erring;
-      const double flushed = size < least ? 0 : kept;
-      data[i] = size > largest ? value * kInfinity : flushed;
-    }
+  change_each(values, [=](double value) {
+    const double offset = floor_sign * std::max(least_floor, std::min(floor, std::fabs(value) * most_floor));
+    return unless_spared(value, erring(value) + offset);
   });
 }
 
-void add_narrow_errors(std::span<double> values, const Format& format, double shift, bool overflows,
-                       bool spares_what_fits) {
+void let_overflow(std::span<double> values, const Format& format) {
+  change_each(values, [grid = BinaryGrid(format.fraction_bits, format.min_exponent()),
+                       largest = max_value(format)](double value) {
+    return std::fabs(grid.round(value)) <= largest ? value : value * kInfinity;
+  });
+}
+
+void add_narrow_errors(std::span<double> values, const Format& format, double shift, bool spares_what_fits) {
   const BinaryGrid grid(format.fraction_bits, format.min_exponent());
   // A kernel need not round here, and then keeps its earlier errors. They matter if equal values cancel, so
   // the last digits of a value survive the rounding.
   const BinaryGrid finer(format.fraction_bits + 5, format.min_exponent());
   const double after = 1 / shift;
-  const double largest = overflows ? max_value(format) : kInfinity;
   const double spared_share = spares_what_fits ? kNearlyRepresentable : -1;
-  vectorized([=, data = values.data(), count = std::ssize(values)] {
-    for (int64_t i = 0; i < count; ++i) {
-      const double value = data[i];
-      const double rounded = grid.round(value);
-      const double shifted = value * shift;
-      const double last_digits = std::fabs(value) < kInfinity ? shifted - finer.round(shifted) : 0;
-      const double erring = (grid.round(shifted) + last_digits) * after;
-      const double kept = std::fabs(rounded - value) <= spared_share * std::fabs(value) ? value : erring;
-      data[i] = std::fabs(rounded) > largest ? value * kInfinity : kept;
-    }
+  change_each(values, [=](double value) {
+    const double shifted = value * shift;
+    const double erring = (grid.round(shifted) + (shifted - finer.round(shifted))) * after;
+    const double kept =
+        std::fabs(grid.round(value) - value) <= spared_share * std::fabs(value) ? value : erring;
+    return std::isnan(erring) ? value : kept;
   });
 }
 
@@ -160,11 +180,16 @@ void StepErrors::round(std::span<double> values, StepKind kind, const Format& fo
   fine.spares_what_fits = fine.spares_what_fits && loss.scatter == 0 && loss.drift == 0;
   const bool overflows = overflows_ && !is_operand;
   const bool is_skipped = skips_roundings_ && draw(step, 1) < 0;
-  // Both passes work on a run while it is in the first cache.
+  // All passes work on a run while it is in the first cache.
   for (size_t first = 0; first < values.size(); first += 8 * kRun) {
     const std::span run = values.subspan(first, std::min<size_t>(8 * kRun, values.size() - first));
-    if (fine.bias != 0 || &narrow == &kF32) add_fine_errors(run, fine, shift_, overflows);
-    if (&narrow != &kF32 && !is_skipped) add_narrow_errors(run, narrow, shift_, overflows, spares_what_fits);
+    if (fine.bias != 0 || &narrow == &kF32) {
+      if (overflows) keep_to_range_of_f32(run);
+      add_fine_errors(run, fine, shift_);
+    }
+    if (&narrow == &kF32 || is_skipped) continue;
+    if (overflows) let_overflow(run, narrow);
+    add_narrow_errors(run, narrow, shift_, spares_what_fits);
   }
 }
 
