@@ -9,6 +9,7 @@
 #include "engine/verify/replayed.h"
 #include "python/verdicts.h"
 #include "references/replay/step_errors.h"
+#include "references/replay/thin_product.h"
 
 namespace fpconform {
 namespace {
@@ -78,6 +79,14 @@ void define_steps(nb::module_& module) {
                              int replay) { deviations.add_or_push(span_of(values), replay); })
       .def("store_exact", [](const Deviations& deviations, Memory to) { store(deviations.exact(), to); })
       .def("store_reach", [](Deviations& deviations, Memory to) { store(deviations.reach(), to); });
+  module.def(
+      "multiply_thin", [](Memory rows, uintptr_t matrix, std::pair<int64_t, int64_t> shape,
+                          std::pair<int64_t, int64_t> strides, const std::string& format, Memory products) {
+        multiply_thin(
+            span_of(rows),
+            {std::bit_cast<const void*>(matrix), shape.first, shape.second, strides.first, strides.second},
+            parse_format(format), span_of(products));
+      });
   module.def("pushes_choices", pushes_choices);
   module.attr("REPLAYS_OF_ROUND") = kReplaysOfRound;
 }

@@ -42,6 +42,15 @@ _Memory = tuple[int, int]
 
 REPLAYS_OF_ROUND: int
 
+def multiply_thin(
+    rows: _Memory,
+    matrix: int,
+    shape: tuple[int, int],
+    strides: tuple[int, int],
+    format: str,
+    products: _Memory,
+    /,
+) -> None: ...
 def pushes_choices(replay: int, /) -> bool: ...
 def loss_of_additions(terms: int, format: str, /) -> SumLoss: ...
 

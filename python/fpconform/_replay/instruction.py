@@ -9,7 +9,15 @@ import torch
 
 from fpconform import _core
 from fpconform._arrays import format_of
-from fpconform._replay.facts import SIXTEEN_BITS, Facts, Knowledge, numbers_of
+from fpconform._replay.doubles import (
+    LEAST_LARGE,
+    LEAST_REUSED,
+    Spares,
+    copy_as,
+    large_doubles,
+    overload_with_out,
+)
+from fpconform._replay.facts import SIXTEEN_BITS, Facts, Knowledge, is_code, numbers_of
 from fpconform._replay.record import Arguments, Step, Tensor, View, dense_doubles, memory_of, views_in
 
 if TYPE_CHECKING:
@@ -83,11 +91,11 @@ class Boundary:
 
 def round_in_place(errors: _core.StepErrors, values: Tensor, rule: _core.StepRule) -> None:
     """The values are a step's own result, which lies densely in some order of its axes."""
-    errors.round((values.data_ptr(), values.numel() * (2 if values.is_complex() else 1)), rule)
+    errors.round((values.data_ptr(), values.nbytes // 8), rule)
 
 
 def rounded(errors: _core.StepErrors, values: Tensor, rule: _core.StepRule) -> Tensor:
-    values = values.clone()
+    values = values.clone() if values.numel() < LEAST_LARGE else copy_as(values, values.dtype)
     round_in_place(errors, values, rule)
     return values
 
@@ -97,6 +105,8 @@ class Instruction:
 
     # Whether the integers among its operands are numbers to compute with, and not indices.
     computes_with_integers = False
+    # It can take this operand in the operand's own dtype, as well as in float64.
+    narrow_operand: View | None = None
 
     def __init__(self, step: Step, number: int, is_last_rounding: bool, context: Context) -> None:
         self.step = step
@@ -116,6 +126,9 @@ class Instruction:
         self.varies = any(each.varies for each in self.facts + self.operand_facts)
         self.in_doubles = any(each.is_wide for each in self.facts + self.operand_facts)
         self.arguments = _for_the_host(step, self.in_doubles)
+        has_one_result = len(step.results) == len(step.written) == 1 and not step.writes_in_place
+        is_real = has_one_result and not (is_code(self.dtype) or step.written[0].is_complex)
+        self._count_of_doubles = step.written[0].size if is_real else 0
 
     def prepare(self, context: Context) -> list[Facts]:
         """Returns the facts about each of the step's results."""
@@ -123,6 +136,28 @@ class Instruction:
 
     def compute(self, run: "Run", arguments: Arguments) -> Any:
         return self.step.operator(**arguments)
+
+    def apply_operator(self, arguments: Arguments, spares: Spares | None = None) -> Any:
+        """Runs an operator whose result has a shape that follows from those of its operands."""
+        step = self.step
+        if self._count_of_doubles >= LEAST_REUSED and (into := overload_with_out(step.operator)) is not None:
+            view = step.written[0]
+            if self._count_of_doubles >= LEAST_LARGE and self._has_recorded_doubles(arguments):
+                return into(**arguments, out=large_doubles(view.shape, view.strides))
+            if spares is not None and step.operands and (out := spares.take(view)) is not None:
+                return into(**arguments, out=out)
+        return step.operator(**arguments)
+
+    def _has_recorded_doubles(self, arguments: Arguments) -> bool:
+        """A mistake that is being tried may have changed the operands."""
+        step = self.step
+        pairs = [(step.arguments[name], arguments[name]) for name in self.operand_names]
+        return bool(pairs) and all(
+            type(view) is View
+            and isinstance(tensor, torch.Tensor)
+            and (tensor.dtype, tensor.shape) == (torch.float64, view.shape)
+            for view, tensor in pairs
+        )
 
     def facts_of(self, name: str) -> Facts:
         view = self.step.arguments.get(name)

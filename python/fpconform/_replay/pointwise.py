@@ -8,6 +8,7 @@ import torch
 
 from fpconform import _core
 from fpconform._replay import operators
+from fpconform._replay.doubles import copy_as
 from fpconform._replay.facts import SIXTEEN_BITS, Facts, fits, holds_all, numbers_of
 from fpconform._replay.instruction import Context, Instruction, format_name, rounded
 from fpconform._replay.record import Arguments, Tensor, View
@@ -71,7 +72,7 @@ class Cast(Instruction):
             return values * run.doubt_factor(self.number)
         is_complex = self.step.written[0].is_complex
         if self.in_doubles:
-            return values.to(torch.complex128 if is_complex else torch.float64, copy=True)
+            return copy_as(values, torch.complex128 if is_complex else torch.float64)
         return values.to(self.dtype.to_complex() if is_complex else self.dtype, copy=True)
 
 
@@ -150,14 +151,14 @@ class Pointwise(Instruction):
             if self._may_divide_exactly and _are_powers_of_two(arguments["other"]):
                 self.rounds_as("arithmetic")
             self._may_divide_exactly = False
-            return self.step.operator(**arguments)
+            return self.apply_operator(arguments, run.spares)
         for name, rule in self._before.items():
             arguments[name] = rounded(errors, arguments[name], rule)
         for name in self._narrowed:
             arguments[name] *= 1 + torch.finfo(self.dtype).eps / 4 * errors.draw(4 * self.number, 3)
         if self._has_terms:
             arguments["alpha"] = arguments.get("alpha", 1) * (1 + errors.error_of_term(4 * self.number))
-        values = self.step.operator(**arguments)
+        values = self.apply_operator(arguments, run.spares)
         if self.step.name in operators.GATED:
             values.add_(
                 arguments["self"].nan_to_num(0, 0, 0), alpha=errors.floor_of_function(4 * self.number)

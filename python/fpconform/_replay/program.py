@@ -1,8 +1,7 @@
 """Turns a record into instructions."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,7 +10,7 @@ from fpconform._replay import choices, operators, pointwise, softmax, sums
 from fpconform._replay.facts import Facts, Knowledge, is_code, refuse, role_of
 from fpconform._replay.instruction import Boundary, Context, Instruction
 from fpconform._replay.operators import Role
-from fpconform._replay.record import Record, Step, Tensor, View
+from fpconform._replay.record import Arguments, Record, Step, Tensor, View
 from fpconform._replay.uses import last_roundings, readers_of_states, terms_of_states
 
 _INSTRUCTIONS: Mapping[Role, type[Instruction]] = {
@@ -32,11 +31,11 @@ _INSTRUCTIONS: Mapping[Role, type[Instruction]] = {
 _LEAST_BYTES_OF_CONSTANTS = 2**26
 
 
-@dataclass
-class Schedule:
-    instructions: list[Instruction]
-    # These buffers are not needed after the instruction of the same index.
-    last_uses: list[list[int]]
+class Scheduled(NamedTuple):
+    instruction: Instruction
+    arguments: Arguments  # The constants among its operands are filled in.
+    unread: list[str]  # These arguments still hold views.
+    last_uses: list[int]  # These buffers are not needed afterwards.
 
 
 def _operand_format(
@@ -82,8 +81,17 @@ class Program:
         are_last = last_roundings(steps, roles, list(zip(self.outputs, output_dtypes, strict=True)))
         for number, (step, role, is_last) in enumerate(zip(steps, roles, are_last, strict=True)):
             self.instructions.append(self._instruction_of(step, role, number, is_last, context))
+        # It is false if a replay would be the exact run again.
+        self.varies = any(each.varies for each in self.instructions)
         self.output_facts: list[Facts] = knowledge.of_all(self.outputs)
         self.wide_buffers = knowledge.wide_buffers
+        # These vary from the step on that makes them.
+        self.varying_buffers = {
+            view.buffer
+            for each in self.instructions
+            for view, facts in zip(each.step.written, each.facts, strict=True)
+            if facts.varies and not each.step.writes_in_place
+        }
         self.inputs = sorted(number for number in read if record.buffers[number].contents is not None)
         self.changed_in_place = {
             view.buffer for step in steps if step.writes_in_place for view in step.written
@@ -99,7 +107,7 @@ class Program:
         )
         self.has_run = False
         self.whole = self._schedule(False)
-        self._of_replays: Schedule | None = None
+        self._of_replays: list[Scheduled] | None = None
 
     def _instruction_of(
         self, step: Step, role: Role, number: int, is_last: bool, context: Context
@@ -114,11 +122,6 @@ class Program:
             context.knowledge.learn(view, facts, step.writes_in_place)
         return instruction
 
-    @property
-    def varies(self) -> bool:
-        """Returns false if a replay would be the exact run again."""
-        return any(each.varies for each in self.instructions)
-
     def makes_own_nan(self) -> bool:
         """Returns true if a NaN among the outputs may be that of a softmax whose row is all masked."""
         divisions = [
@@ -132,19 +135,19 @@ class Program:
         inputs = (self.record.buffers[number] for number in self.inputs)
         return not any(each.typed(each.on_host(), each.dtype).isnan().any() for each in inputs)
 
-    def of_replays(self) -> Schedule:
+    def of_replays(self) -> list[Scheduled]:
         """Leaves out the steps whose only use was to make the constants."""
         if self._of_replays is None:
             self._of_replays = self._schedule(True)
         return self._of_replays
 
-    def _schedule(self, has_constants: bool) -> Schedule:
+    def _schedule(self, has_constants: bool) -> list[Scheduled]:
         needed = {
             view.buffer
             for index, view in enumerate(self.outputs)
             if not (has_constants and index in self.constant_outputs)
         }
-        kept, last_uses = [], []
+        kept = []
         for each in reversed(self.instructions):
             written = {view.buffer for view in each.step.written}
             is_watched = each.varies and (not written or each.boundary is not None)
@@ -155,7 +158,15 @@ class Program:
                 for view in each.step.operands
                 if not (has_constants and (each.number, view) in self.constants)
             }
-            kept.append(each)
-            last_uses.append(list((read | written) - needed))
+            constants = self._constants_of(each) if has_constants else {}
+            unread = [name for name in each.operand_names if name not in constants]
+            kept.append(Scheduled(each, each.arguments | constants, unread, list((read | written) - needed)))
             needed |= read
-        return Schedule(kept[::-1], last_uses[::-1])
+        return kept[::-1]
+
+    def _constants_of(self, instruction: Instruction) -> Arguments:
+        return {
+            name: self.constants[instruction.number, view]
+            for name, view in instruction.arguments.items()
+            if type(view) is View and (instruction.number, view) in self.constants
+        }

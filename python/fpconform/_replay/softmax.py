@@ -3,8 +3,11 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from fpconform import _core
 from fpconform._replay import operators
+from fpconform._replay.doubles import doubles_like
 from fpconform._replay.facts import Facts
 from fpconform._replay.instruction import Context, Instruction, rounded
 from fpconform._replay.pointwise import rule_of_logits
@@ -42,7 +45,7 @@ class Softmax(Instruction):
     def compute(self, run: "Run", arguments: Arguments) -> Any:
         if run.errors is not None and self._of_logits is not None:
             arguments["self"] = rounded(run.errors, arguments["self"], self._of_logits)
-        values = self.step.operator(**arguments)
+        values = self.apply_operator(arguments)
         if self._loss_of_total is None:
             assert self.rule is not None
             loss = loss_of_rows(
@@ -51,7 +54,8 @@ class Softmax(Instruction):
             self._loss_of_total = math.hypot(loss.spread, loss.scatter, loss.drift, self._rounding_of_total)
             if not self._is_log:
                 self.rule.loss = _core.SumLoss(0, 0, self._loss_of_total)
-            self._has_large_logits = bool((arguments["self"].abs().nan_to_num(0, 0, 0) > _SMALL_LOGIT).any())
+            sizes = torch.abs(arguments["self"], out=doubles_like(arguments["self"])).nan_to_num_(0, 0, 0)
+            self._has_large_logits = bool((sizes > _SMALL_LOGIT).any())
         if run.errors is not None and self._has_large_logits:
             # A kernel may subtract the logarithm of the total, which it rounds at the size of the logits.
             largest = arguments["self"].amax(self.step.arguments["dim"], keepdim=True).nan_to_num(0, 0, 0)

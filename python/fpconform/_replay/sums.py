@@ -7,12 +7,14 @@ near 1, and the exact operator then gives an error of the right size, whatever t
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from fpconform import _core
 from fpconform._replay import operators
+from fpconform._replay.doubles import LEAST_LARGE, doubles_like
 from fpconform._replay.facts import SIXTEEN_BITS, Facts, holds_all
 from fpconform._replay.instruction import Context, Instruction, format_name, round_in_place, rounded
 from fpconform._replay.record import Arguments, Step, Tensor, View, dense_doubles, memory_of
@@ -25,6 +27,11 @@ _SAMPLED_ROWS = 8
 _MOST_LOSS_OF_ONE_PASS = 2**-8
 # A peak fades over about the length of a chunk.
 _FADING_OF_PEAKS = 63 / 64
+# A product with so few rows spends its time on reading a matrix of so many elements.
+_MOST_THIN_ROWS = 4
+_LEAST_SIZE_OF_THIN = 2**16
+# A convolution in float64 spreads its patches out in memory. Up to this count, the allocator reuses that.
+_MOST_PATCH_ELEMENTS = 2**21
 _DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 
@@ -38,7 +45,20 @@ def _last_rows(matrices: Tensor) -> Tensor:
     """The last rows are the fullest under a causal mask."""
     matrix = torch.atleast_2d(matrices)[(-1,) * max(matrices.dim() - 2, 0)]
     stride = max(len(matrix) // _SAMPLED_ROWS, 1)
-    return matrix[(len(matrix) - 1) % stride :: stride][-_SAMPLED_ROWS:].contiguous()
+    return dense_doubles(matrix[(len(matrix) - 1) % stride :: stride][-_SAMPLED_ROWS:])
+
+
+def _factors(errors: _core.StepErrors, shape: Sequence[int], rule: _core.StepRule) -> Tensor:
+    factors = torch.empty(shape, dtype=torch.float64)
+    errors.weigh_terms(memory_of(factors), rule)
+    return factors
+
+
+@lru_cache(256)
+def _shape_of_rows(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Returns the shape with 1 in place of its last axis that is longer."""
+    last = max((axis for axis, length in enumerate(shape) if length > 1), default=0)
+    return tuple(1 if axis >= last else length for axis, length in enumerate(shape))
 
 
 class _Summing(Instruction):
@@ -65,35 +85,36 @@ class _Summing(Instruction):
         if not self.is_measured:
             self.rule.loss, self.is_measured = self.measure(arguments), True
         if run.errors is not None and self.rule.loss.spread:
-            factors = torch.empty(self.shape_of_factors, dtype=torch.float64)
-            run.errors.weigh_terms(memory_of(factors), self.rule)
-            arguments[self.weighted] = arguments[self.weighted] * factors
+            factors = _factors(run.errors, self.shape_of_factors, self.rule)
+            terms = arguments[self.weighted]
+            out = doubles_like(terms) if terms.numel() >= LEAST_LARGE else None
+            arguments[self.weighted] = torch.mul(terms, factors, out=out)
         sums = self.operate(arguments)
         if run.errors is not None and self._state_corrects_itself is not None:
             self._add_errors_of_chunks(run, run.errors, sums)
         return sums
 
+    def _rule_of_factors(self, roundings: int, share: float = 1) -> _core.StepRule:
+        """Its factors err by a share of what so many roundings of an operand do."""
+        rule = self.rule_for("operand", "f32", 3)
+        rule.loss = _core.SumLoss(
+            share * _core.loss_of_additions(roundings + 1, self._operand_format).spread, 0, 0
+        )
+        return rule
+
+    @cached_property
+    def _rule_of_rows(self) -> _core.StepRule:
+        return self._rule_of_factors(2, 0.7)
+
     def _add_errors_of_chunks(self, run: "Run", errors: _core.StepErrors, sums: Tensor) -> None:
         """A chunked kernel rounds the state once for many turns, so their sums err alike."""
-        rule = self.rule_for("operand", "f32", 3)
-        rule.loss = _core.SumLoss(_core.loss_of_additions(3, self._operand_format).spread, 0, 0)
-
-        def shares_for(shape: Sequence[int]) -> Tensor:
-            factors = torch.empty(shape, dtype=torch.float64)
-            errors.weigh_terms(memory_of(factors), rule)
-            return factors - 1
-
-        site = self.step.line, self.step.site, sums.shape
+        shape = sums.shape
+        site = self.step.line, self.step.site, shape
         if site not in run.chunks:
-            run.chunks[site] = shares_for(sums.shape), sums.abs()
+            run.chunks[site] = _factors(errors, shape, self._rule_of_factors(2)) - 1, sums.abs()
         shares, peaks = run.chunks[site]
         # It also rounds the product of a query and a key, which is one error for a whole row of values.
-        last = max((axis for axis, length in enumerate(sums.shape) if length > 1), default=0)
-        sums.addcmul_(
-            sums,
-            shares_for([1 if axis >= last else length for axis, length in enumerate(sums.shape)]),
-            value=0.7,
-        )
+        sums.mul_(_factors(errors, _shape_of_rows(shape), self._rule_of_rows))
         if not self._state_corrects_itself:
             sums.addcmul_(sums, shares)
             return
@@ -271,6 +292,8 @@ class Product(_Summing):
             ):
                 self._rules[name] = self.rule_for("operand", context.operand_format, part)
         self._rules |= self.rules_of_recurrence(self._factors, context)
+        if self._is_thin():
+            self.narrow_operand = step.arguments[right]
         is_whole = (
             all(each.is_whole for each in self.operand_facts) and not self._rules and not self._is_scaled()
         )
@@ -278,6 +301,21 @@ class Product(_Summing):
 
     def factor_facts(self) -> list[Facts]:
         return [self.facts_of(name) for name in self._factors]
+
+    def _is_thin(self) -> bool:
+        if self.step.name not in ("mm", "addmm") or self._device.type != "cpu":
+            return False
+        name = self._factors[1]
+        rows, matrix = (self.step.arguments[each] for each in self._factors)
+        facts = self.facts_of(name)
+        return (
+            0 < rows.shape[0] <= _MOST_THIN_ROWS
+            and matrix.size >= _LEAST_SIZE_OF_THIN
+            and matrix.dtype in _DTYPES.values()
+            and 1 in matrix.strides
+            and not (facts.varies or facts.is_wide or facts.is_probability)
+            and name not in (self.weighted, *self._rules)
+        )
 
     def _is_scaled(self) -> bool:
         return any(self.step.arguments.get(name, 1) != 1 for name in ("alpha", "beta"))
@@ -317,12 +355,13 @@ class Product(_Summing):
         """An online softmax scales each block by another maximum, so equal probabilities err differently."""
         rule = self.rule_for("operand", "f32", 3)
         rule.loss = _core.SumLoss(1, 0, 0)
-        rows, columns = torch.atleast_2d(probabilities).shape[-2:]
-        draws = torch.empty(rows + columns, dtype=torch.float64)
-        errors.weigh_terms(memory_of(draws), rule)
+        rows, columns = (1, *probabilities.shape)[-2:]
+        draws = _factors(errors, (rows + columns,), rule)
         shares = torch.outer(*(draws - 1).split([rows, columns])).view(probabilities.shape[-2:])
         deviation = _core.loss_of_additions(2, self._operand_format).spread * 0.7
-        return torch.addcmul(probabilities, probabilities, shares, value=deviation)
+        return torch.addcmul(
+            probabilities, probabilities, shares, value=deviation, out=doubles_like(probabilities)
+        )
 
     def compute(self, run: "Run", arguments: Arguments) -> Any:
         if run.errors is not None:
@@ -346,8 +385,14 @@ class Product(_Summing):
         return super().compute(run, arguments)
 
     def operate(self, arguments: Arguments) -> Any:
+        if self.narrow_operand is not None and arguments["mat2"].dtype != torch.float64:
+            return self._multiply_thin(arguments)
         if self._device.type != "cuda":
-            return self.step.operator(**arguments)
+            return (
+                self._convolve(arguments)
+                if self.step.name == "convolution"
+                else self.apply_operator(arguments)
+            )
         moved = {
             name: each.to(self._device) if name in self.operand_names else each
             for name, each in arguments.items()
@@ -356,3 +401,28 @@ class Product(_Summing):
         if isinstance(results, torch.Tensor):
             return results.cpu()
         return [None if each is None else each.cpu() for each in results]
+
+    def _multiply_thin(self, arguments: Arguments) -> Tensor:
+        rows, matrix = arguments[self._factors[0]].contiguous(), arguments["mat2"]
+        products = torch.empty(len(rows), matrix.shape[1], dtype=torch.float64)
+        _core.multiply_thin(
+            memory_of(rows),
+            matrix.data_ptr(),
+            tuple(matrix.shape),
+            matrix.stride(),
+            format_name(matrix.dtype),
+            memory_of(products),
+        )
+        if self.step.name == "mm":
+            return products
+        products *= arguments.get("alpha", 1)
+        beta = arguments.get("beta", 1)
+        return products.add_(arguments["self"], alpha=beta) if beta else products
+
+    def _convolve(self, arguments: Arguments) -> Tensor:
+        images = arguments["input"]
+        patches = math.prod(self.step.written[0].shape[2:]) * self.terms
+        count = max(_MOST_PATCH_ELEMENTS // max(patches, 1), 1)
+        if count >= len(images):
+            return self.step.operator(**arguments)
+        return torch.cat([self.step.operator(**arguments | {"input": each}) for each in images.split(count)])
