@@ -1,6 +1,6 @@
-fpconform_check_includes(framework references operations engine diagnosis reports library)
+fpconform_check_includes(framework references cases files operations engine diagnosis reports library)
 
-add_library(fpconform_library SHARED library.cpp real_steps.cpp)
+add_library(fpconform_library SHARED input_steps.cpp library.cpp real_steps.cpp)
 target_include_directories(fpconform_library PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(fpconform_library PUBLIC fpconform_abi PRIVATE fpconform_diagnosis fpconform_reports)
 if(NOT WIN32)

@@ -11,13 +11,14 @@
 #include "engine/gate/waivers.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
-#include "engine/verify/generic_reference.h"
-#include "engine/verify/replayed.h"
+#include "engine/varied/check.h"
+#include "engine/varied/generic_bench.h"
 #include "engine/verify/verify.h"
 #include "fpconform/kernel.h"
 #include "framework/error.h"
 #include "library/current_run.h"
-#include "reports/wording.h"
+#include "reports/files.h"
+#include "reports/terminal.h"
 
 using namespace fpconform;
 
@@ -186,6 +187,45 @@ void answer_on_call(const RunReport& report, const backend::Reply& reply) {
   answer(report, reply);
 }
 
+varied::GenericSubject subject_of(const fpconform_subject& given) {
+  const auto call = [&given](const char* (*function)(void*, fpconform_inputs*),
+                             varied::GenericInputs& inputs) {
+    if (const char* const error = function(given.context, reinterpret_cast<fpconform_inputs*>(&inputs)))
+      throw UsageError(error);
+  };
+  return {given.name, [=, &given](varied::GenericInputs& inputs) { call(given.draw, inputs); },
+          [=, &given](varied::GenericInputs& inputs, NumberRun& run) {
+            const CurrentRun current(run);
+            call(given.reference, inputs);
+          },
+          given.kernel};
+}
+
+RunReport report_of_check(const fpconform_subject& subject, const Properties& settings) {
+  Properties of_run;
+  Properties of_call;
+  std::vector<std::string> patterns;
+  std::string json_file;
+  for (const auto& [key, value] : settings) {
+    if (key == "cases") {
+      add_new(patterns, varied::fields_of(value, ';'));
+    } else if (key == "json") {
+      check_writable(json_file = value);
+    } else {
+      (contains(std::array{"tier", "seed", "budget", "shrink", "waivers"}, key) ? of_run : of_call)
+          .emplace_back(key, value);
+    }
+  }
+  std::erase(patterns, "");
+  RunOptions options = options_of_whole_run(of_run);
+  options.patterns = patterns;
+  const std::unique_ptr<varied::Bench> bench =
+      varied::make_generic_bench(subject_of(subject), of_call, options.seed);
+  RunReport report = joined({{varied::check(*bench, options), ""}});
+  if (!json_file.empty()) write_atomically(json_file, json_report(report));
+  return report;
+}
+
 void answer_on_targets(const RunReport& report, const backend::Reply& reply) {
   reply.add("status", std::string(name_of(report.unmet_requirements.empty() ? Status::pass : Status::fail)));
   reply.add("text", run_failures_text(report));
@@ -241,7 +281,7 @@ fpconform_status fpconform_judge_by_reference(const fpconform_problem* problem,
                                               const fpconform_reply* reply) {
   return backend::detail::guarded(reply, [&](const backend::Reply& sink) {
     const Properties settings = properties_of(problem->attributes, problem->attribute_count);
-    const LoneCall call = call_with_reference(settings, cpp_syntax());
+    const LoneCall call = call_with_generic_reference(settings, cpp_syntax());
     const auto run_reference = [&](NumberRun& run) {
       const CurrentRun current(run);
       if (reference(context) != 0) throw UsageError("the reference failed");
@@ -249,6 +289,17 @@ fpconform_status fpconform_judge_by_reference(const fpconform_problem* problem,
     answer_on_call(
         call.report_on(result_of_generic_reference(outputs_of(*problem), run_reference, call, settings)),
         sink);
+  });
+}
+
+fpconform_status fpconform_check_by_reference(const fpconform_subject* subject,
+                                              const fpconform_attribute* options, int32_t option_count,
+                                              const fpconform_reply* reply) {
+  return backend::detail::guarded(reply, [&](const backend::Reply& sink) {
+    const RunReport report = report_of_check(*subject, properties_of(options, option_count));
+    whole_run().hear(report);
+    sink.add("exit_code", std::to_string(static_cast<int>(report.exit_code)));
+    sink.add("text", terminal_report(report, {.spelling = Spelling::cpp}));
   });
 }
 

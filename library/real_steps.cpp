@@ -4,6 +4,7 @@
 
 #include "framework/error.h"
 #include "library/current_run.h"
+#include "library/error_text.h"
 #include "references/numerics/rounding.h"
 
 using namespace fpconform;
@@ -47,27 +48,15 @@ const Format& format_named(const char* name) {
   return format != nullptr ? *format : parse_format(name);
 }
 
-template <class Action>
-const char* error_of(Action action) noexcept {
-  try {
-    action();
-    return nullptr;
-  } catch (const std::exception& error) {
-    thread_local std::array<char, 512> text;
-    text[std::string_view(error.what()).copy(text.data(), text.size() - 1)] = '\0';
-    return text.data();
-  }
-}
-
 ReplayedNumber operate(fpconform_real_operator operation, const ReplayedNumber& a, const ReplayedNumber& b) {
   NumberRun& run = run_of_thread();
   switch (operation) {
-    case FPCONFORM_REAL_ADD: return run.steps().add(a, b, 1);
-    case FPCONFORM_REAL_SUBTRACT: return run.steps().add(a, b, -1);
-    case FPCONFORM_REAL_MULTIPLY: return run.steps().multiply(a, b);
-    case FPCONFORM_REAL_DIVIDE: return run.steps().divide(a, b);
-    case FPCONFORM_REAL_MAX: return run.choices().extreme(a, b, 1);
-    case FPCONFORM_REAL_MIN: return run.choices().extreme(a, b, -1);
+    case FPCONFORM_REAL_ADD: return run.noted(run.steps().add(a, b, 1), "+", a, &b);
+    case FPCONFORM_REAL_SUBTRACT: return run.noted(run.steps().add(a, b, -1), "-", a, &b);
+    case FPCONFORM_REAL_MULTIPLY: return run.noted(run.steps().multiply(a, b), "*", a, &b);
+    case FPCONFORM_REAL_DIVIDE: return run.noted(run.steps().divide(a, b), "/", a, &b);
+    case FPCONFORM_REAL_MAX: return run.noted(run.choices().extreme(a, b, 1), "max", a, &b);
+    case FPCONFORM_REAL_MIN: return run.noted(run.choices().extreme(a, b, -1), "min", a, &b);
   }
   throw UsageError("unknown operator");
 }
@@ -108,10 +97,15 @@ const char* fpconform_real_apply(const char* name, double (*function)(double, do
                                  const fpconform_real* b, fpconform_real* result) {
   return error_of([&] {
     NumberRun& run = run_of_thread();
-    if (errors == FPCONFORM_REAL_WHOLE) return store(run.choices().to_whole(function, number_of(a)), result);
+    const ReplayedNumber first = number_of(a);
+    const ReplayedNumber second = number_of(b);
+    if (errors == FPCONFORM_REAL_WHOLE)
+      return store(run.noted(run.choices().to_whole(function, first), name, first), result);
     uint32_t tag = 0;
     for (const char letter : std::string_view(name)) tag = (31 * tag) + static_cast<unsigned char>(letter);
-    store(run.steps().apply(function, kind_of(errors), tag, number_of(a), number_of(b)), result);
+    const ReplayedNumber* const other = second.step == 0 && second.exact == 0 ? nullptr : &second;
+    store(run.noted(run.steps().apply(function, kind_of(errors), tag, first, second), name, first, other),
+          result);
   });
 }
 
@@ -127,8 +121,10 @@ const char* fpconform_real_round(fpconform_real_rounding rounding, const char* f
                                  fpconform_real* value) {
   return error_of([&] {
     NumberRun& run = run_of_thread();
-    store(rounding == FPCONFORM_REAL_CAST ? run.choices().cast(number_of(value), format_named(format))
-                                          : run.steps().may_round(number_of(value), format_named(format)),
+    const ReplayedNumber a = number_of(value);
+    store(rounding == FPCONFORM_REAL_CAST
+              ? run.noted(run.choices().cast(a, format_named(format)), "cast", a)
+              : run.noted(run.steps().may_round(a, format_named(format)), "may_round", a),
           value);
   });
 }
@@ -144,9 +140,11 @@ const char* fpconform_round_plain(fpconform_real_rounding rounding, const char* 
 const char* fpconform_real_dot(const fpconform_real_operand* a, const fpconform_real_operand* b,
                                fpconform_real* result) {
   return error_of([&] {
-    store(run_of_thread().steps().dot(numbers_of(a->values, a->count), format_named(a->format),
-                                      numbers_of(b->values, b->count), format_named(b->format)),
-          result);
+    NumberRun& run = run_of_thread();
+    const std::vector<ReplayedNumber> left = numbers_of(a->values, a->count);
+    const std::vector<ReplayedNumber> right = numbers_of(b->values, b->count);
+    const ReplayedNumber sum = run.steps().dot(left, format_named(a->format), right, format_named(b->format));
+    store(left.empty() ? sum : run.noted(sum, "dot", left.back(), &right.back(), a->count), result);
   });
 }
 

@@ -1,6 +1,6 @@
-fpconform_check_includes(framework references files operations engine diagnosis reports backends/gpu python)
+fpconform_check_includes(framework references cases files operations engine diagnosis reports backends/gpu python)
 
-set(files extension.cpp python_kernel.cpp replays.cpp ${PROJECT_SOURCE_DIR}/backends/gpu/targets.cpp)
+set(files extension.cpp python_kernel.cpp replays.cpp varied.cpp ${PROJECT_SOURCE_DIR}/backends/gpu/targets.cpp)
 if(FPCONFORM_LIBRARY_SOURCES)
   include(${PROJECT_SOURCE_DIR}/cmake/mingw/Python.cmake)
 else()

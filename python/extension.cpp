@@ -29,6 +29,7 @@
 #include "operations/operation.h"
 #include "python/python_kernel.h"
 #include "python/replays.h"
+#include "python/varied.h"
 #include "python/verdicts.h"
 #include "reports/files.h"
 #include "reports/terminal.h"
@@ -234,6 +235,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = FPCONFORM_VERSION;
   module.def("verify_tensors", verify_tensors);
   define_replays(module);
+  define_varied(module);
   module.def("dump_bytes", dump_bytes);
   module.def("join", join_reports, nanobind::arg(), nanobind::arg() = std::vector<std::string>());
   module.def("targets_of_variable", targets_of_variable);

@@ -62,7 +62,7 @@ void check(const Waiver& waiver, const std::vector<Waiver>& earlier) {
 
 }  // namespace
 
-std::vector<Waiver> read_waiver_file(const std::string& path) {
+std::vector<Waiver> read_waiver_file(const std::string& path, OtherCases others) {
   const std::vector<Section> sections = read_settings_file(path);
   if (const std::vector<Setting>& top = sections.front().settings; !top.empty()) {
     throw UsageError(
@@ -81,6 +81,7 @@ std::vector<Waiver> read_waiver_file(const std::string& path) {
     at_origin(section.origin, [&] {
       check(waiver, waivers);
       for (const std::string& pattern : waiver.cases) {
+        if (others != nullptr && others(pattern)) continue;
         // The full selection is the slow way, which also knows other fits and says what is wrong.
         const bool known = std::ranges::any_of(cases, [&](const Case& c) { return selects(pattern, c.id); });
         if (!known) select_cases({pattern}, Tier::full, {});
@@ -91,10 +92,10 @@ std::vector<Waiver> read_waiver_file(const std::string& path) {
   return waivers;
 }
 
-std::vector<Waiver> read_waiver_files(const std::vector<std::string>& paths) {
+std::vector<Waiver> read_waiver_files(const std::vector<std::string>& paths, OtherCases others) {
   std::vector<Waiver> waivers;
   for (const std::string& path : paths)
-    std::ranges::move(read_waiver_file(path), std::back_inserter(waivers));
+    std::ranges::move(read_waiver_file(path, others), std::back_inserter(waivers));
   return waivers;
 }
 

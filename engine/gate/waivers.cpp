@@ -38,16 +38,11 @@ bool was_needed(const Waiver& waiver, const Result& result) {
                              [&](const auto& finding) { return finding.first.overlaps(waiver.signature); });
 }
 
-bool is_stale(const Waiver& waiver, std::span<const Result> results, const std::vector<Case>& cases,
-              Tier tier) {
-  std::set<std::string_view> ran;
-  for (const Result& result : results) {
-    if (result.status != Status::skipped) ran.insert(result.id);
+bool was_needless(const Waiver& waiver, std::span<const Result> results) {
+  return std::ranges::none_of(results, [&](const Result& result) {
     const bool inconclusive = is_failure(result.status) || result.status == Status::weak;
-    if (covers(waiver, result) && (inconclusive || was_needed(waiver, result))) return false;
-  }
-  return std::ranges::all_of(
-      cases, [&](const Case& c) { return c.aim.tier > tier || !waiver.names(c.id) || ran.contains(c.id); });
+    return (inconclusive || was_needed(waiver, result)) && covers(waiver, result);
+  });
 }
 
 }  // namespace
@@ -63,7 +58,9 @@ bool Waiver::applies_to(const BackendInfo& backend) const {
 }
 
 bool Waiver::names(std::string_view case_id) const {
-  return std::ranges::any_of(cases, [&](const std::string& pattern) { return selects(pattern, case_id); });
+  // The ids of a check by a reference hold the user's own names, in any letter case.
+  const std::string id = normalized(case_id);
+  return std::ranges::any_of(cases, [&](const std::string& pattern) { return selects(pattern, id); });
 }
 
 WaiverBook::WaiverBook(std::span<const Waiver> waivers, const BackendInfo& backend) : backend_(backend.name) {
@@ -110,11 +107,24 @@ std::vector<AppliedWaiver> WaiverBook::close(std::span<Result> results, Tier tie
   std::vector<std::string> patterns;
   for (const Waiver& waiver : waivers_)
     patterns.insert(patterns.end(), waiver.cases.begin(), waiver.cases.end());
-  const std::vector<Case> cases = candidates_for(patterns.empty() ? std::vector<std::string>{"*"} : patterns,
-                                                 fit, std::max(tier, Tier::standard));
+  // The smoke tier is a sample, and passing it says too little about a waiver's other cases.
+  const Tier due = std::max(tier, Tier::standard);
+  const std::vector<Case> cases =
+      candidates_for(patterns.empty() ? std::vector<std::string>{"*"} : patterns, fit, due);
+  std::set<std::string_view> ran;
+  for (const Result& result : results) {
+    if (result.status != Status::skipped) ran.insert(result.id);
+  }
+  return close(results, [&](const Waiver& waiver) {
+    return std::ranges::all_of(
+        cases, [&](const Case& c) { return c.aim.tier > due || ran.contains(c.id) || !waiver.names(c.id); });
+  });
+}
+
+std::vector<AppliedWaiver> WaiverBook::close(std::span<Result> results,
+                                             const std::function<bool(const Waiver&)>& has_run_all) const {
   for (const Waiver& waiver : waivers_) {
-    // The smoke tier is a sample, and passing it says too little about a waiver's other cases.
-    const bool stale = is_stale(waiver, results, cases, std::max(tier, Tier::standard));
+    const bool stale = was_needless(waiver, results) && has_run_all(waiver);
     for (Result& result : results) {
       if (stale && covers(waiver, result) &&
           (result.status == Status::pass || result.status == Status::unexpected_pass)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,9 +31,12 @@ struct Waiver {
   bool names(std::string_view case_id) const;
 };
 
+// Returns true for a pattern of cases that the caller makes itself.
+using OtherCases = bool (*)(std::string_view pattern);
+
 // Throws UsageError for anything that is wrong, a pattern that names no case included.
-std::vector<Waiver> read_waiver_file(const std::string& path);
-std::vector<Waiver> read_waiver_files(const std::vector<std::string>& paths);
+std::vector<Waiver> read_waiver_file(const std::string& path, OtherCases others = nullptr);
+std::vector<Waiver> read_waiver_files(const std::vector<std::string>& paths, OtherCases others = nullptr);
 
 // Applies the waivers of one backend to its results.
 class WaiverBook {
@@ -47,6 +51,9 @@ class WaiverBook {
   // Once all results are in: where all of a waiver's cases ran and none needed it, its passes become
   // `unexpected-pass`. Returns the waivers that were used or found stale.
   std::vector<AppliedWaiver> close(std::span<Result> results, Tier tier, const Fit& fit) const;
+  // This is the same for cases that the caller makes itself, and so must say whether all of a waiver's ran.
+  std::vector<AppliedWaiver> close(std::span<Result> results,
+                                   const std::function<bool(const Waiver&)>& has_run_all) const;
   // For a shard, which cannot tell that a waiver is stale. Returns every waiver, for `merge` to close.
   std::vector<AppliedWaiver> leave_open(std::span<const Result> results) const;
 

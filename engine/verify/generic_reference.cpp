@@ -46,13 +46,18 @@ Properties keys_that_pass(const Properties& keys, const Outputs& got, const Numb
 
 }  // namespace
 
+LoneCall call_with_generic_reference(const Properties& settings, const Syntax& syntax) {
+  LoneCall call = call_with_reference(settings, syntax);
+  for (const std::string key : {"logits", "probabilities"}) {
+    if (call.backend().declaration.value_of(key) != "f32")
+      throw UsageError(key + " has no meaning beside a C++ reference: say it there, with may_round or cast");
+  }
+  return call;
+}
+
 Result result_of_generic_reference(const Outputs& got, const NumberReference& reference, const LoneCall& call,
                                    const Properties& settings) {
   const Declaration& declaration = call.backend().declaration;
-  for (const std::string key : {"logits", "probabilities"}) {
-    if (declaration.value_of(key) != "f32")
-      throw UsageError(key + " has no meaning beside a C++ reference: say it there, with may_round or cast");
-  }
   NumberTrial trial(got, reference, declaration, NumberTrial::Turns::taken);
   Result result = result_of_replays(trial.call(), call);
   if (!result.verdict.failed()) return result;

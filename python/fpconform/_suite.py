@@ -49,10 +49,14 @@ def _facts(limits: Limits, understood: Sequence[str]) -> Reply:
     ]
 
 
-def _words_in(patterns: Sequence[str]) -> list[str]:
-    """Whoever spells out an operation or a format knows it. A * does not say so."""
+def _require_texts(patterns: Sequence[str]) -> None:
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise _core.UsageError("each pattern is an argument of its own: for a list of them, write *patterns")
+
+
+def _words_in(patterns: Sequence[str]) -> list[str]:
+    """Whoever spells out an operation or a format knows it. A * does not say so."""
+    _require_texts(patterns)
     return [word for pattern in patterns for word in _core.words_spelled_in(pattern)]
 
 
@@ -133,7 +137,9 @@ def check(
     reference: Callable[..., Any] | None = None,
     inputs: Callable[..., Any] | None = None,
     multiples: Mapping[str, int] | None = None,
+    options: Mapping[str, Sequence[Any]] | None = None,
     fixed: Sequence[str] = (),
+    in_place: Mapping[str, str] | None = None,
     tier: str | None = None,
     seed: int | None = None,
     limits: Limits | None = None,
@@ -158,8 +164,9 @@ def check(
     "10m" or a number of seconds, the most telling cases run first, and the report says which were left out.
 
     With a `reference`, the cases come from `inputs`, which returns a dictionary of arguments for both.
-    Its integer parameters are the axes, which keep to their `multiples`. Its float tensors are varied unless
-    they are `fixed`. docs/any-kernel.md has the rules.
+    Its integer parameters are the axes, which keep to their `multiples`, and `options` lists the values of
+    others. Its floats are varied unless they are `fixed`. `in_place` names the input that an output argument
+    may be. docs/any-kernel.md has the rules.
     """
     __tracebackhide__ = True
     declaring = Declaring(like, declare, accumulator, worst_case, must_catch)
@@ -168,7 +175,9 @@ def check(
         "reference": reference,
         "inputs": inputs,
         "multiples": multiples,
+        "options": options,
         "fixed": fixed or None,
+        "in_place": in_place,
         "seed": seed,
         "limits": limits,
         "device": device,
@@ -178,8 +187,13 @@ def check(
         "worst_case": worst_case or None,
         "must_catch": must_catch,
     }
+    files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
+    of_run = [("shrink", str(bool(shrink))), *(("waivers", os.fspath(path)) for path in files)]
+    if budget is not None:
+        of_run.append(("budget", str(budget)))
     if reference is not None and inputs is not None:
-        _refuse_with_reference(limits=limits, waivers=waivers, explore=explore, shapes=shapes)
+        _require_texts(patterns)
+        _refuse_with_reference(limits=limits, explore=explore, shapes=shapes)
         # Only this way of checking needs PyTorch.
         from fpconform._varied.checking import check_by_reference
 
@@ -189,30 +203,24 @@ def check(
             reference,
             inputs,
             multiples=multiples or {},
+            options=options or {},
             fixed=fixed,
-            tier=SESSION.tier if tier is None else tier,
-            seed=seed,
+            in_place=in_place or {},
             device=device,
             declaring=declaring,
-            budget=budget,
-            shrink=shrink,
+            settings=[("tier", str(SESSION.tier if tier is None else tier)), ("seed", str(seed)), *of_run],
             around_id=_around_case_id(kernel, arguments),
         )
         SESSION.tell(report.json)
         return _concluded(report, declaring, raising)
-    if reference is not None or inputs is not None or multiples or fixed:
+    if reference is not None or inputs is not None or multiples or options or fixed or in_place:
         raise _core.UsageError("to check a kernel by its reference, give both reference= and inputs=")
     if not patterns:
         raise _core.UsageError("name the cases that the kernel is for, such as 'matmul/e4m3-e4m3-bf16/row'")
     words = _words_in(patterns)
     parameters = Parameters(kernel, patterns)
     adapter, default = _adapter(parameters, limits, device, [*words, *parameters.understood()])
-    files = [waivers] if isinstance(waivers, str | os.PathLike) else waivers
-    settings = _settings(tier, declaring, default)
-    settings += _reach(seed, explore, shapes)
-    settings += [("shrink", str(bool(shrink))), *(("waivers", os.fspath(path)) for path in files)]
-    if budget is not None:
-        settings.append(("budget", str(budget)))
+    settings = _settings(tier, declaring, default) + _reach(seed, explore, shapes) + of_run
     report = Report(*_core.run(adapter, list(patterns), settings, _around_case_id(kernel, arguments)))
     # The engine sees a loss only if a case got through first, and the GPU may have broken before that.
     heard = with_fault(report, adapter.loss) if adapter.loss else report
@@ -226,7 +234,6 @@ def check(
 def _refuse_with_reference(**given: object) -> None:
     instead = {
         "limits": "give multiples=, and let the kernel raise on what it does not take",
-        "waivers": "leave cases out with a pattern such as '!memory'",
         "explore": "give tier='full', or other seeds",
         "shapes": "name a case, such as 'size/ordinary/tokens=7'",
     }

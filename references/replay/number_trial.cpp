@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <utility>
 
 #include "framework/error.h"
 
@@ -34,22 +35,24 @@ void NumberRun::add_output(std::span<const ReplayedNumber> numbers) {
   outputs_.push_back(std::move(values));
 }
 
-std::vector<NumberRun::Values> NumberRun::take_outputs() {
+const std::vector<NumberRun::Values>& NumberRun::outputs() const {
   if (outputs_.size() != got_.size()) {
     throw UsageError(
         fmt::format("the kernel has {} outputs, and the reference returns {}", got_.size(), outputs_.size()));
   }
-  return std::move(outputs_);
+  return outputs_;
 }
 
 NumberTrial::NumberTrial(Outputs got, const NumberReference& reference, const Declaration& declaration,
-                         Turns turns)
+                         Turns turns, NumberRun* first_run)
     : call_(std::move(got)) {
   bool can_err = false;
   do {
-    NumberRun run(call_.got(), declaration, exact_.empty() ? 0 : call_.replays(), std::nullopt);
-    reference(run);
-    const Round round = run.take_outputs();
+    std::optional<NumberRun> own;
+    if (first_run == nullptr)
+      reference(own.emplace(call_.got(), declaration, exact_.empty() ? 0 : call_.replays(), std::nullopt));
+    NumberRun& run = own ? *own : *std::exchange(first_run, nullptr);
+    const Round& round = run.outputs();
     if (exact_.empty())
       add_exact(round, run.steps().makes_own_nan() && declaration.value_of("masked_row") != "nan");
     can_err = run.steps().can_err() || std::ranges::any_of(round, &NumberRun::Values::varies);
@@ -105,7 +108,7 @@ void NumberTrial::take_turns(const Round& round, const NumberReference& referenc
   while (call_.verdict().failed() && next_turn_ < std::min(kMostTurns, last_gain + kMostTurnsInVain)) {
     NumberRun run(call_.got(), declaration, std::max(call_.replays() - kReplaysOfRound, 0), next_turn_++);
     reference(run);
-    add_alternative(round, run.take_outputs());
+    add_alternative(round, run.outputs());
     if (call_.verdict().wrong < fewest_wrong) {
       fewest_wrong = call_.verdict().wrong;
       last_gain = next_turn_;

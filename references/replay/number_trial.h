@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "references/replay/number_choices.h"
+#include "references/replay/number_trace.h"
 #include "references/replay/replayed_call.h"
 
 namespace fpconform {
@@ -27,16 +28,29 @@ class NumberRun {
   NumberSteps& steps() { return steps_; }
   NumberChoices& choices() { return choices_; }
 
+  // The trace may be null, and outlives the run otherwise.
+  void follow_with(NumberTrace* trace) { trace_ = trace; }
+  // Every result of an operation goes through here. One with many terms counts as that much work.
+  ReplayedNumber noted(ReplayedNumber result, std::string_view operation, const ReplayedNumber& a,
+                       const ReplayedNumber* b = nullptr, int64_t work = 1) {
+    work_ += work;
+    if (trace_ != nullptr) trace_->add(operation, a, b, result);
+    return result;
+  }
+  int64_t work() const { return work_; }
+
   // Takes the next output. Throws UsageError if the kernel has no such output, or one of another size.
   void add_output(std::span<const ReplayedNumber> numbers);
   // Throws UsageError if one is missing.
-  std::vector<Values> take_outputs();
+  const std::vector<Values>& outputs() const;
 
  private:
   const Outputs& got_;
   NumberSteps steps_;
   NumberChoices choices_;
   std::vector<Values> outputs_;
+  NumberTrace* trace_ = nullptr;
+  int64_t work_ = 0;
 };
 
 using NumberReference = std::function<void(NumberRun&)>;
@@ -46,8 +60,10 @@ class NumberTrial {
   // Whether the reference also runs with other choices, if the outputs fail without them.
   enum class Turns : uint8_t { taken, left_out };
 
-  // Runs the reference until the verdict is settled.
-  NumberTrial(Outputs got, const NumberReference& reference, const Declaration& declaration, Turns turns);
+  // Runs the reference until the verdict is settled. `first_run` spares it the first round, if the caller has
+  // run that already under the same declaration.
+  NumberTrial(Outputs got, const NumberReference& reference, const Declaration& declaration, Turns turns,
+              NumberRun* first_run = nullptr);
 
   ReplayedCall& call() { return call_; }
   // Returns true if errors could have sent the reference another way.

@@ -2,8 +2,9 @@
 
 import json
 import random
+import time
 from functools import partial
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 import pytest
@@ -51,9 +52,8 @@ def tell_apart(kernel, kind, **settings):
     """The mistake passes on the example, so only the hazard can have caught it."""
     example = "size/ordinary/example"
     assert check(partial(kernel, planted=True), example, **settings).exit_code == 0
-    # Planning runs the sizes too, and the long ones would only take time here.
-    patterns = (kind, "!size/*=[1-9][0-9][0-9]*") if kind != "size" else (kind,)
-    right, wrong = (check(partial(kernel, planted=each), *patterns, **settings) for each in (False, True))
+    settings = {"tier": "smoke"} | settings
+    right, wrong = (check(partial(kernel, planted=each), kind, **settings) for each in (False, True))
     assert (right.exit_code, wrong.exit_code) == (0, 1), right.text + wrong.text
     return finding(wrong)
 
@@ -84,7 +84,7 @@ def test_range_covers_another_order_of_the_scales():
 
     assert (
         "product of a and b"
-        in tell_apart(kernel, "range/*scale[+-]*,*", reference=reference, inputs=inputs)["hunts"]
+        in tell_apart(kernel, "range/*:scale*,*:scale*/*", reference=reference, inputs=inputs)["hunts"]
     )
 
 
@@ -196,7 +196,7 @@ def test_sizes_leave_no_gap_and_a_failure_shrinks_to_its_onset():
         out[65535 if planted else len(x) :] = 0
         return out
 
-    found = tell_apart(kernel, "size", inputs=lambda rows=6: make(rows, 2))
+    found = tell_apart(kernel, "size", inputs=lambda rows=6: make(rows, 2), tier="standard")
     assert found["onsets"] == [{"axis": "rows", "passes": 65535, "fails": 65536}]
     assert {1, 2, 3, 63, 64, 65, 127, 128, 129, 32768, 65536} <= sizes
     ordered = sorted(sizes)
@@ -317,7 +317,7 @@ def test_a_single_row_meets_long_rows_and_long_axes_meet_each_other():
         shapes.add(tuple(x.shape))
         return scaled(x, gain)
 
-    check(kernel, "size", "!*=[1-9][0-9][0-9][0-9]*")
+    check(kernel, "size", *(f"!*={size}*" for size in (1025, 2049, 4097, 8193, 16385, 32768, 65536)))
     assert {(1, 65), (1, 129), (1, 257), (1, 513), (129, 513)} <= shapes
 
 
@@ -430,12 +430,14 @@ def test_the_gate_decides(monkeypatch):
     assert check(scaled, EXAMPLE).exit_code == 3
 
 
-def test_a_budget_says_what_it_left_out(monkeypatch):
-    clock = iter(range(10**6))
-    monkeypatch.setattr("time.monotonic", lambda: next(clock))
-    report = check(scaled, budget="30s")
+def test_a_budget_says_what_it_left_out():
+    def slow(x, gain):
+        time.sleep(1)
+        return scaled(x, gain)
+
+    report = check(slow, budget="1s")
     assert report
-    assert json.loads(report.json)["budget"] == 30
+    assert json.loads(report.json)["budget"] == 1
     assert {each["left_out"] for each in with_status(report, "skipped")} == {True}
 
 
@@ -449,8 +451,12 @@ def test_a_budget_says_what_it_left_out(monkeypatch):
         ("size", {"multiples": {"depth": 2}}, "the axes are: rows, width"),
         ("size", {"multiples": {"rows": 4}}, "no multiple of 4"),
         ("size", {"fixed": ["y"]}, "fixed names y"),
-        ("size", {"waivers": "known.toml"}, "leave cases out"),
-        ("size", {"tier": "huge"}, "use smoke"),
+        ("size", {"options": {"depth": [1]}}, "inputs may vary: rows, width"),
+        ("size", {"options": {"rows": "some"}}, "give a list"),
+        ("size", {"options": {"rows": [lambda: 1, lambda: 2]}}, "both spelled lambda"),
+        ("size", {"in_place": {"x": "gain"}}, "no argument that the reference writes"),
+        ("size/ordinary/width=12", {"multiples": {"width": 8}}, "no multiple of 8"),
+        ("size", {"tier": "huge"}, "smoke"),
         ("size", {"budget": "soon"}, "such as 30m"),
         ("size", {"reference": lambda x, gain: None}, "returns nothing"),
         ("matmul", {}, "selects no case"),
@@ -475,10 +481,125 @@ def test_a_boolean_parameter_is_tried_both_ways():
     settings = {"reference": first_halves, "inputs": with_option, "tier": "smoke"}
     assert check(first_halves, "size", **settings).exit_code == 0
     wrong = check(lambda x, interleaved: first_halves(x, False), "size", **settings)
-    assert {each["case"].split("/")[1] for each in with_status(wrong, "fail")} == {"interleaved:flipped"}
+    assert {each["case"].split(",")[-1] for each in with_status(wrong, "fail")} == {"interleaved=true"}
     assert (
         check(
             lambda x, interleaved: first_halves(x, False), "size", fixed=["interleaved"], **settings
         ).exit_code
         == 0
     )
+
+
+def test_a_dtype_meets_the_hazards_of_its_own_range():
+    def inputs(dtype=BF16):
+        return {"x": torch.randn(6, 32).to(dtype)}
+
+    def reference(x):
+        return x.float().square().sum(-1).sqrt().to(x.dtype)
+
+    def kernel(x, planted):
+        squares = x.double().square().sum(-1)
+        if planted and x.dtype == F16:
+            squares = squares.masked_fill(squares > 65504, torch.inf)
+        return squares.sqrt().to(x.dtype)
+
+    found = tell_apart(kernel, "range", reference=reference, inputs=inputs)
+    assert found["case"].endswith("/dtype=float16")
+    assert found["cause"]["id"] == "f16-overflow"
+    assert "it passes without dtype=float16" in found["cause"]["facts"]
+
+
+def test_listed_options_meet_each_other():
+    def inputs(activation=torch.relu, group=4):
+        return {"x": torch.randn(6, 32), "activation": activation, "group": group}
+
+    def reference(x, activation, group):
+        return activation(x).unflatten(1, (-1, group)).amax(-1)
+
+    def kernel(x, activation, group, planted):
+        return reference(x, torch.relu if planted and group == 8 else activation, group)
+
+    options = {"activation": [torch.relu, torch.abs], "group": [8]}
+    found = tell_apart(kernel, "size", reference=reference, inputs=inputs, options=options, tier="standard")
+    assert found["case"] == "size/ordinary/activation=abs,group=8"
+
+
+@pytest.mark.parametrize("ignored", ["eps", "decay", "shift"])
+def test_a_number_that_the_kernel_ignores_is_found(ignored):
+    numbers = {"eps": 1e-6, "decay": 0.9, "shift": 0.0}
+
+    def reference(x, eps, decay, shift):
+        return (x.float() * decay * (x.float().square().mean() + eps).rsqrt() + shift).to(F16)
+
+    def kernel(x, planted, **given):
+        assert 0 < given["decay"] < 1
+        return reference(x, **given | ({ignored: numbers[ignored]} if planted else {}))
+
+    def inputs():
+        return {"x": torch.randn(6, 32).to(F16)} | numbers
+
+    found = tell_apart(kernel, "precision", reference=reference, inputs=inputs)
+    assert found["case"].startswith(f"precision/{ignored}:")
+    settings = {"reference": reference, "inputs": inputs, "tier": "smoke", "fixed": [ignored]}
+    report = check(partial(kernel, planted=True), "precision", **settings)
+    assert report
+    assert not with_status(report, "unsupported")
+
+
+def test_an_output_may_be_its_input():
+    def inputs():
+        return {"x": torch.randn(6, 32), "out": torch.zeros(6, 32)}
+
+    def reference(x, out):
+        out.copy_(2 * x.flip(0))
+
+    def kernel(x, out, planted):
+        for row, values in enumerate(x if planted else x.clone()):
+            out[-1 - row] = 2 * values
+
+    found = tell_apart(kernel, "memory", reference=reference, inputs=inputs, in_place={"out": "x"})
+    assert (found["case"], found["cause"]["id"]) == ("memory/all:in-place/example", "overwrites-input")
+
+
+def test_a_launch_that_is_wrong_only_now_and_then_is_a_race():
+    launches = count(1)
+
+    def kernel(x, gain):
+        return scaled(x, gain) * (1 + (next(launches) % 20 == 0))
+
+    assert check(kernel, "history/all:repeated/example").results[0]["cause"]["id"] == "race"
+
+
+def test_a_kernel_that_is_always_wrong_is_not_tried_on_every_case():
+    report = check(lambda x, gain: 2 * scaled(x, gain), "size", shrink=False)
+    assert (report.exit_code, len(with_status(report, "fail"))) == (1, 8)
+    assert "8 cases of its kind had failed already" in report.text
+
+
+def test_a_waiver_hides_only_its_cases_and_goes_stale(tmp_path):
+    waivers = tmp_path / "known.toml"
+    waivers.write_text(
+        'format = 1\n[[waiver]]\nreason = "Dense only."\ncases = ["memory/*"]\nsignature = "wrong-value"\n'
+    )
+
+    def inputs():
+        return {"X": torch.randn(6, 32)}
+
+    def run(kernel, *patterns):
+        return check(
+            lambda **given: kernel(given["X"]),
+            *patterns,
+            reference=lambda **given: 2 * given["X"],
+            inputs=inputs,
+            waivers=[waivers],
+        )
+
+    def dense(x):
+        return 2 * x.as_strided(x.shape, (32, 1))
+
+    report = run(dense)
+    assert report
+    assert "memory/all:slice+1/example" in [each["case"] for each in with_status(report, "waived")]
+    assert run(lambda x: dense(x).clamp(max=100)).exit_code == 1
+    assert with_status(run(lambda x: 2 * x), "unexpected-pass")
+    assert run(lambda x: 2 * x, "memory/X:slice+1/example")

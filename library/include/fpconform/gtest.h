@@ -14,6 +14,7 @@
 #include <ostream>
 #include <tuple>
 
+#include "fpconform/inputs.h"
 #include "fpconform/kernel.h"
 #include "fpconform/library.h"
 #include "fpconform/real.h"
@@ -257,6 +258,25 @@ class ReferenceMatcher : public VerdictMatcher {
   std::function<void()> reference_;
 };
 
+// The user's functions of a check. What they throw declines a case, or ends the check if that is the example.
+struct Functions {
+  std::function<void(generic::Draw&)> draw;
+  std::function<void(const generic::Inputs&)> reference;
+  std::string error;
+
+  template <auto Member, class Argument>
+  static const char* call(void* context, fpconform_inputs* inputs) noexcept {
+    Functions& self = *static_cast<Functions*>(context);
+    try {
+      Argument argument(inputs);
+      (self.*Member)(argument);
+      return nullptr;
+    } catch (const std::exception& thrown) {
+      return (self.error = thrown.what()).c_str();
+    }
+  }
+};
+
 }  // namespace detail
 
 // EXPECT_THAT(Array{"bf16", {m, n}, out}, ConformsTo({{"a", ...}, {"b", ...}}, {{"accumulator",
@@ -271,6 +291,29 @@ template <std::invocable Reference>
 detail::ReferenceMatcher ConformsToReference(Reference reference, Options options = {}) {
   return {[reference = std::move(reference)]() mutable { detail::hand_over(reference()); },
           std::move(options)};
+}
+
+// EXPECT_TRUE(Check(kernel, reference, draw)) runs the kernel on inputs that are generated from those of
+// `draw`. It is true only if cases passed and none failed, and throws if the example cannot be judged.
+template <std::invocable<const generic::Inputs&> Reference>
+testing::AssertionResult Check(std::function<void(const backend::Call&)> kernel, Reference reference,
+                               std::function<void(generic::Draw&)> draw, const Options& options = {}) {
+  using detail::Functions;
+  Functions functions{std::move(draw),
+                      [&](const generic::Inputs& inputs) { detail::hand_over(reference(inputs)); }, ""};
+  const backend::Kernel backend({}, std::move(kernel));
+  const testing::TestInfo* const test = testing::UnitTest::GetInstance()->current_test_info();
+  const std::string name =
+      test == nullptr ? "kernel" : std::string(test->test_suite_name()) + "." + test->name();
+  const fpconform_subject subject{name.c_str(), Functions::call<&Functions::draw, generic::Draw>,
+                                  Functions::call<&Functions::reference, generic::Inputs>, &functions,
+                                  &backend};
+  const std::vector<fpconform_attribute> attributes = detail::attributes_of(options);
+  detail::Answer answer;
+  if (fpconform_check_by_reference(&subject, attributes.data(), static_cast<int32_t>(attributes.size()),
+                                   &answer.sink) != FPCONFORM_OK)
+    throw std::invalid_argument(answer.values["reason"]);
+  return testing::AssertionResult(answer.values["exit_code"] == "0") << "\n" << answer.values["text"];
 }
 // NOLINTEND(readability-identifier-naming)
 

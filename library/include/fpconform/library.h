@@ -9,6 +9,7 @@
 
 /* NOLINTBEGIN(modernize-*,readability-identifier-naming): this is C. */
 #include "fpconform/backend.h"
+#include "fpconform/input_steps.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -42,6 +43,25 @@ FPCONFORM_EXPORT fpconform_status fpconform_judge(const fpconform_problem* probl
 FPCONFORM_EXPORT fpconform_status fpconform_judge_by_reference(const fpconform_problem* problem,
                                                                int32_t (*reference)(void* context),
                                                                void* context, const fpconform_reply* reply);
+
+typedef struct fpconform_subject {
+  const char* name;
+  /* Each returns NULL, or why it refuses the inputs. The reference hands over its outputs as it does for
+   * fpconform_judge_by_reference. */
+  const char* (*draw)(void* context, fpconform_inputs* inputs);
+  const char* (*reference)(void* context, fpconform_inputs* inputs);
+  void* context;
+  const fpconform_backend* kernel;
+} fpconform_subject;
+
+/* Runs the kernel on inputs that are generated from those that `draw` gives, and judges it by the reference.
+ * The options are cases (patterns with ; between), tier, seed, budget, shrink, waivers, json (a file for the
+ * report), and the attributes of fpconform_judge_by_reference. Replies with the "exit_code" that `fpconform
+ * run` would have, and with the report as "text". */
+FPCONFORM_EXPORT fpconform_status fpconform_check_by_reference(const fpconform_subject* subject,
+                                                               const fpconform_attribute* options,
+                                                               int32_t option_count,
+                                                               const fpconform_reply* reply);
 
 /* Each verdict is held to FPCONFORM_REQUIRE_TARGET alone, except between these two calls. The second then
  * holds them to it together, even if there were none, and replies like fpconform_run_case. */

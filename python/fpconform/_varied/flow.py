@@ -9,7 +9,7 @@ import torch
 from fpconform import _core
 from fpconform._replay import operators
 from fpconform._replay.program import Program
-from fpconform._replay.record import Arguments, Line, Record, Step, Tensor, View
+from fpconform._replay.record import Arguments, Record, Step, Tensor, View
 from fpconform._replay.run import Run
 
 # A verdict takes about these seconds on one core. They are fixed, so all machines run the same cases.
@@ -80,35 +80,23 @@ def logits_among(record: Record, tensors: Mapping[str, Tensor]) -> list[str]:
     return [name for name, number in _buffers_of(record, tensors).items() if number in leading]
 
 
-class Site(NamedTuple):
-    """An intermediate, in all turns of its loop."""
+class Intermediate(NamedTuple):
+    """cases/varied/steering.h describes these fields."""
 
-    name: str
-    line: Line
-    position: tuple[int, int]
-    dtype: Any
-    is_exponent: bool  # It stands for the step's operand, of which that takes an exponential.
-
-    def __str__(self) -> str:
-        return f"the {'operand' if self.is_exponent else 'result'} of {self.name} at {self.line.place()}"
+    key: str
+    text: str
+    size: float
+    top: float
+    is_exponent: bool
 
 
-class Sizes(NamedTuple):
-    """These are the binary logarithms of the largest finite magnitudes."""
-
-    sites: dict[Site, float]
+class Magnitudes(NamedTuple):
+    intermediates: list[Intermediate]
     output: float
 
-    def fit_their_dtypes(self) -> bool:
-        """A cast to FP8 saturates or not as the reference says, so it is no overflow."""
-        return all(
-            site.dtype.itemsize == 1 or size < math.log2(torch.finfo(site.dtype).max)
-            for site, size in self.sites.items()
-        )
 
-
-def sizes_in(record: Record) -> Sizes:
-    sites: dict[Site, float] = {}
+def magnitudes_in(record: Record) -> Magnitudes:
+    found: dict[str, Intermediate] = {}
     outputs, output = {view.buffer for view in record.outputs.values()}, -math.inf
     for step, arguments, results in _exact_steps(record):
         watched = [(results, False)] + [(arguments.get("self"), True)] * (step.name in _EXPONENTIALS)
@@ -117,12 +105,16 @@ def sizes_in(record: Record) -> Sizes:
                 continue
             dtype = step.written[0].dtype
             largest = float(values.abs().nan_to_num_(0, 0).max())
-            if largest and dtype.is_floating_point:
-                site = Site(step.name, step.line, step.site, dtype, is_exponent)
-                sites[site] = max(sites.get(site, -math.inf), math.log2(largest))
-                if step.written[0].buffer in outputs and not is_exponent:
-                    output = max(output, math.log2(largest))
-    return Sizes(sites, output)
+            if not largest or not dtype.is_floating_point:
+                continue
+            size = math.log2(largest)
+            if step.written[0].buffer in outputs and not is_exponent:
+                output = max(output, size)
+            text = f"the {'operand' if is_exponent else 'result'} of {step.name} at {step.line.place()}"
+            key = f"{text} {step.site} {dtype}"
+            if dtype.itemsize > 1 and (key not in found or found[key].size < size):
+                found[key] = Intermediate(key, text, size, math.log2(torch.finfo(dtype).max), is_exponent)
+    return Magnitudes(list(found.values()), output)
 
 
 class _Needs:

@@ -51,6 +51,14 @@ LAYOUTS: Mapping[str, Callable[[Tensor, int], Tensor | None]] = {
 }
 
 
+_AMOUNTS = {"slice": (1, 2, 3), "transposed": (1, 2), "offset": (0,), "strided": (0,)}
+
+
+def layouts_for(tensor: Tensor) -> list[tuple[str, int]]:
+    edits = [(name, amount) for name, amounts in _AMOUNTS.items() for amount in amounts]
+    return [(name, amount) for name, amount in edits if LAYOUTS[name](tensor, amount) is not None]
+
+
 def laid_out(tensor: Tensor, name: str, amount: int) -> Tensor:
     place = LAYOUTS[name](tensor, max(amount, 1))
     return tensor if place is None else standing_for(tensor, place.copy_(tensor.detach()))

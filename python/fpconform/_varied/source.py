@@ -1,8 +1,9 @@
-"""The user's `make`: its axes, its seeded draws, and private copies of what it returns."""
+"""The user's `make`: its axes and options, its seeded draws, and private copies of what it returns."""
 
 import copy
 import inspect
 import random
+import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,9 +13,11 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from fpconform._core import UsageError
+from fpconform._core import Setup, UsageError, parameters_of
 from fpconform._replay.record import Arguments, Tensor
-from fpconform._varied.case import Shape, shape_text
+
+# A parameter whose default is one of these is tried with the others.
+_USUAL_OPTIONS = ((False, True), (torch.bfloat16, torch.float16, torch.float32))
 
 
 def _is_plain(value: Any) -> bool:
@@ -78,10 +81,6 @@ def copied(arguments: Arguments, device: Any = None) -> Arguments:
     return result
 
 
-def number_of(*words: object) -> int:
-    return zlib.crc32(" ".join(map(str, words)).encode())
-
-
 @contextmanager
 def _seeded(number: int) -> Iterator[None]:
     """The caller's generators go on afterwards as if nothing had been drawn."""
@@ -102,38 +101,45 @@ def _seeded(number: int) -> Iterator[None]:
 
 class Source:
     def __init__(
-        self, make: Callable[..., Any], seed: int, multiples: Mapping[str, int], fixed: Sequence[str]
+        self,
+        make: Callable[..., Any],
+        seed: int,
+        multiples: Mapping[str, int],
+        options: Mapping[str, Sequence[Any]],
+        fixed: Sequence[str],
     ) -> None:
         if not callable(make):
             raise UsageError(
                 f"inputs is a {type(make).__name__}: give a function that returns a dictionary of arguments, "
                 "and whose integer parameters are the axes"
             )
-        self._make, self.seed, self.fixed = make, seed, fixed
-        sizes = _sizes_of(make)
-        self.example: Shape = tuple((axis, size) for axis, size in sizes.items() if axis not in fixed)
+        self._make, self.seed, self._fixed = make, seed, fixed
+        defaults = _defaults_of(make)
+        self.options = _options_among(defaults, options, fixed)
+        sizes = {name: each for name, each in defaults.items() if type(each) is int and each > 0}
         for axis, multiple in multiples.items():
             if axis not in sizes:
                 raise UsageError(f"multiples names {axis}, and the axes are: {', '.join(sizes) or 'none'}")
-            if type(multiple) is not int or multiple < 1 or sizes[axis] % multiple:
+            if type(multiple) is not int:
                 raise UsageError(f"{axis}={sizes[axis]} in the example is no multiple of {multiple!r}")
-        self.multiples = dict.fromkeys(sizes, 1) | dict(multiples)
-        defaults = {each.name: each.default for each in inspect.signature(make).parameters.values()}
-        self.flags = {
-            name: each for name, each in defaults.items() if type(each) is bool and name not in fixed
-        }
-        arguments = self.draw(self.example)
+        axes = [name for name in sizes if name not in fixed and name not in options]
+        self.parameters = parameters_of(
+            [(name, sizes[name], multiples.get(name, 1)) for name in axes],
+            [(name, list(values)) for name, values in self.options.items()],
+        )
+        arguments = self.draw(self.parameters.example)
         known = [*defaults, *arguments, *tensors_in(arguments)]
         if unknown := [name for name in fixed if name not in known]:
             raise UsageError(f"fixed names {unknown[0]}, which is none of {', '.join(dict.fromkeys(known))}")
 
     def is_fixed(self, name: str) -> bool:
-        return any(f"{name}.".startswith(f"{each}.") for each in self.fixed)
+        return any(f"{name}.".startswith(f"{each}.") for each in self._fixed)
 
-    def draw(self, shape: Shape, turn: int = 0, flipped: Sequence[str] = ()) -> Arguments:
-        """All cases of one shape start from one draw, so that what was measured on it holds for them."""
-        with _seeded(number_of(self.seed, shape_text(shape), turn)):
-            arguments = self._make(**dict(shape), **{name: not self.flags[name] for name in flipped})
+    def draw(self, setup: Setup, turn: int = 0) -> Arguments:
+        """All cases of one setup start from one draw, so that what was measured on it holds for them."""
+        chosen = {name: self.options[name][word] for name, word in setup.options}
+        with _seeded(zlib.crc32(f"{self.seed} {setup} {turn}".encode())):
+            arguments = self._make(**setup.sizes(), **chosen)
         if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
             raise UsageError(
                 f"inputs returns a {type(arguments).__name__}: it must return a dictionary of the arguments "
@@ -142,9 +148,39 @@ class Source:
         return copied(dict(arguments))
 
 
-def _sizes_of(make: Callable[..., Any]) -> dict[str, int]:
+def _defaults_of(make: Callable[..., Any]) -> dict[str, Any]:
     parameters = inspect.signature(make).parameters.values()
-    for each in parameters:
-        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    for each in named:
+        if each.default is each.empty:
             raise UsageError(f"the parameter {each.name} of inputs needs a default, which gives the example")
-    return {each.name: each.default for each in parameters if type(each.default) is int and each.default > 0}
+    return {each.name: each.default for each in named}
+
+
+def _word_for(value: Any) -> str:
+    """A function goes by its name, since its text has an address that differs between runs."""
+    text = str(getattr(value, "__name__", value)).lower().removeprefix("torch.")
+    return re.sub(r"[^a-z0-9_.+-]+", "_", text).strip("_") or "empty"
+
+
+def _options_among(
+    defaults: Mapping[str, Any], given: Mapping[str, Sequence[Any]], fixed: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    """Returns each option's values by their words in a case's id, the default first."""
+    for name, values in given.items():
+        if name not in defaults or name in fixed:
+            free = [each for each in defaults if each not in fixed]
+            raise UsageError(f"options names {name}, and inputs may vary: {', '.join(free) or 'nothing'}")
+        if isinstance(values, str) or not isinstance(values, Sequence):
+            raise UsageError(f"options has {values!r} for {name}: give a list of its values")
+    options = {}
+    for name, default in defaults.items():
+        usual = next((each for each in _USUAL_OPTIONS if any(default is one for one in each)), ())
+        words = {_word_for(default): default}
+        for value in () if name in fixed else given.get(name, usual):
+            known = words.setdefault(_word_for(value), value)
+            if known is not value and known != value:
+                raise UsageError(f"two values of the option {name} are both spelled {_word_for(value)}")
+        if len(words) > 1:
+            options[name] = words
+    return options

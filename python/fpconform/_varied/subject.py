@@ -1,23 +1,23 @@
 """Makes a case's inputs, and runs the reference on them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+import numpy.typing as npt
 import torch
 
-from fpconform._core import UsageError
+from fpconform._core import Case, Edit, Example, Setup, UsageError
 from fpconform._replay.judging import Reference
 from fpconform._replay.record import Arguments, Tensor
 from fpconform._replay.recorder import named_outputs
 from fpconform._varied import flow
-from fpconform._varied.case import ALL, Case, Edit, ordinary
-from fpconform._varied.layouts import LAYOUTS, Watch, laid_out
-from fpconform._varied.source import Source, copied, number_of, replaced, tensors_in
-from fpconform._varied.values import VALUE_EDITS, Material, Traits, as_matrix, holds_floats
+from fpconform._varied.layouts import LAYOUTS, Watch, laid_out, layouts_for
+from fpconform._varied.source import Source, copied, replaced, tensors_in
 
-POISON = "unread"
-FLIPPED = "flipped"
-HISTORIES = ("after-larger", "after-smaller", "same-addresses")
+Matrix = npt.NDArray[np.float64]
+
 _SPECIALS = {"NaN": torch.isnan, "infinity": torch.isposinf, "minus infinity": torch.isneginf}
 
 
@@ -29,14 +29,39 @@ def outputs_of(result: Any, tensors: dict[str, Tensor], written: Sequence[str]) 
     return returned | {name: tensors[name] for name in written}
 
 
-def _bits_of(tensor: Tensor) -> Tensor:
-    return (
-        tensor.detach()
-        .resolve_conj()
-        .flatten()
-        .clone(memory_format=torch.contiguous_format)
-        .view(torch.uint8)
+def bits_of(tensor: Tensor) -> Tensor:
+    flat = tensor.detach().resolve_conj().flatten()
+    return flat.clone(memory_format=torch.contiguous_format).view(torch.uint8)
+
+
+def _holds_floats(tensor: Tensor) -> bool:
+    is_expanded = any(
+        stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape, strict=True)
     )
+    is_packed = str(tensor.dtype).endswith("_x2")
+    return tensor.is_floating_point() and tensor.numel() > 0 and not is_packed and not is_expanded
+
+
+def _as_matrix(tensor: Tensor) -> Matrix:
+    values = tensor.detach().to("cpu", torch.float64, memory_format=torch.contiguous_format, copy=True)
+    matrix: Matrix = values.reshape(-1, values.shape[-1] if values.dim() > 1 else 1).numpy()
+    return matrix
+
+
+def _limits_of(dtype: torch.dtype) -> tuple[float, float, float]:
+    info = torch.finfo(dtype)
+    return info.max, info.tiny, info.eps
+
+
+class Argument(NamedTuple):
+    """This is what the engine is told of one argument in the example."""
+
+    name: str
+    shape: tuple[int, ...]
+    role: str
+    layouts: list[tuple[str, int]]
+    values: Matrix | None = None  # It is None if they must not change.
+    limits: tuple[float, float, float] | None = None
 
 
 class Expectation:
@@ -60,115 +85,100 @@ class Expectation:
         found = set()
         skipped = [] if with_written else [self.tensors[name] for name in self.written]
         for each in named_outputs(self.reference.result).values():
-            if torch.is_tensor(each) and holds_floats(each) and not any(each is one for one in skipped):
+            if torch.is_tensor(each) and _holds_floats(each) and not any(each is one for one in skipped):
                 values = each.detach().double()
                 found |= {name for name, is_such in _SPECIALS.items() if is_such(values).any()}
         return found
 
 
 class Subject:
-    """A reference with its inputs, and what the example shows of both."""
+    """A reference with its inputs under one choice of the options, and what the example shows of both."""
 
-    def __init__(self, function: Callable[..., Any], source: Source, device: Any) -> None:
-        if not callable(function):
-            raise UsageError(f"reference is a {type(function).__name__}, and no function")
-        self.function, self.source, self._device = function, source, device
-        arguments = copied(source.draw(source.example), device)
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        source: Source,
+        in_place: Mapping[str, str],
+        device: Any,
+        setup: Setup,
+    ) -> None:
+        self._function, self._source, self._device, self._setup = function, source, device, setup
+        arguments = copied(source.draw(setup), device)
         self.tensors = tensors_in(arguments)
-        example = Expectation(function, arguments)
-        if not example.record.outputs:
+        self.expectation = expectation = Expectation(function, arguments)
+        if not expectation.record.outputs:
             raise UsageError("the reference returns nothing, and writes into none of its arguments")
-        self._usual_specials = example.special_values()
-        self.traits = {
-            name: Traits.of(each)
-            for name, each in self.tensors.items()
-            if holds_floats(each) and not source.is_fixed(name)
-        }
-        self._read = read = flow.read_by(example.record, example.tensors)
-        self.varied = [name for name, traits in self.traits.items() if name in read and not traits.is_mask]
-        self.logits = [
-            name
-            for name in flow.logits_among(example.record, example.tensors)
-            if name in self.varied and self.traits[name].sign <= 0
-        ]
+        self._usual_specials = expectation.special_values()
+        self._read = flow.read_by(expectation.record, expectation.tensors)
+        self.example = Example([*self._described_tensors(in_place), *self._described_numbers(arguments)])
+
+    def _described_tensors(self, in_place: Mapping[str, str]) -> Iterator[Argument]:
+        logits = flow.logits_among(self.expectation.record, self.expectation.tensors)
+        for name, tensor in self.tensors.items():
+            role = "kept" if name not in self._read else "logits" if name in logits else "varied"
+            layouts = layouts_for(tensor) + [("in-place", 0)] * (name in in_place)
+            argument = Argument(name, tuple(tensor.shape), role, layouts)
+            if _holds_floats(tensor) and not self._source.is_fixed(name):
+                argument = argument._replace(values=_as_matrix(tensor), limits=_limits_of(tensor.dtype))
+            yield argument
+
+    def _described_numbers(self, arguments: Arguments) -> Iterator[Argument]:
+        for name, value in arguments.items():
+            is_free = not self._source.is_fixed(name) and name not in self._source.options
+            if type(value) is float and math.isfinite(value) and is_free:
+                yield Argument(name, (), "scalar", [], np.full((1, 1), value), _limits_of(torch.float32))
 
     def unrepeated(self) -> list[str]:
         """Returns the tensors that the reference reads, and that `make` does not draw from the seed alone."""
-        again = tensors_in(self.inputs(ordinary(self.source.example)))
+        again = tensors_in(self.inputs(self._setup.ordinary()))
         return [
             name
             for name in self._read
-            if name not in again or not _bits_of(again[name]).equal(_bits_of(self.tensors[name]))
+            if name not in again or not bits_of(again[name]).equal(bits_of(self.tensors[name]))
         ]
-
-    def require_known(self, case: Case) -> None:
-        for edit in case.edits:
-            if edit.name == FLIPPED:
-                if edit.target not in self.source.flags:
-                    raise UsageError(
-                        f"the case {case} flips {edit.target}, which is no boolean parameter of inputs"
-                    )
-                continue
-            if edit.name not in (*VALUE_EDITS, *LAYOUTS, *HISTORIES, POISON):
-                raise UsageError(f"the case {case} has the edit {edit.name}, which does not exist")
-            if edit.target not in (ALL, *(self.tensors if edit.name in LAYOUTS else self.traits)):
-                raise UsageError(
-                    f"the case {case} edits {edit.target}, which is no tensor that may be varied"
-                )
 
     def inputs(self, case: Case, turn: int = 0) -> Arguments:
         """Another `turn` gives other values of the same kind."""
-        arguments = self.source.draw(
-            case.shape, turn, [each.target for each in case.edits if each.name == FLIPPED]
-        )
+        arguments = self._source.draw(case.setup, turn)
         for edit in case.edits:
-            if edit.name in VALUE_EDITS:
-                self._edit_values(tensors_in(arguments), edit, turn)
+            for name in self.example.targets_of(edit):
+                self._edit_values(arguments, name, edit, turn)
         if self._device is not None:
             arguments = copied(arguments, self._device)
         for edit in case.edits:
-            if edit.name == POISON:
-                for name, marks in self.unread(arguments).items():
-                    tensor = tensors_in(arguments)[name].detach()
-                    if edit.target in (ALL, name):
-                        tensor.copy_(tensor.double().masked_fill(marks.to(tensor.device), torch.nan))
+            for name, marks in self.unread(arguments).items() if edit.name == "unread" else ():
+                tensor = tensors_in(arguments)[name].detach()
+                if edit.applies_to(name):
+                    tensor.copy_(tensor.double().masked_fill(marks.to(tensor.device), torch.nan))
             for name, tensor in tensors_in(arguments).items() if edit.name in LAYOUTS else ():
-                if edit.target in (ALL, name):
+                if edit.applies_to(name):
                     arguments = replaced(arguments, tensor, laid_out(tensor, edit.name, edit.amount))
         return arguments
 
-    def _edit_values(self, tensors: dict[str, Tensor], edit: Edit, turn: int) -> None:
-        for name in self.varied if edit.target == ALL else [edit.target]:
-            if name not in tensors or not holds_floats(tensors[name]):
-                continue
-            tensor, values = tensors[name], as_matrix(tensors[name])
-            partner = as_matrix(tensors[self.partner_of(name, tensors)])
-            generator = torch.Generator().manual_seed(number_of(self.source.seed, name, edit.name, turn))
-            material = Material(values, 2.0**edit.amount, generator, partner)
-            self.traits[name].store(tensor, values, VALUE_EDITS[edit.name](material))
-
-    def partner_of(self, name: str, tensors: dict[str, Tensor]) -> str:
-        alike = (
-            each for each in self.varied if each in tensors and tensors[each].shape == tensors[name].shape
-        )
-        return next(alike, name)
+    def _edit_values(self, arguments: Arguments, name: str, edit: Edit, turn: int) -> None:
+        tensors = tensors_in(arguments)
+        if type(arguments.get(name)) is float:
+            number = np.full((1, 1), arguments[name])
+            self.example.edit(edit, name, number, number.copy(), self._source.seed, turn)
+            # A kernel takes the number as an f32, and must get the one that the reference does.
+            arguments[name] = float(np.float32(number.item()))
+        elif name in tensors and _holds_floats(tensor := tensors[name]):
+            values, partner = _as_matrix(tensor), tensors.get(self.example.partner_of(name), tensor)
+            self.example.edit(edit, name, values, _as_matrix(partner), self._source.seed, turn)
+            tensor.detach().copy_(torch.from_numpy(values).view(tensor.shape))
 
     def unread(self, arguments: Arguments) -> dict[str, Tensor]:
-        """Marks where NaN may go. A tensor of zeros may be one that the kernel needs cleared."""
-        expectation = Expectation(self.function, arguments)
+        """Marks where NaN may go."""
+        expectation = Expectation(self._function, arguments)
         tensors = {
             name: each
             for name, each in expectation.tensors.items()
-            if name in self.traits
-            and holds_floats(each)
-            and (name in self.varied or not (self.traits[name].is_constant and self.traits[name].has_zeros))
+            if self.example.may_poison(name) and _holds_floats(each)
         }
         marks = flow.unread_in(expectation.record, tensors)
         return {name: each for name, each in marks.items() if each.any()}
 
     def why_undefined(self, case: Case, expectation: Expectation) -> str:
-        names = [edit.name for edit in case.edits]
-        specials = expectation.special_values(POISON not in names) - self._usual_specials
-        if any(name.startswith("hidden") for name in names):
-            specials.discard("minus infinity")
+        found = expectation.special_values(not case.has("unread")) - self._usual_specials
+        specials = [each for each in found if not case.may_give(each)]
         return f"the reference itself gives {min(specials)} on these inputs" if specials else ""

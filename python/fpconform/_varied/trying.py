@@ -1,194 +1,190 @@
-"""Runs the kernel on one case, and has its outputs judged."""
+"""Runs the kernel on the cases that the engine asks for, and has its outputs judged."""
 
 import json
-import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-from torch.utils import _pytree as pytree
-
 from fpconform import _gpu_health
-from fpconform._core import UsageError
+from fpconform._core import Case, Example, Setup, UsageError
 from fpconform._declaring import Declaring
+from fpconform._devices import INTERPRETER_NOTE, call_settings, is_triton_interpreted
+from fpconform._replay import operators
 from fpconform._replay.judging import judge_record
-from fpconform._replay.outputs import MismatchError
+from fpconform._replay.outputs import MismatchError, tensors_of
 from fpconform._replay.record import Arguments
-from fpconform._varied.case import Case, ordinary, resized
-from fpconform._varied.layouts import Watch
-from fpconform._varied.source import bytes_of, copied, replaced, tensors_in
-from fpconform._varied.subject import Expectation, Subject, outputs_of
-
-Result = dict[str, Any]
+from fpconform._varied import flow, launching
+from fpconform._varied.launching import Launcher, LaunchError
+from fpconform._varied.source import Source
+from fpconform._varied.subject import Expectation, Subject
 
 
 @dataclass
 class Outcome:
-    case: Case
-    result: Result  # It has the keys of a result in the JSON report.
+    """It has the JSON report of a verdict, or else a reason, and for a failure its symptom."""
+
+    status: str
+    reason: str = ""
+    symptom: str = "error"
+    json: str = ""
+    is_too_weak: bool = False
     cost: float = 0  # It is 0 if the reference did not run.
     # A failure keeps these, since neither the kernel nor `make` is sure to repeat itself.
-    arguments: Arguments | None = field(default=None, repr=False)
+    given: tuple[Case, Arguments] | None = field(default=None, repr=False)
     wrong_outputs: Any = field(default=None, repr=False)
-
-    @property
-    def status(self) -> str:
-        return str(self.result["status"])
-
-    @property
-    def was_taken(self) -> bool:
-        return self.status != "unsupported"
-
-    @property
-    def symptom(self) -> str:
-        """Returns how a failure shows."""
-        if self.wrong_outputs is not None:
-            return "wrong-value"
-        return str(self.result["failure"]["findings"][0]["symptoms"][0])
-
-
-class _LaunchError(RuntimeError):
-    """The kernel returned as if it had worked, so it has not declined the case."""
 
 
 def _described(error: BaseException, with_place: bool = False) -> str:
     text = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".removesuffix(": ")
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename != __file__]
-    own = [each for each in frames if each.filename == frames[0].filename]
+    frames = traceback.extract_tb(error.__traceback__)
+    users = [each for each in frames if each.filename not in (__file__, launching.__file__)]
+    own = [each for each in users if each.filename == users[0].filename]
     return f"{text} ({own[-1].filename}:{own[-1].lineno})" if own and with_place else text
 
 
-def _failure(symptom: str, reason: str) -> Result:
-    findings = [{"symptoms": [symptom], "count": 1}]
-    failure = {"wrong": 0, "part": 0, "variant": 0, "findings": findings, "examples": []}
-    return {"status": "fail", "reason": reason, "failure": failure}
-
-
 class Bench:
-    def __init__(self, kernel: Callable[..., Any], subject: Subject, declaring: Declaring) -> None:
-        self._kernel, self.subject, self._declaring = kernel, subject, declaring
-        self.example = ordinary(subject.source.example)
+    """engine/varied/bench.h says what the engine asks of it."""
+
+    def __init__(
+        self,
+        kernel: Callable[..., Any],
+        reference: Callable[..., Any],
+        source: Source,
+        in_place: Mapping[str, str],
+        device: Any,
+        declaring: Declaring,
+        around_id: tuple[str, str],
+    ) -> None:
+        self._reference, self._source, self._in_place, self._device = reference, source, in_place, device
+        self._declaring, self._around_id = declaring, around_id
+        self._example = source.parameters.example
+        self._subjects: dict[str, Subject] = {}
+        subject = self._subject_at(self._example)
+        launching.require_alike(in_place, subject)
         self._gpu = next((each.device for each in subject.tensors.values() if each.is_cuda), None)
-        self._heading: Result | None = None
-        self.loss = ""  # It is set once the GPU has broken.
-        if self._gpu is not None:
-            # Nothing can be judged once the GPU has broken.
-            self.heading()
+        self._launcher = Launcher(kernel, in_place, self._gpu)
+        self.loss = ""
+        name = getattr(reference, "__name__", "")
+        self.name = f"python:{name if name.isidentifier() else 'reference'}"
+        out = next(iter(tensors_of(subject.expectation.reference.result).values()))
+        has_products = any(step.name in operators.FACTORS for step in subject.expectation.record.steps)
+        self.settings = call_settings(out, {}, declaring, has_products, True)
+        self.notes = [
+            f"inputs gives another {name} for the same seed, so a rerun has other values."
+            for name in subject.unrepeated()
+        ] + [INTERPRETER_NOTE] * is_triton_interpreted()
 
-    def heading(self) -> Result:
-        """Returns a report of one verdict, which says where it ran and under what declaration."""
-        if self._heading is None:
-            expectation = Expectation(self.subject.function, self.subject.inputs(self.example))
-            self._judge(self.example, expectation, expectation.reference.result)
-        assert self._heading is not None
-        return self._heading
+    def _subject_at(self, setup: Setup) -> Subject:
+        key = repr(setup.options)
+        if key not in self._subjects:
+            example = self._example.with_options(setup.options)
+            self._subjects[key] = Subject(
+                self._reference, self._source, self._in_place, self._device, example
+            )
+        return self._subjects[key]
 
-    def attempt(self, case: Case, arguments: Arguments | None = None) -> Outcome:
-        start, outcome = time.monotonic(), Outcome(case, {}, arguments=arguments)
-        outcome.result = {"status": "skipped", "reason": self.loss} if self.loss else self._result_of(outcome)
-        outcome.result["seconds"] = time.monotonic() - start
-        if outcome.status != "fail":
-            outcome.arguments = None
+    def example(self, setup: Setup) -> Example:
+        return self._subject_at(setup).example
+
+    def rerun_of(self, case_id: str) -> str:
+        return repr(case_id)[1:-1].join(self._around_id)
+
+    def magnitudes_in(self, case: Case) -> flow.Magnitudes | None:
+        try:
+            arguments = self._subject_at(case.setup).inputs(case)
+            return flow.magnitudes_in(Expectation(self._reference, arguments).record)
+        except Exception:
+            # A reference may refuse values by any exception, and the search then goes elsewhere.
+            return None
+
+    def has_unread(self, case: Case) -> bool:
+        try:
+            subject = self._subject_at(case.setup)
+            return bool(subject.unread(subject.inputs(case)))
+        except Exception:
+            # The case will meet the same error, and report it.
+            return True
+
+    def attempt(self, case: Case, turn: int, arguments: Arguments | None = None) -> Outcome:
+        try:
+            subject = self._subject_at(case.setup)
+            arguments = arguments or subject.inputs(case, turn)
+            expectation = Expectation(self._reference, arguments)
+        except Exception as error:
+            if self._is_example(case):
+                raise
+            return Outcome("unsupported", f"inputs or the reference raises {_described(error)}")
+        outcome = self._outcome_of(case, subject, arguments, expectation)
+        outcome.cost = expectation.cost
+        if outcome.status == "fail":
+            outcome.given = case, arguments
         return outcome
 
-    def explained(self, outcome: Outcome) -> Result:
-        expectation = Expectation(self.subject.function, outcome.arguments or {})
-        return self._judge(outcome.case, expectation, outcome.wrong_outputs, explains=True)[0]
+    def fails_again(self, failure: Outcome) -> bool:
+        assert failure.given is not None
+        return self.attempt(failure.given[0], 0, failure.given[1]).status == "fail"
 
-    def _result_of(self, outcome: Outcome) -> Result:
-        case, is_example = outcome.case, outcome.case == self.example
+    def explained(self, failure: Outcome) -> Outcome:
+        assert failure.given is not None
+        case, arguments = failure.given
+        return self._judge(
+            case, Expectation(self._reference, arguments), failure.wrong_outputs, explains=True
+        )
+
+    def _is_example(self, case: Case) -> bool:
+        return str(case) == str(self._example.ordinary())
+
+    def _outcome_of(
+        self, case: Case, subject: Subject, arguments: Arguments, expectation: Expectation
+    ) -> Outcome:
+        is_example = self._is_example(case)
+        if not is_example and (reason := subject.why_undefined(case, expectation)):
+            return Outcome("weak", reason)
         try:
-            arguments = outcome.arguments = outcome.arguments or self.subject.inputs(case)
-            expectation = Expectation(self.subject.function, arguments)
-        except Exception as error:
-            if is_example:
-                raise
-            return {"status": "unsupported", "reason": f"inputs or the reference raises {_described(error)}"}
-        outcome.cost = expectation.cost
-        if not is_example and (reason := self.subject.why_undefined(case, expectation)):
-            return {"status": "weak", "reason": reason}
-        try:
-            got, trespass = self._launch(case, arguments, expectation)
+            launches = self._launcher.launches(case, subject, arguments, expectation)
         except (Exception, SystemExit) as error:
-            return self._result_of_error(error, is_example)
-        if trespass:
-            return _failure(*trespass)
+            return self._outcome_of_error(error, is_example)
+        for got, trespass in launches:
+            if trespass:
+                return Outcome("fail", trespass[1], trespass[0])
+            outcome = self._outcome_of_outputs(case, expectation, got)
+            if outcome.status == "fail":
+                break
+        return outcome
+
+    def _outcome_of_outputs(self, case: Case, expectation: Expectation, got: Any) -> Outcome:
+        is_example = self._is_example(case)
         try:
-            result, _ = self._judge(case, expectation, got)
-            if result["status"] == "fail" and not is_example and (reason := self._excuse(case, expectation)):
-                return {"status": "weak", "reason": reason}
+            outcome = self._judge(case, expectation, got)
+            if outcome.status == "fail" and not is_example and (reason := self._excuse(case, expectation)):
+                return Outcome("weak", reason)
         except MismatchError as error:
-            return _failure("error", str(error))
+            return Outcome("fail", str(error))
         except UsageError as error:
             if is_example:
                 raise
-            return {"status": "unsupported", "reason": f"it cannot be judged: {error}"}
-        if result["status"] == "fail" and result["failure"]["findings"][0]["symptoms"] != ["too-weak"]:
+            return Outcome("unsupported", f"it cannot be judged: {error}")
+        if outcome.status == "fail":
             outcome.wrong_outputs = got
-        return result
+        return outcome
 
-    def _result_of_error(self, error: BaseException, is_example: bool) -> Result:
+    def _outcome_of_error(self, error: BaseException, is_example: bool) -> Outcome:
         lasting = "" if self._gpu is None else _gpu_health.lasting_error(self._gpu)
         if lasting and not _gpu_health.is_passing(lasting):
             self.loss = f"{self._gpu} is unusable until this process ends, after an earlier error: {lasting}"
-        if isinstance(error, _LaunchError):
-            return _failure("error", f"the kernel left an error on {self._gpu}: {error}")
+        if isinstance(error, LaunchError):
+            return Outcome("fail", f"the kernel left an error on {self._gpu}: {error}")
         if is_example or self.loss:
-            return _failure("error", _described(error, with_place=True))
-        return {"status": "unsupported", "reason": f"the kernel declines with {_described(error)}"}
+            return Outcome("fail", _described(error, with_place=True))
+        return Outcome("unsupported", f"the kernel declines with {_described(error)}")
 
-    def _launch(self, case: Case, arguments: Arguments, expectation: Expectation) -> tuple[Any, Any]:
-        """Returns the outputs, and what else the kernel wrote."""
-        own = self._after_history(case, copied(arguments))
-        watch, tensors = Watch(own), tensors_in(own)
-        result = self._kernel(**own)
-        if self._gpu is not None and (error := _gpu_health.pending_error(self._gpu)):
-            raise _LaunchError(error)
-        got = outputs_of(result if expectation.returns else None, tensors, expectation.written)
-        kept = pytree.tree_map_only(torch.Tensor, lambda each: each.detach().clone(), got)
-        return kept, watch.trespass(expectation.written)
-
-    def _after_history(self, case: Case, arguments: Arguments) -> Arguments:
-        """Makes the calls that come before the one that is judged, and returns that one's arguments."""
-        names, multiples = {edit.name for edit in case.edits}, self.subject.source.multiples
-        for name, factor in (("after-larger", 2), ("after-smaller", 0.5)):
-            # The kernel may decline some axis, so each is tried alone.
-            for axis, size in case.shape if name in names else ():
-                other = max(int(factor * (size // multiples[axis] + 0.5)), 1) * multiples[axis]
-                with suppress(Exception):
-                    self._kernel(**self.subject.inputs(ordinary(resized(case.shape, axis, other)), turn=1))
-        if "same-addresses" in names:
-            earlier = self.subject.inputs(case, turn=1)
-            old, new = tensors_in(earlier), tensors_in(arguments)
-            alike = [
-                name for name in new if name in old and bytes_of(old[name]).shape == bytes_of(new[name]).shape
-            ]
-            wanted = {name: bytes_of(new[name]).clone() for name in alike}
-            for name in alike:
-                bytes_of(new[name]).copy_(bytes_of(old[name]))
-                earlier = (
-                    replaced(earlier, old[name], new[name]) if old[name].shape == new[name].shape else earlier
-                )
-            self._kernel(**earlier)
-            for name in alike:
-                bytes_of(new[name]).copy_(wanted[name])
-                # A cache that is keyed by a tensor's version is right, and must see this write.
-                torch.autograd.graph.increment_version(new[name])
-                new[name].grad = None
-        return arguments
-
-    def _judge(
-        self, case: Case, expectation: Expectation, got: Any, explains: bool = False
-    ) -> tuple[Result, bool]:
-        """Returns the result, and whether gross errors would have passed."""
+    def _judge(self, case: Case, expectation: Expectation, got: Any, explains: bool = False) -> Outcome:
         reference = expectation.reference
         if got is None:
             raise MismatchError("the kernel returns nothing, and the reference does")
         # Hazards give up strength on purpose, so the user's demand for it holds for the user's data.
-        declaring = self._declaring if case == self.example else replace(self._declaring, must_catch=None)
+        declaring = self._declaring if self._is_example(case) else replace(self._declaring, must_catch=None)
         verdict, text = judge_record(
             reference.record,
             got,
@@ -198,13 +194,12 @@ class Bench:
             again=reference.again,
             own=reference.result,
         )
-        report = json.loads(text)
-        self._heading = self._heading or report
-        return report["results"][0], verdict.is_too_weak
+        status = json.loads(text)["results"][0]["status"]
+        return Outcome(status, json=text, is_too_weak=verdict.is_too_weak)
 
     def _excuse(self, case: Case, expectation: Expectation) -> str:
         """Returns why a failure on these inputs would say nothing about the kernel."""
-        result, is_too_weak = self._judge(case, expectation, expectation.reference.result)
-        if result["status"] == "fail":
+        own = self._judge(case, expectation, expectation.reference.result)
+        if own.status == "fail":
             return "the reference's own output fails on these inputs"
-        return "the reference is ill-conditioned on these inputs" if is_too_weak else ""
+        return "the reference is ill-conditioned on these inputs" if own.is_too_weak else ""
