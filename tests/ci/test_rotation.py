@@ -136,6 +136,12 @@ def test_a_failure_in_any_lane_fails_the_run_and_stops_no_other_step(repository)
         assert (finished.returncode, results) == (1, {"bad": "FAILED", "later": "passed", "rare": "passed"})
 
 
+def test_the_output_ends_with_what_failed(repository):
+    (repository / ".ci/steps").write_text("bad main 0,1 ls absent-file\nlater main every seq 1000\n")
+    ending = run([".ci/run"], repository, FPCONFORM_SLICE="0").stdout.splitlines()[-10:]
+    assert any("absent-file" in line for line in ending)
+
+
 def test_named_steps_run_alone(repository):
     (repository / ".ci/steps").write_text("bad main every false\nrare idle 3,5 printenv FPCONFORM_SHARE\n")
     output_of([".ci/run", "--thorough", "rare"], repository)
@@ -149,7 +155,8 @@ def test_the_long_tests_have_every_shard_and_every_large_fault():
     listed = json.loads(output_of(["ctest", "--test-dir", BUILD / "tests/long", "--show-only=json-v1"]))
     shards = defaultdict(list)
     for test in listed["tests"]:
-        if "--shard" in test["command"]:
+        # ctest lists no command for a program that has not been built.
+        if "--shard" in test.get("command", ()):
             index, count = test["command"][test["command"].index("--shard") + 1].split("/")
             shards[test["name"].rpartition("-")[0], int(count)].append(int(index))
     assert len(shards) >= 4
