@@ -45,7 +45,7 @@ def normal(*shape: int) -> Tensor:
 def elementwise(op: str) -> Arguments:
     names, function = FUNCTIONS[op]
     # These lie in every function's domain, and float64 holds each of their sums and products.
-    inputs = {name: (torch.rand(SHAPE) + 0.5).bfloat16() for name in names}
+    inputs = {name: (torch.rand(SHAPE) + 0.5).to(FP8) for name in names}
     return {**inputs, "op": op, "out": function(*(x.double() for x in inputs.values())).bfloat16()}
 
 
