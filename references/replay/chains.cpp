@@ -82,15 +82,24 @@ void Chains::add_exactly(std::span<const int64_t> positions, std::span<double> s
   constexpr int64_t kWidth = lanes::kChainColumns;
   vectorized([&] {
     for (int64_t j = 0; j < columns_; j += kWidth) {
-      for (int64_t i = 0; i < rows_; ++i) {
+      // Two rows share each conversion of B. The last row may stand for both.
+      for (int64_t i = 0; i < rows_; i += 2) {
+        const int64_t next = std::min(i + 1, rows_ - 1);
         std::array<double, kWidth> held{};
+        std::array<double, kWidth> held_next{};
         for (const int64_t k : positions) {
           const double factor = a_[(i * depth_) + k];
+          const double next_factor = a_[(next * depth_) + k];
           const float* const b = &b_[(k * padded_columns_) + j];
-          for (int64_t lane = 0; lane < kWidth; ++lane) held[lane] += factor * b[lane];
+          for (int64_t lane = 0; lane < kWidth; ++lane) {
+            held[lane] += factor * b[lane];
+            held_next[lane] += next_factor * b[lane];
+          }
         }
-        for (int64_t lane = 0; lane < std::min(kWidth, columns_ - j); ++lane)
+        for (int64_t lane = 0; lane < std::min(kWidth, columns_ - j); ++lane) {
           sums[place(i, j + lane)] += held[lane];
+          if (next != i) sums[place(next, j + lane)] += held_next[lane];
+        }
       }
     }
   });

@@ -42,11 +42,14 @@ int64_t weight_block_of(const Tile& tile) {
   return std::clamp(enough, kShortestWeightBlock, is_spread ? kShortestWeightBlock : kLongestWeightBlock);
 }
 
-// Our error grows with the block, and the kernel's bound with the depth. A block of at most a sixteenth of
-// the depth keeps the first small beside the second, so that few outputs fall between their brackets.
-int64_t value_block_of(int64_t depth, int64_t weight_block) {
-  const auto share = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(depth / 16)));
-  return std::clamp<int64_t>(share, 8, std::min<int64_t>(weight_block, depth < 2048 ? 32 : 64));
+// Our error grows with the block. One of at most a sixteenth of the roundings that the kernel's bound is
+// worth keeps that error small beside the bound, so that few outputs fall between their brackets.
+int64_t value_block_of(const MatmulItem& item, int64_t weight_block) {
+  const auto roundings = static_cast<uint64_t>(std::min(item.bound().relative(item.depth()), 1.0) * 0x1p24);
+  const int64_t longest =
+      roundings < 2048 ? 32 : std::max<int64_t>(64, static_cast<int64_t>(std::bit_floor(roundings / 256)));
+  return std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor(roundings / 16)), 8,
+                             std::min(weight_block, longest));
 }
 
 int16_t truncated_to_bf16(float value) { return static_cast<int16_t>(std::bit_cast<int32_t>(value) >> 16); }
@@ -63,7 +66,7 @@ Blocking::Blocking(const Tile& tile)
       is_in_bf16(depth >= 4 * kLongestWeightBlock && fits_bf16(tile.item.stored_a(), tile.a) &&
                  fits_bf16(tile.item.stored_b(), tile.b) && can_use_amx()),
       weight_block(is_in_bf16 ? kLongestWeightBlock : weight_block_of(tile)),
-      value_block(is_in_bf16 ? weight_block : value_block_of(depth, weight_block)),
+      value_block(is_in_bf16 ? weight_block : value_block_of(tile.item, weight_block)),
       weight_blocks(ceil_div(depth, weight_block)) {}
 
 void PackedRow::pack(int64_t block, int64_t count, const Scaling& scaling) {

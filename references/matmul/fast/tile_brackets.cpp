@@ -135,8 +135,17 @@ void TileBrackets::limit_relative_errors(int64_t i, int64_t first, int64_t count
   if (item_.has_addends()) {
     for (int64_t j = 0; j < count; ++j)
       set(j, (addends_.c[j] == 0 ? 0 : 1) + (addends_.bias[j] == 0 ? 0 : 1));
-  } else {
-    for (int64_t j = 0; j < count; ++j) set(j, 0);
+    return;
+  }
+  // Most columns have as many such elements as the first, since they have no zero at all.
+  set(0, 0);
+  vectorized([this, count] {
+    for (Run<double>* each : {&relative_error_.least, &relative_error_.most})
+      std::fill_n(each->begin(), count, double{each->front()});
+  });
+  const int64_t* const of_columns = &columns_.nonzero[first];
+  for (int64_t j = 1, usual = of_columns[0]; j < count; ++j) {
+    if (of_columns[j] != usual) set(j, 0);
   }
 }
 
