@@ -103,8 +103,10 @@ def measure_verdicts(
             for kind in (found["kinds"] if runs else [])
         }
     side = found.get("dgemm")
-    peer = ("dgemm", dgemm_seconds(build, side, side)) if side else ("PyTorch", found.get("peer", math.nan))
-    return Verdicts(found.get("seconds", {}), files, *peer, found.get("sloppy", math.nan))
+    peer, seconds = (
+        ("dgemm", dgemm_seconds(build, side, side)) if side else ("PyTorch", found.get("peer", math.nan))
+    )
+    return Verdicts(found.get("seconds", {}), files, peer, seconds, found.get("sloppy", math.nan))
 
 
 def measure_tenfold(build: Path, name: str) -> Cost:

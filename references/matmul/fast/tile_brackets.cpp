@@ -168,8 +168,8 @@ void TileBrackets::limit_lowest_bits(int64_t i, int64_t first, int64_t count) {
       const double of_finest = std::min(row_finest * of_full[j], of_full_row * finest[j]);
       lowest_bit_.least[j] = std::min(row_finest * finest[j], of_addends);
       // Only a positive weight proves that there is a product at all.
-      lowest_bit_.most[j] =
-          std::min(std::min(weights[j] > 0 ? of_any_product : kInfinity, of_addends), of_finest);
+      const double of_products = std::min(weights[j] > 0 ? of_any_product : kInfinity, of_finest);
+      lowest_bit_.most[j] = std::min(of_products, of_addends);
     }
   });
 }
