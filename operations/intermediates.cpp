@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "framework/parallel.h"
 #include "operations/operation.h"
 #include "references/attention/head.h"
 
@@ -161,11 +162,15 @@ void note_matmul(const Problem& problem, const Signature& signature, SizeTable& 
     columns.reserve(out.columns());
     for (int64_t j = 0; j < out.columns(); ++j)
       columns.emplace_back(problem, signature, "b", (item * out.columns()) + j);
-    for (int64_t row = item * out.rows(); row < (item + 1) * out.rows(); ++row) {
+    const auto note_row = [&](int64_t row) {
       const ScaledRow a(problem, signature, "a", row);
       for (int64_t j = 0; j < out.columns(); ++j)
         note_dot_product(problem, a, columns[j], (row * out.columns()) + j, table);
-    }
+    };
+    // The first row gives every name its place in the table. After that, each row writes only its own
+    // outputs.
+    note_row(item * out.rows());
+    in_parallel(out.rows() - 1, [&](int64_t later) { note_row((item * out.rows()) + 1 + later); });
   }
 }
 

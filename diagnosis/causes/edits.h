@@ -22,17 +22,24 @@ inline constexpr double kWorkOfEditedElement = 15;
 template <class ValueAt>
 Edit with_values(ValueAt value) {
   return [=](Tensor& tensor) {
-    Tensor wide({tensor.spec().name, &kF32, tensor.spec().shape});
+    const auto is_same = [](double left, double right) {
+      return left == right || (std::isnan(left) && std::isnan(right));
+    };
     Tensor narrow = tensor;
     bool holds = true;
-    for (int64_t i = 0; i < tensor.size(); ++i) {
+    for (int64_t i = 0; holds && i < tensor.size(); ++i) {
       const double changed = value(tensor, i);
-      wide.set_code(i, rounded_code(changed, {&kF32}));
-      if (changed == tensor.value(i) || (std::isnan(changed) && std::isnan(tensor.value(i)))) continue;
+      if (is_same(changed, tensor.value(i))) continue;
       narrow.set_code(i, rounded_code(changed, {&tensor.format()}));
-      holds = holds && (narrow.value(i) == changed || (std::isnan(changed) && std::isnan(narrow.value(i))));
+      holds = is_same(narrow.value(i), changed);
     }
-    tensor = holds ? std::move(narrow) : std::move(wide);
+    if (holds) {
+      tensor = std::move(narrow);
+      return;
+    }
+    Tensor wide({tensor.spec().name, &kF32, tensor.spec().shape});
+    for (int64_t i = 0; i < tensor.size(); ++i) wide.set_code(i, rounded_code(value(tensor, i), {&kF32}));
+    tensor = std::move(wide);
   };
 }
 
