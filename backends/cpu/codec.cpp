@@ -126,6 +126,62 @@ void encode_all(const Encoder encoder, const float* values, Narrow* codes, int64
   });
 }
 
+#if HWY_TARGET != HWY_SCALAR
+// Rounds to nearest-even as encode_vector does, in lanes of 16 bits and so twice as many at a time. It takes
+// formats of one byte with a sign, at most five mantissa bits, and a bias that is far below that of f32.
+// Returns how many values it has encoded.
+int64_t encode_in_halves(const Encoder encoder, const float* values, uint8_t* codes, int64_t count) {
+  const hn::Repartition<uint16_t, FloatTag> halves;
+  const hn::RebindToSigned<decltype(halves)> signed_halves;
+  const hn::Repartition<uint8_t, FloatTag> bytes;
+  const auto half = [&](uint32_t value) HWY_ATTR { return hn::Set(halves, static_cast<uint16_t>(value)); };
+  const Codec& codec = encoder.codec;
+  const int shift = 14 - codec.mantissa_bits;
+  const uint32_t first_normal = 128 - codec.bias;
+  const uint32_t nonfinite = codec.infinity != kNone ? codec.infinity : codec.nan;
+  const auto overflowed = half(encoder.saturate || nonfinite == kNone ? codec.max : nonfinite);
+  const auto nan = half(codec.nan == kNone ? codec.max : codec.nan);
+  const auto unsigned_zero = half(codec.nan == codec.sign ? 0 : kNone);
+  alignas(16) static constexpr std::array<uint8_t, 16> kPowers{0, 1, 2, 4, 8, 16, 32, 64, 128};
+  const auto powers = hn::LoadDup128(bytes, kPowers.data());
+  const auto encode_two_vectors = [&](const float* from) HWY_ATTR {
+    const auto first = hn::BitCast(halves, hn::LoadU(kFloats, from));
+    const auto second = hn::BitCast(halves, hn::LoadU(kFloats, from + lanes()));
+    // 1. The lower half of a value only breaks ties, so one bit can stand for it.
+    const auto bits =
+        hn::Or(hn::ConcatOdd(halves, second, first), hn::Min(hn::ConcatEven(halves, second, first), half(1)));
+    const auto magnitude = hn::And(bits, half(0x7FFF));
+    const auto field = hn::ShiftRight<7>(magnitude);
+
+    // 2. A product moves the significand up: by seven places if it is normal, and by fewer below that. Seven
+    // binades down and further, all round to zero.
+    const auto index = hn::Add(hn::Min(hn::SaturatedSub(field, half(first_normal - 7)), half(7)), half(1));
+    const auto power = hn::BitCast(halves, hn::TableLookupBytes(powers, hn::BitCast(bytes, index)));
+    const auto number = hn::Mul(hn::Or(hn::And(bits, half(0x7F)), half(0x80)), power);
+    const auto nudge =
+        hn::Add(half((1U << (shift - 1)) - 1), hn::And(hn::ShiftRightSame(number, shift), half(1)));
+    auto code = hn::Add(hn::ShiftRightSame(hn::Add(number, nudge), shift),
+                        hn::ShiftLeftSame(hn::SaturatedSub(field, half(first_normal)), codec.mantissa_bits));
+
+    // 3. Overflow, the sign and NaN.
+    code = hn::Min(code, overflowed);
+    const auto negative = hn::BitCast(halves, hn::BroadcastSignBit(hn::BitCast(signed_halves, bits)));
+    code = hn::Or(code, hn::IfThenZeroElse(hn::Eq(code, unsigned_zero), hn::And(negative, half(codec.sign))));
+    const auto is_nan = hn::Gt(hn::BitCast(signed_halves, magnitude), hn::Set(signed_halves, 0x7F80));
+    return hn::BitCast(bytes, hn::IfThenElse(hn::RebindMask(halves, is_nan), nan, code));
+  };
+  int64_t done = 0;
+  for (; done + (4 * lanes()) <= count; done += 4 * lanes()) {
+    const auto lower = encode_two_vectors(values + done);
+    hn::StoreU(hn::ConcatEven(bytes, encode_two_vectors(values + done + (2 * lanes())), lower), bytes,
+               codes + done);
+  }
+  return done;
+}
+#else
+int64_t encode_in_halves(const Encoder&, const float*, uint8_t*, int64_t) { return 0; }
+#endif
+
 template <class Narrow>
 void encode_all_with_noise(const Encoder encoder, const float* values, const uint32_t* noise, Narrow* codes,
                            int64_t count) {
@@ -185,8 +241,11 @@ void encode_narrow(const Encoder& encoder, const float* values, void* codes, int
   if (encoder.codec.is_integer) {
     encode_integers(encoder.codec, values, static_cast<uint8_t*>(codes), count);
   } else if (encoder.codec.bytes == 1) {
-    (usual ? encode_all<true, uint8_t> : encode_all<false, uint8_t>)(encoder, values,
-                                                                     static_cast<uint8_t*>(codes), count);
+    auto* const bytes = static_cast<uint8_t*>(codes);
+    const bool fits_halves = usual && encoder.codec.sign != 0 && encoder.codec.mantissa_bits <= 5;
+    const int64_t done = fits_halves ? encode_in_halves(encoder, values, bytes, count) : 0;
+    (usual ? encode_all<true, uint8_t> : encode_all<false, uint8_t>)(encoder, values + done, bytes + done,
+                                                                     count - done);
   } else {
     (usual ? encode_all<true, uint16_t> : encode_all<false, uint16_t>)(encoder, values,
                                                                        static_cast<uint16_t*>(codes), count);

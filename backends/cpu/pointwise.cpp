@@ -42,8 +42,11 @@ void convert(const Call& call) {
   // One long row that needs no decoding.
   const TensorView out = call.tensor("out");
   const Encoder encoder = encoder_of(call);
-  parallel_for(x.columns(), 1, [&](int64_t first, int64_t end) {
-    encode(encoder, x.data<float>() + first, out.at(0, first), end - first);
+  // A value takes so little time that only a long stretch repays a thread.
+  constexpr int64_t kStretch = 1 << 19;
+  parallel_for(blocks_of(x.columns(), kStretch), kStretch, [&](int64_t first, int64_t end) {
+    const int64_t left = first * kStretch;
+    encode(encoder, x.data<float>() + left, out.at(0, left), std::min(end * kStretch, x.columns()) - left);
   });
 }
 
