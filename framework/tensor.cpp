@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <functional>
+#include <mutex>
 #include <numeric>
 
 #include "framework/lists.h"
@@ -36,6 +37,21 @@ void copy_in_squares(const StridedMatrix from, std::byte* to) {
   }
 }
 
+// Calls visit(offset, code) for each word, and returns the bits of all results. The inner loop has a fixed
+// length, since only such loops are vectorized at this folder's level of optimization.
+template <class Visit>
+Code for_each_counted(Code first, size_t bytes, Visit visit) {
+  constexpr size_t kWords = 1024;
+  Code bits = 0;
+  size_t at = 0;
+  for (; at + (kWords * sizeof(Code)) <= bytes; at += kWords * sizeof(Code)) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kWords; ++i) bits |= visit(at + (i * sizeof(Code)), first++);
+  }
+  for (; at < bytes; at += sizeof(Code)) bits |= visit(at, first++);
+  return bits;
+}
+
 }  // namespace
 
 void copy_strided(const StridedMatrix& from, int64_t width, void* to) {
@@ -50,6 +66,51 @@ void copy_strided(const StridedMatrix& from, int64_t width, void* to) {
   constexpr std::array kByWidth{copy_in_squares<1>, copy_in_squares<2>, copy_in_squares<4>,
                                 copy_in_squares<8>};
   kByWidth.at(std::countr_zero(static_cast<uint64_t>(width)))(from, dense);
+}
+
+void count_up(Code first, std::span<std::byte> words) {
+  for_each_counted(first, words.size(), [data = words.data()](size_t at, Code code) {
+    std::memcpy(data + at, &code, sizeof code);
+    return Code{0};
+  });
+}
+
+bool counts_up(Code first, std::span<const std::byte> words) {
+  return for_each_counted(first, words.size(), [data = words.data()](size_t at, Code code) {
+           Code word = 0;
+           std::memcpy(&word, data + at, sizeof word);
+           return word ^ code;
+         }) == 0;
+}
+
+struct Tensor::Counting {
+  std::once_flag is_made;
+  std::vector<std::byte> bytes;
+};
+
+Tensor Tensor::counting(TensorSpec spec, Code first) {
+  Tensor tensor;
+  tensor.size_ = spec.size();
+  tensor.width_ = sizeof(Code);
+  tensor.spec_ = std::move(spec);
+  tensor.first_ = first;
+  tensor.counting_ = std::make_shared<Counting>();
+  return tensor;
+}
+
+std::span<const std::byte> Tensor::counted_bytes() const {
+  std::call_once(counting_->is_made, [this] {
+    counting_->bytes.resize(static_cast<size_t>(size_) * sizeof(Code));
+    count_up(first_, counting_->bytes);
+  });
+  return counting_->bytes;
+}
+
+void Tensor::stop_counting() {
+  // A reader may still hold the bytes that it got before.
+  counted_bytes();
+  bytes_ = counting_.use_count() == 1 ? std::move(counting_->bytes) : counting_->bytes;
+  counting_.reset();
 }
 
 std::string shape_text(const Shape& shape) {

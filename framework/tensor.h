@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -76,6 +78,11 @@ class Tensor {
   explicit Tensor(TensorSpec spec);
   // It takes over as many bytes as the spec needs.
   Tensor(TensorSpec spec, std::vector<std::byte> bytes);
+  // Its codes have 32 bits, and count up from `first` without wrapping. It gets bytes only when they are
+  // asked for, so that a sweep needs no memory but the kernel's.
+  static Tensor counting(TensorSpec spec, Code first);
+  // Returns the first code, if the tensor was made by `counting` and cannot have changed since.
+  std::optional<Code> counts_from() const { return counting_ ? std::optional(first_) : std::nullopt; }
 
   const TensorSpec& spec() const { return spec_; }
   const Format& format() const { return *spec_.format; }
@@ -88,12 +95,16 @@ class Tensor {
     spec_.group_ends = std::move(group_ends);
   }
 
-  std::span<std::byte> bytes() { return bytes_; }
-  std::span<const std::byte> bytes() const { return bytes_; }
+  std::span<std::byte> bytes() {
+    if (counting_) stop_counting();
+    return bytes_;
+  }
+  std::span<const std::byte> bytes() const { return counting_ ? counted_bytes() : bytes_; }
 
   Code code(int64_t index) const {
     if (width_ == 1) return load<uint8_t>(index);
-    return width_ == 2 ? load<uint16_t>(index) : load<uint32_t>(index);
+    if (width_ == 2) return load<uint16_t>(index);
+    return counting_ ? first_ + static_cast<Code>(index) : load<uint32_t>(index);
   }
   double value(int64_t index) const { return decode(format(), code(index)); }
 
@@ -103,11 +114,18 @@ class Tensor {
     } else if (width_ == 2) {
       store(index, static_cast<uint16_t>(code));
     } else {
+      if (counting_) stop_counting();
       store(index, code);
     }
   }
 
  private:
+  struct Counting;
+
+  Tensor() = default;
+  std::span<const std::byte> counted_bytes() const;
+  void stop_counting();
+
   template <class Word>
   Word load(int64_t index) const {
     Word word;
@@ -120,10 +138,17 @@ class Tensor {
   }
 
   TensorSpec spec_;
-  int64_t size_;
-  int width_;
+  int64_t size_ = 0;
+  int width_ = 0;
+  Code first_ = 0;
   std::vector<std::byte> bytes_;
+  std::shared_ptr<Counting> counting_;
 };
+
+// Writes consecutive codes of 32 bits.
+void count_up(Code first, std::span<std::byte> words);
+// Returns true if the words are what count_up would write.
+bool counts_up(Code first, std::span<const std::byte> words);
 
 // A matrix in memory. The strides are in elements.
 struct StridedMatrix {

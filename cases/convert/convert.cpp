@@ -8,7 +8,6 @@
 #include "cases/values.h"
 #include "framework/error.h"
 #include "framework/lists.h"
-#include "references/numerics/lanes.h"
 #include "references/numerics/rounding.h"
 
 namespace fpconform {
@@ -176,16 +175,9 @@ Problem conversion_of_range(int64_t first, int64_t count, const Format& source, 
 }
 
 Problem chunk_of_sweep(int part, const Encoding& target) {
-  // Through a piece that stays in the first cache, so that the memory is written once and not zeroed before.
-  std::vector<std::byte> bytes;
-  bytes.reserve(kSweepChunk * sizeof(Code));
-  alignas(64) std::array<Code, 2048> piece;
-  for (Code done = 0; done < kSweepChunk; done += piece.size()) {
-    lanes::count_from((static_cast<Code>(part) * kSweepChunk) + done, piece);
-    bytes.insert(bytes.end(), std::as_bytes(std::span(piece)).begin(), std::as_bytes(std::span(piece)).end());
-  }
   Problem problem{.op = "convert"};
-  problem.inputs.emplace_back(TensorSpec{"x", &kF32, {kSweepChunk}}, std::move(bytes));
+  problem.inputs.push_back(
+      Tensor::counting({"x", &kF32, {kSweepChunk}}, static_cast<Code>(part) * kSweepChunk));
   problem.add_out(target, {kSweepChunk});
   return problem;
 }

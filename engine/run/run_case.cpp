@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <map>
+#include <mutex>
 #include <set>
 
 #include "engine/folding.h"
@@ -11,8 +12,10 @@
 #include "engine/run/selection.h"
 #include "framework/digest.h"
 #include "framework/error.h"
+#include "framework/execution/shared_executor.h"
 #include "framework/execution/staging.h"
 #include "framework/layout.h"
+#include "framework/parallel.h"
 #include "operations/flags.h"
 #include "operations/operation.h"
 
@@ -80,33 +83,79 @@ struct PartRun {
   std::optional<Reply> stop;
 };
 
+// Adds parts to a result in the order of their numbers, whichever thread ends first.
+class PartFolder {
+ public:
+  explicit PartFolder(Result& result) : result_(result) {}
+
+  void add(int number, PartRun part) {
+    const std::scoped_lock lock(mutex_);
+    waiting_.emplace(number, std::move(part));
+    while (!stop_ && waiting_.contains(next_)) {
+      PartRun next = std::move(waiting_.extract(next_).mapped());
+      add_part(result_, std::move(next.result), next_++);
+      for (const uint64_t each : next.digests) digest_.add(each);
+      stop_ = std::move(next.stop);
+    }
+    has_failed_ = result_.verdict.failed();
+    has_stopped_ = stop_.has_value();
+  }
+
+  bool has_failed() const { return has_failed_; }
+  bool has_stopped() const { return has_stopped_; }
+
+  // Returns the reply that stopped the case, if one did.
+  std::optional<Reply> finish() {
+    if (!stop_ && !has_failed_) result_.digest = digest_.text();
+    return stop_;
+  }
+
+ private:
+  Result& result_;
+  std::mutex mutex_;
+  std::map<int, PartRun> waiting_;
+  int next_ = 0;
+  Digest digest_;
+  std::optional<Reply> stop_;
+  std::atomic<bool> has_failed_ = false;
+  std::atomic<bool> has_stopped_ = false;
+};
+
 struct CaseRun {
   const Case& test;
   uint64_t seed;
   const BackendInfo& backend;
-  Executor& executor;
   const Soak& soak;
   const Diagnostics& diagnostics;
 
   // Returns the reply that stopped the case, if one did.
-  std::optional<Reply> run(Result& result) const {
-    Digest digest;
-    for (int number = 0; number < test.parts; ++number) {
-      PartRun part = run_part(number, !result.verdict.failed());
-      add_part(result, std::move(part.result), number);
-      if (part.stop) return part.stop;
-      for (const uint64_t each : part.digests) digest.add(each);
+  std::optional<Reply> run(Executor& executor, Result& result) const {
+    PartFolder folder(result);
+    const auto take = [&](Executor& on, int number) {
+      if (!folder.has_stopped()) folder.add(number, run_part(on, number, !folder.has_failed()));
+    };
+    if (!test.is_sweep() || !executor.allows_any_thread()) {
+      for (int number = 0; number < test.parts; ++number) take(executor, number);
+      return folder.finish();
     }
-    if (!result.verdict.failed()) result.digest = digest.text();
-    return std::nullopt;
+    // A sweep's parts are too small to be judged on several cores. So some are built and judged while the
+    // kernel has another. One thread always waits for the kernel, and more than four would only queue for it.
+    const int64_t threads = std::min<int64_t>(thread_count() + 1, 4);
+    SharedExecutor shared(executor, threads);
+    // Most kernels that decline or die do so at once, and then get one launch.
+    take(*shared.for_job(0, 0), 0);
+    in_parallel(test.parts - 1, threads, [&](int64_t index, int64_t thread) {
+      take(*shared.for_job(index + 1, thread), static_cast<int>(index + 1));
+    });
+    return folder.finish();
   }
 
-  PartRun run_part(int number, bool wants_pictures) const {
+  PartRun run_part(Executor& executor, int number, bool wants_pictures) const {
     if (*soak.cancelled) return {.stop = Reply{Outcome::cancelled}};
     const Problem problem = problem_for(test, seed, number, backend);
     if (std::optional<Reply> refusal = refusal_by_limits(backend, problem))
       return {.stop = std::move(refusal)};
-    PartRun part = run_variants(problem, wants_pictures);
+    PartRun part = run_variants(executor, problem, wants_pictures);
     std::vector<std::string>& where = part.result.verdict.where;
     if (test.parts > 1 && !where.empty())
       where.push_back(fmt::format("first in part {} of {}", number + 1, test.parts));
@@ -114,7 +163,7 @@ struct CaseRun {
   }
 
   // Runs each of the backend's kernels for the problem.
-  PartRun run_variants(const Problem& problem, bool wants_pictures) const {
+  PartRun run_variants(Executor& executor, const Problem& problem, bool wants_pictures) const {
     PartRun part;
     std::map<Properties, CoverGroup> coverage_by_keys;
     for (int64_t variant = 0, variants = 1; variant < variants; ++variant) {
@@ -287,7 +336,7 @@ std::optional<Result> run_case(const Case& test, uint64_t seed, const BackendInf
   const MemoryReservation memory(test, executor);
   if (!stop && !memory.shortage().empty()) stop = Reply::because(Outcome::unavailable, memory.shortage());
   if (!stop) {
-    stop = CaseRun{test, seed, backend, executor, soak, diagnostics}.run(result);
+    stop = CaseRun{test, seed, backend, soak, diagnostics}.run(executor, result);
     result.lacked_device = stop && stop->outcome == Outcome::unavailable;
     result.lost_device_midway = result.lacked_device && result.launches.count > 0;
   }

@@ -85,6 +85,9 @@ class Executor {
 
   // The next launch after it may come a little later.
   virtual void release_memory() noexcept = 0;
+
+  // Returns true if the backend cannot tell which thread calls this executor.
+  virtual bool allows_any_thread() const { return false; }
 };
 
 // Calls the kernel directly, which suits a debugger. A crash or a hang is the caller's too.

@@ -61,7 +61,11 @@ class Staged {
     if (input_ != nullptr) {
       for_each_run([&](uint64_t staged, size_t dense, size_t bytes) {
         fill(memory, gap, staged);
-        std::memcpy(memory + staged, &input_->bytes()[dense], bytes);
+        if (const std::optional<Code> first = counts_from(dense)) {
+          count_up(*first, {memory + staged, bytes});
+        } else {
+          std::memcpy(memory + staged, &input_->bytes()[dense], bytes);
+        }
         gap = staged + bytes;
       });
     }
@@ -80,8 +84,8 @@ class Staged {
     for_each_run([&](uint64_t staged, size_t dense, size_t bytes) {
       if (input_ == nullptr) {
         out.insert(out.end(), memory + staged, memory + staged + bytes);
-      } else if (const std::span given = input_->bytes().subspan(dense, bytes);
-                 !changed && std::memcmp(given.data(), memory + staged, bytes) != 0) {
+      } else if (!changed && !holds_input({memory + staged, bytes}, dense)) {
+        const std::span given = input_->bytes().subspan(dense, bytes);
         changed =
             (std::mismatch(given.begin(), given.end(), memory + staged).first - input_->bytes().begin()) /
             width_;
@@ -100,6 +104,16 @@ class Staged {
   }
 
  private:
+  std::optional<Code> counts_from(size_t dense) const {
+    const std::optional<Code> first = input_->counts_from();
+    return first ? std::optional(*first + static_cast<Code>(dense / sizeof(Code))) : std::nullopt;
+  }
+
+  bool holds_input(std::span<const std::byte> staged, size_t dense) const {
+    if (const std::optional<Code> first = counts_from(dense)) return counts_up(*first, staged);
+    return std::memcmp(&input_->bytes()[dense], staged.data(), staged.size()) == 0;
+  }
+
   // Visits each stretch of elements without padding: its staged offset, its dense offset and its length.
   template <class Visit>
   void for_each_run(Visit visit) const {

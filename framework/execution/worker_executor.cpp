@@ -25,7 +25,7 @@ class WorkerExecutor final : public Executor {
   WorkerExecutor(const WorkerExecutor&) = delete;
   WorkerExecutor& operator=(const WorkerExecutor&) = delete;
 
-  // NOLINTNEXTLINE(bugprone-exception-escape): any request can be written as JSON.
+  // NOLINTNEXTLINE(bugprone-exception-escape): only a lack of memory can make a request throw.
   ~WorkerExecutor() override {
     if (worker_) call({.kind = Request::Kind::close}, kCloseTime);
   }
@@ -59,6 +59,8 @@ class WorkerExecutor final : public Executor {
   }
 
   void release_memory() noexcept override { memory_.drop_pages(); }
+
+  bool allows_any_thread() const override { return true; }
 
  private:
   std::chrono::milliseconds set_up_time() const { return std::max(options_.timeout, kLeastSetUpTime); }

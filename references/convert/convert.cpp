@@ -38,8 +38,10 @@ OutputReference converted(const Problem& problem, const Declaration& declaration
     // Within one binade a conversion is a step function. So if the least and the greatest input of a run are
     // on one step, all are.
     rules.extremes = [&x, expect_of](int64_t index, int64_t count) -> std::optional<Extremes> {
-      const auto [least, most] =
-          lanes::extremes(x.bytes().subspan(static_cast<size_t>(4 * index), static_cast<size_t>(4 * count)));
+      const auto [least, most] = x.counts_from()
+                                     ? std::pair(x.code(index), x.code(index + count - 1))
+                                     : lanes::extremes(x.bytes().subspan(static_cast<size_t>(4 * index),
+                                                                         static_cast<size_t>(4 * count)));
       if (least >> kF32.fraction_bits != most >> kF32.fraction_bits) return std::nullopt;
       return Extremes{expect_of(least), expect_of(most)};
     };

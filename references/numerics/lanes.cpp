@@ -60,14 +60,6 @@ std::pair<uint32_t, uint32_t> find_extremes(std::span<const std::byte> bytes) {
   return {hn::GetLane(hn::MinOfLanes(tag, least)), hn::GetLane(hn::MaxOfLanes(tag, most))};
 }
 
-void count_up(uint32_t first, std::span<uint32_t> words) {
-  const hn::RebindToUnsigned<FloatTag> tag;
-  auto next = hn::Iota(tag, first);
-  for (int64_t done = 0; done < std::ssize(words);
-       done += kLanes, next = hn::Add(next, hn::Set(tag, uint32_t{kLanes})))
-    hn::StoreU(next, tag, &words[done]);
-}
-
 void look_up_all(const float* table, const uint8_t* codes, int64_t count, float* values) {
   const hn::Rebind<uint8_t, FloatTag> bytes;
   constexpr auto kSize = static_cast<int64_t>(kTableSize);
@@ -266,7 +258,6 @@ namespace fpconform::lanes {
 HWY_EXPORT(bytes_of_vectors);
 HWY_EXPORT(find_extremes);
 HWY_EXPORT(round_all_to_narrow);
-HWY_EXPORT(count_up);
 HWY_EXPORT(look_up_all);
 HWY_EXPORT(decode_halves);
 HWY_EXPORT(transpose_words);
@@ -281,7 +272,6 @@ void round_to_narrow(const NarrowFormat& format, const std::byte* values, std::b
   HWY_DYNAMIC_DISPATCH(round_all_to_narrow)(format, reinterpret_cast<const float*>(values),
                                             reinterpret_cast<uint8_t*>(codes), count);
 }
-void count_from(uint32_t first, std::span<uint32_t> words) { HWY_DYNAMIC_DISPATCH(count_up)(first, words); }
 void look_up(const float* table, const std::byte* codes, int64_t count, float* values) {
   HWY_DYNAMIC_DISPATCH(look_up_all)(table, reinterpret_cast<const uint8_t*>(codes), count, values);
 }

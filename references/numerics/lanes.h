@@ -18,9 +18,6 @@ int vector_bytes();
 // Returns the least and the greatest of one or more 32-bit words.
 std::pair<uint32_t, uint32_t> extremes(std::span<const std::byte> words);
 
-// Writes consecutive numbers to the words, whose count is a multiple of 16.
-void count_from(uint32_t first, std::span<uint32_t> words);
-
 // Writes the entries of a table at the low bits of each code.
 inline constexpr size_t kTableSize = 16;
 void look_up(const float* table, const std::byte* codes, int64_t count, float* values);
