@@ -155,7 +155,7 @@ int64_t encode_in_halves(const Encoder encoder, const float* values, uint8_t* co
 
     // 2. A product moves the significand up: by seven places if it is normal, and by fewer below that. Seven
     // binades down and further, all round to zero.
-    const auto index = hn::Add(hn::Min(hn::SaturatedSub(field, half(first_normal - 7)), half(7)), half(1));
+    const auto index = hn::Min(hn::SaturatedSub(field, half(first_normal - 8)), half(8));
     const auto power = hn::BitCast(halves, hn::TableLookupBytes(powers, hn::BitCast(bytes, index)));
     const auto number = hn::Mul(hn::Or(hn::And(bits, half(0x7F)), half(0x80)), power);
     const auto nudge =

@@ -26,7 +26,7 @@ void pass_fields(Pass& pass, Value& value) {
   } else if constexpr (std::is_same_v<Type, Properties::value_type>) {
     each(value.first, value.second);
   } else if constexpr (std::is_class_v<Type>) {
-    size_t length = value.size();
+    std::conditional_t<std::is_const_v<Value>, const size_t, size_t> length = value.size();
     pass(length);
     if constexpr (!std::is_const_v<Value>) value.resize(length);
     for (auto& element : value) each(element);
