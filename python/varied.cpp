@@ -69,7 +69,8 @@ class PythonBench final : public Bench {
     Magnitudes magnitudes{.output = field<double>(found, "output")};
     using Fields = std::tuple<std::string, std::string, double, double, bool>;
     for (const Fields& each : field<std::vector<Fields>>(found, "intermediates"))
-      magnitudes.intermediates.push_back(std::apply([](auto... all) { return Intermediate{all...}; }, each));
+      magnitudes.intermediates.push_back(
+          std::apply([](const auto&... all) { return Intermediate{all...}; }, each));
     return magnitudes;
   }
 

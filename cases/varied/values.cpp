@@ -146,7 +146,7 @@ void edit_values(const Edit& edit, const Traits& traits, Matrix matrix, std::spa
                                                       kShareOfMeantZeros * static_cast<double>(old.size());
   for (; at.index < std::ssize(old); ++at.index) {
     const double value = change(at);
-    if (!(keeps_zeros && at.value() == 0 && std::isfinite(value)))
+    if (!keeps_zeros || at.value() != 0 || !std::isfinite(value))
       matrix.values[at.index] = with_traits(traits, at.value(), value);
   }
 }

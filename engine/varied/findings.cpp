@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -48,8 +49,8 @@ class Descent {
     drop_options_and_edits();
     narrow_edit();
     const std::vector<Axis> axes = least().setup.axes;
-    std::vector<size_t> order;
-    for (size_t axis = 0; axis < axes.size(); ++axis) order.push_back(axis);
+    std::vector<size_t> order(axes.size());
+    std::iota(order.begin(), order.end(), size_t{0});
     // The longest axis goes first, since that makes all later runs cheaper.
     std::ranges::stable_sort(order, std::greater(), [&](size_t axis) { return axes[axis].size; });
     for (const int64_t floor : {kLeastTellingSize, int64_t{1}}) {
@@ -155,6 +156,7 @@ std::vector<std::vector<Attempt*>> sorted_into_findings(std::vector<Attempt*> fa
   std::set<std::pair<std::string, Symptoms>> ordinary;
   std::map<std::pair<Kind, Symptoms>, size_t> numbers;
   std::vector<std::vector<Attempt*>> findings;
+  // NOLINTNEXTLINE(misc-const-correctness): the findings hold it as it is.
   for (Attempt* const each : failures) {
     const std::pair place(each->test.setup.text(), sign_of(*each));
     if (each->test.edits.empty()) ordinary.insert(place);

@@ -84,24 +84,10 @@ class MovingExecutor final : public Executor {
   std::span<std::byte> memory_;
 };
 
-}  // namespace
-
-Edits layouts_for(const GenericTensor& tensor) {
-  const std::string& name = tensor.spec.name;
-  Edits layouts;
-  for (const int axis : {1, 2}) {
-    if (tensor.may_be_strided && std::ssize(tensor.spec.shape) > axis)
-      layouts.push_back({name, "slice", axis});
-  }
-  if (tensor.may_be_unaligned) layouts.push_back({name, "offset"});
-  if (!tensor.shared_input.empty() && !tensor.always_shares) layouts.push_back({name, kInPlace});
-  return layouts;
-}
-
-std::vector<Observation> launches_on(Executor& executor, const GenericInputs& inputs, const Case& test) {
+// Adds to `moves` what a problem cannot say.
+Problem problem_of(const GenericInputs& inputs, const Case& test, std::vector<Move>& moves) {
   Problem problem{.op = "reference", .attributes = {inputs.attributes().begin(), inputs.attributes().end()}};
   problem.attributes.emplace("case", test.id());
-  std::vector<Move> moves;
   for (const GenericTensor& tensor : inputs.tensors()) {
     const auto has = [&](const char* name, int amount) {
       const Edit layout{tensor.spec.name, name, amount};
@@ -118,6 +104,26 @@ std::vector<Observation> launches_on(Executor& executor, const GenericInputs& in
       problem.inputs.push_back(std::move(codes));
     }
   }
+  return problem;
+}
+
+}  // namespace
+
+Edits layouts_for(const GenericTensor& tensor) {
+  const std::string& name = tensor.spec.name;
+  Edits layouts;
+  for (const int axis : {1, 2}) {
+    if (tensor.may_be_strided && std::ssize(tensor.spec.shape) > axis)
+      layouts.push_back({name, "slice", axis});
+  }
+  if (tensor.may_be_unaligned) layouts.push_back({name, "offset"});
+  if (!tensor.shared_input.empty() && !tensor.always_shares) layouts.push_back({name, kInPlace});
+  return layouts;
+}
+
+std::vector<Observation> launches_on(Executor& executor, const GenericInputs& inputs, const Case& test) {
+  std::vector<Move> moves;
+  const Problem problem = problem_of(inputs, test, moves);
   MovingExecutor moving(executor, std::move(moves));
   std::vector<Observation> launches;
   std::vector<std::string> digests;

@@ -49,9 +49,12 @@ NumberTrial::NumberTrial(Outputs got, const NumberReference& reference, const De
   bool can_err = false;
   do {
     std::optional<NumberRun> own;
-    if (first_run == nullptr)
-      reference(own.emplace(call_.got(), declaration, exact_.empty() ? 0 : call_.replays(), std::nullopt));
-    NumberRun& run = own ? *own : *std::exchange(first_run, nullptr);
+    NumberRun* current = std::exchange(first_run, nullptr);
+    if (current == nullptr) {
+      current = &own.emplace(call_.got(), declaration, exact_.empty() ? 0 : call_.replays(), std::nullopt);
+      reference(*current);
+    }
+    NumberRun& run = *current;
     const Round& round = run.outputs();
     if (exact_.empty())
       add_exact(round, run.steps().makes_own_nan() && declaration.value_of("masked_row") != "nan");
