@@ -161,6 +161,12 @@ TEST(Shards, TakeEachCaseOnceAndDifferByAtMostTheDearestCase) {
   EXPECT_LE(std::ranges::max(costs) - std::ranges::min(costs), dearest);
 }
 
+TEST(Shards, OfManyShapesAreNotFilledByOneAttention) {
+  const std::vector<Case> cases = select_cases({"*/shapes"}, Tier::standard, {});
+  for (int64_t index = 0; index < 16; ++index)
+    EXPECT_GT(positions_in(cases, {index, 16}).size(), cases.size() / 64);
+}
+
 TEST_F(Scale, ARunThatIsKilledAndResumedEqualsAnUninterruptedOne) {
   const Words command = kSmallRun + Words{"add", "--jobs", "2"};
   const json whole = plain_run(command);

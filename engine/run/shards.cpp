@@ -36,8 +36,8 @@ Shape shape_in(const std::string& id) {
 }
 
 int64_t cost_of_part(const Case& test) {
-  // Their extents are no factors of the work.
-  if (test.space != nullptr && operation_of(test.id).subproblems != nullptr)
+  // Not all of their extents are factors of the work.
+  if (test.space != nullptr && (operation_of(test.id).subproblems != nullptr || test.shape.size() > 4))
     return std::llround(test.space->cost(test.shape) / 2);
   const Shape shape = test.file.empty() ? shape_in(test.id) : Shape{};
   const int64_t size = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
