@@ -31,7 +31,9 @@ constexpr double kWorkOfQuantizedActivation = 60;
 constexpr double kWorkOfMatmulTerm = 0.06;
 constexpr double kWorkOfSlowTerm = 1;
 constexpr double kWorkOfAttentionInput = 4;
-constexpr double kWorkOfAttentionTerm = 0.6;
+constexpr double kWorkOfAttentionTerm = 0.35;
+constexpr double kWorkOfSlowAttentionTerm = 0.25;
+constexpr double kWorkOfSearchedAttentionTerm = 0.25;
 // Only units for 8 bits and fewer are replayed in vector code. The sharp tests replay a sample, so their work
 // has a ceiling.
 constexpr double kWorkOfReplayedTerm = 35;
@@ -82,7 +84,7 @@ Costs costs_of_undivided(const Problem& problem, const Declaration& declaration)
       kWorkOfCall + (count_of_inputs(problem) * (is_matmul ? kWorkOfMatmulInput : kWorkOfAttentionInput));
   const double proof =
       reading + (outputs * kWorkOfOutput) + (terms * (is_matmul ? kWorkOfMatmulTerm : kWorkOfAttentionTerm));
-  const double slow = proof + (is_matmul ? terms * kWorkOfSlowTerm : 0);
+  const double slow = proof + (terms * (is_matmul ? kWorkOfSlowTerm : kWorkOfSlowAttentionTerm));
   const bool is_wide =
       contains(std::array{OperandKind::wide, OperandKind::sixteen_bit}, operand_kind(problem));
   const double sharp =
@@ -90,7 +92,7 @@ Costs costs_of_undivided(const Problem& problem, const Declaration& declaration)
   const double examining = slow + (outputs * kWorkOfMeasuredOutput);
   // Experts whose results are added up are all worked out before any output is looked at.
   if (operation.subproblems != nullptr) return {slow, slow, slow, sharp, examining};
-  return {reading, proof, slow, sharp, examining};
+  return {reading, proof, slow, sharp, examining, is_matmul ? 0 : terms * kWorkOfSearchedAttentionTerm};
 }
 
 bool is_slow_to_model(const Accumulator& accumulator) {
@@ -104,8 +106,9 @@ Costs costs_of(const Problem& problem, const Declaration& declaration) {
   Costs all;
   for_each_subproblem(problem, [&](const Subproblem& each) {
     const Costs more = costs_of_undivided(each.problem, declaration);
-    all = {std::max(all.refuting, more.refuting), all.proof + more.proof, all.slow_proof + more.slow_proof,
-           all.sharp + more.sharp, all.examining + more.examining};
+    all = {std::max(all.refuting, more.refuting), all.proof + more.proof,
+           all.slow_proof + more.slow_proof,      all.sharp + more.sharp,
+           all.examining + more.examining,        all.searching + more.searching};
     return true;
   });
   if (all.proof == 0) all = costs_of_undivided(problem, declaration);
@@ -156,7 +159,8 @@ std::optional<Verdict> Budget::verdict_on(const Problem& problem, const Outputs&
   if (!ended_early) charge(std::max((is_slow ? costs.slow_proof : costs.proof) - costs.refuting, 0.0));
   if (verdict.wrong == 0 && options.runs_sharp_tests && declaration.sums == SumCheck::bounded &&
       verdict.strength.pinned < verdict.strength.outputs)
-    charge(costs.sharp * (verdict.failed() ? 1 : 0.5) * (is_slow_to_model(*declaration.accumulator) ? 3 : 1));
+    charge(costs.searching + (costs.sharp * (verdict.failed() ? 1 : 0.5) *
+                              (is_slow_to_model(*declaration.accumulator) ? 3 : 1)));
   if (declaration.sums == SumCheck::bit_exact && !ended_early) charge(costs.sharp);
   return verdict;
 }

@@ -22,6 +22,8 @@ struct Costs {
   double slow_proof = 0;  // It does so output by output, as when some are ignored or the bounds are wide.
   double sharp = 0;       // The sharp tests fail. They pass in half of this.
   double examining = 0;   // Each output's expectation is kept, and the errors are measured.
+  double searching =
+      0;  // The sharp tests seek their suspects without the proof's help, as in a hasty verdict.
 
   double of_pass() const { return proof + (sharp / 2); }
 };

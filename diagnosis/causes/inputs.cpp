@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <bitset>
 #include <cmath>
 #include <ranges>
 #include <utility>
@@ -62,7 +63,12 @@ std::vector<const Format*> lookalikes_of(const Format& format) {
 // Two formats may differ only in codes that a tensor does not hold, and then the other is not worth a
 // verdict.
 bool reads_alike(const Tensor& tensor, const Format& other) {
+  std::bitset<256> seen;
   for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (const Code code = tensor.code(i); code < seen.size()) {
+      if (seen[code]) continue;
+      seen[code] = true;
+    }
     const double value = decode(other, tensor.code(i));
     if (value != tensor.value(i) && (!std::isnan(value) || !std::isnan(tensor.value(i)))) return false;
   }
