@@ -39,9 +39,9 @@ Perturbed perturbed_slightly(double probability, double error) {
 
 }  // namespace
 
-BlockSums::BlockSums(const HeadInputs& head, const Softmax& softmax, const Declaration& declaration)
+BlockSums::BlockSums(const HeadInputs& head, const Declaration& declaration)
     : head_(head),
-      softmax_(softmax),
+      softmax_(head),
       declaration_(declaration),
       logit_bound_(*declaration.accumulator, head.q.columns(), 0, 0, 0),
       value_bound_(*declaration.accumulator, head.k.rows(), 0, 0, 0),
@@ -52,20 +52,15 @@ BlockSums::BlockSums(const HeadInputs& head, const Softmax& softmax, const Decla
 
 double BlockSums::rescales() const { return static_cast<double>(ceil_div(head_.k.rows(), kLeastTile) + 1); }
 
-void BlockSums::sum(Precision precision) {
-  queries_.clear();
-  for (int64_t i = 0; i < block().height(); ++i) queries_.push_back({softmax_.of_query(i)});
-  for (Buffer<double>* const each : {&errors_, &excesses_, &roundings_, &aligned_})
+void BlockSums::sum(QueryBlock chosen, Precision precision) {
+  softmax_.choose(std::move(chosen));
+  for (RawVector<double>* const each : {&errors_, &excesses_, &roundings_, &aligned_})
     each->resize(block().pairs());
+  find_softmax();
   start_error_sums(block().is_flat() ? Precision::f64 : precision);
   extremes_.reset(block().height() * head_.v.columns());
-  DepthProduct weights(head_, block(), Term::weight(logit_bound_.weight_floor(head_.q.format())),
-                       Term::weight(logit_bound_.weight_floor(head_.k.format())));
-  TermCounter terms(head_, block());
+  shared_extremes_.reset(head_.v.columns());
   for (const Strip& strip : block().strips) {
-    weights.multiply(strip, &errors_[strip.first_pair]);
-    terms.count(strip);
-    find_errors_of_sums(strip, terms);
     if (rounds_logits()) add_logit_roundings(strip);
     if (add_errors_of_exponentials(strip) < kSmallError) {
       weigh(strip, [](double probability, double error, double /*exponent*/, double /*per_total*/) {
@@ -81,12 +76,26 @@ void BlockSums::sum(Precision precision) {
     add_error_sums(strip);
     add_extremes(strip);
   }
+  for (int64_t i = 0; i < block().height(); ++i) extremes_.add(i * head_.v.columns(), shared_extremes_);
+}
+
+// The errors of the logits' sums are found on the way.
+void BlockSums::find_softmax() {
+  queries_.assign(block().rows.size(), {});
+  LogitSums logits(head_, block(), ElementMap::weight(logit_bound_.weight_floor(head_.q.format())),
+                   ElementMap::weight(logit_bound_.weight_floor(head_.k.format())));
+  softmax_.find([&](const Strip& strip, double* sums) {
+    logits.find(strip, sums, &errors_[strip.first_pair]);
+    find_errors_of_sums(strip, logits.terms());
+  });
+  for (int64_t i = 0; i < block().height(); ++i)
+    static_cast<QuerySoftmax&>(queries_[i]) = softmax_.of_query(i);
 }
 
 // Replaces the weight of each logit's sum by the logit's error so far, and notes what may overflow.
 void BlockSums::find_errors_of_sums(const Strip& strip, const TermCounter& terms) {
   // This array is free until weigh() fills it.
-  double* const in_unit = &excesses_[strip.first_pair];
+  double* const in_unit = excesses_.data();
   for (int64_t at = 0; at < strip.pairs; ++at) in_unit[at] = logit_errors_[terms.counts[at]];
   OfQueries overflows{};
   OfQueries wild{};
@@ -237,7 +246,7 @@ void BlockSums::start_error_sums(Precision precision) {
 // A rounding counts with the larger of |v| and |v - o|, which is |v - o / 2| + |o| / 2.
 void BlockSums::add_error_sums(const Strip& strip) {
   const auto add = [&](const ValueProduct::Sums& sums) { of_values_.add(block(), strip, sums, precision_); };
-  add({&aligned_[strip.first_pair], Term::weight(value_floor()), weights_.data()});
+  add({&aligned_[strip.first_pair], ElementMap::weight(value_floor()), weights_.data()});
   add({&excesses_[strip.first_pair], {}, moved_.data(), softmax_.means().data()});
   if (sums_roundings()) add({&roundings_[strip.first_pair], {}, rounded_.data(), half_means_.data()});
 }
@@ -284,13 +293,10 @@ void BlockSums::add_extremes(const Strip& strip) {
       }
     });
   }
+  if (dead == OfQueries{}) return shared_extremes_.add(0, extremes_of(strip));
   for (int64_t i = 0; i < height; ++i) {
-    if (dead[i] == 0) {
-      const Extremes& all = extremes_of(strip);
-      extremes_.add(i * columns, all.least.data(), all.most.data(), all.magnitudes.data(), columns);
-      continue;
-    }
-    for (int64_t key = 0; key < strip.keys; ++key) {
+    if (dead[i] == 0) extremes_.add(i * columns, extremes_of(strip));
+    for (int64_t key = 0; dead[i] > 0 && key < strip.keys; ++key) {
       if (logits[(key * height) + i] != -kInfinity)
         extremes_.add_key(i * columns, head_.v, strip.first_key + key);
     }

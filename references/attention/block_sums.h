@@ -92,10 +92,13 @@ struct RowSums {
 class BlockSums {
  public:
   // It refers to its arguments.
-  BlockSums(const HeadInputs& head, const Softmax& softmax, const Declaration& declaration);
+  BlockSums(const HeadInputs& head, const Declaration& declaration);
 
-  // Works on the softmax's present block. The precision is that of the ErrorSums alone.
-  void sum(Precision precision);
+  // The precision is that of the ErrorSums alone.
+  void sum(QueryBlock chosen, Precision precision);
+
+  const Softmax& softmax() const { return softmax_; }
+  const QueryBlock& block() const { return softmax_.block(); }
 
   // Queries count from the first of the block.
   const QuerySums& of_query(int64_t i) const { return queries_[i]; }
@@ -127,6 +130,9 @@ class BlockSums {
     void reset(int64_t count);
     template <class Number>
     void add(int64_t at, const Number* lows, const Number* highs, const Number* sizes, int64_t columns);
+    void add(int64_t at, const Extremes& other) {
+      add(at, other.least.data(), other.most.data(), other.magnitudes.data(), std::ssize(other.least));
+    }
     void add_key(int64_t at, const Head& v, int64_t key) {
       add(at, v.row(key), v.row(key), v.row(key), v.columns());
     }
@@ -136,13 +142,13 @@ class BlockSums {
     std::vector<double> magnitudes;
   };
 
-  const QueryBlock& block() const { return softmax_.block(); }
   double value_floor() const { return value_bound_.weight_floor(head_.v.format()); }
   // Rounding to f32 costs so little that limits serve in place of its sum.
   bool sums_roundings() const {
     return precision_ == Precision::f64 || declaration_.attention->probabilities != &kF32;
   }
 
+  void find_softmax();
   void find_errors_of_sums(const Strip& strip, const TermCounter& terms);
   void add_logit_roundings(const Strip& strip);
   double add_errors_of_exponentials(const Strip& strip);
@@ -154,7 +160,7 @@ class BlockSums {
   void add_extremes(const Strip& strip);
 
   const HeadInputs& head_;
-  const Softmax& softmax_;
+  Softmax softmax_;
   const Declaration& declaration_;
   SumBound logit_bound_;
   SumBound value_bound_;
@@ -166,16 +172,17 @@ class BlockSums {
   int64_t single_sums_ = 0;  // how often errors_of has summed for one output of the block
   std::vector<QuerySums> queries_;
   // These have an entry for each pair of a query and a key.
-  Buffer<double> errors_;     // n
-  Buffer<double> excesses_;   // p (exp(n) - 1)
-  Buffer<double> roundings_;  // what rounding the kernel's p may lose
-  Buffer<double> aligned_;    // the most that the rounded p can weigh in a matrix unit
+  RawVector<double> errors_;     // n
+  RawVector<double> excesses_;   // p (exp(n) - 1)
+  RawVector<double> roundings_;  // what rounding the kernel's p may lose
+  RawVector<double> aligned_;    // the most that the rounded p can weigh in a matrix unit
   // These have an entry for each query and column.
   std::vector<double> half_means_;
   std::vector<double> moved_;
   std::vector<double> rounded_;
   std::vector<double> weights_;
   Extremes extremes_;
+  Extremes shared_extremes_;  // for each column, over the strips whose keys are live for all queries
 };
 
 }  // namespace fpconform

@@ -23,7 +23,7 @@ namespace fpconform {
 
 // A vector whose new elements hold nothing yet, for arrays that are too large to clear in vain.
 template <class Number>
-using Buffer = std::vector<Number, boost::noinit_adaptor<boost::alignment::aligned_allocator<Number, 64>>>;
+using RawVector = std::vector<Number, boost::noinit_adaptor<boost::alignment::aligned_allocator<Number, 64>>>;
 
 // One head of a tensor, decoded. Heads that share one are neighbours.
 class Head {
@@ -53,8 +53,10 @@ class Head {
   std::span<const float> values() const { return values_; }
   // It is infinite if there is a NaN.
   double largest_magnitude() const { return std::bit_cast<float>(std::min(largest_, kBitsOfInfinity)); }
-  // Returns the least magnitude that is not zero, or infinity.
-  double least_magnitude() const { return std::bit_cast<float>(below_least_ + 1); }
+  // Returns true if products of elements, and of their squares, neither overflow f32 nor underflow.
+  bool is_moderate() const {
+    return largest_magnitude() <= 0x1p24 && std::bit_cast<float>(below_least_ + 1) >= 0x1p-30F;
+  }
   const float* row(int64_t index) const { return &values_[index * columns_]; }
   double at(int64_t row, int64_t column) const { return values_[(row * columns_) + column]; }
   // Sets the entries that are not finite to zero, and returns them.
@@ -90,7 +92,7 @@ class Head {
   const Tensor& tensor_;
   int64_t rows_;
   int64_t columns_;
-  Buffer<float> values_;
+  RawVector<float> values_;
   int64_t first_;
   uint32_t largest_ = 0;
   uint32_t below_least_ = kBitsOfInfinity - 1;

@@ -66,8 +66,7 @@ class HeadAttention final : public HeadBound {
       : declaration_(declaration),
         encoding_(problem.out_encoding()),
         head_(problem, head),
-        softmax_(head_),
-        sums_(head_, softmax_, declaration),
+        sums_(head_, declaration),
         region_(region),
         precision_(needs.brackets && !needs.every_set ? Precision::f32 : Precision::f64),
         bound_{head_.value_scale, sums_.lift(), sums_.largest_sum(),
@@ -95,7 +94,7 @@ class HeadAttention final : public HeadBound {
 
   void go_to(int64_t row) override {
     if (row >= end_of_block_) start_block(row);
-    const Rows& rows = softmax_.block().rows;
+    const Rows& rows = sums_.block().rows;
     in_block_ = std::ranges::lower_bound(rows, row) - rows.begin();
     whole_ = whole_row();
     const bool is_empty = query().visible == 0;
@@ -173,11 +172,10 @@ class HeadAttention final : public HeadBound {
 
  private:
   void start_block(int64_t row) {
-    softmax_.find(
-        {head_, {std::ranges::lower_bound(region_.rows, row), region_.rows.end()}, hidden_keys_matter_});
-    end_of_block_ = softmax_.block().rows.back() + 1;
-    sums_.sum(precision_);
-    if (truths_) truths_->add(softmax_);
+    const std::span rows(std::ranges::lower_bound(region_.rows, row), region_.rows.end());
+    sums_.sum({head_, rows, hidden_keys_matter_}, precision_);
+    end_of_block_ = sums_.block().rows.back() + 1;
+    if (truths_) truths_->add(sums_.softmax());
   }
 
   bool has_narrow_splits() const { return declaration_.matmul->split_sums != &kF32; }
@@ -245,7 +243,6 @@ class HeadAttention final : public HeadBound {
   const Declaration& declaration_;
   Encoding encoding_;
   HeadInputs head_;
-  Softmax softmax_;
   BlockSums sums_;
   std::optional<AttentionTruths> truths_;
   const Region& region_;

@@ -1,5 +1,8 @@
 #include "references/attention/products.h"
 
+#include <cstring>
+
+#include "references/numerics/rounding.h"
 #include "references/numerics/runs.h"
 #include "references/numerics/strips.h"
 #include "references/numerics/sum_bound.h"
@@ -7,20 +10,20 @@
 namespace fpconform {
 namespace {
 
-// Calls `use` with the function that a term stands for.
+// Calls `use` with the function that a map stands for.
 template <class Number, class Use>
-void with_function_of(const Term& term, Use use) {
-  switch (term.kind) {
-    case Term::Kind::value: return use([](Number value) { return value; });
-    case Term::Kind::weight:
-      return use([floor = static_cast<Number>(term.floor)](Number value) { return weight_of(value, floor); });
-    case Term::Kind::square: return use([](Number value) { return value * value; });
+void with_function_of(const ElementMap& map, Use use) {
+  switch (map.kind) {
+    case ElementMap::Kind::value: return use([](Number value) { return value; });
+    case ElementMap::Kind::weight:
+      return use([floor = static_cast<Number>(map.floor)](Number value) { return weight_of(value, floor); });
+    case ElementMap::Kind::square: return use([](Number value) { return value * value; });
   }
 }
 
 template <class Number>
-void write_terms(const Term& term, const float* from, int64_t count, Number* to) {
-  with_function_of<Number>(term, [&](auto function) {
+void write_mapped(const ElementMap& map, const float* from, int64_t count, Number* to) {
+  with_function_of<Number>(map, [&](auto function) {
     vectorized([=] {
       for (int64_t i = 0; i < count; ++i) to[i] = function(from[i]);
     });
@@ -29,12 +32,13 @@ void write_terms(const Term& term, const float* from, int64_t count, Number* to)
 
 // Packs dense rows as the B of a strips::Product.
 template <class Number>
-void pack_terms(const Term& term, const float* from, int64_t rows, int64_t columns, Buffer<Number>& packed) {
+void pack_mapped(const ElementMap& map, const float* from, int64_t rows, int64_t columns,
+                 RawVector<Number>& packed) {
   constexpr int64_t kWidth = strips::kWidth;
   packed.resize(static_cast<size_t>(rows * round_up(columns, kWidth)));
   const int64_t whole = columns / kWidth * kWidth;
   std::fill(packed.begin() + (whole * rows), packed.end(), 0);
-  with_function_of<Number>(term, [&](auto function) {
+  with_function_of<Number>(map, [&](auto function) {
     vectorized([=, to = packed.data()] {
       for (int64_t row = 0; row < rows; ++row) {
         const float* const values = from + (row * columns);
@@ -75,14 +79,14 @@ QueryBlock::QueryBlock(const HeadInputs& head, std::span<const int64_t> wanted, 
   }
 }
 
-DepthProduct::DepthProduct(const HeadInputs& head, const QueryBlock& block, Term of_query, Term of_key,
-                           Precision precision)
+DepthProduct::DepthProduct(const HeadInputs& head, const QueryBlock& block, ElementMap of_query,
+                           ElementMap of_key, Precision precision)
     : head_(head), block_(block), of_key_(of_key), precision_(precision) {
   const int64_t depth = head.q.columns();
   if (block.is_flat()) {
     doubles_.b.resize(static_cast<size_t>(block.height() * depth));
     for (int64_t i = 0; i < block.height(); ++i)
-      write_terms(of_query, head.q.row(block.rows[i]), depth, &doubles_.b[i * depth]);
+      write_mapped(of_query, head.q.row(block.rows[i]), depth, &doubles_.b[i * depth]);
   } else if (precision == Precision::f32) {
     pack_queries(of_query, floats_);
   } else {
@@ -91,22 +95,23 @@ DepthProduct::DepthProduct(const HeadInputs& head, const QueryBlock& block, Term
 }
 
 template <class Number>
-void DepthProduct::pack_queries(Term term, Operands<Number>& space) const {
+void DepthProduct::pack_queries(ElementMap map, PackedOperands<Number>& space) const {
   const int64_t depth = head_.q.columns();
   const int64_t height = block_.height();
-  Buffer<float> by_depth(static_cast<size_t>(depth * height));
+  RawVector<float> by_depth(static_cast<size_t>(depth * height));
   for (int64_t i = 0; i < height; ++i) {
     const float* const query = head_.q.row(block_.rows[i]);
     for (int64_t d = 0; d < depth; ++d) by_depth[(d * height) + i] = query[d];
   }
-  pack_terms(term, by_depth.data(), depth, height, space.b);
+  pack_mapped(map, by_depth.data(), depth, height, space.b);
 }
 
 template <class Number>
-void DepthProduct::multiply_keys(int64_t first, int64_t count, Operands<Number>& space, double* sums) const {
+void DepthProduct::multiply_keys(int64_t first, int64_t count, PackedOperands<Number>& space,
+                                 double* sums) const {
   const int64_t depth = head_.q.columns();
   space.a.resize(static_cast<size_t>(count * depth));
-  write_terms(of_key_, head_.k.row(first), count * depth, space.a.data());
+  write_mapped(of_key_, head_.k.row(first), count * depth, space.a.data());
   strips::multiply(strips::Product<Number>{space.a.data(), depth, 1, space.b.data(), count, block_.height(),
                                            depth, sums, false});
 }
@@ -141,7 +146,7 @@ void ValueProduct::add(const QueryBlock& block, const Strip& strip, const Sums& 
 
 template <class Number>
 void ValueProduct::add_packed(int64_t height, const Strip& strip, const Sums& sums,
-                              Operands<Number>& space) const {
+                              PackedOperands<Number>& space) const {
   const int64_t columns = head_.v.columns();
   const Number* factors = nullptr;
   if constexpr (std::is_same_v<Number, double>) {
@@ -154,7 +159,7 @@ void ValueProduct::add_packed(int64_t height, const Strip& strip, const Sums& su
     });
     factors = space.a.data();
   }
-  pack_terms(sums.of_value, head_.v.row(strip.first_key), strip.keys, columns, space.b);
+  pack_mapped(sums.of_value, head_.v.row(strip.first_key), strip.keys, columns, space.b);
   strips::multiply(strips::Product<Number>{factors, 1, height, space.b.data(), height, columns, strip.keys,
                                            sums.sums, true, sums.centres});
 }
@@ -246,6 +251,62 @@ void TermCounter::count_along_queries(int64_t keys) {
         for (int64_t i = 0; i < height; ++i) count[i] -= by_depth[d][i] == kNoBit ? 0 : 1;
       }
     }
+  });
+}
+
+LogitSums::LogitSums(const HeadInputs& head, const QueryBlock& block, ElementMap of_query, ElementMap of_key)
+    : head_(head), block_(block), of_query_(of_query), of_key_(of_key), terms_(head, block) {
+  const auto is_short = [](const Head& each) { return each.format().bits() <= 8 && each.is_moderate(); };
+  use(is_short(head.q) && is_short(head.k) && !block.is_flat() ? Precision::f32 : Precision::f64);
+}
+
+void LogitSums::use(Precision precision) {
+  precision_ = precision;
+  sums_ = std::make_unique<DepthProduct>(head_, block_, ElementMap(), ElementMap(), precision);
+  weights_ = std::make_unique<DepthProduct>(head_, block_, of_query_, of_key_, precision);
+}
+
+void LogitSums::find(const Strip& strip, double* sums, double* weights) {
+  terms_.count(strip);
+  const auto multiply = [&] {
+    sums_->multiply(strip, sums);
+    weights_->multiply(strip, weights);
+  };
+  multiply();
+  if (precision_ == Precision::f64 || mend_inexact(strip, sums, weights)) return;
+  use(Precision::f64);
+  multiply();
+}
+
+// No step in f32 has rounded if the weight came out below 2^24 times the terms' lowest bit, since the first
+// that did would have reached that. The other pairs are summed again, unless they are too many to be worth
+// it.
+bool LogitSums::mend_inexact(const Strip& strip, double* sums, double* weights) {
+  inexact_.resize(static_cast<size_t>(strip.pairs));
+  return vectorized([=, pairs = static_cast<int32_t>(strip.pairs),
+                     height = static_cast<int32_t>(block_.height()), depth = head_.q.columns(),
+                     rows = block_.rows.data(), queries = head_.q.row(0), keys = head_.k.row(strip.first_key),
+                     lowest_bits = terms_.lowest_bits.data(), inexact = inexact_.data(),
+                     query_floor = of_query_.floor, key_floor = of_key_.floor] {
+    int32_t count = 0;
+    FPCONFORM_INDEPENDENT_TURNS
+    for (int32_t at = 0; at < pairs; ++at) {
+      const int32_t is_inexact = leading_bit(weights[at]) > lowest_bits[at] + kF32.fraction_bits ? 1 : 0;
+      inexact[at] = static_cast<uint8_t>(is_inexact);
+      count += is_inexact;
+    }
+    if (count > pairs / 8) return false;
+    for (int32_t at = 0; count > 0; --count, ++at) {
+      const void* const next = std::memchr(inexact + at, 1, static_cast<size_t>(pairs - at));
+      at = static_cast<int32_t>(static_cast<const uint8_t*>(next) - inexact);
+      const float* const query = queries + (rows[at % height] * depth);
+      const float* const key = keys + (at / height * depth);
+      sums[at] = sum_in_lanes(depth, [=](int64_t d) { return static_cast<double>(query[d]) * key[d]; });
+      weights[at] = sum_in_lanes(depth, [=](int64_t d) {
+        return weight_of<double>(query[d], query_floor) * weight_of<double>(key[d], key_floor);
+      });
+    }
+    return true;
   });
 }
 

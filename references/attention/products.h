@@ -3,6 +3,7 @@
 // Multiplies a block of queries by a strip of keys, and their probabilities by V. An array with an entry for
 // each pair of a query and a key lies key by key, so that vectors run along the queries.
 
+#include <memory>
 #include <vector>
 
 #include "references/attention/head.h"
@@ -24,6 +25,7 @@ struct Strip {
 };
 
 struct QueryBlock {
+  QueryBlock() = default;
   // Takes as many of the rows as suit the cache, with either all keys or only those that the rows may see.
   QueryBlock(const HeadInputs& head, std::span<const int64_t> wanted, bool has_all_keys);
 
@@ -34,8 +36,8 @@ struct QueryBlock {
   bool is_flat() const { return height() <= 3; }
 
   std::vector<int64_t> rows;
-  int64_t first_key;
-  int64_t end_key;
+  int64_t first_key = 0;
+  int64_t end_key = 0;
   std::vector<Strip> strips;
 };
 
@@ -45,11 +47,11 @@ enum class Precision : uint8_t { f64, f32 };
 inline constexpr double kLeastF32Factor = 0x1p-60;
 
 // What an element of Q, K or V counts as in a product.
-struct Term {
+struct ElementMap {
   enum class Kind : uint8_t { value, weight, square };
 
-  static Term weight(double floor = 0) { return {Kind::weight, floor}; }
-  static Term square() { return {Kind::square}; }
+  static ElementMap weight(double floor = 0) { return {Kind::weight, floor}; }
+  static ElementMap square() { return {Kind::square}; }
 
   Kind kind = Kind::value;
   double floor = 0;  // as in weight_of
@@ -57,32 +59,32 @@ struct Term {
 
 // Room for the operands of a product.
 template <class Number>
-struct Operands {
-  Buffer<Number> a;
-  Buffer<Number> b;
+struct PackedOperands {
+  RawVector<Number> a;
+  RawVector<Number> b;
 };
 
 // Gives each pair's inner product. That of a sink is 0.
 class DepthProduct {
  public:
   // It refers to the first two arguments.
-  DepthProduct(const HeadInputs& head, const QueryBlock& block, Term of_query, Term of_key,
+  DepthProduct(const HeadInputs& head, const QueryBlock& block, ElementMap of_query, ElementMap of_key,
                Precision precision = Precision::f64);
 
   void multiply(const Strip& strip, double* sums);
 
  private:
   template <class Number>
-  void pack_queries(Term term, Operands<Number>& space) const;
+  void pack_queries(ElementMap map, PackedOperands<Number>& space) const;
   template <class Number>
-  void multiply_keys(int64_t first, int64_t count, Operands<Number>& space, double* sums) const;
+  void multiply_keys(int64_t first, int64_t count, PackedOperands<Number>& space, double* sums) const;
 
   const HeadInputs& head_;
   const QueryBlock& block_;
-  Term of_key_;
+  ElementMap of_key_;
   Precision precision_;
-  Operands<double> doubles_;
-  Operands<float> floats_;
+  PackedOperands<double> doubles_;
+  PackedOperands<float> floats_;
 };
 
 // Adds, for each query and each column of V, the sum over a strip's keys of the pair's factor times the
@@ -91,7 +93,7 @@ class ValueProduct {
  public:
   struct Sums {
     const double* factors;  // of the strip's pairs
-    Term of_value;
+    ElementMap of_value;
     double* sums;
     // If these are given, one for each sum, a value counts as its distance from the centre.
     const double* centres = nullptr;
@@ -104,12 +106,12 @@ class ValueProduct {
 
  private:
   template <class Number>
-  void add_packed(int64_t height, const Strip& strip, const Sums& sums, Operands<Number>& space) const;
+  void add_packed(int64_t height, const Strip& strip, const Sums& sums, PackedOperands<Number>& space) const;
   void add_flat(int64_t height, const Strip& strip, const Sums& sums) const;
 
   const HeadInputs& head_;
-  Operands<double> doubles_;
-  Operands<float> floats_;
+  PackedOperands<double> doubles_;
+  PackedOperands<float> floats_;
 };
 
 // Finds, for each pair of a strip, how many terms of its logit are not zero, and their lowest bit.
@@ -120,8 +122,8 @@ class TermCounter {
 
   void count(const Strip& strip);
 
-  Buffer<int32_t> counts;
-  Buffer<int16_t> lowest_bits;
+  RawVector<int32_t> counts;
+  RawVector<int16_t> lowest_bits;
 
  private:
   void count_along_queries(int64_t keys);
@@ -131,8 +133,34 @@ class TermCounter {
   // These hold the lowest bit of each element.
   std::vector<int16_t> of_queries_;
   std::vector<std::array<int16_t, kTallestBlock>> by_depth_;  // the same, transposed; empty for few queries
-  Buffer<int16_t> of_keys_;
+  RawVector<int16_t> of_keys_;
   std::array<int32_t, kTallestBlock> nonzero_{};  // the count of each query's elements that are not zero
+};
+
+// Gives each pair's inner product and its weight, as float64 does. Most sums of 8-bit operands are exact in
+// f32 too, which takes half the time.
+class LogitSums {
+ public:
+  // It refers to its first two arguments. The maps are those of the weight.
+  LogitSums(const HeadInputs& head, const QueryBlock& block, ElementMap of_query, ElementMap of_key);
+
+  void find(const Strip& strip, double* sums, double* weights);
+  // These are of the last strip.
+  const TermCounter& terms() const { return terms_; }
+
+ private:
+  void use(Precision precision);
+  bool mend_inexact(const Strip& strip, double* sums, double* weights);
+
+  const HeadInputs& head_;
+  const QueryBlock& block_;
+  ElementMap of_query_;
+  ElementMap of_key_;
+  TermCounter terms_;
+  Precision precision_ = Precision::f64;
+  std::unique_ptr<DepthProduct> sums_;
+  std::unique_ptr<DepthProduct> weights_;
+  RawVector<uint8_t> inexact_;
 };
 
 }  // namespace fpconform

@@ -4,9 +4,13 @@
 
 namespace fpconform {
 
-void Softmax::find(QueryBlock block) {
-  block_ = std::move(block);
-  find_logits();
+void Softmax::find() {
+  DepthProduct product(head_, block(), {}, {});
+  find([&](const Strip& strip, double* sums) { product.multiply(strip, sums); });
+}
+
+void Softmax::find(const SumsOfStrip& write_sums) {
+  find_logits(write_sums);
   find_means();
 }
 
@@ -78,16 +82,15 @@ void Softmax::count_keys(const Strip& strip) {
   }
 }
 
-void Softmax::find_logits() {
+void Softmax::find_logits(const SumsOfStrip& write_sums) {
   const int64_t height = block().height();
   sums_.resize(block().pairs());
   logits_.resize(block().pairs());
   queries_.assign(static_cast<size_t>(height), {.likeliest_key = block().first_key});
   OfQueries top = tops();
-  DepthProduct product(head_, block(), {}, {});
   for (const Strip& strip : block().strips) {
-    product.multiply(strip, &sums_[strip.first_pair]);
     fill_masks(strip);
+    write_sums(strip, &sums_[strip.first_pair]);
     const bool are_finite = write_logits(strip, top);
     if (!are_finite) count_keys(strip);
     for (int64_t i = 0; i < height; ++i) {

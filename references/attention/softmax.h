@@ -2,6 +2,8 @@
 
 // The exact attention of a block of queries, on which both the bound and the sharp tests' truths build.
 
+#include <functional>
+
 #include "references/attention/products.h"
 
 namespace fpconform {
@@ -20,9 +22,15 @@ class Softmax {
  public:
   explicit Softmax(const HeadInputs& head) : head_(head), of_values_(head) {}
 
-  void find(QueryBlock block);
+  // Writes the products of q and k for a strip, whose masks are known by then.
+  using SumsOfStrip = std::function<void(const Strip& strip, double* sums)>;
 
-  const QueryBlock& block() const { return *block_; }
+  void choose(QueryBlock block) { block_ = std::move(block); }
+  // These work on the chosen block. The second is for a caller that has the products anyway.
+  void find();
+  void find(const SumsOfStrip& write_sums);
+
+  const QueryBlock& block() const { return block_; }
   // Queries count from the first of the block.
   const QuerySoftmax& of_query(int64_t i) const { return queries_[i]; }
   OfQueries tops() const;
@@ -43,18 +51,18 @@ class Softmax {
   void fill_masks(const Strip& strip);
   bool write_logits(const Strip& strip, OfQueries& top);
   void count_keys(const Strip& strip);
-  void find_logits();
+  void find_logits(const SumsOfStrip& write_sums);
   void find_means();
 
   const HeadInputs& head_;
   ValueProduct of_values_;
-  std::optional<QueryBlock> block_;
+  QueryBlock block_;
   std::vector<QuerySoftmax> queries_;
-  Buffer<double> sums_;
-  Buffer<double> masks_;
+  RawVector<double> sums_;
+  RawVector<double> masks_;
   std::vector<double> zeros_;  // the masks of a strip that has none
-  Buffer<double> logits_;
-  Buffer<double> probabilities_;
+  RawVector<double> logits_;
+  RawVector<double> probabilities_;
   std::vector<double> means_;
 };
 

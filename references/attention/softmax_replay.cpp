@@ -183,8 +183,11 @@ class AttentionReplayer final : public Replayer {
       for (size_t i = 0; i < logits.size(); ++i) logits[i] += chain[i];
     }
     const LogitRoundings narrow(head_, *declaration_.attention->logits, number, order.dither);
+    std::vector<double> masks(logits.size());
+    for (int64_t i = 0; i < std::ssize(rows_); ++i)
+      head_.write_masks(rows_[i], 0, keys_, &masks[i * keys_], 1);
     for (int64_t i = 0; i < std::ssize(logits); ++i) {
-      const double mask = head_.mask_at(rows_[i / keys_], i % keys_);
+      const double mask = masks[i];
       if (mask == -kInfinity) {
         logits[i] = mask;
       } else if (declaration_.attention->logits == &kF32) {
@@ -224,7 +227,9 @@ class AttentionReplayer final : public Replayer {
         divisor *= weights.rescalings.emplace_back(portable::exp(old_top - top));
         for (const int64_t key : keys) {
           const double probability = portable::exp(logits[first + key] - top) * lift;
-          const double rounded = decode(format, nearest_code(probability, format));
+          const double rounded = &format == &kF32 && std::isfinite(probability)
+                                     ? static_cast<float>(probability)
+                                     : decode(format, nearest_code(probability, format));
           weights.probabilities.values[first + key] = static_cast<float>(rounded);
           divisor = keep_bits(divisor + (divides_by_rounded ? rounded : probability), kF32.fraction_bits);
         }

@@ -6,22 +6,14 @@
 #include "references/numerics/sum_bound.h"
 
 namespace fpconform {
-namespace {
-
-// Products of these elements' squares then neither overflow f32 nor underflow.
-bool is_moderate(const Head& head) {
-  return head.largest_magnitude() <= 0x1p24 && head.least_magnitude() >= 0x1p-30;
-}
-
-}  // namespace
 
 AttentionTruths::AttentionTruths(const HeadInputs& head, const Declaration& declaration, const Region& region,
                                  Precision precision)
     : head_(head),
       declaration_(declaration),
       region_(region),
-      precision_(is_moderate(head.q) && is_moderate(head.k) && is_moderate(head.v) ? precision
-                                                                                   : Precision::f64),
+      precision_(head.q.is_moderate() && head.k.is_moderate() && head.v.is_moderate() ? precision
+                                                                                      : Precision::f64),
       of_values_(head) {
   outputs.reserve(region.size());
 }
@@ -57,14 +49,14 @@ void AttentionTruths::sum(const Softmax& softmax, Precision precision) {
   largest_norms_ = mean_errors_ = sums_of_squares_ = {};
   squared_terms_.assign(softmax.means().size(), 0);
   slacks_.assign(softmax.means().size(), 0);
-  DepthProduct squared_products(head_, block, Term::square(), Term::square(), precision);
+  DepthProduct squared_products(head_, block, ElementMap::square(), ElementMap::square(), precision);
   for (const Strip& strip : block.strips) {
     errors_.resize(static_cast<size_t>(strip.pairs));
     squares_.resize(errors_.size());
     squared_products.multiply(strip, errors_.data());
     weigh(softmax, strip);
-    of_values_.add(block, strip, {squares_.data(), Term::square(), squared_terms_.data()}, precision);
-    of_values_.add(block, strip, {errors_.data(), Term::weight(), slacks_.data()}, precision);
+    of_values_.add(block, strip, {squares_.data(), ElementMap::square(), squared_terms_.data()}, precision);
+    of_values_.add(block, strip, {errors_.data(), ElementMap::weight(), slacks_.data()}, precision);
   }
   const double safe = largest_safe_logit(declaration_);
   const double per_scale = head_.logit_scale == 0 ? 1 : std::max(1.0, 1 / std::fabs(head_.logit_scale));
@@ -112,7 +104,8 @@ void AttentionTruths::add(const Softmax& softmax) {
 void AttentionTruths::add_region(std::vector<float>* probabilities) {
   Softmax softmax(head_);
   for (std::span rows = region_.rows; !rows.empty(); rows = rows.subspan(softmax.block().rows.size())) {
-    softmax.find({head_, rows, probabilities != nullptr});
+    softmax.choose({head_, rows, probabilities != nullptr});
+    softmax.find();
     add(softmax);
     const QueryBlock& block = softmax.block();
     for (int64_t i = 0; probabilities != nullptr && i < block.height(); ++i) {

@@ -36,8 +36,8 @@ class AttentionTruths {
   Precision precision_;
   ValueProduct of_values_;
   // These have an entry for each pair of a strip.
-  Buffer<double> squares_;
-  Buffer<double> errors_;  // from the f32 steps on the way to the probability
+  RawVector<double> squares_;
+  RawVector<double> errors_;  // from the f32 steps on the way to the probability
   // These have an entry for each query of a block.
   OfQueries largest_norms_{};
   OfQueries mean_errors_{};  // NaN if no key is visible, or a logit may overflow

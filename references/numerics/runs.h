@@ -75,9 +75,15 @@ inline double exp_in_lanes(double x) {
     for (size_t n = 1; n < factors.size(); ++n) factors[n] = factors[n - 1] / static_cast<double>(n);
     return factors;
   }();
-  double series = kTaylor.back();
-#pragma GCC unroll 12
-  for (size_t n = kTaylor.size() - 1; n > 0; --n) series = (series * rest) + kTaylor[n - 1];
+  // Estrin's scheme has shorter chains than Horner's, each of whose steps waits for the one before.
+  const double square = rest * rest;
+  const double fourth = square * square;
+  const auto two_from = [&](size_t n) { return kTaylor[n] + (kTaylor[n + 1] * rest); };
+  const double last = two_from(10) + (kTaylor[12] * square);
+  const double middle = two_from(6) + (two_from(8) * square);
+  const double tail =
+      (two_from(2) + (two_from(4) * square)) + ((middle * fourth) + (last * (fourth * fourth)));
+  const double series = 1 + (rest + (tail * square));
   const double value = series * std::bit_cast<double>((std::bit_cast<uint64_t>(shifted) + 1023) << 52);
   return x < -708 ? 0 : value;
 }

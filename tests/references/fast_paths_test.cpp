@@ -9,6 +9,7 @@
 #include "operations/operation.h"
 #include "references/attention/attention.h"
 #include "references/attention/head_bound.h"
+#include "references/attention/products.h"
 #include "references/attention/softmax_replay.h"
 #include "references/check/builders.h"
 #include "references/check/output_check.h"
@@ -512,6 +513,35 @@ TEST_P(EachSet, AQueryGetsTheSameBoundAloneAsInABlock) {
         const Expectation& own = together[(row * 37) + column];
         ASSERT_NEAR(alone->expect(column).exact, own.exact, 1e-13) << causal << " " << row;
         ASSERT_NEAR(alone->expect(column).bound, own.bound, 1e-9 * own.bound) << causal << " " << row;
+      }
+    }
+  }
+}
+
+// With none, a few or most of the sums too long for f32. All are exact in float64.
+TEST_P(EachSet, TheLogitsOfEightBitOperandsAreExact) {
+  Random random = random_of(1);
+  for (const double size : {0.25, 1.0, 3.0, 60.0}) {
+    Problem problem{.op = "attention", .attributes = {{"causal", "none"}}};
+    for (const auto& [name, rows] : {std::pair{"q", 21}, {"k", 140}, {"v", 140}}) {
+      Tensor& data = problem.add_input(name, kE4m3, {1, rows, 100});
+      for (int64_t i = 0; i < data.size(); ++i)
+        store(data, i, random.normal() * (random.below(50) == 0 ? 0.01 : size));
+    }
+    problem.add_out({&kBf16}, {1, 21, 100});
+    const HeadInputs head(problem, 0);
+    const QueryBlock block(head, rows_between(0, 21), true);
+    LogitSums logits(head, block, ElementMap::weight(0x1p-6), ElementMap::weight());
+    for (const Strip& strip : block.strips) {
+      std::vector<double> sums(strip.pairs);
+      std::vector<double> weights(strip.pairs);
+      logits.find(strip, sums.data(), weights.data());
+      for (int64_t at = 0; at < strip.pairs; ++at) {
+        const int64_t key = strip.first_key + (at / 21);
+        double weight = 0;
+        for (int64_t d = 0; d < 100; ++d)
+          weight += weight_of(head.q.at(at % 21, d), 0x1p-6) * std::fabs(head.k.at(key, d));
+        ASSERT_TRUE(sums[at] == head.product(at % 21, key) && weights[at] == weight) << size << " " << at;
       }
     }
   }
