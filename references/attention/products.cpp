@@ -64,6 +64,28 @@ void find_lowest_bits(const float* values, int64_t count, int16_t* bits) {
 // A query's lowest bit meets so many elements of a key while it is in a register.
 constexpr int64_t kElementsAtOnce = 8;
 
+using BitsOfQueries = std::array<int16_t, kTallestBlock>;
+
+// What lies beyond the key's end meets only zeros of the queries.
+BitsOfQueries lowest_bits_of_products(const BitsOfQueries* by_depth, const int16_t* of_key, int64_t depth,
+                                      int64_t height) {
+  BitsOfQueries lowest;
+  lowest.fill(kNoBit);
+  for (int64_t first = 0; first < depth; first += kElementsAtOnce) {
+    FPCONFORM_INDEPENDENT_TURNS
+    for (int64_t i = 0; i < round_up(height, 16); ++i) {
+      int16_t least = lowest[i];
+#pragma GCC unroll 8
+      for (int64_t d = 0; d < kElementsAtOnce; ++d) {
+        const auto bit = static_cast<int16_t>(by_depth[first + d][i] + of_key[first + d]);
+        least = bit < least ? bit : least;
+      }
+      lowest[i] = least;
+    }
+  }
+  return lowest;
+}
+
 }  // namespace
 
 QueryBlock::QueryBlock(const HeadInputs& head, std::span<const int64_t> wanted, bool has_all_keys) {
@@ -112,8 +134,9 @@ void DepthProduct::multiply_keys(int64_t first, int64_t count, PackedOperands<Nu
   const int64_t depth = head_.q.columns();
   space.a.resize(static_cast<size_t>(count * depth));
   write_mapped(of_key_, head_.k.row(first), count * depth, space.a.data());
+  double* const to = sums;
   strips::multiply(strips::Product<Number>{space.a.data(), depth, 1, space.b.data(), count, block_.height(),
-                                           depth, sums, false});
+                                           depth, to, false});
 }
 
 void DepthProduct::multiply(const Strip& strip, double* sums) {
@@ -225,27 +248,14 @@ void TermCounter::count_along_queries(int64_t keys) {
               to_lowest = lowest_bits.data()] {
     for (int64_t key = 0; key < keys; ++key) {
       const int16_t* const of_key = of_keys + (key * depth);
-      std::array<int16_t, kTallestBlock> lowest;
-      lowest.fill(kNoBit);
-      // What lies beyond the key's end meets only zeros of the queries.
-      for (int64_t first = 0; first < depth; first += kElementsAtOnce) {
-        FPCONFORM_INDEPENDENT_TURNS
-        for (int64_t i = 0; i < round_up(height, 16); ++i) {
-          int16_t least = lowest[i];
-#pragma GCC unroll 8
-          for (int64_t d = 0; d < kElementsAtOnce; ++d)
-            least =
-                std::min<int16_t>(+least, static_cast<int16_t>(by_depth[first + d][i] + of_key[first + d]));
-          lowest[i] = least;
-        }
-      }
+      const BitsOfQueries lowest = lowest_bits_of_products(by_depth, of_key, depth, height);
       int32_t* const count = to_counts + (key * height);
       for (int64_t i = 0; i < height; ++i) {
         to_lowest[(key * height) + i] = lowest[i];
         count[i] = nonzero[i];
       }
       int16_t highest = 0;
-      for (int64_t d = 0; d < depth; ++d) highest = std::max<int16_t>(+highest, +of_key[d]);
+      for (int64_t d = 0; d < depth; ++d) highest = of_key[d] > highest ? of_key[d] : highest;
       for (int64_t d = 0; highest == kNoBit && d < depth; ++d) {
         if (of_key[d] != kNoBit) continue;
         for (int64_t i = 0; i < height; ++i) count[i] -= by_depth[d][i] == kNoBit ? 0 : 1;

@@ -62,8 +62,9 @@ void AttentionTruths::sum(const Softmax& softmax, Precision precision) {
   const double per_scale = head_.logit_scale == 0 ? 1 : std::max(1.0, 1 / std::fabs(head_.logit_scale));
   for (int64_t i = 0; i < block.height(); ++i) {
     const QuerySoftmax& query = softmax.of_query(i);
-    if (!(query.total > 0 && std::fabs(query.top) < safe && largest_norms_[i] * per_scale < safe))
-      mean_errors_[i] = kNan;
+    const bool is_in_range =
+        query.total > 0 && std::fabs(query.top) < safe && largest_norms_[i] * per_scale < safe;
+    if (!is_in_range) mean_errors_[i] = kNan;
   }
 }
 

@@ -686,7 +686,8 @@ TEST(LargeAttention, TheSharpTestsFindARowThatIsWithinItsBound) {
     Outputs outputs = compute(problem);
     EXPECT_FALSE(judge(problem, outputs, declaration).failed());
     Tensor& out = output(outputs, "out").tensor;
-    for (int64_t j = 0; j < 16; ++j) store(out, (555 * 16) + j, out.value((555 * 16) + j) + 1e-4);
+    const int64_t first = int64_t{555} * 16;
+    for (int64_t at = first; at < first + 16; ++at) store(out, at, out.value(at) + 1e-4);
     const Verdict verdict = judge(problem, outputs, declaration);
     EXPECT_TRUE(verdict.rests_on_sharp_tests());
     EXPECT_THAT(verdict.where, testing::Contains(testing::HasSubstr("row 555")));
