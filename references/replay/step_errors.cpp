@@ -53,6 +53,11 @@ struct FineErrors {
 
 template <class Change>
 void change_each(std::span<double> values, Change change) {
+  // A C++ reference rounds one number at a time, for which choosing the vectors takes longer than the work.
+  if (values.size() == 1) {
+    values[0] = change(values[0]);
+    return;
+  }
   vectorized([change, data = values.data(), count = std::ssize(values)] {
     for (int64_t i = 0; i < count; ++i) data[i] = change(data[i]);
   });
