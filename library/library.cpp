@@ -217,6 +217,12 @@ RunReport report_of_check(const fpconform_subject& subject, const Properties& se
     }
   }
   std::erase(patterns, "");
+  if (const LoneCall call(of_call, {}); !call.other_settings().empty()) {
+    throw UsageError(
+        "unknown option '" + call.other_settings().front().first +
+        "': use cases, tier, seed, budget, shrink, waivers, json, ran_on, like, accumulator, declare "
+        "or must_catch");
+  }
   RunOptions options = options_of_whole_run(of_run);
   options.patterns = patterns;
   const std::unique_ptr<varied::Bench> bench =

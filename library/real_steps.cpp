@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "files/dump.h"
 #include "framework/error.h"
 #include "library/current_run.h"
 #include "library/error_text.h"
@@ -45,7 +46,7 @@ void store(const ReplayedNumber& number, fpconform_real* real) { std::memcpy(rea
 const Format& format_named(const char* name) {
   if (name == nullptr) throw UsageError("the format has no name");
   const Format* const format = find_format(name);
-  return format != nullptr ? *format : parse_format(name);
+  return format != nullptr ? *format : parse_format(dtype_named(name));
 }
 
 ReplayedNumber operate(fpconform_real_operator operation, const ReplayedNumber& a, const ReplayedNumber& b) {

@@ -194,6 +194,7 @@ class Page {
   }
 
   const char* more_detail() const {
+    if (style_.spelling == Spelling::cpp) return "the option json";
     return style_.spelling == Spelling::python ? "check(..., raising=False).html" : "--verbose";
   }
 

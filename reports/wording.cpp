@@ -271,6 +271,8 @@ std::vector<std::vector<const Result*>> findings_of(const RunReport& report) {
     finding.insert(result.reproducer || !result.onsets.empty() ? finding.begin() : finding.end(), &result);
   }
   std::ranges::stable_sort(findings, std::greater(), [](const auto& finding) { return finding.size(); });
+  std::ranges::stable_partition(findings,
+                                [](const auto& finding) { return finding[0]->cause.id != "unexamined"; });
   return findings;
 }
 

@@ -43,8 +43,8 @@ std::string launches_text(const Launches& launches);
 enum class Spelling : uint8_t { command_line, python, cpp };
 // The lines that explain a result which is not a pass, each "label  text".
 std::vector<std::string> explanation(const Result& result, Spelling spelling = Spelling::command_line);
-// The failures of each cause, the largest group first. Each starts with the one that was shrunk. What was
-// never diagnosed, such as a stale waiver, goes by its status and reason.
+// The failures of each cause, the largest group first and the unexamined last. Each starts with the one that
+// was shrunk. What was never diagnosed, such as a stale waiver, goes by its status and reason.
 std::vector<std::vector<const Result*>> findings_of(const RunReport& report);
 // The status, the id and the headline, and then the explanation: all that a test framework shows of a result.
 std::string full_text(const Result& result, Spelling spelling);

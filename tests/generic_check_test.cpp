@@ -306,6 +306,46 @@ TEST(GeneratedInputs, DecliningIsListedAndNeverGreenByItself) {
             1);
 }
 
+TEST(GeneratedInputs, AnAxisThatTheReferencePinsIsPointedOutOnAPass) {
+  const Reference pinned = [](const Inputs& inputs) {
+    if (inputs.axis("width") != 32) throw std::out_of_range("only 32");
+    return kTripled(inputs);
+  };
+  testing::internal::CaptureStdout();
+  EXPECT_TRUE(check(on_rows(triple), pinned, rows_under(), {{"cases", "size"}}).is_green);
+  const std::string printed = testing::internal::GetCapturedStdout();
+  EXPECT_THAT(printed, HasSubstr("width ran at no other size"));
+  EXPECT_THAT(printed, testing::Not(HasSubstr("rows ran at no other size")));
+}
+
+TEST(GeneratedInputs, AnOrderThatTheReferenceLostToUnderflowFailsNoKernel) {
+  const auto mark_least = []<class Number>(std::vector<Number>& row) {
+    const auto least = std::ranges::min_element(row) - row.begin();
+    std::ranges::fill(row, 0);
+    row[least] = 1;
+  };
+  const Reference by_probability = of_rows([&](std::vector<Real>& row) {
+    to_softmax(row);
+    mark_least(row);
+  });
+  const Checked checked = check(on_rows([&](auto& row, const Call&) { mark_least(row); }), by_probability,
+                                rows_under(), {{"cases", "size/ordinary/example;range/x:scale+12/example"}});
+  EXPECT_TRUE(checked.is_green) << checked.text;
+  EXPECT_THAT(checked.text, HasSubstr("underflow to 0 even in float64"));
+}
+
+TEST(GeneratedInputs, AHazardIsNotBlamedAtAShapeThatFailsWithoutIt) {
+  const Kernel kernel = on_rows([](std::vector<float>& row, const Call& call) {
+    triple(row, call);
+    if (row.size() % 2 == 1) row.back() = 1;
+  });
+  const Checked checked =
+      check(kernel, kTripled, rows_under(), {{"cases", "range/x:scale+3/width=5;equality/all:ties/width=7"}});
+  EXPECT_EQ(checked.count("fail"), 2);
+  EXPECT_THAT(checked.report["results"][1]["cause"]["text"].get<std::string>(),
+              HasSubstr("is counted with range/"));
+}
+
 TEST(GeneratedInputs, AKernelThatIsAlwaysWrongIsNotTriedOnEveryCase) {
   const Checked idle = check([](const Call&) {}, kTripled, rows_under(), {{"cases", "size"}});
   EXPECT_EQ(idle.count("fail"), 8);
@@ -336,7 +376,8 @@ TEST(GeneratedInputs, MistakesInTheTestAreRefused) {
   EXPECT_THAT(error_of(kTripled, rows_under(), {{"cases", "matmul"}}), HasSubstr("ids start with range"));
   EXPECT_THAT(error_of(kTripled, rows_under(), {{"cases", "memory/x:slice+1/example"}}),
               HasSubstr("does not exist"));
-  EXPECT_THAT(error_of(kTripled, rows_under(), {{"teir", "full"}}), HasSubstr("teir"));
+  EXPECT_THAT(error_of(kTripled, rows_under(), {{"teir", "full"}}),
+              HasSubstr("unknown option 'teir': use cases, tier"));
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 
 #include <numeric>
 #include <ranges>
-#include <set>
 
 namespace fpconform::varied {
 namespace {
@@ -148,20 +147,31 @@ class Descent {
 };
 
 // A hazard is not to blame at a setup where ordinary values fail too.
-std::vector<std::vector<Attempt*>> sorted_into_findings(std::vector<Attempt*> failures) {
+std::vector<std::vector<Attempt*>> sorted_into_findings(std::vector<Attempt*> failures,
+                                                        const Session& session) {
   std::erase_if(failures, [](const Attempt* each) {
     return !each->has_failed() || sign_of(*each) == Symptoms{Symptom::too_weak};
   });
   std::ranges::stable_partition(failures, [](const Attempt* each) { return each->test.edits.empty(); });
-  std::set<std::pair<std::string, Symptoms>> ordinary;
+  std::map<std::string, Symptoms> of_ordinary;
+  const auto fails_without_hazard = [&](const Attempt& failure) {
+    const auto [known, is_new] = of_ordinary.try_emplace(failure.test.setup.text());
+    const Case ordinary = Case::ordinary(failure.test.setup);
+    if (failure.test.edits.empty()) {
+      known->second = sign_of(failure);
+    } else if (is_new && session.has_time() && session.bench().loss().empty() &&
+               !session.selection().leaves_out(ordinary)) {
+      if (const Attempt plain = session.bench().attempt(ordinary, 0); plain.has_failed())
+        known->second = sign_of(plain);
+    }
+    return known->second == sign_of(failure);
+  };
   std::map<std::pair<Kind, Symptoms>, size_t> numbers;
   std::vector<std::vector<Attempt*>> findings;
   // NOLINTNEXTLINE(misc-const-correctness): the findings hold it as it is.
   for (Attempt* const each : failures) {
-    const std::pair place(each->test.setup.text(), sign_of(*each));
-    if (each->test.edits.empty()) ordinary.insert(place);
-    const Kind kind = ordinary.contains(place) ? Kind::size : each->test.kind;
-    const auto [number, is_new] = numbers.try_emplace({kind, place.second}, findings.size());
+    const Kind kind = fails_without_hazard(*each) ? Kind::size : each->test.kind;
+    const auto [number, is_new] = numbers.try_emplace({kind, sign_of(*each)}, findings.size());
     if (is_new) findings.emplace_back();
     findings[number->second].push_back(each);
   }
@@ -210,7 +220,7 @@ Cause examined(Attempt& first, const Session& session, Shrinking shrinking) {
 
 void examine(const std::vector<Attempt*>& attempts, const Session& session, Shrinking shrinking) {
   size_t count = 0;
-  for (const std::vector<Attempt*>& finding : sorted_into_findings(attempts)) {
+  for (const std::vector<Attempt*>& finding : sorted_into_findings(attempts, session)) {
     Attempt& first = *finding.front();
     const Cause cause =
         count++ < kMostExaminedFindings ? examined(first, session, shrinking) : unexamined_cause();

@@ -110,6 +110,13 @@ class GenericBench final : public Bench {
   BackendInfo backend() override {
     BackendInfo info = call_.backend();
     info.name = subject_.name;
+    const GenericInputs once = drawn(parameters_.example, 0);
+    const GenericInputs again = drawn(parameters_.example, 0);
+    const auto are_equal = [](const GenericTensor& one, const GenericTensor& other) {
+      return std::ranges::equal(std::as_bytes(std::span(one.values)), std::as_bytes(std::span(other.values)));
+    };
+    if (!std::ranges::equal(once.tensors(), again.tensors(), are_equal))
+      info.notes.emplace_back("The draw gives other inputs for the same seed, so a rerun has other values.");
     return info;
   }
 
@@ -269,7 +276,10 @@ class GenericBench final : public Bench {
 
   Result result_of_launch(const Case& test, const Observation& launch) const {
     const std::string reason = launch.reply.value("reason");
-    if (launch.reply.outcome == Outcome::ok) return {.status = Status::fail, .verdict = launch.memory};
+    if (launch.reply.outcome == Outcome::ok)
+      return {.status = Status::fail,
+              .reason = "the kernel changed memory that is no output",
+              .verdict = launch.memory};
     if (launch.reply.outcome == Outcome::unavailable) return {.status = Status::skipped, .reason = reason};
     if (launch.reply.outcome != Outcome::unsupported) return failure_of(Symptom::error, reason);
     if (is_example(test)) return failure_of(Symptom::error, "the kernel declines the example: " + reason);

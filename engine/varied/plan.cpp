@@ -188,6 +188,7 @@ class PlanOfSetup {
     double cost = 0;
     double expected = 0;
     int64_t reached = 0;
+    bool has_varied = false;
     const Setup* longest_cheap = nullptr;
     for (int64_t power = 1; power <= (wants_sizes_ ? kLongestAxis : kLongestClass); power *= 2) {
       if (expected > allowance_.usual && base != small && power > usual_.axes[axis].size) {
@@ -205,10 +206,16 @@ class PlanOfSetup {
       // A cost that has just grown with the square of the size will do so again.
       expected = edge.cost > 0 ? edge.cost * std::max(cost > 0 ? edge.cost / cost : 1, 2.0) : 2 * expected;
       cost = edge.cost;
+      const bool is_other = edge.test.setup.axes[axis] != example_.axes[axis];
+      has_varied =
+          has_varied || (is_other && (edge.was_taken() || session_.selection().leaves_out(edge.test)));
       if (!edge.was_taken() || cost == 0) continue;
       reached = std::max(reached, edge.test.setup.axes[axis].size);
       if (cost <= allowance_.usual && power <= kLongestClass) longest_cheap = &edge.test.setup;
     }
+    if (!has_varied && session_.may_run())
+      notes_.push_back(usual_.axes[axis].name +
+                       " ran at no other size than the example's: the others were declined.");
     if (longest_cheap != nullptr) add_new(classes_, {*longest_cheap});
   }
 

@@ -99,6 +99,8 @@ std::partial_ordering NumberChoices::order_of(const ReplayedNumber& a, const Rep
 
 std::partial_ordering NumberChoices::compare(const ReplayedNumber& a, const ReplayedNumber& b) {
   has_looked_for_extreme_ = has_looked_for_extreme_ || (a.id == b.id && a.id != 0);
+  if (steps_.has_underflowed() && a.exact == 0 && b.exact == 0 && a.is_smooth && b.is_smooth && a.id != b.id)
+    has_lost_order_ = true;
   return order_of(a, b, is_open_);
 }
 

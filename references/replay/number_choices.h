@@ -30,6 +30,8 @@ class NumberChoices {
 
   // Returns true if the errors could have sent the run another way.
   bool is_open() const { return is_open_ || (has_open_extreme_ && has_looked_for_extreme_); }
+  // Returns true if it compared two results that may be equal only because both underflowed in float64.
+  bool has_lost_order() const { return has_lost_order_; }
 
  private:
   template <class Rounder>
@@ -41,6 +43,7 @@ class NumberChoices {
   NumberSteps& steps_;
   std::optional<int> turn_;
   bool is_open_ = false;
+  bool has_lost_order_ = false;
   // It matters which of two close numbers was the greater only if the reference then looks for that one.
   bool has_open_extreme_ = false;
   bool has_looked_for_extreme_ = false;

@@ -244,6 +244,8 @@ ReplayedNumber NumberSteps::apply(PlainFunction function, StepKind kind, uint32_
                            kind == StepKind::function_through_zero;
   if (is_function && !a.is_smooth && a.has_fraction) round(left, StepKind::quotient, kF32, ~result.step);
   result.exact = function(a.exact, b.exact);
+  if (kind == StepKind::function && result.exact == 0 && a.exact != 0 && std::isfinite(a.exact))
+    has_underflowed_ = true;
   for (size_t i = 0; i < left.size(); ++i) result.replays[i] = function(left[i], right[i]);
   if (kind == StepKind::copy) {
     result.is_smooth = a.is_smooth || b.is_smooth;

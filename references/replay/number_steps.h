@@ -50,6 +50,8 @@ class NumberSteps {
   bool can_err() const { return can_err_; }
   // Returns true if the reference's own 0/0 or infinity minus infinity made a NaN, and no input had one.
   bool makes_own_nan() const { return has_made_nan_ && !has_read_nan_; }
+  // Returns true if a function such as exp has given a result that is too small even for float64.
+  bool has_underflowed() const { return has_underflowed_; }
   bool has_used_unit() const { return has_used_unit_; }
 
  private:
@@ -90,6 +92,7 @@ class NumberSteps {
   bool can_err_ = false;
   bool has_made_nan_ = false;
   bool has_read_nan_ = false;
+  bool has_underflowed_ = false;
   bool has_used_unit_ = false;
 };
 

@@ -47,6 +47,7 @@ NumberTrial::NumberTrial(Outputs got, const NumberReference& reference, const De
                          Turns turns, NumberRun* first_run)
     : call_(std::move(got)) {
   bool can_err = false;
+  bool has_lost_order = false;
   do {
     std::optional<NumberRun> own;
     NumberRun* current = std::exchange(first_run, nullptr);
@@ -63,7 +64,13 @@ NumberTrial::NumberTrial(Outputs got, const NumberReference& reference, const De
     has_used_unit_ = run.steps().has_used_unit();
     if (can_err) add_replays(round);
     if (turns == Turns::taken && run.choices().is_open()) take_turns(round, reference, declaration);
+    has_lost_order = run.choices().has_lost_order();
   } while (can_err && call_.wants_replay());
+  if (has_lost_order && call_.verdict().failed()) {
+    throw UsageError(
+        "the reference compares results that underflow to 0 even in float64, so it cannot tell their order: "
+        "compare the exponents instead");
+  }
 }
 
 void NumberTrial::add_exact(const Round& round, bool nan_may_be_zero) {

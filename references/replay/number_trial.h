@@ -61,7 +61,8 @@ class NumberTrial {
   enum class Turns : uint8_t { taken, left_out };
 
   // Runs the reference until the verdict is settled. `first_run` spares it the first round, if the caller has
-  // run that already under the same declaration.
+  // run that already under the same declaration. Throws UsageError for a failure that may be the reference's
+  // own.
   NumberTrial(Outputs got, const NumberReference& reference, const Declaration& declaration, Turns turns,
               NumberRun* first_run = nullptr);
 

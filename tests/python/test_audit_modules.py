@@ -76,7 +76,7 @@ def only_inside(module, spoil):
     return lambda out: spoil(out) if inside else None
 
 
-@pytest.mark.parametrize(("index", "set_up"), enumerate(SET_UPS))
+@pytest.mark.parametrize(("index", "set_up"), list(enumerate(SET_UPS)))
 def test_a_healthy_model_passes_in_every_set_up(index, set_up):
     reference = original(("llama", "gpt2", "mixtral")[index % 3])
     model = quantized(reference, set_up)

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <exception>
 #include <functional>
+#include <iostream>
 #include <map>
 #include <memory>
 #include <ostream>
@@ -313,7 +314,10 @@ testing::AssertionResult Check(std::function<void(const backend::Call&)> kernel,
   if (fpconform_check_by_reference(&subject, attributes.data(), static_cast<int32_t>(attributes.size()),
                                    &answer.sink) != FPCONFORM_OK)
     throw std::invalid_argument(answer.values["reason"]);
-  return testing::AssertionResult(answer.values["exit_code"] == "0") << "\n" << answer.values["text"];
+  const bool is_green = answer.values["exit_code"] == "0";
+  // GoogleTest shows no message for a success, which would hide the cases that were declined.
+  if (is_green) std::cout << answer.values["text"] << std::flush;
+  return testing::AssertionResult(is_green) << "\n" << answer.values["text"];
 }
 // NOLINTEND(readability-identifier-naming)
 
