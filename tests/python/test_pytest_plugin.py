@@ -23,8 +23,17 @@ def test_skipped():
 """
 
 
-def run_pytest(folder, *arguments):
-    (folder / "test_mine.py").write_text(TESTS)
+INCOMPLETE_AUDIT = """
+import pytest, torch, fpconform
+
+def test_unused_reference():
+    with pytest.raises(fpconform.ConformanceError), fpconform.audit(reference=torch.nn.Linear(2, 2)):
+        torch.ones(8).to(torch.float8_e4m3fn)
+"""
+
+
+def run_pytest(folder, *arguments, tests=TESTS):
+    (folder / "test_mine.py").write_text(tests)
     return subprocess.run(
         [sys.executable, "-m", "pytest", *arguments], cwd=folder, capture_output=True, text=True
     )
@@ -48,6 +57,14 @@ def test_options_reach_the_calls_and_the_summary_shows_what_was_no_pass(tmp_path
 )
 def test_a_required_target_fails_a_run_that_only_skips(tmp_path, test, target, exit_code):
     assert run_pytest(tmp_path, "-k", test, "--fpconform-require-target", target).returncode == exit_code
+
+
+def test_an_incomplete_audit_that_a_test_expects_is_reported_and_leaves_the_run_green(tmp_path):
+    pytest.importorskip("torch")
+    run = run_pytest(tmp_path, "--fpconform-json=report.json", tests=INCOMPLETE_AUDIT)
+    assert run.returncode == 0, run.stdout
+    results = json.loads((tmp_path / "report.json").read_text())["results"]
+    assert [each["status"] for each in results if each["case"].startswith("audit/incomplete")] == ["fail"]
 
 
 def unsigned(x):

@@ -181,14 +181,18 @@ def _weakness(sites: dict[Place, Site]) -> list[str]:
     return [f"Too little could be seen of {place.text()} in {place.module}{others}.\n{finding.text}"]
 
 
+def _result_of(case: str, status: str, reason: str, backend: dict[str, Any]) -> dict[str, Any]:
+    result = {key: backend[key] for key in ("target", "evidence")} | {"backend": "audit", "status": status}
+    result |= {"case": printable(case), "position": 0, "seconds": 0}
+    return result | ({"reason": printable(reason)} if reason else {})
+
+
 def _own_result(place: Place, site: Site, backend: dict[str, Any]) -> dict[str, Any]:
     """Returns a result in the engine's form, for what the engine did not judge itself."""
     finding = site.finding
     status = "unsupported" if finding is None else "fail" if finding.status == TOO_WEAK else finding.status
-    result = {key: backend[key] for key in ("target", "evidence")} | {"backend": "audit", "status": status}
-    result |= {"case": printable(f"module/{place.module}/{place.text()}"), "position": 0, "seconds": 0}
     reason = site.why_unjudged if finding is None else finding.text
-    return result | ({"reason": printable(reason)} if reason else {})
+    return _result_of(f"module/{place.module}/{place.text()}", status, reason, backend)
 
 
 def _own_report(results: list[dict[str, Any]], backend: dict[str, Any], errors: list[str]) -> str:
@@ -206,7 +210,7 @@ class Conclusion(NamedTuple):
     summary: Summary
     report: Report
     results: list[dict[str, Any]]
-    parts: list[str]  # the JSON reports that it was joined from
+    parts: list[str]  # These are the JSON reports that a test runner hears.
 
 
 def conclude(ledger: Ledger, errors: list[str], has_reference: bool) -> Conclusion:
@@ -243,8 +247,12 @@ def conclude(ledger: Ledger, errors: list[str], has_reference: bool) -> Conclusi
     unjudged = [(place, Site(reason=site.why_unjudged)) for place, site in sites.items() if site.why_unjudged]
     own += [(place, _own_result(place, site, backend)) for place, site in unjudged]
     parts = [(text, printable(f"{place.module}/{place.text()}")) for place, text in judged]
+    heard, own_results = list(parts), [result for _, result in own]
     if own or errors or warnings:
-        parts.append((_own_report([result for _, result in own], backend, errors), ""))
+        parts.append((_own_report(own_results, backend, errors), ""))
+        # A fault would fail the runner's whole run, even if the test expects the audit to be incomplete.
+        failed = [_result_of("audit/incomplete", "fail", each, backend) for each in errors]
+        heard.append((_own_report(own_results + failed, backend, []), ""))
     report = Report(*_core.join(parts))
     whole = json.loads(report.json)
     results = [
@@ -268,4 +276,4 @@ def conclude(ledger: Ledger, errors: list[str], has_reference: bool) -> Conclusi
     }
     del whole["audit"]["blames"]
     report = Report(report.exit_code, report.text, json.dumps(whole), report.junit)
-    return Conclusion(summary, report, results, [text for text, _ in parts])
+    return Conclusion(summary, report, results, [text for text, _ in heard])
