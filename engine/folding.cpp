@@ -1,6 +1,7 @@
 #include "engine/folding.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace fpconform {
 namespace {
@@ -38,6 +39,17 @@ Digest digest_of(const Outputs& outputs) {
   Digest digest;
   for (const Output& each : outputs) digest.add(each.tensor.bytes());
   return digest;
+}
+
+uint64_t DigestCache::of(const Outputs& outputs) {
+  const std::span bytes = outputs.front().tensor.bytes();
+  const bool is_one_value = outputs.size() == 1 && !bytes.empty() &&
+                            std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
+  if (!is_one_value) return digest_of(outputs).value();
+  const std::scoped_lock lock(mutex_);
+  const auto [known, is_new] = known_.try_emplace({bytes.size(), bytes.front()});
+  if (is_new) known->second = digest_of(outputs).value();
+  return known->second;
 }
 
 void add_part(Result& whole, Result part, int number) {

@@ -18,6 +18,7 @@ void Digest::add(std::span<const std::byte> bytes) {
   const auto take = [&](size_t count) {
     Lanes words{};
     std::memcpy(words.data(), bytes.data(), count);
+#pragma GCC unroll 8
     for (size_t i = 0; i < lanes.size(); ++i) lanes[i] = mixed(lanes[i], words[i]);
     bytes = bytes.subspan(count);
   };

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "backends/cpu/kernels.h"
+#include "engine/folding.h"
 #include "engine/run/run_case.h"
 #include "engine/run/selection.h"
 #include "fpconform/kernel.h"
@@ -45,19 +46,25 @@ class WatchedExecutor final : public Executor {
 
 using Mischief = std::function<void(const backend::Call& call, int64_t part)>;
 
-Result short_sweep(const Mischief& mischief, bool is_worker) {
+enum class Writes : uint8_t { all, all_but_one };
+
+Result short_sweep(const Mischief& mischief, bool is_worker, Code start = kShortSweepStart,
+                   Writes writes = Writes::all) {
   Case test = select_cases({"convert/f32-e4m3/rne-nosat/exhaustive"}, Tier::full, {}).at(0);
   test.parts = kShortSweepParts;
-  test.build = [encoding = test.problem(1, 0).out_encoding()](Random&, int part) {
+  test.build = [encoding = test.problem(1, 0).out_encoding(), start](Random&, int part) {
     Problem problem{.op = "convert"};
-    const Code first = kShortSweepStart + static_cast<Code>(part * kShortSweepChunk);
+    const Code first = start + static_cast<Code>(part * kShortSweepChunk);
     problem.inputs.push_back(Tensor::counting({"x", &kF32, {kShortSweepChunk}}, first));
     problem.add_out(encoding, {kShortSweepChunk});
     return problem;
   };
   const backend::Kernel kernel({}, [&](const backend::Call& call) {
+    std::byte& fifth = *call.tensor("out").at(0, 5);
+    const std::byte filler = fifth;
     cpu::run_kernel(call);
-    mischief(call, (*call.tensor("x").data<Code>() - kShortSweepStart) / kShortSweepChunk);
+    if (writes == Writes::all_but_one) fifth = filler;
+    mischief(call, (*call.tensor("x").data<Code>() - start) / kShortSweepChunk);
   });
   WatchedExecutor executor(&kernel, is_worker);
   executor.open();
@@ -114,6 +121,36 @@ TEST(Sweeps, NameTheFirstPartThatIsWrong) {
         });
     EXPECT_TRUE(result.verdict.shows(symptom)) << tensor << " " << column;
     EXPECT_EQ(result.failed_part, 17);
+  }
+}
+
+TEST(Sweeps, LaunchAPartOnceUnlessItHoldsItsFiller) {
+  // These inputs overflow, so every right output is NaN.
+  constexpr Code kOverflowing = 0x7E000000;
+  const Result right = short_sweep([](const backend::Call&, int64_t) {}, true, kOverflowing);
+  EXPECT_EQ(right.status, Status::pass);
+  EXPECT_EQ(right.launches.count, kShortSweepParts);
+}
+
+TEST(Sweeps, DigestPartsOfOneValueLikeAnyOthers) {
+  // The first parts give zeros, and the later ones the least subnormal.
+  const Result result = short_sweep([](const backend::Call&, int64_t) {}, true, 0x3A7F0000);
+  Digest due;
+  for (int64_t part = 0; part < kShortSweepParts; ++part) {
+    Tensor out({"out", &kE4m3, {kShortSweepChunk}});
+    for (int64_t i = 0; i < out.size(); ++i) out.set_code(i, (part * kShortSweepChunk) + i > 0x10000 ? 1 : 0);
+    due.add(digest_of({{out}}).value());
+  }
+  EXPECT_EQ(result.digest, due.text());
+}
+
+TEST(Sweeps, FindAnUnwrittenOutputWhoseRightValueIsEitherFiller) {
+  for (const float input : {1e30F, 416.0F}) {
+    const Result result = short_sweep([](const backend::Call&, int64_t) {}, true, std::bit_cast<Code>(input),
+                                      Writes::all_but_one);
+    EXPECT_EQ(result.status, Status::fail) << input;
+    EXPECT_TRUE(result.verdict.shows(Symptom::unwritten)) << input;
+    EXPECT_EQ(result.launches.count, 2 * kShortSweepParts);
   }
 }
 

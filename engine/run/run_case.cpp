@@ -127,6 +127,7 @@ struct CaseRun {
   const BackendInfo& backend;
   const Soak& soak;
   const Diagnostics& diagnostics;
+  mutable DigestCache digests{};
 
   // Returns the reply that stopped the case, if one did.
   std::optional<Reply> run(Executor& executor, Result& result) const {
@@ -171,8 +172,9 @@ struct CaseRun {
       // rest.
       Soak share = soak;
       share.time /= 2.0 * static_cast<double>(test.parts * std::max<int64_t>(variants - 1, 1));
-      Trial trial =
-          try_problem(executor, problem, test.judged_by(backend.declaration), test.launches, variant, share);
+      // Half of a sweep may overflow to NaN, and a part that holds its filler needs a second launch.
+      Trial trial = try_problem(executor, problem, test.judged_by(backend.declaration), test.launches,
+                                variant, share, test.is_sweep() ? Filler::large : Filler::nan);
       // A wrong output is wrong for whichever case its kernel is evidence.
       if (!trial.verdict.failed()) part.stop = refusal_of_credit(trial.reply, test);
       if (part.stop) break;
@@ -187,7 +189,7 @@ struct CaseRun {
               fmt::format("stopped at kernel {} of {}", variant + 1, variants));
         break;
       }
-      part.digests.insert(digest_of(trial.outputs).value());
+      part.digests.insert(digests.of(trial.outputs));
       if (diagnostics.cover != nullptr) of_kernel.coverage = {coverage_of(problem, trial, coverage_by_keys)};
       if (variant == 0) {
         part.result = std::move(of_kernel);

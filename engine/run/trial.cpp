@@ -7,7 +7,6 @@
 #include "engine/declaring.h"
 #include "engine/folding.h"
 #include "framework/error.h"
-#include "framework/execution/staging.h"
 #include "framework/layout.h"
 #include "operations/operation.h"
 #include "references/check/best_way.h"
@@ -53,7 +52,12 @@ Outputs as_written(Outputs outputs) {
 // filler is kept, so that a soak needs no more memory than any run.
 class LaunchSeries {
  public:
-  LaunchSeries(const Problem& problem, Trial& trial) : problem_(problem), trial_(trial) {}
+  LaunchSeries(const Problem& problem, Filler first_filler, Trial& trial)
+      : problem_(problem), first_with_nan_(first_filler == Filler::nan ? 0 : 1), trial_(trial) {}
+
+  Filler filler_of(int64_t number) const {
+    return number % 2 == first_with_nan_ ? Filler::nan : Filler::large;
+  }
 
   void add(Observation launch) {
     const int64_t number = trial_.launches.count++;
@@ -70,7 +74,9 @@ class LaunchSeries {
   }
 
   // One launch leaves open whether an output that equals its filler was written.
-  bool is_inconclusive() const { return firsts_.size() == 1 && holds_filler(firsts_[0].outputs); }
+  bool is_inconclusive() const {
+    return firsts_.size() == 1 && holds_filler(firsts_[0].outputs, filler_of(0));
+  }
 
   void finish() {
     if (firsts_.size() == 1) record_first_verdict();
@@ -97,17 +103,18 @@ class LaunchSeries {
   }
 
   // A kernel that reads a stray NaN gives many NaNs under one filler, and the right value of a few may equal
-  // the other filler. The first launch fails all the same, but not for an output that was never written.
-  bool equals_fillers_by_chance() const {
-    const Outputs& first = firsts_[0].outputs;
-    const int64_t marked = std::ranges::count(first.front().unwritten, true);
-    return first.size() == 1 && marked > 0 && !verdict_on(as_written(firsts_[1].outputs)).failed() &&
-           verdict_on(as_written(first)).wrong > marked;
+  // the other filler. The launch with NaNs fails all the same, but not for an output that was never written.
+  bool equals_fillers_by_chance(const Outputs& after_nan, const Outputs& after_large) const {
+    const int64_t marked = std::ranges::count(after_nan.front().unwritten, true);
+    return after_nan.size() == 1 && marked > 0 && !verdict_on(as_written(after_large)).failed() &&
+           verdict_on(as_written(after_nan)).wrong > marked;
   }
 
   void compare_first_pair() {
-    mark_unwritten(firsts_[0].outputs, firsts_[1].outputs);
-    if (equals_fillers_by_chance()) {
+    Outputs& after_nan = firsts_[first_with_nan_].outputs;
+    Outputs& after_large = firsts_[1 - first_with_nan_].outputs;
+    mark_unwritten(after_nan, after_large);
+    if (equals_fillers_by_chance(after_nan, after_large)) {
       for (Observation& launch : firsts_) launch.outputs = as_written(std::move(launch.outputs));
     }
     record_first_verdict();
@@ -127,6 +134,7 @@ class LaunchSeries {
   }
 
   const Problem& problem_;
+  int64_t first_with_nan_;
   Trial& trial_;
   std::vector<Observation> firsts_;
 };
@@ -134,18 +142,17 @@ class LaunchSeries {
 }  // namespace
 
 Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
-                  int launch_count, int64_t variant, const Soak& soak) {
+                  int launch_count, int64_t variant, const Soak& soak, Filler first_filler) {
   const auto start = std::chrono::steady_clock::now();
   Trial trial;
-  LaunchSeries series(problem, trial);
+  LaunchSeries series(problem, first_filler, trial);
   const auto wants_more = [&] {
     return trial.launches.count < launch_count * soak.repeat || series.is_inconclusive() ||
            (!trial.verdict.failed() && std::chrono::steady_clock::now() - start < soak.time);
   };
   while (wants_more()) {
     if (soak.cancelled != nullptr && *soak.cancelled) return {.reply = {Outcome::cancelled}};
-    const Filler filler = trial.launches.count % 2 == 0 ? Filler::nan : Filler::large;
-    Observation launch = observe(executor, problem, filler, variant);
+    Observation launch = observe(executor, problem, series.filler_of(trial.launches.count), variant);
     if (launch.reply.outcome != Outcome::ok) {
       // However this launch ended, what the earlier ones got wrong stays wrong.
       if (trial.launches.count > 0) series.finish();

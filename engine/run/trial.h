@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "framework/execution/executor.h"
+#include "framework/execution/staging.h"
 #include "framework/problem.h"
 #include "framework/result.h"
 
@@ -29,7 +30,9 @@ struct Soak {
   const std::atomic<bool>* cancelled = nullptr;
 };
 
+// Launches alternate between the two fillers, from `first_filler` on.
 Trial try_problem(Executor& executor, const Problem& problem, const Declaration& declaration,
-                  int launch_count, int64_t variant, const Soak& soak = {});
+                  int launch_count, int64_t variant, const Soak& soak = {},
+                  Filler first_filler = Filler::nan);
 
 }  // namespace fpconform

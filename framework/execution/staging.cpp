@@ -230,14 +230,14 @@ Observation observe(Executor& executor, const Problem& problem, Filler filler, i
   return observation;
 }
 
-bool holds_filler(const Outputs& after_nan) {
-  return std::ranges::any_of(after_nan, [](const Output& each) {
+bool holds_filler(const Outputs& outputs, Filler filler) {
+  return std::ranges::any_of(outputs, [filler](const Output& each) {
     const Tensor& tensor = each.tensor;
-    const Code nan = filler_code(tensor.format(), Filler::nan, Direction::output);
+    const Code code = filler_code(tensor.format(), filler, Direction::output);
     if (tensor.format().bytes() == 1)
-      return std::memchr(tensor.bytes().data(), static_cast<int>(nan), tensor.bytes().size()) != nullptr;
-    return tensor.format().bytes() == 2 ? holds_word(tensor.bytes(), static_cast<uint16_t>(nan))
-                                        : holds_word(tensor.bytes(), nan);
+      return std::memchr(tensor.bytes().data(), static_cast<int>(code), tensor.bytes().size()) != nullptr;
+    return tensor.format().bytes() == 2 ? holds_word(tensor.bytes(), static_cast<uint16_t>(code))
+                                        : holds_word(tensor.bytes(), code);
   });
 }
 

@@ -25,8 +25,8 @@ struct Observation {
 // `variant` chooses among the kernels that the backend has for it.
 Observation observe(Executor& executor, const Problem& problem, Filler filler, int64_t variant = 0);
 
-// After a launch with Filler::nan: true if an output may not have been written.
-bool holds_filler(const Outputs& after_nan);
+// Returns true if an output of a launch with that filler may not have been written.
+bool holds_filler(const Outputs& outputs, Filler filler);
 
 // Marks, in both launches, the elements that still hold their filler after each.
 void mark_unwritten(Outputs& after_nan, Outputs& after_large);
