@@ -6,6 +6,7 @@
 #include "framework/parallel.h"
 #include "operations/operation.h"
 #include "references/attention/head.h"
+#include "references/numerics/gemm.h"
 
 namespace fpconform {
 namespace {
@@ -88,28 +89,6 @@ struct Reach {
   double possible = 0;
 };
 
-struct GroupSums {
-  double sum = 0;
-  double weight = 0;
-  double largest = 0;
-};
-
-// Two sets of sums take turns, so that no addition waits for the one before it.
-GroupSums sum_group(const double* a, const double* b, int64_t count) {
-  const auto add = [&](GroupSums& sums, int64_t k) {
-    const double product = a[k] * b[k];
-    sums = {sums.sum + product, sums.weight + std::fabs(product), std::max(sums.largest, std::fabs(product))};
-  };
-  GroupSums even;
-  GroupSums odd;
-  for (int64_t k = 0; k + 1 < count; k += 2) {
-    add(even, k);
-    add(odd, k + 1);
-  }
-  if (count % 2 != 0) add(even, count - 1);
-  return {even.sum + odd.sum, even.weight + odd.weight, std::max(even.largest, odd.largest)};
-}
-
 void note_dot_product(const Problem& problem, const ScaledRow& a, const ScaledRow& b, int64_t index,
                       SizeTable& table) {
   const auto depth = std::ssize(a.elements);
@@ -126,9 +105,9 @@ void note_dot_product(const Problem& problem, const ScaledRow& a, const ScaledRo
   Reach of_scales;
   double total = 0;
   double total_weight = 0;
-  for (int64_t first = 0; first < depth; first += group) {
-    const auto [sum, weight, largest] =
-        sum_group(&a.elements[first], &b.elements[first], std::min(group, depth - first));
+  const std::vector<GroupSums> groups = sum_groups(a.elements.data(), b.elements.data(), depth, group);
+  for (int64_t first = 0, number = 0; first < depth; first += group, ++number) {
+    const auto [sum, weight, largest] = groups[number];
     const double of_a = a.scales[first];
     const double of_b = b.scales[first];
     unscaled.widen(sum, weight);

@@ -59,11 +59,11 @@ bool Failure::each_wrong(const std::function<bool(int64_t)>& holds) const {
 
 bool Failure::fits_any_nan() const {
   if (nans_are_evidence) return false;
-  for (int64_t i = 0; i < out.size(); ++i) {
-    if (!out.format().is_nan(out.code(i)) && (options.ignored == nullptr || !(*options.ignored)[i]))
-      return false;
-  }
-  return true;
+  const auto [known, is_new] = is_all_nan_.try_emplace(options.ignored, true);
+  bool& is_all_nan = known->second;
+  for (int64_t i = 0; is_new && is_all_nan && i < out.size(); ++i)
+    is_all_nan = out.format().is_nan(out.code(i)) || (options.ignored != nullptr && (*options.ignored)[i]);
+  return is_all_nan;
 }
 
 bool Failure::is_right_for(const Problem& other, const Outputs& relabelled) const {

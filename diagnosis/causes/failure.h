@@ -3,6 +3,7 @@
 // The outputs of one slice beside what was expected of them, with the means to try a known mistake on them.
 
 #include <functional>
+#include <map>
 
 #include "diagnosis/budget.h"
 #include "diagnosis/measure/measure.h"
@@ -51,6 +52,8 @@ class Failure {
 
  private:
   std::vector<bool> is_wrong_;
+  // Every mistake asks this, so it is kept for each zone of ignored outputs.
+  mutable std::map<const std::vector<bool>*, bool> is_all_nan_;
   std::vector<Expectation> expected_scales_;
   std::optional<ErrorAnalysis> analysis_;
 };

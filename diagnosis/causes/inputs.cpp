@@ -185,8 +185,8 @@ Match nan_read_as_number(const Failure& failure) {
   return first_fitting(
       failure, operands_of(failure),
       {{"a NaN in {} is decoded like any other code", with_values([](const Tensor& old, int64_t i) {
+          if (const double value = old.value(i); !std::isnan(value)) return value;
           const double plain = magnitude_value(old.format(), old.code(i) & old.format().magnitude_mask());
-          if (!std::isnan(old.value(i))) return old.value(i);
           return (old.code(i) & old.format().sign_mask()) != 0 ? -plain : plain;
         })}});
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "references/numerics/vectors.h"
 
@@ -124,6 +125,40 @@ double dot_in_lanes(const double* a, const float* b, const float* scales, int64_
   return hn::GetLane(hn::SumOfLanes(tag, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))));
 }
 
+// Four lanes are used on every processor, so that the sums have the same bits on all of them.
+void sum_groups_in_lanes(const double* a, const double* b, int64_t count, int64_t group, GroupSums* groups) {
+  constexpr int64_t kLanes = 4;
+  const hn::CappedTag<double, kLanes> tag;
+  constexpr auto kAtOnce = static_cast<int64_t>(hn::MaxLanes(tag));
+  for (int64_t first = 0; first < count; first += group, ++groups) {
+    const int64_t end = std::min(first + group, count);
+    const int64_t rest = end - ((end - first) % kLanes);
+    std::array<std::array<double, kLanes>, 3> lanes;
+    for (int64_t lane = 0; lane < kLanes; lane += kAtOnce) {
+      auto sum = hn::Zero(tag);
+      auto weight = sum;
+      auto largest = sum;
+      for (int64_t k = first + lane; k < rest; k += kLanes) {
+        const auto product = hn::Mul(hn::LoadU(tag, a + k), hn::LoadU(tag, b + k));
+        const auto size = hn::Abs(product);
+        sum = hn::Add(sum, product);
+        weight = hn::Add(weight, size);
+        largest = hn::IfThenElse(hn::Gt(size, largest), size, largest);
+      }
+      hn::StoreU(sum, tag, &lanes[0][lane]);
+      hn::StoreU(weight, tag, &lanes[1][lane]);
+      hn::StoreU(largest, tag, &lanes[2][lane]);
+    }
+    GroupSums all;
+    const auto add = [&all](double sum, double weight, double largest) {
+      all = {all.sum + sum, all.weight + weight, std::max(all.largest, largest)};
+    };
+    for (int64_t lane = 0; lane < kLanes; ++lane) add(lanes[0][lane], lanes[1][lane], lanes[2][lane]);
+    for (int64_t k = rest; k < end; ++k) add(a[k] * b[k], std::fabs(a[k] * b[k]), std::fabs(a[k] * b[k]));
+    *groups = all;
+  }
+}
+
 }  // namespace
 }  // namespace fpconform::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -133,6 +168,13 @@ namespace fpconform {
 
 HWY_EXPORT(add_doubles);
 HWY_EXPORT(dot_in_lanes);
+HWY_EXPORT(sum_groups_in_lanes);
+
+std::vector<GroupSums> sum_groups(const double* a, const double* b, int64_t count, int64_t group) {
+  std::vector<GroupSums> groups(static_cast<size_t>((count + group - 1) / group));
+  HWY_DYNAMIC_DISPATCH(sum_groups_in_lanes)(a, b, count, group, groups.data());
+  return groups;
+}
 
 double scaled_dot(const double* a, const float* b, const float* scales, int64_t count) {
   return HWY_DYNAMIC_DISPATCH(dot_in_lanes)(a, b, scales, count);

@@ -4,6 +4,7 @@
 // bound the error. panels.h has the quicker products in f32, whose operands the caller has to pack.
 
 #include <cstdint>
+#include <vector>
 
 namespace fpconform {
 
@@ -21,5 +22,15 @@ void add_product(const Factor& a, const Factor& b, int64_t depth, double* sums);
 // Returns the sum of a[k] * (b[k] * scales[k]), whose inner product is rounded to f32. The count is a
 // multiple of 16.
 double scaled_dot(const double* a, const float* b, const float* scales, int64_t count);
+
+// Describes some products. `weight` is the sum of their magnitudes, and `largest` passes over NaNs.
+struct GroupSums {
+  double sum = 0;
+  double weight = 0;
+  double largest = 0;
+};
+
+// Sums each `group` of the products a[k] * b[k] apart. The last group may be shorter.
+std::vector<GroupSums> sum_groups(const double* a, const double* b, int64_t count, int64_t group);
 
 }  // namespace fpconform

@@ -37,5 +37,24 @@ TEST(Gemm, AddsThePlainSumsOnEveryInstructionSet) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
+TEST(Gemm, SumsEachGroupApartOnEveryInstructionSet) {
+  std::vector<double> a(23, 1);
+  std::vector<double> b(23, 2);
+  a[5] = -7;
+  a[9] = 3;
+  a[14] = 9;
+  b[10] = std::numeric_limits<double>::quiet_NaN();
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    const std::vector<GroupSums> groups = sum_groups(a.data(), b.data(), 23, 10);
+    ASSERT_EQ(groups.size(), 3U);
+    EXPECT_EQ(std::tuple(groups[0].sum, groups[0].weight, groups[0].largest), std::tuple(8.0, 36.0, 14.0));
+    EXPECT_TRUE(std::isnan(groups[1].sum));
+    EXPECT_EQ(groups[1].largest, 18);
+    EXPECT_EQ(std::tuple(groups[2].sum, groups[2].weight, groups[2].largest), std::tuple(6.0, 6.0, 2.0));
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
 }  // namespace
 }  // namespace fpconform
