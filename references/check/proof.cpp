@@ -178,7 +178,7 @@ class Proof {
     if (part.has_failed()) has_failed_ = true;
     if (!gives_estimates(tile)) return;
     SuspectSearch::Block block(sharp_->search_of(tile.matrix), tile.region);
-    if (open.expected().estimate_roughly([&](const Estimator& rough) { return block.take_if_calm(rough); })) {
+    if (open.expected().estimate_roughly(std::bind_front(&SuspectSearch::Block::take_if_calm, &block))) {
       blocks.push_back(block);
       return;
     }

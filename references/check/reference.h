@@ -48,9 +48,10 @@ class Expectations {
   }
   // Hands `use` the estimates that the sharp tests choose their suspects by. See `has_cheap_estimates`.
   virtual void estimate(const std::function<void(const Estimator&)>& /*use*/) {}
-  // Hands `use` cheaper estimates whose norms are only lower bounds, and returns what it returns. If that is
-  // false, the checker goes on to `estimate`.
-  virtual bool estimate_roughly(const std::function<bool(const Estimator&)>& /*use*/) { return false; }
+  // Hands `use` cheaper estimates whose norms are only lower bounds, and exact ones that suit a few outputs.
+  // Returns what `use` returns. If that is false, the checker goes on to `estimate`.
+  using RoughUse = std::function<bool(const Estimator& rough, const Estimator& exact)>;
+  virtual bool estimate_roughly(const RoughUse& /*use*/) { return false; }
   // Holds the fast arithmetic to a slow definition at one output, and throws if they differ. A verdict must
   // not rest on a product that a compiler or a processor got wrong.
   virtual void spot_check() {}

@@ -18,8 +18,15 @@ constexpr int64_t kBlock = 32 * kTile;
 constexpr double kCalmLine = 0.25;
 // A rough norm whose square may be understated by more says nothing, and one of 0 leaves its output untested.
 constexpr double kMostUnderstatement = 0x1p20;
-// Rough estimates count too many outputs as accepting zero. So many cannot make a verdict weak.
-constexpr double kCalmShareAcceptingZero = 0.125;
+// Exact estimates of a larger share of the outputs would cost more than good ones of them all.
+constexpr double kMostShareInDoubt = 1.0 / 32;
+
+// Says whether a zero would stay within about the limit of a single output, if the square of its norm were
+// `factor` times as large.
+double one_if_zero_passes(const Estimates& truths, int64_t j, const Usual& usual, double factor) {
+  const double limit = (((20 * usual.size) + (4 * usual.unseen)) * truths.norm[j]) + truths.slack[j];
+  return one_if(truths.exact[j] * truths.exact[j] <= limit * limit * factor);
+}
 
 std::vector<int64_t> run_from(int64_t first, int64_t length, int64_t end) {
   std::vector<int64_t> indices(static_cast<size_t>(std::min(length, end - first)));
@@ -80,16 +87,17 @@ struct RunMoments {
 
   Moments at(int64_t j) const { return {count[j], squares[j], products[j], exact_squares[j]}; }
 
-  // With zeros for an output that takes no part. Returns how many would accept zero.
-  double measure(const Estimates& truths, const Run<float>& got, int64_t length, const Encoding& encoding,
-                 double lenient) {
+  // An output that takes no part gets zeros. Returns how many would surely accept zero, and how many are in
+  // doubt. `in_doubt` gets a 1 for each of those.
+  std::pair<double, double> measure(const Estimates& truths, const Run<float>& got, int64_t length,
+                                    const Encoding& encoding, Usual usual, Run<double>& in_doubt) {
     static const Run<double> ones = [] {
       Run<double> all;
       all.fill(1);
       return all;
     }();
     const Run<double>& understatements = truths.understatements == nullptr ? ones : *truths.understatements;
-    return vectorized([&, length, lenient, rounding = Unrounding(encoding)] {
+    return vectorized([&, length, usual, rounding = Unrounding(encoding)] {
       Run<double> accepts_zero;
       FPCONFORM_INDEPENDENT_TURNS
       for (int64_t j = 0; j < length; ++j) {
@@ -108,11 +116,13 @@ struct RunMoments {
         squares[j] = excess * excess;
         products[j] = excess * relative;
         exact_squares[j] = relative * relative;
-        const double limit = (lenient * norm) + slack;
-        const double beyond_limit = is_tested ? (truth * truth) - (limit * limit * understatements[j]) : 0;
-        accepts_zero[j] = one_if(beyond_limit <= 0) * one_if(truth != 0);
+        const double surely = is_tested ? one_if_zero_passes(truths, j, usual, 1) : 1;
+        const double perhaps = is_tested ? one_if_zero_passes(truths, j, usual, understatements[j]) : 1;
+        accepts_zero[j] = surely * one_if(truth != 0);
+        in_doubt[j] = perhaps * (1 - surely);
       }
-      return sum_in_lanes(length, [&](int64_t j) { return accepts_zero[j]; });
+      return std::pair(sum_in_lanes(length, [&](int64_t j) { return accepts_zero[j]; }),
+                       sum_in_lanes(length, [&](int64_t j) { return in_doubt[j]; }));
     });
   }
 
@@ -141,6 +151,7 @@ struct SuspectSearch::Summary {
   Shortlist outputs;
   Shortlist tiles;
   double accept_zero = 0;
+  std::vector<std::pair<int64_t, int64_t>> in_doubt;  // Rough estimates cannot tell if these accept zero.
 };
 
 SuspectSearch::Block::Block(SuspectSearch& search, Region region)
@@ -151,8 +162,6 @@ SuspectSearch::Block::Block(SuspectSearch& search, Region region)
 void SuspectSearch::Block::take_band(const Estimator& estimate, int64_t top) {
   const Usual& usual = search_->usual_;
   const double strange_output = (8 * usual.size) + (2 * usual.unseen);
-  // About the limit of a single output.
-  const double lenient = (20 * usual.size) + (4 * usual.unseen);
   Summary& block = *summary_;
   const int64_t width = std::ssize(block.columns);
   const auto index_of = [&](int64_t i, int64_t j) {
@@ -160,12 +169,18 @@ void SuspectSearch::Block::take_band(const Estimator& estimate, int64_t top) {
   };
   RunMoments run;
   Run<float> got;
+  Run<double> in_doubt;
   std::vector<RunMoments> band(static_cast<size_t>(ceil_div(width, kRun)));
   for (int64_t i = top; i < std::min(top + kTile, std::ssize(block.rows)); ++i) {
     for (int64_t first = 0; first < width; first += kRun) {
       const int64_t count = std::min(kRun, width - first);
       decode_run(search_->out_, search_->first_ + index_of(i, first), count, got.data());
-      block.accept_zero += run.measure(estimate(i, first, count), got, count, search_->encoding_, lenient);
+      const auto [accepting, doubtful] =
+          run.measure(estimate(i, first, count), got, count, search_->encoding_, usual, in_doubt);
+      block.accept_zero += accepting;
+      for (int64_t j = 0; doubtful > 0 && j < count; ++j) {
+        if (in_doubt[j] != 0) block.in_doubt.emplace_back(i, first + j);
+      }
       const Moments sum = run.add_to(band[first / kRun], count);
       block.rows[i].add(sum);
       for (int64_t j = 0; sum.squares > strange_output * strange_output && j < count; ++j) {
@@ -189,8 +204,8 @@ void SuspectSearch::Block::take_all(const Estimator& estimate) {
   for (int64_t top = 0; top < std::ssize(summary_->rows); top += kTile) take_band(estimate, top);
 }
 
-bool SuspectSearch::Block::take_if_calm(const Estimator& rough) {
-  const Summary& block = *summary_;
+bool SuspectSearch::Block::take_if_calm(const Estimator& rough, const Estimator& exact) {
+  Summary& block = *summary_;
   const auto is_calm = [&](const Moments& line) { return line.strangeness(search_->usual_) <= kCalmLine; };
   double tested = 0;
   double understatement = 1;
@@ -207,10 +222,13 @@ bool SuspectSearch::Block::take_if_calm(const Estimator& rough) {
     for (const Moments& row : rows) tested += row.count;
     if (understatement > kMostUnderstatement || !block.outputs.candidates.empty() ||
         !block.tiles.candidates.empty() || !std::ranges::all_of(rows, is_calm) ||
-        block.accept_zero > kCalmShareAcceptingZero * tested)
+        static_cast<double>(block.in_doubt.size()) > kMostShareInDoubt * tested)
       return false;
   }
-  return std::ranges::all_of(block.columns, is_calm);
+  if (!std::ranges::all_of(block.columns, is_calm)) return false;
+  for (const auto& [i, j] : std::exchange(block.in_doubt, {}))
+    block.accept_zero += one_if_zero_passes(exact(i, j, 1), 0, search_->usual_, 1);
+  return true;
 }
 
 SuspectSearch::SuspectSearch(const Tensor& out, int64_t index, const Encoding& encoding, const Usual& usual)

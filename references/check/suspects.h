@@ -54,8 +54,9 @@ class SuspectSearch {
     Block(SuspectSearch& search, Region region);
     void take_all(const Estimator& estimate);
     // Takes rough estimates, which overstate every excess. Returns true if even they put nothing near
-    // suspicion. Otherwise the block is of no use.
-    bool take_if_calm(const Estimator& rough);
+    // suspicion. Otherwise the block is of no use. `exact` is asked only about outputs of which they leave it
+    // open whether a zero would pass.
+    bool take_if_calm(const Estimator& rough, const Estimator& exact);
     // Adds the block to its search. Blocks join in a fixed order, so that no sum depends on the threads.
     void join() const;
 

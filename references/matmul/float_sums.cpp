@@ -106,20 +106,17 @@ class FloatSumExpectations final : public Expectations {
 
   bool narrow(int64_t at, Brackets& brackets) override { return brackets_->narrow(at, brackets); }
 
-  bool estimate_roughly(const std::function<bool(const Estimator&)>& use) override {
+  bool estimate_roughly(const RoughUse& use) override {
     if (!has_brackets_) return false;
-    TileEstimates estimates(tile_, &brackets_->sums());
-    return use([&](int64_t i, int64_t first, int64_t count) -> auto& {
-      return estimates.estimate(i, first, count);
-    });
+    TileEstimates rough(tile_, &brackets_->sums());
+    TileEstimates exact(tile_, nullptr);
+    return use(rough.estimator(), exact.estimator());
   }
 
   void estimate(const std::function<void(const Estimator&)>& use) override {
     if (has_brackets_) brackets_->sums().add_squares(tile_);
     TileEstimates estimates(tile_, has_brackets_ ? &brackets_->sums() : nullptr);
-    use([&](int64_t i, int64_t first, int64_t count) -> auto& {
-      return estimates.estimate(i, first, count);
-    });
+    use(estimates.estimator());
   }
 
   void spot_check() override {
@@ -168,6 +165,9 @@ SumMethod quickest_method(const Problem& problem) {
   return is_large ? SumMethod::bracketed_by_class : SumMethod::dense;
 }
 
+// A matrix that is summed densely is one tile of under 1,024 outputs, and takes some tens of microseconds. So
+// 64 of them take about as long as the least tile that is bracketed alone, and far longer than starting a
+// thread.
 int64_t matmul_tiles_per_task(const Problem& problem) {
   return quickest_method(problem) == SumMethod::dense ? 64 : 1;
 }

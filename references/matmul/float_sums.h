@@ -19,6 +19,7 @@ SumMethod quickest_method(const Problem& problem);
 // The problem must outlive the result.
 OutputReference float_sums(const Problem& problem, const Declaration& declaration, SumMethod method);
 
+// Returns how many tiles of this matmul repay a thread. See OutputReference::tiles_per_task.
 int64_t matmul_tiles_per_task(const Problem& problem);
 
 }  // namespace fpconform

@@ -165,9 +165,7 @@ class ReplayableItem final : public Replayable {
     std::optional<BulkSums> sums;
     if (is_bulk) sums.emplace(tile).add_squares(tile);
     TileEstimates estimates(tile, sums ? &*sums : nullptr);
-    use([&](int64_t i, int64_t first, int64_t count) -> auto& {
-      return estimates.estimate(i, first, count);
-    });
+    use(estimates.estimator());
   }
 
   std::unique_ptr<Replayer> replayer(const Region& region) const override {

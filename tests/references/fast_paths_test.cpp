@@ -379,9 +379,36 @@ TEST_P(EachSet, TheProofsProductsServeTheSharpTests) {
   };
   EXPECT_EQ(rows_in(early), Rows{131});
   EXPECT_EQ(rows_in(alone), Rows{131});
-  // Rough estimates count a few more.
-  EXPECT_GE(early.accept_zero, alone.accept_zero);
-  EXPECT_LE(early.accept_zero, alone.accept_zero + (out.tensor.size() / 8));
+  EXPECT_EQ(early.accept_zero, alone.accept_zero);
+}
+
+TEST_P(EachSet, RoughEstimatesCountTheOutputsThatAcceptZeroExactly) {
+  const Problem problem = ordinary_matmul(96, 128, 1024);
+  const Declaration narrow{parse_accumulator("hopper-fp8:128")};
+  const OutputReference reference = float_sums(problem, narrow, SumMethod::bracketed);
+  const Region all{rows_between(0, 96), rows_between(0, 128)};
+  const Tensor out = compute(problem).front().tensor;
+  const auto count_by = [&](const std::function<void(SuspectSearch::Block&)>& fill) {
+    SharpTests sharp(reference, out, false);
+    sharp.start_search(0);
+    SuspectSearch::Block block(sharp.search_of(0), all);
+    fill(block);
+    block.join();
+    return sharp.search_of(0).finish().accept_zero;
+  };
+  int64_t asked = 0;
+  EXPECT_TRUE(reference.expect(0, all, {.brackets = true})
+                  ->estimate_roughly([&](const Estimator& rough, const Estimator& exact) {
+                    const Estimator counted = [&](int64_t i, int64_t first, int64_t count) -> auto& {
+                      asked += count;
+                      return exact(i, first, count);
+                    };
+                    EXPECT_EQ(count_by([&](auto& block) { EXPECT_TRUE(block.take_if_calm(rough, counted)); }),
+                              count_by([&](auto& block) { block.take_all(exact); }));
+                    return true;
+                  }));
+  EXPECT_GT(asked, 10);
+  EXPECT_LT(asked, out.size() / 100);
 }
 
 TEST_P(EachSet, RoughEstimatesBoundEachNorm) {
@@ -422,9 +449,8 @@ TEST_P(EachSet, OnlyATileWithASuspectNeedsItsSquares) {
     SharpTests sharp(reference, out, false);
     sharp.start_search(0);
     SuspectSearch::Block block(sharp.search_of(0), all);
-    return reference.expect(0, all, {.brackets = true})->estimate_roughly([&](const Estimator& rough) {
-      return block.take_if_calm(rough);
-    });
+    return reference.expect(0, all, {.brackets = true})
+        ->estimate_roughly(std::bind_front(&SuspectSearch::Block::take_if_calm, &block));
   };
   EXPECT_TRUE(is_calm_with({}, 1));
   EXPECT_FALSE(is_calm_with({{40}, all.columns}, 1.005));

@@ -49,6 +49,8 @@ class PackedOperand {
       scalings.powers.push_back(fits ? power_of_two(limit) : kNan);
       scalings.largest.push_back(finite.largest / scalings.powers.back());
       scalings.raised.push_back(finite.raised / scalings.powers.back());
+      scalings.norms_of_squares.push_back(std::sqrt(finite.fourth_powers) /
+                                          (scalings.powers.back() * scalings.powers.back()));
       // The other row's values are below 1, so a flushed term is below 2^kFlushedBit. Twice that covers
       // rounding.
       const bool flushes = !blocking.is_in_bf16 && finite.lowest_bit < limit + kFlushedBit;

@@ -21,6 +21,7 @@ struct RowScalings {
   // These are the members of FiniteElements, divided like the row.
   std::vector<double> largest;
   std::vector<double> raised;
+  std::vector<double> norms_of_squares;  // the root of FiniteElements::fourth_powers
 };
 
 // Each sum is that of two divided rows, and lies at [i * stride + j]. The tile must have had a full scan.

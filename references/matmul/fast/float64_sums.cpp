@@ -111,9 +111,21 @@ SumOfTerms RowProducts::terms(int64_t row, int64_t column) {
 ProductSums RowProducts::sums(int64_t row, int64_t column) {
   load(row, column);
   return vectorized([this] {
-    const auto term = [&](int64_t k) { return a_values_[k] * (double{elements_[k]} * scales_[k]); };
-    return ProductSums{sum_in_lanes(std::ssize(a_values_), term),
-                       sum_in_lanes(std::ssize(a_values_), [&](int64_t k) { return term(k) * term(k); })};
+    std::array<double, kFoldedLanes> sums{};
+    std::array<double, kFoldedLanes> squares{};
+    for (int64_t first = 0; first < std::ssize(a_values_); first += kFoldedLanes) {
+#pragma GCC unroll 1
+      for (int64_t lane = 0; lane < kFoldedLanes; ++lane) {
+        const double term =
+            a_values_[first + lane] * (double{elements_[first + lane]} * scales_[first + lane]);
+        sums[lane] += term;
+        squares[lane] += term * term;
+      }
+    }
+    const auto total = [](const auto& lanes) {
+      return sum_in_lanes(kFoldedLanes, [&](int64_t lane) { return lanes[lane]; });
+    };
+    return ProductSums{total(sums), total(squares)};
   });
 }
 

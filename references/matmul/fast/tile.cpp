@@ -65,6 +65,15 @@ ChunkStatistics scan_chunk(const float* elements, const float* scales, int64_t c
   });
 }
 
+double sum_of_fourth_powers(const float* elements, const float* scales, int64_t count) {
+  return vectorized([=] {
+    return sum_in_lanes(count, [=](int64_t k) {
+      const double value = elements[k] * scales[k];
+      return (value * value) * (value * value);
+    });
+  });
+}
+
 // Returns the least magnitude that is not zero, or 0 without one, and the greatest magnitude.
 std::pair<float, float> extreme_magnitudes(const float* values, int64_t count) {
   return vectorized([=] {
@@ -142,6 +151,7 @@ RowStatistics scan_row(const StoredOperand& operand, int64_t row, const SumBound
     finite.coarsest_bit = std::max(finite.coarsest_bit, chunk.coarsest_bit);
     finite.weight_limit = std::max(finite.weight_limit, chunk.weight_limit);
     finite.largest = std::max(finite.largest, double{std::bit_cast<float>(chunk.largest)});
+    finite.fourth_powers += sum_of_fourth_powers(elements.data(), scales.data(), count);
     if (chunk.raised > 0)
       finite.raised += chunk.raised * power_of_two(floor + chunk.raised_scale - kExponentOfNonfinite + 1);
     if (FiniteElements::Finest& finest = finite.finest[first / quarter]; chunk.lowest_bit < finest.lowest_bit)

@@ -33,6 +33,7 @@ struct FiniteElements {
   int coarsest_bit = -kNoBit;    // every element has a bit set at this place or below it
   int weight_limit = -kNoBit;    // every weight is below 2^weight_limit
   double largest = 0;            // the greatest magnitude, rounded to f32
+  double fourth_powers = 0;      // their sum, which means nothing unless the whole row is finite
   double raised = 0;             // the weights exceed the magnitudes by at most this in all
   std::array<Finest, 4> finest;  // for each quarter of K, an element that has that quarter's lowest bit
 };

@@ -49,10 +49,12 @@ void TileEstimates::take_bulk_sums(int64_t i, int64_t first, int64_t count) {
 }
 
 // K terms whose magnitudes add up to W have squares of at least W^2 / K, and of at most W times the largest.
+// The Cauchy-Schwarz inequality on the two rows' squares gives another upper limit, which is mostly lower.
 void TileEstimates::bound_squares(int64_t i, int64_t first, int64_t count) {
   const int64_t at = (i * sums_->stride) + first;
   vectorized([this, count, row_power = sums_->rows.powers[i], powers = &sums_->columns.powers[first],
               row_largest = sums_->rows.largest[i], largest = &sums_->columns.largest[first],
+              row_norm = sums_->rows.norms_of_squares[i], norms = &sums_->columns.norms_of_squares[first],
               row_raised = sums_->rows.raised[i], raised = &sums_->columns.raised[first],
               values = &sums_->values[at], weights = &sums_->weights[at],
               losses = &sums_->truncation_losses[at], per_term = 1 / static_cast<double>(item_.depth())] {
@@ -65,7 +67,8 @@ void TileEstimates::bound_squares(int64_t i, int64_t first, int64_t count) {
       values_[j] = values[j] * power;
       squares_[j] = least * power * power;
       // This is 0 for an output that the bulk sums lack, which is summed in float64.
-      const double most = (double{weights[j]} + losses[j]) * row_largest * largest[j];
+      const double most =
+          std::min((double{weights[j]} + losses[j]) * row_largest * largest[j], row_norm * norms[j]);
       hidden_squares_[j] = most > least ? (most - least) * power * power : 0;
     }
   });

@@ -17,6 +17,7 @@ class TileEstimates {
 
   // Estimates at most kRun outputs of row i, from column `first` on.
   const Estimates& estimate(int64_t i, int64_t first, int64_t count);
+  Estimator estimator() { return std::bind_front(&TileEstimates::estimate, this); }
   // Returns the sums before the epilogue of output j of the last run.
   ProductSums products_at(int64_t j) const { return {values_[j], squares_[j]}; }
 
