@@ -212,9 +212,11 @@ def headlines(build: Path, tenfold: bool) -> Iterator[Headline]:
     found = measure_verdicts(build, "mx-14-4096", ["right"], calls=0)
     ratio = found.from_files["right"].seconds / found.peer_seconds
     yield Headline("`verify` of an MX matmul at 4096^3, as a process, in dgemms", 1.6, {"mx-14-4096": ratio})
-    found = measure_verdicts(build, "attention", ["right"], runs=0)
-    ratio = found.from_python["right"] / found.peer_seconds
-    yield Headline("Attention at 2x2048x2048x128, in PyTorch's float64 attentions", 4, {"attention": ratio})
+    attentions = {
+        name: measure_verdicts(build, name, ["right"], runs=0) for name in ("attention", "attention-bf16")
+    }
+    ratios = {name: found.from_python["right"] / found.peer_seconds for name, found in attentions.items()}
+    yield Headline("Attention at 2x2048x2048x128, in PyTorch's float64 attentions", 4, ratios)
     sweep = rows_for(build)["sweep"]
     assert sweep.peer_seconds is not None
     yield Headline(

@@ -95,7 +95,7 @@ CALLS: dict[str, Callable[[], Arguments]] = {
     "dequantize": dequantize,
     "matmul": lambda: row_scaled_matmul(1024, 2048, 4096).arguments,
     "grouped-matmul": lambda: experts(8, 64, 1024, 2048).arguments,
-    "attention": lambda: attention(1).arguments,
+    "attention": lambda: attention(FP8, 1).arguments,
     "paged-attention": lambda: paged_attention(1).arguments,
     **{op: partial(elementwise, op) for op in FUNCTIONS},
 }

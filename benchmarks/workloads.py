@@ -131,8 +131,8 @@ def four_bit_weights(format_name: str, size: int) -> Workload:
     return Workload({"a": a, "b": b, "scale_b": scales, "out": multiply(), **settings}, multiply)
 
 
-def attention(size: int) -> Workload:
-    q, k, v = (torch.randn(2 * size, 2048, 128).to(FP8) for _ in range(3))
+def attention(dtype: torch.dtype, size: int) -> Workload:
+    q, k, v = (torch.randn(2 * size, 2048, 128).to(dtype) for _ in range(3))
     wide_q, wide_k, wide_v = (x.double()[None] for x in (q, k, v))
     attend = partial(scaled_dot_product_attention, wide_q, wide_k, wide_v, scale=0.125)
     tensors = {"q": q, "k": k, "v": v, "alpha": torch.tensor([0.125]), "out": attend()[0].bfloat16()}
@@ -197,7 +197,8 @@ WORKLOADS: dict[str, Callable[[int], Workload]] = {
     "experts": lambda size: experts(8 * size, 64, 1024, 2048),
     "nf4": partial(four_bit_weights, "nf4"),
     "int4": partial(four_bit_weights, "i4"),
-    "attention": attention,
+    "attention": partial(attention, FP8),
+    "attention-bf16": partial(attention, torch.bfloat16),
     "paged": paged_attention,
     "quantize-mx": partial(quantize, 32),
     "quantize-128": partial(quantize, 128),
