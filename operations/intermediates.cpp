@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "framework/parallel.h"
 #include "operations/operation.h"
@@ -50,6 +51,7 @@ struct ScaledRow {
   ScaledRow(const Problem& problem, const Signature& signature, const std::string& name, int64_t row) {
     const Tensor& data = problem.input(name);
     const int64_t depth = data.spec().columns();
+    elements.reserve(depth);
     for (int64_t k = 0; k < depth; ++k) elements.push_back(data.value((row * depth) + k));
     scales.assign(depth, 1);
     for (const TensorRole& role : signature.tensors) {
@@ -57,8 +59,12 @@ struct ScaledRow {
       // Nested scales and offsets are left out.
       if (tensor == nullptr || tensor->format().is_integer() == (role.purpose == Purpose::scale)) continue;
       const Block block = problem.block(role.block);
-      for (int64_t k = 0; k < depth; ++k) {
-        const double value = tensor->value(block.scale_index(data.spec(), row, k));
+      double value = 0;
+      for (int64_t k = 0, left = 0; k < depth; ++k, --left) {
+        if (left == 0) {
+          value = tensor->value(block.scale_index(data.spec(), row, k));
+          left = block.columns;
+        }
         (role.purpose == Purpose::scale ? scales[k] : elements[k]) =
             role.purpose == Purpose::scale ? value : elements[k] - value;
       }
@@ -137,14 +143,13 @@ void note_dot_product(const Problem& problem, const ScaledRow& a, const ScaledRo
 void note_matmul(const Problem& problem, const Signature& signature, SizeTable& table) {
   const TensorSpec& out = *problem.find_output("out");
   for (int64_t item = 0; item < out.matrices(); ++item) {
-    std::vector<ScaledRow> columns;
-    columns.reserve(out.columns());
-    for (int64_t j = 0; j < out.columns(); ++j)
-      columns.emplace_back(problem, signature, "b", (item * out.columns()) + j);
+    std::vector<std::optional<ScaledRow>> columns(out.columns());
+    in_parallel(out.columns(),
+                [&](int64_t j) { columns[j].emplace(problem, signature, "b", (item * out.columns()) + j); });
     const auto note_row = [&](int64_t row) {
       const ScaledRow a(problem, signature, "a", row);
       for (int64_t j = 0; j < out.columns(); ++j)
-        note_dot_product(problem, a, columns[j], (row * out.columns()) + j, table);
+        note_dot_product(problem, a, *columns[j], (row * out.columns()) + j, table);
     };
     // The first row gives every name its place in the table. After that, each row writes only its own
     // outputs.
