@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -52,9 +53,8 @@ ROWS: dict[str, tuple[Reference, list[tuple[int, ...]]]] = {
 
 
 def seconds_of(job: Callable[[], Any]) -> float:
-    start = time.process_time()
-    job()
-    return time.process_time() - start
+    """Returns the least of three turns."""
+    return min(timeit.repeat(job, "gc.enable()", time.process_time, repeat=3, number=1))
 
 
 def peak_bytes() -> int:
@@ -71,7 +71,7 @@ def measure(name: str) -> None:
     inputs = [(torch.randn(shape) / shape[0] ** 0.25).bfloat16() for shape in shapes]
     wide = [each.double() for each in inputs]
     out = reference(*wide).bfloat16()
-    in_float64 = min(seconds_of(lambda: reference(*wide)) for _ in range(3))
+    in_float64 = seconds_of(lambda: reference(*wide))
     of_reference = peak_bytes() - before
     wide.clear()
     # The test ran the reference in bf16 before too, which many processors do far more slowly than float64.
