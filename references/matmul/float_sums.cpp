@@ -165,9 +165,9 @@ SumMethod quickest_method(const Problem& problem) {
   return is_large ? SumMethod::bracketed_by_class : SumMethod::dense;
 }
 
-// A matrix that is summed densely is one tile of under 1,024 outputs, and takes some tens of microseconds. So
-// 64 of them take about as long as the least tile that is bracketed alone, and far longer than starting a
-// thread.
+// A matrix that is summed densely has under 1,024 outputs, which is too little work to wake a thread for, so
+// a task takes a batch of them. The 64 is a round number and affects only speed. Any larger matrix is cut
+// into tiles that are each worth a thread.
 int64_t matmul_tiles_per_task(const Problem& problem) {
   return quickest_method(problem) == SumMethod::dense ? 64 : 1;
 }
